@@ -1,0 +1,49 @@
+# Building Hexagon code with stock LLVM, beside the host build.
+
+find_program(HEXAGON_CXX clang++-22 REQUIRED)
+find_program(HEXAGON_LD ld.lld-22 REQUIRED)
+
+set(HEXAGON_CXX_FLAGS
+    --target=hexagon-unknown-none-elf -std=c++20 -O2 -G0 -ffreestanding -ffp-contract=off -fno-stack-protector
+    -fvisibility=hidden -fno-exceptions -fno-rtti -fno-threadsafe-statics
+    # The auto-vectoriser may pick float instructions that v68 lacks and QEMU runs wrongly.
+    -fno-vectorize -fno-slp-vectorize
+    -Wall -Wextra -Werror -I${PROJECT_SOURCE_DIR})
+
+# The DSP's loader takes exactly two segments, RX then RW, each starting on a 4 KiB page.
+set(HEXAGON_SKEL_LINK_FLAGS
+    -shared -Bsymbolic --hash-style=sysv -z max-page-size=4096 -z common-page-size=4096 -z norelro --no-rosegment
+    -z separate-loadable-segments)
+
+# hexagon_binary(<target> OUTPUT <file> ARCH <68> SOURCES ... [CXX_FLAGS ...] [LINK_FLAGS ...])
+function(hexagon_binary target)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "OUTPUT;ARCH" "SOURCES;CXX_FLAGS;LINK_FLAGS")
+  foreach(source IN LISTS arg_SOURCES)
+    cmake_path(ABSOLUTE_PATH source)
+    string(MAKE_C_IDENTIFIER ${source} name)
+    set(object ${CMAKE_CURRENT_BINARY_DIR}/${target}.dir/${name}.o)
+    add_custom_command(
+      OUTPUT ${object}
+      COMMAND ${HEXAGON_CXX} ${HEXAGON_CXX_FLAGS} -mv${arg_ARCH} ${arg_CXX_FLAGS} -MD -MF ${object}.d -c ${source} -o ${object}
+      DEPENDS ${source}
+      DEPFILE ${object}.d
+      COMMENT "Building ${source} for Hexagon v${arg_ARCH}"
+      VERBATIM)
+    list(APPEND objects ${object})
+  endforeach()
+  add_custom_command(
+    OUTPUT ${arg_OUTPUT}
+    COMMAND ${HEXAGON_LD} ${arg_LINK_FLAGS} ${objects} -o ${arg_OUTPUT}
+    DEPENDS ${objects}
+    VERBATIM)
+  add_custom_target(${target} ALL DEPENDS ${arg_OUTPUT})
+endfunction()
+
+# hexagon_skel(<target> OUTPUT <file> ARCH <68> SOURCES ... [CXX_FLAGS ...] [LINK_FLAGS ...])
+function(hexagon_skel target)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "OUTPUT;ARCH" "SOURCES;CXX_FLAGS;LINK_FLAGS")
+  cmake_path(GET arg_OUTPUT FILENAME soname)
+  hexagon_binary(${target} OUTPUT ${arg_OUTPUT} ARCH ${arg_ARCH} SOURCES ${arg_SOURCES}
+                 CXX_FLAGS -fPIC -mhvx -mhvx-length=128b ${arg_CXX_FLAGS}
+                 LINK_FLAGS ${HEXAGON_SKEL_LINK_FLAGS} -soname ${soname} ${arg_LINK_FLAGS})
+endfunction()

@@ -1,0 +1,88 @@
+// What a DSP process offers a skel. Layouts and argument lists follow open-source callers: Halide for threads,
+// tinygrad for the power vote and cache maintenance, ggml and lightforge-hvx for VTCM.
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+namespace hexane::os {
+
+// Newer systems append fields, so the block is longer than the part that is known.
+struct ThreadAttributes {
+  char name[16] = {};
+  uint8_t partition = 0;
+  uint8_t affinity = 0xff;
+  uint16_t priority = 192;  // that of FastRPC's own threads; 1 is the most urgent
+  uint8_t address_space = 0;
+  uint8_t bus_priority = 0xff;
+  uint16_t timetest_id = 0xfffe;
+  uint32_t stack_bytes = 0;
+  void* stack = nullptr;
+  uint8_t unknown[96] = {};
+};
+
+// A DCVS v2 vote.
+struct PowerRequest {
+  static constexpr uint8_t kDcvsV2 = 7;
+  static constexpr uint8_t kNoCorner = 0;
+  static constexpr uint8_t kTurboCorner = 6;
+
+  uint8_t type = kDcvsV2;
+  uint8_t padding0[7] = {};
+  uint8_t scale_dynamically = 0;
+  uint8_t scaling_policy = 0;
+  uint8_t sets_latency = 0;
+  uint8_t padding1 = 0;
+  uint32_t wake_latency_us = 0;
+  uint8_t sets_corners = 0;
+  uint8_t padding2[3] = {};
+  uint8_t target_corner = kNoCorner;
+  uint8_t min_corner = kNoCorner;
+  uint8_t max_corner = kNoCorner;
+  uint8_t unknown[97] = {};
+};
+static_assert(sizeof(PowerRequest) == 120 && offsetof(PowerRequest, target_corner) == 20);
+
+struct ResourceAttributes {
+  uint64_t opaque[32] = {};
+};
+
+constexpr int kHvx128Bytes = 1;
+constexpr int kReadWrite = 3;
+constexpr int kFlushAndInvalidate = 2;
+constexpr int kDataCache = 1;
+
+}  // namespace hexane::os
+
+// NOLINTBEGIN(readability-identifier-naming, bugprone-reserved-identifier): the system chose these names.
+#pragma GCC visibility push(default)
+extern "C" {
+void* __wrap_memalign(size_t alignment, size_t size);
+void __wrap_free(void* memory);
+
+int qurt_thread_create(uint32_t* thread, hexane::os::ThreadAttributes* attributes, void (*main)(void*), void* argument);
+int qurt_thread_join(uint32_t thread, int* status);
+void qurt_thread_exit(int status);
+int qurt_futex_wait(void* word, int while_equal_to);
+int qurt_futex_wake(void* word, int threads);
+int qurt_hvx_lock(int mode);  // blocks until a context is free
+int qurt_hvx_unlock();
+int qurt_hvx_get_units();  // bits 15..8 count the 128-byte contexts
+
+void* HAP_mmap(void* address, int size, int protection, int flags, int fd, long offset);  // -1 on failure
+int HAP_munmap(void* address, int size);
+int qurt_mem_cache_clean(uintptr_t address, size_t size, int operation, int cache);
+
+int compute_resource_query_VTCM(uint32_t client, uint32_t* total, void* total_layout, uint32_t* free, void* free_layout);
+int compute_resource_attr_init(hexane::os::ResourceAttributes* attributes);
+int compute_resource_attr_set_vtcm_param_v2(hexane::os::ResourceAttributes* attributes, uint32_t bytes,
+                                            uint32_t min_page_bytes, uint32_t min_bytes);
+uint32_t compute_resource_acquire(hexane::os::ResourceAttributes* attributes, uint32_t timeout_us);  // 0 on failure
+int compute_resource_attr_get_vtcm_ptr_v2(hexane::os::ResourceAttributes* attributes, void** memory, uint32_t* bytes);
+int compute_resource_release(uint32_t grant);
+
+int HAP_power_set(void* client, hexane::os::PowerRequest* request);
+uint64_t HAP_perf_get_pcycles();
+}
+#pragma GCC visibility pop
+// NOLINTEND(readability-identifier-naming, bugprone-reserved-identifier)
