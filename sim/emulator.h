@@ -1,0 +1,56 @@
+// One qemu-hexagon process running the guest loader. Not thread-safe.
+#pragma once
+
+#include <string>
+
+#include "sim/file.h"
+#include "sim/protocol.h"
+#include "sim/shared_memory.h"
+
+namespace hexane::sim {
+
+class Emulator {
+ public:
+  Emulator(const Chip& chip, bool lenient);
+  Emulator(const Emulator&) = delete;
+  ~Emulator() { stop(); }
+
+  void stop();
+
+  // Throws kConnectionReset, now and ever after, if the process has died.
+  Reply ask(const Request& request, int file = -1);
+
+  // What the loader or QEMU has complained of since this was last called.
+  std::string take_complaints();
+
+  bool lenient() const { return lenient_; }
+
+ private:
+  bool exchange(const Request& request, int file, Reply& reply, int timeout_ms);
+
+  bool lenient_;
+  File socket_;
+  File complaints_;
+  off_t complaints_taken_ = 0;
+  pid_t process_ = 0;
+  std::string cause_of_death_;
+};
+
+// Shared memory as the DSP process sees it, between guard pages.
+class GuestMapping {
+ public:
+  GuestMapping(Emulator& emulator, const SharedMemory& memory, Protection protection);
+  GuestMapping(const GuestMapping&) = delete;
+  ~GuestMapping();
+
+  uint32_t address() const { return pages_ + memory_.file_offset() % kQemuPageBytes; }
+  const SharedMemory& memory() const { return memory_; }
+
+ private:
+  Emulator& emulator_;
+  SharedMemory memory_;
+  uint32_t pages_ = 0;
+  uint32_t size_ = 0;
+};
+
+}  // namespace hexane::sim

@@ -1,0 +1,121 @@
+// The guest loader: the program that QEMU runs in place of a DSP process. It serves the requests of sim/protocol.h.
+#include "sim/guest/imports.h"
+#include "sim/guest/log.h"
+#include "sim/guest/mappings.h"
+#include "sim/guest/pages.h"
+#include "sim/guest/process.h"
+#include "sim/guest/resources.h"
+#include "sim/guest/threads.h"
+
+namespace hexane::sim {
+
+Chip chip;
+bool lenient;
+
+namespace {
+
+constexpr int kSocket = 0;
+constexpr int32_t kInterrupted = -4;
+
+uint64_t packets_before_call;
+
+// False once the host has gone. `file` is -1 unless one came with the request.
+bool receive(Request& request, int& file) {
+  struct {
+    void* data;
+    size_t size;
+  } part{&request, sizeof request};
+  struct {
+    uint32_t size_level_and_type[3];
+    int file;
+  } control{{}, -1};
+  struct {
+    uint32_t name[2];
+    void* parts;
+    size_t part_count;
+    void* control;
+    size_t control_size;
+    int flags;
+  } message{{}, &part, 1, &control, sizeof control, 0};
+  int32_t size = kInterrupted;
+  while (size == kInterrupted) size = syscall(Syscall::kRecvmsg, kSocket, &message, 0);
+  file = control.file;
+  return size == sizeof request;
+}
+
+uint32_t call(const Request& request) {
+  const auto function = reinterpret_cast<int (*)(uint64_t, uint32_t, uint32_t)>(request.address);
+  packets_before_call = packets_of_all_threads();
+  Thread::current().skip();
+  const int result = function(request.handle, request.scalars, request.arguments);
+  Thread::current().update();
+  return result;
+}
+
+Reply settle() {
+  if (!wait_until_alone()) complain("A thread of the skel runs on after the call; its packets are not all counted.");
+  const uint32_t contexts = hvx_contexts_held();
+  const uint32_t vtcm = vtcm_bytes_held();
+  if (contexts != 0) complain("The call returned with %u HVX contexts still locked.", contexts);
+  if (vtcm != 0) complain("The call returned with %u bytes of VTCM still held.", vtcm);
+  const uint32_t error = contexts != 0 || vtcm != 0 ? fastrpc::on_dsp(fastrpc::kFailed) : 0;
+  return {.value = error, .packets = packets_of_all_threads() - packets_before_call};
+}
+
+Reply answer(const Request& request, int file) {
+  switch (request.operation) {
+    case Operation::kStart:
+      chip = request.chip;
+      lenient = request.lenient != 0;
+      return {};
+    case Operation::kResolve:
+      return {reinterpret_cast<uintptr_t>(lenient ? resolve_leniently(request.name) : resolve(request.name))};
+    case Operation::kMap: {
+      if (file < 0) return {};
+      const uint8_t* pages = map_pages(request.size, request.protection, file, request.offset);
+      syscall(Syscall::kClose, file);
+      return {reinterpret_cast<uintptr_t>(pages)};
+    }
+    case Operation::kProtect:
+      syscall(Syscall::kMprotect, request.address, request.size, request.protection);
+      return {};
+    case Operation::kUnmap:
+      unmap_pages(reinterpret_cast<uint8_t*>(request.address), request.size);
+      return {};
+    case Operation::kOffer:
+      return {static_cast<uint32_t>(offer(request, file))};
+    case Operation::kWithdraw:
+      return {static_cast<uint32_t>(withdraw(request.fd))};
+    case Operation::kCall:
+      return {call(request)};
+    case Operation::kSettle:
+      return settle();
+  }
+  crash("The guest loader is from another build than the simulator.");
+}
+
+void serve(void* /*argument*/) {
+  Request request;
+  for (int file = -1; receive(request, file);) {
+    const Reply reply = answer(request, file);
+    syscall(Syscall::kWrite, kSocket, &reply, sizeof reply);
+  }
+  syscall(Syscall::kExitGroup, 0);
+}
+
+}  // namespace
+
+// The first thread only waits for the socket to hang up, which happens however the host dies, even in mid-call.
+extern "C" void start() {
+  start_rpc_thread(serve);
+  struct {
+    int fd;
+    int16_t wanted;
+    int16_t happened;
+  } socket{kSocket, 0, 0};
+  while (syscall(Syscall::kPpoll, &socket, 1, 0, 0, 0) == kInterrupted) {
+  }
+  syscall(Syscall::kExitGroup, 0);
+}
+
+}  // namespace hexane::sim

@@ -1,0 +1,12 @@
+// The buffers that the host has offered with fastrpc_mmap, and the skel's mappings of them.
+#pragma once
+
+#include "sim/protocol.h"
+
+namespace hexane::sim {
+
+// Both return a FastRPC error code. offer takes over `file`.
+int32_t offer(const Request& request, int file);
+int32_t withdraw(int32_t fd);
+
+}  // namespace hexane::sim

@@ -1,0 +1,42 @@
+#include "sim/guest/pages.h"
+
+#include "sim/guest/linux.h"
+#include "sim/guest/packets.h"
+#include "sim/guest/system.h"
+
+namespace hexane::sim {
+namespace {
+
+constexpr uint32_t kShared = 0x1;
+constexpr uint32_t kFixed = 0x10;
+constexpr uint32_t kPrivateZeros = 0x22;
+constexpr uint32_t kOffsetUnit = 4096;
+
+uint32_t with_guards(uint32_t size) { return round_up(size, kQemuPageBytes) + 2 * kGuardBytes; }
+uint32_t slack(uint32_t size) { return round_up(size, kQemuPageBytes) - size; }
+bool failed(int32_t address) { return address < 0 && address > -4096; }
+
+}  // namespace
+
+uint8_t* map_pages(uint32_t size, Protection protection, int file, uint32_t offset) {
+  if (size > INT32_MAX) return nullptr;
+  const int32_t reserved = syscall(Syscall::kMmap, 0, with_guards(size), kNoAccess, kPrivateZeros, -1, 0);
+  if (failed(reserved)) return nullptr;
+  uint8_t* pages = reinterpret_cast<uint8_t*>(reserved) + kGuardBytes;
+  const uint32_t flags = kFixed | (file < 0 ? kPrivateZeros : kShared);
+  if (!failed(syscall(Syscall::kMmap, pages, size, protection, flags, file, offset / kOffsetUnit))) return pages;
+  unmap_pages(pages, size);
+  return nullptr;
+}
+
+void unmap_pages(uint8_t* pages, uint32_t size) { syscall(Syscall::kMunmap, pages - kGuardBytes, with_guards(size)); }
+
+uint8_t* map_garbage(uint32_t size) {
+  const Uncounted uncounted;
+  uint8_t* pages = map_pages(size, kReadWrite);
+  return pages == nullptr ? nullptr : static_cast<uint8_t*>(memset(pages + slack(size), kGarbage, size));
+}
+
+void unmap_garbage(uint8_t* memory, uint32_t size) { unmap_pages(memory - slack(size), size); }
+
+}  // namespace hexane::sim

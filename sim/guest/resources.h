@@ -1,0 +1,11 @@
+// What a skel may hold only during a call.
+#pragma once
+
+#include <stdint.h>
+
+namespace hexane::sim {
+
+uint32_t hvx_contexts_held();
+uint32_t vtcm_bytes_held();
+
+}  // namespace hexane::sim

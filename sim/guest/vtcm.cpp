@@ -1,0 +1,111 @@
+// VTCM is mapped afresh for each grant, so nothing survives in it and a stale pointer faults.
+#include "sim/guest/linux.h"
+#include "sim/guest/log.h"
+#include "sim/guest/pages.h"
+#include "sim/guest/process.h"
+#include "sim/guest/resources.h"
+#include "sim/guest/system.h"
+
+using namespace hexane::sim;
+using hexane::fastrpc::kBadParameter;
+using hexane::fastrpc::on_dsp;
+using hexane::os::ResourceAttributes;
+
+namespace {
+
+struct Grant {
+  uint8_t* memory;
+  uint32_t bytes;
+};
+
+// What this system keeps in the opaque attributes.
+struct [[gnu::may_alias]] Wish {
+  static constexpr uint32_t kInitialised = 0x4d435456;
+  uint32_t mark;
+  uint32_t bytes;
+  uint32_t min_bytes;  // 0 means that only `bytes` will do
+  Grant grant;
+};
+
+constexpr uint32_t kMaxGrants = 16;
+
+Mutex mutex;
+Grant grants[kMaxGrants];
+uint32_t held;
+
+Wish* wish_in(ResourceAttributes* attributes) {
+  auto* wish = reinterpret_cast<Wish*>(attributes);
+  if (wish->mark == Wish::kInitialised) return wish;
+  complain("The skel used resource attributes that compute_resource_attr_init has not prepared.");
+  return nullptr;
+}
+
+}  // namespace
+
+uint32_t hexane::sim::vtcm_bytes_held() {
+  const Lock lock(mutex);
+  return held;
+}
+
+int compute_resource_query_VTCM(uint32_t /*client*/, uint32_t* total, void* /*total_layout*/, uint32_t* free,
+                                void* /*free_layout*/) {
+  if (total != nullptr) *total = chip.vtcm_bytes;
+  if (free != nullptr) *free = chip.vtcm_bytes - vtcm_bytes_held();
+  return 0;
+}
+
+int compute_resource_attr_init(ResourceAttributes* attributes) {
+  *reinterpret_cast<Wish*>(attributes) = {Wish::kInitialised, 0, 0, {}};
+  return 0;
+}
+
+int compute_resource_attr_set_vtcm_param_v2(ResourceAttributes* attributes, uint32_t bytes, uint32_t /*min_page_bytes*/,
+                                            uint32_t min_bytes) {
+  Wish* wish = wish_in(attributes);
+  if (wish == nullptr) return on_dsp(kBadParameter);
+  wish->bytes = bytes;
+  wish->min_bytes = min_bytes;
+  return 0;
+}
+
+uint32_t compute_resource_acquire(ResourceAttributes* attributes, uint32_t /*timeout_us*/) {
+  Wish* wish = wish_in(attributes);
+  if (wish == nullptr) return 0;
+  const Lock lock(mutex);
+  const uint32_t free = round_down(chip.vtcm_bytes - held, kDspPageBytes);
+  const uint32_t bytes = wish->bytes < free ? round_up(wish->bytes, kDspPageBytes) : free;
+  const uint32_t needed = wish->min_bytes == 0 ? wish->bytes : wish->min_bytes;
+  uint32_t slot = 0;
+  while (slot < kMaxGrants && grants[slot].memory != nullptr) ++slot;
+  const bool fits = wish->bytes <= chip.vtcm_bytes && bytes >= needed && slot < kMaxGrants;
+  uint8_t* memory = fits ? map_garbage(bytes) : nullptr;
+  if (memory == nullptr) {
+    complain("The skel asked for %u bytes of VTCM; the chip has %u, of which %u are free.", wish->bytes,
+             chip.vtcm_bytes, free);
+    return 0;
+  }
+  grants[slot] = wish->grant = {memory, bytes};
+  held += bytes;
+  return slot + 1;
+}
+
+int compute_resource_attr_get_vtcm_ptr_v2(ResourceAttributes* attributes, void** memory, uint32_t* bytes) {
+  const Wish* wish = wish_in(attributes);
+  if (wish == nullptr || wish->grant.memory == nullptr) return on_dsp(kBadParameter);
+  *memory = wish->grant.memory;
+  *bytes = wish->grant.bytes;
+  return 0;
+}
+
+int compute_resource_release(uint32_t grant) {
+  const Lock lock(mutex);
+  if (grant == 0 || grant > kMaxGrants || grants[grant - 1].memory == nullptr) {
+    complain("compute_resource_release was given %u, which is not a grant.", grant);
+    return on_dsp(kBadParameter);
+  }
+  Grant& released = grants[grant - 1];
+  unmap_garbage(released.memory, released.bytes);
+  held -= released.bytes;
+  released = {};
+  return 0;
+}

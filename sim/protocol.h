@@ -1,0 +1,66 @@
+// What the library asks of the guest loader inside QEMU. The loader's standard input is a socket that carries one
+// Request and one Reply at a time. It writes a sentence to standard error for each thing that it refuses; that is a
+// file in memory, so the sentence outlives a crash.
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "dsp/abi/simulator.h"
+
+namespace hexane::sim {
+
+constexpr uint32_t kDspPageBytes = 4096;
+// QEMU maps and protects in larger pages than a DSP, so memory is placed to end where its guard page begins.
+constexpr uint32_t kQemuPageBytes = 65536;
+constexpr uint32_t kMaxMappingBytes = 1U << 30;
+constexpr uint8_t kGarbage = 0xa5;
+
+template <typename T>
+constexpr T round_down(T value, uint32_t unit) {
+  return value & ~static_cast<T>(unit - 1);
+}
+
+template <typename T>
+constexpr T round_up(T value, uint32_t unit) {
+  return round_down<T>(value + unit - 1, unit);
+}
+
+enum Protection : uint32_t { kNoAccess = 0, kReadOnly = 1, kReadWrite = 3, kReadExecute = 5 };
+
+enum class Operation : uint32_t {
+  kStart,     // chip, lenient
+  kResolve,   // name -> its address, or 0
+  kMap,       // a file, offset, size, protection -> its address, or 0
+  kProtect,   // address, size, protection
+  kUnmap,     // address, size
+  kOffer,     // a file, offset, size, fd, map_flag -> an error code; the DSP's half of fastrpc_mmap
+  kWithdraw,  // fd -> an error code; the DSP's half of fastrpc_munmap
+  kCall,      // address, handle, scalars, arguments -> what the function returned
+  kSettle,    // -> an error code, and the packets since kCall
+};
+
+struct Request {
+  Operation operation{};
+  Chip chip{};
+  uint32_t lenient = 0;
+  uint32_t address = 0;
+  uint32_t offset = 0;
+  uint32_t size = 0;
+  Protection protection = kNoAccess;
+  int32_t fd = 0;
+  int32_t map_flag = 0;
+  uint32_t scalars = 0;
+  uint64_t handle = 0;
+  uint32_t arguments = 0;
+  char name[68] = {};
+};
+static_assert(sizeof(Request) == 128);
+
+struct Reply {
+  uint32_t value = 0;
+  uint32_t padding = 0;
+  uint64_t packets = 0;
+};
+
+}  // namespace hexane::sim

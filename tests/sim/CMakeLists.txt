@@ -1,0 +1,27 @@
+set(skels ${CMAKE_CURRENT_BINARY_DIR}/skels)
+file(MAKE_DIRECTORY ${skels})
+
+add_executable(sim_tests
+  call_test.cpp harness.cpp imports_test.cpp lifetime_test.cpp loading_test.cpp mapping_test.cpp threads_test.cpp)
+target_compile_definitions(sim_tests PRIVATE SKEL_FOLDER="${skels}")
+target_link_libraries(sim_tests PRIVATE hexane_sim GTest::gtest_main GTest::gmock)
+add_test(NAME sim_tests COMMAND sim_tests)
+
+function(test_skel name)
+  hexagon_skel(sim_skel_${name} OUTPUT ${skels}/${name}.so ${ARGN})
+  add_dependencies(sim_tests sim_skel_${name})
+endfunction()
+
+test_skel(probe ARCH 68 SOURCES skels/basics.cpp skels/entry.cpp skels/memory.cpp skels/threads.cpp)
+test_skel(tiny ARCH 68 SOURCES skels/tiny.cpp)
+test_skel(tiny_v81 ARCH 81 SOURCES skels/tiny.cpp)
+test_skel(malloc ARCH 68 SOURCES skels/tiny.cpp CXX_FLAGS -DWITH_MALLOC)
+test_skel(weak_import ARCH 68 SOURCES skels/tiny.cpp CXX_FLAGS -DWITH_WEAK_IMPORT)
+test_skel(tls ARCH 68 SOURCES skels/tiny.cpp CXX_FLAGS -DWITH_TLS)
+test_skel(ctors ARCH 68 SOURCES skels/tiny.cpp CXX_FLAGS -DWITH_CONSTRUCTOR -fno-use-init-array)
+test_skel(init_array ARCH 68 SOURCES skels/tiny.cpp CXX_FLAGS -DWITH_CONSTRUCTOR -fuse-init-array)
+test_skel(init ARCH 68 SOURCES skels/tiny.cpp LINK_FLAGS --init=entry)
+test_skel(absolute_relocation ARCH 68 SOURCES skels/tiny.cpp CXX_FLAGS -DWITH_ABSOLUTE_RELOCATION)
+test_skel(three_segments ARCH 68 SOURCES skels/tiny.cpp LINK_FLAGS --rosegment)
+test_skel(unaligned_segments ARCH 68 SOURCES skels/tiny.cpp LINK_FLAGS -z noseparate-code)
+test_skel(gnu_hash ARCH 68 SOURCES skels/tiny.cpp LINK_FLAGS --hash-style=gnu)
