@@ -4,14 +4,14 @@ file(MAKE_DIRECTORY ${sim_directory})
 hexagon_binary(hexane_sim_guest
   OUTPUT ${sim_directory}/hexane_sim_guest
   ARCH 68
-  SOURCES guest/division.cpp guest/faults.cpp guest/heap.cpp guest/hvx.cpp guest/imports.cpp guest/lenient.cpp
-          guest/linux.cpp guest/log.cpp guest/main.cpp guest/mappings.cpp guest/pages.cpp guest/power.cpp
-          guest/shadow.cpp guest/string.cpp guest/threads.cpp guest/vtcm.cpp
+  SOURCES guest/division.cc guest/faults.cc guest/heap.cc guest/hvx.cc guest/imports.cc guest/lenient.cc
+          guest/linux.cc guest/log.cc guest/main.cc guest/mappings.cc guest/pages.cc guest/power.cc
+          guest/shadow.cc guest/string.cc guest/threads.cc guest/vtcm.cc
   LINK_FLAGS -static --entry=start)
 
 add_library(hexane_sim SHARED
-  call.cpp children.cpp domain.cpp dsp.cpp emulator.cpp exports.cpp loaded_skel.cpp rpcmem.cpp settings.cpp
-  shared_memory.cpp skel_file.cpp)
+  call.cc children.cc domain.cc dsp.cc emulator.cc exports.cc loaded_skel.cc rpcmem.cc settings.cc
+  shared_memory.cc skel_file.cc)
 add_dependencies(hexane_sim hexane_sim_guest)
 set_target_properties(hexane_sim PROPERTIES
   OUTPUT_NAME cdsprpc

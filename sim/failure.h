@@ -1,4 +1,4 @@
-// How the library's parts fail. exports.cpp turns a Failure into a return code and hexane_sim_last_error.
+// How the library's parts fail. exports.cc turns a Failure into a return code and hexane_sim_last_error.
 #pragma once
 
 #include <fmt/format.h>

@@ -6,7 +6,7 @@
 namespace hexane::probe {
 
 enum Method : uint32_t {
-  // basics.cpp
+  // basics.cc
   kIdentify,       // -> the skel's handle, handles opened, handles closed
   kFail,           // code
   kIncrement,      // out = in + 1 -> the two addresses, the first byte that out held
@@ -22,7 +22,7 @@ enum Method : uint32_t {
   kFill,          // to, size: memset within out
   kLoop,          // iterations of a two-packet loop -> the packets that HAP_perf_get_pcycles saw
   kClock,         // -> microseconds
-  // memory.cpp
+  // memory.cc
   kAllocate,  // alignment, size -> address
   kFree,      // address
   kMap,       // fd, size, protection -> address
@@ -32,7 +32,7 @@ enum Method : uint32_t {
   kClean,     // address, size, operation -> error
   kUseVtcm,   // bytes, least bytes, whether to keep it, offset to read -> granted bytes, that byte, total bytes
   kVote,      // in: a power request -> error
-  // threads.cpp
+  // threads.cc
   kCreateThread,  // priority, stack bytes, stack misalignment, a byte at offset 40, stack to use -> error, status
   kStartWorkers,  // count
   kRunWorkers,    // iterations for each -> the most that held HVX at once, the contexts
