@@ -25,7 +25,7 @@ constexpr const char* kRemedy =
 // Found as the library loads, because the path may be relative to a working directory that changes later.
 const std::filesystem::path& guest_path = *[] {
   Dl_info library{};
-  dladdr(&kRemedy, &library);
+  dladdr(kRemedy, &library);
   std::error_code unreadable;
   return new std::filesystem::path(std::filesystem::canonical(library.dli_fname, unreadable).parent_path() /
                                    "hexane_sim_guest");
