@@ -73,7 +73,8 @@ void* HAP_mmap(void* address, int size, int protection, int flags, int fd, long 
 int HAP_munmap(void* address, int size);
 int qurt_mem_cache_clean(uintptr_t address, size_t size, int operation, int cache);
 
-int compute_resource_query_VTCM(uint32_t client, uint32_t* total, void* total_layout, uint32_t* free, void* free_layout);
+int compute_resource_query_VTCM(uint32_t client, uint32_t* total, void* total_layout, uint32_t* free,
+                                void* free_layout);
 int compute_resource_attr_init(hexane::os::ResourceAttributes* attributes);
 int compute_resource_attr_set_vtcm_param_v2(hexane::os::ResourceAttributes* attributes, uint32_t bytes,
                                             uint32_t min_page_bytes, uint32_t min_bytes);

@@ -1,0 +1,46 @@
+cmake_minimum_required(VERSION 3.25)
+project(hexane VERSION 0.1.0 LANGUAGES C CXX)
+
+option(HEXANE_SANITIZE "Build host code with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+option(HEXANE_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+# No contraction, so that a package's bytes and an input's quantisation are the same on every host.
+add_compile_options(-Wall -Wextra -ffp-contract=off)
+add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>)  # GCC 12 warns falsely about std::string
+if(HEXANE_SANITIZE)
+  add_compile_options(-fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all)
+  add_compile_definitions(_GLIBCXX_ASSERTIONS)
+  add_link_options(-fsanitize=address,undefined)
+endif()
+add_compile_definitions(HEXANE_VERSION="${PROJECT_VERSION}")
+include_directories(${PROJECT_SOURCE_DIR})
+include_directories(SYSTEM ${PROJECT_BINARY_DIR}/generated)
+
+# Skels, the simulator and ONNX Runtime: the runtime finds them here, relative to its own binary.
+set(HEXANE_LIBRARY_DIR ${PROJECT_BINARY_DIR}/lib/hexane)
+set(HEXANE_GENERATED_DIR ${PROJECT_BINARY_DIR}/generated)
+file(MAKE_DIRECTORY ${HEXANE_LIBRARY_DIR})
+
+find_package(Threads REQUIRED)
+include(cmake/Hexagon.cmake)
+include(cmake/Onnx.cmake)
+
+# Each folder may use only those before it.
+add_subdirectory(dsp)
+add_subdirectory(sim)
+add_subdirectory(runtime)
+add_subdirectory(compiler)
+add_subdirectory(cli)
+
+if(HEXANE_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

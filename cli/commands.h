@@ -1,0 +1,42 @@
+// Each command's arguments, and the function that carries it out and prints its result.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "compiler/pipeline/options.h"
+#include "runtime/session/device.h"
+
+namespace hexane::cli {
+
+struct SocsArguments {
+  std::string name;
+  Path soc_file;
+};
+
+struct InspectArguments {
+  Path file;
+  std::string soc;
+  Path soc_file;
+  bool nodes = false;
+};
+
+struct SessionArguments {
+  Path package;
+  DeviceOptions device;
+  std::string method;
+};
+
+struct RunArguments : SessionArguments {
+  std::vector<Path> inputs;
+  Path output_folder;
+  std::vector<std::string> taps;
+};
+
+void socs(const SocsArguments& arguments, bool json);
+void compile(CompileOptions options, bool json);
+void inspect(const InspectArguments& arguments, bool json);
+void run(const RunArguments& arguments, bool json);
+void bench(const SessionArguments& arguments, bool json);
+
+}  // namespace hexane::cli

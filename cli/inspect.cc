@@ -1,0 +1,129 @@
+#include "cli/commands.h"
+#include "cli/json.h"
+#include "runtime/base/error.h"
+#include "runtime/session/fit.h"
+#include "runtime/session/session.h"
+
+namespace hexane::cli {
+namespace {
+
+Json ports_json(const List<index::PortT>& ports) {
+  Json list = Json::array();
+  for (const TensorSpec& spec : specs_of(ports)) list.push_back(spec_json(spec));
+  return list;
+}
+
+// Calls `visit` with each node of a plan, and the value that it produces.
+void for_each_node(const index::PlanT& plan, auto visit) {
+  for (const auto& partition : plan.partitions) {
+    for (const auto& node : partition->nodes) visit(*node, *partition->values[node->outputs.at(0)]);
+  }
+}
+
+Json nodes_json(const index::PlanT& plan) {
+  Json list = Json::array();
+  for_each_node(plan, [&](const index::NodeT& node, const index::ValueT& value) {
+    Json output = spec_json(spec_of(value));
+    if (!value.scales.empty())
+      output.update({{"scale", value.scales[0]}, {"zero_point", value.zero_point}, {"bits", value.bits}});
+    list.push_back({{"name", node.name}, {"type", node.type}, {"macs", node.macs}, {"output", output}});
+  });
+  return list;
+}
+
+Json package_json(const InspectArguments& arguments, const Package& package) {
+  const index::IndexT& index = package.index();
+  Json json = {{"file", arguments.file.string()},
+               {"format", package.format_version()},
+               {"bytes", package.size()},
+               {"generator", index.generator},
+               {"source", {{"name", index.source_name}, {"hash", formatted("{:016x}", index.source_hash)}}},
+               {"options", Json::object()},
+               {"preprocessing",
+                {{"mean", index.preprocessing->mean},
+                 {"std", index.preprocessing->std},
+                 {"fit", lowercase(index::EnumNameImageFit(index.preprocessing->fit))}}},
+               {"labels", index.labels.size()}};
+  for (const auto& option : index.options) json["options"][option->name] = option->value;
+  for (const auto& method : index.methods) {
+    json["methods"].push_back(
+        {{"name", method->name}, {"inputs", ports_json(method->inputs)}, {"outputs", ports_json(method->outputs)}});
+  }
+  for (const auto& target : index.targets) {
+    Json entry = {{"soc", target->soc},
+                  {"arch", target->arch},
+                  {"engine", target->engine},
+                  {"vtcm_mb", target->vtcm_mb},
+                  {"spill_fill_bytes", target->spill_fill_bytes},
+                  {"cpu_nodes", cpu_nodes(*target)}};
+    for (size_t i = 0; arguments.nodes && i < index.methods.size(); ++i)
+      entry["nodes"][index.methods[i]->name] = nodes_json(*target->plans[i]);
+    json["targets"].push_back(entry);
+  }
+  return json;
+}
+
+void print_nodes(const index::PlanT& plan) {
+  std::vector<std::vector<std::string>> rows{{"Node", "Type", "Output", "Shape", "Scale", "Zero"}};
+  for_each_node(plan, [&](const index::NodeT& node, const index::ValueT& value) {
+    rows.push_back({node.name, node.type, value.name, to_string(value.shape)});
+    if (!value.scales.empty())
+      rows.back().insert(rows.back().end(), {formatted("{:.4g}", value.scales[0]), formatted("{}", value.zero_point)});
+  });
+  print_table("<<<<>>", rows);
+}
+
+void print_package(const InspectArguments& arguments, const Package& package) {
+  const index::IndexT& index = package.index();
+  print("{}: {}, format {}, made by {} from {}", arguments.file.string(), format_bytes(package.size()),
+        package.format_version(), index.generator, index.source_name);
+  print("options: {}",
+        join(index.options, ", ", [](const auto& option) { return formatted("{} {}", option->name, option->value); }));
+  print("images: mean {}, std {}", join(index.preprocessing->mean, ","), join(index.preprocessing->std, ","));
+  for (const auto& method : index.methods) {
+    print("\nmethod {}", method->name);
+    for (const TensorSpec& spec : specs_of(method->inputs)) print("  input   {}", to_string(spec));
+    for (const TensorSpec& spec : specs_of(method->outputs)) print("  output  {}", to_string(spec));
+  }
+
+  std::vector<std::vector<std::string>> rows{{"SoC", "Arch", "Engine", "VTCM", "Spill-fill", "Nodes on the CPU"}};
+  for (const auto& target : index.targets) {
+    const bool npu = target->engine != "cpu";
+    rows.push_back({target->soc.empty() ? "any" : target->soc, npu ? formatted("v{}", target->arch) : "-",
+                    target->engine, npu ? formatted("{} MB", target->vtcm_mb) : "-",
+                    npu ? format_bytes(target->spill_fill_bytes) : "-", formatted("{}", cpu_nodes(*target).size())});
+  }
+  print("");
+  print_table("<<<>>>", rows);
+
+  for (size_t i = 0; arguments.nodes && i < index.methods.size(); ++i) {
+    print("\nnodes of {}, in the first target", index.methods[i]->name);
+    print_nodes(*index.targets.front()->plans[i]);
+  }
+}
+
+}  // namespace
+
+void inspect(const InspectArguments& arguments, bool json) {
+  const Package package(arguments.file);
+  std::optional<Fit> fit;
+  if (!arguments.soc.empty()) fit = best_fit(package.index(), SocTable(arguments.soc_file).find(arguments.soc));
+
+  if (json) {
+    Json result = package_json(arguments, package);
+    if (fit) {
+      result["fit"] = {{"fits", fit->target != nullptr}, {"remark", fit->remark}};
+      if (fit->target != nullptr) result["fit"].update({{"soc", fit->target->soc}, {"engine", fit->target->engine}});
+    }
+    print_json(result);
+  } else {
+    print_package(arguments, package);
+    if (fit && fit->target != nullptr) {
+      print("\n{} runs the {} target for {}{}{}", arguments.soc, fit->target->engine,
+            fit->target->soc.empty() ? "any SoC" : fit->target->soc, fit->remark.empty() ? "" : ": ", fit->remark);
+    }
+  }
+  if (fit && fit->target == nullptr) fail(Code::kDoesNotFit, "{}: {}", arguments.file.string(), fit->remark);
+}
+
+}  // namespace hexane::cli

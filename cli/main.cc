@@ -1,0 +1,152 @@
+// The command line's grammar.
+#include <CLI/CLI.hpp>
+
+#include "cli/commands.h"
+#include "cli/terminal.h"
+#include "runtime/base/error.h"
+#include "runtime/base/log.h"
+
+namespace hexane::cli {
+namespace {
+
+struct Common {
+  bool json = false;
+  bool verbose = false;
+};
+
+// One option's names, with each long one also spelt with underscores.
+std::string spellings(const std::string& names) {
+  std::string result = names;
+  for (std::string name : CLI::detail::split(names, ',')) {
+    if (name.find('-', 2) == name.npos) continue;
+    std::replace(name.begin() + 2, name.end(), '-', '_');
+    result += "," + name;
+  }
+  return result;
+}
+
+template <typename T>
+CLI::Option* option(CLI::App& command, const std::string& names, T& value, const std::string& type,
+                    const std::string& help) {
+  return command.add_option(spellings(names), value, help)->type_name(type)->allow_extra_args(false);
+}
+
+// CLI11 would read a path with operator>>, which stops at a space.
+CLI::Option* option(CLI::App& command, const std::string& names, Path& path, const std::string& type,
+                    const std::string& help) {
+  return command
+      .add_option_function<std::string>(
+          spellings(names), [&](const std::string& text) { path = text; }, help)
+      ->type_name(type);
+}
+
+CLI::Option* option(CLI::App& command, const std::string& names, std::vector<Path>& paths, const std::string& type,
+                    const std::string& help) {
+  const auto assign = [&](const std::vector<std::string>& texts) { paths.assign(texts.begin(), texts.end()); };
+  return command.add_option_function<std::vector<std::string>>(names, assign, help)->type_name(type);
+}
+
+void add_soc_file(CLI::App& command, Path& path) {
+  option(command, "--soc-file", path, "FILE", "A TOML file of further SoCs");
+}
+
+constexpr const char* kSocFlag = "-m,--soc,--soc-model";
+
+void add_options(CLI::App& command, SocsArguments& arguments) {
+  option(command, "name", arguments.name, "", "Show only this SoC");
+  add_soc_file(command, arguments.soc_file);
+}
+
+void add_options(CLI::App& command, CompileOptions& options) {
+  option(command, "model", options.model, "", "An ONNX file")->required();
+  option(command, kSocFlag, options.socs, "SOC,...", "The chips to compile for")->delimiter(',');
+  option(command, "-o,--output", options.output, "FILE", "The package; by default the model's name with .hxn");
+  option(command, "--engine", options.engines, "ENGINE,...", "hvx (the default) or cpu, in order of preference")
+      ->delimiter(',');
+  option(command, "--quant", options.recipe, "RECIPE", "auto (the default) or 8a8w");
+  option(command, "--calib", options.calibration, "PATH", "Typical inputs: an image, .npy or .npz, or a folder of them")
+      ->allow_extra_args(false);
+  option(command, "--shape", options.shapes, "NAME=1x3x224x224",
+         "An input's shape; each further shape of it adds a method");
+  option(command, "--mean", options.mean, "R,G,B", "Subtracted from images scaled to 0..1")->delimiter(',');
+  option(command, "--std", options.std, "R,G,B", "What images are then divided by")->delimiter(',');
+  option(command, "--labels", options.labels, "FILE", "The classes' names, one to a line");
+  command.add_flag(spellings("--no-fallback"))->description("Fail if the NPU cannot run a node, as hvx always does");
+  add_soc_file(command, options.soc_file);
+}
+
+void add_options(CLI::App& command, InspectArguments& arguments) {
+  option(command, "file", arguments.file, "", "A package")->required();
+  option(command, kSocFlag, arguments.soc, "SOC", "Say whether the package runs on this chip");
+  command.add_flag("--nodes", arguments.nodes, "List the nodes and their encodings");
+  add_soc_file(command, arguments.soc_file);
+}
+
+void add_options(CLI::App& command, SessionArguments& arguments) {
+  option(command, "package", arguments.package, "", "A package")->required();
+  option(command, "--device", arguments.device.device, "DEVICE",
+         "sim, host or local; by default local if there is an NPU, else sim");
+  option(command, kSocFlag, arguments.device.soc, "SOC", "The chip to emulate; by default the package's first");
+  option(command, "--threads", arguments.device.threads, "N", "By default one for each HVX context");
+  option(command, "--method", arguments.method, "NAME", "By default the first that fits");
+  add_soc_file(command, arguments.device.soc_file);
+}
+
+void add_options(CLI::App& command, RunArguments& arguments) {
+  add_options(command, static_cast<SessionArguments&>(arguments));
+  option(command, "inputs", arguments.inputs, "", "Images, .npy or .npz files, or folders of them")->required();
+  option(command, "-o,--output", arguments.output_folder, "DIR", "Write DIR/Result_<n>/<output>.npy");
+  option(command, "--tap", arguments.taps, "NAME", "Also give the output of this node");
+}
+
+template <typename Arguments>
+void add_command(CLI::App& app, Common& common, const std::string& name, const std::string& help,
+                 void (*action)(Arguments, bool)) {
+  const auto arguments = std::make_shared<std::remove_cvref_t<Arguments>>();
+  CLI::App& command = *app.add_subcommand(name, help);
+  add_options(command, *arguments);
+  command.add_flag("--json", common.json, "Print the result as JSON");
+  command.add_flag("-v,--verbose", common.verbose, "Print debugging messages");
+  command.callback([arguments, action, &common] { action(*arguments, common.json); });
+}
+
+int execute(int argc, char** argv) {
+  static Common common;  // the log handler outlives this function
+  log::set_handler([](log::Level level, const std::string& message) {
+    if (level == log::Level::kNote || common.verbose)
+      print_message((level == log::Level::kNote ? "note: " : "debug: ") + message);
+  });
+
+  CLI::App app("Compiles neural networks for the Hexagon NPU of Snapdragon SoCs, and runs them.", "hexane");
+  app.set_version_flag("--version", "hexane " HEXANE_VERSION);
+  app.require_subcommand(0, 1);
+  add_command(app, common, "socs", "List the known chips", socs);
+  add_command(app, common, "compile", "Compile a model into a package", compile);
+  add_command(app, common, "inspect", "Describe a package", inspect);
+  add_command(app, common, "run", "Run a package on inputs", run);
+  add_command(app, common, "bench", "Measure a package, node by node", bench);
+
+  int status = 0;
+  try {
+    app.parse(argc, argv);
+    if (app.get_subcommands().empty()) fail(Code::kUsage, "no command was given\n\n{}", app.help());
+  } catch (const CLI::Success& request) {
+    app.exit(request);
+  } catch (const CLI::Error& error) {
+    print_message(formatted("error: {}; --help lists the options", error.what()));
+    status = static_cast<int>(Code::kUsage);
+  }
+  if (std::ferror(stdout) != 0) fail("cannot write the result to stdout");
+  return status;
+}
+
+}  // namespace
+}  // namespace hexane::cli
+
+int main(int argc, char** argv) try {
+  return hexane::cli::execute(argc, argv);
+} catch (const std::exception& exception) {
+  const hexane::Error error = hexane::as_error(exception);
+  hexane::cli::print_message(std::string("error: ") + error.what());
+  return static_cast<int>(error.code());
+}

@@ -1,0 +1,72 @@
+#include "cli/terminal.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstdio>
+#include <utility>
+
+#include "runtime/session/session.h"
+
+namespace hexane::cli {
+namespace {
+
+bool bar_is_showing = false;
+
+void write_line(std::FILE* stream, std::string_view text) {
+  if (std::exchange(bar_is_showing, false)) std::fputs("\r\x1b[K", stderr);
+  std::string line(text);
+  std::ranges::replace_if(line, [](unsigned char c) { return (c < ' ' && c != '\n') || c == 0x7f; }, '?');
+  std::fprintf(stream, "%s\n", line.c_str());
+  std::fflush(stream);
+}
+
+}  // namespace
+
+void print_line(std::string_view line) { write_line(stdout, line); }
+
+void print_message(std::string_view message) { write_line(stderr, message); }
+
+void print_table(std::string_view alignment, const std::vector<std::vector<std::string>>& rows) {
+  std::vector<size_t> widths(alignment.size());
+  for (const auto& row : rows) {
+    for (size_t column = 0; column < row.size(); ++column)
+      widths[column] = std::max(widths[column], row[column].size());
+  }
+  for (const auto& row : rows) {
+    std::string line;
+    for (size_t column = 0; column < row.size(); ++column) {
+      line += alignment[column] == '>' ? formatted("{:>{}}  ", row[column], widths[column])
+                                       : formatted("{:<{}}  ", row[column], widths[column]);
+    }
+    print_line(line.substr(0, line.find_last_not_of(' ') + 1));
+  }
+}
+
+void show_progress(std::string_view activity, size_t done, size_t total) {
+  constexpr size_t kWidth = 30;
+  if (isatty(STDERR_FILENO) == 0 || total < 2) return;
+  const std::string bar =
+      formatted("{} [{:<{}}] {}/{}", activity, std::string(done * kWidth / total, '#'), kWidth, done, total);
+  bar_is_showing = done < total;
+  std::fprintf(stderr, "\r\x1b[K%s", bar_is_showing ? bar.c_str() : "");
+}
+
+void report_placement(const Session& session, size_t method) {
+  const Device& device = session.device();
+  const index::TargetT& target = session.target();
+  if (target.engine == "cpu") return print_message("ran on this machine's CPU: cpu engine, 0% of the work on the NPU");
+
+  const std::string chip =
+      formatted("{} (v{})", device.soc.name.empty() ? "an unlisted SoC" : device.soc.name, device.soc.required_arch());
+  const std::string place = device.kind == Device::Kind::kLocal ? chip
+                            : device.kind == Device::Kind::kSim
+                                ? formatted("sim, an emulated {}", chip)
+                                : formatted("host, this machine's CPU standing in for {}", chip);
+  // Rounded down, so that 100% means all.
+  const double percent = std::floor(npu_share(*target.plans[method]) * 1000) / 10;
+  print_message(formatted("ran on {}: {} engine, {:g}% of the work on the NPU", place, target.engine, percent));
+}
+
+}  // namespace hexane::cli

@@ -1,0 +1,33 @@
+// Results go to stdout; progress and messages go to stderr.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "runtime/base/text.h"
+
+namespace hexane {
+class Session;
+}
+
+namespace hexane::cli {
+
+// Names from models and files may hold control characters, which these two never pass to a terminal.
+void print_line(std::string_view line);
+void print_message(std::string_view message);
+
+template <typename... Arguments>
+void print(fmt::format_string<Arguments...> pattern, Arguments&&... arguments) {
+  print_line(formatted(pattern, std::forward<Arguments>(arguments)...));
+}
+
+// `alignment` has a '<' or '>' for each column.
+void print_table(std::string_view alignment, const std::vector<std::vector<std::string>>& rows);
+
+// A bar on a terminal, and nothing elsewhere.
+void show_progress(std::string_view activity, size_t done, size_t total);
+
+// Says where a method ran, and how much of it on the NPU.
+void report_placement(const Session& session, size_t method);
+
+}  // namespace hexane::cli

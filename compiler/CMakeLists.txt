@@ -1,0 +1,33 @@
+find_package(Protobuf REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(FileFormats REQUIRED IMPORTED_TARGET libturbojpeg libpng libexif libzip)
+
+add_library(hexane_graph STATIC graph/arrays.cc graph/graph.cc graph/ops.cc)
+target_link_libraries(hexane_graph PUBLIC hexane_base)
+
+set(schema ${HEXANE_GENERATED_DIR}/onnx-ml.pb.cc ${HEXANE_GENERATED_DIR}/onnx-ml.pb.h)
+add_custom_command(
+  OUTPUT ${schema}
+  COMMAND protobuf::protoc --cpp_out=lite:${HEXANE_GENERATED_DIR} -I ${ONNX_PACKAGE_DIR} onnx-ml.proto
+  DEPENDS ${ONNX_PACKAGE_DIR}/onnx-ml.proto
+  VERBATIM)
+add_library(hexane_formats STATIC ${schema} formats/image.cc formats/labels.cc formats/npy.cc formats/samples.cc
+            formats/onnx/export.cc formats/onnx/import.cc formats/onnx/inputs.cc formats/onnx/lift.cc
+            formats/onnx/order.cc formats/onnx/tensors.cc)
+target_link_libraries(hexane_formats PUBLIC hexane_graph hexane_package
+                      PRIVATE hexane_ort protobuf::libprotobuf-lite PkgConfig::FileFormats)
+
+add_library(hexane_passes STATIC passes/fuse.cc)
+target_link_libraries(hexane_passes PUBLIC hexane_graph)
+
+add_library(hexane_quant STATIC quant/calibrate.cc quant/histogram.cc quant/quantise.cc)
+target_link_libraries(hexane_quant PUBLIC hexane_formats hexane_ort)
+
+add_library(hexane_engine_compilers STATIC engines/describe.cc engines/cpu/compiler.cc engines/hvx/arena.cc
+            engines/hvx/compiler.cc engines/hvx/constants.cc engines/hvx/lower.cc engines/hvx/packing.cc
+            engines/hvx/schedule.cc)
+target_link_libraries(hexane_engine_compilers PUBLIC hexane_formats hexane_soc PRIVATE hexane_ort)
+
+add_library(hexane_compiler STATIC pipeline/calibration.cc pipeline/compile.cc pipeline/options.cc
+            pipeline/results.cc)
+target_link_libraries(hexane_compiler PUBLIC hexane_engine_compilers hexane_passes hexane_quant)

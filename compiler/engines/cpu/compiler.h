@@ -1,0 +1,10 @@
+#pragma once
+
+#include "compiler/engines/engine.h"
+
+namespace hexane::cpu {
+
+// Stores each method as float ONNX.
+const EngineCompiler& compiler();
+
+}  // namespace hexane::cpu

@@ -1,0 +1,55 @@
+#include <unordered_map>
+
+#include "compiler/engines/engine.h"
+
+namespace hexane {
+namespace {
+
+void record(const Value& value, index::ValueT& entry) {
+  entry.name = value.name;
+  entry.type = static_cast<int>(value.type);
+  entry.shape = value.shape;
+  if (!value.encoding) return;
+  entry.bits = value.encoding->bits;
+  entry.scales = value.encoding->scales;
+  entry.zero_point = value.encoding->zero_point;
+}
+
+}  // namespace
+
+std::vector<ValueId> describe(const Graph& graph, index::PartitionT& partition) {
+  std::vector<ValueId> recorded;
+  std::unordered_map<ValueId, uint32_t> positions;
+  const auto refer_to = [&](const std::vector<ValueId>& ids) {
+    std::vector<uint32_t> result;
+    for (const ValueId id : ids) {
+      if (positions.emplace(id, recorded.size()).second) {
+        recorded.push_back(id);
+        record(graph.values[id], append(partition.values));
+      }
+      result.push_back(positions[id]);
+    }
+    return result;
+  };
+
+  partition.inputs = refer_to(graph.inputs);
+  for (const Node& node : graph.nodes) {
+    index::NodeT& entry = append(partition.nodes);
+    entry.name = node.name;
+    entry.type = node.type();
+    entry.inputs = refer_to(node.inputs);
+    entry.outputs = refer_to(node.outputs);
+    entry.macs = graph.macs(node);
+    ops::Attributes attributes = node.attributes();
+    if (node.relu) attributes["relu"] = {1};
+    for (auto& [name, values] : attributes) {
+      index::AttributeT& attribute = append(entry.attributes);
+      attribute.name = name;
+      attribute.values = std::move(values);
+    }
+  }
+  partition.outputs = refer_to(graph.outputs);
+  return recorded;
+}
+
+}  // namespace hexane

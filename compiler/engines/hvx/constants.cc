@@ -1,0 +1,30 @@
+#include "compiler/engines/hvx/constants.h"
+
+#include <algorithm>
+
+#include "runtime/base/error.h"
+
+namespace hexane::hvx {
+
+wire::Address Constants::add(Bytes bytes) {
+  const uint64_t key = hash(bytes);
+  for (auto [entry, end] = by_hash_.equal_range(key); entry != end; ++entry) {
+    const Bytes stored = Bytes(pieces_[entry->second.buffer - wire::kFirstConstants]).subspan(entry->second.offset);
+    if (as_text(stored).starts_with(as_text(bytes))) return entry->second;
+  }
+
+  if (pieces_.empty() || pieces_.back().size() + bytes.size() > wire::kMaxBufferBytes) pieces_.emplace_back();
+  constexpr size_t kMaxPieces = wire::kBufferCount - wire::kFirstConstants;
+  if (bytes.size() > wire::kMaxBufferBytes || pieces_.size() > kMaxPieces) {
+    fail("the weights exceed what the DSP can map: {} pieces of {}", kMaxPieces, format_bytes(wire::kMaxBufferBytes));
+  }
+  std::vector<uint8_t>& piece = pieces_.back();
+  const wire::Address address{static_cast<uint32_t>(wire::kFirstConstants + pieces_.size() - 1),
+                              static_cast<uint32_t>(piece.size())};
+  piece.insert(piece.end(), bytes.begin(), bytes.end());
+  piece.resize(wire::ceil_div(piece.size(), wire::kVectorBytes) * wire::kVectorBytes);
+  by_hash_.emplace(key, address);
+  return address;
+}
+
+}  // namespace hexane::hvx

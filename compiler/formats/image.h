@@ -1,0 +1,25 @@
+#pragma once
+
+#include <vector>
+
+#include "runtime/base/file.h"
+
+namespace hexane {
+
+// 8-bit RGB, in rows from the top.
+struct Image {
+  static constexpr int kChannels = 3;
+  int width = 0;
+  int height = 0;
+  std::vector<uint8_t> pixels = {};
+
+  const uint8_t* at(int x, int y) const { return &pixels[(static_cast<size_t>(y) * width + x) * kChannels]; }
+};
+
+// JPEG or PNG, whatever the file is called. It is turned upright as its EXIF data says, and any alpha is dropped.
+Image decode_image(Bytes file);
+
+// If `crop`, takes the largest middle part that has the right proportions; otherwise stretches.
+Image resized(const Image& image, int width, int height, bool crop);
+
+}  // namespace hexane

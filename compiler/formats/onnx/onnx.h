@@ -1,0 +1,35 @@
+// ONNX, in and out.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "compiler/graph/graph.h"
+
+namespace hexane {
+
+using ShapesByName = std::map<std::string, Shape>;
+
+class OnnxModel {
+ public:
+  explicit OnnxModel(const Path& path);
+  ~OnnxModel();
+
+  // Of the file and its external data.
+  uint64_t hash() const;
+
+  // The model at these input shapes, with its constants folded. An input that is not named keeps the model's shape,
+  // with a batch of 1 if that is left open.
+  Graph import(const ShapesByName& shapes) const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+// A model that runs `nodes`, which must be of a float graph.
+std::vector<uint8_t> export_onnx(const Graph& graph, std::span<const Node> nodes, const std::vector<ValueId>& inputs,
+                                 const std::vector<ValueId>& outputs);
+
+}  // namespace hexane

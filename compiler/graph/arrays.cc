@@ -1,0 +1,106 @@
+#include "compiler/graph/arrays.h"
+
+#include <cmath>
+#include <cstring>
+#include <limits>
+
+#include "runtime/base/error.h"
+
+namespace hexane {
+namespace {
+
+// Element (i, j, ...) of the result is element i * strides[0] + j * strides[1] + ... of the source.
+Tensor gather(const Tensor& source, const Shape& shape, const Shape& strides) {
+  Tensor result(source.type(), shape);
+  const size_t size = info(source.type()).size;
+  const std::span<uint8_t> bytes = result.values<uint8_t>();
+  Shape index(shape.size());
+  int64_t from = 0;
+  for (size_t to = 0; to < bytes.size(); to += size) {
+    std::memcpy(&bytes[to], &source.bytes()[from * size], size);
+    for (size_t axis = shape.size(); axis-- > 0;) {
+      from += strides[axis];
+      if (++index[axis] < shape[axis]) break;
+      from -= strides[axis] * shape[axis];
+      index[axis] = 0;
+    }
+  }
+  return result;
+}
+
+// Zero along an axis of one element, so that it can be repeated.
+Shape strides_of(const Shape& shape) {
+  Shape strides(shape.size());
+  int64_t stride = 1;
+  for (size_t axis = shape.size(); axis-- > 0; stride *= shape[axis]) strides[axis] = shape[axis] == 1 ? 0 : stride;
+  return strides;
+}
+
+// Calls `visitor` with a value of the C++ type that holds this one.
+void with_type(DataType type, auto visitor) {
+  switch (type) {
+    case DataType::kFloat16:
+      return visitor(_Float16{});
+    case DataType::kFloat32:
+      return visitor(float{});
+    case DataType::kFloat64:
+      return visitor(double{});
+    case DataType::kInt8:
+      return visitor(int8_t{});
+    case DataType::kInt16:
+      return visitor(int16_t{});
+    case DataType::kInt32:
+      return visitor(int32_t{});
+    case DataType::kInt64:
+      return visitor(int64_t{});
+    case DataType::kBool:
+    case DataType::kUint8:
+      return visitor(uint8_t{});
+    case DataType::kUint16:
+      return visitor(uint16_t{});
+    case DataType::kUint32:
+      return visitor(uint32_t{});
+    case DataType::kUint64:
+      return visitor(uint64_t{});
+  }
+}
+
+template <typename To>
+bool holds(DataType type, long double value) {
+  if constexpr (std::is_integral_v<To>) {
+    const long double largest = type == DataType::kBool ? 1 : std::numeric_limits<To>::max();
+    return value == std::trunc(value) && value >= std::numeric_limits<To>::min() && value <= largest;
+  } else {
+    return !std::isfinite(value) || std::isfinite(static_cast<double>(static_cast<To>(value)));
+  }
+}
+
+}  // namespace
+
+Tensor transposed(const Tensor& tensor) {
+  const Shape strides = strides_of(tensor.shape());
+  return gather(tensor, {tensor.shape().rbegin(), tensor.shape().rend()}, {strides.rbegin(), strides.rend()});
+}
+
+Tensor broadcast(const Tensor& tensor, const Shape& shape) {
+  Shape strides = strides_of(tensor.shape());
+  strides.insert(strides.begin(), shape.size() - strides.size(), 0);
+  return gather(tensor, shape, strides);
+}
+
+Tensor converted(const Tensor& tensor, DataType type) {
+  if (tensor.type() == type) return tensor;
+  std::vector<long double> values;
+  with_type(tensor.type(),
+            [&]<typename From>(From) { values.assign(tensor.values<From>().begin(), tensor.values<From>().end()); });
+  Tensor result(type, tensor.shape());
+  with_type(type, [&]<typename To>(To) {
+    std::ranges::transform(values, result.values<To>().begin(), [&](long double value) {
+      if (!holds<To>(type, value)) fail("the value {} is not a {}", static_cast<double>(value), info(type).name);
+      return static_cast<To>(value);
+    });
+  });
+  return result;
+}
+
+}  // namespace hexane

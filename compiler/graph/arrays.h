@@ -1,0 +1,22 @@
+// Rearranging constants and samples at compile time.
+#pragma once
+
+#include "runtime/base/tensor.h"
+
+namespace hexane {
+
+template <typename T>
+Tensor make_tensor(DataType type, Shape shape, const std::vector<T>& values) {
+  return {type, std::move(shape), bytes_of(values)};
+}
+
+// With its axes in reverse order.
+Tensor transposed(const Tensor& tensor);
+
+// Repeated to a shape that it broadcasts to.
+Tensor broadcast(const Tensor& tensor, const Shape& shape);
+
+// Fails if a value would change by more than float rounding.
+Tensor converted(const Tensor& tensor, DataType type);
+
+}  // namespace hexane

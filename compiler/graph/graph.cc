@@ -1,0 +1,93 @@
+#include "compiler/graph/graph.h"
+
+#include "runtime/base/error.h"
+
+namespace hexane {
+
+std::string Node::type() const {
+  return std::visit([](const auto& kind) { return kind.type(); }, op);
+}
+
+ops::Attributes Node::attributes() const {
+  return std::visit([](const auto& kind) { return kind.attributes(); }, op);
+}
+
+bool Node::selects() const {
+  return std::visit([](const auto& kind) { return kind.kSelects; }, op);
+}
+
+bool Node::absorbs_relu() const {
+  return std::visit([](const auto& kind) { return kind.kAbsorbsRelu; }, op);
+}
+
+std::string Node::description() const { return formatted("node '{}' ({})", name, type()); }
+
+std::string Names::unique(const std::string& wish) {
+  std::string name = wish;
+  while (!taken_.insert(name).second) name = formatted("{}_{}", wish, ++suffix_);
+  return name;
+}
+
+ValueId Graph::add_value(Value value) {
+  within(formatted("'{}'", value.name), [&] { return value.bytes(); });  // checks the type and the limits
+  names.reserve(value.name);
+  values.push_back(std::move(value));
+  return values.size() - 1;
+}
+
+ValueId Graph::add_constant(const std::string& name_wish, Tensor tensor) {
+  TensorSpec spec{names.unique(name_wish), tensor.type(), tensor.shape()};
+  return add_value({std::move(spec), std::make_shared<Tensor>(std::move(tensor))});
+}
+
+ValueId Graph::add_node(std::string name, ops::Any op, std::vector<ValueId> node_inputs, std::string output_name) {
+  const Shape shape = std::visit(
+      [&](const auto& kind) -> Shape {
+        if constexpr (requires { kind.infer({}); }) {
+          return kind.infer(shapes(node_inputs));
+        } else {
+          fail("only ONNX Runtime can infer the outputs of {}", kind.type());
+        }
+      },
+      op);
+  const ValueId output = add_value({{std::move(output_name), DataType::kFloat32, shape}});
+  nodes.push_back({std::move(name), std::move(op), std::move(node_inputs), {output}});
+  return output;
+}
+
+std::vector<Shape> Graph::shapes(const std::vector<ValueId>& ids) const {
+  std::vector<Shape> result;
+  result.reserve(ids.size());
+  for (const ValueId id : ids) result.push_back(values[id].shape);
+  return result;
+}
+
+std::vector<TensorSpec> Graph::specs(const std::vector<ValueId>& ids) const {
+  std::vector<TensorSpec> result;
+  result.reserve(ids.size());
+  for (const ValueId id : ids) result.push_back(values[id]);
+  return result;
+}
+
+int64_t Graph::macs(const Node& node) const {
+  return std::visit([&](const auto& kind) { return kind.macs(shapes(node.inputs), values[node.outputs[0]].shape); },
+                    node.op);
+}
+
+std::optional<Channels> channels_of(const Graph& graph, const Node& node) {
+  return std::visit(
+      [&]<typename Kind>(const Kind& kind) -> std::optional<Channels> {
+        if constexpr (std::derived_from<Kind, ops::Weighted>) {
+          const Shape& input = graph.values[node.inputs[0]].shape;
+          const Shape& output = graph.values[node.outputs[0]].shape;
+          const size_t axis = kind.output_channel_axis(output);
+          return Channels{ops::split_at(input, kind.input_channel_axis(input)), ops::split_at(output, axis), axis,
+                          static_cast<uint32_t>(kind.groups)};
+        } else {
+          return std::nullopt;
+        }
+      },
+      node.op);
+}
+
+}  // namespace hexane

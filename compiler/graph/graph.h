@@ -1,0 +1,89 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <unordered_set>
+#include <vector>
+
+#include "compiler/graph/ops.h"
+#include "runtime/base/tensor.h"
+
+namespace hexane {
+
+using ValueId = uint32_t;
+
+// real = scale * (stored - zero_point). Weights and biases have a scale for each index of their first axis.
+struct Encoding {
+  std::vector<float> scales;
+  int zero_point = 0;
+  int bits = 8;
+
+  float scale() const { return scales.front(); }
+};
+
+// A quantised constant holds the stored integers. A quantised activation keeps its float type.
+struct Value : TensorSpec {
+  std::shared_ptr<const Tensor> constant = {};
+  std::optional<Encoding> encoding = {};
+};
+
+struct Node {
+  std::string name;
+  ops::Any op;
+  std::vector<ValueId> inputs;
+  std::vector<ValueId> outputs;
+  bool relu = false;  // applied to the output
+
+  std::string type() const;
+  ops::Attributes attributes() const;
+  bool selects() const;
+  bool absorbs_relu() const;
+
+  // "node 'conv1' (Conv)"
+  std::string description() const;
+};
+
+// Hands out names that are each used once.
+class Names {
+ public:
+  void reserve(const std::string& name) { taken_.insert(name); }
+  bool contains(const std::string& name) const { return taken_.contains(name); }
+  std::string unique(const std::string& wish);
+
+ private:
+  std::unordered_set<std::string> taken_;
+  size_t suffix_ = 0;
+};
+
+// Nodes are in an order that they can run in. Every shape is static.
+struct Graph {
+  std::vector<Value> values;
+  std::vector<Node> nodes;
+  std::vector<ValueId> inputs;
+  std::vector<ValueId> outputs;
+  Names names;              // of values
+  std::string onnx_header;  // a serialised ModelProto with no graph: the opsets that Foreign nodes are written in
+
+  // The name must be new; `names` gives such.
+  ValueId add_value(Value value);
+  ValueId add_constant(const std::string& name_wish, Tensor tensor);
+
+  // Checks the inputs against the op, and infers its output.
+  ValueId add_node(std::string name, ops::Any op, std::vector<ValueId> node_inputs, std::string output_name);
+
+  std::vector<Shape> shapes(const std::vector<ValueId>& ids) const;
+  std::vector<TensorSpec> specs(const std::vector<ValueId>& ids) const;
+  int64_t macs(const Node& node) const;
+};
+
+// For an op with weights: its input and output, split around their channel axes.
+struct Channels {
+  wire::Layout input;
+  wire::Layout output;
+  size_t output_axis;
+  uint32_t groups;
+};
+std::optional<Channels> channels_of(const Graph& graph, const Node& node);
+
+}  // namespace hexane

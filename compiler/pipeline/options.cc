@@ -1,0 +1,123 @@
+#include "compiler/pipeline/options.h"
+
+#include <charconv>
+#include <cmath>
+
+#include "compiler/engines/cpu/compiler.h"
+#include "compiler/engines/hvx/compiler.h"
+#include "compiler/formats/labels.h"
+#include "runtime/base/error.h"
+#include "runtime/base/log.h"
+
+namespace hexane {
+namespace {
+
+std::vector<const EngineCompiler*> find_engines(const std::vector<std::string>& names) {
+  const std::vector<const EngineCompiler*> all = {&hvx::compiler(), &cpu::compiler()};
+  std::vector<const EngineCompiler*> engines;
+  for (const std::string& name : names) {
+    const auto found = std::ranges::find(all, lowercase(name), &EngineCompiler::name);
+    if (found == all.end())
+      fail(Code::kUsage, "unknown engine '{}'; the engines are {}", name, join(all, ", ", &EngineCompiler::name));
+    if (std::ranges::count(engines, *found) == 0) engines.push_back(*found);
+  }
+  if (engines.empty()) fail(Code::kUsage, "--engine names no engine");
+  return engines;
+}
+
+std::vector<Soc> find_socs(const CompileOptions& options, bool needed) {
+  const SocTable table(options.soc_file);
+  std::vector<Soc> socs;
+  for (const std::string& name : options.socs) {
+    const Soc& soc = table.find(name);
+    if (std::ranges::count(socs, soc.name, &Soc::name) == 0) socs.push_back(soc);
+  }
+  if (socs.empty() && needed)
+    fail(Code::kUsage, "say which chip to compile for, such as --soc SA8295; `hexane socs` lists them");
+  if (socs.empty()) socs.emplace_back();
+  return socs;
+}
+
+std::string find_recipe(const std::string& name) {
+  if (lowercase(name) != "auto" && lowercase(name) != "8a8w")
+    fail(Code::kUsage, "unknown recipe '{}'; --quant takes auto or 8a8w", name);
+  return "8a8w";
+}
+
+std::pair<std::string, Shape> parse_shape(const std::string& text) {
+  const size_t equals = text.rfind('=');
+  Shape shape;
+  bool valid = equals != text.npos && equals > 0;
+  for (const char *at = text.data() + equals, *end = text.data() + text.size(); valid && at != end;) {
+    const auto result = std::from_chars(at + 1, end, shape.emplace_back());
+    at = result.ptr;
+    valid = result.ec == std::errc{} && shape.back() > 0 && (at == end || *at == 'x' || *at == 'X' || *at == ',');
+  }
+  if (!valid) fail(Code::kUsage, "--shape '{}' is not of the form NAME=1x3x224x224", text);
+  return {text.substr(0, equals), shape};
+}
+
+// The nth shape of a name belongs to the nth method. A name that is given once serves all.
+std::vector<ShapesByName> shapes_of_methods(const std::vector<std::string>& texts) {
+  std::map<std::string, std::vector<Shape>> given;
+  size_t count = 1;
+  for (const std::string& text : texts) {
+    auto [name, shape] = parse_shape(text);
+    given[name].push_back(std::move(shape));
+    count = std::max(count, given[name].size());
+  }
+  std::vector<ShapesByName> methods;
+  for (size_t method = 0; method < count; ++method) {
+    ShapesByName shapes;
+    for (const auto& [name, list] : given) {
+      if (list.size() != 1 && list.size() != count) {
+        fail(Code::kUsage,
+             "--shape gives {} shapes for '{}' but {} for another input; give one, or one for each method", list.size(),
+             name, count);
+      }
+      shapes[name] = list[method % list.size()];
+    }
+    if (std::ranges::count(methods, shapes) == 0) methods.push_back(std::move(shapes));
+  }
+  return methods;
+}
+
+std::vector<float> per_channel(const char* flag, std::vector<float> values, float fallback, size_t channels) {
+  if (values.size() <= 1) values.assign(channels, values.empty() ? fallback : float{values.front()});
+  if (values.size() != channels || (channels != 1 && channels != 3) ||
+      !std::ranges::all_of(values, [](float v) { return std::isfinite(v); })) {
+    fail(Code::kUsage, "{} takes one number, or three as R,G,B", flag);
+  }
+  return values;
+}
+
+}  // namespace
+
+Request::Request(const CompileOptions& options)
+    : output(options.output.empty() ? options.model.filename().replace_extension(".hxn") : options.output),
+      engines(find_engines(options.engines)),
+      shapes(shapes_of_methods(options.shapes)) {
+  const bool quantised = std::ranges::any_of(engines, &EngineCompiler::quantised);
+  socs = find_socs(options, quantised);
+  for (const EngineCompiler* engine : engines) {
+    for (const Soc& soc : socs) engine->check(soc);
+  }
+  if (quantised) recipe = find_recipe(options.recipe);
+  if (!quantised && lowercase(options.recipe) != "auto")
+    log::note("the cpu engine runs the float model, so --quant has no effect");
+
+  const size_t channels = std::max({options.mean.size(), options.std.size(), size_t{1}});
+  mean = per_channel("--mean", options.mean, 0, channels);
+  std = per_channel("--std", options.std, 1, channels);
+  if (std::ranges::min(std) <= 0) fail(Code::kUsage, "--std must be above zero");
+  if (std::ranges::max(mean) > 1)
+    log::note("--mean applies to images scaled to 0..1; if yours is for 0..255, divide it and --std by 255");
+  if (!options.labels.empty()) labels = read_labels(options.labels);
+
+  std::error_code absent;
+  if (std::filesystem::equivalent(output, options.model, absent))
+    fail(Code::kUsage, "the output {} is the model itself; choose another with -o", output.string());
+  check_writable(output);
+}
+
+}  // namespace hexane

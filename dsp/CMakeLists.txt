@@ -1,0 +1,13 @@
+set(kernels add gemm gemv patches pool)
+
+list(TRANSFORM kernels REPLACE ".+" "twin/\\0.cc" OUTPUT_VARIABLE twins)
+add_library(hexane_twins STATIC ${twins})
+target_compile_options(hexane_twins PRIVATE -O3)  # their speed comes from the auto-vectoriser
+
+list(TRANSFORM kernels REPLACE ".+" "hvx/\\0.cc" OUTPUT_VARIABLE hvx_kernels)
+add_custom_target(hexane_skels)
+foreach(arch 68 69 73 75 79 81)
+  hexagon_skel(hexane_v${arch}_skel OUTPUT ${HEXANE_LIBRARY_DIR}/libhexane_v${arch}_skel.so ARCH ${arch}
+               SOURCES skel/entry.cc skel/executor.cc skel/workers.cc ${hvx_kernels})
+  add_dependencies(hexane_skels hexane_v${arch}_skel)
+endforeach()

@@ -1,0 +1,88 @@
+// Vector helpers that the kernels share. All are integer, and all exist on v68.
+#pragma once
+
+#include <hexagon_types.h>
+#include <hvx_hexagon_protos.h>
+#include <stdint.h>
+
+#include "dsp/wire/fixed_point.h"
+#include "dsp/wire/memory.h"
+
+namespace hexane::kernels {
+
+using Vector = HVX_Vector;
+using Mask = HVX_VectorPred;
+using wire::kLanes;
+using wire::kPlaneChannels;
+using wire::kVectorBytes;
+
+constexpr uint32_t min(uint32_t a, uint32_t b) { return a < b ? a : b; }
+
+inline Vector splat(uint32_t word) { return Q6_V_vsplat_R(word); }
+
+inline Vector lane_numbers() {
+  return Vector{0,  1,  2,  3,  4,  5,  6,  7,  8,  9,  10, 11, 12, 13, 14, 15,
+                16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31};
+}
+
+inline Mask only_lane(uint32_t lane) { return Q6_Q_vcmp_eq_VwVw(lane_numbers(), splat(lane)); }
+
+// Lanes in [0, limit). Negative ones are large when read as unsigned, so one comparison checks both ends.
+inline Mask within(Vector values, Vector limit) { return Q6_Q_vcmp_gt_VuwVuw(limit, values); }
+
+// Starts reading DDR into L2 in the background. The range must be mapped.
+inline void prefetch(const void* start, uint32_t bytes) {
+  constexpr uint32_t kMaxLines = 255;
+  const uint64_t box = uint64_t{kVectorBytes} << 32 | kVectorBytes << 16 | min(bytes / kVectorBytes, kMaxLines);
+  __builtin_HEXAGON_Y5_l2fetch(const_cast<void*>(start), box);
+}
+
+// 32-bit sums for the four channels of a plane.
+struct Sums {
+  Vector channel[kPlaneChannels];
+
+  static Sums all(Vector value) { return {{value, value, value, value}}; }
+
+  void add(Vector plane) {
+#pragma unroll
+    for (uint32_t c = 0; c < kPlaneChannels; ++c) channel[c] = Q6_Vw_vrmpyacc_VwVubRb(channel[c], plane, 1 << 8 * c);
+  }
+};
+
+// Scale::half_steps, with a Scale in each lane.
+inline Vector half_steps(Vector sums, Vector scales) {
+  const Vector field = splat(wire::Scale::kMaxShift);
+  const Vector boost = Q6_V_vand_VV(Q6_Vuw_vlsr_VuwR(scales, wire::Scale::kBoostBit), field);
+  const Vector shifted = Q6_Vw_vasl_VwVw(sums, boost);
+  const Vector saturated = Q6_V_vxor_VV(Q6_Vw_vasr_VwR(sums, 31), splat(INT32_MAX));
+  const Vector boosted = Q6_V_vmux_QVV(Q6_Q_vcmp_eq_VwVw(Q6_Vw_vasr_VwVw(shifted, boost), sums), shifted, saturated);
+  return Q6_Vw_vasr_VwVw(Q6_Vw_vmpyo_VwVh_s1_sat(boosted, scales), Q6_V_vand_VV(scales, field));
+}
+
+// Output::from_half_steps. Saturating to 16 bits on the way loses nothing: it is far outside the 8-bit range.
+class Narrower {
+ public:
+  explicit Narrower(wire::Output range)
+      : zero_point_(Q6_Vh_vsplat_R(2 * range.zero_point)),
+        min_(Q6_Vb_vsplat_R(range.min)),
+        max_(Q6_Vb_vsplat_R(range.max)) {}
+
+  // `even` has channels 0 and 2 of each pixel in its halfwords, `odd` channels 1 and 3.
+  Vector operator()(Vector even, Vector odd) const {
+    const Vector bytes =
+        Q6_Vub_vasr_VhVhR_rnd_sat(Q6_Vh_vadd_VhVh_sat(odd, zero_point_), Q6_Vh_vadd_VhVh_sat(even, zero_point_), 1);
+    return Q6_Vub_vmin_VubVub(Q6_Vub_vmax_VubVub(bytes, min_), max_);
+  }
+
+  Vector operator()(const Sums& half_steps) const {
+    const auto& channel = half_steps.channel;
+    return (*this)(Q6_Vh_vsat_VwVw(channel[2], channel[0]), Q6_Vh_vsat_VwVw(channel[3], channel[1]));
+  }
+
+ private:
+  Vector zero_point_;
+  Vector min_;
+  Vector max_;
+};
+
+}  // namespace hexane::kernels

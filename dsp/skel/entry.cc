@@ -1,0 +1,129 @@
+// The skel's one export. It unpacks FastRPC calls, trusting nothing in them, and keeps a Session for each handle.
+#include "dsp/abi/fastrpc.h"
+#include "dsp/abi/os.h"
+#include "dsp/skel/executor.h"
+#include "dsp/skel/mappings.h"
+#include "dsp/skel/power.h"
+#include "dsp/skel/vtcm.h"
+#include "dsp/skel/workers.h"
+#include "dsp/wire/protocol.h"
+
+namespace hexane::skel {
+namespace {
+
+using fastrpc::Argument;
+using fastrpc::on_dsp;
+using wire::Report;
+
+struct Session {
+  Workers workers;
+  Mappings mappings;
+  PowerVote power;
+
+  void stop() {
+    workers.stop();
+    mappings.detach_all();
+    power.withdraw();
+  }
+};
+
+// The argument as an array of `count` T, or null if it is not one.
+template <typename T>
+T* as(const Argument& argument, uint32_t count = 1) {
+  const bool fits =
+      argument.buffer.size == count * sizeof(T) && reinterpret_cast<uintptr_t>(argument.buffer.data) % alignof(T) == 0;
+  return fits ? static_cast<T*>(argument.buffer.data) : nullptr;
+}
+
+wire::Memory::Region vector_region(const Argument& argument) {
+  if (reinterpret_cast<uintptr_t>(argument.buffer.data) % wire::kVectorBytes != 0) return {};
+  return {static_cast<uint8_t*>(argument.buffer.data), argument.buffer.size};
+}
+
+uint32_t thread_count(uint32_t requested) {
+  const uint32_t contexts = wire::clamp(qurt_hvx_get_units() >> 8 & 0xff, 1, wire::kMaxThreads);
+  return requested == 0 || requested > contexts ? contexts : requested;
+}
+
+int run(Session& session, const Argument* arguments) {
+  const auto* request = as<wire::Request>(arguments[0]);
+  const uint32_t count = arguments[1].buffer.size / sizeof(wire::Command);
+  const auto* commands = as<wire::Command>(arguments[1], count);
+  auto* report = as<Report>(arguments[4]);
+  if (report == nullptr || count > wire::kMaxCommands) return on_dsp(fastrpc::kBadParameter);
+
+  *report = {};
+  if (request == nullptr || request->protocol != wire::kProtocol) {
+    report->status = Report::kOtherProtocol;
+    return 0;
+  }
+  if ((count > 0 && commands == nullptr) || request->vtcm_bytes > wire::kMaxBufferBytes) {
+    return on_dsp(fastrpc::kBadParameter);
+  }
+
+  session.power.cast();
+  report->threads = session.workers.reserve(thread_count(request->threads));
+  const Vtcm vtcm(request->vtcm_bytes);
+  report->got_vtcm = vtcm.granted();
+  if (report->threads == 0 || (request->vtcm_bytes > 0 && vtcm.data() == nullptr)) return on_dsp(fastrpc::kNoMemory);
+
+  wire::Memory memory;
+  memory.regions[wire::kVtcm] = {vtcm.data(), request->vtcm_bytes};
+  memory.regions[wire::kInput] = vector_region(arguments[2]);
+  memory.regions[wire::kOutput] = vector_region(arguments[3]);
+  for (uint32_t buffer = wire::kSpill; buffer < wire::kBufferCount; ++buffer) {
+    memory.regions[buffer] = session.mappings.find(request->fds[buffer]);
+  }
+
+  report->command = wire::first_misfit(commands, count, memory);
+  if (report->command < count) {
+    report->status = Report::kBadCommand;
+    return 0;
+  }
+  Executor executor{commands, count, memory, report->threads, as<uint32_t>(arguments[5], count * wire::kMaxThreads)};
+  if (!executor.run(session.workers)) report->status = Report::kNoHvx;
+  return 0;
+}
+
+int open(fastrpc::Handle& handle) {
+  auto* session = static_cast<Session*>(__wrap_memalign(sizeof(uint64_t), sizeof(Session)));
+  if (session == nullptr) return on_dsp(fastrpc::kNoMemory);
+  *session = {};
+  handle = reinterpret_cast<uintptr_t>(session);
+  return 0;
+}
+
+int invoke(fastrpc::Handle handle, uint32_t scalars, Argument* arguments) {
+  if (scalars == fastrpc::kOpen) return open(arguments[2].handle);
+
+  auto* session = reinterpret_cast<Session*>(scalars == fastrpc::kClose ? arguments[0].handle : handle);
+  if (session == nullptr) return on_dsp(fastrpc::kInvalidHandle);
+  switch (scalars) {
+    case wire::kRun:
+      return run(*session, arguments);
+    case wire::kAttach:
+    case wire::kDetach: {
+      const auto* mapping = as<wire::Mapping>(arguments[0]);
+      if (mapping == nullptr) return on_dsp(fastrpc::kBadParameter);
+      session->mappings.detach(mapping->fd);
+      return scalars == wire::kDetach || session->mappings.attach(*mapping) ? 0 : on_dsp(fastrpc::kNoMemory);
+    }
+    case wire::kStop:
+      session->stop();
+      return 0;
+    case fastrpc::kClose:
+      session->stop();
+      __wrap_free(session);
+      return 0;
+    default:
+      return on_dsp(fastrpc::kUnsupported);
+  }
+}
+
+}  // namespace
+}  // namespace hexane::skel
+
+extern "C" [[gnu::visibility("default")]] int hexane_invoke(uint64_t handle, uint32_t scalars,
+                                                            hexane::fastrpc::Argument* arguments) {
+  return hexane::skel::invoke(handle, scalars, arguments);
+}

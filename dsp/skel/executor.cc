@@ -1,0 +1,36 @@
+#include "dsp/skel/executor.h"
+
+#include "dsp/abi/os.h"
+#include "dsp/kernels.h"
+
+namespace hexane::skel {
+
+bool Executor::run(Workers& workers) {
+  workers.run(
+      threads,
+      [](void* executor) {
+        if (qurt_hvx_lock(os::kHvx128Bytes) != 0) return;
+        static_cast<Executor*>(executor)->take_shares();
+        qurt_hvx_unlock();
+      },
+      this);
+  return taken.increment() > 1;
+}
+
+// Not inlined, so that no vector instruction can move to before the lock.
+[[gnu::noinline]] void Executor::take_shares() {
+  for (uint32_t ticket = taken.increment() - 1; ticket < command_count * threads; ticket = taken.increment() - 1) {
+    const uint32_t command = ticket / threads;
+    const wire::Share share{ticket - command * threads, threads};
+    finished.wait_for(command * threads);
+
+    const uint64_t start = cycles != nullptr ? HAP_perf_get_pcycles() : 0;
+    kernels::run(commands[command], memory, share);
+    if (cycles != nullptr) cycles[command * wire::kMaxThreads + share.index] = HAP_perf_get_pcycles() - start;
+
+    asm volatile("syncht" ::: "memory");  // vector stores must land before another thread hears of them
+    if (finished.increment() == (command + 1) * threads && threads > 1) finished.wake_all();
+  }
+}
+
+}  // namespace hexane::skel

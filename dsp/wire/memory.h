@@ -1,0 +1,117 @@
+// How commands name memory. Packages store these structs, so their layouts and numbers never change.
+#pragma once
+
+#include <stdint.h>
+
+namespace hexane::wire {
+
+constexpr uint32_t kVectorBytes = 128;
+constexpr uint32_t kPlaneChannels = 4;
+constexpr uint32_t kLanes = kVectorBytes / kPlaneChannels;
+constexpr uint32_t kMaxBufferBytes = 1U << 30;
+
+template <typename T>
+constexpr T ceil_div(T value, uint32_t divisor) {
+  return (value + divisor - 1) / divisor;
+}
+
+enum Buffer : uint32_t {
+  kVtcm = 0,
+  kInput = 1,
+  kOutput = 2,
+  kSpill = 3,
+  // 4 to 7 are kept for state that outlives a call.
+  kFirstConstants = 8,
+  kBufferCount = 16,
+};
+
+struct Address {
+  uint32_t buffer;
+  uint32_t offset;
+};
+
+// Every activation is stored as planes. A plane holds four channels of all pixels, a pixel to a 32-bit lane, which is
+// the operand that vrmpy takes. Channels and pixels past the tensor's own hold arbitrary bytes.
+struct Planes {
+  Address start;
+  uint32_t pitch;  // vectors from one plane to the next
+};
+
+// Which elements of a row-major tensor are channels: it is read as [outer][channels][inner], and a pixel is a pair
+// of outer and inner indices. NCHW is {N, C, H * W}; a matrix is {rows, columns, 1}.
+struct Layout {
+  uint32_t outer;
+  uint32_t channels;
+  uint32_t inner;
+
+  constexpr uint32_t pixels() const { return outer * inner; }
+  constexpr uint32_t planes() const { return ceil_div(channels, kPlaneChannels); }
+  constexpr uint32_t vectors() const { return ceil_div(pixels(), kLanes); }
+  constexpr uint64_t bytes() const { return uint64_t{planes()} * vectors() * kVectorBytes; }
+  bool operator==(const Layout&) const = default;
+};
+
+// Visits the byte offsets of a tensor's elements in row-major order.
+class Cursor {
+ public:
+  constexpr Cursor(Layout layout, uint32_t pitch) : layout_(layout), pitch_(pitch) {}
+
+  constexpr uint32_t next() {
+    const uint32_t offset = channel_ / kPlaneChannels * pitch_ * kVectorBytes +
+                            (first_pixel_ + inner_) * kPlaneChannels + channel_ % kPlaneChannels;
+    if (++inner_ == layout_.inner) {
+      inner_ = 0;
+      if (++channel_ == layout_.channels) {
+        channel_ = 0;
+        first_pixel_ += layout_.inner;
+      }
+    }
+    return offset;
+  }
+
+ private:
+  Layout layout_;
+  uint32_t pitch_;
+  uint32_t first_pixel_ = 0;
+  uint32_t channel_ = 0;
+  uint32_t inner_ = 0;
+};
+
+// Multiplies untrusted sizes. A result too large for any buffer stays too large instead of wrapping.
+constexpr uint64_t product(auto... factors) {
+  const auto capped = [](uint64_t value) { return value <= kMaxBufferBytes ? value : kMaxBufferBytes + 1; };
+  uint64_t result = 1;
+  ((result = capped(result * capped(factors))), ...);
+  return result;
+}
+
+// The buffers of one call. Each starts on a vector boundary.
+struct Memory {
+  struct Region {
+    uint8_t* data;
+    uint32_t size;
+  };
+  Region regions[kBufferCount] = {};
+
+  template <typename T = uint8_t>
+  T* at(Address address) const {
+    return reinterpret_cast<T*>(regions[address.buffer].data + address.offset);
+  }
+
+  // Empty ranges are refused too, so a kernel may assume that every count behind a checked size is at least one.
+  bool can_read(Address address, uint64_t bytes) const {
+    return address.buffer < kBufferCount && address.offset % kVectorBytes == 0 && bytes > 0 &&
+           bytes <= kMaxBufferBytes && address.offset + bytes <= regions[address.buffer].size;
+  }
+
+  bool can_read(Planes planes, uint64_t count, uint64_t vectors) const {
+    return count > 0 && vectors > 0 && vectors <= planes.pitch &&
+           can_read(planes.start, (product(count - 1, planes.pitch) + product(vectors)) * kVectorBytes);
+  }
+
+  bool can_write(Planes planes, uint64_t count, uint64_t vectors) const {
+    return planes.start.buffer != kInput && planes.start.buffer < kFirstConstants && can_read(planes, count, vectors);
+  }
+};
+
+}  // namespace hexane::wire

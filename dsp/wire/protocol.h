@@ -1,0 +1,45 @@
+// The calls that the host makes to a skel. Host and skel ship together, so this may change with kProtocol.
+#pragma once
+
+#include <stdint.h>
+
+#include "dsp/abi/fastrpc.h"
+#include "dsp/wire/program.h"
+
+namespace hexane::wire {
+
+constexpr uint32_t kProtocol = 1;
+constexpr uint32_t kMaxMappings = 16;
+constexpr int32_t kNoMapping = -1;
+
+struct Mapping {
+  int32_t fd;
+  uint32_t size;
+};
+
+struct Request {
+  uint32_t protocol = kProtocol;
+  uint32_t threads = 0;  // 0 means one for each HVX context
+  uint32_t vtcm_bytes = 0;
+  int32_t fds[kBufferCount] = {};  // from kSpill on: an attached mapping, or kNoMapping
+};
+
+// FastRPC returns no buffers from a failed call, so a refusal that needs explaining is a status here instead.
+struct Report {
+  enum Status : uint32_t { kDone, kOtherProtocol, kBadCommand, kNoHvx };
+  uint32_t status;
+  uint32_t command;  // the bad one
+  uint32_t threads;
+  uint32_t got_vtcm;
+};
+
+// In: a Mapping, and the mapped memory itself, so that the driver cleans it from the CPU's cache.
+constexpr uint32_t kAttach = fastrpc::Scalars{.method = 2, .inputs = 2}.word();
+// In: a Mapping.
+constexpr uint32_t kDetach = fastrpc::Scalars{.method = 3, .inputs = 1}.word();
+// In: a Request, the commands, kInput. Out: kOutput, a Report, and nothing or uint32 cycles[commands][kMaxThreads].
+constexpr uint32_t kRun = fastrpc::Scalars{.method = 4, .inputs = 3, .outputs = 3}.word();
+// Releases threads, mappings and the power vote, since the driver does not always send kClose.
+constexpr uint32_t kStop = fastrpc::Scalars{.method = 5}.word();
+
+}  // namespace hexane::wire

@@ -1,0 +1,121 @@
+/* Hexane's C API: open a package, and run its methods. Programs written against one release work with later ones.
+ *
+ * A function that can fail returns a status, and hexane_last_error then says what went wrong and what to do.
+ * Strings and shapes that a model returns live as long as the model. Threads may share a model; their runs take turns.
+ */
+#ifndef HEXANE_HEXANE_H
+#define HEXANE_HEXANE_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define HEXANE_API __attribute__((visibility("default")))
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef enum hexane_status {
+  HEXANE_OK = 0,
+  HEXANE_FAILED = 1,
+  HEXANE_INVALID_ARGUMENT = 2,
+  HEXANE_DOES_NOT_FIT = 3 /* the package has no target that this device can run */
+} hexane_status;
+
+/* Numbered as in ONNX. */
+typedef enum hexane_type {
+  HEXANE_FLOAT32 = 1,
+  HEXANE_UINT8 = 2,
+  HEXANE_INT8 = 3,
+  HEXANE_UINT16 = 4,
+  HEXANE_INT16 = 5,
+  HEXANE_INT32 = 6,
+  HEXANE_INT64 = 7,
+  HEXANE_BOOL = 9,
+  HEXANE_FLOAT16 = 10,
+  HEXANE_FLOAT64 = 11,
+  HEXANE_UINT32 = 12,
+  HEXANE_UINT64 = 13
+} hexane_type;
+
+typedef enum hexane_log_level { HEXANE_LOG_DEBUG = 0, HEXANE_LOG_NOTE = 1 } hexane_log_level;
+
+typedef struct hexane_model hexane_model;
+
+/* Zero or null means the default. Later releases add fields at the end. */
+typedef struct hexane_options {
+  size_t size;          /* sizeof(hexane_options) */
+  const char* device;   /* "local", "sim" or "host"; by default "local" where there is an NPU, else "sim" */
+  const char* soc;      /* the SoC that "sim" and "host" emulate; by default that of the package's first target */
+  const char* soc_file; /* a TOML file of further SoCs */
+  int32_t threads;      /* 1 to 8; by default one for each HVX context */
+} hexane_options;
+
+/* The library owns the three kinds of description below, and later releases add fields at their ends. */
+typedef struct hexane_tensor_info {
+  const char* name;
+  hexane_type type;
+  size_t rank;
+  const int64_t* shape;
+  size_t bytes;
+} hexane_tensor_info;
+
+typedef struct hexane_method_info {
+  const char* name;
+  size_t input_count;
+  const hexane_tensor_info* const* inputs;
+  size_t output_count;
+  const hexane_tensor_info* const* outputs;
+} hexane_method_info;
+
+typedef struct hexane_model_info {
+  const char* device; /* where it runs */
+  const char* engine; /* this and the next two: the target that was chosen */
+  const char* soc;
+  int32_t arch;
+  size_t method_count;
+  const hexane_method_info* const* methods;
+  size_t channel_count; /* of mean and std, which turn an image scaled to 0..1 into an input; 1 serves all channels */
+  const float* mean;
+  const float* std;
+  size_t label_count;
+  const char* const* labels;
+} hexane_model_info;
+
+/* A dense row-major tensor in the model's own type and layout. */
+typedef struct hexane_input {
+  const void* data;
+  size_t bytes;
+} hexane_input;
+
+typedef struct hexane_output {
+  void* data;
+  size_t bytes;
+} hexane_output;
+
+HEXANE_API const char* hexane_version(void);
+
+/* The message of this thread's last failure. */
+HEXANE_API const char* hexane_last_error(void);
+
+/* The handler may be called from any thread, one call at a time, and must not call into Hexane.
+ * Null restores the default, which writes notes to stderr. */
+HEXANE_API void hexane_set_log_handler(void (*handler)(hexane_log_level level, const char* message, void* context),
+                                       void* context);
+
+/* Verifies the package, picks its best target for the device, and loads that. `options` may be null. */
+HEXANE_API hexane_status hexane_open(const char* path, const hexane_options* options, hexane_model** model);
+
+HEXANE_API void hexane_close(hexane_model* model);
+
+HEXANE_API const hexane_model_info* hexane_describe(const hexane_model* model);
+
+/* Runs one inference. A null `method` means the first. */
+HEXANE_API hexane_status hexane_run(hexane_model* model, const char* method, const hexane_input* inputs,
+                                    size_t input_count, const hexane_output* outputs, size_t output_count);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* HEXANE_HEXANE_H */

@@ -1,0 +1,39 @@
+find_program(FLATC flatc REQUIRED)
+find_library(XXHASH libxxhash.a REQUIRED)
+
+add_library(hexane_base STATIC base/file.cc base/library.cc base/log.cc base/tensor.cc base/text.cc)
+target_link_libraries(hexane_base PRIVATE ${XXHASH} ${CMAKE_DL_LIBS} PUBLIC Threads::Threads)
+
+file(READ soc/socs.toml socs)
+file(CONFIGURE OUTPUT ${HEXANE_GENERATED_DIR}/runtime/soc/socs.toml.inc CONTENT "R\"toml(@socs@)toml\"\n" @ONLY)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS soc/socs.toml)
+add_library(hexane_soc STATIC soc/architecture.cc soc/soc.cc soc/soc_file.cc)
+target_compile_definitions(hexane_soc PRIVATE TOML_ENABLE_FORMATTERS=0)
+target_link_libraries(hexane_soc PUBLIC hexane_base)
+
+set(index_header ${HEXANE_GENERATED_DIR}/runtime/package/index_generated.h)
+add_custom_command(
+  OUTPUT ${index_header}
+  COMMAND ${FLATC} --cpp --gen-object-api --scoped-enums -o ${HEXANE_GENERATED_DIR}/runtime/package
+          ${CMAKE_CURRENT_SOURCE_DIR}/package/index.fbs
+  DEPENDS package/index.fbs
+  VERBATIM)
+add_library(hexane_package STATIC package/reader.cc package/writer.cc ${index_header})
+target_link_libraries(hexane_package PUBLIC hexane_base)
+
+add_library(hexane_ort STATIC ort/session.cc)
+target_include_directories(hexane_ort SYSTEM PRIVATE ${ONNXRUNTIME_INCLUDE_DIR})
+target_link_libraries(hexane_ort PUBLIC hexane_base)
+
+add_library(hexane_engines STATIC engines/cpu/engine.cc engines/hvx/driver.cc engines/hvx/dsp_processor.cc
+                                  engines/hvx/engine.cc engines/hvx/host_processor.cc)
+target_link_libraries(hexane_engines PUBLIC hexane_package hexane_soc PRIVATE hexane_ort hexane_twins)
+
+add_library(hexane_session STATIC session/device.cc session/fit.cc session/session.cc)
+target_link_libraries(hexane_session PUBLIC hexane_engines)
+
+add_library(hexane SHARED c_api.cc)
+target_include_directories(hexane PUBLIC ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(hexane PRIVATE hexane_session)
+target_link_options(hexane PRIVATE LINKER:--exclude-libs,ALL LINKER:--no-undefined)
+set_target_properties(hexane PROPERTIES SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <span>
+#include <string_view>
+
+namespace hexane {
+
+using Path = std::filesystem::path;
+using Bytes = std::span<const uint8_t>;
+
+template <typename Container>
+Bytes bytes_of(const Container& values) {
+  return {reinterpret_cast<const uint8_t*>(values.data()), values.size() * sizeof(*values.data())};
+}
+
+inline std::string_view as_text(Bytes bytes) { return {reinterpret_cast<const char*>(bytes.data()), bytes.size()}; }
+
+uint64_t hash(Bytes bytes);
+
+// A whole file, read-only. Copies share the mapping.
+class MappedFile {
+ public:
+  explicit MappedFile(const Path& path);
+
+  Bytes bytes() const { return {data_.get(), size_}; }
+  std::string_view text() const { return as_text(bytes()); }
+
+ private:
+  std::shared_ptr<const uint8_t> data_;
+  size_t size_ = 0;
+};
+
+// Fails if write_file could not create `path`, so that long work need not end in that error.
+void check_writable(const Path& path);
+
+// Writes the pieces under a temporary name, then renames: `path` is always the old file or the new one, whole.
+void write_file(const Path& path, std::span<const Bytes> pieces);
+
+}  // namespace hexane

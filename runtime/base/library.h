@@ -1,0 +1,40 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "runtime/base/file.h"
+
+namespace hexane {
+
+// A dynamic library. It is never unloaded: drivers keep threads and exit handlers that would outlive their code.
+class Library {
+ public:
+  explicit Library(const Path& path);
+
+  // Null if there is no such function.
+  template <typename Function>
+  Function* find(const char* name) const {
+    return reinterpret_cast<Function*>(address_of(name));
+  }
+
+  template <typename Function>
+  Function* get(const char* name) const {
+    return reinterpret_cast<Function*>(required_address_of(name));
+  }
+
+ private:
+  void* address_of(const char* name) const;
+  void* required_address_of(const char* name) const;
+
+  Path path_;
+  void* handle_;
+};
+
+// Finds a file that is installed with Hexane: in HEXANE_LIBRARY_DIR, in lib/hexane, or beside this code's own binary.
+std::optional<Path> find_installed(const Path& name);
+
+// The variable's value, unless it is unset or empty.
+std::optional<std::string> environment(const char* name);
+
+}  // namespace hexane

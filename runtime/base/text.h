@@ -1,0 +1,41 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <functional>
+#include <string>
+#include <string_view>
+
+namespace hexane {
+
+// fmt's implementation is compiled once, behind this function, and so linked statically.
+std::string format_arguments(fmt::string_view pattern, fmt::format_args arguments);
+
+// Not called `format`, which argument-dependent lookup would confuse with fmt's and the standard's.
+template <typename... Arguments>
+std::string formatted(fmt::format_string<Arguments...> pattern, Arguments&&... arguments) {
+  return format_arguments(pattern, fmt::make_format_args(arguments...));
+}
+
+template <typename Projection = std::identity>
+std::string join(const auto& items, std::string_view separator = ", ", Projection project = {}) {
+  std::string text;
+  std::string_view before;
+  for (const auto& item : items) {
+    text += formatted("{}{}", before, std::invoke(project, item));
+    before = separator;
+  }
+  return text;
+}
+
+std::string lowercase(std::string_view text);
+
+// "1 file", "2 files"
+inline std::string plural(size_t count, std::string_view noun) {
+  return formatted("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
+// "12.5 MB", in units of 1024.
+std::string format_bytes(uint64_t bytes);
+
+}  // namespace hexane

@@ -1,0 +1,151 @@
+#include <hexane/hexane.h>
+
+#include <cstring>
+#include <list>
+
+#include "runtime/base/error.h"
+#include "runtime/base/log.h"
+#include "runtime/session/session.h"
+
+namespace hexane {
+namespace {
+
+thread_local std::string last_error;
+
+hexane_status guarded(auto body) noexcept {
+  try {
+    body();
+    return HEXANE_OK;
+  } catch (const std::exception& exception) {
+    const Error error = as_error(exception);
+    last_error = error.what();
+    return static_cast<hexane_status>(error.code());
+  }
+}
+
+DeviceOptions read_options(const hexane_options* given) {
+  hexane_options options{};
+  if (given != nullptr) {
+    constexpr size_t kFirstReleaseSize = offsetof(hexane_options, threads) + sizeof(int32_t);
+    if (given->size < kFirstReleaseSize) fail(Code::kUsage, "set hexane_options.size to sizeof(hexane_options)");
+    std::memcpy(&options, given, std::min(given->size, sizeof(options)));
+  }
+  const auto text = [](const char* value) { return value != nullptr ? value : ""; };
+  return {text(options.device), text(options.soc), text(options.soc_file), options.threads};
+}
+
+template <typename Buffer>
+void check_buffers(const char* kind, const Buffer* buffers, size_t count, const std::vector<TensorSpec>& specs) {
+  if (count != specs.size() || (count > 0 && buffers == nullptr)) {
+    fail(Code::kUsage, "the method has {} {}s, but {} were given", specs.size(), kind, buffers != nullptr ? count : 0);
+  }
+  for (size_t i = 0; i < count; ++i) {
+    const size_t bytes = buffers[i].data != nullptr ? buffers[i].bytes : 0;
+    if (bytes != specs[i].bytes()) {
+      fail(Code::kUsage, "{} {} takes {} bytes, but its buffer has {}", kind, to_string(specs[i]), specs[i].bytes(),
+           bytes);
+    }
+  }
+}
+
+// The C view of a session. Lists, because their elements never move.
+class Description {
+ public:
+  explicit Description(const Session& session) {
+    const index::IndexT& index = session.package().index();
+    for (const auto& method : index.methods) {
+      method_pointers_.push_back(&methods_.emplace_back(
+          hexane_method_info{method->name.c_str(), method->inputs.size(), describe(method->inputs),
+                             method->outputs.size(), describe(method->outputs)}));
+    }
+    for (const std::string& label : index.labels) labels_.push_back(label.c_str());
+    const index::PreprocessingT& preprocessing = *index.preprocessing;
+    info = {.device = name_of(session.device().kind).data(),
+            .engine = session.target().engine.c_str(),
+            .soc = session.target().soc.c_str(),
+            .arch = session.target().arch,
+            .method_count = method_pointers_.size(),
+            .methods = method_pointers_.data(),
+            .channel_count = preprocessing.mean.size(),
+            .mean = preprocessing.mean.data(),
+            .std = preprocessing.std.data(),
+            .label_count = labels_.size(),
+            .labels = labels_.data()};
+  }
+
+  hexane_model_info info;
+
+ private:
+  const hexane_tensor_info* const* describe(const List<index::PortT>& ports) {
+    std::vector<const hexane_tensor_info*>& pointers = tensor_pointers_.emplace_back();
+    for (const auto& port : ports) {
+      pointers.push_back(
+          &tensors_.emplace_back(hexane_tensor_info{port->name.c_str(), static_cast<hexane_type>(port->type),
+                                                    port->shape.size(), port->shape.data(), spec_of(*port).bytes()}));
+    }
+    return pointers.data();
+  }
+
+  std::list<hexane_tensor_info> tensors_;
+  std::list<std::vector<const hexane_tensor_info*>> tensor_pointers_;
+  std::list<hexane_method_info> methods_;
+  std::vector<const hexane_method_info*> method_pointers_;
+  std::vector<const char*> labels_;
+};
+
+}  // namespace
+}  // namespace hexane
+
+using namespace hexane;
+
+struct hexane_model {
+  Session session;
+  Description description{session};
+};
+
+const char* hexane_version() { return HEXANE_VERSION; }
+
+const char* hexane_last_error() { return last_error.c_str(); }
+
+void hexane_set_log_handler(void (*handler)(hexane_log_level, const char*, void*), void* context) {
+  const auto forward = [=](log::Level level, const std::string& message) {
+    handler(static_cast<hexane_log_level>(level), message.c_str(), context);
+  };
+  guarded([&] { log::set_handler(handler != nullptr ? forward : log::Handler()); });
+}
+
+hexane_status hexane_open(const char* path, const hexane_options* options, hexane_model** model) {
+  return guarded([&] {
+    if (model != nullptr) *model = nullptr;
+    if (path == nullptr || model == nullptr) fail(Code::kUsage, "hexane_open needs a path and a place for the model");
+    *model = new hexane_model{{path, read_options(options)}};
+  });
+}
+
+void hexane_close(hexane_model* model) { delete model; }
+
+const hexane_model_info* hexane_describe(const hexane_model* model) {
+  return model != nullptr ? &model->description.info : nullptr;
+}
+
+hexane_status hexane_run(hexane_model* model, const char* method, const hexane_input* inputs, size_t input_count,
+                         const hexane_output* outputs, size_t output_count) {
+  return guarded([&] {
+    if (model == nullptr) fail(Code::kUsage, "hexane_run needs a model");
+    const Package& package = model->session.package();
+    const size_t number = method != nullptr ? package.find_method(method) : 0;
+    const std::vector<TensorSpec> specs = specs_of(package.index().methods[number]->inputs);
+    check_buffers("input", inputs, input_count, specs);
+    check_buffers("output", outputs, output_count, specs_of(package.index().methods[number]->outputs));
+
+    std::vector<Tensor> tensors;
+    tensors.reserve(input_count);
+    for (size_t i = 0; i < input_count; ++i) {
+      tensors.emplace_back(specs[i].type, specs[i].shape,
+                           Bytes(static_cast<const uint8_t*>(inputs[i].data), specs[i].bytes()));
+    }
+    const std::vector<Tensor> results = model->session.run(number, tensors);
+    for (size_t i = 0; i < output_count; ++i)
+      std::ranges::copy(results[i].bytes(), static_cast<uint8_t*>(outputs[i].data));
+  });
+}

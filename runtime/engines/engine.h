@@ -1,0 +1,56 @@
+// The run half of an engine.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "runtime/base/tensor.h"
+#include "runtime/package/package.h"
+#include "runtime/soc/soc.h"
+
+namespace hexane {
+
+// Where a session runs.
+struct Device {
+  enum class Kind { kSim, kHost, kLocal };
+  Kind kind;
+  Soc soc;          // detected, or emulated
+  int threads = 0;  // 0 means as many as there are HVX contexts or cores
+};
+
+// What one inference cost. The simulator counts packets, summed over threads. A real DSP counts cycles, of which a
+// node's are those of its slowest thread. The host has neither.
+struct Profile {
+  struct Entry {
+    const index::NodeT* node;
+    std::optional<uint64_t> packets = {};
+    std::optional<uint64_t> cycles = {};
+  };
+  std::vector<Entry> nodes;
+  std::optional<uint64_t> packets;  // of whole calls: the nodes, and the checking and waiting around them
+  int threads = 0;
+};
+
+using Inputs = std::span<const Tensor* const>;
+
+// A loaded partition. Tensors are in the partition's order, and have been checked against its values.
+class Executable {
+ public:
+  virtual ~Executable() = default;
+
+  // Adds to `profile`, if there is one.
+  virtual std::vector<Tensor> run(Inputs inputs, Profile* profile) = 0;
+
+  // The value that a node produces. Fails if the engine does not keep it.
+  virtual Tensor tap(Inputs inputs, size_t node) = 0;
+};
+
+// Holds what a target's partitions share. It outlives them, and the package outlives it.
+class Engine {
+ public:
+  virtual ~Engine() = default;
+  virtual std::unique_ptr<Executable> load(const index::PartitionT& partition) = 0;
+};
+
+}  // namespace hexane

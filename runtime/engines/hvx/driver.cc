@@ -1,0 +1,123 @@
+#include "runtime/engines/hvx/driver.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <mutex>
+
+#include "runtime/base/error.h"
+#include "runtime/base/log.h"
+#include "runtime/soc/architecture.h"
+
+namespace hexane::hvx {
+namespace {
+
+using fastrpc::Capability;
+
+constexpr const char* kDriverName = "libcdsprpc.so";
+constexpr int kSimulatedHvxContexts = 4;
+
+std::string skel_name(int version) { return formatted("libhexane_v{}_skel.so", version); }
+
+// The driver reads the skel from the first of these variables that is set. Ours goes first, so that no stale copy wins.
+void put_on_dsp_path(const Path& folder) {
+  const char* variable = std::getenv("DSP_LIBRARY_PATH") != nullptr ? "DSP_LIBRARY_PATH" : "ADSP_LIBRARY_PATH";
+  const std::optional<std::string> old = environment(variable);
+  if (old && (*old + ';').starts_with(folder.string() + ';')) return;
+  setenv(variable, (folder.string() + (old ? ';' + *old : "")).c_str(), 1);
+}
+
+std::string_view cause(int error) {
+  if (fastrpc::process_is_gone(error)) return "the DSP process died or was restarted; open the package again";
+  if (error == fastrpc::on_dsp(fastrpc::kRpc)) return "the skel is not on DSP_LIBRARY_PATH or ADSP_LIBRARY_PATH";
+  if (error == fastrpc::on_dsp(fastrpc::kUnableToLoad)) {
+    return "the DSP would not load the skel; it may be missing, or the platform may demand signed code";
+  }
+  if (error == fastrpc::kNoMemory || error == fastrpc::on_dsp(fastrpc::kNoMemory)) return "the DSP is out of memory";
+  return "the cause is not known";
+}
+
+}  // namespace
+
+const Driver* Driver::local() {
+  static const std::unique_ptr<const Driver> driver = []() -> std::unique_ptr<const Driver> {
+    try {
+      return std::unique_ptr<const Driver>(new Driver(kDriverName));
+    } catch (const Error& error) {
+      log::debug("no NPU on this machine: {}", error.what());
+      return nullptr;
+    }
+  }();
+  return driver.get();
+}
+
+const Driver& Driver::of(Device::Kind kind) {
+  if (kind == Device::Kind::kLocal) {
+    if (local() == nullptr) {
+      fail(
+          "{} cannot be loaded, so this machine has no NPU within reach; use --device sim or host, or in an Android "
+          "app declare it with uses-native-library",
+          kDriverName);
+    }
+    return *local();
+  }
+  static const Driver simulator([] {
+    const std::optional<Path> path = find_installed(Path("sim") / kDriverName);
+    if (!path)
+      fail("the simulator (sim/{}) is not installed; set HEXANE_LIBRARY_DIR or use --device host", kDriverName);
+    return *path;
+  }());
+  return simulator;
+}
+
+std::optional<uint32_t> Driver::capability(Capability::Attribute attribute) const {
+  Capability query{fastrpc::kComputeDomain, attribute, 0};
+  if (remote_handle_control(Capability::kRequest, &query, sizeof(query)) != 0 || query.value == 0) return std::nullopt;
+  return query.value;
+}
+
+int Driver::arch() const {
+  const std::optional<uint32_t> value = capability(Capability::kArchitecture);
+  if (!value) fail("the DSP driver does not report an architecture; check that this user may open its device node");
+  return (*value >> 4 & 0xf) * 10 + (*value & 0xf);
+}
+
+std::optional<int> Driver::vtcm_mb() const {
+  const std::optional<uint32_t> page_bytes = capability(Capability::kVtcmPageBytes);
+  if (!page_bytes) return std::nullopt;
+  return uint64_t{*page_bytes} * capability(Capability::kVtcmPages).value_or(1) / kMegabyte;
+}
+
+fastrpc::Handle Driver::open_skel(const Device& device) const {
+  static std::mutex mutex;  // the emulated chip and the search path belong to the whole process
+  const std::lock_guard lock(mutex);
+  if (device.kind == Device::Kind::kSim) {
+    const sim::Chip chip{static_cast<uint32_t>(device.soc.required_arch()), device.soc.vtcm_mb() * kMegabyte,
+                         static_cast<uint32_t>(std::max(kSimulatedHvxContexts, device.threads))};
+    hexane_sim_set_chip(&chip);
+  }
+
+  const int reported = arch();
+  const int version = architecture_for(reported).version;
+  if (version != reported) log::note("this device is v{}; the v{} kernels run on it", reported, version);
+  const std::string name = skel_name(version);
+  if (const std::optional<Path> skel = find_installed(name)) put_on_dsp_path(skel->parent_path());
+
+  fastrpc::UnsignedModules request{fastrpc::kComputeDomain, 1};
+  const int error = remote_session_control(request.kRequest, &request, sizeof(request));
+  // That error means another library in this process opened the domain first.
+  if (error != fastrpc::kAlreadyLoaded) check(error, "ask for an unsigned DSP process");
+
+  fastrpc::Handle handle = 0;
+  check(remote_handle64_open(formatted("file:///{}?hexane_invoke&_modver=1.0&_dom=cdsp", name).c_str(), &handle),
+        formatted("load {}", name));
+  return handle;
+}
+
+void Driver::check(int error, std::string_view action) const {
+  if (error == 0) return;
+  const std::string_view simulated = hexane_sim_last_error != nullptr ? hexane_sim_last_error() : "";
+  fail("cannot {}: {} (FastRPC error {:#x})", action, simulated.empty() ? cause(error) : simulated,
+       static_cast<uint32_t>(error));
+}
+
+}  // namespace hexane::hvx

@@ -1,0 +1,67 @@
+#include <algorithm>
+#include <future>
+#include <thread>
+
+#include "dsp/kernels.h"
+#include "runtime/base/error.h"
+#include "runtime/engines/hvx/processor.h"
+
+namespace hexane::hvx {
+namespace {
+
+class HostProcessor : public Processor {
+ public:
+  explicit HostProcessor(int threads)
+      : threads_(
+            std::clamp<uint32_t>(threads > 0 ? threads : std::thread::hardware_concurrency(), 1, wire::kMaxThreads)) {}
+
+  Buffers prepare(const Program& program) override {
+    memory_ = {};
+    for (size_t i = 0; i < program.constants.size(); ++i) {
+      const Bytes constants = program.constants[i];
+      memory_.regions[wire::kFirstConstants + i] = {const_cast<uint8_t*>(constants.data()),
+                                                    static_cast<uint32_t>(constants.size())};
+    }
+    reserve(wire::kVtcm, program.vtcm_bytes);
+    reserve(wire::kSpill, program.spill_bytes);
+    return {reserve(wire::kInput, program.input_bytes), reserve(wire::kOutput, program.output_bytes)};
+  }
+
+  Measurement run(const Program& program, bool) override {
+    const uint32_t misfit = wire::first_misfit(program.commands.data(), program.commands.size(), memory_);
+    if (misfit < program.commands.size()) refuse_command(program, misfit);
+
+    for (const wire::Command& command : program.commands) {
+      const auto run_share = [&](uint32_t index) { kernels::run(command, memory_, {index, threads_}); };
+      std::vector<std::future<void>> others;
+      for (uint32_t index = 1; index < threads_; ++index)
+        others.push_back(std::async(std::launch::async, run_share, index));
+      run_share(0);
+      for (std::future<void>& other : others) other.get();
+    }
+    return {.threads = static_cast<int>(threads_)};
+  }
+
+ private:
+  std::span<uint8_t> reserve(wire::Buffer buffer, uint32_t bytes) {
+    std::vector<uint8_t>& storage = storage_[buffer];
+    if (storage.size() < bytes) storage.resize(bytes);
+    memory_.regions[buffer] = {storage.data(), bytes};
+    return {storage.data(), bytes};
+  }
+
+  uint32_t threads_;
+  std::vector<uint8_t> storage_[wire::kFirstConstants];
+  wire::Memory memory_;
+};
+
+}  // namespace
+
+std::unique_ptr<Processor> make_host_processor(int threads) { return std::make_unique<HostProcessor>(threads); }
+
+void refuse_command(const Program& program, uint32_t command) {
+  fail("command {} (opcode {}) is unknown or reaches outside its buffers; compile the package again with this Hexane",
+       command, command < program.commands.size() ? program.commands[command].opcode : 0);
+}
+
+}  // namespace hexane::hvx

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <array>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+
+namespace hexane {
+
+static_assert(std::endian::native == std::endian::little, "packages and wire structs are read in place");
+
+// The start of a package, the same in every format version. The index follows it.
+struct PackageHeader {
+  // The high byte and the line endings reveal a transfer in text mode.
+  static constexpr std::array<uint8_t, 8> kMagic = {0x89, 'H', 'X', 'N', '\r', '\n', 0x1a, '\n'};
+
+  std::array<uint8_t, 8> magic = kMagic;
+  uint64_t hash = 0;  // of the rest of the header and the index
+  uint32_t format_version = 0;
+  uint32_t index_bytes = 0;
+  uint64_t file_bytes = 0;
+};
+
+constexpr size_t kHashedFrom = offsetof(PackageHeader, format_version);
+
+constexpr uint64_t page_aligned(uint64_t offset) {
+  constexpr uint64_t kPageBytes = 4096;
+  return (offset + kPageBytes - 1) / kPageBytes * kPageBytes;
+}
+
+}  // namespace hexane

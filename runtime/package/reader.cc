@@ -1,0 +1,117 @@
+#include <algorithm>
+#include <cstring>
+
+#include "runtime/base/error.h"
+#include "runtime/package/header.h"
+#include "runtime/package/package.h"
+
+namespace hexane {
+namespace {
+
+void require(bool condition, std::string_view problem) {
+  if (!condition) fail("the package is damaged ({}); copy or compile it again", problem);
+}
+
+PackageHeader read_header(Bytes file) {
+  PackageHeader header;
+  const size_t magic_bytes = std::min(file.size(), header.magic.size());
+  if (file.empty() || !std::ranges::equal(file.first(magic_bytes), Bytes(header.magic).first(magic_bytes))) {
+    fail("not a Hexane package, or a damaged one; `hexane compile` makes a package from a model");
+  }
+  require(file.size() >= sizeof(header), "truncated inside its header");
+  std::memcpy(&header, file.data(), sizeof(header));
+  require(file.size() >= header.file_bytes, formatted("truncated to {} of {} bytes", file.size(), header.file_bytes));
+  require(file.size() == header.file_bytes, formatted("it has {} bytes, not {}", file.size(), header.file_bytes));
+
+  const size_t index_end = sizeof(header) + header.index_bytes;
+  require(index_end <= file.size() && hash(file.first(index_end).subspan(kHashedFrom)) == header.hash,
+          "the index fails its checksum");
+  if (header.format_version > kFormatVersion) {
+    fail("the package has format {}, and this Hexane reads up to {}; upgrade Hexane", header.format_version,
+         kFormatVersion);
+  }
+  return header;
+}
+
+// Blobs lie in order with zeros between them, so no byte of the file goes unchecked.
+void check_blobs(Bytes file, size_t end, const List<index::BlobT>& blobs) {
+  for (const auto& blob : blobs) {
+    require(
+        blob->offset == page_aligned(end) && blob->offset <= file.size() && blob->size <= file.size() - blob->offset,
+        "a blob is out of place");
+    require(std::ranges::all_of(file.subspan(end, blob->offset - end), [](uint8_t byte) { return byte == 0; }) &&
+                hash(file.subspan(blob->offset, blob->size)) == blob->hash,
+            formatted("the data near byte {} fails its checksum", blob->offset));
+    end = blob->offset + blob->size;
+  }
+  require(end == file.size(), "bytes follow its last blob");
+}
+
+void check_partition(const index::PartitionT& partition) {
+  const auto check_values = [&](const std::vector<uint32_t>& ids) {
+    require(std::ranges::all_of(ids, [&](uint32_t id) { return id < partition.values.size(); }), "a value is missing");
+  };
+  check_values(partition.inputs);
+  check_values(partition.outputs);
+  for (const auto& node : partition.nodes) {
+    check_values(node->inputs);
+    check_values(node->outputs);
+  }
+}
+
+void check_index(const index::IndexT& index) {
+  require(!index.methods.empty() && !index.targets.empty(), "it has no method or no target");
+  const index::PreprocessingT& preprocessing = *index.preprocessing;
+  require(!preprocessing.mean.empty() && preprocessing.mean.size() == preprocessing.std.size(),
+          "its mean and std differ in length");
+  for (const auto& method : index.methods) {
+    for (const auto& port : method->inputs) spec_of(*port).bytes();
+    for (const auto& port : method->outputs) spec_of(*port).bytes();
+  }
+  for (const auto& target : index.targets) {
+    require(target->plans.size() == index.methods.size(), "a target lacks a method");
+    for (const auto& plan : target->plans) {
+      for (const auto& partition : plan->partitions) check_partition(*partition);
+    }
+  }
+}
+
+}  // namespace
+
+std::vector<TensorSpec> specs_of(const List<index::PortT>& ports) {
+  std::vector<TensorSpec> specs;
+  specs.reserve(ports.size());
+  for (const auto& port : ports) specs.push_back(spec_of(*port));
+  return specs;
+}
+
+Package::Package(const Path& path) : file_(path) {
+  within(path.string(), [&] {
+    const PackageHeader header = read_header(file_.bytes());
+    format_version_ = header.format_version;
+    const Bytes index = file_.bytes().subspan(sizeof(header), header.index_bytes);
+    require(index.size() < FLATBUFFERS_MAX_BUFFER_SIZE, "the index is too large");
+    constexpr uint32_t kMaxDepth = 16;
+    flatbuffers::Verifier verifier(index.data(), index.size(), kMaxDepth, /*_max_tables=*/index.size() / 4);
+    require(index::VerifyIndexBuffer(verifier), "the index is malformed");
+    index::GetIndex(index.data())->UnPackTo(&index_);
+    check_blobs(file_.bytes(), sizeof(header) + index.size(), index_.blobs);
+    check_index(index_);
+  });
+}
+
+Bytes Package::blob(uint32_t number) const {
+  require(number < index_.blobs.size(), "a blob is missing");
+  return file_.bytes().subspan(index_.blobs[number]->offset, index_.blobs[number]->size);
+}
+
+size_t Package::find_method(std::string_view name) const {
+  const auto found = std::ranges::find(index_.methods, name, &index::MethodT::name);
+  if (found == index_.methods.end()) {
+    fail(Code::kUsage, "the package has no method '{}'; it has {}", name,
+         join(index_.methods, ", ", &index::MethodT::name));
+  }
+  return found - index_.methods.begin();
+}
+
+}  // namespace hexane

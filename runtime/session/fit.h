@@ -1,0 +1,18 @@
+// Whether a package can run on a chip, and which of its targets suits it best. Nothing here touches a DSP.
+#pragma once
+
+#include <string>
+
+#include "runtime/package/package.h"
+#include "runtime/soc/soc.h"
+
+namespace hexane {
+
+struct Fit {
+  const index::TargetT* target;  // null if none can run
+  std::string remark;            // why none can, or what is lost by running this one; empty for an exact fit
+};
+
+Fit best_fit(const index::IndexT& index, const Soc& soc);
+
+}  // namespace hexane

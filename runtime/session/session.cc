@@ -1,0 +1,136 @@
+#include "runtime/session/session.h"
+
+#include <set>
+
+#include "runtime/base/error.h"
+#include "runtime/base/log.h"
+#include "runtime/engines/cpu/engine.h"
+#include "runtime/engines/hvx/engine.h"
+#include "runtime/session/fit.h"
+
+namespace hexane {
+namespace {
+
+std::unique_ptr<Engine> make_engine(index::Program kind, const Package& package, const Device& device) {
+  switch (kind) {
+    case index::Program::HvxProgram:
+      return hvx::make_engine(package, device);
+    case index::Program::CpuProgram:
+      return cpu::make_engine(package, device);
+    default:
+      fail("the package uses an engine that this Hexane does not have; upgrade Hexane");
+  }
+}
+
+const Tensor& checked(const Tensor& tensor, const TensorSpec& spec) {
+  if (tensor.type() != spec.type || tensor.shape() != spec.shape) {
+    fail("'{}' must be {} {}, not {} {}", spec.name, info(spec.type).name, to_string(spec.shape),
+         info(tensor.type()).name, to_string(tensor.shape()));
+  }
+  return tensor;
+}
+
+const Tensor& find(const auto& values, const TensorSpec& spec) {
+  const auto found = values.find(spec.name);
+  if (found == values.end()) fail("nothing in the package computes '{}'; compile it again", spec.name);
+  return checked(*found->second, spec);
+}
+
+std::vector<const Tensor*> inputs_of(const index::PartitionT& partition, const auto& values) {
+  std::vector<const Tensor*> inputs;
+  inputs.reserve(partition.inputs.size());
+  for (const uint32_t id : partition.inputs) inputs.push_back(&find(values, spec_of(*partition.values[id])));
+  return inputs;
+}
+
+bool on_cpu(const index::PartitionT& partition) { return partition.program.type == index::Program::CpuProgram; }
+
+}  // namespace
+
+Session::Session(const Path& package, const DeviceOptions& options)
+    : package_(package), device_(choose_device(options, package_.index())) {
+  const Fit fit = best_fit(package_.index(), device_.soc);
+  if (fit.target == nullptr) fail(Code::kDoesNotFit, "{}: {}", package.string(), fit.remark);
+  if (!fit.remark.empty()) log::note("{}", fit.remark);
+  target_ = fit.target;
+
+  for (const auto& plan : target_->plans) {
+    for (const auto& partition : plan->partitions) {
+      std::unique_ptr<Engine>& engine = engines_[partition->program.type];
+      if (!engine) engine = make_engine(partition->program.type, package_, device_);
+      executables_[partition.get()] = engine->load(*partition);
+    }
+  }
+}
+
+Session::Values Session::bind(size_t method, std::span<const Tensor> inputs) const {
+  const index::MethodT& signature = *package_.index().methods.at(method);
+  if (inputs.size() != signature.inputs.size()) {
+    fail("method '{}' takes {} inputs, not {}", signature.name, signature.inputs.size(), inputs.size());
+  }
+  Values values;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const TensorSpec spec = spec_of(*signature.inputs[i]);
+    values[spec.name] = {std::shared_ptr<void>(), &checked(inputs[i], spec)};  // borrowed
+  }
+  return values;
+}
+
+void Session::run_partition(const index::PartitionT& partition, Values& values, Profile* profile) {
+  std::vector<Tensor> outputs = executables_.at(&partition)->run(inputs_of(partition, values), profile);
+  for (size_t i = 0; i < partition.outputs.size(); ++i) {
+    values[partition.values[partition.outputs[i]]->name] = std::make_shared<Tensor>(std::move(outputs.at(i)));
+  }
+}
+
+std::vector<Tensor> Session::run(size_t method, std::span<const Tensor> inputs, Profile* profile) {
+  const std::lock_guard lock(mutex_);
+  Values values = bind(method, inputs);
+  for (const auto& partition : target_->plans[method]->partitions) run_partition(*partition, values, profile);
+  std::vector<Tensor> outputs;
+  for (const auto& port : package_.index().methods[method]->outputs) outputs.push_back(find(values, spec_of(*port)));
+  return outputs;
+}
+
+Tensor Session::tap(size_t method, std::span<const Tensor> inputs, std::string_view name) {
+  const std::lock_guard lock(mutex_);
+  Values values = bind(method, inputs);
+  for (const auto& partition : target_->plans[method]->partitions) {
+    for (size_t i = 0; i < partition->nodes.size(); ++i) {
+      const index::NodeT& node = *partition->nodes[i];
+      if (node.name == name || partition->values[node.outputs.at(0)]->name == name) {
+        return executables_.at(partition.get())->tap(inputs_of(*partition, values), i);
+      }
+    }
+    if (&partition != &target_->plans[method]->partitions.back()) run_partition(*partition, values, nullptr);
+  }
+  fail(Code::kUsage, "the package has no node or value '{}'; `hexane inspect --nodes` lists them", name);
+}
+
+std::vector<std::string> cpu_nodes(const index::TargetT& target) {
+  std::vector<std::string> names;
+  std::set<std::string> seen;
+  for (const auto& plan : target.plans) {
+    for (const auto& partition : plan->partitions) {
+      for (const auto& node : partition->nodes) {
+        if (on_cpu(*partition) && seen.insert(node->name).second) names.push_back(node->name);
+      }
+    }
+  }
+  return names;
+}
+
+double npu_share(const index::PlanT& plan) {
+  double npu = 0;
+  double all = 0;
+  for (const auto& partition : plan.partitions) {
+    for (const auto& node : partition->nodes) {
+      const double work = std::max<double>(static_cast<double>(node->macs), 1);
+      all += work;
+      if (!on_cpu(*partition)) npu += work;
+    }
+  }
+  return all > 0 ? npu / all : 0;
+}
+
+}  // namespace hexane

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "runtime/engines/engine.h"
+#include "runtime/session/device.h"
+
+namespace hexane {
+
+// A package, matched to a device and loaded. Threads may share one; their calls run in turn.
+class Session {
+ public:
+  // Fails with Code::kDoesNotFit, before anything is loaded on the DSP, if no target can run on the device.
+  Session(const Path& package, const DeviceOptions& options);
+
+  const Package& package() const { return package_; }
+  const Device& device() const { return device_; }
+  const index::TargetT& target() const { return *target_; }
+
+  // Inputs and outputs are in the method's order, types and layout.
+  std::vector<Tensor> run(size_t method, std::span<const Tensor> inputs, Profile* profile = nullptr);
+
+  // The output of the node that has this name, or whose output has it.
+  Tensor tap(size_t method, std::span<const Tensor> inputs, std::string_view name);
+
+ private:
+  using Values = std::map<std::string, std::shared_ptr<const Tensor>>;
+
+  Values bind(size_t method, std::span<const Tensor> inputs) const;
+  void run_partition(const index::PartitionT& partition, Values& values, Profile* profile);
+
+  const Package package_;
+  const Device device_;
+  const index::TargetT* target_;
+  std::map<index::Program, std::unique_ptr<Engine>> engines_;
+  std::map<const index::PartitionT*, std::unique_ptr<Executable>> executables_;
+  std::mutex mutex_;
+};
+
+// The names of a target's nodes that run on the cpu engine.
+std::vector<std::string> cpu_nodes(const index::TargetT& target);
+
+// The fraction of a plan's MACs that run on the NPU. A node without any counts as one.
+double npu_share(const index::PlanT& plan);
+
+}  // namespace hexane

@@ -1,0 +1,22 @@
+#include "runtime/soc/architecture.h"
+
+#include <ranges>
+
+#include "runtime/base/error.h"
+
+namespace hexane {
+
+std::span<const Architecture> architectures() {
+  static constexpr Architecture kTable[] = {{68}, {69}, {73}, {75}, {79}, {81}};
+  return kTable;
+}
+
+const Architecture& architecture_for(int version) {
+  for (const Architecture& architecture : architectures() | std::views::reverse) {
+    if (architecture.version <= version) return architecture;
+  }
+  fail("Hexagon v{} is too old: the NPU engines need v{} or newer; use --engine cpu", version,
+       architectures().front().version);
+}
+
+}  // namespace hexane

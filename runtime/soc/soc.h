@@ -1,0 +1,49 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "runtime/base/file.h"
+
+namespace hexane {
+
+constexpr uint32_t kMegabyte = 1 << 20;
+
+struct Soc {
+  // Every known chip has at least this much.
+  static constexpr int kSafeVtcmMb = 2;
+
+  std::string name;
+  std::vector<std::string> aliases = {};
+  std::string marketing_name = {};
+  std::optional<int> arch = {};  // 68 means v68
+  std::optional<int> known_vtcm_mb = {};
+  std::optional<bool> fp16 = {};
+  std::optional<int> soc_model = {};  // QNN's number for it
+  std::vector<int> soc_ids = {};      // Linux's numbers for it
+
+  int vtcm_mb() const { return known_vtcm_mb.value_or(kSafeVtcmMb); }
+
+  // Fails, asking for the architecture, if the row has none.
+  int required_arch() const;
+};
+
+// The built-in rows, with those of a user's file added or laid over them.
+class SocTable {
+ public:
+  // With no file given, HEXANE_SOC_FILE may name one.
+  explicit SocTable(const Path& user_file = {});
+
+  const std::vector<Soc>& rows() const { return rows_; }
+
+  // By name, alias or marketing name, whatever the case and spacing. Fails with a suggestion.
+  const Soc& find(std::string_view name) const;
+
+  const Soc* find_by_soc_id(int soc_id) const;
+
+ private:
+  std::vector<Soc> rows_;
+};
+
+}  // namespace hexane

@@ -1,0 +1,123 @@
+#include "runtime/soc/soc_file.h"
+
+#include <toml++/toml.h>
+
+#include <algorithm>
+#include <charconv>
+#include <map>
+#include <set>
+
+#include "runtime/base/error.h"
+
+namespace hexane {
+namespace {
+
+constexpr size_t kMaxFileBytes = 1 << 20;
+
+[[noreturn]] void reject(const toml::node& node, std::string_view problem) {
+  fail("line {}: {}", node.source().begin.line, problem);
+}
+
+std::string text(const toml::node& node) {
+  if (!node.is_string() || node.ref<std::string>().empty()) reject(node, "expected a name in quotes");
+  return node.ref<std::string>();
+}
+
+int number(const toml::node& node, int low, int high) {
+  std::optional<int64_t> value = node.is_number() ? node.value<int64_t>() : std::nullopt;
+  if (const auto quoted = node.value<std::string_view>()) {
+    // People write an architecture as "v68".
+    const char* end = quoted->data() + quoted->size();
+    int64_t parsed = 0;
+    const auto result = std::from_chars(quoted->data() + lowercase(*quoted).starts_with('v'), end, parsed);
+    if (result.ec == std::errc{} && result.ptr == end) value = parsed;
+  }
+  if (!value || *value < low || *value > high)
+    reject(node, formatted("expected a whole number from {} to {}", low, high));
+  return static_cast<int>(*value);
+}
+
+int identifier(const toml::node& node) { return number(node, 0, 1'000'000); }
+
+bool truth(const toml::node& node) {
+  if (!node.is_boolean()) reject(node, "expected true or false");
+  return node.ref<bool>();
+}
+
+// A lone value counts as a list of one.
+template <typename T>
+std::vector<T> list(const toml::node& node, T (*read)(const toml::node&)) {
+  if (!node.is_array()) return {read(node)};
+  std::vector<T> values;
+  for (const toml::node& item : *node.as_array()) values.push_back(read(item));
+  return values;
+}
+
+void set(Soc& soc, const std::string& key, const toml::node& value) {
+  if (key == "aliases") {
+    soc.aliases = list(value, text);
+  } else if (key == "marketing_name") {
+    soc.marketing_name = text(value);
+  } else if (key == "arch") {
+    soc.arch = number(value, 60, 99);
+  } else if (key == "vtcm_mb") {
+    soc.known_vtcm_mb = number(value, 1, 256);
+  } else if (key == "fp16") {
+    soc.fp16 = truth(value);
+  } else if (key == "soc_model") {
+    soc.soc_model = identifier(value);
+  } else if (key == "soc_ids") {
+    soc.soc_ids = list(value, identifier);
+  } else if (key != "name") {
+    reject(value, "no such key; a row has name, aliases, marketing_name, arch, vtcm_mb, fp16, soc_model and soc_ids");
+  }
+}
+
+const toml::table* row(const toml::node& node) {
+  if (!node.is_table()) reject(node, "expected a row that starts with the line [[soc]]");
+  return node.as_table();
+}
+
+void merge_row(const toml::table& table, std::vector<Soc>& rows, std::set<std::string>& seen) {
+  std::map<std::string, const toml::node*> fields;
+  for (const auto& [key, value] : table) {
+    if (!fields.emplace(lowercase(key.str()), &value).second)
+      reject(value, formatted("'{}' is given twice", key.str()));
+  }
+  if (!fields.contains("name")) reject(table, "this row has no name");
+  const std::string name = text(*fields["name"]);
+  if (!seen.insert(lowercase(name)).second) reject(table, formatted("{} has two rows; keep one", name));
+
+  const auto existing = std::ranges::find(rows, lowercase(name), [](const Soc& soc) { return lowercase(soc.name); });
+  Soc& soc = existing != rows.end() ? *existing : rows.emplace_back(Soc{name});
+  for (const auto& field : fields) {
+    within(formatted("'{}' of {}", field.first, name), [&] { set(soc, field.first, *field.second); });
+  }
+}
+
+}  // namespace
+
+std::string_view built_in_soc_file() {
+  return
+#include "runtime/soc/socs.toml.inc"
+      ;
+}
+
+void merge_soc_file(std::string_view text, std::vector<Soc>& rows) {
+  if (text.size() > kMaxFileBytes) fail("an SoC file is limited to {}", format_bytes(kMaxFileBytes));
+  toml::table file;
+  try {
+    file = toml::parse(text);
+  } catch (const toml::parse_error& error) {
+    fail("line {}: not TOML in UTF-8: {}", error.source().begin.line, error.description());
+  }
+  std::set<std::string> seen;
+  for (const auto& [key, value] : file) {
+    if (lowercase(key.str()) != "soc") {
+      reject(value, formatted("'{}' is outside any row; start each row with the line [[soc]]", key.str()));
+    }
+    for (const toml::table* table : list(value, row)) merge_row(*table, rows, seen);
+  }
+}
+
+}  // namespace hexane
