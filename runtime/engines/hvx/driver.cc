@@ -114,8 +114,11 @@ fastrpc::Handle Driver::open_skel(const Device& device) const {
 }
 
 void Driver::check(int error, std::string_view action) const {
-  if (error == 0) return;
   const std::string_view simulated = hexane_sim_last_error != nullptr ? hexane_sim_last_error() : "";
+  if (error == 0) {
+    if (!simulated.empty()) log::debug("simulator: {}", simulated);
+    return;
+  }
   fail("cannot {}: {} (FastRPC error {:#x})", action, simulated.empty() ? cause(error) : simulated,
        static_cast<uint32_t>(error));
 }

@@ -1,0 +1,38 @@
+// cpp_client PACKAGE: two models in one process, each shared by two threads, must all give the host's answer.
+#include <cstdio>
+#include <future>
+#include <hexane/hexane.hpp>
+#include <vector>
+
+namespace {
+
+std::vector<float> run(hexane::Model& model) {
+  const hexane_method_info& method = *model.info().methods[0];
+  std::vector<float> input(method.inputs[0]->bytes / sizeof(float));
+  for (size_t i = 0; i < input.size(); ++i) input[i] = static_cast<float>(i % 7) - 3;
+  std::vector<float> output(method.outputs[0]->bytes / sizeof(float));
+  model.run({{{input.data(), method.inputs[0]->bytes}}}, {{{output.data(), method.outputs[0]->bytes}}});
+  return output;
+}
+
+}  // namespace
+
+int main(int, char** argv) try {
+  hexane_options options{};
+  options.device = "host";
+  hexane::Model host(argv[1], options);
+  const std::vector<float> expected = run(host);
+
+  hexane::Model first(argv[1]);
+  hexane::Model second(argv[1]);
+  std::vector<std::future<std::vector<float>>> results;
+  for (hexane::Model* model : {&first, &second, &first, &second})
+    results.push_back(std::async(std::launch::async, run, std::ref(*model)));
+  int equal = 0;
+  for (auto& result : results) equal += result.get() == expected;
+  std::printf("%d of %zu equal\n", equal, results.size());
+  return 0;
+} catch (const hexane::Exception& error) {
+  std::puts(error.what());
+  return error.status();
+}

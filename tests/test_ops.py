@@ -1,0 +1,149 @@
+"""Each op against ONNX Runtime, on every engine.
+
+Weights here are ones that 8 bits hold exactly, and the reference is given the input as Hexane quantised it. All that is
+left is the rounding of the output, so the bound is just over half a step: one wrong tap or weight breaks it.
+"""
+
+import numpy as np
+import pytest
+from harness import Net, Project, assert_same, reference
+
+
+def exact(net, *shape):
+    """Weights [outputs, ...] on a grid of 127 steps for each output."""
+    steps = net.random.integers(-127, 128, shape).astype(np.float32)
+    steps.reshape(shape[0], -1)[:, 0] = 127
+    return steps / 2 ** net.random.integers(7, 10, (shape[0],) + (1,) * (len(shape) - 1)).astype(np.float32)
+
+
+def conv(shape, outputs, kernel, bias=True, relu=False, **attributes):
+    def build(net):
+        weights = exact(net, outputs, shape[1] // attributes.get("group", 1), *kernel)
+        y = net.Conv(net.input(*shape), weights, *[net.normal(outputs)] * bias, **attributes)
+        return net.Relu(y) if relu else y
+
+    return build
+
+
+def unary(op, shape, *constants, **attributes):
+    return lambda net: getattr(net, op)(net.input(*shape), *constants, **attributes)
+
+
+def batch_norm(net, x, channels):
+    return net.BatchNormalization(x, *(net.normal(channels) for _ in range(3)), net.normal(channels) ** 2 + 0.1)
+
+
+def ramp(*shape):
+    """A constant that 8 bits hold exactly."""
+    return (np.resize([0, 255, 17, 100, 203, 64, 1], shape).astype(np.float32) - 100) / 64
+
+
+def shape_arithmetic(net):
+    x = net.input(2, 6, 5)
+    batch = net.Unsqueeze(net.Gather(net.Shape(x), np.int64(0)), [0])
+    return net.Relu(net.Reshape(x, net.Concat(batch, net.Constant(value_ints=[-1]), axis=0)))
+
+
+CASES = {
+    "conv 1x1": conv((1, 16, 9, 9), 12, (1, 1)),
+    "conv 3x3": conv((1, 8, 14, 14), 8, (3, 3), pads=[1] * 4),
+    "conv 3x3 relu": conv((1, 8, 7, 7), 16, (3, 3), relu=True, pads=[1] * 4),
+    "conv odd channels, no bias": conv((1, 5, 11, 13), 7, (3, 3), bias=False),
+    "conv stem": conv((1, 3, 40, 70), 8, (7, 7), strides=[2, 2], pads=[3] * 4),
+    "conv uneven": conv((2, 4, 10, 17), 4, (2, 5), strides=[3, 1], pads=[0, 3, 1, 0]),
+    "conv patches": conv((1, 3, 32, 48), 8, (8, 8), strides=[8, 8]),
+    "conv stride 4": conv((1, 3, 31, 150), 4, (5, 5), strides=[4, 4], pads=[2] * 4),
+    "conv dilated": conv((1, 4, 12, 12), 4, (3, 3), dilations=[4, 2], pads=[4, 2, 4, 2]),
+    "conv padded 1x1": conv((1, 4, 5, 5), 4, (1, 1), pads=[0, 0, 2, 1]),
+    "conv same upper": conv((1, 4, 10, 9), 4, (3, 4), strides=[2, 2], auto_pad="SAME_UPPER"),
+    "conv same lower": conv((1, 4, 10, 9), 4, (3, 4), strides=[2, 2], auto_pad="SAME_LOWER"),
+    "conv grouped": conv((1, 16, 8, 8), 24, (3, 3), group=2, pads=[1] * 4),
+    "conv small groups": conv((1, 12, 8, 8), 24, (3, 3), group=6),
+    "conv odd groups": conv((1, 9, 8, 8), 6, (3, 3), group=3),
+    "conv depthwise": conv((2, 12, 9, 9), 12, (3, 3), group=12, pads=[1] * 4),
+    "conv 1-D": conv((2, 6, 50), 5, (3,), strides=[2], pads=[1, 1]),
+    "conv to few pixels": conv((1, 6, 4, 5), 130, (3, 3)),
+    "conv batch norm": lambda n: batch_norm(n, conv((1, 4, 8, 8), 6, (3, 3))(n), 6),
+    "conv added bias": lambda n: n.Add(n.normal(1, 6, 1, 1), conv((1, 4, 8, 8), 6, (3, 3))(n)),
+    "batch norm": lambda n: batch_norm(n, n.input(2, 8, 5, 5), 8),
+    "batch norm of rows": lambda n: batch_norm(n, n.input(20, 6), 6),
+    "gemm one row": lambda n: n.Gemm(n.input(1, 70), exact(n, 300, 70), n.normal(300), transB=1),
+    "gemm few rows": lambda n: n.Gemm(n.input(5, 33), exact(n, 10, 33).T.copy()),
+    "gemm many rows": lambda n: n.Gemm(n.input(170, 20), exact(n, 9, 20), n.normal(1, 9), transB=1),
+    "gemm alpha beta": lambda n: n.Gemm(n.input(12, 20), exact(n, 9, 20), n.normal(1), transB=1, alpha=0.3, beta=2.0),
+    "gemm transposed input": lambda n: n.Gemm(n.input(20, 37), exact(n, 9, 20), transA=1, transB=1),
+    "matmul": lambda n: n.Add(n.MatMul(n.input(2, 19, 24), exact(n, 10, 24).T.copy()), n.normal(10)),
+    "matmul of a vector": lambda n: n.MatMul(n.input(24), exact(n, 40, 24).T.copy()),
+    "matmul by a vector": lambda n: n.MatMul(n.input(3, 20, 24), exact(n, 1, 24)[0]),
+    "matmul from the left": lambda n: n.MatMul(exact(n, 10, 6), n.input(2, 3, 6, 9)),
+    "add": lambda n: n.Add(n.input(2, 5, 9, 9), n.input(2, 5, 9, 9, name="b")),
+    "add relu": lambda n: n.Relu(n.Add(n.input(40, 7), n.input(1, 40, 7, name="b"))),
+    "add to itself": lambda n: n.Add(n.input(200), "x"),
+    "add constant": lambda n: n.Add(ramp(5, 1, 7), n.input(2, 5, 3, 7)),
+    "relu": unary("Relu", (3, 5, 7)),
+    "max pool": unary("MaxPool", (1, 6, 17, 40), kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4),
+    "max pool ceil": unary("MaxPool", (2, 4, 10, 5), kernel_shape=[3, 2], strides=[2, 2], pads=[0, 1] * 2, ceil_mode=1),
+    "max pool dilated": unary("MaxPool", (1, 4, 12, 12), kernel_shape=[2, 3], dilations=[2, 3]),
+    "max pool 1-D": unary("MaxPool", (1, 4, 99), kernel_shape=[3], strides=[3]),
+    "average pool": unary("AveragePool", (2, 6, 9, 12), kernel_shape=[3, 3], pads=[1] * 4),
+    "average pool with padding": unary(
+        "AveragePool", (1, 6, 9, 12), kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4, count_include_pad=1
+    ),
+    "average pool ceil": unary("AveragePool", (1, 4, 10, 10), kernel_shape=[3, 3], strides=[2, 2], ceil_mode=1),
+    "average pool of one": unary("AveragePool", (1, 4, 10, 10), kernel_shape=[1, 1], strides=[2, 2]),
+    "global average pool": unary("GlobalAveragePool", (3, 10, 7, 7)),
+    "global max pool": unary("GlobalMaxPool", (3, 10, 5, 9)),
+    "reduce mean": unary("ReduceMean", (2, 10, 6, 6), [-1, -2], keepdims=0),
+    "reduce max": unary("ReduceMax", (2, 10, 36), [2]),
+    "reshape": unary("Reshape", (2, 6, 10), [0, -1, 4]),
+    "squeeze unsqueeze": lambda n: n.Unsqueeze(n.Squeeze(n.input(1, 6, 1, 10), [2]), [0]),
+    "identity dropout": lambda n: n.Dropout(n.Identity(n.input(6, 10))),
+    "shape arithmetic": shape_arithmetic,
+    # A pool that selects changes no value, so these test the layouts alone.
+    "flatten into gemm": lambda n: n.Gemm(
+        n.Flatten(unary("MaxPool", (2, 6, 8, 6), kernel_shape=[2, 2], strides=[2, 2])(n)), exact(n, 11, 72), transB=1
+    ),
+    "reshape across channels": lambda n: n.Conv(
+        n.Reshape(unary("MaxPool", (1, 6, 9, 11), kernel_shape=[2, 2])(n), [2, 5, 6, 8]), exact(n, 4, 5, 3, 3)
+    ),
+    "matmul along the width": lambda n: n.MatMul(
+        unary("MaxPool", (1, 3, 9, 11), kernel_shape=[2, 2])(n), exact(n, 7, 10).T.copy()
+    ),
+}
+
+each_case = pytest.mark.parametrize("case", CASES)
+
+
+@each_case
+def test_hvx_is_within_half_a_step(case, tmp_path):
+    net = Net()
+    output = CASES[case](net)
+    # Passing an input straight out shows how it was quantised.
+    echoes = {name: net.Identity(name, output=f"{name}_seen") for name in net.shapes}
+    project = Project(tmp_path, net, output, *echoes.values())
+    project.compile()
+
+    actual = project.run("--device", "sim")
+    assert_same(project.run("--device", "host"), actual)
+
+    encodings = {node["output"]["name"]: node["output"] for node in project.nodes()}
+    for name, echo in echoes.items():
+        assert np.abs(actual[echo] - project.samples[0][name]).max() <= 0.501 * encodings[echo]["scale"]
+    expected = reference(project.model, {name: actual[echo] for name, echo in echoes.items()})[output]
+    step, zero = encodings[output]["scale"], encodings[output]["zero_point"]
+    assert actual[output].shape == expected.shape
+    assert np.ptp(expected) > 30 * step
+    # Rounded inputs may overshoot the calibrated range, but barely.
+    held = np.clip(expected, -zero * step, (255 - zero) * step)
+    assert np.abs(expected - held).max() <= 3 * step
+    assert np.abs(actual[output] - held).max() <= 0.55 * step
+
+
+@each_case
+def test_cpu_gives_the_float_result(case, tmp_path):
+    net = Net()
+    output = CASES[case](net)
+    project = Project(tmp_path, net)
+    project.compile("--engine", "cpu")
+    expected = reference(project.model, project.samples[0])[output]
+    np.testing.assert_allclose(project.run()[output], expected, rtol=0, atol=1e-5 * np.abs(expected).max(), strict=True)

@@ -1,0 +1,95 @@
+import pytest
+from harness import error_of, hexane, hexane_json
+
+
+def row(name, *arguments, **options):
+    (soc,) = hexane_json("socs", name, *arguments, **options)
+    return soc
+
+
+def test_the_table_has_every_chip():
+    socs = hexane_json("socs")
+    assert len(socs) == 47
+    assert {soc["arch"] for soc in socs} == {68, 69, 73, 75, 79, 81, 85}
+    facts = {"name": "SA8295", "aliases": ["SA8295P"], "arch": 68, "soc_model": 39, "vtcm_mb": 8}
+    assert facts.items() <= row("SA8295").items()
+    assert len(hexane("socs").stdout.splitlines()) == 48
+
+
+@pytest.mark.parametrize(
+    ("spelling", "name"),
+    [
+        ("sa8295p", "SA8295"),
+        ("SA8397", "SA8797"),
+        (" sm-8650 ", "SM8650"),
+        ("snapdragon 8 gen 1", "SM8450"),
+        ("Snapdragon 8+ Gen 1", "SM8475"),
+        ("8Gen3", "SM8650"),
+    ],
+)
+def test_names_match_however_they_are_typed(spelling, name):
+    assert row(spelling)["name"] == name
+
+
+def test_a_near_miss_gets_a_suggestion():
+    assert "did you mean SA8295?" in error_of("socs", "SA8925", status=2)
+    assert "did you mean" not in error_of("socs", "Tensor G4", status=2)
+
+
+def test_unknown_vtcm_means_two_megabytes():
+    assert (row("SM7425")["vtcm_mb"], row("SM7425")["vtcm_known"]) == (2, False)
+
+
+CLEAN = (
+    '[[soc]]\nname = "XY1"\naliases = ["Why1"]\narch = 73\nvtcm_mb = 4\n\n[[soc]]\nname = "sa8295"\nvtcm_mb = 4\n'
+)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("73", '"v73"').replace('["Why1"]', '"Why1"'),
+        CLEAN.replace("[[soc]]", "[[SoC]]").replace("vtcm_mb", "VTCM_MB"),
+    ],
+)
+def test_a_file_adds_and_overrides_rows(text, tmp_path):
+    file = tmp_path / "my socs.toml"
+    file.write_bytes(text.encode())
+    added = row("why1", "--soc-file", file)
+    assert (added["name"], added["arch"], added["vtcm_mb"]) == ("XY1", 73, 4)
+    changed = row("SA8295", env={"HEXANE_SOC_FILE": str(file)})
+    assert (changed["arch"], changed["vtcm_mb"]) == (68, 4)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('[[soc]]\nname = "A"\nvtcm = 4', "'vtcm' of A: line 3: no such key"),
+        ('[[soc]]\nname = "A"\nvtcm_mb = 0', "from 1 to 256"),
+        ('[[soc]]\nname = "A"\narch = "new"', "expected a whole number"),
+        ("[[soc]]\narch = 68", "has no name"),
+        ('[[soc]]\nname = "A"\n[[soc]]\nname = "a"', "two rows"),
+        ('name = "A"', "[[soc]]"),
+        ("name,arch\nA,68", "line 1: not TOML"),
+    ],
+)
+def test_a_bad_file_names_its_fault(text, cause, tmp_path):
+    (tmp_path / "socs.toml").write_text(text)
+    assert cause in error_of("socs", "--soc_file", tmp_path / "socs.toml")
+
+
+def test_a_new_chip_compiles_and_runs_without_a_rebuild(cnn):
+    file = cnn.folder / "socs.toml"
+    file.write_text(CLEAN + '[[soc]]\nname = "Vague"\n[[soc]]\nname = "Old"\narch = 66\n')
+    (target,) = cnn.compile("--soc-file", file, soc="XY1")["targets"]
+    assert (target["soc"], target["arch"], target["vtcm_mb"]) == ("XY1", 73, 4)
+    assert "emulated XY1 (v73)" in hexane("run", cnn.package, cnn.input).stderr
+    assert "architecture of Vague" in error_of(*cnn.compile_arguments("Vague"), "--soc-file", file, status=2)
+    assert "v66 is too old" in error_of(*cnn.compile_arguments("Old"), "--soc-file", file)
+
+
+def test_a_newer_architecture_gets_the_newest_skel(cnn):
+    assert "v81 kernels" in hexane(*cnn.compile_arguments("SA8787")).stderr
+    assert "this device is v85; the v81 kernels" in hexane("run", cnn.package, cnn.input).stderr

@@ -1,0 +1,106 @@
+#include "runtime/package/package.h"
+
+#include <gtest/gtest.h>
+
+#include <cstring>
+#include <fstream>
+
+#include "runtime/base/error.h"
+#include "runtime/package/header.h"
+
+namespace hexane {
+namespace {
+
+class PackageTest : public testing::Test {
+ protected:
+  PackageTest() {
+    index::IndexT& index = writer.index();
+    index.preprocessing = std::make_unique<index::PreprocessingT>();
+    index.preprocessing->mean = index.preprocessing->std = {1};
+    append(index.methods).name = "forward";
+    index::PartitionT& partition = append(append(append(index.targets).plans).partitions);
+    append(partition.values).name = "x";
+    partition.inputs = partition.outputs = {0};
+    partition.program.Set(index::CpuProgramT());
+    writer.add_blob({1, 2, 3});
+  }
+  ~PackageTest() override { std::filesystem::remove(path); }
+
+  std::vector<uint8_t> written() {
+    writer.write(path);
+    const MappedFile file(path);
+    return {file.bytes().begin(), file.bytes().end()};
+  }
+
+  // Why these bytes do not open; empty if they do.
+  std::string refusal(Bytes bytes) const {
+    std::filesystem::remove(path);
+    std::ofstream(path, std::ios::binary) << as_text(bytes);
+    try {
+      const Package package(path);
+      return "";
+    } catch (const Error& error) {
+      return error.what();
+    }
+  }
+
+  static void seal(std::vector<uint8_t>& bytes) {
+    PackageHeader header;
+    std::memcpy(&header, bytes.data(), sizeof(header));
+    header.hash = hash(Bytes(bytes).first(sizeof(header) + header.index_bytes).subspan(kHashedFrom));
+    std::memcpy(bytes.data(), &header, sizeof(header));
+  }
+
+  const Path path = testing::TempDir() + formatted("hexane-{}.hxn", getpid());
+  PackageWriter writer;
+};
+
+TEST_F(PackageTest, StoresEqualBlobsOnceAndOnPages) {
+  EXPECT_EQ(writer.add_blob({4, 5}), 1);
+  EXPECT_EQ(writer.add_blob({1, 2, 3}), 0);
+  writer.write(path);
+  const Package package(path);
+  ASSERT_EQ(package.index().blobs.size(), 2);
+  EXPECT_EQ(as_text(package.blob(1)), "\4\5");
+  EXPECT_EQ(reinterpret_cast<uintptr_t>(package.blob(1).data()) % 4096, 0);
+  EXPECT_THROW(package.blob(2), Error);
+}
+
+TEST_F(PackageTest, RefusesAFlipInAnyByteAndEveryTruncation) {
+  std::vector<uint8_t> bytes = written();
+  ASSERT_EQ(refusal(bytes), "");
+  for (size_t i = 0; i < bytes.size(); ++i) {
+    bytes[i] ^= 1 << i % 8;
+    ASSERT_NE(refusal(bytes), "") << "flip at " << i;
+    bytes[i] ^= 1 << i % 8;
+    ASSERT_NE(refusal(Bytes(bytes).first(i)), "") << "cut at " << i;
+  }
+}
+
+TEST_F(PackageTest, AsksForAnUpgradeOnANewerFormat) {
+  std::vector<uint8_t> bytes = written();
+  ++bytes[offsetof(PackageHeader, format_version)];
+  seal(bytes);
+  EXPECT_NE(refusal(bytes).find("upgrade Hexane"), std::string::npos);
+}
+
+// A checksum stops accidents only. The sanitizers watch what the reader does with a false index.
+TEST_F(PackageTest, ChecksAnIndexThatHasTheRightChecksum) {
+  const std::vector<uint8_t> original = written();
+  PackageHeader header;
+  std::memcpy(&header, original.data(), sizeof(header));
+  size_t refused = 0;
+  for (size_t i = 0; i < header.index_bytes; ++i) {
+    std::vector<uint8_t> bytes = original;
+    bytes[sizeof(header) + i] ^= 0x80;
+    seal(bytes);
+    refused += !refusal(bytes).empty();
+  }
+  EXPECT_GT(refused, header.index_bytes / 3);
+
+  writer.index().targets[0]->plans[0]->partitions[0]->outputs = {1};
+  EXPECT_NE(refusal(written()).find("a value is missing"), std::string::npos);
+}
+
+}  // namespace
+}  // namespace hexane
