@@ -20,7 +20,7 @@ target_link_libraries(hexane_formats PUBLIC hexane_graph hexane_package
 add_library(hexane_passes STATIC passes/fuse.cc)
 target_link_libraries(hexane_passes PUBLIC hexane_graph)
 
-add_library(hexane_quant STATIC quant/calibrate.cc quant/histogram.cc quant/quantise.cc)
+add_library(hexane_quant STATIC quant/calibrate.cc quant/equalise.cc quant/histogram.cc quant/quantise.cc)
 target_link_libraries(hexane_quant PUBLIC hexane_formats hexane_ort)
 
 add_library(hexane_engine_compilers STATIC engines/describe.cc engines/cpu/compiler.cc engines/hvx/arena.cc

@@ -92,6 +92,26 @@ def test_an_outlier_in_calibration_does_not_coarsen_everything(tmp_path):
     assert 5 < 255 * project.nodes()[0]["output"]["scale"] < 17
 
 
+def lopsided(net):
+    """Channel 0 of the middle tensor is far wider than the rest, and counts for as little in the output."""
+    widths = np.float32([100] + [1] * 15)
+    x = net.Conv(net.input(1, 8, 12, 12), net.weights(16, 8, 3, 3) * widths[:, None, None, None])
+    x = net.MaxPool(net.Relu(x, output="middle"), kernel_shape=[2, 2])
+    return net.Conv(x, net.weights(8, 16, 1, 1) / widths[:, None, None], output="y")
+
+
+def test_equalising_rescues_narrow_channels_and_taps_undo_it(tmp_path):
+    net = Net()
+    project = Project(tmp_path, net, lopsided(net), samples=[net.sample() for _ in range(16)])
+    project.compile()
+    unseen = net.sample()
+    np.savez(tmp_path / "unseen.npz", **unseen)
+    actual = project.run("--tap", "middle", path=tmp_path / "unseen.npz")
+    expected = reference(net.model("y", "middle"), unseen)
+    assert sqnr(actual["y"], expected["y"]) > 28  # one scale for all channels gives about 12 dB
+    assert sqnr(actual["middle"][:, 1:], expected["middle"][:, 1:]) > 24
+
+
 def test_any_node_can_be_tapped(compiled):
     nodes = compiled.nodes()
     names = [node["output"]["name"] for node in nodes[:-1]]

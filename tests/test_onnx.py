@@ -34,7 +34,9 @@ def mixed_ops():
         [helper.make_node(op, ["gate"], [op])], op, [], [helper.make_tensor_value_info(op, 1, [2, 4, 6])]
     )
     net.Sigmoid(net.Relu(x), output="gate")
-    chosen = net.If(net.Greater(net.ReduceSum(x, keepdims=0), np.float32(0)), then_branch=branch("Neg"), else_branch=branch("Abs"))
+    chosen = net.If(
+        net.Greater(net.ReduceSum(x, keepdims=0), np.float32(0)), then_branch=branch("Neg"), else_branch=branch("Abs")
+    )
     return net, (net.MatMul(chosen, net.Transpose(x, perm=[0, 2, 1])), net.ArgMax(x, axis=2))
 
 

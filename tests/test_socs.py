@@ -40,9 +40,7 @@ def test_unknown_vtcm_means_two_megabytes():
     assert (row("SM7425")["vtcm_mb"], row("SM7425")["vtcm_known"]) == (2, False)
 
 
-CLEAN = (
-    '[[soc]]\nname = "XY1"\naliases = ["Why1"]\narch = 73\nvtcm_mb = 4\n\n[[soc]]\nname = "sa8295"\nvtcm_mb = 4\n'
-)
+CLEAN = '[[soc]]\nname = "XY1"\naliases = ["Why1"]\narch = 73\nvtcm_mb = 4\n\n[[soc]]\nname = "sa8295"\nvtcm_mb = 4\n'
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ void record(const Value& value, index::ValueT& entry) {
   entry.name = value.name;
   entry.type = static_cast<int>(value.type);
   entry.shape = value.shape;
+  entry.gains = value.gains;
   if (!value.encoding) return;
   entry.bits = value.encoding->bits;
   entry.scales = value.encoding->scales;

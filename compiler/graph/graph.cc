@@ -20,6 +20,10 @@ bool Node::absorbs_relu() const {
   return std::visit([](const auto& kind) { return kind.kAbsorbsRelu; }, op);
 }
 
+bool Node::keeps_gains() const {
+  return std::visit([](const auto& kind) { return kind.kKeepsGains; }, op);
+}
+
 std::string Node::description() const { return formatted("node '{}' ({})", name, type()); }
 
 std::string Names::unique(const std::string& wish) {
@@ -38,6 +42,11 @@ ValueId Graph::add_value(Value value) {
 ValueId Graph::add_constant(const std::string& name_wish, Tensor tensor) {
   TensorSpec spec{names.unique(name_wish), tensor.type(), tensor.shape()};
   return add_value({std::move(spec), std::make_shared<Tensor>(std::move(tensor))});
+}
+
+void Graph::replace_weights(Node& node, Tensor weights, Tensor bias) {
+  node.inputs[1] = add_constant(node.name + "/weights", std::move(weights));
+  node.inputs[2] = add_constant(node.name + "/bias", std::move(bias));
 }
 
 ValueId Graph::add_node(std::string name, ops::Any op, std::vector<ValueId> node_inputs, std::string output_name) {
@@ -80,9 +89,14 @@ std::optional<Channels> channels_of(const Graph& graph, const Node& node) {
         if constexpr (std::derived_from<Kind, ops::Weighted>) {
           const Shape& input = graph.values[node.inputs[0]].shape;
           const Shape& output = graph.values[node.outputs[0]].shape;
-          const size_t axis = kind.output_channel_axis(output);
-          return Channels{ops::split_at(input, kind.input_channel_axis(input)), ops::split_at(output, axis), axis,
-                          static_cast<uint32_t>(kind.groups)};
+          const size_t from = kind.input_channel_axis(input);
+          const size_t to = kind.output_channel_axis(output);
+          return Channels{ops::split_at(input, from),
+                          ops::split_at(output, to),
+                          from,
+                          to,
+                          static_cast<uint32_t>(kind.groups),
+                          static_cast<size_t>(element_count(std::span(graph.values[node.inputs[1]].shape).subspan(1)))};
         } else {
           return std::nullopt;
         }

@@ -26,6 +26,8 @@ struct Encoding {
 struct Value : TensorSpec {
   std::shared_ptr<const Tensor> constant = {};
   std::optional<Encoding> encoding = {};
+  // After equalising: the source model's value is this one times a gain for each index of the second axis.
+  std::vector<float> gains = {};
 };
 
 struct Node {
@@ -39,6 +41,7 @@ struct Node {
   ops::Attributes attributes() const;
   bool selects() const;
   bool absorbs_relu() const;
+  bool keeps_gains() const;
 
   // "node 'conv1' (Conv)"
   std::string description() const;
@@ -69,6 +72,9 @@ struct Graph {
   ValueId add_value(Value value);
   ValueId add_constant(const std::string& name_wish, Tensor tensor);
 
+  // Gives the node constants of its own, since others may share the old ones.
+  void replace_weights(Node& node, Tensor weights, Tensor bias);
+
   // Checks the inputs against the op, and infers its output.
   ValueId add_node(std::string name, ops::Any op, std::vector<ValueId> node_inputs, std::string output_name);
 
@@ -81,8 +87,21 @@ struct Graph {
 struct Channels {
   wire::Layout input;
   wire::Layout output;
+  size_t input_axis;
   size_t output_axis;
   uint32_t groups;
+  size_t row;  // weights for each output channel
+
+  // Calls `visit` with the index of each weight of an output channel, and the input channel that it multiplies.
+  void for_each_weight(size_t output_channel, auto visit) const {
+    const size_t group_inputs = input.channels / groups;
+    const size_t first = output_channel / (output.channels / groups) * group_inputs;
+    const size_t taps = row / group_inputs;
+    size_t index = output_channel * row;
+    for (size_t channel = first; channel < first + group_inputs; ++channel) {
+      for (size_t tap = 0; tap < taps; ++tap) visit(index++, channel);
+    }
+  }
 };
 std::optional<Channels> channels_of(const Graph& graph, const Node& node);
 

@@ -22,6 +22,8 @@ struct Op {
   static constexpr bool kSelects = false;
   // The output is computed afresh, so a Relu after it costs nothing.
   static constexpr bool kAbsorbsRelu = false;
+  // Scaling a channel of every input by a positive factor scales that channel of the output alike.
+  static constexpr bool kKeepsGains = false;
 
   int64_t macs(Shapes /*inputs*/, const Shape& /*output*/) const { return 0; }
   Attributes attributes() const { return {}; }
@@ -78,17 +80,20 @@ struct Linear : Weighted {
 
 // Broadcasts as NumPy does.
 struct Add : Op {
+  static constexpr bool kKeepsGains = true;
   static constexpr bool kAbsorbsRelu = true;
   std::string type() const { return "Add"; }
   Shape infer(Shapes inputs) const;
 };
 
 struct Relu : Op {
+  static constexpr bool kKeepsGains = true;
   std::string type() const { return "Relu"; }
   Shape infer(Shapes inputs) const { return inputs[0]; }
 };
 
 struct MaxPool : Op {
+  static constexpr bool kKeepsGains = true;
   static constexpr bool kSelects = true;
   Window window;
 
@@ -98,6 +103,7 @@ struct MaxPool : Op {
 };
 
 struct AveragePool : Op {
+  static constexpr bool kKeepsGains = true;
   static constexpr bool kAbsorbsRelu = true;
   Window window;
   bool counts_padding = false;
@@ -108,6 +114,7 @@ struct AveragePool : Op {
 };
 
 struct GlobalPool : Op {
+  static constexpr bool kKeepsGains = true;
   Shape infer(Shapes inputs) const;
 };
 
@@ -122,6 +129,7 @@ struct GlobalAveragePool : GlobalPool {
 };
 
 struct Reshape : Op {
+  static constexpr bool kKeepsGains = true;
   static constexpr bool kSelects = true;
   Shape shape;
 

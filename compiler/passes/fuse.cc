@@ -47,8 +47,7 @@ void apply(const Affine& affine, Graph& graph, Node& node) {
     for (float& weight : weights.values<float>().subspan(c * row, row)) weight *= affine.gains[c];
     bias.values<float>()[c] = bias.values<float>()[c] * affine.gains[c] + affine.offsets[c];
   }
-  node.inputs[1] = graph.add_constant(node.name + "/weights", std::move(weights));
-  node.inputs[2] = graph.add_constant(node.name + "/bias", std::move(bias));
+  graph.replace_weights(node, std::move(weights), std::move(bias));
 }
 
 bool absorb(Graph& graph, Node& producer, const Node& reader) {

@@ -8,38 +8,49 @@
 
 namespace hexane {
 
-Statistics calibrate(std::span<const Graph> methods, const CompileOptions& options,
-                     const index::PreprocessingT& preprocessing) {
+namespace {
+
+std::vector<Path> calibration_files(const CompileOptions& options) {
   if (options.calibration.empty()) {
     fail(Code::kUsage, "quantising needs sample inputs; give --calib a folder of typical images, .npy or .npz files");
   }
-  const std::vector<Path> paths = within("--calib", [&] { return list_samples(options.calibration); });
-  const std::list<Calibrator> calibrators(methods.begin(), methods.end());
+  std::vector<Path> paths = within("--calib", [&] { return list_samples(options.calibration); });
+  if (options.mean.empty() && options.std.empty() && Sample(paths.front()).is_image()) {
+    log::note("without --mean and --std, images are only scaled to 0..1; most models were trained with both");
+  }
+  return paths;
+}
 
-  Statistics statistics;
-  bool saw_image = false;
-  for (size_t done = 0; done < paths.size(); ++done) {
-    options.progress("calibrating", done, paths.size());
-    const Sample file(paths[done]);
-    saw_image |= file.is_image();
-    bool used = false;
+}  // namespace
+
+CalibrationSet::CalibrationSet(const CompileOptions& options, const index::PreprocessingT& preprocessing)
+    : options_(options), preprocessing_(preprocessing), paths_(calibration_files(options)) {}
+
+void CalibrationSet::measure(std::span<const Graph> methods, Calibrator::Pass pass, Statistics& statistics) const {
+  const std::string_view activity = pass == Calibrator::Pass::kChannels ? "measuring channels" : "measuring ranges";
+  std::list<Calibrator> calibrators;
+  for (const Graph& graph : methods) calibrators.emplace_back(graph, pass);
+
+  size_t samples = 0;
+  for (size_t done = 0; done < paths_.size(); ++done) {
+    options_.progress(activity, done, paths_.size());
+    const Sample file(paths_[done]);
+    size_t used = 0;
     for (const Calibrator& calibrator : calibrators) {
       const std::vector<TensorSpec> inputs = calibrator.inputs();
       for (size_t i = 0; i < file.stack_size(inputs); ++i) {
         const Sample sample = file.unstacked(inputs, i);
         if (sample.misfit(inputs)) break;
-        const std::vector<Tensor> tensors = sample.tensors(inputs, preprocessing);
-        within(paths[done].string(), [&] { calibrator.observe(tensors, statistics); });
-        used = true;
+        const std::vector<Tensor> tensors = sample.tensors(inputs, preprocessing_);
+        within(paths_[done].string(), [&] { calibrator.observe(tensors, samples + i, statistics); });
+        used = std::max(used, i + 1);
       }
     }
-    if (!used) fail("{}", *file.misfit(calibrators.front().inputs()));
+    if (used == 0) fail("{}", *file.misfit(calibrators.front().inputs()));
+    samples += used;
   }
-  options.progress("calibrating", paths.size(), paths.size());
-  if (saw_image && options.mean.empty() && options.std.empty()) {
-    log::note("without --mean and --std, images are only scaled to 0..1; most models were trained with both");
-  }
-  return statistics;
+  statistics.samples = samples;
+  options_.progress(activity, paths_.size(), paths_.size());
 }
 
 }  // namespace hexane

@@ -5,8 +5,18 @@
 
 namespace hexane {
 
-// Runs each calibration sample, one at a time, through every method that it fits.
-Statistics calibrate(std::span<const Graph> methods, const CompileOptions& options,
-                     const index::PreprocessingT& preprocessing);
+// The user's calibration samples. They are read afresh for each pass, so memory does not grow with their number.
+class CalibrationSet {
+ public:
+  CalibrationSet(const CompileOptions& options, const index::PreprocessingT& preprocessing);
+
+  // Runs each sample through every method that it fits.
+  void measure(std::span<const Graph> methods, Calibrator::Pass pass, Statistics& statistics) const;
+
+ private:
+  const CompileOptions& options_;
+  const index::PreprocessingT& preprocessing_;
+  std::vector<Path> paths_;
+};
 
 }  // namespace hexane

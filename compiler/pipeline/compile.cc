@@ -5,6 +5,7 @@
 #include "compiler/passes/fuse.h"
 #include "compiler/pipeline/calibration.h"
 #include "compiler/pipeline/results.h"
+#include "compiler/quant/equalise.h"
 #include "compiler/quant/quantise.h"
 #include "runtime/base/error.h"
 
@@ -87,6 +88,15 @@ void describe_model(const CompileOptions& options, const Request& request, std::
   }
 }
 
+std::vector<Graph> quantise_methods(std::vector<Graph> methods, const CalibrationSet& samples) {
+  Statistics statistics;
+  samples.measure(methods, Calibrator::Pass::kChannels, statistics);
+  for (Graph& graph : methods) equalise(graph, statistics);
+  samples.measure(methods, Calibrator::Pass::kHistograms, statistics);
+  for (Graph& graph : methods) quantise(graph, statistics);
+  return methods;
+}
+
 void add_target(const EngineCompiler& engine, const Soc& soc, std::span<const Graph> methods, PackageWriter& package) {
   index::TargetT& target = append(package.index().targets);
   target.soc = soc.name;
@@ -111,10 +121,7 @@ Path compile(const CompileOptions& options) {
   describe_model(options, request, methods, package.index());
 
   std::vector<Graph> quantised;
-  if (!request.recipe.empty()) {
-    const Statistics statistics = calibrate(methods, options, *package.index().preprocessing);
-    for (const Graph& graph : methods) quantised.push_back(quantise(graph, statistics));
-  }
+  if (!request.recipe.empty()) quantised = quantise_methods(methods, {options, *package.index().preprocessing});
 
   for (const EngineCompiler* engine : request.engines) {
     for (const Soc& soc : request.socs) add_target(*engine, soc, engine->quantised() ? quantised : methods, package);

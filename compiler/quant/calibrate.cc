@@ -1,6 +1,6 @@
 #include "compiler/quant/calibrate.h"
 
-#include <numeric>
+#include <cmath>
 
 #include "compiler/formats/onnx/onnx.h"
 #include "runtime/base/error.h"
@@ -14,25 +14,45 @@ std::vector<ValueId> all_outputs(const Graph& graph) {
   return ids;
 }
 
-void accumulate(std::span<const float> values, wire::Layout layout, ChannelMeans& means) {
-  means.sums.resize(layout.channels);
-  means.count += layout.pixels();
+void add_channels(const Value& value, size_t axis, const Tensor& tensor, size_t sample, Statistics& statistics) {
+  const wire::Layout layout = ops::split_at(value.shape, axis);
+  std::vector<Moments>& channels = statistics.channels[{value.name, axis}];
+  channels.resize(std::max<size_t>(channels.size(), layout.channels));
   for (size_t row = 0; row < size_t{layout.outer} * layout.channels; ++row) {
-    const std::span run = values.subspan(row * layout.inner, layout.inner);
-    means.sums[row % layout.channels] += std::reduce(run.begin(), run.end(), 0.0);
+    channels[row % layout.channels].add(tensor.values<float>().subspan(row * layout.inner, layout.inner), sample);
   }
 }
 
 }  // namespace
 
+void Moments::add(std::span<const float> values, size_t sample) {
+  size_t nonzeros = 0;
+  double total = 0;
+  double squares = 0;
+  float largest = peaks[sample % 2];
+  for (const float value : values) {
+    nonzeros += value != 0;
+    total += value;
+    squares += double{value} * value;
+    largest = std::max(largest, std::abs(value));
+  }
+  count += static_cast<double>(values.size());
+  nonzero += static_cast<double>(nonzeros);
+  sum += total;
+  sum_of_squares += squares;
+  peaks[sample % 2] = largest;
+  if (!std::isfinite(sum_of_squares)) fail("it has infinities or NaNs, which cannot be quantised");
+}
+
 // Unoptimised, because fusing would gain nothing where every value is an output.
-Calibrator::Calibrator(const Graph& graph)
+Calibrator::Calibrator(const Graph& graph, Pass pass)
     : graph_(graph),
+      pass_(pass),
       computed_(all_outputs(graph)),
       session_(export_onnx(graph, graph.nodes, graph.inputs, computed_.empty() ? graph.inputs : computed_),
                {.optimise = false}) {}
 
-void Calibrator::observe(std::span<const Tensor> inputs, Statistics& statistics) const {
+void Calibrator::observe(std::span<const Tensor> inputs, size_t sample, Statistics& statistics) const {
   std::map<ValueId, const Tensor*> tensors;
   std::vector<const Tensor*> arguments;
   for (size_t i = 0; i < inputs.size(); ++i) arguments.push_back(tensors[graph_.inputs[i]] = &inputs[i]);
@@ -47,11 +67,16 @@ void Calibrator::observe(std::span<const Tensor> inputs, Statistics& statistics)
            to_string(value.shape));
     }
     if (value.type != DataType::kFloat32) continue;
-    within(formatted("value '{}'", value.name), [&] { statistics.values[value.name].add(tensor.values<float>()); });
+    within(formatted("value '{}'", value.name), [&] {
+      if (pass_ == Pass::kHistograms) statistics.histograms[value.name].add(tensor.values<float>());
+      if (pass_ == Pass::kChannels && value.shape.size() > 1) add_channels(value, 1, tensor, sample, statistics);
+    });
   }
   for (const Node& node : graph_.nodes) {
-    if (const std::optional<Channels> channels = channels_of(graph_, node)) {
-      accumulate(tensors.at(node.inputs[0])->values<float>(), channels->input, statistics.inputs_of_nodes[node.name]);
+    const std::optional<Channels> channels = channels_of(graph_, node);
+    if (pass_ == Pass::kChannels && channels && channels->input_axis != 1) {
+      add_channels(graph_.values[node.inputs[0]], channels->input_axis, *tensors.at(node.inputs[0]), sample,
+                   statistics);
     }
   }
 }

@@ -29,7 +29,7 @@ void encode_activations(Graph& graph, const Statistics& statistics) {
     Value& value = graph.values[id];
     if (value.type != DataType::kFloat32) return;
     // A result's largest values are its answer, such as the top class, so they are never clipped.
-    const Histogram& histogram = statistics.values.at(value.name);
+    const Histogram& histogram = statistics.histograms.at(value.name);
     value.encoding = is_result[id] ? histogram.full_range(kActivationBits) : histogram.least_error(kActivationBits);
   };
   std::ranges::for_each(graph.inputs, encode);
@@ -40,12 +40,6 @@ void encode_activations(Graph& graph, const Statistics& statistics) {
       std::ranges::for_each(node.outputs, encode);
     }
   }
-}
-
-ValueId add_quantised(Graph& graph, ValueId original, Tensor tensor, Encoding encoding) {
-  const ValueId id = graph.add_constant(graph.values[original].name + "/quantised", std::move(tensor));
-  graph.values[id].encoding = std::move(encoding);
-  return id;
 }
 
 // The scale that fits the weights in 8 bits, or a coarser one if the sum could otherwise overflow, as it can where
@@ -66,14 +60,21 @@ float channel_scale(std::span<const float> weights, float bias, double input_sca
   return static_cast<float>(scale);
 }
 
-void quantise_weights(Graph& graph, Node& node, const Channels& channels, const ChannelMeans& input_means) {
+std::vector<double> means_of(const Value& value, size_t axis, const Statistics& statistics) {
+  std::vector<double> means;
+  for (const Moments& channel : statistics.channels.at({value.name, axis})) {
+    means.push_back(channel.mean() / (value.gains.empty() ? 1 : value.gains[means.size()]));
+  }
+  return means;
+}
+
+void quantise_weights(Graph& graph, Node& node, const Channels& channels, const Statistics& statistics) {
+  const std::vector<double> input_means = means_of(graph.values[node.inputs[0]], channels.input_axis, statistics);
   const Tensor& weights = *graph.values[node.inputs[1]].constant;
   const Tensor& biases = *graph.values[node.inputs[2]].constant;
   const float input_scale = graph.values[node.inputs[0]].encoding->scale();
   const size_t outputs = channels.output.channels;
-  const size_t row = weights.values<float>().size() / outputs;
-  const size_t group_inputs = channels.input.channels / channels.groups;
-  const size_t taps = row / group_inputs;
+  const size_t row = channels.row;
 
   Tensor new_weights(DataType::kInt8, weights.shape());
   Tensor new_biases(DataType::kInt32, biases.shape());
@@ -84,19 +85,20 @@ void quantise_weights(Graph& graph, Node& node, const Channels& channels, const 
     double bias = biases.values<float>()[output];
     const double scale =
         weight_encoding.scales.emplace_back(channel_scale(source, static_cast<float>(bias), input_scale));
-    const size_t first_input = output / (outputs / channels.groups) * group_inputs;
-    for (size_t i = 0; i < row; ++i) {
-      const double steps = std::clamp(std::nearbyint(source[i] / scale), -kLargestWeight, kLargestWeight);
-      new_weights.values<int8_t>()[output * row + i] = static_cast<int8_t>(steps);
+    channels.for_each_weight(output, [&](size_t index, size_t input) {
+      const double weight = weights.values<float>()[index];
+      const double steps = std::clamp(std::nearbyint(weight / scale), -kLargestWeight, kLargestWeight);
+      new_weights.values<int8_t>()[index] = static_cast<int8_t>(steps);
       // Rounding a weight shifts the output's mean, and the bias shifts it back.
-      bias += (source[i] - steps * scale) * input_means[first_input + i / taps];
-    }
+      bias += (weight - steps * scale) * input_means[input];
+    });
     const double unit = bias_encoding.scales.emplace_back(static_cast<float>(scale * input_scale));
     new_biases.values<int32_t>()[output] =
         static_cast<int32_t>(std::clamp<double>(std::nearbyint(bias / unit), INT32_MIN, INT32_MAX));
   }
-  node.inputs[1] = add_quantised(graph, node.inputs[1], std::move(new_weights), std::move(weight_encoding));
-  node.inputs[2] = add_quantised(graph, node.inputs[2], std::move(new_biases), std::move(bias_encoding));
+  graph.replace_weights(node, std::move(new_weights), std::move(new_biases));
+  graph.values[node.inputs[1]].encoding = std::move(weight_encoding);
+  graph.values[node.inputs[2]].encoding = std::move(bias_encoding);
 }
 
 // Constants that stand where an activation could.
@@ -110,24 +112,24 @@ void quantise_operands(Graph& graph, Node& node) {
     Tensor stored(DataType::kUint8, constant->shape());
     std::ranges::transform(constant->values<float>(), stored.values<uint8_t>().begin(),
                            [&](float value) { return quantise_uint8(value, encoding.scale(), encoding.zero_point); });
-    id = add_quantised(graph, id, std::move(stored), encoding);
+    id = graph.add_constant(node.name + "/operand", std::move(stored));
+    graph.values[id].encoding = encoding;
   }
 }
 
 }  // namespace
 
-Graph quantise(Graph graph, const Statistics& statistics) {
+void quantise(Graph& graph, const Statistics& statistics) {
   encode_activations(graph, statistics);
   for (Node& node : graph.nodes) {
     within(node.description(), [&] {
       if (const std::optional<Channels> channels = channels_of(graph, node)) {
-        quantise_weights(graph, node, *channels, statistics.inputs_of_nodes.at(node.name));
+        quantise_weights(graph, node, *channels, statistics);
       } else if (!std::holds_alternative<ops::Foreign>(node.op)) {
         quantise_operands(graph, node);
       }
     });
   }
-  return graph;
 }
 
 }  // namespace hexane

@@ -43,6 +43,15 @@ std::vector<const Tensor*> inputs_of(const index::PartitionT& partition, const a
   return inputs;
 }
 
+// Undoes equalising.
+Tensor with_gains(Tensor tensor, const std::vector<float>& gains) {
+  if (gains.empty() || tensor.shape().size() < 2) return tensor;
+  const size_t inner = element_count(std::span(tensor.shape()).subspan(2));
+  const std::span values = tensor.values<float>();
+  for (size_t i = 0; i < values.size(); ++i) values[i] *= gains[i / inner % gains.size()];
+  return tensor;
+}
+
 bool on_cpu(const index::PartitionT& partition) { return partition.program.type == index::Program::CpuProgram; }
 
 }  // namespace
@@ -99,7 +108,8 @@ Tensor Session::tap(size_t method, std::span<const Tensor> inputs, std::string_v
     for (size_t i = 0; i < partition->nodes.size(); ++i) {
       const index::NodeT& node = *partition->nodes[i];
       if (node.name == name || partition->values[node.outputs.at(0)]->name == name) {
-        return executables_.at(partition.get())->tap(inputs_of(*partition, values), i);
+        return with_gains(executables_.at(partition.get())->tap(inputs_of(*partition, values), i),
+                          partition->values[node.outputs.at(0)]->gains);
       }
     }
     if (&partition != &target_->plans[method]->partitions.back()) run_partition(*partition, values, nullptr);

@@ -1,0 +1,61 @@
+#!/usr/bin/env bash
+# Installs what the build, the tests and the linters need on Debian 12 or newer. It does nothing that is already done.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+packages=(
+  binutils ca-certificates cmake g++ git ninja-build pkg-config python3 python3-venv
+  clang-22 clang-format-22 clang-tidy-22 lld-22 llvm-22
+  flatbuffers-compiler libflatbuffers-dev libprotobuf-dev protobuf-compiler
+  libcli11-dev libfmt-dev libtomlplusplus-dev libxxhash-dev nlohmann-json3-dev
+  libexif-dev libpng-dev libstb-dev libturbojpeg0-dev libzip-dev
+  libgmock-dev libgtest-dev librapidcheck-dev
+)
+
+as_root() {
+  if ((EUID == 0)); then "$@"; else sudo "$@"; fi
+}
+
+apt_install() {
+  as_root apt-get update -qq
+  as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@"
+}
+
+has_recent_qemu() {
+  [[ $("${HEXANE_QEMU:-qemu-hexagon}" --version 2>/dev/null) =~ version\ ([0-9]+) ]] && ((BASH_REMATCH[1] >= 10))
+}
+
+# Debian 12's own QEMU predates Hexagon v68. Its backports have a newer one, on the mirror that apt already uses.
+install_qemu() {
+  if ! grep -qx 'VERSION_CODENAME=bookworm' /etc/os-release; then
+    apt_install qemu-user
+    return
+  fi
+  as_root apt-get update -qq
+  if [[ -z $(apt-get indextargets 'Codename: bookworm-backports') ]]; then
+    local mirror
+    # shellcheck disable=SC2016  # apt expands this itself
+    mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Origin: Debian' 'Codename: bookworm' | sed -n 1p)
+    printf '%s\n' 'Types: deb' "URIs: $mirror" 'Suites: bookworm-backports' 'Components: main' \
+      'Signed-By: /usr/share/keyrings/debian-archive-keyring.gpg' |
+      as_root tee /etc/apt/sources.list.d/hexane-backports.sources >/dev/null
+  fi
+  apt_install qemu-user/bookworm-backports
+}
+
+if ! command -v apt-get >/dev/null; then
+  echo "This is not Debian. Install the equivalents of: ${packages[*]} qemu-user (10 or newer)" >&2
+else
+  missing=()
+  for package in "${packages[@]}"; do
+    [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || missing+=("$package")
+  done
+  ((${#missing[@]} == 0)) || apt_install "${missing[@]}"
+  has_recent_qemu || install_qemu
+fi
+
+if ! cmp -s requirements.txt .venv/requirements.txt; then
+  python3 -m venv .venv
+  .venv/bin/pip install --quiet -r requirements.txt
+  cp requirements.txt .venv/
+fi
