@@ -47,7 +47,7 @@ resnet: build $(MODELS)/resnet50.onnx
 ifeq ($(wildcard $(IMAGENET)/eval),)
 	@echo "Skipped: there is no $(IMAGENET)/eval; set IMAGENET to a folder with calib/ and eval/"
 else
-	$(PYTHON) bench/resnet.py $(MODELS)/resnet50.onnx build/resnet50.hxn $(IMAGENET) $(NORMALISATION)
+	$(PYTHON) bench/chips.py $(MODELS)/resnet50.onnx build/resnet50.hxn $(IMAGENET) $(NORMALISATION)
 	$(PYTHON) bench/accuracy.py $(MODELS)/resnet50.onnx build/resnet50.hxn --calib $(IMAGENET)/calib \
 	  --eval $(IMAGENET)/eval $(NORMALISATION) --cache $(MODELS)/peers
 endif

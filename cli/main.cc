@@ -70,6 +70,8 @@ void add_options(CLI::App& command, CompileOptions& options) {
          "An input's shape; each further shape of it adds a method");
   option(command, "--mean", options.mean, "R,G,B", "Subtracted from images scaled to 0..1")->delimiter(',');
   option(command, "--std", options.std, "R,G,B", "What images are then divided by")->delimiter(',');
+  option(command, "--fit", options.fit, "crop|stretch",
+         "How an image gets the input's size; by default classifiers crop");
   option(command, "--labels", options.labels, "FILE", "The classes' names, one to a line");
   command.add_flag(spellings("--no-fallback"))->description("Fail if the NPU cannot run a node, as hvx always does");
   add_soc_file(command, options.soc_file);

@@ -1,4 +1,3 @@
-#include <numeric>
 #include <set>
 
 #include "cli/commands.h"
@@ -7,6 +6,7 @@
 #include "compiler/graph/arrays.h"
 #include "compiler/pipeline/results.h"
 #include "runtime/base/error.h"
+#include "runtime/base/log.h"
 #include "runtime/session/session.h"
 
 namespace hexane::cli {
@@ -44,7 +44,8 @@ void print_summary(const Json& summary) {
                                       summary["type"].get<std::string>(), to_string(summary["shape"].get<Shape>()));
   if (summary.contains("min"))
     return print("{}, from {:.6g} to {:.6g}", title, summary["min"].get<double>(), summary["max"].get<double>());
-  print_line(title);
+  const bool batch = summary.contains("top") && summary["shape"].size() > 1 && summary["shape"][0] > 1;
+  print("{}{}", title, batch ? ", first row" : "");
   for (const Json& best : summary.value("top", Json::array())) {
     const auto label = best["label"].get<std::string>();
     print("  {:>9.3f}  class {}{}", best["score"].get<double>(), best["index"].get<size_t>(),
@@ -85,6 +86,9 @@ void run(const RunArguments& arguments, bool json) {
       std::ranges::for_each(result["outputs"], print_summary);
     }
   }
+  const Path next = arguments.output_folder / formatted("Result_{}", paths.size());
+  if (!arguments.output_folder.empty() && std::filesystem::exists(next))
+    log::note("{} and any after it are from an earlier run", next.string());
   if (json) {
     print_json({{"device", name_of(session.device().kind)},
                 {"soc", session.device().soc.name},

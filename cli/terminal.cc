@@ -66,7 +66,8 @@ void report_placement(const Session& session, size_t method) {
                                 : formatted("host, this machine's CPU standing in for {}", chip);
   // Rounded down, so that 100% means all.
   const double percent = std::floor(npu_share(*target.plans[method]) * 1000) / 10;
-  print_message(formatted("ran on {}: {} engine, {:g}% of the work on the NPU", place, target.engine, percent));
+  print_message(formatted("ran on {}: {} engine, {:g}% of the work on the {}NPU", place, target.engine, percent,
+                          device.kind == Device::Kind::kHost ? "stand-in for the " : ""));
 }
 
 }  // namespace hexane::cli

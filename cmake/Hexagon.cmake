@@ -15,16 +15,21 @@ set(HEXAGON_SKEL_LINK_FLAGS
     -shared -Bsymbolic --hash-style=sysv -z max-page-size=4096 -z common-page-size=4096 -z norelro --no-rosegment
     -z separate-loadable-segments)
 
-# hexagon_binary(<target> OUTPUT <file> ARCH <68> SOURCES ... [CXX_FLAGS ...] [LINK_FLAGS ...])
+# hexagon_binary(<target> OUTPUT <file> ARCH <68> SOURCES ... [SCALAR_SOURCES ...] [CXX_FLAGS ...] [LINK_FLAGS ...])
+# Scalar sources run without an HVX context, and clang would use vectors even to clear a struct.
 function(hexagon_binary target)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "OUTPUT;ARCH" "SOURCES;CXX_FLAGS;LINK_FLAGS")
-  foreach(source IN LISTS arg_SOURCES)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "OUTPUT;ARCH" "SOURCES;SCALAR_SOURCES;CXX_FLAGS;LINK_FLAGS")
+  foreach(source IN LISTS arg_SCALAR_SOURCES arg_SOURCES)
+    set(flags ${HEXAGON_CXX_FLAGS} -mv${arg_ARCH} ${arg_CXX_FLAGS})
+    if(source IN_LIST arg_SCALAR_SOURCES)
+      list(FILTER flags EXCLUDE REGEX "^-mhvx")
+    endif()
     cmake_path(ABSOLUTE_PATH source)
     string(MAKE_C_IDENTIFIER ${source} name)
     set(object ${CMAKE_CURRENT_BINARY_DIR}/${target}.dir/${name}.o)
     add_custom_command(
       OUTPUT ${object}
-      COMMAND ${HEXAGON_CXX} ${HEXAGON_CXX_FLAGS} -mv${arg_ARCH} ${arg_CXX_FLAGS} -MD -MF ${object}.d -c ${source} -o ${object}
+      COMMAND ${HEXAGON_CXX} ${flags} -MD -MF ${object}.d -c ${source} -o ${object}
       DEPENDS ${source}
       DEPFILE ${object}.d
       COMMENT "Building ${source} for Hexagon v${arg_ARCH}"
@@ -39,11 +44,12 @@ function(hexagon_binary target)
   add_custom_target(${target} ALL DEPENDS ${arg_OUTPUT})
 endfunction()
 
-# hexagon_skel(<target> OUTPUT <file> ARCH <68> SOURCES ... [CXX_FLAGS ...] [LINK_FLAGS ...])
+# Takes the same arguments.
 function(hexagon_skel target)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "OUTPUT;ARCH" "SOURCES;CXX_FLAGS;LINK_FLAGS")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "OUTPUT;ARCH" "SOURCES;SCALAR_SOURCES;CXX_FLAGS;LINK_FLAGS")
   cmake_path(GET arg_OUTPUT FILENAME soname)
   hexagon_binary(${target} OUTPUT ${arg_OUTPUT} ARCH ${arg_ARCH} SOURCES ${arg_SOURCES}
+                 SCALAR_SOURCES ${arg_SCALAR_SOURCES}
                  CXX_FLAGS -fPIC -mhvx -mhvx-length=128b ${arg_CXX_FLAGS}
                  LINK_FLAGS ${HEXAGON_SKEL_LINK_FLAGS} -soname ${soname} ${arg_LINK_FLAGS})
 endfunction()

@@ -8,6 +8,6 @@ list(TRANSFORM kernels REPLACE ".+" "hvx/\\0.cc" OUTPUT_VARIABLE hvx_kernels)
 add_custom_target(hexane_skels)
 foreach(arch 68 69 73 75 79 81)
   hexagon_skel(hexane_v${arch}_skel OUTPUT ${HEXANE_LIBRARY_DIR}/libhexane_v${arch}_skel.so ARCH ${arch}
-               SOURCES skel/entry.cc skel/executor.cc skel/workers.cc ${hvx_kernels})
+               SOURCES ${hvx_kernels} SCALAR_SOURCES skel/entry.cc skel/executor.cc skel/workers.cc)
   add_dependencies(hexane_skels hexane_v${arch}_skel)
 endforeach()

@@ -60,7 +60,7 @@ class Description {
     }
     for (const std::string& label : index.labels) labels_.push_back(label.c_str());
     const index::PreprocessingT& preprocessing = *index.preprocessing;
-    info = {.device = name_of(session.device().kind).data(),
+    info = {.device = name_of(session.device().kind),
             .engine = session.target().engine.c_str(),
             .soc = session.target().soc.c_str(),
             .arch = session.target().arch,

@@ -1,4 +1,5 @@
 import pytest
+
 from harness import Project, small_cnn
 
 

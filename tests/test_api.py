@@ -5,6 +5,7 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
+
 from harness import BUILD
 
 ROOT = Path(__file__).parents[1]

@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 import pytest
+
 from harness import BUILD, HEXANE, Net, Project, assert_same, error_of, hexane, hexane_json
 
 NO_QEMU = {"PATH": "/nonexistent"}

@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
-from harness import Net, Project, assert_same, error_of, hexane, hexane_json
 from PIL import Image, ImageOps
+
+from harness import Net, Project, assert_same, error_of, hexane, hexane_json, small_cnn
 
 MEAN, STD = np.float32([0.4, 0.5, 0.6]), np.float32([0.2, 0.25, 0.5])
 HEIGHT, WIDTH = 24, 32
@@ -55,6 +56,7 @@ def test_a_classifier_gets_the_middle_of_the_image(compiled):
     photo(40, 16).save(compiled.folder / "wide.png")
     photo(40, 16).crop((12, 0, 28, 16)).save(compiled.folder / "middle.png")
     assert_same(compiled.run(path=compiled.folder / "wide.png"), compiled.run(path=compiled.folder / "middle.png"))
+    assert compiled.compile("--fit", "stretch")["preprocessing"]["fit"] == "stretch"
 
 
 ARRAY = np.arange(3 * HEIGHT * WIDTH, dtype=np.float32).reshape(1, 3, HEIGHT, WIDTH) % 251
@@ -146,9 +148,9 @@ def test_labels_name_the_top_classes(style, cnn):
 def test_output_names_stay_text(tmp_path):
     net = Net()
     x = net.input(4)
-    project = Project(tmp_path, net, *(net.Relu(x, output=name) for name in ["../up", "a/b", "a:b", "\x1b[2J"]))
+    project = Project(tmp_path, net, *(net.Relu(x, output=name) for name in ["../up", "a/b", "a_b", "\x1b[2J"]))
     project.compile()
-    assert len(project.run()) == 4
+    assert project.run().keys() == {"_.._up", "a_b_1", "a_b", "_[2J"}
     assert "\x1b" not in hexane("run", project.package, project.input).stdout
 
 
@@ -166,3 +168,18 @@ def test_executorch_spellings(cnn):
             "compile", flag, "SM8650", "--no_fallback", "--calib", cnn.calib, cnn.onnx, cwd=cnn.folder
         )
         assert package["targets"][0]["soc"] == "SM8650"
+
+
+def test_an_input_far_from_the_calibration_gets_a_note(compiled):
+    np.save(compiled.folder / "raw.npy", compiled.samples[0]["x"] * 255)
+    assert "outside its calibrated range" in hexane("run", compiled.package, compiled.folder / "raw.npy").stderr
+    assert "note" not in hexane("run", compiled.package, compiled.input).stderr
+
+
+def test_a_method_without_samples_gets_a_note(tmp_path):
+    net = small_cnn(batch="n")
+    project = Project(tmp_path, net, samples=[{"x": net.normal(3, 3, 16, 16)}])
+    shapes = ["--shape", "x=2x3x16x16", "--shape", "x=4x3x16x16"]
+    notes = hexane(*project.compile_arguments(), *shapes).stderr
+    assert notes.count("no calibration sample fits") == 1
+    assert "4x3x16x16" in notes

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+
 from harness import Net, Project, assert_same, hexane, hexane_json, reference, small_cnn, sqnr
 
 SOC_OF_EACH_SKEL = ["SA8295", "SM8450", "SM8550", "SM8650", "SM8750", "SA8797"]
@@ -110,6 +111,36 @@ def test_equalising_rescues_narrow_channels_and_taps_undo_it(tmp_path):
     expected = reference(net.model("y", "middle"), unseen)
     assert sqnr(actual["y"], expected["y"]) > 28  # one scale for all channels gives about 12 dB
     assert sqnr(actual["middle"][:, 1:], expected["middle"][:, 1:]) > 24
+
+
+def test_equalising_leaves_room_in_a_channel_that_never_fired(tmp_path):
+    net = Net()
+    widths = np.float32([30] + [1] * 7)
+    x = net.Relu(net.Conv(net.input(1, 8, 12, 12), np.diag(widths).reshape(8, 8, 1, 1)))
+    net.Conv(x, np.diag(1 / widths).reshape(8, 8, 1, 1), output="y")
+    samples = [net.sample() for _ in range(17)]
+    for sample in samples[1:]:
+        sample["x"][0, 7] = -1
+    project = Project(tmp_path, net, samples=samples[1:])
+    project.compile()
+    np.savez(tmp_path / "fires.npz", **samples[0])
+    middle = project.run("--tap", x, path=tmp_path / "fires.npz")[x]
+    assert middle[0, 7].max() > 0.8 * samples[0]["x"][0, 7].max()
+
+
+def test_bias_correction_knows_which_taps_are_padding(tmp_path):
+    net = Net()
+    net.Conv(net.input(1, 64, 1, 1), net.weights(32, 64, 7, 7), pads=[3] * 4, output="y")
+    samples = [{"x": net.random.uniform(2, 3, (1, 64, 1, 1)).astype(np.float32)} for _ in range(4)]
+    project = Project(tmp_path, net, samples=samples)
+    project.compile()
+    assert sqnr(project.run()["y"], reference(project.model, samples[0])["y"]) > 38
+
+
+def test_a_depthwise_convolution_of_any_width_stays_sparse(tmp_path):
+    net = Net()
+    net.Conv(net.input(1, 1001, 5, 5), net.weights(1001, 1, 3, 3), group=1001)
+    assert Project(tmp_path, net).compile()["bytes"] < 100_000
 
 
 def test_any_node_can_be_tapped(compiled):

@@ -3,8 +3,9 @@
 import numpy as np
 import onnx
 import pytest
-from harness import Net, Project, assert_same, error_of, hexane, reference, small_cnn
 from onnx import helper
+
+from harness import Net, Project, assert_same, error_of, hexane, reference, small_cnn
 
 
 @pytest.mark.parametrize("content", [b"", b"hello, world\n", b"PK\x03\x04" + bytes(100), b"\x08\x07"])

@@ -6,6 +6,7 @@ left is the rounding of the output, so the bound is just over half a step: one w
 
 import numpy as np
 import pytest
+
 from harness import Net, Project, assert_same, reference
 
 
@@ -61,6 +62,8 @@ CASES = {
     "conv small groups": conv((1, 12, 8, 8), 24, (3, 3), group=6),
     "conv odd groups": conv((1, 9, 8, 8), 6, (3, 3), group=3),
     "conv depthwise": conv((2, 12, 9, 9), 12, (3, 3), group=12, pads=[1] * 4),
+    "conv depthwise, odd": conv((1, 13, 9, 9), 13, (3, 3), group=13),
+    "conv pool relu": lambda n: n.Relu(n.MaxPool(conv((1, 4, 9, 9), 4, (3, 3))(n), kernel_shape=[2, 2])),
     "conv 1-D": conv((2, 6, 50), 5, (3,), strides=[2], pads=[1, 1]),
     "conv to few pixels": conv((1, 6, 4, 5), 130, (3, 3)),
     "conv batch norm": lambda n: batch_norm(n, conv((1, 4, 8, 8), 6, (3, 3))(n), 6),

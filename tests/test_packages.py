@@ -1,6 +1,7 @@
 import numpy as np
 import onnx
 import pytest
+
 from harness import Net, Project, error_of, hexane, hexane_json, reference, small_cnn, sqnr
 
 

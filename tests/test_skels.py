@@ -137,6 +137,16 @@ def test_shipped_skel(arch: int, check: Check) -> None:
     assert check(BUILD / "lib" / "hexane" / f"libhexane_v{arch}_skel.so", arch) == []
 
 
+@pytest.mark.parametrize("arch", ARCHITECTURES)
+def test_only_kernels_use_vectors(arch: int) -> None:
+    """All else may run without an HVX context, which QEMU would not notice."""
+    listing = run("llvm-objdump-22", "--disassemble", "--demangle", BUILD / f"lib/hexane/libhexane_v{arch}_skel.so")
+    functions = re.findall(r"^\w+ <(.*)>:\n((?:.+\n)*)", listing, re.MULTILINE)
+    vectorised = [name for name, body in functions if re.search(r"\bv\d+\b", body)]
+    assert vectorised
+    assert [name for name in vectorised if "kernels::" not in name] == []
+
+
 def build_skel(folder: Path, source: str = "", link_flags: Sequence[str] = (), arch: int = 81) -> Path:
     code, compiled, skel = folder / "skel.cc", folder / "skel.o", folder / "skel.so"
     code.write_text(f'extern "C" {{\nint {ENTRY}() {{ return 0; }}\n{source}\n}}\n')

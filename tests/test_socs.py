@@ -1,4 +1,5 @@
 import pytest
+
 from harness import error_of, hexane, hexane_json
 
 

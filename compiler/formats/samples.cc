@@ -147,12 +147,13 @@ std::vector<Tensor> Sample::tensors(Specs inputs, const index::PreprocessingT& p
   });
 }
 
-size_t Sample::stack_size(Specs inputs) const {
-  if (is_image() || !misfit(inputs)) return 1;
+size_t Sample::count(Specs inputs) const {
+  if (!misfit(inputs)) return 1;
+  if (is_image()) return 0;
   std::set<int64_t> counts;
   for (const TensorSpec& input : inputs) {
     const Tensor* array = array_for(input, inputs.size());
-    if (array == nullptr || array->shape().empty() || input.shape.empty()) return 1;
+    if (array == nullptr || array->shape().empty() || input.shape.empty()) return 0;
     const std::span item = std::span(array->shape()).subspan(1);
     // Either each row is a whole input, or the rows are more of the input's batch.
     if (same_but_for_leading_ones(item, input.shape)) {
@@ -160,14 +161,14 @@ size_t Sample::stack_size(Specs inputs) const {
     } else if (std::ranges::equal(item, std::span(input.shape).subspan(1))) {
       counts.insert(array->shape()[0] / input.shape[0]);
     } else {
-      return 1;
+      return 0;
     }
   }
-  return counts.size() == 1 ? std::max<int64_t>(*counts.begin(), 1) : 1;
+  return counts.size() == 1 ? *counts.begin() : 0;
 }
 
 Sample Sample::unstacked(Specs inputs, size_t position) const {
-  if (stack_size(inputs) == 1) return *this;
+  if (!misfit(inputs)) return *this;
   Arrays arrays;
   for (const TensorSpec& input : inputs) {
     const Tensor& array = *array_for(input, inputs.size());

@@ -31,8 +31,8 @@ class Sample {
   // `preprocessing` says, and fills the whole batch.
   std::vector<Tensor> tensors(Specs inputs, const index::PreprocessingT& preprocessing) const;
 
-  // If its arrays are several of these inputs stacked along the first axis, those; otherwise itself alone.
-  size_t stack_size(Specs inputs) const;
+  // How many whole sets of these inputs it holds: its arrays may be several, stacked along the first axis.
+  size_t count(Specs inputs) const;
   Sample unstacked(Specs inputs, size_t position) const;
 
  private:

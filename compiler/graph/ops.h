@@ -52,6 +52,8 @@ struct Window {
 
   Shape slide(const Shape& input) const;
   int64_t taps() const;
+  // For each tap, the share of the windows in which it lies on the input rather than on padding.
+  std::vector<double> coverage(const Shape& input) const;
   Attributes attributes() const;  // as ONNX names them
 };
 

@@ -1,6 +1,7 @@
 #include "compiler/passes/fuse.h"
 
 #include <unordered_map>
+#include <utility>
 
 #include "compiler/graph/arrays.h"
 
@@ -50,20 +51,6 @@ void apply(const Affine& affine, Graph& graph, Node& node) {
   graph.replace_weights(node, std::move(weights), std::move(bias));
 }
 
-bool absorb(Graph& graph, Node& producer, const Node& reader) {
-  if (std::holds_alternative<ops::Relu>(reader.op) && producer.absorbs_relu()) {
-    producer.relu = true;
-  } else {
-    const std::optional<Channels> channels = channels_of(graph, producer);
-    if (!channels || producer.relu) return false;
-    const std::optional<Affine> affine = as_affine(graph, reader, producer.outputs[0], channels->output_axis);
-    if (!affine) return false;
-    apply(*affine, graph, producer);
-  }
-  producer.outputs = reader.outputs;
-  return true;
-}
-
 std::vector<int> count_uses(const Graph& graph) {
   std::vector<int> uses(graph.values.size());
   for (const ValueId id : graph.outputs) ++uses[id];
@@ -73,23 +60,60 @@ std::vector<int> count_uses(const Graph& graph) {
   return uses;
 }
 
+class Fuser {
+ public:
+  explicit Fuser(Graph& graph) : graph_(graph), uses_(count_uses(graph)) {}
+
+  void run() {
+    std::vector<Node> nodes = std::exchange(graph_.nodes, {});
+    for (Node& node : nodes) {
+      const auto absorbed = std::ranges::find_if(node.inputs, [&](ValueId id) { return absorb(id, node); });
+      const size_t position = absorbed != node.inputs.end() ? producers_[*absorbed] : graph_.nodes.size();
+      if (position == graph_.nodes.size()) graph_.nodes.push_back(node);
+      graph_.nodes[position].outputs = node.outputs;
+      producers_[node.outputs[0]] = position;
+    }
+  }
+
+ private:
+  // Null unless a node produces the value and only one reads it.
+  Node* sole_producer(ValueId id) {
+    return uses_[id] == 1 && producers_.contains(id) ? &graph_.nodes[producers_[id]] : nullptr;
+  }
+
+  bool absorb(ValueId id, const Node& reader) {
+    Node* producer = sole_producer(id);
+    if (producer == nullptr) return false;
+    if (std::holds_alternative<ops::Relu>(reader.op)) return absorb_relu(producer);
+    const std::optional<Channels> channels = channels_of(graph_, *producer);
+    if (!channels || producer->relu) return false;
+    const std::optional<Affine> affine = as_affine(graph_, reader, id, channels->output_axis);
+    if (affine) apply(*affine, graph_, *producer);
+    return affine.has_value();
+  }
+
+  // A Relu may as well come before a max pool or a reshape, where it spares their encoding the negative values.
+  bool absorb_relu(Node* producer) {
+    std::vector<ValueId> passed;
+    while (producer != nullptr && producer->selects() && producer->keeps_gains()) {
+      producer = sole_producer(passed.emplace_back(producer->inputs[0]));
+    }
+    if (producer == nullptr || !producer->absorbs_relu()) return false;
+    producer->relu = true;
+    for (const ValueId id : passed) graph_.values[id].name = graph_.names.unique(graph_.values[id].name + "/relu");
+    return true;
+  }
+
+  Graph& graph_;
+  const std::vector<int> uses_;
+  std::unordered_map<ValueId, size_t> producers_;
+};
+
 }  // namespace
 
 void fuse(Graph& graph) {
-  std::vector<int> uses = count_uses(graph);
-  std::vector<Node> kept;
-  std::unordered_map<ValueId, size_t> producer;
-  for (Node& node : graph.nodes) {
-    const auto absorbed = std::ranges::find_if(node.inputs, [&](ValueId id) {
-      return uses[id] == 1 && producer.contains(id) && absorb(graph, kept[producer[id]], node);
-    });
-    const size_t position = absorbed != node.inputs.end() ? producer[*absorbed] : kept.size();
-    if (position == kept.size()) kept.push_back(std::move(node));
-    producer[kept[position].outputs[0]] = position;
-  }
-  graph.nodes = std::move(kept);
-
-  uses = count_uses(graph);
+  Fuser(graph).run();
+  const std::vector<int> uses = count_uses(graph);
   for (size_t id = 0; id < uses.size(); ++id) {
     if (uses[id] == 0) graph.values[id].constant.reset();
   }

@@ -1,6 +1,7 @@
 #include "compiler/pipeline/calibration.h"
 
 #include <list>
+#include <set>
 
 #include "compiler/formats/samples.h"
 #include "runtime/base/error.h"
@@ -32,22 +33,28 @@ void CalibrationSet::measure(std::span<const Graph> methods, Calibrator::Pass pa
   for (const Graph& graph : methods) calibrators.emplace_back(graph, pass);
 
   size_t samples = 0;
+  std::set<const Calibrator*> served;
   for (size_t done = 0; done < paths_.size(); ++done) {
     options_.progress(activity, done, paths_.size());
     const Sample file(paths_[done]);
     size_t used = 0;
     for (const Calibrator& calibrator : calibrators) {
       const std::vector<TensorSpec> inputs = calibrator.inputs();
-      for (size_t i = 0; i < file.stack_size(inputs); ++i) {
-        const Sample sample = file.unstacked(inputs, i);
-        if (sample.misfit(inputs)) break;
-        const std::vector<Tensor> tensors = sample.tensors(inputs, preprocessing_);
+      const size_t count = file.count(inputs);
+      for (size_t i = 0; i < count; ++i) {
+        const std::vector<Tensor> tensors = file.unstacked(inputs, i).tensors(inputs, preprocessing_);
         within(paths_[done].string(), [&] { calibrator.observe(tensors, samples + i, statistics); });
-        used = std::max(used, i + 1);
       }
+      if (count > 0) served.insert(&calibrator);
+      used = std::max(used, count);
     }
     if (used == 0) fail("{}", *file.misfit(calibrators.front().inputs()));
     samples += used;
+  }
+  for (const Calibrator& calibrator : calibrators) {
+    if (served.contains(&calibrator) || pass != Calibrator::Pass::kChannels) continue;
+    log::note("no calibration sample fits {}, so that method borrows the others' ranges and may be less accurate",
+              join(calibrator.inputs(), ", ", [](const TensorSpec& input) { return to_string(input); }));
   }
   statistics.samples = samples;
   options_.progress(activity, paths_.size(), paths_.size());

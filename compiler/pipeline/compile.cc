@@ -74,8 +74,8 @@ void describe_model(const CompileOptions& options, const Request& request, std::
   index.preprocessing->mean = request.mean;
   index.preprocessing->std = request.std;
   // Classifiers are trained on crops. Any other output describes places in the image, so none may be cut off.
-  index.preprocessing->fit =
-      std::ranges::all_of(outputs, is_class_vector) ? index::ImageFit::Crop : index::ImageFit::Stretch;
+  index.preprocessing->fit = request.fit.value_or(
+      std::ranges::all_of(outputs, is_class_vector) ? index::ImageFit::Crop : index::ImageFit::Stretch);
 
   for (const auto& [name, value] : {std::pair{"soc", join(request.socs, ",", &Soc::name)},
                                     {"engine", join(request.engines, ",", &EngineCompiler::name)},

@@ -44,6 +44,13 @@ std::string find_recipe(const std::string& name) {
   return "8a8w";
 }
 
+index::ImageFit find_fit(const std::string& name) {
+  for (const index::ImageFit fit : index::EnumValuesImageFit()) {
+    if (lowercase(name) == lowercase(index::EnumNameImageFit(fit))) return fit;
+  }
+  fail(Code::kUsage, "--fit takes crop or stretch, not '{}'", name);
+}
+
 std::pair<std::string, Shape> parse_shape(const std::string& text) {
   const size_t equals = text.rfind('=');
   Shape shape;
@@ -112,6 +119,7 @@ Request::Request(const CompileOptions& options)
   if (std::ranges::min(std) <= 0) fail(Code::kUsage, "--std must be above zero");
   if (std::ranges::max(mean) > 1)
     log::note("--mean applies to images scaled to 0..1; if yours is for 0..255, divide it and --std by 255");
+  if (!options.fit.empty()) fit = find_fit(options.fit);
   if (!options.labels.empty()) labels = read_labels(options.labels);
 
   std::error_code absent;

@@ -21,6 +21,7 @@ struct CompileOptions {
   std::vector<std::string> shapes;  // NAME=1x3x224x224; a name that is given again starts another method
   std::vector<float> mean;
   std::vector<float> std;
+  std::string fit;  // crop or stretch; by default as the outputs suggest
   Path labels;
   std::function<void(std::string_view activity, size_t done, size_t total)> progress = [](auto...) {};
 };
@@ -36,6 +37,7 @@ struct Request {
   std::vector<ShapesByName> shapes;  // for each method
   std::vector<float> mean;
   std::vector<float> std;
+  std::optional<index::ImageFit> fit;
   std::vector<std::string> labels;
 };
 

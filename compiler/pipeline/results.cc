@@ -46,8 +46,11 @@ void save_results(const Path& folder, std::span<const std::string> names, std::s
   std::filesystem::create_directories(folder, error);
   if (error) fail("cannot create {}: {}", folder.string(), error.message());
   Names stems;
-  for (size_t i = 0; i < tensors.size(); ++i)
-    write_npy(folder / (stems.unique(file_stem(names[i])) + ".npy"), tensors[i]);
+  for (const std::string& name : names) stems.reserve(name);  // a name that is safe keeps its own file
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    const std::string stem = file_stem(names[i]);
+    write_npy(folder / ((stem == names[i] ? stem : stems.unique(stem)) + ".npy"), tensors[i]);
+  }
 }
 
 }  // namespace hexane

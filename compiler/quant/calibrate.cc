@@ -55,6 +55,7 @@ Calibrator::Calibrator(const Graph& graph, Pass pass)
 void Calibrator::observe(std::span<const Tensor> inputs, size_t sample, Statistics& statistics) const {
   std::map<ValueId, const Tensor*> tensors;
   std::vector<const Tensor*> arguments;
+  arguments.reserve(inputs.size());
   for (size_t i = 0; i < inputs.size(); ++i) arguments.push_back(tensors[graph_.inputs[i]] = &inputs[i]);
   const std::vector<Tensor> results = session_.run(arguments);
   for (size_t i = 0; i < computed_.size(); ++i) tensors[computed_[i]] = &results[i];

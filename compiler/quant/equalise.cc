@@ -61,7 +61,9 @@ struct Group {
     for (const std::vector<Moments>* channels : values) {
       const float widest = peak(std::ranges::max(*channels, {}, peak));
       for (size_t c = 0; c < result.size(); ++c) {
-        result[c] = std::max(result[c], widest > 0 ? std::pow(peak((*channels)[c]) / widest, strength) : 1);
+        const Moments& channel = (*channels)[c];
+        const bool known = std::ranges::min(channel.peaks) > 0;  // one that has hardly fired may be of any width
+        result[c] = std::max(result[c], known ? std::pow(peak(channel) / widest, strength) : 1);
       }
     }
     return result;
@@ -83,6 +85,7 @@ double predicted_noise(const Graph& graph, const Node& node, const std::vector<f
     double rounding;  // the variance that rounding adds; zeros are exact
   };
   std::vector<Input> facts;
+  facts.reserve(gains.size());
   for (size_t c = 0; c < gains.size(); ++c) {
     facts.push_back(
         {inputs[c].variance(), std::pow(input_step * gains[c], 2) / 12 * inputs[c].nonzero / inputs[c].count});

@@ -49,8 +49,7 @@ void Histogram::add(std::span<const float> values) {
   float low = min_;
   float high = max_;
   uint64_t zeros = 0;
-  for (size_t i = 0; i < values.size(); ++i) {
-    const float value = values[i];
+  for (const float value : values) {
     low = std::min(low, value);
     high = std::max(high, value);
     // Zeros have no error. After a Relu they are half of all values, so they go to many unused bins rather than

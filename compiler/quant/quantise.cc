@@ -75,6 +75,9 @@ void quantise_weights(Graph& graph, Node& node, const Channels& channels, const 
   const float input_scale = graph.values[node.inputs[0]].encoding->scale();
   const size_t outputs = channels.output.channels;
   const size_t row = channels.row;
+  const auto* conv = std::get_if<ops::Conv>(&node.op);
+  const std::vector<double> coverage =
+      conv != nullptr ? conv->window.coverage(graph.values[node.inputs[0]].shape) : std::vector{1.0};
 
   Tensor new_weights(DataType::kInt8, weights.shape());
   Tensor new_biases(DataType::kInt32, biases.shape());
@@ -90,7 +93,7 @@ void quantise_weights(Graph& graph, Node& node, const Channels& channels, const 
       const double steps = std::clamp(std::nearbyint(weight / scale), -kLargestWeight, kLargestWeight);
       new_weights.values<int8_t>()[index] = static_cast<int8_t>(steps);
       // Rounding a weight shifts the output's mean, and the bias shifts it back.
-      bias += (weight - steps * scale) * input_means[input];
+      bias += (weight - steps * scale) * input_means[input] * coverage[index % coverage.size()];
     });
     const double unit = bias_encoding.scales.emplace_back(static_cast<float>(scale * input_scale));
     new_biases.values<int32_t>()[output] =

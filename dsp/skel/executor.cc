@@ -17,8 +17,7 @@ bool Executor::run(Workers& workers) {
   return taken.increment() > 1;
 }
 
-// Not inlined, so that no vector instruction can move to before the lock.
-[[gnu::noinline]] void Executor::take_shares() {
+void Executor::take_shares() {
   for (uint32_t ticket = taken.increment() - 1; ticket < command_count * threads; ticket = taken.increment() - 1) {
     const uint32_t command = ticket / threads;
     const wire::Share share{ticket - command * threads, threads};

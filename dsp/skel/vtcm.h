@@ -41,7 +41,7 @@ class Vtcm {
 
     os::ResourceAttributes attributes;
     compute_resource_attr_init(&attributes);
-    compute_resource_attr_set_vtcm_param_v2(&attributes, bytes, bytes, bytes);
+    compute_resource_attr_set_vtcm_param_v2(&attributes, bytes, /*min_page_bytes=*/0, bytes);
     grant_ = compute_resource_acquire(&attributes, kPatienceUs);
     if (grant_ == 0) return false;
 

@@ -29,7 +29,8 @@ int64_t element_count(std::span<const int64_t> shape) {
   int64_t count = 1;
   for (const int64_t size : shape) {
     if (size < 0) fail("shape {} has a negative size", join(shape, "x"));
-    if (size > kMaxElements || (count *= size) > kMaxElements) {
+    count *= std::min(size, kMaxElements + 1);
+    if (count > kMaxElements) {
       fail("shape {} is over the limit of {} elements in a tensor", join(shape, "x"), kMaxElements);
     }
   }

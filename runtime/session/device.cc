@@ -38,7 +38,7 @@ Soc soc_of(const index::TargetT& target) {
 
 }  // namespace
 
-std::string_view name_of(Kind kind) { return kind == Kind::kSim ? "sim" : kind == Kind::kHost ? "host" : "local"; }
+const char* name_of(Kind kind) { return kind == Kind::kSim ? "sim" : kind == Kind::kHost ? "host" : "local"; }
 
 Device choose_device(const DeviceOptions& options, const index::IndexT& index) {
   if (options.threads < 0 || options.threads > static_cast<int>(wire::kMaxThreads)) {

@@ -16,6 +16,6 @@ struct DeviceOptions {
 Device choose_device(const DeviceOptions& options, const index::IndexT& index);
 
 // "sim", "host" or "local".
-std::string_view name_of(Device::Kind kind);
+const char* name_of(Device::Kind kind);
 
 }  // namespace hexane

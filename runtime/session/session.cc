@@ -1,5 +1,6 @@
 #include "runtime/session/session.h"
 
+#include <cmath>
 #include <set>
 
 #include "runtime/base/error.h"
@@ -22,18 +23,18 @@ std::unique_ptr<Engine> make_engine(index::Program kind, const Package& package,
   }
 }
 
-const Tensor& checked(const Tensor& tensor, const TensorSpec& spec) {
+void check(const Tensor& tensor, const TensorSpec& spec) {
   if (tensor.type() != spec.type || tensor.shape() != spec.shape) {
     fail("'{}' must be {} {}, not {} {}", spec.name, info(spec.type).name, to_string(spec.shape),
          info(tensor.type()).name, to_string(tensor.shape()));
   }
-  return tensor;
 }
 
 const Tensor& find(const auto& values, const TensorSpec& spec) {
   const auto found = values.find(spec.name);
   if (found == values.end()) fail("nothing in the package computes '{}'; compile it again", spec.name);
-  return checked(*found->second, spec);
+  check(*found->second, spec);
+  return *found->second;
 }
 
 std::vector<const Tensor*> inputs_of(const index::PartitionT& partition, const auto& values) {
@@ -50,6 +51,22 @@ Tensor with_gains(Tensor tensor, const std::vector<float>& gains) {
   const std::span values = tensor.values<float>();
   for (size_t i = 0; i < values.size(); ++i) values[i] *= gains[i / inner % gains.size()];
   return tensor;
+}
+
+// Whether many values are far outside what the encoding holds, as when an image has not been normalised.
+bool warn_of_clipping(const Tensor& tensor, const index::ValueT& value) {
+  if (value.scales.size() != 1 || tensor.type() != DataType::kFloat32) return false;
+  const double low = -value.zero_point * double{value.scales[0]};
+  const double span = (std::exp2(value.bits) - 1) * value.scales[0];
+  const std::span values = tensor.values<float>();
+  const size_t outside =
+      std::ranges::count_if(values, [&](float x) { return !(std::abs(x - low - span / 2) <= 0.6 * span); });
+  if (outside * 20 <= values.size()) return false;
+  log::note(
+      "{}% of '{}' is NaN or outside its calibrated range, {:.4g} to {:.4g}, and is clipped; is it scaled as the "
+      "calibration samples were?",
+      outside * 100 / values.size(), value.name, low, low + span);
+  return true;
 }
 
 bool on_cpu(const index::PartitionT& partition) { return partition.program.type == index::Program::CpuProgram; }
@@ -80,13 +97,18 @@ Session::Values Session::bind(size_t method, std::span<const Tensor> inputs) con
   Values values;
   for (size_t i = 0; i < inputs.size(); ++i) {
     const TensorSpec spec = spec_of(*signature.inputs[i]);
-    values[spec.name] = {std::shared_ptr<void>(), &checked(inputs[i], spec)};  // borrowed
+    check(inputs[i], spec);
+    values[spec.name] = {std::shared_ptr<void>(), &inputs[i]};  // borrowed
   }
   return values;
 }
 
 void Session::run_partition(const index::PartitionT& partition, Values& values, Profile* profile) {
-  std::vector<Tensor> outputs = executables_.at(&partition)->run(inputs_of(partition, values), profile);
+  const std::vector<const Tensor*> inputs = inputs_of(partition, values);
+  for (size_t i = 0; i < inputs.size() && !warned_of_clipping_; ++i) {
+    warned_of_clipping_ = warn_of_clipping(*inputs[i], *partition.values[partition.inputs[i]]);
+  }
+  std::vector<Tensor> outputs = executables_.at(&partition)->run(inputs, profile);
   for (size_t i = 0; i < partition.outputs.size(); ++i) {
     values[partition.values[partition.outputs[i]]->name] = std::make_shared<Tensor>(std::move(outputs.at(i)));
   }

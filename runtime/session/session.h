@@ -38,6 +38,7 @@ class Session {
   std::map<index::Program, std::unique_ptr<Engine>> engines_;
   std::map<const index::PartitionT*, std::unique_ptr<Executable>> executables_;
   std::mutex mutex_;
+  bool warned_of_clipping_ = false;
 };
 
 // The names of a target's nodes that run on the cpu engine.

@@ -22,10 +22,13 @@ class PlaneFilters {
         group_inputs_(filters.inputs / filters.groups),
         group_outputs_(filters.biases.size() / filters.groups) {
     const uint32_t needed = kPlaneChannels / std::gcd(std::gcd(group_inputs_, group_outputs_), kPlaneChannels);
-    merged_ = filters.groups % needed == 0 ? needed : filters.groups;
+    merged_ = needed;
+    // The last merged group may be short, but not by a whole plane, since the tensors have no such plane.
+    const uint32_t missing = groups() * merged_ - filters.groups;
+    if (missing * std::max(group_inputs_, group_outputs_) >= kPlaneChannels) merged_ = filters.groups;
   }
 
-  uint32_t groups() const { return filters_.groups / merged_; }
+  uint32_t groups() const { return ceil_div(filters_.groups, merged_); }
   uint32_t group_planes() const { return ceil_div(merged_ * group_outputs_, kPlaneChannels); }
   uint32_t depth() const { return ceil_div(merged_ * group_inputs_, kPlaneChannels) * filters_.taps; }
 
