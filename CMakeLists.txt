@@ -30,6 +30,7 @@ set(HEXANE_GENERATED_DIR ${PROJECT_BINARY_DIR}/generated)
 file(MAKE_DIRECTORY ${HEXANE_LIBRARY_DIR})
 
 find_package(Threads REQUIRED)
+include(cmake/FlatBuffers.cmake)
 include(cmake/Hexagon.cmake)
 include(cmake/Onnx.cmake)
 

@@ -8,9 +8,10 @@ PYTEST := $(PYTHON) -m pytest --quiet --numprocesses auto
 MODELS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/hexane/models
 # For `make resnet`: calib/ and eval/, of 224x224 ImageNet photographs whose names start with their class index.
 IMAGENET ?= ../shared/data/imagenet
+NO_IMAGENET = Skipped: there is no $(IMAGENET)/eval; set IMAGENET to a folder with calib/ and eval/
 NORMALISATION := --mean 0.485,0.456,0.406 --std 0.229,0.224,0.225
 
-.PHONY: build setup test lint demo resnet clean
+.PHONY: build setup test lint demo resnet resnet-qnn clean
 
 build: setup
 	cmake --preset release --log-level=WARNING
@@ -26,7 +27,7 @@ test: build
 	cmake --preset sanitize --log-level=WARNING
 	cmake --build --preset sanitize
 	ctest --test-dir build/sanitize --output-on-failure --parallel 2
-	HEXANE_BUILD=build/sanitize $(PYTEST) --ignore tests/test_skels.py
+	HEXANE_BUILD=build/sanitize $(PYTEST) --ignore tests/test_skels.py -m "not qairt"
 
 lint: build
 	tools/lint.sh
@@ -45,11 +46,19 @@ demo: setup $(MODELS)/resnet50.onnx
 # ResNet-50's figures in docs/performance.md. About ten minutes the first time.
 resnet: build $(MODELS)/resnet50.onnx
 ifeq ($(wildcard $(IMAGENET)/eval),)
-	@echo "Skipped: there is no $(IMAGENET)/eval; set IMAGENET to a folder with calib/ and eval/"
+	@echo "$(NO_IMAGENET)"
 else
 	$(PYTHON) bench/chips.py $(MODELS)/resnet50.onnx build/resnet50.hxn $(IMAGENET) $(NORMALISATION)
 	$(PYTHON) bench/accuracy.py $(MODELS)/resnet50.onnx build/resnet50.hxn --calib $(IMAGENET)/calib \
 	  --eval $(IMAGENET)/eval $(NORMALISATION) --cache $(MODELS)/peers
+endif
+
+# The same model's figures in docs/qnn.md. About six minutes.
+resnet-qnn: build $(MODELS)/resnet50.onnx
+ifeq ($(wildcard $(IMAGENET)/eval),)
+	@echo "$(NO_IMAGENET)"
+else
+	$(PYTHON) bench/qnn.py $(MODELS)/resnet50.onnx $(IMAGENET) $(NORMALISATION)
 endif
 
 clean:

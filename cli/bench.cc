@@ -21,7 +21,8 @@ Result measure(Session& session, size_t method) {
   Result result;
   session.run(method, inputs, &result.profile);
   for (const Profile::Entry& entry : result.profile.nodes) result.macs += entry.node->macs;
-  if (result.profile.packets) return result;
+  if (result.profile.packets || (session.device().kind == Device::Kind::kSim && session.target().engine != "cpu"))
+    return result;
 
   constexpr int kRuns = 5;
   const auto start = std::chrono::steady_clock::now();
@@ -51,6 +52,9 @@ void print_result(const Result& result) {
   if (profile.packets) {
     print("\n{} MACs in {} packets, over {}: {} MACs per packet", result.macs, *profile.packets,
           plural(profile.threads, "thread"), result.macs > 0 ? ratio(result.macs, *profile.packets) : "0");
+  } else if (!result.milliseconds) {
+    print("\n{} MACs in {} cycles, as Qualcomm's emulator counts them; a device's will differ", result.macs,
+          profile.cycles.value_or(0));
   } else {
     print("\n{} MACs in {:.2f} ms", result.macs, *result.milliseconds);
   }
@@ -59,7 +63,9 @@ void print_result(const Result& result) {
 }  // namespace
 
 void bench(const SessionArguments& arguments, bool json) {
-  Session session(arguments.package, arguments.device);
+  DeviceOptions device = arguments.device;
+  device.profile = true;
+  Session session(arguments.package, device);
   const size_t method = arguments.method.empty() ? 0 : session.package().find_method(arguments.method);
   const Result result = measure(session, method);
   report_placement(session, method);
@@ -80,6 +86,7 @@ void bench(const SessionArguments& arguments, bool json) {
               {"threads", result.profile.threads},
               {"macs", result.macs},
               {"packets", or_null(result.profile.packets)},
+              {"cycles", or_null(result.profile.cycles)},
               {"milliseconds", or_null(result.milliseconds)},
               {"ops", ops}});
 }

@@ -31,11 +31,35 @@ Json nodes_json(const index::PlanT& plan) {
   return list;
 }
 
+Json qnn_json(const index::TargetT& target) {
+  Json json = {{"soc_model", target.soc_model},   {"qairt_version", target.qairt_version},
+               {"needs_fp16", target.needs_fp16}, {"shares_weights", target.shares_weights},
+               {"graphs", Json::array()},         {"cpu_reasons", Json::object()}};
+  for (const auto& plan : target.plans) {
+    for (const auto& partition : plan->partitions) {
+      const auto* program = partition->program.AsQnnProgram();
+      for (size_t i = 0; program != nullptr && i < program->graphs.size(); ++i)
+        json["graphs"].push_back(program->graphs[i]);
+    }
+    for_each_node(*plan, [&](const index::NodeT& node, const index::ValueT&) {
+      if (!node.cpu_reason.empty()) json["cpu_reasons"][node.name] = node.cpu_reason;
+    });
+  }
+  return json;
+}
+
+std::string qnn_summary(const index::TargetT& target) {
+  if (target.engine != "qnn") return "";
+  return formatted("QAIRT {}, {}{}{}", target.qairt_version.empty() ? "unknown" : target.qairt_version,
+                   plural(qnn_json(target)["graphs"].size(), "graph"), target.shares_weights ? ", shared weights" : "",
+                   target.needs_fp16 ? ", FP16" : "");
+}
+
 Json package_json(const InspectArguments& arguments, const Package& package) {
   const index::IndexT& index = package.index();
   Json json = {{"file", arguments.file.string()},
                {"format", package.format_version()},
-               {"bytes", package.size()},
+               {"bytes", package.bytes().size()},
                {"generator", index.generator},
                {"source", {{"name", index.source_name}, {"hash", formatted("{:016x}", index.source_hash)}}},
                {"options", Json::object()},
@@ -55,7 +79,9 @@ Json package_json(const InspectArguments& arguments, const Package& package) {
                   {"engine", target->engine},
                   {"vtcm_mb", target->vtcm_mb},
                   {"spill_fill_bytes", target->spill_fill_bytes},
-                  {"cpu_nodes", cpu_nodes(*target)}};
+                  {"cpu_nodes", cpu_nodes(*target)},
+                  {"notes", target->notes}};
+    if (target->engine == "qnn") entry.update(qnn_json(*target));
     for (size_t i = 0; arguments.nodes && i < index.methods.size(); ++i)
       entry["nodes"][index.methods[i]->name] = nodes_json(*target->plans[i]);
     json["targets"].push_back(entry);
@@ -69,13 +95,16 @@ void print_nodes(const index::PlanT& plan) {
     rows.push_back({node.name, node.type, value.name, to_string(value.shape)});
     if (!value.scales.empty())
       rows.back().insert(rows.back().end(), {formatted("{:.4g}", value.scales[0]), formatted("{}", value.zero_point)});
+    if (node.cpu_reason.empty()) return;
+    rows.back().resize(rows.front().size());
+    rows.back().push_back("on the CPU: " + node.cpu_reason);
   });
-  print_table("<<<<>>", rows);
+  print_table("<<<<>><", rows);
 }
 
 void print_package(const InspectArguments& arguments, const Package& package) {
   const index::IndexT& index = package.index();
-  print("{}: {}, format {}, made by {} from {}", arguments.file.string(), format_bytes(package.size()),
+  print("{}: {}, format {}, made by {} from {}", arguments.file.string(), format_bytes(package.bytes().size()),
         package.format_version(), index.generator, index.source_name);
   print("options: {}",
         join(index.options, ", ", [](const auto& option) { return formatted("{} {}", option->name, option->value); }));
@@ -91,10 +120,11 @@ void print_package(const InspectArguments& arguments, const Package& package) {
     const bool npu = target->engine != "cpu";
     rows.push_back({target->soc.empty() ? "any" : target->soc, npu ? formatted("v{}", target->arch) : "-",
                     target->engine, npu ? formatted("{} MB", target->vtcm_mb) : "-",
-                    npu ? format_bytes(target->spill_fill_bytes) : "-", formatted("{}", cpu_nodes(*target).size())});
+                    npu ? format_bytes(target->spill_fill_bytes) : "-", formatted("{}", cpu_nodes(*target).size()),
+                    qnn_summary(*target)});
   }
   print("");
-  print_table("<<<>>>", rows);
+  print_table("<<<>>><", rows);
 
   for (size_t i = 0; arguments.nodes && i < index.methods.size(); ++i) {
     print("\nnodes of {}, in the first target", index.methods[i]->name);

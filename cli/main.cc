@@ -58,12 +58,14 @@ void add_options(CLI::App& command, SocsArguments& arguments) {
 }
 
 void add_options(CLI::App& command, CompileOptions& options) {
-  option(command, "model", options.model, "", "An ONNX file")->required();
+  option(command, "model", options.model, "", "An ONNX file; or QNN context binaries, bare or in ONNX or a .pte")
+      ->required();
   option(command, kSocFlag, options.socs, "SOC,...", "The chips to compile for")->delimiter(',');
   option(command, "-o,--output", options.output, "FILE", "The package; by default the model's name with .hxn");
-  option(command, "--engine", options.engines, "ENGINE,...", "hvx (the default) or cpu, in order of preference")
+  option(command, "--engine", options.engines, "ENGINE,...", "hvx (the default), qnn or cpu, in order of preference")
       ->delimiter(',');
-  option(command, "--quant", options.recipe, "RECIPE", "auto (the default) or 8a8w");
+  option(command, "--quant", options.recipe, "RECIPE",
+         "8a8w (also auto, the default); with qnn also 16a8w, 16a4w, fp16");
   option(command, "--calib", options.calibration, "PATH", "Typical inputs: an image, .npy or .npz, or a folder of them")
       ->allow_extra_args(false);
   option(command, "--shape", options.shapes, "NAME=1x3x224x224",
@@ -73,7 +75,15 @@ void add_options(CLI::App& command, CompileOptions& options) {
   option(command, "--fit", options.fit, "crop|stretch",
          "How an image gets the input's size; by default classifiers crop");
   option(command, "--labels", options.labels, "FILE", "The classes' names, one to a line");
-  command.add_flag(spellings("--no-fallback"))->description("Fail if the NPU cannot run a node, as hvx always does");
+  command.add_flag(spellings("--no-fallback"), options.no_fallback, "Fail if the NPU cannot run a node");
+  option(command, "--weight-sharing", options.weight_sharing, "auto|on|off",
+         "qnn: whether methods share one copy of the weights");
+  command.add_flag_callback(
+      spellings("--no-cache"), [&] { options.use_cache = false; }, "qnn: do not use the compile cache");
+  option(command, "--cache-dir", options.cache_folder, "DIR", "qnn: the cache's folder");
+  option(command, "--graph", options.graph, "NAME", "A bare context binary's graph, if it has several");
+  option(command, "--graph-input", options.graph_inputs, "NAME=TYPE:SHAPE", "Its next input");
+  option(command, "--graph-output", options.graph_outputs, "NAME=TYPE:SHAPE", "Its next output");
   add_soc_file(command, options.soc_file);
 }
 
@@ -91,6 +101,10 @@ void add_options(CLI::App& command, SessionArguments& arguments) {
   option(command, kSocFlag, arguments.device.soc, "SOC", "The chip to emulate; by default the package's first");
   option(command, "--threads", arguments.device.threads, "N", "By default one for each HVX context");
   option(command, "--method", arguments.method, "NAME", "By default the first that fits");
+  option(command, "--htp-performance-mode", arguments.device.performance_mode, "MODE", "qnn: by default burst");
+  option(command, "--priority", arguments.device.priority, "LEVEL",
+         "qnn: low, normal (the default), normal_high or high");
+  option(command, "--cache-dir", arguments.device.cache_folder, "DIR", "qnn: where context binaries are unpacked");
   add_soc_file(command, arguments.device.soc_file);
 }
 
@@ -109,7 +123,10 @@ void add_command(CLI::App& app, Common& common, const std::string& name, const s
   add_options(command, *arguments);
   command.add_flag("--json", common.json, "Print the result as JSON");
   command.add_flag("-v,--verbose", common.verbose, "Print debugging messages");
-  command.callback([arguments, action, &common] { action(*arguments, common.json); });
+  command.callback([arguments, action, &common] {
+    claim_stdout();
+    action(*arguments, common.json);
+  });
 }
 
 int execute(int argc, char** argv) {
@@ -138,7 +155,6 @@ int execute(int argc, char** argv) {
     print_message(formatted("error: {}; --help lists the options", error.what()));
     status = static_cast<int>(Code::kUsage);
   }
-  if (std::ferror(stdout) != 0) fail("cannot write the result to stdout");
   return status;
 }
 

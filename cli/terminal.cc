@@ -1,5 +1,6 @@
 #include "cli/terminal.h"
 
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -7,12 +8,14 @@
 #include <cstdio>
 #include <utility>
 
+#include "runtime/base/error.h"
 #include "runtime/session/session.h"
 
 namespace hexane::cli {
 namespace {
 
 bool bar_is_showing = false;
+std::FILE* results = stdout;
 
 void write_line(std::FILE* stream, std::string_view text) {
   if (std::exchange(bar_is_showing, false)) std::fputs("\r\x1b[K", stderr);
@@ -24,7 +27,15 @@ void write_line(std::FILE* stream, std::string_view text) {
 
 }  // namespace
 
-void print_line(std::string_view line) { write_line(stdout, line); }
+void claim_stdout() {
+  std::FILE* copy = fdopen(fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1), "w");
+  if (copy != nullptr && std::freopen("/dev/null", "w", stdout) != nullptr) results = copy;
+}
+
+void print_line(std::string_view line) {
+  write_line(results, line);
+  if (std::ferror(results) != 0) fail("cannot write the result to stdout");
+}
 
 void print_message(std::string_view message) { write_line(stderr, message); }
 
@@ -62,7 +73,7 @@ void report_placement(const Session& session, size_t method) {
       formatted("{} (v{})", device.soc.name.empty() ? "an unlisted SoC" : device.soc.name, device.soc.required_arch());
   const std::string place = device.kind == Device::Kind::kLocal ? chip
                             : device.kind == Device::Kind::kSim
-                                ? formatted("sim, an emulated {}", chip)
+                                ? formatted("sim, {} emulated {}", target.engine == "qnn" ? "Qualcomm's" : "an", chip)
                                 : formatted("host, this machine's CPU standing in for {}", chip);
   // Rounded down, so that 100% means all.
   const double percent = std::floor(npu_share(*target.plans[method]) * 1000) / 10;

@@ -12,6 +12,9 @@ class Session;
 
 namespace hexane::cli {
 
+// Keeps stdout for results alone. Qualcomm's libraries print there, which would spoil JSON.
+void claim_stdout();
+
 // Names from models and files may hold control characters, which these two never pass to a terminal.
 void print_line(std::string_view line);
 void print_message(std::string_view message);

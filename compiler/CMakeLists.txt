@@ -11,23 +11,27 @@ add_custom_command(
   COMMAND protobuf::protoc --cpp_out=lite:${HEXANE_GENERATED_DIR} -I ${ONNX_PACKAGE_DIR} onnx-ml.proto
   DEPENDS ${ONNX_PACKAGE_DIR}/onnx-ml.proto
   VERBATIM)
-add_library(hexane_formats STATIC ${schema} formats/image.cc formats/labels.cc formats/npy.cc formats/samples.cc
+flatbuffers_header(formats/pte.fbs pte_header)
+add_library(hexane_formats STATIC ${schema} ${pte_header}
+            formats/image.cc formats/labels.cc formats/npy.cc formats/pte.cc formats/samples.cc
+            formats/onnx/context.cc formats/onnx/writer.cc
             formats/onnx/export.cc formats/onnx/import.cc formats/onnx/inputs.cc formats/onnx/lift.cc
             formats/onnx/order.cc formats/onnx/tensors.cc)
 target_link_libraries(hexane_formats PUBLIC hexane_graph hexane_package
                       PRIVATE hexane_ort protobuf::libprotobuf-lite PkgConfig::FileFormats)
 
-add_library(hexane_passes STATIC passes/fuse.cc)
+add_library(hexane_passes STATIC passes/fuse.cc passes/partition.cc)
 target_link_libraries(hexane_passes PUBLIC hexane_graph)
 
-add_library(hexane_quant STATIC quant/calibrate.cc quant/equalise.cc quant/histogram.cc quant/quantise.cc)
+add_library(hexane_quant STATIC quant/calibrate.cc quant/equalise.cc quant/histogram.cc quant/quantise.cc
+            quant/weights.cc)
 target_link_libraries(hexane_quant PUBLIC hexane_formats hexane_ort)
 
 add_library(hexane_engine_compilers STATIC engines/describe.cc engines/cpu/compiler.cc engines/hvx/arena.cc
             engines/hvx/compiler.cc engines/hvx/constants.cc engines/hvx/lower.cc engines/hvx/packing.cc
-            engines/hvx/schedule.cc)
-target_link_libraries(hexane_engine_compilers PUBLIC hexane_formats hexane_soc PRIVATE hexane_ort)
+            engines/hvx/schedule.cc engines/qnn/backend.cc engines/qnn/compiler.cc engines/qnn/placement.cc)
+target_link_libraries(hexane_engine_compilers PUBLIC hexane_engines hexane_passes hexane_quant)
 
-add_library(hexane_compiler STATIC pipeline/calibration.cc pipeline/compile.cc pipeline/options.cc
-            pipeline/results.cc)
-target_link_libraries(hexane_compiler PUBLIC hexane_engine_compilers hexane_passes hexane_quant)
+add_library(hexane_compiler STATIC pipeline/calibration.cc pipeline/compile.cc pipeline/header.cc
+            pipeline/options.cc pipeline/results.cc pipeline/reuse.cc pipeline/wrap.cc)
+target_link_libraries(hexane_compiler PUBLIC hexane_engine_compilers)

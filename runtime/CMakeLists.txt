@@ -1,7 +1,6 @@
-find_program(FLATC flatc REQUIRED)
 find_library(XXHASH libxxhash.a REQUIRED)
 
-add_library(hexane_base STATIC base/file.cc base/library.cc base/log.cc base/tensor.cc base/text.cc)
+add_library(hexane_base STATIC base/cache.cc base/file.cc base/library.cc base/log.cc base/tensor.cc base/text.cc)
 target_link_libraries(hexane_base PRIVATE ${XXHASH} ${CMAKE_DL_LIBS} PUBLIC Threads::Threads)
 
 file(READ soc/socs.toml socs)
@@ -11,13 +10,10 @@ add_library(hexane_soc STATIC soc/architecture.cc soc/soc.cc soc/soc_file.cc)
 target_compile_definitions(hexane_soc PRIVATE TOML_ENABLE_FORMATTERS=0)
 target_link_libraries(hexane_soc PUBLIC hexane_base)
 
-set(index_header ${HEXANE_GENERATED_DIR}/runtime/package/index_generated.h)
-add_custom_command(
-  OUTPUT ${index_header}
-  COMMAND ${FLATC} --cpp --gen-object-api --scoped-enums -o ${HEXANE_GENERATED_DIR}/runtime/package
-          ${CMAKE_CURRENT_SOURCE_DIR}/package/index.fbs
-  DEPENDS package/index.fbs
-  VERBATIM)
+add_library(hexane_diagnosis STATIC diagnosis/diagnose.cc diagnosis/failures.cc)
+target_link_libraries(hexane_diagnosis PUBLIC hexane_base)
+
+flatbuffers_header(package/index.fbs index_header --gen-object-api)
 add_library(hexane_package STATIC package/reader.cc package/writer.cc ${index_header})
 target_link_libraries(hexane_package PUBLIC hexane_base)
 
@@ -26,8 +22,9 @@ target_include_directories(hexane_ort SYSTEM PRIVATE ${ONNXRUNTIME_INCLUDE_DIR})
 target_link_libraries(hexane_ort PUBLIC hexane_base)
 
 add_library(hexane_engines STATIC engines/cpu/engine.cc engines/hvx/driver.cc engines/hvx/dsp_processor.cc
-                                  engines/hvx/engine.cc engines/hvx/host_processor.cc)
-target_link_libraries(hexane_engines PUBLIC hexane_package hexane_soc PRIVATE hexane_ort hexane_twins)
+                                  engines/hvx/engine.cc engines/hvx/host_processor.cc
+                                  engines/qnn/engine.cc engines/qnn/profile.cc engines/qnn/qairt.cc)
+target_link_libraries(hexane_engines PUBLIC hexane_diagnosis hexane_package hexane_soc hexane_ort PRIVATE hexane_twins)
 
 add_library(hexane_session STATIC session/device.cc session/fit.cc session/session.cc)
 target_link_libraries(hexane_session PUBLIC hexane_engines)

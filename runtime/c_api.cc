@@ -26,12 +26,13 @@ hexane_status guarded(auto body) noexcept {
 DeviceOptions read_options(const hexane_options* given) {
   hexane_options options{};
   if (given != nullptr) {
-    constexpr size_t kFirstReleaseSize = offsetof(hexane_options, threads) + sizeof(int32_t);
+    constexpr size_t kFirstReleaseSize = offsetof(hexane_options, cache_dir) + sizeof(options.cache_dir);
     if (given->size < kFirstReleaseSize) fail(Code::kUsage, "set hexane_options.size to sizeof(hexane_options)");
     std::memcpy(&options, given, std::min(given->size, sizeof(options)));
   }
   const auto text = [](const char* value) { return value != nullptr ? value : ""; };
-  return {text(options.device), text(options.soc), text(options.soc_file), options.threads};
+  return {text(options.device),           text(options.soc),      text(options.soc_file), options.threads,
+          text(options.performance_mode), text(options.priority), text(options.cache_dir)};
 }
 
 template <typename Buffer>

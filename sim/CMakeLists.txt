@@ -19,5 +19,5 @@ set_target_properties(hexane_sim PROPERTIES
   LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 # The library's state is never destroyed, because a user's static destructors may still close handles.
 target_link_options(hexane_sim PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:-z,nodelete)
-target_link_libraries(hexane_sim PRIVATE ${CMAKE_DL_LIBS})
-target_compile_definitions(hexane_sim PRIVATE FMT_HEADER_ONLY)
+find_package(fmt REQUIRED)
+target_link_libraries(hexane_sim PRIVATE fmt::fmt ${CMAKE_DL_LIBS})

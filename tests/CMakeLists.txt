@@ -3,7 +3,8 @@ find_library(RAPIDCHECK rapidcheck REQUIRED)
 
 add_subdirectory(sim)
 
-add_executable(unit_tests unit/arena_test.cc unit/kernels_test.cc unit/package_test.cc unit/scale_test.cc)
+add_executable(unit_tests unit/arena_test.cc unit/failures_test.cc unit/kernels_test.cc
+               unit/package_test.cc unit/scale_test.cc)
 target_link_libraries(unit_tests PRIVATE hexane_engine_compilers hexane_session GTest::gtest_main ${RAPIDCHECK})
 set_target_properties(unit_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 add_dependencies(unit_tests hexane_skels hexane_sim)
@@ -12,6 +13,7 @@ add_test(NAME unit_tests COMMAND unit_tests)
 # Programs that use libhexane as an app would; test_api.py runs them.
 add_executable(c_client clients/c_client.c)
 add_executable(cpp_client clients/cpp_client.cc)
-foreach(client c_client cpp_client)
+add_executable(cycling_client clients/cycling_client.c)
+foreach(client c_client cpp_client cycling_client)
   target_link_libraries(${client} PRIVATE hexane Threads::Threads)
 endforeach()

@@ -3,6 +3,14 @@ import pytest
 from harness import Project, small_cnn
 
 
+@pytest.fixture(autouse=True)
+def cache(tmp_path_factory, monkeypatch):
+    """Each test has a cache of its own, and never the user's."""
+    folder = tmp_path_factory.mktemp("cache")
+    monkeypatch.setenv("HEXANE_CACHE_DIR", str(folder))
+    return folder
+
+
 @pytest.fixture
 def cnn(tmp_path):
     """A small network, not yet compiled."""

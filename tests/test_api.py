@@ -49,7 +49,15 @@ def test_the_library_exports_its_api_and_needs_only_the_language_runtimes():
 
 
 def test_a_folder_includes_only_those_before_it():
-    order = ["dsp", "runtime/base", "runtime/soc", "runtime/package", "runtime/ort", "runtime/engines"]
+    order = [
+        "dsp",
+        "runtime/base",
+        "runtime/soc",
+        "runtime/diagnosis",
+        "runtime/package",
+        "runtime/ort",
+        "runtime/engines",
+    ]
     order += ["runtime/session", "compiler/graph", "compiler/formats", "compiler/passes", "compiler/quant"]
     order += ["compiler/engines", "compiler/pipeline", "cli"]
     for position, folder in enumerate(order):

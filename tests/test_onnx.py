@@ -139,7 +139,7 @@ def test_external_data_must_be_in_the_folder_and_whole(key, value, cause, cnn):
 
 
 def test_open_dimensions_need_a_shape(tmp_path):
-    arguments = Project(tmp_path, small_cnn(size="side"), samples=[]).compile_arguments()
+    arguments = Project(tmp_path, small_cnn(size="side"), samples=[small_cnn().sample()]).compile_arguments()
     assert "--shape x=1x3x<side>x<side>" in error_of(*arguments, status=2)
     assert "the model declares 1x3x<side>x<side>" in error_of(*arguments, "--shape", "x=1x4x8x8", status=2)
     assert "the model's inputs are x" in error_of(*arguments, "--shape", "y=1x3x8x8", status=2)

@@ -1,7 +1,8 @@
 """Each op against ONNX Runtime, on every engine.
 
 Weights here are ones that 8 bits hold exactly, and the reference is given the input as Hexane quantised it. All that is
-left is the rounding of the output, so the bound is just over half a step: one wrong tap or weight breaks it.
+left is the rounding of the output, so the bound is just over half a step: one wrong tap or weight breaks it. QNN
+rounds more than once, and gets a step more.
 """
 
 import numpy as np
@@ -114,20 +115,25 @@ CASES = {
     ),
 }
 
+REFUSED_BY_QNN = {"max pool dilated"}
+
 each_case = pytest.mark.parametrize("case", CASES)
 
 
 @each_case
-def test_hvx_is_within_half_a_step(case, tmp_path):
+@pytest.mark.parametrize(("engine", "steps"), [("hvx", 0.55), pytest.param("qnn", 1.5, marks=pytest.mark.qairt)])
+def test_only_the_output_is_rounded(case, engine, steps, tmp_path):
     net = Net()
     output = CASES[case](net)
     # Passing an input straight out shows how it was quantised.
     echoes = {name: net.Identity(name, output=f"{name}_seen") for name in net.shapes}
     project = Project(tmp_path, net, output, *echoes.values())
-    project.compile()
+    (target,) = project.compile("--engine", engine)["targets"]
+    assert bool(target["cpu_nodes"]) == (engine == "qnn" and case in REFUSED_BY_QNN)
 
     actual = project.run("--device", "sim")
-    assert_same(project.run("--device", "host"), actual)
+    if engine == "hvx":
+        assert_same(project.run("--device", "host"), actual)
 
     encodings = {node["output"]["name"]: node["output"] for node in project.nodes()}
     for name, echo in echoes.items():
@@ -139,7 +145,7 @@ def test_hvx_is_within_half_a_step(case, tmp_path):
     # Rounded inputs may overshoot the calibrated range, but barely.
     held = np.clip(expected, -zero * step, (255 - zero) * step)
     assert np.abs(expected - held).max() <= 3 * step
-    assert np.abs(actual[output] - held).max() <= 0.55 * step
+    assert np.abs(actual[output] - held).max() <= steps * step
 
 
 @each_case

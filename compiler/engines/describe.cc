@@ -6,9 +6,7 @@ namespace hexane {
 namespace {
 
 void record(const Value& value, index::ValueT& entry) {
-  entry.name = value.name;
-  entry.type = static_cast<int>(value.type);
-  entry.shape = value.shape;
+  record_spec(value, entry);
   entry.gains = value.gains;
   if (!value.encoding) return;
   entry.bits = value.encoding->bits;

@@ -5,10 +5,24 @@
 #include <string>
 
 #include "compiler/graph/graph.h"
+#include "compiler/quant/quantise.h"
+#include "runtime/base/cache.h"
 #include "runtime/package/package.h"
 #include "runtime/soc/soc.h"
 
 namespace hexane {
+
+// One target to compile.
+struct Job {
+  std::span<const Graph> methods;
+  std::span<const Graph> equalised;  // these two are for an integer recipe
+  const Statistics& statistics;
+  Recipe recipe;
+  const Soc& soc;
+  bool no_fallback;
+  std::optional<bool> weight_sharing;  // none leaves it to the engine
+  const Cache* cache;                  // may be null
+};
 
 class EngineCompiler {
  public:
@@ -16,18 +30,19 @@ class EngineCompiler {
 
   virtual std::string name() const = 0;
 
-  // Whether `compile` takes quantised graphs rather than float ones.
-  virtual bool quantised() const = 0;
+  // If not, it needs neither a chip nor a recipe.
+  virtual bool uses_npu() const = 0;
 
-  // Fails if the engine cannot serve this chip.
-  virtual void check(const Soc& soc) const = 0;
+  // Fails if the engine cannot serve this chip with this recipe.
+  virtual void check(const Soc& /*soc*/, const Recipe& /*recipe*/) const {}
 
-  // Why the engine cannot run this node, if it cannot.
-  virtual std::optional<std::string> refusal(const Graph& graph, const Node& node) const = 0;
+  // Why a model with this node cannot be compiled, if it cannot.
+  virtual std::optional<std::string> refusal(const Graph& /*graph*/, const Node& /*node*/) const {
+    return std::nullopt;
+  }
 
   // Fills in a plan for each method, and what the target needs of the device.
-  virtual void compile(std::span<const Graph> methods, const Soc& soc, PackageWriter& package,
-                       index::TargetT& target) const = 0;
+  virtual void compile(const Job& job, PackageWriter& package, index::TargetT& target) const = 0;
 };
 
 // Records the graph in a partition, all but its program. Returns, for each of the partition's

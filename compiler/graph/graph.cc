@@ -13,6 +13,7 @@ ops::Attributes Node::attributes() const {
 }
 
 bool Node::selects() const {
+  if (const auto* foreign = std::get_if<ops::Foreign>(&op)) return foreign->selects();
   return std::visit([](const auto& kind) { return kind.kSelects; }, op);
 }
 

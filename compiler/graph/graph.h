@@ -18,6 +18,7 @@ struct Encoding {
   std::vector<float> scales;
   int zero_point = 0;
   int bits = 8;
+  bool is_signed = false;
 
   float scale() const { return scales.front(); }
 };
@@ -35,7 +36,9 @@ struct Node {
   ops::Any op;
   std::vector<ValueId> inputs;
   std::vector<ValueId> outputs;
-  bool relu = false;  // applied to the output
+  bool relu = false;                            // applied to the output
+  bool quantised = false;                       // it reads and writes its values in their encodings
+  std::map<size_t, Encoding> conversions = {};  // the inputs that it reads in another encoding
 
   std::string type() const;
   ops::Attributes attributes() const;

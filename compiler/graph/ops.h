@@ -146,7 +146,14 @@ struct Foreign : Op {
   std::string node;    // a serialised NodeProto
   std::string reason;  // why it is not one of the ops above; empty if no node of its type would be
 
+  bool has_subgraphs = false;
+
+  // What a constant float input is, which decides how it is quantised.
+  enum class Role { kOperand, kWeights, kBias, kParameter };
+
   std::string type() const { return onnx_type; }
+  bool selects() const;
+  Role role(size_t input) const;
 };
 
 using Any =

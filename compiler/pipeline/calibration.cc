@@ -9,23 +9,15 @@
 
 namespace hexane {
 
-namespace {
-
-std::vector<Path> calibration_files(const CompileOptions& options) {
-  if (options.calibration.empty()) {
+CalibrationSet::CalibrationSet(const CompileOptions& options, const index::PreprocessingT& preprocessing,
+                               std::vector<Path> paths)
+    : options_(options), preprocessing_(preprocessing), paths_(std::move(paths)) {
+  if (paths_.empty())
     fail(Code::kUsage, "quantising needs sample inputs; give --calib a folder of typical images, .npy or .npz files");
-  }
-  std::vector<Path> paths = within("--calib", [&] { return list_samples(options.calibration); });
-  if (options.mean.empty() && options.std.empty() && Sample(paths.front()).is_image()) {
+  if (options.mean.empty() && options.std.empty() && Sample(paths_.front()).is_image()) {
     log::note("without --mean and --std, images are only scaled to 0..1; most models were trained with both");
   }
-  return paths;
 }
-
-}  // namespace
-
-CalibrationSet::CalibrationSet(const CompileOptions& options, const index::PreprocessingT& preprocessing)
-    : options_(options), preprocessing_(preprocessing), paths_(calibration_files(options)) {}
 
 void CalibrationSet::measure(std::span<const Graph> methods, Calibrator::Pass pass, Statistics& statistics) const {
   const std::string_view activity = pass == Calibrator::Pass::kChannels ? "measuring channels" : "measuring ranges";

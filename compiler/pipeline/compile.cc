@@ -2,12 +2,16 @@
 
 #include <set>
 
+#include "compiler/engines/qnn/compiler.h"
+#include "compiler/formats/samples.h"
 #include "compiler/passes/fuse.h"
 #include "compiler/pipeline/calibration.h"
-#include "compiler/pipeline/results.h"
+#include "compiler/pipeline/header.h"
+#include "compiler/pipeline/reuse.h"
+#include "compiler/pipeline/wrap.h"
 #include "compiler/quant/equalise.h"
-#include "compiler/quant/quantise.h"
 #include "runtime/base/error.h"
+#include "runtime/base/log.h"
 
 namespace hexane {
 namespace {
@@ -36,97 +40,110 @@ void check_support(const EngineCompiler& engine, const Graph& graph) {
       engine.name(), plural(count, "node"), join(problems, "\n  "));
 }
 
-void check_labels(const std::vector<std::string>& labels, const Path& file, const std::vector<TensorSpec>& outputs) {
-  const auto has_such_an_axis = [&](const TensorSpec& output) {
-    return std::ranges::count(output.shape, std::ssize(labels)) > 0;
-  };
-  if (file.empty() || std::ranges::any_of(outputs, has_such_an_axis)) return;
-  fail("{} has {}, but no output has that many classes ({}); it needs one line for each", file.string(),
-       plural(labels.size(), "label"), join(outputs, "; ", [](const TensorSpec& output) { return to_string(output); }));
-}
-
-void add_ports(const std::vector<TensorSpec>& specs, List<index::PortT>& ports) {
-  for (const TensorSpec& spec : specs) {
-    index::PortT& port = append(ports);
-    port.name = spec.name;
-    port.type = static_cast<int>(spec.type);
-    port.shape = spec.shape;
+// The chips to compile for, once every engine has agreed to serve them.
+std::vector<Soc> checked_socs(const Request& request) {
+  if (request.socs.empty() && request.uses_npu()) {
+    fail(Code::kUsage, "say which chip to compile for, such as --soc SA8295; `hexane socs` lists them");
   }
+  for (const Soc& soc : request.socs) {
+    for (const EngineCompiler* engine : request.engines) engine->check(soc, request.recipe);
+    if (!soc.known_vtcm_mb) log::note("the VTCM size of {} is not known; planning for {} MB", soc.name, soc.vtcm_mb());
+  }
+  return request.socs.empty() ? std::vector<Soc>(1) : request.socs;
 }
 
-void describe_model(const CompileOptions& options, const Request& request, std::span<const Graph> methods,
-                    index::IndexT& index) {
-  index.generator = "Hexane " HEXANE_VERSION;
-  index.source_name = options.model.filename().string();
+void describe_methods(const CompileOptions& options, const Request& request, std::span<const Graph> methods,
+                      index::IndexT& index) {
   for (const Graph& graph : methods) {
-    index::MethodT& method = append(index.methods);
-    method.name = "forward";
-    for (const Shape& shape : graph.shapes(graph.inputs))
-      method.name += methods.size() > 1 ? "_" + to_string(shape) : "";
-    add_ports(graph.specs(graph.inputs), method.inputs);
-    add_ports(graph.specs(graph.outputs), method.outputs);
+    std::string name = "forward";
+    for (const Shape& shape : graph.shapes(graph.inputs)) name += methods.size() > 1 ? "_" + to_string(shape) : "";
+    add_method(name, graph.specs(graph.inputs), graph.specs(graph.outputs), index);
   }
-
-  const std::vector<TensorSpec> outputs = specs_of(index.methods.front()->outputs);
-  check_labels(request.labels, options.labels, outputs);
-  index.labels = request.labels;
-  index.preprocessing = std::make_unique<index::PreprocessingT>();
-  index.preprocessing->mean = request.mean;
-  index.preprocessing->std = request.std;
-  // Classifiers are trained on crops. Any other output describes places in the image, so none may be cut off.
-  index.preprocessing->fit = request.fit.value_or(
-      std::ranges::all_of(outputs, is_class_vector) ? index::ImageFit::Crop : index::ImageFit::Stretch);
-
-  for (const auto& [name, value] : {std::pair{"soc", join(request.socs, ",", &Soc::name)},
-                                    {"engine", join(request.engines, ",", &EngineCompiler::name)},
-                                    {"quant", request.recipe},
-                                    {"shape", join(options.shapes, " ")}}) {
-    if (value.empty()) continue;
-    index::OptionT& option = append(index.options);
-    option.name = name;
-    option.value = value;
-  }
+  add_option("soc", join(request.socs, ",", &Soc::name), index);
+  add_option("engine", join(request.engines, ",", &EngineCompiler::name), index);
+  add_option("quant", request.uses_npu() ? std::string(request.recipe.name) : "", index);
+  add_option("shape", join(options.shapes, " "), index);
 }
 
-std::vector<Graph> quantise_methods(std::vector<Graph> methods, const CalibrationSet& samples) {
+void build(const OnnxModel& model, const CompileOptions& options, const Request& request, const std::vector<Soc>& socs,
+           const std::vector<Path>& files, const Cache* cache, PackageWriter& package) {
+  const std::vector<Graph> methods = import_methods(model, request);
+  for (const EngineCompiler* engine : request.engines) {
+    for (const Graph& graph : methods) check_support(*engine, graph);
+  }
+  describe_methods(options, request, methods, package.index());
+  describe_model(options, request, model.hash(), package.index());
+
+  std::vector<Graph> equalised = methods;
   Statistics statistics;
-  samples.measure(methods, Calibrator::Pass::kChannels, statistics);
-  for (Graph& graph : methods) equalise(graph, statistics);
-  samples.measure(methods, Calibrator::Pass::kHistograms, statistics);
-  for (Graph& graph : methods) quantise(graph, statistics);
-  return methods;
+  if (request.uses_npu() && request.recipe.is_integer()) {
+    const CalibrationSet samples(options, *package.index().preprocessing, files);
+    samples.measure(methods, Calibrator::Pass::kChannels, statistics);
+    for (Graph& graph : equalised) equalise(graph, statistics, request.recipe);
+    samples.measure(equalised, Calibrator::Pass::kHistograms, statistics);
+  }
+
+  const size_t targets = request.engines.size() * socs.size();
+  for (const EngineCompiler* engine : request.engines) {
+    for (const Soc& soc : socs) {
+      options.progress("compiling", package.index().targets.size(), targets);
+      const Job job{methods, equalised, statistics, request.recipe, soc, options.no_fallback, request.weight_sharing,
+                    cache};
+      engine->compile(job, package, add_target(engine->name(), soc, package.index()));
+    }
+  }
+  options.progress("compiling", targets, targets);
 }
 
-void add_target(const EngineCompiler& engine, const Soc& soc, std::span<const Graph> methods, PackageWriter& package) {
-  index::TargetT& target = append(package.index().targets);
-  target.soc = soc.name;
-  target.engine = engine.name();
-  target.arch = soc.arch.value_or(0);
-  target.vtcm_mb = soc.vtcm_mb();
-  engine.compile(methods, soc, package, target);
+void write_package(const CompileOptions& options, const Request& request) {
+  PackageWriter package;
+  if (wrap_precompiled(options, request, package)) return package.files().write(request.output);
+
+  const std::vector<Soc> socs = checked_socs(request);
+  const OnnxModel model(options.model);
+  const bool calibrates = request.uses_npu() && request.recipe.is_integer() && !options.calibration.empty();
+  const std::vector<Path> samples =
+      calibrates ? within("--calib", [&] { return list_samples(options.calibration); }) : std::vector<Path>();
+  if (!options.use_cache || std::ranges::count(request.engines, &qnn::compiler()) == 0) {
+    build(model, options, request, socs, samples, nullptr, package);
+    return package.files().write(request.output);
+  }
+
+  const Cache cache(options.cache_folder);
+  const std::string key = compile_key(options, request, model.hash(), samples);
+  if (write_kept_package(cache, key, request.output))
+    return log::note("nothing has changed, so this came from the cache");
+  build(model, options, request, socs, samples, &cache, package);
+  const PackageFiles files = package.files();
+  files.write(request.output);
+  keep_package(cache, key, files);
+}
+
+// From the package itself, so that a cached compile says as much as the first.
+void announce_compromises(const Package& package) {
+  for (const auto& target : package.index().targets) {
+    std::set<std::string> said;
+    const auto say = [&](const std::string& text) {
+      if (said.insert(text).second) log::note("{}: {}", target->soc, text);
+    };
+    std::ranges::for_each(target->notes, say);
+    for (const auto& plan : target->plans) {
+      for (const auto& partition : plan->partitions) {
+        for (const auto& node : partition->nodes) {
+          if (!node->cpu_reason.empty())
+            say(formatted("node '{}' ({}) runs on the CPU: {}", node->name, node->type, node->cpu_reason));
+        }
+      }
+    }
+  }
 }
 
 }  // namespace
 
 Path compile(const CompileOptions& options) {
   const Request request(options);
-  const OnnxModel model(options.model);
-  const std::vector<Graph> methods = import_methods(model, request);
-  for (const EngineCompiler* engine : request.engines) {
-    for (const Graph& graph : methods) check_support(*engine, graph);
-  }
-
-  PackageWriter package;
-  package.index().source_hash = model.hash();
-  describe_model(options, request, methods, package.index());
-
-  std::vector<Graph> quantised;
-  if (!request.recipe.empty()) quantised = quantise_methods(methods, {options, *package.index().preprocessing});
-
-  for (const EngineCompiler* engine : request.engines) {
-    for (const Soc& soc : request.socs) add_target(*engine, soc, engine->quantised() ? quantised : methods, package);
-  }
-  package.write(request.output);
+  write_package(options, request);
+  announce_compromises(Package(request.output));
   return request.output;
 }
 

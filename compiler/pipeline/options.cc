@@ -5,6 +5,7 @@
 
 #include "compiler/engines/cpu/compiler.h"
 #include "compiler/engines/hvx/compiler.h"
+#include "compiler/engines/qnn/compiler.h"
 #include "compiler/formats/labels.h"
 #include "runtime/base/error.h"
 #include "runtime/base/log.h"
@@ -13,7 +14,7 @@ namespace hexane {
 namespace {
 
 std::vector<const EngineCompiler*> find_engines(const std::vector<std::string>& names) {
-  const std::vector<const EngineCompiler*> all = {&hvx::compiler(), &cpu::compiler()};
+  const std::vector<const EngineCompiler*> all = {&hvx::compiler(), &qnn::compiler(), &cpu::compiler()};
   std::vector<const EngineCompiler*> engines;
   for (const std::string& name : names) {
     const auto found = std::ranges::find(all, lowercase(name), &EngineCompiler::name);
@@ -21,27 +22,34 @@ std::vector<const EngineCompiler*> find_engines(const std::vector<std::string>& 
       fail(Code::kUsage, "unknown engine '{}'; the engines are {}", name, join(all, ", ", &EngineCompiler::name));
     if (std::ranges::count(engines, *found) == 0) engines.push_back(*found);
   }
-  if (engines.empty()) fail(Code::kUsage, "--engine names no engine");
+  if (engines.empty()) engines.push_back(all.front());
   return engines;
 }
 
-std::vector<Soc> find_socs(const CompileOptions& options, bool needed) {
+std::vector<Soc> find_socs(const CompileOptions& options) {
   const SocTable table(options.soc_file);
   std::vector<Soc> socs;
   for (const std::string& name : options.socs) {
     const Soc& soc = table.find(name);
     if (std::ranges::count(socs, soc.name, &Soc::name) == 0) socs.push_back(soc);
   }
-  if (socs.empty() && needed)
-    fail(Code::kUsage, "say which chip to compile for, such as --soc SA8295; `hexane socs` lists them");
-  if (socs.empty()) socs.emplace_back();
   return socs;
 }
 
-std::string find_recipe(const std::string& name) {
-  if (lowercase(name) != "auto" && lowercase(name) != "8a8w")
-    fail(Code::kUsage, "unknown recipe '{}'; --quant takes auto or 8a8w", name);
-  return "8a8w";
+Recipe find_recipe(const std::string& name) {
+  static constexpr Recipe kRecipes[] = {{"8a8w", 8, 8}, {"16a8w", 16, 8}, {"16a4w", 16, 4}, {"fp16", 0, 16}};
+  if (lowercase(name) == "auto") return kRecipes[0];
+  const auto* found = std::ranges::find(kRecipes, lowercase(name), &Recipe::name);
+  if (found == std::end(kRecipes))
+    fail(Code::kUsage, "unknown recipe '{}'; --quant takes auto, {}", name, join(kRecipes, ", ", &Recipe::name));
+  return *found;
+}
+
+std::optional<bool> find_weight_sharing(const std::string& name) {
+  if (lowercase(name) == "auto") return std::nullopt;
+  if (lowercase(name) != "on" && lowercase(name) != "off")
+    fail(Code::kUsage, "--weight-sharing takes auto, on or off, not '{}'", name);
+  return lowercase(name) == "on";
 }
 
 index::ImageFit find_fit(const std::string& name) {
@@ -60,8 +68,22 @@ std::pair<std::string, Shape> parse_shape(const std::string& text) {
     at = result.ptr;
     valid = result.ec == std::errc{} && shape.back() > 0 && (at == end || *at == 'x' || *at == 'X' || *at == ',');
   }
-  if (!valid) fail(Code::kUsage, "--shape '{}' is not of the form NAME=1x3x224x224", text);
+  if (!valid) fail(Code::kUsage, "'{}' is not of the form NAME=1x3x224x224", text);
   return {text.substr(0, equals), shape};
+}
+
+// NAME=TYPE:SHAPE, where a float32 needs no type.
+TensorSpec parse_spec(std::string text) {
+  DataType type = DataType::kFloat32;
+  for (const TypeInfo& candidate : all_types()) {
+    const size_t at = text.find(formatted("={}:", candidate.name));
+    if (at == text.npos) continue;
+    type = candidate.type;
+    text.erase(at + 1, candidate.name.size() + 1);
+  }
+  auto [name, shape] = parse_shape(text);
+  element_count(shape);
+  return {std::move(name), type, std::move(shape)};
 }
 
 // The nth shape of a name belongs to the nth method. A name that is given once serves all.
@@ -102,16 +124,15 @@ std::vector<float> per_channel(const char* flag, std::vector<float> values, floa
 
 Request::Request(const CompileOptions& options)
     : output(options.output.empty() ? options.model.filename().replace_extension(".hxn") : options.output),
+      socs(find_socs(options)),
       engines(find_engines(options.engines)),
+      recipe(find_recipe(options.recipe)),
+      weight_sharing(find_weight_sharing(options.weight_sharing)),
       shapes(shapes_of_methods(options.shapes)) {
-  const bool quantised = std::ranges::any_of(engines, &EngineCompiler::quantised);
-  socs = find_socs(options, quantised);
-  for (const EngineCompiler* engine : engines) {
-    for (const Soc& soc : socs) engine->check(soc);
-  }
-  if (quantised) recipe = find_recipe(options.recipe);
-  if (!quantised && lowercase(options.recipe) != "auto")
+  if (!uses_npu() && lowercase(options.recipe) != "auto")
     log::note("the cpu engine runs the float model, so --quant has no effect");
+  std::ranges::transform(options.graph_inputs, std::back_inserter(graph_inputs), parse_spec);
+  std::ranges::transform(options.graph_outputs, std::back_inserter(graph_outputs), parse_spec);
 
   const size_t channels = std::max({options.mean.size(), options.std.size(), size_t{1}});
   mean = per_channel("--mean", options.mean, 0, channels);

@@ -15,7 +15,7 @@ struct CompileOptions {
   Path output;  // by default the model's name with .hxn, in the current folder
   std::vector<std::string> socs;
   Path soc_file;
-  std::vector<std::string> engines = {"hvx"};
+  std::vector<std::string> engines;  // by default hvx, or qnn for a context binary
   std::string recipe = "auto";
   std::vector<Path> calibration;
   std::vector<std::string> shapes;  // NAME=1x3x224x224; a name that is given again starts another method
@@ -23,6 +23,16 @@ struct CompileOptions {
   std::vector<float> std;
   std::string fit;  // crop or stretch; by default as the outputs suggest
   Path labels;
+  bool no_fallback = false;
+  // For qnn.
+  std::string weight_sharing = "auto";
+  bool use_cache = true;
+  Path cache_folder;
+  // For a bare context binary. Inputs and outputs are NAME=float32:1x3x224x224.
+  std::string graph = "forward";
+  std::vector<std::string> graph_inputs;
+  std::vector<std::string> graph_outputs;
+
   std::function<void(std::string_view activity, size_t done, size_t total)> progress = [](auto...) {};
 };
 
@@ -33,12 +43,17 @@ struct Request {
   Path output;
   std::vector<Soc> socs;
   std::vector<const EngineCompiler*> engines;
-  std::string recipe;                // empty if no engine quantises
+  Recipe recipe;
+  std::optional<bool> weight_sharing;
   std::vector<ShapesByName> shapes;  // for each method
   std::vector<float> mean;
   std::vector<float> std;
   std::optional<index::ImageFit> fit;
   std::vector<std::string> labels;
+  std::vector<TensorSpec> graph_inputs;
+  std::vector<TensorSpec> graph_outputs;
+
+  bool uses_npu() const { return std::ranges::any_of(engines, &EngineCompiler::uses_npu); }
 };
 
 }  // namespace hexane

@@ -72,14 +72,16 @@ struct Group {
 
 // The variance that rounding a node's input and its weights would add to its outputs, as a share of their own.
 double predicted_noise(const Graph& graph, const Node& node, const std::vector<float>& gains,
-                       const Statistics& statistics) {
+                       const Statistics& statistics, const Recipe& recipe) {
   const Channels channels = *channels_of(graph, node);
   const std::vector<Moments>& inputs = statistics.channels.at({graph.values[node.inputs[0]].name, 1});
   const std::span weights = graph.values[node.inputs[1]].constant->values<float>();
 
+  const double input_steps = (1 << recipe.activation_bits) - 1;
+  const double weight_steps = (1 << (recipe.weight_bits - 1)) - 1;
   double input_step = 0;
   for (size_t c = 0; c < gains.size(); ++c)
-    input_step = std::max<double>(input_step, inputs[c].peak() / gains[c] / 255);
+    input_step = std::max<double>(input_step, inputs[c].peak() / gains[c] / input_steps);
   struct Input {
     double variance;
     double rounding;  // the variance that rounding adds; zeros are exact
@@ -100,7 +102,7 @@ double predicted_noise(const Graph& graph, const Node& node, const std::vector<f
       const double weight = weights[index];
       signal += weight * weight * facts[c].variance;
       noise += weight * weight * facts[c].rounding;
-      weight_step = std::max(weight_step, std::abs(weight) * gains[c] / 127);
+      weight_step = std::max(weight_step, std::abs(weight) * gains[c] / weight_steps);
       stored_variance += facts[c].variance / (gains[c] * gains[c]);
     });
     noise += weight_step * weight_step / 12 * stored_variance;
@@ -111,13 +113,14 @@ double predicted_noise(const Graph& graph, const Node& node, const std::vector<f
 // What the activations gain, the weights that read them may lose, so each group goes only as far as pays. A channel may
 // also just seem narrow, because no sample had the feature that it detects. So a strength is judged by gains from half
 // of the samples, on the peaks of them all.
-std::vector<float> best_gains(const Graph& graph, const Group& group, const Statistics& statistics) {
+std::vector<float> best_gains(const Graph& graph, const Group& group, const Statistics& statistics,
+                              const Recipe& recipe) {
   const auto noise = [&](float strength) {
     double total = 0;
     for (const size_t half : {0, 1}) {
       const std::vector<float> gains =
           group.gains(strength, [&](const Moments& channel) { return channel.peaks[half]; });
-      for (const Node* reader : group.readers) total += predicted_noise(graph, *reader, gains, statistics);
+      for (const Node* reader : group.readers) total += predicted_noise(graph, *reader, gains, statistics, recipe);
     }
     return total;
   };
@@ -152,7 +155,7 @@ void rescale(Graph& graph, Node& node, const Channels& channels) {
 
 }  // namespace
 
-void equalise(Graph& graph, const Statistics& statistics) {
+void equalise(Graph& graph, const Statistics& statistics, const Recipe& recipe) {
   constexpr size_t kFewestSamples = 8;
   if (statistics.samples < kFewestSamples) return;
   Groups groups(graph.values.size() + 1);
@@ -167,7 +170,7 @@ void equalise(Graph& graph, const Statistics& statistics) {
       members[groups.of(node.inputs[0])].readers.push_back(&node);
   }
   std::map<ValueId, std::vector<float>> gains;
-  for (const auto& [id, group] : members) gains[id] = best_gains(graph, group, statistics);
+  for (const auto& [id, group] : members) gains[id] = best_gains(graph, group, statistics, recipe);
 
   for (ValueId id = 0; id < graph.values.size(); ++id) {
     if (const auto found = gains.find(groups.of(id)); found != gains.end()) graph.values[id].gains = found->second;

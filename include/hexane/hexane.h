@@ -49,6 +49,10 @@ typedef struct hexane_options {
   const char* soc;      /* the SoC that "sim" and "host" emulate; by default that of the package's first target */
   const char* soc_file; /* a TOML file of further SoCs */
   int32_t threads;      /* 1 to 8; by default one for each HVX context */
+  /* The rest are for the qnn engine. */
+  const char* performance_mode; /* one of QNN's; by default "burst" */
+  const char* priority;         /* "low", "normal", "normal_high" or "high" */
+  const char* cache_dir;        /* where context binaries are unpacked; an app names its own cache folder */
 } hexane_options;
 
 /* The library owns the three kinds of description below, and later releases add fields at their ends. */

@@ -42,6 +42,17 @@ MappedFile::MappedFile(const Path& path) {
   data_.reset(static_cast<const uint8_t*>(data), [data, size = size_](const uint8_t*) { munmap(data, size); });
 }
 
+TemporaryFolder::TemporaryFolder() {
+  std::string pattern = fs::temp_directory_path() / "hexane-XXXXXX";
+  if (mkdtemp(pattern.data()) == nullptr) fail_to("create", pattern);
+  path_ = pattern;
+}
+
+TemporaryFolder::~TemporaryFolder() {
+  std::error_code ignored;
+  fs::remove_all(path_, ignored);
+}
+
 void check_writable(const Path& path) {
   if (fs::exists(path) && !fs::is_regular_file(path)) fail("cannot write {}: it is not a regular file", path.string());
   if (access((fs::absolute(path).parent_path() / "").c_str(), W_OK) != 0) fail_to("write", path);

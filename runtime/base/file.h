@@ -33,6 +33,19 @@ class MappedFile {
   size_t size_ = 0;
 };
 
+// A new folder, removed with all that is in it.
+class TemporaryFolder {
+ public:
+  TemporaryFolder();
+  TemporaryFolder(const TemporaryFolder&) = delete;
+  ~TemporaryFolder();
+
+  const Path& path() const { return path_; }
+
+ private:
+  Path path_;
+};
+
 // Fails if write_file could not create `path`, so that long work need not end in that error.
 void check_writable(const Path& path);
 

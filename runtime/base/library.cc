@@ -8,9 +8,8 @@
 #include "runtime/base/error.h"
 
 namespace hexane {
-namespace {
 
-// The executable or shared library that holds this code. The loader knows an executable only by its argv[0].
+// The loader knows an executable only by its argv[0].
 Path own_binary() {
   Dl_info info;
   link_map* module = nullptr;
@@ -18,8 +17,6 @@ Path own_binary() {
   std::error_code ignored;
   return std::filesystem::canonical(*module->l_name == '\0' ? "/proc/self/exe" : module->l_name, ignored);
 }
-
-}  // namespace
 
 Library::Library(const Path& path) : path_(path), handle_(dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL)) {
   if (handle_ == nullptr) fail("{}", dlerror());

@@ -31,6 +31,9 @@ class Library {
   void* handle_;
 };
 
+// The executable or shared library that holds this code.
+Path own_binary();
+
 // Finds a file that is installed with Hexane: in HEXANE_LIBRARY_DIR, in lib/hexane, or beside this code's own binary.
 std::optional<Path> find_installed(const Path& name);
 

@@ -17,10 +17,15 @@ struct Device {
   Kind kind;
   Soc soc;          // detected, or emulated
   int threads = 0;  // 0 means as many as there are HVX contexts or cores
+  // The rest are for qnn.
+  std::string performance_mode = {};
+  std::string priority = {};
+  Path cache_folder = {};
+  bool profile = false;  // it must be known before loading, and slows every run
 };
 
 // What one inference cost. The simulator counts packets, summed over threads. A real DSP counts cycles, of which a
-// node's are those of its slowest thread. The host has neither.
+// node's are those of its slowest thread. QNN reports cycles, on its emulator too. The host has neither.
 struct Profile {
   struct Entry {
     const index::NodeT* node;
@@ -29,6 +34,7 @@ struct Profile {
   };
   std::vector<Entry> nodes;
   std::optional<uint64_t> packets;  // of whole calls: the nodes, and the checking and waiting around them
+  std::optional<uint64_t> cycles;   // of whole calls, where QNN reports that
   int threads = 0;
 };
 

@@ -3,6 +3,9 @@
 #define ORT_API_MANUAL_INIT
 #include <onnxruntime_cxx_api.h>
 
+#include <mutex>
+#include <set>
+
 #include "runtime/base/error.h"
 #include "runtime/base/library.h"
 #include "runtime/base/log.h"
@@ -12,8 +15,11 @@ namespace {
 
 constexpr const char* kLibraryName = "libonnxruntime.so";
 
-void forward_log(void*, OrtLoggingLevel, const char*, const char*, const char*, const char* message) {
+thread_local std::vector<LogWatcher::Callback> watchers;
+
+void forward_log(void*, OrtLoggingLevel level, const char*, const char*, const char*, const char* message) {
   log::debug("ONNX Runtime: {}", message);
+  for (const LogWatcher::Callback& watcher : watchers) watcher(level >= ORT_LOGGING_LEVEL_ERROR, message);
 }
 
 Ort::Env* start() {
@@ -38,13 +44,38 @@ Ort::Env& shared_env() {
   return *env;
 }
 
+void add_plugin(const Plugin& plugin, Ort::SessionOptions& settings) {
+  static std::mutex mutex;
+  static std::set<std::string> registered;
+  const std::lock_guard lock(mutex);
+  Ort::Env& env = shared_env();
+  if (!registered.contains(plugin.name)) env.RegisterExecutionProviderLibrary(plugin.name.c_str(), plugin.library);
+  registered.insert(plugin.name);
+
+  // Device types count up from CPU to NPU. Without an NPU there is only the CPU, which stands for the emulator.
+  std::vector<Ort::ConstEpDevice> devices = env.GetEpDevices();
+  std::erase_if(devices, [&](Ort::ConstEpDevice device) { return device.EpName() != plugin.name; });
+  if (devices.empty()) fail("{} finds no device on this machine", plugin.library.string());
+  const auto best = std::ranges::max(devices, {}, [](Ort::ConstEpDevice device) { return device.Device().Type(); });
+  settings.AppendExecutionProvider_V2(env, {best}, std::unordered_map(plugin.settings.begin(), plugin.settings.end()));
+}
+
 Ort::Session create(Bytes model, const Options& options) {
   const Ort::Env& env = shared_env();
   Ort::SessionOptions settings;
   settings.SetIntraOpNumThreads(options.threads);
   settings.SetGraphOptimizationLevel(options.optimise ? ORT_ENABLE_ALL : ORT_DISABLE_ALL);
+  if (options.verbose) settings.SetLogSeverityLevel(ORT_LOGGING_LEVEL_VERBOSE);
   settings.AddConfigEntry("session.intra_op.allow_spinning", "0");
+  for (const auto& [key, value] : options.settings) settings.AddConfigEntry(key.c_str(), value.c_str());
+  if (options.plugin) add_plugin(*options.plugin, settings);
   return {env, model.data(), model.size(), settings};
+}
+
+Tensor copy_of(const Ort::Value& value) {
+  const auto tensor = value.GetTensorTypeAndShapeInfo();
+  return {static_cast<DataType>(tensor.GetElementType()), tensor.GetShape(),
+          Bytes(static_cast<const uint8_t*>(value.GetTensorRawData()), value.GetTensorSizeInBytes())};
 }
 
 std::vector<const char*> pointers(const std::vector<std::string>& names) {
@@ -56,13 +87,41 @@ std::vector<const char*> pointers(const std::vector<std::string>& names) {
 
 }  // namespace
 
+std::string version() {
+  shared_env();
+  return Ort::GetBuildInfoString();
+}
+
+LogWatcher::LogWatcher(Callback callback) { watchers.push_back(std::move(callback)); }
+
+LogWatcher::~LogWatcher() { watchers.pop_back(); }
+
 struct Session::State {
   Ort::Session session;
   std::vector<std::string> inputs = session.GetInputNames();
   std::vector<std::string> outputs = session.GetOutputNames();
+  // With a plugin's allocator: tensors that are made once, since registering memory with a DSP is slow.
+  Ort::Allocator allocator{nullptr};
+  std::vector<Ort::Value> shared_inputs = {};
+  std::vector<Ort::Value> shared_outputs = {};
+
+  Ort::Value allocate(const Ort::TypeInfo& type) {
+    const auto tensor = type.GetTensorTypeAndShapeInfo();
+    const Shape shape = tensor.GetShape();
+    return Ort::Value::CreateTensor(allocator, shape.data(), shape.size(), tensor.GetElementType());
+  }
 };
 
-Session::Session(Bytes model, const Options& options) : state_(new State{create(model, options)}) {}
+Session::Session(Bytes model, const Options& options) : state_(new State{create(model, options)}) {
+  if (!options.plugin || options.plugin->allocator.empty()) return;
+  State& state = *state_;
+  state.allocator = {state.session,
+                     Ort::MemoryInfo(options.plugin->allocator.c_str(), OrtDeviceAllocator, 0, OrtMemTypeDefault)};
+  for (size_t i = 0; i < state.inputs.size(); ++i)
+    state.shared_inputs.push_back(state.allocate(state.session.GetInputTypeInfo(i)));
+  for (size_t i = 0; i < state.outputs.size(); ++i)
+    state.shared_outputs.push_back(state.allocate(state.session.GetOutputTypeInfo(i)));
+}
 
 Session::~Session() = default;
 
@@ -81,20 +140,29 @@ std::optional<TensorSpec> Session::output_spec(size_t output) const {
 std::vector<Tensor> Session::run(std::span<const Tensor* const> inputs) const {
   if (inputs.size() != state_->inputs.size())
     fail("{} inputs for a model with {}", inputs.size(), state_->inputs.size());
+  const bool shared = !state_->shared_outputs.empty();
+  std::vector<Ort::Value> borrowed;
+  std::vector<Ort::Value> fresh(shared ? 0 : state_->outputs.size());
+  std::vector<Ort::Value>& arguments = shared ? state_->shared_inputs : borrowed;
+  std::vector<Ort::Value>& results = shared ? state_->shared_outputs : fresh;
+
   const Ort::MemoryInfo cpu = Ort::MemoryInfo::CreateCpu(OrtDeviceAllocator, OrtMemTypeDefault);
-  std::vector<Ort::Value> values;
-  for (const Tensor* input : inputs) {
-    values.push_back(Ort::Value::CreateTensor(cpu, const_cast<uint8_t*>(input->bytes().data()), input->bytes().size(),
-                                              input->shape().data(), input->shape().size(),
-                                              static_cast<ONNXTensorElementDataType>(input->type())));
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const Bytes bytes = inputs[i]->bytes();
+    if (shared) {
+      if (bytes.size() != arguments[i].GetTensorSizeInBytes()) fail("'{}' has the wrong size", state_->inputs[i]);
+      std::ranges::copy(bytes, static_cast<uint8_t*>(arguments[i].GetTensorMutableRawData()));
+    } else {
+      const Shape& shape = inputs[i]->shape();
+      arguments.push_back(Ort::Value::CreateTensor(cpu, const_cast<uint8_t*>(bytes.data()), bytes.size(), shape.data(),
+                                                   shape.size(),
+                                                   static_cast<ONNXTensorElementDataType>(inputs[i]->type())));
+    }
   }
+  state_->session.Run({}, pointers(state_->inputs).data(), arguments.data(), arguments.size(),
+                      pointers(state_->outputs).data(), results.data(), results.size());
   std::vector<Tensor> outputs;
-  for (const Ort::Value& value : state_->session.Run({}, pointers(state_->inputs).data(), values.data(), values.size(),
-                                                     pointers(state_->outputs).data(), state_->outputs.size())) {
-    const auto tensor = value.GetTensorTypeAndShapeInfo();
-    outputs.emplace_back(static_cast<DataType>(tensor.GetElementType()), tensor.GetShape(),
-                         Bytes(static_cast<const uint8_t*>(value.GetTensorRawData()), value.GetTensorSizeInBytes()));
-  }
+  std::ranges::transform(results, std::back_inserter(outputs), copy_of);
   return outputs;
 }
 

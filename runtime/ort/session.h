@@ -1,6 +1,8 @@
 // ONNX Runtime, loaded when it is first needed, so that a package that does not use it runs without it.
 #pragma once
 
+#include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -9,9 +11,33 @@
 
 namespace hexane::ort {
 
+using Settings = std::map<std::string, std::string>;
+
+// An execution provider in a library of its own. The first library that is given for a name serves the whole process.
+struct Plugin {
+  std::string name;
+  Path library;
+  Settings settings;
+  std::string allocator = {};  // if there is one, inputs and outputs pass through its memory
+};
+
 struct Options {
   int threads = 0;  // 0 leaves it to ONNX Runtime
   bool optimise = true;
+  bool verbose = false;
+  Settings settings = {};
+  std::optional<Plugin> plugin = {};
+};
+
+std::string version();
+
+// While it lives, it is shown what ONNX Runtime and its plugins log on this thread.
+class LogWatcher {
+ public:
+  using Callback = std::function<void(bool is_error, std::string_view line)>;
+  explicit LogWatcher(Callback callback);
+  LogWatcher(const LogWatcher&) = delete;
+  ~LogWatcher();
 };
 
 class Session {

@@ -5,6 +5,9 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "runtime/base/file.h"
+#include "runtime/base/text.h"
+
 namespace hexane {
 
 static_assert(std::endian::native == std::endian::little, "packages and wire structs are read in place");
@@ -22,6 +25,12 @@ struct PackageHeader {
 };
 
 constexpr size_t kHashedFrom = offsetof(PackageHeader, format_version);
+
+inline Path companion_folder(Path package) { return package += ".qdq"; }
+
+inline Path companion_path(const Path& package, uint64_t hash) {
+  return companion_folder(package) / formatted("{:016x}.onnx", hash);
+}
 
 constexpr uint64_t page_aligned(uint64_t offset) {
   constexpr uint64_t kPageBytes = 4096;

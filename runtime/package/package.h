@@ -1,6 +1,7 @@
 // A package (.hxn) is a header, a FlatBuffers index, and page-aligned blobs. docs/package-format.md describes it.
 #pragma once
 
+#include <map>
 #include <memory>
 #include <vector>
 
@@ -24,6 +25,12 @@ T& append(List<T>& list) {
 // Of a Port or a Value.
 TensorSpec spec_of(const auto& entry) { return {entry.name, static_cast<DataType>(entry.type), entry.shape}; }
 
+void record_spec(const TensorSpec& spec, auto& entry) {
+  entry.name = spec.name;
+  entry.type = static_cast<int>(spec.type);
+  entry.shape = spec.shape;
+}
+
 std::vector<TensorSpec> specs_of(const List<index::PortT>& ports);
 
 // A package, mapped and wholly verified: every byte is as it was written, and every index in it is in range.
@@ -32,17 +39,29 @@ class Package {
   explicit Package(const Path& path);
 
   uint32_t format_version() const { return format_version_; }
-  size_t size() const { return file_.bytes().size(); }
+  Bytes bytes() const { return file_.bytes(); }
   const index::IndexT& index() const { return index_; }
   Bytes blob(uint32_t number) const;
+
+  // A file that was written beside the package, and that only the host needs. Fails if it is missing or differs.
+  MappedFile companion(uint64_t hash) const;
 
   // The method's position. Fails, listing the methods, if there is none of that name.
   size_t find_method(std::string_view name) const;
 
  private:
+  Path path_;
   MappedFile file_;
   uint32_t format_version_ = 0;
   index::IndexT index_;
+};
+
+struct PackageFiles {
+  std::vector<Bytes> pieces;  // of the package itself
+  std::vector<Bytes> companions;
+
+  // Also removes the companions of the package that this one replaces.
+  void write(const Path& path) const;
 };
 
 class PackageWriter {
@@ -52,11 +71,17 @@ class PackageWriter {
   // Returns the blob's number. Equal blobs are stored once.
   uint32_t add_blob(std::vector<uint8_t> bytes);
 
-  void write(const Path& path);
+  // Returns the companion's hash.
+  uint64_t add_companion(std::vector<uint8_t> bytes);
+
+  // Valid until the writer is changed.
+  PackageFiles files();
 
  private:
   index::IndexT index_;
+  std::vector<uint8_t> start_;
   std::vector<std::vector<uint8_t>> blobs_;
+  std::map<uint64_t, std::vector<uint8_t>> companions_;
 };
 
 }  // namespace hexane

@@ -85,7 +85,7 @@ std::vector<TensorSpec> specs_of(const List<index::PortT>& ports) {
   return specs;
 }
 
-Package::Package(const Path& path) : file_(path) {
+Package::Package(const Path& path) : path_(path), file_(path) {
   within(path.string(), [&] {
     const PackageHeader header = read_header(file_.bytes());
     format_version_ = header.format_version;
@@ -103,6 +103,13 @@ Package::Package(const Path& path) : file_(path) {
 Bytes Package::blob(uint32_t number) const {
   require(number < index_.blobs.size(), "a blob is missing");
   return file_.bytes().subspan(index_.blobs[number]->offset, index_.blobs[number]->size);
+}
+
+MappedFile Package::companion(uint64_t expected) const {
+  const Path path = companion_path(path_, expected);
+  MappedFile file(path);
+  if (hash(file.bytes()) != expected) fail("{} is damaged", path.string());
+  return file;
 }
 
 size_t Package::find_method(std::string_view name) const {

@@ -1,4 +1,5 @@
 #include <cstring>
+#include <set>
 
 #include "runtime/package/header.h"
 #include "runtime/package/package.h"
@@ -30,8 +31,14 @@ uint32_t PackageWriter::add_blob(std::vector<uint8_t> bytes) {
   return blobs_.size() - 1;
 }
 
-void PackageWriter::write(const Path& path) {
-  const std::vector<uint8_t> zeros(page_aligned(1));
+uint64_t PackageWriter::add_companion(std::vector<uint8_t> bytes) {
+  const uint64_t checksum = hash(bytes);
+  companions_[checksum] = std::move(bytes);
+  return checksum;
+}
+
+PackageFiles PackageWriter::files() {
+  static const std::vector<uint8_t> zeros(page_aligned(1));
   std::vector<Bytes> pieces(1);
   uint64_t end = serialise(index_).size();
   for (size_t number = 0; number < blobs_.size(); ++number) {
@@ -42,15 +49,35 @@ void PackageWriter::write(const Path& path) {
     end = blob.offset + blob.size;
   }
 
-  std::vector<uint8_t> start = serialise(index_);
+  start_ = serialise(index_);
   PackageHeader header{.format_version = kFormatVersion,
-                       .index_bytes = static_cast<uint32_t>(start.size() - sizeof(PackageHeader)),
+                       .index_bytes = static_cast<uint32_t>(start_.size() - sizeof(PackageHeader)),
                        .file_bytes = end};
-  std::memcpy(start.data(), &header, sizeof(header));
-  header.hash = hash(Bytes(start).subspan(kHashedFrom));
-  std::memcpy(start.data(), &header, sizeof(header));
-  pieces.front() = start;
+  std::memcpy(start_.data(), &header, sizeof(header));
+  header.hash = hash(Bytes(start_).subspan(kHashedFrom));
+  std::memcpy(start_.data(), &header, sizeof(header));
+  pieces.front() = start_;
+
+  PackageFiles result{std::move(pieces), {}};
+  for (const auto& [checksum, bytes] : companions_) result.companions.emplace_back(bytes);
+  return result;
+}
+
+void PackageFiles::write(const Path& path) const {
+  namespace fs = std::filesystem;
+  std::set<Path> current;
+  for (const Bytes companion : companions) {
+    fs::create_directory(companion_folder(path));
+    write_file(*current.insert(companion_path(path, hash(companion))).first, {&companion, 1});
+  }
   write_file(path, pieces);
+
+  std::error_code absent;
+  for (const Path& file : fs::directory_iterator(companion_folder(path), absent)) {
+    const bool ours = file == companion_path(path, std::strtoull(file.stem().c_str(), nullptr, 16));
+    if (ours && !current.contains(file)) fs::remove(file);
+  }
+  if (fs::is_directory(companion_folder(path))) fs::remove(companion_folder(path), absent);  // only if it is empty
 }
 
 }  // namespace hexane

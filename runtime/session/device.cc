@@ -32,8 +32,39 @@ Soc detect(const SocTable& table) {
 }
 
 // From the package rather than the table, so that one built with an SoC file runs without that file.
-Soc soc_of(const index::TargetT& target) {
-  return {.name = target.soc, .arch = target.arch, .known_vtcm_mb = target.vtcm_mb};
+Soc first_soc(const index::IndexT& index) {
+  const index::TargetT& target = *index.targets.front();
+  Soc soc{.name = target.soc, .arch = target.arch, .known_vtcm_mb = target.vtcm_mb};
+  for (const auto& other : index.targets) {
+    if (other->soc == target.soc && other->soc_model != 0) soc.soc_model = other->soc_model;
+  }
+  return soc;
+}
+
+// The first choice is the default.
+std::string one_of(const char* flag, const std::string& given, const std::vector<std::string>& choices) {
+  std::string name = given.empty() ? choices.front() : lowercase(given);
+  std::ranges::replace(name, '-', '_');
+  if (std::ranges::count(choices, name) == 0) fail(Code::kUsage, "{} takes {}; not '{}'", flag, join(choices), given);
+  return name;
+}
+
+std::string performance_mode(const std::string& given) {
+  // In the order of ExecuTorch's numbers for them.
+  static const std::vector<std::string> numbered = {
+      "default",         "sustained_high_performance", "burst",        "high_performance", "power_saver",
+      "low_power_saver", "high_power_saver",           "low_balanced", "balanced"};
+  if (given.size() == 1 && given[0] >= '0' && given[0] <= '8') return numbered[given[0] - '0'];
+  std::vector<std::string> names = numbered;
+  names.emplace_back("extreme_power_saver");
+  return one_of("--htp-performance-mode", given.empty() ? "burst" : given, names);
+}
+
+Soc choose_soc(Kind kind, const DeviceOptions& options, const index::IndexT& index) {
+  const SocTable table(options.soc_file);
+  if (kind != Kind::kLocal) return options.soc.empty() ? first_soc(index) : table.find(options.soc);
+  if (!options.soc.empty()) fail(Code::kUsage, "--soc chooses the chip to emulate, so it needs --device sim or host");
+  return detect(table);
 }
 
 }  // namespace
@@ -45,12 +76,13 @@ Device choose_device(const DeviceOptions& options, const index::IndexT& index) {
     fail(Code::kUsage, "{} threads were asked for; use 1 to {}, or 0 for all", options.threads, wire::kMaxThreads);
   }
   const Kind kind = choose_kind(options.device);
-  const SocTable table(options.soc_file);
-  if (kind == Kind::kLocal) {
-    if (!options.soc.empty()) fail(Code::kUsage, "--soc chooses the chip to emulate, so it needs --device sim or host");
-    return {kind, detect(table), options.threads};
-  }
-  return {kind, options.soc.empty() ? soc_of(*index.targets.front()) : table.find(options.soc), options.threads};
+  return {kind,
+          choose_soc(kind, options, index),
+          options.threads,
+          performance_mode(options.performance_mode),
+          one_of("--priority", options.priority, {"normal", "low", "normal_high", "high"}),
+          options.cache_folder,
+          options.profile};
 }
 
 }  // namespace hexane

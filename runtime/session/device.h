@@ -11,6 +11,10 @@ struct DeviceOptions {
   std::string soc;     // the SoC to emulate; by default that of the package's first target
   Path soc_file;
   int threads = 0;
+  std::string performance_mode = {};  // by default burst
+  std::string priority = {};          // by default normal
+  Path cache_folder = {};
+  bool profile = false;
 };
 
 Device choose_device(const DeviceOptions& options, const index::IndexT& index);

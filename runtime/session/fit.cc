@@ -20,8 +20,16 @@ std::string mismatch(const std::string& built_for, const Soc& soc) {
                    chip(soc.name.empty() ? "an unlisted SoC" : soc.name, soc.required_arch()));
 }
 
-bool can_run(const index::TargetT& target, const Soc& soc) {
-  return target.engine == "cpu" || (target.engine == "hvx" && target.arch <= soc.required_arch());
+// What the target needs that the chip lacks: empty for just its architecture, none if it can run.
+// QNN itself notices a want of VTCM or FP16 only on the device, or not at all.
+std::optional<std::string> lack(const index::TargetT& target, const Soc& soc) {
+  if (target.engine == "cpu") return std::nullopt;
+  if (target.arch > soc.required_arch()) return "";
+  if (target.engine == "hvx") return std::nullopt;
+  if (target.engine != "qnn") return " with an engine that this Hexane lacks";
+  if (target.vtcm_mb > soc.vtcm_mb()) return formatted(" with {} MB of VTCM, not {}", target.vtcm_mb, soc.vtcm_mb());
+  if (target.needs_fp16 && soc.fp16 == false) return " with FP16";
+  return std::nullopt;
 }
 
 // Larger is better: the engine that the package prefers, then a plan that has its VTCM, then the nearest chip.
@@ -45,12 +53,13 @@ std::string remark(const index::TargetT& target, const Soc& soc) {
 
 }  // namespace
 
-Fit best_fit(const index::IndexT& index, const Soc& soc) {
+Fit best_fit(const index::IndexT& index, const Soc& soc, const std::set<const index::TargetT*>& excluded) {
   const index::TargetT* best = nullptr;
   std::vector<std::string> others;
   for (const auto& target : index.targets) {
-    if (!can_run(*target, soc)) {
-      const std::string name = chip(target->soc, target->arch);
+    if (excluded.contains(target.get())) continue;
+    if (const std::optional<std::string> need = lack(*target, soc)) {
+      const std::string name = chip(target->soc, target->arch) + *need;
       if (std::ranges::count(others, name) == 0) others.push_back(name);
     } else if (best == nullptr || merit(index, *target, soc) > merit(index, *best, soc)) {
       best = target.get();

@@ -1,6 +1,7 @@
 // Whether a package can run on a chip, and which of its targets suits it best. Nothing here touches a DSP.
 #pragma once
 
+#include <set>
 #include <string>
 
 #include "runtime/package/package.h"
@@ -13,6 +14,6 @@ struct Fit {
   std::string remark;            // why none can, or what is lost by running this one; empty for an exact fit
 };
 
-Fit best_fit(const index::IndexT& index, const Soc& soc);
+Fit best_fit(const index::IndexT& index, const Soc& soc, const std::set<const index::TargetT*>& excluded = {});
 
 }  // namespace hexane

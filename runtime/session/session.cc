@@ -7,17 +7,21 @@
 #include "runtime/base/log.h"
 #include "runtime/engines/cpu/engine.h"
 #include "runtime/engines/hvx/engine.h"
+#include "runtime/engines/qnn/engine.h"
 #include "runtime/session/fit.h"
 
 namespace hexane {
 namespace {
 
-std::unique_ptr<Engine> make_engine(index::Program kind, const Package& package, const Device& device) {
+std::unique_ptr<Engine> make_engine(index::Program kind, const Package& package, const index::TargetT& target,
+                                    const Device& device) {
   switch (kind) {
     case index::Program::HvxProgram:
       return hvx::make_engine(package, device);
     case index::Program::CpuProgram:
       return cpu::make_engine(package, device);
+    case index::Program::QnnProgram:
+      return qnn::make_engine(package, target, device);
     default:
       fail("the package uses an engine that this Hexane does not have; upgrade Hexane");
   }
@@ -69,21 +73,40 @@ bool warn_of_clipping(const Tensor& tensor, const index::ValueT& value) {
   return true;
 }
 
-bool on_cpu(const index::PartitionT& partition) { return partition.program.type == index::Program::CpuProgram; }
+bool on_cpu(const index::PartitionT& partition, const index::NodeT& node) {
+  return partition.program.type == index::Program::CpuProgram || !node.cpu_reason.empty();
+}
+
+// The best target that fits the chip and has what it needs besides.
+const index::TargetT& choose_target(const Package& package, const Device& device) {
+  std::set<const index::TargetT*> excluded;
+  std::optional<Error> obstacle;
+  for (;;) {
+    const Fit fit = best_fit(package.index(), device.soc, excluded);
+    if (fit.target == nullptr) throw obstacle.value_or(Error(Code::kDoesNotFit, fit.remark));
+    try {
+      if (fit.target->engine == "qnn") qnn::check_available(package, *fit.target, device);
+    } catch (const Error& error) {
+      if (!obstacle) obstacle = error;
+      excluded.insert(fit.target);
+      continue;
+    }
+    if (obstacle) log::note("passing over the qnn target: {}", obstacle->what());
+    if (!fit.remark.empty()) log::note("{}", fit.remark);
+    return *fit.target;
+  }
+}
 
 }  // namespace
 
 Session::Session(const Path& package, const DeviceOptions& options)
-    : package_(package), device_(choose_device(options, package_.index())) {
-  const Fit fit = best_fit(package_.index(), device_.soc);
-  if (fit.target == nullptr) fail(Code::kDoesNotFit, "{}: {}", package.string(), fit.remark);
-  if (!fit.remark.empty()) log::note("{}", fit.remark);
-  target_ = fit.target;
-
+    : package_(package),
+      device_(choose_device(options, package_.index())),
+      target_(within(package.string(), [&] { return &choose_target(package_, device_); })) {
   for (const auto& plan : target_->plans) {
     for (const auto& partition : plan->partitions) {
       std::unique_ptr<Engine>& engine = engines_[partition->program.type];
-      if (!engine) engine = make_engine(partition->program.type, package_, device_);
+      if (!engine) engine = make_engine(partition->program.type, package_, *target_, device_);
       executables_[partition.get()] = engine->load(*partition);
     }
   }
@@ -145,7 +168,7 @@ std::vector<std::string> cpu_nodes(const index::TargetT& target) {
   for (const auto& plan : target.plans) {
     for (const auto& partition : plan->partitions) {
       for (const auto& node : partition->nodes) {
-        if (on_cpu(*partition) && seen.insert(node->name).second) names.push_back(node->name);
+        if (on_cpu(*partition, *node) && seen.insert(node->name).second) names.push_back(node->name);
       }
     }
   }
@@ -159,7 +182,7 @@ double npu_share(const index::PlanT& plan) {
     for (const auto& node : partition->nodes) {
       const double work = std::max<double>(static_cast<double>(node->macs), 1);
       all += work;
-      if (!on_cpu(*partition)) npu += work;
+      if (!on_cpu(*partition, *node)) npu += work;
     }
   }
   return all > 0 ? npu / all : 0;

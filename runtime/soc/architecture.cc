@@ -7,7 +7,10 @@
 namespace hexane {
 
 std::span<const Architecture> architectures() {
-  static constexpr Architecture kTable[] = {{68}, {69}, {73}, {75}, {79}, {81}};
+  static constexpr Architecture kTable[] = {
+      {68, false, false, 10}, {69, false, false, 10}, {73, true, true, 0},
+      {75, true, true, 0},    {79, true, true, 0},    {81, true, true, 0},
+  };
   return kTable;
 }
 

@@ -4,9 +4,12 @@
 
 namespace hexane {
 
-// A Hexagon architecture that Hexane has a skel for.
+// What a Hexagon architecture can do. The hvx engine has a skel for each; the rest are facts about QNN on it.
 struct Architecture {
   int version;
+  bool shares_weights;  // among the graphs of a context
+  bool wide_matmul;     // 16 bits by 16, if the second operand is symmetric
+  int multiplier_bits;  // how many significant bits of a requantising multiplier count; 0 for all
 };
 
 // Oldest first.

@@ -71,6 +71,15 @@ int Soc::required_arch() const {
   return *arch;
 }
 
+int Soc::required_soc_model() const {
+  if (!soc_model) {
+    fail(Code::kUsage,
+         "the QNN model number of {} is not known; give it as soc_model in the chip's row, or use the hvx engine",
+         name);
+  }
+  return *soc_model;
+}
+
 SocTable::SocTable(const Path& user_file) {
   merge_soc_file(built_in_soc_file(), rows_);
   const Path path = user_file.empty() ? Path(environment("HEXANE_SOC_FILE").value_or("")) : user_file;

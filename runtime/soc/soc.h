@@ -25,8 +25,9 @@ struct Soc {
 
   int vtcm_mb() const { return known_vtcm_mb.value_or(kSafeVtcmMb); }
 
-  // Fails, asking for the architecture, if the row has none.
+  // These fail, asking for the fact, if the row lacks it.
   int required_arch() const;
+  int required_soc_model() const;
 };
 
 // The built-in rows, with those of a user's file added or laid over them.

@@ -27,7 +27,7 @@ class PackageTest : public testing::Test {
   ~PackageTest() override { std::filesystem::remove(path); }
 
   std::vector<uint8_t> written() {
-    writer.write(path);
+    writer.files().write(path);
     const MappedFile file(path);
     return {file.bytes().begin(), file.bytes().end()};
   }
@@ -58,7 +58,7 @@ class PackageTest : public testing::Test {
 TEST_F(PackageTest, StoresEqualBlobsOnceAndOnPages) {
   EXPECT_EQ(writer.add_blob({4, 5}), 1);
   EXPECT_EQ(writer.add_blob({1, 2, 3}), 0);
-  writer.write(path);
+  writer.files().write(path);
   const Package package(path);
   ASSERT_EQ(package.index().blobs.size(), 2);
   EXPECT_EQ(as_text(package.blob(1)), "\4\5");

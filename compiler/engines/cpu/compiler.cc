@@ -10,13 +10,10 @@ namespace {
 class CpuCompiler : public EngineCompiler {
  public:
   std::string name() const override { return "cpu"; }
-  bool quantised() const override { return false; }
-  void check(const Soc&) const override {}
-  std::optional<std::string> refusal(const Graph&, const Node&) const override { return std::nullopt; }
+  bool uses_npu() const override { return false; }
 
-  void compile(std::span<const Graph> methods, const Soc&, PackageWriter& package,
-               index::TargetT& target) const override {
-    for (const Graph& graph : methods) {
+  void compile(const Job& job, PackageWriter& package, index::TargetT& target) const override {
+    for (const Graph& graph : job.methods) {
       std::vector<uint8_t> model = export_onnx(graph, graph.nodes, graph.inputs, graph.outputs);
       within("ONNX Runtime refuses the model", [&] { ort::Session(model, {.threads = 1, .optimise = false}); });
       index::PartitionT& partition = append(append(target.plans).partitions);

@@ -43,25 +43,26 @@ void compile_method(const Graph& graph, const Soc& soc, Constants& constants, Pa
 class HvxCompiler : public EngineCompiler {
  public:
   std::string name() const override { return "hvx"; }
-  bool quantised() const override { return true; }
+  bool uses_npu() const override { return true; }
 
-  void check(const Soc& soc) const override {
+  void check(const Soc& soc, const Recipe& recipe) const override {
+    if (recipe.name != "8a8w")
+      fail(Code::kUsage, "the hvx engine has only the recipe 8a8w; {} needs --engine qnn", recipe.name);
     const int arch = soc.required_arch();
     const int served_by = within(soc.name, [&] { return architecture_for(arch).version; });
     if (served_by != arch)
       log::note("{} is v{}; the hvx engine serves it with its v{} kernels", soc.name, arch, served_by);
-    if (!soc.known_vtcm_mb) log::note("the VTCM size of {} is not known; planning for {} MB", soc.name, soc.vtcm_mb());
   }
 
   std::optional<std::string> refusal(const Graph& graph, const Node& node) const override {
     return hvx::refusal(graph, node);
   }
 
-  void compile(std::span<const Graph> methods, const Soc& soc, PackageWriter& package,
-               index::TargetT& target) const override {
+  void compile(const Job& job, PackageWriter& package, index::TargetT& target) const override {
     Constants constants;
-    for (const Graph& graph : methods)
-      compile_method(graph, soc, constants, package, append(append(target.plans).partitions));
+    for (const Graph& graph : job.equalised)
+      compile_method(quantise(graph, job.statistics, job.recipe), job.soc, constants, package,
+                     append(append(target.plans).partitions));
 
     std::vector<uint32_t> blobs;
     for (std::vector<uint8_t>& piece : std::move(constants).take_pieces())

@@ -2,125 +2,154 @@
 
 #include "compiler/formats/onnx/onnx.h"
 #include "compiler/formats/onnx/tensors.h"
+#include "compiler/formats/onnx/writer.h"
 #include "compiler/graph/arrays.h"
 #include "runtime/base/error.h"
 
 namespace hexane {
 namespace {
 
-using Strings = std::vector<std::string>;
+using Strings = OnnxWriter::Strings;
 
 class Exporter {
  public:
-  Exporter(const Graph& graph, onnx::GraphProto& proto) : graph_(graph), proto_(proto) { proto.set_name("hexane"); }
-
-  void add_input(ValueId id) {
-    const Value& value = graph_.values[id];
-    onnx::ValueInfoProto& input = *proto_.add_input();
-    input.set_name(value.name);
-    onnx::TypeProto::Tensor& type = *input.mutable_type()->mutable_tensor_type();
-    type.set_elem_type(static_cast<int>(value.type));
-    onnx::TensorShapeProto& shape = *type.mutable_shape();
-    for (const int64_t size : value.shape) shape.add_dim()->set_dim_value(size);
-  }
-
-  // ONNX Runtime infers the type.
-  void add_output(ValueId id) { proto_.add_output()->set_name(use(id)); }
+  Exporter(const Graph& graph, onnx::GraphProto& proto) : graph_(graph), proto_(proto), writer_(graph, proto) {}
 
   void add_node(const Node& node) {
+    writer_.name_nodes_after(node.name);
     Strings inputs;
-    for (const ValueId id : node.inputs) inputs.push_back(use(id));
-    const std::string& output = graph_.values[node.outputs[0]].name;
-    const std::string result = node.relu ? helper_name(output) : output;
-    std::visit([&](const auto& op) { write(op, node, inputs, result); }, node.op);
-    if (node.relu) emit("Relu", {result}, output);
-  }
-
- private:
-  void write(const ops::Op&, const Node& node, const Strings& inputs, const std::string& output) {
-    emit(node.type(), inputs, output, node.attributes()).set_name(node.name);
-  }
-
-  void write(const ops::Foreign& op, const Node& node, const Strings&, const std::string&) {
-    onnx::NodeProto& proto = *proto_.add_node();
-    proto.ParseFromString(op.node);
-    proto.set_name(node.name);
-  }
-
-  void write(const ops::Reshape& op, const Node& node, const Strings& inputs, const std::string& output) {
-    reshape(inputs[0], op.shape, output).set_name(node.name);
-  }
-
-  // Gemm takes only matrices.
-  void write(const ops::Linear& op, const Node& node, Strings inputs, const std::string& output) {
-    const Shape& shape = graph_.values[node.inputs[0]].shape;
-    const bool matrix = shape.size() == 2;
-    if (!matrix) inputs[0] = reshape(inputs[0], {-1, shape.back()}, helper_name(output)).output(0);
-    const std::string product = matrix ? output : helper_name(output);
-    emit("Gemm", inputs, product, {{"transA", {op.transposed}}, {"transB", {1}}}).set_name(node.name);
-    if (!matrix) reshape(product, graph_.values[node.outputs[0]].shape, output);
-  }
-
-  onnx::NodeProto& reshape(const std::string& input, const Shape& shape, const std::string& output) {
-    const std::string name = helper_name(output);
-    write_tensor(name, make_tensor(DataType::kInt64, {std::ssize(shape)}, shape), *proto_.add_initializer());
-    return emit("Reshape", {input, name}, output);
-  }
-
-  onnx::NodeProto& emit(const std::string& type, const Strings& inputs, const std::string& output,
-                        const ops::Attributes& attributes = {}) {
-    static const std::set<std::string> lists = {"kernel_shape", "strides", "dilations", "pads"};
-    onnx::NodeProto& node = *proto_.add_node();
-    node.set_op_type(type);
-    node.mutable_input()->Assign(inputs.begin(), inputs.end());
-    node.add_output(output);
-    for (const auto& [name, values] : attributes) {
-      onnx::AttributeProto& attribute = *node.add_attribute();
-      attribute.set_name(name);
-      if (lists.contains(name)) {
-        attribute.set_type(onnx::AttributeProto::INTS);
-        attribute.mutable_ints()->Assign(values.begin(), values.end());
-      } else {
-        attribute.set_type(onnx::AttributeProto::INT);
-        attribute.set_i(values.front());
-      }
+    for (size_t i = 0; i < node.inputs.size(); ++i) inputs.push_back(read(node, i));
+    Strings outputs;
+    for (const ValueId id : node.outputs) {
+      const std::string& name = graph_.values[id].name;
+      outputs.push_back(encoding(node, id) != nullptr ? writer_.fresh_name(name) : name);
     }
-    return node;
+
+    // An encoding that starts at zero does a Relu's work.
+    const Encoding* first = encoding(node, node.outputs[0]);
+    Strings results = outputs;
+    if (node.relu && (first == nullptr || first->zero_point != 0)) results[0] = writer_.fresh_name(outputs[0]);
+    std::visit([&](const auto& op) { write(op, node, inputs, results); }, node.op);
+    if (results[0] != outputs[0]) writer_.node("Relu", {results[0]}, outputs[0]);
+
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      const ValueId id = node.outputs[i];
+      if (encoding(node, id) != nullptr)
+        writer_.round_trip(outputs[i], *encoding(node, id), rounded_[id] = graph_.values[id].name);
+    }
   }
 
-  const std::string& use(ValueId id) {
+  const std::string& read_float(ValueId id) {
     const Value& value = graph_.values[id];
     if (value.constant && written_.insert(id).second)
       write_tensor(value.name, *value.constant, *proto_.add_initializer());
     return value.name;
   }
 
-  std::string helper_name(const std::string& near) {
-    std::string name;
-    do name = formatted("{}/{}", near, ++helpers_);
-    while (graph_.names.contains(name));
-    return name;
+ private:
+  const Encoding* encoding(const Node& node, ValueId id) const {
+    const std::optional<Encoding>& encoding = graph_.values[id].encoding;
+    return node.quantised && encoding ? &*encoding : nullptr;
+  }
+
+  std::string read(const Node& node, size_t input) {
+    const ValueId id = node.inputs[input];
+    const Value& value = graph_.values[id];
+    if (encoding(node, id) == nullptr) return read_float(id);
+    if (!rounded_.contains(id)) {
+      const std::string& name = rounded_[id] = writer_.fresh_name(value.name);
+      if (value.constant) {
+        writer_.dequantise(*value.constant, *value.encoding, name);
+      } else {
+        writer_.round_trip(value.name, *value.encoding, name);
+      }
+    }
+    if (!node.conversions.contains(input)) return rounded_[id];
+    std::string converted = writer_.fresh_name(value.name);
+    writer_.round_trip(rounded_[id], node.conversions.at(input), converted);
+    return converted;
+  }
+
+  void write(const ops::Op&, const Node& node, const Strings& inputs, const Strings& outputs) {
+    writer_.node(node.type(), inputs, outputs[0], node.attributes()).set_name(node.name);
+  }
+
+  // Its inputs are those of the proto that are not left out, in order; its outputs are those that are used.
+  void write(const ops::Foreign& op, const Node& node, const Strings& inputs, const Strings& outputs) {
+    onnx::NodeProto& proto = *proto_.add_node();
+    proto.ParseFromString(op.node);
+    proto.set_name(node.name);
+    auto next = inputs.begin();
+    for (std::string& input : *proto.mutable_input()) {
+      if (!input.empty()) input = *next++;
+    }
+    for (size_t i = 0; i < outputs.size(); ++i)
+      std::ranges::replace(*proto.mutable_output(), graph_.values[node.outputs[i]].name, outputs[i]);
+  }
+
+  void write(const ops::Reshape& op, const Node& node, const Strings& inputs, const Strings& outputs) {
+    reshape(inputs[0], op.shape, outputs[0]).set_name(node.name);
+  }
+
+  // Gemm takes only matrices.
+  void write(const ops::Linear& op, const Node& node, Strings inputs, const Strings& outputs) {
+    const auto rounded = [&](const std::string& name, ValueId like) {
+      if (encoding(node, like) == nullptr) return name;
+      std::string result = writer_.fresh_name(name);
+      writer_.round_trip(name, *encoding(node, like), result);
+      return result;
+    };
+    const Shape& shape = graph_.values[node.inputs[0]].shape;
+    const bool matrix = shape.size() == 2;
+    if (!matrix)
+      inputs[0] =
+          rounded(reshape(inputs[0], {-1, shape.back()}, writer_.fresh_name(outputs[0])).output(0), node.inputs[0]);
+    const std::string product = matrix ? outputs[0] : writer_.fresh_name(outputs[0]);
+    writer_.node("Gemm", inputs, product, {{"transA", {op.transposed}}, {"transB", {1}}}).set_name(node.name);
+    if (!matrix) reshape(rounded(product, node.outputs[0]), graph_.values[node.outputs[0]].shape, outputs[0]);
+  }
+
+  onnx::NodeProto& reshape(const std::string& input, const Shape& shape, const std::string& output) {
+    return writer_.node("Reshape",
+                        {input, writer_.constant(output, make_tensor(DataType::kInt64, {std::ssize(shape)}, shape))},
+                        output);
   }
 
   const Graph& graph_;
   onnx::GraphProto& proto_;
+  OnnxWriter writer_;
   std::set<ValueId> written_;
-  size_t helpers_ = 0;
+  std::map<ValueId, std::string> rounded_;  // the names under which values have been through their encodings
 };
 
 }  // namespace
 
 std::vector<uint8_t> export_onnx(const Graph& graph, std::span<const Node> nodes, const std::vector<ValueId>& inputs,
-                                 const std::vector<ValueId>& outputs) {
+                                 const std::vector<ValueId>& outputs, const std::vector<ValueId>& declared) {
   onnx::ModelProto model;
   model.ParseFromString(graph.onnx_header);
-  Exporter exporter(graph, *model.mutable_graph());
-  for (const ValueId id : inputs) exporter.add_input(id);
+  if (std::ranges::count(model.opset_import(), kMicrosoftDomain, &onnx::OperatorSetIdProto::domain) == 0) {
+    onnx::OperatorSetIdProto& opset = *model.add_opset_import();
+    opset.set_domain(kMicrosoftDomain);
+    opset.set_version(1);
+  }
+
+  onnx::GraphProto& proto = *model.mutable_graph();
+  proto.set_name("hexane");
+  Exporter exporter(graph, proto);
+  for (const ValueId id : inputs) declare(graph.values[id], *proto.add_input());
   for (const Node& node : nodes) exporter.add_node(node);
-  for (const ValueId id : outputs) exporter.add_output(id);
+  for (const ValueId id : outputs) proto.add_output()->set_name(exporter.read_float(id));
+  for (const ValueId id : declared) {
+    const auto output = std::ranges::find(outputs, id);
+    declare(graph.values[id],
+            output != outputs.end() ? *proto.mutable_output(output - outputs.begin()) : *proto.add_value_info());
+  }
+
+  if (std::ranges::count(nodes, "EPContext", &Node::type) > 0) keep_other_nodes_from_qnn(model);
 
   const size_t size = model.ByteSizeLong();
-  if (size > INT32_MAX) fail("the float model takes {}, over ONNX's limit of 2 GB", format_bytes(size));
+  if (size > INT32_MAX) fail("the model takes {}, over ONNX's limit of 2 GB", format_bytes(size));
   std::vector<uint8_t> bytes(size);
   model.SerializeWithCachedSizesToArray(bytes.data());
   return bytes;

@@ -3,11 +3,13 @@
 #include <set>
 #include <unordered_map>
 
+#include "compiler/formats/onnx/attributes.h"
 #include "compiler/formats/onnx/inputs.h"
 #include "compiler/formats/onnx/lift.h"
 #include "compiler/formats/onnx/onnx.h"
 #include "compiler/formats/onnx/order.h"
 #include "compiler/formats/onnx/tensors.h"
+#include "compiler/formats/onnx/writer.h"
 #include "compiler/graph/arrays.h"
 #include "runtime/base/error.h"
 #include "runtime/ort/session.h"
@@ -17,8 +19,6 @@ namespace {
 
 constexpr int kMaxNodes = 200'000;
 constexpr int kOldestOpset = 7;
-// ONNX Runtime refuses an IR version newer than itself, and nothing that we write needs more than this.
-constexpr int kExportedIrVersion = 10;
 
 using Constants = std::map<std::string, std::shared_ptr<const Tensor>>;
 
@@ -84,7 +84,14 @@ class Importer {
   }
 
   void add(const onnx::NodeProto& proto, const std::string& name) {
-    Node node{name, ops::Foreign{{}, proto.op_type(), proto.SerializeAsString(), ""}, {}, {}};
+    Node node{name,
+              ops::Foreign{{},
+                           proto.op_type(),
+                           proto.SerializeAsString(),
+                           "",
+                           std::ranges::any_of(proto.attribute(), &onnx::AttributeProto::has_g)},
+              {},
+              {}};
     for (const std::string& input : names_read_by(proto)) node.inputs.push_back(find(input));
     const bool constant =
         !is_random(proto) && std::ranges::all_of(node.inputs, [&](ValueId id) { return is_constant(id); });
@@ -121,8 +128,7 @@ class Importer {
     } else if (proto.op_type() == "Shape") {
       const int64_t rank = std::ssize(input.shape);
       const auto bound = [&](const char* attribute, int64_t fallback) {
-        const auto* found = find_attribute(proto, attribute);
-        const int64_t axis = found != nullptr ? found->i() : fallback;
+        const int64_t axis = integer_attribute(proto, attribute, fallback);
         return std::clamp<int64_t>(axis < 0 ? axis + rank : axis, 0, rank);
       };
       const int64_t start = bound("start", 0);

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <set>
 
+#include "compiler/formats/onnx/attributes.h"
 #include "compiler/graph/arrays.h"
 #include "runtime/base/error.h"
 
@@ -148,8 +149,7 @@ class Lifter {
   }
 
   int64_t integer(std::string_view name, int64_t fallback) const {
-    const auto* attribute = find_attribute(node_.proto, name);
-    return attribute != nullptr ? attribute->i() : fallback;
+    return integer_attribute(node_.proto, name, fallback);
   }
 
   float real(std::string_view name, float fallback) const {
@@ -177,8 +177,7 @@ class Lifter {
     const std::vector strides = integers("strides", rank, 1);
     const std::vector dilations = integers("dilations", rank, 1);
     const std::vector pads = integers("pads", 2 * rank, 0);
-    const auto* attribute = find_attribute(node_.proto, "auto_pad");
-    const std::string mode = attribute != nullptr && !attribute->s().empty() ? attribute->s() : "NOTSET";
+    const std::string mode = text_attribute(node_.proto, "auto_pad");
 
     ops::Window result{.axes = {}, .round_up = integer("ceil_mode", 0) != 0};
     for (size_t i = 0; i < rank; ++i) {
@@ -191,7 +190,7 @@ class Lifter {
         const int64_t total = std::max<int64_t>((size - 1) / axis.stride * axis.stride + axis.reach() - size, 0);
         axis.pad_before = mode == "SAME_UPPER" ? total / 2 : total - total / 2;
         axis.pad_after = total - axis.pad_before;
-      } else if (mode != "NOTSET") {
+      } else if (!mode.empty() && mode != "NOTSET") {
         fail("auto_pad is '{}', which ONNX does not define", mode);
       }
       result.axes.push_back(axis);
@@ -252,11 +251,6 @@ const std::map<std::string, Lifted (Lifter::*)()>& lifters() {
 }
 
 }  // namespace
-
-const onnx::AttributeProto* find_attribute(const onnx::NodeProto& node, std::string_view name) {
-  const auto found = std::ranges::find(node.attribute(), name, &onnx::AttributeProto::name);
-  return found != node.attribute().end() ? &*found : nullptr;
-}
 
 bool has_lifter(const onnx::NodeProto& node) { return node.domain().empty() && lifters().contains(node.op_type()); }
 

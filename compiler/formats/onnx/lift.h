@@ -26,6 +26,4 @@ Lifted lift(const OnnxNode& node, Graph& graph, Names& node_names);
 
 bool has_lifter(const onnx::NodeProto& node);
 
-const onnx::AttributeProto* find_attribute(const onnx::NodeProto& node, std::string_view name);
-
 }  // namespace hexane

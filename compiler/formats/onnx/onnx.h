@@ -28,8 +28,9 @@ class OnnxModel {
   std::unique_ptr<State> state_;
 };
 
-// A model that runs `nodes`, which must be of a float graph.
+// A model that runs `nodes`, with QuantizeLinear and DequantizeLinear around the quantised ones. ONNX Runtime is left
+// to infer the types of all values but the inputs and the `declared`.
 std::vector<uint8_t> export_onnx(const Graph& graph, std::span<const Node> nodes, const std::vector<ValueId>& inputs,
-                                 const std::vector<ValueId>& outputs);
+                                 const std::vector<ValueId>& outputs, const std::vector<ValueId>& declared = {});
 
 }  // namespace hexane

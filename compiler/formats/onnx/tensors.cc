@@ -30,7 +30,14 @@ uint64_t whole_number(const onnx::StringStringEntryProto& entry) {
 
 }  // namespace
 
-TensorReader::TensorReader(const Path& model) : folder_(fs::absolute(model).parent_path()) {}
+// Judged by its spelling only: model caches link each file of a model to a blob outside its folder.
+Path beside_model(const Path& model, const Path& location) {
+  const Path normal = location.lexically_normal();
+  if (normal.empty() || normal.has_root_path() || *normal.begin() == "..") {
+    fail("its data is said to be at '{}', which is not inside the model's folder", location.string());
+  }
+  return fs::absolute(model).parent_path() / normal;
+}
 
 Tensor TensorReader::read(const onnx::TensorProto& proto) {
   return within(formatted("tensor '{}'", proto.name()), [&]() -> Tensor {
@@ -63,12 +70,7 @@ Bytes TensorReader::external_data(const onnx::TensorProto& proto, size_t size) {
     if (entry.key() == "offset") offset = whole_number(entry);
     if (entry.key() == "length") size = whole_number(entry);
   }
-  // By its spelling only: model caches link each file of a model to a blob outside its folder.
-  location = location.lexically_normal();
-  if (location.empty() || location.has_root_path() || *location.begin() == "..") {
-    fail("its data is said to be at '{}', which is not inside the model's folder", location.string());
-  }
-  const Bytes file = files_.try_emplace(location, folder_ / location).first->second.bytes();
+  const Bytes file = files_.try_emplace(location, beside_model(model_, location)).first->second.bytes();
   if (offset > file.size() || size > file.size() - offset) {
     fail("it needs {} bytes from byte {} of {}, which has only {}", size, offset, location.string(), file.size());
   }

@@ -8,10 +8,13 @@
 
 namespace hexane {
 
-// Reads a model's tensors, wherever their data is. External data must lie inside the model's folder.
+// The file that a model names. Fails unless it lies inside the model's folder.
+Path beside_model(const Path& model, const Path& location);
+
+// Reads a model's tensors, wherever their data is.
 class TensorReader {
  public:
-  explicit TensorReader(const Path& model);
+  explicit TensorReader(Path model) : model_(std::move(model)) {}
 
   Tensor read(const onnx::TensorProto& proto);
 
@@ -21,7 +24,7 @@ class TensorReader {
  private:
   Bytes external_data(const onnx::TensorProto& proto, size_t size);
 
-  Path folder_;
+  Path model_;
   std::map<Path, MappedFile> files_;
 };
 

@@ -1,15 +1,14 @@
 #include "runtime/engines/cpu/engine.h"
 
 #include "runtime/base/error.h"
-#include "runtime/ort/session.h"
 
 namespace hexane::cpu {
 namespace {
 
 class CpuExecutable : public Executable {
  public:
-  CpuExecutable(const index::PartitionT& partition, Bytes model, int threads)
-      : partition_(partition), session_(model, {.threads = threads}) {}
+  CpuExecutable(const index::PartitionT& partition, Bytes model, const ort::Options& options)
+      : partition_(partition), session_(model, options) {}
 
   std::vector<Tensor> run(Inputs inputs, Profile* profile) override {
     if (profile != nullptr) {
@@ -19,7 +18,7 @@ class CpuExecutable : public Executable {
   }
 
   Tensor tap(Inputs, size_t node) override {
-    fail("node '{}' runs on the cpu engine, which keeps only its outputs", partition_.nodes[node]->name);
+    fail("node '{}' runs in ONNX Runtime, which keeps only its outputs", partition_.nodes[node]->name);
   }
 
  private:
@@ -32,7 +31,7 @@ class CpuEngine : public Engine {
   CpuEngine(const Package& package, int threads) : package_(package), threads_(threads) {}
 
   std::unique_ptr<Executable> load(const index::PartitionT& partition) override {
-    return std::make_unique<CpuExecutable>(partition, package_.blob(partition.program.AsCpuProgram()->model), threads_);
+    return make_executable(partition, package_.blob(partition.program.AsCpuProgram()->model), {.threads = threads_});
   }
 
  private:
@@ -44,6 +43,11 @@ class CpuEngine : public Engine {
 
 std::unique_ptr<Engine> make_engine(const Package& package, const Device& device) {
   return std::make_unique<CpuEngine>(package, device.threads);
+}
+
+std::unique_ptr<Executable> make_executable(const index::PartitionT& partition, Bytes model,
+                                            const ort::Options& options) {
+  return std::make_unique<CpuExecutable>(partition, model, options);
 }
 
 }  // namespace hexane::cpu

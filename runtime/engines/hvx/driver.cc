@@ -6,6 +6,7 @@
 
 #include "runtime/base/error.h"
 #include "runtime/base/log.h"
+#include "runtime/diagnosis/failures.h"
 #include "runtime/soc/architecture.h"
 
 namespace hexane::hvx {
@@ -26,14 +27,11 @@ void put_on_dsp_path(const Path& folder) {
   setenv(variable, (folder.string() + (old ? ';' + *old : "")).c_str(), 1);
 }
 
-std::string_view cause(int error) {
+std::string cause(int error) {
   if (fastrpc::process_is_gone(error)) return "the DSP process died or was restarted; open the package again";
-  if (error == fastrpc::on_dsp(fastrpc::kRpc)) return "the skel is not on DSP_LIBRARY_PATH or ADSP_LIBRARY_PATH";
-  if (error == fastrpc::on_dsp(fastrpc::kUnableToLoad)) {
-    return "the DSP would not load the skel; it may be missing, or the platform may demand signed code";
-  }
   if (error == fastrpc::kNoMemory || error == fastrpc::on_dsp(fastrpc::kNoMemory)) return "the DSP is out of memory";
-  return "the cause is not known";
+  const Failure* failure = diagnose(std::array{formatted("{:#x}", static_cast<uint32_t>(error))});
+  return failure != nullptr ? formatted("{}; {}", failure->cause, failure->remedy) : "the cause is not known";
 }
 
 }  // namespace
@@ -119,7 +117,7 @@ void Driver::check(int error, std::string_view action) const {
     if (!simulated.empty()) log::debug("simulator: {}", simulated);
     return;
   }
-  fail("cannot {}: {} (FastRPC error {:#x})", action, simulated.empty() ? cause(error) : simulated,
+  fail("cannot {}: {} (FastRPC error {:#x})", action, simulated.empty() ? cause(error) : std::string(simulated),
        static_cast<uint32_t>(error));
 }
 

@@ -36,7 +36,8 @@ struct Stored {
   void write(const Tensor& tensor, Processor::Buffers buffers) const {
     uint8_t* planes = find(buffers);
     wire::Cursor cursor(layout, layout.vectors());
-    for (const float value : tensor.values<float>()) planes[cursor.next()] = quantise_uint8(value, scale, zero_point);
+    for (const float value : tensor.values<float>())
+      planes[cursor.next()] = quantise_to<uint8_t>(value, scale, zero_point);
   }
 
   Tensor read(Processor::Buffers buffers) const {

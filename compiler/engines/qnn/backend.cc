@@ -1,0 +1,170 @@
+#include "compiler/engines/qnn/backend.h"
+
+#include <list>
+#include <nlohmann/json.hpp>
+
+#include "runtime/base/library.h"
+#include "runtime/engines/qnn/profile.h"
+#include "runtime/engines/qnn/qairt.h"
+
+namespace hexane::qnn {
+namespace {
+
+using Json = nlohmann::json;
+
+bool converts(std::string_view name_or_type) { return name_or_type.find("uantizeLinear") != name_or_type.npos; }
+
+// The plugin's reasons name the node by its tag, which would mean nothing to the user.
+std::string readable(const std::string& reason, const std::string& type) {
+  if (reason.starts_with("Operators of type")) return formatted("QNN has no {}", type);
+  return formatted("QNN refuses it: {}", reason.substr(0, reason.find('\n')));
+}
+
+// ONNX Runtime names the parts of an op that it spells out "_inlfunc_<type>_...".
+void find_spelt_out(std::string_view trace, std::set<std::string>& types) {
+  constexpr std::string_view kPrefix = "\"_inlfunc_";
+  for (size_t at = 0; (at = trace.find(kPrefix, at)) != trace.npos;) {
+    at += kPrefix.size();
+    types.emplace(trace.substr(at, trace.find_first_of("_\"", at) - at));
+  }
+}
+
+Backend::Verdict read_trace(std::string_view text) {
+  const Json trace = Json::parse(text);
+  Backend::Verdict verdict;
+  if (trace.is_boolean()) {
+    if (!trace.get<bool>()) verdict.otherwise = "QNN does not take it";
+    return verdict;
+  }
+
+  find_spelt_out(text, verdict.spelt_out);
+  for (const Json& node : trace.at("unsupported_nodes")) {
+    const std::optional<size_t> position = tagged_node(node.at("node_name").get<std::string>());
+    const auto type = node.at("op_type").get<std::string>();
+    if (type.starts_with("QNNExecutionProvider")) continue;  // a part that it has already taken
+    verdict.otherwise = readable(node.at("reason"), type);
+    if (position && !converts(type)) verdict.refused.emplace(*position, *verdict.otherwise);
+  }
+  if (!verdict.otherwise && trace.at("subgraph_traces").size() != 1)
+    verdict.otherwise = "QNN does not take it as one graph";
+
+  // An op that keeps its encodings has the conversions around it among its sources.
+  std::set<size_t> quantised;
+  for (const Json& graph : trace.at("subgraph_traces")) {
+    for (const Json& op : graph.at("op_mappings")) {
+      std::vector<std::string> names;
+      for (const Json& source : op.at("sources")) {
+        if (source.at("type") == "OP") names.push_back(source.at("name"));
+      }
+      const bool has_encodings = std::ranges::any_of(names, converts);
+      for (const std::string& name : names) {
+        if (tagged_node(name) && !converts(name))
+          (has_encodings ? quantised : verdict.unquantised).insert(*tagged_node(name));
+      }
+    }
+  }
+  std::erase_if(verdict.unquantised, [&](size_t position) { return quantised.contains(position); });
+
+  return verdict;
+}
+
+bool takes_all(const Model& model, const ort::Settings& settings) try {
+  const ort::Session session(model, session_options(settings, {{"session.disable_cpu_ep_fallback", "1"}}));
+  return true;
+} catch (const std::exception&) {
+  return false;
+}
+
+}  // namespace
+
+std::string toolchain_identity() {
+  const Libraries libraries = find_libraries();
+  return join(std::array{file_identity(own_binary()), ort::version(), file_identity(libraries.plugin),
+                         file_identity(libraries.backend)},
+              "\n");
+}
+
+Backend::Backend(const Soc& soc, bool fp16, const Cache* cache)
+    : soc_name_(soc.name),
+      settings_{{"soc_model", std::to_string(soc.required_soc_model())},
+                {"vtcm_mb", std::to_string(soc.vtcm_mb())},
+                {"enable_htp_fp16_precision", fp16 ? "1" : "0"},
+                {"offload_graph_io_quantization", "0"}},
+      cache_(cache) {}
+
+// `produce` writes the files of `results`; a cached answer is written there instead.
+void Backend::through_cache(std::string_view task, std::span<const Model> models, const std::vector<Path>& results,
+                            const std::function<void()>& produce) const {
+  const std::string key =
+      formatted("{}\n{}\n{}\n{}", task, toolchain_identity(),
+                join(settings_, " ", [](const auto& entry) { return entry.first + "=" + entry.second; }),
+                join(models, " ", [](const Model& model) { return hash(model); }));
+  if (const auto stored = cache_ != nullptr ? cache_->get(key) : std::nullopt) {
+    for (size_t i = 0; i < results.size(); ++i) write_file(results[i], std::array{stored->at(i).bytes()});
+    return;
+  }
+  explained(formatted("compile for {}", soc_name_), produce);
+  if (cache_ == nullptr) return;
+  const std::vector<MappedFile> files(results.begin(), results.end());
+  std::vector<Bytes> values;
+  std::ranges::transform(files, std::back_inserter(values), &MappedFile::bytes);
+  cache_->put(key, values);
+}
+
+Backend::Verdict Backend::examine(const Model& model) const {
+  const TemporaryFolder folder;
+  const Path trace = folder.path() / "qnn_op_trace.json";
+  through_cache("examine", {&model, 1}, {trace}, [&] {
+    ort::Settings settings = settings_;
+    settings.insert({{"enable_framework_op_trace", "1"},
+                     {"framework_op_trace_dir", folder.path().string()},
+                     {"htp_graph_finalization_optimization_mode", "1"}});
+    // If its backend does not start, the plugin logs why and leaves the whole model to the CPU.
+    bool started = true;
+    const ort::LogWatcher watcher(
+        [&](bool is_error, std::string_view line) { started &= !is_error || line.find("SetupBackend") == line.npos; });
+    const ort::Session session(model, session_options(settings));
+    if (!started) fail("its backend did not start");
+    // There is no trace if it takes nothing, or from an older plugin. All that is known then is whether it takes all.
+    if (!std::filesystem::exists(trace))
+      write_file(trace, std::array{bytes_of(Json(takes_all(model, settings)).dump())});
+  });
+  return read_trace(MappedFile(trace).text());
+}
+
+std::vector<ContextGraph> Backend::compile(std::span<const Model> models) const {
+  const TemporaryFolder folder;
+  std::vector<Path> results;
+  for (size_t i = 0; i < models.size(); ++i) results.push_back(folder.path() / formatted("{}.onnx", i));
+  results.push_back(folder.path() / "0_qnn.bin");
+
+  through_cache("compile", models, results, [&] {
+    ort::Settings provider = settings_;
+    provider.insert({{"enable_htp_prepare_only", "1"},
+                     {"enable_htp_spill_fill_buffer", "1"},
+                     {"htp_graph_finalization_optimization_mode", "3"}});
+    std::list<ort::Session> sessions;  // a shared context lives in its first session until the last writes it
+    for (size_t i = 0; i < models.size(); ++i) {
+      ort::Settings settings{{"ep.context_enable", "1"},
+                             {"ep.context_embed_mode", "0"},
+                             {"ep.context_file_path", results[i].string()},
+                             {"session.disable_cpu_ep_fallback", "1"}};
+      if (models.size() > 1)
+        settings.insert(
+            {{"ep.share_ep_contexts", "1"}, {"ep.stop_share_ep_contexts", i + 1 == models.size() ? "1" : "0"}});
+      sessions.emplace_back(models[i], session_options(provider, settings));
+    }
+  });
+
+  std::vector<ContextGraph> graphs;
+  int64_t spill_fill_bytes = 0;
+  for (size_t i = 0; i < models.size(); ++i) {
+    graphs.push_back(read_context_model(results[i]).value().methods.at(0).graphs.at(0));
+    graphs.back().binary = graphs.front().binary;
+    spill_fill_bytes = std::max(spill_fill_bytes, graphs.back().spill_fill_bytes);
+  }
+  for (ContextGraph& graph : graphs) graph.spill_fill_bytes = spill_fill_bytes;
+  return graphs;
+}
+
+}  // namespace hexane::qnn

@@ -1,0 +1,47 @@
+// Asks Qualcomm's compiler about QDQ models, for one chip. Its answers are cached.
+#pragma once
+
+#include <map>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "compiler/formats/precompiled.h"
+#include "runtime/base/cache.h"
+#include "runtime/ort/session.h"
+#include "runtime/soc/soc.h"
+
+namespace hexane::qnn {
+
+using Model = std::vector<uint8_t>;
+
+// Changes whenever a library that could affect a context binary does.
+std::string toolchain_identity();
+
+class Backend {
+ public:
+  Backend(const Soc& soc, bool fp16, const Cache* cache);
+
+  // By the position in each node's tag.
+  struct Verdict {
+    std::optional<std::string> otherwise;  // why the model is refused, in case no one node is to blame
+    std::map<size_t, std::string> refused;
+    std::set<std::string> spelt_out;  // types that ONNX Runtime replaced by their definitions, as QNN lacks them
+    std::set<size_t> unquantised;     // taken, but without their encodings
+  };
+  Verdict examine(const Model& model) const;
+
+  // The graphs of one context binary, in which they share their weights. QNN must have no objection to any of the
+  // models: the plugin crashes when it is asked to store one that it takes only in part.
+  std::vector<ContextGraph> compile(std::span<const Model> models) const;
+
+ private:
+  void through_cache(std::string_view task, std::span<const Model> models, const std::vector<Path>& results,
+                     const std::function<void()>& produce) const;
+
+  std::string soc_name_;
+  ort::Settings settings_;
+  const Cache* cache_;
+};
+
+}  // namespace hexane::qnn

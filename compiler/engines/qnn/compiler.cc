@@ -1,0 +1,144 @@
+#include "compiler/engines/qnn/compiler.h"
+
+#include <set>
+
+#include "compiler/engines/qnn/placement.h"
+#include "compiler/formats/onnx/onnx.h"
+#include "runtime/engines/qnn/qairt.h"
+#include "runtime/soc/architecture.h"
+
+namespace hexane::qnn {
+namespace {
+
+void refuse_fallback(const Placement& placement) {
+  if (placement.cpu_reasons.empty()) return;
+  constexpr size_t kShown = 10;
+  std::vector<std::string> lines;
+  for (const auto& [position, reason] : placement.cpu_reasons) {
+    if (lines.size() < kShown)
+      lines.push_back(formatted("{}: {}", placement.graph.nodes[position].description(), reason));
+  }
+  fail("{} would run on the CPU, which --no-fallback forbids:\n  {}\nReplace them, or leave out --no-fallback",
+       plural(placement.cpu_reasons.size(), "node"), join(lines, "\n  "));
+}
+
+bool should_share(const Job& job, std::vector<std::string>& notes) {
+  const bool able = architecture_for(job.soc.required_arch()).shares_weights;
+  if (job.methods.size() > 1 && job.weight_sharing == true && !able) {
+    notes.push_back(formatted("weight sharing is not known to work on a v{} device", *job.soc.arch));
+  }
+  return job.methods.size() > 1 && job.weight_sharing.value_or(able);
+}
+
+// One graph for each model of each placement, in order.
+std::vector<ContextGraph> compile_all(const std::vector<Placement>& placements, const Backend& backend, bool share) {
+  std::vector<Model> models;
+  for (const Placement& placement : placements)
+    models.insert(models.end(), placement.models.begin(), placement.models.end());
+  if (share && !models.empty()) return backend.compile(models);
+  std::vector<ContextGraph> graphs;
+  graphs.reserve(models.size());
+  for (const Model& model : models) graphs.push_back(backend.compile({&model, 1}).front());
+  return graphs;
+}
+
+// The method, with a node for each context graph in place of its piece. Contexts in one model share a spill-fill
+// buffer.
+std::vector<uint8_t> wrapper_of(const Placement& placement, std::span<const ContextGraph> graphs) {
+  const Graph& graph = placement.graph;
+  std::vector<Node> nodes;
+  std::vector<ValueId> declared;
+  std::set<const void*> loaded;
+  auto context = graphs.begin();
+  for (const Piece& piece : placement.pieces) {
+    if (!piece.on_npu) {
+      for (const size_t position : piece.nodes) nodes.push_back(graph.nodes[position]);
+      continue;
+    }
+    const auto in_order = [&](const std::vector<std::string>& names, const std::vector<ValueId>& ids) {
+      std::vector<ValueId> ordered;
+      for (const std::string& name : names) {
+        const auto found = std::ranges::find_if(
+            ids, [&](ValueId id) { return name == graph.values[id].name || name == input_name(graph, id); });
+        if (found == ids.end()) fail("QNN's graph has an unexpected input or output, '{}'", name);
+        ordered.push_back(*found);
+      }
+      return ordered;
+    };
+    const ops::Foreign op{{}, "EPContext", context_node(*context, loaded.insert(context->binary.get()).second), ""};
+    nodes.push_back(
+        {context->name, op, in_order(context->inputs, piece.inputs), in_order(context->outputs, piece.outputs)});
+    declared.insert(declared.end(), piece.outputs.begin(), piece.outputs.end());
+    ++context;
+  }
+  return export_onnx(graph, nodes, graph.inputs, graph.outputs, declared);
+}
+
+class QnnCompiler : public EngineCompiler {
+ public:
+  std::string name() const override { return "qnn"; }
+  bool uses_npu() const override { return true; }
+
+  void check(const Soc& soc, const Recipe& recipe) const override {
+    find_libraries();
+    const int arch = soc.required_arch();
+    within(soc.name, [&] { architecture_for(arch); });
+    soc.required_soc_model();
+    if (!recipe.is_integer() && soc.fp16 != true) {
+      fail("{} {}, so no node can run in fp16; use --quant 16a8w or 8a8w", soc.name,
+           soc.fp16 ? "has no FP16" : "is not known to have FP16 (its row can say fp16 = true)");
+    }
+  }
+
+  void compile(const Job& job, PackageWriter& package, index::TargetT& target) const override {
+    const Backend backend(job.soc, job.soc.fp16 == true, job.cache);
+    std::vector<Placement> placements;
+    for (const Graph& graph : job.recipe.is_integer() ? job.equalised : job.methods) {
+      placements.push_back(place(graph, job, backend, target.notes));
+      if (job.no_fallback) refuse_fallback(placements.back());
+    }
+
+    target.soc_model = *job.soc.soc_model;
+    target.needs_fp16 = !job.recipe.is_integer() || std::ranges::any_of(placements, &Placement::uses_fp16);
+    target.shares_weights = should_share(job, target.notes);
+    const std::vector<ContextGraph> graphs = compile_all(placements, backend, target.shares_weights);
+
+    std::span<const ContextGraph> remaining = graphs;
+    for (const Placement& placement : placements) {
+      const std::span own = remaining.first(placement.models.size());
+      remaining = remaining.subspan(own.size());
+      const Graph& graph = placement.graph;
+      index::PartitionT& partition = append(append(target.plans).partitions);
+      describe(graph, partition);
+      for (const auto& [position, reason] : placement.cpu_reasons) partition.nodes[position]->cpu_reason = reason;
+      store(wrapper_of(placement, own), own, package, target, partition).qdq_hash =
+          package.add_companion(export_onnx(graph, graph.nodes, graph.inputs, graph.outputs));
+    }
+  }
+};
+
+}  // namespace
+
+const EngineCompiler& compiler() {
+  static const QnnCompiler instance;
+  return instance;
+}
+
+index::QnnProgramT& store(std::vector<uint8_t> wrapper, std::span<const ContextGraph> graphs, PackageWriter& package,
+                          index::TargetT& target, index::PartitionT& partition) {
+  index::QnnProgramT program;
+  program.wrapper = package.add_blob(std::move(wrapper));
+  for (const ContextGraph& graph : graphs) {
+    program.graphs.push_back(graph.name);
+    target.spill_fill_bytes = std::max<uint64_t>(target.spill_fill_bytes, graph.spill_fill_bytes);
+    if (is_older(target.qairt_version, short_version(graph.sdk_version)))
+      target.qairt_version = short_version(graph.sdk_version);
+    if (!graph.binary) continue;
+    const uint32_t blob = package.add_blob(*graph.binary);
+    if (std::ranges::count(program.contexts, blob) == 0) program.contexts.push_back(blob);
+  }
+  partition.program.Set(std::move(program));
+  return *partition.program.AsQnnProgram();
+}
+
+}  // namespace hexane::qnn

@@ -1,0 +1,30 @@
+// Decides which nodes of a method QNN runs.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "compiler/engines/engine.h"
+#include "compiler/engines/qnn/backend.h"
+#include "compiler/passes/partition.h"
+
+namespace hexane::qnn {
+
+struct Placement {
+  Graph graph;  // quantised, but for the nodes on the CPU
+  std::map<size_t, std::string> cpu_reasons = {};
+  std::vector<Piece> pieces = {};
+  std::vector<Model> models = {};  // one for each piece on the NPU
+  bool uses_fp16 = false;          // for a node that QNN runs without its encodings
+};
+
+// What a piece's model calls one of its inputs. The plugin derives a graph's name from the names in it, and the graphs
+// of a context must differ in name, so these have the method's shapes in them.
+std::string input_name(const Graph& method, ValueId id);
+
+// Quantises within what the chip can do, adding to `notes` where that changes the recipe. Then moves nodes to the CPU
+// until QNN takes every remaining piece whole.
+Placement place(const Graph& source, const Job& job, const Backend& backend, std::vector<std::string>& notes);
+
+}  // namespace hexane::qnn

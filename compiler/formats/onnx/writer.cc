@@ -1,0 +1,108 @@
+#include "compiler/formats/onnx/writer.h"
+
+#include <set>
+
+#include "compiler/formats/onnx/tensors.h"
+#include "compiler/graph/arrays.h"
+#include "runtime/base/text.h"
+
+namespace hexane {
+namespace {
+
+// Four bits are held in eight until they are written.
+DataType stored_type(const Encoding& encoding) {
+  if (encoding.bits == 32) return DataType::kInt32;
+  if (encoding.bits == 16) return encoding.is_signed ? DataType::kInt16 : DataType::kUint16;
+  return encoding.is_signed ? DataType::kInt8 : DataType::kUint8;
+}
+
+void pack_nibbles(onnx::TensorProto& tensor) {
+  const std::string& bytes = tensor.raw_data();
+  std::string packed((bytes.size() + 1) / 2, 0);
+  for (size_t i = 0; i < bytes.size(); ++i)
+    packed[i / 2] = static_cast<char>(packed[i / 2] | (bytes[i] & 0xf) << i % 2 * 4);
+  tensor.set_raw_data(std::move(packed));
+  tensor.set_data_type(onnx::TensorProto::INT4);
+}
+
+}  // namespace
+
+std::string OnnxWriter::fresh_name(const std::string& near) {
+  std::string name;
+  do name = formatted("{}/{}", near, ++count_);
+  while (graph_.names.contains(name));
+  return name;
+}
+
+onnx::NodeProto& OnnxWriter::node(const std::string& type, const Strings& inputs, const std::string& output,
+                                  const ops::Attributes& attributes) {
+  static const std::set<std::string> lists = {"kernel_shape", "strides", "dilations", "pads"};
+  onnx::NodeProto& node = *proto_.add_node();
+  node.set_name(formatted("{}/{}{}", prefix_, type, ++count_));
+  node.set_op_type(type);
+  node.mutable_input()->Assign(inputs.begin(), inputs.end());
+  node.add_output(output);
+  for (const auto& [name, values] : attributes) {
+    onnx::AttributeProto& attribute = *node.add_attribute();
+    attribute.set_name(name);
+    if (lists.contains(name)) {
+      attribute.set_type(onnx::AttributeProto::INTS);
+      attribute.mutable_ints()->Assign(values.begin(), values.end());
+    } else {
+      attribute.set_type(onnx::AttributeProto::INT);
+      attribute.set_i(values.front());
+    }
+  }
+  return node;
+}
+
+std::string OnnxWriter::constant(const std::string& near, const Tensor& tensor) {
+  std::string name = fresh_name(near);
+  write_tensor(name, tensor, *proto_.add_initializer());
+  return name;
+}
+
+std::string OnnxWriter::stored_constant(const std::string& near, const Tensor& tensor, const Encoding& encoding) {
+  std::string name = constant(near, tensor);
+  if (encoding.bits == 4) pack_nibbles(*proto_.mutable_initializer()->rbegin());
+  return name;
+}
+
+// Microsoft's forms of these two ops take 4 and 16 bits whatever the model's opset.
+void OnnxWriter::convert(const char* type, const std::string& input, const Encoding& encoding,
+                         const std::string& output) {
+  const Shape shape = encoding.scales.size() > 1 ? Shape{std::ssize(encoding.scales)} : Shape{};
+  const Tensor zero =
+      converted(make_tensor(DataType::kInt32, {}, std::vector{encoding.zero_point}), stored_type(encoding));
+  const Strings inputs{input, constant(output, make_tensor(DataType::kFloat32, shape, encoding.scales)),
+                       stored_constant(output, broadcast(zero, shape), encoding)};
+  node(type, inputs, output, shape.empty() ? ops::Attributes{} : ops::Attributes{{"axis", {0}}})
+      .set_domain(kMicrosoftDomain);
+}
+
+void OnnxWriter::round_trip(const std::string& input, const Encoding& encoding, const std::string& output) {
+  const std::string stored = fresh_name(output);
+  convert("QuantizeLinear", input, encoding, stored);
+  convert("DequantizeLinear", stored, encoding, output);
+}
+
+void OnnxWriter::dequantise(const Tensor& input, const Encoding& encoding, const std::string& output) {
+  convert("DequantizeLinear", stored_constant(output, input, encoding), encoding, output);
+}
+
+void keep_other_nodes_from_qnn(onnx::ModelProto& model) {
+  onnx::FunctionProto& function = *model.add_functions();
+  function.set_domain("hexane");
+  function.set_name("Unused");
+  *function.mutable_opset_import() = model.opset_import();
+}
+
+void declare(const TensorSpec& spec, onnx::ValueInfoProto& proto) {
+  proto.set_name(spec.name);
+  onnx::TypeProto::Tensor& type = *proto.mutable_type()->mutable_tensor_type();
+  type.set_elem_type(static_cast<int>(spec.type));
+  onnx::TensorShapeProto& shape = *type.mutable_shape();
+  for (const int64_t size : spec.shape) shape.add_dim()->set_dim_value(size);
+}
+
+}  // namespace hexane

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <vector>
+
+#include "compiler/graph/graph.h"
+
+namespace hexane {
+
+// Nodes that run together, on the NPU or on the CPU.
+struct Piece {
+  bool on_npu;
+  std::vector<size_t> nodes;  // positions in the graph
+  std::vector<ValueId> inputs = {};
+  std::vector<ValueId> outputs = {};
+};
+
+// Orders the nodes so that they change sides as seldom as possible.
+std::vector<Piece> partition(const Graph& graph, const std::vector<bool>& on_npu);
+
+}  // namespace hexane

@@ -1,0 +1,60 @@
+#include "compiler/pipeline/header.h"
+
+#include "compiler/pipeline/results.h"
+#include "runtime/base/error.h"
+
+namespace hexane {
+namespace {
+
+void check_labels(const std::vector<std::string>& labels, const Path& file, const std::vector<TensorSpec>& outputs) {
+  const auto has_such_an_axis = [&](const TensorSpec& output) {
+    return std::ranges::count(output.shape, std::ssize(labels)) > 0;
+  };
+  if (file.empty() || std::ranges::any_of(outputs, has_such_an_axis)) return;
+  fail("{} has {}, but no output has that many classes ({}); it needs one line for each", file.string(),
+       plural(labels.size(), "label"), join(outputs, "; ", [](const TensorSpec& output) { return to_string(output); }));
+}
+
+}  // namespace
+
+void add_method(std::string name, std::span<const TensorSpec> inputs, std::span<const TensorSpec> outputs,
+                index::IndexT& index) {
+  index::MethodT& method = append(index.methods);
+  method.name = std::move(name);
+  for (const TensorSpec& spec : inputs) record_spec(spec, append(method.inputs));
+  for (const TensorSpec& spec : outputs) record_spec(spec, append(method.outputs));
+}
+
+void describe_model(const CompileOptions& options, const Request& request, uint64_t source_hash, index::IndexT& index) {
+  index.generator = "Hexane " HEXANE_VERSION;
+  index.source_name = options.model.filename().string();
+  index.source_hash = source_hash;
+
+  const std::vector<TensorSpec> outputs = specs_of(index.methods.front()->outputs);
+  check_labels(request.labels, options.labels, outputs);
+  index.labels = request.labels;
+  index.preprocessing = std::make_unique<index::PreprocessingT>();
+  index.preprocessing->mean = request.mean;
+  index.preprocessing->std = request.std;
+  // Classifiers are trained on crops. Any other output describes places in the image, so none may be cut off.
+  index.preprocessing->fit = request.fit.value_or(
+      std::ranges::all_of(outputs, is_class_vector) ? index::ImageFit::Crop : index::ImageFit::Stretch);
+}
+
+void add_option(std::string name, std::string value, index::IndexT& index) {
+  if (value.empty()) return;
+  index::OptionT& option = append(index.options);
+  option.name = std::move(name);
+  option.value = std::move(value);
+}
+
+index::TargetT& add_target(const std::string& engine, const Soc& soc, index::IndexT& index) {
+  index::TargetT& target = append(index.targets);
+  target.soc = soc.name;
+  target.engine = engine;
+  target.arch = soc.arch.value_or(0);
+  target.vtcm_mb = soc.vtcm_mb();
+  return target;
+}
+
+}  // namespace hexane

@@ -1,0 +1,133 @@
+#include "runtime/engines/qnn/qairt.h"
+
+#include <charconv>
+
+#include "runtime/base/library.h"
+#include "runtime/base/log.h"
+
+namespace hexane::qnn {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* kPluginName = "libonnxruntime_providers_qnn.so";
+constexpr const char* kBackendName = "libQnnHtp.so";
+#if defined(__ANDROID__)
+constexpr const char* kSdkFolder = "lib/aarch64-android";
+#elif defined(__aarch64__)
+constexpr const char* kSdkFolder = "lib/aarch64-oe-linux-gcc11.2";
+#else
+constexpr const char* kSdkFolder = "lib/x86_64-linux-clang";
+#endif
+
+// The plugin tells its version only in its log, when it starts the backend for a model. This is the least model:
+// ModelProto{ir_version: 8, opset: 13, graph: {Identity(x) -> y, with x a float[1]}}.
+constexpr std::string_view kLeastModel{
+    "\x08\x08\x42\x02\x10\x0d\x3a\x2b\x0a\x10\x0a\x01x\x12\x01y\x22\x08Identity\x12\x01g"
+    "\x5a\x0f\x0a\x01x\x12\x0a\x0a\x08\x08\x01\x12\x04\x0a\x02\x08\x01\x62\x03\x0a\x01y",
+    51};
+
+std::string ask_version() {
+  constexpr std::string_view kAnnouncement = "Backend build version: ";
+  ort::Options options = session_options({});
+  options.verbose = true;
+  std::string version;
+  explained("start", [&] {
+    const ort::LogWatcher watcher([&](bool, std::string_view line) {
+      if (line.starts_with(kAnnouncement)) version = short_version(line.substr(kAnnouncement.size()));
+    });
+    const ort::Session session(bytes_of(kLeastModel), options);
+    if (version.empty()) fail("its backend did not load");
+  });
+  return version;
+}
+
+std::pair<int, int> major_and_minor(std::string_view version) {
+  std::pair<int, int> numbers{};
+  const char* end = version.data() + version.size();
+  const char* dot = std::from_chars(version.data(), end, numbers.first).ptr;
+  if (dot != end) std::from_chars(dot + 1, end, numbers.second);
+  return numbers;
+}
+
+}  // namespace
+
+Libraries find_libraries() {
+  std::optional<Path> plugin = find_installed(Path("qnn") / kPluginName);
+  if (!plugin) plugin = find_installed(kPluginName);
+  if (const auto folder = environment("HEXANE_QNN_DIR")) plugin = Path(*folder) / kPluginName;
+  if (!plugin || !fs::exists(*plugin)) {
+    fail(
+        "the qnn engine needs Qualcomm's libraries, and {} was not found; `pip install onnxruntime-qnn` and set "
+        "HEXANE_QNN_DIR to that package's folder, or use the hvx engine",
+        plugin.value_or(kPluginName).string());
+  }
+  const std::optional<std::string> sdk = environment("QNN_SDK_ROOT");
+  const Path backend = (sdk ? Path(*sdk) / kSdkFolder : plugin->parent_path()) / kBackendName;
+  if (!fs::exists(backend)) {
+    fail("the qnn engine needs {}, which is missing; {}", backend.string(),
+         sdk ? "correct or unset QNN_SDK_ROOT" : "install onnxruntime-qnn again, or set QNN_SDK_ROOT to a QAIRT SDK");
+  }
+  return {fs::canonical(*plugin), fs::canonical(backend)};  // they find their own libraries by relative paths
+}
+
+ort::Options session_options(ort::Settings provider_settings, ort::Settings session_settings) {
+  const Libraries libraries = find_libraries();
+  provider_settings["backend_path"] = libraries.backend.string();
+  return {.threads = 1,
+          .settings = std::move(session_settings),
+          .plugin = ort::Plugin{"QNNExecutionProvider", libraries.plugin, std::move(provider_settings)}};
+}
+
+const std::string& qairt_version() {
+  static const std::string version = ask_version();
+  return version;
+}
+
+std::string short_version(std::string_view build) {
+  if (build.starts_with('v')) build.remove_prefix(1);
+  std::string version;
+  for (int dots = 0; const char c : build) {
+    dots += c == '.';
+    if (dots == 3 || (c != '.' && (c < '0' || c > '9'))) break;
+    version += c;
+  }
+  return version;
+}
+
+bool is_older(std::string_view version, std::string_view other) {
+  return major_and_minor(version) < major_and_minor(other);
+}
+
+void explained(std::string_view action, const std::function<void()>& body) {
+  constexpr size_t kMaxLines = 100;
+  std::vector<std::string> errors;
+  const ort::LogWatcher watcher([&](bool is_error, std::string_view line) {
+    if (is_error && errors.size() < kMaxLines) errors.emplace_back(line);
+  });
+  try {
+    body();
+  } catch (const QnnError&) {
+    throw;
+  } catch (const std::exception& exception) {
+    errors.emplace_back(as_error(exception).what());
+    const Failure* failure = diagnose(errors);
+    const std::string why = failure != nullptr ? formatted("{}; {}", failure->cause, failure->remedy)
+                                               : "the cause is not known; -v shows its log";
+    throw QnnError(formatted("QNN could not {}: {}. It said: {}", action, why, errors.front()),
+                   failure != nullptr && failure->kind == Failure::Kind::kRestart);
+  }
+}
+
+void surviving_restart(const std::function<void()>& body, const std::function<void()>& rebuild) {
+  try {
+    return body();
+  } catch (const QnnError& error) {
+    if (!error.dsp_restarted()) throw;
+  }
+  log::note("the DSP restarted; loading the model again");
+  rebuild();
+  body();
+}
+
+}  // namespace hexane::qnn

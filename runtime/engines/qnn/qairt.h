@@ -1,0 +1,48 @@
+// Qualcomm AI Engine Direct (QNN, part of QAIRT), which Hexane reaches only through Qualcomm's ONNX Runtime plugin.
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "runtime/base/error.h"
+#include "runtime/diagnosis/failures.h"
+#include "runtime/ort/session.h"
+
+namespace hexane::qnn {
+
+struct Libraries {
+  Path plugin;
+  Path backend;
+};
+
+// Fails, saying how to get them, if they are not installed.
+Libraries find_libraries();
+
+// Options for a session that runs on the HTP backend.
+ort::Options session_options(ort::Settings provider_settings, ort::Settings session_settings = {});
+
+// Of the installed libraries, such as "2.51.0".
+const std::string& qairt_version();
+
+// "2.51.0" for "v2.51.0.260929181845"; empty if the text has no version.
+std::string short_version(std::string_view build);
+
+// By major and minor number.
+bool is_older(std::string_view version, std::string_view other);
+
+class QnnError : public Error {
+ public:
+  QnnError(const std::string& message, bool restart) : Error(Code::kFailed, message), restart_(restart) {}
+  bool dsp_restarted() const { return restart_; }
+
+ private:
+  bool restart_;
+};
+
+// Runs `body`. If that fails, throws a QnnError with the cause and remedy that QNN's log points to.
+void explained(std::string_view action, const std::function<void()>& body);
+
+// Runs `body` and, if the DSP restarted under it, `rebuild` and then `body` once more.
+void surviving_restart(const std::function<void()>& body, const std::function<void()>& rebuild);
+
+}  // namespace hexane::qnn
