@@ -109,6 +109,39 @@ def test_refused_nodes_run_on_the_cpu_with_their_reasons(tmp_path):
     assert "99.9% of the work on the NPU" in hexane("run", project.package, project.input).stderr
 
 
+def resize(scale, **attributes):
+    return lambda net, x: net.Resize(x, "", np.float32([1, 1, scale, scale]), **attributes)
+
+
+TRAPS = {
+    "nearest, shrinking": resize(0.5),
+    "nearest, by half as much again": resize(1.5),
+    "nearest, floor": resize(2, nearest_mode="floor"),
+    "nearest, corners": resize(2, coordinate_transformation_mode="align_corners"),
+    "nearest, as PyTorch has it": resize(1.5, coordinate_transformation_mode="asymmetric", nearest_mode="floor"),
+    "linear, to a fraction of a pixel": resize(1.3, mode="linear"),
+    "pad with a far constant": lambda net, x: net.Pad(x, [0, 0, 1, 1] * 2, np.float32(9)),
+    "masked softmax": lambda net, x: net.Softmax(net.Add(x, np.triu(np.full((6, 6), -1e4, np.float32), 1))),
+    "pool with every option": lambda net, x: net.AveragePool(
+        x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4, ceil_mode=1, count_include_pad=1
+    ),
+    "negative indices": lambda net, x: net.Gather(
+        x, net.Sub(net.ArgMax(net.ReduceMax(x, [0, 1], keepdims=0), keepdims=0), [6]), axis=2
+    ),
+    "indices as a result": lambda net, x: net.ArgMax(net.ReduceMax(x, [2, 3], keepdims=0), axis=1),
+}
+
+
+@pytest.mark.parametrize("trap", TRAPS)
+def test_what_qnn_would_get_silently_wrong_is_right(trap, tmp_path):
+    net = Net()
+    TRAPS[trap](net, net.Conv(net.input(1, 4, 6, 6), net.weights(4, 4, 1, 1)))
+    project = Project(tmp_path, net)
+    project.compile(*QNN, "--quant", "8a8w" if "softmax" in trap else "16a8w")
+    (actual,), (expected,) = project.run().values(), reference(project.model, project.samples[0]).values()
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=0.03 * np.abs(expected).max(), strict=True)
+
+
 def test_a_model_that_qnn_wholly_refuses_still_runs(tmp_path):
     net = Net()
     net.Erf(net.input(4, 4))
@@ -169,6 +202,12 @@ def test_bench_gives_qnns_profile_but_no_emulated_times(on_qnn):
     assert all(op["cycles"] > 0 for op in result["ops"] if op["type"] == "Conv")
     assert sum(op["cycles"] or 0 for op in result["ops"]) <= result["cycles"]
     assert "burst" in error_of("bench", on_qnn.package, "--htp-performance-mode", "fast", status=2)
+
+
+def test_a_driver_that_refuses_shared_memory_stops_nothing(on_qnn):
+    board = {"LD_LIBRARY_PATH": str(BUILD / "lib/hexane/sim")}
+    assert "inputs and outputs are copied" in hexane("run", on_qnn.package, on_qnn.input, env=board).stderr
+    assert sqnr(on_qnn.run(env=board)["logits"], on_qnn.run()["logits"]) > 35
 
 
 def test_qnns_log_goes_through_ours(on_qnn):

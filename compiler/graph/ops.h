@@ -147,11 +147,15 @@ struct Foreign : Op {
   std::string reason;  // why it is not one of the ops above; empty if no node of its type would be
 
   bool has_subgraphs = false;
+  std::map<std::string, std::string> texts = {};  // its string attributes
 
   // What a constant float input is, which decides how it is quantised.
   enum class Role { kOperand, kWeights, kBias, kParameter };
 
   std::string type() const { return onnx_type; }
+  std::string text(const std::string& name, const std::string& fallback) const {
+    return texts.contains(name) ? texts.at(name) : fallback;
+  }
   bool selects() const;
   Role role(size_t input) const;
 };

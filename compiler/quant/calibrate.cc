@@ -41,7 +41,10 @@ void Moments::add(std::span<const float> values, size_t sample) {
   sum += total;
   sum_of_squares += squares;
   peaks[sample % 2] = largest;
-  if (!std::isfinite(sum_of_squares)) fail("it has infinities or NaNs, which cannot be quantised");
+  if (!std::isfinite(sum_of_squares))
+    fail(
+        "it has infinities or NaNs, which cannot be quantised; if the model makes them on purpose, use --quant fp16 or "
+        "--engine cpu");
 }
 
 // Unoptimised, because fusing would gain nothing where every value is an output.

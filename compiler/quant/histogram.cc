@@ -60,7 +60,10 @@ void Histogram::add(std::span<const float> values) {
   max_ = high;
   for (const float infinity : {INFINITY, -INFINITY}) {
     const std::span special = std::span(counts_).subspan(bin_of(infinity), 1U << (23 - kDroppedBits));
-    if (std::ranges::max(special) > 0) fail("it has infinities or NaNs, which cannot be quantised");
+    if (std::ranges::max(special) > 0)
+      fail(
+          "it has infinities or NaNs, which cannot be quantised; if the model makes them on purpose, use --quant fp16 "
+          "or --engine cpu");
   }
 }
 

@@ -1,7 +1,6 @@
 #include "compiler/engines/qnn/placement.h"
 
-#include <cmath>
-
+#include "compiler/engines/qnn/legalise.h"
 #include "compiler/formats/onnx/onnx.h"
 #include "runtime/base/error.h"
 #include "runtime/engines/qnn/profile.h"
@@ -10,57 +9,11 @@
 namespace hexane::qnn {
 namespace {
 
-// Given two unsigned 16-bit operands, QNN narrows one to 8 bits without a word. Newer chips keep all the bits of a
-// symmetric second operand; on older ones the narrowing is at least made plain.
-void legalise_matmuls(Graph& graph, const Job& job, std::vector<std::string>& notes) {
-  const Architecture& architecture = architecture_for(job.soc.required_arch());
-  for (Node& node : graph.nodes) {
-    const auto is_wide = [&](ValueId id) { return graph.values[id].encoding && graph.values[id].encoding->bits == 16; };
-    if (node.type() != "MatMul" || !std::ranges::all_of(node.inputs, is_wide)) continue;
-    const Encoding& wide = *graph.values[node.inputs[1]].encoding;
-    if (architecture.wide_matmul) {
-      const float reach = wide.scale() * static_cast<float>(std::max(wide.zero_point, UINT16_MAX - wide.zero_point));
-      node.conversions[1] = {.scales = {reach / INT16_MAX}, .bits = 16, .is_signed = true};
-    } else {
-      constexpr float kRatio = UINT16_MAX / UINT8_MAX;
-      node.conversions[1] = {.scales = {wide.scale() * kRatio},
-                             .zero_point = static_cast<int>(std::lround(wide.zero_point / kRatio))};
-      const std::string note = formatted("{}: v{} cannot multiply 16 bits by 16, so its second operand has 8",
-                                         node.description(), *job.soc.arch);
-      if (std::ranges::count(notes, note) == 0) notes.push_back(note);
-    }
-  }
-}
-
-// QNN rounds a pool's size up differently from ONNX, and miscounts the last windows, so it is given padding instead.
-void pad_instead_of_rounding(ops::Window& window, const Shape& input) {
-  const Shape output = window.slide(input);
-  for (size_t i = 0; i < window.axes.size() && window.round_up; ++i) {
-    ops::Window::Axis& axis = window.axes[i];
-    axis.pad_after =
-        std::max<int64_t>((output[i + 2] - 1) * axis.stride + axis.reach() - axis.pad_before - input[i + 2], 0);
-  }
-  window.round_up = false;
-}
-
-void legalise(Node& node, const Shape& input, size_t position, Placement& placement) {
-  if (auto* pool = std::get_if<ops::MaxPool>(&node.op)) pad_instead_of_rounding(pool->window, input);
-  if (auto* pool = std::get_if<ops::AveragePool>(&node.op)) {
-    if (pool->window.round_up && pool->counts_padding)
-      placement.cpu_reasons[position] = "QNN miscounts windows with both ceil_mode and count_include_pad";
-    pad_instead_of_rounding(pool->window, input);
-  }
-  const auto* foreign = std::get_if<ops::Foreign>(&node.op);
-  if (foreign != nullptr && foreign->has_subgraphs) placement.cpu_reasons[position] = "it has subgraphs";
-}
-
-Graph quantised_for_chip(const Graph& source, const Job& job, std::vector<std::string>& notes) {
+Graph quantised_for_chip(const Graph& source, const Job& job) {
   if (!job.recipe.is_integer()) return source;
   Recipe recipe = job.recipe;
   if (recipe.activation_bits > 8) recipe.multiplier_bits = architecture_for(job.soc.required_arch()).multiplier_bits;
-  Graph graph = quantise(source, job.statistics, recipe);
-  legalise_matmuls(graph, job, notes);
-  return graph;
+  return quantise(source, job.statistics, recipe);
 }
 
 Model export_piece(Graph graph, const Piece& piece) {
@@ -84,6 +37,14 @@ void try_piece(const Piece& piece, const Job& job, const Backend& backend, Place
   }
   placement.cpu_reasons.merge(verdict.refused);
 
+  for (const size_t position : piece.nodes) {
+    const Node& node = graph.nodes[position];
+    if (node.type().starts_with("ArgM") && std::ranges::count(piece.outputs, node.outputs[0]) > 0) {
+      placement.cpu_reasons.emplace(
+          position, "a stored QNN graph cannot return its int64 indices; a Cast to int32 after it would do");
+    }
+  }
+
   // QNN takes these for any chip, and without FP16 they would fail only on the device.
   const auto is_float = [&](ValueId id) { return graph.values[id].type == DataType::kFloat32; };
   for (const size_t position : verdict.unquantised) {
@@ -106,12 +67,9 @@ std::string input_name(const Graph& method, ValueId id) {
 }
 
 Placement place(const Graph& source, const Job& job, const Backend& backend, std::vector<std::string>& notes) {
-  Placement result{quantised_for_chip(source, job, notes)};
+  Placement result{quantised_for_chip(source, job)};
   Graph& graph = result.graph;
-  for (size_t position = 0; position < graph.nodes.size(); ++position) {
-    Node& node = graph.nodes[position];
-    if (!node.inputs.empty()) legalise(node, graph.values[node.inputs[0]].shape, position, result);
-  }
+  result.cpu_reasons = legalise(graph, job.soc.required_arch(), notes);
 
   size_t refused_before = 0;
   do {

@@ -26,6 +26,15 @@ bool is_random(const onnx::NodeProto& node) {
   return node.op_type().starts_with("Random") || node.op_type() == "Multinomial" || node.op_type() == "Bernoulli";
 }
 
+ops::Foreign as_foreign(const onnx::NodeProto& node) {
+  ops::Foreign op{{}, node.op_type(), node.SerializeAsString(), ""};
+  for (const auto& attribute : node.attribute()) {
+    op.has_subgraphs |= attribute.has_g();
+    if (attribute.has_s()) op.texts[attribute.name()] = attribute.s();
+  }
+  return op;
+}
+
 // Everything but the graph that a Foreign node may depend on.
 std::string header_of(onnx::ModelProto& model) {
   onnx::ModelProto header;
@@ -84,14 +93,7 @@ class Importer {
   }
 
   void add(const onnx::NodeProto& proto, const std::string& name) {
-    Node node{name,
-              ops::Foreign{{},
-                           proto.op_type(),
-                           proto.SerializeAsString(),
-                           "",
-                           std::ranges::any_of(proto.attribute(), &onnx::AttributeProto::has_g)},
-              {},
-              {}};
+    Node node{name, as_foreign(proto), {}, {}};
     for (const std::string& input : names_read_by(proto)) node.inputs.push_back(find(input));
     const bool constant =
         !is_random(proto) && std::ranges::all_of(node.inputs, [&](ValueId id) { return is_constant(id); });

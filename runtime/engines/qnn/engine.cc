@@ -1,6 +1,7 @@
 #include "runtime/engines/qnn/engine.h"
 
 #include "runtime/base/cache.h"
+#include "runtime/base/log.h"
 #include "runtime/engines/cpu/engine.h"
 #include "runtime/engines/qnn/profile.h"
 #include "runtime/engines/qnn/qairt.h"
@@ -21,13 +22,13 @@ class QnnExecutable : public Executable {
                 const Device& device)
       : package_(package), target_(target), partition_(partition), device_(device) {
     if (device.profile) profile_folder_.emplace();
-    load();
+    with_either_memory([] {});
   }
 
   std::vector<Tensor> run(Inputs inputs, Profile* profile) override {
-    if (!session_) load();
     std::vector<Tensor> outputs;
-    surviving_restart([&] { explained("run the model", [&] { outputs = session_->run(inputs); }); }, [&] { load(); });
+    const auto attempt = [&] { explained("run the model", [&] { outputs = session_->run(inputs); }); };
+    with_either_memory([&] { surviving_restart(attempt, [&] { load(); }); });
     if (profile != nullptr) record(*profile);
     return outputs;
   }
@@ -37,6 +38,21 @@ class QnnExecutable : public Executable {
   }
 
  private:
+  // Loads if need be, and runs `body`. Shared memory only saves a copy, so a driver that refuses it stops nothing.
+  void with_either_memory(const std::function<void()>& body) {
+    try {
+      if (!session_) load();
+      return body();
+    } catch (const QnnError& error) {
+      if (!shared_memory_ || error.dsp_restarted()) throw;
+      log::debug("with shared memory: {}", error.what());
+    }
+    shared_memory_ = false;
+    load();
+    body();
+    log::note("QNN could not use shared memory, so inputs and outputs are copied");
+  }
+
   // The plugin shares weights and spill-fill buffers only among binaries that are files.
   void load() {
     session_.reset();
@@ -66,9 +82,8 @@ class QnnExecutable : public Executable {
     return settings;
   }
 
-  // A local device has libcdsprpc, so inputs and outputs can lie where the DSP reaches them without a copy.
   ort::Options with_shared_memory(ort::Options options) const {
-    if (device_.kind != Device::Kind::kLocal) return options;
+    if (!shared_memory_) return options;
     options.plugin->settings["enable_htp_shared_memory_allocator"] = "1";
     options.plugin->allocator = "QnnHtpShared";
     return options;
@@ -90,6 +105,7 @@ class QnnExecutable : public Executable {
   const index::TargetT& target_;
   const index::PartitionT& partition_;
   const Device& device_;
+  bool shared_memory_ = device_.kind == Device::Kind::kLocal;  // it takes libcdsprpc
   std::optional<TemporaryFolder> profile_folder_;
   size_t profile_read_ = 0;
   std::optional<ort::Session> session_;

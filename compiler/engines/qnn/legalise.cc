@@ -1,0 +1,127 @@
+#include "compiler/engines/qnn/legalise.h"
+
+#include <cmath>
+
+#include "runtime/base/text.h"
+#include "runtime/soc/architecture.h"
+
+namespace hexane::qnn {
+namespace {
+
+using Reason = std::optional<std::string>;
+
+// Given two unsigned 16-bit operands, QNN narrows one to 8 bits. Newer chips keep all the bits of a symmetric second
+// operand; on older ones the narrowing is at least made plain.
+void convert_second_operand(const Graph& graph, Node& node, int arch, std::vector<std::string>& notes) {
+  const auto is_wide = [&](ValueId id) { return graph.values[id].encoding && graph.values[id].encoding->bits == 16; };
+  if (!std::ranges::all_of(node.inputs, is_wide)) return;
+  const Encoding& wide = *graph.values[node.inputs[1]].encoding;
+  if (architecture_for(arch).wide_matmul) {
+    const float reach = wide.scale() * static_cast<float>(std::max(wide.zero_point, UINT16_MAX - wide.zero_point));
+    node.conversions[1] = {.scales = {reach / INT16_MAX}, .bits = 16, .is_signed = true};
+    return;
+  }
+  constexpr float kRatio = float{UINT16_MAX} / UINT8_MAX;
+  node.conversions[1] = {.scales = {wide.scale() * kRatio},
+                         .zero_point = static_cast<int>(std::lround(wide.zero_point / kRatio))};
+  const std::string note =
+      formatted("{}: v{} cannot multiply 16 bits by 16, so its second operand has 8", node.description(), arch);
+  if (std::ranges::count(notes, note) == 0) notes.push_back(note);
+}
+
+// QNN rounds a pool's size up differently from ONNX, and miscounts the last windows.
+void pad_instead_of_rounding(ops::Window& window, const Shape& input) {
+  const Shape output = window.slide(input);
+  for (size_t i = 0; i < window.axes.size() && window.round_up; ++i) {
+    ops::Window::Axis& axis = window.axes[i];
+    axis.pad_after =
+        std::max<int64_t>((output[i + 2] - 1) * axis.stride + axis.reach() - axis.pad_before - input[i + 2], 0);
+  }
+  window.round_up = false;
+}
+
+// The last of the node's parameters that is a float constant of this many elements.
+const Tensor* float_parameter(const Graph& graph, const Node& node, size_t count) {
+  const Tensor* found = nullptr;
+  for (const ValueId id : std::span(node.inputs).subspan(1)) {
+    const Tensor* constant = graph.values[id].constant.get();
+    if (constant != nullptr && constant->type() == DataType::kFloat32 && constant->values<float>().size() == count)
+      found = constant;
+  }
+  return found;
+}
+
+Reason check_resize(const Graph& graph, const Node& node, const ops::Foreign& op) {
+  const Shape& from = graph.values[node.inputs[0]].shape;
+  const Shape& to = graph.values[node.outputs[0]].shape;
+  const Tensor* scales = float_parameter(graph, node, from.size());
+  bool whole_factors = true;
+  for (size_t axis = 0; axis < from.size(); ++axis) {
+    whole_factors &= from[axis] > 0 && to[axis] % from[axis] == 0;
+    if (scales != nullptr && std::abs(scales->values<float>()[axis] * from[axis] - to[axis]) > 1e-3) {
+      return "QNN samples other pixels when a size times its scale is not whole";
+    }
+  }
+  const std::string coordinates = op.text("coordinate_transformation_mode", "half_pixel");
+  const std::string rounding = op.text("nearest_mode", "round_prefer_floor");
+  const bool repeats_pixels = whole_factors && coordinates.ends_with("half_pixel") && rounding.starts_with("round");
+  if (op.text("mode", "nearest") != "nearest" || repeats_pixels || (coordinates == "asymmetric" && rounding == "floor"))
+    return std::nullopt;
+  return "QNN picks other nearest pixels in this mode; asymmetric with floor suits it";
+}
+
+Reason check_pad(const Graph& graph, const Node& node) {
+  const std::optional<Encoding>& encoding = graph.values[node.inputs[0]].encoding;
+  const Tensor* value = float_parameter(graph, node, 1);
+  if (!encoding || value == nullptr) return std::nullopt;
+  const double stored = value->values<float>()[0] / encoding->scale() + static_cast<float>(encoding->zero_point);
+  if (stored >= -0.5 && stored <= (1 << encoding->bits) - 0.5) return std::nullopt;
+  return "QNN would clamp its constant to the input's range";
+}
+
+Reason check_foreign(const Graph& graph, const Node& node, const ops::Foreign& op) {
+  if (op.has_subgraphs) return "it has subgraphs";
+  if (op.onnx_type == "Resize") return check_resize(graph, node, op);
+  if (op.onnx_type == "Pad") return check_pad(graph, node);
+  if (op.onnx_type.starts_with("Gather") && !graph.values[node.inputs.back()].constant) {
+    return "QNN misreads negative indices that are given at run time";
+  }
+  return std::nullopt;
+}
+
+// A softmax feels differences of one, which a mask's huge constant can push below a step.
+bool is_too_coarse_for_softmax(const Graph& graph, const Node& node) {
+  if (!node.type().ends_with("Softmax")) return false;
+  const std::optional<Encoding>& encoding = graph.values[node.inputs[0]].encoding;
+  return encoding && encoding->scale() > 1;
+}
+
+}  // namespace
+
+std::map<size_t, std::string> legalise(Graph& graph, int arch, std::vector<std::string>& notes) {
+  std::map<size_t, std::string> reasons;
+  std::map<ValueId, size_t> producers;
+  for (size_t position = 0; position < graph.nodes.size(); ++position) {
+    Node& node = graph.nodes[position];
+    producers[node.outputs[0]] = position;
+    if (auto* pool = std::get_if<ops::MaxPool>(&node.op))
+      pad_instead_of_rounding(pool->window, graph.values[node.inputs[0]].shape);
+    if (auto* pool = std::get_if<ops::AveragePool>(&node.op)) {
+      if (pool->window.round_up && pool->counts_padding)
+        reasons[position] = "QNN miscounts windows with both ceil_mode and count_include_pad";
+      pad_instead_of_rounding(pool->window, graph.values[node.inputs[0]].shape);
+    }
+    if (node.type() == "MatMul") convert_second_operand(graph, node, arch, notes);
+    if (const auto* op = std::get_if<ops::Foreign>(&node.op)) {
+      if (const Reason reason = check_foreign(graph, node, *op)) reasons[position] = *reason;
+    }
+    if (is_too_coarse_for_softmax(graph, node)) {
+      reasons[position] = "its input's range is too wide to quantise, as with a mask";
+      if (producers.contains(node.inputs[0]))
+        reasons[producers[node.inputs[0]]] = "a softmax needs its output in float";
+    }
+  }
+  return reasons;
+}
+
+}  // namespace hexane::qnn
