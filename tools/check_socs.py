@@ -3,7 +3,7 @@
 QAIRT states none of these facts through its plugin, so each is read from its behaviour:
 - VTCM: a graph too large for any VTCM spills as much by default as with the listed size.
 - FP16: a float graph is accepted, and computed with less than float32's precision.
-- Architecture, in three bands only: 16-bit weights need v73, and the v68 emulator refuses binaries from v81 on.
+- Architecture, only as before or after v73, which 16-bit weights need. The emulator loads most newer chips' binaries.
 """
 
 import json
@@ -22,7 +22,6 @@ from onnx import helper, numpy_helper
 
 HEXANE = Path(__file__).parents[1] / "build/hexane"
 PROVIDER = "QNNExecutionProvider"
-A_V68_CHIP = 30
 
 
 def network(channels: int, side: int, bits: int | None) -> bytes:
@@ -54,7 +53,7 @@ def network(channels: int, side: int, bits: int | None) -> bytes:
     return bytes(model.SerializeToString())
 
 
-def session(model: bytes | Path, store_as: Path | None = None, **settings: object) -> Any:
+def session(model: bytes, store_as: Path | None = None, **settings: object) -> Any:
     options = ort.SessionOptions()
     options.log_severity_level = 4
     options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
@@ -87,19 +86,12 @@ def rounds_floats(soc_model: int) -> bool:
     return bool(np.abs(error).max() > 1e-5)
 
 
-def loads_on_v68(soc_model: int) -> bool:
-    with tempfile.TemporaryDirectory() as folder:
-        session(network(8, 4, 8), Path(folder, "a.onnx"), soc_model=soc_model, vtcm_mb=2)
-        return succeeds(lambda: session(Path(folder, "a.onnx"), soc_model=A_V68_CHIP))
-
-
 def differences(row: dict[str, Any]) -> list[str]:
     model = row["soc_model"]
     agreements = {
         "VTCM": 0 < spill_bytes(soc_model=model) == spill_bytes(soc_model=model, vtcm_mb=row["vtcm_mb"]),
         "FP16": succeeds(lambda: rounds_floats(model)) == row["fp16"],
         "being v73 or newer": succeeds(lambda: session(network(8, 4, 16), soc_model=model)) == (row["arch"] >= 73),
-        "being v81 or newer": loads_on_v68(model) == (row["arch"] < 81),
     }
     return [fact for fact, agrees in agreements.items() if not agrees]
 

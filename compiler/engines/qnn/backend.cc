@@ -135,6 +135,7 @@ Backend::Verdict Backend::examine(const Model& model) const {
 std::vector<ContextGraph> Backend::compile(std::span<const Model> models) const {
   const TemporaryFolder folder;
   std::vector<Path> results;
+  results.reserve(models.size() + 1);
   for (size_t i = 0; i < models.size(); ++i) results.push_back(folder.path() / formatted("{}.onnx", i));
   results.push_back(folder.path() / "0_qnn.bin");
 

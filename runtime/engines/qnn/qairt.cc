@@ -44,9 +44,9 @@ std::string ask_version() {
 
 std::pair<int, int> major_and_minor(std::string_view version) {
   std::pair<int, int> numbers{};
-  const char* end = version.data() + version.size();
-  const char* dot = std::from_chars(version.data(), end, numbers.first).ptr;
-  if (dot != end) std::from_chars(dot + 1, end, numbers.second);
+  std::from_chars(version.data(), version.data() + version.size(), numbers.first);
+  const std::string_view rest = version.substr(version.find('.') + 1);
+  std::from_chars(rest.data(), rest.data() + rest.size(), numbers.second);
   return numbers;
 }
 
