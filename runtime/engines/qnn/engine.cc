@@ -62,12 +62,20 @@ class QnnExecutable : public Executable {
       return;
     }
     const Cache cache(device_.cache_folder);
-    ort::Settings settings{{"ep.share_ep_contexts", target_.shares_weights ? "1" : "0"}};
-    for (const uint32_t blob : program.contexts) {
-      settings["ep.context_file_path"] = cache.file_with(package_.blob(blob)).replace_extension(".onnx").string();
+    while (!session_) {
+      std::vector<Path> files;
+      files.reserve(program.contexts.size());
+      for (const uint32_t blob : program.contexts) files.push_back(cache.file_with(package_.blob(blob)));
+      const ort::Settings settings{{"ep.share_ep_contexts", target_.shares_weights ? "1" : "0"},
+                                   {"ep.context_file_path", (files.front().parent_path() / "wrapper.onnx").string()}};
+      const ort::Options options = with_shared_memory(session_options(provider_settings(), settings));
+      try {
+        explained("load the context binary", [&] { session_.emplace(package_.blob(program.wrapper), options); });
+      } catch (const QnnError&) {
+        // Unless another process trimmed a file away in the meantime, trying again would not help.
+        if (std::ranges::all_of(files, [](const Path& file) { return std::filesystem::exists(file); })) throw;
+      }
     }
-    const ort::Options options = with_shared_memory(session_options(provider_settings(), settings));
-    explained("load the context binary", [&] { session_.emplace(package_.blob(program.wrapper), options); });
     cache.trim();
   }
 
