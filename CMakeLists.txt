@@ -30,6 +30,9 @@ set(HEXANE_GENERATED_DIR ${PROJECT_BINARY_DIR}/generated)
 file(MAKE_DIRECTORY ${HEXANE_LIBRARY_DIR})
 
 find_package(Threads REQUIRED)
+# For code that is mostly other people's templates, which take minutes to instrument: the command line and the tests.
+set(HEXANE_UNINSTRUMENTED $<$<BOOL:${HEXANE_SANITIZE}>:-fno-sanitize=all>)
+
 include(cmake/FlatBuffers.cmake)
 include(cmake/Hexagon.cmake)
 include(cmake/Onnx.cmake)

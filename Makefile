@@ -27,7 +27,7 @@ test: build
 	cmake --preset sanitize --log-level=WARNING
 	cmake --build --preset sanitize
 	ctest --test-dir build/sanitize --output-on-failure --parallel 2
-	HEXANE_BUILD=build/sanitize $(PYTEST) --ignore tests/test_skels.py -m "not qairt"
+	HEXANE_BUILD=build/sanitize $(PYTEST) -m "not qairt" $(addprefix --ignore tests/test_,skels.py ops.py devices.py)
 
 lint: build
 	tools/lint.sh

@@ -1,6 +1,8 @@
 find_package(GTest REQUIRED)
 find_library(RAPIDCHECK rapidcheck REQUIRED)
 
+add_compile_options(${HEXANE_UNINSTRUMENTED} -O0)
+
 add_subdirectory(sim)
 
 add_executable(unit_tests unit/arena_test.cc unit/failures_test.cc unit/kernels_test.cc
