@@ -1,6 +1,7 @@
 // The run half of an engine.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -50,7 +51,18 @@ class Executable {
 
   // The value that a node produces. Fails if the engine does not keep it.
   virtual Tensor tap(Inputs inputs, size_t node) = 0;
+
+  // Runs once, and shows every value that the engine keeps, by its position in the partition: first the inputs, if it
+  // quantises them, then what the nodes produce, in their order. The partition's outputs are always among them.
+  using Visitor = std::function<void(uint32_t value, Tensor tensor)>;
+  virtual void trace(Inputs inputs, const Visitor& visit) = 0;
 };
+
+// The whole trace of an engine that keeps nothing else.
+inline void visit_outputs(const index::PartitionT& partition, std::vector<Tensor> outputs,
+                          const Executable::Visitor& visit) {
+  for (size_t i = 0; i < partition.outputs.size(); ++i) visit(partition.outputs[i], std::move(outputs.at(i)));
+}
 
 // Holds what a target's partitions share. It outlives them, and the package outlives it.
 class Engine {

@@ -48,15 +48,6 @@ std::vector<const Tensor*> inputs_of(const index::PartitionT& partition, const a
   return inputs;
 }
 
-// Undoes equalising.
-Tensor with_gains(Tensor tensor, const std::vector<float>& gains) {
-  if (gains.empty() || tensor.shape().size() < 2) return tensor;
-  const size_t inner = element_count(std::span(tensor.shape()).subspan(2));
-  const std::span values = tensor.values<float>();
-  for (size_t i = 0; i < values.size(); ++i) values[i] *= gains[i / inner % gains.size()];
-  return tensor;
-}
-
 // Whether many values are far outside what the encoding holds, as when an image has not been normalised.
 bool warn_of_clipping(const Tensor& tensor, const index::ValueT& value) {
   if (value.scales.size() != 1 || tensor.type() != DataType::kFloat32) return false;
@@ -154,12 +145,34 @@ Tensor Session::tap(size_t method, std::span<const Tensor> inputs, std::string_v
       const index::NodeT& node = *partition->nodes[i];
       if (node.name == name || partition->values[node.outputs.at(0)]->name == name) {
         return with_gains(executables_.at(partition.get())->tap(inputs_of(*partition, values), i),
-                          partition->values[node.outputs.at(0)]->gains);
+                          *partition->values[node.outputs.at(0)]);
       }
     }
     if (&partition != &target_->plans[method]->partitions.back()) run_partition(*partition, values, nullptr);
   }
   fail(Code::kUsage, "the package has no node or value '{}'; `hexane inspect --nodes` lists them", name);
+}
+
+void Session::trace(size_t method, std::span<const Tensor> inputs, const Visitor& visit) {
+  const std::lock_guard lock(mutex_);
+  Values values = bind(method, inputs);
+  for (const auto& partition : target_->plans[method]->partitions) {
+    Values outputs;
+    executables_.at(partition.get())->trace(inputs_of(*partition, values), [&](uint32_t id, Tensor tensor) {
+      if (std::ranges::count(partition->outputs, id) > 0)
+        outputs[partition->values[id]->name] = std::make_shared<Tensor>(tensor);
+      visit(*partition, id, std::move(tensor));
+    });
+    values.merge(outputs);
+  }
+}
+
+Tensor with_gains(Tensor tensor, const index::ValueT& value) {
+  if (value.gains.empty() || tensor.shape().size() < 2) return tensor;
+  const size_t inner = element_count(std::span(tensor.shape()).subspan(2));
+  const std::span values = tensor.values<float>();
+  for (size_t i = 0; i < values.size(); ++i) values[i] *= value.gains[i / inner % value.gains.size()];
+  return tensor;
 }
 
 std::vector<std::string> cpu_nodes(const index::TargetT& target) {

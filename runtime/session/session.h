@@ -26,6 +26,10 @@ class Session {
   // The output of the node that has this name, or whose output has it.
   Tensor tap(size_t method, std::span<const Tensor> inputs, std::string_view name);
 
+  // Runs once, and shows every value that the engines keep, partition by partition, as they hold it: see `with_gains`.
+  using Visitor = std::function<void(const index::PartitionT& partition, uint32_t value, Tensor tensor)>;
+  void trace(size_t method, std::span<const Tensor> inputs, const Visitor& visit);
+
  private:
   using Values = std::map<std::string, std::shared_ptr<const Tensor>>;
 
@@ -40,6 +44,9 @@ class Session {
   std::mutex mutex_;
   bool warned_of_clipping_ = false;
 };
+
+// Undoes equalising: the tensor as the source model has it.
+Tensor with_gains(Tensor tensor, const index::ValueT& value);
 
 // The names of a target's nodes that run on the cpu engine.
 std::vector<std::string> cpu_nodes(const index::TargetT& target);

@@ -21,6 +21,8 @@ class CpuExecutable : public Executable {
     fail("node '{}' runs in ONNX Runtime, which keeps only its outputs", partition_.nodes[node]->name);
   }
 
+  void trace(Inputs inputs, const Visitor& visit) override { visit_outputs(partition_, run(inputs, nullptr), visit); }
+
  private:
   const index::PartitionT& partition_;
   ort::Session session_;

@@ -116,6 +116,11 @@ class HvxExecutable : public Executable {
     return value.read(buffers);
   }
 
+  void trace(Inputs inputs, const Visitor& visit) override {
+    for (const uint32_t id : partition_.inputs) visit(id, stored(id).read(prepare(program_, inputs)));
+    for (size_t i = 0; i < partition_.nodes.size(); ++i) visit(partition_.nodes[i]->outputs.at(0), tap(inputs, i));
+  }
+
  private:
   Stored stored(uint32_t id) const { return Stored(*partition_.values[id]); }
 

@@ -37,6 +37,8 @@ class QnnExecutable : public Executable {
     fail("node '{}' is inside a context binary, which gives only its outputs", partition_.nodes[node]->name);
   }
 
+  void trace(Inputs inputs, const Visitor& visit) override { visit_outputs(partition_, run(inputs, nullptr), visit); }
+
  private:
   // Loads if need be, and runs `body`. Shared memory only saves a copy, so a driver that refuses it stops nothing.
   void with_either_memory(const std::function<void()>& body) {
