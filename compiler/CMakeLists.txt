@@ -2,7 +2,7 @@ find_package(Protobuf REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(FileFormats REQUIRED IMPORTED_TARGET libturbojpeg libpng libexif libzip)
 
-add_library(hexane_graph STATIC graph/arrays.cc graph/graph.cc graph/ops.cc)
+add_library(hexane_graph STATIC graph/arrays.cc graph/graph.cc graph/onnx_op.cc graph/ops.cc)
 target_link_libraries(hexane_graph PUBLIC hexane_base)
 
 set(schema ${HEXANE_GENERATED_DIR}/onnx-ml.pb.cc ${HEXANE_GENERATED_DIR}/onnx-ml.pb.h)
@@ -16,7 +16,7 @@ add_library(hexane_formats STATIC ${schema} ${pte_header}
             formats/image.cc formats/labels.cc formats/npy.cc formats/pte.cc formats/samples.cc
             formats/onnx/context.cc formats/onnx/writer.cc
             formats/onnx/export.cc formats/onnx/import.cc formats/onnx/inputs.cc formats/onnx/lift.cc
-            formats/onnx/order.cc formats/onnx/tensors.cc)
+            formats/onnx/node.cc formats/onnx/order.cc formats/onnx/tensors.cc)
 target_link_libraries(hexane_formats PUBLIC hexane_graph hexane_package
                       PRIVATE hexane_ort protobuf::libprotobuf-lite PkgConfig::FileFormats)
 

@@ -3,6 +3,18 @@
 #include "runtime/base/error.h"
 
 namespace hexane {
+namespace {
+
+using Slot = ops::Onnx::Slot;
+
+std::optional<ValueId> value_at(size_t position, std::span<const Slot> slots, std::span<const ValueId> ids) {
+  if (position < slots.size() && slots[position] != Slot::kValue) return std::nullopt;
+  const auto has_no_value = [](Slot slot) { return slot == Slot::kOmitted || slot == Slot::kUnused; };
+  const size_t index = position - std::ranges::count_if(slots.first(std::min(position, slots.size())), has_no_value);
+  return index < ids.size() ? std::optional(ids[index]) : std::nullopt;
+}
+
+}  // namespace
 
 std::string Node::type() const {
   return std::visit([](const auto& kind) { return kind.type(); }, op);
@@ -13,7 +25,7 @@ ops::Attributes Node::attributes() const {
 }
 
 bool Node::selects() const {
-  if (const auto* foreign = std::get_if<ops::Foreign>(&op)) return foreign->selects();
+  if (const auto* onnx = std::get_if<ops::Onnx>(&op)) return onnx->selects();
   return std::visit([](const auto& kind) { return kind.kSelects; }, op);
 }
 
@@ -23,6 +35,17 @@ bool Node::absorbs_relu() const {
 
 bool Node::keeps_gains() const {
   return std::visit([](const auto& kind) { return kind.kKeepsGains; }, op);
+}
+
+std::optional<ValueId> Node::onnx_input(size_t position) const {
+  const auto* onnx = std::get_if<ops::Onnx>(&op);
+  if (onnx == nullptr) return value_at(position, {}, inputs);
+  return value_at(position, onnx->input_slots, std::span(inputs).first(inputs.size() - onnx->captures.size()));
+}
+
+std::optional<ValueId> Node::onnx_output(size_t position) const {
+  const auto* onnx = std::get_if<ops::Onnx>(&op);
+  return value_at(position, onnx != nullptr ? onnx->output_slots : std::span<const Slot>(), outputs);
 }
 
 std::string Node::description() const { return formatted("node '{}' ({})", name, type()); }
@@ -60,9 +83,15 @@ ValueId Graph::add_node(std::string name, ops::Any op, std::vector<ValueId> node
         }
       },
       op);
-  const ValueId output = add_value({{std::move(output_name), DataType::kFloat32, shape}});
+  const ValueId output = add_value({{std::move(output_name), values[node_inputs[0]].type, shape}});
   nodes.push_back({std::move(name), std::move(op), std::move(node_inputs), {output}});
   return output;
+}
+
+ValueId Graph::add_onnx_node(std::string name, ops::Onnx op, std::vector<ValueId> node_inputs, TensorSpec output) {
+  const ValueId id = add_value({std::move(output)});
+  nodes.push_back({std::move(name), std::move(op), std::move(node_inputs), {id}});
+  return id;
 }
 
 std::vector<Shape> Graph::shapes(const std::vector<ValueId>& ids) const {

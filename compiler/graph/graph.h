@@ -29,6 +29,10 @@ struct Value : TensorSpec {
   std::optional<Encoding> encoding = {};
   // After equalising: the source model's value is this one times a gain for each index of the second axis.
   std::vector<float> gains = {};
+  // The encoding that a model which is already quantised rounds this value to. A constant stays float, on its steps.
+  std::optional<Encoding> given = {};
+  // An intermediate of an op that a pass has spelt out, which keeps 16 bits under any recipe.
+  bool delicate = false;
 };
 
 struct Node {
@@ -45,6 +49,10 @@ struct Node {
   bool selects() const;
   bool absorbs_relu() const;
   bool keeps_gains() const;
+
+  // By ONNX's positions. None where one is left out, an input is an empty tensor, or an output is unused.
+  std::optional<ValueId> onnx_input(size_t position) const;
+  std::optional<ValueId> onnx_output(size_t position) const;
 
   // "node 'conv1' (Conv)"
   std::string description() const;
@@ -69,7 +77,8 @@ struct Graph {
   std::vector<ValueId> inputs;
   std::vector<ValueId> outputs;
   Names names;              // of values
-  std::string onnx_header;  // a serialised ModelProto with no graph: the opsets that Foreign nodes are written in
+  std::string onnx_header;  // a serialised ModelProto with no graph: the opsets that Onnx nodes are written in
+  int opset = 0;            // of the standard domain
 
   // The name must be new; `names` gives such.
   ValueId add_value(Value value);
@@ -80,6 +89,8 @@ struct Graph {
 
   // Checks the inputs against the op, and infers its output.
   ValueId add_node(std::string name, ops::Any op, std::vector<ValueId> node_inputs, std::string output_name);
+  // The op is as `opset` has it: {{}, "Softmax", {{"axis", int64_t{1}}}}. Nothing is checked.
+  ValueId add_onnx_node(std::string name, ops::Onnx op, std::vector<ValueId> node_inputs, TensorSpec output);
 
   std::vector<Shape> shapes(const std::vector<ValueId>& ids) const;
   std::vector<TensorSpec> specs(const std::vector<ValueId>& ids) const;

@@ -1,7 +1,6 @@
 #include "compiler/graph/ops.h"
 
 #include <algorithm>
-#include <set>
 
 #include "runtime/base/error.h"
 
@@ -145,23 +144,6 @@ Shape Reshape::infer(Shapes inputs) const {
   if (element_count(shape) != element_count(inputs[0]))
     fail("cannot reshape {} to {}", to_string(inputs[0]), to_string(shape));
   return shape;
-}
-
-bool Foreign::selects() const {
-  static const std::set<std::string> types = {"DepthToSpace", "Expand",    "Gather",    "GatherElements",
-                                              "GatherND",     "ReduceMax", "ReduceMin", "Slice",
-                                              "SpaceToDepth", "Split",     "Tile",      "Transpose"};
-  return types.contains(onnx_type);
-}
-
-Foreign::Role Foreign::role(size_t input) const {
-  static const std::set<std::string> with_parameters = {"Clip", "Dropout", "Pad", "Resize", "Upsample"};
-  static const std::set<std::string> with_weights = {
-      "ConvTranspose", "GroupNormalization", "InstanceNormalization", "LayerNormalization",
-      "MatMul",        "RMSNormalization"};
-  if (has_subgraphs || (input > 0 && with_parameters.contains(onnx_type))) return Role::kParameter;
-  if (input > 0 && with_weights.contains(onnx_type)) return input == 1 ? Role::kWeights : Role::kBias;
-  return Role::kOperand;
 }
 
 wire::Layout split_at(const Shape& shape, size_t axis) {

@@ -1,5 +1,5 @@
 // Every op, defined once. An op checks its inputs, gives its output's shape, and states the properties that passes
-// ask about. All but Foreign take and give float tensors, and have one output.
+// ask about. All but Onnx have one output, and all but Onnx and Reshape take and give float tensors.
 #pragma once
 
 #include <map>
@@ -139,29 +139,44 @@ struct Reshape : Op {
   Shape infer(Shapes inputs) const;
 };
 
-// An ONNX node that is carried along unread, for ONNX Runtime to run. It names its values itself, so passes never
-// replace a value that is in use by another.
-struct Foreign : Op {
-  std::string onnx_type;
-  std::string node;    // a serialised NodeProto
-  std::string reason;  // why it is not one of the ops above; empty if no node of its type would be
+// An ONNX node that is none of the ops above. Engines read it by its type and attributes, and ONNX Runtime can run it.
+struct Onnx : Op {
+  using Setting = std::variant<int64_t, float, std::string, std::vector<int64_t>, std::vector<float>>;
+  using Settings = std::map<std::string, Setting>;
 
-  bool has_subgraphs = false;
-  std::map<std::string, std::string> texts = {};  // its string attributes
+  // What is at one of ONNX's positions. The node has a value for those that are kValue or kEmpty.
+  enum class Slot { kValue, kEmpty, kOmitted, kUnused };
 
   // What a constant float input is, which decides how it is quantised.
   enum class Role { kOperand, kWeights, kBias, kParameter };
 
+  std::string onnx_type;    // after its domain, unless that is the standard one: "Gelu", "com.microsoft.Gelu"
+  Settings settings = {};   // its attributes
+  std::string node = {};    // a serialised NodeProto with the attributes of other kinds, such as subgraphs
+  std::string reason = {};  // why it is not one of the ops above; empty if no node of its type would be
+  std::vector<Slot> input_slots = {};  // any further ones are kValue
+  std::vector<Slot> output_slots = {};
+  bool has_subgraphs = false;
+  std::vector<std::string> captures = {};  // what its subgraphs call the last of the node's inputs
+
   std::string type() const { return onnx_type; }
-  std::string text(const std::string& name, const std::string& fallback) const {
-    return texts.contains(name) ? texts.at(name) : fallback;
-  }
+  int64_t macs(Shapes inputs, const Shape& output) const;
+
+  int64_t integer(const std::string& name, int64_t fallback) const;
+  float real(const std::string& name, float fallback) const;
+  std::string text(const std::string& name, const std::string& fallback) const;
+  // Empty if there is none.
+  std::vector<int64_t> integers(const std::string& name) const;
+  std::vector<float> reals(const std::string& name) const;
+
+  // Each output element depends only on the same element of the broadcast inputs.
+  bool is_pointwise() const;
   bool selects() const;
   Role role(size_t input) const;
 };
 
 using Any =
-    std::variant<Conv, Linear, Add, Relu, MaxPool, AveragePool, GlobalMaxPool, GlobalAveragePool, Reshape, Foreign>;
+    std::variant<Conv, Linear, Add, Relu, MaxPool, AveragePool, GlobalMaxPool, GlobalAveragePool, Reshape, Onnx>;
 
 // A shape, split around one of its axes.
 wire::Layout split_at(const Shape& shape, size_t axis);

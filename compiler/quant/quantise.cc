@@ -10,7 +10,7 @@
 namespace hexane {
 namespace {
 
-using Role = ops::Foreign::Role;
+using Role = ops::Onnx::Role;
 
 // The values whose extremes reach the model's outputs unchanged.
 std::vector<bool> find_results(const Graph& graph) {
@@ -67,7 +67,7 @@ class Quantiser {
   // With one scale for the whole tensor.
   void quantise_constant(Node& node, size_t input) {
     const std::shared_ptr<const Tensor> constant = graph_.values[node.inputs[input]].constant;
-    const auto* foreign = std::get_if<ops::Foreign>(&node.op);
+    const auto* foreign = std::get_if<ops::Onnx>(&node.op);
     const Role role = foreign != nullptr ? foreign->role(input) : Role::kOperand;
     if (!constant || constant->type() != DataType::kFloat32 || role == Role::kParameter) return;
 

@@ -130,7 +130,7 @@ class Lowerer {
 
   void lower(const ops::Reshape&) { result_.storage_of[node().outputs[0]] = result_.storage_of.at(node().inputs[0]); }
 
-  void lower(const ops::Foreign&) { fail("{}", *refusal(graph_, node())); }
+  void lower(const ops::Onnx&) { fail("{}", *refusal(graph_, node())); }
 
   void multiply(const ops::Window& window, const Shape& input_shape, const Shape& output_shape) {
     const Encoding& from = *input().encoding;
@@ -275,7 +275,7 @@ class Lowerer {
 }  // namespace
 
 std::optional<std::string> refusal(const Graph& graph, const Node& node) {
-  if (const auto* foreign = std::get_if<ops::Foreign>(&node.op)) {
+  if (const auto* foreign = std::get_if<ops::Onnx>(&node.op)) {
     return foreign->reason.empty() ? "this op is not supported" : foreign->reason;
   }
   const int64_t elements = element_count(graph.values[node.outputs[0]].shape);

@@ -65,7 +65,7 @@ std::vector<uint8_t> wrapper_of(const Placement& placement, std::span<const Cont
       }
       return ordered;
     };
-    const ops::Foreign op{{}, "EPContext", context_node(*context, loaded.insert(context->binary.get()).second), ""};
+    const ops::Onnx op{{}, "EPContext", {}, context_node(*context, loaded.insert(context->binary.get()).second)};
     nodes.push_back(
         {context->name, op, in_order(context->inputs, piece.inputs), in_order(context->outputs, piece.outputs)});
     declared.insert(declared.end(), piece.outputs.begin(), piece.outputs.end());

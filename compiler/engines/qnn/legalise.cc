@@ -51,7 +51,7 @@ const Tensor* float_parameter(const Graph& graph, const Node& node, size_t count
   return found;
 }
 
-Reason check_resize(const Graph& graph, const Node& node, const ops::Foreign& op) {
+Reason check_resize(const Graph& graph, const Node& node, const ops::Onnx& op) {
   const Shape& from = graph.values[node.inputs[0]].shape;
   const Shape& to = graph.values[node.outputs[0]].shape;
   const Tensor* scales = float_parameter(graph, node, from.size());
@@ -79,7 +79,7 @@ Reason check_pad(const Graph& graph, const Node& node) {
   return "QNN would clamp its constant to the input's range";
 }
 
-Reason check_foreign(const Graph& graph, const Node& node, const ops::Foreign& op) {
+Reason check_foreign(const Graph& graph, const Node& node, const ops::Onnx& op) {
   if (op.has_subgraphs) return "it has subgraphs";
   if (op.onnx_type == "Resize") return check_resize(graph, node, op);
   if (op.onnx_type == "Pad") return check_pad(graph, node);
@@ -112,7 +112,7 @@ std::map<size_t, std::string> legalise(Graph& graph, int arch, std::vector<std::
       pad_instead_of_rounding(pool->window, graph.values[node.inputs[0]].shape);
     }
     if (node.type() == "MatMul") convert_second_operand(graph, node, arch, notes);
-    if (const auto* op = std::get_if<ops::Foreign>(&node.op)) {
+    if (const auto* op = std::get_if<ops::Onnx>(&node.op)) {
       if (const Reason reason = check_foreign(graph, node, *op)) reasons[position] = *reason;
     }
     if (is_too_coarse_for_softmax(graph, node)) {

@@ -1,5 +1,6 @@
 #include <set>
 
+#include "compiler/formats/onnx/node.h"
 #include "compiler/formats/onnx/onnx.h"
 #include "compiler/formats/onnx/tensors.h"
 #include "compiler/formats/onnx/writer.h"
@@ -74,17 +75,10 @@ class Exporter {
     writer_.node(node.type(), inputs, outputs[0], node.attributes()).set_name(node.name);
   }
 
-  // Its inputs are those of the proto that are not left out, in order; its outputs are those that are used.
-  void write(const ops::Foreign& op, const Node& node, const Strings& inputs, const Strings& outputs) {
+  void write(const ops::Onnx& op, const Node& node, const Strings& inputs, const Strings& outputs) {
     onnx::NodeProto& proto = *proto_.add_node();
-    proto.ParseFromString(op.node);
+    write_op(op, inputs, outputs, [&] { return writer_.fresh_name(outputs[0]); }, proto);
     proto.set_name(node.name);
-    auto next = inputs.begin();
-    for (std::string& input : *proto.mutable_input()) {
-      if (!input.empty()) input = *next++;
-    }
-    for (size_t i = 0; i < outputs.size(); ++i)
-      std::ranges::replace(*proto.mutable_output(), graph_.values[node.outputs[i]].name, outputs[i]);
   }
 
   void write(const ops::Reshape& op, const Node& node, const Strings& inputs, const Strings& outputs) {

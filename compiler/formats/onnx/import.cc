@@ -6,6 +6,7 @@
 #include "compiler/formats/onnx/attributes.h"
 #include "compiler/formats/onnx/inputs.h"
 #include "compiler/formats/onnx/lift.h"
+#include "compiler/formats/onnx/node.h"
 #include "compiler/formats/onnx/onnx.h"
 #include "compiler/formats/onnx/order.h"
 #include "compiler/formats/onnx/tensors.h"
@@ -26,16 +27,7 @@ bool is_random(const onnx::NodeProto& node) {
   return node.op_type().starts_with("Random") || node.op_type() == "Multinomial" || node.op_type() == "Bernoulli";
 }
 
-ops::Foreign as_foreign(const onnx::NodeProto& node) {
-  ops::Foreign op{{}, node.op_type(), node.SerializeAsString(), ""};
-  for (const auto& attribute : node.attribute()) {
-    op.has_subgraphs |= attribute.has_g();
-    if (attribute.has_s()) op.texts[attribute.name()] = attribute.s();
-  }
-  return op;
-}
-
-// Everything but the graph that a Foreign node may depend on.
+// Everything but the graph that a Onnx node may depend on.
 std::string header_of(onnx::ModelProto& model) {
   onnx::ModelProto header;
   header.set_ir_version(kExportedIrVersion);
@@ -53,7 +45,14 @@ std::string header_of(onnx::ModelProto& model) {
 
 class Importer {
  public:
-  explicit Importer(const std::string& header) { graph_.onnx_header = header; }
+  explicit Importer(const std::string& header) {
+    graph_.onnx_header = header;
+    onnx::ModelProto model;
+    model.ParseFromString(header);
+    for (const auto& opset : model.opset_import()) {
+      if (opset.domain().empty()) graph_.opset = static_cast<int>(opset.version());
+    }
+  }
 
   Graph import(const onnx::GraphProto& proto, const Constants& constants, const ShapesByName& shapes) && {
     const std::vector<const onnx::NodeProto*> nodes = needed_nodes(proto);
@@ -93,7 +92,15 @@ class Importer {
   }
 
   void add(const onnx::NodeProto& proto, const std::string& name) {
-    Node node{name, as_foreign(proto), {}, {}};
+    ops::Onnx op = read_op(proto);
+    for (int i = 0; i < proto.input_size(); ++i) {
+      if (!proto.input(i).empty() && element_count(graph_.values[find(proto.input(i))].shape) == 0)
+        op.input_slots[i] = ops::Onnx::Slot::kEmpty;
+    }
+    for (int i = 0; i < proto.output_size(); ++i) {
+      if (!proto.output(i).empty() && !used_.contains(proto.output(i))) op.output_slots[i] = ops::Onnx::Slot::kUnused;
+    }
+    Node node{name, std::move(op), {}, {}};
     for (const std::string& input : names_read_by(proto)) node.inputs.push_back(find(input));
     const bool constant =
         !is_random(proto) && std::ranges::all_of(node.inputs, [&](ValueId id) { return is_constant(id); });
@@ -105,7 +112,7 @@ class Importer {
         remember(*output);
         return;
       }
-      std::get<ops::Foreign>(node.op).reason = std::get<std::string>(lifted);
+      std::get<ops::Onnx>(node.op).reason = std::get<std::string>(lifted);
     }
 
     std::vector<Value> outputs = ask_onnx_runtime(proto, node, constant);
@@ -150,7 +157,9 @@ class Importer {
     if (node.inputs.empty() || !node.inputs[0]) fail("it has no input");
     for (const ValueId id : foreign.inputs) {
       const Value& input = graph_.values[id];
-      if (element_count(input.shape) == 0 && input.type == DataType::kFloat32) return "an input is empty";
+      if (element_count(input.shape) == 0 && (input.type == DataType::kFloat32 || id == node.inputs[0]))
+        return "an input is empty";
+      if (id == node.inputs[0] && only_reshapes(proto)) continue;
       if (input.type != DataType::kFloat32 && (id == node.inputs[0] || !input.constant)) {
         return formatted("its input '{}' is {}, not a float32 or a constant", input.name, info(input.type).name);
       }

@@ -254,6 +254,11 @@ const std::map<std::string, Lifted (Lifter::*)()>& lifters() {
 
 bool has_lifter(const onnx::NodeProto& node) { return node.domain().empty() && lifters().contains(node.op_type()); }
 
+bool only_reshapes(const onnx::NodeProto& node) {
+  const auto lifter = lifters().at(node.op_type());
+  return lifter == &Lifter::any_reshape || lifter == &Lifter::identity;
+}
+
 Lifted lift(const OnnxNode& node, Graph& graph, Names& node_names) {
   return (Lifter(node, graph, node_names).*lifters().at(node.proto.op_type()))();
 }

@@ -26,4 +26,7 @@ Lifted lift(const OnnxNode& node, Graph& graph, Names& node_names);
 
 bool has_lifter(const onnx::NodeProto& node);
 
+// Such a node lifts whatever the type of its first input.
+bool only_reshapes(const onnx::NodeProto& node);
+
 }  // namespace hexane
