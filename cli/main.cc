@@ -65,7 +65,11 @@ void add_options(CLI::App& command, CompileOptions& options) {
   option(command, "--engine", options.engines, "ENGINE,...", "hvx (the default), qnn or cpu, in order of preference")
       ->delimiter(',');
   option(command, "--quant", options.recipe, "RECIPE",
-         "8a8w (also auto, the default); with qnn also 16a8w, 16a4w, fp16");
+         "auto (the default), 8a8w, 16a8w, 16a4w, 16a16w; with qnn also fp16")
+      ->take_last();
+  option(command, "--quant-node", options.node_recipes, "PATTERN=RECIPE",
+         "Another recipe for the nodes of this name or glob");
+  option(command, "--target-sqnr", options.target_sqnr, "DB", "What auto aims for at the outputs; by default 35");
   option(command, "--calib", options.calibration, "PATH", "Typical inputs: an image, .npy or .npz, or a folder of them")
       ->allow_extra_args(false);
   option(command, "--shape", options.shapes, "NAME=1x3x224x224",

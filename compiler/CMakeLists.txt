@@ -23,8 +23,8 @@ target_link_libraries(hexane_formats PUBLIC hexane_graph hexane_package
 add_library(hexane_passes STATIC passes/fuse.cc passes/partition.cc)
 target_link_libraries(hexane_passes PUBLIC hexane_graph)
 
-add_library(hexane_quant STATIC quant/calibrate.cc quant/equalise.cc quant/histogram.cc quant/quantise.cc
-            quant/weights.cc)
+add_library(hexane_quant STATIC quant/calibrate.cc quant/equalise.cc quant/flow.cc quant/histogram.cc
+            quant/quantise.cc quant/recipe.cc quant/weights.cc quant/widths.cc)
 target_link_libraries(hexane_quant PUBLIC hexane_formats hexane_ort)
 
 add_library(hexane_engine_compilers STATIC engines/describe.cc engines/cpu/compiler.cc engines/hvx/arena.cc

@@ -125,7 +125,8 @@ class Project:
         self.input = self.calib / "0.npz"
 
     def compile_arguments(self, soc="SA8295"):
-        return ["compile", self.onnx, "--soc", soc, "--calib", self.calib, "-o", self.package]
+        """A later --quant takes the place of this one."""
+        return ["compile", self.onnx, "--soc", soc, "--quant", "8a8w", "--calib", self.calib, "-o", self.package]
 
     def compile(self, *arguments, soc="SA8295"):
         return hexane_json(*self.compile_arguments(soc), *arguments)

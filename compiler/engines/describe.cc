@@ -1,3 +1,4 @@
+#include <cmath>
 #include <unordered_map>
 
 #include "compiler/engines/engine.h"
@@ -8,6 +9,8 @@ namespace {
 void record(const Value& value, index::ValueT& entry) {
   record_spec(value, entry);
   entry.gains = value.gains;
+  entry.gain_axis = value.gain_axis;
+  if (std::isfinite(value.felt.low) || std::isfinite(value.felt.high)) entry.felt = {value.felt.low, value.felt.high};
   if (!value.encoding) return;
   entry.bits = value.encoding->bits;
   entry.scales = value.encoding->scales;

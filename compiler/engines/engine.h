@@ -5,7 +5,7 @@
 #include <string>
 
 #include "compiler/graph/graph.h"
-#include "compiler/quant/quantise.h"
+#include "compiler/quant/recipe.h"
 #include "runtime/base/cache.h"
 #include "runtime/package/package.h"
 #include "runtime/soc/soc.h"
@@ -15,8 +15,9 @@ namespace hexane {
 // One target to compile.
 struct Job {
   std::span<const Graph> methods;
-  std::span<const Graph> equalised;  // these two are for an integer recipe
-  const Statistics& statistics;
+  // These two are for an integer recipe. They have the same node positions and value ids.
+  std::span<const Graph> equalised;  // in float
+  std::span<const Graph> quantised;  // within the engine's abilities
   Recipe recipe;
   const Soc& soc;
   bool no_fallback;
@@ -32,6 +33,8 @@ class EngineCompiler {
 
   // If not, it needs neither a chip nor a recipe.
   virtual bool uses_npu() const = 0;
+
+  virtual Abilities abilities(const Soc& /*soc*/) const { return {}; }
 
   // Fails if the engine cannot serve this chip with this recipe.
   virtual void check(const Soc& /*soc*/, const Recipe& /*recipe*/) const {}

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+#include <cmath>
 #include <memory>
 #include <optional>
 #include <string>
@@ -23,12 +25,22 @@ struct Encoding {
   float scale() const { return scales.front(); }
 };
 
+struct Interval {
+  float low = -INFINITY;
+  float high = INFINITY;
+
+  float clamp(float value) const { return std::clamp(value, low, high); }
+};
+
 // A quantised constant holds the stored integers. A quantised activation keeps its float type.
 struct Value : TensorSpec {
   std::shared_ptr<const Tensor> constant = {};
   std::optional<Encoding> encoding = {};
-  // After equalising: the source model's value is this one times a gain for each index of the second axis.
+  // After equalising: the source model's value is this one times a gain for each index of an axis.
   std::vector<float> gains = {};
+  size_t gain_axis = 1;
+  // Its readers cannot tell anything beyond this from its ends, so its encoding may saturate there.
+  Interval felt = {};
   // The encoding that a model which is already quantised rounds this value to. A constant stays float, on its steps.
   std::optional<Encoding> given = {};
   // An intermediate of an op that a pass has spelt out, which keeps 16 bits under any recipe.

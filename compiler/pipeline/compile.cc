@@ -1,5 +1,6 @@
 #include "compiler/pipeline/compile.h"
 
+#include <map>
 #include <set>
 
 #include "compiler/engines/qnn/compiler.h"
@@ -10,6 +11,7 @@
 #include "compiler/pipeline/reuse.h"
 #include "compiler/pipeline/wrap.h"
 #include "compiler/quant/equalise.h"
+#include "compiler/quant/quantise.h"
 #include "runtime/base/error.h"
 #include "runtime/base/log.h"
 
@@ -40,13 +42,27 @@ void check_support(const EngineCompiler& engine, const Graph& graph) {
       engine.name(), plural(count, "node"), join(problems, "\n  "));
 }
 
+void check_overrides(const Goal& goal, std::span<const Graph> methods) {
+  for (const Override& item : goal.overrides) {
+    const auto has_match = [&](const Graph& graph) {
+      return std::ranges::any_of(graph.nodes, [&](const Node& node) { return item.matches(node.name); });
+    };
+    if (std::ranges::none_of(methods, has_match)) {
+      fail(Code::kUsage,
+           "--quant-node: no node's name matches '{}'. Some nodes are fused into others; `hexane inspect --nodes` "
+           "lists those of a package",
+           item.pattern);
+    }
+  }
+}
+
 // The chips to compile for, once every engine has agreed to serve them.
 std::vector<Soc> checked_socs(const Request& request) {
   if (request.socs.empty() && request.uses_npu()) {
     fail(Code::kUsage, "say which chip to compile for, such as --soc SA8295; `hexane socs` lists them");
   }
   for (const Soc& soc : request.socs) {
-    for (const EngineCompiler* engine : request.engines) engine->check(soc, request.recipe);
+    for (const EngineCompiler* engine : request.engines) engine->check(soc, request.goal.recipe);
     if (!soc.known_vtcm_mb) log::note("the VTCM size of {} is not known; planning for {} MB", soc.name, soc.vtcm_mb());
   }
   return request.socs.empty() ? std::vector<Soc>(1) : request.socs;
@@ -61,7 +77,11 @@ void describe_methods(const CompileOptions& options, const Request& request, std
   }
   add_option("soc", join(request.socs, ",", &Soc::name), index);
   add_option("engine", join(request.engines, ",", &EngineCompiler::name), index);
-  add_option("quant", request.uses_npu() ? std::string(request.recipe.name) : "", index);
+  add_option("quant", request.uses_npu() ? std::string(request.goal.recipe.name) : "", index);
+  if (request.quantises()) {
+    add_option("quant-node", join(request.overrides(), " "), index);
+    add_option("target-sqnr", request.goal.recipe.is_auto() ? formatted("{}", request.goal.target_sqnr) : "", index);
+  }
   add_option("shape", join(options.shapes, " "), index);
 }
 
@@ -71,23 +91,32 @@ void build(const OnnxModel& model, const CompileOptions& options, const Request&
   for (const EngineCompiler* engine : request.engines) {
     for (const Graph& graph : methods) check_support(*engine, graph);
   }
+  if (request.quantises()) check_overrides(request.goal, methods);
   describe_methods(options, request, methods, package.index());
   describe_model(options, request, model.hash(), package.index());
 
   std::vector<Graph> equalised = methods;
   Statistics statistics;
-  if (request.uses_npu() && request.recipe.is_integer()) {
+  if (request.quantises()) {
     const CalibrationSet samples(options, *package.index().preprocessing, files);
     samples.measure(methods, Calibrator::Pass::kChannels, statistics);
-    for (Graph& graph : equalised) equalise(graph, statistics, request.recipe);
+    for (Graph& graph : equalised) equalise(graph, statistics, request.goal.recipe);
     samples.measure(equalised, Calibrator::Pass::kHistograms, statistics);
   }
 
+  std::map<Abilities, std::vector<Graph>> quantised;
   const size_t targets = request.engines.size() * socs.size();
   for (const EngineCompiler* engine : request.engines) {
     for (const Soc& soc : socs) {
       options.progress("compiling", package.index().targets.size(), targets);
-      const Job job{methods, equalised, statistics, request.recipe, soc, options.no_fallback, request.weight_sharing,
+      std::span<const Graph> graphs;
+      if (request.quantises() && engine->uses_npu()) {
+        const auto [entry, is_new] = quantised.try_emplace(engine->abilities(soc));
+        for (size_t i = 0; is_new && i < methods.size(); ++i)
+          entry->second.push_back(quantise(equalised[i], statistics, request.goal, entry->first));
+        graphs = entry->second;
+      }
+      const Job job{methods, equalised, graphs, request.goal.recipe, soc, options.no_fallback, request.weight_sharing,
                     cache};
       engine->compile(job, package, add_target(engine->name(), soc, package.index()));
     }
@@ -101,7 +130,7 @@ void write_package(const CompileOptions& options, const Request& request) {
 
   const std::vector<Soc> socs = checked_socs(request);
   const OnnxModel model(options.model);
-  const bool calibrates = request.uses_npu() && request.recipe.is_integer() && !options.calibration.empty();
+  const bool calibrates = request.quantises() && !options.calibration.empty();
   const std::vector<Path> samples =
       calibrates ? within("--calib", [&] { return list_samples(options.calibration); }) : std::vector<Path>();
   if (!options.use_cache || std::ranges::count(request.engines, &qnn::compiler()) == 0) {

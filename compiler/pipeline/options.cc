@@ -36,13 +36,36 @@ std::vector<Soc> find_socs(const CompileOptions& options) {
   return socs;
 }
 
-Recipe find_recipe(const std::string& name) {
-  static constexpr Recipe kRecipes[] = {{"8a8w", 8, 8}, {"16a8w", 16, 8}, {"16a4w", 16, 4}, {"fp16", 0, 16}};
-  if (lowercase(name) == "auto") return kRecipes[0];
-  const auto* found = std::ranges::find(kRecipes, lowercase(name), &Recipe::name);
-  if (found == std::end(kRecipes))
-    fail(Code::kUsage, "unknown recipe '{}'; --quant takes auto, {}", name, join(kRecipes, ", ", &Recipe::name));
+constexpr Recipe kRecipes[] = {{"auto", 8, 8},   {"8a8w", 8, 8},     {"16a8w", 16, 8},
+                               {"16a4w", 16, 4}, {"16a16w", 16, 16}, {"fp16", 0, 16}};
+
+Recipe find_recipe(const std::string& name, const char* flag, std::span<const Recipe> recipes) {
+  const auto found = std::ranges::find(recipes, lowercase(name), &Recipe::name);
+  if (found == recipes.end())
+    fail(Code::kUsage, "unknown recipe '{}'; {} takes {}", name, flag, join(recipes, ", ", &Recipe::name));
   return *found;
+}
+
+Override parse_override(const std::string& text) {
+  const size_t equals = text.rfind('=');
+  if (equals == text.npos || equals == 0)
+    fail(Code::kUsage, "--quant-node takes a node's name or a glob, and a recipe, as in 'layer1*=16a8w'; not '{}'",
+         text);
+  const std::span fixed_widths = std::span(kRecipes).subspan(1, std::size(kRecipes) - 2);
+  return {text.substr(0, equals), find_recipe(text.substr(equals + 1), "--quant-node", fixed_widths)};
+}
+
+Goal find_goal(const CompileOptions& options) {
+  constexpr double kDefaultSqnr = 35;
+  Goal goal{find_recipe(options.recipe, "--quant", kRecipes), {}, options.target_sqnr.value_or(kDefaultSqnr)};
+  std::ranges::transform(options.node_recipes, std::back_inserter(goal.overrides), parse_override);
+  if (!goal.recipe.is_integer() && !goal.overrides.empty())
+    fail(Code::kUsage, "--quant-node needs an integer recipe for the other nodes, not {}", goal.recipe.name);
+  if (!(goal.target_sqnr > 0 && goal.target_sqnr <= 200))
+    fail(Code::kUsage, "--target-sqnr takes decibels above 0 and up to 200, not {}", goal.target_sqnr);
+  if (options.target_sqnr && !goal.recipe.is_auto())
+    log::note("--target-sqnr steers only --quant auto, so with {} it has no effect", goal.recipe.name);
+  return goal;
 }
 
 std::optional<bool> find_weight_sharing(const std::string& name) {
@@ -126,10 +149,10 @@ Request::Request(const CompileOptions& options)
     : output(options.output.empty() ? options.model.filename().replace_extension(".hxn") : options.output),
       socs(find_socs(options)),
       engines(find_engines(options.engines)),
-      recipe(find_recipe(options.recipe)),
+      goal(find_goal(options)),
       weight_sharing(find_weight_sharing(options.weight_sharing)),
       shapes(shapes_of_methods(options.shapes)) {
-  if (!uses_npu() && lowercase(options.recipe) != "auto")
+  if (!uses_npu() && (!goal.recipe.is_auto() || !goal.overrides.empty()))
     log::note("the cpu engine runs the float model, so --quant has no effect");
   std::ranges::transform(options.graph_inputs, std::back_inserter(graph_inputs), parse_spec);
   std::ranges::transform(options.graph_outputs, std::back_inserter(graph_outputs), parse_spec);
@@ -147,6 +170,13 @@ Request::Request(const CompileOptions& options)
   if (std::filesystem::equivalent(output, options.model, absent))
     fail(Code::kUsage, "the output {} is the model itself; choose another with -o", output.string());
   check_writable(output);
+}
+
+std::vector<std::string> Request::overrides() const {
+  std::vector<std::string> texts;
+  texts.reserve(goal.overrides.size());
+  for (const Override& item : goal.overrides) texts.push_back(formatted("{}={}", item.pattern, item.recipe.name));
+  return texts;
 }
 
 }  // namespace hexane

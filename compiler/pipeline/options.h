@@ -17,6 +17,8 @@ struct CompileOptions {
   Path soc_file;
   std::vector<std::string> engines;  // by default hvx, or qnn for a context binary
   std::string recipe = "auto";
+  std::vector<std::string> node_recipes;  // PATTERN=RECIPE
+  std::optional<double> target_sqnr;
   std::vector<Path> calibration;
   std::vector<std::string> shapes;  // NAME=1x3x224x224; a name that is given again starts another method
   std::vector<float> mean;
@@ -43,7 +45,7 @@ struct Request {
   Path output;
   std::vector<Soc> socs;
   std::vector<const EngineCompiler*> engines;
-  Recipe recipe;
+  Goal goal;
   std::optional<bool> weight_sharing;
   std::vector<ShapesByName> shapes;  // for each method
   std::vector<float> mean;
@@ -54,6 +56,9 @@ struct Request {
   std::vector<TensorSpec> graph_outputs;
 
   bool uses_npu() const { return std::ranges::any_of(engines, &EngineCompiler::uses_npu); }
+  bool quantises() const { return uses_npu() && goal.recipe.is_integer(); }
+  // As --quant-node takes them.
+  std::vector<std::string> overrides() const;
 };
 
 }  // namespace hexane

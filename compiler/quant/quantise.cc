@@ -4,6 +4,7 @@
 #include <ranges>
 
 #include "compiler/quant/weights.h"
+#include "compiler/quant/widths.h"
 #include "runtime/base/error.h"
 #include "runtime/base/quantisation.h"
 
@@ -31,41 +32,57 @@ Tensor mapped(const Tensor& tensor, DataType type, auto convert) {
 
 class Quantiser {
  public:
-  Quantiser(Graph& graph, const Statistics& statistics, const Recipe& recipe)
-      : graph_(graph), statistics_(statistics), recipe_(recipe), is_result_(find_results(graph)) {}
+  Quantiser(Graph& graph, const Statistics& statistics, const Goal& goal, const Abilities& abilities)
+      : graph_(graph),
+        statistics_(statistics),
+        abilities_(abilities),
+        flow_(graph),
+        widths_(graph, flow_, goal, {}, abilities),
+        is_result_(find_results(graph)) {}
 
   void run() {
     for (const ValueId id : graph_.inputs) encode_activation(id);
-    for (Node& node : graph_.nodes) within(node.description(), [&] { quantise_node(node); });
+    for (size_t position = 0; position < graph_.nodes.size(); ++position)
+      within(graph_.nodes[position].description(), [&] { quantise_node(position); });
   }
 
  private:
-  void quantise_node(Node& node) {
-    const bool weighted = channels_of(graph_, node).has_value();
-    for (size_t i = 0; i < node.inputs.size() && !weighted; ++i) quantise_constant(node, i);
-    const std::optional<Encoding> inherited = node.selects() ? graph_.values[node.inputs[0]].encoding : std::nullopt;
-    for (const ValueId id : node.outputs) {
-      if (inherited) {
-        graph_.values[id].encoding = inherited;
-      } else {
-        encode_activation(id);
-      }
+  void quantise_node(size_t position) {
+    Node& node = graph_.nodes[position];
+    for (const ValueId id : node.outputs) encode_activation(id);
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      const ValueId id = node.inputs[i];
+      const bool narrowed = i == 1 && !abilities_.wide_matmul && multiplies_activations(graph_, node);
+      const int bits = narrowed ? 8 : widths_.nodes[position];
+      if (is_activation(graph_.values[id]) && bits != 0 && bits != widths_.values[id])
+        node.conversions[i] = encoding(id, bits);
     }
-    if (weighted) quantise_weights(graph_, node, statistics_, recipe_);
+    if (channels_of(graph_, node)) {
+      quantise_weights(graph_, node, statistics_, widths_.weights[position], abilities_);
+    } else if (!abilities_.takes_float_constants) {
+      for (size_t i = 0; i < node.inputs.size(); ++i) quantise_constant(node, i, widths_.values[node.outputs[0]]);
+    }
     node.quantised = true;
   }
 
   // A result's largest values are its answer, such as the top class, so they are never clipped.
+  Encoding encoding(ValueId id, int bits) const {
+    const Value& leader = graph_.values[flow_.leader[id]];
+    if (leader.constant) {
+      Histogram histogram;
+      histogram.add(leader.constant->values<float>());
+      return histogram.full_range(bits);
+    }
+    const Histogram& histogram = statistics_.histograms.at(leader.name);
+    return is_result_[flow_.leader[id]] || bits > 8 ? histogram.full_range(bits) : histogram.least_error(bits);
+  }
+
   void encode_activation(ValueId id) {
-    Value& value = graph_.values[id];
-    if (value.type != DataType::kFloat32) return;
-    const Histogram& histogram = statistics_.histograms.at(value.name);
-    const int bits = recipe_.activation_bits;
-    value.encoding = is_result_[id] || bits > 8 ? histogram.full_range(bits) : histogram.least_error(bits);
+    if (is_activation(graph_.values[id])) graph_.values[id].encoding = encoding(id, widths_.values[id]);
   }
 
   // With one scale for the whole tensor.
-  void quantise_constant(Node& node, size_t input) {
+  void quantise_constant(Node& node, size_t input, int bits) {
     const std::shared_ptr<const Tensor> constant = graph_.values[node.inputs[input]].constant;
     const auto* foreign = std::get_if<ops::Onnx>(&node.op);
     const Role role = foreign != nullptr ? foreign->role(input) : Role::kOperand;
@@ -78,12 +95,11 @@ class Quantiser {
     Histogram histogram;
     histogram.add(constant->values<float>());
     if (role == Role::kBias && graph_.values[node.inputs[0]].encoding && graph_.values[node.inputs[1]].encoding) {
-      const float scale =
-          graph_.values[node.inputs[0]].encoding->scale() * graph_.values[node.inputs[1]].encoding->scale();
+      const float scale = encoding_read(graph_, node, 0).scale() * graph_.values[node.inputs[1]].encoding->scale();
       return replace(mapped<int32_t>(*constant, DataType::kInt32, [&](float x) { return quantise_bias(x, scale); }),
                      {.scales = {scale}, .bits = 32, .is_signed = true});
     }
-    const Encoding encoding = histogram.full_range(role == Role::kWeights ? 8 : recipe_.activation_bits);
+    const Encoding encoding = histogram.full_range(role == Role::kWeights ? 8 : bits);
     const auto stored = [&]<typename T>(T, DataType type) {
       return mapped<T>(*constant, type,
                        [&](float x) { return quantise_to<T>(x, encoding.scale(), encoding.zero_point); });
@@ -93,14 +109,17 @@ class Quantiser {
 
   Graph& graph_;
   const Statistics& statistics_;
-  const Recipe& recipe_;
+  const Abilities& abilities_;
+  const Flow flow_;
+  const Widths widths_;
   const std::vector<bool> is_result_;
 };
 
 }  // namespace
 
-Graph quantise(Graph graph, const Statistics& statistics, const Recipe& recipe) {
-  Quantiser(graph, statistics, recipe).run();
+Graph quantise(const Graph& source, const Statistics& statistics, const Goal& goal, const Abilities& abilities) {
+  Graph graph = source;
+  Quantiser(graph, statistics, goal, abilities).run();
   return graph;
 }
 

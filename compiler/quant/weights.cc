@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "compiler/graph/arrays.h"
+#include "compiler/quant/flow.h"
 #include "runtime/base/error.h"
 
 namespace hexane {
@@ -42,7 +44,7 @@ double channel_scale(std::span<const float> weights, double bias, double input_s
     total += std::abs(weight);
   }
   if (!std::isfinite(total + bias)) fail("its weights have infinities or NaNs");
-  const double largest_step = (1 << (recipe.weight_bits - 1)) - 1;
+  const double largest_step = std::min((1 << (recipe.weight_bits - 1)) - 1, 32639);
   double scale = std::max(largest / largest_step, kSmallestScale);
   if (recipe.weight_bits < 8) scale = least_error_scale(weights, scale, largest_step);
   // Engines sum 16-bit activations more widely, so then only the bias has to fit.
@@ -71,19 +73,20 @@ int32_t quantise_bias(double bias, double scale) {
   return static_cast<int32_t>(std::clamp<double>(std::nearbyint(bias / scale), INT32_MIN, INT32_MAX));
 }
 
-void quantise_weights(Graph& graph, Node& node, const Statistics& statistics, const Recipe& recipe) {
+void quantise_weights(Graph& graph, Node& node, const Statistics& statistics, int bits, const Abilities& abilities) {
+  const Recipe recipe{"", encoding_read(graph, node, 0).bits, bits};
   const Channels channels = *channels_of(graph, node);
   const Value& input = graph.values[node.inputs[0]];
   const Tensor& weights = *graph.values[node.inputs[1]].constant;
   const Tensor& biases = *graph.values[node.inputs[2]].constant;
-  const double input_scale = input.encoding->scale();
+  const double input_scale = encoding_read(graph, node, 0).scale();
   const double output_scale = graph.values[node.outputs[0]].encoding->scale();
-  const double largest_step = (1 << (recipe.weight_bits - 1)) - 1;
+  const double largest_step = std::min((1 << (recipe.weight_bits - 1)) - 1, 32639);
   const std::vector<double> input_means = means_of(input, channels.input_axis, statistics);
   const auto* conv = std::get_if<ops::Conv>(&node.op);
   const std::vector<double> coverage = conv != nullptr ? conv->window.coverage(input.shape) : std::vector{1.0};
 
-  Tensor new_weights(DataType::kInt8, weights.shape());
+  Tensor new_weights(bits > 8 ? DataType::kInt16 : DataType::kInt8, weights.shape());
   Tensor new_biases(DataType::kInt32, biases.shape());
   Encoding weight_encoding{.scales = {}, .bits = recipe.weight_bits, .is_signed = true};
   Encoding bias_encoding{.scales = {}, .bits = 32, .is_signed = true};
@@ -91,15 +94,18 @@ void quantise_weights(Graph& graph, Node& node, const Statistics& statistics, co
     double bias = biases.values<float>()[output];
     double scale =
         channel_scale(weights.values<float>().subspan(output * channels.row, channels.row), bias, input_scale, recipe);
-    if (recipe.multiplier_bits > 0)
-      scale = with_exact_multiplier(scale, input_scale / output_scale, recipe.multiplier_bits);
+    if (recipe.activation_bits > 8 && abilities.multiplier_bits > 0)
+      scale = with_exact_multiplier(scale, input_scale / output_scale, abilities.multiplier_bits);
     if (scale > std::numeric_limits<float>::max()) fail("its weights or bias are too large to quantise");
     scale = weight_encoding.scales.emplace_back(static_cast<float>(scale));
 
     channels.for_each_weight(output, [&](size_t index, size_t channel) {
       const double weight = weights.values<float>()[index];
       const double steps = steps_of(weight, scale, largest_step);
-      new_weights.values<int8_t>()[index] = static_cast<int8_t>(steps);
+      if (bits > 8)
+        new_weights.values<int16_t>()[index] = static_cast<int16_t>(steps);
+      else
+        new_weights.values<int8_t>()[index] = static_cast<int8_t>(steps);
       // Rounding a weight shifts the output's mean, and the bias shifts it back.
       bias += (weight - steps * scale) * input_means[channel] * coverage[index % coverage.size()];
     });

@@ -54,8 +54,10 @@ bool warn_of_clipping(const Tensor& tensor, const index::ValueT& value) {
   const double low = -value.zero_point * double{value.scales[0]};
   const double span = (std::exp2(value.bits) - 1) * value.scales[0];
   const std::span values = tensor.values<float>();
-  const size_t outside =
-      std::ranges::count_if(values, [&](float x) { return !(std::abs(x - low - span / 2) <= 0.6 * span); });
+  const size_t outside = std::ranges::count_if(values, [&](float x) {
+    if (value.felt.size() == 2) x = std::min(std::max(x, value.felt[0]), value.felt[1]);
+    return !(std::abs(x - low - span / 2) <= 0.6 * span);
+  });
   if (outside * 20 <= values.size()) return false;
   log::note(
       "{}% of '{}' is NaN or outside its calibrated range, {:.4g} to {:.4g}, and is clipped; is it scaled as the "
@@ -168,8 +170,8 @@ void Session::trace(size_t method, std::span<const Tensor> inputs, const Visitor
 }
 
 Tensor with_gains(Tensor tensor, const index::ValueT& value) {
-  if (value.gains.empty() || tensor.shape().size() < 2) return tensor;
-  const size_t inner = element_count(std::span(tensor.shape()).subspan(2));
+  if (value.gains.empty() || tensor.shape().size() <= value.gain_axis) return tensor;
+  const size_t inner = element_count(std::span(tensor.shape()).subspan(value.gain_axis + 1));
   const std::span values = tensor.values<float>();
   for (size_t i = 0; i < values.size(); ++i) values[i] *= value.gains[i / inner % value.gains.size()];
   return tensor;

@@ -45,9 +45,13 @@ class HvxCompiler : public EngineCompiler {
   std::string name() const override { return "hvx"; }
   bool uses_npu() const override { return true; }
 
+  Abilities abilities(const Soc&) const override {
+    return {.mixes_widths = true, .takes_float_constants = false, .fuses_pointwise = true, .symmetric_matmul = true};
+  }
+
   void check(const Soc& soc, const Recipe& recipe) const override {
-    if (recipe.name != "8a8w")
-      fail(Code::kUsage, "the hvx engine has only the recipe 8a8w; {} needs --engine qnn", recipe.name);
+    if (!recipe.is_integer())
+      fail(Code::kUsage, "the hvx engine computes in integers; {} needs --engine qnn", recipe.name);
     const int arch = soc.required_arch();
     const int served_by = within(soc.name, [&] { return architecture_for(arch).version; });
     if (served_by != arch)
@@ -60,9 +64,8 @@ class HvxCompiler : public EngineCompiler {
 
   void compile(const Job& job, PackageWriter& package, index::TargetT& target) const override {
     Constants constants;
-    for (const Graph& graph : job.equalised)
-      compile_method(quantise(graph, job.statistics, job.recipe), job.soc, constants, package,
-                     append(append(target.plans).partitions));
+    for (const Graph& graph : job.quantised)
+      compile_method(graph, job.soc, constants, package, append(append(target.plans).partitions));
 
     std::vector<uint32_t> blobs;
     for (std::vector<uint8_t>& piece : std::move(constants).take_pieces())

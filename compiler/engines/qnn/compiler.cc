@@ -79,6 +79,11 @@ class QnnCompiler : public EngineCompiler {
   std::string name() const override { return "qnn"; }
   bool uses_npu() const override { return true; }
 
+  Abilities abilities(const Soc& soc) const override {
+    const Architecture& architecture = architecture_for(soc.required_arch());
+    return {.multiplier_bits = architecture.multiplier_bits, .wide_matmul = architecture.wide_matmul};
+  }
+
   void check(const Soc& soc, const Recipe& recipe) const override {
     find_libraries();
     const int arch = soc.required_arch();
@@ -93,8 +98,8 @@ class QnnCompiler : public EngineCompiler {
   void compile(const Job& job, PackageWriter& package, index::TargetT& target) const override {
     const Backend backend(job.soc, job.soc.fp16 == true, job.cache);
     std::vector<Placement> placements;
-    for (const Graph& graph : job.recipe.is_integer() ? job.equalised : job.methods) {
-      placements.push_back(place(graph, job, backend, target.notes));
+    for (size_t method = 0; method < job.methods.size(); ++method) {
+      placements.push_back(place(method, job, backend, target.notes));
       if (job.no_fallback) refuse_fallback(placements.back());
     }
 

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "compiler/quant/flow.h"
 #include "runtime/base/text.h"
 #include "runtime/soc/architecture.h"
 
@@ -11,19 +12,16 @@ namespace {
 using Reason = std::optional<std::string>;
 
 // Given two unsigned 16-bit operands, QNN narrows one to 8 bits. Newer chips keep all the bits of a symmetric second
-// operand; on older ones the narrowing is at least made plain.
+// operand; on older ones the quantiser has made the narrowing plain.
 void convert_second_operand(const Graph& graph, Node& node, int arch, std::vector<std::string>& notes) {
-  const auto is_wide = [&](ValueId id) { return graph.values[id].encoding && graph.values[id].encoding->bits == 16; };
-  if (!std::ranges::all_of(node.inputs, is_wide)) return;
-  const Encoding& wide = *graph.values[node.inputs[1]].encoding;
-  if (architecture_for(arch).wide_matmul) {
+  const auto has_encoding = [&](ValueId id) { return graph.values[id].encoding.has_value(); };
+  if (!std::ranges::all_of(node.inputs, has_encoding) || encoding_read(graph, node, 0).bits != 16) return;
+  if (const Encoding wide = encoding_read(graph, node, 1); wide.bits == 16) {
     const float reach = wide.scale() * static_cast<float>(std::max(wide.zero_point, UINT16_MAX - wide.zero_point));
     node.conversions[1] = {.scales = {reach / INT16_MAX}, .bits = 16, .is_signed = true};
     return;
   }
-  constexpr float kRatio = float{UINT16_MAX} / UINT8_MAX;
-  node.conversions[1] = {.scales = {wide.scale() * kRatio},
-                         .zero_point = static_cast<int>(std::lround(wide.zero_point / kRatio))};
+  if (architecture_for(arch).wide_matmul || graph.values[node.inputs[1]].constant) return;
   const std::string note =
       formatted("{}: v{} cannot multiply 16 bits by 16, so its second operand has 8", node.description(), arch);
   if (std::ranges::count(notes, note) == 0) notes.push_back(note);

@@ -4,17 +4,9 @@
 #include "compiler/formats/onnx/onnx.h"
 #include "runtime/base/error.h"
 #include "runtime/engines/qnn/profile.h"
-#include "runtime/soc/architecture.h"
 
 namespace hexane::qnn {
 namespace {
-
-Graph quantised_for_chip(const Graph& source, const Job& job) {
-  if (!job.recipe.is_integer()) return source;
-  Recipe recipe = job.recipe;
-  if (recipe.activation_bits > 8) recipe.multiplier_bits = architecture_for(job.soc.required_arch()).multiplier_bits;
-  return quantise(source, job.statistics, recipe);
-}
 
 Model export_piece(Graph graph, const Piece& piece) {
   for (const ValueId id : piece.inputs) graph.values[id].name = input_name(graph, id);
@@ -66,8 +58,9 @@ std::string input_name(const Graph& method, ValueId id) {
                    join(method.shapes(method.inputs), "_", [](const Shape& shape) { return to_string(shape); }));
 }
 
-Placement place(const Graph& source, const Job& job, const Backend& backend, std::vector<std::string>& notes) {
-  Placement result{quantised_for_chip(source, job)};
+Placement place(size_t method, const Job& job, const Backend& backend, std::vector<std::string>& notes) {
+  const Graph& source = (job.recipe.is_integer() ? job.equalised : job.methods)[method];
+  Placement result{job.recipe.is_integer() ? job.quantised[method] : source};
   Graph& graph = result.graph;
   result.cpu_reasons = legalise(graph, job.soc.required_arch(), notes);
 

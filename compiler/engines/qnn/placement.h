@@ -23,8 +23,7 @@ struct Placement {
 // of a context must differ in name, so these have the method's shapes in them.
 std::string input_name(const Graph& method, ValueId id);
 
-// Quantises within what the chip can do, adding to `notes` where that changes the recipe. Then moves nodes to the CPU
-// until QNN takes every remaining piece whole.
-Placement place(const Graph& source, const Job& job, const Backend& backend, std::vector<std::string>& notes);
+// Moves nodes to the CPU until QNN takes every remaining piece whole. Adds to `notes` where the chip costs precision.
+Placement place(size_t method, const Job& job, const Backend& backend, std::vector<std::string>& notes);
 
 }  // namespace hexane::qnn

@@ -1,0 +1,58 @@
+// What the user wants of quantisation, and what an engine can do.
+#pragma once
+
+#include <compare>
+#include <string>
+#include <vector>
+
+namespace hexane {
+
+// How a node reads its inputs, writes its output and stores its weights.
+struct Recipe {
+  std::string_view name;
+  int activation_bits;  // 0 for a float recipe
+  int weight_bits;
+
+  bool is_integer() const { return activation_bits > 0; }
+  // Then the widths are only where the search starts.
+  bool is_auto() const { return name == "auto"; }
+};
+
+// Another recipe for some nodes.
+struct Override {
+  std::string pattern;  // a node's name, or a glob
+  Recipe recipe;
+
+  bool matches(const std::string& node) const;
+};
+
+struct Goal {
+  Recipe recipe;
+  std::vector<Override> overrides;  // the last that matches counts
+  double target_sqnr;               // for auto, in dB
+
+  // Null if none matches.
+  const Recipe* override_for(const std::string& node) const;
+};
+
+// Of an engine on one chip.
+struct Abilities {
+  // If it keeps only this many bits of a requantising multiplier, weight scales are chosen to make them exact.
+  int multiplier_bits = 0;
+  // A node's inputs and output may differ in width. If not, nodes get conversions.
+  bool mixes_widths = false;
+  // It quantises the constants of nodes without weights itself.
+  bool takes_float_constants = false;
+  // It does not round inside a chain of pointwise nodes. The values there get 16 bits, in case it does store one.
+  bool fuses_pointwise = false;
+  // It would round a MatMul's second operand again, were that not symmetric.
+  bool symmetric_matmul = false;
+  // A MatMul's second operand can have 16 bits. If not, it gets a conversion to 8.
+  bool wide_matmul = true;
+  // Weights can have 16 bits.
+  bool wide_weights = true;
+
+  auto operator<=>(const Abilities&) const = default;
+};
+
+}  // namespace hexane

@@ -1,0 +1,71 @@
+#include "compiler/quant/widths.h"
+
+#include "runtime/base/error.h"
+
+namespace hexane {
+namespace {
+
+// Of several reasons for a width, the strongest counts, and among equals the widest.
+struct Claim {
+  enum Reason { kRecipe, kOverride, kDelicate, kGiven };
+  Reason reason;
+  int bits;
+
+  auto operator<=>(const Claim&) const = default;
+  void consider(Claim other) { *this = std::max(*this, other); }
+};
+
+// For each leader.
+std::vector<Claim> claims_of_values(const Graph& graph, const Flow& flow, const Goal& goal, const Widening& widening) {
+  std::vector<Claim> claims(graph.values.size(), {Claim::kRecipe, goal.recipe.activation_bits});
+  for (ValueId id = 0; id < graph.values.size(); ++id) {
+    const Value& value = graph.values[id];
+    Claim& claim = claims[flow.leader[id]];
+    if (widening.values.contains(value.name)) claim.consider({Claim::kRecipe, 16});
+    if (value.delicate) claim.consider({Claim::kDelicate, 16});
+    if (value.given) claim.consider({Claim::kGiven, value.given->bits > 8 ? 16 : 8});
+  }
+  return claims;
+}
+
+}  // namespace
+
+Widths::Widths(const Graph& graph, const Flow& flow, const Goal& goal, const Widening& widening,
+               const Abilities& abilities)
+    : values(graph.values.size()), nodes(graph.nodes.size()) {
+  std::vector<Claim> claims = claims_of_values(graph, flow, goal, widening);
+  for (size_t position = 0; position < graph.nodes.size(); ++position) {
+    const Node& node = graph.nodes[position];
+    const Recipe* chosen = goal.override_for(node.name);
+    weights.push_back(chosen != nullptr                      ? chosen->weight_bits
+                      : widening.weights.contains(node.name) ? 16
+                                                             : goal.recipe.weight_bits);
+    if (weights.back() == 16 && !abilities.wide_weights && channels_of(graph, node))
+      fail(Code::kUsage, "{} cannot have 16-bit weights on this chip; use 16a8w", node.description());
+
+    Claim own = chosen != nullptr ? Claim{Claim::kOverride, chosen->activation_bits} : Claim{Claim::kRecipe, 8};
+    for (const ValueId id : activations_of(graph, node)) {
+      if (abilities.mixes_widths) {
+        claims[flow.leader[id]].consider(own);
+      } else {
+        own.consider(claims[flow.leader[id]]);
+      }
+    }
+    if (abilities.mixes_widths) continue;
+    const std::optional<Encoding>& given = graph.values[node.outputs[0]].given;
+    nodes[position] = given ? claims[node.outputs[0]].bits : own.bits;
+    for (const ValueId id : node.outputs) values[id] = nodes[position];
+  }
+
+  for (ValueId id = 0; id < graph.values.size(); ++id) {
+    const Claim& claim = claims[flow.leader[id]];
+    if (abilities.fuses_pointwise && flow.is_inside_chain(id)) values[id] = 16;
+    if (values[id] != 0) continue;
+    if (!abilities.mixes_widths && claim.reason != Claim::kGiven) {
+      for (const size_t position : flow.readers[id]) values[id] = std::max(values[id], nodes[position]);
+    }
+    if (values[id] == 0) values[id] = claim.bits;
+  }
+}
+
+}  // namespace hexane
