@@ -6,12 +6,16 @@ PYTEST := $(PYTHON) -m pytest --quiet --numprocesses auto
 
 # Downloaded and converted models are kept outside the checkout.
 MODELS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/hexane/models
-# For `make resnet`: calib/ and eval/, of 224x224 ImageNet photographs whose names start with their class index.
+# For the benchmarks: calib/ and eval/, of 224x224 ImageNet photographs whose names start with their class index.
 IMAGENET ?= ../shared/data/imagenet
 NO_IMAGENET = Skipped: there is no $(IMAGENET)/eval; set IMAGENET to a folder with calib/ and eval/
 NORMALISATION := --mean 0.485,0.456,0.406 --std 0.229,0.224,0.225
+# For MiniLM's inputs: some of WikiText.
+TEXT ?= ../shared/data/text/wikitext2-valid.txt
+ACCURACY := $(PYTHON) bench/accuracy.py --models $(MODELS) --imagenet $(IMAGENET)
+EXPORTED := $(patsubst %,$(MODELS)/%.onnx,minilm deeplabv3_mobilenetv3 deeplabv3_resnet101 vit whisper)
 
-.PHONY: build setup test lint demo resnet resnet-qnn clean
+.PHONY: build setup test lint demo resnet resnet-qnn models accuracy clean
 
 build: setup
 	cmake --preset release --log-level=WARNING
@@ -27,7 +31,7 @@ test: build
 	cmake --preset sanitize --log-level=WARNING
 	cmake --build --preset sanitize
 	ctest --test-dir build/sanitize --output-on-failure --parallel 2
-	HEXANE_BUILD=build/sanitize $(PYTEST) -m "not qairt" $(addprefix --ignore tests/test_,skels.py ops.py devices.py)
+	HEXANE_BUILD=build/sanitize $(PYTEST) -m "not qairt" $(addprefix --ignore tests/test_,skels.py ops.py devices.py onnx_cases.py)
 
 lint: build
 	tools/lint.sh
@@ -49,8 +53,7 @@ ifeq ($(wildcard $(IMAGENET)/eval),)
 	@echo "$(NO_IMAGENET)"
 else
 	$(PYTHON) bench/chips.py $(MODELS)/resnet50.onnx build/resnet50.hxn $(IMAGENET) $(NORMALISATION)
-	$(PYTHON) bench/accuracy.py $(MODELS)/resnet50.onnx build/resnet50.hxn --calib $(IMAGENET)/calib \
-	  --eval $(IMAGENET)/eval $(NORMALISATION) --cache $(MODELS)/peers
+	$(ACCURACY) --model resnet50 --recipe 8a8w
 endif
 
 # The same model's figures in docs/qnn.md. About six minutes.
@@ -59,6 +62,38 @@ ifeq ($(wildcard $(IMAGENET)/eval),)
 	@echo "$(NO_IMAGENET)"
 else
 	$(PYTHON) bench/qnn.py $(MODELS)/resnet50.onnx $(IMAGENET) $(NORMALISATION)
+endif
+
+# PyTorch's own wheel would bring gigabytes of CUDA. conda-forge's onnx can conflict with its PyTorch.
+$(MODELS)/torch/ready:
+	@command -v micromamba >/dev/null || { echo "Exporting the models takes micromamba, to install PyTorch" >&2; exit 1; }
+	rm -rf $(@D)
+	micromamba create --yes --quiet --prefix $(abspath $(@D)) --channel conda-forge \
+	  python=3.12 pip pytorch-cpu=2.13 'torchvision=*=cpu*'
+	$(@D)/bin/pip install --quiet g722 onnxscript==0.7.2 transformers==5.27.1 $(shell grep '^onnx==' requirements.txt)
+	touch $@
+
+# Recorded speech. The packages are only unpacked, so this takes no root.
+$(MODELS)/speech: | setup
+	rm -rf $@.partial && mkdir -p $@.partial
+	cd $@.partial && apt-get download -qq asterisk-core-sounds-en-g722 pocketsphinx-testdata && \
+	  for package in *.deb; do dpkg-deb --extract $$package . && rm $$package || exit; done
+	mv $@.partial $@
+
+$(MODELS)/whisper.onnx: | $(MODELS)/speech
+$(EXPORTED): $(MODELS)/%.onnx: | $(MODELS)/torch/ready
+	$(MODELS)/torch/bin/python tools/export.py $* $(MODELS) \
+	  --images $(IMAGENET)/calib --text $(TEXT) --speech $(MODELS)/speech
+
+models: $(EXPORTED)
+
+# The figures in docs/accuracy.md. It is long, but resumes; ARGS="--model vit --recipe auto" does a part.
+ifeq ($(wildcard $(IMAGENET)/eval),)
+accuracy:
+	@echo "$(NO_IMAGENET)"
+else
+accuracy: build models
+	$(ACCURACY) $(ARGS)
 endif
 
 clean:

@@ -1,207 +1,316 @@
-"""Score a compiled image classifier against the float model and ONNX Runtime's own static quantiser.
+"""Compile real models, and score them against the float model and ONNX Runtime's own static quantiser.
 
-Exits 1 unless Hexane's top-1 is within one point of float, and its logits are at least as close to float as the
-better of ONNX Runtime's. Images must already have the model's size, so that no difference comes from resizing.
+Prints the tables of docs/accuracy.md, and exits 1 if a target is missed. Each result is kept under the hash of what
+made it, so the work can be done in pieces, and an interrupted run resumes.
 """
 
 import argparse
-import contextlib
-import hashlib
-import re
+import json
+import multiprocessing
+import resource
+import shutil
 import subprocess
 import sys
 import tempfile
-from dataclasses import dataclass
+import time
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import asdict, dataclass
+from itertools import product
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import onnxruntime as ort
+import onnx
 from numpy.typing import NDArray
-from onnxruntime import quantization
-from PIL import Image
 
-Array = NDArray[np.float32]
+import peer
+from models import MASK, MODELS, Model, Score, content_hash, fingerprint
 
-CALIBRATION_METHODS = ["MinMax", "Percentile"]
-MAX_TOP1_LOSS = 1  # In percentage points.
+Runner = Callable[[list[Path]], Iterable[NDArray[Any]]]
 
-
-@dataclass(frozen=True)
-class Score:
-    """Counts of images, so that the verdict on a loss of exactly one point does not rest on rounding."""
-
-    correct: int
-    agreeing: int
-    sqnr: float
+RECIPES = ["8a8w", "16a8w", "auto"]
+ENGINES = ["hvx", "qnn"]
+MAX_SECONDS = 600
+MAX_BYTES = 8e9
+MORE_SAMPLES = 3  # Times as many, for --growth.
+MAX_GROWTH = 1.1
+INPUTS_PER_RUN = 24
 
 
-class Reader:
-    """ONNX Runtime's CalibrationDataReader, with the ranges that strided calibration needs."""
-
-    def __init__(self, input_name: str, images: Array) -> None:
-        self.feeds = [{input_name: image[None]} for image in images]
-        self.set_range(0, len(self))
-
-    def __len__(self) -> int:
-        return len(self.feeds)
-
-    def set_range(self, start_index: int, end_index: int) -> None:
-        self.pending = iter(self.feeds[start_index:end_index])
-
-    def get_next(self) -> dict[str, Array] | None:
-        return next(self.pending, None)
+def note(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
 
 
-def list_images(folder: Path) -> list[Path]:
-    files = sorted(file for file in folder.iterdir() if file.suffix.lower() in {".jpg", ".jpeg", ".png"})
-    return files or sys.exit(f"{folder} holds no JPEG or PNG image")
+def load(file: Path) -> Any:
+    return json.loads(file.read_bytes()) if file.exists() else {}
 
 
-def label(file: Path) -> int:
-    match = re.match(r"\d+", file.name)
-    return int(match[0]) if match else sys.exit(f"{file}: the name must start with the image's class index")
+def save(file: Path, value: object) -> None:
+    partial = file.with_suffix(".partial")
+    partial.write_text(json.dumps(value))
+    partial.replace(file)
 
 
-def load_image(file: Path, height: int, width: int, mean: Array, std: Array) -> Array:
-    with Image.open(file) as image:
-        if image.size != (width, height):
-            sys.exit(f"{file} is {image.width}x{image.height}; crop it to the model's {width}x{height}")
-        pixels = np.asarray(image.convert("RGB"), np.float32) / 255
-    return np.ascontiguousarray(((pixels - mean) / std).transpose(2, 0, 1), np.float32)
+def hexane(*command: object) -> Any:
+    result = subprocess.run([*map(str, command), "--json"], capture_output=True, text=True)
+    if result.returncode != 0:
+        raise ChildProcessError(f"hexane {command[1]} ended with status {result.returncode}:\n{result.stderr}")
+    return json.loads(result.stdout)
 
 
-def open_model(model: Path) -> ort.InferenceSession:
-    options = ort.SessionOptions()
-    # Optimisation would fuse QDQ into x86's 8-bit kernels, which can saturate and so make the peer look worse.
-    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-    return ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+def cost_in_this_process(command: list[object]) -> dict[str, float]:
+    start = time.monotonic()
+    hexane(*command)
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    cpu_seconds = usage.ru_utime + usage.ru_stime
+    return {"seconds": time.monotonic() - start, "cpu_seconds": cpu_seconds, "peak_bytes": usage.ru_maxrss * 1024}
 
 
-def run_model(session: ort.InferenceSession, images: Array) -> Array:
-    name = session.get_inputs()[0].name
-    return np.stack([session.run(None, {name: image[None]})[0].ravel() for image in images])
+def cost_of(command: list[object]) -> dict[str, float]:
+    """From a fresh process, since a child's peak memory starts at its parent's."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(cost_in_this_process, command).result()
 
 
-def quantise(model: Path, method: str, reader: Reader) -> ort.InferenceSession:
-    print(f"Quantising with ONNX Runtime ({method})", file=sys.stderr)
-    # The calibrator prints its progress, and stdout is for the table.
-    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(None):
-        folded, quantised = Path(folder, "folded.onnx"), Path(folder, "quantised.onnx")
-        quantization.quant_pre_process(model, folded)
-        quantization.quantize_static(
-            folded,
-            quantised,
-            reader,
-            quant_format=quantization.QuantFormat.QDQ,
-            per_channel=True,
-            activation_type=quantization.QuantType.QUInt8,
-            weight_type=quantization.QuantType.QInt8,
-            calibrate_method=quantization.CalibrationMethod[method],
-            # Otherwise Percentile holds every activation of every image. One divides any number of images.
-            extra_options={"CalibStridedMinMax": 1},
+class Subject:
+    """A model with its calibration samples, and what is known of it so far."""
+
+    def __init__(self, model: Model, args: argparse.Namespace) -> None:
+        self.model, self.args = model, args
+        files = model.files(args.models)
+        self.file = files[0]
+        graph = onnx.load(self.file, load_external_data=False).graph
+        self.input, self.output = graph.input[0].name, graph.output[0].name
+        self.masked = any(port.name == MASK for port in graph.input)
+        self.samples = model.data(args.models, args.imagenet, "calib", args.samples or model.samples)
+        self.root: Path = args.models / "results" / f"{model.name}-{fingerprint(*files, *model.flags())}"
+
+    def folder(self, *names: str) -> Path:
+        folder = self.root / "-".join([*names, fingerprint(*self.samples)])
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder
+
+    def inputs(self, recipe: str) -> list[Path]:
+        """One point of top-1 cannot be told from a few images, so that is judged on all."""
+        whole = self.model.metric == "top-1" and recipe == self.model.judged
+        count = self.args.inputs or (None if whole else self.model.inputs)
+        return self.model.data(self.args.models, self.args.imagenet, "eval", count)
+
+    def run(self, session: Any, inputs: list[Path]) -> Iterator[NDArray[Any]]:
+        return (session.run([self.output], self.model.feed(file, self.input))[0] for file in inputs)
+
+    def references(self, inputs: list[Path]) -> list[Path]:
+        folder = self.root / "float"
+        folder.mkdir(parents=True, exist_ok=True)
+        kept = {file: folder / f"{content_hash(file)}.npy" for file in inputs}
+        if missing := [file for file in inputs if not kept[file].exists()]:
+            note(f"{self.model.title}: the float model on {len(missing)} inputs")
+            for file, output in zip(missing, self.run(peer.open_model(self.file), missing), strict=True):
+                np.save(partial := kept[file].with_suffix(".partial.npy"), output)
+                partial.replace(kept[file])
+        return [kept[file] for file in inputs]
+
+    def score(self, record: Path, inputs: list[Path], run: Runner) -> Score | None:
+        """Runs only the inputs that the record lacks."""
+        scores = load(record)
+        keys = {file: fingerprint(file, file.name) for file in inputs}  # The name holds the label.
+        if missing := [file for file in inputs if keys[file] not in scores]:
+            if self.args.report:
+                return None
+            for file, reference, output in zip(missing, self.references(missing), run(missing), strict=True):
+                scores[keys[file]] = asdict(self.model.score(file, output, np.load(reference)))
+                save(record, scores)
+        return Score.total(Score(**scores[key]) for key in keys.values())
+
+    def peer_score(self, recipe: str, method: str, float_mask: bool) -> Score | None:
+        folder = self.folder("peer", peer.VERSION, method)
+
+        def run(inputs: list[Path]) -> Iterator[NDArray[Any]]:
+            note(f"{self.model.title}: ONNX Runtime's {recipe} by {method}")
+            feeds = [self.model.feed(file, self.input) for file in self.samples]
+            session = peer.quantise(self.file, feeds, recipe, method, folder / "ranges.json", float_mask)
+            return self.run(session, inputs)
+
+        return self.score(folder / f"{recipe}{'-float-mask' * float_mask}.json", self.inputs(recipe), run)
+
+
+@dataclass
+class Build:
+    """One package of Hexane's."""
+
+    subject: Subject
+    recipe: str
+    engine: str
+    soc: str
+
+    def __post_init__(self) -> None:
+        self.args = self.subject.args
+        self.title = f"{self.subject.model.title}, {self.recipe} on {self.engine} for {self.soc}"
+        self.folder = self.subject.folder(self.recipe, self.engine, self.soc)
+        self.package = self.folder / "model.hxn"
+
+    def compile(self, package: Path, samples: list[Path]) -> dict[str, float]:
+        note(f"{self.title}: compiling with {len(samples)} samples")
+        command = [self.args.hexane, "compile", self.subject.file, *self.subject.model.flags(), "-o", package]
+        command += ["--quant", self.recipe, "--engine", self.engine, "--soc", self.soc, "--no-cache"]
+        return cost_of(command + [f"--calib={file}" for file in samples])
+
+    def facts(self) -> dict[str, Any]:
+        """What the compile cost, and where it put the nodes. Empty if there was none."""
+        record = self.folder / "compile.json"
+        facts: dict[str, Any] = load(record)
+        build = content_hash(self.args.hexane)
+        if self.args.report:
+            if facts and facts["build"] != build:
+                note(f"{self.title}: measured with another build of Hexane")
+            return facts
+        if facts.get("build") != build:
+            shutil.rmtree(self.folder)
+            self.folder.mkdir()
+            facts = {"build": build, **self.compile(self.package, self.subject.samples)}
+            [target] = hexane(self.args.hexane, "inspect", self.package, "--nodes")["targets"]
+            [nodes] = target["nodes"].values()
+            on_cpu = sum(node["macs"] for node in nodes if node["name"] in target["cpu_nodes"])
+            facts |= {"cpu_nodes": target["cpu_nodes"], "npu_share": 1 - on_cpu / sum(node["macs"] for node in nodes)}
+            save(record, facts)
+        if self.args.growth and "growth" not in facts:
+            with tempfile.TemporaryDirectory() as folder:
+                larger = self.compile(Path(folder, "model.hxn"), self.subject.samples * MORE_SAMPLES)
+            save(record, facts := facts | {"growth": larger["peak_bytes"] / facts["peak_bytes"]})
+        return facts
+
+    def run(self, inputs: list[Path]) -> Iterator[NDArray[Any]]:
+        for start in range(0, len(inputs), INPUTS_PER_RUN):
+            some = inputs[start : start + INPUTS_PER_RUN]
+            note(f"{self.title}: {len(inputs) - start} inputs to run on {self.args.device}")
+            with tempfile.TemporaryDirectory() as out:
+                hexane(self.args.hexane, "run", self.package, *some, "-o", out, "--device", self.args.device)
+                yield from (np.load(Path(out, f"Result_{n}", f"{self.subject.output}.npy")) for n in range(len(some)))
+
+    def score(self) -> Score | None:
+        if self.args.compile_only:
+            return None
+        return self.subject.score(
+            self.folder / f"on-{self.args.device}.json", self.subject.inputs(self.recipe), self.run
         )
-        return open_model(quantised)
 
 
-def run_peer(model: Path, method: str, reader: Reader, images: Array, cached: Path | None) -> Array:
-    if cached and cached.exists():
-        return np.asarray(np.load(cached))
-    logits = run_model(quantise(model, method, reader), images)
-    if cached:
-        cached.parent.mkdir(parents=True, exist_ok=True)
-        partial = cached.with_suffix(".partial.npy")
-        np.save(partial, logits)
-        partial.replace(cached)
-    return logits
+def missed_by_compile(facts: dict[str, Any], least_share: float) -> Iterator[str]:
+    # Other work on the machine stretches the first, and threads the second.
+    if (seconds := min(facts["seconds"], facts["cpu_seconds"])) > MAX_SECONDS:
+        yield f"compiling took {seconds:.0f} s; the limit is {MAX_SECONDS}"
+    if facts["peak_bytes"] > MAX_BYTES:
+        yield f"compiling took {facts['peak_bytes'] / 1e9:.1f} GB; the limit is {MAX_BYTES / 1e9:g}"
+    if facts.get("growth", 1) > MAX_GROWTH:
+        yield f"{MORE_SAMPLES} times the samples took {facts['growth']:.2f} times the memory"
+    if least_share == 1 and facts["cpu_nodes"]:
+        yield f"{len(facts['cpu_nodes'])} nodes are on the CPU, first {facts['cpu_nodes'][0]}"
+    elif facts["npu_share"] < least_share:
+        yield f"{facts['npu_share']:.2%} of the MACs are on the NPU; the target is {least_share:.0%}"
 
 
-def run_hexane(hexane: str, package: Path, folder: Path, output_name: str, count: int) -> Array:
-    with tempfile.TemporaryDirectory() as out:
-        command = [hexane, "run", str(package), str(folder), "-o", out, "--device", "host"]
-        if status := subprocess.run(command, stdout=subprocess.DEVNULL).returncode:
-            sys.exit(f"{hexane} run failed with exit code {status}")
-        return np.stack([np.load(Path(out, f"Result_{n}", f"{output_name}.npy")).ravel() for n in range(count)])
+class Report:
+    def __init__(self) -> None:
+        self.accuracy = ["| Model | Recipe | Quantiser | Inputs | SQNR | Result |", "|---|---|---|--:|--:|---|"]
+        self.compiles = [
+            "| Model | Recipe | Engine | SoC | Time | CPU time | Memory | Nodes on the CPU | MACs on the NPU |",
+            "|---|---|---|---|--:|--:|--:|--:|--:|",
+        ]
+        self.misses: list[str] = []
+
+    def add_score(self, model: Model, recipe: str, quantiser: str, score: Score) -> None:
+        cells = [model.title, recipe, quantiser, f"{score.inputs}", f"{score.sqnr:.1f} dB", model.quality(score)]
+        self.accuracy.append(f"| {' | '.join(cells)} |")
+
+    def add_peer(self, subject: Subject, recipe: str, float_mask: bool = False) -> float:
+        """Gives the SQNR to beat."""
+        scores = {method: score for method in peer.METHODS if (score := subject.peer_score(recipe, method, float_mask))}
+        if len(scores) < len(peer.METHODS):
+            note(f"{subject.model.title}: ONNX Runtime's {recipe} has not been measured on these inputs")
+            return -np.inf
+        method = max(scores, key=lambda method: np.nan_to_num(scores[method].sqnr, nan=-np.inf))
+        self.add_score(subject.model, recipe, f"ONNX Runtime, {method}{', mask in float' * float_mask}", scores[method])
+        return scores[method].sqnr
+
+    def add_build(self, build: Build, peer_sqnr: float) -> None:
+        model = build.subject.model
+        if not (facts := build.facts()):
+            return note(f"{build.title}: not measured")
+        memory = f"{facts['peak_bytes'] / 1e9:.1f} GB"
+        if "growth" in facts:
+            memory += f" ({facts['growth'] - 1:+.0%} with {MORE_SAMPLES} times the samples)"
+        cells = [model.title, build.recipe, build.engine, build.soc, f"{facts['seconds']:.0f} s"]
+        cells += [f"{facts['cpu_seconds']:.0f} s", memory, f"{len(facts['cpu_nodes'])}", f"{facts['npu_share']:.1%}"]
+        self.compiles.append(f"| {' | '.join(cells)} |")
+        misses = list(missed_by_compile(facts, model.qnn_share if build.engine == "qnn" else 1))
+
+        if score := build.score():
+            self.add_score(model, build.recipe, f"Hexane, {build.engine}, {build.soc}", score)
+            if not score.sqnr >= peer_sqnr:  # So written that NaN fails.
+                misses.append(f"its SQNR, {score.sqnr:.2f} dB, does not reach ONNX Runtime's {peer_sqnr:.2f} dB")
+            if build.recipe == model.judged and (missed := model.missed_target(score)):
+                misses.append(missed)
+        self.misses += [f"{build.title}: {miss}" for miss in misses]
+
+    def add(self, subject: Subject, recipe: str, args: argparse.Namespace) -> None:
+        compared = recipe in peer.ACTIVATIONS and not args.compile_only
+        peer_sqnr = self.add_peer(subject, recipe) if compared else -np.inf
+        if compared and subject.masked:
+            # A mask's huge constant ruins the peer. This is what a user would try next, though at other widths.
+            self.add_peer(subject, recipe, float_mask=True)
+        if args.peer_only:
+            if not args.report:
+                subject.references(subject.inputs(recipe))
+            return
+        # The fixed recipes are there to be compared with the peer, for which one package is enough.
+        reach = None if recipe == "auto" else 1
+        for engine, soc in product(args.engine or ENGINES[:reach], args.soc or subject.model.socs[:reach]):
+            build = Build(subject, recipe, engine, soc)
+            try:
+                self.add_build(build, peer_sqnr)
+            except ChildProcessError as error:
+                self.misses.append(f"{build.title}: {error}")
 
 
-def fingerprint(*arrays: Array) -> str:
-    digest = hashlib.sha256()
-    for array in arrays:
-        digest.update(f"{array.shape}".encode() + array.tobytes())
-    return digest.hexdigest()[:16]
-
-
-def score(logits: Array, reference: Array, labels: list[int]) -> Score:
-    top = logits.argmax(axis=1)
-    signal, noise = (np.square(x, dtype=np.float64).sum() for x in (reference, logits - reference))
-    return Score(
-        correct=int((top == labels).sum()),
-        agreeing=int((top == reference.argmax(axis=1)).sum()),
-        sqnr=float(10 * np.log10(signal / noise)) if noise else np.inf,
-    )
-
-
-def print_table(rows: dict[str, Score], count: int) -> None:
-    print(f"| Model, on {count} images | Top-1 | Agrees with float | Logits SQNR |\n|---|--:|--:|--:|")
-    for name, row in rows.items():
-        sqnr = "exact" if row.sqnr == np.inf else f"{row.sqnr:.2f} dB"
-        print(f"| {name} | {row.correct / count:.1%} | {row.agreeing / count:.1%} | {sqnr} |")
-
-
-def rgb(text: str) -> Array:
-    return np.array(text.split(","), np.float32).reshape(3)
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text} is not 1 or more")
+    return int(text)
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", type=Path, metavar="MODEL.onnx")
-    parser.add_argument("package", type=Path, metavar="PACKAGE.hxn")
-    parser.add_argument("--calib", type=Path, required=True, metavar="DIR", help="the package's calibration images")
-    parser.add_argument("--eval", type=Path, required=True, metavar="DIR", help="images named <class index>...")
-    parser.add_argument("--mean", type=rgb, required=True, metavar="R,G,B")
-    parser.add_argument("--std", type=rgb, required=True, metavar="R,G,B")
-    parser.add_argument("--hexane", default="build/hexane", metavar="FILE", help="default: %(default)s")
-    parser.add_argument("--cache", type=Path, metavar="DIR", help="keeps the logits of ONNX Runtime's quantised models")
+    add = parser.add_argument
+    add("--models", type=Path, required=True, metavar="DIR", help="as `make models` fills it; results are kept there")
+    add(
+        "--imagenet", type=Path, required=True, metavar="DIR", help="calib/ and eval/, of images named <class index>..."
+    )
+    add("--model", nargs="+", choices=MODELS, default=[name for name in MODELS if name != "resnet50"])
+    add("--recipe", nargs="+", choices=RECIPES, default=RECIPES)
+    add("--engine", nargs="+", choices=ENGINES, help="default: both for auto, else hvx")
+    add("--soc", nargs="+", help="default: the model's two for auto, else SA8295")
+    add("--device", default="host", help="default: %(default)s")
+    add("--inputs", type=positive, metavar="N", help="how many to score; default: the model's own number")
+    add("--samples", type=positive, metavar="N", help="how many to calibrate on; default: the model's own number")
+    add("--growth", action="store_true", help=f"compile again with {MORE_SAMPLES} times the samples, to compare memory")
+    add("--report", action="store_true", help="measure nothing, and print what is kept, whichever build made it")
+    add("--hexane", type=Path, default=Path(__file__).parents[1] / "build/hexane", metavar="FILE")
+    only = parser.add_mutually_exclusive_group()
+    only.add_argument("--peer-only", action="store_true", help="only the float model and ONNX Runtime's quantiser")
+    only.add_argument("--compile-only", action="store_true", help="score nothing")
     return parser.parse_args()
 
 
 def main() -> None:
     args = parse_arguments()
-    for folder in (args.calib, args.eval):
-        if not folder.is_dir():
-            print(f"Skipped: there is no folder {folder}", file=sys.stderr)
-            return
-
-    model_hash = hashlib.sha256(args.model.read_bytes()).hexdigest()[:16]
-    session = open_model(args.model)
-    model_input = session.get_inputs()[0]
-    height, width = model_input.shape[2:]
-    calib_files, eval_files = list_images(args.calib), list_images(args.eval)
-    labels = [label(file) for file in eval_files]
-    calib, images = (
-        np.stack([load_image(file, height, width, args.mean, args.std) for file in files])
-        for files in (calib_files, eval_files)
-    )
-
-    # Hexane goes first, so that a broken package is reported before minutes of calibration.
-    logits = run_hexane(args.hexane, args.package, args.eval, session.get_outputs()[0].name, len(images))
-    reference = run_model(session, images)
-    exact, ours = score(reference, reference, labels), score(logits, reference, labels)
-
-    # The float logits stand for weights in external files, which the model's own hash misses.
-    key = f"{ort.__version__}-{model_hash}-{fingerprint(calib, images, reference)}"
-    peers = {}
-    for method in CALIBRATION_METHODS:
-        cached = args.cache and args.cache / f"{method}-{key}.npy"
-        logits = run_peer(args.model, method, Reader(model_input.name, calib), images, cached)
-        peers[f"ONNX Runtime {ort.__version__} 8a8w, {method}"] = score(logits, reference, labels)
-    print_table({"Float": exact, **peers, "Hexane": ours}, len(images))
-
-    failures = []
-    if (loss := 100 * (exact.correct - ours.correct) / len(images)) > MAX_TOP1_LOSS:
-        failures.append(f"Hexane's top-1 is {loss:.1f} points below float; the limit is {MAX_TOP1_LOSS}")
-    if not ours.sqnr >= (best := max(peer.sqnr for peer in peers.values())):  # So written that NaN fails.
-        failures.append(f"Hexane's SQNR, {ours.sqnr:.2f} dB, does not reach ONNX Runtime's {best:.2f} dB")
-    sys.exit("\n".join(failures) or 0)
+    report = Report()
+    for name in args.model:
+        subject = Subject(MODELS[name], args)
+        for recipe in args.recipe:
+            report.add(subject, recipe, args)
+    print("\n\n".join("\n".join(table) for table in (report.accuracy, report.compiles) if table[2:]))
+    sys.exit("\n".join(report.misses) or 0)
 
 
 if __name__ == "__main__":

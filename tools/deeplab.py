@@ -109,7 +109,7 @@ def distil(backbone: nn.Module, channels: int, images: Tensor, maps: Tensor, ste
     """A short training on crops. An untrained backbone is chaotic: it amplifies noise as no trained one does."""
     probe = nn.Conv2d(channels, CLASSES, 1)
     optimiser = torch.optim.AdamW([*backbone.parameters(), *probe.parameters()])
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 0.01, total_steps=steps)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 0.005, total_steps=steps)
     side = maps.shape[-1] // 2
 
     def crops(batch: Tensor, places: list[list[int]], cell: int) -> Tensor:
@@ -119,9 +119,14 @@ def distil(backbone: nn.Module, channels: int, images: Tensor, maps: Tensor, ste
     backbone.train()
     for _ in range(steps):
         places = torch.stack([torch.randint(end, (16,)) for end in (len(images), side + 1, side + 1)], 1).tolist()
-        drawn = probe(backbone(crops(images, places, TEACHER_STRIDE))["out"])
+        x, spreads = crops(images, places, TEACHER_STRIDE), []
+        for block in backbone.values():
+            x = block(x)
+            spreads.append(x.square().mean((1, 2, 3)).log().var())
+        # On so few images it would otherwise learn to make some images' features a hundred times the size of others'.
+        loss = functional.mse_loss(probe(x), crops(maps, places, 1)) + torch.stack(spreads[4:]).mean()
         optimiser.zero_grad()
-        functional.mse_loss(drawn, crops(maps, places, 1)).backward()
+        loss.backward()
         optimiser.step()
         schedule.step()
 

@@ -101,7 +101,7 @@ def recordings(folder: Path) -> list[NDArray[np.float32]]:
     clips += [np.array(G722(SAMPLE_RATE, 64000).decode(file.read_bytes()), np.int16) for file in longest]
     if len(clips) != RECORDINGS:
         sys.exit(f"{folder} holds {len(clips)} recordings, not {RECORDINGS}; see the Makefile for what goes there")
-    return [clip.astype(np.float32) / 32768 for clip in clips]
+    return [(clip / 32768).astype(np.float32) for clip in clips]
 
 
 def whisper(file: Path, args: argparse.Namespace) -> None:
