@@ -19,6 +19,7 @@ if(HEXANE_SANITIZE)
   add_compile_options(-fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all)
   add_compile_definitions(_GLIBCXX_ASSERTIONS)
   add_link_options(-fsanitize=address,undefined)
+  add_link_options("$<$<CXX_COMPILER_ID:Clang>:-shared-libsan;-frtlib-add-rpath>")  # libraries need the runtime too
 endif()
 add_compile_definitions(HEXANE_VERSION="${PROJECT_VERSION}")
 include_directories(${PROJECT_SOURCE_DIR})
@@ -36,6 +37,7 @@ set(HEXANE_UNINSTRUMENTED $<$<BOOL:${HEXANE_SANITIZE}>:-fno-sanitize=all>)
 include(cmake/FlatBuffers.cmake)
 include(cmake/Hexagon.cmake)
 include(cmake/Onnx.cmake)
+include(cmake/Precompile.cmake)
 
 # Each folder may use only those before it.
 add_subdirectory(dsp)

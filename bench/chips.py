@@ -14,7 +14,8 @@ from pathlib import Path
 from typing import Any
 
 HEXANE = Path(__file__).parents[1] / "build/hexane"
-ARCHITECTURES = [68, 69, 73, 75, 79, 81]
+SKELS = HEXANE.parent.glob("lib/hexane/libhexane_v*_skel.so")
+ARCHITECTURES = sorted(int(skel.name.split("_")[1][1:]) for skel in SKELS)
 VTCM_SIZES = [2, 16]
 THREAD_COUNTS = [1, 4]
 

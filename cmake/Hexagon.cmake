@@ -2,6 +2,7 @@
 
 find_program(HEXAGON_CXX clang++-22 REQUIRED)
 find_program(HEXAGON_LD ld.lld-22 REQUIRED)
+set(HEXANE_HEXAGON_FROM "" CACHE PATH "A finished build of this tree, whose Hexagon binaries are copied, not rebuilt")
 
 set(HEXAGON_CXX_FLAGS
     --target=hexagon-unknown-none-elf -std=c++20 -O2 -G0 -ffreestanding -ffp-contract=off -fno-stack-protector
@@ -19,6 +20,12 @@ set(HEXAGON_SKEL_LINK_FLAGS
 # Scalar sources run without an HVX context, and clang would use vectors even to clear a struct.
 function(hexagon_binary target)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "OUTPUT;ARCH" "SOURCES;SCALAR_SOURCES;CXX_FLAGS;LINK_FLAGS")
+  add_custom_target(${target} ALL DEPENDS ${arg_OUTPUT})
+  if(HEXANE_HEXAGON_FROM)
+    string(REPLACE ${PROJECT_BINARY_DIR} ${HEXANE_HEXAGON_FROM} built ${arg_OUTPUT})
+    add_custom_command(OUTPUT ${arg_OUTPUT} COMMAND ${CMAKE_COMMAND} -E copy ${built} ${arg_OUTPUT} DEPENDS ${built} VERBATIM)
+    return()
+  endif()
   foreach(source IN LISTS arg_SCALAR_SOURCES arg_SOURCES)
     set(flags ${HEXAGON_CXX_FLAGS} -mv${arg_ARCH} ${arg_CXX_FLAGS})
     if(source IN_LIST arg_SCALAR_SOURCES)
@@ -41,7 +48,6 @@ function(hexagon_binary target)
     COMMAND ${HEXAGON_LD} ${arg_LINK_FLAGS} ${objects} -o ${arg_OUTPUT}
     DEPENDS ${objects}
     VERBATIM)
-  add_custom_target(${target} ALL DEPENDS ${arg_OUTPUT})
 endfunction()
 
 # Takes the same arguments.

@@ -36,3 +36,5 @@ target_link_libraries(hexane_engine_compilers PUBLIC hexane_engines hexane_passe
 add_library(hexane_compiler STATIC pipeline/calibration.cc pipeline/compile.cc pipeline/header.cc
             pipeline/options.cc pipeline/results.cc pipeline/reuse.cc pipeline/wrap.cc)
 target_link_libraries(hexane_compiler PUBLIC hexane_engine_compilers)
+
+precompile(DEPENDS hexane_index)

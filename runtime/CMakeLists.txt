@@ -14,7 +14,9 @@ add_library(hexane_diagnosis STATIC diagnosis/diagnose.cc diagnosis/failures.cc)
 target_link_libraries(hexane_diagnosis PUBLIC hexane_base)
 
 flatbuffers_header(package/index.fbs index_header --gen-object-api)
-add_library(hexane_package STATIC package/reader.cc package/writer.cc ${index_header})
+add_custom_target(hexane_index DEPENDS ${index_header})
+add_library(hexane_package STATIC package/reader.cc package/writer.cc)
+add_dependencies(hexane_package hexane_index)
 target_link_libraries(hexane_package PUBLIC hexane_base)
 
 add_library(hexane_ort STATIC ort/session.cc)
@@ -34,3 +36,6 @@ target_include_directories(hexane PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(hexane PRIVATE hexane_session)
 target_link_options(hexane PRIVATE LINKER:--exclude-libs,ALL LINKER:--no-undefined)
 set_target_properties(hexane PROPERTIES SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+
+precompile(DEPENDS hexane_index)
+set_source_files_properties(base/text.cc PROPERTIES SKIP_PRECOMPILE_HEADERS ON)  # it configures fmt

@@ -21,3 +21,5 @@ set_target_properties(hexane_sim PROPERTIES
 target_link_options(hexane_sim PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:-z,nodelete)
 find_package(fmt REQUIRED)
 target_link_libraries(hexane_sim PRIVATE fmt::fmt ${CMAKE_DL_LIBS})
+
+precompile()

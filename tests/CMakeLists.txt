@@ -10,6 +10,7 @@ add_executable(unit_tests unit/arena_test.cc unit/failures_test.cc unit/kernels_
 target_link_libraries(unit_tests PRIVATE hexane_engine_compilers hexane_session GTest::gtest_main ${RAPIDCHECK})
 set_target_properties(unit_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 add_dependencies(unit_tests hexane_skels hexane_sim)
+target_precompile_headers(unit_tests PRIVATE pch.h)
 add_test(NAME unit_tests COMMAND unit_tests)
 
 # Programs that use libhexane as an app would; test_api.py runs them.

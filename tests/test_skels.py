@@ -16,7 +16,8 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[1]
 BUILD = Path(os.environ.get("HEXANE_BUILD", ROOT / "build"))
-ARCHITECTURES = (68, 69, 73, 75, 79, 81)
+ARCHITECTURES = sorted(int(skel.name.split("_")[1][1:]) for skel in BUILD.glob("lib/hexane/libhexane_v*_skel.so"))
+assert ARCHITECTURES, f"there are no skels in {BUILD}"
 NEWEST_IN_QEMU = 73
 ENTRY = "hexane_invoke"
 RELOCATIONS = {"R_HEX_RELATIVE", "R_HEX_GLOB_DAT", "R_HEX_JMP_SLOT"}

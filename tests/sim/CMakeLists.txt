@@ -4,6 +4,7 @@ file(MAKE_DIRECTORY ${skels})
 add_executable(sim_tests
   call_test.cc harness.cc imports_test.cc lifetime_test.cc loading_test.cc mapping_test.cc threads_test.cc)
 target_compile_definitions(sim_tests PRIVATE SKEL_FOLDER="${skels}")
+target_precompile_headers(sim_tests PRIVATE ../pch.h)
 target_link_libraries(sim_tests PRIVATE hexane_sim GTest::gtest_main GTest::gmock)
 add_test(NAME sim_tests COMMAND sim_tests)
 

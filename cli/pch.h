@@ -1,0 +1,7 @@
+// Precompiled for this folder: see cmake/Precompile.cmake.
+#pragma once
+
+#include <nlohmann/json.hpp>
+#include "compiler/graph/graph.h"
+#include "runtime/base/error.h"
+#include "runtime/session/session.h"
