@@ -19,7 +19,12 @@ if(HEXANE_SANITIZE)
   add_compile_options(-fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all)
   add_compile_definitions(_GLIBCXX_ASSERTIONS)
   add_link_options(-fsanitize=address,undefined)
-  add_link_options("$<$<CXX_COMPILER_ID:Clang>:-shared-libsan;-frtlib-add-rpath>")  # libraries need the runtime too
+  if(CMAKE_CXX_COMPILER_ID STREQUAL Clang)  # libraries need its runtime too, which is off the loader's path
+    execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=libclang_rt.asan-${CMAKE_SYSTEM_PROCESSOR}.so
+                    OUTPUT_VARIABLE runtime OUTPUT_STRIP_TRAILING_WHITESPACE)
+    cmake_path(GET runtime PARENT_PATH CMAKE_BUILD_RPATH)
+    add_link_options(-shared-libsan)
+  endif()
 endif()
 add_compile_definitions(HEXANE_VERSION="${PROJECT_VERSION}")
 include_directories(${PROJECT_SOURCE_DIR})
