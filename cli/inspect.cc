@@ -1,4 +1,5 @@
-#include "cli/commands.h"
+#include "cli/inspect.h"
+
 #include "cli/json.h"
 #include "runtime/base/error.h"
 #include "runtime/session/fit.h"
@@ -134,8 +135,9 @@ void print_package(const InspectArguments& arguments, const Package& package) {
 
 }  // namespace
 
-void inspect(const InspectArguments& arguments, bool json) {
-  const Package package(arguments.file);
+void inspect(const InspectArguments& arguments, bool json) { inspect_open(arguments, Package(arguments.file), json); }
+
+void inspect_open(const InspectArguments& arguments, const Package& package, bool json) {
   std::optional<Fit> fit;
   if (!arguments.soc.empty()) fit = best_fit(package.index(), SocTable(arguments.soc_file).find(arguments.soc));
 

@@ -23,9 +23,17 @@ target_link_libraries(hexane_formats PUBLIC hexane_graph hexane_package
 add_library(hexane_passes STATIC passes/fuse.cc passes/partition.cc)
 target_link_libraries(hexane_passes PUBLIC hexane_graph)
 
-add_library(hexane_quant STATIC quant/calibrate.cc quant/equalise.cc quant/flow.cc quant/histogram.cc
-            quant/quantise.cc quant/recipe.cc quant/weights.cc quant/widths.cc)
-target_link_libraries(hexane_quant PUBLIC hexane_formats hexane_ort)
+find_package(Eigen3 3.4 REQUIRED NO_MODULE)
+add_library(hexane_quant STATIC quant/blame.cc quant/calibrate.cc quant/covariance.cc quant/curves.cc quant/encode.cc
+            quant/equalise.cc quant/felt.cc quant/flow.cc quant/gains.cc quant/histogram.cc quant/judge.cc
+            quant/observe.cc quant/patches.cc quant/quantiser.cc quant/ranges.cc quant/recipe.cc quant/weights.cc
+            quant/widths.cc)
+target_link_libraries(hexane_quant PUBLIC hexane_formats hexane_ort PRIVATE Eigen3::Eigen)
+# These read every value of every sample. `omp simd` lets float sums be vectorised, and needs no runtime.
+set_source_files_properties(quant/calibrate.cc quant/equalise.cc quant/histogram.cc quant/weights.cc
+                            PROPERTIES COMPILE_OPTIONS "-O3;-fopenmp-simd" SKIP_PRECOMPILE_HEADERS ON)
+set_source_files_properties(quant/covariance.cc
+                            PROPERTIES COMPILE_OPTIONS "${HEXANE_UNINSTRUMENTED}" SKIP_PRECOMPILE_HEADERS ON)
 
 add_library(hexane_engine_compilers STATIC engines/describe.cc engines/cpu/compiler.cc engines/hvx/arena.cc
             engines/hvx/compiler.cc engines/hvx/constants.cc engines/hvx/lower.cc engines/hvx/packing.cc

@@ -7,7 +7,7 @@ packages=(
   binutils ca-certificates cmake g++ git libatomic1 ninja-build pkg-config python3 python3-venv
   clang-22 clang-format-22 clang-tidy-22 libclang-rt-22-dev lld-22 llvm-22
   flatbuffers-compiler libflatbuffers-dev libprotobuf-dev protobuf-compiler
-  libcli11-dev libfmt-dev libtomlplusplus-dev libxxhash-dev nlohmann-json3-dev
+  libcli11-dev libeigen3-dev libfmt-dev libtomlplusplus-dev libxxhash-dev nlohmann-json3-dev
   libexif-dev libpng-dev libstb-dev libturbojpeg0-dev libzip-dev
   libgmock-dev libgtest-dev librapidcheck-dev
 )

@@ -1,55 +1,81 @@
 #include "compiler/pipeline/calibration.h"
 
-#include <list>
-#include <set>
-
-#include "compiler/formats/samples.h"
+#include "compiler/quant/ranges.h"
 #include "runtime/base/error.h"
 #include "runtime/base/log.h"
 
 namespace hexane {
+namespace {
+
+// Why the methods need samples, if they do.
+std::optional<std::string> need_of(std::span<const Graph> methods) {
+  for (const Graph& graph : methods) {
+    const std::optional<ValueId> id = first_to_calibrate(graph);
+    if (!id) continue;
+    if (std::ranges::none_of(graph.values, [](const Value& value) { return value.given.has_value(); }))
+      return "quantising needs sample inputs";
+    return formatted("the model has no encoding of its own for '{}', so quantising needs sample inputs",
+                     graph.values[*id].name);
+  }
+  return std::nullopt;
+}
+
+bool has_float_weights(const Graph& graph) {
+  return std::ranges::any_of(
+      graph.nodes, [&](const Node& node) { return channels_of(graph, node) && !graph.values[node.inputs[1]].given; });
+}
+
+}  // namespace
 
 CalibrationSet::CalibrationSet(const CompileOptions& options, const index::PreprocessingT& preprocessing,
-                               std::vector<Path> paths)
-    : options_(options), preprocessing_(preprocessing), paths_(std::move(paths)) {
-  if (paths_.empty())
-    fail(Code::kUsage, "quantising needs sample inputs; give --calib a folder of typical images, .npy or .npz files");
-  if (options.mean.empty() && options.std.empty() && Sample(paths_.front()).is_image()) {
+                               std::vector<Path> files, std::span<const Graph> methods)
+    : options_(options), preprocessing_(preprocessing), files_(std::move(files)) {
+  const std::optional<std::string> need = need_of(methods);
+  if (need && files_.empty())
+    fail(Code::kUsage, "{}; give --calib a folder of typical images, .npy or .npz files", *need);
+  if (files_.empty()) return;
+  if (!need && std::ranges::none_of(methods, has_float_weights)) {
+    log::note("the model itself settles every encoding, so --calib has no effect");
+    return;
+  }
+  if (options.mean.empty() && options.std.empty() && open(0).is_image())
     log::note("without --mean and --std, images are only scaled to 0..1; most models were trained with both");
+
+  for (const Graph& graph : methods) inputs_.push_back(graph.specs(graph.inputs));
+  for (size_t file = 0; file < files_.size(); ++file) {
+    options.progress("reading samples", file, files_.size());
+    std::vector<size_t>& counts = counts_.emplace_back();
+    for (const std::vector<TensorSpec>& inputs : inputs_) counts.push_back(open(file).count(inputs));
+    if (std::ranges::max(counts) == 0) fail("{}", *open(file).misfit(inputs_.front()));
+    for (size_t position = 0; position < std::ranges::max(counts); ++position) places_.push_back({file, position});
+  }
+  options.progress("reading samples", files_.size(), files_.size());
+
+  for (size_t method = 0; method < methods.size(); ++method) {
+    if (std::ranges::any_of(counts_, [&](const std::vector<size_t>& counts) { return counts[method] > 0; })) continue;
+    log::note("no calibration sample fits {}, so that method borrows the others' ranges and may be less accurate",
+              join(inputs_[method], ", ", [](const TensorSpec& input) { return to_string(input); }));
   }
 }
 
-void CalibrationSet::measure(std::span<const Graph> methods, Calibrator::Pass pass, Statistics& statistics) const {
-  const std::string_view activity = pass == Calibrator::Pass::kChannels ? "measuring channels" : "measuring ranges";
-  std::list<Calibrator> calibrators;
-  for (const Graph& graph : methods) calibrators.emplace_back(graph, pass);
+bool CalibrationSet::fits(size_t sample, size_t method) const {
+  return places_[sample].position < counts_[places_[sample].file][method];
+}
 
-  size_t samples = 0;
-  std::set<const Calibrator*> served;
-  for (size_t done = 0; done < paths_.size(); ++done) {
-    options_.progress(activity, done, paths_.size());
-    const Sample file(paths_[done]);
-    size_t used = 0;
-    for (const Calibrator& calibrator : calibrators) {
-      const std::vector<TensorSpec> inputs = calibrator.inputs();
-      const size_t count = file.count(inputs);
-      for (size_t i = 0; i < count; ++i) {
-        const std::vector<Tensor> tensors = file.unstacked(inputs, i).tensors(inputs, preprocessing_);
-        within(paths_[done].string(), [&] { calibrator.observe(tensors, samples + i, statistics); });
-      }
-      if (count > 0) served.insert(&calibrator);
-      used = std::max(used, count);
-    }
-    if (used == 0) fail("{}", *file.misfit(calibrators.front().inputs()));
-    samples += used;
+std::vector<Tensor> CalibrationSet::inputs(size_t sample, size_t method) const {
+  return open(places_[sample].file)
+      .unstacked(inputs_[method], places_[sample].position)
+      .tensors(inputs_[method], preprocessing_);
+}
+
+std::string CalibrationSet::origin(size_t sample) const { return files_[places_[sample].file].string(); }
+
+const Sample& CalibrationSet::open(size_t file) const {
+  if (!open_ || open_->first != file) {
+    open_.reset();  // first, so that two are never in memory
+    open_.emplace(file, Sample(files_[file]));
   }
-  for (const Calibrator& calibrator : calibrators) {
-    if (served.contains(&calibrator) || pass != Calibrator::Pass::kChannels) continue;
-    log::note("no calibration sample fits {}, so that method borrows the others' ranges and may be less accurate",
-              join(calibrator.inputs(), ", ", [](const TensorSpec& input) { return to_string(input); }));
-  }
-  statistics.samples = samples;
-  options_.progress(activity, paths_.size(), paths_.size());
+  return open_->second;
 }
 
 }  // namespace hexane

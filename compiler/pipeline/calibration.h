@@ -1,22 +1,40 @@
 #pragma once
 
+#include "compiler/formats/samples.h"
 #include "compiler/pipeline/options.h"
-#include "compiler/quant/calibrate.h"
+#include "compiler/quant/observe.h"
 
 namespace hexane {
 
-// The user's calibration samples. They are read afresh for each pass, so memory does not grow with their number.
-class CalibrationSet {
+// The user's calibration files. One may hold many samples, and serve several methods.
+class CalibrationSet : public Samples {
  public:
-  CalibrationSet(const CompileOptions& options, const index::PreprocessingT& preprocessing, std::vector<Path> paths);
+  // Fails for a file that fits no method, or if there are none and the model needs them. If it does not, none are used.
+  CalibrationSet(const CompileOptions& options, const index::PreprocessingT& preprocessing, std::vector<Path> files,
+                 std::span<const Graph> methods);
 
-  // Runs each sample through every method that it fits.
-  void measure(std::span<const Graph> methods, Calibrator::Pass pass, Statistics& statistics) const;
+  size_t size() const override { return places_.size(); }
+  bool fits(size_t sample, size_t method) const override;
+  std::vector<Tensor> inputs(size_t sample, size_t method) const override;
+  std::string origin(size_t sample) const override;
+  void show_progress(std::string_view activity, size_t done, size_t total) const override {
+    options_.progress(activity, done, total);
+  }
 
  private:
+  struct Place {
+    size_t file;
+    size_t position;
+  };
+  const Sample& open(size_t file) const;
+
   const CompileOptions& options_;
   const index::PreprocessingT& preprocessing_;
-  std::vector<Path> paths_;
+  std::vector<Path> files_;
+  std::vector<std::vector<TensorSpec>> inputs_;  // of each method
+  std::vector<std::vector<size_t>> counts_;      // of samples, in each file for each method
+  std::vector<Place> places_;
+  mutable std::optional<std::pair<size_t, Sample>> open_;
 };
 
 }  // namespace hexane

@@ -1,6 +1,5 @@
 #include "compiler/pipeline/compile.h"
 
-#include <map>
 #include <set>
 
 #include "compiler/engines/qnn/compiler.h"
@@ -10,8 +9,7 @@
 #include "compiler/pipeline/header.h"
 #include "compiler/pipeline/reuse.h"
 #include "compiler/pipeline/wrap.h"
-#include "compiler/quant/equalise.h"
-#include "compiler/quant/quantise.h"
+#include "compiler/quant/quantiser.h"
 #include "runtime/base/error.h"
 #include "runtime/base/log.h"
 
@@ -95,30 +93,24 @@ void build(const OnnxModel& model, const CompileOptions& options, const Request&
   describe_methods(options, request, methods, package.index());
   describe_model(options, request, model.hash(), package.index());
 
-  std::vector<Graph> equalised = methods;
-  Statistics statistics;
-  if (request.quantises()) {
-    const CalibrationSet samples(options, *package.index().preprocessing, files);
-    samples.measure(methods, Calibrator::Pass::kChannels, statistics);
-    for (Graph& graph : equalised) equalise(graph, statistics, request.goal.recipe);
-    samples.measure(equalised, Calibrator::Pass::kHistograms, statistics);
-  }
+  std::optional<CalibrationSet> samples;
+  std::optional<Quantiser> quantiser;
+  if (request.quantises())
+    quantiser.emplace(methods, samples.emplace(options, *package.index().preprocessing, files, methods), request.goal);
 
-  std::map<Abilities, std::vector<Graph>> quantised;
   const size_t targets = request.engines.size() * socs.size();
   for (const EngineCompiler* engine : request.engines) {
     for (const Soc& soc : socs) {
-      options.progress("compiling", package.index().targets.size(), targets);
-      std::span<const Graph> graphs;
-      if (request.quantises() && engine->uses_npu()) {
-        const auto [entry, is_new] = quantised.try_emplace(engine->abilities(soc));
-        for (size_t i = 0; is_new && i < methods.size(); ++i)
-          entry->second.push_back(quantise(equalised[i], statistics, request.goal, entry->first));
-        graphs = entry->second;
+      Job job{methods, {}, {}, request.goal.recipe, soc, options.no_fallback, request.weight_sharing, cache};
+      index::TargetT& target = add_target(engine->name(), soc, package.index());
+      if (quantiser && engine->uses_npu()) {
+        const Quantised& quantised = quantiser->quantise(engine->abilities(soc));
+        job.equalised = quantiser->equalised();
+        job.quantised = quantised.methods;
+        target.notes = quantised.notes;
       }
-      const Job job{methods, equalised, graphs, request.goal.recipe, soc, options.no_fallback, request.weight_sharing,
-                    cache};
-      engine->compile(job, package, add_target(engine->name(), soc, package.index()));
+      options.progress("compiling", package.index().targets.size() - 1, targets);
+      engine->compile(job, package, target);
     }
   }
   options.progress("compiling", targets, targets);
@@ -169,11 +161,12 @@ void announce_compromises(const Package& package) {
 
 }  // namespace
 
-Path compile(const CompileOptions& options) {
+Compiled compile(const CompileOptions& options) {
   const Request request(options);
   write_package(options, request);
-  announce_compromises(Package(request.output));
-  return request.output;
+  Compiled result{request.output, Package(request.output)};
+  announce_compromises(result.package);
+  return result;
 }
 
 }  // namespace hexane

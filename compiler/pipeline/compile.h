@@ -4,7 +4,11 @@
 
 namespace hexane {
 
-// Compiles a model into a package, and returns where that was written.
-Path compile(const CompileOptions& options);
+struct Compiled {
+  Path file;
+  Package package;  // read back from it
+};
+
+Compiled compile(const CompileOptions& options);
 
 }  // namespace hexane

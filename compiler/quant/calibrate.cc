@@ -1,88 +1,175 @@
 #include "compiler/quant/calibrate.h"
 
-#include <cmath>
+#include <set>
 
-#include "compiler/formats/onnx/onnx.h"
+#include "compiler/quant/flow.h"
+#include "compiler/quant/patches.h"
 #include "runtime/base/error.h"
 
 namespace hexane {
 namespace {
 
-std::vector<ValueId> all_outputs(const Graph& graph) {
-  std::vector<ValueId> ids;
-  for (const Node& node : graph.nodes) ids.insert(ids.end(), node.outputs.begin(), node.outputs.end());
-  return ids;
+// The layers of all methods that see the same patches.
+struct Layer {
+  size_t groups = 0;
+  size_t row = 0;
+  size_t taps = 0;
+  size_t pixels = 0;  // in all samples
+  size_t block = 0;
+  size_t observations = 0;
+
+  // A block needs several observations for each of its inputs, and holds whole channels where it can.
+  void plan(size_t largest_block) {
+    constexpr size_t kCheapElements = 1 << 22;
+    const size_t most = std::max<size_t>(std::min(largest_block, pixels / 4), 1);
+    const size_t unit = taps <= most ? taps : 1;
+    const size_t blocks = (row / unit + most / unit - 1) / (most / unit);
+    block = (row / unit + blocks - 1) / blocks * unit;
+    observations = std::min(pixels, std::max({8 * block, kCheapElements / (groups * row), size_t{1024}}));
+  }
+
+  double elements() const { return static_cast<double>(groups * row * block); }
+};
+
+struct Reader {
+  ValueId input;
+  Patches patches;
+};
+
+// One for each kind of patches. Weights that are given need none.
+std::vector<Reader> find_readers(const Graph& graph) {
+  std::vector<Reader> readers;
+  std::set<std::string> keys;
+  for (const Node& node : graph.nodes) {
+    if (!channels_of(graph, node) || graph.values[node.inputs[1]].given) continue;
+    const Patches patches(graph, node);
+    if (patches.pixels() > 0 && patches.channels().row > 0 && keys.insert(patches.key()).second)
+      readers.push_back({node.inputs[0], patches});
+  }
+  return readers;
 }
 
-void add_channels(const Value& value, size_t axis, const Tensor& tensor, size_t sample, Statistics& statistics) {
-  const wire::Layout layout = ops::split_at(value.shape, axis);
-  std::vector<Moments>& channels = statistics.channels[{value.name, axis}];
-  channels.resize(std::max<size_t>(channels.size(), layout.channels));
-  for (size_t row = 0; row < size_t{layout.outer} * layout.channels; ++row) {
-    channels[row % layout.channels].add(tensor.values<float>().subspan(row * layout.inner, layout.inner), sample);
+// Blocks are as large as the budgets allow. Small layers keep their whole covariance, and they are often the touchiest.
+void plan_blocks(std::map<std::string, Layer>& layers) {
+  constexpr double kMostWork = 6e11;
+  constexpr double kMostElements = 2e8;
+  for (size_t largest = 2304; largest > 0; largest /= 2) {
+    double work = 0;
+    double elements = 0;
+    for (auto& [key, layer] : layers) {
+      layer.plan(largest);
+      elements += layer.elements();
+      work += layer.elements() * static_cast<double>(layer.observations);
+    }
+    if (work <= kMostWork && elements <= kMostElements) return;
   }
 }
+
+void add_rows(const wire::Layout& layout, std::span<const float> scores, RowPeaks& peaks) {
+  for (size_t row = 0; row < layout.pixels() && layout.channels > 0; ++row) {
+    const float* first = &scores[row / layout.inner * layout.channels * layout.inner + row % layout.inner];
+    float peak = -INFINITY;
+    for (size_t i = 0; i < layout.channels && peak < peaks.of_unmasked; ++i)
+      peak = std::max(peak, first[i * layout.inner]);
+    peaks.of_all = std::min(peaks.of_all, peak);
+    if (peak > -kMaskSize) peaks.of_unmasked = std::min(peaks.of_unmasked, peak);
+  }
+}
+
+bool is_softmax(const Graph& graph, const Node& node) {
+  return node.type() == "Softmax" && is_activation(graph.values[node.inputs[0]]);
+}
+
+class Calibrator {
+ public:
+  Calibrator(std::span<const Graph> methods, const Samples& samples, std::span<const size_t> held_out)
+      : methods_(methods), held_out_(held_out) {
+    for (size_t method = 0; method < methods.size(); ++method) {
+      flows_.emplace_back(methods[method]);
+      size_t visits = 0;
+      for (size_t sample = 0; sample < samples.size(); ++sample)
+        visits += samples.fits(sample, method) && is_fitted(sample);
+      for (const auto& [input, patches] : readers_.emplace_back(find_readers(methods[method]))) {
+        if (visits == 0) continue;
+        const Layer shape{patches.channels().groups, patches.channels().row, patches.taps()};
+        Layer& layer = layers_.emplace(patches.key(), shape).first->second;
+        layer.pixels += visits * patches.pixels();
+      }
+    }
+    plan_blocks(layers_);
+    for (const auto& [key, layer] : layers_)
+      statistics_.covariances.try_emplace(key, layer.groups, layer.row, layer.block);
+  }
+
+  std::vector<ValueId> wanted(size_t method) const {
+    const Graph& graph = methods_[method];
+    std::vector<ValueId> ids;
+    const auto add_leader = [&](ValueId id) {
+      if (is_activation(graph.values[id]) && flows_[method].leader[id] == id) ids.push_back(id);
+    };
+    std::ranges::for_each(graph.inputs, add_leader);
+    for (const Node& node : graph.nodes) {
+      std::ranges::for_each(node.outputs, add_leader);
+      if (is_softmax(graph, node)) ids.push_back(node.inputs[0]);
+    }
+    for (const Reader& reader : readers_[method]) ids.push_back(reader.input);
+    return ids;
+  }
+
+  void visit(size_t sample, size_t method, const Seen& seen) {
+    const Graph& graph = methods_[method];
+    for (const auto& entry : seen) {
+      const std::string& name = graph.values[entry.first].name;
+      if (flows_[method].leader[entry.first] == entry.first)
+        within(formatted("value '{}'", name), [&] { statistics_.histograms[name].add(entry.second); });
+    }
+    for (const Node& node : graph.nodes) {
+      if (is_softmax(graph, node))
+        add_rows(softmax_rows(graph, node), seen.at(node.inputs[0]),
+                 statistics_.row_peaks[graph.values[node.outputs[0]].name]);
+    }
+    if (!is_fitted(sample)) return;
+    for (const auto& [input, patches] : readers_[method]) {
+      const Layer& layer = layers_.at(patches.key());
+      const size_t count = (layer.observations * patches.pixels() + layer.pixels - 1) / layer.pixels;
+      patches.gather(seen.at(input), count, sample, buffer_);
+      statistics_.covariances.at(patches.key()).add(buffer_, count);
+    }
+  }
+
+  Statistics finish() && {
+    for (auto& [key, covariance] : statistics_.covariances) covariance.factorise();
+    return std::move(statistics_);
+  }
+
+ private:
+  bool is_fitted(size_t sample) const { return !std::ranges::binary_search(held_out_, sample); }
+
+  std::span<const Graph> methods_;
+  std::span<const size_t> held_out_;
+  std::vector<Flow> flows_;
+  std::vector<std::vector<Reader>> readers_;
+  std::map<std::string, Layer> layers_;
+  std::vector<float> buffer_;
+  Statistics statistics_;
+};
 
 }  // namespace
 
-void Moments::add(std::span<const float> values, size_t sample) {
-  size_t nonzeros = 0;
-  double total = 0;
-  double squares = 0;
-  float largest = peaks[sample % 2];
-  for (const float value : values) {
-    nonzeros += value != 0;
-    total += value;
-    squares += double{value} * value;
-    largest = std::max(largest, std::abs(value));
-  }
-  count += static_cast<double>(values.size());
-  nonzero += static_cast<double>(nonzeros);
-  sum += total;
-  sum_of_squares += squares;
-  peaks[sample % 2] = largest;
-  if (!std::isfinite(sum_of_squares))
-    fail(
-        "it has infinities or NaNs, which cannot be quantised; if the model makes them on purpose, use --quant fp16 or "
-        "--engine cpu");
+wire::Layout softmax_rows(const Graph& graph, const Node& node) {
+  const Shape& shape = graph.values[node.inputs[0]].shape;
+  const bool flattens = graph.opset < 13;
+  const int64_t axis = std::get<ops::Onnx>(node.op).integer("axis", flattens ? 1 : -1);
+  const wire::Layout layout = ops::split_at(shape, axis < 0 ? axis + std::ssize(shape) : axis);
+  return flattens ? wire::Layout{layout.outer, layout.channels * layout.inner, 1} : layout;
 }
 
-// Unoptimised, because fusing would gain nothing where every value is an output.
-Calibrator::Calibrator(const Graph& graph, Pass pass)
-    : graph_(graph),
-      pass_(pass),
-      computed_(all_outputs(graph)),
-      session_(export_onnx(graph, graph.nodes, graph.inputs, computed_.empty() ? graph.inputs : computed_),
-               {.optimise = false}) {}
-
-void Calibrator::observe(std::span<const Tensor> inputs, size_t sample, Statistics& statistics) const {
-  std::map<ValueId, const Tensor*> tensors;
-  std::vector<const Tensor*> arguments;
-  arguments.reserve(inputs.size());
-  for (size_t i = 0; i < inputs.size(); ++i) arguments.push_back(tensors[graph_.inputs[i]] = &inputs[i]);
-  const std::vector<Tensor> results = session_.run(arguments);
-  for (size_t i = 0; i < computed_.size(); ++i) tensors[computed_[i]] = &results[i];
-
-  for (const auto& entry : tensors) {
-    const Value& value = graph_.values[entry.first];
-    const Tensor& tensor = *entry.second;
-    if (tensor.shape() != value.shape) {
-      fail("ONNX Runtime makes '{}' {}, where ONNX's rules give {}", value.name, to_string(tensor.shape()),
-           to_string(value.shape));
-    }
-    if (value.type != DataType::kFloat32) continue;
-    within(formatted("value '{}'", value.name), [&] {
-      if (pass_ == Pass::kHistograms) statistics.histograms[value.name].add(tensor.values<float>());
-      if (pass_ == Pass::kChannels && value.shape.size() > 1) add_channels(value, 1, tensor, sample, statistics);
-    });
-  }
-  for (const Node& node : graph_.nodes) {
-    const std::optional<Channels> channels = channels_of(graph_, node);
-    if (pass_ == Pass::kChannels && channels && channels->input_axis != 1) {
-      add_channels(graph_.values[node.inputs[0]], channels->input_axis, *tensors.at(node.inputs[0]), sample,
-                   statistics);
-    }
-  }
+Statistics calibrate(std::span<const Graph> methods, const Samples& samples, std::span<const size_t> held_out) {
+  Calibrator calibrator(methods, samples, held_out);
+  observe(methods, samples,
+          {"calibrating", spread(samples.size(), samples.size()), std::bind_front(&Calibrator::wanted, &calibrator),
+           std::bind_front(&Calibrator::visit, &calibrator)});
+  return std::move(calibrator).finish();
 }
 
 }  // namespace hexane

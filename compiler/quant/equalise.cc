@@ -1,80 +1,71 @@
 #include "compiler/quant/equalise.h"
 
+#include <array>
 #include <cmath>
-#include <numeric>
+
+#include "compiler/quant/gains.h"
+#include "compiler/quant/histogram.h"
 
 namespace hexane {
 namespace {
 
-// Values that must share their gains, because only ops that keep gains lie between them.
-class Groups {
- public:
-  explicit Groups(size_t values) : parents_(values) { std::iota(parents_.begin(), parents_.end(), 0); }
+// The values of one channel.
+struct Moments {
+  double count = 0;
+  double nonzero = 0;
+  double sum = 0;
+  double sum_of_squares = 0;
+  std::array<float, 2> peaks = {};  // of the magnitude, in each half of the samples
 
-  ValueId of(ValueId id) {
-    while (parents_[id] != id) id = parents_[id] = parents_[parents_[id]];
-    return id;
+  float peak() const { return std::max(peaks[0], peaks[1]); }
+  double variance() const { return std::max(sum_of_squares / count - std::pow(sum / count, 2), 0.0); }
+
+  void add(std::span<const float> values, size_t half) {
+    int nonzeros = 0;
+    float total = 0;
+    float squares = 0;
+    int32_t largest = 0;
+#pragma omp simd reduction(+ : nonzeros, total, squares) reduction(max : largest)
+    for (const float value : values) {
+      nonzeros += value != 0;
+      total += value;
+      squares += value * value;
+      largest = std::max(largest, magnitude_bits(value));
+    }
+    count += static_cast<double>(values.size());
+    nonzero += nonzeros;
+    sum += total;
+    sum_of_squares += squares;
+    peaks[half] = std::max(peaks[half], std::bit_cast<float>(largest));
   }
-
-  void unite(ValueId a, ValueId b) { parents_[of(a)] = of(b); }
-
- private:
-  std::vector<ValueId> parents_;
 };
 
-bool same_channels(const Shape& a, const Shape& b) {
-  return a.size() > 1 && b.size() > 1 && a[0] == b[0] && a[1] == b[1];
-}
+// By a value's name, so that the methods pool their samples and come to share their weights.
+using ChannelsByName = std::map<std::string, std::vector<Moments>>;
 
-// Groups the values. Returns the one group that takes in all those whose gains nothing could undo.
-ValueId find_groups(const Graph& graph, Groups& groups) {
-  const ValueId fixed = graph.values.size();
-  const auto fix = [&](ValueId id) { groups.unite(id, fixed); };
-  std::ranges::for_each(graph.inputs, fix);
-  std::ranges::for_each(graph.outputs, fix);
-  for (const Node& node : graph.nodes) {
-    const Shape& output = graph.values[node.outputs[0]].shape;
-    const auto passes_through = [&](ValueId id) {
-      return !graph.values[id].constant && same_channels(graph.values[id].shape, output);
-    };
-    if (const std::optional<Channels> channels = channels_of(graph, node)) {
-      if (channels->input_axis != 1) fix(node.inputs[0]);
-      if (channels->output_axis != 1) fix(node.outputs[0]);
-    } else if (node.keeps_gains() && std::ranges::all_of(node.inputs, passes_through)) {
-      for (const ValueId id : node.inputs) groups.unite(id, node.outputs[0]);
-    } else {
-      std::ranges::for_each(node.inputs, fix);
-      std::ranges::for_each(node.outputs, fix);
+// Each channel's peak against the widest channel's, in the value where that is most, to the power of `strength`.
+std::vector<float> gains_of(std::span<const std::vector<Moments>* const> values, float strength, auto peak) {
+  std::vector<float> gains(values.front()->size());
+  for (const std::vector<Moments>* channels : values) {
+    const float widest = peak(std::ranges::max(*channels, {}, peak));
+    for (size_t c = 0; c < gains.size(); ++c) {
+      const Moments& channel = (*channels)[c];
+      const bool known = std::ranges::min(channel.peaks) > 0;  // one that has hardly fired may be of any width
+      gains[c] = std::max(gains[c], known ? std::pow(peak(channel) / widest, strength) : 1);
     }
   }
-  return groups.of(fixed);
+  // Stretching stops at 16 times, unless outliers dwarf even the ordinary channels.
+  std::vector<float> sorted = gains;
+  std::ranges::nth_element(sorted, sorted.begin() + std::ssize(sorted) / 2);
+  const float least = std::clamp(sorted[sorted.size() / 2] / 2, 1.0F / 1024, 1.0F / 16);
+  for (float& gain : gains) gain = std::max(gain, least);
+  return gains;
 }
-
-struct Group {
-  std::vector<const std::vector<Moments>*> values;
-  std::vector<const Node*> readers;
-
-  // Each channel's peak against the widest channel's, in the value where that is most, to the power of `strength`.
-  std::vector<float> gains(float strength, auto peak) const {
-    constexpr float kSmallestGain = 1.0F / 16;
-    std::vector<float> result(values.front()->size(), kSmallestGain);
-    for (const std::vector<Moments>* channels : values) {
-      const float widest = peak(std::ranges::max(*channels, {}, peak));
-      for (size_t c = 0; c < result.size(); ++c) {
-        const Moments& channel = (*channels)[c];
-        const bool known = std::ranges::min(channel.peaks) > 0;  // one that has hardly fired may be of any width
-        result[c] = std::max(result[c], known ? std::pow(peak(channel) / widest, strength) : 1);
-      }
-    }
-    return result;
-  }
-};
 
 // The variance that rounding a node's input and its weights would add to its outputs, as a share of their own.
 double predicted_noise(const Graph& graph, const Node& node, const std::vector<float>& gains,
-                       const Statistics& statistics, const Recipe& recipe) {
+                       const std::vector<Moments>& inputs, const Recipe& recipe) {
   const Channels channels = *channels_of(graph, node);
-  const std::vector<Moments>& inputs = statistics.channels.at({graph.values[node.inputs[0]].name, 1});
   const std::span weights = graph.values[node.inputs[1]].constant->values<float>();
 
   const double input_steps = (1 << recipe.activation_bits) - 1;
@@ -84,28 +75,30 @@ double predicted_noise(const Graph& graph, const Node& node, const std::vector<f
     input_step = std::max<double>(input_step, inputs[c].peak() / gains[c] / input_steps);
   struct Input {
     double variance;
+    double stored_variance;
     double rounding;  // the variance that rounding adds; zeros are exact
   };
   std::vector<Input> facts;
   facts.reserve(gains.size());
   for (size_t c = 0; c < gains.size(); ++c) {
-    facts.push_back(
-        {inputs[c].variance(), std::pow(input_step * gains[c], 2) / 12 * inputs[c].nonzero / inputs[c].count});
+    facts.push_back({inputs[c].variance(), inputs[c].variance() / (gains[c] * gains[c]),
+                     std::pow(input_step * gains[c], 2) / 12 * inputs[c].nonzero / inputs[c].count});
   }
 
+  constexpr size_t kEnoughWeights = 1 << 18;
   double noise = 0;
   double signal = 0;
-  for (size_t output = 0; output < channels.output.channels; ++output) {
-    double weight_step = 0;
+  for (const size_t output : spread(kEnoughWeights / channels.row + 16, channels.output.channels)) {
+    float largest = 0;
     double stored_variance = 0;
     channels.for_each_weight(output, [&](size_t index, size_t c) {
       const double weight = weights[index];
       signal += weight * weight * facts[c].variance;
       noise += weight * weight * facts[c].rounding;
-      weight_step = std::max(weight_step, std::abs(weight) * gains[c] / weight_steps);
-      stored_variance += facts[c].variance / (gains[c] * gains[c]);
+      largest = std::max(largest, std::abs(weights[index]) * gains[c]);
+      stored_variance += facts[c].stored_variance;
     });
-    noise += weight_step * weight_step / 12 * stored_variance;
+    noise += std::pow(largest / weight_steps, 2) / 12 * stored_variance;
   }
   return signal > 0 ? noise / signal : 0;
 }
@@ -113,70 +106,114 @@ double predicted_noise(const Graph& graph, const Node& node, const std::vector<f
 // What the activations gain, the weights that read them may lose, so each group goes only as far as pays. A channel may
 // also just seem narrow, because no sample had the feature that it detects. So a strength is judged by gains from half
 // of the samples, on the peaks of them all.
-std::vector<float> best_gains(const Graph& graph, const Group& group, const Statistics& statistics,
+std::vector<float> best_gains(const Graph& graph, const GainGroup& group, const ChannelsByName& measured,
                               const Recipe& recipe) {
+  std::vector<const std::vector<Moments>*> values;
+  for (const GainGroup::Member& member : group.values) {
+    const auto found = measured.find(graph.values[member.id].name);
+    const auto is_finite = [](const Moments& channel) { return std::isfinite(channel.sum_of_squares); };
+    if (found == measured.end() || std::ssize(found->second) != graph.values[member.id].shape[member.axis] ||
+        !std::ranges::all_of(found->second, is_finite))
+      return {};
+    values.push_back(&found->second);
+  }
   const auto noise = [&](float strength) {
     double total = 0;
     for (const size_t half : {0, 1}) {
       const std::vector<float> gains =
-          group.gains(strength, [&](const Moments& channel) { return channel.peaks[half]; });
-      for (const Node* reader : group.readers) total += predicted_noise(graph, *reader, gains, statistics, recipe);
+          gains_of(values, strength, [&](const Moments& channel) { return channel.peaks[half]; });
+      for (const size_t position : group.readers) {
+        const Node& reader = graph.nodes[position];
+        total += predicted_noise(graph, reader, gains, measured.at(graph.values[reader.inputs[0]].name), recipe);
+      }
     }
     return total;
   };
   float best = 0;
   double least = noise(best);
-  for (const float strength : {0.25F, 0.5F}) {  // no further, to leave narrow channels room for new inputs
+  for (const float strength : {0.25F, 0.5F, 0.75F}) {
+    // Beyond a half, narrow channels have little room left for new inputs, which must be well worth it.
     const double candidate = noise(strength);
-    if (candidate >= least) break;
+    if (candidate >= (strength > 0.5F ? least / 2 : least)) break;
     least = candidate;
     best = strength;
   }
   if (best == 0) return {};
-  return group.gains(best, [](const Moments& channel) { return channel.peak(); });
+  return gains_of(values, best, [](const Moments& channel) { return channel.peak(); });
 }
 
-void rescale(Graph& graph, Node& node, const Channels& channels) {
-  const std::vector<float> input_gains = graph.values[node.inputs[0]].gains;
-  const std::vector<float> output_gains = graph.values[node.outputs[0]].gains;
-  if (input_gains.empty() && output_gains.empty()) return;
-
-  Tensor weights = *graph.values[node.inputs[1]].constant;
-  Tensor bias = *graph.values[node.inputs[2]].constant;
-  for (size_t output = 0; output < channels.output.channels; ++output) {
-    const float gain = output_gains.empty() ? 1 : output_gains[output];
-    bias.values<float>()[output] /= gain;
-    channels.for_each_weight(output, [&](size_t index, size_t input) {
-      weights.values<float>()[index] *= (input_gains.empty() ? 1 : input_gains[input]) / gain;
-    });
+// An engine may hold a norm's own gain in 8 bits. Slightly other gains put it on those steps, and so make it exact.
+void snap_to_steps(const Tensor& factors, std::vector<float>& gains) {
+  const std::span before = factors.values<float>();
+  if (!std::ranges::all_of(before, [](float factor) { return std::isfinite(factor); })) return;
+  gains.resize(before.size(), 1);
+  std::vector<float> after(before.size());
+  std::ranges::transform(before, gains, after.begin(), std::divides());
+  const Encoding encoding = Histogram(after).within().full_range(8);
+  for (size_t c = 0; c < gains.size(); ++c) {
+    const float steps = std::copysign(std::max(std::abs(std::rint(after[c] / encoding.scale())), 1.0F), after[c]);
+    if (after[c] != 0) gains[c] = before[c] / (steps * encoding.scale());
   }
-  graph.replace_weights(node, std::move(weights), std::move(bias));
+}
+
+// Frees the constants that no node reads any more.
+void drop_unread_constants(Graph& graph) {
+  std::vector<bool> is_read(graph.values.size());
+  for (const ValueId id : graph.outputs) is_read[id] = true;
+  for (const Node& node : graph.nodes) {
+    for (const ValueId id : node.inputs) is_read[id] = true;
+  }
+  for (ValueId id = 0; id < is_read.size(); ++id) {
+    if (!is_read[id]) graph.values[id].constant.reset();
+  }
 }
 
 }  // namespace
 
-void equalise(Graph& graph, const Statistics& statistics, const Recipe& recipe) {
+void equalise(std::span<Graph> methods, const Samples& samples, size_t most, const Recipe& recipe) {
   constexpr size_t kFewestSamples = 8;
-  if (statistics.samples < kFewestSamples) return;
-  Groups groups(graph.values.size() + 1);
-  const ValueId fixed = find_groups(graph, groups);
+  std::vector<std::vector<GainGroup>> groups;
+  std::ranges::transform(methods, std::back_inserter(groups), find_gain_groups);
+  if (samples.size() < kFewestSamples || groups.front().empty()) return;
 
-  std::map<ValueId, Group> members;
-  for (const Node& node : graph.nodes) {
-    const ValueId output = node.outputs[0];
-    if (groups.of(output) != fixed)
-      members[groups.of(output)].values.push_back(&statistics.channels.at({graph.values[output].name, 1}));
-    if (channels_of(graph, node) && groups.of(node.inputs[0]) != fixed)
-      members[groups.of(node.inputs[0])].readers.push_back(&node);
-  }
-  std::map<ValueId, std::vector<float>> gains;
-  for (const auto& [id, group] : members) gains[id] = best_gains(graph, group, statistics, recipe);
+  const std::vector<size_t> chosen = spread(most, samples.size());
+  const auto wanted = [&](size_t method) {
+    std::vector<ValueId> ids;
+    for (const GainGroup& group : groups[method])
+      std::ranges::transform(group.values, std::back_inserter(ids), &GainGroup::Member::id);
+    return ids;
+  };
+  ChannelsByName measured;
+  const auto visit = [&](size_t sample, size_t method, const Seen& seen) {
+    const size_t half = (std::ranges::lower_bound(chosen, sample) - chosen.begin()) % 2;
+    for (const GainGroup& group : groups[method]) {
+      for (const auto [id, axis] : group.values) {
+        const wire::Layout layout = ops::split_at(methods[method].values[id].shape, axis);
+        std::vector<Moments>& channels = measured[methods[method].values[id].name];
+        channels.resize(std::max<size_t>(channels.size(), layout.channels));
+        const float* next = seen.at(id).data();
+        for (size_t outer = 0; outer < layout.outer; ++outer) {
+          for (size_t c = 0; c < layout.channels; ++c, next += layout.inner)
+            channels[c].add({next, layout.inner}, half);
+        }
+      }
+    }
+  };
+  observe(methods, samples, {"measuring channels", chosen, wanted, visit});
 
-  for (ValueId id = 0; id < graph.values.size(); ++id) {
-    if (const auto found = gains.find(groups.of(id)); found != gains.end()) graph.values[id].gains = found->second;
-  }
-  for (Node& node : graph.nodes) {
-    if (const std::optional<Channels> channels = channels_of(graph, node)) rescale(graph, node, *channels);
+  for (size_t method = 0; method < methods.size(); ++method) {
+    Graph& graph = methods[method];
+    std::vector<std::vector<float>> gains;
+    for (const GainGroup& group : groups[method]) {
+      gains.push_back(best_gains(graph, group, measured, recipe));
+      const Node& writer = graph.nodes[group.writers.front()];
+      if (group.writers.size() == 1 && writer.type().ends_with("Normalization"))
+        snap_to_steps(*graph.values[writer.inputs[1]].constant, gains.back());
+    }
+    for (size_t i = 0; i < gains.size(); ++i) {
+      if (!gains[i].empty()) apply_gains(graph, groups[method][i], gains[i]);
+    }
+    drop_unread_constants(graph);
   }
 }
 

@@ -1,6 +1,6 @@
 #include "compiler/quant/histogram.h"
 
-#include <algorithm>
+#include <array>
 #include <bit>
 #include <cmath>
 
@@ -12,9 +12,21 @@ namespace {
 constexpr int kDroppedBits = 17;
 constexpr uint32_t kBins = 1U << (32 - kDroppedBits);
 
+// Zeros have no error. After a Relu they are half of all values, so they go to this many unused bins rather than queue
+// on one counter.
+constexpr uint32_t kZeroBins = 16;
+
 uint32_t bin_of(float value) { return std::bit_cast<uint32_t>(value) >> kDroppedBits; }
 
-float middle_of(uint32_t bin) { return std::bit_cast<float>(bin << kDroppedBits | 1U << (kDroppedBits - 1)); }
+float middle_of(uint32_t bin) {
+  const auto start = std::bit_cast<float>(bin << kDroppedBits);
+  return std::isinf(start) ? start : std::bit_cast<float>(bin << kDroppedBits | 1U << (kDroppedBits - 1));
+}
+
+[[noreturn]] void refuse(const char* what) {
+  fail("it has {}, which cannot be quantised; if the model makes them on purpose, use --quant fp16 or --engine cpu",
+       what);
+}
 
 // Zero is always exact, since padding reads as it.
 Encoding covering(double low, double high, int bits) {
@@ -24,61 +36,39 @@ Encoding covering(double low, double high, int bits) {
   return {{static_cast<float>(scale)}, static_cast<int>(std::lround(-low / scale)), bits};
 }
 
-struct Bin {
-  double value;
-  double count;
-};
-
-double squared_error(const std::vector<Bin>& bins, const Encoding& encoding) {
+double squared_error(const std::vector<Distribution::Bin>& bins, const Encoding& encoding) {
   const double scale = encoding.scale();
   const double low = -encoding.zero_point * scale;
   const double high = low + ((1 << encoding.bits) - 1) * scale;
   double total = 0;
-  for (const auto [value, count] : bins) {
+  for (const auto [value, share] : bins) {
     const double clipped = value - std::clamp(value, low, high);
     const double rounded = std::abs(value) < scale / 2 ? value * value : scale * scale / 12;
-    total += count * std::max(clipped * clipped, rounded);
+    total += share * std::max(clipped * clipped, rounded);
   }
   return total;
 }
 
-}  // namespace
-
-void Histogram::add(std::span<const float> values) {
-  counts_.resize(kBins);
-  float low = min_;
-  float high = max_;
-  uint64_t zeros = 0;
-  for (const float value : values) {
-    low = std::min(low, value);
-    high = std::max(high, value);
-    // Zeros have no error. After a Relu they are half of all values, so they go to many unused bins rather than
-    // queue on one counter.
-    ++counts_[value == 0 ? zeros++ % 64 : bin_of(value)];
-  }
-  min_ = low;
-  max_ = high;
-  for (const float infinity : {INFINITY, -INFINITY}) {
-    const std::span special = std::span(counts_).subspan(bin_of(infinity), 1U << (23 - kDroppedBits));
-    if (std::ranges::max(special) > 0)
-      fail(
-          "it has infinities or NaNs, which cannot be quantised; if the model makes them on purpose, use --quant fp16 "
-          "or --engine cpu");
-  }
+bool fits_exactly(const Distribution& distribution, int bits) {
+  return distribution.is_whole && std::ceil(distribution.range.high) - std::floor(distribution.range.low) < 1 << bits;
 }
 
-Encoding Histogram::full_range(int bits) const { return covering(min_, max_, bits); }
+}  // namespace
 
-Encoding Histogram::least_error(int bits) const {
+Encoding Distribution::full_range(int bits) const {
+  if (!fits_exactly(*this, bits)) return covering(range.low, range.high, bits);
+  const double low = std::floor(range.low);
+  const double steps_in_one = std::floor(((1 << bits) - 1) / std::max(std::ceil(range.high) - low, 1.0));
+  return {{static_cast<float>(1 / steps_in_one)}, static_cast<int>(-low * steps_in_one), bits};
+}
+
+Encoding Distribution::least_error(int bits) const {
+  if (fits_exactly(*this, bits)) return full_range(bits);
   constexpr int kCandidates = 96;
   constexpr double kShrink = 0.97;  // down to a twentieth of the full range
-  std::vector<Bin> bins;
-  for (uint32_t bin = 0; bin < counts_.size(); ++bin) {
-    if (counts_[bin] > 0) bins.push_back({std::clamp(middle_of(bin), min_, max_), static_cast<double>(counts_[bin])});
-  }
 
   // The two ends barely interact, so each is searched with the other fixed, twice over.
-  const std::array<double, 2> extremes{min_, max_};
+  const std::array<double, 2> extremes{range.low, range.high};
   std::array<double, 2> best = extremes;
   double least = squared_error(bins, full_range(bits));
   for (const size_t end : {1, 0, 1, 0}) {
@@ -86,6 +76,7 @@ Encoding Histogram::least_error(int bits) const {
     candidate[end] = extremes[end];
     for (int i = 0; i < kCandidates && extremes[end] != 0; ++i, candidate[end] *= kShrink) {
       const double error = squared_error(bins, covering(candidate[0], candidate[1], bits));
+      if (error > 2 * least && std::abs(candidate[end]) < std::abs(best[end])) break;
       if (error < least) {
         least = error;
         best = candidate;
@@ -93,6 +84,63 @@ Encoding Histogram::least_error(int bits) const {
     }
   }
   return covering(best[0], best[1], bits);
+}
+
+double Distribution::relative_noise(const Encoding& encoding) const {
+  double magnitude = 0;
+  double nonzero = 0;
+  for (const auto [value, share] : bins) {
+    magnitude += share * std::abs(value);
+    nonzero += share;
+  }
+  if (magnitude == 0 || fits_exactly(*this, encoding.bits)) return 0;
+  return squared_error(bins, encoding) * nonzero / (magnitude * magnitude);
+}
+
+// Counting is slow, and a large tensor's bulk is as well known from a share of it. So of the blocks that have no value
+// in the outer half of the range, only some are counted, for more. The tails, which decide on clipping, are exact.
+void Histogram::add(std::span<const float> values) {
+  constexpr size_t kBlock = 16;
+  constexpr size_t kLarge = 1 << 15;
+  constexpr uint64_t kOneIn = 13;  // a prime, so as not to fall in step with rows
+  counts_.resize(kBins);
+  total_ += values.size();
+  is_whole_ = is_whole_ && std::ranges::all_of(values, [](float value) { return value == std::trunc(value); });
+
+  float low = min_;
+  float high = max_;
+  for (size_t start = 0; start < values.size(); start += kBlock) {
+    const std::span block = values.subspan(start, std::min(kBlock, values.size() - start));
+    uint64_t weight = 1;
+    if (values.size() >= kLarge && block.size() == kBlock) {
+      int inside = 0;
+#pragma omp simd reduction(+ : inside)
+      for (size_t i = 0; i < kBlock; ++i)
+        inside += static_cast<int>(block[i] >= low / 2) & static_cast<int>(block[i] <= high / 2);
+      if (inside == kBlock && ++ordinary_blocks_ % kOneIn != 0) continue;
+      if (inside == kBlock) weight = kOneIn;
+    }
+    for (size_t i = 0; i < block.size(); ++i) {
+      const float value = block[i];
+      if (std::isnan(value)) refuse("NaNs");
+      low = std::min(low, value);
+      high = std::max(high, value);
+      counts_[value == 0 ? i % kZeroBins : bin_of(value)] += weight;
+    }
+  }
+  min_ = low;
+  max_ = high;
+}
+
+Distribution Histogram::within(Interval limits) const {
+  Distribution result{{}, {limits.clamp(min_), limits.clamp(max_)}, is_whole_};
+  if (!std::isfinite(result.range.high - result.range.low)) refuse("infinities");
+  for (uint32_t bin = kZeroBins; bin < counts_.size(); ++bin) {
+    if (counts_[bin] == 0) continue;
+    const double value = result.range.clamp(middle_of(bin));
+    if (value != 0) result.bins.push_back({value, static_cast<double>(counts_[bin]) / static_cast<double>(total_)});
+  }
+  return result;
 }
 
 }  // namespace hexane

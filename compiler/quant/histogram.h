@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+#include <bit>
 #include <cstdint>
 #include <span>
 #include <vector>
@@ -8,23 +10,51 @@
 
 namespace hexane {
 
-// The distribution of a tensor's values. Its bins are the leading bits of a float, so it needs no range in advance,
-// resolves every magnitude to 1%, and never grows.
-class Histogram {
- public:
-  // Fails for a value that is not finite.
-  void add(std::span<const float> values);
+// These are in the order of the magnitudes. Compilers vectorise a search for the largest integer, but not float.
+inline int32_t magnitude_bits(float value) { return std::bit_cast<int32_t>(value) & INT32_MAX; }
 
-  // The unsigned encoding that holds every value seen.
+// A tensor's values, ready for judging encodings.
+struct Distribution {
+  struct Bin {
+    double value;
+    double share;
+  };
+  std::vector<Bin> bins;  // but for zero, which every encoding holds
+  Interval range;         // includes zero
+  bool is_whole;          // they are all integers
+
+  // The unsigned encoding that holds the range, and integers exactly if it can.
   Encoding full_range(int bits) const;
 
   // The unsigned encoding with the least squared error, which may clip rare values to round the others less.
   Encoding least_error(int bits) const;
 
+  // The mean squared error over the square of a typical value. Unlike a variance, that is not swayed by outliers.
+  double relative_noise(const Encoding& encoding) const;
+};
+
+// Its bins are the leading bits of a float, so it needs no range in advance, resolves every magnitude to 1%, and never
+// grows. Infinities count, but NaNs make it fail.
+class Histogram {
+ public:
+  Histogram() = default;
+  explicit Histogram(std::span<const float> values) { add(values); }
+
+  void add(std::span<const float> values);
+
+  Interval range() const { return {min_, max_}; }
+  bool is_whole() const { return is_whole_; }
+
+  // With the values clamped. Fails if any is still infinite.
+  Distribution within(Interval limits = {}) const;
+
  private:
   std::vector<uint64_t> counts_;
+  uint64_t total_ = 0;
+  uint64_t ordinary_blocks_ = 0;
   float min_ = 0;
   float max_ = 0;
+  bool is_whole_ = true;
 };
 
 }  // namespace hexane

@@ -47,7 +47,7 @@ struct Abilities {
   bool fuses_pointwise = false;
   // It would round a MatMul's second operand again, were that not symmetric.
   bool symmetric_matmul = false;
-  // A MatMul's second operand can have 16 bits. If not, it gets a conversion to 8.
+  // A MatMul's second operand has 16 bits at no extra cost. If not, it is converted to 8 unless weights would have 16.
   bool wide_matmul = true;
   // Weights can have 16 bits.
   bool wide_weights = true;

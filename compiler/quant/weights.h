@@ -1,11 +1,34 @@
 #pragma once
 
-#include "compiler/quant/quantise.h"
+#include <map>
+
+#include "compiler/quant/calibrate.h"
 
 namespace hexane {
 
-// For a node with weights, whose input and output have their encodings.
-void quantise_weights(Graph& graph, Node& node, const Statistics& statistics, int bits, const Abilities& abilities);
+// The largest 16-bit weight. It is 127 * 256 + 127, so that engines can split weights into two signed bytes.
+constexpr int kLargestWideWeight = 32639;
+
+// Rounds weights so that their errors cancel in the layer's output, and corrects the bias for what is left. It
+// remembers its results, since a search for widths asks for most of them again.
+class WeightRounder {
+ public:
+  explicit WeightRounder(const Statistics& statistics) : statistics_(statistics) {}
+
+  // For a node with weights, whose input and output have their encodings. Returns the variance of the error in an
+  // output, averaged over the channels.
+  double quantise(Graph& graph, Node& node, int bits, int multiplier_bits);
+
+ private:
+  struct Rounded {
+    std::shared_ptr<const Tensor> steps;
+    std::vector<Covariance::Error> errors;  // in steps
+  };
+  const Rounded& rounded(const Graph& graph, const Node& node, const Encoding& encoding);
+
+  const Statistics& statistics_;
+  std::map<std::string, Rounded> results_;
+};
 
 // The nearest int32.
 int32_t quantise_bias(double bias, double scale);

@@ -72,7 +72,7 @@ Ort::Session create(Bytes model, const Options& options) {
   return {env, model.data(), model.size(), settings};
 }
 
-Tensor copy_of(const Ort::Value& value) {
+View view_of(const Ort::Value& value) {
   const auto tensor = value.GetTensorTypeAndShapeInfo();
   return {static_cast<DataType>(tensor.GetElementType()), tensor.GetShape(),
           Bytes(static_cast<const uint8_t*>(value.GetTensorRawData()), value.GetTensorSizeInBytes())};
@@ -138,6 +138,17 @@ std::optional<TensorSpec> Session::output_spec(size_t output) const {
 }
 
 std::vector<Tensor> Session::run(std::span<const Tensor* const> inputs) const {
+  std::vector<View> views;
+  views.reserve(inputs.size());
+  for (const Tensor* input : inputs) views.emplace_back(*input);
+  std::vector<Tensor> outputs;
+  run(views, [&](std::span<const View> results) {
+    std::ranges::transform(results, std::back_inserter(outputs), &View::copy);
+  });
+  return outputs;
+}
+
+void Session::run(std::span<const View> inputs, const std::function<void(std::span<const View>)>& read) const {
   if (inputs.size() != state_->inputs.size())
     fail("{} inputs for a model with {}", inputs.size(), state_->inputs.size());
   const bool shared = !state_->shared_outputs.empty();
@@ -148,22 +159,22 @@ std::vector<Tensor> Session::run(std::span<const Tensor* const> inputs) const {
 
   const Ort::MemoryInfo cpu = Ort::MemoryInfo::CreateCpu(OrtDeviceAllocator, OrtMemTypeDefault);
   for (size_t i = 0; i < inputs.size(); ++i) {
-    const Bytes bytes = inputs[i]->bytes();
+    const Bytes bytes = inputs[i].bytes;
     if (shared) {
       if (bytes.size() != arguments[i].GetTensorSizeInBytes()) fail("'{}' has the wrong size", state_->inputs[i]);
       std::ranges::copy(bytes, static_cast<uint8_t*>(arguments[i].GetTensorMutableRawData()));
     } else {
-      const Shape& shape = inputs[i]->shape();
+      const Shape& shape = inputs[i].shape;
       arguments.push_back(Ort::Value::CreateTensor(cpu, const_cast<uint8_t*>(bytes.data()), bytes.size(), shape.data(),
                                                    shape.size(),
-                                                   static_cast<ONNXTensorElementDataType>(inputs[i]->type())));
+                                                   static_cast<ONNXTensorElementDataType>(inputs[i].type)));
     }
   }
   state_->session.Run({}, pointers(state_->inputs).data(), arguments.data(), arguments.size(),
                       pointers(state_->outputs).data(), results.data(), results.size());
-  std::vector<Tensor> outputs;
-  std::ranges::transform(results, std::back_inserter(outputs), copy_of);
-  return outputs;
+  std::vector<View> outputs;
+  std::ranges::transform(results, std::back_inserter(outputs), view_of);
+  read(outputs);
 }
 
 }  // namespace hexane::ort

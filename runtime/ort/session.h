@@ -40,6 +40,22 @@ class LogWatcher {
   ~LogWatcher();
 };
 
+// A tensor whose bytes belong to another.
+struct View {
+  View(DataType type, Shape shape, Bytes bytes) : type(type), shape(std::move(shape)), bytes(bytes) {}
+  explicit View(const Tensor& tensor) : View(tensor.type(), tensor.shape(), tensor.bytes()) {}
+
+  template <typename T>
+  std::span<const T> values() const {
+    return {reinterpret_cast<const T*>(bytes.data()), bytes.size() / sizeof(T)};
+  }
+  Tensor copy() const { return {type, shape, bytes}; }
+
+  DataType type;
+  Shape shape;
+  Bytes bytes;
+};
+
 class Session {
  public:
   explicit Session(Bytes model, const Options& options = {});
@@ -52,6 +68,9 @@ class Session {
 
   // Inputs and outputs are in the model's order.
   std::vector<Tensor> run(std::span<const Tensor* const> inputs) const;
+
+  // The same with no copies. The outputs are valid during the call of `read`.
+  void run(std::span<const View> inputs, const std::function<void(std::span<const View>)>& read) const;
 
  private:
   struct State;

@@ -1,0 +1,49 @@
+// Error-compensating rounding, after GPTQ. A layer's inputs are correlated, so the error that rounding one weight makes
+// can largely be cancelled by rounding the others the right way.
+#pragma once
+
+#include <span>
+#include <vector>
+
+namespace hexane {
+
+// Of the inputs that a layer's weights multiply, about their means. Only blocks along the diagonal are kept.
+class Covariance {
+ public:
+  // Each group of outputs has `row` inputs of its own, in blocks of at most `block`.
+  Covariance(size_t groups, size_t row, size_t block);
+
+  // `inputs` has `count` observations of the first input, then of the second, and so on. It is overwritten.
+  void add(std::span<float> inputs, size_t count);
+
+  // Ends the adding.
+  void factorise();
+
+  struct Error {
+    double mean;
+    double variance;
+  };
+
+  // Rounds weights [outputs, row] to integers within +-largest. Returns what each output then lacks.
+  std::vector<Error> round(std::span<float> weights, float largest) const;
+
+ private:
+  struct Block {
+    size_t group;
+    size_t start;  // among the inputs of all groups
+    size_t size;
+    std::vector<float> matrix;    // sums of products, and later the Cholesky factor; lower, by column
+    std::vector<size_t> order{};  // the input behind each row of the factor
+  };
+
+  void factorise(Block& block) const;
+
+  size_t groups_;
+  size_t row_;
+  std::vector<Block> blocks_;
+  std::vector<float> origins_;  // near the means, so that float sums do not cancel
+  std::vector<double> sums_;    // about the origins
+  double count_ = 0;
+};
+
+}  // namespace hexane

@@ -1,0 +1,122 @@
+#include "compiler/quant/encode.h"
+
+#include <set>
+
+#include "runtime/base/error.h"
+#include "runtime/base/quantisation.h"
+
+namespace hexane {
+namespace {
+
+using Role = ops::Onnx::Role;
+
+template <typename Stored>
+Tensor mapped(const Tensor& tensor, DataType type, auto convert) {
+  Tensor stored(type, tensor.shape());
+  std::ranges::transform(tensor.values<float>(), stored.values<Stored>().begin(), convert);
+  return stored;
+}
+
+Encoding symmetric(const Encoding& encoding) {
+  const int middle = 1 << (encoding.bits - 1);
+  const int reach = std::max(encoding.zero_point, 2 * middle - 1 - encoding.zero_point);
+  const int largest = std::min(middle - 1, kLargestWideWeight);
+  return {{encoding.scale() * static_cast<float>(reach) / static_cast<float>(largest)}, middle, encoding.bits};
+}
+
+class Encoder {
+ public:
+  Encoder(const Ranges& ranges, const Widths& widths, const Abilities& abilities, WeightRounder& rounder)
+      : ranges_(ranges), widths_(widths), abilities_(abilities), rounder_(rounder), graph_(ranges.graph()) {
+    for (const Node& node : graph_.nodes) {
+      if (abilities.symmetric_matmul && multiplies_activations(graph_, node)) symmetric_.insert(leader(node.inputs[1]));
+    }
+  }
+
+  Encoded run() && {
+    for (const ValueId id : graph_.inputs) encode_activation(id);
+    std::vector<double> weight_noise;
+    weight_noise.reserve(graph_.nodes.size());
+    for (size_t position = 0; position < graph_.nodes.size(); ++position) {
+      for (const ValueId id : graph_.nodes[position].outputs) encode_activation(id);
+      weight_noise.push_back(within(graph_.nodes[position].description(), [&] { return encode_node(position); }));
+    }
+    return {std::move(graph_), std::move(weight_noise)};
+  }
+
+ private:
+  ValueId leader(ValueId id) const { return ranges_.flow().leader[id]; }
+
+  void encode_activation(ValueId id) {
+    Value& value = graph_.values[id];
+    if (!is_activation(value)) return;
+    value.encoding = ranges_.encoding(id, widths_.values[id]);
+    value.felt = ranges_.felt(id, widths_.values[id]);
+    if (symmetric_.contains(leader(id)) && !graph_.values[leader(id)].given)
+      value.encoding = symmetric(*value.encoding);
+  }
+
+  double encode_node(size_t position) {
+    Node& node = graph_.nodes[position];
+    node.quantised = true;
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      const ValueId id = node.inputs[i];
+      const bool is_narrowed =
+          i == 1 && !abilities_.wide_matmul && widths_.weights[position] < 16 && multiplies_activations(graph_, node);
+      const int bits = is_narrowed ? 8 : widths_.nodes[position];
+      if (is_activation(graph_.values[id]) && bits != 0 && bits != widths_.values[id])
+        node.conversions[i] = ranges_.encoding(id, bits);
+    }
+    if (channels_of(graph_, node))
+      return rounder_.quantise(graph_, node, widths_.weights[position], abilities_.multiplier_bits);
+    for (size_t i = 0; i < node.inputs.size() && !abilities_.takes_float_constants; ++i)
+      encode_constant(node, i, widths_.values[node.outputs[0]]);
+    return 0;
+  }
+
+  // With one scale for the whole tensor.
+  void encode_constant(Node& node, size_t input, int bits) {
+    const Value value = graph_.values[node.inputs[input]];
+    const auto* onnx = std::get_if<ops::Onnx>(&node.op);
+    const Role role = onnx != nullptr ? onnx->role(input) : Role::kOperand;
+    if (!value.constant || value.type != DataType::kFloat32 || role == Role::kParameter) return;
+
+    const auto replace = [&](Tensor stored, const Encoding& encoding) {
+      node.inputs[input] = graph_.add_constant(node.name + "/operand", std::move(stored));
+      graph_.values[node.inputs[input]].encoding = encoding;
+    };
+    if (role == Role::kBias && graph_.values[node.inputs[0]].encoding && graph_.values[node.inputs[1]].encoding) {
+      const float scale = encoding_read(graph_, node, 0).scale() * encoding_read(graph_, node, 1).scale();
+      return replace(
+          mapped<int32_t>(*value.constant, DataType::kInt32, [&](float x) { return quantise_bias(x, scale); }),
+          {.scales = {scale}, .bits = 32, .is_signed = true});
+    }
+
+    const std::optional<Encoding>& output = graph_.values[node.outputs[0]].encoding;
+    if (role == Role::kWeights && !(value.given && value.given->bits == 16)) bits = 8;
+    const Encoding encoding = output && std::ranges::count(moved_inputs(node), node.inputs[input]) > 0 ? *output
+                              : value.given && value.given->scales.size() == 1 && value.given->bits <= 16
+                                  ? ranges_.encoding(node.inputs[input], bits)
+                                  : Histogram(value.constant->values<float>()).within().full_range(bits);
+    const auto stored = [&]<typename T>(T, DataType type) {
+      return mapped<T>(*value.constant, type,
+                       [&](float x) { return quantise_to<T>(x, encoding.scale(), encoding.zero_point); });
+    };
+    replace(encoding.bits == 8 ? stored(uint8_t{}, DataType::kUint8) : stored(uint16_t{}, DataType::kUint16), encoding);
+  }
+
+  const Ranges& ranges_;
+  const Widths& widths_;
+  const Abilities& abilities_;
+  WeightRounder& rounder_;
+  Graph graph_;
+  std::set<ValueId> symmetric_;  // leaders
+};
+
+}  // namespace
+
+Encoded encode(const Ranges& ranges, const Widths& widths, const Abilities& abilities, WeightRounder& rounder) {
+  return Encoder(ranges, widths, abilities, rounder).run();
+}
+
+}  // namespace hexane

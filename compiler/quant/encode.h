@@ -1,0 +1,17 @@
+#pragma once
+
+#include "compiler/quant/ranges.h"
+#include "compiler/quant/weights.h"
+#include "compiler/quant/widths.h"
+
+namespace hexane {
+
+struct Encoded {
+  Graph graph;
+  std::vector<double> weight_noise;  // for each node: what its weights' rounding adds to the variance of an output
+};
+
+// The method at these widths, as Quantiser::quantise describes it.
+Encoded encode(const Ranges& ranges, const Widths& widths, const Abilities& abilities, WeightRounder& rounder);
+
+}  // namespace hexane

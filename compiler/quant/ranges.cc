@@ -1,0 +1,144 @@
+#include "compiler/quant/ranges.h"
+
+#include <ranges>
+#include <utility>
+
+#include "runtime/base/error.h"
+
+namespace hexane {
+namespace {
+
+Interval range_of(const Encoding& encoding) {
+  const float low = static_cast<float>(-encoding.zero_point) * encoding.scale();
+  return {low, low + static_cast<float>((1 << encoding.bits) - 1) * encoding.scale()};
+}
+
+// For a node of another width to read. From 8 bits to 16, every step is kept.
+Encoding at_width(const Encoding& encoding, int bits) {
+  if (encoding.bits == bits || (encoding.bits < 8 && bits == 8)) return {encoding.scales, encoding.zero_point, bits};
+  const double ratio = ((1 << bits) - 1.0) / ((1 << encoding.bits) - 1);
+  return {
+      {static_cast<float>(encoding.scale() / ratio)}, static_cast<int>(std::lround(encoding.zero_point * ratio)), bits};
+}
+
+// Of the roots of chains, as far as they are known and finite.
+std::map<ValueId, Interval> root_ranges(const Graph& graph, const Flow& flow, const Statistics& statistics) {
+  std::map<ValueId, Interval> ranges;
+  for (ValueId id = 0; id < graph.values.size(); ++id) {
+    const ValueId root = flow.root[id];
+    if (root == id || ranges.contains(root)) continue;
+    const Value& leader = graph.values[flow.leader[root]];
+    Interval range;
+    if (leader.given) {
+      range = range_of(as_unsigned(*leader.given));
+    } else if (leader.constant) {
+      range = Histogram(leader.constant->values<float>()).range();
+    } else if (statistics.histograms.contains(leader.name)) {
+      range = statistics.histograms.at(leader.name).range();
+    }
+    if (std::isfinite(range.high - range.low)) ranges[root] = range;
+  }
+  return ranges;
+}
+
+// The leaders whose extremes are the answer, such as the top class or the score that a Softmax picks.
+std::vector<bool> find_results(const Graph& graph, const Flow& flow) {
+  std::vector<bool> is_result(graph.values.size());
+  for (const ValueId id : graph.outputs) is_result[flow.leader[id]] = true;
+  for (const Node& node : graph.nodes | std::views::reverse) {
+    const ValueId output = node.outputs[0];
+    const bool passes_on = flow.root[output] != output || !moved_inputs(node).empty();
+    if (node.type().ends_with("Softmax") || node.type().starts_with("ArgM") ||
+        (passes_on && is_result[flow.leader[output]])) {
+      for (const ValueId id : node.inputs) is_result[flow.leader[id]] = true;
+    }
+  }
+  return is_result;
+}
+
+}  // namespace
+
+Encoding as_unsigned(Encoding encoding) {
+  if (std::exchange(encoding.is_signed, false)) encoding.zero_point += 1 << (encoding.bits - 1);
+  return encoding;
+}
+
+std::optional<ValueId> first_to_calibrate(const Graph& graph) {
+  const Flow flow(graph);
+  const auto is_known = [&](ValueId id) {
+    const Value& leader = graph.values[flow.leader[id]];
+    return !is_activation(leader) || leader.given;
+  };
+  const auto needs_samples = [&](ValueId id) { return !is_known(id) && !is_known(flow.root[flow.leader[id]]); };
+  if (const auto found = std::ranges::find_if(graph.inputs, needs_samples); found != graph.inputs.end()) return *found;
+  for (const Node& node : graph.nodes) {
+    if (const auto found = std::ranges::find_if(node.outputs, needs_samples); found != node.outputs.end())
+      return *found;
+  }
+  return std::nullopt;
+}
+
+Ranges::Ranges(Graph& graph, const Statistics& statistics)
+    : graph_(graph),
+      statistics_(statistics),
+      flow_(graph),
+      curves_(trace_curves(graph, flow_, root_ranges(graph, flow_, statistics))) {
+  for (const int bits : {8, 16}) felt_[bits] = find_felt(graph, flow_, statistics, curves_, bits);
+  for (auto& [place, constant] : felt_[16].softer_constants) {
+    Node& node = graph.nodes[place.first];
+    if (flow_.leader[node.outputs[0]] == node.inputs[place.second]) continue;  // it saturates with what it leads
+    node.inputs[place.second] = graph.add_constant(node.name + "/mask", std::move(constant));
+  }
+  flow_ = Flow(graph);
+  is_result_ = find_results(graph, flow_);
+}
+
+const Ranges::Choice& Ranges::choice(ValueId id, int bits) const {
+  const std::pair key(flow_.leader[id], bits);
+  if (!choices_.contains(key))
+    within(formatted("value '{}'", graph_.values[key.first].name), [&] { choices_[key] = choose(key.first, bits); });
+  return choices_.at(key);
+}
+
+Distribution Ranges::distribution(ValueId leader, int bits) const {
+  const Value& value = graph_.values[leader];
+  const Interval limits = felt(leader, bits);
+  if (value.constant) return Histogram(value.constant->values<float>()).within(limits);
+  if (const auto found = statistics_.histograms.find(value.name); found != statistics_.histograms.end()) {
+    Distribution result = found->second.within(limits);
+    if (felt_.at(bits).is_masked[leader]) {
+      if (std::isfinite(limits.low)) result.range.low = limits.low;
+      if (std::isfinite(limits.high)) result.range.high = limits.high;
+    }
+    return result;
+  }
+  if (!curves_.contains(leader)) fail("no sample reaches it; give --calib samples of this method's shapes too");
+  Curve values = curves_.at(leader);
+  std::erase_if(values, [](float x) { return !std::isfinite(x); });  // as a Log is at the zero of every encoding
+  return Histogram(values).within(limits);
+}
+
+Ranges::Choice Ranges::choose(ValueId leader, int bits) const {
+  const Value& value = graph_.values[leader];
+  if (value.given && value.given->scales.size() == 1) return {at_width(as_unsigned(*value.given), bits), 0};
+  const Distribution seen = distribution(leader, bits);
+  const bool is_sampled = !value.constant && statistics_.histograms.contains(value.name);
+  Encoding encoding = bits == 8 && is_sampled && !is_result_[leader] && !felt_.at(bits).is_masked[leader]
+                          ? seen.least_error(bits)
+                          : seen.full_range(bits);
+
+  // With 16 bits, clipping an input that goes further than the samples would cost more than all the rounding.
+  constexpr float kHeadroom = 1.5F;
+  constexpr double kHarmlessNoise = 1e-7;
+  if (bits == 16 && is_sampled) {
+    Distribution roomier = seen;
+    roomier.range = {felt(leader, bits).clamp(seen.range.low * kHeadroom),
+                     felt(leader, bits).clamp(seen.range.high * kHeadroom)};
+    if (std::isfinite(roomier.range.high - roomier.range.low) &&
+        roomier.relative_noise(roomier.full_range(bits)) < kHarmlessNoise)
+      encoding = roomier.full_range(bits);
+  }
+  return {encoding, seen.relative_noise(encoding)};
+}
+
+}  // namespace hexane

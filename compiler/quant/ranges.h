@@ -1,0 +1,46 @@
+#pragma once
+
+#include <map>
+
+#include "compiler/quant/felt.h"
+
+namespace hexane {
+
+// The best encodings for the activations of one method, at either width.
+class Ranges {
+ public:
+  // Softens the masks in the graph, which must outlive this.
+  Ranges(Graph& graph, const Statistics& statistics);
+
+  const Graph& graph() const { return graph_; }
+  const Flow& flow() const { return flow_; }
+
+  const Encoding& encoding(ValueId id, int bits) const { return choice(id, bits).encoding; }
+  double relative_noise(ValueId id, int bits) const { return choice(id, bits).relative_noise; }
+  Interval felt(ValueId id, int bits) const { return felt_.at(bits).intervals[flow_.leader[id]]; }
+
+ private:
+  struct Choice {
+    Encoding encoding;
+    double relative_noise;
+  };
+  const Choice& choice(ValueId id, int bits) const;
+  Choice choose(ValueId leader, int bits) const;
+  Distribution distribution(ValueId leader, int bits) const;
+
+  const Graph& graph_;
+  const Statistics& statistics_;
+  Flow flow_;
+  std::map<ValueId, Curve> curves_;
+  std::map<int, Felt> felt_;
+  std::vector<bool> is_result_;
+  mutable std::map<std::pair<ValueId, int>, Choice> choices_;
+};
+
+// The same steps, stored without a sign.
+Encoding as_unsigned(Encoding encoding);
+
+// The first activation whose range follows neither from constants nor from the model's own encodings.
+std::optional<ValueId> first_to_calibrate(const Graph& graph);
+
+}  // namespace hexane

@@ -1,0 +1,278 @@
+"""The quantiser, against ONNX Runtime's float results on inputs that calibration did not see."""
+
+import re
+
+import numpy as np
+import pytest
+
+from harness import Net, Project, error_of, hexane, reference, small_cnn, sqnr
+
+ENGINES = ["hvx", pytest.param("qnn", marks=pytest.mark.qairt)]
+
+
+def accuracy(project, samples):
+    """The worst output's SQNR, over all the samples."""
+    unseen, results = project.folder / "unseen", project.folder / "results"
+    unseen.mkdir(exist_ok=True)
+    for number, sample in enumerate(samples):
+        np.savez(unseen / f"{number:03}.npz", **sample)
+    hexane("run", project.package, unseen, "-o", results, "--device", "host")
+    expected = [reference(project.model, sample) for sample in samples]
+    return min(
+        sqnr(
+            np.stack([np.load(results / f"Result_{number}" / f"{name}.npy") for number in range(len(samples))]),
+            np.stack([outputs[name] for outputs in expected]),
+        )
+        for name in expected[0]
+    )
+
+
+def outputs(project):
+    return {node["name"]: node["output"] for node in project.nodes()}
+
+
+def node_of(value):
+    return value.removesuffix(".out")
+
+
+def many(make, count):
+    return [make() for _ in range(count)]
+
+
+def chain_of_convolutions(count):
+    net = Net()
+    values = [net.input(1, 16, 8, 8)]
+    for _ in range(count):
+        values.append(net.Conv(values[-1], net.weights(16, 16, 1, 1)))
+    return net, [node_of(value) for value in values[1:]]
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_each_recipe_is_better_than_the_narrower(engine, tmp_path):
+    net, _ = chain_of_convolutions(2)
+    project = Project(tmp_path, net, samples=many(net.sample, 16))
+    for recipe, least, most in [("16a4w", 15, 25), ("8a8w", 30, 38), ("16a8w", 41, 50), ("16a16w", 70, 95)]:
+        project.compile("--engine", engine, "--quant", recipe, soc="SM8650")
+        assert least < accuracy(project, project.samples[:4]) < most
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_nodes_can_have_recipes_of_their_own(engine, tmp_path):
+    net, names = chain_of_convolutions(4)
+    project = Project(tmp_path, net)
+    overrides = ["--quant-node", "conv*=16a8w", "--quant-node", f"{names[-1]}=8A8W"]
+    package = project.compile("--engine", engine, "--no-fallback", *overrides)
+    assert package["options"]["quant-node"] == f"conv*=16a8w {names[-1]}=8a8w"
+    assert [outputs(project)[name]["bits"] for name in names] == [16, 16, 16, 8]
+    assert accuracy(project, project.samples) > 32
+
+
+def test_bad_overrides_and_targets_are_explained(cnn):
+    for arguments, message in [
+        (["--quant-node", "nothing*=16a8w"], "no node's name matches 'nothing*'"),
+        (["--quant-node", "conv*"], "as in 'layer1*=16a8w'"),
+        (["--quant-node", "conv*=auto"], "--quant-node takes 8a8w, 16a8w, 16a4w, 16a16w"),
+        (["--target-sqnr", "-3"], "not -3"),
+        (["--quant", "fp16"], "needs --engine qnn"),
+    ]:
+        assert message in error_of(*cnn.compile_arguments(), *arguments, status=2)
+
+
+def inverted(net):
+    flags = net.Cast(net.input(1, 1, 1, 16, name="mask", dtype=np.int32), to=1)
+    return net.Sub(np.float32(1), flags)
+
+
+def causal(value):
+    return np.triu(np.full((16, 16), value, np.float32), 1)
+
+
+LOWEST = np.finfo(np.float32).min
+MASKS = {
+    "constant": lambda net, scores: net.Add(scores, causal(-1e4)),
+    "infinite, then scaled": lambda net, scores: net.Div(net.Add(scores, causal(-np.inf)), np.float32(2)),
+    "where": lambda net, scores: net.Where(causal(1) > 0, LOWEST, scores),
+    "from an input": lambda net, scores: net.Add(scores, net.Mul(inverted(net), LOWEST)),
+    "subtracted": lambda net, scores: net.Sub(scores, net.Mul(inverted(net), np.float32(1e4))),
+}
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("mask", MASKS)
+def test_masks_cost_no_resolution_even_if_no_sample_masks_anything(mask, engine, tmp_path):
+    net = Net()
+    net.Softmax(MASKS[mask](net, net.input(1, 2, 16, 16)), output="y")
+
+    def sample(length):
+        flags = {"mask": (np.arange(16) < length).astype(np.int32).reshape(1, 1, 1, 16)} if "mask" in net.shapes else {}
+        return {"x": net.normal(1, 2, 16, 16), **flags}
+
+    project = Project(tmp_path, net, samples=[sample(16 if mask == "from an input" else 9) for _ in range(8)])
+    for recipe, least in [("8a8w", 26), ("16a8w", 55)]:
+        project.compile("--engine", engine, "--quant", recipe, "--no-fallback")
+        assert accuracy(project, [sample(5), sample(12)]) > least
+
+
+def test_an_infinity_that_is_felt_is_refused(tmp_path):
+    net = Net()
+    net.Conv(net.input(1, 4, 4, 4), net.weights(4, 4, 1, 1))
+    sample = net.sample()
+    sample["x"][0, 0, 0, 0] = -np.inf
+    assert "'x': it has infinities" in error_of(*Project(tmp_path, net, samples=[sample]).compile_arguments())
+
+
+@pytest.mark.parametrize(("op", "low", "high"), [("HardSwish", -3, None), ("Sigmoid", -7, 7), ("HardSigmoid", -2.5, 2.5)])
+def test_no_range_is_spent_on_an_activations_flat_parts(op, low, high, tmp_path):
+    net = Net()
+    x = net.Conv(net.input(1, 8, 16, 16), 8 * net.weights(8, 8, 1, 1))
+    getattr(net, op)(x)
+    project = Project(tmp_path, net)
+    project.compile()
+    encoding = outputs(project)[node_of(x)]
+    first, last = (np.array([0, 255]) - encoding["zero_point"]) * encoding["scale"]
+    assert first == pytest.approx(low, abs=0.6)
+    assert last == pytest.approx(high, abs=0.6) if high else last > 25
+    assert accuracy(project, project.samples) > 25
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_data_that_only_moves_is_rounded_once(engine, tmp_path):
+    net = Net()
+    joined = net.Concat(net.Transpose(net.input(2, 6, 6), perm=[0, 2, 1]), net.input(1, 6, 6, name="b"), axis=0)
+    net.Pad(joined, [0, 1, 1, 0, 1, 1], output="y")
+    project = Project(tmp_path, net, samples=[{"x": net.normal(2, 6, 6), "b": 1.7 * net.normal(1, 6, 6)}])
+    project.compile("--engine", engine)
+    error = project.run("--device", "host")["y"] - reference(project.model, project.samples[0])["y"]
+    assert np.abs(error).max() <= 0.501 * project.nodes()[-1]["output"]["scale"]
+
+
+def nearest_rounding(weights, largest=127):
+    scales = np.abs(weights).reshape(len(weights), -1).max(axis=1).reshape(-1, *[1] * (weights.ndim - 1)) / largest
+    return np.round(weights / scales) * scales
+
+
+@pytest.mark.parametrize(("smooth", "count", "gain"), [(True, 16, 10), (False, 16, -0.7), (False, 1, -0.7)])
+def test_rounding_beats_nearest_on_correlated_inputs_and_is_no_worse_on_others(smooth, count, gain, tmp_path):
+    def model(weights):
+        net = Net()
+        net.Conv(net.input(1, 16, 12, 12), weights, strides=[1, 2], dilations=[2, 1], output="y")
+        return net
+
+    source = Net()
+    weights, mixture = source.weights(32, 16, 3, 3), source.normal(16, 3)
+
+    def sample():
+        noise = source.normal(1, 16, 12, 12)
+        return {"x": np.einsum("ck,nkhw->nchw", mixture, noise[:, :3]) + 0.02 * noise if smooth else noise}
+
+    project = Project(tmp_path, model(weights), samples=many(sample, count))
+    project.compile("--quant", "16a8w")
+    unseen = [{"x": 0.7 * sample()["x"]} for _ in range(4)]
+    exact, nearest = (
+        np.stack([reference(model(w).model(), x)["y"] for x in unseen]) for w in (weights, nearest_rounding(weights))
+    )
+    assert accuracy(project, unseen) > sqnr(nearest, exact) + gain
+
+
+def after_a_norm(net, widths):
+    x = net.LayerNormalization(net.input(1, 32, 32), widths, 0.1 * widths * net.normal(32))
+    return x, net.MatMul(x, net.weights(32, 32) / widths[:, None], output="y")
+
+
+def into_a_depthwise_convolution(net, widths):
+    x = net.Relu(net.Conv(net.input(1, 32, 8, 8), net.weights(32, 32, 1, 1) * widths[:, None, None, None]))
+    return x, net.Conv(x, net.weights(32, 1, 3, 3) / widths[:, None, None, None], group=32, output="y")
+
+
+@pytest.mark.parametrize("build", [after_a_norm, into_a_depthwise_convolution])
+def test_outlier_channels_are_equalised_and_a_tap_undoes_that(build, tmp_path):
+    net = Net()
+    inner, _ = build(net, np.where(np.arange(32) % 16, 1, 100).astype(np.float32))
+    project = Project(tmp_path, net, samples=many(net.sample, 16))
+    project.compile()
+    assert accuracy(project, many(net.sample, 4)) > 24  # about 8 without
+    tapped = project.run("--tap", inner, "--device", "host")
+    assert sqnr(tapped[inner], reference(net.model(inner), project.samples[0])[inner]) > 30
+
+
+def with_one_touchy_value():
+    """The second convolution's output rides on a large offset, which the third takes off again."""
+    net = Net()
+    x = net.Conv(net.input(1, 16, 8, 8), net.weights(16, 16, 1, 1))
+    touchy = net.Conv(x, net.weights(16, 16, 1, 1), np.full(16, 60, np.float32))
+    weights = net.weights(16, 16, 1, 1)
+    x = net.Conv(touchy, weights, -60 * weights.sum(axis=(1, 2, 3)))
+    for _ in range(3):
+        x = net.Conv(x, net.weights(16, 16, 1, 1))
+    return net, node_of(touchy)
+
+
+def auto(project, *arguments):
+    """What it says that it chose, and the SQNR that it says that it measured."""
+    notes = hexane(*project.compile_arguments("SM8650"), "--quant", "auto", *arguments).stderr
+    return notes, float(re.search(r"measured ([\d.]+) dB", notes)[1])
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_auto_widens_only_what_the_target_needs(engine, tmp_path):
+    net, touchy = with_one_touchy_value()
+    project = Project(tmp_path, net, samples=many(net.sample, 32))
+    unseen = many(net.sample, 8)
+
+    notes, _ = auto(project, "--engine", engine, "--target-sqnr", 10)
+    assert "8 bits throughout" in notes
+
+    notes, measured = auto(project, "--engine", engine, "--target-sqnr", 25)
+    wide = [name for name, output in outputs(project).items() if output["bits"] == 16]
+    assert touchy in wide and len(wide) <= (1 if engine == "hvx" else 2)
+    assert "weights of 0 of 6 layers" in notes and "8 held-out samples" in notes
+    assert accuracy(project, unseen) == pytest.approx(measured, abs=2) and measured > 27
+
+    notes, _ = auto(project, "--engine", engine, "--target-sqnr", 55)
+    assert "weights of 6 of 6 layers" in notes and "out of reach" not in notes
+    assert accuracy(project, unseen) > 55
+
+
+def test_auto_gives_its_best_when_the_target_is_out_of_reach(tmp_path):
+    project = Project(tmp_path, small_cnn())
+    notes, measured = auto(project, "--target-sqnr", 150)
+    assert "the target of 150 dB is out of reach" in notes and measured > 65
+    first = project.package.read_bytes()
+    auto(project, "--target-sqnr", 150)
+    assert project.package.read_bytes() == first
+
+
+def quantised_by_another_tool(net, x, round_output):
+    def rounded(value, scale, zero_point):
+        parameters = np.float32(scale), np.int8(zero_point)
+        return net.DequantizeLinear(net.QuantizeLinear(value, *parameters), *parameters)
+
+    steps = net.random.integers(-100, 100, (8, 8, 3, 3)).astype(np.int8)
+    weights = net.DequantizeLinear(steps, np.linspace(0.001, 0.003, 8, dtype=np.float32), np.zeros(8, np.int8), axis=0)
+    y = net.Conv(rounded(x, 0.03, -7), weights)
+    if round_output:
+        y = net.MaxPool(rounded(y, 0.05, 3), kernel_shape=[2, 2])
+        y = rounded(net.Mul(y, net.Sigmoid(y)), 0.02, -110)
+    return net.Identity(y, output="y")
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_a_models_own_encodings_are_kept_and_need_no_samples(engine, tmp_path):
+    net = Net()
+    quantised_by_another_tool(net, net.input(1, 8, 8, 8), round_output=True)
+    project = Project(tmp_path, net)
+    hexane("compile", project.onnx, "--soc", "SA8295", "--engine", engine, "-o", project.package)
+    convolution = project.nodes()[0]["output"]
+    assert (convolution["scale"], convolution["zero_point"]) == (pytest.approx(0.05), 131)
+    error = np.abs(project.run("--device", "host")["y"] - reference(project.model, project.samples[0])["y"])
+    assert np.mean(error < 0.001) > (0.98 if engine == "hvx" else 0.7) and error.max() < 0.07
+
+
+def test_a_value_without_its_own_encoding_is_named(tmp_path):
+    net = Net()
+    quantised_by_another_tool(net, net.input(1, 8, 8, 8), round_output=False)
+    project = Project(tmp_path, net)
+    message = error_of("compile", project.onnx, "--soc", "SA8295", "-o", project.package, status=2)
+    assert "no encoding of its own for '" in message and "--calib" in message
+    project.compile()
+    assert accuracy(project, project.samples) > 35
