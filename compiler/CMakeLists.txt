@@ -38,7 +38,7 @@ set_source_files_properties(quant/covariance.cc
 add_library(hexane_engine_compilers STATIC engines/describe.cc engines/cpu/compiler.cc engines/hvx/arena.cc
             engines/hvx/compiler.cc engines/hvx/constants.cc engines/hvx/lower.cc engines/hvx/packing.cc
             engines/hvx/schedule.cc engines/qnn/backend.cc engines/qnn/compiler.cc engines/qnn/legalise.cc
-            engines/qnn/placement.cc)
+            engines/qnn/placement.cc engines/qnn/widths.cc)
 target_link_libraries(hexane_engine_compilers PUBLIC hexane_engines hexane_passes hexane_quant)
 
 add_library(hexane_compiler STATIC pipeline/calibration.cc pipeline/compile.cc pipeline/header.cc

@@ -44,8 +44,8 @@ def test_the_library_exports_its_api_and_needs_only_the_language_runtimes():
     declared = re.findall(r"^HEXANE_API .*?(hexane_\w+)\(", (ROOT / "include/hexane/hexane.h").read_text(), re.M)
     assert set(re.findall(r" T (\w+)", symbols)) == set(declared)
     needed = re.findall(r"NEEDED.*\[(.*?)\.so", subprocess.check_output(["readelf", "-d", library], text=True))
-    runtimes = {"libc", "libm", "libstdc++", "libgcc_s", "libasan", "libubsan", "libclang_rt"}
-    assert {name for name in needed if not name.startswith("ld-")} <= runtimes
+    runtimes = {"libc", "libm", "libstdc++", "libgcc_s", "libasan", "libubsan"}
+    assert {name for name in needed if not name.startswith(("ld-", "libclang_rt."))} <= runtimes
 
 
 def test_a_folder_includes_only_those_before_it():

@@ -72,14 +72,57 @@ def test_fp16_needs_a_chip_that_has_it(cnn):
     assert "with FP16; this device is SM8735" in error_of("run", cnn.package, cnn.input, "--soc", "SM8735", status=3)
 
 
-@pytest.mark.parametrize(("soc", "least", "most"), [("SA8295", 30, 50), ("SM8650", 60, 100)])
-def test_a_wide_matmul_is_rewritten_for_the_chip(soc, least, most, tmp_path):
+@pytest.mark.parametrize(
+    ("soc", "recipe", "least", "most"),
+    [("SA8295", "16a8w", 30, 50), ("SA8295", "16a16w", 70, 100), ("SM8650", "16a8w", 70, 100)],
+)
+def test_a_wide_matmul_is_rewritten_for_the_chip(soc, recipe, least, most, tmp_path):
     net = Net()
     net.MatMul(net.input(1, 2, 16, 32), net.input(1, 2, 32, 16, name="b"))
     project = Project(tmp_path, net)
-    notes = hexane(*project.compile_arguments(soc), *QNN, "--quant", "16a8w", "--no-fallback").stderr
-    assert ("(MatMul): v68 cannot multiply 16 bits by 16" in notes) == (soc == "SA8295")
+    notes = hexane(*project.compile_arguments(soc), *QNN, "--quant", recipe, "--no-fallback").stderr
+    assert ("(MatMul): v68 cannot multiply 16 bits by 16" in notes) == (most == 50)
     assert least < accuracy(project) < most
+
+
+def all_in_integers(project, *arguments, soc):
+    (target,) = project.compile(*QNN, "--no-fallback", *arguments, soc=soc)["targets"]
+    assert not target["needs_fp16"]
+
+
+@pytest.mark.parametrize("soc", ["QCS6490", "SA8797"])
+def test_weights_have_16_bits_on_every_chip(soc, tmp_path):
+    net = Net()
+    x = net.Relu(net.Conv(net.input(1, 16, 12, 12), net.weights(32, 16, 3, 3), net.normal(32)))
+    x = net.Conv(x, net.weights(32, 1, 3, 3), net.normal(32), group=32, pads=[1] * 4)
+    net.Add(net.MatMul(x, net.weights(10, 24)), net.normal(24))
+    project = Project(tmp_path, net)
+    all_in_integers(project, "--quant", "16a16w", soc=soc)
+    assert min(accuracy(project), accuracy(project, "--device", "host")) > 68
+
+
+@pytest.mark.parametrize("soc", ["QCS6490", "SA8797"])
+def test_widths_are_mixed_in_one_graph_on_the_npu(soc, tmp_path):
+    net = Net()
+    x = net.Conv(net.input(1, 16, 8, 8), net.weights(16, 16, 3, 3), net.normal(16), pads=[1] * 4)
+    faint = net.Conv(net.HardSwish(x), net.weights(16, 16, 1, 1) / 100)
+    gate = net.HardSigmoid(net.Conv(net.GlobalAveragePool(x), net.weights(16, 16, 1, 1)))
+    net.Resize(net.Mul(net.Add(x, faint), gate), "", np.float32([1, 1, 2, 2]), mode="linear")
+    project = Project(tmp_path, net)
+    narrow = ["--quant-node", f"{faint.split('.')[0]}=8a8w", "--quant-node", "hardswish*=8a8w"]
+    all_in_integers(project, "--quant", "16a16w", *narrow, soc=soc)
+    assert accuracy(project) > 65  # only the faint branch has 8 bits
+
+
+@pytest.mark.parametrize("soc", ["QCS6490", "SA8797"])
+@pytest.mark.parametrize("norm", ["LayerNormalization", "RMSNormalization"])
+def test_a_norm_keeps_its_small_gains(norm, soc, tmp_path):
+    net = Net(opset=23)
+    gain = np.float32([20, *np.linspace(0.1, 0.3, 63)])
+    getattr(net, norm)(net.input(1, 9, 64), gain, *[net.normal(64) / 9] * norm.startswith("Layer"), output="y")
+    project = Project(tmp_path, net)
+    all_in_integers(project, "--quant", "16a8w", soc=soc)
+    assert sqnr(project.run()["y"][..., 1:], reference(project.model, project.samples[0])["y"][..., 1:]) > 45
 
 
 @pytest.mark.parametrize("recipe", ["8a8w", "16a8w"])

@@ -68,12 +68,35 @@ Backend::Verdict read_trace(std::string_view text) {
   return verdict;
 }
 
+// The plugin validates some nodes only after ONNX Runtime has put their channels last, and a refusal is then an error.
+// Returns a trace that says so.
+std::optional<Json> late_refusal(const std::string& message) {
+  constexpr std::string_view kPrefix = "Node '";
+  const size_t at = message.find(kPrefix);
+  if (at == message.npos || message.find("inserted using the NHWC format") == message.npos) return std::nullopt;
+  const size_t start = at + kPrefix.size();
+  const std::string name = message.substr(start, message.find('\'', start) - start);
+  const Json node{{"node_name", name}, {"op_type", ""}, {"reason", "it has no such variant"}};
+  return Json{{"unsupported_nodes", Json::array({node})}, {"subgraph_traces", Json::array()}};
+}
+
 bool takes_all(const Model& model, const ort::Settings& settings) try {
   const ort::Session session(model, session_options(settings, {{"session.disable_cpu_ep_fallback", "1"}}));
   return true;
 } catch (const std::exception&) {
   return false;
 }
+
+ort::Settings compiling(ort::Settings provider) {
+  provider.insert({{"enable_htp_spill_fill_buffer", "1"}, {"htp_graph_finalization_optimization_mode", "3"}});
+  return provider;
+}
+
+ort::Settings storing_in(const Path& file) {
+  return {{"ep.context_enable", "1"}, {"ep.context_embed_mode", "0"}, {"ep.context_file_path", file.string()}};
+}
+
+ContextGraph read_graph(const Path& file) { return read_context_model(file).value().methods.at(0).graphs.at(0); }
 
 }  // namespace
 
@@ -111,25 +134,38 @@ void Backend::through_cache(std::string_view task, std::span<const Model> models
   cache_->put(key, values);
 }
 
-Backend::Verdict Backend::examine(const Model& model) const {
+Backend::Verdict Backend::examine(const Model& model, bool keep) const {
   const TemporaryFolder folder;
   const Path trace = folder.path() / "qnn_op_trace.json";
-  through_cache("examine", {&model, 1}, {trace}, [&] {
-    ort::Settings settings = settings_;
-    settings.insert({{"enable_framework_op_trace", "1"},
+  const Path context = folder.path() / "0.onnx";
+  const Path binary = folder.path() / "0_qnn.bin";
+  through_cache(keep ? "examine and keep" : "examine", {&model, 1}, {trace, context, binary}, [&] {
+    ort::Settings provider = keep ? compiling(settings_) : settings_;
+    provider.insert({{"enable_framework_op_trace", "1"},
                      {"framework_op_trace_dir", folder.path().string()},
                      {"htp_graph_finalization_optimization_mode", "1"}});
     // If its backend does not start, the plugin logs why and leaves the whole model to the CPU.
     bool started = true;
     const ort::LogWatcher watcher(
         [&](bool is_error, std::string_view line) { started &= !is_error || line.find("SetupBackend") == line.npos; });
-    const ort::Session session(model, session_options(settings));
+    try {
+      const ort::Session session(model, session_options(provider, keep ? storing_in(context) : ort::Settings{}));
+    } catch (const std::exception& error) {
+      if (const auto refusal = late_refusal(error.what())) write_file(trace, std::array{bytes_of(refusal->dump())});
+      // Some models that QNN takes in part cannot be stored, but their trace is written first.
+      if (!std::filesystem::exists(trace) || !read_trace(MappedFile(trace).text()).otherwise) throw;
+    }
     if (!started) fail("its backend did not start");
     // There is no trace if it takes nothing, or from an older plugin. All that is known then is whether it takes all.
     if (!std::filesystem::exists(trace))
-      write_file(trace, std::array{bytes_of(Json(takes_all(model, settings)).dump())});
+      write_file(trace, std::array{bytes_of(Json(takes_all(model, settings_)).dump())});
+    if (!std::filesystem::exists(context) || read_trace(MappedFile(trace).text()).otherwise) {
+      for (const Path& unwanted : {context, binary}) write_file(unwanted, {});
+    }
   });
-  return read_trace(MappedFile(trace).text());
+  Verdict verdict = read_trace(MappedFile(trace).text());
+  if (std::filesystem::file_size(context) > 0) verdict.graph = read_graph(context);
+  return verdict;
 }
 
 std::vector<ContextGraph> Backend::compile(std::span<const Model> models) const {
@@ -140,16 +176,12 @@ std::vector<ContextGraph> Backend::compile(std::span<const Model> models) const 
   results.push_back(folder.path() / "0_qnn.bin");
 
   through_cache("compile", models, results, [&] {
-    ort::Settings provider = settings_;
-    provider.insert({{"enable_htp_prepare_only", "1"},
-                     {"enable_htp_spill_fill_buffer", "1"},
-                     {"htp_graph_finalization_optimization_mode", "3"}});
+    ort::Settings provider = compiling(settings_);
+    provider["enable_htp_prepare_only"] = "1";
     std::list<ort::Session> sessions;  // a shared context lives in its first session until the last writes it
     for (size_t i = 0; i < models.size(); ++i) {
-      ort::Settings settings{{"ep.context_enable", "1"},
-                             {"ep.context_embed_mode", "0"},
-                             {"ep.context_file_path", results[i].string()},
-                             {"session.disable_cpu_ep_fallback", "1"}};
+      ort::Settings settings = storing_in(results[i]);
+      settings["session.disable_cpu_ep_fallback"] = "1";
       if (models.size() > 1)
         settings.insert(
             {{"ep.share_ep_contexts", "1"}, {"ep.stop_share_ep_contexts", i + 1 == models.size() ? "1" : "0"}});
@@ -160,7 +192,7 @@ std::vector<ContextGraph> Backend::compile(std::span<const Model> models) const 
   std::vector<ContextGraph> graphs;
   int64_t spill_fill_bytes = 0;
   for (size_t i = 0; i < models.size(); ++i) {
-    graphs.push_back(read_context_model(results[i]).value().methods.at(0).graphs.at(0));
+    graphs.push_back(read_graph(results[i]));
     graphs.back().binary = graphs.front().binary;
     spill_fill_bytes = std::max(spill_fill_bytes, graphs.back().spill_fill_bytes);
   }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
@@ -26,10 +27,12 @@ class Backend {
   struct Verdict {
     std::optional<std::string> otherwise;  // why the model is refused, in case no one node is to blame
     std::map<size_t, std::string> refused;
-    std::set<std::string> spelt_out;  // types that ONNX Runtime replaced by their definitions, as QNN lacks them
-    std::set<size_t> unquantised;     // taken, but without their encodings
+    std::set<std::string> spelt_out;    // types that ONNX Runtime replaced by their definitions, as QNN lacks them
+    std::set<size_t> unquantised;       // taken, but without their encodings
+    std::optional<ContextGraph> graph;  // as `compile` would give it for this model alone
   };
-  Verdict examine(const Model& model) const;
+  // Examining costs most of a compile. With `keep` it is one, and a model that is taken whole needs no other.
+  Verdict examine(const Model& model, bool keep) const;
 
   // The graphs of one context binary, in which they share their weights. QNN must have no objection to any of the
   // models: the plugin crashes when it is asked to store one that it takes only in part.

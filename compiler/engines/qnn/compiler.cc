@@ -4,6 +4,7 @@
 
 #include "compiler/engines/qnn/placement.h"
 #include "compiler/formats/onnx/onnx.h"
+#include "compiler/quant/flow.h"
 #include "runtime/engines/qnn/qairt.h"
 #include "runtime/soc/architecture.h"
 
@@ -30,16 +31,47 @@ bool should_share(const Job& job, std::vector<std::string>& notes) {
   return job.methods.size() > 1 && job.weight_sharing.value_or(able);
 }
 
+// On a chip that cannot multiply 16 bits by 16, the quantiser narrows what it has not been asked to keep.
+void note_narrowing(const Graph& graph, int arch, std::vector<std::string>& notes) {
+  if (architecture_for(arch).wide_matmul) return;
+  const auto is_narrowed = [&](const Node& node) {
+    const auto is_encoded = [&](ValueId id) { return graph.values[id].encoding.has_value(); };
+    return node.quantised && multiplies_activations(graph, node) && std::ranges::all_of(node.inputs, is_encoded) &&
+           encoding_read(graph, node, 0).bits > encoding_read(graph, node, 1).bits;
+  };
+  const auto count = std::ranges::count_if(graph.nodes, is_narrowed);
+  if (count == 0) return;
+  const std::string note = formatted(
+      "{}{}: v{} cannot multiply 16 bits by 16, so the second operand has 8; 16a16w keeps all 16, at twice the work",
+      std::ranges::find_if(graph.nodes, is_narrowed)->description(),
+      count > 1 ? formatted(" and {} more", count - 1) : "", arch);
+  if (std::ranges::count(notes, note) == 0) notes.push_back(note);
+}
+
 // One graph for each model of each placement, in order.
 std::vector<ContextGraph> compile_all(const std::vector<Placement>& placements, const Backend& backend, bool share) {
-  std::vector<Model> models;
-  for (const Placement& placement : placements)
-    models.insert(models.end(), placement.models.begin(), placement.models.end());
-  if (share && !models.empty()) return backend.compile(models);
   std::vector<ContextGraph> graphs;
-  graphs.reserve(models.size());
-  for (const Model& model : models) graphs.push_back(backend.compile({&model, 1}).front());
-  return graphs;
+  std::vector<Model> shared;
+  for (const Placement& placement : placements) {
+    if (share) {
+      shared.insert(shared.end(), placement.models.begin(), placement.models.end());
+    } else if (placement.graphs.size() == placement.models.size()) {
+      graphs.insert(graphs.end(), placement.graphs.begin(), placement.graphs.end());
+    } else {
+      for (const Model& model : placement.models) graphs.push_back(backend.compile({&model, 1}).front());
+    }
+  }
+  return shared.empty() ? graphs : backend.compile(shared);
+}
+
+// What `--device host` runs.
+std::vector<uint8_t> qdq_model_of(const Placement& placement) {
+  std::vector<Node> nodes;
+  Names names;
+  for (const std::vector<Node>& form : placement.forms) {
+    for (const Node& node : form) nodes.emplace_back(node).name = names.unique(node.name);
+  }
+  return export_onnx(placement.graph, nodes, placement.graph.inputs, placement.graph.outputs);
 }
 
 // The method, with a node for each context graph in place of its piece. Contexts in one model share a spill-fill
@@ -97,15 +129,16 @@ class QnnCompiler : public EngineCompiler {
 
   void compile(const Job& job, PackageWriter& package, index::TargetT& target) const override {
     const Backend backend(job.soc, job.soc.fp16 == true, job.cache);
+    target.shares_weights = should_share(job, target.notes);
     std::vector<Placement> placements;
     for (size_t method = 0; method < job.methods.size(); ++method) {
-      placements.push_back(place(method, job, backend, target.notes));
+      placements.push_back(place(method, job, backend, target.shares_weights));
+      note_narrowing(placements.back().graph, job.soc.required_arch(), target.notes);
       if (job.no_fallback) refuse_fallback(placements.back());
     }
 
     target.soc_model = *job.soc.soc_model;
     target.needs_fp16 = !job.recipe.is_integer() || std::ranges::any_of(placements, &Placement::uses_fp16);
-    target.shares_weights = should_share(job, target.notes);
     const std::vector<ContextGraph> graphs = compile_all(placements, backend, target.shares_weights);
 
     std::span<const ContextGraph> remaining = graphs;
@@ -117,7 +150,7 @@ class QnnCompiler : public EngineCompiler {
       describe(graph, partition);
       for (const auto& [position, reason] : placement.cpu_reasons) partition.nodes[position]->cpu_reason = reason;
       store(wrapper_of(placement, own), own, package, target, partition).qdq_hash =
-          package.add_companion(export_onnx(graph, graph.nodes, graph.inputs, graph.outputs));
+          package.add_companion(qdq_model_of(placement));
     }
   }
 };

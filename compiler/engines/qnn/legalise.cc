@@ -2,30 +2,10 @@
 
 #include <cmath>
 
-#include "compiler/quant/flow.h"
-#include "runtime/base/text.h"
-#include "runtime/soc/architecture.h"
-
 namespace hexane::qnn {
 namespace {
 
 using Reason = std::optional<std::string>;
-
-// Given two unsigned 16-bit operands, QNN narrows one to 8 bits. Newer chips keep all the bits of a symmetric second
-// operand; on older ones the quantiser has made the narrowing plain.
-void convert_second_operand(const Graph& graph, Node& node, int arch, std::vector<std::string>& notes) {
-  const auto has_encoding = [&](ValueId id) { return graph.values[id].encoding.has_value(); };
-  if (!std::ranges::all_of(node.inputs, has_encoding) || encoding_read(graph, node, 0).bits != 16) return;
-  if (const Encoding wide = encoding_read(graph, node, 1); wide.bits == 16) {
-    const float reach = wide.scale() * static_cast<float>(std::max(wide.zero_point, UINT16_MAX - wide.zero_point));
-    node.conversions[1] = {.scales = {reach / INT16_MAX}, .bits = 16, .is_signed = true};
-    return;
-  }
-  if (architecture_for(arch).wide_matmul || graph.values[node.inputs[1]].constant) return;
-  const std::string note =
-      formatted("{}: v{} cannot multiply 16 bits by 16, so its second operand has 8", node.description(), arch);
-  if (std::ranges::count(notes, note) == 0) notes.push_back(note);
-}
 
 // QNN rounds a pool's size up differently from ONNX, and miscounts the last windows.
 void pad_instead_of_rounding(ops::Window& window, const Shape& input) {
@@ -96,7 +76,7 @@ bool is_too_coarse_for_softmax(const Graph& graph, const Node& node) {
 
 }  // namespace
 
-std::map<size_t, std::string> legalise(Graph& graph, int arch, std::vector<std::string>& notes) {
+std::map<size_t, std::string> legalise(Graph& graph) {
   std::map<size_t, std::string> reasons;
   std::map<ValueId, size_t> producers;
   for (size_t position = 0; position < graph.nodes.size(); ++position) {
@@ -109,7 +89,9 @@ std::map<size_t, std::string> legalise(Graph& graph, int arch, std::vector<std::
         reasons[position] = "QNN miscounts windows with both ceil_mode and count_include_pad";
       pad_instead_of_rounding(pool->window, graph.values[node.inputs[0]].shape);
     }
-    if (node.type() == "MatMul") convert_second_operand(graph, node, arch, notes);
+    // QNN has only the exact GELU, which is within 5e-4 of this one.
+    if (node.type() == "com.microsoft.FastGelu" && node.inputs.size() == 1)
+      node.op = ops::Onnx{{}, "com.microsoft.Gelu"};
     if (const auto* op = std::get_if<ops::Onnx>(&node.op)) {
       if (const Reason reason = check_foreign(graph, node, *op)) reasons[position] = *reason;
     }

@@ -3,14 +3,12 @@
 
 #include <map>
 #include <string>
-#include <vector>
 
 #include "compiler/graph/graph.h"
 
 namespace hexane::qnn {
 
-// Rewrites such nodes where it can, adding to `notes` if that costs precision. Returns the rest, by position, with the
-// reasons why they must run on the CPU.
-std::map<size_t, std::string> legalise(Graph& graph, int arch, std::vector<std::string>& notes);
+// Rewrites such nodes where it can. Returns the rest, by position, with the reasons why they must run on the CPU.
+std::map<size_t, std::string> legalise(Graph& graph);
 
 }  // namespace hexane::qnn

@@ -1,6 +1,9 @@
 #include "compiler/engines/qnn/placement.h"
 
+#include <utility>
+
 #include "compiler/engines/qnn/legalise.h"
+#include "compiler/engines/qnn/widths.h"
 #include "compiler/formats/onnx/onnx.h"
 #include "runtime/base/error.h"
 #include "runtime/engines/qnn/profile.h"
@@ -8,18 +11,25 @@
 namespace hexane::qnn {
 namespace {
 
-Model export_piece(Graph graph, const Piece& piece) {
-  for (const ValueId id : piece.inputs) graph.values[id].name = input_name(graph, id);
+Model export_piece(Placement& placement, const Piece& piece) {
   std::vector<Node> nodes;
-  nodes.reserve(piece.nodes.size());
-  for (const size_t position : piece.nodes) nodes.emplace_back(graph.nodes[position]).name = node_tag(position);
-  return export_onnx(graph, nodes, piece.inputs, piece.outputs, piece.outputs);
+  for (const size_t position : piece.nodes) {
+    for (size_t part = 0; const Node& node : placement.forms[position])
+      nodes.emplace_back(node).name = formatted("{}{}", node_tag(position), part++);
+  }
+  Graph& graph = placement.graph;
+  std::map<ValueId, std::string> own_names;
+  for (const ValueId id : piece.inputs) own_names[id] = std::exchange(graph.values[id].name, input_name(graph, id));
+  Model model = export_onnx(graph, nodes, piece.inputs, piece.outputs, piece.outputs);
+  for (auto& [id, name] : own_names) graph.values[id].name = std::move(name);
+  return model;
 }
 
 // Adds the piece's model to the placement, and QNN's objections to it.
-void try_piece(const Piece& piece, const Job& job, const Backend& backend, Placement& placement) {
+void try_piece(const Piece& piece, const Job& job, const Backend& backend, bool compile, Placement& placement) {
   const Graph& graph = placement.graph;
-  Backend::Verdict verdict = backend.examine(placement.models.emplace_back(export_piece(graph, piece)));
+  Backend::Verdict verdict = backend.examine(placement.models.emplace_back(export_piece(placement, piece)), compile);
+  if (verdict.graph) placement.graphs.push_back(std::move(*verdict.graph));
   for (const size_t position : piece.nodes) {
     const std::string type = graph.nodes[position].type();
     if (verdict.spelt_out.contains(type)) verdict.refused.emplace(position, formatted("QNN has no {}", type));
@@ -58,11 +68,14 @@ std::string input_name(const Graph& method, ValueId id) {
                    join(method.shapes(method.inputs), "_", [](const Shape& shape) { return to_string(shape); }));
 }
 
-Placement place(size_t method, const Job& job, const Backend& backend, std::vector<std::string>& notes) {
+Placement place(size_t method, const Job& job, const Backend& backend, bool shares_weights) {
   const Graph& source = (job.recipe.is_integer() ? job.equalised : job.methods)[method];
   Placement result{job.recipe.is_integer() ? job.quantised[method] : source};
   Graph& graph = result.graph;
-  result.cpu_reasons = legalise(graph, job.soc.required_arch(), notes);
+  result.cpu_reasons = legalise(graph);
+  const Architecture& architecture = architecture_for(job.soc.required_arch());
+  for (size_t position = 0; position < graph.nodes.size(); ++position)
+    result.forms.push_back(in_native_widths(graph, graph.nodes[position], source.nodes[position], architecture));
 
   size_t refused_before = 0;
   do {
@@ -71,12 +84,14 @@ Placement place(size_t method, const Job& job, const Backend& backend, std::vect
     for (const auto& [position, reason] : result.cpu_reasons) {
       on_npu[position] = false;
       graph.nodes[position] = source.nodes[position];
+      result.forms[position] = {source.nodes[position]};
     }
     result.pieces = partition(graph, on_npu);
     result.models.clear();
+    result.graphs.clear();
     result.uses_fp16 = false;
     for (const Piece& piece : result.pieces) {
-      if (piece.on_npu) try_piece(piece, job, backend, result);
+      if (piece.on_npu) try_piece(piece, job, backend, !shares_weights, result);
     }
   } while (result.cpu_reasons.size() > refused_before);
   return result;

@@ -12,18 +12,20 @@
 namespace hexane::qnn {
 
 struct Placement {
-  Graph graph;  // quantised, but for the nodes on the CPU
+  Graph graph;                                // quantised, but for the nodes on the CPU
+  std::vector<std::vector<Node>> forms = {};  // for each node, those that do its work where it runs
   std::map<size_t, std::string> cpu_reasons = {};
   std::vector<Piece> pieces = {};
-  std::vector<Model> models = {};  // one for each piece on the NPU
-  bool uses_fp16 = false;          // for a node that QNN runs without its encodings
+  std::vector<Model> models = {};         // one for each piece on the NPU
+  std::vector<ContextGraph> graphs = {};  // those models compiled, if none is to share its weights
+  bool uses_fp16 = false;                 // for a node that QNN runs without its encodings
 };
 
 // What a piece's model calls one of its inputs. The plugin derives a graph's name from the names in it, and the graphs
 // of a context must differ in name, so these have the method's shapes in them.
 std::string input_name(const Graph& method, ValueId id);
 
-// Moves nodes to the CPU until QNN takes every remaining piece whole. Adds to `notes` where the chip costs precision.
-Placement place(size_t method, const Job& job, const Backend& backend, std::vector<std::string>& notes);
+// Moves nodes to the CPU until QNN takes every remaining piece whole.
+Placement place(size_t method, const Job& job, const Backend& backend, bool shares_weights);
 
 }  // namespace hexane::qnn

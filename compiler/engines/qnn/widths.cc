@@ -1,0 +1,316 @@
+#include "compiler/engines/qnn/widths.h"
+
+#include <algorithm>
+#include <cmath>
+#include <optional>
+#include <utility>
+
+#include "compiler/graph/arrays.h"
+#include "compiler/quant/flow.h"
+#include "runtime/base/quantisation.h"
+
+namespace hexane::qnn {
+namespace {
+
+constexpr int kByte = 256;
+constexpr int kMiddle = 32768;
+
+// The same numbers in 16 bits. A power of two keeps an exact multiplier exact.
+Encoding widened(const Encoding& narrow, int factor = kByte) {
+  return {
+      .scales = {narrow.scale() / static_cast<float>(factor)}, .zero_point = narrow.zero_point * factor, .bits = 16};
+}
+
+Encoding centred(float scale) { return {.scales = {scale}, .zero_point = kMiddle, .bits = 16}; }
+
+Encoding spanning(float low, float high) {
+  low = std::min(low, 0.0F);
+  const float scale = std::max((std::max(high, 0.0F) - low) / UINT16_MAX, 1e-20F);
+  return {.scales = {scale}, .zero_point = static_cast<int>(std::lround(-low / scale)), .bits = 16};
+}
+
+Encoding scaled(Encoding encoding, float factor) {
+  for (float& scale : encoding.scales) scale *= factor;
+  return encoding;
+}
+
+bool same(const Encoding& a, const Encoding& b) {
+  return a.scales == b.scales && a.zero_point == b.zero_point && a.bits == b.bits;
+}
+
+// The least and greatest numbers of an unsigned encoding.
+std::pair<float, float> range_of(const Encoding& encoding) {
+  return {encoding.scale() * static_cast<float>(-encoding.zero_point),
+          encoding.scale() * static_cast<float>((1 << encoding.bits) - 1 - encoding.zero_point)};
+}
+
+template <typename To, typename From>
+Tensor mapped(const Tensor& tensor, DataType type, auto convert) {
+  Tensor result(type, tensor.shape());
+  std::ranges::transform(tensor.values<From>(), result.values<To>().begin(),
+                         [&](From value) { return static_cast<To>(convert(value)); });
+  return result;
+}
+
+// value = high * 256 + low, with low in -128..127.
+int64_t high_part(int64_t value) { return (value + kByte / 2) >> 8; }
+int64_t low_part(int64_t value) { return value - high_part(value) * kByte; }
+
+class Rewriter {
+ public:
+  Rewriter(Graph& graph, const Node& source, const Architecture& architecture)
+      : graph_(graph), source_(source), architecture_(architecture) {}
+
+  std::vector<Node> rewrite(Node node) && {
+    if (node.quantised && cannot_rescale(node)) {
+      keep_encoding(node);
+    } else if (node.quantised && is_wide(node)) {
+      add_wide(node);
+    } else {
+      nodes_.push_back(std::move(node));
+    }
+    return std::move(nodes_);
+  }
+
+ private:
+  void add_wide(Node node) {
+    widen_inputs(node);
+    const std::vector<ValueId> outputs = node.outputs;
+    for (ValueId& id : node.outputs) {
+      if (bits(id) == 8) id = add_value(id, widened(encoding(id)));
+    }
+
+    if (has_weights(node) && bits(node.inputs[1]) == 16 && !architecture_.wide_matmul) {
+      split_weights(node);
+    } else if (node.type() == "MatMul" && bits_read(node, 1) == 16) {
+      multiply_wide(node);
+    } else if (has_constant_gain(node)) {
+      normalise(node);
+    } else {
+      nodes_.push_back(node);
+    }
+
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      if (node.outputs[i] != outputs[i]) convert(node.outputs[i], outputs[i]);
+    }
+  }
+
+  Encoding encoding(ValueId id) const { return *graph_.values[id].encoding; }
+  int bits(ValueId id) const { return graph_.values[id].encoding ? graph_.values[id].encoding->bits : 0; }
+  Encoding read(const Node& node, size_t input) const { return encoding_read(graph_, node, input); }
+  int bits_read(const Node& node, size_t input) const {
+    return bits(node.inputs[input]) == 0 ? 0 : read(node, input).bits;
+  }
+  bool has_weights(const Node& node) const { return channels_of(graph_, node).has_value(); }
+
+  bool is_wide(const Node& node) const {
+    bool wide = std::ranges::any_of(node.outputs, [&](ValueId id) { return bits(id) == 16; });
+    for (size_t i = 0; i < node.inputs.size(); ++i) wide |= bits_read(node, i) == 16;
+    return wide;
+  }
+
+  ValueId add_value(ValueId like, const Encoding& encoding) {
+    const Value& model = graph_.values[like];
+    Value value{{graph_.names.unique(model.name + "/part"), DataType::kFloat32, model.shape}};
+    value.encoding = encoding;
+    return graph_.add_value(std::move(value));
+  }
+
+  ValueId add_constant(Tensor stored, const Encoding& encoding) {
+    const ValueId id = graph_.add_constant(source_.name + "/part", std::move(stored));
+    graph_.values[id].encoding = encoding;
+    return id;
+  }
+
+  ValueId add_operand(const Tensor& real) {
+    const auto [low, high] = std::ranges::minmax(real.values<float>());
+    const Encoding wide = spanning(low, high);
+    const auto stored = [&](float x) { return quantise_to<uint16_t>(x, wide.scale(), wide.zero_point); };
+    return add_constant(mapped<uint16_t, float>(real, DataType::kUint16, stored), wide);
+  }
+
+  ValueId add_ones(const Shape& shape, int width) {
+    const int largest = (1 << width) - 1;
+    const Tensor one = converted(make_tensor(DataType::kInt32, {}, std::vector{largest}),
+                                 width == 8 ? DataType::kUint8 : DataType::kUint16);
+    return add_constant(broadcast(one, shape), {.scales = {1 / static_cast<float>(largest)}, .bits = width});
+  }
+
+  Node& add_node(ops::Any op, std::vector<ValueId> inputs, ValueId output) {
+    Node& node = nodes_.emplace_back(Node{source_.name, std::move(op), std::move(inputs), {output}});
+    node.quantised = true;
+    return node;
+  }
+
+  void convert(ValueId from, ValueId to) {
+    add_node(ops::Reshape{{}, graph_.values[to].shape}, {from}, to).conversions[0] = encoding(to);
+  }
+
+  bool cannot_rescale(const Node& node) const {
+    return (node.selects() || node.type() == "Resize" || node.type() == "Upsample") && !node.inputs.empty() &&
+           bits(node.inputs[0]) != 0 && !node.type().starts_with("Reduce");
+  }
+
+  // The node writes what it reads, and a conversion follows if need be. ONNX Runtime would merge a plain one of the
+  // same width back into the node's output, so that is a multiplication by one.
+  void keep_encoding(Node node) {
+    const Encoding kept = read(node, 0);
+    const std::vector<ValueId> outputs = node.outputs;
+    for (ValueId& id : node.outputs) {
+      if (bits(id) != 0 && !same(encoding(id), kept)) id = add_value(id, kept);
+    }
+    nodes_.push_back(node);
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      if (node.outputs[i] == outputs[i]) continue;
+      if (bits(outputs[i]) == kept.bits) {
+        add_node(ops::Onnx{{}, "Mul"}, {node.outputs[i], add_ones({1}, kept.bits)}, outputs[i]);
+      } else {
+        convert(node.outputs[i], outputs[i]);
+      }
+    }
+  }
+
+  // All but weights, and a MatMul's second operand, must be as wide as the output.
+  void widen_inputs(Node& node) {
+    const auto* op = std::get_if<ops::Onnx>(&node.op);
+    const bool weighted = has_weights(node);
+    for (size_t i = 0; i < (weighted ? 1 : node.inputs.size()); ++i) {
+      const bool is_weights = op != nullptr && op->role(i) == ops::Onnx::Role::kWeights;
+      if (bits_read(node, i) != 8 || is_weights) continue;
+      node.conversions[i] = widened(read(node, i), weighted ? refine_bias(node) : kByte);
+    }
+  }
+
+  // A bias is in units of the input's step, so that step can shrink only as far as the bias has room. Returns how far.
+  int refine_bias(Node& node) {
+    const Value bias = graph_.values[node.inputs[2]];
+    const auto [low, high] = std::ranges::minmax(bias.constant->values<int32_t>());
+    int factor = kByte;
+    while (factor > 1 && std::max(-int64_t{low}, int64_t{high}) * factor > INT32_MAX / 2) factor /= 2;
+    node.inputs[2] =
+        add_constant(mapped<int32_t, int32_t>(*bias.constant, DataType::kInt32, [&](int32_t x) { return x * factor; }),
+                     scaled(*bias.encoding, 1.0F / static_cast<float>(factor)));
+    return factor;
+  }
+
+  // `major` is nearly the node's result, and `minor` the rest. Each has a margin of half of the result's range, so
+  // neither saturates unless their sum would. `stretch`, from 1 to 2, coarsens their steps.
+  void add_sum(const Node& node, Node major, Node minor, float stretch = 1) {
+    const Encoding result = encoding(node.outputs[0]);
+    const Encoding roomy{
+        .scales = {result.scale() * stretch * 2}, .zero_point = (result.zero_point + kMiddle) / 2, .bits = 16};
+    const std::vector parts{add_value(node.outputs[0], roomy),
+                            add_value(node.outputs[0], centred(result.scale() * stretch))};
+    major.outputs = {parts[0]};
+    minor.outputs = {parts[1]};
+    major.relu = minor.relu = false;
+    nodes_.push_back(std::move(major));
+    nodes_.push_back(std::move(minor));
+    add_node(ops::Add{}, parts, node.outputs[0]).relu = node.relu;
+  }
+
+  // One node for the weights' high bytes and one for their low bytes.
+  void split_weights(const Node& node) {
+    const Value weights = graph_.values[node.inputs[1]];
+    const Value bias = graph_.values[node.inputs[2]];
+    const auto with = [&](auto part, float factor) {
+      Encoding narrow = scaled(*weights.encoding, factor);
+      narrow.bits = 8;
+      Node half = node;
+      half.inputs[1] = add_constant(mapped<int8_t, int16_t>(*weights.constant, DataType::kInt8, part), narrow);
+      half.inputs[2] = add_constant(mapped<int32_t, int32_t>(*bias.constant, DataType::kInt32, part),
+                                    scaled(*bias.encoding, factor));
+      return half;
+    };
+    Node major = with(high_part, kByte);
+    add_sum(node, std::move(major), with(low_part, 1));
+  }
+
+  // Given two unsigned 16-bit operands, QNN would narrow the second to 8 bits. Newer chips keep the bits of a symmetric
+  // one. For older ones it is split, on the NPU, into its nearest 8 bits and what those leave.
+  void multiply_wide(Node node) {
+    const Encoding wide = read(node, 1);
+    if (architecture_.wide_matmul) {
+      const auto [low, high] = range_of(wide);
+      node.conversions[1] = {.scales = {std::max(-low, high) / INT16_MAX}, .bits = 16, .is_signed = true};
+      nodes_.push_back(std::move(node));
+      return;
+    }
+    const ValueId operand = node.inputs[1];
+    const Encoding coarse{.scales = {wide.scale() * kByte}, .zero_point = wide.zero_point / kByte};
+    const Encoding fine{.scales = {wide.scale() * 2}, .zero_point = kByte / 2};
+    const ValueId nearest = add_value(operand, coarse);
+    const ValueId rest = add_value(operand, widened(fine));
+    convert(operand, nearest);
+    Node& difference = add_node(ops::Onnx{{}, "Sub"}, {operand, nearest}, rest);
+    difference.conversions[1] = widened(coarse);
+    if (bits(operand) != 16) difference.conversions[0] = wide;
+
+    Node major = node;
+    major.inputs[1] = nearest;
+    major.conversions.erase(1);
+    Node minor = node;
+    minor.inputs[1] = rest;
+    minor.conversions[1] = fine;
+    add_sum(node, std::move(major), std::move(minor),
+            stretch_for(double{read(node, 0).scale()} * wide.scale() / encoding(node.outputs[0]).scale()));
+  }
+
+  // What to divide a multiplier by, to leave it just above a number that the chip holds exactly.
+  float stretch_for(double multiplier) const {
+    if (architecture_.multiplier_bits == 0) return 1;
+    int exponent = 0;
+    const double mantissa = std::ldexp(std::frexp(multiplier, &exponent), architecture_.multiplier_bits);
+    return static_cast<float>(mantissa / std::floor(mantissa) / (1 + 0x1p-18));
+  }
+
+  bool has_constant_gain(const Node& node) const {
+    const auto is_constant = [&](ValueId id) {
+      const Value& value = graph_.values[id];
+      return value.constant && value.type == DataType::kFloat32 && element_count(value.shape) > 0;
+    };
+    return (node.type().ends_with("LayerNormalization") || node.type() == "RMSNormalization") &&
+           !node.type().starts_with("com.") && node.outputs.size() == 1 &&
+           std::all_of(source_.inputs.begin() + 1, source_.inputs.end(), is_constant);
+  }
+
+  // A norm's gain may have only 8 bits, which would drown its small channels. So the norm gets a gain of one, and the
+  // real gain and bias follow it.
+  void normalise(const Node& node) {
+    const std::shared_ptr<const Tensor> gain = graph_.values[source_.inputs[1]].constant;
+    const ValueId result = node.outputs[0];
+    const Shape shape = graph_.values[result].shape;
+    const int64_t axis = std::get<ops::Onnx>(node.op).integer("axis", -1);
+    const Shape row(shape.begin() + (axis < 0 ? axis + std::ssize(shape) : axis), shape.end());
+
+    // No element of a normalised row exceeds the root of its length.
+    const ValueId unit = add_value(result, centred(std::sqrt(static_cast<float>(element_count(row))) / INT16_MAX));
+    Node& norm = add_node(node.op, {node.inputs[0], add_ones(row, 8)}, unit);
+    std::get<ops::Onnx>(norm.op).input_slots.clear();
+    if (node.conversions.contains(0)) norm.conversions[0] = node.conversions.at(0);
+
+    if (source_.inputs.size() < 3) {
+      add_node(ops::Onnx{{}, "Mul"}, {unit, add_operand(*gain)}, result).relu = node.relu;
+      return;
+    }
+    const std::shared_ptr<const Tensor> bias = graph_.values[source_.inputs[2]].constant;
+    const auto [least_bias, greatest_bias] = std::ranges::minmax(bias->values<float>());
+    const auto [low, high] = range_of(encoding(result));
+    const ValueId product = add_value(result, spanning(low - greatest_bias, high - least_bias));
+    add_node(ops::Onnx{{}, "Mul"}, {unit, add_operand(*gain)}, product);
+    add_node(ops::Add{}, {product, add_operand(*bias)}, result).relu = node.relu;
+  }
+
+  Graph& graph_;
+  const Node& source_;
+  const Architecture& architecture_;
+  std::vector<Node> nodes_;
+};
+
+}  // namespace
+
+std::vector<Node> in_native_widths(Graph& graph, Node node, const Node& source, const Architecture& architecture) {
+  return Rewriter(graph, source, architecture).rewrite(std::move(node));
+}
+
+}  // namespace hexane::qnn
