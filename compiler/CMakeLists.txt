@@ -35,9 +35,11 @@ set_source_files_properties(quant/calibrate.cc quant/equalise.cc quant/histogram
 set_source_files_properties(quant/covariance.cc
                             PROPERTIES COMPILE_OPTIONS "${HEXANE_UNINSTRUMENTED}" SKIP_PRECOMPILE_HEADERS ON)
 
-add_library(hexane_engine_compilers STATIC engines/describe.cc engines/cpu/compiler.cc engines/hvx/arena.cc
-            engines/hvx/compiler.cc engines/hvx/constants.cc engines/hvx/lower.cc engines/hvx/packing.cc
-            engines/hvx/schedule.cc engines/qnn/backend.cc engines/qnn/compiler.cc engines/qnn/legalise.cc
+set(hvx_sources arena builder chains compiler constants elementwise groups lower movement moves packing placement pools
+                products resize schedule site tables view windows)
+list(TRANSFORM hvx_sources REPLACE ".+" "engines/hvx/\\0.cc")
+add_library(hexane_engine_compilers STATIC engines/engine.cc engines/cpu/compiler.cc ${hvx_sources}
+            engines/qnn/backend.cc engines/qnn/compiler.cc engines/qnn/legalise.cc
             engines/qnn/placement.cc engines/qnn/widths.cc)
 target_link_libraries(hexane_engine_compilers PUBLIC hexane_engines hexane_passes hexane_quant)
 

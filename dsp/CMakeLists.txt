@@ -1,13 +1,17 @@
-set(kernels add gemm gemv patches pool)
+set(kernels add gemm gemv move patches pool product table)
+set(lanes lanes/arithmetic.cc lanes/groups.cc lanes/lines.cc)
 
 list(TRANSFORM kernels REPLACE ".+" "twin/\\0.cc" OUTPUT_VARIABLE twins)
-add_library(hexane_twins STATIC ${twins})
-target_compile_options(hexane_twins PRIVATE -O3)  # their speed comes from the auto-vectoriser
+add_library(hexane_twins STATIC ${twins} ${lanes} twin/accumulate.cc)
+# Their speed comes from the auto-vectoriser. Sums wrap, as on HVX: the compiler keeps real ones in range, but twins must
+# agree on any command.
+target_compile_options(hexane_twins PRIVATE -O3 -fwrapv)
 
 list(TRANSFORM kernels REPLACE ".+" "hvx/\\0.cc" OUTPUT_VARIABLE hvx_kernels)
 add_custom_target(hexane_skels)
 foreach(arch 68 69 73 75 79 81)
   hexagon_skel(hexane_v${arch}_skel OUTPUT ${HEXANE_LIBRARY_DIR}/libhexane_v${arch}_skel.so ARCH ${arch}
-               SOURCES ${hvx_kernels} SCALAR_SOURCES skel/entry.cc skel/executor.cc skel/workers.cc)
+               SOURCES ${hvx_kernels} ${lanes} SCALAR_SOURCES skel/entry.cc skel/executor.cc skel/workers.cc
+               CXX_FLAGS -fwrapv)
   add_dependencies(hexane_skels hexane_v${arch}_skel)
 endforeach()

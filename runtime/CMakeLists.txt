@@ -24,7 +24,7 @@ target_include_directories(hexane_ort SYSTEM PRIVATE ${ONNXRUNTIME_INCLUDE_DIR})
 target_link_libraries(hexane_ort PUBLIC hexane_base)
 
 add_library(hexane_engines STATIC engines/cpu/engine.cc engines/hvx/driver.cc engines/hvx/dsp_processor.cc
-                                  engines/hvx/engine.cc engines/hvx/host_processor.cc
+                                  engines/hvx/engine.cc engines/hvx/host_processor.cc engines/hvx/stored.cc
                                   engines/qnn/engine.cc engines/qnn/profile.cc engines/qnn/qairt.cc)
 target_link_libraries(hexane_engines PUBLIC hexane_diagnosis hexane_package hexane_soc hexane_ort PRIVATE hexane_twins)
 

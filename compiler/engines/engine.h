@@ -1,10 +1,12 @@
 // The compile half of an engine.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 
 #include "compiler/graph/graph.h"
+#include "compiler/passes/partition.h"
 #include "compiler/quant/recipe.h"
 #include "runtime/base/cache.h"
 #include "runtime/package/package.h"
@@ -39,17 +41,15 @@ class EngineCompiler {
   // Fails if the engine cannot serve this chip with this recipe.
   virtual void check(const Soc& /*soc*/, const Recipe& /*recipe*/) const {}
 
-  // Why a model with this node cannot be compiled, if it cannot.
-  virtual std::optional<std::string> refusal(const Graph& /*graph*/, const Node& /*node*/) const {
-    return std::nullopt;
-  }
-
   // Fills in a plan for each method, and what the target needs of the device.
   virtual void compile(const Job& job, PackageWriter& package, index::TargetT& target) const = 0;
 };
 
-// Records the graph in a partition, all but its program. Returns, for each of the partition's
-// values, which of the graph's it is.
-std::vector<ValueId> describe(const Graph& graph, index::PartitionT& partition);
+// Records a piece of the graph in a partition, all but its program. Returns, for each of the partition's values, which
+// of the graph's it is.
+std::vector<ValueId> describe(const Graph& graph, const Piece& piece, index::PartitionT& partition);
+
+// For --no-fallback: fails if there are any nodes, given by position, with a reason to run on the CPU.
+void refuse_fallback(const Graph& graph, const std::map<size_t, std::string>& cpu_reasons);
 
 }  // namespace hexane

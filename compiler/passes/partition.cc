@@ -1,6 +1,7 @@
 #include "compiler/passes/partition.h"
 
 #include <map>
+#include <numeric>
 #include <set>
 
 namespace hexane {
@@ -47,6 +48,12 @@ void find_boundaries(const Graph& graph, std::vector<Piece>& pieces) {
 }
 
 }  // namespace
+
+Piece whole(const Graph& graph) {
+  Piece piece{false, std::vector<size_t>(graph.nodes.size()), graph.inputs, graph.outputs};
+  std::iota(piece.nodes.begin(), piece.nodes.end(), 0);
+  return piece;
+}
 
 std::vector<Piece> partition(const Graph& graph, const std::vector<bool>& on_npu) {
   std::vector<Piece> pieces = earliest_pieces(graph, on_npu, true);

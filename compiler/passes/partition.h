@@ -14,6 +14,9 @@ struct Piece {
   std::vector<ValueId> outputs = {};
 };
 
+// All the nodes, with the graph's own inputs and outputs.
+Piece whole(const Graph& graph);
+
 // Orders the nodes so that they change sides as seldom as possible.
 std::vector<Piece> partition(const Graph& graph, const std::vector<bool>& on_npu);
 

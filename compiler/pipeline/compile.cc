@@ -23,23 +23,6 @@ std::vector<Graph> import_methods(const OnnxModel& model, const Request& request
   return methods;
 }
 
-void check_support(const EngineCompiler& engine, const Graph& graph) {
-  std::vector<std::string> problems;
-  std::set<std::string> types;
-  size_t count = 0;
-  for (const Node& node : graph.nodes) {
-    const std::optional<std::string> refusal = engine.refusal(graph, node);
-    count += refusal.has_value();
-    if (refusal && types.insert(node.type()).second)
-      problems.push_back(formatted("{}: {}", node.description(), *refusal));
-  }
-  if (count == 0) return;
-  fail(
-      "the {} engine cannot run {} of the model. The first of each type:\n  {}\nRemove or replace them, or use "
-      "--engine cpu",
-      engine.name(), plural(count, "node"), join(problems, "\n  "));
-}
-
 void check_overrides(const Goal& goal, std::span<const Graph> methods) {
   for (const Override& item : goal.overrides) {
     const auto has_match = [&](const Graph& graph) {
@@ -86,9 +69,7 @@ void describe_methods(const CompileOptions& options, const Request& request, std
 void build(const OnnxModel& model, const CompileOptions& options, const Request& request, const std::vector<Soc>& socs,
            const std::vector<Path>& files, const Cache* cache, PackageWriter& package) {
   const std::vector<Graph> methods = import_methods(model, request);
-  for (const EngineCompiler* engine : request.engines) {
-    for (const Graph& graph : methods) check_support(*engine, graph);
-  }
+
   if (request.quantises()) check_overrides(request.goal, methods);
   describe_methods(options, request, methods, package.index());
   describe_model(options, request, model.hash(), package.index());

@@ -4,16 +4,7 @@
 namespace hexane::kernels {
 namespace {
 
-// Leaves the combination of all lanes in every lane.
-Vector across_lanes(Vector values, auto combine) {
-#pragma unroll
-  for (uint32_t bytes = kPlaneChannels; bytes < kVectorBytes; bytes *= 2) {
-    values = combine(values, Q6_V_vror_VR(values, bytes));
-  }
-  return values;
-}
-
-Vector larger(Vector a, Vector b) { return Q6_Vub_vmax_VubVub(a, b); }
+Vector larger_bytes(Vector a, Vector b) { return Q6_Vub_vmax_VubVub(a, b); }
 Vector plus(Vector a, Vector b) { return Q6_Vw_vadd_VwVw(a, b); }
 
 Vector mean(Sums sums, int32_t bias, Vector scales, wire::Output range) {
@@ -25,7 +16,7 @@ Vector mean(Sums sums, int32_t bias, Vector scales, wire::Output range) {
 Vector pool(const wire::Pool& command, const Memory& memory, const Vector* taps, uint32_t vector) {
   if (command.reduction == wire::kMax) {
     Vector result = Q6_V_vzero();
-    for (uint32_t tap = 0; tap < command.taps; ++tap) result = larger(result, taps[tap * command.input.pitch]);
+    for (uint32_t tap = 0; tap < command.taps; ++tap) result = larger_bytes(result, taps[tap * command.input.pitch]);
     return result;
   }
   Sums sums = Sums::all(Q6_V_vzero());
@@ -43,8 +34,8 @@ Vector pool(const wire::GlobalPool& command, const Vector* plane, uint32_t image
   };
   if (command.reduction == wire::kMax) {
     Vector result = Q6_V_vzero();
-    for_each_vector([&](Vector values) { result = larger(result, values); });
-    return across_lanes(result, larger);
+    for_each_vector([&](Vector values) { result = larger_bytes(result, values); });
+    return across_lanes(result, larger_bytes);
   }
   Sums sums = Sums::all(Q6_V_vzero());
   for_each_vector([&](Vector values) { sums.add(values); });

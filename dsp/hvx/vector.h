@@ -30,6 +30,27 @@ inline Mask only_lane(uint32_t lane) { return Q6_Q_vcmp_eq_VwVw(lane_numbers(), 
 // Lanes in [0, limit). Negative ones are large when read as unsigned, so one comparison checks both ends.
 inline Mask within(Vector values, Vector limit) { return Q6_Q_vcmp_gt_VuwVuw(limit, values); }
 
+// Leaves the combination of all lanes in every lane.
+Vector across_lanes(Vector values, auto combine) {
+#pragma unroll
+  for (uint32_t bytes = kPlaneChannels; bytes < kVectorBytes; bytes *= 2) {
+    values = combine(values, Q6_V_vror_VR(values, bytes));
+  }
+  return values;
+}
+
+// Makes one run of four: an element of `bytes` from each in turn.
+[[gnu::always_inline]] inline void interleave(Vector (&runs)[kPlaneChannels], int bytes) {
+  const HVX_VectorPair first = Q6_W_vshuff_VVR(runs[1], runs[0], -bytes);
+  const HVX_VectorPair second = Q6_W_vshuff_VVR(runs[3], runs[2], -bytes);
+  const HVX_VectorPair low = Q6_W_vshuff_VVR(Q6_V_lo_W(second), Q6_V_lo_W(first), -2 * bytes);
+  const HVX_VectorPair high = Q6_W_vshuff_VVR(Q6_V_hi_W(second), Q6_V_hi_W(first), -2 * bytes);
+  runs[0] = Q6_V_lo_W(low);
+  runs[1] = Q6_V_hi_W(low);
+  runs[2] = Q6_V_lo_W(high);
+  runs[3] = Q6_V_hi_W(high);
+}
+
 // Starts reading DDR into L2 in the background. The range must be mapped.
 inline void prefetch(const void* start, uint32_t bytes) {
   constexpr uint32_t kMaxLines = 255;

@@ -17,7 +17,7 @@ void run(const wire::Gemv& command, const Memory& memory, Share share) {
         const auto* weights = reinterpret_cast<const int8_t*>(filter + 1) + c * kVectorBytes + lane * kPlaneChannels;
         int32_t sum = filter->bias[c][lane];
         for (uint32_t step = 0; step < command.depth; ++step, weights += Gemv::kStepBytes) {
-          for (uint32_t k = 0; k < kPlaneChannels; ++k) sum = wrapping_add(sum, input(step, pixel)[k] * weights[k]);
+          for (uint32_t k = 0; k < kPlaneChannels; ++k) sum += input(step, pixel)[k] * weights[k];
         }
         output(plane, pixel)[c] = command.range.from_half_steps(filter->scale[c][lane].half_steps(sum));
       }

@@ -12,7 +12,7 @@ uint8_t reduce(const auto& command, const uint8_t* values, uint32_t count, size_
   int32_t sum = command.bias;
   for (uint32_t i = 0; i < count; ++i) {
     largest = std::max(largest, values[i * stride]);
-    sum = wrapping_add(sum, values[i * stride]);
+    sum += values[i * stride];
   }
   return command.reduction == wire::kMax ? largest : command.range.from_half_steps(scale().half_steps(sum));
 }

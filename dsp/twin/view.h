@@ -25,7 +25,4 @@ class View {
   size_t pitch_;
 };
 
-// Sums wrap on HVX. The compiler keeps real ones in range, but the twins must agree on any command.
-constexpr int32_t wrapping_add(uint32_t a, uint32_t b) { return static_cast<int32_t>(a + b); }
-
 }  // namespace hexane::kernels

@@ -1,5 +1,6 @@
-// The instruction set of the hvx engine. Packages store commands, so an opcode keeps its fields and its weight layout
-// for ever. `fits` is all that stands between a command and the kernels: whatever passes it must be safe to run.
+// The hvx engine's 8-bit commands; wide.h and moves.h have the rest. Packages store commands, so an opcode keeps its
+// fields and its weight layout for ever. `fits` is all that stands between a command and the kernels: whatever passes
+// it must be safe to run.
 #pragma once
 
 #include <stdint.h>
@@ -170,7 +171,7 @@ struct GlobalPool {
   }
 };
 
-// Copies a tensor into another layout, for the reshapes that move its channel axis.
+// Copies a tensor into another layout, byte by byte. Only packages of format 1 have it.
 struct Relayout {
   static constexpr uint32_t kOpcode = 7;
   Address input;

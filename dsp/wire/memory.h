@@ -30,7 +30,9 @@ struct Address {
   uint32_t offset;
 };
 
-// Every activation is stored as planes. A plane holds four channels of all pixels, a pixel to a 32-bit lane, which is
+constexpr bool is_writable(Address address) { return address.buffer != kInput && address.buffer < kFirstConstants; }
+
+// Most activations are stored as planes. A plane holds four channels of all pixels, a pixel to a 32-bit lane, which is
 // the operand that vrmpy takes. Channels and pixels past the tensor's own hold arbitrary bytes.
 struct Planes {
   Address start;
@@ -104,13 +106,18 @@ struct Memory {
            bytes <= kMaxBufferBytes && address.offset + bytes <= regions[address.buffer].size;
   }
 
+  // For bytes at any alignment. Kernels touch the whole vectors that they lie in.
+  bool holds(Address address, uint64_t bytes) const {
+    return bytes > 0 && can_read({address.buffer, 0}, ceil_div(address.offset + bytes, kVectorBytes) * kVectorBytes);
+  }
+
   bool can_read(Planes planes, uint64_t count, uint64_t vectors) const {
     return count > 0 && vectors > 0 && vectors <= planes.pitch &&
            can_read(planes.start, (product(count - 1, planes.pitch) + product(vectors)) * kVectorBytes);
   }
 
   bool can_write(Planes planes, uint64_t count, uint64_t vectors) const {
-    return planes.start.buffer != kInput && planes.start.buffer < kFirstConstants && can_read(planes, count, vectors);
+    return is_writable(planes.start) && can_read(planes, count, vectors);
   }
 };
 

@@ -4,6 +4,8 @@
 #include <stdint.h>
 
 #include "dsp/wire/commands.h"
+#include "dsp/wire/moves.h"
+#include "dsp/wire/wide.h"
 
 namespace hexane::wire {
 
@@ -11,7 +13,8 @@ template <typename... Kinds>
 struct KindList {};
 
 // The one list of kernels: checking, dispatch on every device and the kernel tests all come from it.
-using Kinds = KindList<Patches, Gemm, Gemv, Add, Pool, GlobalPool, Relayout>;
+using Kinds = KindList<Patches, Gemm, Gemv, Add, Pool, GlobalPool, Relayout, Copy, Transpose, Zip, Lookup, Product,
+                       Pack, Table, Arithmetic, Softmax, Normalise, Reduce, WidePool, Blend>;
 
 struct Command {
   uint32_t opcode;
@@ -66,7 +69,7 @@ struct Share {
   uint32_t index;
   uint32_t count;
 
-  // Kernels count in vectors or larger units, of which a buffer has under 2^24, so the products cannot overflow.
+  // No command that fits has more than 2^28 units, so the products cannot overflow.
   constexpr Range of(uint32_t units) const { return {units * index / count, units * (index + 1) / count}; }
 };
 

@@ -1,6 +1,8 @@
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
+#include "dsp/wire/memory.h"
 #include "runtime/base/error.h"
 #include "runtime/package/header.h"
 #include "runtime/package/package.h"
@@ -76,6 +78,28 @@ void check_index(const index::IndexT& index) {
   }
 }
 
+// Format 1 kept every activation of the hvx engine as whole 8-bit planes.
+void migrate_placements(index::PartitionT& partition) {
+  for (const auto& value : partition.values) {
+    if (!value->placement || value->placement->channels() == 0) continue;
+    const index::Placement at = *std::exchange(value->placement, nullptr);
+    index::ArrangementT& arrangement = *(value->arrangement = std::make_unique<index::ArrangementT>());
+    arrangement.buffer = at.buffer();
+    arrangement.offset = at.offset();
+    arrangement.pitch = wire::Layout{at.outer(), at.channels(), at.inner()}.vectors() * wire::kVectorBytes;
+    arrangement.zipped = true;
+    arrangement.strides = {{at.outer(), 0, at.inner()}, {at.channels(), 1, 0}, {at.inner(), 0, 1}};
+  }
+}
+
+void migrate(index::IndexT& index) {
+  for (const auto& target : index.targets) {
+    for (const auto& plan : target->plans) {
+      for (const auto& partition : plan->partitions) migrate_placements(*partition);
+    }
+  }
+}
+
 }  // namespace
 
 std::vector<TensorSpec> specs_of(const List<index::PortT>& ports) {
@@ -97,6 +121,7 @@ Package::Package(const Path& path) : path_(path), file_(path) {
     index::GetIndex(index.data())->UnPackTo(&index_);
     check_blobs(file_.bytes(), sizeof(header) + index.size(), index_.blobs);
     check_index(index_);
+    if (format_version_ == 1) migrate(index_);
   });
 }
 

@@ -13,19 +13,24 @@ class CpuCompiler : public EngineCompiler {
   bool uses_npu() const override { return false; }
 
   void compile(const Job& job, PackageWriter& package, index::TargetT& target) const override {
-    for (const Graph& graph : job.methods) {
-      std::vector<uint8_t> model = export_onnx(graph, graph.nodes, graph.inputs, graph.outputs);
-      within("ONNX Runtime refuses the model", [&] { ort::Session(model, {.threads = 1, .optimise = false}); });
-      index::PartitionT& partition = append(append(target.plans).partitions);
-      describe(graph, partition);
-      index::CpuProgramT program;
-      program.model = package.add_blob(std::move(model));
-      partition.program.Set(program);
-    }
+    for (const Graph& graph : job.methods)
+      compile_piece(graph, whole(graph), package, append(append(target.plans).partitions));
   }
 };
 
 }  // namespace
+
+void compile_piece(const Graph& graph, const Piece& piece, PackageWriter& package, index::PartitionT& partition) {
+  std::vector<Node> nodes;
+  std::ranges::transform(piece.nodes, std::back_inserter(nodes),
+                         [&](size_t position) { return graph.nodes[position]; });
+  std::vector<uint8_t> model = export_onnx(graph, nodes, piece.inputs, piece.outputs);
+  within("ONNX Runtime refuses the model", [&] { ort::Session(model, {.threads = 1, .optimise = false}); });
+  describe(graph, piece, partition);
+  index::CpuProgramT program;
+  program.model = package.add_blob(std::move(model));
+  partition.program.Set(program);
+}
 
 const EngineCompiler& compiler() {
   static const CpuCompiler instance;

@@ -1,6 +1,9 @@
 #include "compiler/engines/hvx/compiler.h"
 
-#include "compiler/engines/hvx/lower.h"
+#include <set>
+
+#include "compiler/engines/cpu/compiler.h"
+#include "compiler/engines/hvx/placement.h"
 #include "compiler/engines/hvx/schedule.h"
 #include "runtime/base/error.h"
 #include "runtime/base/log.h"
@@ -9,26 +12,46 @@
 namespace hexane::hvx {
 namespace {
 
-std::unique_ptr<index::Placement> placement(ValueId id, const Lowered& lowered, const Schedule& plan) {
-  const auto make = [](wire::Address address, wire::Layout layout) {
-    return std::make_unique<index::Placement>(address.buffer, address.offset, layout.outer, layout.channels,
-                                              layout.inner);
-  };
-  if (const auto found = lowered.storage_of.find(id); found != lowered.storage_of.end()) {
-    return make(plan.addresses[found->second], lowered.storages[found->second].layout);
-  }
-  if (const auto found = lowered.filters_of.find(id); found != lowered.filters_of.end()) return make(found->second, {});
-  return nullptr;
+void record(const View& view, const Lowered& lowered, const Schedule& plan, index::ValueT& value) {
+  value.arrangement = std::make_unique<index::ArrangementT>(lowered.arrangement(view, plan.addresses[view.storage]));
+  value.scales = {view.grid.scale};
+  value.zero_point = view.grid.zero_point;
+  value.bits = 8 * view.grid.digits;
 }
 
-void compile_method(const Graph& graph, const Soc& soc, Constants& constants, PackageWriter& package,
-                    index::PartitionT& partition) {
-  const Lowered lowered = lower(graph, constants);
-  const Schedule plan = schedule(graph, lowered, soc.vtcm_mb() * kMegabyte);
+// An input that the host writes in several forms is listed once for each.
+void record_inputs(const Piece& piece, const Lowered& lowered, const Schedule& plan, index::PartitionT& partition) {
+  for (const HostInput& input : lowered.inputs) {
+    index::ValueT* value =
+        partition.values[partition.inputs[std::ranges::find(piece.inputs, input.value) - piece.inputs.begin()]].get();
+    if (value->arrangement) {
+      partition.inputs.push_back(partition.values.size());
+      value = partition.values.emplace_back(std::make_unique<index::ValueT>(*value)).get();
+    }
+    record(input.view, lowered, plan, *value);
+    if (input.index_limit == 0) continue;
+    value->arrangement->index_limit = input.index_limit;
+    value->arrangement->digit_pitch = 1;
+    value->bits = 32;
+  }
+}
 
-  const std::vector<ValueId> values = describe(graph, partition);
-  for (size_t i = 0; i < values.size(); ++i) partition.values[i]->placement = placement(values[i], lowered, plan);
-  for (size_t i = 0; i < graph.nodes.size(); ++i) partition.nodes[i]->commands_end = plan.commands_end[i];
+void compile_piece(const Graph& graph, const Piece& piece, const Lowered& lowered, const Soc& soc,
+                   PackageWriter& package, index::PartitionT& partition) {
+  const Schedule plan = schedule(graph, piece, lowered, soc.vtcm_mb() * kMegabyte);
+
+  const std::vector<ValueId> values = describe(graph, piece, partition);
+  for (size_t i = 0; i < values.size(); ++i) {
+    index::ValueT& value = *partition.values[i];
+    const auto view = lowered.views.find(values[i]);
+    if (view != lowered.views.end() && !lowered.storages[view->second.storage].unplaced)
+      record(view->second, lowered, plan, value);
+    if (const auto filters = lowered.filters_of.find(values[i]); filters != lowered.filters_of.end()) {
+      value.placement = std::make_unique<index::Placement>(filters->second.buffer, filters->second.offset, 0, 0, 0);
+    }
+  }
+  record_inputs(piece, lowered, plan, partition);
+  for (size_t i = 0; i < piece.nodes.size(); ++i) partition.nodes[i]->commands_end = plan.commands_end[i];
 
   index::HvxProgramT program;
   const Bytes commands = bytes_of(plan.commands);
@@ -40,13 +63,38 @@ void compile_method(const Graph& graph, const Soc& soc, Constants& constants, Pa
   partition.program.Set(std::move(program));
 }
 
+void compile_method(const Job& job, size_t method, Constants& constants, PackageWriter& package, index::PlanT& plan) {
+  const Graph& graph = job.quantised[method];
+  const Graph& in_float = job.equalised[method];
+  const Placement placement = place(graph, constants);
+  if (job.no_fallback) refuse_fallback(graph, placement.cpu_reasons);
+
+  for (size_t i = 0; i < placement.pieces.size(); ++i) {
+    const Piece& piece = placement.pieces[i];
+    index::PartitionT& partition = append(plan.partitions);
+    if (piece.on_npu) {
+      compile_piece(graph, piece, placement.programs[i], job.soc, package, partition);
+      continue;
+    }
+    cpu::compile_piece(in_float, piece, package, partition);
+    for (size_t n = 0; n < piece.nodes.size(); ++n)
+      partition.nodes[n]->cpu_reason = placement.cpu_reasons.at(piece.nodes[n]);
+  }
+
+  std::set<ValueId> constant_outputs(graph.outputs.begin(), graph.outputs.end());
+  std::erase_if(constant_outputs, [&](ValueId id) { return !in_float.values[id].constant; });
+  if (constant_outputs.empty()) return;
+  cpu::compile_piece(in_float, {false, {}, {}, {constant_outputs.begin(), constant_outputs.end()}}, package,
+                     append(plan.partitions));
+}
+
 class HvxCompiler : public EngineCompiler {
  public:
   std::string name() const override { return "hvx"; }
   bool uses_npu() const override { return true; }
 
   Abilities abilities(const Soc&) const override {
-    return {.mixes_widths = true, .takes_float_constants = false, .fuses_pointwise = true, .symmetric_matmul = true};
+    return {.mixes_widths = true, .takes_float_constants = true, .fuses_pointwise = true, .symmetric_matmul = true};
   }
 
   void check(const Soc& soc, const Recipe& recipe) const override {
@@ -58,22 +106,21 @@ class HvxCompiler : public EngineCompiler {
       log::note("{} is v{}; the hvx engine serves it with its v{} kernels", soc.name, arch, served_by);
   }
 
-  std::optional<std::string> refusal(const Graph& graph, const Node& node) const override {
-    return hvx::refusal(graph, node);
-  }
-
   void compile(const Job& job, PackageWriter& package, index::TargetT& target) const override {
     Constants constants;
-    for (const Graph& graph : job.quantised)
-      compile_method(graph, job.soc, constants, package, append(append(target.plans).partitions));
+    for (size_t method = 0; method < job.quantised.size(); ++method)
+      compile_method(job, method, constants, package, append(target.plans));
 
     std::vector<uint32_t> blobs;
     for (std::vector<uint8_t>& piece : std::move(constants).take_pieces())
       blobs.push_back(package.add_blob(std::move(piece)));
     for (const auto& plan : target.plans) {
-      index::HvxProgramT& program = *plan->partitions.front()->program.AsHvxProgram();
-      program.constants = blobs;
-      target.spill_fill_bytes = std::max<uint64_t>(target.spill_fill_bytes, program.spill_bytes);
+      for (const auto& partition : plan->partitions) {
+        index::HvxProgramT* program = partition->program.AsHvxProgram();
+        if (program == nullptr) continue;
+        program->constants = blobs;
+        target.spill_fill_bytes = std::max<uint64_t>(target.spill_fill_bytes, program->spill_bytes);
+      }
     }
   }
 };

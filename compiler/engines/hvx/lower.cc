@@ -1,296 +1,157 @@
 #include "compiler/engines/hvx/lower.h"
 
-#include <cmath>
+#include <algorithm>
+#include <set>
 
-#include "compiler/engines/hvx/packing.h"
-#include "compiler/graph/arrays.h"
+#include "compiler/engines/hvx/chains.h"
+#include "compiler/engines/hvx/site.h"
 #include "runtime/base/error.h"
 
 namespace hexane::hvx {
 namespace {
 
-using wire::Layout;
+using Lowering = View (*)(const Site&);
 
-// Up to here Gemv takes fewer packets than Gemm, which pays for all 32 lanes.
-constexpr uint32_t kMaxGemvPixels = 8;
+View lower_reshape(const Site& site) { return site.input(0); }
+View lower_relu(const Site& site) { return regridded(site.builder, site.input(0), site.grid(), true); }
 
-// For a tensor whose readers have no preference.
-Layout natural_layout(const Shape& shape) {
-  return shape.empty() ? Layout{1, 1, 1} : ops::split_at(shape, shape.size() > 1 ? 1 : 0);
-}
-
-// A window of one dimension slides along x.
-wire::Patches patches_of(const ops::Window& window, const Shape& input, const Shape& output, int fill) {
-  const auto axis = [&](size_t from_end) -> wire::Axis {
-    if (from_end > window.axes.size()) return {1, 1};
-    const ops::Window::Axis& a = *(window.axes.end() - from_end);
-    const auto narrow = [](int64_t value) { return static_cast<uint32_t>(value); };
-    return {narrow(*(input.end() - from_end)),
-            narrow(*(output.end() - from_end)),
-            narrow(a.kernel),
-            narrow(a.stride),
-            narrow(a.dilation),
-            narrow(a.pad_before)};
+Lowering lowering_of(const Node& node) {
+  static const std::map<std::string, Lowering> own_ops = {
+      {"Add", lower_arithmetic},
+      {"AveragePool", lower_pool},
+      {"Conv", lower_conv},
+      {"Gemm", lower_linear},
+      {"GlobalAveragePool", lower_global_pool},
+      {"GlobalMaxPool", lower_global_pool},
+      {"MaxPool", lower_pool},
+      {"Relu", lower_relu},
+      {"Reshape", lower_reshape},
   };
-  wire::Patches patches{};
-  patches.planes = natural_layout(input).planes();
-  patches.batch = input[0];
-  patches.y = axis(2);
-  patches.x = axis(1);
-  patches.fill = fill;
-  if (!patches.y.valid() || !patches.x.valid()) fail("its window reaches too far for the kernels");
-  return patches;
-}
-
-// How many values each window along an axis averages.
-std::vector<int64_t> window_sizes(const ops::Window::Axis& axis, int64_t input, int64_t output, bool counts_padding) {
-  const int64_t first = counts_padding ? -axis.pad_before : 0;
-  const int64_t end = counts_padding ? input + axis.pad_after : input;
-  std::vector<int64_t> sizes(output);
-  for (int64_t position = 0; position < output; ++position) {
-    for (int64_t tap = 0; tap < axis.kernel; ++tap) {
-      const int64_t source = position * axis.stride - axis.pad_before + tap * axis.dilation;
-      sizes[position] += source >= first && source < end;
-    }
-  }
-  return sizes;
+  static const std::map<std::string, Lowering> onnx_ops = {
+      {"And", lower_arithmetic},
+      {"ArgMax", lower_arg_extreme},
+      {"ArgMin", lower_arg_extreme},
+      {"Cast", lower_cast},
+      {"Concat", lower_concat},
+      {"DepthToSpace", lower_depth_to_space},
+      {"Div", lower_arithmetic},
+      {"Equal", lower_arithmetic},
+      {"Expand", lower_expand},
+      {"Gather", lower_gather},
+      {"Greater", lower_arithmetic},
+      {"GreaterOrEqual", lower_arithmetic},
+      {"GroupNormalization", lower_norm},
+      {"InstanceNormalization", lower_norm},
+      {"LayerNormalization", lower_norm},
+      {"Less", lower_arithmetic},
+      {"LessOrEqual", lower_arithmetic},
+      {"MatMul", lower_matmul},
+      {"Max", lower_arithmetic},
+      {"Min", lower_arithmetic},
+      {"Mul", lower_arithmetic},
+      {"Or", lower_arithmetic},
+      {"PRelu", lower_arithmetic},
+      {"Pad", lower_pad},
+      {"RMSNormalization", lower_norm},
+      {"ReduceMax", lower_reduction},
+      {"ReduceMean", lower_reduction},
+      {"ReduceMin", lower_reduction},
+      {"ReduceSum", lower_reduction},
+      {"Resize", lower_resize},
+      {"SimplifiedLayerNormalization", lower_norm},
+      {"Slice", lower_slice},
+      {"Softmax", lower_softmax},
+      {"SpaceToDepth", lower_space_to_depth},
+      {"Split", lower_split},
+      {"Sub", lower_arithmetic},
+      {"Tile", lower_tile},
+      {"Transpose", lower_transpose},
+      {"Upsample", lower_resize},
+      {"Where", lower_where},
+      {"Xor", lower_arithmetic},
+  };
+  const auto* onnx = std::get_if<ops::Onnx>(&node.op);
+  const auto& table = onnx != nullptr ? onnx_ops : own_ops;
+  if (const auto found = table.find(node.type()); found != table.end()) return found->second;
+  fail("{}", onnx != nullptr && !onnx->reason.empty() ? onnx->reason
+                                                      : formatted("the hvx engine has no such {}", node.type()));
 }
 
 class Lowerer {
  public:
-  Lowerer(const Graph& graph, Constants& constants) : graph_(graph), constants_(constants) {}
+  Lowerer(const Graph& graph, const Piece& piece, Constants& constants)
+      : graph_(graph),
+        piece_(piece),
+        builder_(graph, constants),
+        chains_(graph, piece),
+        outputs_(piece.outputs.begin(), piece.outputs.end()) {}
 
-  Lowered run() && {
-    for (const ValueId id : graph_.inputs) {
-      if (graph_.values[id].type != DataType::kFloat32)
-        fail("the hvx engine takes float32 inputs, not {}", to_string(graph_.values[id]));
-      result_.storage_of[id] = add_storage({});  // its first reader chooses the layout
+  Lowered run(Refusals& refusals) && {
+    for (const ValueId id : piece_.inputs) take_from_host(id);
+    for (size_t i = 0; i < piece_.nodes.size(); ++i) {
+      const Node& node = graph_.nodes[piece_.nodes[i]];
+      builder_.start_node(i);
+      try {
+        lower(node);
+      } catch (const std::exception& exception) {
+        refusals.emplace(piece_.nodes[i], as_error(exception).what());
+        for (const ValueId id : node.outputs) take_from_host(id);
+      }
     }
-    for (; position_ < graph_.nodes.size(); ++position_) {
-      within(node().description(), [&] { std::visit([&](const auto& op) { lower(op); }, node().op); });
-    }
-    for (const ValueId id : graph_.outputs) {
-      if (graph_.values[id].constant)
-        fail("output '{}' is a constant, which the hvx engine does not return", graph_.values[id].name);
-    }
-    for (const auto& [id, storage] : result_.storage_of) layout_of(id);
-    return std::move(result_);
+    return std::move(builder_.result());
   }
 
  private:
-  void lower(const ops::Conv& op) { multiply(op.window, input().shape, output().shape); }
+  void take_from_host(ValueId id) {
+    View& view = builder_.result().views[id] = builder_.unplaced(id, grid_of(graph_.values[id]));
+    const TypeInfo& type = info(graph_.values[id].type);
+    view.saturated = type.kind != 'f' && type.size > 1;
+  }
 
-  void lower(const ops::Linear&) {
-    const Channels channels = *channels_of(graph_, node());
-    const Layout wanted = channels.input;
-    const Layout stored = result_.storages[result_.storage_of.at(node().inputs[0])].layout;
-    if (wanted.inner == 1 && stored.outer == wanted.outer && stored.inner > 1) {
-      // A flattened image is read where it lies, by a window that covers it.
-      multiply({{{stored.inner}}}, {stored.outer, stored.channels, stored.inner},
-               {stored.outer, channels.output.channels, 1});
-    } else {
-      multiply({{{1}}}, {wanted.outer, wanted.channels, wanted.inner},
-               {wanted.outer, channels.output.channels, wanted.inner});
+  void lower(const Node& node) {
+    if (std::ranges::any_of(node.outputs, [&](ValueId id) { return size_of(graph_.values[id].shape) == 0; }))
+      fail("its output is empty");
+    if (chains_.has(node)) {
+      const ValueId id = node.outputs[0];
+      if (!chains_.is_needed(id)) return;
+      // A table would only be slower.
+      const bool plain = !std::holds_alternative<ops::Onnx>(node.op) &&
+                         std::ranges::all_of(node.inputs, [&](ValueId input) { return chains_.root(input) == input; });
+      if (!plain) return define(id, chains_.lower(builder_, id));
+    }
+    const Lowering lowering = lowering_of(node);
+    for (size_t position = 0, done = 0; done < node.outputs.size(); ++position) {
+      const std::optional<ValueId> id = node.onnx_output(position);
+      if (!id) continue;
+      define(*id, lowering({builder_, graph_, node, position}));
+      ++done;
     }
   }
 
-  void lower(const ops::Add&) {
-    const ValueId variable = node().inputs[input().constant ? 1 : 0];
-    add({node().inputs[0], node().inputs[1]}, layout_of(variable), node().relu);
-  }
-
-  void lower(const ops::Relu&) { add({node().inputs[0]}, layout_of(node().inputs[0]), true); }
-
-  void lower(const ops::MaxPool& op) { pool(op.window, {}, /*fill=*/0); }
-
-  void lower(const ops::AveragePool& op) {
-    // One factor for each output pixel: the product of the window's sizes along the axes, repeated for the batch.
-    std::vector<int64_t> sizes(input().shape[0], 1);
-    for (size_t i = 0; i < op.window.axes.size(); ++i) {
-      const std::vector along =
-          window_sizes(op.window.axes[i], input().shape[i + 2], output().shape[i + 2], op.counts_padding);
-      std::vector<int64_t> products;
-      for (const int64_t size : sizes) {
-        for (const int64_t other : along) products.push_back(size * other);
-      }
-      sizes = std::move(products);
+  void define(ValueId id, const View& result) {
+    const Value& value = graph_.values[id];
+    View view = result.reshaped(value.shape);
+    if (value.type == DataType::kFloat32) view = regridded(builder_, view, grid_of(value));
+    if (outputs_.contains(id)) {
+      if (view.saturated) fail("it passes on integers that may not fit 16 bits");
+      if (builder_.is_unplaced(view)) view = builder_.arrange(view, flat_form(view.shape));
     }
-    std::vector<wire::Scale> scales(natural_layout(output().shape).vectors() * wire::kLanes);
-    std::ranges::transform(sizes, scales.begin(), [&](int64_t size) { return mean_scale(size); });
-
-    wire::Pool command{};
-    command.reduction = wire::kMean;
-    command.scales = constants_.add(bytes_of(scales));
-    command.bias = mean_bias(op.window.taps());
-    pool(op.window, command, input().encoding->zero_point);
-  }
-
-  void lower(const ops::GlobalMaxPool&) { global_pool(wire::kMax); }
-  void lower(const ops::GlobalAveragePool&) { global_pool(wire::kMean); }
-
-  void lower(const ops::Reshape&) { result_.storage_of[node().outputs[0]] = result_.storage_of.at(node().inputs[0]); }
-
-  void lower(const ops::Onnx&) { fail("{}", *refusal(graph_, node())); }
-
-  void multiply(const ops::Window& window, const Shape& input_shape, const Shape& output_shape) {
-    const Encoding& from = *input().encoding;
-    const Channels channels = *channels_of(graph_, node());
-    Filters filters{.weights = input(1).constant->values<int8_t>(),
-                    .biases = input(2).constant->values<int32_t>(),
-                    .factors = {},
-                    .inputs = static_cast<uint32_t>(input_shape[1]),
-                    .groups = channels.groups,
-                    .taps = static_cast<uint32_t>(window.taps()),
-                    .input_zero_point = from.zero_point};
-    for (const double scale : input(1).encoding->scales)
-      filters.factors.push_back(scale * from.scale() / output().encoding->scale());
-
-    const auto finish = [&](auto packed) {
-      packed.command.filters = result_.filters_of[node().inputs[1]] = constants_.add(packed.bytes);
-      packed.command.range = range(node().relu);
-      add_step(packed.command, {in_layout(node().inputs[0], natural_layout(input_shape))}, channels.output,
-               patches_of(window, input_shape, output_shape, from.zero_point));
-    };
-    if (channels.groups == 1 && channels.output.pixels() <= kMaxGemvPixels) {
-      Packed<wire::Gemv> packed = pack_for_gemv(filters);
-      packed.command.pixels = channels.output.pixels();
-      finish(std::move(packed));
-    } else {
-      finish(pack_for_gemm(filters));
-    }
-  }
-
-  void add(const std::vector<ValueId>& terms, Layout layout, bool relu) {
-    const auto ratio = [&](ValueId id) {
-      return double{graph_.values[id].encoding->scale()} / output().encoding->scale();
-    };
-    const double largest = std::max(ratio(terms.front()), ratio(terms.back()));
-    wire::Add command{};
-    command.range = range(relu);
-    command.shift = wire::Add::kMaxShift;
-    while (command.shift > 0 && std::ldexp(largest, command.shift + 1) > INT16_MAX) --command.shift;
-
-    std::vector<StorageId> inputs;
-    for (size_t i = 0; i < terms.size(); ++i) {
-      const Value& term = graph_.values[terms[i]];
-      command.terms[i].zero_point = term.encoding->zero_point;
-      command.terms[i].weight =
-          static_cast<int16_t>(std::min<double>(std::round(std::ldexp(ratio(terms[i]), command.shift + 1)), INT16_MAX));
-      inputs.push_back(term.constant ? add_constant(terms[i], layout) : in_layout(terms[i], layout));
-    }
-    add_step(command, inputs, layout);
-  }
-
-  void pool(const ops::Window& window, wire::Pool command, int fill) {
-    const Layout layout = natural_layout(output().shape);
-    command.planes = layout.planes();
-    command.taps = window.taps();
-    command.range = range(node().relu);
-    add_step(command, {in_layout(node().inputs[0], natural_layout(input().shape))}, layout,
-             patches_of(window, input().shape, output().shape, fill));
-  }
-
-  void global_pool(wire::Reduction reduction) {
-    const Layout layout = natural_layout(input().shape);
-    wire::GlobalPool command{};
-    command.planes = layout.planes();
-    command.batch = layout.outer;
-    command.pixels = layout.inner;
-    command.reduction = reduction;
-    if (reduction == wire::kMean) {
-      command.scale = mean_scale(layout.inner);
-      command.bias = mean_bias(layout.inner);
-      command.range = range(node().relu);
-    }
-    add_step(command, {in_layout(node().inputs[0], layout)}, natural_layout(output().shape));
-  }
-
-  wire::Scale mean_scale(int64_t count) const {
-    return to_scale(double{input().encoding->scale()} / output().encoding->scale() /
-                    static_cast<double>(std::max<int64_t>(count, 1)));
-  }
-
-  int32_t mean_bias(int64_t count) const {
-    constexpr int64_t kMaxCount = INT32_MAX / 255;
-    if (count > kMaxCount) fail("it averages {} values; the limit is {}", count, kMaxCount);
-    return static_cast<int32_t>(-count * input().encoding->zero_point);
-  }
-
-  wire::Output range(bool relu) const {
-    const auto zero = static_cast<uint8_t>(output().encoding->zero_point);
-    return {.zero_point = zero, .min = relu ? zero : uint8_t{0}, .max = 255};
-  }
-
-  const Node& node() const { return graph_.nodes[position_]; }
-  const Value& input(size_t i = 0) const { return graph_.values[node().inputs[i]]; }
-  const Value& output() const { return graph_.values[node().outputs[0]]; }
-
-  StorageId add_storage(Layout layout) {
-    if (layout.bytes() > wire::kMaxBufferBytes) {
-      fail("a tensor takes {}; the DSP's limit is {}", format_bytes(layout.bytes()),
-           format_bytes(wire::kMaxBufferBytes));
-    }
-    result_.storages.push_back({layout});
-    return result_.storages.size() - 1;
-  }
-
-  void add_step(decltype(Step::kernel) kernel, std::vector<StorageId> inputs, Layout layout,
-                std::optional<wire::Patches> patches = {}) {
-    const StorageId storage = result_.storage_of[node().outputs[0]] = add_storage(layout);
-    result_.steps.push_back({position_, kernel, std::move(inputs), storage, patches});
-  }
-
-  StorageId add_constant(ValueId id, Layout layout) {
-    const StorageId storage = result_.storage_of[id] = add_storage(layout);
-    std::vector<uint8_t> planes(layout.bytes());
-    wire::Cursor cursor(layout, layout.vectors());
-    const Tensor repeated = broadcast(*graph_.values[id].constant, output().shape);
-    for (const uint8_t value : repeated.bytes()) planes[cursor.next()] = value;
-    result_.storages[storage].address = constants_.add(planes);
-    return storage;
-  }
-
-  // The value's layout. An input that has none yet gets `wish`, or its natural one.
-  Layout layout_of(ValueId id, std::optional<Layout> wish = {}) {
-    Layout& layout = result_.storages[result_.storage_of.at(id)].layout;
-    if (layout == Layout{}) layout = wish.value_or(natural_layout(graph_.values[id].shape));
-    return layout;
-  }
-
-  StorageId in_layout(ValueId id, Layout wanted) {
-    const StorageId source = result_.storage_of.at(id);
-    const Layout stored = layout_of(id, wanted);
-    if (stored == wanted) return source;
-    const StorageId copy = add_storage(wanted);
-    result_.steps.push_back({position_, wire::Relayout{{}, {}, stored, wanted}, {source}, copy});
-    return copy;
+    Lowered& lowered = builder_.result();
+    lowered.storages[view.storage].kept_until = std::max<size_t>(lowered.steps.size(), 1) - 1;
+    lowered.views[id] = view;
   }
 
   const Graph& graph_;
-  Constants& constants_;
-  Lowered result_;
-  size_t position_ = 0;
+  const Piece& piece_;
+  Builder builder_;
+  const Chains chains_;
+  const std::set<ValueId> outputs_;
 };
 
 }  // namespace
 
-std::optional<std::string> refusal(const Graph& graph, const Node& node) {
-  if (const auto* foreign = std::get_if<ops::Onnx>(&node.op)) {
-    return foreign->reason.empty() ? "this op is not supported" : foreign->reason;
-  }
-  const int64_t elements = element_count(graph.values[node.outputs[0]].shape);
-  if (std::holds_alternative<ops::Add>(node.op) && std::ranges::any_of(node.inputs, [&](ValueId id) {
-        return !graph.values[id].constant && element_count(graph.values[id].shape) != elements;
-      })) {
-    return "it broadcasts an input that is not constant";
-  }
-  const ops::Attributes attributes = node.attributes();
-  if (const auto kernel = attributes.find("kernel_shape"); kernel != attributes.end() && kernel->second.size() > 2) {
-    return "its window has more than 2 dimensions";
-  }
-  return std::nullopt;
+Lowered lower(const Graph& graph, const Piece& piece, Constants& constants, Refusals& refusals) {
+  return Lowerer(graph, piece, constants).run(refusals);
 }
-
-Lowered lower(const Graph& graph, Constants& constants) { return Lowerer(graph, constants).run(); }
 
 }  // namespace hexane::hvx

@@ -13,6 +13,31 @@ using wire::ceil_div;
 using wire::kLanes;
 using wire::kPlaneChannels;
 
+std::span<const int16_t> row_of(const Filters& filters, size_t output) {
+  const size_t length = filters.weights.size() / filters.biases.size();
+  return filters.weights.subspan(output * length, length);
+}
+
+// The kernels multiply stored inputs, so the zero point's part of the sum is taken off the bias. That may wrap, as the
+// kernels' sums do; only the final sum has to be in range.
+int64_t stored_bias(const Filters& filters, size_t output) {
+  const std::span row = row_of(filters, output);
+  return filters.biases[output] - std::accumulate(row.begin(), row.end(), int64_t{0}) * filters.input.zero_point;
+}
+
+// Over all inputs.
+double largest_sum(const Filters& filters, size_t output) {
+  int64_t total = 0;
+  for (const int16_t weight : row_of(filters, output)) total += std::abs(weight);
+  return static_cast<double>(total * filters.input.reach() + std::abs(int64_t{filters.biases[output]}));
+}
+
+uint32_t weight_digits(const Filters& filters) {
+  const auto [low, high] = std::ranges::minmax(filters.weights);
+  if (high > 0x7f7f) fail("it has a weight of {} steps; the limit is {}", high, 0x7f7f);
+  return low >= INT8_MIN && high <= INT8_MAX ? 1 : 2;
+}
+
 // Filters as the kernels see them: in groups of whole planes. Where a group's channels do not fill planes, several
 // groups become one, with zero weights between them.
 class PlaneFilters {
@@ -32,20 +57,22 @@ class PlaneFilters {
   uint32_t group_planes() const { return ceil_div(merged_ * group_outputs_, kPlaneChannels); }
   uint32_t depth() const { return ceil_div(merged_ * group_inputs_, kPlaneChannels) * filters_.taps; }
 
-  // Writes an output's bias, scale and weights. Each step of four weights goes `step_bytes` after the last.
-  void write(uint32_t output, int32_t& bias, wire::Scale& scale, uint8_t* steps, size_t step_bytes) const {
-    const size_t row = size_t{group_inputs_} * filters_.taps;
-    const std::span weights = filters_.weights.subspan(output * row, row);
+  // Writes one digit of an output's weights. Each step of four weights goes `step_bytes` after the last.
+  void write(uint32_t output, int digit, uint8_t* steps, size_t step_bytes) const {
+    const int16_t* weight = row_of(filters_, output).data();
     const uint32_t first_input = output / group_outputs_ % merged_ * group_inputs_;
-    for (size_t i = 0; i < row; ++i) {
-      const size_t input = first_input + i / filters_.taps;
-      const size_t step = input / kPlaneChannels * filters_.taps + i % filters_.taps;
-      steps[step * step_bytes + input % kPlaneChannels] = weights[i];
+    for (size_t input = first_input; input < first_input + group_inputs_; ++input) {
+      uint8_t* next = steps + input / kPlaneChannels * filters_.taps * step_bytes + input % kPlaneChannels;
+      for (uint32_t tap = 0; tap < filters_.taps; ++tap, ++weight, next += step_bytes) {
+        *next = digit == 0 ? *weight : (*weight + 0x80) >> 8;  // both digits are signed
+      }
     }
-    // The kernels multiply stored inputs, so the zero point's part of the sum is taken off here. It may wrap, as the
-    // kernels' sums do; only the final sum has to be in range.
-    const int64_t total = std::accumulate(weights.begin(), weights.end(), int64_t{0});
-    bias = static_cast<int32_t>(filters_.biases[output] - total * filters_.input_zero_point);
+  }
+
+  // For Gemm and Gemv.
+  void write(uint32_t output, int32_t& bias, wire::Scale& scale, uint8_t* steps, size_t step_bytes) const {
+    write(output, 0, steps, step_bytes);
+    bias = static_cast<int32_t>(stored_bias(filters_, output));
     scale = to_scale(filters_.factors[output]);
   }
 
@@ -72,6 +99,52 @@ wire::Scale to_scale(double factor) {
   const int right = std::clamp(-exponent - 1, -kMaxShift, kMaxShift);
   const double mantissa = std::min<double>(std::round(std::ldexp(factor, kMantissaBits + 1 + right)), INT16_MAX);
   return wire::Scale::from(static_cast<uint32_t>(mantissa), std::max(right, 0), std::max(-right, 0));
+}
+
+wire::Factor to_factor(double factor) {
+  int exponent = 0;
+  std::frexp(factor, &exponent);
+  const int right = std::clamp(-exponent, -30, 30);
+  return {static_cast<int32_t>(std::min<double>(std::round(std::ldexp(factor, 31 + right)), INT32_MAX)),
+          static_cast<uint16_t>(std::max(right, 0)), static_cast<uint16_t>(std::max(-right, 0))};
+}
+
+// No further to the left than lets the highest pair of digits keep its place.
+int bits_to_drop(double largest_sum) { return std::max(std::ilogb(largest_sum + 1) - 29, -15); }
+
+Packed<wire::Product> pack_for_product(const Filters& filters) {
+  using wire::Product;
+  const PlaneFilters planes(filters);
+  if (const size_t length = row_of(filters, 0).size(); length > Product::kMaxLength) {
+    fail("it sums {} products; beyond 8 bits the limit is {}", length, Product::kMaxLength);
+  }
+  Product command{};
+  command.depth = planes.depth();
+  command.groups = planes.groups();
+  command.group_planes = planes.group_planes();
+  command.weight_digits = weight_digits(filters);
+
+  std::vector<uint8_t> bytes = zeros(wire::product(command.groups, command.group_planes, command.filter_bytes()));
+  for (uint32_t output = 0; output < filters.biases.size(); ++output) {
+    uint8_t* start = &bytes[output / kPlaneChannels * command.filter_bytes()];
+    const uint32_t c = output % kPlaneChannels;
+    for (uint32_t digit = 0; digit < command.weight_digits; ++digit) {
+      planes.write(output, digit, start + Product::filter_bytes(command.depth, digit) + c * kPlaneChannels,
+                   wire::Gemm::kStepBytes);
+    }
+    auto& filter = *reinterpret_cast<Product::Filter*>(start);
+    const int drop = filter.drop[c] = bits_to_drop(largest_sum(filters, output));
+    filter.bias[c] = static_cast<int32_t>(std::llround(std::ldexp(stored_bias(filters, output), -drop)));
+    filter.factor[c] = to_factor(std::ldexp(filters.factors[output], drop));
+  }
+  return {command, std::move(bytes)};
+}
+
+bool suits_gemm(const Filters& filters) {
+  for (size_t output = 0; output < filters.biases.size(); ++output) {
+    if (largest_sum(filters, output) > INT32_MAX) return false;
+  }
+  return filters.input.digits == 1 && weight_digits(filters) == 1;
 }
 
 Packed<wire::Gemm> pack_for_gemm(const Filters& filters) {

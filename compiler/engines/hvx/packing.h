@@ -1,25 +1,32 @@
-// Puts weights into the layouts that dsp/wire/commands.h defines. No weight is changed, so packing can be undone.
+// Puts weights into the layouts that dsp/wire defines. No weight is changed, so packing can be undone.
 #pragma once
 
 #include <span>
 #include <vector>
 
-#include "dsp/wire/commands.h"
+#include "compiler/engines/hvx/view.h"
+#include "dsp/wire/wide.h"
 
 namespace hexane::hvx {
 
 // The nearest Scale, which is within 2^-15 of a factor from 2^-33 up.
 wire::Scale to_scale(double factor);
 
-// The weights of a convolution or a matrix product: int8[outputs][inputs / groups][taps].
+// The nearest Factor, for one from 0.
+wire::Factor to_factor(double factor);
+
+// How far a sum that can reach this must move to the right to lie just within 2^30.
+int bits_to_drop(double largest_sum);
+
+// The weights of a convolution or a matrix product: [outputs][inputs / groups][taps].
 struct Filters {
-  std::span<const int8_t> weights;
+  std::span<const int16_t> weights;
   std::span<const int32_t> biases;
   std::vector<double> factors;  // from each output's sum to steps of the output
   uint32_t inputs;
   uint32_t groups;
   uint32_t taps;
-  int input_zero_point;
+  Grid input;
 };
 
 template <typename Command>
@@ -27,6 +34,11 @@ struct Packed {
   Command command;  // with only its sizes filled in
   std::vector<uint8_t> bytes;
 };
+
+Packed<wire::Product> pack_for_product(const Filters& filters);
+
+// Whether the input and the weights have 8 bits, and no sum can overflow 32.
+bool suits_gemm(const Filters& filters);
 
 Packed<wire::Gemm> pack_for_gemm(const Filters& filters);
 

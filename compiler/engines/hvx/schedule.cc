@@ -17,40 +17,53 @@ using wire::Planes;
 // Gemm is fastest on bands that are a multiple of this.
 constexpr uint32_t kTileVectors = 4;
 
-Address advanced(Address address, uint32_t vectors) {
-  return {address.buffer, address.offset + vectors * kVectorBytes};
+Address& start_of(Address& address) { return address; }
+Address& start_of(auto& located) { return located.start; }
+
+// Calls `visit` with each address in a step that may name a storage.
+void for_each_address(Step& step, auto visit) {
+  for (wire::Patches& patches : step.patches) visit(patches.input.start);
+  step.command.visit([&](auto kind) {
+    if constexpr (requires { kind.input; }) visit(start_of(kind.input));
+    if constexpr (requires { kind.filters; }) visit(kind.filters);
+    if constexpr (requires { kind.indices; }) visit(kind.indices);
+    if constexpr (requires { kind.scratch; }) visit(kind.scratch.start);
+    if constexpr (requires { kind.terms; }) {
+      for (auto& term : kind.terms) visit(term.start);
+    }
+    if constexpr (requires { kind.operands; }) {
+      for (auto& operand : kind.operands) visit(operand.start);
+    }
+    visit(start_of(kind.output));
+    step.command = wire::Command::from(kind);
+  });
 }
 
-// The part of a step that one command does.
+// The part of a windowed step that one command does.
 struct Band {
-  std::vector<Planes> inputs;
-  Planes output;
-  uint32_t planes;  // of the output
+  Planes input;
+  uint32_t high;  // bytes to the input's high digit
   uint32_t first_vector;
   uint32_t vectors;
 };
 
-template <typename Kernel>
-wire::Command bind(Kernel kernel, const Band& band) {
-  kernel.input = band.inputs[0];
-  kernel.output = band.output;
-  if constexpr (requires { kernel.vectors; }) kernel.vectors = band.vectors;
-  if constexpr (requires { kernel.scales; }) kernel.scales = advanced(kernel.scales, band.first_vector);
-  return wire::Command::from(kernel);
+void set_input(Planes& input, const Band& band) { input = band.input; }
+void set_input(Address& input, const Band& band) { input = band.input.start; }
+void set_input(wire::Operand& input, const Band& band) {
+  input = {band.input.start, band.input.pitch * kVectorBytes, band.high, input.zero_point};
 }
 
-wire::Command bind(wire::Add kernel, const Band& band) {
-  kernel.terms[0].start = band.inputs.front().start;
-  kernel.terms[1].start = band.inputs.back().start;
-  kernel.output = band.output.start;
-  kernel.vectors = band.planes * band.vectors;
-  return wire::Command::from(kernel);
-}
-
-wire::Command bind(wire::Relayout kernel, const Band& band) {
-  kernel.input = band.inputs[0].start;
-  kernel.output = band.output.start;
-  return wire::Command::from(kernel);
+wire::Command narrowed(wire::Command command, const Band& band) {
+  command.visit([&](auto kind) {
+    const uint32_t skipped = band.first_vector * kVectorBytes;
+    if constexpr (requires { kind.input; }) set_input(kind.input, band);
+    if constexpr (requires { kind.vectors = 0; }) kind.vectors = band.vectors;
+    if constexpr (requires { kind.scales; }) kind.scales.offset += skipped;
+    if constexpr (requires { kind.weights.offset; }) kind.weights.offset += skipped;
+    start_of(kind.output).offset += skipped;
+    command = wire::Command::from(kind);
+  });
+  return command;
 }
 
 bool only_copies(const wire::Patches& patches) {
@@ -62,21 +75,29 @@ bool only_copies(const wire::Patches& patches) {
 
 class Scheduler {
  public:
-  Scheduler(const Graph& graph, const Lowered& lowered, uint32_t vtcm_bytes)
-      : graph_(graph), steps_(lowered.steps), storages_(lowered.storages), vtcm_limit_(vtcm_bytes) {
-    for (const ValueId id : graph.inputs) place_at_end(lowered.storage_of.at(id), wire::kInput, result_.input_bytes);
-    for (const ValueId id : graph.outputs) place_at_end(lowered.storage_of.at(id), wire::kOutput, result_.output_bytes);
+  Scheduler(const Piece& piece, const Lowered& lowered, uint32_t vtcm_bytes)
+      : steps_(lowered.steps), storages_(lowered.storages), vtcm_limit_(vtcm_bytes) {
+    for (const HostInput& input : lowered.inputs) place_at_end(input.view.storage, wire::kInput, result_.input_bytes);
+    for (const ValueId id : piece.outputs)
+      place_at_end(lowered.views.at(id).storage, wire::kOutput, result_.output_bytes);
+    place_activations();
+    for (Step& step : steps_) {
+      for_each_address(step, [&](Address& address) {
+        if (address.buffer < kFirstStorage) return;
+        const Address start = *storages_[address.buffer - kFirstStorage].address;
+        address = {start.buffer, start.offset + address.offset};
+      });
+    }
   }
 
-  Schedule run() && {
-    place_activations();
-    for (size_t step = 0, node = 0; node < graph_.nodes.size(); ++node) {
-      within(graph_.nodes[node].description(), [&] {
+  Schedule run(const Graph& graph, const Piece& piece) && {
+    for (size_t step = 0, node = 0; node < piece.nodes.size(); ++node) {
+      within(graph.nodes[piece.nodes[node]].description(), [&] {
         for (; step < steps_.size() && steps_[step].node == node; ++step) emit(step);
       });
       result_.commands_end.push_back(result_.commands.size());
     }
-    for (const Storage& storage : storages_) result_.addresses.push_back(*storage.address);
+    for (const Storage& storage : storages_) result_.addresses.push_back(storage.address.value_or(Address{}));
     result_.vtcm_bytes = vtcm_.size();
     result_.spill_bytes = spill_.size();
     return std::move(result_);
@@ -86,10 +107,10 @@ class Scheduler {
   void place_at_end(StorageId id, wire::Buffer buffer, uint32_t& end) {
     Storage& storage = storages_[id];
     if (storage.address) return;
-    if (end + storage.layout.bytes() > kMaxBufferBytes)
+    if (end + storage.bytes() > kMaxBufferBytes)
       fail("the inputs or outputs are over the DSP's limit of {}", format_bytes(kMaxBufferBytes));
     storage.address = {buffer, end};
-    end += storage.layout.bytes();
+    end += storage.bytes();
   }
 
   Address spill(uint64_t bytes, Lifetime lifetime) {
@@ -102,68 +123,68 @@ class Scheduler {
 
   // The largest go first: they fragment least, and spare the most DDR traffic.
   void place_activations() {
-    std::vector<Lifetime> lifetimes(storages_.size());
+    std::map<StorageId, Lifetime> lifetimes;
     for (size_t step = 0; step < steps_.size(); ++step) {
-      lifetimes[steps_[step].output] = {step, step};
-      for (const StorageId id : steps_[step].inputs) lifetimes[id].last = step;
+      for_each_address(steps_[step], [&](Address address) {
+        const StorageId id = address.buffer - kFirstStorage;
+        if (address.buffer < kFirstStorage || storages_[id].address) return;
+        lifetimes.try_emplace(id, Lifetime{step, step}).first->second.last = std::max(step, storages_[id].kept_until);
+      });
     }
-    std::vector<StorageId> order(storages_.size());
-    std::iota(order.begin(), order.end(), 0);
-    std::ranges::stable_sort(order, std::greater(), [&](StorageId id) { return storages_[id].layout.bytes(); });
+    std::vector<std::pair<StorageId, Lifetime>> order(lifetimes.begin(), lifetimes.end());
+    std::ranges::stable_sort(order, std::greater(), [&](const auto& entry) { return storages_[entry.first].bytes(); });
 
     const uint32_t kept_for_bands = vtcm_limit_ / 8;
-    for (const StorageId id : order) {
+    for (const auto& [id, lifetime] : order) {
       Storage& storage = storages_[id];
-      if (storage.address) continue;
       const std::optional<uint64_t> offset =
-          vtcm_.allocate(storage.layout.bytes(), lifetimes[id], vtcm_limit_ - kept_for_bands);
+          storage.in_ddr ? std::nullopt : vtcm_.allocate(storage.bytes(), lifetime, vtcm_limit_ - kept_for_bands);
       storage.address =
-          offset ? Address{wire::kVtcm, static_cast<uint32_t>(*offset)} : spill(storage.layout.bytes(), lifetimes[id]);
+          offset ? Address{wire::kVtcm, static_cast<uint32_t>(*offset)} : spill(storage.bytes(), lifetime);
     }
   }
 
-  Planes planes_of(StorageId id) const { return {*storages_[id].address, storages_[id].layout.vectors()}; }
-
   void emit(size_t position) {
     const Step& step = steps_[position];
-    const wire::Layout layout = storages_[step.output].layout;
-    Band whole{{}, planes_of(step.output), layout.planes(), 0, layout.vectors()};
-    for (const StorageId id : step.inputs) whole.inputs.push_back(planes_of(id));
-    if (!step.patches) return push(step, whole);
+    if (step.patches.empty()) return push(step.command);
 
-    wire::Patches patches = *step.patches;
-    const uint64_t column_bytes = wire::product(patches.planes, patches.y.kernel, patches.x.kernel, kVectorBytes);
+    const wire::Patches& low = step.patches.front();
+    const uint32_t vectors = wire::ceil_div(low.batch * low.y.output * low.x.output, wire::kLanes);
+    const uint64_t digit_bytes = wire::product(low.planes, low.y.kernel, low.x.kernel, kVectorBytes);
+    const uint64_t column_bytes = digit_bytes * step.patches.size();
     const uint64_t room = vtcm_.largest_gap(position, vtcm_limit_).size / column_bytes;
-    if (only_copies(patches) && (whole.inputs[0].start.buffer == wire::kVtcm || room == 0)) return push(step, whole);
+    if (only_copies(low) && (low.input.start.buffer == wire::kVtcm || room == 0)) {
+      return push(narrowed(step.command,
+                           {low.input, step.patches.back().input.start.offset - low.input.start.offset, 0, vectors}));
+    }
 
-    uint32_t width = std::min<uint64_t>(whole.vectors, room > 0 ? room : kTileVectors);
-    if (width < whole.vectors && width > kTileVectors) width -= width % kTileVectors;
+    uint32_t width = std::min<uint64_t>(vectors, room > 0 ? room : kTileVectors);
+    if (width < vectors && width > kTileVectors) width -= width % kTileVectors;
     const Lifetime now{position, position};
     const Address panel =
         room > 0 ? Address{wire::kVtcm, static_cast<uint32_t>(*vtcm_.allocate(width * column_bytes, now, vtcm_limit_))}
                  : spill(width * column_bytes, now);
-    patches.input = whole.inputs[0];
-    for (uint32_t first = 0; first < whole.vectors; first += width) {
-      patches.first_vector = first;
-      patches.vectors = std::min(width, whole.vectors - first);
-      patches.output = {panel, patches.vectors};
-      result_.commands.push_back(wire::Command::from(patches));
-      push(step, {{patches.output},
-                  {advanced(whole.output.start, first), whole.output.pitch},
-                  whole.planes,
-                  first,
-                  patches.vectors});
+    const auto high = static_cast<uint32_t>((column_bytes - digit_bytes) * width);
+    for (uint32_t first = 0; first < vectors; first += width) {
+      const uint32_t count = std::min(width, vectors - first);
+      for (uint32_t offset = panel.offset; wire::Patches patches : step.patches) {
+        patches.first_vector = first;
+        patches.vectors = count;
+        patches.output = {{panel.buffer, offset}, count};
+        push(wire::Command::from(patches));
+        offset += high;
+      }
+      push(narrowed(step.command, {{panel, count}, high, first, count}));
     }
   }
 
-  void push(const Step& step, const Band& band) {
-    result_.commands.push_back(std::visit([&](const auto& kernel) { return bind(kernel, band); }, step.kernel));
+  void push(const wire::Command& command) {
+    result_.commands.push_back(command);
     if (result_.commands.size() > wire::kMaxCommands)
       fail("the program is over the limit of {} commands", wire::kMaxCommands);
   }
 
-  const Graph& graph_;
-  const std::vector<Step>& steps_;
+  std::vector<Step> steps_;
   std::vector<Storage> storages_;
   uint32_t vtcm_limit_;
   Arena vtcm_{steps_.size()};
@@ -173,8 +194,8 @@ class Scheduler {
 
 }  // namespace
 
-Schedule schedule(const Graph& graph, const Lowered& lowered, uint32_t vtcm_bytes) {
-  return Scheduler(graph, lowered, vtcm_bytes).run();
+Schedule schedule(const Graph& graph, const Piece& piece, const Lowered& lowered, uint32_t vtcm_bytes) {
+  return Scheduler(piece, lowered, vtcm_bytes).run(graph, piece);
 }
 
 }  // namespace hexane::hvx

@@ -3,8 +3,8 @@
 
 #include <vector>
 
-#include "compiler/engines/hvx/lower.h"
-#include "dsp/wire/program.h"
+#include "compiler/engines/hvx/program.h"
+#include "compiler/passes/partition.h"
 
 namespace hexane::hvx {
 
@@ -20,6 +20,6 @@ struct Schedule {
 
 // Activations live in VTCM while they fit, and the rest in the spill-fill buffer. A kernel that reads patches, or a
 // spilled input many times over, is cut into bands that are gathered into whatever VTCM is free at that step.
-Schedule schedule(const Graph& graph, const Lowered& lowered, uint32_t vtcm_bytes);
+Schedule schedule(const Graph& graph, const Piece& piece, const Lowered& lowered, uint32_t vtcm_bytes);
 
 }  // namespace hexane::hvx

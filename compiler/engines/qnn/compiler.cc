@@ -11,18 +11,6 @@
 namespace hexane::qnn {
 namespace {
 
-void refuse_fallback(const Placement& placement) {
-  if (placement.cpu_reasons.empty()) return;
-  constexpr size_t kShown = 10;
-  std::vector<std::string> lines;
-  for (const auto& [position, reason] : placement.cpu_reasons) {
-    if (lines.size() < kShown)
-      lines.push_back(formatted("{}: {}", placement.graph.nodes[position].description(), reason));
-  }
-  fail("{} would run on the CPU, which --no-fallback forbids:\n  {}\nReplace them, or leave out --no-fallback",
-       plural(placement.cpu_reasons.size(), "node"), join(lines, "\n  "));
-}
-
 bool should_share(const Job& job, std::vector<std::string>& notes) {
   const bool able = architecture_for(job.soc.required_arch()).shares_weights;
   if (job.methods.size() > 1 && job.weight_sharing == true && !able) {
@@ -134,7 +122,7 @@ class QnnCompiler : public EngineCompiler {
     for (size_t method = 0; method < job.methods.size(); ++method) {
       placements.push_back(place(method, job, backend, target.shares_weights));
       note_narrowing(placements.back().graph, job.soc.required_arch(), target.notes);
-      if (job.no_fallback) refuse_fallback(placements.back());
+      if (job.no_fallback) refuse_fallback(placements.back().graph, placements.back().cpu_reasons);
     }
 
     target.soc_model = *job.soc.soc_model;
@@ -147,7 +135,7 @@ class QnnCompiler : public EngineCompiler {
       remaining = remaining.subspan(own.size());
       const Graph& graph = placement.graph;
       index::PartitionT& partition = append(append(target.plans).partitions);
-      describe(graph, partition);
+      describe(graph, whole(graph), partition);
       for (const auto& [position, reason] : placement.cpu_reasons) partition.nodes[position]->cpu_reason = reason;
       store(wrapper_of(placement, own), own, package, target, partition).qdq_hash =
           package.add_companion(qdq_model_of(placement));

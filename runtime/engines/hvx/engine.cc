@@ -2,58 +2,13 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "runtime/base/error.h"
-#include "runtime/base/quantisation.h"
-#include "runtime/engines/hvx/processor.h"
+#include "runtime/engines/hvx/stored.h"
 
 namespace hexane::hvx {
 namespace {
-
-void require(bool condition) {
-  if (!condition) fail("the package's hvx program is inconsistent; compile it again");
-}
-
-// An activation, as the program keeps it.
-struct Stored {
-  explicit Stored(const index::ValueT& value) : shape(value.shape), zero_point(value.zero_point) {
-    require(value.placement != nullptr && value.scales.size() == 1 && value.bits == 8 &&
-            zero_point == uint8_t(zero_point) && static_cast<DataType>(value.type) == DataType::kFloat32);
-    const index::Placement& at = *value.placement;
-    address = {at.buffer(), at.offset()};
-    layout = {at.outer(), at.channels(), at.inner()};
-    scale = value.scales[0];
-    require(wire::product(layout.outer, layout.channels, layout.inner) == static_cast<uint64_t>(element_count(shape)));
-  }
-
-  uint8_t* find(Processor::Buffers buffers) const {
-    const std::span<uint8_t> buffer = address.buffer == wire::kInput ? buffers.input : buffers.output;
-    require((address.buffer == wire::kInput || address.buffer == wire::kOutput) &&
-            address.offset + layout.bytes() <= buffer.size());
-    return buffer.data() + address.offset;
-  }
-
-  void write(const Tensor& tensor, Processor::Buffers buffers) const {
-    uint8_t* planes = find(buffers);
-    wire::Cursor cursor(layout, layout.vectors());
-    for (const float value : tensor.values<float>())
-      planes[cursor.next()] = quantise_to<uint8_t>(value, scale, zero_point);
-  }
-
-  Tensor read(Processor::Buffers buffers) const {
-    const uint8_t* planes = find(buffers);
-    wire::Cursor cursor(layout, layout.vectors());
-    Tensor tensor(DataType::kFloat32, shape);
-    for (float& value : tensor.values<float>()) value = static_cast<float>(planes[cursor.next()] - zero_point) * scale;
-    return tensor;
-  }
-
-  Shape shape;
-  wire::Address address;
-  wire::Layout layout;
-  float scale;
-  int zero_point;
-};
 
 Program read_program(const Package& package, const index::HvxProgramT& stored) {
   const Bytes commands = package.blob(stored.commands);
@@ -93,41 +48,74 @@ class HvxExecutable : public Executable {
     return outputs;
   }
 
-  // Runs up to the node, then copies its value to the end of the output buffer.
   Tensor tap(Inputs inputs, size_t node_index) override {
     const index::NodeT& node = *partition_.nodes[node_index];
-    Stored value = stored(node.outputs.at(0));
-    require(program_.output_bytes + value.layout.bytes() <= wire::kMaxBufferBytes);
-    const wire::Add copy{.terms = {{.start = value.address, .zero_point = 0, .weight = 2},
-                                   {.start = value.address, .zero_point = 0, .weight = 0}},
-                         .output = {wire::kOutput, program_.output_bytes},
-                         .vectors = value.layout.planes() * value.layout.vectors(),
-                         .shift = 0,
-                         .range = {.zero_point = 0, .min = 0, .max = 255}};
-    std::vector commands(program_.commands.begin(), program_.commands.begin() + node.commands_end);
-    commands.push_back(wire::Command::from(copy));
-
-    Program program = program_;
-    program.commands = commands;
-    program.output_bytes += value.layout.bytes();
-    const Processor::Buffers buffers = prepare(program, inputs);
-    processor_.run(program, false);
-    value.address = copy.output;
-    return value.read(buffers);
+    if (!partition_.values[node.outputs.at(0)]->arrangement) {
+      fail("node '{}' is fused with what follows it, so its output is never stored", node.name);
+    }
+    std::optional<Tensor> result;
+    const Probe probe{node.outputs[0], node.commands_end};
+    run_probed(inputs, {&probe, 1}, [&](uint32_t, Tensor tensor) { result = std::move(tensor); });
+    return std::move(*result);
   }
 
+  // In as few runs as the output buffer allows.
   void trace(Inputs inputs, const Visitor& visit) override {
-    for (const uint32_t id : partition_.inputs) visit(id, stored(id).read(prepare(program_, inputs)));
-    for (size_t i = 0; i < partition_.nodes.size(); ++i) visit(partition_.nodes[i]->outputs.at(0), tap(inputs, i));
+    constexpr uint64_t kBytesInOneRun = 256 << 20;
+    std::vector<Probe> probes;
+    uint64_t bytes = 0;
+    const auto add = [&](uint32_t id, uint32_t commands_end) {
+      if (!partition_.values[id]->arrangement) return;
+      if ((bytes += stored(id).bytes()) > kBytesInOneRun && !probes.empty()) {
+        run_probed(inputs, std::exchange(probes, {}), visit);
+        bytes = stored(id).bytes();
+      }
+      probes.push_back({id, commands_end});
+    };
+    for (const uint32_t id : partition_.inputs) add(id, 0);
+    for (const auto& node : partition_.nodes) {
+      for (const uint32_t id : node->outputs) add(id, node->commands_end);
+    }
+    run_probed(inputs, probes, visit);
   }
 
  private:
+  // A value, and how many commands run before it is read.
+  struct Probe {
+    uint32_t value;
+    uint32_t commands_end;
+  };
+
   Stored stored(uint32_t id) const { return Stored(*partition_.values[id]); }
 
+  // An input that has no arrangement is not read.
   Processor::Buffers prepare(const Program& program, Inputs inputs) {
     const Processor::Buffers buffers = processor_.prepare(program);
-    for (size_t i = 0; i < inputs.size(); ++i) stored(partition_.inputs[i]).write(*inputs[i], buffers);
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      if (partition_.values[partition_.inputs[i]]->arrangement) stored(partition_.inputs[i]).write(*inputs[i], buffers);
+    }
     return buffers;
+  }
+
+  // Runs as far as the last probe, copying each value to the end of the output buffer before its memory is reused.
+  void run_probed(Inputs inputs, std::span<const Probe> probes, const Visitor& visit) {
+    Program program = program_;
+    std::vector<wire::Command> commands;
+    std::vector<Stored> copies;
+    for (uint32_t done = 0; const Probe& probe : probes) {
+      std::ranges::copy(program_.commands.first(probe.commands_end).subspan(done), std::back_inserter(commands));
+      done = probe.commands_end;
+      const Stored value = stored(probe.value);
+      const wire::Address end{wire::kOutput, program.output_bytes};
+      commands.push_back(wire::Command::from(wire::Copy{value.address(), end, value.bytes(), 0, {}}));
+      copies.push_back(value.moved_to(end));
+      program.output_bytes += wire::ceil_div(value.bytes(), wire::kVectorBytes) * wire::kVectorBytes;
+      require(program.output_bytes <= wire::kMaxBufferBytes);
+    }
+    program.commands = commands;
+    const Processor::Buffers buffers = prepare(program, inputs);
+    processor_.run(program, false);
+    for (size_t i = 0; i < probes.size(); ++i) visit(probes[i].value, copies[i].read(buffers));
   }
 
   void record(const Measurement& measurement, Profile& profile) const {

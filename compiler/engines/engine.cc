@@ -1,7 +1,9 @@
+#include "compiler/engines/engine.h"
 #include <cmath>
+
 #include <unordered_map>
 
-#include "compiler/engines/engine.h"
+#include "runtime/base/error.h"
 
 namespace hexane {
 namespace {
@@ -19,7 +21,7 @@ void record(const Value& value, index::ValueT& entry) {
 
 }  // namespace
 
-std::vector<ValueId> describe(const Graph& graph, index::PartitionT& partition) {
+std::vector<ValueId> describe(const Graph& graph, const Piece& piece, index::PartitionT& partition) {
   std::vector<ValueId> recorded;
   std::unordered_map<ValueId, uint32_t> positions;
   const auto refer_to = [&](const std::vector<ValueId>& ids) {
@@ -34,8 +36,9 @@ std::vector<ValueId> describe(const Graph& graph, index::PartitionT& partition) 
     return result;
   };
 
-  partition.inputs = refer_to(graph.inputs);
-  for (const Node& node : graph.nodes) {
+  partition.inputs = refer_to(piece.inputs);
+  for (const size_t position : piece.nodes) {
+    const Node& node = graph.nodes[position];
     index::NodeT& entry = append(partition.nodes);
     entry.name = node.name;
     entry.type = node.type();
@@ -50,8 +53,19 @@ std::vector<ValueId> describe(const Graph& graph, index::PartitionT& partition) 
       attribute.values = std::move(values);
     }
   }
-  partition.outputs = refer_to(graph.outputs);
+  partition.outputs = refer_to(piece.outputs);
   return recorded;
+}
+
+void refuse_fallback(const Graph& graph, const std::map<size_t, std::string>& cpu_reasons) {
+  if (cpu_reasons.empty()) return;
+  constexpr size_t kShown = 10;
+  std::vector<std::string> lines;
+  for (const auto& [position, reason] : cpu_reasons) {
+    if (lines.size() < kShown) lines.push_back(formatted("{}: {}", graph.nodes[position].description(), reason));
+  }
+  fail("{} would run on the CPU, which --no-fallback forbids:\n  {}\nReplace them, or leave out --no-fallback",
+       plural(cpu_reasons.size(), "node"), join(lines, "\n  "));
 }
 
 }  // namespace hexane

@@ -1,0 +1,255 @@
+#include "compiler/engines/hvx/builder.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "compiler/graph/arrays.h"
+#include "runtime/base/error.h"
+#include "runtime/base/quantisation.h"
+#include "runtime/engines/hvx/arrangement.h"
+
+namespace hexane::hvx {
+namespace {
+
+using wire::kPlaneChannels;
+using wire::kVectorBytes;
+
+Strides joined_up(const std::vector<Strides>& axes) {
+  Strides all;
+  for (const Strides& axis : axes) all.insert(all.end(), axis.begin(), axis.end());
+  return simplified(all);
+}
+
+int stored(float value, Grid grid) {
+  return std::min<int>(quantise_to<uint16_t>(value, grid.scale, grid.zero_point), grid.largest());
+}
+
+}  // namespace
+
+index::ArrangementT Lowered::arrangement(const View& view, wire::Address start) const {
+  const Storage& storage = storages[view.storage];
+  index::ArrangementT result;
+  result.buffer = start.buffer;
+  result.offset = start.offset;
+  result.pitch = storage.pitch;
+  result.digit_pitch = storage.digit_bytes();
+  result.zipped = storage.zipped;
+  result.row = view.row;
+  result.column = view.column;
+  for (const Stride& stride : view.strides) result.strides.emplace_back(stride.size, stride.row, stride.column);
+  return result;
+}
+
+View Builder::unplaced(ValueId id, Grid grid) {
+  result_.storages.push_back({.unplaced = id});
+  const Shape& shape = graph_.values[id].shape;
+  return {static_cast<StorageId>(result_.storages.size() - 1), shape, flat_form(shape).strides, grid};
+}
+
+View Builder::filled(const Shape& shape, float value, Grid grid) {
+  const View one = allocate({}, {{}, true}, grid);
+  std::vector<uint8_t> bytes(storage(one).bytes());
+  for (size_t i = 0; i < bytes.size(); ++i) bytes[i] = stored(value, grid) >> 8 * (i / kVectorBytes);
+  result_.storages[one.storage].address = constants_.add(bytes);
+  return broadcast(one, shape);
+}
+
+View Builder::allocate(const Shape& shape, const Form& form, Grid grid, bool in_ddr) {
+  if (grid.digits == 0) fail("the hvx engine cannot hold one of its values, by its type or for want of a finite range");
+  const uint64_t pitch = form.tight ? (form.zipped ? kPlaneChannels : 1) : uint64_t{form.vectors()} * kVectorBytes;
+  if (wire::product(form.lines(), pitch, grid.digits) > wire::kMaxBufferBytes) {
+    fail("a tensor of {} would be over the DSP's limit of {}", to_string(shape), format_bytes(wire::kMaxBufferBytes));
+  }
+  result_.storages.push_back(
+      {form.zipped, form.rows(), form.columns(), form.lines(), static_cast<uint32_t>(pitch), grid.digits, in_ddr});
+  return {static_cast<StorageId>(result_.storages.size() - 1), shape, form.strides, grid};
+}
+
+std::pair<View, std::vector<Strides>> Builder::with_axes(const View& view) {
+  if (auto axes = by_axis(view.strides, view.shape)) return {view, std::move(*axes)};
+  return with_axes(arrange(view, flat_form(view.shape)));
+}
+
+View Builder::transposed(const View& view, const std::vector<int64_t>& order) {
+  auto [result, axes] = with_axes(view);
+  std::vector<Strides> reordered;
+  for (size_t i = 0; i < order.size(); ++i) {
+    reordered.push_back(axes.at(order[i]));
+    result.shape.at(i) = view.shape[order[i]];
+  }
+  result.strides = joined_up(reordered);
+  return result;
+}
+
+View Builder::broadcast(const View& view, const Shape& shape) {
+  if (size_of(shape) == size_of(view.shape)) return view.reshaped(shape);
+  auto [result, axes] = with_axes(view);
+  axes.insert(axes.begin(), shape.size() - std::min(axes.size(), shape.size()), {});
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (axes[axis].empty()) axes[axis] = {{shape[axis]}};
+  }
+  result.shape = shape;
+  result.strides = joined_up(axes);
+  int64_t count = 1;
+  for (const Stride& stride : result.strides) count *= stride.size;
+  if (count != size_of(shape)) fail("{} does not broadcast to {}", to_string(view.shape), to_string(shape));
+  return result;
+}
+
+View Builder::sliced(const View& view, size_t axis, int64_t start, int64_t size) {
+  if (start < 0 || size < 1 || start + size > view.shape[axis])
+    fail("it takes nothing, or more than there is, of an axis");
+  if (size == view.shape[axis]) return view;
+  auto [result, axes] = with_axes(view);
+  if (axes[axis].size() > 1) return sliced(arrange(view, flat_form(view.shape)), axis, start, size);
+  Stride& stride = axes[axis].front();
+  result.row += start * stride.row;
+  result.column += start * stride.column;
+  result.shape[axis] = stride.size = size;
+  result.strides = joined_up(axes);
+  return result;
+}
+
+bool Builder::is_aligned(const View& view, bool zipped) const {
+  return !is_unplaced(view) &&
+         (zipped ? view.row % kPlaneChannels == 0 && view.column % wire::kLanes == 0 : view.column % kVectorBytes == 0);
+}
+
+std::optional<Form> Builder::form(const View& view) const {
+  const Form own{view.strides, storage(view).zipped};
+  const bool usable = is_aligned(view, own.zipped) && std::ranges::none_of(view.strides, &Stride::repeats) &&
+                      own.rows() * own.columns() <= kPlaneChannels * size_of(view.shape);
+  return usable ? std::optional(own) : std::nullopt;
+}
+
+View Builder::arrange(const View& view, const Form& form) {
+  if (view.strides == form.strides && is_aligned(view, form.zipped)) return with_zipping(view, form.zipped);
+  const View key = view.reshaped({size_of(view.shape)});
+  for (auto [entry, end] = copies_.equal_range(view.storage); entry != end; ++entry) {
+    if (entry->second.source == key && entry->second.form == form) return entry->second.result.reshaped(view.shape);
+  }
+  View result = is_constant(view) ? place_constant(view, form) : rearrange(view, {form.strides, form.zipped});
+  result.saturated = view.saturated;
+  copies_.emplace(view.storage, Copy{key, form, result});
+  return result;
+}
+
+View Builder::place_constant(const View& view, const Form& form) {
+  const Value& value = graph_.values[*storage(view).unplaced];
+  const Tensor numbers = converted(*value.constant, DataType::kFloat32);
+  const View result = allocate(view.shape, form, view.grid);
+  Storage& target = result_.storages[result.storage];
+
+  std::vector<uint8_t> bytes(target.bytes());
+  Cursor from(result_.arrangement(view, {}));
+  Cursor to(result_.arrangement(result, {}));
+  for (int64_t left = size_of(view.shape); left > 0; --left) {
+    const int number = stored(numbers.values<float>()[from.next()], view.grid);
+    uint8_t* low = &bytes[to.next()];
+    for (int digit = 0; digit < target.digits; ++digit) low[digit * target.digit_bytes()] = number >> 8 * digit;
+  }
+  target.address = constants_.add(bytes);
+  return result;
+}
+
+// The host writes each element of an input once, so the view must have each once.
+std::optional<View> Builder::place_input(const View& view, const Form& form) {
+  const ValueId id = *storage(view).unplaced;
+  const Shape& shape = graph_.values[id].shape;
+  std::optional<Pairs> pairs = paired(view.strides, form.strides);
+  if (!pairs) return std::nullopt;
+  std::ranges::sort(*pairs, std::greater(), [](const auto& pair) { return pair.first.column; });
+  Strides from;
+  Strides to;
+  for (const auto& [source, target] : *pairs) {
+    from.push_back(source);
+    to.push_back(target);
+  }
+  if (simplified(from) != flat_form(shape).strides) return std::nullopt;
+
+  const View result = allocate(view.shape, form, view.grid);
+  result_.inputs.push_back({id, {result.storage, shape, simplified(to), view.grid}});
+  return result;
+}
+
+View Builder::rearrange(const View& view, const Form& form) {
+  if (is_unplaced(view)) {
+    if (const std::optional<View> placed = place_input(view, form)) return *placed;
+    const Shape& shape = graph_.values[*storage(view).unplaced].shape;
+    View in_flat = view;
+    in_flat.storage = arrange({view.storage, shape, flat_form(shape).strides, view.grid}, flat_form(shape)).storage;
+    return arrange(in_flat, form);
+  }
+  if (!paired(view.strides, form.strides)) return arrange(arrange(view, flat_form(view.shape)), form);
+  const bool in_planes = form.zipped && can_copy_planes(view, {0, view.shape, form.strides, view.grid});
+  const View result = allocate(view.shape, {form.strides, in_planes}, view.grid);
+  copy(view, result);
+  return with_zipping(result, form.zipped);
+}
+
+std::string Builder::roles_of(const View& view) const {
+  const auto axes = by_axis(is_unplaced(view) ? natural_form(view.shape).strides : view.strides, view.shape);
+  std::string roles(view.shape.size(), 'p');
+  for (size_t axis = 0; axes && axis < roles.size(); ++axis) {
+    if (std::ranges::any_of((*axes)[axis], &Stride::row)) roles[axis] = 'c';
+  }
+  return roles;
+}
+
+// The result is laid out like the largest part that has a place.
+View Builder::joined(const std::vector<View>& parts, size_t axis) {
+  if (parts.size() == 1) return parts.front();
+  const View& model = *std::ranges::max_element(
+      parts, {}, [&](const View& part) { return std::pair(form(part).has_value(), size_of(part.shape)); });
+  const std::string roles = roles_of(model);
+  const bool model_is_zipped = is_unplaced(model) ? natural_form(model.shape).zipped : storage(model).zipped;
+  Shape shape = model.shape;
+  shape[axis] = 0;
+  for (const View& part : parts) shape[axis] += part.shape[axis];
+
+  View result = {model.storage, shape, form_of(shape, roles, false).strides, model.grid};
+  std::vector<std::pair<View, View>> copies;
+  bool zipped = true;
+  int64_t start = 0;
+  for (const View& part : parts) {
+    const View slot = sliced(result, axis, std::exchange(start, start + part.shape[axis]), part.shape[axis]);
+    const bool ready = !is_unplaced(part) && paired(part.strides, slot.strides) &&
+                       std::ranges::none_of(part.strides, &Stride::repeats);
+    copies.emplace_back(ready ? part : arrange(part, form_of(part.shape, roles, model_is_zipped)), slot);
+    zipped &= can_copy_planes(copies.back().first, slot);
+  }
+
+  result = allocate(shape, {result.strides, zipped}, model.grid);
+  for (auto& [part, slot] : copies) {
+    slot.storage = result.storage;
+    copy(part, slot);
+    result.saturated |= part.saturated;
+  }
+  return result;
+}
+
+// As a zipped row whose channels are the digits.
+wire::Address Builder::indices(const View& view, int64_t limit) {
+  View bytes = view;
+  bytes.grid = kBoolGrid;
+  const std::optional<View> placed =
+      is_unplaced(view) ? place_input(bytes, {flat_form(view.shape).strides, true}) : std::nullopt;
+  if (!placed) fail("its indices are computed; the hvx engine takes a constant, or the whole of an input");
+  result_.inputs.back().index_limit = limit;
+  return operand(*placed).start;
+}
+
+wire::Operand Builder::operand(const View& view) const {
+  const Storage& matrix = storage(view);
+  wire::Address start = matrix.address.value_or(wire::Address{kFirstStorage + view.storage, 0});
+  start.offset += Cursor(result_.arrangement(view, {})).next();
+  return {start, matrix.pitch, matrix.digits > 1 ? matrix.digit_bytes() : 0,
+          static_cast<uint16_t>(view.grid.zero_point)};
+}
+
+wire::Planes Builder::planes(const View& view, int digit) const {
+  const wire::Operand lines = operand(view);
+  return {{lines.start.buffer, lines.start.offset + digit * lines.high}, lines.pitch / kVectorBytes};
+}
+
+}  // namespace hexane::hvx

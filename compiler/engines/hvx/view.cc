@@ -1,0 +1,125 @@
+#include "compiler/engines/hvx/view.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "dsp/wire/memory.h"
+#include "runtime/base/error.h"
+
+namespace hexane::hvx {
+namespace {
+
+using wire::ceil_div;
+using wire::kPlaneChannels;
+
+int64_t extent(const Strides& strides, int64_t Stride::* side) {
+  int64_t last = 0;
+  for (const Stride& stride : strides) last += (stride.size - 1) * stride.*side;
+  return last + 1;
+}
+
+// Takes the innermost `size` steps off the last stride.
+Stride take_inner(Strides& strides, int64_t size) {
+  const Stride whole = strides.back();
+  strides.back() = {whole.size / size, whole.row * size, whole.column * size};
+  if (whole.size == size) strides.pop_back();
+  return {size, whole.row, whole.column};
+}
+
+}  // namespace
+
+Strides simplified(const Strides& strides) {
+  Strides result;
+  for (const Stride& stride : strides) {
+    if (stride.size == 1) continue;
+    if (!result.empty() && result.back().row == stride.row * stride.size &&
+        result.back().column == stride.column * stride.size) {
+      result.back() = {result.back().size * stride.size, stride.row, stride.column};
+    } else {
+      result.push_back(stride);
+    }
+  }
+  return result;
+}
+
+std::optional<Pairs> paired(Strides first, Strides second) {
+  Pairs pairs;
+  while (!first.empty() && !second.empty()) {
+    const int64_t size = std::min(first.back().size, second.back().size);
+    if (first.back().size % size != 0 || second.back().size % size != 0) return std::nullopt;
+    pairs.emplace(pairs.begin(), take_inner(first, size), take_inner(second, size));
+  }
+  return pairs;
+}
+
+std::optional<std::vector<Strides>> by_axis(const Strides& strides, const Shape& shape) {
+  Strides rest = strides;
+  std::vector<Strides> axes(shape.size());
+  for (size_t axis = shape.size(); axis-- > 0;) {
+    for (int64_t left = shape[axis]; left > 1;) {
+      const int64_t size = std::min(left, rest.back().size);
+      if (left % size != 0 || rest.back().size % size != 0) return std::nullopt;
+      axes[axis].insert(axes[axis].begin(), take_inner(rest, size));
+      left /= size;
+    }
+  }
+  return axes;
+}
+
+int64_t size_of(std::span<const int64_t> shape) {
+  return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies());
+}
+
+int64_t Form::rows() const { return extent(strides, &Stride::row); }
+int64_t Form::columns() const { return extent(strides, &Stride::column); }
+uint32_t Form::lines() const { return zipped ? ceil_div(rows(), kPlaneChannels) : rows(); }
+uint32_t Form::vectors() const { return ceil_div(columns(), zipped ? wire::kLanes : wire::kVectorBytes); }
+
+Form form_of(const Shape& shape, std::string_view roles, bool zipped) {
+  Strides strides(shape.size());
+  const auto lay_out = [&](char role, int64_t Stride::* side, int64_t step) {
+    for (size_t axis = shape.size(); axis-- > 0;) {
+      if (roles[axis] != role) continue;
+      strides[axis].size = shape[axis];
+      strides[axis].*side = step;
+      step *= shape[axis];
+    }
+    return step;
+  };
+  lay_out('p', &Stride::column, 1);
+  lay_out('g', &Stride::row, ceil_div(lay_out('c', &Stride::row, 1), kPlaneChannels) * kPlaneChannels);
+  return {simplified(strides), zipped};
+}
+
+Form image_form(const Shape& shape) { return form_of(shape, "pc" + std::string(shape.size() - 2, 'p'), true); }
+
+Form flat_form(const Shape& shape) { return form_of({size_of(shape)}, "p", false); }
+
+Form natural_form(const Shape& shape) {
+  const bool fills_planes = shape.size() > 2 && shape[1] > 2 && size_of(shape) / shape[1] >= wire::kLanes / 2;
+  return fills_planes ? image_form(shape) : flat_form(shape);
+}
+
+Grid Grid::widened() const {
+  constexpr int kRatio = UINT16_MAX / UINT8_MAX;
+  return digits == 1 ? Grid{scale / kRatio, zero_point * kRatio, 2} : *this;
+}
+
+Grid Grid::centred() const {
+  const int middle = largest() / UINT8_MAX * 0x80;
+  const auto ratio = [](int a, int b) { return static_cast<float>(a) / static_cast<float>(b); };
+  return digits == 0
+             ? *this
+             : Grid{scale * std::max(ratio(zero_point, middle), ratio(largest() - zero_point, largest() - middle)),
+                    middle, digits};
+}
+
+View View::reshaped(Shape new_shape) const {
+  if (size_of(new_shape) != size_of(shape))
+    fail("its result would be {}, not {}", to_string(shape), to_string(new_shape));
+  View result = *this;
+  result.shape = std::move(new_shape);
+  return result;
+}
+
+}  // namespace hexane::hvx

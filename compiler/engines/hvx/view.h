@@ -1,0 +1,97 @@
+// Where a tensor's elements lie. Memory holds matrices, and a view says which row and column each element is at. So a
+// reshape, transpose, slice or broadcast only makes another view, and data moves when a kernel needs another form.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "runtime/base/tensor.h"
+
+namespace hexane::hvx {
+
+// An axis, part of one or several together, and how many rows and columns a step along it moves.
+struct Stride {
+  int64_t size;
+  int64_t row = 0;
+  int64_t column = 0;
+
+  bool repeats() const { return row == 0 && column == 0; }
+  bool operator==(const Stride&) const = default;
+};
+
+// Outermost first. They list a tensor's elements in row-major order, whatever its shape.
+using Strides = std::vector<Stride>;
+
+// Without those of size 1, and with neighbours merged where they can be. Equal placings then have equal strides.
+Strides simplified(const Strides& strides);
+
+// The same elements in two places, cut into parts of equal sizes. None if there is no such cut, as for 6x10 and 4x15.
+using Pairs = std::vector<std::pair<Stride, Stride>>;
+std::optional<Pairs> paired(Strides first, Strides second);
+
+// The parts of each axis.
+std::optional<std::vector<Strides>> by_axis(const Strides& strides, const Shape& shape);
+
+// Of any rank.
+int64_t size_of(std::span<const int64_t> shape);
+
+// A way to lay out a tensor. In a zipped matrix, every four rows are a plane: rows are channels, and columns pixels.
+struct Form {
+  Strides strides;
+  bool zipped;
+  bool tight = false;  // for a constant of one column, which is read by scalar loads and so needs no padding
+
+  int64_t rows() const;
+  int64_t columns() const;
+  uint32_t lines() const;
+  uint32_t vectors() const;  // of a line
+  bool operator==(const Form&) const = default;
+};
+
+// Each axis has a role: 'c' runs over rows, 'p' over columns, and 'g' over groups of rows that each start on a plane.
+Form form_of(const Shape& shape, std::string_view roles, bool zipped);
+
+// With channels on the second axis.
+Form image_form(const Shape& shape);
+
+// One row.
+Form flat_form(const Shape& shape);
+
+// For a tensor that nothing else decides for.
+Form natural_form(const Shape& shape);
+
+// real = scale * (stored - zero_point), in so many bytes.
+struct Grid {
+  float scale = 1;
+  int zero_point = 0;
+  int digits = 0;  // none: the engine has no way to hold the value
+
+  int largest() const { return (1 << 8 * digits) - 1; }
+  int reach() const { return std::max(zero_point, largest() - zero_point); }
+  // The same range in 16 bits.
+  Grid widened() const;
+  // The same range, with the zero point that Pack wants.
+  Grid centred() const;
+  bool operator==(const Grid&) const = default;
+};
+
+constexpr Grid kBoolGrid{1, 0, 1};
+constexpr Grid kIntegerGrid{1, 1 << 15, 2};
+
+using StorageId = uint32_t;
+
+struct View {
+  StorageId storage;
+  Shape shape;
+  Strides strides;  // simplified
+  Grid grid;
+  int64_t row = 0;  // of the first element
+  int64_t column = 0;
+  bool saturated = false;  // integers that came from outside, and may have been too large for the grid
+
+  View reshaped(Shape new_shape) const;
+  bool operator==(const View&) const = default;
+};
+
+}  // namespace hexane::hvx

@@ -1,0 +1,117 @@
+#include "dsp/hvx/accumulate.h"
+#include "dsp/kernels.h"
+#include "dsp/lanes/maths.h"
+
+namespace hexane::kernels {
+namespace {
+
+using wire::Pack;
+using wire::Product;
+
+template <uint32_t Count>
+void tile(const Product& command, const Product::Filter& filter, const uint8_t* input, uint8_t* output) {
+  Sums totals[Count];
+#pragma unroll
+  for (Sums& total : totals) each_channel([&](int c) { total.channel[c] = splat(filter.bias[c]); });
+
+  const uint32_t digit_bytes = Product::digit_bytes(command.depth);
+  for (uint32_t i = 0; i < command.input.digits(); ++i, input += command.input.high) {
+    const uint8_t* weights = reinterpret_cast<const uint8_t*>(&filter) + kVectorBytes;
+    for (uint32_t j = 0; j < command.weight_digits; ++j, weights += digit_bytes) {
+      Sums sums[kTileVectors];
+#pragma unroll
+      for (uint32_t t = 0; t < kTileVectors; ++t) sums[t] = t < Count ? Sums::all(Q6_V_vzero()) : unused_sums();
+      accumulate<Count>(sums, reinterpret_cast<const Vector*>(input), command.input.pitch / kVectorBytes, weights,
+                        command.depth);
+      each_channel([&](int c) {
+        const Vector shift = splat(filter.shift(c, i + j));  // vasl goes right for a negative one
+#pragma unroll
+        for (uint32_t t = 0; t < Count; ++t) totals[t].channel[c] += Q6_Vw_vasl_VwVw(sums[t].channel[c], shift);
+      });
+    }
+  }
+
+  each_channel([&](int c) {
+    const Scaler scale(filter.factor[c]);
+#pragma unroll
+    for (Sums& total : totals) total.channel[c] = scale(total.channel[c]);
+  });
+  const Writer write(command.output, command.floor);
+#pragma unroll
+  for (uint32_t t = 0; t < Count; ++t) write(output + t * kVectorBytes, totals[t]);
+}
+
+// Interleaves four rows, a step at a time, as signed bytes. Adds them up on the way.
+void pack_digit(const Pack& command, const Vector* const (&rows)[kPlaneChannels], uint32_t offset, Vector* output,
+                Sums& sums) {
+  const Vector* const end = output + Product::digit_bytes(command.depth()) / kVectorBytes;
+  for (uint32_t done = 0; done < command.length; done += kVectorBytes, ++offset) {
+    const Mask real = Q6_Q_vsetq2_R(min(command.length - done, kVectorBytes));
+    Vector weights[kPlaneChannels];
+    each_channel([&](int c) {
+      weights[c] = Q6_V_vand_QV(real, rows[c][offset] ^ splat(0x80808080));
+      sums.channel[c] = Q6_Vw_vrmpyacc_VwVubVb(sums.channel[c], splat(0x01010101), weights[c]);
+    });
+    interleave(weights, kPlaneChannels);
+    each_channel([&](int c) {
+      if (output < end) *output++ = weights[c];
+    });
+  }
+}
+
+}  // namespace
+
+void run(const Product& command, const Memory& memory, Share share) {
+  constexpr uint32_t kTileBytes = kTileVectors * kVectorBytes;
+  const uint32_t planes = command.groups * command.group_planes;
+  const uint32_t filter_bytes = command.filter_bytes();
+  // Shares are cut in tiles, which for_each_part takes for vectors.
+  for_each_part(
+      share, planes, wire::ceil_div(command.vectors, kTileVectors), [&](uint32_t plane, uint32_t begin, uint32_t end) {
+        const uint8_t* bytes = memory.at(command.filters) + plane * filter_bytes;
+        if (plane + 1 < planes) prefetch(bytes + filter_bytes, filter_bytes);
+        const auto& filter = *reinterpret_cast<const Product::Filter*>(bytes);
+        const uint8_t* input =
+            command.input.line(memory, command.groups == 1 ? 0 : plane / command.group_planes * command.depth);
+        uint8_t* output = command.output.line(memory, plane);
+        for (uint32_t offset = begin * kTileVectors; offset < end * kTileVectors; offset += kTileBytes) {
+          const uint32_t left = command.vectors - offset / kVectorBytes;
+          (left >= 4   ? tile<4>
+           : left == 3 ? tile<3>
+           : left == 2 ? tile<2>
+                       : tile<1>)(command, filter, input + offset, output + offset);
+        }
+      });
+}
+
+void run(const Pack& command, const Memory& memory, Share share) {
+  const uint32_t group_planes = command.group_planes();
+  const uint32_t filter_bytes = command.filter_bytes();
+  const uint32_t digit_vectors = Product::digit_bytes(command.depth()) / kVectorBytes;
+  const auto [begin, end] = share.of(command.groups * group_planes);
+  for (uint32_t plane = begin; plane < end; ++plane) {
+    const uint32_t group = plane / group_planes;
+    const Vector* rows[kPlaneChannels];
+    each_channel([&](int c) {
+      const uint32_t row = command.row(group, (plane - group * group_planes) * kPlaneChannels + c);
+      rows[c] = reinterpret_cast<const Vector*>(command.input.line(memory, row));
+    });
+
+    auto* filter = reinterpret_cast<Vector*>(memory.at(command.output) + plane * filter_bytes);
+    Sums sums = Sums::all(Q6_V_vzero());
+    for (uint32_t digit = command.input.digits(); digit-- > 0;) {
+      each_channel([&](int c) { sums.channel[c] <<= 8; });
+      pack_digit(command, rows, digit * command.input.high / kVectorBytes, filter + 1 + digit * digit_vectors, sums);
+    }
+    // Now each fourth lane is one channel's.
+    interleave(sums.channel, kPlaneChannels);
+    Vector total = sums.channel[0] + sums.channel[1] + sums.channel[2] + sums.channel[3];
+#pragma unroll
+    for (uint32_t bytes = wire::Gemm::kStepBytes; bytes < kVectorBytes; bytes *= 2) total += Q6_V_vror_VR(total, bytes);
+    each_channel([&](int c) {
+      command.describe(*reinterpret_cast<Product::Filter*>(filter), c, Q6_R_vextract_VR(total, c * sizeof(int32_t)));
+    });
+  }
+}
+
+}  // namespace hexane::kernels

@@ -1,0 +1,36 @@
+#pragma once
+
+#include "runtime/base/tensor.h"
+
+namespace hexane {
+
+// Calls `visitor` with a value of the C++ type that holds this one.
+void with_type(DataType type, auto visitor) {
+  switch (type) {
+    case DataType::kFloat16:
+      return visitor(_Float16{});
+    case DataType::kFloat32:
+      return visitor(float{});
+    case DataType::kFloat64:
+      return visitor(double{});
+    case DataType::kInt8:
+      return visitor(int8_t{});
+    case DataType::kInt16:
+      return visitor(int16_t{});
+    case DataType::kInt32:
+      return visitor(int32_t{});
+    case DataType::kInt64:
+      return visitor(int64_t{});
+    case DataType::kBool:
+    case DataType::kUint8:
+      return visitor(uint8_t{});
+    case DataType::kUint16:
+      return visitor(uint16_t{});
+    case DataType::kUint32:
+      return visitor(uint32_t{});
+    case DataType::kUint64:
+      return visitor(uint64_t{});
+  }
+}
+
+}  // namespace hexane
