@@ -40,7 +40,7 @@ set(hvx_sources arena builder chains compiler constants elementwise groups lower
 list(TRANSFORM hvx_sources REPLACE ".+" "engines/hvx/\\0.cc")
 add_library(hexane_engine_compilers STATIC engines/engine.cc engines/cpu/compiler.cc ${hvx_sources}
             engines/qnn/backend.cc engines/qnn/compiler.cc engines/qnn/legalise.cc
-            engines/qnn/placement.cc engines/qnn/widths.cc)
+            engines/qnn/placement.cc engines/qnn/sums.cc engines/qnn/widths.cc)
 target_link_libraries(hexane_engine_compilers PUBLIC hexane_engines hexane_passes hexane_quant)
 
 add_library(hexane_compiler STATIC pipeline/calibration.cc pipeline/compile.cc pipeline/header.cc

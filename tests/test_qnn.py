@@ -101,6 +101,22 @@ def test_weights_have_16_bits_on_every_chip(soc, tmp_path):
     assert min(accuracy(project), accuracy(project, "--device", "host")) > 68
 
 
+@pytest.mark.parametrize(("soc", "recipe"), [("QCS6490", "16a16w"), ("SM8450", "16a8w"), ("SA8797", "16a8w")])
+def test_truncated_sums_do_not_shift_the_outputs(soc, recipe, tmp_path):
+    """Without the offset the first is a step or more too low; with it the others would be as much too high."""
+    net = Net()
+    x = net.input(1, 64, 16, 16)
+    for name, taps, stride in [("filter", 3, 1), ("strided", 3, 2), ("scaling", 1, 1)]:
+        weights = net.normal(64, 1, taps, taps) / 20
+        weights[..., 0, 0] += 1
+        net.Conv(x, weights, net.normal(64) / 9, group=64, strides=[stride] * 2, output=name)
+    project = Project(tmp_path, net, "filter", "strided", "scaling")
+    all_in_integers(project, "--quant", recipe, soc=soc)
+    emulated = project.run()
+    for name, host in project.run("--device", "host").items():
+        assert abs(np.mean(emulated[name] - host)) < 0.7 * np.ptp(host) / 65535, name
+
+
 @pytest.mark.parametrize("soc", ["QCS6490", "SA8797"])
 def test_widths_are_mixed_in_one_graph_on_the_npu(soc, tmp_path):
     net = Net()
@@ -163,6 +179,8 @@ TRAPS = {
     "nearest, corners": resize(2, coordinate_transformation_mode="align_corners"),
     "nearest, as PyTorch has it": resize(1.5, coordinate_transformation_mode="asymmetric", nearest_mode="floor"),
     "linear, to a fraction of a pixel": resize(1.3, mode="linear"),
+    "cubic, with another coefficient": resize(2, mode="cubic", cubic_coeff_a=-0.2),
+    "a float64 detour": lambda net, x: net.Cast(net.Exp(net.Cast(x, to=11)), to=1),
     "pad with a far constant": lambda net, x: net.Pad(x, [0, 0, 1, 1] * 2, np.float32(9)),
     "masked softmax": lambda net, x: net.Softmax(net.Add(x, np.triu(np.full((6, 6), -1e4, np.float32), 1))),
     "pool with every option": lambda net, x: net.AveragePool(

@@ -1,5 +1,6 @@
 #include "compiler/engines/qnn/legalise.h"
 
+#include <algorithm>
 #include <cmath>
 
 namespace hexane::qnn {
@@ -40,6 +41,9 @@ Reason check_resize(const Graph& graph, const Node& node, const ops::Onnx& op) {
       return "QNN samples other pixels when a size times its scale is not whole";
     }
   }
+  if (op.text("mode", "nearest") == "cubic" &&
+      (op.real("cubic_coeff_a", -0.75F) != -0.75F || op.integer("exclude_outside", 0) != 0))
+    return "QNN ignores cubic_coeff_a and exclude_outside";
   const std::string coordinates = op.text("coordinate_transformation_mode", "half_pixel");
   const std::string rounding = op.text("nearest_mode", "round_prefer_floor");
   const bool repeats_pixels = whole_factors && coordinates.ends_with("half_pixel") && rounding.starts_with("round");
@@ -95,6 +99,9 @@ std::map<size_t, std::string> legalise(Graph& graph) {
     if (const auto* op = std::get_if<ops::Onnx>(&node.op)) {
       if (const Reason reason = check_foreign(graph, node, *op)) reasons[position] = *reason;
     }
+    const auto is_double = [&](ValueId id) { return graph.values[id].type == DataType::kFloat64; };
+    if (std::ranges::any_of(node.inputs, is_double) || std::ranges::any_of(node.outputs, is_double))
+      reasons[position] = "QNN has no float64";
     if (is_too_coarse_for_softmax(graph, node)) {
       reasons[position] = "its input's range is too wide to quantise, as with a mask";
       if (producers.contains(node.inputs[0]))

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "compiler/engines/qnn/legalise.h"
+#include "compiler/engines/qnn/sums.h"
 #include "compiler/engines/qnn/widths.h"
 #include "compiler/formats/onnx/onnx.h"
 #include "runtime/base/error.h"
@@ -11,13 +12,14 @@
 namespace hexane::qnn {
 namespace {
 
-Model export_piece(Placement& placement, const Piece& piece) {
+Model export_piece(Placement& placement, const Piece& piece, const Architecture& architecture) {
   std::vector<Node> nodes;
   for (const size_t position : piece.nodes) {
     for (size_t part = 0; const Node& node : placement.forms[position])
       nodes.emplace_back(node).name = formatted("{}{}", node_tag(position), part++);
   }
   Graph& graph = placement.graph;
+  for (Node& node : nodes) offset_truncation(graph, node, architecture);
   std::map<ValueId, std::string> own_names;
   for (const ValueId id : piece.inputs) own_names[id] = std::exchange(graph.values[id].name, input_name(graph, id));
   Model model = export_onnx(graph, nodes, piece.inputs, piece.outputs, piece.outputs);
@@ -28,7 +30,8 @@ Model export_piece(Placement& placement, const Piece& piece) {
 // Adds the piece's model to the placement, and QNN's objections to it.
 void try_piece(const Piece& piece, const Job& job, const Backend& backend, bool compile, Placement& placement) {
   const Graph& graph = placement.graph;
-  Backend::Verdict verdict = backend.examine(placement.models.emplace_back(export_piece(placement, piece)), compile);
+  placement.models.push_back(export_piece(placement, piece, architecture_for(job.soc.required_arch())));
+  Backend::Verdict verdict = backend.examine(placement.models.back(), compile);
   if (verdict.graph) placement.graphs.push_back(std::move(*verdict.graph));
   for (const size_t position : piece.nodes) {
     const std::string type = graph.nodes[position].type();

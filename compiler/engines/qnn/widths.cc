@@ -5,6 +5,7 @@
 #include <optional>
 #include <utility>
 
+#include "compiler/engines/qnn/sums.h"
 #include "compiler/graph/arrays.h"
 #include "compiler/quant/flow.h"
 #include "runtime/base/quantisation.h"
@@ -218,12 +219,21 @@ class Rewriter {
       narrow.bits = 8;
       Node half = node;
       half.inputs[1] = add_constant(mapped<int8_t, int16_t>(*weights.constant, DataType::kInt8, part), narrow);
-      half.inputs[2] = add_constant(mapped<int32_t, int32_t>(*bias.constant, DataType::kInt32, part),
-                                    scaled(*bias.encoding, factor));
       return half;
     };
     Node major = with(high_part, kByte);
-    add_sum(node, std::move(major), with(low_part, 1));
+    Node minor = with(low_part, 1);
+
+    // The low bytes' finer units make up for what the high bytes' bias cannot be.
+    const Encoding coarse = scaled(*bias.encoding, kByte);
+    major.inputs[2] = add_constant(mapped<int32_t, int32_t>(*bias.constant, DataType::kInt32, high_part), coarse);
+    const std::vector<int32_t> reachable = reachable_biases(graph_, major);
+    major.inputs[2] = add_constant(make_tensor(DataType::kInt32, bias.shape, reachable), coarse);
+    Tensor rest = *bias.constant;
+    for (size_t i = 0; int32_t& value : rest.values<int32_t>())
+      value = static_cast<int32_t>(value - int64_t{reachable[i++]} * kByte);
+    minor.inputs[2] = add_constant(std::move(rest), *bias.encoding);
+    add_sum(node, std::move(major), std::move(minor));
   }
 
   // Given two unsigned 16-bit operands, QNN would narrow the second to 8 bits. Newer chips keep the bits of a symmetric

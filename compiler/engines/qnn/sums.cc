@@ -1,0 +1,67 @@
+#include "compiler/engines/qnn/sums.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "compiler/graph/arrays.h"
+#include "compiler/quant/flow.h"
+
+namespace hexane::qnn {
+namespace {
+
+constexpr int64_t kUnit = 256;
+constexpr int64_t kHalf = kUnit / 2;
+
+int64_t nearest_unit(int64_t value) { return (value + kHalf) & -kUnit; }
+int32_t saturated(int64_t value) { return static_cast<int32_t>(std::clamp<int64_t>(value, INT32_MIN, INT32_MAX)); }
+
+// Two kinds of depthwise convolution have exact kernels of their own: a mere scaling, and a filter of stride 2.
+bool truncates(const Graph& graph, const Node& node) {
+  const std::optional<Channels> channels = channels_of(graph, node);
+  if (!node.quantised || !channels) return false;
+  if (encoding_read(graph, node, 0).bits != 16 || encoding_read(graph, node, 1).bits != 8) return false;
+  const auto* conv = std::get_if<ops::Conv>(&node.op);
+  if (conv == nullptr || conv->groups != channels->input.channels || conv->groups != channels->output.channels)
+    return true;
+  const int64_t exact_stride = conv->window.taps() == 1 ? 1 : 2;
+  return std::ranges::any_of(conv->window.axes, [&](const auto& axis) { return axis.stride != exact_stride; });
+}
+
+// For each output channel, the mean error that is not the bias's.
+std::vector<int64_t> mean_errors(const Graph& graph, const Node& node) {
+  const std::span weights = graph.values[node.inputs[1]].constant->values<int8_t>();
+  const size_t row = channels_of(graph, node)->row;
+  std::vector<int64_t> errors;
+  for (size_t start = 0; start < weights.size(); start += row) {
+    const std::span own = weights.subspan(start, row);
+    const int64_t term = -encoding_read(graph, node, 0).zero_point * std::reduce(own.begin(), own.end(), int64_t{0});
+    errors.push_back(nearest_unit(term) - term - kHalf);
+  }
+  return errors;
+}
+
+}  // namespace
+
+std::vector<int32_t> reachable_biases(const Graph& graph, const Node& node) {
+  const std::span biases = graph.values[node.inputs[2]].constant->values<int32_t>();
+  if (!truncates(graph, node)) return {biases.begin(), biases.end()};
+  std::vector<int32_t> reachable;
+  for (const int64_t error : mean_errors(graph, node))
+    reachable.push_back(saturated(nearest_unit(biases[reachable.size()] - error) + error));
+  return reachable;
+}
+
+void offset_truncation(Graph& graph, Node& node, const Architecture& architecture) {
+  if (!truncates(graph, node)) return;
+  const Value bias = graph.values[node.inputs[2]];
+  std::vector<int32_t> offset;
+  for (const int64_t error : mean_errors(graph, node)) {
+    const int64_t units = nearest_unit(bias.constant->values<int32_t>()[offset.size()] - error);
+    // The middle of the biases that truncate to it. Chips with short multipliers truncate downwards, others to zero.
+    offset.push_back(saturated(units < 0 && architecture.multiplier_bits == 0 ? units - kHalf : units + kHalf));
+  }
+  node.inputs[2] = graph.add_constant(bias.name, make_tensor(DataType::kInt32, bias.shape, offset));
+  graph.values[node.inputs[2]].encoding = bias.encoding;
+}
+
+}  // namespace hexane::qnn
