@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "compiler/formats/input_list.h"
 #include "compiler/pipeline/options.h"
 #include "runtime/session/device.h"
 
@@ -27,10 +28,17 @@ struct SessionArguments {
   std::string method;
 };
 
-struct RunArguments : SessionArguments {
+struct InputArguments : SessionArguments {
   std::vector<Path> inputs;
+  Path input_list;
+
+  std::vector<SampleFiles> samples() const;
+};
+
+struct RunArguments : InputArguments {
   Path output_folder;
   std::vector<std::string> taps;
+  std::string mask = "auto";
 };
 
 void socs(const SocsArguments& arguments, bool json);

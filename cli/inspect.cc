@@ -1,5 +1,7 @@
 #include "cli/inspect.h"
 
+#include <cmath>
+
 #include "cli/json.h"
 #include "runtime/base/error.h"
 #include "runtime/session/fit.h"
@@ -14,37 +16,59 @@ Json ports_json(const List<index::PortT>& ports) {
   return list;
 }
 
-// Calls `visit` with each node of a plan, and the value that it produces.
+// Calls `visit` with each node of a plan, and its partition.
 void for_each_node(const index::PlanT& plan, auto visit) {
   for (const auto& partition : plan.partitions) {
-    for (const auto& node : partition->nodes) visit(*node, *partition->values[node->outputs.at(0)]);
+    for (const auto& node : partition->nodes) visit(*node, *partition);
   }
 }
 
 Json nodes_json(const index::PlanT& plan) {
   Json list = Json::array();
-  for_each_node(plan, [&](const index::NodeT& node, const index::ValueT& value) {
+  for_each_node(plan, [&](const index::NodeT& node, const index::PartitionT& partition) {
+    const index::ValueT& value = *partition.values[node.outputs.at(0)];
     Json output = spec_json(spec_of(value));
     if (!value.scales.empty())
       output.update({{"scale", value.scales[0]}, {"zero_point", value.zero_point}, {"bits", value.bits}});
-    list.push_back({{"name", node.name}, {"type", node.type}, {"macs", node.macs}, {"output", output}});
+    const index::ValueT* weights = weights_of(partition, node);
+    list.push_back({{"name", node.name},
+                    {"type", node.type},
+                    {"macs", node.macs},
+                    {"output", output},
+                    {"weight_bits", weights != nullptr ? Json(weights->bits) : Json()}});
   });
   return list;
 }
 
+Json cpu_reasons_json(const index::TargetT& target) {
+  Json reasons = Json::object();
+  for (const auto& plan : target.plans) {
+    for_each_node(*plan, [&](const index::NodeT& node, const index::PartitionT&) {
+      if (!node.cpu_reason.empty()) reasons[node.name] = node.cpu_reason;
+    });
+  }
+  return reasons;
+}
+
+// Of the method that has least.
+double least_npu_share(const index::TargetT& target) {
+  double least = 1;
+  for (const auto& plan : target.plans) least = std::min(least, npu_share(*plan));
+  return least;
+}
+
 Json qnn_json(const index::TargetT& target) {
-  Json json = {{"soc_model", target.soc_model},   {"qairt_version", target.qairt_version},
-               {"needs_fp16", target.needs_fp16}, {"shares_weights", target.shares_weights},
-               {"graphs", Json::array()},         {"cpu_reasons", Json::object()}};
+  Json json = {{"soc_model", target.soc_model},
+               {"qairt_version", target.qairt_version},
+               {"needs_fp16", target.needs_fp16},
+               {"shares_weights", target.shares_weights},
+               {"graphs", Json::array()}};
   for (const auto& plan : target.plans) {
     for (const auto& partition : plan->partitions) {
       const auto* program = partition->program.AsQnnProgram();
       for (size_t i = 0; program != nullptr && i < program->graphs.size(); ++i)
         json["graphs"].push_back(program->graphs[i]);
     }
-    for_each_node(*plan, [&](const index::NodeT& node, const index::ValueT&) {
-      if (!node.cpu_reason.empty()) json["cpu_reasons"][node.name] = node.cpu_reason;
-    });
   }
   return json;
 }
@@ -81,6 +105,8 @@ Json package_json(const InspectArguments& arguments, const Package& package) {
                   {"vtcm_mb", target->vtcm_mb},
                   {"spill_fill_bytes", target->spill_fill_bytes},
                   {"cpu_nodes", cpu_nodes(*target)},
+                  {"cpu_reasons", cpu_reasons_json(*target)},
+                  {"npu_share", least_npu_share(*target)},
                   {"notes", target->notes}};
     if (target->engine == "qnn") entry.update(qnn_json(*target));
     for (size_t i = 0; arguments.nodes && i < index.methods.size(); ++i)
@@ -91,16 +117,17 @@ Json package_json(const InspectArguments& arguments, const Package& package) {
 }
 
 void print_nodes(const index::PlanT& plan) {
-  std::vector<std::vector<std::string>> rows{{"Node", "Type", "Output", "Shape", "Scale", "Zero"}};
-  for_each_node(plan, [&](const index::NodeT& node, const index::ValueT& value) {
-    rows.push_back({node.name, node.type, value.name, to_string(value.shape)});
+  std::vector<std::vector<std::string>> rows{{"Node", "Type", "Output", "Shape", "Widths", "Scale", "Zero"}};
+  for_each_node(plan, [&](const index::NodeT& node, const index::PartitionT& partition) {
+    const index::ValueT& value = *partition.values[node.outputs.at(0)];
+    rows.push_back({node.name, node.type, value.name, to_string(value.shape), widths_of(partition, node)});
     if (!value.scales.empty())
       rows.back().insert(rows.back().end(), {formatted("{:.4g}", value.scales[0]), formatted("{}", value.zero_point)});
     if (node.cpu_reason.empty()) return;
     rows.back().resize(rows.front().size());
     rows.back().push_back("on the CPU: " + node.cpu_reason);
   });
-  print_table("<<<<>><", rows);
+  print_table("<<<<<>><", rows);
 }
 
 void print_package(const InspectArguments& arguments, const Package& package) {
@@ -116,16 +143,17 @@ void print_package(const InspectArguments& arguments, const Package& package) {
     for (const TensorSpec& spec : specs_of(method->outputs)) print("  output  {}", to_string(spec));
   }
 
-  std::vector<std::vector<std::string>> rows{{"SoC", "Arch", "Engine", "VTCM", "Spill-fill", "Nodes on the CPU"}};
+  std::vector<std::vector<std::string>> rows{
+      {"SoC", "Arch", "Engine", "VTCM", "Spill-fill", "Nodes on the CPU", "MACs on the NPU"}};
   for (const auto& target : index.targets) {
     const bool npu = target->engine != "cpu";
     rows.push_back({target->soc.empty() ? "any" : target->soc, npu ? formatted("v{}", target->arch) : "-",
                     target->engine, npu ? formatted("{} MB", target->vtcm_mb) : "-",
                     npu ? format_bytes(target->spill_fill_bytes) : "-", formatted("{}", cpu_nodes(*target).size()),
-                    qnn_summary(*target)});
+                    formatted("{:g}%", std::floor(least_npu_share(*target) * 1000) / 10), qnn_summary(*target)});
   }
   print("");
-  print_table("<<<>>><", rows);
+  print_table("<<<>>>><", rows);
 
   for (size_t i = 0; arguments.nodes && i < index.methods.size(); ++i) {
     print("\nnodes of {}, in the first target", index.methods[i]->name);

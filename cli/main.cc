@@ -43,7 +43,7 @@ CLI::Option* option(CLI::App& command, const std::string& names, Path& path, con
 CLI::Option* option(CLI::App& command, const std::string& names, std::vector<Path>& paths, const std::string& type,
                     const std::string& help) {
   const auto assign = [&](const std::vector<std::string>& texts) { paths.assign(texts.begin(), texts.end()); };
-  return command.add_option_function<std::vector<std::string>>(names, assign, help)->type_name(type);
+  return command.add_option_function<std::vector<std::string>>(spellings(names), assign, help)->type_name(type);
 }
 
 void add_soc_file(CLI::App& command, Path& path) {
@@ -70,7 +70,8 @@ void add_options(CLI::App& command, CompileOptions& options) {
   option(command, "--quant-node", options.node_recipes, "PATTERN=RECIPE",
          "Another recipe for the nodes of this name or glob");
   option(command, "--target-sqnr", options.target_sqnr, "DB", "What auto aims for at the outputs; by default 35");
-  option(command, "--calib", options.calibration, "PATH", "Typical inputs: an image, .npy or .npz, or a folder of them")
+  option(command, "--calib,--input-list", options.calibration, "PATH",
+         "Typical inputs: an image or array, a folder of them, or an input list")
       ->allow_extra_args(false);
   option(command, "--shape", options.shapes, "NAME=1x3x224x224",
          "An input's shape; each further shape of it adds a method");
@@ -104,7 +105,7 @@ void add_options(CLI::App& command, SessionArguments& arguments) {
          "sim, host or local; by default local if there is an NPU, else sim");
   option(command, kSocFlag, arguments.device.soc, "SOC", "The chip to emulate; by default the package's first");
   option(command, "--threads", arguments.device.threads, "N", "By default one for each HVX context");
-  option(command, "--method", arguments.method, "NAME", "By default the first that fits");
+  option(command, "--method", arguments.method, "NAME", "By default the one that the input fits best");
   option(command, "--htp-performance-mode", arguments.device.performance_mode, "MODE", "qnn: by default burst");
   option(command, "--priority", arguments.device.priority, "LEVEL",
          "qnn: low, normal (the default), normal_high or high");
@@ -112,10 +113,19 @@ void add_options(CLI::App& command, SessionArguments& arguments) {
   add_soc_file(command, arguments.device.soc_file);
 }
 
-void add_options(CLI::App& command, RunArguments& arguments) {
+void add_options(CLI::App& command, InputArguments& arguments) {
   add_options(command, static_cast<SessionArguments&>(arguments));
-  option(command, "inputs", arguments.inputs, "", "Images, .npy or .npz files, or folders of them")->required();
-  option(command, "-o,--output", arguments.output_folder, "DIR", "Write DIR/Result_<n>/<output>.npy");
+  option(command, "inputs", arguments.inputs, "", "Images, .npy, .npz or .raw files, or folders of them");
+  option(command, "--input-list,--input-list-path", arguments.input_list, "FILE",
+         "A line for each inference, of PATH or NAME:=PATH for each input");
+}
+
+void add_options(CLI::App& command, RunArguments& arguments) {
+  add_options(command, static_cast<InputArguments&>(arguments));
+  option(command, "-o,--output", arguments.output_folder, "DIR",
+         "Write DIR/Result_<n>/<output>.npy, and a segmentation mask as <output>.png");
+  option(command, "--mask", arguments.mask, "auto|on|off", "Whether an output in the image's proportions is a mask")
+      ->transform(CLI::IsMember({"auto", "on", "off"}, CLI::ignore_case).description(""));
   option(command, "--tap", arguments.taps, "NAME", "Also give the output of this node");
 }
 

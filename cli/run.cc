@@ -2,8 +2,10 @@
 
 #include "cli/commands.h"
 #include "cli/json.h"
+#include "compiler/formats/npy.h"
 #include "compiler/formats/samples.h"
 #include "compiler/graph/arrays.h"
+#include "compiler/pipeline/mask.h"
 #include "compiler/pipeline/results.h"
 #include "runtime/base/error.h"
 #include "runtime/base/log.h"
@@ -11,18 +13,6 @@
 
 namespace hexane::cli {
 namespace {
-
-// The method that was named, or else the first that the sample fits.
-size_t choose_method(const Package& package, const std::string& name, const Sample& sample) {
-  if (!name.empty()) return package.find_method(name);
-  const List<index::MethodT>& methods = package.index().methods;
-  for (size_t i = 0; i < methods.size(); ++i) {
-    if (!sample.misfit(specs_of(methods[i]->inputs))) return i;
-  }
-  fail("{}{}", *sample.misfit(specs_of(methods[0]->inputs)),
-       methods.size() > 1 ? formatted("; it fits none of the methods {}", join(methods, ", ", &index::MethodT::name))
-                          : "");
-}
 
 Json summarise(const std::string& name, const Tensor& tensor, const std::vector<std::string>& labels) {
   const TensorSpec spec{name, tensor.type(), tensor.shape()};
@@ -39,24 +29,78 @@ Json summarise(const std::string& name, const Tensor& tensor, const std::vector<
   return summary;
 }
 
+Json classes_json(const Mask& mask) {
+  Json list = Json::array();
+  for (const auto& [index, label, share, colour] : mask.classes()) {
+    list.push_back({{"index", index}, {"label", label}, {"share", share}, {"colour", nullptr}});
+    if (colour) list.back()["colour"] = formatted("#{:02x}{:02x}{:02x}", (*colour)[0], (*colour)[1], (*colour)[2]);
+  }
+  return list;
+}
+
+std::string class_name(const Json& entry) {
+  const auto label = entry["label"].get<std::string>();
+  return formatted("class {}{}", entry["index"].get<size_t>(), label.empty() ? "" : ": " + label);
+}
+
 void print_summary(const Json& summary) {
   const std::string title = formatted("  {}: {} {}", summary["name"].get<std::string>(),
                                       summary["type"].get<std::string>(), to_string(summary["shape"].get<Shape>()));
-  if (summary.contains("min"))
-    return print("{}, from {:.6g} to {:.6g}", title, summary["min"].get<double>(), summary["max"].get<double>());
-  const bool batch = summary.contains("top") && summary["shape"].size() > 1 && summary["shape"][0] > 1;
-  print("{}{}", title, batch ? ", first row" : "");
-  for (const Json& best : summary.value("top", Json::array())) {
-    const auto label = best["label"].get<std::string>();
-    print("  {:>9.3f}  class {}{}", best["score"].get<double>(), best["index"].get<size_t>(),
-          label.empty() ? "" : ": " + label);
+  if (summary.contains("min")) {
+    print("{}, from {:.6g} to {:.6g}", title, summary["min"].get<double>(), summary["max"].get<double>());
+  } else {
+    const bool batch = summary.contains("top") && summary["shape"].size() > 1 && summary["shape"][0] > 1;
+    print("{}{}", title, batch ? ", first row" : "");
   }
+  for (const Json& best : summary.value("top", Json::array()))
+    print("  {:>9.3f}  {}", best["score"].get<double>(), class_name(best));
+  for (const Json& found : summary.value("classes", Json::array())) {
+    const bool painted = summary.contains("mask") && found["colour"].is_string();
+    print("  {:>8.1f}%  {}{}", 100 * found["share"].get<double>(), class_name(found),
+          painted ? formatted(" ({})", found["colour"].get<std::string>()) : "");
+  }
+  if (summary.contains("mask")) print("  wrote {}", summary["mask"].get<std::string>());
+}
+
+// Runs one inference, saves its outputs in `folder` unless that is empty, and summarises them.
+Json infer(Session& session, size_t method, const Sample& sample, const RunArguments& arguments, const Path& folder) {
+  const index::IndexT& index = session.package().index();
+  const std::vector<Tensor> inputs = sample.tensors(specs_of(index.methods[method]->inputs), *index.preprocessing);
+  std::vector<Tensor> outputs = session.run(method, inputs);
+  std::vector<std::string> names;
+  for (const auto& port : index.methods[method]->outputs) names.push_back(port->name);
+  const size_t masks = sample.is_image() && inputs.size() == 1 && arguments.mask != "off" ? names.size() : 0;
+  for (const std::string& tap : arguments.taps) outputs.push_back(session.tap(method, inputs, names.emplace_back(tap)));
+
+  const std::vector<std::string> stems = folder.empty() ? std::vector<std::string>() : result_stems(folder, names);
+  Json summaries = Json::array();
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    Json& summary = summaries.emplace_back(summarise(names[i], outputs[i], index.labels));
+    if (!folder.empty()) write_npy(stems[i] + ".npy", outputs[i]);
+    if (i >= masks) continue;
+    const std::optional<Mask> mask = Mask::of(
+        names[i], outputs[i], {*session.target().plans[method], index.labels, inputs[0], arguments.mask == "on"});
+    if (mask) summary["classes"] = classes_json(*mask);
+    if (!mask || folder.empty()) continue;
+    write_png(stems[i] + ".png",
+              mask->painted_over(*sample.image(), index.preprocessing->fit == index::ImageFit::Crop));
+    summary["mask"] = stems[i] + ".png";
+  }
+  return summaries;
 }
 
 }  // namespace
 
+std::vector<SampleFiles> InputArguments::samples() const {
+  if (inputs.empty() && input_list.empty())
+    fail(Code::kUsage, "no input was given; name images, arrays or folders of them, or give --input-list");
+  std::vector<SampleFiles> files = list_samples(inputs);
+  if (!input_list.empty()) std::ranges::move(read_input_list(input_list), std::back_inserter(files));
+  return files;
+}
+
 void run(const RunArguments& arguments, bool json) {
-  const std::vector<Path> paths = list_samples(arguments.inputs);
+  const std::vector<SampleFiles> paths = arguments.samples();
   Session session(arguments.package, arguments.device);
   const index::IndexT& index = session.package().index();
 
@@ -65,24 +109,16 @@ void run(const RunArguments& arguments, bool json) {
   for (size_t n = 0; n < paths.size(); ++n) {
     show_progress("running", n, paths.size());
     const Sample sample(paths[n]);
-    const size_t method = choose_method(session.package(), arguments.method, sample);
-    const std::vector<Tensor> inputs = sample.tensors(specs_of(index.methods[method]->inputs), *index.preprocessing);
-    std::vector<Tensor> outputs = session.run(method, inputs);
-    std::vector<std::string> names;
-    for (const auto& port : index.methods[method]->outputs) names.push_back(port->name);
-    for (const std::string& tap : arguments.taps)
-      outputs.push_back(session.tap(method, inputs, names.emplace_back(tap)));
-
+    const size_t method = sample.choose_method(session.package(), arguments.method);
+    const Path folder = arguments.output_folder.empty() ? "" : arguments.output_folder / formatted("Result_{}", n);
+    Json result = {{"input", paths[n].name()}, {"method", index.methods[method]->name}};
+    result["outputs"] = infer(session, method, sample, arguments, folder);
     if (methods_run.insert(method).second) report_placement(session, method);
-    if (!arguments.output_folder.empty())
-      save_results(arguments.output_folder / formatted("Result_{}", n), names, outputs);
-    Json result = {{"input", paths[n].string()}, {"method", index.methods[method]->name}};
-    for (size_t i = 0; i < outputs.size(); ++i)
-      result["outputs"].push_back(summarise(names[i], outputs[i], index.labels));
     if (json) {
       results.push_back(std::move(result));
     } else {
-      print_line(paths[n].string());
+      print_line(index.methods.size() > 1 ? formatted("{}, by {}", paths[n].name(), index.methods[method]->name)
+                                          : paths[n].name());
       std::ranges::for_each(result["outputs"], print_summary);
     }
   }

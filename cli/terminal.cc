@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "runtime/base/error.h"
+#include "runtime/session/fit.h"
 #include "runtime/session/session.h"
 
 namespace hexane::cli {
@@ -69,8 +70,7 @@ void report_placement(const Session& session, size_t method) {
   const index::TargetT& target = session.target();
   if (target.engine == "cpu") return print_message("ran on this machine's CPU: cpu engine, 0% of the work on the NPU");
 
-  const std::string chip =
-      formatted("{} (v{})", device.soc.name.empty() ? "an unlisted SoC" : device.soc.name, device.soc.required_arch());
+  const std::string chip = chip_name(device.soc.name, device.soc.required_arch());
   const std::string place = device.kind == Device::Kind::kLocal ? chip
                             : device.kind == Device::Kind::kSim
                                 ? formatted("sim, {} emulated {}", target.engine == "qnn" ? "Qualcomm's" : "an", chip)

@@ -13,7 +13,7 @@ add_custom_command(
   VERBATIM)
 flatbuffers_header(formats/pte.fbs pte_header)
 add_library(hexane_formats STATIC ${schema} ${pte_header}
-            formats/image.cc formats/labels.cc formats/npy.cc formats/pte.cc formats/samples.cc
+            formats/image.cc formats/input_list.cc formats/labels.cc formats/npy.cc formats/pte.cc formats/samples.cc
             formats/onnx/context.cc formats/onnx/writer.cc
             formats/onnx/export.cc formats/onnx/import.cc formats/onnx/inputs.cc formats/onnx/lift.cc
             formats/onnx/node.cc formats/onnx/order.cc formats/onnx/tensors.cc)
@@ -44,7 +44,7 @@ add_library(hexane_engine_compilers STATIC engines/engine.cc engines/cpu/compile
 target_link_libraries(hexane_engine_compilers PUBLIC hexane_engines hexane_passes hexane_quant)
 
 add_library(hexane_compiler STATIC pipeline/calibration.cc pipeline/compile.cc pipeline/header.cc
-            pipeline/options.cc pipeline/results.cc pipeline/reuse.cc pipeline/wrap.cc)
+            pipeline/mask.cc pipeline/options.cc pipeline/results.cc pipeline/reuse.cc pipeline/wrap.cc)
 target_link_libraries(hexane_compiler PUBLIC hexane_engine_compilers)
 
 precompile(DEPENDS hexane_index)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from PIL import Image, ImageOps
+from PIL import Image, ImageColor, ImageOps, PngImagePlugin
 
 from harness import Net, Project, assert_same, error_of, hexane, hexane_json, small_cnn
 
@@ -183,3 +183,189 @@ def test_a_method_without_samples_gets_a_note(tmp_path):
     notes = hexane(*project.compile_arguments(), *shapes).stderr
     assert notes.count("no calibration sample fits") == 1
     assert "4x3x16x16" in notes
+
+
+def test_sixteen_bit_images_keep_their_whole_range(echo, tmp_path):
+    grey = photo().convert("L")
+    Image.fromarray(np.asarray(grey).astype(np.uint16) * 257).save(tmp_path / "a.png")
+    assert grey_levels_apart(echo, tmp_path / "a.png", grey) < 0.01
+
+
+def test_inks_become_light(echo, tmp_path):
+    Image.merge("CMYK", [*photo().split(), photo().convert("L")]).save(tmp_path / "a.jpg")
+    assert grey_levels_apart(echo, tmp_path / "a.jpg", Image.open(tmp_path / "a.jpg")) < 1.01
+
+
+def test_a_png_is_turned_upright_and_its_gamma_and_transparency_ignored(echo, tmp_path):
+    exif, chunks = Image.Exif(), PngImagePlugin.PngInfo()
+    exif[0x112] = 6
+    chunks.add(b"gAMA", (100000).to_bytes(4, "big"))
+    stored = photo(HEIGHT, WIDTH).convert("P")
+    stored.save(tmp_path / "a.png", exif=exif, pnginfo=chunks, transparency=stored.getpixel((0, 0)))
+    assert grey_levels_apart(echo, tmp_path / "a.png", stored.transpose(Image.Transpose.ROTATE_270)) < 0.01
+
+
+def test_stray_bytes_in_a_jpeg_do_no_harm(echo, tmp_path):
+    photo().save(tmp_path / "a.jpg")
+    (tmp_path / "b.jpg").write_bytes((tmp_path / "a.jpg").read_bytes().replace(b"\xff\xda", b"\0\0\0\xff\xda", 1))
+    assert grey_levels_apart(echo, tmp_path / "b.jpg", Image.open(tmp_path / "a.jpg")) < 0.01
+
+
+@pytest.mark.parametrize("size", [(1, 1), (5000, 2), (3, 900)])
+def test_images_may_have_any_size(size, echo, tmp_path):
+    Image.new("RGB", size, (10, 200, 90)).save(tmp_path / "a.png")
+    assert grey_levels_apart(echo, tmp_path / "a.png", Image.new("RGB", (WIDTH, HEIGHT), (10, 200, 90))) < 0.01
+
+
+def test_an_image_gets_the_method_nearest_its_size_and_proportions(tmp_path):
+    net = Net()
+    net.Relu(net.input(1, 3, "height", "width"))
+    project = Project(tmp_path, net, samples=[])
+    project.compile("--engine", "cpu", *(f"--shape=x=1x3x{size}" for size in ["16x16", "64x64", "32x64", "64x32"]))
+    for (width, height), size in {(20, 18): "16x16", (500, 480): "64x64", (900, 500): "32x64", (9, 20): "64x32"}.items():
+        photo(width, height).save(tmp_path / "a.png")
+        assert hexane_json("run", project.package, tmp_path / "a.png")["results"][0]["method"] == f"forward_1x3x{size}"
+    np.zeros(3 * 32 * 64, np.float32).tofile(tmp_path / "a.raw")
+    assert "choose one with --method" in error_of("run", project.package, tmp_path / "a.raw", status=2)
+
+
+PAIR = {"a": np.float32([[1.5, -2, 3]]), "b": np.int64([[7, 0, 300]])}
+
+
+@pytest.fixture
+def pair(tmp_path):
+    """Returns its two inputs. Its folder has files for them."""
+    net = Net()
+    outputs = [net.Identity(net.input(1, 3, name=n, dtype=a.dtype), output=n.upper()) for n, a in PAIR.items()]
+    project = Project(tmp_path, net, *outputs, samples=[PAIR])
+    project.compile("--engine", "cpu")
+    for name, array in {"a.raw": PAIR["a"], "b": PAIR["b"], "calib/b float.raw": np.float32(PAIR["b"])}.items():
+        array.tofile(tmp_path / name)
+    np.save(tmp_path / "a.npy", PAIR["a"])
+    return project
+
+
+def test_input_lists_as_both_peers_take_them(pair):
+    lines = [
+        "a.raw b",
+        "b:=b \t a:=a.raw ",
+        f"{pair.folder}/a.npy ./b",
+        'a.raw "calib\\b float.raw"',
+        'a:=a.raw b:="b float.raw"',  # in the current folder
+        "calib/0.npz",
+    ]
+    (pair.folder / "list.txt").write_bytes(("\ufeff#A B\r\n%A\r\n" + "\r\n\r\n".join(lines)).encode())
+    results = hexane_json("run", pair.package, "--input_list", "../list.txt", "-o", "out", cwd=pair.calib)["results"]
+    assert len(results) == len(lines)
+    for folder in (pair.calib / "out").iterdir():
+        assert_same({name: np.load(folder / f"{name.upper()}.npy") for name in PAIR}, PAIR)
+
+
+def test_a_wrong_input_list_names_what_is_wrong(pair):
+    (pair.calib / "b").write_bytes(bytes(24))
+    for text, cause in {
+        "# a header\n": "lists no inputs",
+        "a.raw a.raw\n\na.raw absent.raw": "line 3: there is no file absent.raw",
+        "a.raw b": "both beside the list and in the current folder",
+        "a.raw": "no array 'a'",
+        "a.raw a.raw a.raw": "that is 3 files, but the model has 2 inputs",
+        "a:=a.raw a:=a.raw": "names the input 'a' twice",
+        "a:=a.raw c:=a.raw": "no array 'b'",
+        "a.raw list.txt": "must have 24 bytes, or 12 as float32, but this has 14",
+        "a.raw a.raw": "read as float32, as its size suggests: the value 1.5 is not a int64",
+    }.items():
+        (pair.folder / "list.txt").write_text(text)
+        assert cause in error_of("run", pair.package, "--input-list", pair.folder / "list.txt", cwd=pair.calib)
+    assert "no input was given" in error_of("run", pair.package, status=2)
+
+
+def test_a_raw_file_that_could_be_either_type_is_refused(tmp_path):
+    net = Net()
+    net.Identity(net.input(3, dtype=np.int32), output="y")
+    project = Project(tmp_path, net, samples=[])
+    project.compile("--engine", "cpu")
+    np.int32([101, 0, -7]).tofile(tmp_path / "a.raw")
+    assert project.run(path=tmp_path / "a.raw")["y"].tolist() == [101, 0, -7]
+    np.float32([101, 0, -7]).tofile(tmp_path / "a.raw")
+    assert "could be float32, such as 101, or int32" in error_of("run", project.package, tmp_path / "a.raw")
+
+
+def test_an_input_list_calibrates(compiled):
+    expected = compiled.package.read_bytes()
+    for number, sample in enumerate(compiled.samples):
+        sample["x"].tofile(compiled.folder / f"my {number}.raw")
+    compiled.calib = compiled.folder / "list.txt"
+    compiled.calib.write_text("".join(f"x:=my {number}.raw\n" for number in range(len(compiled.samples))))
+    compiled.compile()
+    assert compiled.package.read_bytes() == expected
+
+
+def colour_scores(net, stride=1):
+    """Class 0 is dark, 1 red, 2 green and 3 blue."""
+    weights = np.float32(np.vstack([np.zeros(3), np.eye(3)])).reshape(4, 3, 1, 1)
+    return net.Conv(net.input(1, 3, 32, 32), weights, np.float32([0.5, 0, 0, 0]), strides=[stride] * 2)
+
+
+def red_logit(net):
+    return net.Conv(net.input(1, 3, 32, 32), np.float32([8, 0, 0]).reshape(1, 3, 1, 1), np.float32([-4]))
+
+
+def run_on_patch(folder, build, *flags):
+    """The photograph is 240x120 once upright, and dark but for a red patch at the top, left of the middle."""
+    net = Net()
+    project = Project(folder, net, build(net), samples=[])
+    project.compile("--engine", "cpu", *flags)
+    pixels = np.full((120, 240, 3), 30, np.uint8)
+    pixels[:60, 60:120, 0] = 220
+    exif = Image.Exif()
+    exif[0x112] = 6
+    Image.fromarray(np.rot90(pixels)).save(folder / "a.png", exif=exif)
+    result = hexane_json("run", project.package, folder / "a.png", "-o", folder / "out")
+    return pixels, result["results"][0]["outputs"][0]
+
+
+@pytest.mark.parametrize(
+    ("build", "fit"),
+    [
+        (colour_scores, "crop"),
+        (colour_scores, "stretch"),
+        (lambda net: net.Transpose(colour_scores(net, stride=2), perm=[0, 2, 3, 1]), "stretch"),
+        (lambda net: net.ArgMax(colour_scores(net), axis=1, keepdims=0), "stretch"),
+        (red_logit, "stretch"),
+        (lambda net: net.Sigmoid(red_logit(net)), "crop"),
+    ],
+)
+def test_a_mask_is_painted_where_its_class_is(build, fit, tmp_path):
+    pixels, output = run_on_patch(tmp_path, build, "--fit", fit)
+    share = 0.25 if fit == "crop" else 0.125
+    assert [(found["index"], found["share"]) for found in output["classes"]] == [(0, 1 - share), (1, share)]
+
+    expected = pixels.astype(int)
+    expected[:60, 60:120] = (expected[:60, 60:120] + ImageColor.getrgb(output["classes"][1]["colour"])) // 2
+    if fit == "crop":
+        expected[:, np.r_[:60, 180:240]] //= 3
+    assert np.mean(np.any(np.asarray(Image.open(output["mask"])) != expected, axis=2)) < 0.015
+
+
+def test_labels_name_a_masks_classes(tmp_path):
+    (tmp_path / "labels.txt").write_text("night\nrose\nleaf\nsky\n")
+    run_on_patch(tmp_path, lambda net: net.ArgMax(colour_scores(net), axis=1), "--labels", tmp_path / "labels.txt")
+    assert "12.5%  class 1: rose" in hexane("run", tmp_path / "model.hxn", tmp_path / "a.png").stdout
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda net: net.Resize(net.input(1, 3, 32, 32), "", np.float32([1, 1, 2, 2])),
+        lambda net: net.Sqrt(net.input(1, 3, 32, 32)),
+        lambda net: net.Softplus(red_logit(net)),
+        lambda net: net.Sigmoid(red_logit(net), output="disparity"),
+        lambda net: net.Conv(net.input(1, 3, 32, 32), net.weights(256, 3, 4, 4), strides=[4, 4]),
+    ],
+    ids=["larger", "brighter", "depth", "disparity", "features"],
+)
+def test_other_maps_are_not_masks(build, tmp_path):
+    assert "classes" not in run_on_patch(tmp_path, build)[1]
+    assert not list(tmp_path.glob("out/*/*.png"))
+    hexane("run", tmp_path / "model.hxn", tmp_path / "a.png", "-o", tmp_path / "out", "--mask", "on")
+    assert list(tmp_path.glob("out/*/*.png"))

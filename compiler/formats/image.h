@@ -19,6 +19,17 @@ struct Image {
 // JPEG or PNG, whatever the file is called. It is turned upright as its EXIF data says, and any alpha is dropped.
 Image decode_image(Bytes file);
 
+void write_png(const Path& path, const Image& image);
+
+// The part of an image that `resized` keeps.
+struct Region {
+  int left;
+  int top;
+  int width;
+  int height;
+};
+Region kept_region(const Image& image, int width, int height, bool crop);
+
 // If `crop`, takes the largest middle part that has the right proportions; otherwise stretches.
 Image resized(const Image& image, int width, int height, bool crop);
 

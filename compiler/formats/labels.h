@@ -7,6 +7,9 @@
 
 namespace hexane {
 
+// Of UTF-8 text, without their ends and the blanks around them.
+std::vector<std::string> read_lines(const Path& path);
+
 // A line for each class. Empty lines are passed over.
 std::vector<std::string> read_labels(const Path& path);
 

@@ -38,7 +38,8 @@ const TypeInfo& parse_type(std::string_view description) {
     if (description.size() > 2 && description.substr(2).starts_with(formatted("{}{}'", type.kind, type.size)))
       return type;
   }
-  fail("it holds {}, not plain real numbers", description.substr(0, description.find(',')));
+  fail("it holds {}, not plain real numbers of up to 64 bits; convert it with astype",
+       description.substr(0, description.find(',')));
 }
 
 }  // namespace

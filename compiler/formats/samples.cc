@@ -7,50 +7,9 @@
 #include "compiler/formats/npy.h"
 #include "compiler/graph/arrays.h"
 #include "runtime/base/error.h"
-#include "runtime/base/log.h"
 
 namespace hexane {
 namespace {
-
-namespace fs = std::filesystem;
-
-std::vector<Path> list_folder(const Path& folder) {
-  static const std::set<std::string> extensions = {".jpg", ".jpeg", ".png", ".npy", ".npz"};
-  std::vector<Path> samples;
-  std::vector<Path> others;
-  for (auto entry = fs::recursive_directory_iterator(folder); entry != fs::end(entry); ++entry) {
-    if (entry->path().filename().string().starts_with('.')) {
-      entry.disable_recursion_pending();  // hidden files, such as macOS's ._photo.jpg, are never samples
-    } else if (!entry->is_directory()) {
-      (extensions.contains(lowercase(entry->path().extension().string())) ? samples : others).push_back(entry->path());
-    }
-  }
-  if (samples.empty()) fail("the folder {} has no samples; it needs {} files", folder.string(), join(extensions));
-  if (!others.empty()) {
-    log::note("passing over {} in {} that {} not {}, such as {}", plural(others.size(), "file"), folder.string(),
-              others.size() == 1 ? "is" : "are", join(extensions), std::ranges::min(others).filename().string());
-  }
-  std::ranges::sort(samples);
-  return samples;
-}
-
-// How an input holds images: [batch,] channels, height, width, or with the channels last.
-struct ImageLayout {
-  int64_t channels;
-  int height;
-  int width;
-  bool channels_last;
-};
-
-std::optional<ImageLayout> image_layout(const Shape& shape) {
-  if (shape.size() != 3 && shape.size() != 4) return std::nullopt;
-  const std::span sizes = std::span(shape).last(3);
-  const auto is_channels = [](int64_t size) { return size == 1 || size == Image::kChannels; };
-  if (is_channels(sizes[0]))
-    return ImageLayout{sizes[0], static_cast<int>(sizes[1]), static_cast<int>(sizes[2]), false};
-  if (is_channels(sizes[2])) return ImageLayout{sizes[2], static_cast<int>(sizes[0]), static_cast<int>(sizes[1]), true};
-  return std::nullopt;
-}
 
 Tensor image_tensor(const Image& original, const TensorSpec& input, const index::PreprocessingT& preprocessing) {
   const ImageLayout layout = *image_layout(input.shape);
@@ -84,64 +43,159 @@ bool same_but_for_leading_ones(std::span<const int64_t> a, std::span<const int64
   return std::ranges::equal(without_leading_ones(a), without_leading_ones(b));
 }
 
+size_t float_bytes(const TensorSpec& input) { return element_count(input.shape) * sizeof(float); }
+
+// qnn-net-run's files are float32, and ExecuTorch's are of the input's type.
+Tensor raw_tensor(Bytes bytes, const TensorSpec& input) {
+  if (bytes.size() != float_bytes(input)) return {input.type, input.shape, bytes};
+  const Tensor floats(DataType::kFloat32, input.shape, bytes);
+  if (bytes.size() != input.bytes() || input.type == DataType::kFloat32) {
+    return within("read as float32, as its size suggests", [&] { return converted(floats, input.type); });
+  }
+  // Both have the same size. But the integers of real inputs, read as floats, are NaNs or tiny fractions.
+  const std::span values = floats.values<float>();
+  const auto nonzero = std::ranges::find_if(values, [](float x) { return x != 0; });
+  if (nonzero != values.end() && std::ranges::all_of(values, [](float x) { return x == std::trunc(x); })) {
+    fail("'{0}' could be float32, such as {1}, or {2}, which has the same size; write it as {2}, or as a .npy",
+         input.name, *nonzero, info(input.type).name);
+  }
+  return {input.type, input.shape, bytes};
+}
+
+std::optional<std::string> misfit_of(const Image&, const TensorSpec& input) {
+  if (image_layout(input.shape)) return std::nullopt;
+  return formatted("the model's input ({}) is not an image; give it as a .npy", to_string(input));
+}
+
+std::optional<std::string> misfit_of(const Tensor& array, const TensorSpec& input) {
+  if (same_but_for_leading_ones(array.shape(), input.shape)) return std::nullopt;
+  return formatted("input '{}' must have shape {}, but this has {}", input.name, to_string(input.shape),
+                   to_string(array.shape()));
+}
+
+std::optional<std::string> misfit_of(const MappedFile& raw, const TensorSpec& input) {
+  const size_t size = raw.bytes().size();
+  if (size == input.bytes() || size == float_bytes(input)) return std::nullopt;
+  return formatted("a raw file for {} must have {} bytes{}, but this has {}", to_string(input), input.bytes(),
+                   input.bytes() == float_bytes(input) ? "" : formatted(", or {} as float32", float_bytes(input)),
+                   size);
+}
+
 }  // namespace
 
-std::vector<Path> list_samples(const std::vector<Path>& paths) {
-  std::vector<Path> samples;
-  for (const Path& path : paths) {
-    if (!fs::exists(path)) fail("there is no file or folder {}", path.string());
-    std::ranges::copy(fs::is_directory(path) ? list_folder(path) : std::vector{path}, std::back_inserter(samples));
+std::optional<ImageLayout> image_layout(const Shape& shape) {
+  if (shape.size() != 3 && shape.size() != 4) return std::nullopt;
+  const std::span sizes = std::span(shape).last(3);
+  const auto is_channels = [](int64_t size) { return size == 1 || size == Image::kChannels; };
+  if (is_channels(sizes[0]))
+    return ImageLayout{sizes[0], static_cast<int>(sizes[1]), static_cast<int>(sizes[2]), false};
+  if (is_channels(sizes[2])) return ImageLayout{sizes[2], static_cast<int>(sizes[0]), static_cast<int>(sizes[1]), true};
+  return std::nullopt;
+}
+
+Sample::Sample(const SampleFiles& files) : name_(files.name()) {
+  for (const SampleFiles::File& entry : files.files) {
+    const MappedFile file(entry.path);
+    within(entry.path.string(), [&] {
+      switch (entry.kind) {
+        case SampleFiles::Kind::kImage:
+          return items_.push_back({entry.input, decode_image(file.bytes())});
+        case SampleFiles::Kind::kNpy:
+          return items_.push_back({entry.input, parse_npy(file.bytes())});
+        case SampleFiles::Kind::kRaw:
+          return items_.push_back({entry.input, file});
+        case SampleFiles::Kind::kNpz:
+          auto arrays = parse_npz(file.bytes());
+          for (auto& [key, array] : arrays)
+            items_.push_back({arrays.size() == 1 && !entry.input.empty() ? entry.input : key, std::move(array)});
+      }
+    });
   }
-  return samples;
 }
 
-Sample::Sample(const Path& path) : path_(path) {
-  const MappedFile file(path);
-  within(path.string(), [&] {
-    const std::string extension = lowercase(path.extension().string());
-    if (extension == ".npy") {
-      content_.emplace<Arrays>().emplace("", parse_npy(file.bytes()));
-    } else if (extension == ".npz") {
-      content_ = parse_npz(file.bytes());
-    } else {
-      content_ = decode_image(file.bytes());
-    }
-  });
+const Image* Sample::image() const {
+  for (const Item& item : items_) {
+    if (const auto* image = std::get_if<Image>(&item.content)) return image;
+  }
+  return nullptr;
 }
 
-const Tensor* Sample::array_for(const TensorSpec& input, size_t input_count) const {
-  const auto& arrays = std::get<Arrays>(content_);
-  const auto found = input_count == 1 && arrays.size() == 1 ? arrays.begin() : arrays.find(input.name);
-  return found != arrays.end() ? &found->second : nullptr;
+const Sample::Item* Sample::item_for(Specs inputs, size_t position) const {
+  if (inputs.size() == 1 && items_.size() == 1) return items_.data();
+  const auto named = std::ranges::find(items_, inputs[position].name, &Item::input);
+  if (named != items_.end()) return &*named;
+  return items_.size() == inputs.size() && items_[position].input.empty() ? &items_[position] : nullptr;
 }
 
 std::optional<std::string> Sample::misfit(Specs inputs) const {
-  const auto problem = [&](const std::string& text) { return formatted("{}: {}", path_.string(), text); };
-  if (is_image() && inputs.size() == 1) {
-    if (image_layout(inputs[0].shape)) return std::nullopt;
-    return problem(formatted("the model's input ({}) is not an image; give it as a .npy", to_string(inputs[0])));
+  const auto problem = [&](const std::string& text) { return formatted("{}: {}", name_, text); };
+  const auto names = [&] { return join(inputs, ", ", &TensorSpec::name); };
+  if (items_.size() > 1 && items_.size() != inputs.size() && items_.front().input.empty()) {
+    return problem(formatted("that is {} files, but the model has {}: {}", items_.size(),
+                             plural(inputs.size(), "input"), names()));
   }
-  for (const TensorSpec& input : inputs) {
-    const Tensor* array = is_image() ? nullptr : array_for(input, inputs.size());
-    if (array == nullptr) {
-      return problem(formatted("it has no array '{}'; give a .npz with the keys {}", input.name,
-                               join(inputs, ", ", &TensorSpec::name)));
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const Item* item = item_for(inputs, i);
+    if (item == nullptr) {
+      return problem(
+          formatted("it has no array '{}'; give a .npz with the keys {}, or a file for each in an input list",
+                    inputs[i].name, names()));
     }
-    if (!same_but_for_leading_ones(array->shape(), input.shape)) {
-      return problem(formatted("input '{}' must have shape {}, but this has {}", input.name, to_string(input.shape),
-                               to_string(array->shape())));
-    }
+    if (const auto text = std::visit([&](const auto& content) { return misfit_of(content, inputs[i]); }, item->content))
+      return problem(*text);
   }
   return std::nullopt;
 }
 
+// Distorting or cropping an image does more harm than scaling it, and a larger batch would only repeat it.
+double Sample::distance(Specs inputs) const {
+  double total = 0;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const auto* image = std::get_if<Image>(&item_for(inputs, i)->content);
+    if (image == nullptr) continue;
+    const ImageLayout layout = *image_layout(inputs[i].shape);
+    const double wider = std::log(1.0 * layout.width / image->width);
+    const double taller = std::log(1.0 * layout.height / image->height);
+    const auto batch = static_cast<double>(inputs[i].shape.size() > 3 ? inputs[i].shape[0] : 1);
+    total += std::abs(wider + taller) / 2 + 2 * std::abs(wider - taller) + 1e-6 * batch;
+  }
+  return total;
+}
+
+size_t Sample::choose_method(const Package& package, const std::string& name) const {
+  if (!name.empty()) return package.find_method(name);
+  const List<index::MethodT>& methods = package.index().methods;
+  const auto inputs = [&](size_t method) { return specs_of(methods[method]->inputs); };
+  std::vector<size_t> fitting;
+  for (size_t i = 0; i < methods.size(); ++i) {
+    if (!misfit(inputs(i))) fitting.push_back(i);
+  }
+  if (fitting.empty()) {
+    fail("{}{}", *misfit(inputs(0)),
+         methods.size() > 1 ? formatted("; it fits none of the methods {}", join(methods, ", ", &index::MethodT::name))
+                            : "");
+  }
+  const auto is_raw = [](const Item& item) { return std::holds_alternative<MappedFile>(item.content); };
+  if (fitting.size() > 1 && !is_image() && std::ranges::any_of(items_, is_raw)) {
+    fail(Code::kUsage, "{}: a raw file has no shape, and this size fits the methods {}; choose one with --method",
+         name_, join(fitting, ", ", [&](size_t method) { return methods[method]->name; }));
+  }
+  return std::ranges::min(fitting, {}, [&](size_t method) { return distance(inputs(method)); });
+}
+
 std::vector<Tensor> Sample::tensors(Specs inputs, const index::PreprocessingT& preprocessing) const {
   if (const std::optional<std::string> problem = misfit(inputs)) fail("{}", *problem);
-  return within(path_.string(), [&] {
+  return within(name_, [&] {
     std::vector<Tensor> result;
-    for (const TensorSpec& input : inputs) {
-      result.push_back(is_image() ? image_tensor(std::get<Image>(content_), input, preprocessing)
-                                  : converted(*array_for(input, inputs.size()), input.type).reshaped(input.shape));
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      const auto& content = item_for(inputs, i)->content;
+      if (const auto* image = std::get_if<Image>(&content)) {
+        result.push_back(image_tensor(*image, inputs[i], preprocessing));
+      } else if (const auto* array = std::get_if<Tensor>(&content)) {
+        result.push_back(converted(*array, inputs[i].type).reshaped(inputs[i].shape));
+      } else {
+        result.push_back(raw_tensor(std::get<MappedFile>(content).bytes(), inputs[i]));
+      }
     }
     return result;
   });
@@ -149,17 +203,18 @@ std::vector<Tensor> Sample::tensors(Specs inputs, const index::PreprocessingT& p
 
 size_t Sample::count(Specs inputs) const {
   if (!misfit(inputs)) return 1;
-  if (is_image()) return 0;
   std::set<int64_t> counts;
-  for (const TensorSpec& input : inputs) {
-    const Tensor* array = array_for(input, inputs.size());
-    if (array == nullptr || array->shape().empty() || input.shape.empty()) return 0;
-    const std::span item = std::span(array->shape()).subspan(1);
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const Shape& shape = inputs[i].shape;
+    const Item* item = item_for(inputs, i);
+    const Tensor* array = item != nullptr ? std::get_if<Tensor>(&item->content) : nullptr;
+    if (array == nullptr || array->shape().empty() || shape.empty()) return 0;
+    const std::span row = std::span(array->shape()).subspan(1);
     // Either each row is a whole input, or the rows are more of the input's batch.
-    if (same_but_for_leading_ones(item, input.shape)) {
+    if (same_but_for_leading_ones(row, shape)) {
       counts.insert(array->shape()[0]);
-    } else if (std::ranges::equal(item, std::span(input.shape).subspan(1))) {
-      counts.insert(array->shape()[0] / input.shape[0]);
+    } else if (std::ranges::equal(row, std::span(shape).subspan(1))) {
+      counts.insert(array->shape()[0] / shape[0]);
     } else {
       return 0;
     }
@@ -169,13 +224,14 @@ size_t Sample::count(Specs inputs) const {
 
 Sample Sample::unstacked(Specs inputs, size_t position) const {
   if (!misfit(inputs)) return *this;
-  Arrays arrays;
-  for (const TensorSpec& input : inputs) {
-    const Tensor& array = *array_for(input, inputs.size());
-    const size_t bytes = element_count(input.shape) * info(array.type()).size;
-    arrays.emplace(input.name, Tensor(array.type(), input.shape, array.bytes().subspan(position * bytes, bytes)));
+  std::vector<Item> items;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const auto& array = std::get<Tensor>(item_for(inputs, i)->content);
+    const size_t bytes = element_count(inputs[i].shape) * info(array.type()).size;
+    items.push_back(
+        {inputs[i].name, Tensor(array.type(), inputs[i].shape, array.bytes().subspan(position * bytes, bytes))});
   }
-  return {path_, std::move(arrays)};
+  return {name_, std::move(items)};
 }
 
 }  // namespace hexane

@@ -1,34 +1,48 @@
-// The files that users give as inputs and as calibration data.
+// What the files of one inference hold, and how that becomes a method's inputs.
 #pragma once
 
-#include <map>
 #include <optional>
+#include <string>
 #include <variant>
 #include <vector>
 
 #include "compiler/formats/image.h"
+#include "compiler/formats/input_list.h"
 #include "runtime/base/tensor.h"
 #include "runtime/package/package.h"
 
 namespace hexane {
 
-// A folder stands for the images and arrays in and below it, in order of name. Fails if it has none.
-std::vector<Path> list_samples(const std::vector<Path>& paths);
+// How an input holds images: [batch,] channels, height, width, or with the channels last.
+struct ImageLayout {
+  int64_t channels;
+  int height;
+  int width;
+  bool channels_last;
+};
+std::optional<ImageLayout> image_layout(const Shape& shape);
 
-// An image, a .npy for a model with one input, or a .npz keyed by input name.
+// Images, arrays or raw bytes, each for the input of its name or its position.
 class Sample {
  public:
   using Specs = std::span<const TensorSpec>;
 
-  explicit Sample(const Path& path);
+  explicit Sample(const SampleFiles& files);
 
-  bool is_image() const { return std::holds_alternative<Image>(content_); }
+  bool is_image() const { return image() != nullptr; }
+
+  // The first, if there is any.
+  const Image* image() const;
 
   // Why it cannot be these inputs, if it cannot.
   std::optional<std::string> misfit(Specs inputs) const;
 
+  // The method of that name, if a name is given. Else the one that it fits; for an image, the nearest in size and
+  // proportions.
+  size_t choose_method(const Package& package, const std::string& name) const;
+
   // An array is taken as it is, but for its type and any leading dimensions of 1. An image is prepared as
-  // `preprocessing` says, and fills the whole batch.
+  // `preprocessing` says, and fills the whole batch. Raw bytes are float32 or of the input's type.
   std::vector<Tensor> tensors(Specs inputs, const index::PreprocessingT& preprocessing) const;
 
   // How many whole sets of these inputs it holds: its arrays may be several, stacked along the first axis.
@@ -36,13 +50,17 @@ class Sample {
   Sample unstacked(Specs inputs, size_t position) const;
 
  private:
-  using Arrays = std::map<std::string, Tensor>;
-  Sample(Path path, Arrays arrays) : path_(std::move(path)), content_(std::move(arrays)) {}
+  struct Item {
+    std::string input;  // empty if its position says which
+    std::variant<Image, Tensor, MappedFile> content;
+  };
+  Sample(std::string name, std::vector<Item> items) : name_(std::move(name)), items_(std::move(items)) {}
 
-  const Tensor* array_for(const TensorSpec& input, size_t input_count) const;
+  const Item* item_for(Specs inputs, size_t position) const;
+  double distance(Specs inputs) const;
 
-  Path path_;
-  std::variant<Image, Arrays> content_;
+  std::string name_;
+  std::vector<Item> items_;
 };
 
 }  // namespace hexane

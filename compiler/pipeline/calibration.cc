@@ -28,7 +28,7 @@ bool has_float_weights(const Graph& graph) {
 }  // namespace
 
 CalibrationSet::CalibrationSet(const CompileOptions& options, const index::PreprocessingT& preprocessing,
-                               std::vector<Path> files, std::span<const Graph> methods)
+                               std::vector<SampleFiles> files, std::span<const Graph> methods)
     : options_(options), preprocessing_(preprocessing), files_(std::move(files)) {
   const std::optional<std::string> need = need_of(methods);
   if (need && files_.empty())
@@ -68,7 +68,7 @@ std::vector<Tensor> CalibrationSet::inputs(size_t sample, size_t method) const {
       .tensors(inputs_[method], preprocessing_);
 }
 
-std::string CalibrationSet::origin(size_t sample) const { return files_[places_[sample].file].string(); }
+std::string CalibrationSet::origin(size_t sample) const { return files_[places_[sample].file].name(); }
 
 const Sample& CalibrationSet::open(size_t file) const {
   if (!open_ || open_->first != file) {

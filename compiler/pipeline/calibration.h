@@ -10,8 +10,8 @@ namespace hexane {
 class CalibrationSet : public Samples {
  public:
   // Fails for a file that fits no method, or if there are none and the model needs them. If it does not, none are used.
-  CalibrationSet(const CompileOptions& options, const index::PreprocessingT& preprocessing, std::vector<Path> files,
-                 std::span<const Graph> methods);
+  CalibrationSet(const CompileOptions& options, const index::PreprocessingT& preprocessing,
+                 std::vector<SampleFiles> files, std::span<const Graph> methods);
 
   size_t size() const override { return places_.size(); }
   bool fits(size_t sample, size_t method) const override;
@@ -30,7 +30,7 @@ class CalibrationSet : public Samples {
 
   const CompileOptions& options_;
   const index::PreprocessingT& preprocessing_;
-  std::vector<Path> files_;
+  std::vector<SampleFiles> files_;
   std::vector<std::vector<TensorSpec>> inputs_;  // of each method
   std::vector<std::vector<size_t>> counts_;      // of samples, in each file for each method
   std::vector<Place> places_;

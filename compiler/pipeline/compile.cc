@@ -67,7 +67,7 @@ void describe_methods(const CompileOptions& options, const Request& request, std
 }
 
 void build(const OnnxModel& model, const CompileOptions& options, const Request& request, const std::vector<Soc>& socs,
-           const std::vector<Path>& files, const Cache* cache, PackageWriter& package) {
+           const std::vector<SampleFiles>& files, const Cache* cache, PackageWriter& package) {
   const std::vector<Graph> methods = import_methods(model, request);
 
   if (request.quantises()) check_overrides(request.goal, methods);
@@ -104,8 +104,9 @@ void write_package(const CompileOptions& options, const Request& request) {
   const std::vector<Soc> socs = checked_socs(request);
   const OnnxModel model(options.model);
   const bool calibrates = request.quantises() && !options.calibration.empty();
-  const std::vector<Path> samples =
-      calibrates ? within("--calib", [&] { return list_samples(options.calibration); }) : std::vector<Path>();
+  const std::vector<SampleFiles> samples =
+      calibrates ? within("--calib", [&] { return list_calibration_samples(options.calibration); })
+                 : std::vector<SampleFiles>();
   if (!options.use_cache || std::ranges::count(request.engines, &qnn::compiler()) == 0) {
     build(model, options, request, socs, samples, nullptr, package);
     return package.files().write(request.output);

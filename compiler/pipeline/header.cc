@@ -8,7 +8,9 @@ namespace {
 
 void check_labels(const std::vector<std::string>& labels, const Path& file, const std::vector<TensorSpec>& outputs) {
   const auto has_such_an_axis = [&](const TensorSpec& output) {
-    return std::ranges::count(output.shape, std::ssize(labels)) > 0;
+    // Class indices do not show how many classes there are, and one channel may tell two apart.
+    return std::ranges::count(output.shape, std::ssize(labels)) > 0 || info(output.type).kind != 'f' ||
+           (labels.size() == 2 && output.shape.size() == 4 && (output.shape[1] == 1 || output.shape[3] == 1));
   };
   if (file.empty() || std::ranges::any_of(outputs, has_such_an_axis)) return;
   fail("{} has {}, but no output has that many classes ({}); it needs one line for each", file.string(),

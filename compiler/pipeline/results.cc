@@ -3,7 +3,6 @@
 #include <cmath>
 #include <numeric>
 
-#include "compiler/formats/npy.h"
 #include "compiler/graph/graph.h"
 #include "runtime/base/error.h"
 
@@ -41,16 +40,18 @@ std::vector<ClassScore> top_classes(const Tensor& scores, const std::vector<std:
   return best;
 }
 
-void save_results(const Path& folder, std::span<const std::string> names, std::span<const Tensor> tensors) {
+std::vector<std::string> result_stems(const Path& folder, std::span<const std::string> names) {
   std::error_code error;
   std::filesystem::create_directories(folder, error);
   if (error) fail("cannot create {}: {}", folder.string(), error.message());
   Names stems;
   for (const std::string& name : names) stems.reserve(name);  // a name that is safe keeps its own file
-  for (size_t i = 0; i < tensors.size(); ++i) {
-    const std::string stem = file_stem(names[i]);
-    write_npy(folder / ((stem == names[i] ? stem : stems.unique(stem)) + ".npy"), tensors[i]);
+  std::vector<std::string> paths;
+  for (const std::string& name : names) {
+    const std::string stem = file_stem(name);
+    paths.push_back(folder / (stem == name ? stem : stems.unique(stem)));
   }
+  return paths;
 }
 
 }  // namespace hexane

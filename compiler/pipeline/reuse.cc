@@ -6,7 +6,7 @@
 namespace hexane {
 
 std::string compile_key(const CompileOptions& options, const Request& request, uint64_t model_hash,
-                        const std::vector<Path>& samples) {
+                        const std::vector<SampleFiles>& samples) {
   std::vector<std::string> lines{
       "package",
       qnn::toolchain_identity(),
@@ -21,8 +21,10 @@ std::string compile_key(const CompileOptions& options, const Request& request, u
     lines.push_back(formatted("{} {} {} {} {}", soc.name, soc.arch.value_or(0), soc.vtcm_mb(),
                               soc.soc_model.value_or(0), soc.fp16 == true));
   }
-  for (const Path& sample : samples) {
-    lines.push_back(formatted("{} {}", hash(MappedFile(sample).bytes()), sample.extension().string()));
+  for (const SampleFiles& sample : samples) {
+    lines.push_back(join(sample.files, " ", [](const SampleFiles::File& file) {
+      return formatted("{}:={}{}", file.input, hash(MappedFile(file.path).bytes()), file.path.extension().string());
+    }));
   }
   return join(lines, "\n");
 }

@@ -2,6 +2,7 @@
 // little.
 #pragma once
 
+#include "compiler/formats/input_list.h"
 #include "compiler/pipeline/options.h"
 #include "runtime/base/cache.h"
 
@@ -9,7 +10,7 @@ namespace hexane {
 
 // Everything that the package depends on: the tools, the model, the samples, the chips and the options.
 std::string compile_key(const CompileOptions& options, const Request& request, uint64_t model_hash,
-                        const std::vector<Path>& samples);
+                        const std::vector<SampleFiles>& samples);
 
 // Writes the package that is kept under the key, if there is one.
 bool write_kept_package(const Cache& cache, const std::string& key, const Path& output);

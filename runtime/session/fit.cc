@@ -8,16 +8,13 @@
 namespace hexane {
 namespace {
 
-std::string chip(const std::string& name, int arch) { return formatted("{} (v{})", name, arch); }
-
 std::string advice(const Soc& soc) {
   return soc.name.empty() ? "add it with --soc-file and recompile for it"
                           : formatted("recompile with --soc {}", soc.name);
 }
 
 std::string mismatch(const std::string& built_for, const Soc& soc) {
-  return formatted("built for {}; this device is {}", built_for,
-                   chip(soc.name.empty() ? "an unlisted SoC" : soc.name, soc.required_arch()));
+  return formatted("built for {}; this device is {}", built_for, chip_name(soc.name, soc.required_arch()));
 }
 
 // What the target needs that the chip lacks: empty for just its architecture, none if it can run.
@@ -41,7 +38,7 @@ auto merit(const index::IndexT& index, const index::TargetT& target, const Soc& 
 
 std::string remark(const index::TargetT& target, const Soc& soc) {
   if (target.engine == "cpu") return "";
-  const std::string both = mismatch(chip(target.soc, target.arch), soc);
+  const std::string both = mismatch(chip_name(target.soc, target.arch), soc);
   if (target.vtcm_mb > soc.vtcm_mb()) {
     return formatted("{}, with {} MB of VTCM rather than {}; it runs, but for full speed {}", both, soc.vtcm_mb(),
                      target.vtcm_mb, advice(soc));
@@ -53,13 +50,17 @@ std::string remark(const index::TargetT& target, const Soc& soc) {
 
 }  // namespace
 
+std::string chip_name(const std::string& soc, int arch) {
+  return formatted("{} (v{})", soc.empty() ? "an unlisted SoC" : soc, arch);
+}
+
 Fit best_fit(const index::IndexT& index, const Soc& soc, const std::set<const index::TargetT*>& excluded) {
   const index::TargetT* best = nullptr;
   std::vector<std::string> others;
   for (const auto& target : index.targets) {
     if (excluded.contains(target.get())) continue;
     if (const std::optional<std::string> need = lack(*target, soc)) {
-      const std::string name = chip(target->soc, target->arch) + *need;
+      const std::string name = chip_name(target->soc, target->arch) + *need;
       if (std::ranges::count(others, name) == 0) others.push_back(name);
     } else if (best == nullptr || merit(index, *target, soc) > merit(index, *best, soc)) {
       best = target.get();

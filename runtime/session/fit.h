@@ -9,6 +9,9 @@
 
 namespace hexane {
 
+// "SA8295 (v68)"
+std::string chip_name(const std::string& soc, int arch);
+
 struct Fit {
   const index::TargetT* target;  // null if none can run
   std::string remark;            // why none can, or what is lost by running this one; empty for an exact fit

@@ -66,10 +66,6 @@ bool warn_of_clipping(const Tensor& tensor, const index::ValueT& value) {
   return true;
 }
 
-bool on_cpu(const index::PartitionT& partition, const index::NodeT& node) {
-  return partition.program.type == index::Program::CpuProgram || !node.cpu_reason.empty();
-}
-
 // The best target that fits the chip and has what it needs besides.
 const index::TargetT& choose_target(const Package& package, const Device& device) {
   std::set<const index::TargetT*> excluded;
@@ -175,6 +171,25 @@ Tensor with_gains(Tensor tensor, const index::ValueT& value) {
   const std::span values = tensor.values<float>();
   for (size_t i = 0; i < values.size(); ++i) values[i] *= value.gains[i / inner % value.gains.size()];
   return tensor;
+}
+
+bool on_cpu(const index::PartitionT& partition, const index::NodeT& node) {
+  return partition.program.type == index::Program::CpuProgram || !node.cpu_reason.empty();
+}
+
+const index::ValueT* weights_of(const index::PartitionT& partition, const index::NodeT& node) {
+  if (node.inputs.size() < 2 || on_cpu(partition, node)) return nullptr;
+  // Of quantised values, only constants have integer types.
+  const index::ValueT& value = *partition.values[node.inputs[1]];
+  return node.macs > 0 && !value.scales.empty() && spec_of(value).type != DataType::kFloat32 ? &value : nullptr;
+}
+
+std::string widths_of(const index::PartitionT& partition, const index::NodeT& node) {
+  const index::ValueT& output = *partition.values[node.outputs.at(0)];
+  if (on_cpu(partition, node) || output.scales.empty() || spec_of(output).type != DataType::kFloat32)
+    return std::string(info(spec_of(output).type).name);
+  const index::ValueT* weights = weights_of(partition, node);
+  return formatted("{}a{}", output.bits, weights != nullptr ? formatted("{}w", weights->bits) : "");
 }
 
 std::vector<std::string> cpu_nodes(const index::TargetT& target) {

@@ -1,0 +1,33 @@
+// Finding the files that users give as inputs and as calibration data.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "runtime/base/file.h"
+
+namespace hexane {
+
+// The files of one inference.
+struct SampleFiles {
+  enum class Kind { kImage, kNpy, kNpz, kRaw };
+  struct File {
+    Path path;
+    Kind kind;
+    std::string input = {};  // empty if its position says which
+  };
+  std::vector<File> files;
+
+  std::string name() const;
+};
+
+// A folder stands for the images and arrays in and below it, in order of name. Fails if it has none.
+std::vector<SampleFiles> list_samples(const std::vector<Path>& paths);
+
+// As qnn-net-run and ExecuTorch's runner take it: a line for each inference, of `path` or `name:=path`.
+std::vector<SampleFiles> read_input_list(const Path& list);
+
+// As list_samples, but a text file is an input list.
+std::vector<SampleFiles> list_calibration_samples(const std::vector<Path>& paths);
+
+}  // namespace hexane
