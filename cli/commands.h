@@ -41,10 +41,17 @@ struct RunArguments : InputArguments {
   std::string mask = "auto";
 };
 
+struct CompareArguments : InputArguments {
+  Path model;
+  Path page;
+  double min_sqnr = 20;
+};
+
 void socs(const SocsArguments& arguments, bool json);
 void compile(CompileOptions options, bool json);
 void inspect(const InspectArguments& arguments, bool json);
 void run(const RunArguments& arguments, bool json);
+void compare_layers(const CompareArguments& arguments, bool json);
 void bench(const SessionArguments& arguments, bool json);
 
 }  // namespace hexane::cli

@@ -129,6 +129,14 @@ void add_options(CLI::App& command, RunArguments& arguments) {
   option(command, "--tap", arguments.taps, "NAME", "Also give the output of this node");
 }
 
+void add_options(CLI::App& command, CompareArguments& arguments) {
+  option(command, "model", arguments.model, "", "The ONNX file that the package was compiled from")->required();
+  add_options(command, static_cast<InputArguments&>(arguments));
+  option(command, "--html", arguments.page, "FILE", "Also write a page with a plot");
+  option(command, "--min-sqnr", arguments.min_sqnr, "DB", "An output below this has gone wrong; by default 20")
+      ->check(CLI::Range(0.0, 150.0).description(""));
+}
+
 template <typename Arguments>
 void add_command(CLI::App& app, Common& common, const std::string& name, const std::string& help,
                  void (*action)(Arguments, bool)) {
@@ -157,6 +165,7 @@ int execute(int argc, char** argv) {
   add_command(app, common, "compile", "Compile a model into a package", compile);
   add_command(app, common, "inspect", "Describe a package", inspect);
   add_command(app, common, "run", "Run a package on inputs", run);
+  add_command(app, common, "compare", "Find the layer where a package departs from its float model", compare_layers);
   add_command(app, common, "bench", "Measure a package, node by node", bench);
 
   int status = 0;

@@ -16,7 +16,7 @@ add_library(hexane_formats STATIC ${schema} ${pte_header}
             formats/image.cc formats/input_list.cc formats/labels.cc formats/npy.cc formats/pte.cc formats/samples.cc
             formats/onnx/context.cc formats/onnx/writer.cc
             formats/onnx/export.cc formats/onnx/import.cc formats/onnx/inputs.cc formats/onnx/lift.cc
-            formats/onnx/node.cc formats/onnx/order.cc formats/onnx/tensors.cc)
+            formats/onnx/node.cc formats/onnx/order.cc formats/onnx/outputs.cc formats/onnx/tensors.cc)
 target_link_libraries(hexane_formats PUBLIC hexane_graph hexane_package
                       PRIVATE hexane_ort protobuf::libprotobuf-lite PkgConfig::FileFormats)
 
@@ -46,5 +46,9 @@ target_link_libraries(hexane_engine_compilers PUBLIC hexane_engines hexane_passe
 add_library(hexane_compiler STATIC pipeline/calibration.cc pipeline/compile.cc pipeline/header.cc
             pipeline/mask.cc pipeline/options.cc pipeline/results.cc pipeline/reuse.cc pipeline/wrap.cc)
 target_link_libraries(hexane_compiler PUBLIC hexane_engine_compilers)
+
+add_library(hexane_compare STATIC compare/compare.cc compare/judge.cc compare/layer.cc compare/page.cc
+            compare/report.cc compare/tracer.cc compare/verdict.cc compare/weights.cc)
+target_link_libraries(hexane_compare PUBLIC hexane_compiler hexane_session)
 
 precompile(DEPENDS hexane_index)

@@ -59,7 +59,7 @@ def test_a_folder_includes_only_those_before_it():
         "runtime/engines",
     ]
     order += ["runtime/session", "compiler/graph", "compiler/formats", "compiler/passes", "compiler/quant"]
-    order += ["compiler/engines", "compiler/pipeline", "cli"]
+    order += ["compiler/engines", "compiler/pipeline", "compiler/compare", "cli"]
     for position, folder in enumerate(order):
         for file in [*(ROOT / folder).rglob("*.h"), *(ROOT / folder).rglob("*.cc")]:
             for included in re.findall(r'#include "(.*)"', file.read_text()):

@@ -47,6 +47,8 @@ std::vector<ValueId> describe(const Graph& graph, const Piece& piece, index::Par
     entry.macs = graph.macs(node);
     ops::Attributes attributes = node.attributes();
     if (node.relu) attributes["relu"] = {1};
+    for (const auto& [input, encoding] : node.conversions)
+      attributes[formatted("input_{}_bits", input)] = {encoding.bits};
     for (auto& [name, values] : attributes) {
       index::AttributeT& attribute = append(entry.attributes);
       attribute.name = name;

@@ -75,7 +75,8 @@ bool resembles(const Map& output, const Map& input) {
       }
       return products - sum_a * sum_b / count;
     };
-    if (covariance(output, input) <= 0.5 * std::sqrt(covariance(output, output) * covariance(input, input)))
+    const bool is_flat = covariance(input, input) < 1e-6 * count;
+    if (!is_flat && covariance(output, input) <= 0.5 * std::sqrt(covariance(output, output) * covariance(input, input)))
       return false;
   }
   return true;

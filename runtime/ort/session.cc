@@ -65,6 +65,7 @@ Ort::Session create(Bytes model, const Options& options) {
   Ort::SessionOptions settings;
   settings.SetIntraOpNumThreads(options.threads);
   settings.SetGraphOptimizationLevel(options.optimise ? ORT_ENABLE_ALL : ORT_DISABLE_ALL);
+  if (!options.pools_memory) settings.DisableCpuMemArena().DisableMemPattern();
   if (options.verbose) settings.SetLogSeverityLevel(ORT_LOGGING_LEVEL_VERBOSE);
   settings.AddConfigEntry("session.intra_op.allow_spinning", "0");
   for (const auto& [key, value] : options.settings) settings.AddConfigEntry(key.c_str(), value.c_str());

@@ -25,6 +25,7 @@ struct Options {
   int threads = 0;  // 0 leaves it to ONNX Runtime
   bool optimise = true;
   bool verbose = false;
+  bool pools_memory = true;  // if so, it keeps between runs all that it has ever needed
   Settings settings = {};
   std::optional<Plugin> plugin = {};
 };

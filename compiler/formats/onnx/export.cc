@@ -16,6 +16,12 @@ class Exporter {
  public:
   Exporter(const Graph& graph, onnx::GraphProto& proto) : graph_(graph), proto_(proto), writer_(graph, proto) {}
 
+  // A constant that is an input is not stored.
+  void add_input(ValueId id) {
+    declare(graph_.values[id], *proto_.add_input());
+    written_.insert(id);
+  }
+
   void add_node(const Node& node) {
     writer_.name_nodes_after(node.name);
     Strings inputs;
@@ -131,7 +137,7 @@ std::vector<uint8_t> export_onnx(const Graph& graph, std::span<const Node> nodes
   onnx::GraphProto& proto = *model.mutable_graph();
   proto.set_name("hexane");
   Exporter exporter(graph, proto);
-  for (const ValueId id : inputs) declare(graph.values[id], *proto.add_input());
+  for (const ValueId id : inputs) exporter.add_input(id);
   for (const Node& node : nodes) exporter.add_node(node);
   for (const ValueId id : outputs) proto.add_output()->set_name(exporter.read_float(id));
   for (const ValueId id : declared) {

@@ -1,0 +1,105 @@
+#include "compiler/compare/compare.h"
+
+#include <array>
+
+#include "cli/commands.h"
+#include "cli/json.h"
+#include "compiler/compare/page.h"
+#include "runtime/base/error.h"
+
+namespace hexane::cli {
+namespace {
+
+using compare::Blame;
+using compare::LayerReport;
+using compare::OutputReport;
+using compare::Report;
+
+Json text_or_null(std::string_view text) { return text.empty() ? Json() : Json(text); }
+
+Json blame_json(Blame blame) { return blame == Blame::kNone ? Json() : Json(name_of(blame)); }
+
+Json layer_json(const LayerReport& layer) {
+  return {{"name", layer.name},
+          {"type", layer.type},
+          {"widths", layer.widths},
+          {"output", spec_json(layer.output)},
+          {"sqnr", or_null(layer.accumulated.sqnr())},
+          {"own_sqnr", or_null(layer.own.sqnr())},
+          {"agreement", or_null(layer.accumulated.agreement())},
+          {"clipped", layer.clipped},
+          {"cause", text_or_null(layer.cause)},
+          {"judged", layer.judged},
+          {"fault", text_or_null(layer.fault)},
+          {"blame", blame_json(layer.blame)}};
+}
+
+Json report_json(const Report& report) {
+  const compare::Verdict& verdict = report.verdict;
+  Json json = {{"device", report.device},
+               {"soc", report.soc},
+               {"engine", report.engine},
+               {"method", report.method},
+               {"inputs", report.samples},
+               {"same_source", report.same_source},
+               {"blame", blame_json(verdict.blame)},
+               {"first_wrong_layer", verdict.layer ? Json(report.layers[*verdict.layer].name) : Json()},
+               {"verdict", formatted("{} {}", verdict.headline, join(verdict.details, " "))},
+               {"outputs", Json::array()},
+               {"layers", Json::array()}};
+  for (const OutputReport& output : report.outputs) {
+    Json& entry = json["outputs"].emplace_back(spec_json(output.spec));
+    entry["sqnr"] = or_null(output.accuracy.sqnr());
+    entry["agreement"] = or_null(output.accuracy.agreement());
+    entry["graph_sqnr"] = or_null(output.graph ? output.graph->sqnr() : std::nullopt);
+    entry["engine_sqnr"] = or_null(output.engine ? output.engine->sqnr() : std::nullopt);
+  }
+  for (const LayerReport& layer : report.layers) json["layers"].push_back(layer_json(layer));
+  return json;
+}
+
+void print_report(const Report& report) {
+  std::vector<std::vector<std::string>> rows{
+      {"#", "Layer", "Type", "Widths", "Accumulated SQNR", "Alone", "Mostly from", "Blame"}};
+  for (size_t i = 0; i < report.layers.size(); ++i) {
+    const LayerReport& layer = report.layers[i];
+    rows.push_back({formatted("{}", i), layer.name, layer.type, layer.widths, layer.accumulated.text(),
+                    layer.own.text(), layer.cause});
+    if (layer.blame != Blame::kNone)
+      rows.back().push_back(formatted("{}{}", name_of(layer.blame), report.verdict.layer == i ? " <- first" : ""));
+  }
+  print_table("><<<>><<", rows);
+  print("");
+  for (const OutputReport& output : report.outputs) {
+    print("output {}: {} against float, over {}", output.spec.name, output.accuracy.text(),
+          plural(report.samples, "input"));
+    if (output.graph && output.engine)
+      print("  its QDQ graph: {} against float; QNN: {} against that graph", output.graph->text(),
+            output.engine->text());
+  }
+  print("\n{}", report.verdict.headline);
+  std::ranges::for_each(report.verdict.details, print_line);
+}
+
+}  // namespace
+
+void compare_layers(const CompareArguments& arguments, bool json) {
+  const std::vector<SampleFiles> samples = arguments.samples();
+  if (!arguments.page.empty()) {
+    std::error_code absent;
+    for (const Path& path : {arguments.model, arguments.package}) {
+      if (std::filesystem::equivalent(arguments.page, path, absent))
+        fail(Code::kUsage, "--html would replace {}; name another file", path.string());
+    }
+    check_writable(arguments.page);
+  }
+  Session session(arguments.package, arguments.device);
+  const Report report = compare::compare(
+      session, samples, {arguments.model, arguments.package, arguments.method, arguments.min_sqnr, show_progress});
+  report_placement(session, session.package().find_method(report.method));
+  if (!arguments.page.empty()) write_file(arguments.page, std::array{bytes_of(compare::page_of(report))});
+  if (json) return print_json(report_json(report));
+  print_report(report);
+}
+
+}  // namespace hexane::cli

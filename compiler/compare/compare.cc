@@ -1,0 +1,189 @@
+#include "compiler/compare/compare.h"
+
+#include <algorithm>
+
+#include "compiler/compare/judge.h"
+#include "compiler/compare/verdict.h"
+#include "compiler/formats/onnx/onnx.h"
+#include "compiler/formats/samples.h"
+#include "compiler/passes/fuse.h"
+#include "runtime/base/error.h"
+#include "runtime/base/log.h"
+
+namespace hexane::compare {
+namespace {
+
+std::string signature(std::span<const TensorSpec> inputs, std::span<const TensorSpec> outputs) {
+  const auto text = [](const TensorSpec& spec) { return to_string(spec); };
+  return formatted("takes {} and gives {}", join(inputs, ", ", text), join(outputs, ", ", text));
+}
+
+// The graph that the compiler began to quantise.
+Graph import_source(const OnnxModel& model, const index::MethodT& method) {
+  ShapesByName shapes;
+  for (const auto& port : method.inputs) shapes[port->name] = port->shape;
+  Graph graph = model.import(shapes);
+  fuse(graph);
+  const std::string own = signature(graph.specs(graph.inputs), graph.specs(graph.outputs));
+  const std::string wanted = signature(specs_of(method.inputs), specs_of(method.outputs));
+  if (own != wanted) fail("it {}, but the package {}", own, wanted);
+  return graph;
+}
+
+LayerReport describe(const Layer& layer) {
+  const Probe& probe = layer.probe();
+  LayerReport report{.name = probe.node != nullptr ? probe.node->name : probe.value().name,
+                     .type = probe.sealed ? "EPContext" : "Quantise",
+                     .widths = probe.is_quantised() ? formatted("{}a", probe.value().bits) : "",
+                     .output = spec_of(probe.value()),
+                     .inputs = {},
+                     .judged = layer.judged()};
+  if (probe.node == nullptr) return report;
+  constexpr size_t kLongestChain = 4;
+  report.type = layer.nodes().size() <= kLongestChain
+                    ? join(layer.nodes(), "+", &Node::type)
+                    : formatted("{} and {} more", probe.node->type, layer.nodes().size() - 1);
+  report.widths = widths_of(*probe.partition, *probe.node);
+  return report;
+}
+
+// Follows a run, and takes the float model along one layer at a time. It holds only the values still to be read.
+class Follower {
+ public:
+  Follower(const Graph& graph, Tracer& tracer, Report& report)
+      : graph_(graph), tracer_(tracer), report_(report), layers_(cut_into_layers(graph, tracer.probes())) {
+    std::map<ValueId, size_t> made_by;
+    std::map<ValueId, size_t> last_readers;
+    for (size_t probe = 0; probe < layers_.size(); ++probe) {
+      const std::optional<Layer>& layer = layers_[probe];
+      if (!layer) continue;
+      LayerReport& row = report.layers.emplace_back(describe(*layer));
+      for (const ValueId id : layer->inputs()) {
+        if (made_by.contains(id)) row.inputs.push_back(made_by[id]);
+        last_readers[id] = steps_.size();
+      }
+      last_readers[layer->output()] = made_by[layer->output()] = rows_[probe] = steps_.size();
+      steps_.push_back({*layer, Judge(graph, *layer)});
+    }
+    for (const ValueId id : graph.outputs) {
+      last_readers.erase(id);
+      report.outputs.push_back({graph.values[id], made_by.contains(id) ? std::optional(made_by[id]) : std::nullopt});
+    }
+    for (const auto& [id, step] : last_readers) steps_[step].finished.push_back(id);
+  }
+
+  void follow(std::span<const Tensor> inputs, bool check_device) {
+    live_.clear();
+    for (size_t i = 0; i < inputs.size(); ++i) live_.emplace(graph_.inputs[i], Live{inputs[i], inputs[i]});
+    const std::map<std::string, Tensor> outputs = tracer_.run(inputs, [&](size_t probe, const Tensor& held) {
+      if (rows_.contains(probe)) step(rows_[probe], held);
+    });
+    for (size_t i = 0; i < graph_.outputs.size(); ++i) {
+      OutputReport& output = report_.outputs[i];
+      if (!live_.contains(graph_.outputs[i])) continue;  // a constant
+      const Live& value = live_.at(graph_.outputs[i]);
+      const Tensor& actual = checked(outputs.at(output.spec.name), output.spec);
+      output.accuracy.add(actual, value.exact);
+      if (!check_device) continue;
+      (output.graph ? *output.graph : output.graph.emplace()).add(value.produced, value.exact);
+      (output.engine ? *output.engine : output.engine.emplace()).add(actual, value.produced);
+    }
+  }
+
+  void conclude() {
+    for (size_t i = 0; i < steps_.size(); ++i) steps_[i].judge.conclude(report_.layers[i]);
+  }
+
+ private:
+  struct Step {
+    const Layer& layer;
+    Judge judge;
+    std::vector<ValueId> finished = {};
+  };
+  struct Live {
+    Tensor exact;                        // in the float model
+    Tensor produced;                     // by the engine
+    std::optional<Tensor> entered = {};  // and quantised since, for the NPU
+  };
+
+  static const Tensor& checked(const Tensor& tensor, const TensorSpec& spec) {
+    if (tensor.type() != spec.type || tensor.shape() != spec.shape)
+      fail("a run gave {} {} for {}", info(tensor.type()).name, to_string(tensor.shape()), to_string(spec));
+    return tensor;
+  }
+
+  void step(size_t position, const Tensor& held) {
+    auto& [layer, judge, finished] = steps_[position];
+    LayerReport& row = report_.layers[position];
+    const bool entering = layer.nodes().empty();
+    std::vector<const Tensor*> exact_inputs;
+    std::vector<const Tensor*> inputs;
+    for (const ValueId id : layer.inputs()) {
+      const Live& value = live_.at(id);
+      exact_inputs.push_back(&value.exact);
+      inputs.push_back(value.entered && !entering && !layer.probe().on_cpu() ? &*value.entered : &value.produced);
+    }
+    Tensor exact = layer.run(exact_inputs);
+    const index::ValueT& value = layer.probe().value();
+    Tensor expected = as_felt(without_gains(layer.run(inputs), value), value);
+    const Tensor felt = as_felt(checked(held, row.output), value);
+    judge.observe(inputs, checked(expected, row.output), felt);
+
+    const Tensor seen = with_gains(felt, value);
+    row.own.add(seen, with_gains(std::move(expected), value));
+    row.accumulated.add(seen, with_gains(as_felt(without_gains(exact, value), value), value));
+    Tensor actual = with_gains(held, value);
+
+    if (entering) {
+      live_.at(layer.output()).entered = std::move(actual);
+    } else {
+      live_.emplace(layer.output(), Live{std::move(exact), std::move(actual)});
+    }
+    for (const ValueId id : finished) live_.erase(id);
+  }
+
+  const Graph& graph_;
+  Tracer& tracer_;
+  Report& report_;
+  const std::vector<std::optional<Layer>> layers_;
+  std::vector<Step> steps_;
+  std::map<size_t, size_t> rows_;  // by probe
+  std::map<ValueId, Live> live_;
+};
+
+}  // namespace
+
+Report compare(Session& session, std::span<const SampleFiles> samples, const Options& options) {
+  const index::IndexT& index = session.package().index();
+  const size_t method = Sample(samples.front()).choose_method(session.package(), options.method);
+  const OnnxModel model(options.model);
+  Report report{.model = options.model.string(),
+                .package = options.package.string(),
+                .engine = session.target().engine,
+                .device = name_of(session.device().kind),
+                .soc = session.device().soc.name,
+                .method = index.methods[method]->name,
+                .samples = samples.size(),
+                .same_source = model.hash() == index.source_hash,
+                .min_sqnr = options.min_sqnr};
+  const std::string stranger = formatted("{} is not the source of {}, which was compiled from another file, named {}",
+                                         report.model, report.package, index.source_name);
+  const Graph graph = within(report.same_source ? report.model : stranger,
+                             [&] { return import_source(model, *index.methods[method]); });
+  if (!report.same_source) log::note("{}; whatever differs between the two will show as error", stranger);
+
+  Tracer tracer(session, method);
+  Follower follower(graph, tracer, report);
+  const bool check_device = report.engine == "qnn" && session.device().kind != Device::Kind::kHost &&
+                            std::ranges::none_of(tracer.probes(), &Probe::sealed);
+  for (size_t n = 0; n < samples.size(); ++n) {
+    options.progress("comparing", n, samples.size());
+    follower.follow(Sample(samples[n]).tensors(graph.specs(graph.inputs), *index.preprocessing), check_device);
+  }
+  options.progress("comparing", samples.size(), samples.size());
+  follower.conclude();
+  reach_verdict(report);
+  return report;
+}
+
+}  // namespace hexane::compare

@@ -1,0 +1,23 @@
+// Holds a package against the float model, layer by layer. docs/compare.md explains the method.
+#pragma once
+
+#include <functional>
+#include <span>
+
+#include "compiler/compare/report.h"
+#include "compiler/formats/input_list.h"
+#include "runtime/session/session.h"
+
+namespace hexane::compare {
+
+struct Options {
+  Path model;
+  Path package;
+  std::string method;  // by default the one that the first sample fits best
+  double min_sqnr;     // an output below it has gone wrong
+  std::function<void(std::string_view activity, size_t done, size_t total)> progress;
+};
+
+Report compare(Session& session, std::span<const SampleFiles> samples, const Options& options);
+
+}  // namespace hexane::compare

@@ -1,0 +1,59 @@
+#include "compiler/compare/report.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "compiler/graph/arrays.h"
+#include "runtime/base/text.h"
+
+namespace hexane::compare {
+
+void Accuracy::add(const Tensor& actual, const Tensor& expected) {
+  const auto each_pair = [](auto actuals, auto expecteds, auto visit) {
+    for (size_t i = 0; i < expecteds.size(); ++i) visit(actuals[i], expecteds[i]);
+  };
+  double signal = 0;
+  double noise = 0;
+  counts_ = info(expected.type()).kind != 'f';
+  const auto add_one = [&](double is, double should) {
+    if (!std::isfinite(should)) return;  // as in a mask
+    signal += counts_ ? 1 : should * should;
+    noise += counts_ ? static_cast<double>(is != should) : (is - should) * (is - should);
+  };
+  if (expected.type() == DataType::kFloat32) {
+    each_pair(actual.values<float>(), expected.values<float>(), add_one);
+  } else {
+    each_pair(converted(actual, DataType::kFloat64).values<double>(),
+              converted(expected, DataType::kFloat64).values<double>(), add_one);
+  }
+  signal_ += signal;
+  noise_ += noise;
+}
+
+std::optional<double> Accuracy::sqnr() const {
+  if (counts_) return std::nullopt;
+  if (noise_ == 0) return kExact;
+  return std::isnan(noise_) ? -kExact : std::clamp(10 * std::log10(signal_ / noise_), -kExact, kExact);
+}
+
+std::optional<double> Accuracy::agreement() const {
+  return counts_ ? std::optional(1 - noise_ / std::max(signal_, 1.0)) : std::nullopt;
+}
+
+bool Accuracy::is_poor(double min_sqnr) const {
+  constexpr double kLeastAgreement = 0.95;
+  return sqnr().value_or(kExact) < min_sqnr || agreement().value_or(1) < kLeastAgreement;
+}
+
+std::string Accuracy::text() const {
+  if (const std::optional<double> share = agreement()) return formatted("{:g}% equal", std::floor(*share * 1000) / 10);
+  const double decibels = sqnr().value_or(kExact);
+  return decibels == kExact ? "exact" : formatted("{:.1f} dB", decibels);
+}
+
+std::string_view name_of(Blame blame) {
+  return std::array{"none", "quantisation", "engine", "source", "unknown"}.at(static_cast<size_t>(blame));
+}
+
+}  // namespace hexane::compare

@@ -1,0 +1,85 @@
+// What comparing a package with its float model has found.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "runtime/base/tensor.h"
+
+namespace hexane::compare {
+
+// How near tensors are to what they should be, over all that have been added.
+class Accuracy {
+ public:
+  static constexpr double kExact = 150;  // dB; beyond what float32 can show
+
+  void add(const Tensor& actual, const Tensor& expected);
+
+  // Floats have the first, in dB, and integers the second: the share that are equal.
+  std::optional<double> sqnr() const;
+  std::optional<double> agreement() const;
+
+  bool is_poor(double min_sqnr) const;
+
+  // "31.4 dB", "exact" or "98.2% equal"
+  std::string text() const;
+
+ private:
+  double signal_ = 0;
+  double noise_ = 0;
+  bool counts_ = false;
+};
+
+enum class Blame { kNone, kQuantisation, kEngine, kSource, kUnknown };
+std::string_view name_of(Blame blame);
+
+struct LayerReport {
+  std::string name;
+  std::string type;
+  std::string widths;
+  TensorSpec output;
+  std::vector<size_t> inputs;  // the layers that it reads
+  bool judged;                 // if not, it rounds values that cannot be seen, so the engine cannot be checked
+  Accuracy accumulated = {};   // against the float model
+  Accuracy own = {};           // against the float layer, given the inputs that the engine had
+  double clipped = 0;          // the share of its values that are out of range
+  std::string cause = {};      // of most of its own error: rounding, clipping, weights or operands
+  std::string advice = {};     // what would lessen that
+  std::string fault = {};      // what quantisation cannot explain
+  Blame blame = Blame::kNone;
+};
+
+struct OutputReport {
+  TensorSpec spec;
+  std::optional<size_t> layer;
+  Accuracy accuracy = {};
+  // Where the layers come from a QDQ graph and the outputs from QNN: the graph against the float model, and QNN
+  // against the graph.
+  std::optional<Accuracy> graph = {};
+  std::optional<Accuracy> engine = {};
+};
+
+struct Verdict {
+  Blame blame = Blame::kNone;
+  std::optional<size_t> layer = {};  // the first that goes wrong
+  std::string headline = {};
+  std::vector<std::string> details = {};
+};
+
+struct Report {
+  std::string model;
+  std::string package;
+  std::string engine;
+  std::string device;
+  std::string soc;
+  std::string method;
+  size_t samples;
+  bool same_source;
+  double min_sqnr;
+  std::vector<LayerReport> layers = {};
+  std::vector<OutputReport> outputs = {};
+  Verdict verdict = {};
+};
+
+}  // namespace hexane::compare

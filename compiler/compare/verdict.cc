@@ -1,0 +1,136 @@
+#include "compiler/compare/verdict.h"
+
+#include <algorithm>
+
+#include "runtime/base/text.h"
+
+namespace hexane::compare {
+namespace {
+
+std::string description(const LayerReport& layer) { return formatted("'{}' ({})", layer.name, layer.type); }
+
+double decibels(const Accuracy& accuracy) { return accuracy.sqnr().value_or(Accuracy::kExact); }
+
+std::optional<Verdict> faulty_layer(Report& report) {
+  const Blame blame = report.same_source ? Blame::kEngine : Blame::kSource;
+  std::vector<size_t> faulty;
+  for (size_t i = 0; i < report.layers.size(); ++i) {
+    if (report.layers[i].fault.empty()) continue;
+    report.layers[i].blame = blame;
+    faulty.push_back(i);
+  }
+  if (faulty.empty()) return std::nullopt;
+  const LayerReport& first = report.layers[faulty.front()];
+  Verdict verdict{blame,
+                  faulty.front(),
+                  formatted("The first layer that goes wrong is {}, and {} is to blame.", description(first),
+                            report.same_source ? "the engine or a damaged package" : "the other source, most likely,"),
+                  {formatted("Quantisation cannot explain it: {}.", first.fault)}};
+  if (faulty.size() > 1)
+    verdict.details.push_back(
+        formatted("Also wrong: {}, perhaps only through it.", plural(faulty.size() - 1, "later layer")));
+  verdict.details.emplace_back(report.same_source ? "Compile the package again. If this stays, report it as a bug."
+                                                  : "To check the engine, compare with the package's own source.");
+  return verdict;
+}
+
+// Two correct engines round differently, and so differ about as much as each does from float.
+std::optional<Verdict> faulty_device(const Report& report) {
+  constexpr double kMargin = 8;       // dB
+  constexpr double kGoodEnough = 35;  // dB; QNN's approximations stay above it
+  for (const OutputReport& output : report.outputs) {
+    if (!output.graph || !output.engine) continue;
+    const bool worse = output.accuracy.sqnr()
+                           ? decibels(output.accuracy) < std::min(decibels(*output.graph) - kMargin, kGoodEnough)
+                           : output.accuracy.agreement() < output.graph->agreement().value_or(1) - 0.1;
+    if (!worse) continue;
+    return Verdict{Blame::kEngine,
+                   std::nullopt,
+                   "The engine or a damaged package is to blame: QNN does not compute what its QDQ graph does.",
+                   {formatted("Output '{}' is {} from QNN, but {} from the graph on the CPU.", output.spec.name,
+                              output.accuracy.text(), output.graph->text()),
+                    "A context binary shows no layers. Try another recipe, or --engine hvx."}};
+  }
+  return std::nullopt;
+}
+
+// The layers from which poor values reach a poor output. A loss that the model recovers from, such as a clipped mask's
+// before a softmax, is not among them.
+std::vector<size_t> trail(const Report& report) {
+  std::vector<bool> reached(report.layers.size());
+  for (const OutputReport& output : report.outputs) {
+    if (output.layer && output.accuracy.is_poor(report.min_sqnr)) reached[*output.layer] = true;
+  }
+  std::vector<size_t> layers;
+  for (size_t i = reached.size(); i-- > 0;) {
+    if (!reached[i]) continue;
+    layers.push_back(i);
+    for (const size_t input : report.layers[i].inputs)
+      reached[input] = reached[input] || report.layers[input].accumulated.is_poor(report.min_sqnr);
+  }
+  std::ranges::reverse(layers);
+  return layers;
+}
+
+std::optional<Verdict> lossy_layer(Report& report) {
+  constexpr size_t kShown = 3;
+  std::vector<size_t> layers = trail(report);
+  if (layers.empty()) return std::nullopt;
+  const auto loses_much = [&](size_t i) { return report.layers[i].own.is_poor(report.min_sqnr); };
+  const auto sudden = std::ranges::find_if(layers, loses_much);
+  const size_t first = sudden != layers.end() ? *sudden : layers.front();
+  for (const size_t i : layers) {
+    if (i == first || loses_much(i))
+      report.layers[i].blame = report.layers[i].judged ? Blame::kQuantisation : Blame::kUnknown;
+  }
+
+  const LayerReport& layer = report.layers[first];
+  Verdict verdict{layer.blame, first,
+                  formatted("The first layer that goes wrong is {}, {}.", description(layer),
+                            layer.judged ? "and quantisation is to blame"
+                                         : "but too little of it can be seen to tell quantisation from the engine")};
+  verdict.details.push_back(sudden != layers.end()
+                                ? formatted("Alone it gives {}.", layer.own.text())
+                                : formatted("No layer loses much alone, but the losses add up, and here they reach {}.",
+                                            layer.accumulated.text()));
+  if (sudden != layers.end() && !layer.cause.empty())
+    verdict.details.push_back(formatted("Most of its error is from {}: {}.", layer.cause, layer.advice));
+
+  if (sudden == layers.end()) {
+    layers.resize(report.layers.size());
+    for (size_t i = 0; i < layers.size(); ++i) layers[i] = i;
+    verdict.details.emplace_back("A wider recipe would help: --quant auto, or 16a8w.");
+  }
+  std::erase_if(layers, [&](size_t i) { return report.layers[i].cause.empty(); });
+  std::ranges::stable_sort(layers, {}, [&](size_t i) { return decibels(report.layers[i].own); });
+  layers.resize(std::min(layers.size(), kShown));
+  if (layers.size() > 1) {
+    verdict.details.push_back(formatted("The worst alone are {}.", join(layers, ", ", [&](size_t i) {
+                                          const LayerReport& worst = report.layers[i];
+                                          return formatted("'{}' ({}, {})", worst.name, worst.own.text(), worst.cause);
+                                        })));
+  }
+  return verdict;
+}
+
+Verdict all_is_well(const Report& report) {
+  Verdict verdict{.headline = "Nothing is wrong."};
+  const auto unjudged = static_cast<size_t>(std::ranges::count(report.layers, false, &LayerReport::judged));
+  verdict.details.push_back(formatted(
+      "No output is below {:g} dB, and no layer has more error than quantisation explains.", report.min_sqnr));
+  if (unjudged > 0) verdict.details.push_back(formatted("{} could not be judged alone.", plural(unjudged, "layer")));
+  return verdict;
+}
+
+}  // namespace
+
+void reach_verdict(Report& report) {
+  std::optional<Verdict> verdict = faulty_layer(report);
+  if (!verdict) verdict = faulty_device(report);
+  if (!verdict) verdict = lossy_layer(report);
+  report.verdict = verdict ? *verdict : all_is_well(report);
+  if (!report.same_source)
+    report.verdict.details.push_back(formatted("{} is not the file that the package was compiled from.", report.model));
+}
+
+}  // namespace hexane::compare
