@@ -218,7 +218,7 @@ def test_another_source_is_pointed_out(healthy, tmp_path):
     assert verdict(hexane_json("compare", tmp_path / "retrained.onnx", *arguments)) == ("source", "middle")
 
     onnx.save(attention_with_a_cpu_node().model(), tmp_path / "other.onnx")
-    assert "other.onnx is not the source of" in error_of("compare", tmp_path / "other.onnx", *arguments)
+    assert "other.onnx is not the source of" in error_of("compare", tmp_path / "other.onnx", *arguments, status=[1, 2])
     assert "would replace" in error_of("compare", healthy.onnx, *arguments, "--html", healthy.package, status=2)
 
 

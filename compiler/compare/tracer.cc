@@ -70,7 +70,7 @@ void Tracer::add(const Probe& probe) {
 }
 
 void Tracer::add_hvx(const index::PartitionT& partition) {
-  const auto is_kept = [&](uint32_t id) { return partition.values[id]->placement != nullptr; };
+  const auto is_kept = [&](uint32_t id) { return partition.values[id]->arrangement != nullptr; };
   std::set<std::string> entered;  // an input may be written in several forms
   for (const uint32_t id : partition.inputs) {
     const index::ValueT& value = *partition.values[id];
