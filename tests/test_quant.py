@@ -113,12 +113,17 @@ def test_masks_cost_no_resolution_even_if_no_sample_masks_anything(mask, engine,
         assert accuracy(project, [sample(5), sample(12)]) > least
 
 
-def test_an_infinity_that_is_felt_is_refused(tmp_path):
+@pytest.mark.parametrize("engine", ENGINES)
+def test_infinities_that_are_felt_are_left_to_the_cpu(engine, tmp_path):
     net = Net()
-    net.Conv(net.input(1, 4, 4, 4), net.weights(4, 4, 1, 1))
-    sample = net.sample()
-    sample["x"][0, 0, 0, 0] = -np.inf
-    assert "'x': it has infinities" in error_of(*Project(tmp_path, net, samples=[sample]).compile_arguments())
+    logarithm = net.Log(net.Relu(net.Conv(net.input(1, 4, 4, 4), net.weights(4, 4, 1, 1))))
+    pooled = net.MaxPool(logarithm, kernel_shape=[2, 2])
+    exponential = net.Exp(pooled)
+    net.Conv(exponential, net.weights(4, 4, 1, 1), output="y")
+    project = Project(tmp_path, net)
+    (target,) = project.compile("--engine", engine, "--quant", "auto")["targets"]
+    assert target["cpu_nodes"] == [node_of(value) for value in (logarithm, pooled, exponential)]
+    assert accuracy(project, project.samples) > 35
 
 
 @pytest.mark.parametrize(("op", "low", "high"), [("HardSwish", -3, None), ("Sigmoid", -7, 7), ("HardSigmoid", -2.5, 2.5)])

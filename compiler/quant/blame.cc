@@ -19,10 +19,11 @@ Blame::Blame(const Ranges& ranges, const Goal& goal, const Abilities& abilities)
     const bool has_narrow_operand = channels_of(graph_, node)
                                         ? abilities.wide_weights
                                         : !abilities.wide_matmul && multiplies_activations(graph_, node);
-    if (has_narrow_operand && !graph_.values[node.inputs[1]].given && goal.override_for(node.name) == nullptr)
+    if (has_narrow_operand && ranges.is_finite(node) && !graph_.values[node.inputs[1]].given &&
+        goal.override_for(node.name) == nullptr)
       weights_.push_back(position);
   }
-  std::erase_if(activations, [&](ValueId id) { return !is_activation(graph_.values[id]); });
+  std::erase_if(activations, [&](ValueId id) { return !is_activation(graph_.values[id]) || !ranges.is_finite(id); });
 
   Widening all;
   for (const ValueId id : activations) all.values.insert(graph_.values[id].name);

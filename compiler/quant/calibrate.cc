@@ -107,7 +107,8 @@ class Calibrator {
     const auto add_leader = [&](ValueId id) {
       if (is_activation(graph.values[id]) && flows_[method].leader[id] == id) ids.push_back(id);
     };
-    std::ranges::for_each(graph.inputs, add_leader);
+    std::ranges::copy_if(graph.inputs, std::back_inserter(ids),
+                         [&](ValueId id) { return is_activation(graph.values[id]); });
     for (const Node& node : graph.nodes) {
       std::ranges::for_each(node.outputs, add_leader);
       if (is_softmax(graph, node)) ids.push_back(node.inputs[0]);
@@ -118,10 +119,14 @@ class Calibrator {
 
   void visit(size_t sample, size_t method, const Seen& seen) {
     const Graph& graph = methods_[method];
-    for (const auto& entry : seen) {
-      const std::string& name = graph.values[entry.first].name;
-      if (flows_[method].leader[entry.first] == entry.first)
-        within(formatted("value '{}'", name), [&] { statistics_.histograms[name].add(entry.second); });
+    for (const auto& [id, values] : seen) {
+      if (flows_[method].leader[id] == id) statistics_.histograms[graph.values[id].name].add(values);
+    }
+    // The model may make NaNs on purpose, but in a sample they are a mistake.
+    for (const ValueId id : graph.inputs) {
+      if (seen.contains(id) && std::ranges::any_of(seen.at(id), [](float x) { return std::isnan(x); }))
+        fail("value '{}': it has infinities or NaNs, which cannot be quantised; leave this sample out",
+             graph.values[id].name);
     }
     for (const Node& node : graph.nodes) {
       if (is_softmax(graph, node))

@@ -24,13 +24,49 @@ Encoding symmetric(const Encoding& encoding) {
   return {{encoding.scale() * static_cast<float>(reach) / static_cast<float>(largest)}, middle, encoding.bits};
 }
 
+Role role_of(const Node& node, size_t input) {
+  const auto* onnx = std::get_if<ops::Onnx>(&node.op);
+  return onnx != nullptr ? onnx->role(input) : Role::kOperand;
+}
+
+bool has_finite_constants(const Graph& graph, const Node& node) {
+  for (size_t i = 0; i < node.inputs.size(); ++i) {
+    const Value& value = graph.values[node.inputs[i]];
+    if (!value.constant || value.type != DataType::kFloat32 || role_of(node, i) == Role::kParameter) continue;
+    if (!std::ranges::all_of(value.constant->values<float>(), [](float x) { return std::isfinite(x); })) return false;
+  }
+  return true;
+}
+
+// Engines apply the gain and bias of such a norm at 16 bits, in steps of their own.
+bool is_wide_norm(const Graph& graph, const Node& node, int bits) {
+  const bool is_norm = node.type().ends_with("LayerNormalization") || node.type() == "RMSNormalization";
+  return bits == 16 && is_norm && !node.type().starts_with("com.") && activations_of(graph, node).size() == 2;
+}
+
+// The leaders that nothing reads but MatMuls, as their second operand.
+std::set<ValueId> second_operands(const Graph& graph, const Flow& flow) {
+  std::set<ValueId> operands;
+  std::vector<ValueId> others = graph.outputs;
+  for (const Node& node : graph.nodes) {
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      const ValueId leader = flow.leader[node.inputs[i]];
+      if (i == 1 && multiplies_activations(graph, node)) {
+        operands.insert(leader);
+      } else if (leader != flow.leader[node.outputs[0]]) {
+        others.push_back(leader);
+      }
+    }
+  }
+  for (const ValueId id : others) operands.erase(flow.leader[id]);
+  return operands;
+}
+
 class Encoder {
  public:
   Encoder(const Ranges& ranges, const Widths& widths, const Abilities& abilities, WeightRounder& rounder)
       : ranges_(ranges), widths_(widths), abilities_(abilities), rounder_(rounder), graph_(ranges.graph()) {
-    for (const Node& node : graph_.nodes) {
-      if (abilities.symmetric_matmul && multiplies_activations(graph_, node)) symmetric_.insert(leader(node.inputs[1]));
-    }
+    if (abilities.symmetric_matmul) symmetric_ = second_operands(graph_, ranges.flow());
   }
 
   Encoded run() && {
@@ -49,7 +85,7 @@ class Encoder {
 
   void encode_activation(ValueId id) {
     Value& value = graph_.values[id];
-    if (!is_activation(value)) return;
+    if (!is_activation(value) || !ranges_.is_finite(id)) return;
     value.encoding = ranges_.encoding(id, widths_.values[id]);
     value.felt = ranges_.felt(id, widths_.values[id]);
     if (symmetric_.contains(leader(id)) && !graph_.values[leader(id)].given)
@@ -58,7 +94,10 @@ class Encoder {
 
   double encode_node(size_t position) {
     Node& node = graph_.nodes[position];
-    node.quantised = true;
+    if (channels_of(graph_, node) && !has_finite_constants(graph_, node)) fail("its weights have infinities or NaNs");
+    node.quantised =
+        ranges_.is_finite(node) && (abilities_.takes_float_constants || has_finite_constants(graph_, node));
+    if (!node.quantised) return 0;
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       const ValueId id = node.inputs[i];
       const bool is_narrowed =
@@ -69,16 +108,16 @@ class Encoder {
     }
     if (channels_of(graph_, node))
       return rounder_.quantise(graph_, node, widths_.weights[position], abilities_.multiplier_bits);
-    for (size_t i = 0; i < node.inputs.size() && !abilities_.takes_float_constants; ++i)
-      encode_constant(node, i, widths_.values[node.outputs[0]]);
+    const int bits = widths_.values[node.outputs[0]];
+    if (abilities_.takes_float_constants || is_wide_norm(graph_, node, bits)) return 0;
+    for (size_t i = 0; i < node.inputs.size(); ++i) encode_constant(node, i, bits);
     return 0;
   }
 
   // With one scale for the whole tensor.
   void encode_constant(Node& node, size_t input, int bits) {
     const Value value = graph_.values[node.inputs[input]];
-    const auto* onnx = std::get_if<ops::Onnx>(&node.op);
-    const Role role = onnx != nullptr ? onnx->role(input) : Role::kOperand;
+    const Role role = role_of(node, input);
     if (!value.constant || value.type != DataType::kFloat32 || role == Role::kParameter) return;
 
     const auto replace = [&](Tensor stored, const Encoding& encoding) {

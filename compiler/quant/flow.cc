@@ -17,6 +17,13 @@ bool only_selects(const Graph& graph, const Node& node) {
   return constant != nullptr && std::ranges::all_of(constant->bytes(), [](uint8_t byte) { return byte == 0; });
 }
 
+// The outputs then lie within the first input's range.
+bool interpolates(const Node& node) {
+  if (node.type() != "Resize" && node.type() != "Upsample") return false;
+  const auto& op = std::get<ops::Onnx>(node.op);
+  return op.text("mode", "nearest") == "linear" && op.real("extrapolation_value", 0) == 0;
+}
+
 std::vector<ValueId> find_leaders(const Graph& graph, const Flow& flow) {
   std::vector<ValueId> leader(graph.values.size());
   std::iota(leader.begin(), leader.end(), 0);
@@ -33,7 +40,7 @@ std::vector<ValueId> find_leaders(const Graph& graph, const Flow& flow) {
     }
   }
   for (const Node& node : graph.nodes) {
-    if (!only_selects(graph, node) || leader[node.inputs[0]] == node.outputs[0]) continue;
+    if (!(only_selects(graph, node) || interpolates(node)) || leader[node.inputs[0]] == node.outputs[0]) continue;
     for (const ValueId id : node.outputs) {
       if (is_activation(graph.values[id]) && !graph.values[id].given) leader[id] = node.inputs[0];
     }
@@ -81,6 +88,15 @@ std::vector<ValueId> moved_inputs(const Node& node) {
 
 bool multiplies_activations(const Graph& graph, const Node& node) {
   return node.type() == "MatMul" && activations_of(graph, node).size() == 3;
+}
+
+std::map<size_t, std::string> unquantised_nodes(const Graph& graph) {
+  std::map<size_t, std::string> reasons;
+  for (size_t position = 0; position < graph.nodes.size(); ++position) {
+    if (!graph.nodes[position].quantised)
+      reasons[position] = "it reads or writes infinities or NaNs, which cannot be quantised";
+  }
+  return reasons;
 }
 
 Flow::Flow(const Graph& graph)

@@ -24,6 +24,9 @@ inline const Encoding& encoding_read(const Graph& graph, const Node& node, size_
   return node.conversions.contains(input) ? node.conversions.at(input) : *graph.values[node.inputs[input]].encoding;
 }
 
+// The nodes that the quantiser has left in float, by position, each with the reason.
+std::map<size_t, std::string> unquantised_nodes(const Graph& graph);
+
 // Every vector is indexed by value.
 struct Flow {
   explicit Flow(const Graph& graph);

@@ -23,11 +23,6 @@ float middle_of(uint32_t bin) {
   return std::isinf(start) ? start : std::bit_cast<float>(bin << kDroppedBits | 1U << (kDroppedBits - 1));
 }
 
-[[noreturn]] void refuse(const char* what) {
-  fail("it has {}, which cannot be quantised; if the model makes them on purpose, use --quant fp16 or --engine cpu",
-       what);
-}
-
 // Zero is always exact, since padding reads as it.
 Encoding covering(double low, double high, int bits) {
   constexpr double kSmallestScale = 1e-12;  // leaves room for products of scales
@@ -104,6 +99,7 @@ void Histogram::add(std::span<const float> values) {
   constexpr size_t kLarge = 1 << 15;
   constexpr uint64_t kOneIn = 13;  // a prime, so as not to fall in step with rows
   counts_.resize(kBins);
+  ++tensors_;
   total_ += values.size();
   is_whole_ = is_whole_ && std::ranges::all_of(values, [](float value) { return value == std::trunc(value); });
 
@@ -122,7 +118,7 @@ void Histogram::add(std::span<const float> values) {
     }
     for (size_t i = 0; i < block.size(); ++i) {
       const float value = block[i];
-      if (std::isnan(value)) refuse("NaNs");
+      has_nans_ |= std::isnan(value);
       low = std::min(low, value);
       high = std::max(high, value);
       counts_[value == 0 ? i % kZeroBins : bin_of(value)] += weight;
@@ -134,7 +130,7 @@ void Histogram::add(std::span<const float> values) {
 
 Distribution Histogram::within(Interval limits) const {
   Distribution result{{}, {limits.clamp(min_), limits.clamp(max_)}, is_whole_};
-  if (!std::isfinite(result.range.high - result.range.low)) refuse("infinities");
+  if (!is_finite_within(limits)) fail("it has infinities or NaNs, which cannot be quantised");
   for (uint32_t bin = kZeroBins; bin < counts_.size(); ++bin) {
     if (counts_[bin] == 0) continue;
     const double value = result.range.clamp(middle_of(bin));

@@ -34,7 +34,7 @@ struct Distribution {
 };
 
 // Its bins are the leading bits of a float, so it needs no range in advance, resolves every magnitude to 1%, and never
-// grows. Infinities count, but NaNs make it fail.
+// grows.
 class Histogram {
  public:
   Histogram() = default;
@@ -44,17 +44,24 @@ class Histogram {
 
   Interval range() const { return {min_, max_}; }
   bool is_whole() const { return is_whole_; }
+  bool has_nans() const { return has_nans_; }
+  size_t tensors() const { return tensors_; }
+  bool is_finite_within(Interval limits = {}) const {
+    return !has_nans_ && std::isfinite(limits.clamp(max_) - limits.clamp(min_));
+  }
 
-  // With the values clamped. Fails if any is still infinite.
+  // With the values clamped. They must be finite within the limits.
   Distribution within(Interval limits = {}) const;
 
  private:
   std::vector<uint64_t> counts_;
+  size_t tensors_ = 0;
   uint64_t total_ = 0;
   uint64_t ordinary_blocks_ = 0;
   float min_ = 0;
   float max_ = 0;
   bool is_whole_ = true;
+  bool has_nans_ = false;
 };
 
 }  // namespace hexane

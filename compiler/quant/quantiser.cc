@@ -53,6 +53,7 @@ std::string describe_widths(const Graph& graph) {
     for (const ValueId id : node.outputs) {
       if (graph.values[id].encoding) ++activations[graph.values[id].encoding->bits > 8];
     }
+    if (!node.quantised) continue;
     if (channels_of(graph, node)) ++layers[encoding_read(graph, node, 1).bits > 8];
     const auto bytes = [&](size_t i) {
       return graph.values[node.inputs[i]].encoding && encoding_read(graph, node, i).bits > 8 ? 2 : 1;

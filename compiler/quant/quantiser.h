@@ -22,7 +22,7 @@ class Quantiser {
 
   // Gives every float activation an unsigned encoding. Weights become signed, with a scale for each output channel, and
   // biases int32 in units of that times the scale in which the input is read. With 8-bit activations, no sum can
-  // overflow 32 bits. Nodes keep their positions and values their ids.
+  // overflow 32 bits. Nodes keep their positions and values their ids. Those with infinities or NaNs are left in float.
   const Quantised& quantise(const Abilities& abilities);
 
  private:

@@ -91,6 +91,22 @@ Ranges::Ranges(Graph& graph, const Statistics& statistics)
   }
   flow_ = Flow(graph);
   is_result_ = find_results(graph, flow_);
+  for (ValueId id = 0; id < graph.values.size(); ++id) {
+    const ValueId leader = flow_.leader[id];
+    if (is_activation(graph.values[id]) && !is_finite_.contains(leader)) is_finite_[leader] = stays_finite(leader);
+  }
+}
+
+bool Ranges::is_finite(const Node& node) const {
+  return std::ranges::all_of(activations_of(graph_, node), [&](ValueId id) { return is_finite(id); });
+}
+
+bool Ranges::stays_finite(ValueId id) const {
+  const Value& leader = graph_.values[id];
+  if (leader.given) return true;
+  if (leader.constant) return Histogram(leader.constant->values<float>()).is_finite_within(felt(id, 16));
+  const auto found = statistics_.histograms.find(leader.name);
+  return found == statistics_.histograms.end() || found->second.is_finite_within(felt(id, 16));
 }
 
 const Ranges::Choice& Ranges::choice(ValueId id, int bits) const {
@@ -127,10 +143,11 @@ Ranges::Choice Ranges::choose(ValueId leader, int bits) const {
                           ? seen.least_error(bits)
                           : seen.full_range(bits);
 
-  // With 16 bits, clipping an input that goes further than the samples would cost more than all the rounding.
+  // With 16 bits, clipping an input that goes further than the samples would cost more than all the rounding. A lone
+  // sample is taken to be the whole range.
   constexpr float kHeadroom = 1.5F;
   constexpr double kHarmlessNoise = 1e-7;
-  if (bits == 16 && is_sampled) {
+  if (bits == 16 && is_sampled && statistics_.histograms.at(value.name).tensors() > 1) {
     Distribution roomier = seen;
     roomier.range = {felt(leader, bits).clamp(seen.range.low * kHeadroom),
                      felt(leader, bits).clamp(seen.range.high * kHeadroom)};

@@ -15,6 +15,10 @@ class Ranges {
   const Graph& graph() const { return graph_; }
   const Flow& flow() const { return flow_; }
 
+  // Whether no activation of the node has NaNs, or infinities that are felt. Only such values have encodings.
+  bool is_finite(const Node& node) const;
+  bool is_finite(ValueId id) const { return is_finite_.at(flow_.leader[id]); }
+
   const Encoding& encoding(ValueId id, int bits) const { return choice(id, bits).encoding; }
   double relative_noise(ValueId id, int bits) const { return choice(id, bits).relative_noise; }
   Interval felt(ValueId id, int bits) const { return felt_.at(bits).intervals[flow_.leader[id]]; }
@@ -24,6 +28,7 @@ class Ranges {
     Encoding encoding;
     double relative_noise;
   };
+  bool stays_finite(ValueId id) const;
   const Choice& choice(ValueId id, int bits) const;
   Choice choose(ValueId leader, int bits) const;
   Distribution distribution(ValueId leader, int bits) const;
@@ -34,6 +39,7 @@ class Ranges {
   std::map<ValueId, Curve> curves_;
   std::map<int, Felt> felt_;
   std::vector<bool> is_result_;
+  std::map<ValueId, bool> is_finite_;  // by leader
   mutable std::map<std::pair<ValueId, int>, Choice> choices_;
 };
 

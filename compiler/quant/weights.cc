@@ -50,7 +50,7 @@ double channel_scale(std::span<const float> weights, double bias, const Encoding
     largest = std::max(largest, magnitude_bits(weight));
     total += std::abs(weight);
   }
-  if (!std::isfinite(total + bias)) fail("its weights have infinities or NaNs");
+
   double scale = std::max(double{std::bit_cast<float>(largest)} / largest_step(bits), kSmallestScale);
   if (bits < 8) scale = least_error_scale(weights, scale, largest_step(bits));
   // Engines sum 16-bit activations more widely, so then only the bias has to fit.

@@ -15,8 +15,8 @@ class WeightRounder {
  public:
   explicit WeightRounder(const Statistics& statistics) : statistics_(statistics) {}
 
-  // For a node with weights, whose input and output have their encodings. Returns the variance of the error in an
-  // output, averaged over the channels.
+  // For a node with finite weights, whose input and output have their encodings. Returns the variance of the error in
+  // an output, averaged over the channels.
   double quantise(Graph& graph, Node& node, int bits, int multiplier_bits);
 
  private:

@@ -1,9 +1,12 @@
 #include "compiler/engines/hvx/placement.h"
 
+#include "compiler/quant/flow.h"
+
 namespace hexane::hvx {
 
 Placement place(const Graph& graph, Constants& constants) {
   Placement result;
+  result.cpu_reasons = unquantised_nodes(graph);
   for (;;) {
     std::vector<bool> on_npu(graph.nodes.size(), true);
     for (const auto& [position, reason] : result.cpu_reasons) on_npu[position] = false;

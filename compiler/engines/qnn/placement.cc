@@ -6,6 +6,7 @@
 #include "compiler/engines/qnn/sums.h"
 #include "compiler/engines/qnn/widths.h"
 #include "compiler/formats/onnx/onnx.h"
+#include "compiler/quant/flow.h"
 #include "runtime/base/error.h"
 #include "runtime/engines/qnn/profile.h"
 
@@ -75,7 +76,8 @@ Placement place(size_t method, const Job& job, const Backend& backend, bool shar
   const Graph& source = (job.recipe.is_integer() ? job.equalised : job.methods)[method];
   Placement result{job.recipe.is_integer() ? job.quantised[method] : source};
   Graph& graph = result.graph;
-  result.cpu_reasons = legalise(graph);
+  if (job.recipe.is_integer()) result.cpu_reasons = unquantised_nodes(graph);
+  result.cpu_reasons.merge(legalise(graph));
   const Architecture& architecture = architecture_for(job.soc.required_arch());
   for (size_t position = 0; position < graph.nodes.size(); ++position)
     result.forms.push_back(in_native_widths(graph, graph.nodes[position], source.nodes[position], architecture));
