@@ -35,11 +35,10 @@ MODULES = """
 ALL_DATA = {"Add", "Concat", "Div", "MatMul", "Max", "Mean", "Min", "Mul", "Sub", "Sum", "Where"}
 
 # ONNX has ReduceLogSumExp only in float64, and most of Pad's modes only in integers.
-ALSO_AS_FLOAT32 = {"Pad", "ReduceLogSumExp"}
+ALSO_AS_FLOAT32 = ("edge_pad", "reflect_pad", "wrap_pad", "reduce_log_sum_exp")
 
 # The error allowed, in steps, at 8 and at 16 bits: one, unless the op rounds more than once.
 STEPS = {
-    "MatMul": (2, 2),  # The second operand is made symmetric.
     "PRelu": (2, 2),  # The slopes are quantised.
     "Sum": (1.5, 1.5),  # Partial sums are.
     "Mean": (2, 2),
@@ -107,10 +106,7 @@ class Case:
 
     def as_float32(self):
         operands = {name: x.astype(np.float32) for name, x in self.data.items()}
-        if self.node.op_type == "Pad":
-            operands |= {name: self.inputs[name].astype(np.float32) for name in self.node.input[2:3] if name}
-        widened = replace(self, name=f"{self.name}_as_float32")
-        return widened.with_inputs(operands)
+        return replace(self, name=f"{self.name}_as_float32").with_inputs(operands)
 
 
 def collect():
@@ -129,7 +125,7 @@ def collect():
             source.name.removeprefix("test_"), graph.node[0], source.model.opset_import[0].version, inputs, outputs
         )
         yield case
-        if case.node.op_type in ALSO_AS_FLOAT32 and case.has_range and not case.belongs_on_npu:
+        if case.name.startswith(ALSO_AS_FLOAT32) and case.has_range and not case.belongs_on_npu:
             yield case.as_float32()
 
 
@@ -178,8 +174,10 @@ class Trial:
         actual, case = self.run(), self.case
         seen = {name: actual[f"{name}_seen"] for name in self.echoed}
         for name, x in seen.items():
-            slack = np.finfo(x.dtype).eps * np.abs(x).max()
-            assert np.abs(x - case.inputs[name]).max() <= 0.51 * step_of(case.inputs[name], self.bits) + slack, name
+            given = case.inputs[name]
+            symmetric = case.node.op_type == "MatMul" and name == case.node.input[1]
+            step = step_of(np.stack([given, -given]) if symmetric else given, self.bits)
+            assert np.abs(x - given).max() <= 0.51 * step + np.finfo(x.dtype).eps * np.abs(x).max(), name
 
         allowed = STEPS.get(case.node.op_type, (1, 1))[self.bits == 16]
         for name, wanted in case.evaluate(case.data | seen).items():
