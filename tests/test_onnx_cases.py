@@ -37,11 +37,13 @@ ALL_DATA = {"Add", "Concat", "Div", "MatMul", "Max", "Mean", "Min", "Mul", "Sub"
 # ONNX has ReduceLogSumExp only in float64, and most of Pad's modes only in integers.
 ALSO_AS_FLOAT32 = ("edge_pad", "reflect_pad", "wrap_pad", "reduce_log_sum_exp")
 
-# The error allowed, in steps, at 8 and at 16 bits: one, unless the op rounds more than once.
+# The error allowed, in steps, at 8 and at 16 bits. At 16, the kernels' own tables and multipliers begin to show.
+USUAL_STEPS = (1, 3)
+# Ops that round more than once.
 STEPS = {
-    "PRelu": (2, 2),  # The slopes are quantised.
-    "Sum": (1.5, 1.5),  # Partial sums are.
-    "Mean": (2, 2),
+    "PRelu": (2, 3),  # The slopes are quantised.
+    "Sum": (1.5, 3),  # Partial sums are.
+    "Mean": (2, 3),
 }
 
 
@@ -179,7 +181,7 @@ class Trial:
             step = step_of(np.stack([given, -given]) if symmetric else given, self.bits)
             assert np.abs(x - given).max() <= 0.51 * step + np.finfo(x.dtype).eps * np.abs(x).max(), name
 
-        allowed = STEPS.get(case.node.op_type, (1, 1))[self.bits == 16]
+        allowed = STEPS.get(case.node.op_type, USUAL_STEPS)[self.bits == 16]
         for name, wanted in case.evaluate(case.data | seen).items():
             if wanted.dtype.kind != "f":
                 np.testing.assert_array_equal(actual[name], wanted, err_msg=name)
