@@ -2,7 +2,7 @@ find_package(Protobuf REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(FileFormats REQUIRED IMPORTED_TARGET libturbojpeg libpng libexif libzip)
 
-add_library(hexane_graph STATIC graph/arrays.cc graph/graph.cc graph/onnx_op.cc graph/ops.cc)
+add_library(hexane_graph STATIC graph/arrays.cc graph/builder.cc graph/given.cc graph/graph.cc graph/onnx_op.cc graph/ops.cc)
 target_link_libraries(hexane_graph PUBLIC hexane_base)
 
 set(schema ${HEXANE_GENERATED_DIR}/onnx-ml.pb.cc ${HEXANE_GENERATED_DIR}/onnx-ml.pb.h)
@@ -16,11 +16,14 @@ add_library(hexane_formats STATIC ${schema} ${pte_header}
             formats/image.cc formats/input_list.cc formats/labels.cc formats/npy.cc formats/pte.cc formats/samples.cc
             formats/onnx/context.cc formats/onnx/writer.cc
             formats/onnx/export.cc formats/onnx/import.cc formats/onnx/inputs.cc formats/onnx/lift.cc
-            formats/onnx/node.cc formats/onnx/order.cc formats/onnx/outputs.cc formats/onnx/tensors.cc)
+            formats/onnx/node.cc formats/onnx/order.cc formats/onnx/tensors.cc formats/onnx/functions.cc
+            formats/onnx/outputs.cc formats/onnx/probe.cc formats/onnx/regions.cc formats/onnx/sequences.cc formats/onnx/source.cc)
 target_link_libraries(hexane_formats PUBLIC hexane_graph hexane_package
                       PRIVATE hexane_ort protobuf::libprotobuf-lite PkgConfig::FileFormats)
 
-add_library(hexane_passes STATIC passes/fuse.cc passes/partition.cc)
+add_library(hexane_passes STATIC passes/attention.cc passes/fuse.cc passes/partition.cc passes/patterns.cc
+            passes/prepare.cc passes/rewriter.cc passes/spell_convolutions.cc passes/spell_einsum.cc
+            passes/spell_out.cc passes/tidy.cc)
 target_link_libraries(hexane_passes PUBLIC hexane_graph)
 
 find_package(Eigen3 3.4 REQUIRED NO_MODULE)

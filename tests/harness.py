@@ -80,7 +80,9 @@ class Net:
     def model(self, *outputs):
         results = [helper.make_empty_tensor_value_info(name) for name in outputs or self.nodes[-1].output]
         graph = helper.make_graph(self.nodes, "test", self.inputs, results, self.constants)
-        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", self.opset)], ir_version=10)
+        opsets = {node.domain: 1 for node in self.nodes} | {"": self.opset}
+        imports = [helper.make_opsetid(*opset) for opset in opsets.items()]
+        return helper.make_model(graph, opset_imports=imports, ir_version=10)
 
     def sample(self):
         return {name: self.normal(*shape) + 0.5 for name, shape in self.shapes.items()}

@@ -54,6 +54,17 @@ Tensor transposed(const Tensor& tensor) {
   return gather(tensor, {tensor.shape().rbegin(), tensor.shape().rend()}, {strides.rbegin(), strides.rend()});
 }
 
+Tensor permuted(const Tensor& tensor, const Shape& order) {
+  const Shape strides = strides_of(tensor.shape());
+  Shape shape;
+  Shape steps;
+  for (const int64_t axis : order) {
+    shape.push_back(tensor.shape()[axis]);
+    steps.push_back(strides[axis]);
+  }
+  return gather(tensor, shape, steps);
+}
+
 Tensor broadcast(const Tensor& tensor, const Shape& shape) {
   Shape strides = strides_of(tensor.shape());
   strides.insert(strides.begin(), shape.size() - strides.size(), 0);

@@ -13,6 +13,9 @@ Tensor make_tensor(DataType type, Shape shape, const std::vector<T>& values) {
 // With its axes in reverse order.
 Tensor transposed(const Tensor& tensor);
 
+// Axis i of the result is its axis `order[i]`.
+Tensor permuted(const Tensor& tensor, const Shape& order);
+
 // Repeated to a shape that it broadcasts to.
 Tensor broadcast(const Tensor& tensor, const Shape& shape);
 

@@ -1,9 +1,11 @@
 #include "compiler/passes/fuse.h"
 
+#include <cmath>
 #include <unordered_map>
 #include <utility>
 
 #include "compiler/graph/arrays.h"
+#include "compiler/passes/rewriter.h"
 
 namespace hexane {
 namespace {
@@ -31,13 +33,26 @@ std::optional<Affine> as_affine(const Graph& graph, const Node& node, ValueId in
     return Affine{floats(*graph.values[node.inputs[1]].constant), floats(*graph.values[node.inputs[2]].constant)};
   }
 
-  if (!std::holds_alternative<ops::Add>(node.op)) return std::nullopt;
-  const Tensor* addend = graph.values[node.inputs[node.inputs[0] == input ? 1 : 0]].constant.get();
-  if (addend == nullptr) return std::nullopt;
-  const size_t missing = shape.size() - addend->shape().size();
-  const int64_t along_channels = axis >= missing ? addend->shape()[axis - missing] : 1;
-  if (element_count(addend->shape()) != along_channels) return std::nullopt;
-  return Affine{std::vector<float>(channels, 1), floats(broadcast(addend->reshaped({along_channels}), {channels}))};
+  const std::string type = node.type();
+  if (type != "Add" && type != "Sub" && type != "Mul" && type != "Div") return std::nullopt;
+  const bool first = node.inputs[0] == input;
+  const Tensor* operand = floats_of(graph, node.inputs[first ? 1 : 0]);
+  if (operand == nullptr || (type == "Div" && !first)) return std::nullopt;
+  const size_t missing = shape.size() - operand->shape().size();
+  const int64_t along_channels = axis >= missing ? operand->shape()[axis - missing] : 1;
+  if (element_count(operand->shape()) != along_channels) return std::nullopt;
+
+  std::vector<float> values = floats(broadcast(operand->reshaped({along_channels}), {channels}));
+  for (float& value : values) {
+    value = type == "Div" ? 1 / value : type == "Sub" && first ? -value : value;
+    if (!std::isfinite(value)) return std::nullopt;
+  }
+  if (type == "Mul" || type == "Div") return Affine{values, std::vector<float>(channels)};
+  return Affine{std::vector<float>(channels, type == "Sub" && !first ? -1 : 1), values};
+}
+
+bool only_shifts(const Affine& affine) {
+  return std::ranges::all_of(affine.gains, [](float gain) { return gain == 1; });
 }
 
 void apply(const Affine& affine, Graph& graph, Node& node) {
@@ -48,16 +63,9 @@ void apply(const Affine& affine, Graph& graph, Node& node) {
     for (float& weight : weights.values<float>().subspan(c * row, row)) weight *= affine.gains[c];
     bias.values<float>()[c] = bias.values<float>()[c] * affine.gains[c] + affine.offsets[c];
   }
+  const std::optional<Encoding> given = graph.values[node.inputs[1]].given;
   graph.replace_weights(node, std::move(weights), std::move(bias));
-}
-
-std::vector<int> count_uses(const Graph& graph) {
-  std::vector<int> uses(graph.values.size());
-  for (const ValueId id : graph.outputs) ++uses[id];
-  for (const Node& node : graph.nodes) {
-    for (const ValueId id : node.inputs) ++uses[id];
-  }
-  return uses;
+  graph.values[node.inputs[1]].given = given;
 }
 
 class Fuser {
@@ -76,9 +84,10 @@ class Fuser {
   }
 
  private:
-  // Null unless a node produces the value and only one reads it.
+  // Null unless a node produces the value and only one reads it, unrounded.
   Node* sole_producer(ValueId id) {
-    return uses_[id] == 1 && producers_.contains(id) ? &graph_.nodes[producers_[id]] : nullptr;
+    return uses_[id] == 1 && producers_.contains(id) && !graph_.values[id].given ? &graph_.nodes[producers_[id]]
+                                                                                 : nullptr;
   }
 
   bool absorb(ValueId id, const Node& reader) {
@@ -88,14 +97,19 @@ class Fuser {
     const std::optional<Channels> channels = channels_of(graph_, *producer);
     if (!channels || producer->relu) return false;
     const std::optional<Affine> affine = as_affine(graph_, reader, id, channels->output_axis);
-    if (affine) apply(*affine, graph_, *producer);
-    return affine.has_value();
+    const auto has_given_weights = [&](const Node& node) {
+      return channels_of(graph_, node) && graph_.values[node.inputs[1]].given;
+    };
+    if (!affine || has_given_weights(reader) || (has_given_weights(*producer) && !only_shifts(*affine))) return false;
+    apply(*affine, graph_, *producer);
+    producer->relu = reader.relu;
+    return true;
   }
 
-  // A Relu may as well come before a max pool or a reshape, where it spares their encoding the negative values.
+  // A Relu may as well come before a max pool or a rearrangement, where it spares their encoding the negative values.
   bool absorb_relu(Node* producer) {
     std::vector<ValueId> passed;
-    while (producer != nullptr && producer->selects() && producer->keeps_gains()) {
+    while (producer != nullptr && producer->selects() && producer->outputs.size() == 1) {
       producer = sole_producer(passed.emplace_back(producer->inputs[0]));
     }
     if (producer == nullptr || !producer->absorbs_relu()) return false;
@@ -113,10 +127,7 @@ class Fuser {
 
 void fuse(Graph& graph) {
   Fuser(graph).run();
-  const std::vector<int> uses = count_uses(graph);
-  for (size_t id = 0; id < uses.size(); ++id) {
-    if (uses[id] == 0) graph.values[id].constant.reset();
-  }
+  remove_unused(graph);
 }
 
 }  // namespace hexane

@@ -4,7 +4,7 @@
 
 #include "compiler/engines/qnn/compiler.h"
 #include "compiler/formats/samples.h"
-#include "compiler/passes/fuse.h"
+#include "compiler/passes/prepare.h"
 #include "compiler/pipeline/calibration.h"
 #include "compiler/pipeline/header.h"
 #include "compiler/pipeline/reuse.h"
@@ -19,7 +19,8 @@ namespace {
 std::vector<Graph> import_methods(const OnnxModel& model, const Request& request) {
   std::vector<Graph> methods;
   methods.reserve(request.shapes.size());
-  for (const ShapesByName& shapes : request.shapes) fuse(methods.emplace_back(model.import(shapes)));
+  const bool for_hvx = std::ranges::count(request.engines, "hvx", &EngineCompiler::name) > 0;
+  for (const ShapesByName& shapes : request.shapes) methods.push_back(prepare(model.import(shapes), for_hvx));
   return methods;
 }
 

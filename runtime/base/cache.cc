@@ -1,12 +1,12 @@
 #include "runtime/base/cache.h"
 
 #include <algorithm>
-#include <charconv>
 #include <cstring>
 #include <tuple>
 
 #include "runtime/base/error.h"
 #include "runtime/base/library.h"
+#include "runtime/base/number.h"
 
 namespace hexane {
 namespace {
@@ -33,12 +33,11 @@ Path default_folder() {
 
 uint64_t limit_bytes() {
   const std::string text = environment("HEXANE_CACHE_MB").value_or("8192");
-  uint32_t megabytes = 0;
-  const auto result = std::from_chars(text.data(), text.data() + text.size(), megabytes);
-  if (result.ec != std::errc{} || result.ptr != text.data() + text.size()) {
+  const std::optional megabytes = whole_number<uint32_t>(text);
+  if (!megabytes) {
     fail(Code::kUsage, "HEXANE_CACHE_MB is '{}'; it must be a whole number of megabytes", text);
   }
-  return uint64_t{megabytes} << 20;
+  return uint64_t{*megabytes} << 20;
 }
 
 // Marks the file as used. Another process may remove it at any moment.

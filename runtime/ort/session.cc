@@ -68,6 +68,8 @@ Ort::Session create(Bytes model, const Options& options) {
   if (!options.pools_memory) settings.DisableCpuMemArena().DisableMemPattern();
   if (options.verbose) settings.SetLogSeverityLevel(ORT_LOGGING_LEVEL_VERBOSE);
   settings.AddConfigEntry("session.intra_op.allow_spinning", "0");
+  // Otherwise it rounds, in its own way, the float weights of a node that lies between quantised values.
+  if (!options.plugin) settings.AddConfigEntry("session.disable_quant_qdq", "1");
   for (const auto& [key, value] : options.settings) settings.AddConfigEntry(key.c_str(), value.c_str());
   if (options.plugin) add_plugin(*options.plugin, settings);
   return {env, model.data(), model.size(), settings};
@@ -127,6 +129,11 @@ Session::Session(Bytes model, const Options& options) : state_(new State{create(
 Session::~Session() = default;
 
 const std::string& Session::output_name(size_t output) const { return state_->outputs.at(output); }
+
+int Session::output_type(size_t output) const {
+  const Ort::TypeInfo type = state_->session.GetOutputTypeInfo(output);
+  return type.GetONNXType() == ONNX_TYPE_TENSOR ? type.GetTensorTypeAndShapeInfo().GetElementType() : 0;
+}
 
 std::optional<TensorSpec> Session::output_spec(size_t output) const {
   const std::string& name = output_name(output);

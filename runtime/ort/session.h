@@ -64,6 +64,9 @@ class Session {
 
   const std::string& output_name(size_t output) const;
 
+  // ONNX's number for its elements' type; 0 if it is not a tensor.
+  int output_type(size_t output) const;
+
   // None if the output's shape is not known before running.
   std::optional<TensorSpec> output_spec(size_t output) const;
 

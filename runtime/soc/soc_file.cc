@@ -3,11 +3,11 @@
 #include <toml++/toml.h>
 
 #include <algorithm>
-#include <charconv>
 #include <map>
 #include <set>
 
 #include "runtime/base/error.h"
+#include "runtime/base/number.h"
 
 namespace hexane {
 namespace {
@@ -27,10 +27,7 @@ int number(const toml::node& node, int low, int high) {
   std::optional<int64_t> value = node.is_number() ? node.value<int64_t>() : std::nullopt;
   if (const auto quoted = node.value<std::string_view>()) {
     // People write an architecture as "v68".
-    const char* end = quoted->data() + quoted->size();
-    int64_t parsed = 0;
-    const auto result = std::from_chars(quoted->data() + lowercase(*quoted).starts_with('v'), end, parsed);
-    if (result.ec == std::errc{} && result.ptr == end) value = parsed;
+    value = whole_number<int64_t>(quoted->substr(lowercase(*quoted).starts_with('v')));
   }
   if (!value || *value < low || *value > high)
     reject(node, formatted("expected a whole number from {} to {}", low, high));

@@ -55,8 +55,9 @@ class Exporter {
 
  private:
   const Encoding* encoding(const Node& node, ValueId id) const {
-    const std::optional<Encoding>& encoding = graph_.values[id].encoding;
-    return node.quantised && encoding ? &*encoding : nullptr;
+    const Value& value = graph_.values[id];
+    if (node.quantised && value.encoding) return &*value.encoding;
+    return value.given && !value.constant ? &*value.given : nullptr;
   }
 
   std::string read(const Node& node, size_t input) {
@@ -68,7 +69,7 @@ class Exporter {
       if (value.constant) {
         writer_.dequantise(*value.constant, *value.encoding, name);
       } else {
-        writer_.round_trip(value.name, *value.encoding, name);
+        writer_.round_trip(value.name, *encoding(node, id), name);
       }
     }
     if (!node.conversions.contains(input)) return rounded_[id];

@@ -1,5 +1,3 @@
-#include <google/protobuf/stubs/logging.h>
-
 #include <set>
 #include <unordered_map>
 
@@ -7,68 +5,51 @@
 #include "compiler/formats/onnx/inputs.h"
 #include "compiler/formats/onnx/lift.h"
 #include "compiler/formats/onnx/node.h"
-#include "compiler/formats/onnx/onnx.h"
 #include "compiler/formats/onnx/order.h"
-#include "compiler/formats/onnx/tensors.h"
-#include "compiler/formats/onnx/writer.h"
+#include "compiler/formats/onnx/probe.h"
+#include "compiler/formats/onnx/regions.h"
+#include "compiler/formats/onnx/sequences.h"
+#include "compiler/formats/onnx/source.h"
 #include "compiler/graph/arrays.h"
+#include "compiler/graph/given.h"
 #include "runtime/base/error.h"
-#include "runtime/ort/session.h"
 
 namespace hexane {
 namespace {
 
-constexpr int kMaxNodes = 200'000;
-constexpr int kOldestOpset = 7;
+using Slot = ops::Onnx::Slot;
+using Strings = std::vector<std::string>;
 
-using Constants = std::map<std::string, std::shared_ptr<const Tensor>>;
-
-bool is_random(const onnx::NodeProto& node) {
-  return node.op_type().starts_with("Random") || node.op_type() == "Multinomial" || node.op_type() == "Bernoulli";
+bool is_random(const onnx::NodeProto* node) {
+  return node->op_type().starts_with("Random") || node->op_type() == "Multinomial" || node->op_type() == "Bernoulli";
 }
 
-// Everything but the graph that a Onnx node may depend on.
-std::string header_of(onnx::ModelProto& model) {
-  onnx::ModelProto header;
-  header.set_ir_version(kExportedIrVersion);
-  *header.mutable_functions() = model.functions();
-  for (auto& opset : *model.mutable_opset_import()) {
-    if (opset.domain() == "ai.onnx") opset.set_domain("");
-    if (opset.domain().empty() && opset.version() < kOldestOpset) {
-      fail("it has opset {}, and Hexane reads {} and newer; export it again or use onnx.version_converter",
-           opset.version(), kOldestOpset);
-    }
-    *header.add_opset_import() = opset;
-  }
-  return header.SerializeAsString();
+Probe::Specs as_declared(const onnx::ValueInfoProto& output) {
+  const onnx::TypeProto::Tensor& type = output.type().tensor_type();
+  TensorSpec spec{output.name(), static_cast<DataType>(type.elem_type()), {}};
+  for (const auto& dimension : type.shape().dim())
+    spec.shape.push_back(dimension.has_dim_value() ? dimension.dim_value() : -1);
+  if (!type.has_shape() || std::ranges::any_of(spec.shape, [](int64_t size) { return size < 0; })) return std::nullopt;
+  return std::vector{spec};
 }
 
 class Importer {
  public:
-  explicit Importer(const std::string& header) {
-    graph_.onnx_header = header;
-    onnx::ModelProto model;
-    model.ParseFromString(header);
-    for (const auto& opset : model.opset_import()) {
-      if (opset.domain().empty()) graph_.opset = static_cast<int>(opset.version());
-    }
+  explicit Importer(const Source& source) : source_(source) {
+    graph_.names = source.names;
+    graph_.onnx_header = source.header;
+    graph_.opset = source.opset;
   }
 
-  Graph import(const onnx::GraphProto& proto, const Constants& constants, const ShapesByName& shapes) && {
-    const std::vector<const onnx::NodeProto*> nodes = needed_nodes(proto);
-    for (const onnx::NodeProto* node : nodes) {
-      for (const std::string& name : names_read_by(*node)) used_.insert(name);
-      for (const std::string& name : node->output()) graph_.names.reserve(name);
+  Graph import(const ShapesByName& shapes) && {
+    for (const TensorSpec& spec : fix_inputs(source_.graph, shapes)) graph_.inputs.push_back(define({spec}));
+    for (const auto& [name, tensor] : source_.constants) define_constant(name, tensor);
+    add_nodes(source_.graph);
+    for (const auto& output : source_.graph.output()) {
+      if (regions_.is_deferred(output.name()))
+        within(formatted("output '{}'", output.name()), [&] { add_deferred(output); });
+      graph_.outputs.push_back(find(output.name()));
     }
-    for (const auto& output : proto.output()) used_.insert(output.name());
-
-    for (const TensorSpec& spec : fix_inputs(proto, shapes)) graph_.inputs.push_back(define({spec}));
-    for (const auto& [name, tensor] : constants) define_constant(name, tensor);
-    for (const onnx::NodeProto* node : nodes) {
-      const std::string name = node_names_.unique(node->name().empty() ? node->output(0) : node->name());
-      within(formatted("node '{}' ({})", name, node->op_type()), [&] { add(*node, name); });
-    }
-    for (const auto& output : proto.output()) graph_.outputs.push_back(find(output.name()));
     return std::move(graph_);
   }
 
@@ -82,31 +63,68 @@ class Importer {
   ValueId remember(ValueId id) {
     const std::string& name = graph_.values[id].name;
     if (!ids_.emplace(name, id).second) fail("the model defines '{}' twice", name);
+    regions_.settle(name);
     return id;
   }
 
   ValueId define(Value value) { return remember(graph_.add_value(std::move(value))); }
 
-  void define_constant(const std::string& name, const std::shared_ptr<const Tensor>& tensor) {
-    define({{name, tensor->type(), tensor->shape()}, tensor});
+  ValueId define_constant(const std::string& name, const std::shared_ptr<const Tensor>& tensor) {
+    return define({{name, tensor->type(), tensor->shape()}, tensor});
+  }
+
+  bool is_constant(ValueId id) const { return graph_.values[id].constant != nullptr; }
+
+  bool is_deferred(const std::string& name) const { return regions_.is_deferred(name); }
+
+  Strings used_outputs(const onnx::NodeProto& proto) const {
+    Strings names(proto.output().begin(), proto.output().end());
+    std::erase_if(names, [&](const std::string& name) { return !used_.contains(name); });
+    return names;
+  }
+
+  // With no outputs yet, and with its deferred inputs left out.
+  Node read_node(const onnx::NodeProto& proto, const std::string& name) const {
+    ops::Onnx op = read_op(proto);
+    for (int i = 0; i < proto.input_size(); ++i) {
+      if (is_deferred(proto.input(i))) op.input_slots[i] = Slot::kOmitted;
+      if (op.input_slots[i] == Slot::kValue && graph_.values[find(proto.input(i))].bytes() == 0)
+        op.input_slots[i] = Slot::kEmpty;
+    }
+    for (int i = 0; i < proto.output_size(); ++i) {
+      if (!proto.output(i).empty() && !used_.contains(proto.output(i))) op.output_slots[i] = Slot::kUnused;
+    }
+    Node node{name, std::move(op), {}, {}};
+    for (const std::string& input : names_read_by(proto)) {
+      if (!is_deferred(input)) node.inputs.push_back(find(input));
+    }
+    return node;
+  }
+
+  void add_nodes(const onnx::GraphProto& graph) {
+    const std::vector<const onnx::NodeProto*> nodes = needed_nodes(graph);
+    for (const onnx::NodeProto* node : nodes) {
+      for (const std::string& name : names_read_by(*node)) used_.insert(name);
+    }
+    for (const auto& output : graph.output()) used_.insert(output.name());
+    for (const onnx::NodeProto* node : nodes) {
+      const std::string name = node_names_.unique(node->name().empty() ? node->output(0) : node->name());
+      within(formatted("node '{}' ({})", name, node->op_type()), [&] { add(*node, name); });
+    }
   }
 
   void add(const onnx::NodeProto& proto, const std::string& name) {
-    ops::Onnx op = read_op(proto);
-    for (int i = 0; i < proto.input_size(); ++i) {
-      if (!proto.input(i).empty() && element_count(graph_.values[find(proto.input(i))].shape) == 0)
-        op.input_slots[i] = ops::Onnx::Slot::kEmpty;
+    Node node = read_node(proto, name);
+    if (take_branch(proto, node) || follow_sequence(proto, node)) return;
+    const Strings outputs = used_outputs(proto);
+    if (std::ranges::any_of(names_read_by(proto), [&](const std::string& input) { return is_deferred(input); })) {
+      regions_.defer(proto);
+      const Regions::Nodes region = regions_.behind(outputs);
+      add_if_static(region_node(region, outputs, name), region, outputs);
+      return;
     }
-    for (int i = 0; i < proto.output_size(); ++i) {
-      if (!proto.output(i).empty() && !used_.contains(proto.output(i))) op.output_slots[i] = ops::Onnx::Slot::kUnused;
-    }
-    Node node{name, std::move(op), {}, {}};
-    for (const std::string& input : names_read_by(proto)) node.inputs.push_back(find(input));
-    const bool constant =
-        !is_random(proto) && std::ranges::all_of(node.inputs, [&](ValueId id) { return is_constant(id); });
-    if (fold_simply(proto, node, constant)) return;
-
-    if (!constant) {
+    if (fold_simply(proto, node)) return;
+    if (!std::ranges::all_of(node.inputs, [&](ValueId id) { return is_constant(id); })) {
       const Lifted lifted = try_to_lift(proto, node);
       if (const ValueId* output = std::get_if<ValueId>(&lifted)) {
         remember(*output);
@@ -114,27 +132,119 @@ class Importer {
       }
       std::get<ops::Onnx>(node.op).reason = std::get<std::string>(lifted);
     }
-
-    std::vector<Value> outputs = ask_onnx_runtime(proto, node, constant);
-    for (Value& output : outputs) node.outputs.push_back(define(std::move(output)));
-    if (!constant) graph_.nodes.push_back(std::move(node));
+    if (!add_if_static(std::move(node), {&proto}, outputs)) regions_.defer(proto);
   }
 
-  bool is_constant(ValueId id) const { return graph_.values[id].constant != nullptr; }
+  // `node` stands for the `protos`.
+  bool add_if_static(Node node, const Regions::Nodes& protos, const Strings& outputs) {
+    const Probe probe(graph_, node, outputs);
+    if (!probe.gives_tensors()) return false;
+    if (std::ranges::none_of(protos, is_random) &&
+        std::ranges::all_of(node.inputs, [&](ValueId id) { return is_constant(id); })) {
+      std::vector<Tensor> results = probe.evaluate();
+      for (size_t i = 0; i < results.size(); ++i) {
+        const ValueId id = define_constant(outputs[i], std::make_shared<Tensor>(std::move(results[i])));
+        graph_.values[id].given = given_by_folding(graph_, node);
+      }
+      return true;
+    }
+    // An integer that comes at run time may be a size.
+    const bool may_vary =
+        std::ranges::any_of(protos, [](const onnx::NodeProto* proto) { return shapes_by_content(*proto); }) ||
+        std::ranges::any_of(node.inputs,
+                            [&](ValueId id) { return !is_constant(id) && info(graph_.values[id].type).kind != 'f'; });
+    Probe::Specs specs = probe.inferred();
+    if (!specs && !may_vary) specs = probe.observed();
+    if (specs) add_with_outputs(std::move(node), *specs);
+    return specs.has_value();
+  }
 
-  // What is known without running anything: a constant under a second name, and static shapes.
-  bool fold_simply(const onnx::NodeProto& proto, const Node& node, bool constant) {
-    if (!proto.domain().empty() || node.inputs.size() != 1) return false;
+  void add_with_outputs(Node node, const std::vector<TensorSpec>& specs) {
+    for (const TensorSpec& spec : specs) node.outputs.push_back(define({spec}));
+    graph_.nodes.push_back(std::move(node));
+  }
+
+  Node region_node(const Regions::Nodes& region, const Strings& outputs, const std::string& name) {
+    const std::string condition = graph_.names.unique(name + "/always");
+    define_constant(condition, std::make_shared<Tensor>(make_tensor(DataType::kBool, {}, std::vector<uint8_t>{1})));
+    Node node = read_node(as_one_node(region, outputs, condition, graph_.names), name);
+    auto& op = std::get<ops::Onnx>(node.op);
+    op.node += make_node("If", {}, "").SerializeAsString();  // Joined messages merge, which frees `onnx_type`.
+    op.onnx_type = formatted("{}..{}", region.front()->op_type(), region.back()->op_type());
+    op.reason =
+        formatted("it stands for {}, whose values are not all tensors of static shapes", plural(region.size(), "node"));
+    return node;
+  }
+
+  // Nothing comes after an output to settle its shape.
+  void add_deferred(const onnx::ValueInfoProto& output) {
+    const Strings outputs{output.name()};
+    const Regions::Nodes region = regions_.behind(outputs);
+    const Node node = region_node(region, outputs, node_names_.unique(output.name()));
+    const Probe probe(graph_, node, outputs);
+    if (!probe.gives_tensors()) fail("it is not a tensor of numbers, as every output must be");
+    Probe::Specs specs = probe.inferred();
+    if (!specs) specs = as_declared(output);
+    if (!specs) specs = probe.observed();
+    if (!specs) {
+      fail(
+          "its shape depends on data, from node '{}' ({}) on; an output's must be static, so pad it or cut the model "
+          "before that node",
+          region.front()->name(), region.front()->op_type());
+    }
+    add_with_outputs(node, *specs);
+  }
+
+  // An If whose condition is constant.
+  bool take_branch(const onnx::NodeProto& proto, const Node& node) {
+    if (node.type() != "If" || !node.onnx_input(0)) return false;
+    const std::optional<Shape> condition = integers_of(graph_, node.inputs[0]);
+    if (!condition || condition->size() != 1) return false;
+    const auto* taken = find_attribute(proto, condition->front() != 0 ? "then_branch" : "else_branch");
+    if (taken == nullptr || taken->g().output_size() != proto.output_size()) return false;
+    onnx::GraphProto branch = with_fresh_names(taken->g(), graph_.names);
+    for (int i = 0; i < proto.output_size(); ++i) {
+      if (!used_.contains(proto.output(i))) continue;
+      *branch.add_node() = make_node("Identity", {branch.output(i).name()}, proto.output(i));
+      branch.mutable_output(i)->set_name(proto.output(i));
+    }
+    add_nodes(branch);
+    return true;
+  }
+
+  bool follow_sequence(const onnx::NodeProto& proto, const Node& node) {
+    if (proto.op_type().find("Sequence") == std::string::npos) return false;
+    for (int i = 0; i < proto.input_size(); ++i) {
+      if (is_deferred(proto.input(i)) && (i > 0 || proto.op_type() == "SequenceConstruct")) return false;
+    }
+    Builder build(graph_, node.name, node_names_);
+    const std::optional<ValueId> result =
+        sequences_.follow(node, proto.input().empty() ? "" : proto.input(0), proto.output(0), build);
+    if (!result) return false;
+    ids_.emplace(graph_.values[*result].name, *result);
+    add(make_node("Identity", {graph_.values[*result].name}, proto.output(0)), node.name);
+    return true;
+  }
+
+  // What is known without running anything: a constant under a second name, and static shapes and types.
+  bool fold_simply(const onnx::NodeProto& proto, const Node& node) {
+    if (node.type() == "CastLike" && node.inputs.size() == 2) {
+      const auto type = static_cast<int64_t>(graph_.values[node.inputs[1]].type);
+      add(make_node("Cast", {proto.input(0)}, proto.output(0), {{"to", type}}), node.name);
+      return true;
+    }
+    if (node.inputs.size() != 1) return false;
     const Value input = graph_.values[node.inputs[0]];
     const auto define_integers = [&](Shape shape, const std::vector<int64_t>& values) {
       define_constant(proto.output(0),
                       std::make_shared<Tensor>(make_tensor(DataType::kInt64, std::move(shape), values)));
     };
-    if (proto.op_type() == "Identity" && constant) {
-      define_constant(proto.output(0), input.constant);
-    } else if (proto.op_type() == "Size") {
+    if (node.type() == "Identity" && input.constant) {
+      const ValueId id = define_constant(proto.output(0), input.constant);
+      graph_.values[id].given = input.given;
+    } else if (node.type() == "Size") {
       define_integers({}, {element_count(input.shape)});
-    } else if (proto.op_type() == "Shape") {
+    } else if (node.type() == "Shape") {
       const int64_t rank = std::ssize(input.shape);
       const auto bound = [&](const char* attribute, int64_t fallback) {
         const int64_t axis = integer_attribute(proto, attribute, fallback);
@@ -149,127 +259,39 @@ class Importer {
     return true;
   }
 
-  Lifted try_to_lift(const onnx::NodeProto& proto, const Node& foreign) {
+  Lifted try_to_lift(const onnx::NodeProto& proto, const Node& unlifted) {
     if (!has_lifter(proto)) return "";
-    OnnxNode node{proto, foreign.name, {}, [&] { return ask_onnx_runtime(proto, foreign, false).at(0).shape; }};
+    OnnxNode node{proto, unlifted.name, {}, [&] {
+                    const Probe::Specs specs = Probe(graph_, unlifted, used_outputs(proto)).inferred();
+                    if (!specs) fail("ONNX Runtime cannot infer the shape of its output");
+                    return specs->front().shape;
+                  }};
     for (const std::string& name : proto.input())
       node.inputs.push_back(name.empty() ? std::nullopt : std::optional(find(name)));
     if (node.inputs.empty() || !node.inputs[0]) fail("it has no input");
-    for (const ValueId id : foreign.inputs) {
+    for (const ValueId id : unlifted.inputs) {
       const Value& input = graph_.values[id];
-      if (element_count(input.shape) == 0 && (input.type == DataType::kFloat32 || id == node.inputs[0]))
-        return "an input is empty";
+      if (input.bytes() == 0 && (input.type == DataType::kFloat32 || id == node.inputs[0])) return "an input is empty";
       if (id == node.inputs[0] && only_reshapes(proto)) continue;
       if (input.type != DataType::kFloat32 && (id == node.inputs[0] || !input.constant)) {
         return formatted("its input '{}' is {}, not a float32 or a constant", input.name, info(input.type).name);
       }
     }
-    if (std::any_of(proto.output().begin() + 1, proto.output().end(),
-                    [&](const auto& name) { return used_.contains(name); })) {
-      return "more than its first output is used";
-    }
+    if (used_outputs(proto) != Strings{proto.output(0)}) return "more than its first output is used";
     return lift(node, graph_, node_names_);
   }
 
-  // The node's used outputs: their types and shapes and, if `evaluate`, their contents.
-  std::vector<Value> ask_onnx_runtime(const onnx::NodeProto& proto, Node node, bool evaluate) {
-    const size_t known = graph_.values.size();
-    for (const std::string& name : proto.output()) {
-      if (!used_.contains(name)) continue;
-      node.outputs.push_back(graph_.values.size());
-      graph_.values.push_back({{name, DataType::kFloat32, {}}});
-    }
-    std::set<ValueId> variables(node.inputs.begin(), node.inputs.end());
-    std::erase_if(variables, [&](ValueId id) { return is_constant(id); });
-    const std::vector model = export_onnx(graph_, {&node, 1}, {variables.begin(), variables.end()}, node.outputs);
-    graph_.values.resize(known);
-
-    const ort::Session session =
-        within("ONNX Runtime refuses it", [&] { return ort::Session(model, {.threads = 1, .optimise = false}); });
-    std::vector<Value> outputs;
-    for (size_t i = 0; i < node.outputs.size(); ++i) {
-      const std::optional<TensorSpec> spec = session.output_spec(i);
-      if (spec) spec->bytes();  // refuses an outsize constant before it is made
-      if (!spec && !evaluate) fail("the shape of its output depends on data, but shapes must be static");
-      outputs.push_back({spec.value_or(TensorSpec{})});
-    }
-    if (!evaluate) return outputs;
-
-    std::vector<Tensor> results = session.run({});
-    for (size_t i = 0; i < results.size(); ++i) {
-      TensorSpec spec{session.output_name(i), results[i].type(), results[i].shape()};
-      outputs[i] = {std::move(spec), std::make_shared<Tensor>(std::move(results[i]))};
-    }
-    return outputs;
-  }
-
+  const Source& source_;
   Graph graph_;
   Names node_names_;
   std::unordered_map<std::string, ValueId> ids_;
   std::set<std::string> used_;
+  Regions regions_;
+  Sequences sequences_;
 };
 
 }  // namespace
 
-struct OnnxModel::State {
-  Path path;
-  onnx::GraphProto graph = {};  // without the data of its constants
-  Constants constants = {};
-  std::string header = {};
-  uint64_t hash = 0;
-
-  void read();
-  void take_constants(TensorReader& reader);
-};
-
-void OnnxModel::State::read() {
-  const MappedFile file(path);
-  within(path.string(), [&] {
-    const google::protobuf::LogSilencer silence;
-    onnx::ModelProto model;
-    if (file.bytes().size() > INT32_MAX || !model.ParseFromArray(file.bytes().data(), file.bytes().size()) ||
-        model.opset_import().empty() || model.graph().output().empty()) {
-      fail("not an ONNX model, or a truncated one; export the model to .onnx, for example with torch.onnx.export");
-    }
-    if (model.graph().node_size() > kMaxNodes)
-      fail("it has {} nodes; the limit is {}", model.graph().node_size(), kMaxNodes);
-    header = header_of(model);
-    graph.Swap(model.mutable_graph());
-
-    TensorReader reader(path);
-    take_constants(reader);
-    std::vector<uint64_t> hashes = reader.hashes();
-    hashes.push_back(hexane::hash(file.bytes()));
-    hash = hashes.size() == 1 ? hashes.front() : hexane::hash(bytes_of(hashes));
-  });
-}
-
-void OnnxModel::State::take_constants(TensorReader& reader) {
-  const auto take = [&](const std::string& name, onnx::TensorProto& tensor) {
-    constants[name] = std::make_shared<Tensor>(reader.read(tensor));
-    tensor = onnx::TensorProto();
-    tensor.set_name(name);
-  };
-  for (auto& initializer : *graph.mutable_initializer()) take(std::string(initializer.name()), initializer);
-  for (auto& node : *graph.mutable_node()) {
-    if (node.domain() == "ai.onnx") node.clear_domain();
-    if (node.op_type() == "Constant" && node.output_size() == 1 && node.attribute_size() == 1 &&
-        node.attribute(0).has_t()) {
-      take(node.output(0), *node.mutable_attribute(0)->mutable_t());
-      node.clear_output();  // so that nothing needs it
-    }
-  }
-}
-
-OnnxModel::OnnxModel(const Path& path) : state_(new State{path}) { state_->read(); }
-
-OnnxModel::~OnnxModel() = default;
-
-uint64_t OnnxModel::hash() const { return state_->hash; }
-
-Graph OnnxModel::import(const ShapesByName& shapes) const {
-  return within(state_->path.string(),
-                [&] { return Importer(state_->header).import(state_->graph, state_->constants, shapes); });
-}
+Graph import_source(const Source& source, const ShapesByName& shapes) { return Importer(source).import(shapes); }
 
 }  // namespace hexane

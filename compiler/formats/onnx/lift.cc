@@ -5,6 +5,8 @@
 
 #include "compiler/formats/onnx/attributes.h"
 #include "compiler/graph/arrays.h"
+#include "compiler/graph/builder.h"
+#include "compiler/graph/given.h"
 #include "runtime/base/error.h"
 
 namespace hexane {
@@ -24,32 +26,51 @@ class Lifter {
     const Shape weights = shape(1);
     if (weights.size() < 3) fail("its weights are {}; they need at least 3 dimensions", to_string(weights));
     const ops::Conv op{{}, window({weights.begin() + 2, weights.end()}), integer("group", 1)};
-    return finish(op, {input(0), input(1), has(2) ? input(2) : no_bias(weights[0])});
+    const ValueId kernel = graph_.values[input(1)].given ? add_weights(*constant(1), 1) : input(1);
+    return finish(op, {input(0), kernel, has(2) ? input(2) : no_bias(weights[0])});
   }
 
+  // From opset 29 on, the first operand may have any rank.
   Lifted gemm() {
-    if (!constant(1) || constant(0)) return "it does not multiply an activation by constant weights";
-    if (shape(0).size() != 2 || shape(1).size() != 2)
-      fail("{} and {} are not both matrices", to_string(shape(0)), to_string(shape(1)));
-    const float beta = real("beta", 1);
-    if (has(2) && !constant(2) && beta != 1) return "it scales a bias that is not constant";
+    if (shape(0).empty() || shape(1).size() != 2)
+      fail("it cannot multiply {} by {}", to_string(shape(0)), to_string(shape(1)));
+    if (constant(0) && constant(1)) return "only its bias is not constant";
+    const float alpha = real("alpha", 1);
+    const float beta = has(2) ? real("beta", 1) : 0;
+    const bool turns_first = integer("transA", 0) != 0 && shape(0).size() > 1;
+    const bool turns_second = integer("transB", 0) != 0;
+    Builder build = builder();
+    const bool linear_turns = turns_first && constant(1) && shape(0).size() == 2;
+    const ValueId first = turns_first && !linear_turns ? build.swap_last_axes(input(0)) : input(0);
+    ValueId result = 0;
+    if (constant(1)) {
+      const Tensor weights = scaled(turns_second ? *constant(1) : transposed(*constant(1)), alpha);
+      result = build.add(ops::Linear{{}, linear_turns}, {first, add_weights(weights, 1), no_bias(weights.shape()[0])});
+    } else {
+      result = build.scale(build.matmul(first, turns_second ? build.swap_last_axes(input(1)) : input(1)), alpha);
+    }
+    if (beta == 0) return finish(build, result);
+    const ValueId addend = constant(2) ? add("addend", scaled(*constant(2), beta)) : build.scale(input(2), beta);
+    return finish(build, build.binary("Add", result, addend));
+  }
 
-    const Tensor weights =
-        scaled(integer("transB", 0) != 0 ? *constant(1) : transposed(*constant(1)), real("alpha", 1));
-    const ops::Linear op{{}, integer("transA", 0) != 0};
-    const std::vector inputs{input(0), add("weights", weights), no_bias(weights.shape()[0])};
-    if (!has(2)) return finish(op, inputs);
-    const ValueId product = graph_.add_node(node_.name, op, inputs, helper_value());
-    const ValueId addend = constant(2) ? add("addend", scaled(*constant(2), beta)) : input(2);
-    return graph_.add_node(helper_node(), ops::Add{}, {product, addend}, output_name());
+  // ONNX Runtime lacks these two.
+  Lifted expm1() {
+    Builder build = builder();
+    return finish(build, build.binary("Sub", build.unary("Exp", input(0)), build.scalar(1)));
+  }
+
+  Lifted log1p() {
+    Builder build = builder();
+    return finish(build, build.unary("Log", build.binary("Sub", input(0), build.scalar(-1))));
   }
 
   Lifted matmul() {
     if (constant(1) && shape(1).size() == 2) {
-      return finish(ops::Linear{}, {input(0), add("weights", transposed(*constant(1))), no_bias(shape(1)[1])});
+      return finish(ops::Linear{}, {input(0), add_weights(transposed(*constant(1)), 1), no_bias(shape(1)[1])});
     }
     if (constant(1) && shape(1).size() == 1) {
-      const std::vector inputs{input(0), add("weights", constant(1)->reshaped({1, shape(1)[0]})), no_bias(1)};
+      const std::vector inputs{input(0), add_weights(constant(1)->reshaped({1, shape(1)[0]}), 1), no_bias(1)};
       return finish_reshaped(ops::Linear{}, inputs, node_.infer_shape());
     }
     if (constant(0) && shape(0).size() == 2 && shape(1).size() >= 2) {
@@ -57,7 +78,7 @@ class Lifter {
       const wire::Layout rows = ops::split_at(shape(1), shape(1).size() - 2);
       const Shape weights{shape(0)[0], shape(0)[1], 1};
       const std::vector inputs{reshape(input(1), {rows.outer, rows.channels, rows.inner}),
-                               add("weights", constant(0)->reshaped(weights)), no_bias(weights[0])};
+                               add_weights(constant(0)->reshaped(weights), 0), no_bias(weights[0])};
       return finish_reshaped(ops::Conv{{}, {{{1}}}}, inputs, node_.infer_shape());
     }
     return "neither of its operands is a constant matrix";
@@ -206,6 +227,23 @@ class Lifter {
     return graph_.add_constant(formatted("{}/{}", node_.name, role), std::move(tensor));
   }
 
+  // Weights that were made from this input.
+  ValueId add_weights(Tensor weights, size_t source) {
+    std::optional<Encoding> given = graph_.values[input(source)].given;
+    if (given) given = given_for_weights(weights, given->scales);
+    const ValueId id = add("weights", std::move(weights));
+    graph_.values[id].given = given;
+    return id;
+  }
+
+  Builder builder() { return {graph_, node_.name, node_names_}; }
+
+  ValueId finish(Builder& build, ValueId result) {
+    build.name_main_node();
+    graph_.values[result].name = output_name();
+    return result;
+  }
+
   ValueId no_bias(int64_t channels) { return add("bias", Tensor(DataType::kFloat32, {channels})); }
 
   ValueId reshape(ValueId value, Shape to) {
@@ -233,11 +271,13 @@ const std::map<std::string, Lifted (Lifter::*)()>& lifters() {
       {"BatchNormalization", &Lifter::batch_norm},
       {"Conv", &Lifter::conv},
       {"Dropout", &Lifter::dropout},
+      {"Expm1", &Lifter::expm1},
       {"Flatten", &Lifter::any_reshape},
       {"Gemm", &Lifter::gemm},
       {"GlobalAveragePool", &Lifter::unary<ops::GlobalAveragePool>},
       {"GlobalMaxPool", &Lifter::unary<ops::GlobalMaxPool>},
       {"Identity", &Lifter::identity},
+      {"Log1p", &Lifter::log1p},
       {"MatMul", &Lifter::matmul},
       {"MaxPool", &Lifter::max_pool},
       {"ReduceMax", &Lifter::reduce<ops::GlobalMaxPool>},

@@ -104,6 +104,21 @@ void write_op(const ops::Onnx& op, std::span<const std::string> inputs, std::spa
   fill(op.output_slots, outputs, *proto.mutable_output());
 }
 
+onnx::NodeProto make_node(const std::string& type, const std::vector<std::string>& inputs, const std::string& output,
+                          const ops::Onnx::Settings& settings) {
+  onnx::NodeProto proto;
+  write_op({{}, type, settings}, inputs, {&output, 1}, {}, proto);
+  return proto;
+}
+
+void for_each_node(onnx::NodeProto& node, const std::function<void(onnx::NodeProto&)>& visit) {
+  visit(node);
+  for (Attribute& attribute : *node.mutable_attribute()) {
+    if (!attribute.has_g()) continue;
+    for (onnx::NodeProto& inner : *attribute.mutable_g()->mutable_node()) for_each_node(inner, visit);
+  }
+}
+
 void for_each_name(onnx::NodeProto& node, const std::function<void(std::string&)>& visit) {
   std::ranges::for_each(*node.mutable_input(), visit);
   std::ranges::for_each(*node.mutable_output(), visit);

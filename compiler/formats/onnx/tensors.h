@@ -11,17 +11,25 @@ namespace hexane {
 // The file that a model names. Fails unless it lies inside the model's folder.
 Path beside_model(const Path& model, const Path& location);
 
+// Of ONNX's element types: float16 and bfloat16; int4 and uint4; those that are a DataType.
+bool is_half(int64_t type);
+bool is_nibble(int64_t type);
+bool is_known_type(int64_t type);
+
 // Reads a model's tensors, wherever their data is.
 class TensorReader {
  public:
   explicit TensorReader(Path model) : model_(std::move(model)) {}
 
   Tensor read(const onnx::TensorProto& proto);
+  // Halves become float32, and nibbles bytes.
+  Tensor read_widened(const onnx::TensorProto& proto);
 
   // Of the external data that has been read.
   std::vector<uint64_t> hashes() const;
 
  private:
+  Tensor read_as(const onnx::TensorProto& proto, DataType type, const Shape& shape);
   Bytes external_data(const onnx::TensorProto& proto, size_t size);
 
   Path model_;

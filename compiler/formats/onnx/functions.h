@@ -1,0 +1,14 @@
+#pragma once
+
+#include <onnx-ml.pb.h>
+
+#include "compiler/graph/graph.h"
+
+namespace hexane {
+
+constexpr int kMaxNodes = 200'000;
+
+// Replaces each call of one of the model's own functions with its body. `names` has those of all the model's values.
+void inline_functions(onnx::ModelProto& model, Names& names);
+
+}  // namespace hexane

@@ -1,0 +1,230 @@
+#include "compiler/formats/onnx/source.h"
+
+#include <google/protobuf/stubs/logging.h>
+
+#include <algorithm>
+#include <set>
+
+#include "compiler/formats/onnx/attributes.h"
+#include "compiler/formats/onnx/functions.h"
+#include "compiler/formats/onnx/node.h"
+#include "compiler/formats/onnx/tensors.h"
+#include "compiler/formats/onnx/writer.h"
+#include "compiler/graph/arrays.h"
+#include "runtime/base/error.h"
+#include "runtime/base/log.h"
+#include "runtime/ort/session.h"
+
+namespace hexane {
+namespace {
+
+using Type = onnx::TensorProto;
+
+constexpr int kOldestOpset = 7;
+constexpr int kSurelyKnownOpset = 23;  // to the oldest ONNX Runtime that Hexane loads
+
+bool runtime_knows(int opset) {
+  onnx::ModelProto model;
+  model.set_ir_version(kExportedIrVersion);
+  model.add_opset_import()->set_version(opset);
+  onnx::GraphProto& graph = *model.mutable_graph();
+  declare({"x", DataType::kFloat32, {1}}, *graph.add_input());
+  *graph.add_node() = make_node("Identity", {"x"}, "y");
+  graph.add_output()->set_name("y");
+  ort::version();  // a missing library must not pass for an old one
+  try {
+    ort::Session(bytes_of(model.SerializeAsString()), {.threads = 1, .optimise = false});
+    return true;
+  } catch (const std::exception&) {
+    return false;
+  }
+}
+
+// Few ops change from one opset to the next, and ONNX Runtime refuses the attributes and types that are new to it.
+int readable_opset(int64_t wanted) {
+  constexpr int64_t kImplausible = 100;
+  if (wanted < kOldestOpset) {
+    fail("it has opset {}, and Hexane reads {} and newer; export it again or use onnx.version_converter", wanted,
+         kOldestOpset);
+  }
+  int opset = static_cast<int>(std::min(wanted, kImplausible));
+  while (opset > kSurelyKnownOpset && !runtime_knows(opset)) --opset;
+  if (opset != wanted) log::note("the model's opset, {}, is newer than ONNX Runtime; reading it as {}", wanted, opset);
+  return opset;
+}
+
+Names names_in(onnx::GraphProto& graph) {
+  Names names;
+  for (const auto& input : graph.input()) names.reserve(input.name());
+  for (const auto& initializer : graph.initializer()) names.reserve(initializer.name());
+  for (auto& node : *graph.mutable_node()) for_each_name(node, [&](const std::string& name) { names.reserve(name); });
+  return names;
+}
+
+bool is_readable(const onnx::TensorProto& tensor) {
+  const int type = tensor.data_type();
+  return is_known_type(type) || is_half(type) || is_nibble(type);
+}
+
+// The initialisers stay, by name, since an input of the same name is no real input.
+void initialisers_to_nodes(onnx::GraphProto& graph) {
+  for (onnx::TensorProto& tensor : *graph.mutable_initializer()) {
+    onnx::AttributeProto& value = *(*graph.add_node() = make_node("Constant", {}, tensor.name())).add_attribute();
+    value.set_name("value");
+    value.set_type(onnx::AttributeProto::TENSOR);
+    value.mutable_t()->Swap(&tensor);
+    tensor.set_name(value.t().name());
+  }
+}
+
+onnx::TensorProto* constant_of(onnx::NodeProto& node) {
+  const bool plain = node.op_type() == "Constant" && node.output_size() == 1 && node.attribute_size() == 1;
+  return plain && node.attribute(0).has_t() ? node.mutable_attribute(0)->mutable_t() : nullptr;
+}
+
+// Nibbles are read as bytes, so a QuantizeLinear to them needs a Clip to saturate as it did.
+void widen_quantisers(onnx::GraphProto& graph, Source& source) {
+  std::map<std::string, int> types;
+  for (auto& node : *graph.mutable_node()) {
+    if (const onnx::TensorProto* tensor = constant_of(node)) types[node.output(0)] = tensor->data_type();
+  }
+  for (int i = graph.node_size(); i-- > 0;) {
+    onnx::NodeProto& node = *graph.mutable_node(i);
+    if (node.op_type() != "QuantizeLinear" || node.output_size() != 1) continue;
+    const int64_t type = integer_attribute(node, "output_dtype", 0) != 0 ? integer_attribute(node, "output_dtype", 0)
+                         : node.input_size() > 2                         ? types[node.input(2)]
+                                                                         : 0;
+    if (!is_nibble(type)) continue;
+    const DataType byte = type == Type::INT4 ? DataType::kInt8 : DataType::kUint8;
+    for (auto& attribute : *node.mutable_attribute()) {
+      if (attribute.name() == "output_dtype") attribute.set_i(static_cast<int>(byte));
+    }
+    const std::string output = node.output(0);
+    node.set_output(0, source.names.unique(output));
+    std::vector inputs{node.output(0)};
+    for (const int bound : {0, 15}) {
+      const std::vector value{static_cast<int8_t>(type == Type::INT4 ? bound - 8 : bound)};
+      source.constants[inputs.emplace_back(source.names.unique(output))] =
+          std::make_shared<Tensor>(make_tensor(byte, {}, value));
+    }
+    *graph.add_node() = make_node("Clip", inputs, output);
+  }
+}
+
+void widen_subgraph(onnx::GraphProto& graph) {
+  const int written = graph.node_size();
+  initialisers_to_nodes(graph);
+  graph.clear_initializer();
+  graph.clear_value_info();
+  std::rotate(graph.mutable_node()->pointer_begin(), graph.mutable_node()->pointer_begin() + written,
+              graph.mutable_node()->pointer_end());
+  for (auto* values : {graph.mutable_input(), graph.mutable_output()}) {
+    for (onnx::ValueInfoProto& value : *values) {
+      if (is_half(value.type().tensor_type().elem_type()))
+        value.mutable_type()->mutable_tensor_type()->set_elem_type(Type::FLOAT);
+    }
+  }
+}
+
+void widen(onnx::NodeProto& node, TensorReader& reader) {
+  static const std::set<std::string> types = {"dtype", "output_dtype", "precision", "softmax_precision", "stash_type",
+                                              "to"};
+  if (node.domain() == "ai.onnx") node.clear_domain();
+  for (onnx::AttributeProto& attribute : *node.mutable_attribute()) {
+    if (types.contains(attribute.name()) && is_half(attribute.i())) attribute.set_i(Type::FLOAT);
+    if (attribute.has_g()) widen_subgraph(*attribute.mutable_g());
+    if (attribute.has_t() && is_readable(attribute.t())) {
+      const Tensor tensor = reader.read_widened(attribute.t());
+      attribute.clear_t();
+      write_tensor("", tensor, *attribute.mutable_t());
+    }
+  }
+}
+
+// The model's own float16 inputs and outputs keep their type, and a Cast joins each to the float32 inside.
+std::vector<onnx::NodeProto> casts_at_edges(onnx::GraphProto& graph, Source& source) {
+  std::map<std::string, std::string> inside;
+  std::vector<onnx::NodeProto> casts;
+  const auto is_new = [&](const onnx::ValueInfoProto& port) {
+    return port.type().tensor_type().elem_type() == Type::FLOAT16 && !inside.contains(port.name()) &&
+           inside.emplace(port.name(), source.names.unique(port.name() + "/float32")).second;
+  };
+  for (const auto& input : graph.input()) {
+    const bool real = std::ranges::count(graph.initializer(), input.name(), &onnx::TensorProto::name) == 0;
+    if (real && is_new(input))
+      casts.push_back(make_node("Cast", {input.name()}, inside[input.name()], {{"to", int64_t{Type::FLOAT}}}));
+  }
+  for (const auto& output : graph.output()) {
+    if (is_new(output))
+      casts.push_back(make_node("Cast", {inside[output.name()]}, output.name(), {{"to", int64_t{Type::FLOAT16}}}));
+  }
+  for (auto& node : *graph.mutable_node()) {
+    for_each_name(node, [&](std::string& name) {
+      if (inside.contains(name)) name = inside[name];
+    });
+  }
+  return casts;
+}
+
+}  // namespace
+
+Source::Source(const Path& path) {
+  const MappedFile file(path);
+  within(path.string(), [&] {
+    const google::protobuf::LogSilencer silence;
+    onnx::ModelProto model;
+    if (file.bytes().size() > INT32_MAX || !model.ParseFromArray(file.bytes().data(), file.bytes().size()) ||
+        model.opset_import().empty() || model.graph().output().empty()) {
+      fail("not an ONNX model, or a truncated one; export the model to .onnx, for example with torch.onnx.export");
+    }
+    for (auto& entry : *model.mutable_opset_import()) {
+      if (entry.domain() == "ai.onnx") entry.set_domain("");
+    }
+    names = names_in(*model.mutable_graph());
+    inline_functions(model, names);
+    graph.Swap(model.mutable_graph());
+
+    onnx::ModelProto bare;
+    bare.set_ir_version(kExportedIrVersion);
+    *bare.mutable_opset_import() = model.opset_import();
+    for (auto& entry : *bare.mutable_opset_import()) {
+      if (entry.domain().empty()) entry.set_version(opset = readable_opset(entry.version()));
+    }
+    header = bare.SerializeAsString();
+
+    initialisers_to_nodes(graph);
+    const std::vector<onnx::NodeProto> casts = casts_at_edges(graph, *this);
+    widen_quantisers(graph, *this);
+    TensorReader reader(path);
+    for (auto& node : *graph.mutable_node()) {
+      if (const onnx::TensorProto* tensor = constant_of(node); tensor != nullptr && is_readable(*tensor)) {
+        constants[node.output(0)] = std::make_shared<Tensor>(reader.read_widened(*tensor));
+        node = onnx::NodeProto();  // which nothing needs
+      } else {
+        for_each_node(node, [&](onnx::NodeProto& inner) { widen(inner, reader); });
+      }
+    }
+    graph.mutable_node()->Add(casts.begin(), casts.end());
+
+    std::vector<uint64_t> hashes = reader.hashes();
+    hashes.push_back(hexane::hash(file.bytes()));
+    hash = hashes.size() == 1 ? hashes.front() : hexane::hash(bytes_of(hashes));
+  });
+}
+
+struct OnnxModel::State {
+  Path path;
+  Source source{path};
+};
+
+OnnxModel::OnnxModel(const Path& path) : state_(new State{path}) {}
+
+OnnxModel::~OnnxModel() = default;
+
+uint64_t OnnxModel::hash() const { return state_->source.hash; }
+
+Graph OnnxModel::import(const ShapesByName& shapes) const {
+  return within(state_->path.string(), [&] { return import_source(state_->source, shapes); });
+}
+
+}  // namespace hexane
