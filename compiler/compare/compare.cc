@@ -6,7 +6,7 @@
 #include "compiler/compare/verdict.h"
 #include "compiler/formats/onnx/onnx.h"
 #include "compiler/formats/samples.h"
-#include "compiler/passes/fuse.h"
+#include "compiler/passes/prepare.h"
 #include "runtime/base/error.h"
 #include "runtime/base/log.h"
 
@@ -19,11 +19,11 @@ std::string signature(std::span<const TensorSpec> inputs, std::span<const Tensor
 }
 
 // The graph that the compiler began to quantise.
-Graph import_source(const OnnxModel& model, const index::MethodT& method) {
+Graph import_source(const OnnxModel& model, const index::IndexT& package, const index::MethodT& method) {
   ShapesByName shapes;
   for (const auto& port : method.inputs) shapes[port->name] = port->shape;
-  Graph graph = model.import(shapes);
-  fuse(graph);
+  const bool for_hvx = std::ranges::any_of(package.targets, [](const auto& target) { return target->engine == "hvx"; });
+  Graph graph = prepare(model.import(shapes), for_hvx);
   const std::string own = signature(graph.specs(graph.inputs), graph.specs(graph.outputs));
   const std::string wanted = signature(specs_of(method.inputs), specs_of(method.outputs));
   if (own != wanted) fail("it {}, but the package {}", own, wanted);
@@ -169,7 +169,7 @@ Report compare(Session& session, std::span<const SampleFiles> samples, const Opt
   const std::string stranger = formatted("{} is not the source of {}, which was compiled from another file, named {}",
                                          report.model, report.package, index.source_name);
   const Graph graph = within(report.same_source ? report.model : stranger,
-                             [&] { return import_source(model, *index.methods[method]); });
+                             [&] { return import_source(model, index, *index.methods[method]); });
   if (!report.same_source) log::note("{}; whatever differs between the two will show as error", stranger);
 
   Tracer tracer(session, method);
