@@ -199,6 +199,9 @@ void Judge::find_cause(LayerReport& report) const {
 
 void Judge::conclude(LayerReport& report) const {
   report.clipped = clipped_ / std::max(values_, 1.0);
+  Sums all;
+  for (const Sums& sums : channels_) all += sums;
+  if (weights_ && all.signal > 0) report.gain = all.product / all.signal;
   if (layer_.judged()) report.fault = fault(report);
   if (report.fault.empty()) find_cause(report);
 }

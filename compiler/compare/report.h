@@ -43,6 +43,7 @@ struct LayerReport {
   bool judged;                 // if not, it rounds values that cannot be seen, so the engine cannot be checked
   Accuracy accumulated = {};   // against the float model
   Accuracy own = {};           // against the float layer, given the inputs that the engine had
+  double gain = 1;             // of its output over the float layer's, by least squares
   double clipped = 0;          // the share of its values that are out of range
   std::string cause = {};      // of most of its own error: rounding, clipping, weights or operands
   std::string advice = {};     // what would lessen that

@@ -1,6 +1,7 @@
 #include "compiler/compare/verdict.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "runtime/base/text.h"
 
@@ -11,7 +12,23 @@ std::string description(const LayerReport& layer) { return formatted("'{}' ({})"
 
 double decibels(const Accuracy& accuracy) { return accuracy.sqnr().value_or(Accuracy::kExact); }
 
+// Noisy weights can hide a wrong scale on their layer's output, but its readers then seem wrong in its stead.
+void pass_fault_back(Report& report) {
+  constexpr double kLeastGain = 0.15;
+  const auto reader =
+      std::ranges::find_if(report.layers, [](const LayerReport& layer) { return !layer.fault.empty(); });
+  if (reader == report.layers.end()) return;
+  for (const size_t input : reader->inputs) {
+    LayerReport& layer = report.layers[input];
+    if (layer.cause != "weights" || std::abs(layer.gain - 1) < kLeastGain) continue;
+    layer.fault =
+        formatted("its output is about {:.3g} times what the float layer gives, and its reader '{}' is wrong too",
+                  layer.gain, reader->name);
+  }
+}
+
 std::optional<Verdict> faulty_layer(Report& report) {
+  pass_fault_back(report);
   const Blame blame = report.same_source ? Blame::kEngine : Blame::kSource;
   std::vector<size_t> faulty;
   for (size_t i = 0; i < report.layers.size(); ++i) {
