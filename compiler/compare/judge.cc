@@ -191,6 +191,9 @@ void Judge::find_cause(LayerReport& report) const {
     report.advice = wasted                             ? ranges + recalibrate
                     : layer_.probe().value().bits < 16 ? "give it 16-bit activations, as --quant auto or 16a8w would"
                                                        : ranges + "; look for outliers in the model";
+  } else if (!weights_ && channels_.front().allowance == 0) {
+    report.cause = "arithmetic";
+    report.advice = "the kernel only approximates the op, as by a table";
   } else {
     report.cause = weights_ ? "weights" : "operands";
     report.advice = formatted("give its {} more bits, as --quant auto would", report.cause);

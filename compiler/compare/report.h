@@ -45,7 +45,7 @@ struct LayerReport {
   Accuracy own = {};           // against the float layer, given the inputs that the engine had
   double gain = 1;             // of its output over the float layer's, by least squares
   double clipped = 0;          // the share of its values that are out of range
-  std::string cause = {};      // of most of its own error: rounding, clipping, weights or operands
+  std::string cause = {};      // of most of its own error: rounding, clipping, weights, operands or arithmetic
   std::string advice = {};     // what would lessen that
   std::string fault = {};      // what quantisation cannot explain
   Blame blame = Blame::kNone;
