@@ -222,7 +222,12 @@ def test_an_image_gets_the_method_nearest_its_size_and_proportions(tmp_path):
     net.Relu(net.input(1, 3, "height", "width"))
     project = Project(tmp_path, net, samples=[])
     project.compile("--engine", "cpu", *(f"--shape=x=1x3x{size}" for size in ["16x16", "64x64", "32x64", "64x32"]))
-    for (width, height), size in {(20, 18): "16x16", (500, 480): "64x64", (900, 500): "32x64", (9, 20): "64x32"}.items():
+    for (width, height), size in {
+        (20, 18): "16x16",
+        (500, 480): "64x64",
+        (900, 500): "32x64",
+        (9, 20): "64x32",
+    }.items():
         photo(width, height).save(tmp_path / "a.png")
         assert hexane_json("run", project.package, tmp_path / "a.png")["results"][0]["method"] == f"forward_1x3x{size}"
     np.zeros(3 * 32 * 64, np.float32).tofile(tmp_path / "a.raw")
