@@ -117,6 +117,16 @@ def test_truncated_sums_do_not_shift_the_outputs(soc, recipe, tmp_path):
         assert abs(np.mean(emulated[name] - host)) < 0.7 * np.ptp(host) / 65535, name
 
 
+@pytest.mark.parametrize(("soc", "recipe"), [("SA8295", "16a16w"), ("SA8797", "16a16w"), ("SA8797", "16a8w")])
+def test_nearly_dead_channels_stay_quiet(soc, recipe, tmp_path):
+    net = Net()
+    fading = np.float32(0.5 ** np.arange(32)).reshape(32, 1, 1, 1)
+    net.Conv(net.input(1, 32, 6, 6), net.weights(32, 32, 1, 1) * fading)
+    project = Project(tmp_path, net)
+    all_in_integers(project, "--quant", recipe, soc=soc)
+    assert accuracy(project) > 38
+
+
 @pytest.mark.parametrize("soc", ["QCS6490", "SA8797"])
 def test_widths_are_mixed_in_one_graph_on_the_npu(soc, tmp_path):
     net = Net()

@@ -20,7 +20,10 @@ Model export_piece(Placement& placement, const Piece& piece, const Architecture&
       nodes.emplace_back(node).name = formatted("{}{}", node_tag(position), part++);
   }
   Graph& graph = placement.graph;
-  for (Node& node : nodes) offset_truncation(graph, node, architecture);
+  for (Node& node : nodes) {
+    raise_tiny_multipliers(graph, node);
+    offset_truncation(graph, node, architecture);
+  }
   std::map<ValueId, std::string> own_names;
   for (const ValueId id : piece.inputs) own_names[id] = std::exchange(graph.values[id].name, input_name(graph, id));
   Model model = export_onnx(graph, nodes, piece.inputs, piece.outputs, piece.outputs);
@@ -81,6 +84,11 @@ Placement place(size_t method, const Job& job, const Backend& backend, bool shar
   const Architecture& architecture = architecture_for(job.soc.required_arch());
   for (size_t position = 0; position < graph.nodes.size(); ++position)
     result.forms.push_back(in_native_widths(graph, graph.nodes[position], source.nodes[position], architecture));
+
+  for (size_t position = 0; position < graph.nodes.size(); ++position) {
+    if (std::ranges::any_of(result.forms[position], [&](const Node& node) { return is_too_faint(graph, node); }))
+      result.cpu_reasons.emplace(position, "its products are too small a part of its output's range for QNN");
+  }
 
   size_t refused_before = 0;
   do {

@@ -1,7 +1,9 @@
 #include "compiler/engines/qnn/sums.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
+#include <utility>
 
 #include "compiler/graph/arrays.h"
 #include "compiler/quant/flow.h"
@@ -40,7 +42,43 @@ std::vector<int64_t> mean_errors(const Graph& graph, const Node& node) {
   return errors;
 }
 
+// Twice the least that was seen to work, for 8 and 16 bits.
+double least_multiplier(int weight_bits) { return std::ldexp(1, -14 - weight_bits); }
+
+// Divides the stored integers of each output channel by its factor, and multiplies its scale.
+template <typename Stored>
+void coarsen(Graph& graph, ValueId& id, const std::vector<double>& factors) {
+  Tensor stored = *graph.values[id].constant;
+  Encoding encoding = *graph.values[id].encoding;
+  const size_t row = stored.values<Stored>().size() / factors.size();
+  for (size_t i = 0; Stored& value : stored.values<Stored>())
+    value = static_cast<Stored>(std::nearbyint(value / factors[i++ / row]));
+  for (size_t i = 0; float& scale : encoding.scales) scale = static_cast<float>(scale * factors[i++]);
+  id = graph.add_constant(graph.values[id].name, std::move(stored));
+  graph.values[id].encoding = std::move(encoding);
+}
+
 }  // namespace
+
+bool is_too_faint(const Graph& graph, const Node& node) {
+  const auto is_encoded = [&](ValueId id) { return graph.values[id].encoding.has_value(); };
+  if (!node.quantised || node.type() != "MatMul" || !std::ranges::all_of(node.inputs, is_encoded)) return false;
+  const Encoding& second = encoding_read(graph, node, 1);
+  return double{encoding_read(graph, node, 0).scale()} * second.scale() <
+         least_multiplier(second.bits) * graph.values[node.outputs[0]].encoding->scale();
+}
+
+void raise_tiny_multipliers(Graph& graph, Node& node) {
+  if (!node.quantised || !channels_of(graph, node)) return;
+  const Encoding weights = encoding_read(graph, node, 1);
+  const double ratio = double{encoding_read(graph, node, 0).scale()} / graph.values[node.outputs[0]].encoding->scale();
+  std::vector<double> factors;  // powers of two, which keep an exact multiplier exact
+  for (const float scale : weights.scales)
+    factors.push_back(std::exp2(std::max(std::ceil(std::log2(least_multiplier(weights.bits) / (scale * ratio))), 0.0)));
+  if (std::ranges::max(factors) == 1) return;
+  (weights.bits > 8 ? coarsen<int16_t> : coarsen<int8_t>)(graph, node.inputs[1], factors);
+  coarsen<int32_t>(graph, node.inputs[2], factors);
+}
 
 std::vector<int32_t> reachable_biases(const Graph& graph, const Node& node) {
   const std::span biases = graph.values[node.inputs[2]].constant->values<int32_t>();

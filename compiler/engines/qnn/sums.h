@@ -1,4 +1,6 @@
-// With 16-bit activations and 8-bit weights, QNN sums in units of 256. It truncates the products' sum and the bias to
+// How QNN's sums of products differ from ONNX's, as measured on its emulator.
+//
+// With 16-bit activations and 8-bit weights, it sums in units of 256. It truncates the products' sum and the bias to
 // those, and rounds the term for the input's zero point. That lowers every output by about a unit, layer after layer.
 #pragma once
 
@@ -9,6 +11,13 @@
 #include "runtime/soc/architecture.h"
 
 namespace hexane::qnn {
+
+// A tiny multiplier from a sum to its output wraps round, and the output is then noise. This coarsens the weights of
+// the channels, all but dead, that have one.
+void raise_tiny_multipliers(Graph& graph, Node& node);
+
+// Whether the node is a MatMul with such a multiplier.
+bool is_too_faint(const Graph& graph, const Node& node);
 
 // For each output channel of a node with weights, the nearest bias to its own that QNN can apply without an error in
 // the mean.
