@@ -41,7 +41,7 @@ template <typename To>
 bool holds(DataType type, long double value) {
   if constexpr (std::is_integral_v<To>) {
     const long double largest = type == DataType::kBool ? 1 : std::numeric_limits<To>::max();
-    return value == std::trunc(value) && value >= std::numeric_limits<To>::min() && value <= largest;
+    return value >= std::numeric_limits<To>::min() && value <= largest && value == static_cast<To>(value);
   } else {
     return !std::isfinite(value) || std::isfinite(static_cast<double>(static_cast<To>(value)));
   }

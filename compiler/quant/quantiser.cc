@@ -128,7 +128,14 @@ std::vector<Step> Quantiser::ranked_steps(const Abilities& abilities) {
 }
 
 Quantised Quantiser::search(const Abilities& abilities) {
-  if (samples_.size() == 0) return {encode_all({}, abilities), {}};
+  if (samples_.size() == 0) {
+    Widening all;
+    for (const Graph& graph : methods_)
+      std::ranges::transform(graph.values, std::inserter(all.values, all.values.end()), &Value::name);
+    return {
+        encode_all(all, abilities),
+        {"auto had nothing to measure: the model's own encodings are kept, and what follows from them has 16 bits"}};
+  }
   if (!judge_)
     judge_.emplace(methods_, samples_,
                    held_out_.empty() ? spread(samples_to_check(work_), samples_.size()) : held_out_);

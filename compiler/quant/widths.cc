@@ -45,15 +45,17 @@ Widths::Widths(const Graph& graph, const Flow& flow, const Goal& goal, const Wid
 
     Claim own = chosen != nullptr ? Claim{Claim::kOverride, chosen->activation_bits} : Claim{Claim::kRecipe, 8};
     for (const ValueId id : activations_of(graph, node)) {
+      Claim& claim = claims[flow.leader[id]];
       if (abilities.mixes_widths) {
-        claims[flow.leader[id]].consider(own);
+        claim.consider(own);
       } else {
-        own.consider(claims[flow.leader[id]]);
+        // An input that is given can be converted like any other.
+        own.consider(claim.reason == Claim::kGiven ? Claim{Claim::kRecipe, claim.bits} : claim);
       }
     }
     if (abilities.mixes_widths) continue;
-    const std::optional<Encoding>& given = graph.values[node.outputs[0]].given;
-    nodes[position] = given ? claims[node.outputs[0]].bits : own.bits;
+    const Claim& output = claims[flow.leader[node.outputs[0]]];
+    nodes[position] = output.reason == Claim::kGiven ? output.bits : own.bits;
     for (const ValueId id : node.outputs) values[id] = nodes[position];
   }
 
