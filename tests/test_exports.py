@@ -1,11 +1,10 @@
 """The forms in which exporters write a model."""
 
-import ml_dtypes
 import numpy as np
 import onnx
 import onnx.parser
 import pytest
-from onnx import numpy_helper
+from onnx import helper, numpy_helper
 
 from harness import error_of, hexane, hexane_json, reference
 
@@ -95,7 +94,7 @@ def test_an_opset_newer_than_onnx_runtime(tmp_path):
     np.testing.assert_array_equal(run(parse("y = Abs(x)", opset=60), tmp_path)[1], np.abs(X))
 
 
-@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+@pytest.mark.parametrize("dtype", [np.float16, helper.tensor_dtype_to_np_dtype(onnx.TensorProto.BFLOAT16)])
 def test_weights_of_16_bits(dtype, tmp_path):
     model = parse("wide = Cast <to = 1> (w)  y = MatMul(x, wide)")
     weights = X.T.astype(dtype)

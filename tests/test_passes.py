@@ -24,8 +24,8 @@ def types(nodes):
     return [node["type"] for node in nodes]
 
 
-def gelu(n, x, root=F(2**0.5)):
-    return n.Mul(n.Mul(x, n.Add(n.Erf(n.Div(x, root)), F(1))), F(0.5))
+def gelu(n, x, root=2**0.5):
+    return n.Mul(n.Mul(x, n.Add(n.Erf(n.Div(x, F(root))), F(1))), F(0.5))
 
 
 def gelu_tanh(n, x):
@@ -44,10 +44,10 @@ def rms_norm(n, x):
     return n.Mul(n.normal(8), n.Mul(x, n.Div(F(1), n.Sqrt(n.Add(power, F(0.1))))))
 
 
-def attention(n, x, mask=F(0)):
+def attention(n, x, mask=0):
     q, k, v = (n.Add(n.MatMul(x, n.weights(8, 8)), n.normal(8)) for _ in range(3))
     scores = n.MatMul(n.Mul(q, F(0.6)), n.Mul(n.Transpose(k, perm=[0, 2, 1]), F(0.6)))
-    weights = n.Softmax(n.Add(n.Div(scores, F(2)), mask))
+    weights = n.Softmax(n.Add(n.Div(scores, F(2)), F(mask)))
     return n.MatMul(n.Where(n.IsNaN(weights), F(0), weights), v)
 
 
@@ -58,7 +58,7 @@ def conv(n, x, **attributes):
 FUSIONS = {
     "gelu": (13, gelu, "com.microsoft.Gelu"),
     "gelu at opset 20": (20, gelu, "Gelu"),
-    "not quite gelu": (13, lambda n, x: gelu(n, x, F(1.5)), "Div Erf Add Mul Mul"),
+    "not quite gelu": (13, lambda n, x: gelu(n, x, 1.5), "Div Erf Add Mul Mul"),
     "tanh gelu": (13, gelu_tanh, "com.microsoft.FastGelu"),
     "tanh gelu at opset 20": (20, gelu_tanh, "Gelu"),
     "hard swish": (14, lambda n, x: n.Mul(x, n.HardSigmoid(x, alpha=1 / 6)), "HardSwish"),
@@ -70,7 +70,7 @@ FUSIONS = {
     "attention": (20, attention, "Gemm Gemm Gemm Transpose MatMul Softmax MatMul"),
     "a masked row keeps its guard": (
         20,
-        lambda n, x: attention(n, x, F([[0], [-np.inf], [0], [0], [0]])),
+        lambda n, x: attention(n, x, [[0], [-np.inf], [0], [0], [0]]),
         "Gemm Gemm Gemm Transpose MatMul Add Softmax IsNaN Where MatMul",
     ),
     "arithmetic": (13, lambda n, x: n.Sub(F(2), n.Div(n.Sub(conv(n, x), n.normal(4, 1)), n.normal(4, 1))), "Conv"),
