@@ -10,7 +10,7 @@ namespace {
 
 using Dimension = onnx::TensorShapeProto::Dimension;
 
-bool is_fixed(const Dimension& dimension) { return dimension.dim_value() > 0; }
+bool is_fixed(const Dimension& dimension) { return dimension.has_dim_value() && dimension.dim_value() >= 0; }
 
 const auto& dimensions(const onnx::ValueInfoProto& input) { return input.type().tensor_type().shape().dim(); }
 

@@ -1,6 +1,7 @@
 #include "compiler/formats/onnx/lift.h"
 
 #include <cmath>
+#include <limits>
 #include <set>
 
 #include "compiler/formats/onnx/attributes.h"
@@ -54,15 +55,18 @@ class Lifter {
     return finish(build, build.binary("Add", result, addend));
   }
 
-  // ONNX Runtime lacks these two.
+  // ONNX Runtime lacks these two. As tanh(x / 2) (exp(x) + 1) and 2 asinh(x / 2 / sqrt(1 + x)), a tiny x is not lost.
   Lifted expm1() {
     Builder build = builder();
-    return finish(build, build.binary("Sub", build.unary("Exp", input(0)), build.scalar(1)));
+    const ValueId sum = build.binary("Sub", build.unary("Exp", input(0)), build.scalar(-1));
+    return finish(build, build.binary("Mul", build.unary("Tanh", build.scale(input(0), 0.5)), sum));
   }
 
   Lifted log1p() {
     Builder build = builder();
-    return finish(build, build.unary("Log", build.binary("Sub", input(0), build.scalar(-1))));
+    const ValueId sum = build.binary("Sub", input(0), build.scalar(-1));
+    const ValueId root = build.unary("Sqrt", build.binary("Min", sum, build.scalar(std::numeric_limits<float>::max())));
+    return finish(build, build.scale(build.unary("Asinh", build.binary("Div", build.scale(input(0), 0.5), root)), 2));
   }
 
   Lifted matmul() {
