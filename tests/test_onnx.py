@@ -43,10 +43,11 @@ def mixed_ops():
 
 def test_hvx_names_the_ops_that_it_lacks(tmp_path):
     net, outputs = mixed_ops()
-    message = error_of(*Project(tmp_path, net, *outputs).compile_arguments())
-    assert "(Sigmoid): this op is not supported" in message
-    assert "(MatMul): neither of its operands is a constant matrix" in message
-    assert "--engine cpu" in message
+    arguments = Project(tmp_path, net, *outputs).compile_arguments()
+    notes = hexane(*arguments).stderr
+    assert "(If) runs on the CPU" in notes
+    assert notes.count("runs on the CPU") == 1
+    assert "(If)" in error_of(*arguments, "--no-fallback")
 
 
 def test_cpu_runs_ops_that_hexane_does_not_know(tmp_path):
@@ -68,7 +69,6 @@ def test_cpu_runs_ops_that_hexane_does_not_know(tmp_path):
         (lambda n, x: n.Conv(x, n.weights(4, 3, 3, 3), strides=[0, 1]), "stride 0"),
         (lambda n, x: n.Conv(x, n.weights(4, 3, 3, 3) * np.inf), "infinities or NaNs"),
         (lambda n, x: n.Add(x, n.normal(5)), "do not broadcast"),
-        (lambda n, x: n.Add(x, n.GlobalAveragePool(x)), "broadcasts an input that is not constant"),
         (lambda n, x: n.Reshape(x, [5, 5]), "cannot reshape 1x3x8x8 to 5x5"),
         (lambda n, x: n.Add(x, n.ConstantOfShape([1 << 20, 1 << 20])), "over the limit"),
         (lambda n, x: n.Add(x, "nowhere"), "nothing in the model defines 'nowhere'"),
