@@ -82,7 +82,8 @@ class Follower {
       OutputReport& output = report_.outputs[i];
       if (!live_.contains(graph_.outputs[i])) continue;  // a constant
       const Live& value = live_.at(graph_.outputs[i]);
-      const Tensor& actual = checked(outputs.at(output.spec.name), output.spec);
+      const Tensor& actual = outputs.at(output.spec.name);
+      check(actual, output.spec);
       output.accuracy.add(actual, value.exact);
       if (!check_device) continue;
       (output.graph ? *output.graph : output.graph.emplace()).add(value.produced, value.exact);
@@ -106,10 +107,9 @@ class Follower {
     std::optional<Tensor> entered = {};  // and quantised since, for the NPU
   };
 
-  static const Tensor& checked(const Tensor& tensor, const TensorSpec& spec) {
+  static void check(const Tensor& tensor, const TensorSpec& spec) {
     if (tensor.type() != spec.type || tensor.shape() != spec.shape)
       fail("a run gave {} {} for {}", info(tensor.type()).name, to_string(tensor.shape()), to_string(spec));
-    return tensor;
   }
 
   void step(size_t position, const Tensor& held) {
@@ -126,8 +126,10 @@ class Follower {
     Tensor exact = layer.run(exact_inputs);
     const index::ValueT& value = layer.probe().value();
     Tensor expected = as_felt(without_gains(layer.run(inputs), value), value);
-    const Tensor felt = as_felt(checked(held, row.output), value);
-    judge.observe(inputs, checked(expected, row.output), felt);
+    check(held, row.output);
+    check(expected, row.output);
+    const Tensor felt = as_felt(held, value);
+    judge.observe(inputs, expected, felt);
 
     const Tensor seen = with_gains(felt, value);
     row.own.add(seen, with_gains(std::move(expected), value));

@@ -9,8 +9,8 @@ namespace {
 
 // How many times the likely energy an error must have. Error-compensating rounding moves weights further than plain
 // rounding does, which shows on inputs unlike the calibration's; and one channel's error is mostly a single draw.
-constexpr double kLayerMargin = 16;
-constexpr double kChannelMargin = 64;
+constexpr double kLayerMargin = 32;
+constexpr double kChannelMargin = 100;
 // Shares of the signal's energy that are left to the kernels' own approximations.
 constexpr double kLayerFloor = 2e-4;
 constexpr double kChannelFloor = 1e-3;
@@ -166,8 +166,8 @@ std::string Judge::fault(const LayerReport& report) const {
 
   const bool one_channel = weights_ && channels_.size() > 1 && channel_overrun(*worst) > 1;
   const bool drifts = std::abs(all.drift) > kLeastDrift * all.signal + kDriftDeviations * std::sqrt(drift_variance);
-  if ((!(layer_overrun <= 1) || drifts) && !(one_channel && worst->excess > 0.9 * all.excess))
-    return describe("its output", all);
+  const bool spread = !one_channel || worst->excess <= 0.9 * all.excess;
+  if (spread && (layer_overrun > 1 || std::isnan(layer_overrun) || drifts)) return describe("its output", all);
   if (one_channel) return describe(formatted("channel {} of its output", worst - channels_.begin()), *worst);
   if (grid_ && off_grid_ > 0)
     return formatted("its values are not in steps of {:.4g}, which the package gives as their scale", grid_->step);

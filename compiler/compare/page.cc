@@ -139,7 +139,7 @@ std::string plot_of(const Report& report, const Axes& axes) {
   }
   return formatted(R"(<p class="faint"><span class="line">&#9473; Accumulated</span>: against the float model.
 <span class="dots">&#9679; Alone</span>: against the float layer, given the inputs that the engine had.
-Higher is better; the dashes are at {:g} dB. Click a layer for its row.</p>
+Higher is better, and exact is at the top; the dashes are at {:g} dB. Click a layer for its row.</p>
 <div class="wide"><svg viewBox="0 0 1180 380" role="img" aria-label="The SQNR of each layer">
 {}{}<polyline points="{}"/>
 {}</svg></div>

@@ -119,7 +119,7 @@ std::optional<Verdict> lossy_layer(Report& report) {
     verdict.details.emplace_back("A wider recipe would help: --quant auto, or 16a8w.");
   }
   std::erase_if(layers, [&](size_t i) { return report.layers[i].cause.empty(); });
-  std::ranges::stable_sort(layers, {}, [&](size_t i) { return decibels(report.layers[i].own); });
+  std::ranges::sort(layers, {}, [&](size_t i) { return std::pair(decibels(report.layers[i].own), i); });
   layers.resize(std::min(layers.size(), kShown));
   if (layers.size() > 1) {
     verdict.details.push_back(formatted("The worst alone are {}.", join(layers, ", ", [&](size_t i) {

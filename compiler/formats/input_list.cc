@@ -67,7 +67,7 @@ std::optional<Path> locate(std::string name, const Path& list) {
     return fs::is_regular_file(path, ignored);
   };
   if (!is_file(name) && !is_file(list.parent_path() / name)) std::ranges::replace(name, '\\', '/');
-  const Path beside = list.parent_path() / name;
+  Path beside = list.parent_path() / name;
   if (!is_file(beside)) return is_file(name) ? std::optional<Path>(name) : std::nullopt;
   if (is_file(name) && !std::ranges::equal(MappedFile(name).bytes(), MappedFile(beside).bytes())) {
     fail("{} is both beside the list and in the current folder, and the two differ; give its full path", name);

@@ -124,7 +124,7 @@ std::vector<Mask::Class> classes_of(const std::vector<int64_t>& indices, const s
     classes.push_back({index, label, count / static_cast<double>(indices.size()),
                        background ? std::nullopt : std::optional(colour_of(index))});
   }
-  std::ranges::stable_sort(classes, std::greater(), &Mask::Class::share);
+  std::ranges::sort(classes, {}, [](const Mask::Class& found) { return std::pair(-found.share, found.index); });
   return classes;
 }
 
