@@ -60,7 +60,7 @@ ValueId Builder::constant(Tensor tensor) { return graph_.add_constant(name_ + "/
 
 ValueId Builder::scalar(float value) { return constant(make_tensor(DataType::kFloat32, {}, std::vector{value})); }
 
-ValueId Builder::integers(const Shape& values, std::optional<Shape> shape) {
+ValueId Builder::integers(const Shape& values, const std::optional<Shape>& shape) {
   return constant(make_tensor(DataType::kInt64, shape.value_or(Shape{std::ssize(values)}), values));
 }
 

@@ -33,7 +33,7 @@ class Builder {
 
   ValueId constant(Tensor tensor);
   ValueId scalar(float value);
-  ValueId integers(const Shape& values, std::optional<Shape> shape = {});
+  ValueId integers(const Shape& values, const std::optional<Shape>& shape = {});
 
   ValueId add(ops::Any op, std::vector<ValueId> inputs);
   // The output has the last input's type if the op is a Where, and otherwise the first's.

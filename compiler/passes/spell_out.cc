@@ -15,7 +15,7 @@ Results variadic(const Node& node, Builder& build) {
   if (!sums && node.inputs.size() == 2) return {};
   // No node may read only constants.
   std::vector<ValueId> inputs = node.inputs;
-  std::ranges::stable_partition(inputs, [&](ValueId id) { return !build.graph().values[id].constant; });
+  std::ranges::partition(inputs, [&](ValueId id) { return !build.graph().values[id].constant; });
   ValueId result = inputs[0];
   for (const ValueId id : std::span(inputs).subspan(1)) result = build.binary(sums ? "Add" : type, result, id);
   return {type == "Mean" ? build.scale(result, 1 / static_cast<float>(inputs.size())) : result};

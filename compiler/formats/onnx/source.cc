@@ -33,7 +33,7 @@ bool runtime_knows(int opset) {
   graph.add_output()->set_name("y");
   ort::version();  // a missing library must not pass for an old one
   try {
-    ort::Session(bytes_of(model.SerializeAsString()), {.threads = 1, .optimise = false});
+    const ort::Session session(bytes_of(model.SerializeAsString()), {.threads = 1, .optimise = false});
     return true;
   } catch (const std::exception&) {
     return false;
