@@ -191,6 +191,14 @@ def test_qnn_is_held_against_its_qdq_graph(tmp_path):
 
 
 @pytest.mark.qairt
+def test_mixed_widths_are_no_fault_even_where_they_clip(tmp_path):
+    project = project_in(tmp_path, "--engine", "qnn", "--quant", "16a8w", "--quant-node", "middle=8a8w")
+    np.save(tmp_path / "a.npy", project.samples[0]["x"] * 1.5)
+    for inputs in [project.calib, tmp_path / "a.npy"]:
+        assert compare(project, "--min-sqnr", 0, inputs=inputs)["blame"] is None
+
+
+@pytest.mark.qairt
 def test_a_context_binary_that_computes_something_else_is_the_engines_fault(tmp_path):
     projects = []
     for name, factor in {"right": 1, "wrong": 1.3}.items():

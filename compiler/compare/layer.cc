@@ -50,6 +50,13 @@ std::optional<int> reading_width(const index::NodeT& node, size_t input, const i
   return std::nullopt;
 }
 
+Interval reading_range(const index::NodeT& node, size_t input, const Grid& grid) {
+  const auto found = std::ranges::find(node.attributes, formatted("input_{}_range", input), &index::AttributeT::name);
+  if (found == node.attributes.end() || (*found)->values.size() != 2) return {};
+  const auto [low, high] = std::ranges::minmax((*found)->values);
+  return {static_cast<float>(low) * grid.step, static_cast<float>(high) * grid.step};
+}
+
 class Cutter {
  public:
   explicit Cutter(const Graph& graph) : graph_(graph), producers_(graph.values.size()), seen_(graph.values.size()) {
@@ -145,7 +152,7 @@ Layer::Layer(const Graph& graph, const Probe& probe, ValueId output, std::vector
 
 void Layer::find_hidden_rounding(const Graph& graph, const std::vector<ValueId>& arguments) {
   for (size_t i = 0; i < constants_.size() && !is_weighted_; ++i)
-    hidden_steps_[inputs_.size() + i] = step_of(span_of(*constants_[i]), narrowest_width(probe_));
+    hidden_[inputs_.size() + i] = {step_of(span_of(*constants_[i]), narrowest_width(probe_))};
   for (size_t i = 0; i < probe_.node->inputs.size(); ++i) {
     const index::ValueT& value = *probe_.partition->values[probe_.node->inputs[i]];
     const std::optional<int> bits = reading_width(*probe_.node, i, value);
@@ -155,7 +162,8 @@ void Layer::find_hidden_rounding(const Graph& graph, const std::vector<ValueId>&
     if (found == arguments.end()) {
       judged_ = false;
     } else {
-      hidden_steps_[found - arguments.begin()] = step_of(2 * std::max(-grid.low, grid.high), *bits);
+      hidden_[found - arguments.begin()] = {step_of(2 * std::max(-grid.low, grid.high), *bits),
+                                            reading_range(*probe_.node, i, grid), &value};
     }
   }
 }
@@ -173,14 +181,17 @@ Tensor Layer::weighted_input(std::vector<const Tensor*> inputs) const {
 }
 
 std::optional<Tensor> Layer::run_with_hidden_rounding(std::vector<const Tensor*> inputs) const {
-  if (hidden_steps_.empty()) return std::nullopt;
+  if (hidden_.empty()) return std::nullopt;
   inputs.insert(inputs.end(), constants_.begin(), constants_.end());
   std::minstd_rand random;  // NOLINT(bugprone-random-generator-seed): the same inputs give the same report
   std::vector<Tensor> noisy;
-  noisy.reserve(hidden_steps_.size());
-  for (const auto& [position, step] : hidden_steps_) {
-    inputs[position] = &noisy.emplace_back(*inputs[position]);
-    for (float& x : noisy.back().values<float>()) x += step * (static_cast<float>(random()) * 0x1p-31F - 0.5F);
+  noisy.reserve(hidden_.size());
+  for (const auto& [position, rounding] : hidden_) {
+    Tensor tensor = rounding.value != nullptr ? without_gains(*inputs[position], *rounding.value) : *inputs[position];
+    for (float& x : tensor.values<float>())
+      x = rounding.range.clamp(x) + rounding.step * (static_cast<float>(random()) * 0x1p-31F - 0.5F);
+    if (rounding.value != nullptr) tensor = with_gains(std::move(tensor), *rounding.value);
+    inputs[position] = &noisy.emplace_back(std::move(tensor));
   }
   return std::move(session_->run(inputs).front());
 }

@@ -38,6 +38,12 @@ class Layer {
   std::optional<Tensor> run_with_hidden_rounding(std::vector<const Tensor*> inputs) const;
 
  private:
+  struct Rounding {
+    float step;
+    Interval range = {};
+    const index::ValueT* value = nullptr;  // of an activation, whose gains apply
+  };
+
   void find_hidden_rounding(const Graph& graph, const std::vector<ValueId>& arguments);
 
   Probe probe_;
@@ -47,7 +53,7 @@ class Layer {
   bool is_weighted_;
   bool judged_;
   std::vector<const Tensor*> constants_;  // the session's inputs after `inputs_`
-  std::map<size_t, float> hidden_steps_;  // by position among the session's inputs
+  std::map<size_t, Rounding> hidden_;     // by position among the session's inputs
   std::unique_ptr<ort::Session> session_;
 };
 

@@ -75,8 +75,8 @@ std::vector<WeightNoise::Bound> WeightNoise::bounds(Tensor input) const {
 }
 
 std::string WeightNoise::contradiction() const {
-  const auto reads_another_encoding =
-      std::ranges::count(probe_.node->attributes, "input_0_bits", &index::AttributeT::name);
+  const bool may_convert = probe_.partition->program.AsQnnProgram() != nullptr ||
+                           std::ranges::count(probe_.node->attributes, "input_0_bits", &index::AttributeT::name) > 0;
   if (probe_.node->inputs.size() < 3 || operand(0).scales.empty() || operand(2).scales.empty()) return "";
   // A bias is stored in steps of the input's scale times the weights'.
   std::vector<double> ratios;
@@ -84,7 +84,7 @@ std::string WeightNoise::contradiction() const {
   for (size_t c = 0; c < variances_.size(); ++c)
     ratios.push_back(scale(operand(0), 0) * scale(operand(1), c) / scale(operand(2), c));
   const auto differs = [](double a, double b) { return !(std::abs(a / b - 1) < 1e-3); };
-  const double usual = reads_another_encoding > 0 ? ratios.back() : 1;
+  const double usual = may_convert && !ratios.empty() ? ratios.back() : 1;  // the input may be read at another scale
   const auto is_odd = [&](double ratio) { return differs(ratio, usual); };
   const auto odd = std::ranges::find_if(ratios, is_odd);
   if (odd == ratios.end()) return "";

@@ -47,8 +47,16 @@ std::vector<ValueId> describe(const Graph& graph, const Piece& piece, index::Par
     entry.macs = graph.macs(node);
     ops::Attributes attributes = node.attributes();
     if (node.relu) attributes["relu"] = {1};
-    for (const auto& [input, encoding] : node.conversions)
+    for (const auto& [input, encoding] : node.conversions) {
       attributes[formatted("input_{}_bits", input)] = {encoding.bits};
+      const std::optional<Encoding>& own = graph.values[node.inputs[input]].encoding;
+      if (!own || encoding.is_signed) continue;
+      // The ends of the range that it is read in, in steps of its own encoding.
+      const auto steps = [&](int64_t stored) {
+        return std::lround(static_cast<double>(stored - encoding.zero_point) * encoding.scale() / own->scale());
+      };
+      attributes[formatted("input_{}_range", input)] = {steps(0), steps((int64_t{1} << encoding.bits) - 1)};
+    }
     for (auto& [name, values] : attributes) {
       index::AttributeT& attribute = append(entry.attributes);
       attribute.name = name;
