@@ -26,7 +26,8 @@ struct Moments {
     float squares = 0;
     int32_t largest = 0;
 #pragma omp simd reduction(+ : nonzeros, total, squares) reduction(max : largest)
-    for (const float value : values) {
+    for (size_t i = 0; i < values.size(); ++i) {  // NOLINT(modernize-loop-convert): GCC's omp simd needs an index
+      const float value = values[i];
       nonzeros += value != 0;
       total += value;
       squares += value * value;

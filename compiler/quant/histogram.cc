@@ -59,8 +59,8 @@ Encoding Distribution::full_range(int bits) const {
 
 Encoding Distribution::least_error(int bits) const {
   if (fits_exactly(*this, bits)) return full_range(bits);
-  constexpr int kCandidates = 96;
-  constexpr double kShrink = 0.97;  // down to a twentieth of the full range
+  constexpr int kCandidates = 200;
+  constexpr double kShrink = 0.97;  // down to a 400th of the full range
 
   // The two ends barely interact, so each is searched with the other fixed, twice over.
   const std::array<double, 2> extremes{range.low, range.high};
@@ -79,6 +79,15 @@ Encoding Distribution::least_error(int bits) const {
     }
   }
   return covering(best[0], best[1], bits);
+}
+
+Encoding Distribution::least_relative_error(int bits) const {
+  constexpr double kOrdinary = 16;  // values up to this many times the mean magnitude count in full
+  double magnitude = 0;
+  for (const auto [value, share] : bins) magnitude += share * std::abs(value);
+  Distribution weighted = *this;
+  for (auto& [value, share] : weighted.bins) share /= value * value + std::pow(kOrdinary * magnitude, 2);
+  return weighted.least_error(bits);
 }
 
 double Distribution::relative_noise(const Encoding& encoding) const {

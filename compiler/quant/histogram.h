@@ -29,6 +29,9 @@ struct Distribution {
   // The unsigned encoding with the least squared error, which may clip rare values to round the others less.
   Encoding least_error(int bits) const;
 
+  // The same, with each error taken relative to its value if that is above a typical one. This gives up far outliers.
+  Encoding least_relative_error(int bits) const;
+
   // The mean squared error over the square of a typical value. Unlike a variance, that is not swayed by outliers.
   double relative_noise(const Encoding& encoding) const;
 };

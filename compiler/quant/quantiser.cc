@@ -169,7 +169,7 @@ Quantised Quantiser::search(const Abilities& abilities) {
     // If the target is out of reach, the last half of a decibel is not worth its cost.
     constexpr double kNearlyBest = 1.12;
     if (noise_after(steps.size()) > allowed) allowed = kNearlyBest * noise_after(steps.size());
-    if (noise_after(0) > allowed) count = fewest_steps(steps, allowed, affordable(2e11, work_, 4, 10), noise_after);
+    if (noise_after(0) > allowed) count = fewest_steps(steps, allowed, affordable(1e10, work_, 4, 10), noise_after);
   }
 
   Quantised result{encode_after(count), {}};

@@ -56,6 +56,18 @@ std::vector<bool> find_results(const Graph& graph, const Flow& flow) {
   return is_result;
 }
 
+// The leaders that a norm reads, or that are terms of such a sum.
+std::vector<bool> find_normalised(const Graph& graph, const Flow& flow) {
+  std::vector<bool> is_normalised(graph.values.size());
+  for (const Node& node : graph.nodes | std::views::reverse) {
+    if (node.type().ends_with("LayerNormalization") || node.type() == "RMSNormalization")
+      is_normalised[flow.leader[node.inputs[0]]] = true;
+    if (node.type() != "Add" || !is_normalised[flow.leader[node.outputs[0]]]) continue;
+    for (const ValueId id : node.inputs) is_normalised[flow.leader[id]] = true;
+  }
+  return is_normalised;
+}
+
 }  // namespace
 
 Encoding as_unsigned(Encoding encoding) {
@@ -91,6 +103,7 @@ Ranges::Ranges(Graph& graph, const Statistics& statistics)
   }
   flow_ = Flow(graph);
   is_result_ = find_results(graph, flow_);
+  is_normalised_ = find_normalised(graph, flow_);
   for (ValueId id = 0; id < graph.values.size(); ++id) {
     const ValueId leader = flow_.leader[id];
     if (is_activation(graph.values[id]) && !is_finite_.contains(leader)) is_finite_[leader] = stays_finite(leader);
@@ -139,9 +152,11 @@ Ranges::Choice Ranges::choose(ValueId leader, int bits) const {
   if (value.given && value.given->scales.size() == 1) return {at_width(as_unsigned(*value.given), bits), 0};
   const Distribution seen = distribution(leader, bits);
   const bool is_sampled = !value.constant && statistics_.histograms.contains(value.name);
-  Encoding encoding = bits == 8 && is_sampled && !is_result_[leader] && !felt_.at(bits).is_masked[leader]
-                          ? seen.least_error(bits)
-                          : seen.full_range(bits);
+  Encoding encoding = seen.full_range(bits);
+  if (bits == 8 && is_sampled && !is_result_[leader] && !felt_.at(bits).is_masked[leader]) {
+    // A norm scales down the row that holds an outlier, and its error with it.
+    encoding = is_normalised_[leader] ? seen.least_relative_error(bits) : seen.least_error(bits);
+  }
 
   // With 16 bits, clipping an input that goes further than the samples would cost more than all the rounding. A lone
   // sample is taken to be the whole range.

@@ -39,6 +39,7 @@ class Ranges {
   std::map<ValueId, Curve> curves_;
   std::map<int, Felt> felt_;
   std::vector<bool> is_result_;
+  std::vector<bool> is_normalised_;
   std::map<ValueId, bool> is_finite_;  // by leader
   mutable std::map<std::pair<ValueId, int>, Choice> choices_;
 };

@@ -17,7 +17,8 @@ double least_error_scale(std::span<const float> weights, double full_scale, floa
     const auto step = static_cast<float>(scale);
     float total = 0;
 #pragma omp simd reduction(+ : total)
-    for (const float weight : weights) {
+    for (size_t i = 0; i < weights.size(); ++i) {  // NOLINT(modernize-loop-convert): GCC's omp simd needs an index
+      const float weight = weights[i];
       const float steps = std::abs(weight) / step;
       const float missed =
           steps - static_cast<float>(static_cast<int>((steps < largest ? steps : largest) +
@@ -46,7 +47,8 @@ double channel_scale(std::span<const float> weights, double bias, const Encoding
   int32_t largest = 0;
   double total = 0;
 #pragma omp simd reduction(max : largest) reduction(+ : total)
-  for (const float weight : weights) {
+  for (size_t i = 0; i < weights.size(); ++i) {  // NOLINT(modernize-loop-convert): GCC's omp simd needs an index
+    const float weight = weights[i];
     largest = std::max(largest, magnitude_bits(weight));
     total += std::abs(weight);
   }
