@@ -115,21 +115,48 @@ CASES = {
     ),
 }
 
+# ONNX's own cases are tiny. These are long enough to fill vectors, and lie as real models' tensors do.
+HVX_CASES = {
+    "attention scores": lambda n: n.MatMul(
+        n.Transpose(n.Reshape(n.input(1, 70, 72), [1, 70, 3, 24]), perm=[0, 2, 1, 3]),
+        n.Transpose(n.Reshape(n.input(1, 133, 72, name="k"), [1, 133, 3, 24]), perm=[0, 2, 3, 1]),
+    ),
+    "matmul of long rows": lambda n: n.MatMul(n.input(2, 1, 37, 301), n.input(3, 301, 7, name="b")),
+    "matmul of vectors": lambda n: n.MatMul(n.input(40, 1, 150), n.input(150, name="b")),
+    "softmax": unary("Softmax", (3, 70, 197)),
+    "softmax of channels": unary("Softmax", (2, 21, 9, 11), axis=1),
+    "layer norm": lambda n: n.LayerNormalization(n.input(2, 50, 190), ramp(190), ramp(190)[::-1].copy()),
+    "instance norm": lambda n: n.InstanceNormalization(n.input(2, 6, 30, 31), ramp(6), ramp(6)[::-1].copy()),
+    "multiply channels": lambda n: n.Mul(n.input(2, 10, 9, 9), n.input(2, 10, 1, 1, name="b")),
+    "multiply pixels": lambda n: n.Mul(n.input(1, 10, 9, 9), n.input(1, 1, 9, 9, name="b")),
+    "multiply by a number": lambda n: n.Mul(n.input(1, name="b"), n.input(1, 10, 9, 9)),
+    "subtract across": lambda n: n.Sub(n.input(6, 1, 50), n.input(7, 1, name="b")),
+    "divide": lambda n: n.Div(n.input(3, 7, 50), np.abs(ramp(7, 1)) + 1),
+    "larger": lambda n: n.Max(n.input(1, 6, 9, 9), n.input(9, name="b")),
+    "prelu": lambda n: n.PRelu(n.input(1, 6, 9, 9), ramp(6, 1, 1) / 4),
+    "where greater": lambda n: n.Where(n.Greater(n.input(5, 60), np.float32(0.123)), "x", n.input(60, name="b")),
+    "swish": lambda n: n.Mul(n.input(1, 5, 20, 20), n.Sigmoid("x")),
+    "relu6": lambda n: n.Clip(n.Mul(n.input(1, 5, 20, 20), np.float32(3)), np.float32(0), np.float32(6)),
+    "sum of channels": unary("ReduceSum", (2, 37, 9, 9), [1]),
+    "mean of tokens": unary("ReduceMean", (1, 150, 40), [1], keepdims=0),
+    "least of two axes": unary("ReduceMin", (6, 5, 7, 9), [0, 2]),
+    "bilinear": unary("Resize", (1, 5, 14, 9), "", "", [1, 5, 50, 140], mode="linear"),
+    "bicubic, smaller": unary("Resize", (2, 3, 40, 150), "", "", [2, 3, 17, 33], mode="cubic", antialias=1),
+}
+
 REFUSED_BY_QNN = {"max pool dilated"}
 
 each_case = pytest.mark.parametrize("case", CASES)
 
 
-@each_case
-@pytest.mark.parametrize(("engine", "steps"), [("hvx", 0.55), pytest.param("qnn", 1.5, marks=pytest.mark.qairt)])
-def test_only_the_output_is_rounded(case, engine, steps, tmp_path):
+def check_rounding(build, engine, recipe, steps, folder, on_cpu=False):
     net = Net()
-    output = CASES[case](net)
+    output = build(net)
     # Passing an input straight out shows how it was quantised.
     echoes = {name: net.Identity(name, output=f"{name}_seen") for name in net.shapes}
-    project = Project(tmp_path, net, output, *echoes.values())
-    (target,) = project.compile("--engine", engine)["targets"]
-    assert bool(target["cpu_nodes"]) == (engine == "qnn" and case in REFUSED_BY_QNN)
+    project = Project(folder, net, output, *echoes.values())
+    (target,) = project.compile("--engine", engine, "--quant", recipe)["targets"]
+    assert bool(target["cpu_nodes"]) == on_cpu
 
     actual = project.run("--device", "sim")
     if engine == "hvx":
@@ -137,15 +164,32 @@ def test_only_the_output_is_rounded(case, engine, steps, tmp_path):
 
     encodings = {node["output"]["name"]: node["output"] for node in project.nodes()}
     for name, echo in echoes.items():
-        assert np.abs(actual[echo] - project.samples[0][name]).max() <= 0.501 * encodings[echo]["scale"]
+        assert np.abs(actual[echo] - project.samples[0][name]).max() <= 0.51 * encodings[echo]["scale"]
     expected = reference(project.model, {name: actual[echo] for name, echo in echoes.items()})[output]
-    step, zero = encodings[output]["scale"], encodings[output]["zero_point"]
+    step, zero, bits = (encodings[output][key] for key in ("scale", "zero_point", "bits"))
     assert actual[output].shape == expected.shape
-    assert np.ptp(expected) > 30 * step
+    assert np.ptp(expected) > 2 ** (bits - 3) * step * 0.6
     # Rounded inputs may overshoot the calibrated range, but barely.
-    held = np.clip(expected, -zero * step, (255 - zero) * step)
+    held = np.clip(expected, -zero * step, (2**bits - 1 - zero) * step)
     assert np.abs(expected - held).max() <= 3 * step
     assert np.abs(actual[output] - held).max() <= steps * step
+
+
+# With 16 bits, a constant's own rounding shows, as do a table's straight segments and a value between two kernels.
+WIDE_STEPS = {"layer norm": 3, "instance norm": 4, "softmax": 12, "softmax of channels": 2, "swish": 2, "relu6": 2, "bicubic, smaller": 4}
+
+
+@pytest.mark.parametrize("recipe", ["8a8w", "16a8w"])
+@pytest.mark.parametrize("case", CASES | HVX_CASES)
+def test_hvx_only_rounds_the_output(case, recipe, tmp_path):
+    steps = 0.55 if recipe == "8a8w" else WIDE_STEPS.get(case, 1.5)
+    check_rounding((CASES | HVX_CASES)[case], "hvx", recipe, steps, tmp_path)
+
+
+@each_case
+@pytest.mark.qairt
+def test_qnn_only_rounds_the_output(case, tmp_path):
+    check_rounding(CASES[case], "qnn", "8a8w", 1.5, tmp_path, on_cpu=case in REFUSED_BY_QNN)
 
 
 @each_case

@@ -126,7 +126,9 @@ def test_infinities_that_are_felt_are_left_to_the_cpu(engine, tmp_path):
     assert accuracy(project, project.samples) > 35
 
 
-@pytest.mark.parametrize(("op", "low", "high"), [("HardSwish", -3, None), ("Sigmoid", -7, 7), ("HardSigmoid", -2.5, 2.5)])
+@pytest.mark.parametrize(
+    ("op", "low", "high"), [("HardSwish", -3, None), ("Sigmoid", -7, 7), ("HardSigmoid", -2.5, 2.5)]
+)
 def test_no_range_is_spent_on_an_activations_flat_parts(op, low, high, tmp_path):
     net = Net()
     x = net.Conv(net.input(1, 8, 16, 16), 8 * net.weights(8, 8, 1, 1))

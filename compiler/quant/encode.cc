@@ -17,11 +17,12 @@ Tensor mapped(const Tensor& tensor, DataType type, auto convert) {
   return stored;
 }
 
+// With 0x80 in each byte of the zero point, flipping a bit of each byte gives a signed number.
 Encoding symmetric(const Encoding& encoding) {
-  const int middle = 1 << (encoding.bits - 1);
-  const int reach = std::max(encoding.zero_point, 2 * middle - 1 - encoding.zero_point);
-  const int largest = std::min(middle - 1, kLargestWideWeight);
-  return {{encoding.scale() * static_cast<float>(reach) / static_cast<float>(largest)}, middle, encoding.bits};
+  const int largest = (1 << encoding.bits) - 1;
+  const int middle = largest / UINT8_MAX * 0x80;
+  const int reach = std::max(encoding.zero_point, largest - encoding.zero_point);
+  return {{encoding.scale() * static_cast<float>(reach) / static_cast<float>(largest - middle)}, middle, encoding.bits};
 }
 
 Role role_of(const Node& node, size_t input) {

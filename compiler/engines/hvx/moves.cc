@@ -40,13 +40,22 @@ Loop take(Nest& nest, auto test) {
   return loop;
 }
 
-wire::Loops as_loops(const Nest& nest) {
-  wire::Loops loops;
-  if (nest.size() > loops.kDepth)
-    fail("moving its data takes {} nested loops; the limit is {}", nest.size(), loops.kDepth);
-  std::ranges::copy(nest, loops.levels);
-  if (loops.steps() > loops.kMaxSteps) fail("moving its data takes more than {} steps", loops.kMaxSteps);
-  return loops;
+// Loops beyond those that a command has become further commands.
+void emit_nested(Builder& builder, auto command, Nest nest) {
+  if (nest.size() <= wire::Loops::kDepth) {
+    std::ranges::copy(nest, command.loops.levels);
+    if (command.loops.steps() > wire::Loops::kMaxSteps)
+      fail("moving its data takes more than {} steps", wire::Loops::kMaxSteps);
+    return builder.emit(command);
+  }
+  const auto shortest = std::ranges::min_element(nest, {}, &Loop::count);
+  const Loop loop = *shortest;
+  nest.erase(shortest);
+  for (uint32_t step = 0; step < loop.count; ++step) {
+    emit_nested(builder, command, nest);
+    command.input.offset += loop.from;
+    command.output.offset += loop.to;
+  }
 }
 
 // Of a zipped matrix, the rows must be a whole number of planes, or else are the channels in order.
@@ -108,10 +117,10 @@ void Builder::copy(const View& view, const View& to) {
 
   const Loop run = take(nest, [](const Loop& loop) { return loop.to == 1; });
   if (run.from <= 1 && (run.count > 1 || std::ranges::count(nest, 1, &Loop::from) == 0)) {
-    return emit(wire::Copy{input.start, output.start, run.count, run.from == 0, as_loops(nest)});
+    return emit_nested(*this, wire::Copy{input.start, output.start, run.count, run.from == 0, {}}, nest);
   }
   const Loop along = take(nest, [](const Loop& loop) { return loop.from == 1; });
-  emit(wire::Transpose{input.start, output.start, run.count, along.count, run.from, along.to, as_loops(nest)});
+  emit_nested(*this, wire::Transpose{input.start, output.start, run.count, along.count, run.from, along.to, {}}, nest);
 }
 
 }  // namespace hexane::hvx

@@ -60,7 +60,7 @@ class Sampler {
     const auto input = static_cast<double>(axis.input);
     const double length = axis.scale * input;
     const double centred = (x + 0.5) / axis.scale - 0.5;
-    const double fraction = axis.output > 1 ? x / (length - 1) : 0;
+    const double fraction = axis.output > 1 ? x / static_cast<double>(axis.output - 1) : 0;
     if (coordinates_ == "half_pixel") return centred;
     if (coordinates_ == "pytorch_half_pixel") return axis.output > 1 ? centred : 0;
     if (coordinates_ == "half_pixel_symmetric")

@@ -42,7 +42,8 @@ class Cursor {
       column += wire::product(stride.size() - 1, stride.column());
     }
     if (row > wire::kMaxBufferBytes) return row;
-    return offset_of(zipped_ ? row | (wire::kPlaneChannels - 1) : row, column);
+    // With several planes, any channel may be the furthest.
+    return offset_of(zipped_ && row >= wire::kPlaneChannels ? row | (wire::kPlaneChannels - 1) : row, column);
   }
 
  private:

@@ -1,0 +1,91 @@
+"""What hvx cannot run goes to the CPU: in few pieces, by name, and with the right answer."""
+
+import numpy as np
+import pytest
+
+from harness import Net, Project, assert_same, error_of, hexane, hexane_json, reference, sqnr
+
+
+def two_branches():
+    """Each branch has a node that hvx lacks, at a different depth. One trip to the CPU serves both."""
+    net = Net()
+    conv = lambda x: net.Conv(x, net.weights(8, 8, 3, 3), pads=[1] * 4)  # noqa: E731
+    x = conv(net.input(1, 8, 10, 10))
+    first = conv(conv(net.LRN(x, size=3, output="lrn")))
+    second = net.CumSum(conv(conv(x)), np.int64(2), output="sums")
+    net.Add(first, conv(second), output="y")
+    return net
+
+
+def test_the_rest_runs_on_the_cpu_and_is_reported(tmp_path):
+    project = Project(tmp_path, two_branches())
+    compiled = hexane(*project.compile_arguments(), "--quant", "16a16w")
+    assert "(LRN) runs on the CPU: the hvx engine has no such LRN" in compiled.stderr
+    nodes = [node["type"] for node in project.nodes()]
+    assert nodes == ["Conv"] * 3 + ["LRN", "CumSum"] + ["Conv"] * 3 + ["Add"]
+    (target,) = hexane_json("inspect", project.package)["targets"]
+    assert [name.rstrip("0123456789") for name in target["cpu_nodes"]] == ["lrn", "cumsum"]
+
+    actual = project.run("--device", "sim")
+    assert_same(project.run("--device", "host"), actual)
+    assert sqnr(actual["y"], reference(project.model, project.samples[0])["y"]) > 65
+    assert "99.9% of the work on the NPU" in hexane("run", project.package, project.input).stderr
+
+
+def test_no_fallback_names_the_nodes(tmp_path):
+    project = Project(tmp_path, two_branches())
+    error = error_of(*project.compile_arguments(), "--no-fallback")
+    assert "2 nodes would run on the CPU" in error
+    assert "(CumSum)" in error
+    assert not project.package.exists()
+
+
+def test_large_integers_and_constant_outputs_come_out_exact(tmp_path):
+    net = Net()
+    net.Relu(net.input(4, 6), output="y")
+    net.Transpose(net.input(2, 3, name="ids", dtype=np.int64), output="turned")
+    net.Equal("ids", np.int64(100_000), output="found")
+    net.Shape("x", output="shape")
+    sample = {"x": net.normal(4, 6), "ids": np.int64([[1, 100_000, 2**40], [-70_000, 100_001, 0]])}
+    project = Project(tmp_path, net, "y", "turned", "found", "shape", samples=[sample])
+    project.compile()
+    actual, expected = project.run(), reference(project.model, sample)
+    assert sqnr(actual.pop("y"), expected.pop("y")) > 40
+    assert_same(actual, expected)
+
+
+@pytest.fixture
+def embedding(tmp_path):
+    """More rows than 16 bits could index, masked where the id is 1."""
+    net = Net()
+    ids = net.input(2, 16, name="ids", dtype=np.int64)
+    rows = net.Gather(net.normal(70_000, 6), ids)
+    net.Where(net.Unsqueeze(net.Equal(ids, np.int64(1)), [2]), np.float32(0), rows, output="y")
+    net.ArgMax("y", axis=2, output="best")
+    samples = [{"ids": net.random.integers(0, 70_000, (2, 16))} for _ in range(40)]
+    samples[0]["ids"][0, :5] = [69_999, 1, -70_000, 65_537, -1]
+    return Project(tmp_path, net, "y", "best", samples=samples)
+
+
+def test_ids_are_looked_up_and_compared_on_the_npu(embedding):
+    assert embedding.compile("--quant", "16a8w")["targets"][0]["cpu_nodes"] == []
+    actual, expected = embedding.run("--device", "sim"), reference(embedding.model, embedding.samples[0])
+    assert sqnr(actual["y"], expected["y"]) > 70
+    np.testing.assert_array_equal(actual["best"], expected["best"], strict=True)
+
+
+def test_an_id_out_of_range_is_an_error(embedding, tmp_path):
+    embedding.compile()
+    np.save(tmp_path / "ids.npy", np.full((2, 16), 70_000))
+    assert "'ids' has the index 70000, but what it indexes has 70000 rows" in error_of(
+        "run", embedding.package, tmp_path / "ids.npy"
+    )
+
+
+def test_a_function_that_no_table_follows_falls_back(tmp_path):
+    net = Net()
+    net.Floor(net.Mul(net.input(500), np.float32(100)), output="y")
+    project = Project(tmp_path, net)
+    assert "too often for a table" in hexane(*project.compile_arguments(), "--quant", "16a8w").stderr
+    # Its input is rounded, which takes a few values across a step.
+    assert np.mean(project.run()["y"] == reference(project.model, project.samples[0])["y"]) > 0.97
