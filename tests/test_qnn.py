@@ -163,6 +163,22 @@ def test_ops_that_only_qnn_knows_stay_on_the_npu(recipe, tmp_path):
     assert accuracy(project) > {"8a8w": 20, "16a8w": 35}[recipe]
 
 
+@pytest.mark.parametrize("zero_point", [np.uint8(128), np.int8(3)])
+def test_a_qdq_model_runs_at_its_own_scales(zero_point, tmp_path):
+    net = Net()
+
+    def rounded(x, scale, zero):
+        return net.DequantizeLinear(net.QuantizeLinear(x, np.float32(scale), zero), np.float32(scale), zero)
+
+    weights = net.DequantizeLinear(np.int8(net.random.integers(-128, 128, (32, 16))), np.float32(0.003), np.int8(0))
+    rounded(net.MatMul(rounded(net.input(1, 9, 32), 0.2, np.uint8(120)), weights), 0.25, zero_point)
+    project = Project(tmp_path, net)
+    all_in_integers(project, soc="QCS6490")
+    (actual,), (expected,) = project.run().values(), reference(project.model, project.samples[0]).values()
+    assert np.abs(actual - expected).max() <= 0.25
+    assert np.mean(actual == expected) > 0.95
+
+
 def test_refused_nodes_run_on_the_cpu_with_their_reasons(tmp_path):
     net = Net()
     x = net.Conv(net.input(1, 8, 8, 8), net.weights(8, 8, 3, 3))

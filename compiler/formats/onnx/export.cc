@@ -57,6 +57,7 @@ class Exporter {
   const Encoding* encoding(const Node& node, ValueId id) const {
     const Value& value = graph_.values[id];
     if (node.quantised && value.encoding) return &*value.encoding;
+    if (node.type() == "EPContext") return nullptr;  // it rounds within itself
     return value.given && !value.constant ? &*value.given : nullptr;
   }
 
