@@ -13,10 +13,10 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import asdict, dataclass
-from itertools import product
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -47,9 +47,9 @@ def load(file: Path) -> Any:
 
 
 def save(file: Path, value: object) -> None:
-    partial = file.with_suffix(".partial")
-    partial.write_text(json.dumps(value))
-    partial.replace(file)
+    draft = file.with_suffix(".partial")
+    draft.write_text(json.dumps(value))
+    draft.replace(file)
 
 
 def hexane(*command: object) -> Any:
@@ -107,8 +107,8 @@ class Subject:
         if missing := [file for file in inputs if not kept[file].exists()]:
             note(f"{self.model.title}: the float model on {len(missing)} inputs")
             for file, output in zip(missing, self.run(peer.open_model(self.file), missing), strict=True):
-                np.save(partial := kept[file].with_suffix(".partial.npy"), output)
-                partial.replace(kept[file])
+                np.save(draft := kept[file].with_suffix(".partial.npy"), output)
+                draft.replace(kept[file])
         return [kept[file] for file in inputs]
 
     def score(self, record: Path, inputs: list[Path], run: Runner) -> Score | None:
@@ -137,23 +137,23 @@ class Subject:
 
 @dataclass
 class Build:
-    """One package of Hexane's."""
+    """One package of Hexane's. It serves all the chips, since they can share the calibration."""
 
     subject: Subject
     recipe: str
     engine: str
-    soc: str
+    socs: Sequence[str]
 
     def __post_init__(self) -> None:
         self.args = self.subject.args
-        self.title = f"{self.subject.model.title}, {self.recipe} on {self.engine} for {self.soc}"
-        self.folder = self.subject.folder(self.recipe, self.engine, self.soc)
+        self.title = f"{self.subject.model.title}, {self.recipe} on {self.engine} for {', '.join(self.socs)}"
+        self.folder = self.subject.folder(self.recipe, self.engine, *self.socs)
         self.package = self.folder / "model.hxn"
 
     def compile(self, package: Path, samples: list[Path]) -> dict[str, float]:
         note(f"{self.title}: compiling with {len(samples)} samples")
         command = [self.args.hexane, "compile", self.subject.file, *self.subject.model.flags(), "-o", package]
-        command += ["--quant", self.recipe, "--engine", self.engine, "--soc", self.soc, "--no-cache"]
+        command += ["--quant", self.recipe, "--engine", self.engine, "--soc", ",".join(self.socs), "--no-cache"]
         return cost_of(command + [f"--calib={file}" for file in samples])
 
     def facts(self) -> dict[str, Any]:
@@ -169,10 +169,10 @@ class Build:
             shutil.rmtree(self.folder)
             self.folder.mkdir()
             facts = {"build": build, **self.compile(self.package, self.subject.samples)}
-            [target] = hexane(self.args.hexane, "inspect", self.package, "--nodes")["targets"]
-            [nodes] = target["nodes"].values()
-            on_cpu = sum(node["macs"] for node in nodes if node["name"] in target["cpu_nodes"])
-            facts |= {"cpu_nodes": target["cpu_nodes"], "npu_share": 1 - on_cpu / sum(node["macs"] for node in nodes)}
+            targets = hexane(self.args.hexane, "inspect", self.package)["targets"]
+            facts["cpu_nodes"] = sorted({node for target in targets for node in target["cpu_nodes"]})
+            facts["npu_share"] = min(target["npu_share"] for target in targets)
+            facts["notes"] = [f"{target['soc']}: {text}" for target in targets for text in target["notes"]]
             save(record, facts)
         if self.args.growth and "growth" not in facts:
             with tempfile.TemporaryDirectory() as folder:
@@ -180,20 +180,22 @@ class Build:
             save(record, facts := facts | {"growth": larger["peak_bytes"] / facts["peak_bytes"]})
         return facts
 
-    def run(self, inputs: list[Path]) -> Iterator[NDArray[Any]]:
+    def run(self, soc: str, inputs: list[Path]) -> Iterator[NDArray[Any]]:
         for start in range(0, len(inputs), INPUTS_PER_RUN):
             some = inputs[start : start + INPUTS_PER_RUN]
-            note(f"{self.title}: {len(inputs) - start} inputs to run on {self.args.device}")
+            note(f"{self.title}: {len(inputs) - start} inputs to run on {self.args.device} as {soc}")
             with tempfile.TemporaryDirectory() as out:
-                hexane(self.args.hexane, "run", self.package, *some, "-o", out, "--device", self.args.device)
+                options = ["-o", out, "--device", self.args.device, "--soc", soc]
+                hexane(self.args.hexane, "run", self.package, *some, *options)
                 yield from (np.load(Path(out, f"Result_{n}", f"{self.subject.output}.npy")) for n in range(len(some)))
 
-    def score(self) -> Score | None:
-        if self.args.compile_only:
-            return None
-        return self.subject.score(
-            self.folder / f"on-{self.args.device}.json", self.subject.inputs(self.recipe), self.run
-        )
+    def scores(self) -> Iterator[tuple[str, Score]]:
+        """By the chips that they hold for. On hvx, every chip gives the same bits."""
+        groups = [self.socs] if self.engine == "hvx" else [[soc] for soc in self.socs]
+        for socs in [] if self.args.compile_only else groups:
+            record = self.folder / f"{socs[0]}-on-{self.args.device}.json"
+            if score := self.subject.score(record, self.subject.inputs(self.recipe), partial(self.run, socs[0])):
+                yield ", ".join(socs), score
 
 
 def missed_by_compile(facts: dict[str, Any], least_share: float) -> Iterator[str]:
@@ -214,7 +216,7 @@ class Report:
     def __init__(self) -> None:
         self.accuracy = ["| Model | Recipe | Quantiser | Inputs | SQNR | Result |", "|---|---|---|--:|--:|---|"]
         self.compiles = [
-            "| Model | Recipe | Engine | SoC | Time | CPU time | Memory | Nodes on the CPU | MACs on the NPU |",
+            "| Model | Recipe | Engine | SoCs | Time | CPU time | Memory | Nodes on the CPU | MACs on the NPU |",
             "|---|---|---|---|--:|--:|--:|--:|--:|",
         ]
         self.misses: list[str] = []
@@ -237,16 +239,18 @@ class Report:
         model = build.subject.model
         if not (facts := build.facts()):
             return note(f"{build.title}: not measured")
+        for text in facts["notes"]:
+            note(f"{model.title}, {build.engine}, {text}")
         memory = f"{facts['peak_bytes'] / 1e9:.1f} GB"
         if "growth" in facts:
             memory += f" ({facts['growth'] - 1:+.0%} with {MORE_SAMPLES} times the samples)"
-        cells = [model.title, build.recipe, build.engine, build.soc, f"{facts['seconds']:.0f} s"]
+        cells = [model.title, build.recipe, build.engine, ", ".join(build.socs), f"{facts['seconds']:.0f} s"]
         cells += [f"{facts['cpu_seconds']:.0f} s", memory, f"{len(facts['cpu_nodes'])}", f"{facts['npu_share']:.1%}"]
         self.compiles.append(f"| {' | '.join(cells)} |")
         misses = list(missed_by_compile(facts, model.qnn_share if build.engine == "qnn" else 1))
 
-        if score := build.score():
-            self.add_score(model, build.recipe, f"Hexane, {build.engine}, {build.soc}", score)
+        for socs, score in build.scores():
+            self.add_score(model, build.recipe, f"Hexane, {build.engine}, {socs}", score)
             if not score.sqnr >= peer_sqnr:  # So written that NaN fails.
                 misses.append(f"its SQNR, {score.sqnr:.2f} dB, does not reach ONNX Runtime's {peer_sqnr:.2f} dB")
             if build.recipe == model.judged and (missed := model.missed_target(score)):
@@ -265,8 +269,8 @@ class Report:
             return
         # The fixed recipes are there to be compared with the peer, for which one package is enough.
         reach = None if recipe == "auto" else 1
-        for engine, soc in product(args.engine or ENGINES[:reach], args.soc or subject.model.socs[:reach]):
-            build = Build(subject, recipe, engine, soc)
+        for engine in args.engine or ENGINES[:reach]:
+            build = Build(subject, recipe, engine, args.soc or subject.model.socs[:reach])
             try:
                 self.add_build(build, peer_sqnr)
             except ChildProcessError as error:
