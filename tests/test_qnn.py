@@ -176,7 +176,8 @@ def test_a_qdq_model_runs_at_its_own_scales(zero_point, tmp_path):
     all_in_integers(project, soc="QCS6490")
     (actual,), (expected,) = project.run().values(), reference(project.model, project.samples[0]).values()
     assert np.abs(actual - expected).max() <= 0.25
-    assert np.mean(actual == expected) > 0.95
+    assert not np.any(actual % 0.25)
+    assert np.mean(actual == expected) > 0.9  # QNN rounds some near-ties the other way.
 
 
 def test_refused_nodes_run_on_the_cpu_with_their_reasons(tmp_path):

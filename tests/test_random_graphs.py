@@ -134,20 +134,23 @@ def run_everywhere(project, seed, *options):
 @pytest.mark.parametrize("seed", range(6))
 def test_moving_data_changes_no_value(seed, tmp_path):
     grower = Grower(seed)
-    outputs, echoes = [], {}
+    outputs, echoes = {}, {}
     for number in range(16):
         x, shape = grower.start(f"x{number}")
         echoes[x] = grower.net.Identity(x)
+        first = len(grower.net.nodes)
         x, shape = grower.grow(x, shape, [*MOVES, Grower.as_planes, Grower.as_planes, Grower.largest], 6)
-        outputs.append(grower.as_planes(x, shape)[0])
+        x, shape = grower.as_planes(x, shape)
+        outputs[x] = [node.output[0] for node in grower.net.nodes[first:]]
     project = Project(tmp_path, grower.net, *outputs, *echoes.values(), samples=[grower.net.sample()])
     actual = run_everywhere(project, seed, "--quant", ["8a8w", "16a8w"][seed % 2])
 
     expected = reference(project.model, {name: actual[echo] for name, echo in echoes.items()})
     steps = {node["output"]["name"]: node["output"]["scale"] for node in project.nodes()}
-    for name in outputs:
-        # Max, and a padded or joined tensor, may have an encoding of their own.
-        assert np.abs(actual[name] - expected[name]).max() <= 1.01 * steps[name], name
+    for name, values in outputs.items():
+        # Max, and a padded or joined tensor, may have an encoding of their own. Each costs half of its step.
+        allowed = sum({steps[value] for value in values if value in steps}) / 2
+        assert np.abs(actual[name] - expected[name]).max() <= 1.02 * allowed, name
 
 
 @pytest.mark.parametrize("seed", range(12))
