@@ -29,8 +29,8 @@ target_link_libraries(hexane_passes PUBLIC hexane_graph)
 find_package(Eigen3 3.4 REQUIRED NO_MODULE)
 add_library(hexane_quant STATIC quant/blame.cc quant/calibrate.cc quant/covariance.cc quant/curves.cc quant/encode.cc
             quant/equalise.cc quant/felt.cc quant/flow.cc quant/gains.cc quant/histogram.cc quant/judge.cc
-            quant/observe.cc quant/patches.cc quant/quantiser.cc quant/ranges.cc quant/recipe.cc quant/weights.cc
-            quant/widths.cc)
+            quant/masks.cc quant/observe.cc quant/patches.cc quant/quantiser.cc quant/ranges.cc quant/recipe.cc
+            quant/weights.cc quant/widths.cc)
 target_link_libraries(hexane_quant PUBLIC hexane_formats hexane_ort PRIVATE Eigen3::Eigen)
 # These read every value of every sample. `omp simd` lets float sums be vectorised, and needs no runtime.
 set_source_files_properties(quant/calibrate.cc quant/equalise.cc quant/histogram.cc quant/weights.cc

@@ -85,6 +85,15 @@ def test_strange_inputs_are_not_the_engines_fault(healthy, tmp_path):
         assert compare(healthy, inputs=tmp_path / "a.npy")["blame"] != "engine"
 
 
+def test_an_input_that_gives_no_numbers_proves_nothing(tmp_path):
+    net = Net()
+    net.Tanh(net.input(1, 8))
+    project = Project(tmp_path, net)
+    project.compile()
+    np.save(tmp_path / "a.npy", np.full((1, 8), np.nan, np.float32))
+    assert "nothing to compare with" in error_of("compare", project.onnx, project.package, tmp_path / "a.npy")
+
+
 def spoil_activation(package, partition, node, factor):
     partition.values[node.outputs[0]].scales[0] *= factor
 
@@ -139,6 +148,17 @@ def test_too_narrow_a_recipe_is_blamed_on_quantisation(tmp_path):
     package = OpenPackage(project.package)
     spoil_activation(package, *package.node("middle"), 1.3)
     assert verdict(compare(project, package=package.save(tmp_path / "spoiled.hxn"))) == ("engine", "middle")
+
+
+@pytest.mark.parametrize(("recipe", "least", "advice"), [("8a8w", 31, "More bits"), ("16a8w", 40, "16 bits already")])
+def test_losses_that_add_up_get_advice_that_fits_the_recipe(recipe, least, advice, tmp_path):
+    net = Net()
+    x = net.input(1, 16, 8, 8)
+    for _ in range(12):
+        x = net.Conv(x, np.linalg.qr(net.normal(16, 16))[0].reshape(16, 16, 1, 1))
+    project = Project(tmp_path, net)
+    project.compile("--quant", recipe)
+    assert advice in compare(project, "--min-sqnr", least)["verdict"]
 
 
 def attention_with_a_cpu_node():

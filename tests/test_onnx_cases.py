@@ -9,6 +9,7 @@ import importlib
 import json
 import warnings
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import onnx
@@ -44,6 +45,9 @@ STEPS = {
     "PRelu": (2, 3),  # The slopes are quantised.
     "Sum": (1.5, 3),  # Partial sums are.
     "Mean": (2, 3),
+    "ReduceProd": (9, 3),  # Rounded inputs take partial products a little beyond what the lone sample showed.
+    "LayerNormalization": (1, 4),  # It rounds to 16 bits before the gain.
+    "LayerNormalization.InvStdDev": (1, 11),  # A small variance has few of its 16 bits.
 }
 
 
@@ -158,8 +162,16 @@ class Trial:
         assert self.compiled.returncode == 0, self.compiled.stderr
         return json.loads(self.compiled.stdout)["targets"][0]["cpu_nodes"]
 
+    @cached_property
+    def ran(self):
+        return hexane("run", self.package, self.sample, "--device", "host", "-o", self.folder, status=(0, 1))
+
+    def refusal(self):
+        last = self.compiled if self.compiled.returncode != 0 else self.ran
+        return last.stderr if last.returncode != 0 else None
+
     def run(self):
-        hexane("run", self.package, self.sample, "--device", "host", "-o", self.folder)
+        assert self.refusal() is None
         actual = {file.stem: np.load(file) for file in (self.folder / "Result_0").iterdir()}
         for name, wanted in self.case.outputs.items():
             assert (actual[name].dtype, actual[name].shape) == (wanted.dtype, wanted.shape), name
@@ -181,8 +193,9 @@ class Trial:
             step = step_of(np.stack([given, -given]) if symmetric else given, self.bits)
             assert np.abs(x - given).max() <= 0.51 * step + np.finfo(x.dtype).eps * np.abs(x).max(), name
 
-        allowed = STEPS.get(case.node.op_type, USUAL_STEPS)[self.bits == 16]
+        op = case.node.op_type
         for name, wanted in case.evaluate(case.data | seen).items():
+            allowed = STEPS.get(f"{op}.{name}", STEPS.get(op, USUAL_STEPS))[self.bits == 16]
             if wanted.dtype.kind != "f":
                 np.testing.assert_array_equal(actual[name], wanted, err_msg=name)
                 continue
@@ -210,12 +223,11 @@ def test_float_case_runs_on_the_npu(case, bits, tmp_path):
 @cases(on_npu=False)
 def test_other_case_is_never_silently_wrong(case, tmp_path):
     trial = Trial(case, 8, tmp_path)
-    if trial.compiled.returncode != 0:
-        try:
+    if refusal := trial.refusal():
+        assert "error" in refusal
+        with pytest.raises(Exception, match="ONNXRuntimeError|type"):  # Its errors have no base of their own.
             reference(case.model(), case.data)
-        except Exception:  # ONNX Runtime's errors have no other base.
-            assert "error" in trial.compiled.stderr
-            return
+        return
     if trial.cpu_nodes() or not trial.echoed:
         trial.assert_exact()
     else:

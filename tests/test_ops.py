@@ -176,7 +176,15 @@ def check_rounding(build, engine, recipe, steps, folder, on_cpu=False):
 
 
 # With 16 bits, a constant's own rounding shows, as do a table's straight segments and a value between two kernels.
-WIDE_STEPS = {"layer norm": 3, "instance norm": 4, "softmax": 12, "softmax of channels": 2, "swish": 2, "relu6": 2, "bicubic, smaller": 4}
+WIDE_STEPS = {
+    "layer norm": 3,
+    "instance norm": 4,
+    "softmax": 12,
+    "softmax of channels": 2,
+    "swish": 2,
+    "relu6": 2,
+    "bicubic, smaller": 4,
+}
 
 
 @pytest.mark.parametrize("recipe", ["8a8w", "16a8w"])

@@ -77,6 +77,7 @@ FUSIONS = {
     "pad and clip": (13, lambda n, x: n.Clip(conv(n, n.Pad(x, [0, 0, 2, 0, 0, 1]), pads=[1, 0]), F(0)), "Conv"),
     "pad with ones": (13, lambda n, x: conv(n, n.Pad(x, [0, 0, 2, 0, 0, 1], F(1))), "Pad Conv"),
     "no-ops": (19, lambda n, x: n.Identity(n.Abs(n.CastLike(n.Concat(x, n.normal(2, 0, 8), axis=1), x))), "Abs"),
+    "indexing by two axes": (19, lambda n, x: n.GatherND(x, [[[1, -1]], [[0, 2]]]), "Reshape Gather Reshape"),
     "a reversal": (19, lambda n, x: n.Slice(x, [-1], [-99], [2], [-1]), "Slice"),
 }
 
@@ -111,6 +112,21 @@ def test_attention_op(mask, packed, tmp_path):
         inputs.append(net.input(3, 5, name="mask", dtype=sample["mask"].dtype))
     net.Attention(*inputs, **({"q_num_heads": 4, "kv_num_heads": 2, "is_causal": 1} if packed else {"softcap": 2.0}))
     assert types(check(tmp_path, net, samples=[sample])).count("MatMul") == 2
+
+
+@pytest.mark.parametrize("positions", [None, "constant", "input"])
+@pytest.mark.parametrize(("interleaved", "turned"), [(0, 0), (1, 0), (0, 4), (1, 4)])
+@pytest.mark.parametrize("packed", [False, True])
+def test_rotary_embedding(packed, interleaved, turned, positions, tmp_path):
+    net = Net(23)
+    inputs = [net.input(2, 3, 32) if packed else net.input(2, 4, 3, 8)]
+    inputs += [net.normal(*((7,) if positions else (2, 3)), (turned or 8) // 2) for _ in range(2)]
+    sample, places = net.sample(), net.random.integers(7, size=(2, 3))
+    if positions == "input":
+        sample["places"], places = places, net.input(2, 3, name="places", dtype=np.int64)
+    inputs += [places] if positions else []
+    net.RotaryEmbedding(*inputs, interleaved=interleaved, rotary_embedding_dim=turned, num_heads=4 * packed)
+    assert "RotaryEmbedding" not in types(check(tmp_path, net, samples=[sample]))
 
 
 def test_ops_that_onnx_runtime_fused(tmp_path):

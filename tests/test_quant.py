@@ -93,6 +93,10 @@ MASKS = {
     "infinite, then scaled": lambda net, scores: net.Div(net.Add(scores, causal(-np.inf)), np.float32(2)),
     "where": lambda net, scores: net.Where(causal(1) > 0, LOWEST, scores),
     "from an input": lambda net, scores: net.Add(scores, net.Mul(inverted(net), LOWEST)),
+    "where, then scaled": lambda net, scores: net.Div(
+        net.Where(causal(1) > 0, np.float32(-1e20), scores), np.float32(2)
+    ),
+    "clamped": lambda net, scores: net.Max(net.Add(scores, causal(LOWEST)), LOWEST),
     "subtracted": lambda net, scores: net.Sub(scores, net.Mul(inverted(net), np.float32(1e4))),
 }
 
@@ -111,6 +115,77 @@ def test_masks_cost_no_resolution_even_if_no_sample_masks_anything(mask, engine,
     for recipe, least in [("8a8w", 26), ("16a8w", 55)]:
         project.compile("--engine", engine, "--quant", recipe, "--no-fallback")
         assert accuracy(project, [sample(5), sample(12)]) > least
+
+
+MASK_READERS = {
+    "sigmoid": (lambda net, x: net.Sigmoid(x), True),
+    "relu": (lambda net, x: net.Relu(x), True),
+    "maximum": (lambda net, x: net.ReduceMax(x, [-1]), False),
+    "log softmax": (lambda net, x: net.Exp(net.LogSoftmax(x)), False),
+}
+
+
+@pytest.mark.parametrize("size", [-1e4, -1e9, LOWEST])
+@pytest.mark.parametrize(("read", "saturates"), MASK_READERS.values(), ids=MASK_READERS)
+def test_a_mask_saturates_or_is_left_to_the_cpu(read, saturates, size, tmp_path):
+    net = Net()
+    read(net, net.Where(causal(1) > 0, np.float32(size), net.input(1, 16, 16)))
+    project = Project(tmp_path, net, samples=many(net.sample, 8))
+    (target,) = project.compile("--quant", "16a8w")["targets"]
+    assert not target["cpu_nodes"] if saturates else "a mask's huge numbers" in target["cpu_reasons"]["where0"]
+    assert accuracy(project, many(net.sample, 2)) > 55
+
+
+def test_auto_takes_a_mask_for_no_signal(tmp_path):
+    net = Net()
+    net.Where(causal(1) > 0, np.float32(-1e9), net.MatMul(net.input(1, 16, 16), net.weights(16, 16)), output="y")
+    project = Project(tmp_path, net, samples=many(net.sample, 16))
+    project.compile("--quant", "auto", "--target-sqnr", 50)
+    kept = causal(1)[None] == 0
+    assert (
+        sqnr(project.run("--device", "host")["y"][kept], reference(project.model, project.samples[0])["y"][kept]) > 50
+    )
+
+
+def test_auto_judges_by_the_model_as_it_was_given(tmp_path):
+    net = Net()
+    x, mask = net.input(1, 16, 16), causal(LOWEST)
+    mask[:2] = LOWEST
+    net.MatMul(net.Softmax(net.Add(net.MatMul(x, net.weights(16, 16)), mask)), x, output="y")
+    project = Project(tmp_path, net, samples=many(net.sample, 16))
+    (target,) = project.compile("--quant", "auto", "--target-sqnr", 50)["targets"]
+    assert "out of reach" not in str(target["notes"])
+    assert accuracy(project, project.samples) > 50
+
+
+@pytest.mark.parametrize("mask", ["flags", "float"])
+def test_a_guarded_softmax_gives_zeros_for_a_row_that_is_all_masked(mask, tmp_path):
+    net = Net()
+    x = net.input(1, 2, 16, 16)
+    allowed = (causal(1) == 0) & (np.arange(16) >= 3)  # Padded on the left.
+    if mask == "flags":
+        bias = net.Where(net.input(16, 16, name="mask", dtype=bool), np.float32(0), np.float32(-np.inf))
+    else:
+        bias, allowed = net.input(16, 16, name="mask"), np.where(allowed, 0, -np.inf).astype(np.float32)
+    weights = net.Softmax(net.Add(net.MatMul(x, net.weights(16, 16)), bias))
+    net.MatMul(net.Where(net.IsNaN(weights), np.float32(0), weights), x, output="y")
+    project = Project(tmp_path, net, samples=[net.sample() | {"mask": allowed} for _ in range(8)])
+    project.compile("--quant", "16a16w", *["--no-fallback"] * (mask == "flags"))
+    assert accuracy(project, project.samples) > 55
+
+
+@pytest.mark.qairt
+@pytest.mark.parametrize(("recipe", "override"), [("8a8w", "16a8w"), ("16a8w", "8a8w")])
+def test_qnn_takes_a_projection_of_tokens_that_come_in_another_width(recipe, override, tmp_path):
+    net = Net()
+    x = net.Tanh(net.input(1, 6, 16))
+    projected = net.MatMul(x, net.weights(16, 16))
+    net.Add(projected, x, output="y")
+    project = Project(tmp_path, net)
+    project.compile(
+        "--engine", "qnn", "--no-fallback", "--quant", recipe, "--quant-node", f"{node_of(projected)}={override}"
+    )
+    assert accuracy(project, project.samples) > 30
 
 
 @pytest.mark.parametrize("engine", ENGINES)

@@ -30,6 +30,11 @@ Graph import_source(const OnnxModel& model, const index::IndexT& package, const 
   return graph;
 }
 
+bool has_no_number(const Tensor& tensor) {
+  return tensor.type() == DataType::kFloat32 && !tensor.bytes().empty() &&
+         std::ranges::none_of(tensor.values<float>(), [](float x) { return std::isfinite(x); });
+}
+
 LayerReport describe(const Layer& layer) {
   const Probe& probe = layer.probe();
   LayerReport report{.name = probe.node != nullptr ? probe.node->name : probe.value().name,
@@ -78,6 +83,9 @@ class Follower {
     const std::map<std::string, Tensor> outputs = tracer_.run(inputs, [&](size_t probe, const Tensor& held) {
       if (rows_.contains(probe)) step(rows_[probe], held);
     });
+    const auto is_void = [&](ValueId id) { return live_.contains(id) && has_no_number(live_.at(id).exact); };
+    if (std::ranges::all_of(graph_.outputs, is_void))
+      fail("the float model gives only infinities or NaNs for an input, so there is nothing to compare with");
     for (size_t i = 0; i < graph_.outputs.size(); ++i) {
       OutputReport& output = report_.outputs[i];
       if (!live_.contains(graph_.outputs[i])) continue;  // a constant

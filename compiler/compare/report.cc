@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "compiler/graph/arrays.h"
+#include "compiler/quant/masks.h"
 #include "runtime/base/text.h"
 
 namespace hexane::compare {
@@ -16,8 +17,9 @@ void Accuracy::add(const Tensor& actual, const Tensor& expected) {
   double signal = 0;
   double noise = 0;
   counts_ = info(expected.type()).kind != 'f';
+  const Masked masked(expected.type() == DataType::kFloat32 ? expected.values<float>() : std::span<const float>());
   const auto add_one = [&](double is, double should) {
-    if (!std::isfinite(should)) return;  // as in a mask
+    if (masked(is, should)) return;
     signal += counts_ ? 1 : should * should;
     noise += counts_ ? static_cast<double>(is != should) : (is - should) * (is - should);
   };

@@ -89,6 +89,19 @@ std::vector<size_t> trail(const Report& report) {
   return layers;
 }
 
+// With the layer itself. Those that lose much are left out: were that felt, they would be on the trail.
+std::vector<size_t> ancestors(const Report& report, size_t last) {
+  std::vector<bool> reached(last + 1);
+  reached[last] = true;
+  std::vector<size_t> layers;
+  for (size_t i = reached.size(); i-- > 0;) {
+    if (!reached[i]) continue;
+    if (!report.layers[i].own.is_poor(report.min_sqnr)) layers.push_back(i);
+    for (const size_t input : report.layers[i].inputs) reached[input] = true;
+  }
+  return layers;
+}
+
 std::optional<Verdict> lossy_layer(Report& report) {
   constexpr size_t kShown = 3;
   std::vector<size_t> layers = trail(report);
@@ -114,9 +127,14 @@ std::optional<Verdict> lossy_layer(Report& report) {
     verdict.details.push_back(formatted("Most of its error is from {}: {}.", layer.cause, layer.advice));
 
   if (sudden == layers.end()) {
-    layers.resize(report.layers.size());
-    for (size_t i = 0; i < layers.size(); ++i) layers[i] = i;
-    verdict.details.emplace_back("A wider recipe would help: --quant auto, or 16a8w.");
+    layers = ancestors(report, layers.back());
+    const auto is_narrow = [&](size_t i) {
+      return report.layers[i].widths.starts_with("8a") || report.layers[i].widths.ends_with("a4w");
+    };
+    verdict.details.emplace_back(
+        std::ranges::any_of(layers, is_narrow)
+            ? "More bits would help: --quant auto with a higher --target-sqnr, or 16a8w."
+            : "Activations have 16 bits already. Try 16a16w, or samples more like this input.");
   }
   std::erase_if(layers, [&](size_t i) { return report.layers[i].cause.empty(); });
   std::ranges::sort(layers, {}, [&](size_t i) { return std::pair(decibels(report.layers[i].own), i); });

@@ -175,6 +175,22 @@ ValueId Builder::gather(ValueId input, size_t axis, const Shape& indices) {
   return onnx("Gather", {input, integers(indices)}, result, {{"axis", static_cast<int64_t>(axis)}});
 }
 
+ValueId Builder::take(ValueId matrix, ValueId indices) {
+  const Shape from = shape(matrix);
+  Shape result = shape(indices);
+  result.push_back(from[1]);
+  const Tensor* table = floats_of(graph_, matrix);
+  const std::optional<Shape> rows = integers_of(graph_, indices);
+  if (table == nullptr || !rows) return onnx("Gather", {matrix, indices}, result);
+  std::vector<float> values;
+  for (const int64_t index : *rows) {
+    const std::optional<size_t> row = index_within(index, from[0]);
+    if (!row) fail("its index {} is outside an axis of {}", index, from[0]);
+    std::ranges::copy(table->values<float>().subspan(*row * from[1], from[1]), std::back_inserter(values));
+  }
+  return constant(make_tensor(DataType::kFloat32, result, values));
+}
+
 ValueId Builder::concat(const std::vector<ValueId>& inputs, size_t axis) {
   if (inputs.size() == 1) return inputs[0];
   Shape result = shape(inputs[0]);

@@ -53,6 +53,8 @@ class Builder {
   ValueId slice(ValueId input, size_t axis, int64_t start, int64_t length);
   ValueId pad(ValueId input, size_t axis, int64_t before, int64_t after);
   ValueId gather(ValueId input, size_t axis, const Shape& indices);
+  // Rows of a matrix, in the shape of the indices. Both may be constants.
+  ValueId take(ValueId matrix, ValueId indices);
   ValueId concat(const std::vector<ValueId>& inputs, size_t axis);
 
   // The node with the most work to do, or else the last, gets the replaced one's very name.

@@ -45,6 +45,8 @@ struct Value : TensorSpec {
   std::optional<Encoding> given = {};
   // An intermediate of an op that a pass has spelt out, which keeps 16 bits under any recipe.
   bool delicate = false;
+  // Its encoding spans this even if the samples do not.
+  Interval room = {0, 0};
 };
 
 struct Node {

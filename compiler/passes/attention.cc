@@ -115,6 +115,51 @@ Results attention(const Node& node, Rewriter& rewriter, Builder& build) {
   return results;
 }
 
+Results rotary(const Node& node, Rewriter& rewriter, Builder& build) {
+  const ops::Onnx* op = as_onnx(&node, "RotaryEmbedding");
+  const Graph& graph = rewriter.graph();
+  const auto is_constant = [&](size_t position) { return graph.values[node.inputs[position]].constant != nullptr; };
+  if (op == nullptr || graph.values[node.inputs[0]].type != DataType::kFloat32 || is_constant(0) ||
+      graph.values[node.outputs[0]].bytes() == 0)
+    return {};
+
+  // To batch, heads, length, size; or to batch, length, heads, size if that takes no transposing.
+  const Shape given = build.shape(node.inputs[0]);
+  const bool packed = given.size() == 3;
+  const int64_t heads = std::max<int64_t>(op->integer("num_heads", 1), 1);
+  const Shape shape = packed ? Shape{given[0], given[1], heads, given[2] / heads} : given;
+  const int64_t turned = op->integer("rotary_embedding_dim", 0) > 0 ? op->integer("rotary_embedding_dim", 0) : shape[3];
+  const int64_t half = turned / 2;
+  if (build.shape(node.inputs[1]).back() != half) return {};
+
+  const bool interleaved = op->integer("interleaved", 0) != 0;
+  const auto table = [&](size_t position) {
+    ValueId rows = node.inputs[position];
+    if (const std::optional<ValueId> positions = node.onnx_input(3)) rows = build.take(rows, *positions);
+    const Shape each = build.shape(rows);
+    Shape to = packed ? Shape{each[0], each[1], 1, half} : Shape{each[0], 1, each[1], half};
+    if (interleaved) to.push_back(1);
+    return build.reshape(rows, to);
+  };
+  const ValueId cos = table(1);
+  const ValueId sin = table(2);
+  const ValueId x = build.reshape(node.inputs[0], shape);
+  ValueId pairs = build.slice(x, 3, 0, turned);
+  if (interleaved) pairs = build.reshape(pairs, {shape[0], shape[1], shape[2], half, 2});
+  const size_t axis = interleaved ? 4 : 3;
+  const int64_t length = interleaved ? 1 : half;
+  const ValueId real = build.slice(pairs, axis, 0, length);
+  const ValueId imaginary = build.slice(pairs, axis, length, length);
+  const auto combine = [&](const char* type, ValueId first, ValueId second) {
+    const ValueId product = build.binary("Mul", real, first);
+    return build.binary(type, product, build.binary("Mul", imaginary, second));
+  };
+  std::vector parts{build.reshape(build.concat({combine("Sub", cos, sin), combine("Add", sin, cos)}, axis),
+                                  {shape[0], shape[1], shape[2], turned})};
+  if (turned < shape[3]) parts.push_back(build.slice(x, 3, turned, shape[3] - turned));
+  return {build.reshape(build.concat(parts, 3), given)};
+}
+
 Results skip_norm(const Node& node, Rewriter& rewriter, Builder& build) {
   const bool centred = node.type() == "com.microsoft.SkipLayerNormalization";
   if (!centred && node.type() != "com.microsoft.SkipSimplifiedLayerNormalization") return {};
@@ -178,8 +223,11 @@ Results fold_scale(const Node& node, Rewriter& rewriter, Builder& build) {
   return {input};
 }
 
-// Whether masks can make a whole row minus infinity, which is how a softmax comes to give NaN.
-bool may_mask_a_row(const Rewriter& rewriter, ValueId scores) {
+// A softmax gives NaN for a row that is all minus infinity. Two masks may make one between them.
+constexpr int kEnoughForARow = 2;
+
+// Those with infinities. One that may cover a row by itself counts as enough.
+int count_masks(const Rewriter& rewriter, ValueId scores) {
   const Graph& graph = rewriter.graph();
   std::set<ValueId> seen{scores};
   int masks = 0;
@@ -188,7 +236,7 @@ bool may_mask_a_row(const Rewriter& rewriter, ValueId scores) {
     const Node* node = rewriter.producer(unvisited.back());
     unvisited.pop_back();
     if (value.type != DataType::kFloat32 || (node != nullptr && graph.macs(*node) > 0)) continue;
-    if (node == nullptr && (!value.constant || has_masked_row(*value.constant))) return true;
+    if (node == nullptr && (!value.constant || has_masked_row(*value.constant))) return kEnoughForARow;
     if (node == nullptr) {
       masks += std::ranges::any_of(value.constant->values<float>(), [](float x) { return std::isinf(x); });
       continue;
@@ -196,7 +244,43 @@ bool may_mask_a_row(const Rewriter& rewriter, ValueId scores) {
     std::ranges::copy_if(node->inputs, std::back_inserter(unvisited),
                          [&](ValueId id) { return seen.insert(id).second; });
   }
-  return masks > 1;
+  return masks;
+}
+
+// For scores that one Where masks, itself or through an Add: a Softmax that gives zeros for a row that is all masked.
+Results zero_masked_rows(const Node softmax, Rewriter& rewriter, Builder& build) {
+  const Graph& graph = rewriter.graph();
+  const auto masking_branch = [&](ValueId id) -> size_t {
+    const Node* where = rewriter.producer(id);
+    for (const size_t branch : {1, 2}) {
+      if (as_onnx(where, "Where") != nullptr && scalar_of(graph, where->inputs[branch]) == -INFINITY) return branch;
+    }
+    return 0;
+  };
+  const Node* sum = rewriter.producer(softmax.inputs[0]);
+  std::vector terms = sum != nullptr && sum->type() == "Add" && !sum->relu ? sum->inputs : softmax.inputs;
+  if (masking_branch(terms[0]) == 0) std::ranges::reverse(terms);
+  const size_t branch = masking_branch(terms[0]);
+  if (branch == 0) return {};
+  std::vector<ValueId> inputs = rewriter.producer(terms[0])->inputs;
+  const Shape shape = build.shape(terms[0]);
+  const Shape flags = build.shape(inputs[0]);
+  const size_t rank = build.shape(softmax.inputs[0]).size();
+  const auto& op = std::get<ops::Onnx>(softmax.op);
+  terms[0] = inputs[3 - branch];
+  if (flags.empty() || graph.values[inputs[0]].constant ||
+      index_within(op.integer("axis", graph.opset < 13 ? 1 : -1), rank) != rank - 1 ||
+      std::ranges::any_of(terms, [&](ValueId id) { return count_masks(rewriter, id) > 0; }))
+    return {};
+
+  inputs[branch] = build.scalar(kMasked);
+  ValueId scores = build.onnx("Where", inputs, shape);
+  if (terms.size() == 2) scores = build.binary("Add", terms[1], scores);
+  const ValueId weights = build.unary("Softmax", scores, op.settings);
+  inputs[branch] = build.scalar(0);
+  inputs[3 - branch] = build.scalar(1);
+  return {build.binary("Mul", weights,
+                       build.reduce("ReduceMax", build.onnx("Where", inputs, flags), {std::ssize(flags) - 1}))};
 }
 
 // PyTorch writes Where(IsNaN(p), 0, p) after the softmax.
@@ -205,20 +289,26 @@ Results drop_guard(const Node& node, Rewriter& rewriter, Builder& build) {
   const ValueId weights = node.inputs[2];
   const Node* test = rewriter.producer(node.inputs[0]);
   const Node* softmax = rewriter.producer(weights);
-  const bool guards = as_onnx(test, "IsNaN") != nullptr && test->inputs[0] == weights &&
-                      as_onnx(softmax, "Softmax") != nullptr && build.shape(weights) == build.shape(node.outputs[0]);
-  return guards && !may_mask_a_row(rewriter, softmax->inputs[0]) ? Results{weights} : Results{};
+  if (as_onnx(test, "IsNaN") == nullptr || test->inputs[0] != weights || as_onnx(softmax, "Softmax") == nullptr ||
+      build.shape(weights) != build.shape(node.outputs[0]))
+    return {};
+  if (count_masks(rewriter, softmax->inputs[0]) < kEnoughForARow) return {weights};
+  const Tensor* fill = floats_of(rewriter.graph(), node.inputs[1]);
+  const bool zeroes = fill != nullptr && std::ranges::all_of(fill->values<float>(), [](float x) { return x == 0; });
+  return zeroes ? zero_masked_rows(*softmax, rewriter, build) : Results{};
+}
+
+// The new values are those that the model would have had, had it been exported so, and need no more bits than others.
+void rewrite_plainly(Graph& graph, std::initializer_list<Rewriter::Rule> rules) {
+  const size_t known = graph.values.size();
+  Rewriter::sweep(graph, rules);
+  for (Value& value : std::span(graph.values).subspan(known)) value.delicate = false;
 }
 
 }  // namespace
 
-void unfuse_transformer_ops(Graph& graph) {
-  const size_t known = graph.values.size();
-  Rewriter::sweep(graph, {attention, skip_norm, biased_gelu});
-  // These are the values that the model would have had, had it been exported unfused.
-  for (Value& value : std::span(graph.values).subspan(known)) value.delicate = false;
-}
+void unfuse_transformer_ops(Graph& graph) { rewrite_plainly(graph, {attention, rotary, skip_norm, biased_gelu}); }
 
-void simplify_attention(Graph& graph) { Rewriter::sweep(graph, {fold_scale, drop_guard}); }
+void simplify_attention(Graph& graph) { rewrite_plainly(graph, {fold_scale, drop_guard}); }
 
 }  // namespace hexane

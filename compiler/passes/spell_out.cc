@@ -23,8 +23,17 @@ Results variadic(const Node& node, Builder& build) {
 
 ValueId square(ValueId x, Builder& build) { return build.binary("Mul", x, x); }
 
+// Of values whose largest is 0. A row that is flatter than the samples' has a larger sum, up to its length. Room for
+// all of a long row would leave too few bits for a peaked one.
 ValueId log_sum_exp(ValueId x, const Shape& axes, Builder& build) {
-  return build.unary("Log", build.reduce("ReduceSum", build.unary("Exp", x), axes));
+  constexpr int64_t kMostRoom = 16;
+  const ValueId sum = build.reduce("ReduceSum", build.unary("Exp", x), axes);
+  const ValueId log = build.unary("Log", sum);
+  const int64_t length = element_count(build.shape(x)) / element_count(build.shape(sum));
+  const auto room = static_cast<float>(std::min(length, kMostRoom));
+  build.graph().values[sum].room.high = room;
+  build.graph().values[log].room.high = std::log(room);
+  return log;
 }
 
 // By halves, so that the depth grows only with the logarithm of the length.

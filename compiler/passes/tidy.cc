@@ -64,6 +64,25 @@ Results drop_empty_parts(const Node& node, Rewriter& rewriter, Builder& build) {
                                                                           : Results{};
 }
 
+// Exporters write indexing by several axes so, as in a mask's mask[batch, key].
+Results flatten_gather(const Node& node, Rewriter& rewriter, Builder& build) {
+  const ops::Onnx* op = as_onnx(&node, "GatherND");
+  if (op == nullptr || op->integer("batch_dims", 0) != 0) return {};
+  const std::optional<Shape> places = integers_of(rewriter.graph(), node.inputs[1]);
+  if (!places || places->empty()) return {};
+  const Shape shape = build.shape(node.inputs[0]);
+  const auto depth = static_cast<size_t>(build.shape(node.inputs[1]).back());
+  Shape rows(places->size() / depth);
+  for (size_t i = 0; i < places->size(); ++i) {
+    const std::optional<size_t> index = index_within((*places)[i], shape[i % depth]);
+    if (!index) return {};
+    rows[i / depth] = rows[i / depth] * shape[i % depth] + static_cast<int64_t>(*index);
+  }
+  const int64_t count = element_count({shape.begin(), shape.begin() + static_cast<int64_t>(depth)});
+  const ValueId matrix = build.reshape(node.inputs[0], {count, element_count(shape) / count});
+  return {build.reshape(build.gather(matrix, 0, rows), build.shape(node.outputs[0]))};
+}
+
 Results join_reshapes(const Node& node, Rewriter& rewriter, Builder& build) {
   const auto* reshape = std::get_if<ops::Reshape>(&node.op);
   const Node* before = reshape != nullptr ? rewriter.inner(node.inputs[0]) : nullptr;
@@ -147,7 +166,7 @@ Results strip_pair(const Node& node, Rewriter& rewriter, Builder& build) {
 }  // namespace
 
 void tidy(Graph& graph) {
-  Rewriter::sweep(graph, {drop_no_op, drop_empty_parts, join_reshapes});
+  Rewriter::sweep(graph, {drop_no_op, drop_empty_parts, flatten_gather, join_reshapes});
   drop_copies(graph);
 }
 

@@ -6,7 +6,7 @@
 #include <string>
 
 #include "compiler/quant/covariance.h"
-#include "compiler/quant/histogram.h"
+#include "compiler/quant/masks.h"
 #include "compiler/quant/observe.h"
 
 namespace hexane {
@@ -29,8 +29,5 @@ Statistics calibrate(std::span<const Graph> methods, const Samples& samples, std
 
 // A row of a Softmax's input runs along the channels of this.
 wire::Layout softmax_rows(const Graph& graph, const Node& node);
-
-// A score or a factor of this size is taken for a mask.
-constexpr float kMaskSize = 900;
 
 }  // namespace hexane

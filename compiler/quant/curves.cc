@@ -3,18 +3,20 @@
 #include <bit>
 #include <cmath>
 
+#include "compiler/quant/masks.h"
 #include "compiler/quant/observe.h"
 
 namespace hexane {
 namespace {
 
-// The ends, and the floats of 6 fraction bits between them, down to a 4096th of the larger.
+// The ends, and the floats of 6 fraction bits between them, down to a 4096th of the larger, unless that is a mask's.
 Curve grid(Interval range) {
   constexpr uint32_t kStep = 1U << 17;
-  constexpr int kPoints = 12 * 64;
+  const float largest = std::abs(std::max(-range.low, range.high));
+  const float least = std::min(largest, kMaskSize) / 4096;
   Curve points{range.low, 0, range.high};
-  uint32_t bits = std::bit_cast<uint32_t>(std::abs(std::max(-range.low, range.high))) / kStep * kStep;
-  for (int i = 0; i < kPoints && bits > 0; ++i, bits -= kStep) {
+  for (uint32_t bits = std::bit_cast<uint32_t>(largest) / kStep * kStep; std::bit_cast<float>(bits) > least;
+       bits -= kStep) {
     for (const float point : {std::bit_cast<float>(bits), -std::bit_cast<float>(bits)})
       points.push_back(range.clamp(point));
   }
@@ -68,7 +70,9 @@ Interval live_part(const Curve& points, std::span<const Curve* const> functions,
     const Curve& values = *function;
     if (!std::ranges::all_of(values, [](float value) { return std::isfinite(value); })) return {};
     const auto [lowest, highest] = std::ranges::minmax(values);
-    if (lowest == highest) return {};
+    // Beside a mask that comes through, all else would seem flat.
+    const auto passes_mask = [&](size_t i) { return is_huge(points[i]) && is_huge(values[i]); };
+    if (lowest == highest || passes_mask(0) || passes_mask(points.size() - 1)) return {};
     const double tolerance = std::ldexp(double{highest} - lowest, -bits - 2);
     const auto differs_from = [&](float end) {
       return [=](float value) { return std::abs(double{value} - end) > tolerance; };

@@ -70,7 +70,8 @@ class Analysis {
     const std::string type = node.type();
     if (type == "Softmax") return {softmax_floor(node), INFINITY};
     if (!is_activation(graph_.values[node.outputs[0]])) return {};
-    if (std::ranges::count(moved_inputs(node), node.inputs[input]) > 0 || type == "Cast") {
+    if (std::ranges::count(moved_inputs(node), node.inputs[input]) > 0 || type == "Cast" || type == "Max" ||
+        type == "Min") {
       Interval all{0, 0};
       for (const ValueId id : node.outputs) all = {std::min(all.low, felt(id).low), std::max(all.high, felt(id).high)};
       return all;
@@ -90,12 +91,13 @@ class Analysis {
   }
 
   // All scores this far below the least of the rows' largest are together too small for 16 bits. A row that is wholly
-  // masked does not count. The margin is for rows that the samples did not have.
+  // masked does not count, unless by infinities: the model then wants its NaNs. The margin is for rows that the samples
+  // did not have.
   float softmax_floor(const Node& node) const {
     constexpr float kNegligible = 11;
     constexpr float kMargin = 0.25F;
     const auto peaks = statistics_.row_peaks.find(graph_.values[node.outputs[0]].name);
-    if (peaks == statistics_.row_peaks.end()) return -INFINITY;
+    if (peaks == statistics_.row_peaks.end() || peaks->second.of_all == -INFINITY) return -INFINITY;
     const float top = range_of(node.inputs[0]).high;
     const bool has_masked_rows = top < kMaskSize / 2 && std::isfinite(peaks->second.of_unmasked);
     const float peak = has_masked_rows ? peaks->second.of_unmasked : peaks->second.of_all;
@@ -115,7 +117,7 @@ class Analysis {
   float mask_factor(size_t position, size_t input, float factor, Interval product) {
     const Node& node = graph_.nodes[position];
     const Histogram* flags = histogram_of(node.inputs[input]);
-    if (std::abs(factor) < kMaskSize || flags == nullptr || !flags->is_whole()) return factor;
+    if (!is_huge(factor) || flags == nullptr || !flags->is_whole()) return factor;
     const bool reaches_low = std::isfinite(product.low);
     const float end = reaches_low ? product.low : product.high;
     const Interval seen = scaled(flags->range(), std::copysign(1.0F, factor));
@@ -132,7 +134,7 @@ class Analysis {
     const Tensor* constant = graph_.values[graph_.nodes[position].inputs[input]].constant.get();
     if (constant == nullptr || !is_bounded(need)) return;
     need = {std::min(need.low, 0.0F), std::max(need.high, 0.0F)};
-    const auto is_mask = [&](float x) { return std::abs(x) >= kMaskSize && need.clamp(x) != x; };
+    const auto is_mask = [&](float x) { return is_huge(x) && need.clamp(x) != x; };
     if (std::ranges::none_of(constant->values<float>(), is_mask)) return;
     Tensor softer = *constant;
     for (float& x : softer.values<float>()) x = need.clamp(x);

@@ -94,7 +94,7 @@ std::map<size_t, std::string> unquantised_nodes(const Graph& graph) {
   std::map<size_t, std::string> reasons;
   for (size_t position = 0; position < graph.nodes.size(); ++position) {
     if (!graph.nodes[position].quantised)
-      reasons[position] = "it reads or writes infinities or NaNs, which cannot be quantised";
+      reasons[position] = "it reads or writes infinities, NaNs or a mask's huge numbers, which cannot be quantised";
   }
   return reasons;
 }

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "compiler/quant/flow.h"
+#include "compiler/quant/masks.h"
 
 namespace hexane {
 namespace {
@@ -31,8 +32,9 @@ std::vector<ValueId> judged_values(const Graph& graph) {
 }
 
 void Energy::add(std::span<const float> actual, std::span<const float> expected) {
+  const Masked masked(expected);
   for (size_t i = 0; i < expected.size(); ++i) {
-    if (!std::isfinite(expected[i])) continue;
+    if (masked(actual[i], expected[i])) continue;
     const double error = std::isfinite(actual[i]) ? double{actual[i]} - expected[i] : expected[i];
     signal += double{expected[i]} * expected[i];
     noise += error * error;

@@ -78,6 +78,10 @@ Quantiser::Quantiser(std::vector<Graph> methods, const Samples& samples, Goal go
   if (samples.size() > 0) {
     equalise(methods_, samples, affordable(4e11, work_, 8, 256), goal_.recipe);
     statistics_ = calibrate(methods_, samples, held_out_);
+    // Before any mask is softened.
+    if (goal_.recipe.is_auto())
+      judge_.emplace(methods_, samples,
+                     held_out_.empty() ? spread(samples_to_check(work_), samples.size()) : held_out_);
   }
   for (Graph& graph : methods_) ranges_.emplace_back(graph, statistics_);
 }
@@ -128,7 +132,7 @@ std::vector<Step> Quantiser::ranked_steps(const Abilities& abilities) {
 }
 
 Quantised Quantiser::search(const Abilities& abilities) {
-  if (samples_.size() == 0) {
+  if (!judge_) {
     Widening all;
     for (const Graph& graph : methods_)
       std::ranges::transform(graph.values, std::inserter(all.values, all.values.end()), &Value::name);
@@ -136,9 +140,6 @@ Quantised Quantiser::search(const Abilities& abilities) {
         encode_all(all, abilities),
         {"auto had nothing to measure: the model's own encodings are kept, and what follows from them has 16 bits"}};
   }
-  if (!judge_)
-    judge_.emplace(methods_, samples_,
-                   held_out_.empty() ? spread(samples_to_check(work_), samples_.size()) : held_out_);
 
   std::vector<Step> steps;
   const auto encode_after = [&](size_t count) {

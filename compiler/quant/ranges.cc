@@ -95,6 +95,10 @@ Ranges::Ranges(Graph& graph, const Statistics& statistics)
       statistics_(statistics),
       flow_(graph),
       curves_(trace_curves(graph, flow_, root_ranges(graph, flow_, statistics))) {
+  const std::vector<bool> holders = find_mask_holders(graph, [&](ValueId id) {
+    const auto found = statistics.histograms.find(graph.values[flow_.leader[id]].name);
+    return found != statistics.histograms.end() ? found->second.range() : Interval{0, 0};
+  });
   for (const int bits : {8, 16}) felt_[bits] = find_felt(graph, flow_, statistics, curves_, bits);
   for (auto& [place, constant] : felt_[16].softer_constants) {
     Node& node = graph.nodes[place.first];
@@ -106,7 +110,8 @@ Ranges::Ranges(Graph& graph, const Statistics& statistics)
   is_normalised_ = find_normalised(graph, flow_);
   for (ValueId id = 0; id < graph.values.size(); ++id) {
     const ValueId leader = flow_.leader[id];
-    if (is_activation(graph.values[id]) && !is_finite_.contains(leader)) is_finite_[leader] = stays_finite(leader);
+    if (is_activation(graph.values[id]) && !is_finite_.contains(leader))
+      is_finite_[leader] = stays_finite(leader, leader < holders.size() && holders[leader]);
   }
 }
 
@@ -114,12 +119,14 @@ bool Ranges::is_finite(const Node& node) const {
   return std::ranges::all_of(activations_of(graph_, node), [&](ValueId id) { return is_finite(id); });
 }
 
-bool Ranges::stays_finite(ValueId id) const {
+bool Ranges::stays_finite(ValueId id, bool may_hold_mask) const {
   const Value& leader = graph_.values[id];
   if (leader.given) return true;
   if (leader.constant) return Histogram(leader.constant->values<float>()).is_finite_within(felt(id, 16));
   const auto found = statistics_.histograms.find(leader.name);
-  return found == statistics_.histograms.end() || found->second.is_finite_within(felt(id, 16));
+  if (found == statistics_.histograms.end()) return true;
+  return found->second.is_finite_within(felt(id, 16)) &&
+         !(may_hold_mask && std::isfinite(Octaves(found->second.within(felt(id, 16))).mask_size()));
 }
 
 const Ranges::Choice& Ranges::choice(ValueId id, int bits) const {
@@ -135,6 +142,7 @@ Distribution Ranges::distribution(ValueId leader, int bits) const {
   if (value.constant) return Histogram(value.constant->values<float>()).within(limits);
   if (const auto found = statistics_.histograms.find(value.name); found != statistics_.histograms.end()) {
     Distribution result = found->second.within(limits);
+    result.range = {std::min(result.range.low, value.room.low), std::max(result.range.high, value.room.high)};
     if (felt_.at(bits).is_masked[leader]) {
       if (std::isfinite(limits.low)) result.range.low = limits.low;
       if (std::isfinite(limits.high)) result.range.high = limits.high;

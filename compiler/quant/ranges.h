@@ -15,7 +15,7 @@ class Ranges {
   const Graph& graph() const { return graph_; }
   const Flow& flow() const { return flow_; }
 
-  // Whether no activation of the node has NaNs, or infinities that are felt. Only such values have encodings.
+  // Whether no activation of the node has NaNs, or infinities or masks that are felt. Only such values have encodings.
   bool is_finite(const Node& node) const;
   bool is_finite(ValueId id) const { return is_finite_.at(flow_.leader[id]); }
 
@@ -28,7 +28,7 @@ class Ranges {
     Encoding encoding;
     double relative_noise;
   };
-  bool stays_finite(ValueId id) const;
+  bool stays_finite(ValueId id, bool may_hold_mask) const;
   const Choice& choice(ValueId id, int bits) const;
   Choice choose(ValueId leader, int bits) const;
   Distribution distribution(ValueId leader, int bits) const;

@@ -95,20 +95,22 @@ class Exporter {
 
   // Gemm takes only matrices.
   void write(const ops::Linear& op, const Node& node, Strings inputs, const Strings& outputs) {
-    const auto rounded = [&](const std::string& name, ValueId like) {
-      if (encoding(node, like) == nullptr) return name;
+    const auto rounded = [&](const std::string& name, const Encoding* steps) {
+      if (steps == nullptr) return name;
       std::string result = writer_.fresh_name(name);
-      writer_.round_trip(name, *encoding(node, like), result);
+      writer_.round_trip(name, *steps, result);
       return result;
     };
     const Shape& shape = graph_.values[node.inputs[0]].shape;
     const bool matrix = shape.size() == 2;
-    if (!matrix)
-      inputs[0] =
-          rounded(reshape(inputs[0], {-1, shape.back()}, writer_.fresh_name(outputs[0])).output(0), node.inputs[0]);
+    if (!matrix) {
+      inputs[0] = rounded(reshape(inputs[0], {-1, shape.back()}, writer_.fresh_name(outputs[0])).output(0),
+                          node.conversions.contains(0) ? &node.conversions.at(0) : encoding(node, node.inputs[0]));
+    }
     const std::string product = matrix ? outputs[0] : writer_.fresh_name(outputs[0]);
     writer_.node("Gemm", inputs, product, {{"transA", {op.transposed}}, {"transB", {1}}}).set_name(node.name);
-    if (!matrix) reshape(rounded(product, node.outputs[0]), graph_.values[node.outputs[0]].shape, outputs[0]);
+    if (!matrix)
+      reshape(rounded(product, encoding(node, node.outputs[0])), graph_.values[node.outputs[0]].shape, outputs[0]);
   }
 
   onnx::NodeProto& reshape(const std::string& input, const Shape& shape, const std::string& output) {
