@@ -89,3 +89,31 @@ def test_a_function_that_no_table_follows_falls_back(tmp_path):
     assert "too often for a table" in hexane(*project.compile_arguments(), "--quant", "16a8w").stderr
     # Its input is rounded, which takes a few values across a step.
     assert np.mean(project.run()["y"] == reference(project.model, project.samples[0])["y"]) > 0.97
+
+
+WIDE_CONSTANTS = {
+    "divisor": lambda net, x: net.Div(x, np.float32([1e-4, 1, 20])),
+    "factor": lambda net, x: net.Tanh(net.Mul(x, np.float32([1e5, 0.7, 0.3]))),
+    "term": lambda net, x: net.Tanh(net.Sub(x, np.float32([800, 0.003, 0.3]))),
+}
+
+
+@pytest.mark.parametrize("build", WIDE_CONSTANTS.values(), ids=WIDE_CONSTANTS)
+def test_a_constant_too_wide_for_16_bits_is_left_to_the_cpu(build, tmp_path):
+    net = Net()
+    build(net, net.input(64, 3))
+    project = Project(tmp_path, net)
+    project.compile("--quant", "16a8w")
+    (actual,), (expected,) = project.run().values(), reference(project.model, project.samples[0]).values()
+    assert sqnr(actual, expected) > 50
+
+
+@pytest.mark.parametrize("recipe", ["8a8w", "16a8w"])
+@pytest.mark.parametrize("op", ["Less", "LessOrEqual", "Greater", "GreaterOrEqual"])
+@pytest.mark.parametrize("limits", [range(14), [-1, 0, 3, 13, 14, 1e9]], ids=["within", "beyond"])
+def test_comparing_whole_numbers_with_constants_is_exact(limits, op, recipe, tmp_path):
+    net = Net()
+    getattr(net, op)(np.float32([limits]), net.input(14, 1))
+    project = Project(tmp_path, net, samples=[{"x": np.arange(14, dtype=np.float32)[:, None]}])
+    project.compile("--quant", recipe)
+    assert_same(project.run(), reference(project.model, project.samples[0]))

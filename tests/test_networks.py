@@ -143,6 +143,14 @@ def test_a_depthwise_convolution_of_any_width_stays_sparse(tmp_path):
     assert Project(tmp_path, net).compile()["bytes"] < 100_000
 
 
+def test_a_reshape_of_an_input_can_be_tapped(tmp_path):
+    net = Net()
+    net.Gemm(net.Flatten(net.input(1, 3, 4, 4), output="flat"), net.weights(10, 48), transB=1)
+    project = Project(tmp_path, net)
+    project.compile()
+    assert sqnr(project.run("--tap", "flat")["flat"], project.samples[0]["x"].reshape(1, 48)) > 35
+
+
 def test_any_node_can_be_tapped(compiled):
     nodes = compiled.nodes()
     names = [node["output"]["name"] for node in nodes[:-1]]

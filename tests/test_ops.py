@@ -141,6 +141,7 @@ HVX_CASES = {
     "mean of tokens": unary("ReduceMean", (1, 150, 40), [1], keepdims=0),
     "least of two axes": unary("ReduceMin", (6, 5, 7, 9), [0, 2]),
     "bilinear": unary("Resize", (1, 5, 14, 9), "", "", [1, 5, 50, 140], mode="linear"),
+    "too little to resize": unary("Resize", (1, 4, 6, 6), "", np.float32([1, 1, 1.1, 1.1]), mode="linear"),
     "bicubic, smaller": unary("Resize", (2, 3, 40, 150), "", "", [2, 3, 17, 33], mode="cubic", antialias=1),
 }
 

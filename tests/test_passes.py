@@ -89,6 +89,23 @@ def test_fusion(opset, build, left, tmp_path):
     assert types(check(tmp_path, net)) == left.split()
 
 
+LOWEST = np.finfo(F).min
+HIDDEN_MASKS = {
+    "logarithm": (-1, lambda n, flags: n.Log(n.Cast(flags, to=1))),
+    "overflow": (-1, lambda n, flags: n.Add(*[n.Where(flags, F(0), LOWEST)] * 2)),
+    "another axis": (0, lambda n, flags: F([0, -np.inf, 0, 0])),
+}
+
+
+@pytest.mark.parametrize(("axis", "mask"), HIDDEN_MASKS.values(), ids=HIDDEN_MASKS)
+def test_a_guard_that_is_needed_stays(axis, mask, tmp_path):
+    net = Net()
+    scores = net.MatMul(net.input(4, 4), net.weights(4, 4))
+    weights = net.Softmax(net.Add(scores, mask(net, net.input(4, 4, name="flags", dtype=bool))), axis=axis)
+    net.Where(net.IsNaN(weights), F(0), weights)
+    check(tmp_path, net, samples=[net.sample() | {"flags": np.tri(4, k=-1, dtype=bool)}])
+
+
 def test_a_value_that_is_read_elsewhere_stays(tmp_path):
     net = Net(13)
     result = gelu(net, net.input(2, 8))

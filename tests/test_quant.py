@@ -117,6 +117,26 @@ def test_masks_cost_no_resolution_even_if_no_sample_masks_anything(mask, engine,
         assert accuracy(project, [sample(5), sample(12)]) > least
 
 
+def test_a_norm_may_have_a_gain_of_next_to_nothing(tmp_path):
+    net = Net()
+    gains = np.float32([1e-7] + [1] * 15)
+    net.MatMul(net.LayerNormalization(net.input(1, 8, 16), gains, np.full(16, 0.5, np.float32)), net.weights(16, 16))
+    project = Project(tmp_path, net, samples=many(net.sample, 8))
+    project.compile("--no-fallback")
+    assert accuracy(project, project.samples) > 33
+
+
+def test_an_outlier_does_not_bias_a_table_near_zero(tmp_path):
+    net = Net(20)
+    net.Gelu(net.input(4096), output="y")
+    x = np.linspace(-3, 0, 4096, dtype=np.float32)
+    x[-1] = 330
+    project = Project(tmp_path, net, samples=[{"x": x}])
+    project.compile("--quant", "16a8w")
+    error = project.run()["y"] - reference(project.model, {"x": x})["y"]
+    assert np.abs(error[:-1]).max() < 1.3 * 330 / 65535
+
+
 MASK_READERS = {
     "sigmoid": (lambda net, x: net.Sigmoid(x), True),
     "relu": (lambda net, x: net.Relu(x), True),

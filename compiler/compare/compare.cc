@@ -7,6 +7,7 @@
 #include "compiler/formats/onnx/onnx.h"
 #include "compiler/formats/samples.h"
 #include "compiler/passes/prepare.h"
+#include "compiler/quant/observe.h"
 #include "runtime/base/error.h"
 #include "runtime/base/log.h"
 
@@ -18,12 +19,10 @@ std::string signature(std::span<const TensorSpec> inputs, std::span<const Tensor
   return formatted("takes {} and gives {}", join(inputs, ", ", text), join(outputs, ", ", text));
 }
 
-// The graph that the compiler began to quantise.
-Graph import_source(const OnnxModel& model, const index::IndexT& package, const index::MethodT& method) {
+Graph import_source(const OnnxModel& model, const index::MethodT& method) {
   ShapesByName shapes;
   for (const auto& port : method.inputs) shapes[port->name] = port->shape;
-  const bool for_hvx = std::ranges::any_of(package.targets, [](const auto& target) { return target->engine == "hvx"; });
-  Graph graph = prepare(model.import(shapes), for_hvx);
+  Graph graph = model.import(shapes);
   const std::string own = signature(graph.specs(graph.inputs), graph.specs(graph.outputs));
   const std::string wanted = signature(specs_of(method.inputs), specs_of(method.outputs));
   if (own != wanted) fail("it {}, but the package {}", own, wanted);
@@ -55,8 +54,13 @@ LayerReport describe(const Layer& layer) {
 // Follows a run, and takes the float model along one layer at a time. It holds only the values still to be read.
 class Follower {
  public:
-  Follower(const Graph& graph, Tracer& tracer, Report& report)
-      : graph_(graph), tracer_(tracer), report_(report), layers_(cut_into_layers(graph, tracer.probes())) {
+  // `graph` is the source as the compiler rewrote it before quantising.
+  Follower(const Graph& source, const Graph& graph, Tracer& tracer, Report& report)
+      : source_(source, source.nodes, source.inputs, source.outputs),
+        graph_(graph),
+        tracer_(tracer),
+        report_(report),
+        layers_(cut_into_layers(graph, tracer.probes())) {
     std::map<ValueId, size_t> made_by;
     std::map<ValueId, size_t> last_readers;
     for (size_t probe = 0; probe < layers_.size(); ++probe) {
@@ -82,6 +86,12 @@ class Follower {
     for (size_t i = 0; i < inputs.size(); ++i) live_.emplace(graph_.inputs[i], Live{inputs[i], inputs[i]});
     const std::map<std::string, Tensor> outputs = tracer_.run(inputs, [&](size_t probe, const Tensor& held) {
       if (rows_.contains(probe)) step(rows_[probe], held);
+    });
+    source_.run(std::vector<ort::View>(inputs.begin(), inputs.end()), [&](std::span<const ort::View> results) {
+      for (size_t i = 0; i < results.size(); ++i) {
+        if (live_.contains(graph_.outputs[i]))
+          report_.outputs[i].rewritten.add(live_.at(graph_.outputs[i]).exact, results[i].copy());
+      }
     });
     const auto is_void = [&](ValueId id) { return live_.contains(id) && has_no_number(live_.at(id).exact); };
     if (std::ranges::all_of(graph_.outputs, is_void))
@@ -152,6 +162,7 @@ class Follower {
     for (const ValueId id : finished) live_.erase(id);
   }
 
+  const Runner source_;
   const Graph& graph_;
   Tracer& tracer_;
   Report& report_;
@@ -178,12 +189,14 @@ Report compare(Session& session, std::span<const SampleFiles> samples, const Opt
                 .min_sqnr = options.min_sqnr};
   const std::string stranger = formatted("{} is not the source of {}, which was compiled from another file, named {}",
                                          report.model, report.package, index.source_name);
-  const Graph graph = within(report.same_source ? report.model : stranger,
-                             [&] { return import_source(model, index, *index.methods[method]); });
+  const Graph source = within(report.same_source ? report.model : stranger,
+                              [&] { return import_source(model, *index.methods[method]); });
+  const Graph graph =
+      prepare(source, std::ranges::any_of(index.targets, [](const auto& target) { return target->engine == "hvx"; }));
   if (!report.same_source) log::note("{}; whatever differs between the two will show as error", stranger);
 
   Tracer tracer(session, method);
-  Follower follower(graph, tracer, report);
+  Follower follower(source, graph, tracer, report);
   const bool check_device = report.engine == "qnn" && session.device().kind != Device::Kind::kHost &&
                             std::ranges::none_of(tracer.probes(), &Probe::sealed);
   for (size_t n = 0; n < samples.size(); ++n) {

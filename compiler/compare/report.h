@@ -55,6 +55,7 @@ struct OutputReport {
   TensorSpec spec;
   std::optional<size_t> layer;
   Accuracy accuracy = {};
+  Accuracy rewritten = {};  // the float model after the compiler's passes, against it before
   // Where the layers come from a QDQ graph and the outputs from QNN: the graph against the float model, and QNN
   // against the graph.
   std::optional<Accuracy> graph = {};

@@ -51,6 +51,19 @@ std::optional<Verdict> faulty_layer(Report& report) {
   return verdict;
 }
 
+std::optional<Verdict> faulty_rewrite(const Report& report) {
+  for (const OutputReport& output : report.outputs) {
+    constexpr double kLeast = 20;  // dB; in a QDQ model, the least change can tip a rounding
+    if (!output.rewritten.is_poor(kLeast)) continue;
+    return Verdict{
+        Blame::kEngine,
+        std::nullopt,
+        "The compiler is to blame: its rewrites change the model, even in float.",
+        {formatted("Output '{}' is {} after them. Report this as a bug.", output.spec.name, output.rewritten.text())}};
+  }
+  return std::nullopt;
+}
+
 // Two correct engines round differently, and so differ about as much as each does from float.
 std::optional<Verdict> faulty_device(const Report& report) {
   constexpr double kMargin = 8;       // dB
@@ -160,7 +173,8 @@ Verdict all_is_well(const Report& report) {
 }  // namespace
 
 void reach_verdict(Report& report) {
-  std::optional<Verdict> verdict = faulty_layer(report);
+  std::optional<Verdict> verdict = faulty_rewrite(report);
+  if (!verdict) verdict = faulty_layer(report);
   if (!verdict) verdict = faulty_device(report);
   if (!verdict) verdict = lossy_layer(report);
   report.verdict = verdict ? *verdict : all_is_well(report);

@@ -226,25 +226,33 @@ Results fold_scale(const Node& node, Rewriter& rewriter, Builder& build) {
 // A softmax gives NaN for a row that is all minus infinity. Two masks may make one between them.
 constexpr int kEnoughForARow = 2;
 
-// Those with infinities. One that may cover a row by itself counts as enough.
+// Those with infinities, or with numbers of which two make one. A mask that may cover a row by itself is enough.
 int count_masks(const Rewriter& rewriter, ValueId scores) {
+  static const std::set<std::string> unbounded = {"Exp", "Log", "Pow", "Reciprocal"};
+  constexpr int kLongestWalk = 1000;
   const Graph& graph = rewriter.graph();
-  std::set<ValueId> seen{scores};
   int masks = 0;
+  int walked = 0;
   for (std::vector unvisited{scores}; !unvisited.empty();) {
     const Value& value = graph.values[unvisited.back()];
     const Node* node = rewriter.producer(unvisited.back());
     unvisited.pop_back();
     if (value.type != DataType::kFloat32 || (node != nullptr && graph.macs(*node) > 0)) continue;
-    if (node == nullptr && (!value.constant || has_masked_row(*value.constant))) return kEnoughForARow;
     if (node == nullptr) {
-      masks += std::ranges::any_of(value.constant->values<float>(), [](float x) { return std::isinf(x); });
+      if (!value.constant || has_masked_row(*value.constant)) return kEnoughForARow;
+      masks += std::ranges::any_of(value.constant->values<float>(), [](float x) { return -std::abs(x) < kMasked / 2; });
       continue;
     }
-    std::ranges::copy_if(node->inputs, std::back_inserter(unvisited),
-                         [&](ValueId id) { return seen.insert(id).second; });
+    const bool divides = node->type() == "Div" && !graph.values[node->inputs[1]].constant;
+    if (divides || unbounded.contains(node->type()) || ++walked > kLongestWalk) return kEnoughForARow;
+    std::ranges::copy(node->inputs, std::back_inserter(unvisited));
   }
   return masks;
+}
+
+bool is_over_last_axis(const Graph& graph, const Node& softmax) {
+  const size_t rank = graph.values[softmax.inputs[0]].shape.size();
+  return index_within(std::get<ops::Onnx>(softmax.op).integer("axis", graph.opset < 13 ? 1 : -1), rank) == rank - 1;
 }
 
 // For scores that one Where masks, itself or through an Add: a Softmax that gives zeros for a row that is all masked.
@@ -265,18 +273,15 @@ Results zero_masked_rows(const Node softmax, Rewriter& rewriter, Builder& build)
   std::vector<ValueId> inputs = rewriter.producer(terms[0])->inputs;
   const Shape shape = build.shape(terms[0]);
   const Shape flags = build.shape(inputs[0]);
-  const size_t rank = build.shape(softmax.inputs[0]).size();
-  const auto& op = std::get<ops::Onnx>(softmax.op);
   terms[0] = inputs[3 - branch];
-  if (flags.empty() || graph.values[inputs[0]].constant ||
-      index_within(op.integer("axis", graph.opset < 13 ? 1 : -1), rank) != rank - 1 ||
+  if (flags.empty() || graph.values[inputs[0]].constant || !is_over_last_axis(graph, softmax) ||
       std::ranges::any_of(terms, [&](ValueId id) { return count_masks(rewriter, id) > 0; }))
     return {};
 
   inputs[branch] = build.scalar(kMasked);
   ValueId scores = build.onnx("Where", inputs, shape);
   if (terms.size() == 2) scores = build.binary("Add", terms[1], scores);
-  const ValueId weights = build.unary("Softmax", scores, op.settings);
+  const ValueId weights = build.unary("Softmax", scores, std::get<ops::Onnx>(softmax.op).settings);
   inputs[branch] = build.scalar(0);
   inputs[3 - branch] = build.scalar(1);
   return {build.binary("Mul", weights,
@@ -292,7 +297,8 @@ Results drop_guard(const Node& node, Rewriter& rewriter, Builder& build) {
   if (as_onnx(test, "IsNaN") == nullptr || test->inputs[0] != weights || as_onnx(softmax, "Softmax") == nullptr ||
       build.shape(weights) != build.shape(node.outputs[0]))
     return {};
-  if (count_masks(rewriter, softmax->inputs[0]) < kEnoughForARow) return {weights};
+  const int enough = is_over_last_axis(rewriter.graph(), *softmax) ? kEnoughForARow : 1;
+  if (count_masks(rewriter, softmax->inputs[0]) < enough) return {weights};
   const Tensor* fill = floats_of(rewriter.graph(), node.inputs[1]);
   const bool zeroes = fill != nullptr && std::ranges::all_of(fill->values<float>(), [](float x) { return x == 0; });
   return zeroes ? zero_masked_rows(*softmax, rewriter, build) : Results{};

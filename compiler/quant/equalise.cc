@@ -152,8 +152,9 @@ void snap_to_steps(const Tensor& factors, std::vector<float>& gains) {
   std::ranges::transform(before, gains, after.begin(), std::divides());
   const Encoding encoding = Histogram(after).within().full_range(8);
   for (size_t c = 0; c < gains.size(); ++c) {
-    const float steps = std::copysign(std::max(std::abs(std::rint(after[c] / encoding.scale())), 1.0F), after[c]);
-    if (after[c] != 0) gains[c] = before[c] / (steps * encoding.scale());
+    // To reach a step from next to nothing, the bias would have to grow as much.
+    const float steps = std::rint(after[c] / encoding.scale());
+    if (steps != 0) gains[c] = before[c] / (steps * encoding.scale());
   }
 }
 

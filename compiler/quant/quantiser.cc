@@ -138,7 +138,7 @@ Quantised Quantiser::search(const Abilities& abilities) {
       std::ranges::transform(graph.values, std::inserter(all.values, all.values.end()), &Value::name);
     return {
         encode_all(all, abilities),
-        {"auto had nothing to measure: the model's own encodings are kept, and what follows from them has 16 bits"}};
+        {"auto had no samples to measure: any encodings that the model has are kept, and other values have 16 bits"}};
   }
 
   std::vector<Step> steps;
@@ -178,6 +178,9 @@ Quantised Quantiser::search(const Abilities& abilities) {
   result.notes.push_back(
       formatted("auto chose {}, and measured {:.1f} dB on {}", describe_widths(result.methods.front()), sqnr,
                 plural(judge_->chosen().size(), held_out_.empty() ? "calibration sample" : "held-out sample")));
+  const Graph& first = methods_.front();
+  if (std::ranges::any_of(first.outputs, [&](ValueId id) { return first.values[id].type != DataType::kFloat32; }))
+    result.notes.back() += "; for integer and bool outputs, that is of the floats that decide them";
   if (sqnr < goal_.target_sqnr)
     result.notes.push_back(formatted(
         "the target of {} dB is out of reach; `hexane compare` shows where the noise arises", goal_.target_sqnr));

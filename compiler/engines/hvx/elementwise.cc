@@ -160,6 +160,48 @@ void require_floats_or_bools(const Site& site) {
   }
 }
 
+// A constant's 16 bits may be too few for its small elements. That matters if the result can show it.
+void require_fine_constant(const Site& site, size_t side, Arithmetic::Operation operation) {
+  constexpr double kRelative = 1.0 / 256;
+  constexpr double kOfTheRange = 1.0 / 1024;
+  const double step = site.input(side).grid.scale;
+  const Grid other = site.input(1 - side).grid;
+  const double reach = other.scale * std::max(other.zero_point, other.largest() - other.zero_point);
+  const auto effect = [&](double c) {
+    return operation == Arithmetic::kSum ? c : operation == Arithmetic::kDivide ? reach / c : reach * c;
+  };
+  for (const double exact : site.value(side).constant->values<float>()) {
+    const double rounded = std::rint(exact / step) * step;
+    if (std::abs(rounded - exact) > kRelative * std::abs(exact) &&
+        std::abs(effect(rounded) - effect(exact)) > kOfTheRange * site.grid().scale * site.grid().largest())
+      fail("the elements of its constant '{}' differ too much in size for 16 bits", site.value(side).name);
+  }
+}
+
+// On the steps of what it is compared with, so that ties stay ties, and with room beyond them.
+View threshold(const Site& site, size_t side) {
+  constexpr int kFiner = 128;
+  const Grid other = site.input(1 - side).grid;
+  const auto is_held = [&](float x) {
+    const float step = std::rint(x / other.scale) + static_cast<float>(other.zero_point);
+    return step >= 0 && step <= static_cast<float>(other.largest());
+  };
+  if (other.digits != 1 && !std::ranges::all_of(site.value(side).constant->values<float>(), is_held))
+    fail("its constant '{}' is outside the range of what it is compared with", site.value(side).name);
+  return regridded(site.builder, site.input(side),
+                   other.digits == 1 ? Grid{other.scale / kFiner, (other.zero_point + kFiner) * kFiner, 2} : other);
+}
+
+View operand_of(const Site& site, size_t side, Arithmetic::Operation operation) {
+  if (!site.value(side).constant) return site.input(side);
+  if (operation == Arithmetic::kLarger || operation == Arithmetic::kSmaller) return site.input_as_output(side);
+  if (site.value(side).type != DataType::kFloat32) return site.input(side);
+  if (operation >= Arithmetic::kGreater) return threshold(site, side);
+  // A dividend's error is only scaled, as the result is.
+  if (operation != Arithmetic::kDivide || side == 1) require_fine_constant(site, side, operation);
+  return site.input(side);
+}
+
 }  // namespace
 
 View regridded(Builder& builder, const View& view, Grid grid, bool relu) {
@@ -206,11 +248,8 @@ View lower_arithmetic(const Site& site) {
   if (rule.operation == kEqual && site.value(0).type != DataType::kBool)
     fail("rounding would make unequal values equal");
 
-  const bool chooses = rule.operation == kLarger || rule.operation == kSmaller;
-  const auto input = [&](size_t i) {
-    return chooses && site.value(i).constant ? site.input_as_output(i) : site.input(i);
-  };
-  std::vector<Term> terms{{input(0), rule.first}, {input(1), rule.second}};
+  std::vector<Term> terms{{operand_of(site, 0, rule.operation), rule.first},
+                          {operand_of(site, 1, rule.operation), rule.second}};
   if (rule.operation == kLeak) terms.push_back(terms.front());
   Combination combination(site.builder, terms, site.output().shape, site.grid(), site.floor());
   if (rule.operation == kDivide) return combination.quotient();

@@ -186,8 +186,10 @@ View lower_resize(const Site& site) {
   const std::vector<Axis> axes = axes_of(site, sampler.crops());
   std::vector<std::vector<Taps>> passes(axes.size());
   for (size_t axis = 0; axis < axes.size(); ++axis) {
+    // As in ONNX Runtime, which calibrates and runs what falls back.
+    const bool stays = !sampler.crops() && (axes[axis].scale == 1 || site.output().shape == site.value(0).shape);
     for (int64_t output = 0; output < axes[axis].output; ++output)
-      passes[axis].push_back(sampler.taps(axes[axis], output));
+      passes[axis].push_back(stays ? Taps{{output, 1}} : sampler.taps(axes[axis], output));
   }
   const auto blends = [](const std::vector<Taps>& lines) {
     return std::ranges::any_of(lines, [](const Taps& taps) { return taps.size() != 1; });

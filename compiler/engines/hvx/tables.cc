@@ -57,8 +57,10 @@ std::vector<Window> fit_table(const std::vector<float>& results, Grid grid) {
   std::vector<Window> windows{fit(targets, 0, 0)};
   if (targets.size() == Table::kSegments) return windows;
 
-  const double tolerance = grid.digits == 1 ? 16 : 2;
+  // Where outliers set the range, most results are a few steps from zero, and a chord's error would bias them all.
+  constexpr double kSmall = 256;
   const auto is_close = [&](const Window& window, size_t input) {
+    const double tolerance = grid.digits == 1 ? 16 : std::abs(targets[input] - grid.zero_point) < kSmall ? 1 : 2;
     return std::abs(window.segments.at((input - window.origin) << window.zoom) - targets[input]) <= tolerance;
   };
   // From each input that is too far off, the widest window that is close throughout. The narrowest is exact.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <ranges>
 #include <utility>
 
 #include "runtime/base/error.h"
@@ -50,13 +51,18 @@ class HvxExecutable : public Executable {
 
   Tensor tap(Inputs inputs, size_t node_index) override {
     const index::NodeT& node = *partition_.nodes[node_index];
-    if (!partition_.values[node.outputs.at(0)]->arrangement) {
-      fail("node '{}' is fused with what follows it, so its output is never stored", node.name);
+    // The host writes an input straight into the forms that its reshapes need.
+    uint32_t id = node.outputs.at(0);
+    for (const auto& earlier : partition_.nodes | std::views::reverse) {
+      if (!partition_.values[id]->arrangement && earlier->type == "Reshape" && earlier->outputs.at(0) == id)
+        id = earlier->inputs.at(0);
     }
+    if (!partition_.values[id]->arrangement)
+      fail("node '{}' is fused with its neighbours, so its output is never stored", node.name);
     std::optional<Tensor> result;
-    const Probe probe{node.outputs[0], node.commands_end};
+    const Probe probe{id, node.commands_end};
     run_probed(inputs, {&probe, 1}, [&](uint32_t, Tensor tensor) { result = std::move(tensor); });
-    return std::move(*result);
+    return result->reshaped(partition_.values[node.outputs[0]]->shape);
   }
 
   // In as few runs as the output buffer allows.
