@@ -25,7 +25,7 @@ class Settings {
   int64_t count(const std::string& key, int64_t most, std::optional<int64_t> otherwise = {}) const {
     if (!has(key) && otherwise) return *otherwise;
     const double value = number(key);
-    if (!(value >= 1 && value <= most) || value != std::floor(value))
+    if (value < 1 || value > most || value != std::floor(value))
       refuse(key, formatted("it must be a whole number from 1 to {}", most));
     return static_cast<int64_t>(value);
   }
@@ -34,7 +34,8 @@ class Settings {
   double positive(const std::string& key, std::optional<double> otherwise = {}) const {
     if (!has(key) && otherwise) return *otherwise;
     const double value = number(key);
-    if (!(value >= 1e-18 && value <= 1e18)) refuse(key, "it must be a positive number, from 1e-18 to 1e18");
+    if (std::isnan(value) || value < 1e-18 || value > 1e18)
+      refuse(key, "it must be a positive number, from 1e-18 to 1e18");
     return value;
   }
 
