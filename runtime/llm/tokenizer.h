@@ -39,8 +39,8 @@ class Tokenizer {
   // Whether it ends a text or a turn.
   bool ends(Token token) const;
 
-  // A token's bytes, which may be part of a character. Control tokens, and ids beyond size(), have none. The first token
-  // of a text loses any space that encoding would have put before it.
+  // A token's bytes, which may be part of a character. Control tokens, and ids beyond size(), have none. The first
+  // token of a text loses any space that encoding would have put before it.
   std::string piece(Token token, bool first) const;
 
   bool has_chat_format() const;

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "runtime/base/file.h"
+
+namespace hexane::cli {
+
+struct TokenizeArguments {
+  Path model;
+  std::vector<std::string> texts;
+  std::vector<Path> files;
+  std::vector<Path> conversations;
+  std::string thinking;  // on, off or empty
+};
+
+void tokenize(const TokenizeArguments& arguments, bool json);
+
+}  // namespace hexane::cli

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "runtime/llm/utf8.h"
+
+namespace hexane::llm::jinja {
+
+// Each with its `text` in quotes, and its children. Statements come first.
+enum class Form {
+  kBlock,  // statements
+  kPrint,  // value
+  kIf,     // condition, block, condition, block...
+  kFor,    // list of names, items, condition, block, block for no items
+  kSet,    // name, list of names or item; value or block
+  kMacro,  // "name"; block, keywords
+  kBreak,
+  kContinue,
+  kString,    // "value"
+  kInteger,   // "digits"
+  kConstant,  // "true", "false", "none", or "" for undefined
+  kName,      // "name"
+  kList,      // values
+  kDict,      // key, value, key, value...
+  kItem,      // object, key
+  kSlice,     // object, start, stop, step
+  kChoice,    // value, condition, other value
+  kNot,       // value
+  kOperator,  // "symbol"; left, right
+  kKeyword,   // "name"; value
+  kCall,      // "name"; arguments
+  kMethod,    // "name"; object, arguments
+  kFilter,    // the same
+  kTest,      // the same
+};
+
+struct Node {
+  Form form;
+  std::string text = {};
+  std::vector<Node> children = {};
+  int height = 0;
+};
+
+// Python's notion, which has four more than Unicode's.
+inline bool is_python_space(char32_t code) { return is_space(code) || (code >= 0x1c && code <= 0x1f); }
+
+// Returns a block.
+Node parse(std::string_view source);
+
+}  // namespace hexane::llm::jinja
