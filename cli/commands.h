@@ -6,6 +6,7 @@
 
 #include "compiler/formats/input_list.h"
 #include "compiler/pipeline/options.h"
+#include "runtime/llm/sampler.h"
 #include "runtime/session/device.h"
 
 namespace hexane::cli {
@@ -28,11 +29,34 @@ struct SessionArguments {
   std::string method;
 };
 
+struct BenchArguments : SessionArguments {
+  std::optional<uint32_t> prompt_tokens;
+  std::optional<uint32_t> tokens;
+};
+
+struct ChatArguments : SessionArguments {
+  std::optional<std::string> prompt;
+  std::optional<std::string> system;
+  bool raw = false;
+  std::string thinking;
+  std::optional<size_t> most_tokens;
+  double rate = 0;
+  llm::Sampling sampling;
+};
+
+struct PerplexityArguments : SessionArguments {
+  Path text;
+  size_t length = 512;
+  std::optional<size_t> chunks;
+};
+
 struct InputArguments : SessionArguments {
   std::vector<Path> inputs;
   Path input_list;
 
   std::vector<SampleFiles> samples() const;
+  // For a language model.
+  std::vector<Path> texts() const;
 };
 
 struct RunArguments : InputArguments {
@@ -52,6 +76,8 @@ void compile(CompileOptions options, bool json);
 void inspect(const InspectArguments& arguments, bool json);
 void run(const RunArguments& arguments, bool json);
 void compare_layers(const CompareArguments& arguments, bool json);
-void bench(const SessionArguments& arguments, bool json);
+void bench(const BenchArguments& arguments, bool json);
+void chat(const ChatArguments& arguments, bool json);
+void perplexity(const PerplexityArguments& arguments, bool json);
 
 }  // namespace hexane::cli

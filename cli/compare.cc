@@ -4,6 +4,7 @@
 
 #include "cli/commands.h"
 #include "cli/json.h"
+#include "compiler/compare/decoder.h"
 #include "compiler/compare/page.h"
 #include "runtime/base/error.h"
 
@@ -84,7 +85,6 @@ void print_report(const Report& report) {
 }  // namespace
 
 void compare_layers(const CompareArguments& arguments, bool json) {
-  const std::vector<SampleFiles> samples = arguments.samples();
   if (!arguments.page.empty()) {
     std::error_code absent;
     for (const Path& path : {arguments.model, arguments.package}) {
@@ -94,8 +94,11 @@ void compare_layers(const CompareArguments& arguments, bool json) {
     check_writable(arguments.page);
   }
   Session session(arguments.package, arguments.device);
-  const Report report = compare::compare(
-      session, samples, {arguments.model, arguments.package, arguments.method, arguments.min_sqnr, show_progress});
+  const compare::Options options{arguments.model, arguments.package, arguments.method, arguments.min_sqnr,
+                                 show_progress};
+  const Report report = session.package().index().language_model
+                            ? compare::compare_decoder(session, arguments.texts(), options)
+                            : compare::compare(session, arguments.samples(), options);
   report_placement(session, session.package().find_method(report.method));
   if (!arguments.page.empty()) write_file(arguments.page, std::array{bytes_of(compare::page_of(report))});
   if (json) return print_json(report_json(report));

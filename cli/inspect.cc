@@ -1,6 +1,7 @@
 #include "cli/inspect.h"
 
 #include <cmath>
+#include <numeric>
 
 #include "cli/json.h"
 #include "runtime/base/error.h"
@@ -80,6 +81,13 @@ std::string qnn_summary(const index::TargetT& target) {
                    target.needs_fp16 ? ", FP16" : "");
 }
 
+// Of a language model's keys and values.
+uint64_t cache_bytes(const index::IndexT& index) {
+  const auto* program = index.targets[0]->plans[0]->partitions.at(0)->program.AsHvxProgram();
+  return program != nullptr ? std::accumulate(program->state_bytes.begin(), program->state_bytes.end(), uint64_t{0})
+                            : 0;
+}
+
 Json package_json(const InspectArguments& arguments, const Package& package) {
   const index::IndexT& index = package.index();
   Json json = {{"file", arguments.file.string()},
@@ -94,6 +102,12 @@ Json package_json(const InspectArguments& arguments, const Package& package) {
                  {"fit", lowercase(index::EnumNameImageFit(index.preprocessing->fit))}}},
                {"labels", index.labels.size()}};
   for (const auto& option : index.options) json["options"][option->name] = option->value;
+  if (const auto& model = index.language_model) {
+    json["language_model"] = {{"family", model->family},
+                              {"context", model->context},
+                              {"mode", lowercase(index::EnumNameMode(model->mode))},
+                              {"cache_bytes", cache_bytes(index)}};
+  }
   for (const auto& method : index.methods) {
     json["methods"].push_back(
         {{"name", method->name}, {"inputs", ports_json(method->inputs)}, {"outputs", ports_json(method->outputs)}});
@@ -136,7 +150,12 @@ void print_package(const InspectArguments& arguments, const Package& package) {
         package.format_version(), index.generator, index.source_name);
   print("options: {}",
         join(index.options, ", ", [](const auto& option) { return formatted("{} {}", option->name, option->value); }));
-  print("images: mean {}, std {}", join(index.preprocessing->mean, ","), join(index.preprocessing->std, ","));
+  if (const auto& model = index.language_model) {
+    print("language model: {}, in {} mode, with a cache of {} for {} tokens", model->family,
+          lowercase(index::EnumNameMode(model->mode)), format_bytes(cache_bytes(index)), model->context);
+  } else {
+    print("images: mean {}, std {}", join(index.preprocessing->mean, ","), join(index.preprocessing->std, ","));
+  }
   for (const auto& method : index.methods) {
     print("\nmethod {}", method->name);
     for (const TensorSpec& spec : specs_of(method->inputs)) print("  input   {}", to_string(spec));

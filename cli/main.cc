@@ -3,6 +3,7 @@
 
 #include "cli/commands.h"
 #include "cli/terminal.h"
+#include "cli/tokenize.h"
 #include "runtime/base/error.h"
 #include "runtime/base/log.h"
 
@@ -58,20 +59,22 @@ void add_options(CLI::App& command, SocsArguments& arguments) {
 }
 
 void add_options(CLI::App& command, CompileOptions& options) {
-  option(command, "model", options.model, "", "An ONNX file; or QNN context binaries, bare or in ONNX or a .pte")
+  option(
+      command, "model", options.model, "",
+      "An ONNX file; a GGUF file or a Hugging Face folder or name; or QNN context binaries, bare or in ONNX or a .pte")
       ->required();
   option(command, kSocFlag, options.socs, "SOC,...", "The chips to compile for")->delimiter(',');
   option(command, "-o,--output", options.output, "FILE", "The package; by default the model's name with .hxn");
   option(command, "--engine", options.engines, "ENGINE,...", "hvx (the default), qnn or cpu, in order of preference")
       ->delimiter(',');
   option(command, "--quant", options.recipe, "RECIPE",
-         "auto (the default), 8a8w, 16a8w, 16a4w, 16a16w; with qnn also fp16")
+         "auto (the default), 8a8w, 16a8w, 16a4w, 16a16w; with qnn also fp16; for a language model q4 or q8")
       ->take_last();
   option(command, "--quant-node", options.node_recipes, "PATTERN=RECIPE",
          "Another recipe for the nodes of this name or glob");
   option(command, "--target-sqnr", options.target_sqnr, "DB", "What auto aims for at the outputs; by default 35");
   option(command, "--calib,--input-list", options.calibration, "PATH",
-         "Typical inputs: an image or array, a folder of them, or an input list")
+         "Typical inputs: an image or array, a folder of them, or an input list; for a language model, text")
       ->allow_extra_args(false);
   option(command, "--shape", options.shapes, "NAME=1x3x224x224",
          "An input's shape; each further shape of it adds a method");
@@ -81,6 +84,10 @@ void add_options(CLI::App& command, CompileOptions& options) {
          "How an image gets the input's size; by default classifiers crop");
   option(command, "--labels", options.labels, "FILE", "The classes' names, one to a line");
   command.add_flag(spellings("--no-fallback"), options.no_fallback, "Fail if the NPU cannot run a node");
+  option(command, "--model-mode", options.mode, "MODE", "Language models: kv, hybrid (the default) or lookahead");
+  option(command, "--prefill-ar-len", options.prefill_tokens, "N", "Tokens of a prompt in one step; by default 128");
+  option(command, "--max-seq-len", options.context, "N", "The most tokens of a text; by default 1024");
+  option(command, "--group-size", options.group, "32|64|128", "Activations that share a scale; by default 32");
   option(command, "--weight-sharing", options.weight_sharing, "auto|on|off",
          "qnn: whether methods share one copy of the weights");
   command.add_flag_callback(
@@ -105,7 +112,6 @@ void add_options(CLI::App& command, SessionArguments& arguments) {
          "sim, host or local; by default local if there is an NPU, else sim");
   option(command, kSocFlag, arguments.device.soc, "SOC", "The chip to emulate; by default the package's first");
   option(command, "--threads", arguments.device.threads, "N", "By default one for each HVX context");
-  option(command, "--method", arguments.method, "NAME", "By default the one that the input fits best");
   option(command, "--htp-performance-mode", arguments.device.performance_mode, "MODE", "qnn: by default burst");
   option(command, "--priority", arguments.device.priority, "LEVEL",
          "qnn: low, normal (the default), normal_high or high");
@@ -113,9 +119,64 @@ void add_options(CLI::App& command, SessionArguments& arguments) {
   add_soc_file(command, arguments.device.soc_file);
 }
 
+CLI::Validator at_least(int least) { return CLI::Range(least, INT32_MAX).description(""); }
+
+void add_thinking(CLI::App& command, std::string& thinking) {
+  option(command, "--thinking", thinking, "on|off", "For models such as Qwen3; by default as the model has it")
+      ->transform(CLI::IsMember({"on", "off"}, CLI::ignore_case).description(""));
+}
+
+void add_options(CLI::App& command, BenchArguments& arguments) {
+  add_options(command, static_cast<SessionArguments&>(arguments));
+  option(command, "--method", arguments.method, "NAME", "By default the first");
+  option(command, "-p,--prompt-tokens", arguments.prompt_tokens, "N", "A language model's prompt; by default 128")
+      ->check(at_least(0));
+  option(command, "-n,--tokens", arguments.tokens, "N", "And its reply; by default 4")->check(at_least(0));
+}
+
+void add_options(CLI::App& command, ChatArguments& arguments) {
+  add_options(command, static_cast<SessionArguments&>(arguments));
+  // CLI11 would take an empty text for none.
+  const auto text = [&](const std::string& names, std::optional<std::string>& value, const std::string& help) {
+    command.add_option_function<std::string>(
+               names, [&](const std::string& given) { value = given; }, help)
+        ->type_name("TEXT");
+  };
+  text("-p,--prompt", arguments.prompt, "One turn; without it, each line of stdin is one");
+  text("--system", arguments.system, "A system message, in place of the model's own");
+  command.add_flag("--raw", arguments.raw, "Continue the text, with no chat format");
+  add_thinking(command, arguments.thinking);
+  option(command, "-n,--max-tokens", arguments.most_tokens, "N", "Of each reply; by default until it ends")
+      ->check(at_least(0));
+  option(command, "--temperature", arguments.sampling.temperature, "T", "By default 0.8; 0 takes the likeliest token");
+  option(command, "--top-k", arguments.sampling.top_k, "K", "By default 40; 0 is no limit");
+  option(command, "--top-p", arguments.sampling.top_p, "P", "By default 0.95");
+  option(command, "--min-p", arguments.sampling.min_p, "P", "By default 0.05");
+  option(command, "--seed", arguments.sampling.seed, "N", "By default another for each run");
+  option(command, "--max-rate", arguments.rate, "N", "The most tokens a second, to save power");
+}
+
+void add_options(CLI::App& command, PerplexityArguments& arguments) {
+  add_options(command, static_cast<SessionArguments&>(arguments));
+  option(command, "text", arguments.text, "", "A text file")->required();
+  option(command, "--ctx", arguments.length, "N", "Tokens in a chunk; by default 512")->check(at_least(3));
+  option(command, "--chunks", arguments.chunks, "N", "By default all")->check(at_least(1));
+}
+
+void add_options(CLI::App& command, TokenizeArguments& arguments) {
+  option(command, "model", arguments.model, "", "A package, a GGUF file, or a Hugging Face folder or name")->required();
+  command.add_option("text", arguments.texts, "Texts")->type_name("");
+  option(command, "--file", arguments.files, "FILE", "A text file")->allow_extra_args(false);
+  option(command, "--messages", arguments.conversations, "FILE", "A chat, as a JSON list of roles and contents")
+      ->allow_extra_args(false);
+  add_thinking(command, arguments.thinking);
+}
+
 void add_options(CLI::App& command, InputArguments& arguments) {
   add_options(command, static_cast<SessionArguments&>(arguments));
-  option(command, "inputs", arguments.inputs, "", "Images, .npy, .npz or .raw files, or folders of them");
+  option(command, "--method", arguments.method, "NAME", "By default the one that the input fits best");
+  option(command, "inputs", arguments.inputs, "",
+         "Images, .npy, .npz or .raw files, or folders of them; for a language model, texts");
   option(command, "--input-list,--input-list-path", arguments.input_list, "FILE",
          "A line for each inference, of PATH or NAME:=PATH for each input");
 }
@@ -130,7 +191,7 @@ void add_options(CLI::App& command, RunArguments& arguments) {
 }
 
 void add_options(CLI::App& command, CompareArguments& arguments) {
-  option(command, "model", arguments.model, "", "The ONNX file that the package was compiled from")->required();
+  option(command, "model", arguments.model, "", "The model that the package was compiled from")->required();
   add_options(command, static_cast<InputArguments&>(arguments));
   option(command, "--html", arguments.page, "FILE", "Also write a page with a plot");
   option(command, "--min-sqnr", arguments.min_sqnr, "DB", "An output below this has gone wrong; by default 20")
@@ -165,6 +226,9 @@ int execute(int argc, char** argv) {
   add_command(app, common, "compile", "Compile a model into a package", compile);
   add_command(app, common, "inspect", "Describe a package", inspect);
   add_command(app, common, "run", "Run a package on inputs", run);
+  add_command(app, common, "chat", "Talk to a language model", chat);
+  add_command(app, common, "perplexity", "Score a language model on a text", perplexity);
+  add_command(app, common, "tokenize", "Show a text's or a chat's tokens", tokenize);
   add_command(app, common, "compare", "Find the layer where a package departs from its float model", compare_layers);
   add_command(app, common, "bench", "Measure a package, node by node", bench);
 

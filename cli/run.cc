@@ -7,6 +7,7 @@
 #include "compiler/graph/arrays.h"
 #include "compiler/pipeline/mask.h"
 #include "compiler/pipeline/results.h"
+#include "compiler/pipeline/texts.h"
 #include "runtime/base/error.h"
 #include "runtime/base/log.h"
 #include "runtime/session/session.h"
@@ -89,7 +90,41 @@ Json infer(Session& session, size_t method, const Sample& sample, const RunArgum
   return summaries;
 }
 
+// The same for a language model: the logits after each token of a text.
+Json continue_text(llm::Context& context, const Path& text, const RunArguments& arguments, const Path& folder) {
+  const std::vector<llm::Token> tokens = read_tokens(text, context);
+  std::vector<std::string> names{"logits"};
+  std::map<std::string, std::vector<float>> values;
+  std::ranges::copy(arguments.taps, std::back_inserter(names));
+  if (arguments.taps.empty()) {
+    context.evaluate(tokens, {tokens.size(), [&](size_t, std::span<const float> row) {
+                                values["logits"].insert(values["logits"].end(), row.begin(), row.end());
+                              }});
+  } else {
+    values = trace_text(context, tokens, [&](const std::string& name) { return std::ranges::count(names, name) > 0; });
+  }
+
+  const std::vector<std::string> stems = folder.empty() ? std::vector<std::string>() : result_stems(folder, names);
+  Json summaries = Json::array();
+  for (size_t i = 0; i < names.size(); ++i) {
+    if (!values.contains(names[i]))
+      fail(Code::kUsage, "the package keeps no value '{}'; `hexane compare` lists those that it does", names[i]);
+    const std::vector<float>& rows = values[names[i]];
+    const Tensor tensor =
+        make_tensor(DataType::kFloat32, {std::ssize(tokens), std::ssize(rows) / std::ssize(tokens)}, rows);
+    summaries.push_back(summarise(names[i], tensor, {}));
+    if (!folder.empty()) write_npy(stems[i] + ".npy", tensor);
+  }
+  return summaries;
+}
+
 }  // namespace
+
+std::vector<Path> InputArguments::texts() const {
+  if (inputs.empty() || !input_list.empty())
+    fail(Code::kUsage, "a language model takes text files, or .npy files of token ids; `hexane chat` talks to it");
+  return inputs;
+}
 
 std::vector<SampleFiles> InputArguments::samples() const {
   if (inputs.empty() && input_list.empty())
@@ -100,29 +135,33 @@ std::vector<SampleFiles> InputArguments::samples() const {
 }
 
 void run(const RunArguments& arguments, bool json) {
-  const std::vector<SampleFiles> paths = arguments.samples();
   Session session(arguments.package, arguments.device);
   const index::IndexT& index = session.package().index();
+  std::optional<llm::Context> context;
+  if (index.language_model) context.emplace(session);
+  const std::vector<SampleFiles> paths = context ? std::vector<SampleFiles>() : arguments.samples();
+  const size_t count = context ? arguments.texts().size() : paths.size();
 
   Json results = Json::array();
   std::set<size_t> methods_run;
-  for (size_t n = 0; n < paths.size(); ++n) {
-    show_progress("running", n, paths.size());
-    const Sample sample(paths[n]);
-    const size_t method = sample.choose_method(session.package(), arguments.method);
+  for (size_t n = 0; n < count; ++n) {
+    show_progress("running", n, count);
+    const std::optional<Sample> sample = context ? std::nullopt : std::optional(Sample(paths[n]));
+    const size_t method = sample ? sample->choose_method(session.package(), arguments.method) : 0;
     const Path folder = arguments.output_folder.empty() ? "" : arguments.output_folder / formatted("Result_{}", n);
-    Json result = {{"input", paths[n].name()}, {"method", index.methods[method]->name}};
-    result["outputs"] = infer(session, method, sample, arguments, folder);
+    const std::string name = sample ? paths[n].name() : arguments.inputs[n].string();
+    Json result = {{"input", name}, {"method", index.methods[method]->name}};
+    result["outputs"] = sample ? infer(session, method, *sample, arguments, folder)
+                               : continue_text(*context, arguments.inputs[n], arguments, folder);
     if (methods_run.insert(method).second) report_placement(session, method);
     if (json) {
       results.push_back(std::move(result));
     } else {
-      print_line(index.methods.size() > 1 ? formatted("{}, by {}", paths[n].name(), index.methods[method]->name)
-                                          : paths[n].name());
+      print_line(index.methods.size() > 1 ? formatted("{}, by {}", name, index.methods[method]->name) : name);
       std::ranges::for_each(result["outputs"], print_summary);
     }
   }
-  const Path next = arguments.output_folder / formatted("Result_{}", paths.size());
+  const Path next = arguments.output_folder / formatted("Result_{}", count);
   if (!arguments.output_folder.empty() && std::filesystem::exists(next))
     log::note("{} and any after it are from an earlier run", next.string());
   if (json) {

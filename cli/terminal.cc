@@ -18,12 +18,13 @@ namespace {
 bool bar_is_showing = false;
 std::FILE* results = stdout;
 
-void write_line(std::FILE* stream, std::string_view text) {
+void write(std::FILE* stream, std::string text, std::string_view allowed = "\n") {
   if (std::exchange(bar_is_showing, false)) std::fputs("\r\x1b[K", stderr);
-  std::string line(text);
-  std::ranges::replace_if(line, [](unsigned char c) { return (c < ' ' && c != '\n') || c == 0x7f; }, '?');
-  std::fprintf(stream, "%s\n", line.c_str());
+  std::ranges::replace_if(
+      text, [&](unsigned char c) { return (c < ' ' && allowed.find(c) == allowed.npos) || c == 0x7f; }, '?');
+  std::fputs(text.c_str(), stream);
   std::fflush(stream);
+  if (stream == results && std::ferror(results) != 0) fail("cannot write the result to stdout");
 }
 
 }  // namespace
@@ -33,12 +34,13 @@ void claim_stdout() {
   if (copy != nullptr && std::freopen("/dev/null", "w", stdout) != nullptr) results = copy;
 }
 
-void print_line(std::string_view line) {
-  write_line(results, line);
-  if (std::ferror(results) != 0) fail("cannot write the result to stdout");
-}
+void print_line(std::string_view line) { write(results, std::string(line) + '\n'); }
+void print_message(std::string_view message) { write(stderr, std::string(message) + '\n'); }
 
-void print_message(std::string_view message) { write_line(stderr, message); }
+void print_text(std::string text) {
+  std::erase(text, '\r');
+  write(results, std::move(text), "\n\t");
+}
 
 void print_table(std::string_view alignment, const std::vector<std::vector<std::string>>& rows) {
   std::vector<size_t> widths(alignment.size());

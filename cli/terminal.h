@@ -15,9 +15,11 @@ namespace hexane::cli {
 // Keeps stdout for results alone. Qualcomm's libraries print there, which would spoil JSON.
 void claim_stdout();
 
-// Names from models and files may hold control characters, which these two never pass to a terminal.
+// Names from models and files may hold control characters, which these never pass to a terminal.
 void print_line(std::string_view line);
 void print_message(std::string_view message);
+// Part of what a language model writes.
+void print_text(std::string text);
 
 template <typename... Arguments>
 void print(fmt::format_string<Arguments...> pattern, Arguments&&... arguments) {

@@ -1,5 +1,5 @@
-set(kernels add gemm gemv move patches pool product table)
-set(lanes lanes/arithmetic.cc lanes/groups.cc lanes/lines.cc)
+set(kernels add blocks gemm gemv move patches pool product table)
+set(lanes lanes/arithmetic.cc lanes/attention.cc lanes/groups.cc lanes/lines.cc lanes/stream.cc)
 
 list(TRANSFORM kernels REPLACE ".+" "twin/\\0.cc" OUTPUT_VARIABLE twins)
 add_library(hexane_twins STATIC ${twins} ${lanes} twin/accumulate.cc)

@@ -29,6 +29,13 @@ void run(const wire::Normalise& command, const Memory& memory, Share share);
 void run(const wire::Reduce& command, const Memory& memory, Share share);
 void run(const wire::WidePool& command, const Memory& memory, Share share);
 void run(const wire::Blend& command, const Memory& memory, Share share);
+void run(const wire::Embed& command, const Memory& memory, Share share);
+void run(const wire::Residual& command, const Memory& memory, Share share);
+void run(const wire::BlockProduct& command, const Memory& memory, Share share);
+void run(const wire::Remember& command, const Memory& memory, Share share);
+void run(const wire::Attend& command, const Memory& memory, Share share);
+void run(const wire::Join& command, const Memory& memory, Share share);
+void run(const wire::Gate& command, const Memory& memory, Share share);
 
 // This one moves single bytes, and serves as its own twin.
 inline void run(const wire::Relayout& command, const Memory& memory, Share share) {

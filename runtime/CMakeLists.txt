@@ -24,17 +24,25 @@ target_include_directories(hexane_ort SYSTEM PRIVATE ${ONNXRUNTIME_INCLUDE_DIR})
 target_link_libraries(hexane_ort PUBLIC hexane_base)
 
 add_library(hexane_engines STATIC engines/cpu/engine.cc engines/hvx/driver.cc engines/hvx/dsp_processor.cc
-                                  engines/hvx/engine.cc engines/hvx/host_processor.cc engines/hvx/stored.cc
-                                  engines/qnn/engine.cc engines/qnn/profile.cc engines/qnn/qairt.cc)
+                                  engines/hvx/engine.cc engines/hvx/host_processor.cc engines/hvx/stepper.cc
+                                  engines/hvx/stored.cc engines/qnn/engine.cc engines/qnn/profile.cc engines/qnn/qairt.cc)
 target_link_libraries(hexane_engines PUBLIC hexane_diagnosis hexane_package hexane_soc hexane_ort PRIVATE hexane_twins)
 
 add_library(hexane_session STATIC session/device.cc session/fit.cc session/session.cc)
 target_link_libraries(hexane_session PUBLIC hexane_engines)
 
+flatbuffers_header(llm/vocabulary.fbs vocabulary_header --gen-object-api)
+add_custom_target(hexane_vocabulary DEPENDS ${vocabulary_header})
+find_library(PCRE2 libpcre2-8.a REQUIRED)
+add_library(hexane_llm STATIC llm/bpe.cc llm/context.cc llm/generate.cc llm/nfc.cc llm/pattern.cc llm/perplexity.cc
+            llm/sampler.cc llm/template.cc llm/template_parser.cc llm/template_values.cc llm/tokenizer.cc)
+add_dependencies(hexane_llm hexane_vocabulary)
+target_link_libraries(hexane_llm PUBLIC hexane_session PRIVATE ${PCRE2})
+
 add_library(hexane SHARED c_api.cc)
 target_include_directories(hexane PUBLIC ${PROJECT_SOURCE_DIR}/include)
-target_link_libraries(hexane PRIVATE hexane_session)
-target_link_options(hexane PRIVATE LINKER:--exclude-libs,ALL LINKER:--no-undefined)
+target_link_libraries(hexane PRIVATE hexane_llm)
+target_link_options(hexane PRIVATE LINKER:--exclude-libs,ALL LINKER:--no-undefined LINKER:--gc-sections)
 set_target_properties(hexane PROPERTIES SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
 precompile(DEPENDS hexane_index)

@@ -1,11 +1,12 @@
 #include <hexane/hexane.h>
 
+#include <atomic>
 #include <cstring>
 #include <list>
 
 #include "runtime/base/error.h"
 #include "runtime/base/log.h"
-#include "runtime/session/session.h"
+#include "runtime/llm/generate.h"
 
 namespace hexane {
 namespace {
@@ -23,16 +24,36 @@ hexane_status guarded(auto body) noexcept {
   }
 }
 
+// A caller's struct, which may be from an earlier or a later release.
+template <typename Struct>
+Struct read_sized(const Struct& given, size_t first_release_size, std::string_view name) {
+  if (given.size < first_release_size) fail(Code::kUsage, "set {0}.size to sizeof({0})", name);
+  Struct result{};
+  std::memcpy(&result, &given, std::min(given.size, sizeof(result)));
+  return result;
+}
+
 DeviceOptions read_options(const hexane_options* given) {
-  hexane_options options{};
-  if (given != nullptr) {
-    constexpr size_t kFirstReleaseSize = offsetof(hexane_options, cache_dir) + sizeof(options.cache_dir);
-    if (given->size < kFirstReleaseSize) fail(Code::kUsage, "set hexane_options.size to sizeof(hexane_options)");
-    std::memcpy(&options, given, std::min(given->size, sizeof(options)));
-  }
+  constexpr size_t kFirstReleaseSize = offsetof(hexane_options, cache_dir) + sizeof(given->cache_dir);
+  const hexane_options options =
+      given != nullptr ? read_sized(*given, kFirstReleaseSize, "hexane_options") : hexane_options{};
   const auto text = [](const char* value) { return value != nullptr ? value : ""; };
   return {text(options.device),           text(options.soc),      text(options.soc_file), options.threads,
           text(options.performance_mode), text(options.priority), text(options.cache_dir)};
+}
+
+std::vector<llm::Token> prompt_of(const hexane_generation& generation, const llm::Context& context) {
+  if ((generation.messages == nullptr) == (generation.text == nullptr))
+    fail(Code::kUsage, "hexane_generation needs either messages or a text");
+  if (generation.text != nullptr) return context.encode_plain(generation.text);
+  std::vector<llm::Message> messages;
+  for (const hexane_message& message : std::span(generation.messages, generation.message_count)) {
+    if (message.role == nullptr || message.content == nullptr)
+      fail(Code::kUsage, "a message lacks its role or content");
+    messages.push_back({message.role, message.content});
+  }
+  const std::optional<bool> thinking = generation.thinking != 0 ? std::optional(generation.thinking > 0) : std::nullopt;
+  return context.tokenizer().encode(context.tokenizer().chat_prompt(messages, {thinking}));
 }
 
 template <typename Buffer>
@@ -71,7 +92,8 @@ class Description {
             .mean = preprocessing.mean.data(),
             .std = preprocessing.std.data(),
             .label_count = labels_.size(),
-            .labels = labels_.data()};
+            .labels = labels_.data(),
+            .context_tokens = index.language_model ? index.language_model->context : 0};
   }
 
   hexane_model_info info;
@@ -102,6 +124,9 @@ using namespace hexane;
 struct hexane_model {
   Session session;
   Description description{session};
+  std::mutex generating = {};
+  std::optional<llm::Context> context = {};
+  std::atomic<unsigned> cancellations = 0;
 };
 
 const char* hexane_version() { return HEXANE_VERSION; }
@@ -149,4 +174,32 @@ hexane_status hexane_run(hexane_model* model, const char* method, const hexane_i
     for (size_t i = 0; i < output_count; ++i)
       std::ranges::copy(results[i].bytes(), static_cast<uint8_t*>(outputs[i].data));
   });
+}
+
+hexane_status hexane_generate(hexane_model* model, const hexane_generation* generation, hexane_token_handler handler,
+                              void* context, hexane_stop* stop) {
+  return guarded([&] {
+    if (model == nullptr || generation == nullptr || handler == nullptr)
+      fail(Code::kUsage, "hexane_generate needs a model, a generation and a handler");
+    constexpr size_t kFirstReleaseSize = offsetof(hexane_generation, thinking) + sizeof(generation->thinking);
+    const hexane_generation asked = read_sized(*generation, kFirstReleaseSize, "hexane_generation");
+    llm::Sampler sampler({asked.top_k, asked.top_p != 0 ? asked.top_p : 1, asked.min_p, asked.temperature, asked.seed});
+
+    const unsigned cancellations = model->cancellations;
+    const std::lock_guard lock(model->generating);
+    if (!model->context) model->context.emplace(model->session);
+    bool is_wanted = true;
+    const llm::Reply reply = llm::generate(
+        *model->context, prompt_of(asked, *model->context), sampler,
+        {asked.max_tokens != 0 ? asked.max_tokens : SIZE_MAX, asked.max_tokens_per_second, asked.text == nullptr,
+         [&](llm::Token token, const std::string& text) {
+           is_wanted = handler(token, text.c_str(), text.size(), context) == 0;
+         },
+         [&] { return is_wanted && model->cancellations == cancellations; }});
+    if (stop != nullptr) *stop = static_cast<hexane_stop>(reply.stop);
+  });
+}
+
+void hexane_cancel(hexane_model* model) {
+  if (model != nullptr) ++model->cancellations;
 }

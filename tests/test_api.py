@@ -58,7 +58,8 @@ def test_a_folder_includes_only_those_before_it():
         "runtime/ort",
         "runtime/engines",
     ]
-    order += ["runtime/session", "compiler/graph", "compiler/formats", "compiler/passes", "compiler/quant"]
+    order += ["runtime/session", "runtime/llm", "compiler/graph", "compiler/decoder"]
+    order += ["compiler/formats", "compiler/passes", "compiler/quant"]
     order += ["compiler/engines", "compiler/pipeline", "compiler/compare", "cli"]
     for position, folder in enumerate(order):
         for file in [*(ROOT / folder).rglob("*.h"), *(ROOT / folder).rglob("*.cc")]:

@@ -6,16 +6,26 @@
 
 namespace hexane {
 
-std::vector<std::string> read_lines(const Path& path) {
+std::string read_text(const Path& path) {
   constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
   const MappedFile file(path);
-  std::string_view text = file.text();
-  if (text.find('\0') != text.npos) fail("{} is not UTF-8 text; save it as that", path.string());
-  if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
+  std::string_view saved = file.text();
+  if (saved.find('\0') != saved.npos) fail("{} is not UTF-8 text; save it as that", path.string());
+  if (saved.starts_with(kByteOrderMark)) saved.remove_prefix(kByteOrderMark.size());
+  std::string text;
+  for (char before = 0; const char c : saved) {
+    if (c != '\n' || before != '\r') text += c == '\r' ? '\n' : c;
+    before = c;
+  }
+  return text;
+}
+
+std::vector<std::string> read_lines(const Path& path) {
+  const std::string whole = read_text(path);
   std::vector<std::string> lines;
-  while (!text.empty()) {
-    std::string_view line = text.substr(0, text.find_first_of("\r\n"));
-    text.remove_prefix(std::min(text.size(), line.size() + (text.substr(line.size()).starts_with("\r\n") ? 2 : 1)));
+  for (std::string_view text = whole; !text.empty();) {
+    std::string_view line = text.substr(0, text.find('\n'));
+    text.remove_prefix(std::min(text.size(), line.size() + 1));
     line = line.substr(0, line.find_last_not_of(" \t") + 1);
     lines.emplace_back(line.substr(std::min(line.size(), line.find_first_not_of(" \t"))));
   }

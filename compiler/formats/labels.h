@@ -7,6 +7,9 @@
 
 namespace hexane {
 
+// UTF-8 text, without a byte order mark, and with line ends of any kind as line feeds.
+std::string read_text(const Path& path);
+
 // Of UTF-8 text, without their ends and the blanks around them.
 std::vector<std::string> read_lines(const Path& path);
 

@@ -91,7 +91,7 @@ struct Graph {
   std::vector<ValueId> inputs;
   std::vector<ValueId> outputs;
   Names names;              // of values
-  std::string onnx_header;  // a serialised ModelProto with no graph: the opsets that Onnx nodes are written in
+  std::string onnx_header;  // a serialised ModelProto with no graph: the opsets of an imported model
   int opset = 0;            // of the standard domain
 
   // The name must be new; `names` gives such.

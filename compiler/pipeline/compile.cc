@@ -7,6 +7,7 @@
 #include "compiler/passes/prepare.h"
 #include "compiler/pipeline/calibration.h"
 #include "compiler/pipeline/header.h"
+#include "compiler/pipeline/language.h"
 #include "compiler/pipeline/reuse.h"
 #include "compiler/pipeline/wrap.h"
 #include "compiler/quant/quantiser.h"
@@ -100,6 +101,10 @@ void build(const OnnxModel& model, const CompileOptions& options, const Request&
 
 void write_package(const CompileOptions& options, const Request& request) {
   PackageWriter package;
+  if (request.language) {
+    build_language_model(options, request, checked_socs(request), package);
+    return package.files().write(request.output);
+  }
   if (wrap_precompiled(options, request, package)) return package.files().write(request.output);
 
   const std::vector<Soc> socs = checked_socs(request);

@@ -29,7 +29,7 @@ void add_method(std::string name, std::span<const TensorSpec> inputs, std::span<
 
 void describe_model(const CompileOptions& options, const Request& request, uint64_t source_hash, index::IndexT& index) {
   index.generator = "Hexane " HEXANE_VERSION;
-  index.source_name = options.model.filename().string();
+  index.source_name = (options.model.has_filename() ? options.model : options.model.parent_path()).filename().string();
   index.source_hash = source_hash;
 
   const std::vector<TensorSpec> outputs = specs_of(index.methods.front()->outputs);

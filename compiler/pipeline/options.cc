@@ -7,6 +7,8 @@
 #include "compiler/engines/hvx/compiler.h"
 #include "compiler/engines/qnn/compiler.h"
 #include "compiler/formats/labels.h"
+#include "compiler/formats/llm/open.h"
+#include "dsp/wire/decoder.h"
 #include "runtime/base/error.h"
 #include "runtime/base/log.h"
 
@@ -41,6 +43,9 @@ constexpr Recipe kRecipes[] = {{"auto", 8, 8},   {"8a8w", 8, 8},     {"16a8w", 1
 
 Recipe find_recipe(const std::string& name, const char* flag, std::span<const Recipe> recipes) {
   const auto found = std::ranges::find(recipes, lowercase(name), &Recipe::name);
+  if (lowercase(name) == "q4" || lowercase(name) == "q8")
+    fail(Code::kUsage, "{} is for language models; for this one, {} takes {}", name, flag,
+         join(recipes, ", ", &Recipe::name));
   if (found == recipes.end())
     fail(Code::kUsage, "unknown recipe '{}'; {} takes {}", name, flag, join(recipes, ", ", &Recipe::name));
   return *found;
@@ -143,13 +148,59 @@ std::vector<float> per_channel(const char* flag, std::vector<float> values, floa
   return values;
 }
 
+int64_t count_within(const char* flag, std::optional<int64_t> given, int64_t fallback, int64_t least, int64_t most) {
+  if (given && (*given < least || *given > most))
+    fail(Code::kUsage, "{} takes {} to {}, not {}", flag, least, most, *given);
+  return given.value_or(fallback);
+}
+
+index::Mode find_mode(const std::string& name) {
+  for (const index::Mode mode : index::EnumValuesMode()) {
+    if (lowercase(name) == lowercase(index::EnumNameMode(mode))) return mode;
+  }
+  fail(Code::kUsage, "--model-mode takes kv, hybrid or lookahead, not '{}'", name);
+}
+
+std::optional<LanguageRequest> find_language(const CompileOptions& options) {
+  if (!is_language_model(options.model)) {
+    if (!options.mode.empty() || options.prefill_tokens || options.context || options.group)
+      log::note(
+          "this is no language model, so --model-mode, --prefill-ar-len, --max-seq-len and --group-size have no "
+          "effect");
+    return std::nullopt;
+  }
+  if (!std::ranges::all_of(find_engines(options.engines),
+                           [](const auto* engine) { return engine == &hvx::compiler(); }))
+    fail(Code::kUsage, "language models run only on --engine hvx");
+  if (!options.node_recipes.empty() || options.target_sqnr || !options.shapes.empty() || !options.labels.empty())
+    fail(Code::kUsage, "--quant-node, --target-sqnr, --shape and --labels are not for language models");
+  const std::string recipe = lowercase(options.recipe);
+  if (recipe != "auto" && recipe != "q4" && recipe != "q8")
+    fail(Code::kUsage, "for a language model, --quant takes auto, q4 or q8, not '{}'", options.recipe);
+  const int64_t group = options.group.value_or(32);
+  if (group != 32 && group != 64 && group != 128) fail(Code::kUsage, "--group-size takes 32, 64 or 128, not {}", group);
+  return LanguageRequest{recipe == "auto" ? std::nullopt : std::optional(recipe[1] - '0'),
+                         options.mode.empty() ? index::Mode::Hybrid : find_mode(options.mode),
+                         count_within("--prefill-ar-len", options.prefill_tokens, 128, 1, 1024),
+                         count_within("--max-seq-len", options.context, 1024, 2, wire::kMaxContext), group};
+}
+
+// A folder's or a hub's name has no extension, though it may have a dot, as Qwen3-0.6B does.
+Path default_output(const Path& model, bool is_language) {
+  Path name = std::filesystem::absolute(model / "").lexically_normal().parent_path().filename();
+  return is_language && !std::filesystem::is_regular_file(model) && name.extension() != ".gguf"
+             ? name += ".hxn"
+             : name.replace_extension(".hxn");
+}
+
 }  // namespace
 
 Request::Request(const CompileOptions& options)
-    : output(options.output.empty() ? options.model.filename().replace_extension(".hxn") : options.output),
+    : language(find_language(options)),
+      output(options.output.empty() ? default_output(options.model, language.has_value()) : options.output),
       socs(find_socs(options)),
       engines(find_engines(options.engines)),
-      goal(find_goal(options)),
+      goal(find_goal(language ? CompileOptions() : options)),
       weight_sharing(find_weight_sharing(options.weight_sharing)),
       shapes(shapes_of_methods(options.shapes)) {
   if (!uses_npu() && (!goal.recipe.is_auto() || !goal.overrides.empty()))

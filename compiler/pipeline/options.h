@@ -26,6 +26,11 @@ struct CompileOptions {
   std::string fit;  // crop or stretch; by default as the outputs suggest
   Path labels;
   bool no_fallback = false;
+  // For a language model.
+  std::string mode;  // by default hybrid
+  std::optional<int64_t> prefill_tokens;
+  std::optional<int64_t> context;
+  std::optional<int64_t> group;
   // For qnn.
   std::string weight_sharing = "auto";
   bool use_cache = true;
@@ -38,10 +43,19 @@ struct CompileOptions {
   std::function<void(std::string_view activity, size_t done, size_t total)> progress = [](auto...) {};
 };
 
+struct LanguageRequest {
+  std::optional<int> bits;  // of the weights; none for auto
+  index::Mode mode;
+  int64_t prefill_tokens;
+  int64_t context;
+  int64_t group;
+};
+
 // The same, checked and looked up. Making one is quick, so that mistakes show before any long work.
 struct Request {
   explicit Request(const CompileOptions& options);
 
+  std::optional<LanguageRequest> language;
   Path output;
   std::vector<Soc> socs;
   std::vector<const EngineCompiler*> engines;

@@ -34,7 +34,8 @@ double trust(const Matrix& covariance, double count) {
 // With H = L L', an output's error is the length of L' e, for the weights' errors e. Term j of that depends only on
 // e[j] and those after it. So going from the last weight to the first, each is rounded to make its term least.
 // `weights` has a row for each output; their squared errors are added to `variances`.
-void round_against(const Eigen::Map<const Matrix>& factor, float largest, Matrix& weights, Eigen::VectorXf& variances) {
+void round_against(const Eigen::Map<const Matrix>& factor, const Covariance::Steps& steps, const Matrix& scales,
+                   Matrix& weights, Eigen::VectorXf& variances) {
   constexpr Index kPanel = 48;
   const Index size = factor.rows();
   Matrix errors(weights.rows(), size);
@@ -48,7 +49,8 @@ void round_against(const Eigen::Map<const Matrix>& factor, float largest, Matrix
       target.noalias() += errors.middleCols(j + 1, end - j - 1) * factor.col(j).segment(j + 1, end - j - 1);
       target = weights.col(j) + target / factor(j, j);
       errors.col(j) = weights.col(j);
-      weights.col(j) = target.array().max(-largest).min(largest).rint();
+      weights.col(j) =
+          (target.array() / scales.col(j).array()).max(steps.least).min(steps.largest).rint() * scales.col(j).array();
       errors.col(j) -= weights.col(j);
       variances += ((target - weights.col(j)) * factor(j, j)).cwiseAbs2();
     }
@@ -57,8 +59,8 @@ void round_against(const Eigen::Map<const Matrix>& factor, float largest, Matrix
 
 }  // namespace
 
-Covariance::Covariance(size_t groups, size_t row, size_t block)
-    : groups_(groups), row_(row), origins_(groups * row), sums_(groups * row) {
+Covariance::Covariance(size_t groups, size_t row, size_t block, About about)
+    : groups_(groups), row_(row), about_(about), powers_(groups * row), origins_(groups * row), sums_(groups * row) {
   for (size_t group = 0; group < groups; ++group) {
     for (size_t start = 0; start < row; start += block) {
       const size_t size = std::min(block, row - start);
@@ -69,7 +71,7 @@ Covariance::Covariance(size_t groups, size_t row, size_t block)
 
 void Covariance::add(std::span<float> inputs, size_t count) {
   Eigen::Map<Matrix> columns(inputs.data(), count, origins_.size());
-  for (Index i = 0; i < columns.cols(); ++i) {
+  for (Index i = 0; i < columns.cols() && about_ == About::kMeans; ++i) {
     if (count_ == 0) origins_[i] = columns.col(i).mean();
     columns.col(i).array() -= origins_[i];
     sums_[i] += columns.col(i).sum();
@@ -87,7 +89,7 @@ void Covariance::factorise() {
   for (Block& block : blocks_) factorise(block);
 }
 
-void Covariance::factorise(Block& block) const {
+void Covariance::factorise(Block& block) {
   constexpr float kDamping = 1e-3F;
   Eigen::Map<Matrix> stored(block.matrix.data(), block.size, block.size);
   const auto entry = [&](size_t a, size_t b) {
@@ -106,6 +108,7 @@ void Covariance::factorise(Block& block) const {
 
   Eigen::VectorXf diagonal = covariance.diagonal().cwiseMax(0);
   diagonal.array() += kDamping * diagonal.mean() + std::numeric_limits<float>::min();
+  for (size_t i = 0; i < block.size; ++i) powers_[block.start + block.order[i]] = diagonal[i];
   covariance *= static_cast<float>(trust(covariance, count_));
   covariance.diagonal() = diagonal;
   const Eigen::LLT<Eigen::Ref<Matrix>> cholesky(covariance);
@@ -116,13 +119,18 @@ void Covariance::factorise(Block& block) const {
   }
 }
 
-std::vector<Covariance::Error> Covariance::round(std::span<float> weights, float largest) const {
+std::vector<Covariance::Error> Covariance::round(std::span<float> weights, const Steps& steps) const {
   std::vector<Error> errors(weights.size() / row_);
   const size_t outputs = errors.size() / groups_;
   for (const Block& block : blocks_) {
     const size_t first = block.group * outputs;
-    const auto weight = [&](size_t output, size_t j) -> float& {
-      return weights[(first + output) * row_ + block.start - block.group * row_ + block.order[j]];
+    const auto column = [&](size_t j) { return block.start - block.group * row_ + block.order[j]; };
+    const auto weight = [&](size_t output, size_t j) -> float& { return weights[(first + output) * row_ + column(j)]; };
+    const auto scale = [&](size_t output, size_t j) {
+      if (steps.scales.empty()) return 1.0F;
+      const float value =
+          steps.scales[(first + output) * (steps.scales.size() / errors.size()) + column(j) / steps.run];
+      return value != 0 ? value : std::numeric_limits<float>::min();
     };
     std::vector<double> means;
     means.reserve(block.size);
@@ -132,11 +140,15 @@ std::vector<Covariance::Error> Covariance::round(std::span<float> weights, float
     constexpr size_t kOutputs = 96;
     for (size_t base = 0; base < outputs; base += kOutputs) {
       Matrix part(std::min(kOutputs, outputs - base), block.size);
+      Matrix scales(part.rows(), part.cols());
       for (Index i = 0; i < part.rows(); ++i) {
-        for (size_t j = 0; j < block.size; ++j) part(i, j) = weight(base + i, j);
+        for (size_t j = 0; j < block.size; ++j) {
+          part(i, j) = weight(base + i, j);
+          scales(i, j) = scale(base + i, j);
+        }
       }
       Eigen::VectorXf variances = Eigen::VectorXf::Zero(part.rows());
-      round_against({block.matrix.data(), part.cols(), part.cols()}, largest, part, variances);
+      round_against({block.matrix.data(), part.cols(), part.cols()}, steps, scales, part, variances);
       for (Index i = 0; i < part.rows(); ++i) {
         Error& error = errors[first + base + i];
         error.variance += variances[i];

@@ -10,8 +10,11 @@ namespace hexane {
 // Of the inputs that a layer's weights multiply, about their means. Only blocks along the diagonal are kept.
 class Covariance {
  public:
+  // Where there is no bias to take up the mean error, the products are about zero instead.
+  enum class About { kMeans, kZero };
+
   // Each group of outputs has `row` inputs of its own, in blocks of at most `block`.
-  Covariance(size_t groups, size_t row, size_t block);
+  Covariance(size_t groups, size_t row, size_t block, About about = About::kMeans);
 
   // `inputs` has `count` observations of the first input, then of the second, and so on. It is overwritten.
   void add(std::span<float> inputs, size_t count);
@@ -24,8 +27,19 @@ class Covariance {
     double variance;
   };
 
-  // Rounds weights [outputs, row] to integers within +-largest. Returns what each output then lacks.
-  std::vector<Error> round(std::span<float> weights, float largest) const;
+  // The whole numbers from `least` to `largest`. If there are scales, each run of so many weights in a row has its own.
+  struct Steps {
+    float least;
+    float largest;
+    std::span<const float> scales = {};
+    size_t run = 1;
+  };
+
+  // Rounds weights [outputs, row] to the steps. Returns what each output then lacks.
+  std::vector<Error> round(std::span<float> weights, const Steps& steps) const;
+
+  // Each input's mean square about its centre, with the damping.
+  const std::vector<float>& powers() const { return powers_; }
 
  private:
   struct Block {
@@ -36,10 +50,12 @@ class Covariance {
     std::vector<size_t> order{};  // the input behind each row of the factor
   };
 
-  void factorise(Block& block) const;
+  void factorise(Block& block);
 
   size_t groups_;
   size_t row_;
+  About about_;
+  std::vector<float> powers_;
   std::vector<Block> blocks_;
   std::vector<float> origins_;  // near the means, so that float sums do not cancel
   std::vector<double> sums_;    // about the origins

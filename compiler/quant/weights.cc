@@ -133,7 +133,7 @@ const WeightRounder::Rounded& WeightRounder::rounded(const Graph& graph, const N
   const float largest = largest_step(encoding.bits);
   const auto covariance = statistics_.covariances.find(patches.key());
   if (covariance != statistics_.covariances.end() && !weights.given) {
-    result.errors = covariance->second.round(steps.values<float>(), largest);
+    result.errors = covariance->second.round(steps.values<float>(), {-largest, largest});
   } else {
     result.errors.resize(encoding.scales.size());
     const float least = weights.given && encoding.bits < 16 ? -largest - 1 : -largest;

@@ -68,6 +68,7 @@ int run(Session& session, const Argument* arguments) {
   if (report->threads == 0 || (request->vtcm_bytes > 0 && vtcm.data() == nullptr)) return on_dsp(fastrpc::kNoMemory);
 
   wire::Memory memory;
+  memory.step = request->step;
   memory.regions[wire::kVtcm] = {vtcm.data(), request->vtcm_bytes};
   memory.regions[wire::kInput] = vector_region(arguments[2]);
   memory.regions[wire::kOutput] = vector_region(arguments[3]);

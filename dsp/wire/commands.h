@@ -1,6 +1,6 @@
-// The hvx engine's 8-bit commands; wide.h and moves.h have the rest. Packages store commands, so an opcode keeps its
-// fields and its weight layout for ever. `fits` is all that stands between a command and the kernels: whatever passes
-// it must be safe to run.
+// The hvx engine's 8-bit commands; wide.h, moves.h and decoder.h have the rest. Packages store commands, so an opcode
+// keeps its fields and its weight layout for ever. `fits` is all that stands between a command and the kernels:
+// whatever passes it must be safe to run.
 #pragma once
 
 #include <stdint.h>

@@ -20,7 +20,7 @@ enum Buffer : uint32_t {
   kInput = 1,
   kOutput = 2,
   kSpill = 3,
-  // 4 to 7 are kept for state that outlives a call.
+  kFirstState = 4,  // what outlives a call
   kFirstConstants = 8,
   kBufferCount = 16,
 };
@@ -87,6 +87,18 @@ constexpr uint64_t product(auto... factors) {
   return result;
 }
 
+// What a call tells a language model's commands.
+struct Step {
+  static constexpr uint32_t kMaxTokens = 4096;
+
+  uint32_t position;  // of the first token
+  uint32_t tokens;
+  uint32_t logits;  // for how many of the last tokens
+
+  constexpr bool valid() const { return tokens > 0 && tokens <= kMaxTokens && logits <= tokens; }
+  constexpr uint32_t rows(uint32_t for_logits) const { return for_logits != 0 ? logits : tokens; }
+};
+
 // The buffers of one call. Each starts on a vector boundary.
 struct Memory {
   struct Region {
@@ -94,6 +106,7 @@ struct Memory {
     uint32_t size;
   };
   Region regions[kBufferCount] = {};
+  Step step = {};
 
   template <typename T = uint8_t>
   T* at(Address address) const {

@@ -4,6 +4,7 @@
 #include <stdint.h>
 
 #include "dsp/wire/commands.h"
+#include "dsp/wire/decoder.h"
 #include "dsp/wire/moves.h"
 #include "dsp/wire/wide.h"
 
@@ -14,7 +15,8 @@ struct KindList {};
 
 // The one list of kernels: checking, dispatch on every device and the kernel tests all come from it.
 using Kinds = KindList<Patches, Gemm, Gemv, Add, Pool, GlobalPool, Relayout, Copy, Transpose, Zip, Lookup, Product,
-                       Pack, Table, Arithmetic, Softmax, Normalise, Reduce, WidePool, Blend>;
+                       Pack, Table, Arithmetic, Softmax, Normalise, Reduce, WidePool, Blend, Embed, Residual,
+                       BlockProduct, Remember, Attend, Join, Gate>;
 
 struct Command {
   uint32_t opcode;

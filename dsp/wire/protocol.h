@@ -8,7 +8,7 @@
 
 namespace hexane::wire {
 
-constexpr uint32_t kProtocol = 1;
+constexpr uint32_t kProtocol = 2;
 constexpr uint32_t kMaxMappings = 16;
 constexpr int32_t kNoMapping = -1;
 
@@ -22,6 +22,7 @@ struct Request {
   uint32_t threads = 0;  // 0 means one for each HVX context
   uint32_t vtcm_bytes = 0;
   int32_t fds[kBufferCount] = {};  // from kSpill on: an attached mapping, or kNoMapping
+  Step step = {};
 };
 
 // FastRPC returns no buffers from a failed call, so a refusal that needs explaining is a status here instead.

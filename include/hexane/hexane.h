@@ -1,4 +1,5 @@
-/* Hexane's C API: open a package, and run its methods. Programs written against one release work with later ones.
+/* Hexane's C API: open a package, and run its methods or generate text. Programs written against one release work with
+ * later ones.
  *
  * A function that can fail returns a status, and hexane_last_error then says what went wrong and what to do.
  * Strings and shapes that a model returns live as long as the model. Threads may share a model; their runs take turns.
@@ -84,6 +85,7 @@ typedef struct hexane_model_info {
   const float* std;
   size_t label_count;
   const char* const* labels;
+  size_t context_tokens; /* the most that a language model's prompt and reply may have together; 0 for other models */
 } hexane_model_info;
 
 /* A dense row-major tensor in the model's own type and layout. */
@@ -96,6 +98,39 @@ typedef struct hexane_output {
   void* data;
   size_t bytes;
 } hexane_output;
+
+typedef struct hexane_message {
+  const char* role; /* "system", "user" or "assistant" */
+  const char* content;
+} hexane_message;
+
+/* What a language model is asked. Zero means no limit, so a zeroed one takes the likeliest token until the reply ends.
+ * Later releases add fields at the end. */
+typedef struct hexane_generation {
+  size_t size;                    /* sizeof(hexane_generation) */
+  const hexane_message* messages; /* the whole chat so far; or null, and then */
+  size_t message_count;
+  const char* text; /* a text to continue */
+  size_t max_tokens;
+  float temperature;
+  int32_t top_k;
+  float top_p;
+  float min_p;
+  uint64_t seed;
+  float max_tokens_per_second;
+  int32_t thinking; /* for models such as Qwen3: 1 is on, -1 off, and 0 as the model has it */
+} hexane_generation;
+
+typedef enum hexane_stop {
+  HEXANE_STOP_END = 0,   /* the model ended its reply */
+  HEXANE_STOP_LIMIT = 1, /* at max_tokens */
+  HEXANE_STOP_FULL = 2,  /* at context_tokens */
+  HEXANE_STOP_CANCELLED = 3
+} hexane_stop;
+
+/* Called for each token, with the UTF-8 text that it completes, which may be empty. Returning other than 0 cancels. Of
+ * Hexane's functions it may call only hexane_cancel. */
+typedef int (*hexane_token_handler)(int32_t token, const char* text, size_t bytes, void* context);
 
 HEXANE_API const char* hexane_version(void);
 
@@ -117,6 +152,15 @@ HEXANE_API const hexane_model_info* hexane_describe(const hexane_model* model);
 /* Runs one inference. A null `method` means the first. */
 HEXANE_API hexane_status hexane_run(hexane_model* model, const char* method, const hexane_input* inputs,
                                     size_t input_count, const hexane_output* outputs, size_t output_count);
+
+/* Streams a language model's reply. The model keeps the last text's keys and values, and computes only what this one
+ * does not share with it, so a chat costs no more than its new turn. `stop` may be null. */
+HEXANE_API hexane_status hexane_generate(hexane_model* model, const hexane_generation* generation,
+                                         hexane_token_handler handler, void* context, hexane_stop* stop);
+
+/* Ends, after their current step, the calls of hexane_generate that have begun on this model. Any thread or signal
+ * handler may call it. */
+HEXANE_API void hexane_cancel(hexane_model* model);
 
 #ifdef __cplusplus
 }

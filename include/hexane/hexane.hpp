@@ -3,9 +3,11 @@
 
 #include <hexane/hexane.h>
 
+#include <exception>
 #include <memory>
 #include <span>
 #include <stdexcept>
+#include <string_view>
 
 namespace hexane {
 
@@ -32,6 +34,29 @@ class Model {
   void run(std::span<const hexane_input> inputs, std::span<const hexane_output> outputs, const char* method = nullptr) {
     check(hexane_run(model_.get(), method, inputs.data(), inputs.size(), outputs.data(), outputs.size()));
   }
+
+  // `emit` takes a token and its text, and returns whether to go on.
+  hexane_stop generate(hexane_generation generation, auto emit) {
+    std::exception_ptr thrown;
+    auto guarded = [&](int32_t token, std::string_view text) {
+      try {
+        return bool{emit(token, text)};
+      } catch (...) {
+        thrown = std::current_exception();
+        return false;
+      }
+    };
+    const auto handler = [](int32_t token, const char* text, size_t bytes, void* context) {
+      return (*static_cast<decltype(guarded)*>(context))(token, {text, bytes}) ? 0 : 1;
+    };
+    generation.size = sizeof(generation);
+    hexane_stop stop{};
+    check(hexane_generate(model_.get(), &generation, handler, &guarded, &stop));
+    if (thrown) std::rethrow_exception(thrown);
+    return stop;
+  }
+
+  void cancel() { hexane_cancel(model_.get()); }
 
  private:
   static void check(hexane_status status) {

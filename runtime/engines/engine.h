@@ -6,6 +6,7 @@
 #include <optional>
 #include <vector>
 
+#include "runtime/base/error.h"
 #include "runtime/base/tensor.h"
 #include "runtime/package/package.h"
 #include "runtime/soc/soc.h"
@@ -30,6 +31,7 @@ struct Device {
 struct Profile {
   struct Entry {
     const index::NodeT* node;
+    uint64_t macs = node->macs;  // a language model's depend on the step
     std::optional<uint64_t> packets = {};
     std::optional<uint64_t> cycles = {};
   };
@@ -56,6 +58,17 @@ class Executable {
   // quantises them, then what the nodes produce, in their order. The partition's outputs are always among them.
   using Visitor = std::function<void(uint32_t value, Tensor tensor)>;
   virtual void trace(Inputs inputs, const Visitor& visit) = 0;
+
+  // A language model is run by this instead. The cache must hold the text up to `position`; what it held after that is
+  // lost. Returns the logits of the last tokens, one row after another.
+  struct Step {
+    std::span<const int32_t> tokens;
+    uint32_t position;
+    uint32_t logits;
+    Profile* profile = nullptr;
+    Visitor visit = {};  // shown each value that the engine keeps, with a row for each token
+  };
+  virtual std::vector<float> step(const Step& /*step*/) { fail("this engine runs no language models"); }
 };
 
 // The whole trace of an engine that keeps nothing else.

@@ -70,9 +70,17 @@ void check_index(const index::IndexT& index) {
     for (const auto& port : method->inputs) spec_of(*port).bytes();
     for (const auto& port : method->outputs) spec_of(*port).bytes();
   }
+  for (const auto& method : index.methods) {
+    const auto is_by_token = [](const List<index::PortT>& ports, size_t rank) {
+      return ports.size() == 1 && ports[0]->shape.size() == rank && element_count(ports[0]->shape) > 0;
+    };
+    require(!index.language_model || (is_by_token(method->inputs, 2) && is_by_token(method->outputs, 3)),
+            "a method does not turn tokens into logits");
+  }
   for (const auto& target : index.targets) {
     require(target->plans.size() == index.methods.size(), "a target lacks a method");
     for (const auto& plan : target->plans) {
+      require(!index.language_model || plan->partitions.size() == 1, "a step is in several parts");
       for (const auto& partition : plan->partitions) check_partition(*partition);
     }
   }

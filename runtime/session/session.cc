@@ -102,6 +102,8 @@ Session::Session(const Path& package, const DeviceOptions& options)
 }
 
 Session::Values Session::bind(size_t method, std::span<const Tensor> inputs) const {
+  if (package_.index().language_model)
+    fail(Code::kUsage, "the package is a language model; generate text with it, as `hexane chat` does");
   const index::MethodT& signature = *package_.index().methods.at(method);
   if (inputs.size() != signature.inputs.size()) {
     fail("method '{}' takes {} inputs, not {}", signature.name, signature.inputs.size(), inputs.size());
@@ -165,6 +167,26 @@ void Session::trace(size_t method, std::span<const Tensor> inputs, const Visitor
   }
 }
 
+size_t Session::most_tokens() const {
+  int64_t most = 0;
+  for (const auto& method : package_.index().methods) most = std::max(most, method->inputs.at(0)->shape.at(1));
+  return most;
+}
+
+size_t Session::method_for(size_t tokens) const {
+  const List<index::MethodT>& methods = package_.index().methods;
+  // Too small a method has the most to spare, once that wraps.
+  const auto spare = [&](const auto& method) {
+    return static_cast<size_t>(method->inputs.at(0)->shape.at(1)) - tokens;
+  };
+  return std::ranges::min_element(methods, {}, spare) - methods.begin();
+}
+
+std::vector<float> Session::step(const Executable::Step& step) {
+  const std::lock_guard lock(mutex_);
+  return executables_.at(target_->plans[method_for(step.tokens.size())]->partitions.at(0).get())->step(step);
+}
+
 Tensor with_gains(Tensor tensor, const index::ValueT& value) {
   if (value.gains.empty() || tensor.shape().size() <= value.gain_axis) return tensor;
   const size_t inner = element_count(std::span(tensor.shape()).subspan(value.gain_axis + 1));
@@ -186,6 +208,10 @@ const index::ValueT* weights_of(const index::PartitionT& partition, const index:
 
 std::string widths_of(const index::PartitionT& partition, const index::NodeT& node) {
   const index::ValueT& output = *partition.values[node.outputs.at(0)];
+  if (const auto* program = partition.program.AsHvxProgram(); program != nullptr && !program->state_bytes.empty()) {
+    const index::ValueT* blocks = weights_of(partition, node);
+    return blocks != nullptr ? formatted("8a{}w", blocks->bits) : node.type == "Attention" ? "16a" : "32a";
+  }
   if (on_cpu(partition, node) || output.scales.empty() || spec_of(output).type != DataType::kFloat32)
     return std::string(info(spec_of(output).type).name);
   const index::ValueT* weights = weights_of(partition, node);

@@ -30,6 +30,11 @@ class Session {
   using Visitor = std::function<void(const index::PartitionT& partition, uint32_t value, Tensor tensor)>;
   void trace(size_t method, std::span<const Tensor> inputs, const Visitor& visit);
 
+  // For a language model: the most tokens of a step, and the smallest method that takes so many.
+  size_t most_tokens() const;
+  size_t method_for(size_t tokens) const;
+  std::vector<float> step(const Executable::Step& step);
+
  private:
   using Values = std::map<std::string, std::shared_ptr<const Tensor>>;
 

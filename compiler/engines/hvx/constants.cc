@@ -13,10 +13,12 @@ wire::Address Constants::add(Bytes bytes) {
     if (as_text(stored).starts_with(as_text(bytes))) return entry->second;
   }
 
-  if (pieces_.empty() || pieces_.back().size() + bytes.size() > wire::kMaxBufferBytes) pieces_.emplace_back();
+  // A DSP's 32 bits of addresses have room for several smaller pieces where they may have none for a large one.
+  constexpr size_t kPieceBytes = wire::kMaxBufferBytes / 2;
+  if (pieces_.empty() || pieces_.back().size() + bytes.size() > kPieceBytes) pieces_.emplace_back();
   constexpr size_t kMaxPieces = wire::kBufferCount - wire::kFirstConstants;
   if (bytes.size() > wire::kMaxBufferBytes || pieces_.size() > kMaxPieces) {
-    fail("the weights exceed what the DSP can map: {} pieces of {}", kMaxPieces, format_bytes(wire::kMaxBufferBytes));
+    fail("the weights exceed what the DSP can map: {} pieces of {}", kMaxPieces, format_bytes(kPieceBytes));
   }
   std::vector<uint8_t>& piece = pieces_.back();
   const wire::Address address{static_cast<uint32_t>(wire::kFirstConstants + pieces_.size() - 1),

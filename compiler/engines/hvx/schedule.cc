@@ -20,10 +20,20 @@ constexpr uint32_t kTileVectors = 4;
 Address& start_of(Address& address) { return address; }
 Address& start_of(auto& located) { return located.start; }
 
+// A language model's commands name their memory otherwise, and are never scheduled.
+void edit(wire::Command& command, auto change) {
+  command.visit([&]<typename Kind>(Kind kind) {
+    if constexpr (Kind::kOpcode < wire::Embed::kOpcode) {
+      change(kind);
+      command = wire::Command::from(kind);
+    }
+  });
+}
+
 // Calls `visit` with each address in a step that may name a storage.
 void for_each_address(Step& step, auto visit) {
   for (wire::Patches& patches : step.patches) visit(patches.input.start);
-  step.command.visit([&](auto kind) {
+  edit(step.command, [&](auto& kind) {
     if constexpr (requires { kind.input; }) visit(start_of(kind.input));
     if constexpr (requires { kind.filters; }) visit(kind.filters);
     if constexpr (requires { kind.indices; }) visit(kind.indices);
@@ -35,7 +45,6 @@ void for_each_address(Step& step, auto visit) {
       for (auto& operand : kind.operands) visit(operand.start);
     }
     visit(start_of(kind.output));
-    step.command = wire::Command::from(kind);
   });
 }
 
@@ -54,14 +63,13 @@ void set_input(wire::Operand& input, const Band& band) {
 }
 
 wire::Command narrowed(wire::Command command, const Band& band) {
-  command.visit([&](auto kind) {
+  edit(command, [&](auto& kind) {
     const uint32_t skipped = band.first_vector * kVectorBytes;
     if constexpr (requires { kind.input; }) set_input(kind.input, band);
     if constexpr (requires { kind.vectors = 0; }) kind.vectors = band.vectors;
     if constexpr (requires { kind.scales; }) kind.scales.offset += skipped;
     if constexpr (requires { kind.weights.offset; }) kind.weights.offset += skipped;
     start_of(kind.output).offset += skipped;
-    command = wire::Command::from(kind);
   });
   return command;
 }

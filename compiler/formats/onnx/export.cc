@@ -132,6 +132,10 @@ std::vector<uint8_t> export_onnx(const Graph& graph, std::span<const Node> nodes
                                  const std::vector<ValueId>& outputs, const std::vector<ValueId>& declared) {
   onnx::ModelProto model;
   model.ParseFromString(graph.onnx_header);
+  if (graph.onnx_header.empty()) {
+    model.set_ir_version(onnx::IR_VERSION_2024_3_25);
+    model.add_opset_import()->set_version(graph.opset);
+  }
   if (std::ranges::count(model.opset_import(), kMicrosoftDomain, &onnx::OperatorSetIdProto::domain) == 0) {
     onnx::OperatorSetIdProto& opset = *model.add_opset_import();
     opset.set_domain(kMicrosoftDomain);

@@ -79,17 +79,18 @@ class DspProcessor : public Processor {
     for (const Bytes constants : program.constants) {
       if (!constants_.contains(constants.data())) constants_[constants.data()] = attached(constants.size(), constants);
     }
-    if (program.spill_bytes > size_of(spill_)) {
-      spill_.reset();
-      spill_ = attached(program.spill_bytes, {});
-    }
+    grow(spill_, program.spill_bytes);
+    for (size_t i = 0; i < program.state_bytes.size(); ++i) grow(state_[i], program.state_bytes[i]);
     return {reserve(input_, program.input_bytes), reserve(output_, program.output_bytes)};
   }
 
   Measurement run(const Program& program, bool measure) override {
-    wire::Request request{.threads = threads_, .vtcm_bytes = program.vtcm_bytes};
+    wire::Request request{.threads = threads_, .vtcm_bytes = program.vtcm_bytes, .step = program.step};
     std::ranges::fill(request.fds, wire::kNoMapping);
     if (spill_) request.fds[wire::kSpill] = spill_->fd();
+    for (size_t i = 0; i < std::size(state_); ++i) {
+      if (state_[i]) request.fds[wire::kFirstState + i] = state_[i]->fd();
+    }
     for (size_t i = 0; i < program.constants.size(); ++i) {
       request.fds[wire::kFirstConstants + i] = constants_.at(program.constants[i].data())->fd();
     }
@@ -121,6 +122,12 @@ class DspProcessor : public Processor {
     return buffer;
   }
 
+  void grow(Shared& buffer, uint32_t size) const {
+    if (size <= size_of(buffer)) return;
+    buffer.reset();
+    buffer = attached(size, {});
+  }
+
   std::span<uint8_t> reserve(Shared& buffer, uint32_t size) const {
     if (!buffer || size > buffer->size()) buffer = std::make_unique<SharedBuffer>(skel_, size);
     return {buffer->data(), size};
@@ -141,6 +148,7 @@ class DspProcessor : public Processor {
   uint32_t threads_;
   std::map<const uint8_t*, Shared> constants_;
   Shared spill_;
+  Shared state_[wire::kFirstConstants - wire::kFirstState];
   Shared input_;
   Shared output_;
   bool warned_of_vtcm_ = false;

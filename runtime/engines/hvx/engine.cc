@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "runtime/base/error.h"
+#include "runtime/engines/hvx/stepper.h"
 #include "runtime/engines/hvx/stored.h"
 
 namespace hexane::hvx {
@@ -18,13 +19,16 @@ Program read_program(const Package& package, const index::HvxProgramT& stored) {
       .input_bytes = stored.input_bytes,
       .output_bytes = stored.output_bytes,
       .vtcm_bytes = stored.vtcm_bytes,
-      .spill_bytes = stored.spill_bytes};
+      .spill_bytes = stored.spill_bytes,
+      .state_bytes = stored.state_bytes};
   for (const uint32_t blob : stored.constants) {
     require(program.constants.emplace_back(package.blob(blob)).size() <= wire::kMaxBufferBytes);
   }
   require(program.constants.size() <= wire::kBufferCount - wire::kFirstConstants &&
           std::max({stored.input_bytes, stored.output_bytes, stored.vtcm_bytes, stored.spill_bytes}) <=
               wire::kMaxBufferBytes);
+  require(stored.state_bytes.size() <= wire::kFirstConstants - wire::kFirstState &&
+          std::ranges::all_of(stored.state_bytes, [](uint32_t bytes) { return bytes <= wire::kMaxBufferBytes; }));
   return program;
 }
 
@@ -83,6 +87,18 @@ class HvxExecutable : public Executable {
       for (const uint32_t id : node->outputs) add(id, node->commands_end);
     }
     run_probed(inputs, probes, visit);
+  }
+
+  std::vector<float> step(const Step& step) override {
+    const size_t first_entry = step.profile != nullptr ? step.profile->nodes.size() : 0;
+    Stepper stepper(partition_, program_, step);
+    const Measurement measurement = stepper.run(processor_);
+    if (step.profile != nullptr && !step.visit) {
+      record(measurement, *step.profile);
+      for (Profile::Entry& entry : std::span(step.profile->nodes).subspan(first_entry))
+        entry.macs = stepper.macs(*entry.node);
+    }
+    return std::move(stepper).logits();
   }
 
  private:

@@ -1,5 +1,5 @@
 #include <algorithm>
-#include <future>
+#include <barrier>
 #include <thread>
 
 #include "dsp/kernels.h"
@@ -22,6 +22,8 @@ class HostProcessor : public Processor {
       memory_.regions[wire::kFirstConstants + i] = {const_cast<uint8_t*>(constants.data()),
                                                     static_cast<uint32_t>(constants.size())};
     }
+    memory_.step = program.step;
+    for (size_t i = 0; i < program.state_bytes.size(); ++i) reserve(wire::kFirstState + i, program.state_bytes[i]);
     reserve(wire::kVtcm, program.vtcm_bytes);
     reserve(wire::kSpill, program.spill_bytes);
     return {reserve(wire::kInput, program.input_bytes), reserve(wire::kOutput, program.output_bytes)};
@@ -31,19 +33,26 @@ class HostProcessor : public Processor {
     const uint32_t misfit = wire::first_misfit(program.commands.data(), program.commands.size(), memory_);
     if (misfit < program.commands.size()) refuse_command(program, misfit);
 
-    for (const wire::Command& command : program.commands) {
-      const auto run_share = [&](uint32_t index) { kernels::run(command, memory_, {index, threads_}); };
-      std::vector<std::future<void>> others;
-      for (uint32_t index = 1; index < threads_; ++index)
-        others.push_back(std::async(std::launch::async, run_share, index));
-      run_share(0);
-      for (std::future<void>& other : others) other.get();
+    std::barrier finished(threads_);
+    const auto work = [&](uint32_t index) {
+      for (const wire::Command& command : program.commands) {
+        kernels::run(command, memory_, {index, threads_});
+        finished.arrive_and_wait();
+      }
+    };
+    std::vector<std::jthread> others;
+    try {
+      while (others.size() + 1 < threads_) others.emplace_back(work, others.size() + 1);
+    } catch (const std::system_error&) {
+      for (size_t missing = threads_ - others.size(); missing > 0; --missing) finished.arrive_and_drop();
+      throw;
     }
+    work(0);
     return {.threads = static_cast<int>(threads_)};
   }
 
  private:
-  std::span<uint8_t> reserve(wire::Buffer buffer, uint32_t bytes) {
+  std::span<uint8_t> reserve(uint32_t buffer, uint32_t bytes) {
     std::vector<uint8_t>& storage = storage_[buffer];
     if (storage.size() < bytes) storage.resize(bytes);
     memory_.regions[buffer] = {storage.data(), bytes};

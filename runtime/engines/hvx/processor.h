@@ -18,6 +18,8 @@ struct Program {
   uint32_t output_bytes = 0;
   uint32_t vtcm_bytes = 0;
   uint32_t spill_bytes = 0;
+  std::vector<uint32_t> state_bytes = {};  // a buffer keeps its contents unless a program needs it larger
+  wire::Step step = {};
 };
 
 struct Measurement {

@@ -1,0 +1,119 @@
+#include <unistd.h>
+
+#include <csignal>
+#include <iostream>
+
+#include "cli/commands.h"
+#include "cli/json.h"
+#include "runtime/base/error.h"
+#include "runtime/base/log.h"
+#include "runtime/llm/generate.h"
+
+namespace hexane::cli {
+namespace {
+
+volatile std::sig_atomic_t interrupted = 0;
+
+// While it lives, Ctrl-C only sets the flag. A second one ends the program as usual.
+class Interruptible {
+ public:
+  Interruptible() {
+    interrupted = 0;
+    struct sigaction action{};
+    action.sa_handler = [](int) { interrupted = 1; };
+    action.sa_flags = SA_RESTART | SA_RESETHAND;
+    sigaction(SIGINT, &action, &before_);
+  }
+  Interruptible(const Interruptible&) = delete;
+  ~Interruptible() { sigaction(SIGINT, &before_, nullptr); }
+
+ private:
+  struct sigaction before_{};
+};
+
+class Conversation {
+ public:
+  Conversation(const ChatArguments& arguments, bool json)
+      : arguments_(arguments),
+        json_(json),
+        sampler_(arguments.sampling),
+        session_(arguments.package, arguments.device) {
+    if (!arguments.raw && !context_.tokenizer().has_chat_format())
+      fail(Code::kUsage, "the model has no chat format; --raw has it continue a text");
+    if (arguments.system) messages_.push_back({"system", *arguments.system});
+  }
+
+  // Returns whether there is room for another.
+  bool turn(const std::string& said) {
+    const std::vector<llm::Token> prompt = prompt_after(said);
+    if (turns_.empty()) report_placement(session_, 0);
+    const Interruptible interruptible;
+    llm::Generation generation{arguments_.most_tokens.value_or(SIZE_MAX), arguments_.rate, !arguments_.raw};
+    if (!json_) generation.emit = [](llm::Token, const std::string& text) { print_text(text); };
+    generation.goes_on = [] { return interrupted == 0; };
+    const llm::Reply reply = llm::generate(context_, prompt, sampler_, generation);
+
+    if (!json_) print_text("\n");
+    messages_.push_back({"assistant", reply.text});
+    turns_.push_back({{"text", reply.text},
+                      {"prompt_tokens", prompt},
+                      {"tokens", reply.tokens},
+                      {"stop", llm::name_of(reply.stop)},
+                      {"cached_tokens", reply.cached_tokens},
+                      {"steps", reply.steps}});
+    if (reply.stop == llm::Stop::kCancelled) log::note("stopped by Ctrl-C");
+    if (reply.stop != llm::Stop::kFull) return true;
+    log::note("the context of {} tokens is full, so the chat ends here; for more, compile with a larger --max-seq-len",
+              context_.capacity());
+    return false;
+  }
+
+  void print_result() const {
+    if (turns_.empty()) fail(Code::kUsage, "no prompt was given; use --prompt, or write a line for each turn to stdin");
+    Json result = turns_.back();
+    result.update(
+        {{"device", name_of(session_.device().kind)}, {"soc", session_.device().soc.name}, {"turns", turns_}});
+    print_json(result);
+  }
+
+ private:
+  std::vector<llm::Token> prompt_after(const std::string& said) {
+    messages_.push_back({"user", said});
+    if (arguments_.raw) return context_.encode_plain(join(messages_, "", &llm::Message::content));
+    const std::optional<bool> thinking =
+        arguments_.thinking.empty() ? std::nullopt : std::optional(arguments_.thinking == "on");
+    return context_.tokenizer().encode(context_.tokenizer().chat_prompt(messages_, {thinking}));
+  }
+
+  const ChatArguments& arguments_;
+  const bool json_;
+  llm::Sampler sampler_;
+  Session session_;
+  llm::Context context_{session_};
+  std::vector<llm::Message> messages_;
+  Json turns_ = Json::array();
+};
+
+std::optional<std::string> next_line() {
+  for (std::string line;;) {
+    if (isatty(STDIN_FILENO) != 0) std::fputs("> ", stderr);
+    if (!std::getline(std::cin, line)) return std::nullopt;
+    if (line.ends_with('\r')) line.pop_back();
+    if (!line.empty()) return line;
+  }
+}
+
+}  // namespace
+
+void chat(const ChatArguments& arguments, bool json) {
+  Conversation conversation(arguments, json);
+  if (arguments.prompt) {
+    conversation.turn(*arguments.prompt);
+  } else {
+    std::optional<std::string> line = next_line();
+    while (line && conversation.turn(*line)) line = next_line();
+  }
+  if (json) conversation.print_result();
+}
+
+}  // namespace hexane::cli

@@ -1,0 +1,155 @@
+#include "compiler/compare/decoder.h"
+
+#include "compiler/compare/verdict.h"
+#include "compiler/formats/llm/open.h"
+#include "compiler/graph/arrays.h"
+#include "compiler/pipeline/texts.h"
+#include "compiler/quant/blocks.h"
+#include "compiler/quant/float_decoder.h"
+#include "runtime/base/error.h"
+
+namespace hexane::compare {
+namespace {
+
+// To 8 bits, in groups along each row.
+Tensor in_groups(Tensor tensor, size_t group) {
+  const std::span values = tensor.values<float>();
+  const size_t row = tensor.shape().back();
+  for (size_t start = 0; start < values.size();) {
+    const std::span part = values.subspan(start, std::min(group, row - start % row));
+    const float step = std::abs(std::ranges::max(part, {}, [](float x) { return std::abs(x); })) / INT8_MAX;
+    for (float& x : part) x = step > 0 ? std::rint(x / step) * step : 0;
+    start += part.size();
+  }
+  return tensor;
+}
+
+// Each row has the same weight, or the few tokens with outliers would hide all others.
+void add_rows(Accuracy& accuracy, Tensor actual, Tensor expected) {
+  const size_t row = expected.shape().back();
+  for (size_t start = 0; start < expected.values<float>().size(); start += row) {
+    double energy = 0;
+    for (const float x : expected.values<float>().subspan(start, row)) energy += double{x} * x;
+    for (Tensor* tensor : {&actual, &expected}) {
+      for (float& x : tensor->values<float>().subspan(start, row))
+        x = static_cast<float>(x / std::sqrt(energy + 1e-60));
+    }
+  }
+  accuracy.add(actual, expected);
+}
+
+// Takes two texts through the float model: as it would have them, and as the engine had them.
+class Follower {
+ public:
+  Follower(const Checkpoint& checkpoint, Session& session, Report& report)
+      : checkpoint_(checkpoint), partition_(*session.target().plans[0]->partitions[0]), report_(report) {
+    for (const auto& option : session.package().index().options) {
+      if (option->name == "group-size") group_ = std::max(std::atoi(option->value.c_str()), 1);
+    }
+  }
+
+  void follow(const std::vector<int32_t>& tokens, const std::map<std::string, std::vector<float>>& traced) {
+    const Decoder decoder(checkpoint_, std::ssize(tokens));
+    const Graph& graph = decoder.graph();
+    if (graph.nodes.size() != partition_.nodes.size()) fail("it has other layers than the package's source");
+    std::vector<LiveValues> texts(2,
+                                  {{graph.inputs[0], make_tensor(DataType::kInt32, {1, std::ssize(tokens)}, tokens)}});
+    for (size_t position = 0, row = 0; position < graph.nodes.size(); ++position) {
+      const Node& node = graph.nodes[position];
+      const Value& output = graph.values[node.outputs[0]];
+      const std::optional<Tensor> rounded = rounded_result(decoder, position, texts[1]);
+      run_in_float(decoder, position, texts);
+      if (!traced.contains(output.name)) continue;
+
+      if (row == report_.layers.size()) add_layer(position, output);
+      LayerReport& layer = report_.layers[row];
+      Tensor& alone = texts[1].at(node.outputs[0]);
+      const Tensor actual = within(
+          node.description(), [&] { return make_tensor(DataType::kFloat32, output.shape, traced.at(output.name)); });
+      add_rows(layer.accumulated, actual, texts[0].at(node.outputs[0]));
+      add_rows(layer.own, actual, alone);
+      if (rounded) add_rows(explained_[row], *rounded, alone);
+      alone = actual;
+      ++row;
+    }
+  }
+
+  void conclude() {
+    constexpr double kMargin = 8;         // dB; calibration spends error where it matters least
+    constexpr double kOfArithmetic = 38;  // dB; the other kernels keep 13 bits or more
+    for (size_t row = 0; row < report_.layers.size(); ++row) {
+      LayerReport& layer = report_.layers[row];
+      const bool has_weights = explained_.contains(row);
+      layer.cause = !has_weights ? "arithmetic" : layer.widths.ends_with("4w") ? "weights" : "operands";
+      layer.advice = layer.cause == "weights" ? "use --calib, or --quant q8" : "use --group-size 32";
+      const double least = has_weights ? std::min(*explained_[row].sqnr() - kMargin, kOfArithmetic) : kOfArithmetic;
+      if (layer.own.is_poor(least))
+        layer.fault = formatted("alone it gives {}, where {:.0f} dB or more is due", layer.own.text(), least);
+    }
+    const LayerReport& last = report_.layers.back();
+    report_.outputs.push_back({last.output, report_.layers.size() - 1, last.accumulated});
+  }
+
+ private:
+  // What plain rounding to the package's bits would give, for a node with a matrix.
+  std::optional<Tensor> rounded_result(const Decoder& decoder, size_t position, const LiveValues& live) const {
+    const Node& node = decoder.graph().nodes[position];
+    const bool multiplies = node.type() == "Gemm";
+    if (!multiplies && node.type() != "Gather") return std::nullopt;
+    const ValueId input = node.inputs[multiplies ? 0 : 1];
+    const ValueId id = node.inputs[multiplies ? 1 : 0];
+    const int bits = partition_.values[partition_.nodes[position]->inputs.at(multiplies ? 1 : 0)]->bits == 4 ? 4 : 8;
+    const Shape& shape = decoder.graph().values[id].shape;
+    LiveValues values{{input, multiplies ? in_groups(live.at(input), group_) : live.at(input)}};
+    const BlockMatrix blocks = to_blocks(decoder.load(id).values<float>(), shape[1], bits);
+    run_in_float(decoder, position, {&values, 1}, make_tensor(DataType::kFloat32, shape, to_floats(blocks, shape[1])));
+    return values.at(node.outputs[0]);
+  }
+
+  void add_layer(size_t position, const Value& output) {
+    const index::NodeT& node = *partition_.nodes[position];
+    LayerReport layer{node.name, node.type, widths_of(partition_, node), output, {}, true};
+    if (!report_.layers.empty()) layer.inputs.push_back(report_.layers.size() - 1);
+    if (node.type == "Add") layer.inputs.push_back(std::exchange(stream_, report_.layers.size()));
+    report_.layers.push_back(std::move(layer));
+  }
+
+  const Checkpoint& checkpoint_;
+  const index::PartitionT& partition_;
+  Report& report_;
+  size_t group_ = BlockMatrix::kBlock;
+  size_t stream_ = 0;  // the layer that wrote it last
+  std::map<size_t, Accuracy> explained_;
+};
+
+}  // namespace
+
+Report compare_decoder(Session& session, std::span<const Path> inputs, const Options& options) {
+  constexpr size_t kMostTokens = 128;
+  llm::Context context(session);
+  const index::IndexT& index = session.package().index();
+  const std::unique_ptr<Checkpoint> checkpoint = open_checkpoint(options.model, options.progress);
+  Report report{.model = options.model.string(),
+                .package = options.package.string(),
+                .engine = session.target().engine,
+                .device = name_of(session.device().kind),
+                .soc = session.device().soc.name,
+                .method = index.methods[0]->name,
+                .samples = inputs.size(),
+                .same_source = checkpoint->hash() == index.source_hash,
+                .min_sqnr = options.min_sqnr};
+  Follower follower(*checkpoint, session, report);
+  for (size_t n = 0; n < inputs.size(); ++n) {
+    options.progress("comparing", n, inputs.size());
+    std::vector<int32_t> tokens = read_tokens(inputs[n], context);
+    tokens.resize(std::min({tokens.size(), kMostTokens, context.capacity()}));
+    const auto traced = trace_text(context, tokens, [](const auto&) { return true; });
+    within(report.model, [&] { follower.follow(tokens, traced); });
+  }
+  options.progress("comparing", inputs.size(), inputs.size());
+  follower.conclude();
+  reach_verdict(report);
+  return report;
+}
+
+}  // namespace hexane::compare

@@ -1,0 +1,146 @@
+#include "compiler/quant/decoder_weights.h"
+
+#include <future>
+#include <set>
+#include <thread>
+
+#include "compiler/graph/arrays.h"
+#include "compiler/quant/blocks.h"
+#include "compiler/quant/float_decoder.h"
+#include "runtime/base/text.h"
+
+namespace hexane {
+namespace {
+
+bool is_float(const std::string& type) { return type == "F32" || type == "F16" || type == "BF16"; }
+
+std::optional<int> own_bits(const std::string& type) {
+  return type == "Q4_0" ? std::optional(4) : type == "Q8_0" ? std::optional(8) : std::nullopt;
+}
+
+// A few rows on each core at a time, so that a large embedding is never all in float.
+BlockMatrix rounded_to_nearest(const Checkpoint& checkpoint, const Decoder::Part& part, int64_t columns, int bits) {
+  constexpr int64_t kRows = 512;
+  BlockMatrix matrix;
+  for (int64_t first = 0; first < part.rows;) {
+    std::vector<std::future<BlockMatrix>> pieces;
+    for (; first < part.rows && pieces.size() <= std::thread::hardware_concurrency(); first += kRows) {
+      pieces.push_back(std::async(std::launch::async, [&, first] {
+        return to_blocks(checkpoint.floats(part.name, first, std::min(kRows, part.rows - first)), columns, bits);
+      }));
+    }
+    for (std::future<BlockMatrix>& piece : pieces) append_rows(matrix, piece.get());
+  }
+  return matrix;
+}
+
+Covariance products_of(ValueId input, std::span<const LiveValues> texts) {
+  constexpr size_t kLargestBlock = 4096;
+  const Shape shape = texts.front().at(input).shape();
+  const size_t columns = shape.back();
+  Covariance products(1, columns, wire::ceil_div(columns, wire::ceil_div(columns, kLargestBlock)),
+                      Covariance::About::kZero);
+  for (const LiveValues& live : texts) products.add(transposed(live.at(input)).values<float>(), shape[1]);
+  products.factorise();
+  return products;
+}
+
+}  // namespace
+
+DecoderWeights::DecoderWeights(const Decoder& decoder, std::optional<int> bits) : decoder_(decoder), wanted_(bits) {
+  for (const auto& [id, parts] : decoder.weights()) {
+    if (decoder.graph().values[id].shape.size() == 2) matrices_.push_back(id);
+  }
+  // Small models lose most by 4 bits, and are quick enough with 8.
+  constexpr uint64_t kMostAtEightBits = 400 << 20;
+  bits_ = bits.value_or(bytes() > kMostAtEightBits ? 4 : 8);
+}
+
+// The head keeps 8 bits: it is the matrix that 4 hurt most. Weights that are quantised already are not made coarser
+// unless the user asks.
+int DecoderWeights::bits(ValueId matrix, const Decoder::Part& part) const {
+  const std::string type = decoder_.checkpoint().type_of(part.name);
+  if (own_bits(type) == 4) return 4;
+  if (matrix == decoder_.head()) return 8;
+  return is_float(type) ? bits_ : wanted_.value_or(8);
+}
+
+int DecoderWeights::bits(ValueId matrix) const {
+  int most = 4;
+  for (const Decoder::Part& part : decoder_.weights().at(matrix)) most = std::max(most, bits(matrix, part));
+  return most;
+}
+
+bool DecoderWeights::is_kept(ValueId matrix, const Decoder::Part& part) const {
+  return own_bits(decoder_.checkpoint().type_of(part.name)) == bits(matrix, part);
+}
+
+// The embedding is looked up, not multiplied, and the head may be the same matrix.
+bool DecoderWeights::is_rounded(ValueId matrix) const {
+  return matrix != decoder_.embedding() && matrix != decoder_.head() &&
+         std::ranges::none_of(decoder_.weights().at(matrix), [&](const auto& part) { return is_kept(matrix, part); });
+}
+
+bool DecoderWeights::rounds_any() const {
+  return std::ranges::any_of(matrices_, [&](ValueId id) { return is_rounded(id); });
+}
+
+uint64_t DecoderWeights::bytes() const {
+  uint64_t total = 0;
+  for (const ValueId id : matrices_)
+    total += element_count(decoder_.graph().values[id].shape) * (2 * bits(id) + 1) / 16;
+  return total;
+}
+
+std::vector<std::string> DecoderWeights::notes() const {
+  std::map<int, std::set<std::string>> types;
+  for (const ValueId id : matrices_) {
+    for (const Decoder::Part& part : decoder_.weights().at(id)) {
+      const std::string type = decoder_.checkpoint().type_of(part.name);
+      if (!is_float(type) && !is_kept(id, part)) types[bits(id, part)].insert(type);
+    }
+  }
+  std::vector<std::string> notes;
+  for (const auto& [width, names] : types) {
+    notes.push_back(formatted("its {} weights are requantised to {} bits{}", join(names), width,
+                              width == 4 ? ", which loses more than starting from float would" : ""));
+  }
+  return notes;
+}
+
+void DecoderWeights::calibrate(std::span<const std::vector<int32_t>> texts, const Progress& progress) {
+  const Decoder decoder(decoder_.checkpoint(), std::ssize(texts.front()));
+  const Graph& graph = decoder.graph();
+  std::vector<LiveValues> live(texts.size());
+  for (size_t i = 0; i < texts.size(); ++i)
+    live[i].emplace(graph.inputs[0], make_tensor(DataType::kInt32, graph.values[graph.inputs[0]].shape, texts[i]));
+
+  for (size_t position = 0; position + 1 < graph.nodes.size(); ++position) {
+    progress("calibrating", position + 1, graph.nodes.size() - 1);
+    const Node& node = graph.nodes[position];
+    std::optional<Tensor> matrix;
+    if (node.type() == "Gemm" && is_rounded(node.inputs[1])) {
+      const ValueId id = node.inputs[1];
+      const Shape& shape = graph.values[id].shape;
+      const Covariance products = products_of(node.inputs[0], live);
+      calibrated_[id] = to_blocks(decoder.load(id).values<float>(), shape[1], bits(id), &products);
+      matrix = make_tensor(DataType::kFloat32, shape, to_floats(calibrated_[id], shape[1]));
+    }
+    run_in_float(decoder, position, live, std::move(matrix));
+  }
+}
+
+BlockMatrix DecoderWeights::take(ValueId matrix) {
+  if (auto entry = calibrated_.extract(matrix)) return std::move(entry.mapped());
+  const Checkpoint& checkpoint = decoder_.checkpoint();
+  BlockMatrix result;
+  for (const Decoder::Part& part : decoder_.weights().at(matrix)) {
+    append_rows(result, is_kept(matrix, part)
+                            ? checkpoint.blocks(part.name).value()
+                            : rounded_to_nearest(checkpoint, part, decoder_.graph().values[matrix].shape[1],
+                                                 bits(matrix, part)));
+  }
+  return result;
+}
+
+}  // namespace hexane

@@ -1,0 +1,124 @@
+// Arithmetic on rows of integers that share an exponent. Exponents come from memory, so no shift trusts them.
+#pragma once
+
+#include "dsp/kernels.h"
+#include "dsp/lanes/maths.h"
+
+#ifdef __HVX__
+#include "dsp/hvx/rows.h"
+#else
+#include "dsp/twin/rows.h"
+#endif
+
+namespace hexane::kernels {
+
+using wire::Real;
+
+constexpr uint32_t kWords = kLanes / kWordLanes;  // in a vector
+constexpr int32_t kFullBits = 30;                 // of a number that still leaves room for a sum
+
+inline constexpr auto kPlus = [](Word a, Word b) { return a + b; };
+inline constexpr auto kLarger = [](Word a, Word b) { return larger(a, b); };
+
+constexpr int32_t max(int32_t a, int32_t b) { return a > b ? a : b; }
+constexpr int32_t bit_width(uint64_t value) { return value != 0 ? 64 - __builtin_clzll(value) : 0; }
+
+// Zero becomes too small to matter.
+constexpr Real real(uint64_t value, int32_t exponent) {
+  const int32_t excess = bit_width(value) - 31;
+  if (value == 0) return {1U << 30, exponent - 1000};
+  return {static_cast<uint32_t>(excess >= 0 ? value >> excess : value << -excess), exponent + excess};
+}
+
+constexpr Real operator*(Real a, Real b) { return real(uint64_t{a.mantissa} * b.mantissa, a.exponent + b.exponent); }
+
+constexpr Real operator+(Real a, Real b) {
+  const int32_t exponent = max(a.exponent, b.exponent);
+  const auto aligned = [&](Real x) { return uint64_t{x.mantissa} >> wire::clamp(exponent - x.exponent, 0, 63); };
+  return real(aligned(a) + aligned(b), exponent);
+}
+
+// Three of Newton's steps take a straight line's error of a tenth below 2^-22.
+constexpr Real inverse_root(Real value) {
+  const int32_t odd = (value.exponent + 31) & 1;
+  const uint64_t x = value.mantissa >> odd;  // in Q31, from a quarter to 1
+  uint64_t y = (uint64_t{2'290'000'000} - (x * 39 >> 6)) & INT32_MAX;
+  for (int step = 0; step < 3; ++step) y = y * ((3U << 30) - static_cast<uint32_t>((y * y >> 31) * x >> 30)) >> 31;
+  return real(y, -30 - ((value.exponent + 31 + odd) >> 1));
+}
+
+// Multiplies by a power of two, rounding down.
+class Shift {
+ public:
+  explicit Shift(int32_t bits) : bits_(word(static_cast<int32_t>(wire::clamp(bits, -31, 31)))) {}
+  Word operator()(Word value) const { return moved(value, bits_); }
+
+ private:
+  Word bits_;
+};
+
+// The same, to nearest.
+class Rounder {
+ public:
+  explicit Rounder(int32_t bits) : shift_(bits + 1) {}
+  Word operator()(Word value) const { return (shift_(value) + word(1)) >> 1; }
+
+ private:
+  Shift shift_;
+};
+
+// An exact sum of up to 2^15 numbers from 0 to 2^29, in any order.
+class Tally {
+ public:
+  void add(Word value) {
+    all_ += value;
+    high_ += value >> kLowBits;
+  }
+
+  uint64_t total() const {
+    const uint64_t high = uint64_t{static_cast<uint32_t>(reduced(high_, kPlus))} << kLowBits;
+    return high + static_cast<uint32_t>(reduced(all_, kPlus) - high);
+  }
+
+ private:
+  static constexpr int32_t kLowBits = 14;
+  Word all_ = word(0);  // wraps
+  Word high_ = word(0);
+};
+
+// Some vectors of a row.
+struct Row {
+  Word* words;
+  uint32_t size;  // in Words
+  int32_t exponent;
+
+  static Row at(const Memory& memory, wire::Rows rows, uint32_t index, uint32_t blocks, uint32_t first = 0) {
+    int32_t* const start = rows.at(memory, index);
+    return {reinterpret_cast<Word*>(start + (1 + first) * kLanes), blocks * kWords, *start};
+  }
+
+  // How many bits its largest magnitude has.
+  int32_t bits() const {
+    Word largest = word(0);
+    for (uint32_t i = 0; i < size; ++i) largest = larger(largest, magnitude(words[i]));
+    return bit_width(reduced(largest, kLarger));
+  }
+};
+
+// The norm's result may overwrite its input.
+inline Row normalised(const Memory& memory, const wire::Norm& norm, Row input, Word* result) {
+  const int32_t up = kFullBits - input.bits();
+  const Shift shift(up);
+  Tally squares;
+  for (uint32_t i = 0; i < input.size; ++i) squares.add(half_times(shift(input.words[i]), shift(input.words[i])));
+  const int32_t exponent = input.exponent - up;
+  const Real factor = inverse_root(real(squares.total(), 2 * exponent + 31) * norm.inverse_width + norm.epsilon);
+
+  const Row gains = Row::at(memory, {norm.gains, 0}, 0, 0);
+  const Word mantissa = word(static_cast<int32_t>(factor.mantissa));
+  for (uint32_t i = 0; i < input.size; ++i)
+    result[i] = half_times(times(shift(input.words[i]), gains.words[i]), mantissa);
+  return {result, input.size, exponent + gains.exponent + factor.exponent + 2 * 31};
+}
+
+}  // namespace hexane::kernels

@@ -1,0 +1,200 @@
+// What a decoder does between its matrix products, but for attention. Most of it ends in quantising a row.
+#include "dsp/lanes/rows.h"
+
+namespace hexane::kernels {
+namespace {
+
+using wire::Codes;
+using wire::Matrix;
+
+// For each block, in whole vectors.
+struct Steps {
+  static constexpr int32_t kSpareBits = 7;  // of a code, before it is rounded
+
+  Word steps[wire::kMaxBlocks / kWordLanes];
+  Word inverses[wire::kMaxBlocks / kWordLanes];
+  int32_t up;    // brings the row to its full bits
+  int32_t unit;  // then a step of 1 is 2^unit
+};
+
+// Steps are whole units, so that they add no error of their own however far below the row's largest they are.
+void choose_steps(Row row, const Codes& codes, Steps& chosen) {
+  Word* const steps = chosen.steps;
+  for (uint32_t first = 0; first < codes.blocks; first += kLanes) {
+    Word magnitudes[kLanes * kWords];
+    const uint32_t count = min(kLanes, codes.blocks - first);
+    for (uint32_t i = 0; i < count * kWords; ++i) magnitudes[i] = magnitude(row.words[first * kWords + i]);
+    fold(magnitudes, count, steps + first / kWordLanes, kLarger);
+  }
+  const uint32_t size = wire::ceil_div(codes.blocks, kLanes) * kWords;
+  for (uint32_t bit = 1; bit < codes.group; bit *= 2) {
+    for (uint32_t i = 0; i < size; ++i) steps[i] = larger(steps[i], partner(steps, i, bit));
+  }
+
+  chosen.up = kFullBits - Row{steps, size, 0}.bits();
+  const Shift shift(chosen.up);
+  Word sixteenths = word(0);
+  for (uint32_t i = 0; i < size; ++i) {
+    steps[i] = times(shift(steps[i]), word(INT32_MAX / INT8_MAX + 1));
+    sixteenths += steps[i] >> 4;
+  }
+  // Rounding each up adds less than a thirty-second.
+  const uint32_t total = reduced(sixteenths, kPlus);
+  chosen.unit = max(kFullBits - 6 - 15, bit_width(total + total / 32) + 4 - 17);
+  for (uint32_t i = 0; i < size; ++i) {
+    steps[i] = (steps[i] >> chosen.unit) + word(1);
+    const Word zeros = leading_zeros(steps[i]);
+    chosen.inverses[i] =
+        moved(reciprocal(moved(steps[i], zeros - word(1))), zeros + word(Steps::kSpareBits - 30 - chosen.unit));
+  }
+}
+
+void quantise(const Memory& memory, Row row, const Codes& codes, uint32_t index) {
+  Steps chosen;
+  choose_steps(row, codes, chosen);
+  *codes.exponent(memory, index) = row.exponent - chosen.up + chosen.unit;
+
+  const Shift shift(chosen.up);
+  for (uint32_t first = 0; first < codes.blocks; first += kLanes) {
+    Word rounded[kLanes * kWords];
+    const uint32_t count = min(kLanes, codes.blocks - first);
+    const auto* inverses = reinterpret_cast<const int32_t*>(chosen.inverses) + first;
+    const Word* values = row.words + first * kWords;
+    for (uint32_t block = 0; block < count; ++block) {
+      for (uint32_t i = block * kWords; i < (block + 1) * kWords; ++i) {
+        rounded[i] =
+            (times(shift(values[i]), word(inverses[block])) + word(1 << Steps::kSpareBits >> 1)) >> Steps::kSpareBits;
+      }
+    }
+    for (uint32_t i = count * kWords; i % (Codes::kSpan * kWords) != 0; ++i) rounded[i] = word(0);
+    for (uint32_t block = 0; block < count; block += Codes::kSpan)
+      to_bytes(rounded + block * kWords, codes.bytes(memory, index) + (first + block) * wire::kBlock);
+
+    Word* const words = reinterpret_cast<Word*>(codes.steps(memory, index) + first);
+    fold(rounded, count, words, kPlus);
+    for (uint32_t i = 0; i < kWords; ++i) words[i] = halves(-(words[i] << 3), chosen.steps[first / kWordLanes + i]);
+  }
+}
+
+// Keeps the row where `compare` can see it, too.
+void finish(const Memory& memory, Row row, wire::Rows rows, const Codes& codes, uint32_t index) {
+  *rows.at(memory, index) = row.exponent;
+  quantise(memory, row, codes, index);
+}
+
+void add(Row& sum, Row term) {
+  const int32_t exponent = max(sum.exponent + sum.bits(), term.exponent + term.bits()) - (kFullBits - 1);
+  const Shift first(sum.exponent - exponent);
+  const Shift second(term.exponent - exponent);
+  for (uint32_t i = 0; i < sum.size; ++i) sum.words[i] = first(sum.words[i]) + second(term.words[i]);
+  sum.exponent = exponent;
+}
+
+// In Q30, for x in Q24 and as a power of two. It is within 4e-4 of its own size.
+[[gnu::always_inline]] inline Word sigmoid(Word x) {
+  const auto polynomial = [](Word at, double first, auto... rest) {
+    const auto q30 = [](double value) { return word(static_cast<int32_t>(value * (1 << 30))); };
+    Word y = q30(first);
+    ((y = half_times(y, at) + q30(rest)), ...);
+    return y;
+  };
+  const Word size = magnitude(x);
+  const Word fraction = polynomial((size & word((1 << 24) - 1)) << 7, -0.0390122, 0.2300705, -0.6910209, 0.9999253);
+  const Word small = moved(fraction, -smaller(size >> 24, word(31)));
+  const Word of_size = polynomial(small << 1, -0.1044801, 0.4179293, -0.7705681, 0.9534206, -0.9962761, 0.9999490);
+  const Word negative = x >> 31;
+  return half_times((small & negative) | (word(1 << 30) & ~negative), of_size) << 1;
+}
+
+}  // namespace
+
+void run(const wire::Embed& command, const Memory& memory, Share share) {
+  const Matrix& matrix = command.matrix;
+  const auto [begin, end] = share.of(memory.step.tokens);
+  for (uint32_t token = begin; token < end; ++token) {
+    const uint32_t id = min(memory.at<uint32_t>(command.tokens)[token], matrix.tiles * Matrix::kTile - 1);
+    const uint32_t half = id / kLanes % 2;
+    const auto own_half = [&](const int32_t* pair) { return static_cast<int16_t>(*pair >> 16 * half); };
+    const auto* lane = reinterpret_cast<const int32_t*>(matrix.tile(memory, id / Matrix::kTile)) + id % kLanes;
+    const int32_t multiplier = own_half(lane);
+    const uint32_t digits = matrix.bits / 4;
+    const Shift nibble(digits == 1 ? -4 * static_cast<int32_t>(half) : 0);
+
+    // The multiplier's leading zeros go into the exponent, to leave the row its bits.
+    const int32_t up = 15 - bit_width(multiplier & INT16_MAX);
+    Word* const result = Row::at(memory, command.output, token, 0).words;
+    lane += kLanes;
+    for (uint32_t block = 0; block < matrix.blocks; ++block, lane += Matrix::block_vectors(matrix.bits) * kLanes) {
+      alignas(kVectorBytes) int32_t stored[kLanes] = {};
+      for (uint32_t step = 0; step < Matrix::kSteps; ++step)
+        stored[step] = lane[(1 + step * digits + half * (digits - 1)) * kLanes];
+      Word* const words = result + block * kWords;
+      from_bytes(reinterpret_cast<const uint8_t*>(stored), words);
+      for (uint32_t i = 0; i < kWords; ++i) {
+        const Word weight = (nibble(words[i]) & word((1 << matrix.bits) - 1)) - word(1 << matrix.bits >> 1);
+        words[i] = times(weight << 23, word(own_half(lane) * (multiplier << up)));
+      }
+    }
+    *command.output.at(memory, token) = matrix.exponent + 8 - up;
+  }
+}
+
+void run(const wire::Residual& command, const Memory& memory, Share share) {
+  const uint32_t blocks = command.codes.blocks;
+  const uint32_t rows = memory.step.rows(command.for_logits);
+  const auto [begin, end] = share.of(rows);
+  for (uint32_t index = begin; index < end; ++index) {
+    const uint32_t token = memory.step.tokens - rows + index;
+    Row stream = Row::at(memory, command.stream, token, blocks);
+    if (command.adds != 0) add(stream, Row::at(memory, command.term, token, blocks));
+    *command.stream.at(memory, token) = stream.exponent;
+    Word* const result = Row::at(memory, command.normalised, index, blocks).words;
+    finish(memory, normalised(memory, command.norm, stream, result), command.normalised, command.codes, index);
+  }
+}
+
+void run(const wire::Join& command, const Memory& memory, Share share) {
+  const uint32_t blocks = command.codes.blocks / command.parts;
+  const auto [begin, end] = share.of(memory.step.tokens);
+  for (uint32_t token = begin; token < end; ++token) {
+    const auto part = [&](uint32_t i) { return Row::at(memory, command.input, token * command.parts + i, blocks); };
+    Row joined = Row::at(memory, command.joined, token, command.codes.blocks);
+    joined.exponent = INT32_MIN;
+    for (uint32_t i = 0; i < command.parts; ++i) joined.exponent = max(joined.exponent, part(i).exponent);
+    for (uint32_t i = 0; i < command.parts; ++i) {
+      const Row source = part(i);
+      const Shift shift(source.exponent - joined.exponent);
+      for (uint32_t n = 0; n < source.size; ++n) joined.words[i * source.size + n] = shift(source.words[n]);
+    }
+    finish(memory, joined, command.joined, command.codes, token);
+  }
+}
+
+void run(const wire::Gate& command, const Memory& memory, Share share) {
+  constexpr int32_t kLog2E = 1'549'082'005;  // in Q30
+  const uint32_t blocks = command.codes.blocks;
+  const auto [begin, end] = share.of(memory.step.tokens);
+  for (uint32_t token = begin; token < end; ++token) {
+    const Row gates = Row::at(memory, command.input, token, blocks);
+    const Row values = Row::at(memory, command.input, token, blocks, command.input.blocks / 2);
+    const int32_t gates_up = 31 - gates.bits();
+    const int32_t values_up = 31 - values.bits();
+    const Shift full_gate(gates_up);
+    const Shift full_value(values_up);
+    // Beyond 64 the sigmoid is flat.
+    const int32_t to_fixed = static_cast<int32_t>(wire::clamp(gates.exponent + 25, -31, 30));
+    const Word reach = word(INT32_MAX >> max(to_fixed, 0));
+    const Shift fixed(to_fixed);
+
+    Row gated = Row::at(memory, command.gated, token, blocks);
+#pragma GCC unroll 2
+    for (uint32_t i = 0; i < gated.size; ++i) {
+      const Word share_of = sigmoid(half_times(fixed(within_reach(gates.words[i], reach)), word(kLog2E)));
+      gated.words[i] = times(times(full_gate(gates.words[i]), share_of), full_value(values.words[i]));
+    }
+    gated.exponent = gates.exponent - gates_up + values.exponent - values_up + 1 + 31;
+    finish(memory, gated, command.gated, command.codes, token);
+  }
+}
+
+}  // namespace hexane::kernels

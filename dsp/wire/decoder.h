@@ -1,0 +1,250 @@
+// The commands of a language model's step. Their numbers have no fixed scale, since a few activations may be thousands
+// of times the rest: a token's row of 32-bit integers shares one power of two. They work on the tokens that
+// Memory::step names, so one program serves any position.
+#pragma once
+
+#include <stdint.h>
+
+#include "dsp/wire/memory.h"
+
+namespace hexane::wire {
+
+constexpr uint32_t kBlock = kLanes;  // values that share a weight's scale: a vector of a row
+constexpr uint32_t kMaxBlocks = 1024;
+constexpr uint32_t kMaxContext = 32768;
+
+// mantissa * 2^exponent, with a mantissa from 2^30 up to 2^31.
+struct Real {
+  uint32_t mantissa;
+  int32_t exponent;
+};
+
+// Each row is a vector whose first word is the exponent, and then the integers.
+struct Rows {
+  Address start;
+  uint32_t blocks;
+
+  constexpr uint32_t pitch() const { return (blocks + 1) * kVectorBytes; }
+  int32_t* at(const Memory& memory, uint32_t row) const {
+    return reinterpret_cast<int32_t*>(memory.at(start) + row * pitch());
+  }
+
+  // A step that wants no logits has no rows of them.
+  bool can_read(const Memory& memory, uint64_t count) const {
+    return blocks > 0 && blocks < kMaxBufferBytes / kVectorBytes &&
+           (count == 0 || memory.can_read(start, product(count, pitch())));
+  }
+  bool can_write(const Memory& memory, uint64_t count) const { return is_writable(start) && can_read(memory, count); }
+};
+
+// Rows quantised to signed bytes, for BlockProduct. Each is a vector whose first word is the exponent; then a word for
+// each block, of its step above -8 times the sum of its bytes; then the bytes. A value is its byte times its step.
+// No step reaches 2^15, nor do a row's add up to 2^17. The blocks of a group have the same.
+struct Codes {
+  static constexpr uint32_t kSpan = 4;  // blocks in a vector of bytes, and in the largest group
+
+  Address start;
+  uint32_t blocks;
+  uint32_t group;  // 1, 2 or 4 blocks
+
+  constexpr uint32_t steps_bytes() const { return ceil_div(blocks, kLanes) * kVectorBytes; }
+  constexpr uint32_t pitch() const { return kVectorBytes + steps_bytes() + ceil_div(blocks, kSpan) * kVectorBytes; }
+  int32_t* exponent(const Memory& memory, uint32_t row) const {
+    return reinterpret_cast<int32_t*>(memory.at(start) + row * pitch());
+  }
+  int32_t* steps(const Memory& memory, uint32_t row) const { return exponent(memory, row) + kLanes; }
+  uint8_t* bytes(const Memory& memory, uint32_t row) const {
+    return reinterpret_cast<uint8_t*>(steps(memory, row)) + steps_bytes();
+  }
+
+  bool can_read(const Memory& memory, uint64_t count) const {
+    return blocks > 0 && blocks <= kMaxBlocks && (group == 1 || group == 2 || group == 4) &&
+           (count == 0 || memory.can_read(start, product(count, pitch())));
+  }
+  bool can_write(const Memory& memory, uint64_t count) const { return is_writable(start) && can_read(memory, count); }
+};
+
+// Weights of 4 or 8 bits, in tiles of 64 outputs. Lane i serves outputs i and 32 + i: in the low and high half of a
+// word, or in the low and high nibble of a byte. A tile is a vector of 16-bit multipliers, and then for each block a
+// vector of 16-bit scales and the unsigned weights, four inputs to a lane. With 8 bits, the two halves' vectors
+// alternate. A weight is (stored - 2^(bits - 1)) * scale * multiplier * 2^exponent.
+struct Matrix {
+  static constexpr uint32_t kTile = 2 * kLanes;
+  static constexpr uint32_t kSteps = kBlock / kPlaneChannels;
+  // A block's sum with 4 bits is within 2^15, and with 8 within 2^19, which is cut to 2^14. Scaled, both are within
+  // 2^29.
+  static constexpr int32_t largest_scale(uint32_t bits) { return bits == 4 ? (1 << 14) - 1 : INT16_MAX; }
+  static constexpr int32_t kDroppedBits = 5;
+
+  Address start;
+  uint32_t tiles;
+  uint32_t blocks;
+  uint32_t bits;
+  int32_t exponent;
+
+  static constexpr uint32_t block_vectors(uint32_t bits) { return 1 + kSteps * bits / 4; }
+  constexpr uint32_t tile_bytes() const { return (1 + blocks * block_vectors(bits)) * kVectorBytes; }
+  const uint8_t* tile(const Memory& memory, uint32_t index) const { return memory.at(start) + index * tile_bytes(); }
+
+  bool can_read(const Memory& memory) const {
+    return blocks > 0 && blocks <= kMaxBlocks && (bits == 4 || bits == 8) &&
+           memory.can_read(start, product(tiles, tile_bytes()));
+  }
+};
+
+// An RMS norm.
+struct Norm {
+  Address gains;  // a row
+  Real inverse_width;
+  Real epsilon;
+
+  bool can_read(const Memory& memory, uint32_t blocks) const { return Rows{gains, blocks}.can_read(memory, 1); }
+};
+
+// Looks each token up in a matrix, so a tied head needs no copy. Ids past its end read as its last output.
+struct Embed {
+  static constexpr uint32_t kOpcode = 21;
+  Address tokens;  // uint32
+  Matrix matrix;
+  Rows output;
+
+  bool fits(const Memory& memory) const {
+    return memory.step.valid() && memory.can_read(tokens, product(memory.step.tokens, sizeof(uint32_t))) &&
+           matrix.can_read(memory) && output.blocks >= matrix.blocks && output.can_write(memory, memory.step.tokens);
+  }
+};
+
+// Adds a term to the residual stream, and normalises and quantises the sum.
+struct Residual {
+  static constexpr uint32_t kOpcode = 22;
+  Rows stream;
+  Rows term;
+  uint32_t adds;  // 0 leaves the stream as it is
+  Norm norm;
+  Rows normalised;
+  Codes codes;
+  uint32_t for_logits;  // if not 0, it is only for the last `step.logits` tokens, whose results start at row 0
+
+  bool fits(const Memory& memory) const {
+    const uint32_t results = memory.step.rows(for_logits);
+    return memory.step.valid() && codes.can_write(memory, results) && stream.blocks >= codes.blocks &&
+           stream.can_write(memory, memory.step.tokens) &&
+           (adds == 0 || (term.blocks >= codes.blocks && term.can_read(memory, memory.step.tokens))) &&
+           norm.can_read(memory, codes.blocks) && normalised.blocks >= codes.blocks &&
+           normalised.can_write(memory, results);
+  }
+};
+
+// Multiplies each token's codes by a matrix. A group's blocks are scaled and added exactly, and then multiplied by its
+// step, rounding away 15 bits; blocks after the last whole span count as a group each. The outputs' multipliers round
+// away 15 more.
+struct BlockProduct {
+  static constexpr uint32_t kOpcode = 23;
+  Codes input;
+  Matrix matrix;
+  Rows output;
+  Address bias;  // a row, within 2^30
+  uint32_t has_bias;
+  uint32_t for_logits;
+
+  bool fits(const Memory& memory) const {
+    const uint32_t rows = memory.step.rows(for_logits);
+    return memory.step.valid() && input.can_read(memory, rows) && matrix.can_read(memory) &&
+           input.blocks == matrix.blocks && output.blocks == 2 * matrix.tiles && output.can_write(memory, rows) &&
+           (has_bias == 0 || Rows{bias, output.blocks}.can_read(memory, 1));
+  }
+};
+
+// One layer's attention. A row of `input` has the query heads, then the keys', then the values'. A head is twice
+// `pairs` vectors, and RoPE turns each lane of the first half with the same of the second.
+//
+// The cache has the two halves' 13-bit numbers in one word, and an exponent for each position and head. For each head
+// it holds keys[capacity / 32][32 * pairs][32 positions], values[pairs][capacity][32], and the exponents of both.
+struct Heads {
+  static constexpr uint32_t kMaxPairs = 4;
+
+  Rows input;
+  uint32_t queries;
+  uint32_t keys;
+  uint32_t pairs;
+  Address turns;  // [capacity][pairs] vectors: a cosine above a sine, in Q15
+  uint32_t normalises;
+  Norm norm;  // of the queries or the keys, whichever the command turns
+  Address cache;
+  uint32_t capacity;
+
+  constexpr uint32_t head_words() const { return capacity * (2 * pairs * kLanes + 2); }
+  int32_t* cached_keys(const Memory& memory, uint32_t head) const {
+    return memory.at<int32_t>(cache) + head * head_words();
+  }
+  int32_t* cached_values(const Memory& memory, uint32_t head) const {
+    return cached_keys(memory, head) + capacity * pairs * kLanes;
+  }
+  int32_t* exponents(const Memory& memory, uint32_t head) const {
+    return cached_keys(memory, head) + 2 * capacity * pairs * kLanes;
+  }
+
+  bool fits(const Memory& memory) const {
+    const Step step = memory.step;
+    return step.valid() && pairs > 0 && pairs <= kMaxPairs && keys > 0 && keys <= queries && queries <= kMaxBlocks &&
+           queries % keys == 0 && input.blocks == (queries + 2 * keys) * 2 * pairs &&
+           input.can_read(memory, step.tokens) && capacity % kLanes == 0 && capacity <= kMaxContext &&
+           uint64_t{step.position} + step.tokens <= capacity &&
+           memory.can_read(turns, product(capacity, pairs, kVectorBytes)) &&
+           (normalises == 0 || norm.can_read(memory, 2 * pairs)) &&
+           memory.can_read(cache, product(keys, head_words(), sizeof(int32_t)));
+  }
+};
+
+// Puts the tokens' keys and values in the cache.
+struct Remember {
+  static constexpr uint32_t kOpcode = 24;
+  Heads heads;
+
+  bool fits(const Memory& memory) const { return is_writable(heads.cache) && heads.fits(memory); }
+};
+
+// Causal attention over the cache, which must hold the tokens' own keys already.
+struct Attend {
+  static constexpr uint32_t kOpcode = 25;
+  Heads heads;
+  Real scale;   // of the scores, as powers of two
+  Rows output;  // one for each token and head
+
+  bool fits(const Memory& memory) const {
+    return heads.fits(memory) && output.blocks == 2 * heads.pairs &&
+           output.can_write(memory, product(memory.step.tokens, heads.queries));
+  }
+};
+
+// Makes one row of the first vectors of each of a token's `parts` rows, and quantises it.
+struct Join {
+  static constexpr uint32_t kOpcode = 26;
+  Rows input;
+  uint32_t parts;
+  Rows joined;
+  Codes codes;
+
+  bool fits(const Memory& memory) const {
+    const uint32_t tokens = memory.step.tokens;
+    return memory.step.valid() && codes.can_write(memory, tokens) && parts > 0 && codes.blocks % parts == 0 &&
+           input.blocks >= codes.blocks / parts && input.can_read(memory, product(tokens, parts)) &&
+           joined.blocks >= codes.blocks && joined.can_write(memory, tokens);
+  }
+};
+
+// SwiGLU: x * sigmoid(x) of the first half of a row, times the second half; quantised.
+struct Gate {
+  static constexpr uint32_t kOpcode = 27;
+  Rows input;
+  Rows gated;
+  Codes codes;
+
+  bool fits(const Memory& memory) const {
+    const uint32_t tokens = memory.step.tokens;
+    return memory.step.valid() && codes.can_write(memory, tokens) && input.blocks / 2 >= codes.blocks &&
+           input.can_read(memory, tokens) && gated.blocks >= codes.blocks && gated.can_write(memory, tokens);
+  }
+};
+
+}  // namespace hexane::wire

@@ -1,0 +1,97 @@
+#include "runtime/engines/hvx/stepper.h"
+
+#include <cmath>
+#include <cstring>
+
+#include "runtime/engines/hvx/stored.h"
+
+namespace hexane::hvx {
+namespace {
+
+uint32_t pitch_of(const index::RowsT& rows) { return wire::Rows{{}, rows.blocks}.pitch(); }
+
+}  // namespace
+
+Stepper::Stepper(const index::PartitionT& partition, Program program, const Executable::Step& step)
+    : partition_(partition), program_(std::move(program)), step_(step) {
+  program_.step = {step.position, static_cast<uint32_t>(step.tokens.size()), step.logits};
+  require(program_.step.valid() && step.tokens.size_bytes() <= program_.input_bytes && partition.outputs.size() == 1);
+  program_.output_bytes = 0;
+  reserve(partition.outputs[0]);
+  if (step.visit) add_probes();
+}
+
+uint32_t Stepper::rows_of(const index::ValueT& value) const { return program_.step.rows(value.rows->for_logits); }
+
+// Returns its bytes.
+uint32_t Stepper::reserve(uint32_t value) {
+  const index::ValueT& entry = *partition_.values[value];
+  require(entry.rows && entry.rows->blocks < wire::kMaxBufferBytes / wire::kVectorBytes && !entry.shape.empty());
+  int64_t width = 0;
+  for (const index::Run& run : entry.rows->runs) {
+    require(uint64_t{run.start()} + run.length() <= uint64_t{entry.rows->blocks} * wire::kBlock);
+    width += run.length();
+  }
+  const uint64_t bytes = wire::product(rows_of(entry), pitch_of(*entry.rows));
+  require(width == entry.shape.back() && width <= int64_t{entry.rows->blocks} * wire::kBlock);
+  if (program_.output_bytes + bytes > wire::kMaxBufferBytes)
+    fail("the results of {} tokens take over 1 GB", step_.tokens.size());
+  results_.push_back({value, program_.output_bytes});
+  program_.output_bytes += bytes;
+  return bytes;
+}
+
+// Copies each value out before its memory is used again.
+void Stepper::add_probes() {
+  for (uint32_t done = 0; const auto& node : partition_.nodes) {
+    std::ranges::copy(program_.commands.first(node->commands_end).subspan(done), std::back_inserter(probed_));
+    done = node->commands_end;
+    const uint32_t id = node->outputs.at(0);
+    const index::RowsT* rows = partition_.values[id]->rows.get();
+    if (rows == nullptr || id == partition_.outputs[0]) continue;
+    const wire::Address end{wire::kOutput, program_.output_bytes};
+    if (const uint32_t bytes = reserve(id); bytes > 0)
+      probed_.push_back(wire::Command::from(wire::Copy{{rows->buffer, rows->offset}, end, bytes, 0, {}}));
+  }
+  program_.commands = probed_;
+}
+
+Measurement Stepper::run(Processor& processor) {
+  const Processor::Buffers buffers = processor.prepare(program_);
+  std::ranges::copy(bytes_of(step_.tokens), buffers.input.begin());
+  Measurement measurement = processor.run(program_, step_.profile != nullptr);
+  logits_ = read(results_.front(), buffers.output);
+  for (const Result& result : std::span(results_).first(step_.visit ? results_.size() : 0)) {
+    const index::ValueT& value = *partition_.values[result.value];
+    step_.visit(result.value,
+                {DataType::kFloat32, {rows_of(value), value.shape.back()}, bytes_of(read(result, buffers.output))});
+  }
+  return measurement;
+}
+
+std::vector<float> Stepper::read(const Result& result, Bytes output) const {
+  const index::ValueT& value = *partition_.values[result.value];
+  std::vector<float> numbers(rows_of(value) * value.shape.back());
+  float* next = numbers.data();
+  for (uint32_t row = 0; row < rows_of(value); ++row) {
+    const auto* words = reinterpret_cast<const int32_t*>(&output[result.offset + row * pitch_of(*value.rows)]);
+    // Finite, whatever the DSP wrote.
+    const float unit = std::ldexp(1.0F, std::clamp(words[0], -126, 90));
+    for (const index::Run& run : value.rows->runs) {
+      const std::span integers(words + wire::kLanes + run.start(), run.length());
+      next = std::ranges::transform(integers, next, [&](int32_t x) { return static_cast<float>(x) * unit; }).out;
+    }
+  }
+  return numbers;
+}
+
+uint64_t Stepper::macs(const index::NodeT& node) const {
+  const index::ValueT& value = *partition_.values[node.outputs.at(0)];
+  if (!value.rows || value.shape.size() != 3) return 0;
+  const uint64_t rows = rows_of(value);
+  // For each position that a token sees, a score and a weighted value.
+  if (node.type == "Attention") return value.shape[2] * rows * (2 * uint64_t{step_.position} + rows + 1);
+  return node.macs / std::max<int64_t>(value.shape[1], 1) * rows;
+}
+
+}  // namespace hexane::hvx

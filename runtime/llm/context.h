@@ -1,0 +1,52 @@
+#pragma once
+
+#include <functional>
+
+#include "runtime/llm/tokenizer.h"
+#include "runtime/session/session.h"
+
+namespace hexane::llm {
+
+// A language model, and the text whose keys and values its engine holds. A session has one at most.
+class Context {
+ public:
+  // Fails if the package is no language model.
+  explicit Context(Session& session);
+
+  const Session& session() const { return session_; }
+  const Tokenizer& tokenizer() const { return tokenizer_; }
+  size_t capacity() const { return model_.context; }
+  size_t vocabulary() const { return vocabulary_; }
+
+  // How many guessed tokens a step of decoding checks.
+  size_t guesses() const;
+
+  // With what the model wants before it.
+  std::vector<Token> encode_plain(std::string_view text) const;
+
+  // Fails, saying that they are `what`, if the context cannot hold so many tokens.
+  void require_room(size_t tokens, std::string_view what) const;
+
+  struct Evaluation {
+    size_t logits = 1;  // of how many of the last tokens
+    std::function<void(size_t position, std::span<const float> logits)> visit = [](auto...) {};
+    std::function<bool()> goes_on = [] { return true; };  // asked before each step
+    Profile* profile = nullptr;
+    Session::Visitor trace = {};
+  };
+
+  // Makes this the text, and computes only what it does not share with the one before. Returns how many tokens it
+  // computed.
+  size_t evaluate(std::span<const Token> text, const Evaluation& evaluation);
+
+  void forget() { held_.clear(); }
+
+ private:
+  Session& session_;
+  const index::LanguageModelT& model_;
+  const Tokenizer tokenizer_;
+  const size_t vocabulary_;
+  std::vector<Token> held_;
+};
+
+}  // namespace hexane::llm

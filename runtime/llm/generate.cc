@@ -1,0 +1,122 @@
+#include "runtime/llm/generate.h"
+
+#include <bit>
+#include <chrono>
+#include <thread>
+
+#include "runtime/base/error.h"
+
+namespace hexane::llm {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+// What followed the latest of the longest earlier matches of the text's end. One token is too weak a match to pay.
+std::vector<Token> guess(std::span<const Token> text, size_t most) {
+  constexpr size_t kShortest = 2;
+  constexpr size_t kLongest = 4;
+  size_t longest = kShortest - 1;
+  size_t after = text.size();
+  for (size_t end = text.size() - 1; most > 0 && end > 0 && longest < kLongest; --end) {
+    size_t length = 0;
+    while (length < std::min(end, kLongest) && text[end - 1 - length] == text[text.size() - 1 - length]) ++length;
+    if (length > longest) std::tie(longest, after) = std::pair(length, end);
+  }
+  // A match near the end is a loop, which goes on into the guesses themselves.
+  std::vector<Token> guesses;
+  for (size_t i = 0; after < text.size() && i < most; ++i) guesses.push_back(text[after + i % (text.size() - after)]);
+  return guesses;
+}
+
+// How many of the bytes end with a whole character.
+size_t whole_characters(std::string_view text) {
+  for (size_t back = 1; back <= std::min<size_t>(text.size(), 3); ++back) {
+    const auto needed = static_cast<size_t>(std::countl_one(static_cast<uint8_t>(text[text.size() - back])));
+    if (needed != 1) return needed > back ? text.size() - back : text.size();
+  }
+  return text.size();
+}
+
+class Generator {
+ public:
+  Generator(Context& context, std::span<const Token> prompt, Sampler& sampler, const Generation& generation)
+      : context_(context), sampler_(sampler), generation_(generation), text_(prompt.begin(), prompt.end()) {}
+
+  Reply run() && {
+    if (generation_.most_tokens == 0) return {.stop = Stop::kLimit};
+    const size_t prompt_size = text_.size();
+    reply_.cached_tokens = prompt_size - step({});
+    if (reply_.tokens.empty()) reply_.cached_tokens = 0;
+    for (; !stop_ && generation_.goes_on(); ++reply_.steps) {
+      const size_t left = std::min(context_.capacity() - text_.size(), generation_.most_tokens - reply_.tokens.size());
+      step(guess(text_, std::min(context_.guesses(), left - 1)));
+    }
+    reply_.stop = stop_.value_or(Stop::kCancelled);
+    return std::move(reply_);
+  }
+
+ private:
+  // The logits after a guess count only if the guess, and each before it, was what got picked.
+  size_t step(const std::vector<Token>& guesses) {
+    std::vector<Token> tried = text_;
+    tried.insert(tried.end(), guesses.begin(), guesses.end());
+    const auto visit = [&](size_t position, std::span<const float> logits) {
+      if (!stop_ && position + 1 == text_.size() && text_.back() == tried[position]) accept(sampler_.pick(logits));
+    };
+    return context_.evaluate(tried, {guesses.size() + 1, visit, generation_.goes_on});
+  }
+
+  void accept(Token token) {
+    if (!wait_for_turn()) {
+      stop_ = Stop::kCancelled;
+      return;
+    }
+    const bool ends = context_.tokenizer().ends(token);
+    if (!ends) pending_ += context_.tokenizer().piece(token, generation_.starts_text && reply_.tokens.empty());
+    text_.push_back(token);
+    reply_.tokens.push_back(token);
+    if (text_.size() == context_.capacity()) stop_ = Stop::kFull;
+    if (reply_.tokens.size() == generation_.most_tokens) stop_ = Stop::kLimit;
+    if (ends) stop_ = Stop::kEnd;
+
+    const std::string text = pending_.substr(0, whole_characters(pending_));
+    pending_.erase(0, text.size());
+    reply_.text += text;
+    generation_.emit(token, text);
+  }
+
+  bool wait_for_turn() {
+    constexpr std::chrono::milliseconds kAttentive(20);
+    while (generation_.tokens_per_second > 0 && !reply_.tokens.empty() && generation_.goes_on()) {
+      const auto left = std::chrono::duration<double>(1 / generation_.tokens_per_second) - (Clock::now() - last_);
+      if (left.count() <= 0) break;
+      std::this_thread::sleep_for(std::min<std::chrono::duration<double>>(left, kAttentive));
+    }
+    last_ = Clock::now();
+    return generation_.goes_on();
+  }
+
+  Context& context_;
+  Sampler& sampler_;
+  const Generation& generation_;
+  std::vector<Token> text_;
+  Reply reply_;
+  std::optional<Stop> stop_;
+  std::string pending_;  // the start of a character
+  Clock::time_point last_;
+};
+
+}  // namespace
+
+const char* name_of(Stop stop) { return std::array{"end", "limit", "full", "cancelled"}.at(static_cast<size_t>(stop)); }
+
+Reply generate(Context& context, std::span<const Token> prompt, Sampler& sampler, const Generation& generation) {
+  if (prompt.empty()) fail(Code::kUsage, "the prompt is empty, and this model has no token to start from");
+  if (!(generation.tokens_per_second >= 0))
+    fail(Code::kUsage, "the rate must be 0, for no limit, or more tokens a second, not {}",
+         generation.tokens_per_second);
+  context.require_room(prompt.size() + 1, "the prompt, with one token of reply,");
+  return Generator(context, prompt, sampler, generation).run();
+}
+
+}  // namespace hexane::llm
