@@ -17,6 +17,7 @@ set(HEXAGON_SKEL_LINK_FLAGS
     -z separate-loadable-segments)
 
 # hexagon_binary(<target> OUTPUT <file> ARCH <68> SOURCES ... [SCALAR_SOURCES ...] [CXX_FLAGS ...] [LINK_FLAGS ...])
+# A source's HEXAGON_FLAGS property adds to its flags.
 # Scalar sources run without an HVX context, and clang would use vectors even to clear a struct.
 function(hexagon_binary target)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "OUTPUT;ARCH" "SOURCES;SCALAR_SOURCES;CXX_FLAGS;LINK_FLAGS")
@@ -27,7 +28,8 @@ function(hexagon_binary target)
     return()
   endif()
   foreach(source IN LISTS arg_SCALAR_SOURCES arg_SOURCES)
-    set(flags ${HEXAGON_CXX_FLAGS} -mv${arg_ARCH} ${arg_CXX_FLAGS})
+    get_property(own_flags SOURCE ${source} PROPERTY HEXAGON_FLAGS)
+    set(flags ${HEXAGON_CXX_FLAGS} -mv${arg_ARCH} ${arg_CXX_FLAGS} ${own_flags})
     if(source IN_LIST arg_SCALAR_SOURCES)
       list(FILTER flags EXCLUDE REGEX "^-mhvx")
     endif()

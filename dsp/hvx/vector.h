@@ -51,11 +51,15 @@ Vector across_lanes(Vector values, auto combine) {
   runs[3] = Q6_V_hi_W(high);
 }
 
+// How l2fetch is told of a run of vectors.
+constexpr uint64_t fetch_box(uint32_t vectors) {
+  constexpr uint32_t kMaxLines = 255;
+  return uint64_t{kVectorBytes} << 32 | kVectorBytes << 16 | min(vectors, kMaxLines);
+}
+
 // Starts reading DDR into L2 in the background. The range must be mapped.
 inline void prefetch(const void* start, uint32_t bytes) {
-  constexpr uint32_t kMaxLines = 255;
-  const uint64_t box = uint64_t{kVectorBytes} << 32 | kVectorBytes << 16 | min(bytes / kVectorBytes, kMaxLines);
-  __builtin_HEXAGON_Y5_l2fetch(const_cast<void*>(start), box);
+  __builtin_HEXAGON_Y5_l2fetch(const_cast<void*>(start), fetch_box(bytes / kVectorBytes));
 }
 
 // 32-bit sums for the four channels of a plane.

@@ -123,11 +123,11 @@ void run(const wire::Embed& command, const Memory& memory, Share share) {
     // The multiplier's leading zeros go into the exponent, to leave the row its bits.
     const int32_t up = 15 - bit_width(multiplier & INT16_MAX);
     Word* const result = Row::at(memory, command.output, token, 0).words;
-    lane += kLanes;
-    for (uint32_t block = 0; block < matrix.blocks; ++block, lane += Matrix::block_vectors(matrix.bits) * kLanes) {
+    for (uint32_t block = 0; block < matrix.blocks; ++block) {
       alignas(kVectorBytes) int32_t stored[kLanes] = {};
       for (uint32_t step = 0; step < Matrix::kSteps; ++step)
         stored[step] = lane[(1 + step * digits + half * (digits - 1)) * kLanes];
+      lane += Matrix::block_vectors(matrix.bits) * kLanes;
       Word* const words = result + block * kWords;
       from_bytes(reinterpret_cast<const uint8_t*>(stored), words);
       for (uint32_t i = 0; i < kWords; ++i) {
@@ -187,7 +187,6 @@ void run(const wire::Gate& command, const Memory& memory, Share share) {
     const Shift fixed(to_fixed);
 
     Row gated = Row::at(memory, command.gated, token, blocks);
-#pragma GCC unroll 2
     for (uint32_t i = 0; i < gated.size; ++i) {
       const Word share_of = sigmoid(half_times(fixed(within_reach(gates.words[i], reach)), word(kLog2E)));
       gated.words[i] = times(times(full_gate(gates.words[i]), share_of), full_value(values.words[i]));

@@ -5,48 +5,88 @@
 
 namespace hexane::kernels {
 
-// Calls `visit` with each tile of a share, its first row and how many rows; at most `most` at a time. A tile serves all
-// its rows while the cache has it.
-[[gnu::always_inline]] inline void for_each_tile(const wire::BlockProduct& command, const Memory& memory, Share share,
-                                                 uint32_t most, auto visit) {
-  const uint32_t rows = memory.step.rows(command.for_logits);
-  if (rows == 0) return;
-  const uint32_t runs = wire::ceil_div(rows, most);
-  const auto [begin, end] = share.of(command.matrix.tiles * runs);
-  for (uint32_t unit = begin, tile = begin / runs, row = begin % runs * most; unit < end; ++unit) {
-    visit(tile, row, min(most, rows - row));
-    row += most;
-    if (row >= rows) {
-      row = 0;
-      ++tile;
+class Tiles {
+ public:
+  // A tile, and the first of some rows.
+  struct Place {
+    const uint8_t* tile;
+    const uint8_t* bytes;
+    const int32_t* steps;
+    uint8_t* result;
+  };
+
+  Tiles(const wire::BlockProduct& command, const Memory& memory)
+      : command_(command),
+        memory_(memory),
+        input_pitch_(command.input.pitch()),
+        output_pitch_(command.output.pitch()) {}
+
+  uint32_t input_pitch() const { return input_pitch_; }
+
+  // Has `visit` multiply and store each tile of a share, by `kRows` rows at a time and then by any that is left. A tile
+  // serves all its rows while the cache has it.
+  template <uint32_t kRows>
+  [[gnu::always_inline]] void for_each(Share share, auto visit) const {
+    const uint32_t rows = memory_.step.rows(command_.for_logits);
+    if (rows == 0) return;
+    // With rows to spare, splitting those leaves no thread a tile more than another.
+    const bool splits_rows = rows >= 4 * kRows * share.count && command_.matrix.tiles % share.count != 0;
+    const wire::Range tiles = splits_rows ? wire::Range{0, command_.matrix.tiles} : share.of(command_.matrix.tiles);
+    const wire::Range own = splits_rows ? share.of(rows) : wire::Range{0, rows};
+
+    const uint32_t tile_bytes = command_.matrix.tile_bytes();
+    Place first{
+        command_.matrix.tile(memory_, tiles.begin), command_.input.bytes(memory_, own.begin),
+        command_.input.steps(memory_, own.begin),
+        reinterpret_cast<uint8_t*>(command_.output.at(memory_, own.begin)) + (1 + 2 * tiles.begin) * kVectorBytes};
+    for (uint32_t left = tiles.end - tiles.begin; left > 0; --left) {
+      Place at = first;
+      for (uint32_t runs = (own.end - own.begin) / kRows; runs > 0; --runs) {
+        visit.template operator()<kRows>(at);
+        at = {at.tile, at.bytes + kRows * input_pitch_, at.steps + kRows * input_pitch_ / sizeof(int32_t),
+              at.result + kRows * output_pitch_};
+      }
+      if ((own.end - own.begin) % kRows != 0) visit.template operator()<1>(at);
+      first.tile += tile_bytes;
+      first.result += 2 * kVectorBytes;
+    }
+    for (uint32_t row = own.begin; row < own.end && tiles.begin < tiles.end; ++row) finish(row, tiles);
+  }
+
+  // Scales the totals of one of a place's rows.
+  [[gnu::always_inline]] void store(const Place& at, uint32_t row, const Word* low, const Word* high) const {
+    const auto* multipliers = reinterpret_cast<const Word*>(at.tile);
+    Word* const result = reinterpret_cast<Word*>(at.result + row * output_pitch_);
+    for (uint32_t i = 0; i < kWords; ++i) {
+      const Word both = multipliers[i];
+      result[i] = half_times(low[i], both << 16);
+      result[kWords + i] = half_times(high[i], both);
     }
   }
-}
 
-// Scales one row's totals for a tile, adds any bias, and stores them.
-[[gnu::always_inline]] inline void store_tile(const wire::BlockProduct& command, const Memory& memory, uint32_t tile,
-                                              uint32_t row, const Word* low, const Word* high) {
-  const wire::Matrix& matrix = command.matrix;
-  const auto* multipliers = reinterpret_cast<const Word*>(matrix.tile(memory, tile));
-  int32_t* const start = command.output.at(memory, row);
-  Word* const result = reinterpret_cast<Word*>(start) + (1 + 2 * tile) * kWords;
-  for (uint32_t i = 0; i < kWords; ++i) {
-    result[i] = half_times(low[i], multipliers[i] << 16);
-    result[kWords + i] = half_times(high[i], multipliers[i]);
+ private:
+  // Adds any bias, and gives the row its exponent.
+  void finish(uint32_t row, wire::Range tiles) const {
+    const wire::Matrix& matrix = command_.matrix;
+    int32_t exponent = *command_.input.exponent(memory_, row) + matrix.exponent + 2 * 15 +
+                       (matrix.bits == 8 ? wire::Matrix::kDroppedBits : 0);
+    int32_t* const start = command_.output.at(memory_, row);
+    if (command_.has_bias != 0) {
+      const Row bias = Row::at(memory_, {command_.bias, 0}, 0, 2 * (tiles.end - tiles.begin), 2 * tiles.begin);
+      Word* const result = reinterpret_cast<Word*>(start) + (1 + 2 * tiles.begin) * kWords;
+      const int32_t common = max(exponent + 1, bias.exponent);
+      const Shift first(exponent - common);
+      const Shift second(bias.exponent - common);
+      for (uint32_t i = 0; i < bias.size; ++i) result[i] = first(result[i]) + second(bias.words[i]);
+      exponent = common;
+    }
+    if (tiles.begin == 0) *start = exponent;
   }
-  if (tile != 0 && command.has_bias == 0) return;
 
-  int32_t exponent = *command.input.exponent(memory, row) + matrix.exponent + 2 * 15 +
-                     (matrix.bits == 8 ? wire::Matrix::kDroppedBits : 0);
-  if (command.has_bias != 0) {
-    const Row bias = Row::at(memory, {command.bias, 0}, 0, 2, 2 * tile);
-    const int32_t common = max(exponent + 1, bias.exponent);
-    const Shift first(exponent - common);
-    const Shift second(bias.exponent - common);
-    for (uint32_t i = 0; i < bias.size; ++i) result[i] = first(result[i]) + second(bias.words[i]);
-    exponent = common;
-  }
-  if (tile == 0) *start = exponent;
-}
+  const wire::BlockProduct& command_;
+  const Memory& memory_;
+  const uint32_t input_pitch_;
+  const uint32_t output_pitch_;
+};
 
 }  // namespace hexane::kernels

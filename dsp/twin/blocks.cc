@@ -31,8 +31,7 @@ template <auto sums_of>
 [[gnu::always_inline]] inline void add_block(uint32_t bits, const uint8_t* block, const int8_t* bytes, int32_t offset,
                                              LanePair& group) {
   Lanes scales;
-  std::memcpy(&scales, block, sizeof(scales));
-  block += kVectorBytes;
+  std::memcpy(&scales, block + (Matrix::block_vectors(bits) - 1) * kVectorBytes, sizeof(scales));
   if (bits == 4) {
     const LanePair sums = sums_of(block, kVectorBytes, bytes);
     for (uint32_t i = 0; i < kLanes; ++i) {
@@ -54,12 +53,12 @@ template <auto sums_of>
 [[gnu::always_inline]] inline LanePair tile_totals(const BlockProduct& command, const uint8_t* weights,
                                                    const int8_t* bytes, const int32_t* steps) {
   const Matrix& matrix = command.matrix;
-  const uint32_t in_spans = matrix.blocks / wire::Codes::kSpan * wire::Codes::kSpan;
+  const uint32_t grouped = matrix.bits == 4 ? matrix.blocks / command.input.group * command.input.group : 0;
   LanePair totals{};
   for (uint32_t block = 0; block < matrix.blocks;) {
     const int32_t step = steps[block];
     LanePair group{};
-    for (const uint32_t end = block + (block < in_spans ? command.input.group : 1); block < end; ++block) {
+    for (const uint32_t end = block + (block < grouped ? command.input.group : 1); block < end; ++block) {
       add_block<sums_of>(matrix.bits, weights + block * Matrix::block_vectors(matrix.bits) * kVectorBytes,
                          bytes + block * wire::kBlock, static_cast<int16_t>(steps[block]), group);
     }
@@ -151,11 +150,11 @@ void multiply_halves(const int32_t* vectors, const int32_t* numbers, uint32_t co
 
 void run(const BlockProduct& command, const Memory& memory, Share share) {
   const auto totals_of = block_loops().back().tile;
-  for_each_tile(command, memory, share, 1, [&](uint32_t tile, uint32_t row, uint32_t) {
+  const Tiles tiles(command, memory);
+  tiles.for_each<1>(share, [&]<uint32_t>(const Tiles::Place& at) {
     const LanePair totals =
-        totals_of(command, command.matrix.tile(memory, tile) + kVectorBytes,
-                  reinterpret_cast<const int8_t*>(command.input.bytes(memory, row)), command.input.steps(memory, row));
-    store_tile(command, memory, tile, row, totals[0].data(), totals[1].data());
+        totals_of(command, at.tile + kVectorBytes, reinterpret_cast<const int8_t*>(at.bytes), at.steps);
+    tiles.store(at, 0, totals[0].data(), totals[1].data());
   });
 }
 

@@ -65,8 +65,8 @@ struct Codes {
 };
 
 // Weights of 4 or 8 bits, in tiles of 64 outputs. Lane i serves outputs i and 32 + i: in the low and high half of a
-// word, or in the low and high nibble of a byte. A tile is a vector of 16-bit multipliers, and then for each block a
-// vector of 16-bit scales and the unsigned weights, four inputs to a lane. With 8 bits, the two halves' vectors
+// word, or in the low and high nibble of a byte. A tile is a vector of 16-bit multipliers, and then for each block the
+// unsigned weights, four inputs to a lane, and a vector of 16-bit scales. With 8 bits, the two halves' vectors
 // alternate. A weight is (stored - 2^(bits - 1)) * scale * multiplier * 2^exponent.
 struct Matrix {
   static constexpr uint32_t kTile = 2 * kLanes;
@@ -135,9 +135,8 @@ struct Residual {
   }
 };
 
-// Multiplies each token's codes by a matrix. A group's blocks are scaled and added exactly, and then multiplied by its
-// step, rounding away 15 bits; blocks after the last whole span count as a group each. The outputs' multipliers round
-// away 15 more.
+// Multiplies each token's codes by a matrix. A block's sums are scaled, and then multiplied by its step, rounding away
+// 15 bits; with 4 bits, those of a whole group are added first. The outputs' multipliers round away 15 more.
 struct BlockProduct {
   static constexpr uint32_t kOpcode = 23;
   Codes input;

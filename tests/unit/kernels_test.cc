@@ -3,10 +3,11 @@
 #include <algorithm>
 
 #include "dsp/twin/accumulate.h"
+#include "dsp/twin/blocks.h"
 #include "runtime/base/error.h"
 #include "runtime/engines/hvx/processor.h"
 #include "runtime/soc/architecture.h"
-#include "tests/unit/random_commands.h"
+#include "tests/unit/random_steps.h"
 
 namespace hexane::hvx {
 namespace {
@@ -16,10 +17,12 @@ using namespace wire;
 std::vector<uint8_t> run(Processor& processor, const Command& command, const Scene& scene) {
   const Program program{.commands = {&command, 1},
                         .input_bytes = static_cast<uint32_t>(scene.input.size()),
-                        .output_bytes = scene.output_bytes};
+                        .output_bytes = scene.output_bytes,
+                        .step = scene.step};
   const Processor::Buffers buffers = processor.prepare(program);
   std::ranges::copy(scene.input, buffers.input.begin());
   std::ranges::fill(buffers.output, 0xa5);
+  std::ranges::copy(scene.start_of_output, buffers.output.begin());
   processor.run(program, false);
   return {buffers.output.begin(), buffers.output.end()};
 }
@@ -94,6 +97,31 @@ TEST(Twin, EverySimdLoopEqualsThePortableOne) {
     };
     for (const kernels::Accumulate other : kernels::accumulators())
       RC_ASSERT(sums(other) == sums(kernels::accumulators()[0]));
+  });
+}
+
+TEST(Twin, EverySimdLoopOfTheDecoderEqualsThePortableOne) {
+  check_property(50, [] {
+    Scene scene;
+    const BlockProduct product = any(BlockProduct{}, scene);
+    const Address words = scene.read(product.matrix.blocks * kVectorBytes);
+    const auto results = [&](const kernels::BlockLoops& loops) {
+      const auto* numbers = &scene.at<int32_t>(words);
+      return std::pair(loops.tile(product, &scene.at<uint8_t>(product.matrix.start), &scene.at<int8_t>(words), numbers),
+                       loops.halves(numbers, numbers + 1, product.matrix.blocks));
+    };
+    for (const kernels::BlockLoops& other : kernels::block_loops())
+      RC_ASSERT(results(other) == results(kernels::block_loops()[0]));
+  });
+}
+
+TEST(Program, RefusesAStepBeyondItsCache) {
+  const std::unique_ptr<Processor> dsp = simulated(68, 1);
+  check_property(10, [&] {
+    Scene scene;
+    const Attend attend = any(Attend{}, scene);
+    scene.step.position = std::array{attend.heads.capacity - scene.step.tokens + 1, UINT32_MAX}[pick(0, 1)];
+    RC_ASSERT_THROWS_AS(run(*dsp, Command::from(attend), scene), Error);
   });
 }
 

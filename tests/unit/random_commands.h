@@ -67,6 +67,8 @@ class Scene {
 
   std::vector<uint8_t> input;
   uint32_t output_bytes = 0;
+  Step step = {};
+  std::vector<uint8_t> start_of_output;  // what a command that works in place finds there
 
  private:
   static Operand in_lines(Planes planes, uint32_t high_lines) {

@@ -70,13 +70,13 @@ Matrix add_matrix(Constants& constants, const BlockMatrix& matrix, const Spacing
     put_half(vector, output, multiplier);
     vector += kVectorBytes;
     for (const float scale : scales) {
-      put_half(vector, output, scale / unit);
-      uint8_t* const lane = vector + (bits == 8 ? 1 + half : 1) * kVectorBytes + output % kLanes * kPlaneChannels;
+      uint8_t* const lane = vector + (bits == 8 ? half : 0) * kVectorBytes + output % kLanes * kPlaneChannels;
       for (uint32_t i = 0; i < kBlock; ++i) {
         lane[i / kPlaneChannels * (bits / 4) * kVectorBytes + i % kPlaneChannels] |= (*step++ + (1 << (bits - 1)))
                                                                                      << (bits == 4 ? 4 * half : 0);
       }
       vector += Matrix::block_vectors(bits) * kVectorBytes;
+      put_half(vector - kVectorBytes, output, scale / unit);
     }
   }
   packed.start = constants.add(bytes);
