@@ -9,6 +9,8 @@ set(HEXAGON_CXX_FLAGS
     -fvisibility=hidden -fno-exceptions -fno-rtti -fno-threadsafe-statics
     # The auto-vectoriser may pick float instructions that v68 lacks and QEMU runs wrongly.
     -fno-vectorize -fno-slp-vectorize
+    # Or each copy of a small struct would be a call.
+    -mllvm=-max-store-memcpy=32 -mllvm=-max-store-memset=32
     -Wall -Wextra -Werror -I${PROJECT_SOURCE_DIR})
 
 # The DSP's loader takes exactly two segments, RX then RW, each starting on a 4 KiB page.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "dsp/hvx/words.h"
+#include "dsp/wire/decoder.h"
 
 namespace hexane::kernels {
 
@@ -24,18 +25,32 @@ inline Word partner(const Word* words, uint32_t index, uint32_t bit) {
   return Q6_V_vdelta_VV(words[index], Q6_Vb_vsplat_R(bit * sizeof(int32_t)));
 }
 
-// Reduces each of up to 32 vectors, which it overwrites, to a lane of `result`. The other lanes get 0.
-[[gnu::always_inline]] inline void fold(Word (&vectors)[kLanes], uint32_t count, Word* result, auto combine) {
+// Halves the lanes that each block has in two vectors, to make one.
+[[gnu::always_inline]] inline Word merged(Word first, Word second, auto combine) {
+  const HVX_VectorPair dealt = Q6_W_vdeal_VVR(second, first, -4);
+  return combine(Q6_V_lo_W(dealt), Q6_V_hi_W(dealt));
+}
+
+// Reduces each of up to 32 blocks to a lane of `result`, whose other lanes get 0. `make` gives the blocks four at a
+// time.
+[[gnu::always_inline]] inline void fold(uint32_t count, Word* result, auto combine, auto make) {
+  constexpr uint32_t kSpan = wire::Codes::kSpan;
+  Word spans[kLanes / kSpan];
+  // The empty statement keeps this from becoming a call of memset.
+  Word zero = word(0);
+  asm("" : "+v"(zero));
 #pragma unroll
-  for (uint32_t level = 1; level < kLanes; level *= 2) {
-    if (count % 2 != 0) vectors[count++] = word(0);
-    count /= 2;
-    for (uint32_t i = 0; i < count; ++i) {
-      const HVX_VectorPair dealt = Q6_W_vdeal_VVR(vectors[2 * i + 1], vectors[2 * i], -4);
-      vectors[i] = combine(Q6_V_lo_W(dealt), Q6_V_hi_W(dealt));
-    }
+  for (Word& span : spans) span = zero;
+  for (uint32_t first = 0; first < count; first += kSpan) {
+    Word blocks[kSpan];
+    make(first, blocks);
+    spans[first / kSpan] =
+        merged(merged(blocks[0], blocks[1], combine), merged(blocks[2], blocks[3], combine), combine);
   }
-  *result = vectors[0];
+  const auto half = [&](const Word* four) {
+    return merged(merged(four[0], four[1], combine), merged(four[2], four[3], combine), combine);
+  };
+  *result = merged(half(spans), half(spans + 4), combine);
 }
 
 // The low bytes of four vectors.

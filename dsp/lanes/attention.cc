@@ -14,12 +14,20 @@ constexpr int32_t kScoreBits = 12;  // after the point
 
 using Head = Word[2 * Heads::kMaxPairs * kWords];
 
+// Head by head, so that threads get early and late tokens alike, and reuse the keys that they have read.
+[[gnu::always_inline]] inline void for_each_head(Share share, uint32_t heads, uint32_t tokens, auto visit) {
+  for_each_part(share, heads, tokens, [&](uint32_t head, uint32_t begin, uint32_t end) {
+    for (uint32_t token = begin / kVectorBytes; token < end / kVectorBytes; ++token) visit(head, token);
+  });
+}
+
 Row head_of(const Heads& heads, const Memory& memory, uint32_t token, uint32_t index) {
   return Row::at(memory, heads.input, token, 2 * heads.pairs, index * 2 * heads.pairs);
 }
 
 // Normalised, if the model does that, and then turned to its position.
-Row turned(const Heads& heads, const Memory& memory, uint32_t token, uint32_t index, Head& result) {
+[[gnu::always_inline]] inline Row turned(const Heads& heads, const Memory& memory, uint32_t token, uint32_t index,
+                                         Head& result) {
   Row head = head_of(heads, memory, token, index);
   if (heads.normalises != 0) head = normalised(memory, heads.norm, head, result);
   const int32_t up = kFullBits - head.bits();
@@ -123,10 +131,7 @@ Real weigh(Word* scores, int32_t largest, const Word* exponents, Seen seen) {
 
 void run(const wire::Remember& command, const Memory& memory, Share share) {
   const Heads& heads = command.heads;
-  const auto [begin, end] = share.of(heads.keys * memory.step.tokens);
-  for (uint32_t unit = begin; unit < end; ++unit) {
-    const uint32_t head = unit / memory.step.tokens;
-    const uint32_t token = unit % memory.step.tokens;
+  for_each_head(share, heads.keys, memory.step.tokens, [&](uint32_t head, uint32_t token) {
     const uint32_t position = memory.step.position + token;
     int32_t* const exponents = heads.exponents(memory, head) + position;
 
@@ -144,17 +149,15 @@ void run(const wire::Remember& command, const Memory& memory, Share share) {
     int32_t* const lane = heads.cached_keys(memory, head) + position / kLanes * depth * kLanes + position % kLanes;
 #pragma GCC unroll 8
     for (uint32_t i = 0; i < depth; ++i) lane[i * kLanes] = reinterpret_cast<const int32_t*>(words)[i];
-  }
+  });
 }
 
-// Head by head, so that threads get early and late tokens alike, and reuse the keys that they have read.
 void run(const wire::Attend& command, const Memory& memory, Share share) {
   const Heads& heads = command.heads;
-  const auto [begin, end] = share.of(heads.queries * memory.step.tokens);
-  for (uint32_t unit = begin; unit < end; ++unit) {
-    const uint32_t index = unit / memory.step.tokens;
-    const uint32_t token = unit % memory.step.tokens;
-    const uint32_t head = index / (heads.queries / heads.keys);
+  const uint32_t sharing = heads.queries / heads.keys;
+  uint32_t head = 0;
+  for_each_head(share, heads.queries, memory.step.tokens, [&](uint32_t index, uint32_t token) {
+    while ((head + 1) * sharing <= index) ++head;
     const Seen seen{memory.step.position + token + 1};
     prefetch(heads.cached_keys(memory, head), kLanes * kVectorBytes);
 
@@ -175,7 +178,7 @@ void run(const wire::Attend& command, const Memory& memory, Share share) {
     for (uint32_t i = 0; i < result.size; ++i)
       result.words[i] = half_times(result.words[i], word(static_cast<int32_t>(factor.mantissa)));
     *command.output.at(memory, token * heads.queries + index) = factor.exponent + 31;
-  }
+  });
 }
 
 }  // namespace hexane::kernels

@@ -39,7 +39,7 @@ constexpr Real operator+(Real a, Real b) {
 }
 
 // Three of Newton's steps take a straight line's error of a tenth below 2^-22.
-constexpr Real inverse_root(Real value) {
+[[gnu::always_inline]] constexpr Real inverse_root(Real value) {
   const int32_t odd = (value.exponent + 31) & 1;
   const uint64_t x = value.mantissa >> odd;  // in Q31, from a quarter to 1
   uint64_t y = (uint64_t{2'290'000'000} - (x * 39 >> 6)) & INT32_MAX;
@@ -86,6 +86,18 @@ class Tally {
   Word high_ = word(0);
 };
 
+// Two at a time: the compiler cannot overlap one's work with the next's if a store lies between.
+[[gnu::always_inline]] inline void transform(const Word* first, const Word* second, Word* result, uint32_t size,
+                                             auto combine) {
+  uint32_t i = 0;
+  for (; kWordLanes > 1 && i + 1 < size; i += 2) {
+    const Word pair[] = {combine(first[i], second[i]), combine(first[i + 1], second[i + 1])};
+    result[i] = pair[0];
+    result[i + 1] = pair[1];
+  }
+  for (; i < size; ++i) result[i] = combine(first[i], second[i]);
+}
+
 // Some vectors of a row.
 struct Row {
   Word* words;
@@ -100,8 +112,12 @@ struct Row {
   // How many bits its largest magnitude has.
   int32_t bits() const {
     Word largest = word(0);
-    for (uint32_t i = 0; i < size; ++i) largest = larger(largest, magnitude(words[i]));
-    return bit_width(reduced(largest, kLarger));
+    Word least = word(0);
+    for (uint32_t i = 0; i < size; ++i) {
+      largest = larger(largest, words[i]);
+      least = smaller(least, words[i]);
+    }
+    return bit_width(reduced(larger(largest, magnitude(least)), kLarger));
   }
 };
 
@@ -116,8 +132,8 @@ inline Row normalised(const Memory& memory, const wire::Norm& norm, Row input, W
 
   const Row gains = Row::at(memory, {norm.gains, 0}, 0, 0);
   const Word mantissa = word(static_cast<int32_t>(factor.mantissa));
-  for (uint32_t i = 0; i < input.size; ++i)
-    result[i] = half_times(times(shift(input.words[i]), gains.words[i]), mantissa);
+  transform(input.words, gains.words, result, input.size,
+            [&](Word value, Word gain) { return half_times(times(shift(value), gain), mantissa); });
   return {result, input.size, exponent + gains.exponent + factor.exponent + 2 * 31};
 }
 

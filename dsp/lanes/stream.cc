@@ -17,14 +17,22 @@ struct Steps {
   int32_t unit;  // then a step of 1 is 2^unit
 };
 
+// Calls `visit` with the place in a span of each of its Words, the block, and the Word. Past the end of the row, the
+// last block repeats.
+[[gnu::always_inline]] inline void for_span(Row row, uint32_t first, auto visit) {
+  each_channel([&](uint32_t offset) {
+    const uint32_t block = min(first + offset, row.size / kWords - 1);
+    for (uint32_t i = 0; i < kWords; ++i) visit(offset * kWords + i, block, row.words[block * kWords + i]);
+  });
+}
+
 // Steps are whole units, so that they add no error of their own however far below the row's largest they are.
-void choose_steps(Row row, const Codes& codes, Steps& chosen) {
+void choose_steps(Row row, Codes codes, Steps& chosen) {
   Word* const steps = chosen.steps;
   for (uint32_t first = 0; first < codes.blocks; first += kLanes) {
-    Word magnitudes[kLanes * kWords];
-    const uint32_t count = min(kLanes, codes.blocks - first);
-    for (uint32_t i = 0; i < count * kWords; ++i) magnitudes[i] = magnitude(row.words[first * kWords + i]);
-    fold(magnitudes, count, steps + first / kWordLanes, kLarger);
+    fold(min(kLanes, codes.blocks - first), steps + first / kWordLanes, kLarger, [&](uint32_t span, Word* magnitudes) {
+      for_span(row, first + span, [&](uint32_t i, uint32_t, Word value) { magnitudes[i] = magnitude(value); });
+    });
   }
   const uint32_t size = wire::ceil_div(codes.blocks, kLanes) * kWords;
   for (uint32_t bit = 1; bit < codes.group; bit *= 2) {
@@ -49,30 +57,26 @@ void choose_steps(Row row, const Codes& codes, Steps& chosen) {
   }
 }
 
-void quantise(const Memory& memory, Row row, const Codes& codes, uint32_t index) {
+void quantise(const Memory& memory, Row row, Codes codes, uint32_t index) {
   Steps chosen;
   choose_steps(row, codes, chosen);
+  uint8_t* const bytes = codes.bytes(memory, index);
+  int32_t* const steps = codes.steps(memory, index);
   *codes.exponent(memory, index) = row.exponent - chosen.up + chosen.unit;
 
   const Shift shift(chosen.up);
+  const auto* inverses = reinterpret_cast<const int32_t*>(chosen.inverses);
   for (uint32_t first = 0; first < codes.blocks; first += kLanes) {
-    Word rounded[kLanes * kWords];
-    const uint32_t count = min(kLanes, codes.blocks - first);
-    const auto* inverses = reinterpret_cast<const int32_t*>(chosen.inverses) + first;
-    const Word* values = row.words + first * kWords;
-    for (uint32_t block = 0; block < count; ++block) {
-      for (uint32_t i = block * kWords; i < (block + 1) * kWords; ++i) {
+    Word sums[kWords];
+    fold(min(kLanes, codes.blocks - first), sums, kPlus, [&](uint32_t span, Word* rounded) {
+      for_span(row, first + span, [&](uint32_t i, uint32_t block, Word value) {
         rounded[i] =
-            (times(shift(values[i]), word(inverses[block])) + word(1 << Steps::kSpareBits >> 1)) >> Steps::kSpareBits;
-      }
-    }
-    for (uint32_t i = count * kWords; i % (Codes::kSpan * kWords) != 0; ++i) rounded[i] = word(0);
-    for (uint32_t block = 0; block < count; block += Codes::kSpan)
-      to_bytes(rounded + block * kWords, codes.bytes(memory, index) + (first + block) * wire::kBlock);
-
-    Word* const words = reinterpret_cast<Word*>(codes.steps(memory, index) + first);
-    fold(rounded, count, words, kPlus);
-    for (uint32_t i = 0; i < kWords; ++i) words[i] = halves(-(words[i] << 3), chosen.steps[first / kWordLanes + i]);
+            (times(shift(value), word(inverses[block])) + word(1 << Steps::kSpareBits >> 1)) >> Steps::kSpareBits;
+      });
+      to_bytes(rounded, bytes + (first + span) * wire::kBlock);
+    });
+    for (uint32_t i = 0; i < kWords; ++i)
+      reinterpret_cast<Word*>(steps + first)[i] = halves(-(sums[i] << 3), chosen.steps[first / kWordLanes + i]);
   }
 }
 
@@ -86,7 +90,7 @@ void add(Row& sum, Row term) {
   const int32_t exponent = max(sum.exponent + sum.bits(), term.exponent + term.bits()) - (kFullBits - 1);
   const Shift first(sum.exponent - exponent);
   const Shift second(term.exponent - exponent);
-  for (uint32_t i = 0; i < sum.size; ++i) sum.words[i] = first(sum.words[i]) + second(term.words[i]);
+  transform(sum.words, term.words, sum.words, sum.size, [&](Word a, Word b) { return first(a) + second(b); });
   sum.exponent = exponent;
 }
 
@@ -187,10 +191,10 @@ void run(const wire::Gate& command, const Memory& memory, Share share) {
     const Shift fixed(to_fixed);
 
     Row gated = Row::at(memory, command.gated, token, blocks);
-    for (uint32_t i = 0; i < gated.size; ++i) {
-      const Word share_of = sigmoid(half_times(fixed(within_reach(gates.words[i], reach)), word(kLog2E)));
-      gated.words[i] = times(times(full_gate(gates.words[i]), share_of), full_value(values.words[i]));
-    }
+    transform(gates.words, values.words, gated.words, gated.size, [&](Word gate, Word value) {
+      const Word share_of = sigmoid(half_times(fixed(within_reach(gate, reach)), word(kLog2E)));
+      return times(times(full_gate(gate), share_of), full_value(value));
+    });
     gated.exponent = gates.exponent - gates_up + values.exponent - values_up + 1 + 31;
     finish(memory, gated, command.gated, command.codes, token);
   }

@@ -30,7 +30,9 @@ class Tiles {
     const uint32_t rows = memory_.step.rows(command_.for_logits);
     if (rows == 0) return;
     // With rows to spare, splitting those leaves no thread a tile more than another.
-    const bool splits_rows = rows >= 4 * kRows * share.count && command_.matrix.tiles % share.count != 0;
+    const bool splits_rows =
+        rows >= 4 * kRows * share.count &&
+        wire::over_threads(command_.matrix.tiles, share.count) * share.count != command_.matrix.tiles;
     const wire::Range tiles = splits_rows ? wire::Range{0, command_.matrix.tiles} : share.of(command_.matrix.tiles);
     const wire::Range own = splits_rows ? share.of(rows) : wire::Range{0, rows};
 

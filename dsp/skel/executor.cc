@@ -19,7 +19,7 @@ bool Executor::run(Workers& workers) {
 
 void Executor::take_shares() {
   for (uint32_t ticket = taken.increment() - 1; ticket < command_count * threads; ticket = taken.increment() - 1) {
-    const uint32_t command = ticket / threads;
+    const uint32_t command = wire::over_threads(ticket, threads);
     const wire::Share share{ticket - command * threads, threads};
     finished.wait_for(command * threads);
 

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "dsp/twin/words.h"
+#include "dsp/wire/decoder.h"
 
 namespace hexane::kernels {
 
@@ -27,11 +28,14 @@ inline Word halves(Word low, Word high) { return high << 16 | (low & 0xffff); }
 inline int32_t reduced(Word lanes, auto) { return lanes; }
 inline Word partner(const Word* words, uint32_t index, uint32_t bit) { return words[index ^ bit]; }
 
-void fold(Word (&vectors)[kLanes * kLanes], uint32_t count, Word* result, auto combine) {
-  for (uint32_t i = 0; i < kLanes; ++i)
-    result[i] =
-        i < count ? std::accumulate(&vectors[i * kLanes + 1], vectors + (i + 1) * kLanes, vectors[i * kLanes], combine)
-                  : 0;
+void fold(uint32_t count, Word* result, auto combine, auto make) {
+  std::fill_n(result, kLanes, 0);
+  for (uint32_t first = 0; first < count; first += wire::Codes::kSpan) {
+    Word blocks[wire::Codes::kSpan * kLanes];
+    make(first, blocks);
+    for (uint32_t i = 0; i < wire::Codes::kSpan; ++i)
+      result[first + i] = std::accumulate(blocks + i * kLanes, blocks + (i + 1) * kLanes, 0, combine);
+  }
 }
 
 inline void to_bytes(const Word* words, uint8_t* bytes) { std::copy_n(words, kVectorBytes, bytes); }

@@ -20,27 +20,20 @@ using Kinds = KindList<Patches, Gemm, Gemv, Add, Pool, GlobalPool, Relayout, Cop
 
 struct Command {
   uint32_t opcode;
-  uint32_t fields[31];
+  unsigned char fields[124];  // bytes, so that they may be read in place as any kind
 
   template <typename Kind>
   static Command from(const Kind& kind) {
-    static_assert(sizeof(Kind) <= sizeof(fields) && __has_unique_object_representations(Kind));
+    static_assert(sizeof(Kind) <= sizeof(fields) && alignof(Kind) <= alignof(Command) && __has_unique_object_representations(Kind));
     Command command{Kind::kOpcode, {}};
     __builtin_memcpy(command.fields, &kind, sizeof(Kind));
     return command;
   }
 
-  template <typename Kind>
-  Kind as() const {
-    Kind kind;
-    __builtin_memcpy(static_cast<void*>(&kind), fields, sizeof(Kind));
-    return kind;
-  }
-
   // Calls `visitor` with the command as its own type, unless the opcode is unknown.
   void visit(auto visitor) const {
     [&]<typename... Kind>(KindList<Kind...>) {
-      (void)((opcode == Kind::kOpcode && (visitor(as<Kind>()), true)) || ...);
+      (void)((opcode == Kind::kOpcode && (visitor(*reinterpret_cast<const Kind*>(fields)), true)) || ...);
     }(Kinds{});
   }
 
@@ -66,13 +59,23 @@ struct Range {
   uint32_t end;
 };
 
+// Hexagon has no divide instruction. The estimate is at most one too low.
+inline uint32_t over_threads(uint32_t value, uint32_t threads) {
+  static constexpr uint32_t kInverses[kMaxThreads] = {UINT32_MAX,     UINT32_MAX / 2, UINT32_MAX / 3, UINT32_MAX / 4,
+                                                      UINT32_MAX / 5, UINT32_MAX / 6, UINT32_MAX / 7, UINT32_MAX / 8};
+  const uint32_t estimate = uint64_t{value} * kInverses[threads - 1] >> 32;
+  return estimate + (value - estimate * threads >= threads ? 1 : 0);
+}
+
 // One thread's part of a command. No result may depend on `count`.
 struct Share {
   uint32_t index;
   uint32_t count;
 
   // No command that fits has more than 2^28 units, so the products cannot overflow.
-  constexpr Range of(uint32_t units) const { return {units * index / count, units * (index + 1) / count}; }
+  Range of(uint32_t units) const {
+    return {over_threads(units * index, count), over_threads(units * (index + 1), count)};
+  }
 };
 
 }  // namespace hexane::wire

@@ -66,7 +66,7 @@ TYPED_TEST(Kernel, RefusesOrSafelyRunsADamagedCommand) {
   check_property(200, [&] {
     Scene scene;
     Command command = Command::from(any(TypeParam{}, scene));
-    uint32_t& field = command.fields[pick(0, sizeof(TypeParam) / sizeof(uint32_t) - 1)];
+    uint32_t& field = reinterpret_cast<uint32_t*>(command.fields)[pick(0, sizeof(TypeParam) / sizeof(uint32_t) - 1)];
     field = std::array{0U, field + 1, field * 2, field + kVectorBytes, 1U << pick(16, 31), UINT32_MAX}[pick(0, 5)];
 
     const auto accepts = [&](Processor& processor) {
