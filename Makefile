@@ -10,12 +10,12 @@ MODELS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/hexane/models
 IMAGENET ?= ../shared/data/imagenet
 NO_IMAGENET = Skipped: there is no $(IMAGENET)/eval; set IMAGENET to a folder with calib/ and eval/
 NORMALISATION := --mean 0.485,0.456,0.406 --std 0.229,0.224,0.225
-# For MiniLM's inputs: some of WikiText.
+# For MiniLM's inputs and for perplexity: some of WikiText.
 TEXT ?= ../shared/data/text/wikitext2-valid.txt
 ACCURACY := $(PYTHON) bench/accuracy.py --models $(MODELS) --imagenet $(IMAGENET)
 EXPORTED := $(patsubst %,$(MODELS)/%.onnx,minilm deeplabv3_mobilenetv3 deeplabv3_resnet101 vit whisper)
 
-.PHONY: build setup test lint demo resnet resnet-qnn models accuracy clean
+.PHONY: build setup test lint demo resnet resnet-qnn models accuracy language clean
 
 build: setup
 	cmake --preset release --log-level=WARNING
@@ -70,7 +70,7 @@ $(MODELS)/torch/ready:
 	rm -rf $(@D)
 	micromamba create --yes --quiet --prefix $(abspath $(@D)) --channel conda-forge \
 	  python=3.12 pip pytorch-cpu=2.13 'torchvision=*=cpu*'
-	$(@D)/bin/pip install --quiet g722 onnxscript==0.7.2 transformers==5.27.1 $(shell grep '^onnx==' requirements.txt)
+	$(@D)/bin/pip install --quiet g722 gguf onnxscript==0.7.2 sentencepiece transformers==5.27.1 $(shell grep '^onnx==' requirements.txt)
 	touch $@
 
 # Recorded speech. The packages are only unpacked, so this takes no root.
@@ -94,6 +94,27 @@ accuracy:
 else
 accuracy: build models
 	$(ACCURACY) $(ARGS)
+endif
+
+LLM := $(MODELS)/llm
+GGUF_FILES := $(patsubst %,$(LLM)/smollm2-%.gguf,q4_0 q8_0)
+LANGUAGE_MODELS := $(LLM)/smollm2 $(LLM)/qwen3 $(LLM)/smollm2-f16.gguf $(GGUF_FILES)
+
+$(MODELS)/llama/bin/llama-quantize:
+	micromamba create --yes --quiet --prefix $(abspath $(MODELS)/llama) --channel conda-forge 'llama.cpp=8646=cpu*'
+
+$(LLM)/smollm2-f16.gguf: | $(LLM)/smollm2 $(MODELS)/llama/bin/llama-quantize
+$(GGUF_FILES): | $(LLM)/smollm2-f16.gguf
+$(LANGUAGE_MODELS): | $(MODELS)/torch/ready
+	$(MODELS)/torch/bin/python tools/language_models.py $(@F) $(LLM) --llama $(MODELS)/llama
+
+# The figures in docs/language-models.md. About twenty minutes; ARGS=speed does a part.
+ifeq ($(wildcard $(TEXT)),)
+language:
+	@echo "Skipped: there is no $(TEXT); set TEXT to a WikiText file"
+else
+language: build $(LANGUAGE_MODELS)
+	$(MODELS)/torch/bin/python bench/language.py --models $(LLM) --llama $(MODELS)/llama --text $(TEXT) $(ARGS)
 endif
 
 clean:

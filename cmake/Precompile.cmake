@@ -1,5 +1,5 @@
 # Most of a file's compile time goes on the templates in its headers, so each folder precompiles its pch.h.
-# Files must still include what they use: clang-tidy reads them without it.
+# Files must still include what they use: the linters read them without it.
 
 # precompile([DEPENDS <target>...]): for the libraries that this folder has defined so far.
 function(precompile)

@@ -12,6 +12,7 @@ add_custom_command(
   COMMAND protobuf::protoc --cpp_out=lite:${HEXANE_GENERATED_DIR} -I ${ONNX_PACKAGE_DIR} onnx-ml.proto
   DEPENDS ${ONNX_PACKAGE_DIR}/onnx-ml.proto
   VERBATIM)
+set_property(SOURCE ${schema} PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)  # so that the linters can leave it out
 flatbuffers_header(formats/pte.fbs pte_header)
 add_library(hexane_formats STATIC ${schema} ${pte_header}
             formats/image.cc formats/input_list.cc formats/labels.cc formats/npy.cc formats/pte.cc formats/samples.cc

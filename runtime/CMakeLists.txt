@@ -46,4 +46,5 @@ target_link_options(hexane PRIVATE LINKER:--exclude-libs,ALL LINKER:--no-undefin
 set_target_properties(hexane PROPERTIES SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
 precompile(DEPENDS hexane_index)
-set_source_files_properties(base/text.cc PROPERTIES SKIP_PRECOMPILE_HEADERS ON)  # it configures fmt
+# It configures fmt.
+set_source_files_properties(base/text.cc PROPERTIES SKIP_PRECOMPILE_HEADERS ON SKIP_UNITY_BUILD_INCLUSION ON)

@@ -12,6 +12,7 @@ hexagon_binary(hexane_sim_guest
 add_library(hexane_sim SHARED
   call.cc children.cc domain.cc dsp.cc emulator.cc exports.cc loaded_skel.cc rpcmem.cc settings.cc
   shared_memory.cc skel_file.cc)
+set_property(SOURCE exports.cc PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)  # it must declare its functions first
 add_dependencies(hexane_sim hexane_sim_guest)
 set_target_properties(hexane_sim PROPERTIES
   OUTPUT_NAME cdsprpc

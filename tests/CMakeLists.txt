@@ -13,10 +13,11 @@ add_dependencies(unit_tests hexane_skels hexane_sim)
 target_precompile_headers(unit_tests PRIVATE pch.h)
 add_test(NAME unit_tests COMMAND unit_tests)
 
-# Programs that use libhexane as an app would; test_api.py runs them.
+# Programs that use libhexane as an app would; the Python tests run them.
 add_executable(c_client clients/c_client.c)
+add_executable(chat_client clients/chat_client.cc)
 add_executable(cpp_client clients/cpp_client.cc)
 add_executable(cycling_client clients/cycling_client.c)
-foreach(client c_client cpp_client cycling_client)
+foreach(client c_client chat_client cpp_client cycling_client)
   target_link_libraries(${client} PRIVATE hexane Threads::Threads)
 endforeach()

@@ -8,6 +8,8 @@ import ml_dtypes
 import numpy as np
 from safetensors.numpy import save_file
 
+from harness import hexane, hexane_json
+
 CONTEXT = 2048
 EPSILON = 1e-5
 DTYPES = {"F32": np.float32, "F16": np.float16, "BF16": ml_dtypes.bfloat16}
@@ -302,3 +304,19 @@ class Decoder:
         writer.write_tensors_to_file()
         writer.close()
         return held
+
+
+class Language:
+    """A language model's package, made in a folder from a Decoder or from a file."""
+
+    def __init__(self, folder, source, *flags):
+        self.folder, self.package = folder, folder / "language.hxn"
+        self.source = source.save(folder / "source") if isinstance(source, Decoder) else source
+        self.summary = hexane_json("compile", self.source, "--soc", "SA8295", "-o", self.package, *flags)
+
+    def logits(self, tokens, *flags, name="logits"):
+        """On the host, unless the flags say otherwise."""
+        np.save(self.folder / "tokens.npy", tokens)
+        device = [] if "--device" in flags else ["--device", "host"]
+        hexane("run", self.package, self.folder / "tokens.npy", "-o", self.folder, *device, *flags)
+        return np.load(self.folder / f"Result_0/{name}.npy")

@@ -20,19 +20,15 @@ hexagon=('dsp/hvx/*.cc' 'dsp/skel/*.cc' 'sim/guest/*.cc' 'tests/sim/skels/*.cc')
 files "${hexagon[@]}" | on_all_cores clang-tidy-22 --quiet {} -- \
   --target=hexagon-unknown-none-elf -std=c++20 -ffreestanding -fno-exceptions -mv68 -mhvx -mhvx-length=128b -I.
 
-# Precompiled headers do not speed clang-tidy up, and without them it finds missing includes.
+# The host's sources are read in the build's batches, which parse each header once. Precompiled headers would not
+# speed clang-tidy up.
 mkdir -p build/lint
 sed -E 's/ -Xclang -include(-pch)? -Xclang [^ ]+//g' build/compile_commands.json >build/lint/compile_commands.json
-files '*.c' '*.cc' "${hexagon[@]/#/:!}" |
-  on_all_cores clang-tidy-22 --quiet -p build/lint {}
+batches() { grep -oP '"file": "\K[^"]+' build/compile_commands.json | grep -vE '_pch|/generated/'; }
+batches | on_all_cores clang-tidy-22 --quiet -p build/lint --checks=-bugprone-suspicious-include {}
 
 # The build uses clang, but g++ must take the product too.
 mapfile -t system_includes < <(grep -oP -- '-isystem \K\S+' build/compile_commands.json | sort -u)
-gcc=(g++ -std=c++20 -w -I. -Iinclude "${system_includes[@]/#/-isystem}" '-DHEXANE_VERSION=""')
-for folder in sim runtime compiler cli; do echo "#include \"$folder/pch.h\"" >"build/lint/$folder.h"; done
-printf '%s\n' build/lint/*.h | on_all_cores "${gcc[@]}" {}
-for folder in sim runtime compiler cli; do
-  files "$folder/*.cc" "${hexagon[@]/#/:!}" | on_all_cores "${gcc[@]}" -fsyntax-only -include "build/lint/$folder.h" {}
-done
-files 'dsp/*.cc' "${hexagon[@]/#/:!}" | on_all_cores "${gcc[@]}" -fsyntax-only {}
+batches | grep -vE "^$PWD/(build/)?tests/" |
+  on_all_cores g++ -std=c++20 -w -I. -Iinclude "${system_includes[@]/#/-isystem}" '-DHEXANE_VERSION=""' -fsyntax-only {}
 exit $status

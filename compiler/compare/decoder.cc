@@ -39,9 +39,9 @@ void add_rows(Accuracy& accuracy, Tensor actual, Tensor expected) {
 }
 
 // Takes two texts through the float model: as it would have them, and as the engine had them.
-class Follower {
+class TextFollower {
  public:
-  Follower(const Checkpoint& checkpoint, Session& session, Report& report)
+  TextFollower(const Checkpoint& checkpoint, Session& session, Report& report)
       : checkpoint_(checkpoint), partition_(*session.target().plans[0]->partitions[0]), report_(report) {
     for (const auto& option : session.package().index().options) {
       if (option->name == "group-size") group_ = std::max(std::atoi(option->value.c_str()), 1);
@@ -80,7 +80,7 @@ class Follower {
     for (size_t row = 0; row < report_.layers.size(); ++row) {
       LayerReport& layer = report_.layers[row];
       const bool has_weights = explained_.contains(row);
-      layer.cause = !has_weights ? "arithmetic" : layer.widths.ends_with("4w") ? "weights" : "operands";
+      layer.cause = !has_weights ? "arithmetic" : layer.widths.ends_with("4w") || row == 0 ? "weights" : "operands";
       layer.advice = layer.cause == "weights" ? "use --calib, or --quant q8" : "use --group-size 32";
       const double least = has_weights ? std::min(*explained_[row].sqnr() - kMargin, kOfArithmetic) : kOfArithmetic;
       if (layer.own.is_poor(least))
@@ -138,7 +138,7 @@ Report compare_decoder(Session& session, std::span<const Path> inputs, const Opt
                 .samples = inputs.size(),
                 .same_source = checkpoint->hash() == index.source_hash,
                 .min_sqnr = options.min_sqnr};
-  Follower follower(*checkpoint, session, report);
+  TextFollower follower(*checkpoint, session, report);
   for (size_t n = 0; n < inputs.size(); ++n) {
     options.progress("comparing", n, inputs.size());
     std::vector<int32_t> tokens = read_tokens(inputs[n], context);

@@ -6,7 +6,7 @@ namespace {
 // What it costs to move and rescale one more byte, in multiplications.
 constexpr double kByteCost = 16;
 
-double count_of(const Value& value) { return static_cast<double>(element_count(value.shape)); }
+double elements_of(const Value& value) { return static_cast<double>(element_count(value.shape)); }
 
 }  // namespace
 
@@ -45,7 +45,7 @@ Step& Blame::value_step(ValueId leader, Steps& steps) const {
   const auto macs_at = [&](size_t position) { return static_cast<double>(graph_.macs(graph_.nodes[position])); };
   for (const ValueId id : members) {
     step.widening.values.insert(graph_.values[id].name);
-    step.cost += kByteCost * count_of(graph_.values[id]);
+    step.cost += kByteCost * elements_of(graph_.values[id]);
     for (const size_t position : ranges_.flow().readers[id]) step.cost += macs_at(position);
     if (!abilities_.mixes_widths && producers_[id]) step.cost += macs_at(*producers_[id]);
   }
@@ -58,7 +58,7 @@ Step& Blame::weights_step(size_t position, Steps& steps) const {
   step.widening.weights.insert(node.name);
   step.widening.values.insert(graph_.values[node.inputs[0]].name);
   if (!channels_of(graph_, node)) step.widening.values.insert(graph_.values[node.inputs[1]].name);
-  step.cost += 2 * static_cast<double>(graph_.macs(node)) + kByteCost * count_of(graph_.values[node.inputs[1]]);
+  step.cost += 2 * static_cast<double>(graph_.macs(node)) + kByteCost * elements_of(graph_.values[node.inputs[1]]);
   return step;
 }
 

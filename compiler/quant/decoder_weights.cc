@@ -61,7 +61,9 @@ DecoderWeights::DecoderWeights(const Decoder& decoder, std::optional<int> bits) 
 int DecoderWeights::bits(ValueId matrix, const Decoder::Part& part) const {
   const std::string type = decoder_.checkpoint().type_of(part.name);
   if (own_bits(type) == 4) return 4;
-  if (matrix == decoder_.head()) return 8;
+  // Where heads do not fill their blocks, the engine spaces these columns out, and rounds them again.
+  const bool is_spaced = part.name.ends_with("o_proj.weight") && decoder_.config().head_size % BlockMatrix::kBlock != 0;
+  if (matrix == decoder_.head() || is_spaced) return 8;
   return is_float(type) ? bits_ : wanted_.value_or(8);
 }
 

@@ -34,7 +34,7 @@ std::optional<Elements> split(const Node& node, const ops::Onnx& op, Builder& bu
   return elements;
 }
 
-std::optional<ValueId> join(Elements elements, const ops::Onnx& op, Builder& build) {
+std::optional<ValueId> concatenate(Elements elements, const ops::Onnx& op, Builder& build) {
   if (std::ranges::all_of(elements, [&](ValueId id) { return build.graph().values[id].constant != nullptr; }))
     return std::nullopt;
   const bool stacks = op.integer("new_axis", 0) != 0;
@@ -72,7 +72,7 @@ std::optional<ValueId> Sequences::follow(const Node& node, const std::string& re
 
   Elements elements = elements_[read];
   if (op.onnx_type == "SequenceLength") return build.integers({std::ssize(elements)}, Shape{});
-  if (op.onnx_type == "ConcatFromSequence") return join(elements, op, build);
+  if (op.onnx_type == "ConcatFromSequence") return concatenate(elements, op, build);
   if (op.onnx_type == "SequenceAt") {
     const std::optional<int64_t> at = position(node, 1, elements, build.graph());
     if (at && *at < std::ssize(elements)) return elements[*at];

@@ -1,0 +1,189 @@
+"""Measure language models on the hvx engine, against llama.cpp and transformers.
+
+Prints the tables of docs/language-models.md, and exits 1 if a target is missed. It needs PyTorch and transformers.
+"""
+
+import argparse
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+CHIPS = ["SA8295", "SM8450", "SM8550", "SM8650", "SM8750", "SA8797"]  # One for each skel.
+MODES = ["kv", "hybrid", "lookahead"]
+CHUNKS = 20
+QUESTION = "What is the capital of France?"
+TASK = "Repeat this three times: the quick brown fox jumps over the lazy dog."
+
+
+def row(*cells: object) -> None:
+    print(f"| {' | '.join(map(str, cells))} |", flush=True)
+
+
+class Bench:
+    """Each part prints its rows, and yields the targets that it misses."""
+
+    def __init__(self, args: argparse.Namespace, folder: Path) -> None:
+        self.args, self.folder = args, folder
+        text = args.text.read_bytes()
+        middle = text.index(b"\n", len(text) // 2) + 1
+        self.calibration, self.scored = folder / "first.txt", folder / "second.txt"
+        self.calibration.write_bytes(text[:middle])
+        self.scored.write_bytes(text[middle:])
+        self.costs: dict[Path, tuple[float, int]] = {}
+        self.package = cache(self.compile)
+
+    def hexane(self, *command: object) -> Any:
+        return json.loads(subprocess.check_output([self.args.hexane, *map(str, command), "--json"]))
+
+    def compile(self, model: str, *flags: object, soc: str = "SA8295") -> Path:
+        package, start = self.folder / f"{len(self.costs)}.hxn", time.monotonic()
+        command = [self.args.hexane, "compile", self.args.models / model, "--soc", soc, "-o", package, *map(str, flags)]
+        with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+            _, status, usage = os.wait4(process.pid, 0)
+        if status != 0:
+            sys.exit(f"{model} did not compile")
+        self.costs[package] = time.monotonic() - start, usage.ru_maxrss * 1024
+        return package
+
+    def logits(self, package: Path, tokens: list[int], *flags: object) -> NDArray[np.float32]:
+        np.save(self.folder / "tokens.npy", tokens)
+        self.hexane("run", package, self.folder / "tokens.npy", "-o", self.folder, *flags)
+        result: NDArray[np.float32] = np.load(self.folder / "Result_0/logits.npy")
+        return result
+
+    def chat(self, package: Path, prompt: str, *flags: object) -> Any:
+        return self.hexane("chat", package, "--prompt", prompt, "--temperature", 0, *flags)
+
+    def peer_perplexity(self, model: str) -> float:
+        command = [self.args.llama / "bin/llama-perplexity", "-m", self.args.models / model, "-f", self.scored]
+        log = subprocess.check_output([*command, "-c", "512", "--chunks", f"{CHUNKS}"], stderr=subprocess.STDOUT)
+        value = float(re.findall(rb"PPL = ([\d.]+)", log)[-1])
+        row(model, "llama.cpp", f"{(self.args.models / model).stat().st_size:,}", f"{value:.3f}", "")
+        return value
+
+    def compile_cost(self) -> Iterator[str]:
+        for recipe in ("q4", "q8"):
+            package = self.package("qwen3", "--quant", recipe)
+            (seconds, memory), size = self.costs[package], package.stat().st_size
+            row("Qwen3-0.6B", recipe, f"{seconds:.0f} s", f"{memory / 1e9:.1f} GB", f"{size / 1e6:.0f} MB")
+            if recipe == "q4" and (seconds > 120 or memory > 4e9 or size > 450e6):
+                yield "Qwen3-0.6B must compile in 2 minutes and 4 GB, to 450 MB"
+
+    def perplexity(self) -> Iterator[str]:
+        peers = {kind: self.peer_perplexity(f"smollm2-{kind}.gguf") for kind in ("f16", "q8_0", "q4_0")}
+        calibrated = ["--quant", "q4", "--calib", self.calibration]
+        for model, flags, peer, limit in [
+            ("smollm2-q8_0.gguf", [], "q8_0", 1.01),
+            ("smollm2-q4_0.gguf", [], "q4_0", 1.01),
+            ("smollm2", ["--quant", "q8"], "f16", 1.01),
+            ("smollm2", ["--quant", "q8", "--group-size", 128], "f16", np.inf),
+            ("smollm2", ["--quant", "q4"], "q4_0", np.inf),
+            ("smollm2", calibrated, "q4_0", 1),
+        ]:
+            package = self.package(model, *flags)
+            value = self.hexane("perplexity", package, self.scored, "--chunks", CHUNKS, "--device", "host")[
+                "perplexity"
+            ]
+            title, size = (
+                " ".join(["Hexane", *map(str, flags[: 3 if flags is calibrated else None])]),
+                package.stat().st_size,
+            )
+            row(model, title, f"{size:,}", f"{value:.3f}", f"{value / peers[peer] - 1:+.2%} on {peer}")
+            if not value <= limit * peers[peer]:
+                yield f"{model}, {title}: the perplexity is over {limit} times llama.cpp's {peer}"
+            if flags is calibrated and size > (self.args.models / "smollm2-q4_0.gguf").stat().st_size:
+                yield "calibrated q4 is larger than llama.cpp's Q4_0"
+
+    def speed(self) -> Iterator[str]:
+        """Four threads, and a reply that follows the prompt."""
+        for model, flags, chip in [
+            ("smollm2-q4_0.gguf", [], "SA8295"),
+            ("smollm2-q4_0.gguf", [], "SA8797"),
+            ("smollm2-q4_0.gguf", ["--group-size", 128], "SA8295"),
+            ("qwen3", ["--quant", "q4"], "SA8295"),
+        ]:
+            result = self.hexane(
+                "bench", self.package(model, *flags), "-p", 128, "-n", 2, "--soc", chip, "--threads", 4
+            )
+            cells = []
+            for phase, least in [("decode", 110), ("prefill", 128)]:
+                products = [op for op in result[phase]["ops"] if op["name"].endswith("_proj")]
+                rate = sum(op["macs"] for op in products) / sum(op["packets"] for op in products)
+                cells += [f"{rate:.0f}", f"{result[phase]['macs'] / result[phase]['packets']:.0f}"]
+                if rate < least:
+                    yield f"{model} on {chip}: the 4-bit products of {phase} are under {least} MACs per packet"
+            row(" ".join(map(str, [model, *flags])), chip, *cells)
+
+    def bits(self) -> Iterator[str]:
+        package = self.package("smollm2", "--quant", "q4")
+        tokens = self.hexane("tokenize", package, QUESTION)["tokens"]
+        expected = self.logits(package, tokens, "--device", "host")
+        for chip in CHIPS:
+            if not np.array_equal(self.logits(package, tokens, "--device", "sim", "--soc", chip), expected):
+                yield f"the logits on {chip} are not the host's"
+        replies = [
+            self.chat(self.package("smollm2", "--model-mode", mode), TASK, "--device", "host", "-n", 64)
+            for mode in MODES
+        ]
+        for mode, reply in zip(MODES, replies, strict=True):
+            row(mode, f"{len(reply['tokens'])} tokens", f"{reply['steps']} steps")
+            if reply["tokens"] != replies[0]["tokens"]:
+                yield f"{mode} mode gives other tokens"
+        for chip in ("SA8295", "QCS6490"):
+            text = self.chat(self.package("smollm2", soc=chip), QUESTION, "--device", "sim", "-n", 24)["text"]
+            row(chip, QUESTION, text)
+            if "Paris" not in text:
+                yield f"SmolLM2 on {chip} does not know the capital of France"
+
+    def against_transformers(self) -> Iterator[str]:
+        """Imports them late, since a child's peak memory starts at its parent's."""
+        import torch
+        import transformers
+
+        for model, least in [("smollm2", 25), ("qwen3", 20)]:
+            package = self.package(model, "--quant", "q8")
+            tokens = self.hexane("tokenize", package, "--file", self.scored)["tokens"][:200]
+            reference = transformers.AutoModelForCausalLM.from_pretrained(self.args.models / model, dtype=torch.float32)
+            with torch.no_grad():
+                expected = reference(torch.tensor([tokens])).logits[0].numpy()
+            actual = self.logits(package, tokens, "--device", "host")
+            sqnr = 10 * np.log10(np.sum(expected**2) / np.sum((actual - expected) ** 2))
+            row(model, "q8", f"{sqnr:.1f} dB", f"{np.mean(actual.argmax(1) == expected.argmax(1)):.1%} of top tokens")
+            if not sqnr >= least:
+                yield f"{model}'s logits are under {least} dB"
+
+
+def main() -> None:
+    parts = ["compile_cost", "perplexity", "speed", "bits", "against_transformers"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"some of {', '.join(parts)}; default: all")
+    parser.add_argument("--models", type=Path, required=True, metavar="DIR", help="as `make language` fills it")
+    parser.add_argument("--llama", type=Path, required=True, metavar="DIR", help="where llama.cpp is installed")
+    parser.add_argument("--text", type=Path, required=True, help="its first half calibrates, and its second is scored")
+    parser.add_argument("--hexane", type=Path, default=Path(__file__).parents[1] / "build/hexane", metavar="FILE")
+    args = parser.parse_args()
+    if unknown := set(args.parts) - set(parts):
+        parser.error(f"there is no part {unknown.pop()}")
+
+    misses: list[str] = []
+    with tempfile.TemporaryDirectory() as folder:
+        bench = Bench(args, Path(folder))
+        for part in args.parts or parts:
+            print(f"\n{part}")
+            misses += getattr(bench, part)()
+    sys.exit("\n".join(misses) or 0)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,186 @@
+"""Language models on hvx: their logits against float, and the same bits however they are run."""
+
+import numpy as np
+import pytest
+
+from decoders import LLAMA3_ROPE, Decoder, Language
+from harness import error_of, hexane, hexane_json, sqnr
+from spoil import OpenPackage
+
+TOKENS = np.random.default_rng(1).integers(0, Decoder.vocabulary, 70)
+CHIPS = ["SA8295", "SM8450", "SM8550", "SM8650", "SM8750", "SA8797"]
+
+DECODERS = {
+    "llama": Decoder("llama", rope=LLAMA3_ROPE),
+    "every bias": Decoder("llama", biases=True, tied=False, kv_heads=4),
+    "qwen2": Decoder("qwen2", head_size=64, kv_heads=1),
+    "qwen3": Decoder("qwen3", head_size=128, heads=2, kv_heads=1),
+    "odd sizes": Decoder("qwen3", width=72, hidden=100, heads=3, kv_heads=3, head_size=20),
+    "wide heads": Decoder("qwen2", head_size=80, hidden=1100),
+}
+
+
+def worst_token(actual, expected):
+    return min(map(sqnr, actual, expected))
+
+
+@pytest.mark.parametrize("decoder", DECODERS.values(), ids=DECODERS)
+def test_every_token_gets_the_float_models_logits(decoder, tmp_path):
+    """Rounding weights and activations to 8 bits leaves about 33 dB. A wrong position or head leaves under 15."""
+    model = Language(tmp_path, decoder, "--quant", "q8")
+    assert worst_token(model.logits(TOKENS), decoder.logits(TOKENS)) > 26
+
+
+@pytest.mark.parametrize("group", [32, 64, 128])
+def test_four_bits_keep_a_files_integers(group, tmp_path):
+    decoder = Decoder("qwen3", width=224, hidden=288)
+    weights = decoder.save_gguf(tmp_path / "m.gguf", "Q4_0")
+    model = Language(tmp_path, tmp_path / "m.gguf", "--group-size", group)
+    assert worst_token(model.logits(TOKENS), decoder.logits(TOKENS, weights)) > 28
+    np.testing.assert_array_equal(model.logits(TOKENS[:9], "--device", "sim"), model.logits(TOKENS[:9]))
+
+
+def test_the_stream_holds_outliers_of_8000_times_the_rest(tmp_path):
+    decoder = Decoder("qwen3", layers=3, outliers=8000)
+    model = Language(tmp_path, decoder, "--quant", "q8")
+    stream = np.abs(model.logits(TOKENS, "--tap", "model.layers.1.output", name="model.layers.1.output"))
+    assert np.median(stream.max(1) / np.median(stream, 1)) > 3000
+    assert sqnr(model.logits(TOKENS), decoder.logits(TOKENS)) > 23
+
+
+def test_all_skels_and_thread_counts_give_the_hosts_bits(tmp_path):
+    model = Language(tmp_path, DECODERS["odd sizes"], "--quant", "q4", "--prefill-ar-len", 32)
+    expected = model.logits(TOKENS[:35], "--threads", 1)
+    for chip, threads in zip(CHIPS, [4, 1, 2, 3, 6, 8], strict=True):
+        actual = model.logits(TOKENS[:35], "--device", "sim", "--soc", chip, "--threads", threads)
+        np.testing.assert_array_equal(actual, expected, err_msg=chip)
+
+
+def test_logits_do_not_depend_on_how_a_text_is_cut_into_steps(tmp_path):
+    expected = Language(tmp_path, Decoder("qwen3"), "--model-mode", "kv", "--max-seq-len", 70).logits(TOKENS)
+    model = Language(tmp_path, Decoder("qwen3"), "--prefill_ar_len", 8, "--max_seq_len", 70)
+    for length in [1, 7, 8, 9, 70]:
+        np.testing.assert_array_equal(model.logits(TOKENS[:length]), expected[:length])
+
+
+def test_a_long_context_keeps_its_accuracy(tmp_path):
+    decoder, tokens = Decoder("llama", layers=1), np.resize(TOKENS, 1500)
+    model = Language(tmp_path, decoder, "--quant", "q8", "--max-seq-len", 1500)
+    assert sqnr(model.logits(tokens)[-50:], decoder.logits(tokens)[-50:]) > 31
+
+
+def test_methods_and_chips_share_the_weights(tmp_path):
+    decoder = Decoder("llama", width=256, hidden=1024)
+    one = Language(tmp_path, decoder, "--quant", "q4", "--model_mode", "KV").summary
+    several = Language(tmp_path, decoder, "--quant", "q4", "--soc", "SA8797").summary
+    assert [method["name"] for method in one["methods"]] == ["decode"]
+    assert [method["name"] for method in several["methods"]] == ["prefill", "decode"]
+    assert [target["cpu_nodes"] for target in several["targets"]] == [[], []]
+    assert several["bytes"] < 1.06 * one["bytes"] < 0.8 * sum(weights.size for weights in decoder.weights.values())
+
+
+def sentences(seed, count):
+    words = ["the", "cat", "sat", "on", "a", "mat", "and", "then", "it", "ran", "far", "away."]
+    return " ".join(np.random.default_rng(seed).choice(words, count))
+
+
+def test_calibration_does_better_on_another_text(tmp_path):
+    decoder = Decoder("llama", width=128)
+    (tmp_path / "texts").mkdir()
+    (tmp_path / "texts/a.TXT").write_text(sentences(0, 1500))
+    (tmp_path / "texts/stray.png").write_bytes(b"\0")
+    plain = Language(tmp_path, decoder, "--quant", "q4")
+    tokens = hexane_json("tokenize", plain.package, sentences(1, 40))["tokens"]
+    before = sqnr(plain.logits(tokens), decoder.logits(tokens))
+    calibrated = Language(tmp_path, decoder, "--quant", "q4", "--calib", tmp_path / "texts")
+    assert 10 < before < sqnr(calibrated.logits(tokens), decoder.logits(tokens)) - 3
+
+
+def test_perplexity_scores_the_second_half_of_each_chunk(tmp_path):
+    decoder, text = Decoder("qwen2"), sentences(2, 60).replace(". ", ".\n")
+    model = Language(tmp_path, decoder, "--quant", "q8")
+    surprises = []
+    for chunk in np.reshape(hexane_json("tokenize", model.package, text)["tokens"][:96], (3, 32)):
+        logits = decoder.logits(chunk)
+        surprises += [np.logaddexp.reduce(logits[i]) - logits[i, chunk[i + 1]] for i in range(16, 31)]
+
+    def measured(saved):
+        (tmp_path / "text").write_bytes(saved.encode())
+        return hexane_json("perplexity", model.package, tmp_path / "text", "--ctx", 32, "--chunks", 3)
+
+    result = measured(text)
+    assert (result["tokens"], result["perplexity"]) == (45, pytest.approx(np.exp(np.mean(surprises)), rel=0.02))
+    assert measured("\ufeff" + text.replace("\n", "\r\n")) == result
+    assert "less than one chunk of 200" in error_of("perplexity", model.package, tmp_path / "text", "--ctx", 200)
+
+
+def test_bench_counts_each_phases_useful_macs(tmp_path):
+    model = Language(tmp_path, Decoder("llama", layers=1), "--prefill-ar-len", 4)
+    result = hexane_json("bench", model.package, "-p", 6, "-n", 2)
+    layer, head, attention = 64 * (256 + 128 + 3 * 160), 64 * Decoder.vocabulary, 2 * 128
+    assert (result["prefill"]["tokens"], result["decode"]["tokens"]) == (6, 2)
+    assert result["prefill"]["macs"] == 6 * layer + head + sum(range(1, 7)) * attention
+    assert result["decode"]["macs"] == 2 * (layer + head) + (7 + 8) * attention
+    assert result["packets"] == result["prefill"]["packets"] + result["decode"]["packets"]
+    assert 0 < sum(op["packets"] for op in result["ops"]) < result["packets"]
+
+
+@pytest.mark.parametrize("recipe", ["q4", "q8"])
+def test_compare_finds_a_spoiled_matrix(recipe, tmp_path):
+    model = Language(tmp_path, DECODERS["odd sizes"], "--quant", recipe)
+    np.save(tmp_path / "tokens.npy", TOKENS)
+
+    def compared(package):
+        return hexane_json("compare", model.source, package, tmp_path / "tokens.npy", "--device", "host")
+
+    healthy = compared(model.package)
+    assert healthy["blame"] == {"q4": "quantisation", "q8": None}[recipe]
+    assert min(layer["own_sqnr"] for layer in healthy["layers"] if layer["type"] not in ("Gemm", "Gather")) > 55
+
+    package = OpenPackage(model.package)
+    partition, node = package.node("model.layers.1.mlp.down_proj")
+    multipliers = package.blob(partition.program.constants[0])[partition.values[node.inputs[1]].placement.offset :]
+    multipliers[:128].view(np.int16)[:] //= 2
+    spoiled = compared(package.save(tmp_path / "spoiled.hxn"))
+    assert (spoiled["blame"], spoiled["first_wrong_layer"]) == ("engine", "model.layers.1.mlp.down_proj")
+
+
+def test_damage_that_passes_the_checksums_is_refused_or_harmless(tmp_path):
+    model = Language(tmp_path, Decoder("qwen3", layers=1))
+    np.save(tmp_path / "tokens.npy", TOKENS[:3])
+    random = np.random.default_rng(0)
+    for _ in range(30):
+        package = OpenPackage(model.package)
+        commands = package.blob(package.partitions[0].program.commands).view(np.uint32)
+        runs = [value.shape for value in package.partitions[0].values if value.rows]
+        words = commands if random.random() < 0.7 else runs[random.integers(len(runs))]
+        words[random.integers(len(words))] = random.choice([0, 1, 33, 128, 1 << 20])
+        arguments = [package.save(tmp_path / "damaged.hxn"), tmp_path / "tokens.npy", "--tap", "model.norm"]
+        hexane("run", *arguments, "--device", "host", status=(0, 1, 2))
+
+
+def test_bad_requests_are_explained(cnn, tmp_path):
+    model = Language(tmp_path, Decoder("llama", layers=1))
+    for arguments, message in [
+        (["--quant", "8a8w"], "--quant takes auto, q4 or q8"),
+        (["--group-size", 48], "32, 64 or 128"),
+        (["--model-mode", "fast"], "kv, hybrid or lookahead"),
+        (["--max-seq-len", 10**6], "2 to 32768"),
+        (["--prefill-ar-len", 0], "1 to 1024"),
+        (["--engine", "cpu"], "only on --engine hvx"),
+    ]:
+        assert message in error_of("compile", model.source, "-m", "SA8295", "-o", model.package, *arguments, status=2)
+    assert "q4 is for language models" in error_of(*cnn.compile_arguments(), "--quant", "q4", status=2)
+    np.save(tmp_path / "tokens.npy", [1, Decoder.vocabulary])
+    assert "there is no token 288" in error_of("run", model.package, tmp_path / "tokens.npy", status=2)
+
+    wide = Decoder("llama", layers=48, width=32, hidden=32, heads=4, kv_heads=4, head_size=128).save(tmp_path / "wide")
+    assert "lower --max-seq-len" in error_of(
+        "compile", wide, "-m", "SA8295", "-o", model.package, "--max-seq-len", 32768
+    )
+
+
+def test_the_package_is_named_after_the_folder(tmp_path):
+    Decoder("llama", layers=1).save(tmp_path / "Qwen3-0.6B")
+    hexane("compile", "Qwen3-0.6B/", "-m", "SA8295", cwd=tmp_path)
+    assert (tmp_path / "Qwen3-0.6B.hxn").exists()
