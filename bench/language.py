@@ -82,39 +82,34 @@ class Bench:
 
     def perplexity(self) -> Iterator[str]:
         peers = {kind: self.peer_perplexity(f"smollm2-{kind}.gguf") for kind in ("f16", "q8_0", "q4_0")}
-        calibrated = ["--quant", "q4", "--calib", self.calibration]
-        for model, flags, peer, limit in [
-            ("smollm2-q8_0.gguf", [], "q8_0", 1.01),
-            ("smollm2-q4_0.gguf", [], "q4_0", 1.01),
-            ("smollm2", ["--quant", "q8"], "f16", 1.01),
-            ("smollm2", ["--quant", "q8", "--group-size", 128], "f16", np.inf),
-            ("smollm2", ["--quant", "q4"], "q4_0", np.inf),
-            ("smollm2", calibrated, "q4_0", 1),
+        for model, flags, calibrates, peer, limit in [
+            ("smollm2-q8_0.gguf", "", False, "q8_0", 1.01),
+            ("smollm2-q4_0.gguf", "", False, "q4_0", 1.01),
+            ("smollm2", "--quant q8", False, "f16", 1.01),
+            ("smollm2", "--quant q8 --group-size 128", False, "f16", np.inf),
+            ("smollm2", "--quant q4", False, "q4_0", np.inf),
+            ("smollm2", "--quant q4", True, "q4_0", 1),
         ]:
-            package = self.package(model, *flags)
-            value = self.hexane("perplexity", package, self.scored, "--chunks", CHUNKS, "--device", "host")[
-                "perplexity"
-            ]
-            title, size = (
-                " ".join(["Hexane", *map(str, flags[: 3 if flags is calibrated else None])]),
-                package.stat().st_size,
-            )
+            package = self.package(model, *flags.split(), *[f"--calib={self.calibration}"] * calibrates)
+            result = self.hexane("perplexity", package, self.scored, "--chunks", CHUNKS, "--device", "host")
+            value, size = result["perplexity"], package.stat().st_size
+            title = f"Hexane {flags}" + f", calibrated in {self.costs[package][0]:.0f} s" * calibrates
             row(model, title, f"{size:,}", f"{value:.3f}", f"{value / peers[peer] - 1:+.2%} on {peer}")
             if not value <= limit * peers[peer]:
                 yield f"{model}, {title}: the perplexity is over {limit} times llama.cpp's {peer}"
-            if flags is calibrated and size > (self.args.models / "smollm2-q4_0.gguf").stat().st_size:
+            if calibrates and size > (self.args.models / "smollm2-q4_0.gguf").stat().st_size:
                 yield "calibrated q4 is larger than llama.cpp's Q4_0"
 
     def speed(self) -> Iterator[str]:
         """Four threads, and a reply that follows the prompt."""
         for model, flags, chip in [
-            ("smollm2-q4_0.gguf", [], "SA8295"),
-            ("smollm2-q4_0.gguf", [], "SA8797"),
-            ("smollm2-q4_0.gguf", ["--group-size", 128], "SA8295"),
-            ("qwen3", ["--quant", "q4"], "SA8295"),
+            ("smollm2-q4_0.gguf", "", "SA8295"),
+            ("smollm2-q4_0.gguf", "", "SA8797"),
+            ("smollm2-q4_0.gguf", "--group-size 128", "SA8295"),
+            ("qwen3", "--quant q4", "SA8295"),
         ]:
             result = self.hexane(
-                "bench", self.package(model, *flags), "-p", 128, "-n", 2, "--soc", chip, "--threads", 4
+                "bench", self.package(model, *flags.split()), "-p", 128, "-n", 2, "--soc", chip, "--threads", 4
             )
             cells = []
             for phase, least in [("decode", 110), ("prefill", 128)]:
@@ -123,7 +118,7 @@ class Bench:
                 cells += [f"{rate:.0f}", f"{result[phase]['macs'] / result[phase]['packets']:.0f}"]
                 if rate < least:
                     yield f"{model} on {chip}: the 4-bit products of {phase} are under {least} MACs per packet"
-            row(" ".join(map(str, [model, *flags])), chip, *cells)
+            row(f"{model} {flags}", chip, *cells)
 
     def bits(self) -> Iterator[str]:
         package = self.package("smollm2", "--quant", "q4")

@@ -18,13 +18,17 @@ namespace {
 bool bar_is_showing = false;
 std::FILE* results = stdout;
 
-void write(std::FILE* stream, std::string text, std::string_view allowed = "\n") {
+void write(std::FILE* stream, std::string text, std::string_view allowed) {
   if (std::exchange(bar_is_showing, false)) std::fputs("\r\x1b[K", stderr);
   std::ranges::replace_if(
       text, [&](unsigned char c) { return (c < ' ' && allowed.find(c) == allowed.npos) || c == 0x7f; }, '?');
   std::fputs(text.c_str(), stream);
   std::fflush(stream);
-  if (stream == results && std::ferror(results) != 0) fail("cannot write the result to stdout");
+}
+
+void write_result(std::string text, std::string_view allowed) {
+  write(results, std::move(text), allowed);
+  if (std::ferror(results) != 0) fail("cannot write the result to stdout");
 }
 
 }  // namespace
@@ -34,12 +38,12 @@ void claim_stdout() {
   if (copy != nullptr && std::freopen("/dev/null", "w", stdout) != nullptr) results = copy;
 }
 
-void print_line(std::string_view line) { write(results, std::string(line) + '\n'); }
-void print_message(std::string_view message) { write(stderr, std::string(message) + '\n'); }
+void print_line(std::string_view line) { write_result(std::string(line) + '\n', "\n"); }
+void print_message(std::string_view message) { write(stderr, std::string(message) + '\n', "\n"); }
 
 void print_text(std::string text) {
   std::erase(text, '\r');
-  write(results, std::move(text), "\n\t");
+  write_result(std::move(text), "\n\t");
 }
 
 void print_table(std::string_view alignment, const std::vector<std::vector<std::string>>& rows) {

@@ -225,7 +225,7 @@ def test_other_case_is_never_silently_wrong(case, tmp_path):
     trial = Trial(case, 8, tmp_path)
     if refusal := trial.refusal():
         assert "error" in refusal
-        with pytest.raises(Exception, match="ONNXRuntimeError|type"):  # Its errors have no base of their own.
+        with pytest.raises(Exception, match=r"ONNXRuntimeError|type"):  # Its errors have no base of their own.
             reference(case.model(), case.data)
         return
     if trial.cpu_nodes() or not trial.echoed:

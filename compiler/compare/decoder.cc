@@ -7,6 +7,7 @@
 #include "compiler/quant/blocks.h"
 #include "compiler/quant/float_decoder.h"
 #include "runtime/base/error.h"
+#include "runtime/base/number.h"
 
 namespace hexane::compare {
 namespace {
@@ -44,7 +45,7 @@ class TextFollower {
   TextFollower(const Checkpoint& checkpoint, Session& session, Report& report)
       : checkpoint_(checkpoint), partition_(*session.target().plans[0]->partitions[0]), report_(report) {
     for (const auto& option : session.package().index().options) {
-      if (option->name == "group-size") group_ = std::max(std::atoi(option->value.c_str()), 1);
+      if (option->name == "group-size") group_ = std::max(whole_number<size_t>(option->value).value_or(0), group_);
     }
   }
 

@@ -38,8 +38,8 @@ struct BlockMatrix {
 };
 
 // Tensors have the names and layouts that `transformers` gives them: "model.layers.0.self_attn.q_proj.weight". Each
-// that the configuration calls for is there, in its shape. Optional ones are the projections' biases, "q_norm.weight" and
-// "k_norm.weight", and "lm_head.weight", which is absent if the head is tied to the embedding.
+// that the configuration calls for is there, in its shape. Optional ones are the projections' biases, "q_norm.weight"
+// and "k_norm.weight", and "lm_head.weight", which is absent if the head is tied to the embedding.
 class Checkpoint {
  public:
   virtual ~Checkpoint() = default;

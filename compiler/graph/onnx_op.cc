@@ -7,7 +7,7 @@ namespace hexane::ops {
 namespace {
 
 template <typename T>
-T setting(const Onnx& op, const std::string& name, T fallback) {
+T setting(const Onnx& op, const std::string& name, const T& fallback) {
   const auto found = op.settings.find(name);
   const T* value = found != op.settings.end() ? std::get_if<T>(&found->second) : nullptr;
   return value != nullptr ? *value : fallback;

@@ -256,7 +256,7 @@ bool is_over_last_axis(const Graph& graph, const Node& softmax) {
 }
 
 // For scores that one Where masks, itself or through an Add: a Softmax that gives zeros for a row that is all masked.
-Results zero_masked_rows(const Node softmax, Rewriter& rewriter, Builder& build) {
+Results zero_masked_rows(const Node& softmax, Rewriter& rewriter, Builder& build) {
   const Graph& graph = rewriter.graph();
   const auto masking_branch = [&](ValueId id) -> size_t {
     const Node* where = rewriter.producer(id);
@@ -278,10 +278,11 @@ Results zero_masked_rows(const Node softmax, Rewriter& rewriter, Builder& build)
       std::ranges::any_of(terms, [&](ValueId id) { return count_masks(rewriter, id) > 0; }))
     return {};
 
+  const ops::Onnx::Settings settings = std::get<ops::Onnx>(softmax.op).settings;
   inputs[branch] = build.scalar(kMasked);
   ValueId scores = build.onnx("Where", inputs, shape);
   if (terms.size() == 2) scores = build.binary("Add", terms[1], scores);
-  const ValueId weights = build.unary("Softmax", scores, std::get<ops::Onnx>(softmax.op).settings);
+  const ValueId weights = build.unary("Softmax", scores, settings);
   inputs[branch] = build.scalar(0);
   inputs[3 - branch] = build.scalar(1);
   return {build.binary("Mul", weights,

@@ -103,6 +103,7 @@ std::vector<std::string> DecoderWeights::notes() const {
     }
   }
   std::vector<std::string> notes;
+  notes.reserve(types.size());
   for (const auto& [width, names] : types) {
     notes.push_back(formatted("its {} weights are requantised to {} bits{}", join(names), width,
                               width == 4 ? ", which loses more than starting from float would" : ""));

@@ -20,9 +20,8 @@ double least_error_scale(std::span<const float> weights, double full_scale, floa
     for (size_t i = 0; i < weights.size(); ++i) {  // NOLINT(modernize-loop-convert): GCC's omp simd needs an index
       const float weight = weights[i];
       const float steps = std::abs(weight) / step;
-      const float missed =
-          steps - static_cast<float>(static_cast<int>((steps < largest ? steps : largest) +
-                                                      0.5F));  // NOLINT(bugprone-incorrect-roundings): never negative
+      // NOLINTNEXTLINE(bugprone-incorrect-roundings): never negative
+      const float missed = steps - static_cast<float>(static_cast<int>((steps < largest ? steps : largest) + 0.5F));
       total += missed * missed;
     }
     return total * scale * scale;

@@ -54,8 +54,7 @@ template <uint32_t kBits, uint32_t kGroup>
     Progress rows[kRows];
 #pragma unroll
     for (uint32_t row = 0; row < kRows; ++row)
-      rows[row] = {
-          at.bytes + row * tiles.input_pitch(), at.steps + row * tiles.input_pitch() / sizeof(int32_t), {}, {}};
+      rows[row] = {tiles.below(at, row).bytes, tiles.below(at, row).steps, {}, {}};
     if constexpr (kBits == 8) {
       add_bytes(weights, rows, blocks, ahead);
     } else {
@@ -63,7 +62,7 @@ template <uint32_t kBits, uint32_t kGroup>
       if (blocks % kGroup != 0) add_nibbles<kRows, 1>(weights, rows, blocks % kGroup, ahead);
     }
 #pragma unroll
-    for (uint32_t row = 0; row < kRows; ++row) tiles.store(at, row, &rows[row].low, &rows[row].high);
+    for (uint32_t row = 0; row < kRows; ++row) tiles.store(tiles.below(at, row), &rows[row].low, &rows[row].high);
   });
 }
 

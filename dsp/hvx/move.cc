@@ -110,9 +110,11 @@ void run(const wire::Transpose& command, const Memory& memory, Share share) {
     transpose_tile(command, pointer(memory.at(command.input)) + walk.from + row * command.input_pitch + column,
                    pointer(memory.at(command.output)) + walk.to + column * command.output_pitch + row,
                    min(command.rows - row, kVectorBytes), min(command.columns - column, kVectorBytes));
-    if ((column += kVectorBytes) < command.columns) continue;
+    column += kVectorBytes;
+    if (column < command.columns) continue;
     column = 0;
-    if ((row += kVectorBytes) < command.rows) continue;
+    row += kVectorBytes;
+    if (row < command.rows) continue;
     row = 0;
     walk.next();
   }

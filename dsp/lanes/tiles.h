@@ -21,7 +21,11 @@ class Tiles {
         input_pitch_(command.input.pitch()),
         output_pitch_(command.output.pitch()) {}
 
-  uint32_t input_pitch() const { return input_pitch_; }
+  // So many rows on.
+  Place below(const Place& at, uint32_t rows) const {
+    return {at.tile, at.bytes + rows * input_pitch_, at.steps + rows * (input_pitch_ / kVectorBytes * kLanes),
+            at.result + rows * output_pitch_};
+  }
 
   // Has `visit` multiply and store each tile of a share, by `kRows` rows at a time and then by any that is left. A tile
   // serves all its rows while the cache has it.
@@ -45,8 +49,7 @@ class Tiles {
       Place at = first;
       for (uint32_t runs = (own.end - own.begin) / kRows; runs > 0; --runs) {
         visit.template operator()<kRows>(at);
-        at = {at.tile, at.bytes + kRows * input_pitch_, at.steps + kRows * input_pitch_ / sizeof(int32_t),
-              at.result + kRows * output_pitch_};
+        at = below(at, kRows);
       }
       if ((own.end - own.begin) % kRows != 0) visit.template operator()<1>(at);
       first.tile += tile_bytes;
@@ -55,10 +58,10 @@ class Tiles {
     for (uint32_t row = own.begin; row < own.end && tiles.begin < tiles.end; ++row) finish(row, tiles);
   }
 
-  // Scales the totals of one of a place's rows.
-  [[gnu::always_inline]] void store(const Place& at, uint32_t row, const Word* low, const Word* high) const {
+  // Scales one row's totals.
+  [[gnu::always_inline]] void store(const Place& at, const Word* low, const Word* high) const {
     const auto* multipliers = reinterpret_cast<const Word*>(at.tile);
-    Word* const result = reinterpret_cast<Word*>(at.result + row * output_pitch_);
+    Word* const result = reinterpret_cast<Word*>(at.result);
     for (uint32_t i = 0; i < kWords; ++i) {
       const Word both = multipliers[i];
       result[i] = half_times(low[i], both << 16);

@@ -154,7 +154,7 @@ void run(const BlockProduct& command, const Memory& memory, Share share) {
   tiles.for_each<1>(share, [&]<uint32_t>(const Tiles::Place& at) {
     const LanePair totals =
         totals_of(command, at.tile + kVectorBytes, reinterpret_cast<const int8_t*>(at.bytes), at.steps);
-    tiles.store(at, 0, totals[0].data(), totals[1].data());
+    tiles.store(at, totals[0].data(), totals[1].data());
   });
 }
 

@@ -24,7 +24,8 @@ struct Command {
 
   template <typename Kind>
   static Command from(const Kind& kind) {
-    static_assert(sizeof(Kind) <= sizeof(fields) && alignof(Kind) <= alignof(Command) && __has_unique_object_representations(Kind));
+    static_assert(sizeof(Kind) <= sizeof(fields) && alignof(Kind) <= alignof(Command) &&
+                  __has_unique_object_representations(Kind));
     Command command{Kind::kOpcode, {}};
     __builtin_memcpy(command.fields, &kind, sizeof(Kind));
     return command;

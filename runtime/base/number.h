@@ -10,9 +10,8 @@ namespace hexane {
 template <typename Integer>
 std::optional<Integer> whole_number(std::string_view text) {
   Integer number = 0;
-  const char* end = text.data() + text.size();
-  const auto result = std::from_chars(text.data(), end, number);
-  return result.ec == std::errc{} && result.ptr == end ? std::optional(number) : std::nullopt;
+  const auto result = std::from_chars(text.data(), text.data() + text.size(), number);
+  return result.ec == std::errc{} && result.ptr == text.data() + text.size() ? std::optional(number) : std::nullopt;
 }
 
 }  // namespace hexane

@@ -11,7 +11,7 @@ struct Generation {
   double tokens_per_second = 0;  // at most; 0 is no limit
   bool starts_text = true;       // else the reply is the rest of the prompt's text, and keeps a leading space
   // Called for each token, with the text that it completes: never part of a character.
-  std::function<void(Token token, const std::string& text)> emit = [](auto...) {};
+  std::function<void(Token token, const std::string& text)> emit = [](const auto&...) {};
   // Asked before each step and each token, and while waiting.
   std::function<bool()> goes_on = [] { return true; };
 };

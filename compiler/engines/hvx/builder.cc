@@ -167,7 +167,7 @@ std::optional<View> Builder::place_input(const View& view, const Form& form) {
   }
   if (simplified(from) != flat_form(shape).strides) return std::nullopt;
 
-  const View result = allocate(view.shape, form, view.grid);
+  View result = allocate(view.shape, form, view.grid);
   result_.inputs.push_back({id, {result.storage, shape, simplified(to), view.grid}});
   return result;
 }

@@ -95,6 +95,7 @@ std::vector<Axis> axes_of(const Site& site, bool crops) {
   const Shape& from = site.value(0).shape;
   const Shape& to = site.output().shape;
   std::vector<Axis> axes;
+  axes.reserve(from.size());
   for (size_t i = 0; i < from.size(); ++i)
     axes.push_back({from[i], to[i], static_cast<double>(to[i]) / static_cast<double>(from[i])});
 

@@ -73,6 +73,7 @@ void raise_tiny_multipliers(Graph& graph, Node& node) {
   const Encoding weights = encoding_read(graph, node, 1);
   const double ratio = double{encoding_read(graph, node, 0).scale()} / graph.values[node.outputs[0]].encoding->scale();
   std::vector<double> factors;  // powers of two, which keep an exact multiplier exact
+  factors.reserve(weights.scales.size());
   for (const float scale : weights.scales)
     factors.push_back(std::exp2(std::max(std::ceil(std::log2(least_multiplier(weights.bits) / (scale * ratio))), 0.0)));
   if (std::ranges::max(factors) == 1) return;

@@ -76,7 +76,8 @@ class HvxExecutable : public Executable {
     uint64_t bytes = 0;
     const auto add = [&](uint32_t id, uint32_t commands_end) {
       if (!partition_.values[id]->arrangement) return;
-      if ((bytes += stored(id).bytes()) > kBytesInOneRun && !probes.empty()) {
+      bytes += stored(id).bytes();
+      if (bytes > kBytesInOneRun && !probes.empty()) {
         run_probed(inputs, std::exchange(probes, {}), visit);
         bytes = stored(id).bytes();
       }
