@@ -36,7 +36,7 @@ set(HEXANE_GENERATED_DIR ${PROJECT_BINARY_DIR}/generated)
 file(MAKE_DIRECTORY ${HEXANE_LIBRARY_DIR})
 
 find_package(Threads REQUIRED)
-# For code that is mostly other people's templates, which take minutes to instrument: the command line and the tests.
+# For code that parses nothing and takes minutes to instrument: the command line, the tests and numerical loops.
 set(HEXANE_UNINSTRUMENTED $<$<BOOL:${HEXANE_SANITIZE}>:-fno-sanitize=all>)
 
 include(cmake/FlatBuffers.cmake)

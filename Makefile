@@ -24,6 +24,8 @@ build: setup
 setup:
 	tools/setup.sh
 
+UNSANITIZED := devices networks onnx_cases ops passes quant random_graphs skels
+
 # Everything on the release build; then what parses or walks memory again, under ASan and UBSan.
 test: build
 	ctest --test-dir build --output-on-failure --parallel 2
@@ -31,7 +33,7 @@ test: build
 	cmake --preset sanitize --log-level=WARNING
 	cmake --build --preset sanitize
 	ctest --test-dir build/sanitize --output-on-failure --parallel 2
-	HEXANE_BUILD=build/sanitize $(PYTEST) -m "not qairt" $(addprefix --ignore tests/test_,skels.py ops.py devices.py onnx_cases.py)
+	HEXANE_BUILD=build/sanitize $(PYTEST) -m "not qairt" $(patsubst %,--ignore tests/test_%.py,$(UNSANITIZED))
 
 lint: build
 	tools/lint.sh

@@ -38,7 +38,7 @@ add_library(hexane_quant STATIC quant/blame.cc quant/calibrate.cc quant/covarian
 target_link_libraries(hexane_quant PUBLIC hexane_formats hexane_ort PRIVATE Eigen3::Eigen)
 # These read every value of every sample. `omp simd` lets float sums be vectorised, and needs no runtime.
 set_source_files_properties(quant/blocks.cc quant/calibrate.cc quant/equalise.cc quant/histogram.cc quant/weights.cc
-                            PROPERTIES COMPILE_OPTIONS "-O3;-fopenmp-simd" SKIP_PRECOMPILE_HEADERS ON)
+                            PROPERTIES COMPILE_OPTIONS "-O3;-fopenmp-simd;${HEXANE_UNINSTRUMENTED}" SKIP_PRECOMPILE_HEADERS ON)
 set_source_files_properties(quant/covariance.cc
                             PROPERTIES COMPILE_OPTIONS "${HEXANE_UNINSTRUMENTED}" SKIP_PRECOMPILE_HEADERS ON)
 

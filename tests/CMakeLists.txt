@@ -11,7 +11,12 @@ target_link_libraries(unit_tests PRIVATE hexane_engine_compilers hexane_session 
 set_target_properties(unit_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 add_dependencies(unit_tests hexane_skels hexane_sim)
 target_precompile_headers(unit_tests PRIVATE pch.h)
-add_test(NAME unit_tests COMMAND unit_tests)
+# The sanitizers cannot see into the skels, and the damaged commands show them the twins.
+set(filter $<$<BOOL:${HEXANE_SANITIZE}>:--gtest_filter=-*.EqualsItsTwin*>)
+foreach(shard 0 1 2)
+  add_test(NAME unit_tests_${shard} COMMAND unit_tests ${filter} COMMAND_EXPAND_LISTS)
+  set_property(TEST unit_tests_${shard} PROPERTY ENVIRONMENT GTEST_TOTAL_SHARDS=3 GTEST_SHARD_INDEX=${shard})
+endforeach()
 
 # Programs that use libhexane as an app would; the Python tests run them.
 add_executable(c_client clients/c_client.c)
