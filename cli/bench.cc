@@ -61,6 +61,8 @@ void sum_by_node(Result& result) {
 
 // A prompt, and then a token at a time.
 std::vector<Result> measure_text(Session& session, const BenchArguments& arguments) {
+  if (!arguments.method.empty())
+    fail(Code::kUsage, "for a language model, -p and -n choose what is measured, not --method");
   llm::Context context(session);
   const size_t replied = arguments.tokens.value_or(std::min<size_t>(4, context.capacity() / 2));
   const size_t prompt = arguments.prompt_tokens.value_or(std::min<size_t>(128, context.capacity() / 2));

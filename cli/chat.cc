@@ -40,12 +40,14 @@ class Conversation {
         session_(arguments.package, arguments.device) {
     if (!arguments.raw && !context_.tokenizer().has_chat_format())
       fail(Code::kUsage, "the model has no chat format; --raw has it continue a text");
+    if (arguments.raw && arguments.system) fail(Code::kUsage, "--raw has no chat format, and so no --system");
     if (arguments.system) messages_.push_back({"system", *arguments.system});
   }
 
   // Returns whether there is room for another.
   bool turn(const std::string& said) {
     const std::vector<llm::Token> prompt = prompt_after(said);
+    if (!turns_.empty() && prompt.size() >= context_.capacity()) return say_full();
     if (turns_.empty()) report_placement(session_, 0);
     const Interruptible interruptible;
     llm::Generation generation{arguments_.most_tokens.value_or(SIZE_MAX), arguments_.rate, !arguments_.raw};
@@ -62,10 +64,7 @@ class Conversation {
                       {"cached_tokens", reply.cached_tokens},
                       {"steps", reply.steps}});
     if (reply.stop == llm::Stop::kCancelled) log::note("stopped by Ctrl-C");
-    if (reply.stop != llm::Stop::kFull) return true;
-    log::note("the context of {} tokens is full, so the chat ends here; for more, compile with a larger --max-seq-len",
-              context_.capacity());
-    return false;
+    return reply.stop != llm::Stop::kFull || say_full();
   }
 
   void print_result() const {
@@ -77,6 +76,12 @@ class Conversation {
   }
 
  private:
+  bool say_full() const {
+    log::note("the context of {} tokens is full, so the chat ends here; for more, compile with a larger --max-seq-len",
+              context_.capacity());
+    return false;
+  }
+
   std::vector<llm::Token> prompt_after(const std::string& said) {
     messages_.push_back({"user", said});
     if (arguments_.raw) return context_.encode_plain(join(messages_, "", &llm::Message::content));
@@ -109,6 +114,8 @@ void chat(const ChatArguments& arguments, bool json) {
   Conversation conversation(arguments, json);
   if (arguments.prompt) {
     conversation.turn(*arguments.prompt);
+  } else if (arguments.raw && isatty(STDIN_FILENO) == 0) {
+    conversation.turn({std::istreambuf_iterator(std::cin), {}});
   } else {
     std::optional<std::string> line = next_line();
     while (line && conversation.turn(*line)) line = next_line();

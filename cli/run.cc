@@ -121,6 +121,7 @@ Json continue_text(llm::Context& context, const Path& text, const RunArguments& 
 }  // namespace
 
 std::vector<Path> InputArguments::texts() const {
+  if (!method.empty()) fail(Code::kUsage, "a language model chooses its own methods, so it takes no --method");
   if (inputs.empty() || !input_list.empty())
     fail(Code::kUsage, "a language model takes text files, or .npy files of token ids; `hexane chat` talks to it");
   return inputs;

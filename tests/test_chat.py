@@ -95,6 +95,20 @@ def test_a_full_context_and_a_long_prompt_are_explained(model):
     )
 
 
+def test_a_turn_that_does_not_fit_loses_none_before_it(model):
+    command = [HEXANE, "chat", model.package, "--device", "host", "-n", "2", "--json"]
+    result = subprocess.run(command, input="one\n" + "x" * 140, capture_output=True, text=True, check=True)
+    assert (len(json.loads(result.stdout)["turns"]), "is full" in result.stderr) == (1, True)
+
+
+def test_a_piped_raw_text_keeps_its_lines_and_the_reply_is_utf8(model):
+    command = [HEXANE, "chat", model.package, "--device", "host", "--raw", "--seed", "1", "--temperature", "9"]
+    assert (
+        bytes(json.loads(subprocess.check_output([*command, "--json"], input=b"x\n\ny"))["prompt_tokens"]) == b"x\n\ny"
+    )
+    assert "\ufffd" in subprocess.check_output([*command, "--top-k", "0", "--min-p", "0"], input=b"x").decode()
+
+
 def test_text_streams_at_its_rate_until_ctrl_c(model):
     command = [HEXANE, "chat", model.package, "--raw", "--prompt", PROMPT, "--seed", "3", "--max-rate", "2"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:

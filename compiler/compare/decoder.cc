@@ -81,8 +81,7 @@ class TextFollower {
     for (size_t row = 0; row < report_.layers.size(); ++row) {
       LayerReport& layer = report_.layers[row];
       const bool has_weights = explained_.contains(row);
-      layer.cause = !has_weights ? "arithmetic" : layer.widths.ends_with("4w") || row == 0 ? "weights" : "operands";
-      layer.advice = layer.cause == "weights" ? "use --calib, or --quant q8" : "use --group-size 32";
+      if (!has_weights) std::tie(layer.cause, layer.advice) = std::pair("arithmetic", "nothing can lessen it");
       const double least = has_weights ? std::min(*explained_[row].sqnr() - kMargin, kOfArithmetic) : kOfArithmetic;
       if (layer.own.is_poor(least))
         layer.fault = formatted("alone it gives {}, where {:.0f} dB or more is due", layer.own.text(), least);
@@ -110,6 +109,12 @@ class TextFollower {
   void add_layer(size_t position, const Value& output) {
     const index::NodeT& node = *partition_.nodes[position];
     LayerReport layer{node.name, node.type, widths_of(partition_, node), output, {}, true};
+    const bool is_float = !checkpoint_.type_of("model.layers.0.mlp.down_proj.weight").starts_with('Q');
+    const bool is_coarse = layer.widths.ends_with("4w") && is_float;
+    layer.cause = is_coarse || report_.layers.empty() ? "weights" : "operands";
+    layer.advice = is_coarse                      ? "--calib lessens that, and --quant q8 more"
+                   : group_ > BlockMatrix::kBlock ? "--group-size 32 lessens that"
+                                                  : "no option gives it more bits";
     if (!report_.layers.empty()) layer.inputs.push_back(report_.layers.size() - 1);
     if (node.type == "Add") layer.inputs.push_back(std::exchange(stream_, report_.layers.size()));
     report_.layers.push_back(std::move(layer));

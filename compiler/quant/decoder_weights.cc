@@ -18,6 +18,11 @@ std::optional<int> own_bits(const std::string& type) {
   return type == "Q4_0" ? std::optional(4) : type == "Q8_0" ? std::optional(8) : std::nullopt;
 }
 
+// Where heads do not fill their blocks, the engine spaces these columns out, and rounds them again to 8 bits.
+bool is_spaced(const Decoder& decoder, const Decoder::Part& part) {
+  return part.name.ends_with("o_proj.weight") && decoder.config().head_size % BlockMatrix::kBlock != 0;
+}
+
 // A few rows on each core at a time, so that a large embedding is never all in float.
 BlockMatrix rounded_to_nearest(const Checkpoint& checkpoint, const Decoder::Part& part, int64_t columns, int bits) {
   constexpr int64_t kRows = 512;
@@ -61,9 +66,7 @@ DecoderWeights::DecoderWeights(const Decoder& decoder, std::optional<int> bits) 
 int DecoderWeights::bits(ValueId matrix, const Decoder::Part& part) const {
   const std::string type = decoder_.checkpoint().type_of(part.name);
   if (own_bits(type) == 4) return 4;
-  // Where heads do not fill their blocks, the engine spaces these columns out, and rounds them again.
-  const bool is_spaced = part.name.ends_with("o_proj.weight") && decoder_.config().head_size % BlockMatrix::kBlock != 0;
-  if (matrix == decoder_.head() || is_spaced) return 8;
+  if (matrix == decoder_.head() || is_spaced(decoder_, part)) return 8;
   return is_float(type) ? bits_ : wanted_.value_or(8);
 }
 
@@ -99,11 +102,18 @@ std::vector<std::string> DecoderWeights::notes() const {
   for (const ValueId id : matrices_) {
     for (const Decoder::Part& part : decoder_.weights().at(id)) {
       const std::string type = decoder_.checkpoint().type_of(part.name);
-      if (!is_float(type) && !is_kept(id, part)) types[bits(id, part)].insert(type);
+      if (is_float(type)) continue;
+      if (is_spaced(decoder_, part)) {
+        types[8].insert(type + " o_proj");
+      } else if (!is_kept(id, part)) {
+        types[bits(id, part)].insert(type);
+      }
     }
   }
   std::vector<std::string> notes;
-  notes.reserve(types.size());
+  notes.reserve(types.size() + 1);
+  if (wanted_ == 8 && bits() == 4)
+    notes.emplace_back("its Q4_0 weights stay as they are, since 8 bits would gain nothing");
   for (const auto& [width, names] : types) {
     notes.push_back(formatted("its {} weights are requantised to {} bits{}", join(names), width,
                               width == 4 ? ", which loses more than starting from float would" : ""));

@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "runtime/base/error.h"
+#include "runtime/llm/utf8.h"
 
 namespace hexane::llm {
 namespace {
@@ -35,6 +36,17 @@ size_t whole_characters(std::string_view text) {
     if (needed != 1) return needed > back ? text.size() - back : text.size();
   }
   return text.size();
+}
+
+// A model can write any bytes.
+std::string as_utf8(std::string_view bytes) {
+  constexpr char32_t kReplacement = 0xfffd;
+  std::string text;
+  for (; !bytes.empty(); bytes.remove_prefix(first_character(bytes).size)) {
+    const char32_t code = first_character(bytes).code;
+    append_character(text, code < kStrayByte ? code : kReplacement);
+  }
+  return text;
 }
 
 class Generator {
@@ -79,8 +91,9 @@ class Generator {
     if (reply_.tokens.size() == generation_.most_tokens) stop_ = Stop::kLimit;
     if (ends) stop_ = Stop::kEnd;
 
-    const std::string text = pending_.substr(0, whole_characters(pending_));
-    pending_.erase(0, text.size());
+    const size_t whole = whole_characters(pending_);
+    const std::string text = as_utf8(std::string_view(pending_).substr(0, whole));
+    pending_.erase(0, whole);
     reply_.text += text;
     generation_.emit(token, text);
   }
