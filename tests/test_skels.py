@@ -36,7 +36,7 @@ IMPORTS = re.compile(
 
 # Searched for in "WORD TEXT"; the first match names the flaw. LLVM decodes neither HMX nor c20.
 FORBIDDEN = {
-    "a read of c20": r"^(6a|68)14",
+    "a read of c20": r"^(6a|68)14[4-9a-f]",  # With bits 15 and 14 clear, a word is two short instructions.
     "undecodable": r"<unknown>",
     "vector float": r"\.(qf16|qf32|sf|hf|bf|f8|x)\b|\bvfmv\b|\bvcvt",
     "user DMA": r"\bdm(start|resume|link|poll|wait|pause|cfgrd|cfgwr|syncht|tlbsynch)\b|\bmemcpy\(",
