@@ -39,6 +39,7 @@ find_package(Threads REQUIRED)
 # For code that parses nothing and takes minutes to instrument: the command line, the tests and numerical loops.
 set(HEXANE_UNINSTRUMENTED $<$<BOOL:${HEXANE_SANITIZE}>:-fno-sanitize=all>)
 
+include(cmake/Embed.cmake)
 include(cmake/FlatBuffers.cmake)
 include(cmake/Hexagon.cmake)
 include(cmake/Onnx.cmake)

@@ -68,7 +68,8 @@ void add_options(CLI::App& command, CompileOptions& options) {
   option(command, "--engine", options.engines, "ENGINE,...", "hvx (the default), qnn or cpu, in order of preference")
       ->delimiter(',');
   option(command, "--quant", options.recipe, "RECIPE",
-         "auto (the default), 8a8w, 16a8w, 16a4w, 16a16w; with qnn also fp16; for a language model q4 or q8")
+         "auto (the default), 8a8w, 16a8w, 16a4w, 16a16w; with qnn also fp16; for a language model also q8, q4 or "
+         "16a4w_block")
       ->take_last();
   option(command, "--quant-node", options.node_recipes, "PATTERN=RECIPE",
          "Another recipe for the nodes of this name or glob");
@@ -88,6 +89,8 @@ void add_options(CLI::App& command, CompileOptions& options) {
   option(command, "--prefill-ar-len", options.prefill_tokens, "N", "Tokens of a prompt in one step; by default 128");
   option(command, "--max-seq-len", options.context, "N", "The most tokens of a text; by default 1024");
   option(command, "--group-size", options.group, "32|64|128", "Activations that share a scale; by default 32");
+  option(command, "--num-sharding", options.shards, "N",
+         "qnn: contexts that share the layers; by default as few as fit");
   option(command, "--weight-sharing", options.weight_sharing, "auto|on|off",
          "qnn: whether methods share one copy of the weights");
   command.add_flag_callback(

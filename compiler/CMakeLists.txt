@@ -34,10 +34,12 @@ find_package(Eigen3 3.4 REQUIRED NO_MODULE)
 add_library(hexane_quant STATIC quant/blame.cc quant/calibrate.cc quant/covariance.cc quant/curves.cc quant/encode.cc
             quant/equalise.cc quant/felt.cc quant/flow.cc quant/gains.cc quant/histogram.cc quant/judge.cc
             quant/masks.cc quant/observe.cc quant/patches.cc quant/quantiser.cc quant/ranges.cc quant/recipe.cc
-            quant/weights.cc quant/widths.cc quant/blocks.cc quant/decoder_weights.cc quant/float_decoder.cc)
+            quant/weights.cc quant/widths.cc quant/blocks.cc quant/decoder_weights.cc quant/float_decoder.cc
+            quant/rotation.cc quant/static_decoder.cc quant/tamed.cc)
 target_link_libraries(hexane_quant PUBLIC hexane_formats hexane_ort PRIVATE Eigen3::Eigen)
 # These read every value of every sample. `omp simd` lets float sums be vectorised, and needs no runtime.
-set_source_files_properties(quant/blocks.cc quant/calibrate.cc quant/equalise.cc quant/histogram.cc quant/weights.cc
+set_source_files_properties(quant/blocks.cc quant/calibrate.cc quant/equalise.cc quant/histogram.cc quant/rotation.cc
+                            quant/static_decoder.cc quant/weights.cc
                             PROPERTIES COMPILE_OPTIONS "-O3;-fopenmp-simd;${HEXANE_UNINSTRUMENTED}" SKIP_PRECOMPILE_HEADERS ON)
 set_source_files_properties(quant/covariance.cc
                             PROPERTIES COMPILE_OPTIONS "${HEXANE_UNINSTRUMENTED}" SKIP_PRECOMPILE_HEADERS ON)
@@ -46,12 +48,13 @@ set(hvx_sources arena builder chains compiler constants decoder elementwise grou
                 pools products resize schedule site tables tiles view windows)
 list(TRANSFORM hvx_sources REPLACE ".+" "engines/hvx/\\0.cc")
 add_library(hexane_engine_compilers STATIC engines/engine.cc engines/cpu/compiler.cc ${hvx_sources}
-            engines/qnn/backend.cc engines/qnn/compiler.cc engines/qnn/legalise.cc
-            engines/qnn/placement.cc engines/qnn/sums.cc engines/qnn/widths.cc)
+            engines/qnn/backend.cc engines/qnn/compiler.cc engines/qnn/decoder.cc engines/qnn/legalise.cc
+            engines/qnn/placement.cc engines/qnn/step_graph.cc engines/qnn/sums.cc engines/qnn/widths.cc)
 target_link_libraries(hexane_engine_compilers PUBLIC hexane_engines hexane_passes hexane_quant)
 
+embed_text(pipeline/calibration.txt)
 add_library(hexane_compiler STATIC pipeline/calibration.cc pipeline/compile.cc pipeline/header.cc
-            pipeline/language.cc pipeline/mask.cc pipeline/options.cc pipeline/results.cc pipeline/reuse.cc
+            pipeline/language.cc pipeline/mask.cc pipeline/options.cc pipeline/passages.cc pipeline/results.cc pipeline/reuse.cc
             pipeline/texts.cc pipeline/wrap.cc)
 target_link_libraries(hexane_compiler PUBLIC hexane_engine_compilers)
 

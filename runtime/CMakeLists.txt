@@ -3,9 +3,7 @@ find_library(XXHASH libxxhash.a REQUIRED)
 add_library(hexane_base STATIC base/cache.cc base/file.cc base/library.cc base/log.cc base/tensor.cc base/text.cc)
 target_link_libraries(hexane_base PRIVATE ${XXHASH} ${CMAKE_DL_LIBS} PUBLIC Threads::Threads)
 
-file(READ soc/socs.toml socs)
-file(CONFIGURE OUTPUT ${HEXANE_GENERATED_DIR}/runtime/soc/socs.toml.inc CONTENT "R\"toml(@socs@)toml\"\n" @ONLY)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS soc/socs.toml)
+embed_text(soc/socs.toml)
 add_library(hexane_soc STATIC soc/architecture.cc soc/soc.cc soc/soc_file.cc)
 target_compile_definitions(hexane_soc PRIVATE TOML_ENABLE_FORMATTERS=0)
 target_link_libraries(hexane_soc PUBLIC hexane_base)
@@ -25,7 +23,8 @@ target_link_libraries(hexane_ort PUBLIC hexane_base)
 
 add_library(hexane_engines STATIC engines/cpu/engine.cc engines/hvx/driver.cc engines/hvx/dsp_processor.cc
                                   engines/hvx/engine.cc engines/hvx/host_processor.cc engines/hvx/stepper.cc
-                                  engines/hvx/stored.cc engines/qnn/engine.cc engines/qnn/profile.cc engines/qnn/qairt.cc)
+                                  engines/hvx/stored.cc engines/qnn/decoder.cc engines/qnn/engine.cc engines/qnn/loader.cc
+                                  engines/qnn/profile.cc engines/qnn/qairt.cc)
 target_link_libraries(hexane_engines PUBLIC hexane_diagnosis hexane_package hexane_soc hexane_ort PRIVATE hexane_twins)
 
 add_library(hexane_session STATIC session/device.cc session/fit.cc session/session.cc)

@@ -2,6 +2,7 @@
 // of them together may not fit in memory.
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -9,6 +10,8 @@
 #include "runtime/base/tensor.h"
 
 namespace hexane {
+
+using Progress = std::function<void(std::string_view activity, size_t done, size_t total)>;
 
 // The families differ only in this, and in which tensors they have.
 struct DecoderConfig {
@@ -24,7 +27,10 @@ struct DecoderConfig {
   float epsilon = 0;
   // Radians for each position, after any RoPE scaling. The i-th turns elements i and i + head_size / 2 of a head.
   std::vector<float> frequencies = {};
+  bool scales_scores = true;  // by the inverse root of the head size; if not, the queries have that factor already
 };
+
+inline std::string layer_prefix(int64_t layer) { return "model.layers." + std::to_string(layer) + "."; }
 
 // A matrix of integers, with a scale for every 32 along a row.
 struct BlockMatrix {

@@ -25,11 +25,13 @@ Decoder::Decoder(const Checkpoint& checkpoint, int64_t tokens) : checkpoint_(che
     stream = graph_.add_node(name, ops::Add{}, {stream, term}, name);
   };
   for (int64_t layer = 0; layer < sizes.layers; ++layer) {
-    const std::string prefix = "model.layers." + std::to_string(layer) + ".";
+    layer_starts_.push_back(graph_.nodes.size());
+    const std::string prefix = layer_prefix(layer);
     add(prefix + "attended", attend(prefix + "self_attn.", norm(prefix + "input_layernorm", stream)));
     add(prefix + "output", feed_forward(prefix + "mlp.", norm(prefix + "post_attention_layernorm", stream)));
   }
 
+  layer_starts_.push_back(graph_.nodes.size());
   const ValueId last = norm("model.norm", stream);
   graph_.outputs = {checkpoint.has("lm_head.weight")
                         ? project("lm_head", last, {{"lm_head", sizes.vocabulary}})
@@ -44,9 +46,11 @@ ValueId Decoder::attend(const std::string& prefix, ValueId input) {
   const ValueId all = project(prefix + "qkv_proj", input,
                               {{prefix + "q_proj", queries}, {prefix + "k_proj", keys}, {prefix + "v_proj", keys}});
   const std::vector<ValueId> parts = split(prefix + "qkv", all, {queries, keys, keys});
-  const ValueId heads =
-      onnx(prefix + "attention", "Attention", {turn(prefix + "q_", parts[0]), turn(prefix + "k_", parts[1]), parts[2]},
-           {}, {{"is_causal", int64_t{1}}, {"q_num_heads", sizes.heads}, {"kv_num_heads", sizes.kv_heads}});
+  ops::Onnx::Settings settings{
+      {"is_causal", int64_t{1}}, {"q_num_heads", sizes.heads}, {"kv_num_heads", sizes.kv_heads}};
+  if (!sizes.scales_scores) settings["scale"] = 1.0F;
+  const ValueId heads = onnx(prefix + "attention", "Attention",
+                             {turn(prefix + "q_", parts[0]), turn(prefix + "k_", parts[1]), parts[2]}, {}, settings);
   return project(prefix + "o_proj", heads, {{prefix + "o_proj", sizes.width}});
 }
 

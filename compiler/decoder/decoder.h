@@ -17,10 +17,14 @@ class Decoder {
 
   const Checkpoint& checkpoint() const { return checkpoint_; }
   const DecoderConfig& config() const { return checkpoint_.config(); }
+  int64_t tokens() const { return tokens_; }
   const Graph& graph() const { return graph_; }
 
   ValueId embedding() const { return graph_.nodes.front().inputs[0]; }
   ValueId head() const { return graph_.nodes.back().inputs[1]; }
+
+  // The position of its first node. After the last layer come the final norm and the head.
+  size_t layer_start(int64_t layer) const { return layer_starts_.at(layer); }
 
   // Weights are values that no node makes. Projections of one input are a single matrix, which stacks several of the
   // checkpoint's.
@@ -47,6 +51,7 @@ class Decoder {
   int64_t tokens_;
   Graph graph_;
   std::map<ValueId, std::vector<Part>> weights_;
+  std::vector<size_t> layer_starts_;
   std::map<int64_t, ValueId> zeros_;
   std::vector<ValueId> turns_;  // cosines and sines
 };

@@ -21,8 +21,16 @@ struct Encoding {
   int zero_point = 0;
   int bits = 8;
   bool is_signed = false;
+  int64_t block = 0;  // if not 0, weights have a scale for every so many along their second axis too
 
   float scale() const { return scales.front(); }
+
+  // Four bits are held in eight.
+  DataType stored_type() const {
+    if (bits == 32) return DataType::kInt32;
+    if (bits == 16) return is_signed ? DataType::kInt16 : DataType::kUint16;
+    return is_signed ? DataType::kInt8 : DataType::kUint8;
+  }
 };
 
 struct Interval {
@@ -47,6 +55,8 @@ struct Value : TensorSpec {
   bool delicate = false;
   // Its encoding spans this even if the samples do not.
   Interval room = {0, 0};
+  // An input or output that holds its stored integers.
+  bool stays_quantised = false;
 };
 
 struct Node {

@@ -80,11 +80,14 @@ std::optional<bool> find_weight_sharing(const std::string& name) {
   return lowercase(name) == "on";
 }
 
-index::ImageFit find_fit(const std::string& name) {
-  for (const index::ImageFit fit : index::EnumValuesImageFit()) {
-    if (lowercase(name) == lowercase(index::EnumNameImageFit(fit))) return fit;
+// One of the index's enums, by its name.
+template <typename Enum, size_t kCount>
+Enum find_choice(const char* flag, const std::string& name, const Enum (&all)[kCount], const char* (*name_of)(Enum)) {
+  std::vector<std::string> names;
+  for (const Enum choice : all) {
+    if (lowercase(name) == names.emplace_back(lowercase(name_of(choice)))) return choice;
   }
-  fail(Code::kUsage, "--fit takes crop or stretch, not '{}'", name);
+  fail(Code::kUsage, "{} takes {} or {}, not '{}'", flag, join(std::span(names).first(kCount - 1)), names.back(), name);
 }
 
 std::pair<std::string, Shape> parse_shape(const std::string& text) {
@@ -154,35 +157,48 @@ int64_t count_within(const char* flag, std::optional<int64_t> given, int64_t fal
   return given.value_or(fallback);
 }
 
-index::Mode find_mode(const std::string& name) {
-  for (const index::Mode mode : index::EnumValuesMode()) {
-    if (lowercase(name) == lowercase(index::EnumNameMode(mode))) return mode;
-  }
-  fail(Code::kUsage, "--model-mode takes kv, hybrid or lookahead, not '{}'", name);
-}
+struct LanguageRecipe {
+  std::string_view name;
+  std::optional<int> bits = {};
+  std::optional<bool> blockwise = {};
+};
 
-std::optional<LanguageRequest> find_language(const CompileOptions& options) {
+constexpr LanguageRecipe kLanguageRecipes[] = {{"auto"},     {"q8", 8},           {"q4", 4},
+                                               {"16a8w", 8}, {"16a4w", 4, false}, {"16a4w_block", 4, true}};
+
+std::optional<LanguageRequest> find_language(const CompileOptions& options,
+                                             std::span<const EngineCompiler* const> engines) {
   if (!is_language_model(options.model)) {
-    if (!options.mode.empty() || options.prefill_tokens || options.context || options.group)
+    if (!options.mode.empty() || options.prefill_tokens || options.context || options.group || options.shards)
       log::note(
-          "this is no language model, so --model-mode, --prefill-ar-len, --max-seq-len and --group-size have no "
-          "effect");
+          "this is no language model, so --model-mode, --prefill-ar-len, --max-seq-len, --group-size and "
+          "--num-sharding have no effect");
     return std::nullopt;
   }
-  if (!std::ranges::all_of(find_engines(options.engines),
-                           [](const auto* engine) { return engine == &hvx::compiler(); }))
-    fail(Code::kUsage, "language models run only on --engine hvx");
+  if (!std::ranges::all_of(engines, &EngineCompiler::uses_npu))
+    fail(Code::kUsage, "language models run only on --engine hvx or qnn");
   if (!options.node_recipes.empty() || options.target_sqnr || !options.shapes.empty() || !options.labels.empty())
     fail(Code::kUsage, "--quant-node, --target-sqnr, --shape and --labels are not for language models");
-  const std::string recipe = lowercase(options.recipe);
-  if (recipe != "auto" && recipe != "q4" && recipe != "q8")
-    fail(Code::kUsage, "for a language model, --quant takes auto, q4 or q8, not '{}'", options.recipe);
+  const auto* recipe = std::ranges::find(kLanguageRecipes, lowercase(options.recipe), &LanguageRecipe::name);
+  if (recipe == std::end(kLanguageRecipes)) {
+    fail(Code::kUsage, "for a language model, --quant takes {}; not '{}'",
+         join(kLanguageRecipes, ", ", &LanguageRecipe::name), options.recipe);
+  }
   const int64_t group = options.group.value_or(32);
   if (group != 32 && group != 64 && group != 128) fail(Code::kUsage, "--group-size takes 32, 64 or 128, not {}", group);
-  return LanguageRequest{recipe == "auto" ? std::nullopt : std::optional(recipe[1] - '0'),
-                         options.mode.empty() ? index::Mode::Hybrid : find_mode(options.mode),
+  if (options.group && std::ranges::count(engines, &hvx::compiler()) == 0)
+    log::note("--group-size is for the hvx engine, so it has no effect");
+  if (options.shards && std::ranges::count(engines, &qnn::compiler()) == 0)
+    log::note("--num-sharding is for the qnn engine, so it has no effect");
+  count_within("--num-sharding", options.shards, 1, 1, 64);
+  return LanguageRequest{recipe->bits,
+                         recipe->blockwise,
+                         find_choice("--model-mode", options.mode.empty() ? "hybrid" : options.mode,
+                                     index::EnumValuesMode(), index::EnumNameMode),
                          count_within("--prefill-ar-len", options.prefill_tokens, 128, 1, 1024),
-                         count_within("--max-seq-len", options.context, 1024, 2, wire::kMaxContext), group};
+                         count_within("--max-seq-len", options.context, 1024, 2, wire::kMaxContext),
+                         group,
+                         options.shards};
 }
 
 // A folder's or a hub's name has no extension, though it may have a dot, as Qwen3-0.6B does.
@@ -196,10 +212,10 @@ Path default_output(const Path& model, bool is_language) {
 }  // namespace
 
 Request::Request(const CompileOptions& options)
-    : language(find_language(options)),
+    : engines(find_engines(options.engines)),
+      language(find_language(options, engines)),
       output(options.output.empty() ? default_output(options.model, language.has_value()) : options.output),
       socs(find_socs(options)),
-      engines(find_engines(options.engines)),
       goal(find_goal(language ? CompileOptions() : options)),
       weight_sharing(find_weight_sharing(options.weight_sharing)),
       shapes(shapes_of_methods(options.shapes)) {
@@ -214,7 +230,8 @@ Request::Request(const CompileOptions& options)
   if (std::ranges::min(std) <= 0) fail(Code::kUsage, "--std must be above zero");
   if (std::ranges::max(mean) > 1)
     log::note("--mean applies to images scaled to 0..1; if yours is for 0..255, divide it and --std by 255");
-  if (!options.fit.empty()) fit = find_fit(options.fit);
+  if (!options.fit.empty())
+    fit = find_choice("--fit", options.fit, index::EnumValuesImageFit(), index::EnumNameImageFit);
   if (!options.labels.empty()) labels = read_labels(options.labels);
 
   std::error_code absent;

@@ -31,6 +31,7 @@ struct CompileOptions {
   std::optional<int64_t> prefill_tokens;
   std::optional<int64_t> context;
   std::optional<int64_t> group;
+  std::optional<int64_t> shards;
   // For qnn.
   std::string weight_sharing = "auto";
   bool use_cache = true;
@@ -44,21 +45,23 @@ struct CompileOptions {
 };
 
 struct LanguageRequest {
-  std::optional<int> bits;  // of the weights; none for auto
+  std::optional<int> bits;        // of the weights; none for auto
+  std::optional<bool> blockwise;  // for 4 bits on qnn; none leaves it to the chip
   index::Mode mode;
   int64_t prefill_tokens;
   int64_t context;
   int64_t group;
+  std::optional<int64_t> shards;
 };
 
 // The same, checked and looked up. Making one is quick, so that mistakes show before any long work.
 struct Request {
   explicit Request(const CompileOptions& options);
 
+  std::vector<const EngineCompiler*> engines;
   std::optional<LanguageRequest> language;
   Path output;
   std::vector<Soc> socs;
-  std::vector<const EngineCompiler*> engines;
   Goal goal;
   std::optional<bool> weight_sharing;
   std::vector<ShapesByName> shapes;  // for each method

@@ -110,7 +110,7 @@ bool wrap_precompiled(const CompileOptions& options, const Request& request, Pac
     add_method(method.name, method.inputs, method.outputs, index);
     index::PartitionT& partition = append(append(target.plans).partitions);
     describe_opaque(method, partition);
-    qnn::store(std::move(method.wrapper), method.graphs, package, target, partition);
+    partition.program.Set(qnn::store(std::move(method.wrapper), method.graphs, package, target));
   }
   describe_model(options, request, hash(MappedFile(options.model).bytes()), index);
   add_option("soc", soc.name, index);

@@ -6,7 +6,6 @@
 
 #include "compiler/graph/arrays.h"
 #include "compiler/quant/blocks.h"
-#include "compiler/quant/float_decoder.h"
 #include "runtime/base/text.h"
 
 namespace hexane {
@@ -39,26 +38,21 @@ BlockMatrix rounded_to_nearest(const Checkpoint& checkpoint, const Decoder::Part
   return matrix;
 }
 
-Covariance products_of(ValueId input, std::span<const LiveValues> texts) {
-  constexpr size_t kLargestBlock = 4096;
-  const Shape shape = texts.front().at(input).shape();
-  const size_t columns = shape.back();
-  Covariance products(1, columns, wire::ceil_div(columns, wire::ceil_div(columns, kLargestBlock)),
-                      Covariance::About::kZero);
-  for (const LiveValues& live : texts) products.add(transposed(live.at(input)).values<float>(), shape[1]);
-  products.factorise();
-  return products;
-}
-
 }  // namespace
 
 DecoderWeights::DecoderWeights(const Decoder& decoder, std::optional<int> bits) : decoder_(decoder), wanted_(bits) {
   for (const auto& [id, parts] : decoder.weights()) {
     if (decoder.graph().values[id].shape.size() == 2) matrices_.push_back(id);
   }
-  // Small models lose most by 4 bits, and are quick enough with 8.
-  constexpr uint64_t kMostAtEightBits = 400 << 20;
-  bits_ = bits.value_or(bytes() > kMostAtEightBits ? 4 : 8);
+  bits_ = bits.value_or(default_bits(decoder));
+}
+
+// Small models lose most by 4 bits, and are quick enough with 8.
+int DecoderWeights::default_bits(const Decoder& decoder) {
+  constexpr int64_t kMostAtEightBits = 400 << 20;
+  int64_t weights = 0;
+  for (const auto& [id, parts] : decoder.weights()) weights += element_count(decoder.graph().values[id].shape);
+  return weights * 17 / 16 > kMostAtEightBits ? 4 : 8;
 }
 
 // The head keeps 8 bits: it is the matrix that 4 hurt most. Weights that are quantised already are not made coarser
@@ -121,13 +115,10 @@ std::vector<std::string> DecoderWeights::notes() const {
   return notes;
 }
 
-void DecoderWeights::calibrate(std::span<const std::vector<int32_t>> texts, const Progress& progress) {
-  const Decoder decoder(decoder_.checkpoint(), std::ssize(texts.front()));
+void DecoderWeights::calibrate(const Passages& passages, const Progress& progress) {
+  const Decoder decoder(decoder_.checkpoint(), std::ssize(passages.front()));
   const Graph& graph = decoder.graph();
-  std::vector<LiveValues> live(texts.size());
-  for (size_t i = 0; i < texts.size(); ++i)
-    live[i].emplace(graph.inputs[0], make_tensor(DataType::kInt32, graph.values[graph.inputs[0]].shape, texts[i]));
-
+  std::vector<LiveValues> live = start_texts(decoder, passages);
   for (size_t position = 0; position + 1 < graph.nodes.size(); ++position) {
     progress("calibrating", position + 1, graph.nodes.size() - 1);
     const Node& node = graph.nodes[position];

@@ -1,9 +1,7 @@
 // Which bits each of a decoder's matrices gets, and from where its integers come.
 #pragma once
 
-#include <functional>
-
-#include "compiler/decoder/decoder.h"
+#include "compiler/quant/float_decoder.h"
 
 namespace hexane {
 
@@ -12,6 +10,8 @@ class DecoderWeights {
   // Without `bits`, the checkpoint and its size decide. The decoder must outlive this. Ids are those of any decoder of
   // the same checkpoint.
   DecoderWeights(const Decoder& decoder, std::optional<int> bits);
+
+  static int default_bits(const Decoder& decoder);
 
   // Of most of the weights.
   int bits() const { return bits(matrices_.at(1)); }
@@ -24,10 +24,8 @@ class DecoderWeights {
   // Whether calibrating would change any.
   bool rounds_any() const;
 
-  // Rounds each layer's matrices on these texts, which have equal lengths, as the rounded layers before it pass them
-  // on.
-  using Progress = std::function<void(std::string_view activity, size_t done, size_t total)>;
-  void calibrate(std::span<const std::vector<int32_t>> texts, const Progress& progress);
+  // Rounds each layer's matrices on the passages, as the rounded layers before it pass them on.
+  void calibrate(const Passages& passages, const Progress& progress);
 
   // Once for each matrix.
   BlockMatrix take(ValueId matrix);

@@ -11,33 +11,6 @@ namespace {
 
 float largest_step(int bits) { return static_cast<float>(std::min((1 << (bits - 1)) - 1, kLargestWideWeight)); }
 
-// With few levels, clipping the largest weights is worth a finer step for the rest.
-double least_error_scale(std::span<const float> weights, double full_scale, float largest) {
-  const auto error = [&](double scale) {
-    const auto step = static_cast<float>(scale);
-    float total = 0;
-#pragma omp simd reduction(+ : total)
-    for (size_t i = 0; i < weights.size(); ++i) {  // NOLINT(modernize-loop-convert): GCC's omp simd needs an index
-      const float weight = weights[i];
-      const float steps = std::abs(weight) / step;
-      // NOLINTNEXTLINE(bugprone-incorrect-roundings): never negative
-      const float missed = steps - static_cast<float>(static_cast<int>((steps < largest ? steps : largest) + 0.5F));
-      total += missed * missed;
-    }
-    return total * scale * scale;
-  };
-  double best = full_scale;
-  double least = error(best);
-  for (int twentieths = 19; twentieths >= 8; --twentieths) {
-    const double scale = full_scale * twentieths / 20;
-    if (const double candidate = error(scale); candidate < least) {
-      least = candidate;
-      best = scale;
-    }
-  }
-  return best;
-}
-
 // The scale that suits the weights, or a coarser one if the sum could otherwise overflow, as it can where batch norm
 // has left a channel tiny weights and an ordinary bias.
 double channel_scale(std::span<const float> weights, double bias, const Encoding& input, int bits) {
@@ -53,17 +26,10 @@ double channel_scale(std::span<const float> weights, double bias, const Encoding
   }
 
   double scale = std::max(double{std::bit_cast<float>(largest)} / largest_step(bits), kSmallestScale);
-  if (bits < 8) scale = least_error_scale(weights, scale, largest_step(bits));
+  if (bits < 8) scale = least_error_scale(weights, scale, -largest_step(bits), largest_step(bits));
   // Engines sum 16-bit activations more widely, so then only the bias has to fit.
   const double largest_sum = (input.bits == 8 ? total * 255 : 0) + std::abs(bias) / input.scale();
   return std::max(scale, largest_sum / kSumLimit);
-}
-
-// The next scale up at which `scale * factor` lies just above a number of `bits` significant bits.
-double with_exact_multiplier(double scale, double factor, int bits) {
-  int exponent = 0;
-  const double mantissa = std::ceil(std::ldexp(std::frexp(scale * factor, &exponent), bits));
-  return std::ldexp(mantissa, exponent - bits) * (1 + 0x1p-18) / factor;
 }
 
 Encoding chosen_encoding(const Graph& graph, const Node& node, int bits, int multiplier_bits) {
@@ -110,6 +76,39 @@ std::shared_ptr<const Tensor> stored_as(DataType type, const Tensor& steps) {
 }
 
 }  // namespace
+
+double least_error_scale(std::span<const float> weights, double full_scale, float lowest, float highest) {
+  const auto error = [&](double scale) {
+    const auto step = static_cast<float>(scale);
+    float total = 0;
+#pragma omp simd reduction(+ : total)
+    for (size_t i = 0; i < weights.size(); ++i) {  // NOLINT(modernize-loop-convert): GCC's omp simd needs an index
+      const float weight = weights[i];
+      const float largest = weight < 0 ? -lowest : highest;
+      const float steps = std::abs(weight) / step;
+      // NOLINTNEXTLINE(bugprone-incorrect-roundings): never negative
+      const float missed = steps - static_cast<float>(static_cast<int>((steps < largest ? steps : largest) + 0.5F));
+      total += missed * missed;
+    }
+    return total * scale * scale;
+  };
+  double best = full_scale;
+  double least = error(best);
+  for (int twentieths = 19; twentieths >= 8; --twentieths) {
+    const double scale = full_scale * twentieths / 20;
+    if (const double candidate = error(scale); candidate < least) {
+      least = candidate;
+      best = scale;
+    }
+  }
+  return best;
+}
+
+double with_exact_multiplier(double scale, double factor, int bits) {
+  int exponent = 0;
+  const double mantissa = std::ceil(std::ldexp(std::frexp(scale * factor, &exponent), bits));
+  return std::ldexp(mantissa, exponent - bits) * (1 + 0x1p-18) / factor;
+}
 
 int32_t quantise_bias(double bias, double scale) {
   return static_cast<int32_t>(std::clamp<double>(std::nearbyint(bias / scale), INT32_MIN, INT32_MAX));

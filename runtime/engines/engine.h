@@ -49,15 +49,15 @@ class Executable {
   virtual ~Executable() = default;
 
   // Adds to `profile`, if there is one.
-  virtual std::vector<Tensor> run(Inputs inputs, Profile* profile) = 0;
+  virtual std::vector<Tensor> run(Inputs /*inputs*/, Profile* /*profile*/) { only_steps(); }
 
   // The value that a node produces. Fails if the engine does not keep it.
-  virtual Tensor tap(Inputs inputs, size_t node) = 0;
+  virtual Tensor tap(Inputs /*inputs*/, size_t /*node*/) { only_steps(); }
 
   // Runs once, and shows every value that the engine keeps, by its position in the partition: first the inputs, if it
   // quantises them, then what the nodes produce, in their order. The partition's outputs are always among them.
   using Visitor = std::function<void(uint32_t value, Tensor tensor)>;
-  virtual void trace(Inputs inputs, const Visitor& visit) = 0;
+  virtual void trace(Inputs /*inputs*/, const Visitor& /*visit*/) { only_steps(); }
 
   // A language model is run by this instead. The cache must hold the text up to `position`; what it held after that is
   // lost. Returns the logits of the last tokens, one row after another.
@@ -69,7 +69,20 @@ class Executable {
     Visitor visit = {};  // shown each value that the engine keeps, with a row for each token
   };
   virtual std::vector<float> step(const Step& /*step*/) { fail("this engine runs no language models"); }
+
+ private:
+  [[noreturn]] static void only_steps() { fail("a language model runs only by steps"); }
 };
+
+// Those that so many rows of a language model's node really need.
+inline uint64_t step_macs(const index::PartitionT& partition, const index::NodeT& node, uint64_t position,
+                          uint64_t rows) {
+  const Shape& shape = partition.values[node.outputs.at(0)]->shape;
+  if (shape.size() != 3) return 0;
+  // For each position that a token sees, a score and a weighted value.
+  if (node.type == "Attention") return shape[2] * rows * (2 * position + rows + 1);
+  return node.macs / std::max<int64_t>(shape[1], 1) * rows;
+}
 
 // The whole trace of an engine that keeps nothing else.
 inline void visit_outputs(const index::PartitionT& partition, std::vector<Tensor> outputs,

@@ -81,6 +81,24 @@ View view_of(const Ort::Value& value) {
           Bytes(static_cast<const uint8_t*>(value.GetTensorRawData()), value.GetTensorSizeInBytes())};
 }
 
+std::optional<TensorSpec> spec_from(const std::string& name, const Ort::TypeInfo& type) {
+  if (type.GetONNXType() != ONNX_TYPE_TENSOR) fail("'{}' is not a tensor", name);
+  const auto tensor = type.GetTensorTypeAndShapeInfo();
+  const Shape shape = tensor.GetShape();
+  if (!tensor.HasShape() || std::ranges::any_of(shape, [](int64_t size) { return size < 0; })) return std::nullopt;
+  return TensorSpec{name, static_cast<DataType>(tensor.GetElementType()), shape};
+}
+
+std::vector<TensorSpec> static_specs(const std::vector<std::string>& names, auto type_of) {
+  std::vector<TensorSpec> specs;
+  for (const std::string& name : names) {
+    const std::optional<TensorSpec> spec = spec_from(name, type_of(specs.size()));
+    if (!spec) fail("the shape of '{}' is not static", name);
+    specs.push_back(*spec);
+  }
+  return specs;
+}
+
 std::vector<const char*> pointers(const std::vector<std::string>& names) {
   std::vector<const char*> result;
   result.reserve(names.size());
@@ -103,27 +121,15 @@ struct Session::State {
   Ort::Session session;
   std::vector<std::string> inputs = session.GetInputNames();
   std::vector<std::string> outputs = session.GetOutputNames();
-  // With a plugin's allocator: tensors that are made once, since registering memory with a DSP is slow.
-  Ort::Allocator allocator{nullptr};
-  std::vector<Ort::Value> shared_inputs = {};
-  std::vector<Ort::Value> shared_outputs = {};
-
-  Ort::Value allocate(const Ort::TypeInfo& type) {
-    const auto tensor = type.GetTensorTypeAndShapeInfo();
-    const Shape shape = tensor.GetShape();
-    return Ort::Value::CreateTensor(allocator, shape.data(), shape.size(), tensor.GetElementType());
-  }
+  Ort::Allocator allocator{nullptr};  // the plugin's
+  // Made once, since registering memory with a DSP is slow.
+  std::vector<Buffer> shared = {};
 };
 
 Session::Session(Bytes model, const Options& options) : state_(new State{create(model, options)}) {
   if (!options.plugin || options.plugin->allocator.empty()) return;
-  State& state = *state_;
-  state.allocator = {state.session,
-                     Ort::MemoryInfo(options.plugin->allocator.c_str(), OrtDeviceAllocator, 0, OrtMemTypeDefault)};
-  for (size_t i = 0; i < state.inputs.size(); ++i)
-    state.shared_inputs.push_back(state.allocate(state.session.GetInputTypeInfo(i)));
-  for (size_t i = 0; i < state.outputs.size(); ++i)
-    state.shared_outputs.push_back(state.allocate(state.session.GetOutputTypeInfo(i)));
+  state_->allocator = {state_->session,
+                       Ort::MemoryInfo(options.plugin->allocator.c_str(), OrtDeviceAllocator, 0, OrtMemTypeDefault)};
 }
 
 Session::~Session() = default;
@@ -137,12 +143,39 @@ int Session::output_type(size_t output) const {
 
 std::optional<TensorSpec> Session::output_spec(size_t output) const {
   const std::string& name = output_name(output);
-  const Ort::TypeInfo type = state_->session.GetOutputTypeInfo(output);
-  if (type.GetONNXType() != ONNX_TYPE_TENSOR) fail("'{}' is not a tensor", name);
-  const auto tensor = type.GetTensorTypeAndShapeInfo();
-  const Shape shape = tensor.GetShape();
-  if (!tensor.HasShape() || std::ranges::any_of(shape, [](int64_t size) { return size < 0; })) return std::nullopt;
-  return TensorSpec{name, static_cast<DataType>(tensor.GetElementType()), shape};
+  return spec_from(name, state_->session.GetOutputTypeInfo(output));
+}
+
+std::vector<TensorSpec> Session::input_specs() const {
+  return static_specs(state_->inputs, [&](size_t i) { return state_->session.GetInputTypeInfo(i); });
+}
+
+std::vector<TensorSpec> Session::output_specs() const {
+  return static_specs(state_->outputs, [&](size_t i) { return state_->session.GetOutputTypeInfo(i); });
+}
+
+Buffer Session::allocate(const TensorSpec& spec) const {
+  OrtAllocator* allocator = state_->allocator;
+  if (allocator == nullptr) allocator = Ort::AllocatorWithDefaultOptions();
+  const size_t size = spec.bytes();
+  Ort::Value value = Ort::Value::CreateTensor(allocator, spec.shape.data(), spec.shape.size(),
+                                              static_cast<ONNXTensorElementDataType>(spec.type));
+  Buffer buffer;
+  buffer.spec_ = spec;
+  buffer.bytes_ = {static_cast<uint8_t*>(value.GetTensorMutableRawData()), size};
+  buffer.value_ = std::shared_ptr<OrtValue>(value.release(), Ort::GetApi().ReleaseValue);
+  std::ranges::fill(buffer.bytes_, 0);
+  return buffer;
+}
+
+void Session::run(std::span<Buffer* const> inputs, std::span<Buffer* const> outputs) const {
+  std::vector<OrtValue*> values;
+  for (const auto& buffers : {inputs, outputs}) {
+    for (const Buffer* buffer : buffers) values.push_back(static_cast<OrtValue*>(buffer->value_.get()));
+  }
+  Ort::ThrowOnError(Ort::GetApi().Run(state_->session, nullptr, pointers(state_->inputs).data(), values.data(),
+                                      inputs.size(), pointers(state_->outputs).data(), outputs.size(),
+                                      &values[inputs.size()]));
 }
 
 std::vector<Tensor> Session::run(std::span<const Tensor* const> inputs) const {
@@ -159,29 +192,42 @@ std::vector<Tensor> Session::run(std::span<const Tensor* const> inputs) const {
 void Session::run(std::span<const View> inputs, const std::function<void(std::span<const View>)>& read) const {
   if (inputs.size() != state_->inputs.size())
     fail("{} inputs for a model with {}", inputs.size(), state_->inputs.size());
-  const bool shared = !state_->shared_outputs.empty();
-  std::vector<Ort::Value> borrowed;
-  std::vector<Ort::Value> fresh(shared ? 0 : state_->outputs.size());
-  std::vector<Ort::Value>& arguments = shared ? state_->shared_inputs : borrowed;
-  std::vector<Ort::Value>& results = shared ? state_->shared_outputs : fresh;
-
+  if (state_->allocator != nullptr) return run_shared(inputs, read);
   const Ort::MemoryInfo cpu = Ort::MemoryInfo::CreateCpu(OrtDeviceAllocator, OrtMemTypeDefault);
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    const Bytes bytes = inputs[i].bytes;
-    if (shared) {
-      if (bytes.size() != arguments[i].GetTensorSizeInBytes()) fail("'{}' has the wrong size", state_->inputs[i]);
-      std::ranges::copy(bytes, static_cast<uint8_t*>(arguments[i].GetTensorMutableRawData()));
-    } else {
-      const Shape& shape = inputs[i].shape;
-      arguments.push_back(Ort::Value::CreateTensor(cpu, const_cast<uint8_t*>(bytes.data()), bytes.size(), shape.data(),
-                                                   shape.size(),
-                                                   static_cast<ONNXTensorElementDataType>(inputs[i].type)));
-    }
+  std::vector<Ort::Value> arguments;
+  for (const auto& [type, shape, bytes] : inputs) {
+    arguments.push_back(Ort::Value::CreateTensor(cpu, const_cast<uint8_t*>(bytes.data()), bytes.size(), shape.data(),
+                                                 shape.size(), static_cast<ONNXTensorElementDataType>(type)));
   }
+  std::vector<Ort::Value> results(state_->outputs.size());
   state_->session.Run({}, pointers(state_->inputs).data(), arguments.data(), arguments.size(),
                       pointers(state_->outputs).data(), results.data(), results.size());
   std::vector<View> outputs;
   std::ranges::transform(results, std::back_inserter(outputs), view_of);
+  read(outputs);
+}
+
+void Session::run_shared(std::span<const View> inputs, const std::function<void(std::span<const View>)>& read) const {
+  if (state_->shared.empty()) {
+    std::vector<Buffer> shared;
+    for (const auto& specs : {input_specs(), output_specs()}) {
+      for (const TensorSpec& spec : specs) shared.push_back(allocate(spec));
+    }
+    state_->shared = std::move(shared);
+  }
+  std::vector<Buffer*> buffers;
+  std::vector<View> outputs;
+  for (Buffer& buffer : state_->shared) {
+    const size_t i = buffers.size();
+    buffers.push_back(&buffer);
+    if (i >= inputs.size()) {
+      outputs.emplace_back(buffer.spec().type, buffer.spec().shape, buffer.bytes());
+    } else {
+      if (inputs[i].bytes.size() != buffer.bytes().size()) fail("'{}' has the wrong size", buffer.spec().name);
+      std::ranges::copy(inputs[i].bytes, buffer.bytes().begin());
+    }
+  }
+  run(std::span(buffers).first(inputs.size()), std::span(buffers).subspan(inputs.size()));
   read(outputs);
 }
 

@@ -57,6 +57,19 @@ struct View {
   Bytes bytes;
 };
 
+// An input or output that stays from run to run. The session that made it must outlive it.
+class Buffer {
+ public:
+  const TensorSpec& spec() const { return spec_; }
+  std::span<uint8_t> bytes() const { return bytes_; }
+
+ private:
+  friend class Session;
+  TensorSpec spec_;
+  std::span<uint8_t> bytes_;
+  std::shared_ptr<void> value_;
+};
+
 class Session {
  public:
   explicit Session(Bytes model, const Options& options = {});
@@ -76,7 +89,17 @@ class Session {
   // The same with no copies. The outputs are valid during the call of `read`.
   void run(std::span<const View> inputs, const std::function<void(std::span<const View>)>& read) const;
 
+  // These fail unless all shapes are static.
+  std::vector<TensorSpec> input_specs() const;
+  std::vector<TensorSpec> output_specs() const;
+
+  // Zeros, in the plugin's memory if it has an allocator. Any session can read and write them in place.
+  Buffer allocate(const TensorSpec& spec) const;
+  void run(std::span<Buffer* const> inputs, std::span<Buffer* const> outputs) const;
+
  private:
+  void run_shared(std::span<const View> inputs, const std::function<void(std::span<const View>)>& read) const;
+
   struct State;
   std::unique_ptr<State> state_;
 };

@@ -8,8 +8,8 @@ namespace hexane {
 
 std::span<const Architecture> architectures() {
   static constexpr Architecture kTable[] = {
-      {68, false, false, 10}, {69, false, false, 10}, {73, true, true, 0},
-      {75, true, true, 0},    {79, true, true, 0},    {81, true, true, 0},
+      {68, false, false, false, 10}, {69, false, false, true, 10}, {73, true, true, true, 0},
+      {75, true, true, true, 0},     {79, true, true, true, 0},    {81, true, true, true, 0},
   };
   return kTable;
 }

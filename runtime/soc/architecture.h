@@ -9,6 +9,7 @@ struct Architecture {
   int version;
   bool shares_weights;  // among the graphs of a context
   bool wide_matmul;     // 16 bits by 16, if the second operand is symmetric
+  bool block_weights;   // 4 bits, with a scale for each block of a row
   int multiplier_bits;  // how many significant bits of a requantising multiplier count; 0 for all
 };
 

@@ -34,7 +34,7 @@ class DecoderLowerer {
                        vtcm_bytes);
   }
 
-  void lower(PackageWriter& package, index::PartitionT& partition, const DecoderWeights::Progress& progress) {
+  void lower(PackageWriter& package, index::PartitionT& partition, const Progress& progress) {
     const std::vector<ValueId> ids = describe(graph_, whole(graph_), partition);
     for (size_t position = 0; position < graph_.nodes.size(); ++position) {
       progress("compiling", position + 1, graph_.nodes.size());
@@ -254,7 +254,7 @@ DecoderCompiler::DecoderCompiler(const Decoder& decoder, DecoderWeights& weights
 }
 
 void DecoderCompiler::add_plan(const Decoder& method, PackageWriter& package, index::TargetT& target,
-                               const DecoderWeights::Progress& progress) {
+                               const Progress& progress) {
   index::PartitionT& partition = append(append(target.plans).partitions);
   DecoderLowerer(*this, method, static_cast<uint64_t>(target.vtcm_mb) << 20).lower(package, partition, progress);
   target.spill_fill_bytes = std::max<uint64_t>(target.spill_fill_bytes, partition.program.AsHvxProgram()->spill_bytes);
@@ -265,7 +265,9 @@ void DecoderCompiler::store_weights(PackageWriter& package) && {
   for (std::vector<uint8_t>& piece : std::move(constants_).take_pieces())
     blobs.push_back(package.add_blob(std::move(piece)));
   for (const auto& target : package.index().targets) {
-    for (const auto& plan : target->plans) plan->partitions.front()->program.AsHvxProgram()->constants = blobs;
+    for (const auto& plan : target->plans) {
+      if (auto* program = plan->partitions.front()->program.AsHvxProgram()) program->constants = blobs;
+    }
   }
 }
 

@@ -14,8 +14,7 @@ class DecoderCompiler {
   // groups of `group` values.
   DecoderCompiler(const Decoder& decoder, DecoderWeights& weights, int64_t context, int64_t group);
 
-  void add_plan(const Decoder& method, PackageWriter& package, index::TargetT& target,
-                const DecoderWeights::Progress& progress);
+  void add_plan(const Decoder& method, PackageWriter& package, index::TargetT& target, const Progress& progress);
 
   // After the last plan.
   void store_weights(PackageWriter& package) &&;

@@ -107,13 +107,15 @@ std::string toolchain_identity() {
               "\n");
 }
 
-Backend::Backend(const Soc& soc, bool fp16, const Cache* cache)
+Backend::Backend(const Soc& soc, bool fp16, const Cache* cache, bool blocks)
     : soc_name_(soc.name),
       settings_{{"soc_model", std::to_string(soc.required_soc_model())},
                 {"vtcm_mb", std::to_string(soc.vtcm_mb())},
                 {"enable_htp_fp16_precision", fp16 ? "1" : "0"},
                 {"offload_graph_io_quantization", "0"}},
-      cache_(cache) {}
+      cache_(cache) {
+  if (blocks) settings_["enable_block_quant_weight_optimization"] = "1";
+}
 
 // `produce` writes the files of `results`; a cached answer is written there instead.
 void Backend::through_cache(std::string_view task, std::span<const Model> models, const std::vector<Path>& results,

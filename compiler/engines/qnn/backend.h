@@ -21,7 +21,8 @@ std::string toolchain_identity();
 
 class Backend {
  public:
-  Backend(const Soc& soc, bool fp16, const Cache* cache);
+  // `blocks` has it keep blockwise weights as integers, by making their scales whole multiples.
+  Backend(const Soc& soc, bool fp16, const Cache* cache, bool blocks = false);
 
   // By the position in each node's tag.
   struct Verdict {

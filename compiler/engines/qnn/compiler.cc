@@ -11,14 +11,6 @@
 namespace hexane::qnn {
 namespace {
 
-bool should_share(const Job& job, std::vector<std::string>& notes) {
-  const bool able = architecture_for(job.soc.required_arch()).shares_weights;
-  if (job.methods.size() > 1 && job.weight_sharing == true && !able) {
-    notes.push_back(formatted("weight sharing is not known to work on a v{} device", *job.soc.arch));
-  }
-  return job.methods.size() > 1 && job.weight_sharing.value_or(able);
-}
-
 // On a chip that cannot multiply 16 bits by 16, the quantiser narrows what it has not been asked to keep.
 void note_narrowing(const Graph& graph, int arch, std::vector<std::string>& notes) {
   if (architecture_for(arch).wide_matmul) return;
@@ -75,19 +67,7 @@ std::vector<uint8_t> wrapper_of(const Placement& placement, std::span<const Cont
       for (const size_t position : piece.nodes) nodes.push_back(graph.nodes[position]);
       continue;
     }
-    const auto in_order = [&](const std::vector<std::string>& names, const std::vector<ValueId>& ids) {
-      std::vector<ValueId> ordered;
-      for (const std::string& name : names) {
-        const auto found = std::ranges::find_if(
-            ids, [&](ValueId id) { return name == graph.values[id].name || name == input_name(graph, id); });
-        if (found == ids.end()) fail("QNN's graph has an unexpected input or output, '{}'", name);
-        ordered.push_back(*found);
-      }
-      return ordered;
-    };
-    const ops::Onnx op{{}, "EPContext", {}, context_node(*context, loaded.insert(context->binary.get()).second)};
-    nodes.push_back(
-        {context->name, op, in_order(context->inputs, piece.inputs), in_order(context->outputs, piece.outputs)});
+    nodes.push_back(call_of(*context, loaded.insert(context->binary.get()).second, graph, piece));
     declared.insert(declared.end(), piece.outputs.begin(), piece.outputs.end());
     ++context;
   }
@@ -117,7 +97,7 @@ class QnnCompiler : public EngineCompiler {
 
   void compile(const Job& job, PackageWriter& package, index::TargetT& target) const override {
     const Backend backend(job.soc, job.soc.fp16 == true, job.cache);
-    target.shares_weights = should_share(job, target.notes);
+    target.shares_weights = should_share(job.soc, job.methods.size(), job.weight_sharing, target.notes);
     std::vector<Placement> placements;
     for (size_t method = 0; method < job.methods.size(); ++method) {
       placements.push_back(place(method, job, backend, target.shares_weights));
@@ -137,8 +117,8 @@ class QnnCompiler : public EngineCompiler {
       index::PartitionT& partition = append(append(target.plans).partitions);
       describe(graph, whole(graph), partition);
       for (const auto& [position, reason] : placement.cpu_reasons) partition.nodes[position]->cpu_reason = reason;
-      store(wrapper_of(placement, own), own, package, target, partition).qdq_hash =
-          package.add_companion(qdq_model_of(placement));
+      partition.program.Set(store(wrapper_of(placement, own), own, package, target));
+      partition.program.AsQnnProgram()->qdq_hash = package.add_companion(qdq_model_of(placement));
     }
   }
 };
@@ -150,8 +130,30 @@ const EngineCompiler& compiler() {
   return instance;
 }
 
-index::QnnProgramT& store(std::vector<uint8_t> wrapper, std::span<const ContextGraph> graphs, PackageWriter& package,
-                          index::TargetT& target, index::PartitionT& partition) {
+bool should_share(const Soc& soc, size_t methods, std::optional<bool> wish, std::vector<std::string>& notes) {
+  const bool able = architecture_for(soc.required_arch()).shares_weights;
+  if (methods > 1 && wish == true && !able)
+    notes.push_back(formatted("weight sharing is not known to work on a v{} device", *soc.arch));
+  return methods > 1 && wish.value_or(able);
+}
+
+Node call_of(const ContextGraph& context, bool main, const Graph& graph, const Piece& piece) {
+  const auto in_order = [&](const std::vector<std::string>& names, const std::vector<ValueId>& ids) {
+    std::vector<ValueId> ordered;
+    for (const std::string& name : names) {
+      const auto found = std::ranges::find_if(
+          ids, [&](ValueId id) { return name == graph.values[id].name || name == input_name(graph, id); });
+      if (found == ids.end()) fail("QNN's graph has an unexpected input or output, '{}'", name);
+      ordered.push_back(*found);
+    }
+    return ordered;
+  };
+  return {context.name, ops::Onnx{{}, "EPContext", {}, context_node(context, main)},
+          in_order(context.inputs, piece.inputs), in_order(context.outputs, piece.outputs)};
+}
+
+index::QnnProgramT store(std::vector<uint8_t> wrapper, std::span<const ContextGraph> graphs, PackageWriter& package,
+                         index::TargetT& target) {
   index::QnnProgramT program;
   program.wrapper = package.add_blob(std::move(wrapper));
   for (const ContextGraph& graph : graphs) {
@@ -163,8 +165,7 @@ index::QnnProgramT& store(std::vector<uint8_t> wrapper, std::span<const ContextG
     const uint32_t blob = package.add_blob(*graph.binary);
     if (std::ranges::count(program.contexts, blob) == 0) program.contexts.push_back(blob);
   }
-  partition.program.Set(std::move(program));
-  return *partition.program.AsQnnProgram();
+  return program;
 }
 
 }  // namespace hexane::qnn

@@ -21,7 +21,8 @@ int32_t saturated(int64_t value) { return static_cast<int32_t>(std::clamp<int64_
 bool truncates(const Graph& graph, const Node& node) {
   const std::optional<Channels> channels = channels_of(graph, node);
   if (!node.quantised || !channels) return false;
-  if (encoding_read(graph, node, 0).bits != 16 || encoding_read(graph, node, 1).bits != 8) return false;
+  const Encoding& weights = encoding_read(graph, node, 1);
+  if (encoding_read(graph, node, 0).bits != 16 || weights.bits > 8 || weights.block > 0) return false;
   const auto* conv = std::get_if<ops::Conv>(&node.op);
   if (conv == nullptr || conv->groups != channels->input.channels || conv->groups != channels->output.channels)
     return true;
@@ -53,7 +54,8 @@ void coarsen(Graph& graph, ValueId& id, const std::vector<double>& factors) {
   const size_t row = stored.values<Stored>().size() / factors.size();
   for (size_t i = 0; Stored& value : stored.values<Stored>())
     value = static_cast<Stored>(std::nearbyint(value / factors[i++ / row]));
-  for (size_t i = 0; float& scale : encoding.scales) scale = static_cast<float>(scale * factors[i++]);
+  const size_t blocks = encoding.scales.size() / factors.size();
+  for (size_t i = 0; float& scale : encoding.scales) scale = static_cast<float>(scale * factors[i++ / blocks]);
   id = graph.add_constant(graph.values[id].name, std::move(stored));
   graph.values[id].encoding = std::move(encoding);
 }
@@ -73,9 +75,11 @@ void raise_tiny_multipliers(Graph& graph, Node& node) {
   const Encoding weights = encoding_read(graph, node, 1);
   const double ratio = double{encoding_read(graph, node, 0).scale()} / graph.values[node.outputs[0]].encoding->scale();
   std::vector<double> factors;  // powers of two, which keep an exact multiplier exact
-  factors.reserve(weights.scales.size());
-  for (const float scale : weights.scales)
+  const size_t blocks = weights.scales.size() / graph.values[node.inputs[1]].shape[0];
+  for (std::span rest = weights.scales; !rest.empty(); rest = rest.subspan(blocks)) {
+    const float scale = std::ranges::max(rest.first(blocks));
     factors.push_back(std::exp2(std::max(std::ceil(std::log2(least_multiplier(weights.bits) / (scale * ratio))), 0.0)));
+  }
   if (std::ranges::max(factors) == 1) return;
   (weights.bits > 8 ? coarsen<int16_t> : coarsen<int8_t>)(graph, node.inputs[1], factors);
   coarsen<int32_t>(graph, node.inputs[2], factors);

@@ -1,7 +1,8 @@
 // How QNN's sums of products differ from ONNX's, as measured on its emulator.
 //
-// With 16-bit activations and 8-bit weights, it sums in units of 256. It truncates the products' sum and the bias to
-// those, and rounds the term for the input's zero point. That lowers every output by about a unit, layer after layer.
+// With 16-bit activations and weights of 8 bits or 4, it sums in units of 256. It truncates the products' sum and the
+// bias to those, and rounds the term for the input's zero point. That lowers every output by about a unit, layer after
+// layer.
 #pragma once
 
 #include <cstdint>

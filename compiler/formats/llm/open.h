@@ -12,7 +12,6 @@ namespace hexane {
 bool is_language_model(const Path& model);
 
 // A name on the hub is downloaded, unless the cache has it.
-using Progress = std::function<void(std::string_view activity, size_t done, size_t total)>;
 std::unique_ptr<Checkpoint> open_checkpoint(const Path& model, const Progress& progress);
 
 }  // namespace hexane

@@ -41,8 +41,13 @@ class Exporter {
 
     for (size_t i = 0; i < outputs.size(); ++i) {
       const ValueId id = node.outputs[i];
-      if (encoding(node, id) != nullptr)
-        writer_.round_trip(outputs[i], *encoding(node, id), rounded_[id] = graph_.values[id].name);
+      const Value& value = graph_.values[id];
+      if (encoding(node, id) == nullptr) continue;
+      if (value.stays_quantised) {
+        writer_.quantise(outputs[i], *value.encoding, value.name);
+      } else {
+        writer_.round_trip(outputs[i], *encoding(node, id), rounded_[id] = value.name);
+      }
     }
   }
 
@@ -69,6 +74,8 @@ class Exporter {
       const std::string& name = rounded_[id] = writer_.fresh_name(value.name);
       if (value.constant) {
         writer_.dequantise(*value.constant, *value.encoding, name);
+      } else if (value.stays_quantised) {
+        writer_.dequantise(value.name, *value.encoding, name);
       } else {
         writer_.round_trip(value.name, *encoding(node, id), name);
       }

@@ -9,13 +9,6 @@
 namespace hexane {
 namespace {
 
-// Four bits are held in eight until they are written.
-DataType stored_type(const Encoding& encoding) {
-  if (encoding.bits == 32) return DataType::kInt32;
-  if (encoding.bits == 16) return encoding.is_signed ? DataType::kInt16 : DataType::kUint16;
-  return encoding.is_signed ? DataType::kInt8 : DataType::kUint8;
-}
-
 void pack_nibbles(onnx::TensorProto& tensor) {
   const std::string& bytes = tensor.raw_data();
   std::string packed((bytes.size() + 1) / 2, 0);
@@ -68,26 +61,41 @@ std::string OnnxWriter::stored_constant(const std::string& near, const Tensor& t
   return name;
 }
 
-// Microsoft's forms of these two ops take 4 and 16 bits whatever the model's opset.
+// Microsoft's forms of these two ops take 4 and 16 bits whatever the model's opset, but no blocks.
 void OnnxWriter::convert(const char* type, const std::string& input, const Encoding& encoding,
-                         const std::string& output) {
-  const Shape shape = encoding.scales.size() > 1 ? Shape{std::ssize(encoding.scales)} : Shape{};
+                         const std::string& output, const Shape& blocks) {
+  const bool by_row = blocks.empty() && encoding.scales.size() > 1;
+  const Shape shape = by_row ? Shape{std::ssize(encoding.scales)} : blocks;
   const Tensor zero =
-      converted(make_tensor(DataType::kInt32, {}, std::vector{encoding.zero_point}), stored_type(encoding));
+      converted(make_tensor(DataType::kInt32, {}, std::vector{encoding.zero_point}), encoding.stored_type());
   const Strings inputs{input, constant(output, make_tensor(DataType::kFloat32, shape, encoding.scales)),
                        stored_constant(output, broadcast(zero, shape), encoding)};
-  node(type, inputs, output, shape.empty() ? ops::Attributes{} : ops::Attributes{{"axis", {0}}})
-      .set_domain(kMicrosoftDomain);
+  if (blocks.empty()) {
+    node(type, inputs, output, by_row ? ops::Attributes{{"axis", {0}}} : ops::Attributes{})
+        .set_domain(kMicrosoftDomain);
+  } else {
+    node(type, inputs, output, {{"axis", {1}}, {"block_size", {encoding.block}}});
+  }
+}
+
+void OnnxWriter::quantise(const std::string& input, const Encoding& encoding, const std::string& output) {
+  convert("QuantizeLinear", input, encoding, output);
+}
+
+void OnnxWriter::dequantise(const std::string& input, const Encoding& encoding, const std::string& output) {
+  convert("DequantizeLinear", input, encoding, output);
 }
 
 void OnnxWriter::round_trip(const std::string& input, const Encoding& encoding, const std::string& output) {
   const std::string stored = fresh_name(output);
-  convert("QuantizeLinear", input, encoding, stored);
-  convert("DequantizeLinear", stored, encoding, output);
+  quantise(input, encoding, stored);
+  dequantise(stored, encoding, output);
 }
 
 void OnnxWriter::dequantise(const Tensor& input, const Encoding& encoding, const std::string& output) {
-  convert("DequantizeLinear", stored_constant(output, input, encoding), encoding, output);
+  Shape blocks = encoding.block > 0 ? input.shape() : Shape();
+  if (encoding.block > 0) blocks.at(1) /= encoding.block;
+  convert("DequantizeLinear", stored_constant(output, input, encoding), encoding, output, blocks);
 }
 
 void keep_other_nodes_from_qnn(onnx::ModelProto& model) {

@@ -27,13 +27,16 @@ class OnnxWriter {
                         const ops::Attributes& attributes = {});
   std::string constant(const std::string& near, const Tensor& tensor);
 
-  // These write `output` as what `input` stands for in the encoding: rounded to it, or decoded from it.
+  // These write `output` as what `input` stands for in the encoding: rounded to it, stored in it, or decoded from it.
   void round_trip(const std::string& input, const Encoding& encoding, const std::string& output);
+  void quantise(const std::string& input, const Encoding& encoding, const std::string& output);
+  void dequantise(const std::string& input, const Encoding& encoding, const std::string& output);
   void dequantise(const Tensor& input, const Encoding& encoding, const std::string& output);
 
  private:
   std::string stored_constant(const std::string& near, const Tensor& tensor, const Encoding& encoding);
-  void convert(const char* type, const std::string& input, const Encoding& encoding, const std::string& output);
+  void convert(const char* type, const std::string& input, const Encoding& encoding, const std::string& output,
+               const Shape& blocks = {});
 
   const Graph& graph_;
   onnx::GraphProto& proto_;

@@ -87,11 +87,7 @@ std::vector<float> Stepper::read(const Result& result, Bytes output) const {
 
 uint64_t Stepper::macs(const index::NodeT& node) const {
   const index::ValueT& value = *partition_.values[node.outputs.at(0)];
-  if (!value.rows || value.shape.size() != 3) return 0;
-  const uint64_t rows = rows_of(value);
-  // For each position that a token sees, a score and a weighted value.
-  if (node.type == "Attention") return value.shape[2] * rows * (2 * uint64_t{step_.position} + rows + 1);
-  return node.macs / std::max<int64_t>(value.shape[1], 1) * rows;
+  return value.rows ? step_macs(partition_, node, step_.position, rows_of(value)) : 0;
 }
 
 }  // namespace hexane::hvx

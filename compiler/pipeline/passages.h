@@ -1,0 +1,19 @@
+// The text that a language model is calibrated on.
+#pragma once
+
+#include "compiler/quant/float_decoder.h"
+#include "runtime/llm/tokenizer.h"
+
+namespace hexane {
+
+// A folder stands for the .txt files in and below it.
+std::string calibration_text(const std::vector<Path>& paths);
+
+// From all over the text. The work does not grow with a text beyond them.
+Passages passages_of(std::string_view text, const llm::Tokenizer& tokenizer, int64_t vocabulary);
+
+// For fixing the ranges of activations: of the user's text, if there is any, and always some of our own, with a chat
+// in it. No text that is only prose shows what code, other scripts or a chat's special tokens bring about.
+Passages varied_passages(const std::optional<std::string>& text, const llm::Tokenizer& tokenizer, int64_t vocabulary);
+
+}  // namespace hexane

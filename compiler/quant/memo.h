@@ -1,0 +1,55 @@
+// Results of long calibrations, kept in the cache so that an interrupted compile resumes.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "runtime/base/cache.h"
+
+namespace hexane {
+
+class Memo {
+ public:
+  // The key must spell out all that the results depend on, but for their names. The cache may be null.
+  Memo(const Cache* cache, std::string key) : cache_(cache), key_(std::move(key)) {}
+
+  Memo under(const std::string& name) const { return {cache_, key_ + "\n" + name}; }
+
+  template <typename T>
+  using Arrays = std::vector<std::vector<T>>;
+
+  template <typename T>
+  std::optional<Arrays<T>> find(const std::string& name) const {
+    const auto files = cache_ != nullptr ? cache_->get(under(name).key_) : std::nullopt;
+    if (!files) return std::nullopt;
+    Arrays<T> arrays;
+    for (const MappedFile& file : *files) {
+      const auto* first = reinterpret_cast<const T*>(file.bytes().data());
+      arrays.emplace_back(first, first + file.bytes().size() / sizeof(T));
+    }
+    return arrays;
+  }
+
+  template <typename T>
+  void keep(const std::string& name, const Arrays<T>& arrays) const {
+    std::vector<Bytes> values;
+    values.reserve(arrays.size());
+    for (const std::vector<T>& array : arrays) values.push_back(bytes_of(array));
+    if (cache_ != nullptr) cache_->put(under(name).key_, values);
+  }
+
+  template <typename T>
+  Arrays<T> recall(const std::string& name, const std::function<Arrays<T>()>& compute) const {
+    if (std::optional<Arrays<T>> found = find<T>(name)) return std::move(*found);
+    Arrays<T> arrays = compute();
+    keep(name, arrays);
+    return arrays;
+  }
+
+ private:
+  const Cache* cache_;
+  std::string key_;
+};
+
+}  // namespace hexane

@@ -1,0 +1,204 @@
+#include "runtime/engines/qnn/decoder.h"
+
+#include <cmath>
+#include <cstring>
+
+#include "runtime/base/quantisation.h"
+
+namespace hexane::qnn {
+namespace {
+
+constexpr int kZeroPoint = 32768;
+
+void expect(bool condition) {
+  if (!condition) fail("the package's graphs are not those of a language model; compile it again");
+}
+
+bool is_cache(std::string_view name) { return name.starts_with("keys.") || name.starts_with("values."); }
+
+// As [rows, columns] of 16 bits.
+struct Matrix {
+  explicit Matrix(ort::Buffer& buffer) : columns(buffer.spec().shape.empty() ? 0 : buffer.spec().shape.back()) {
+    expect(buffer.spec().type == DataType::kUint16 && !buffer.bytes().empty() && columns > 0);
+    values = {reinterpret_cast<uint16_t*>(buffer.bytes().data()), buffer.bytes().size() / sizeof(uint16_t)};
+  }
+
+  size_t rows() const { return values.size() / columns; }
+  std::span<uint16_t> row(size_t number) const { return values.subspan(number * columns, columns); }
+
+  size_t columns;
+  std::span<uint16_t> values;
+};
+
+const index::QnnProgramT& program_of(const index::PartitionT& partition) {
+  const index::QnnProgramT* program = partition.program.AsQnnProgram();
+  expect(program != nullptr && program->step && partition.outputs.size() == 1);
+  return *program;
+}
+
+}  // namespace
+
+StaticModel::StaticModel(const Package& package, const index::TargetT& target, const Device& device)
+    : package_(package), target_(target), device_(device), loader_(package, target, device) {
+  when_loaded([] {});
+}
+
+// The host holds each method's weights in float, so it loads only those that are used.
+void StaticModel::when_loaded(const std::function<void()>& body) {
+  if (device_.kind == Device::Kind::kHost) return body();
+  const auto run = [&] {
+    for (const auto& plan : target_.plans) {
+      stages_of(program_of(*plan->partitions[0]));
+      stages_of(*program_of(*plan->partitions[0]).step->head);
+    }
+    body();
+  };
+  loader_.persist(run, [&] { unload(); });
+}
+
+// The cache is in the application's memory, so it outlives the DSP's process.
+void StaticModel::unload() {
+  for (auto& [name, buffer] : buffers_) {
+    if (is_cache(name)) saved_.insert_or_assign(name, Tensor(buffer.spec().type, buffer.spec().shape, buffer.bytes()));
+  }
+  buffers_.clear();
+  stages_.clear();
+}
+
+const StaticModel::Stages& StaticModel::stages_of(const index::QnnProgramT& program) {
+  if (stages_.contains(program.wrapper)) return stages_.at(program.wrapper);
+  std::vector<std::unique_ptr<ort::Session>> sessions;
+  if (device_.kind != Device::Kind::kHost) {
+    sessions.push_back(loader_.load(program));
+  } else {
+    for (const uint64_t hash : program.step ? program.step->shard_hashes : std::vector{program.qdq_hash}) {
+      sessions.push_back(
+          std::make_unique<ort::Session>(qdq_graph(package_, hash).bytes(), ort::Options{.threads = device_.threads}));
+    }
+  }
+  expect(!sessions.empty());
+  Stages stages;
+  for (std::unique_ptr<ort::Session>& session : sessions) stages.push_back(bind(std::move(session)));
+  return stages_[program.wrapper] = std::move(stages);
+}
+
+StaticModel::Stage StaticModel::bind(std::unique_ptr<ort::Session> session) {
+  Stage stage{std::move(session)};
+  const auto buffer_for = [&](const TensorSpec& spec) {
+    if (!buffers_.contains(spec.name)) buffers_.emplace(spec.name, stage.session->allocate(spec));
+    ort::Buffer& buffer = buffers_.at(spec.name);
+    if (const auto saved = saved_.extract(spec.name); saved && saved.mapped().bytes().size() == buffer.bytes().size())
+      std::ranges::copy(saved.mapped().bytes(), buffer.bytes().begin());
+    return &buffer;
+  };
+  std::ranges::transform(stage.session->input_specs(), std::back_inserter(stage.inputs), buffer_for);
+  std::ranges::transform(stage.session->output_specs(), std::back_inserter(stage.outputs), buffer_for);
+  expect(!stage.inputs.empty() && !stage.outputs.empty());
+  return stage;
+}
+
+std::vector<float> StaticModel::step(const index::PartitionT& partition, const Executable::Step& step) {
+  const index::QnnProgramT& program = program_of(partition);
+  std::vector<float> result;
+  when_loaded([&] {
+    const Stages& stages = stages_of(program);
+    write_inputs(*program.step, stages.front(), step);
+    for (const Stage& stage : stages) stage.run();
+    for (const Stage& stage : stages) append_to_cache(stage, step);
+    result = logits(partition, stages.back(), step);
+  });
+
+  if (step.visit) {
+    const int64_t vocabulary = partition.values[partition.outputs[0]]->shape.back();
+    step.visit(partition.outputs[0], {DataType::kFloat32, {step.logits, vocabulary}, bytes_of(result)});
+  }
+  if (step.profile != nullptr) {
+    for (const auto& node : partition.nodes) {
+      const size_t rows = node == partition.nodes.back() ? step.logits : step.tokens.size();
+      step.profile->nodes.push_back({node.get(), step_macs(partition, *node, step.position, rows)});
+    }
+    loader_.add_cycles(*step.profile, partition.nodes.size());
+  }
+  return result;
+}
+
+// Rows after the last token repeat it. No token sees them.
+void StaticModel::write_inputs(const index::QnnStepT& model, const Stage& first, const Executable::Step& step) {
+  expect(first.inputs.size() >= 4);
+  const Matrix stream(*first.inputs[0]);
+  const Matrix cosines(*first.inputs[1]);
+  const Matrix sines(*first.inputs[2]);
+  const Matrix mask(*first.inputs[3]);
+  const Bytes table = package_.blob(model.embedding);
+  const Bytes scales = package_.blob(model.embedding_scales);
+  const size_t rows = stream.rows();
+  expect(!step.tokens.empty() && step.tokens.size() <= rows && mask.rows() == rows &&
+         step.position + rows <= mask.columns && cosines.columns == model.frequencies.size() &&
+         cosines.rows() == rows && sines.rows() == rows && sines.columns == cosines.columns);
+
+  for (size_t row = 0; row < rows; ++row) {
+    const size_t index = std::min(row, step.tokens.size() - 1);
+    const size_t token = step.tokens[index];
+    expect(token < table.size() / stream.columns && token < scales.size() / sizeof(float));
+    const float scale = reinterpret_cast<const float*>(scales.data())[token];
+    std::ranges::transform(
+        table.subspan(token * stream.columns, stream.columns), stream.row(row).begin(), [&](uint8_t steps) {
+          return quantise_to<uint16_t>(static_cast<float>(static_cast<int8_t>(steps)) * scale, 1, kZeroPoint);
+        });
+    for (size_t i = 0; i < cosines.columns; ++i) {
+      const double angle = static_cast<double>(step.position + index) * model.frequencies[i];
+      cosines.row(row)[i] = quantise_to<uint16_t>(static_cast<float>(std::cos(angle)), 1.0F / kZeroPoint, kZeroPoint);
+      sines.row(row)[i] = quantise_to<uint16_t>(static_cast<float>(std::sin(angle)), 1.0F / kZeroPoint, kZeroPoint);
+    }
+    std::ranges::fill(mask.row(row), 0);
+    std::ranges::fill(mask.row(row).first(step.position), kZeroPoint);
+    std::ranges::fill(mask.row(row).last(rows).first(index + 1), kZeroPoint);
+  }
+}
+
+// Positions run along the last axis of keys, and the one before of values.
+void StaticModel::append_to_cache(const Stage& stage, const Executable::Step& step) {
+  for (ort::Buffer* fresh : stage.outputs) {
+    const std::string name = fresh->spec().name.substr(fresh->spec().name.find('.') + 1);
+    if (!is_cache(name)) continue;
+    expect(buffers_.contains(name) && fresh->spec().shape.size() == 4);
+    ort::Buffer& cache = buffers_.at(name);
+    const size_t axis = name.starts_with("keys") ? 3 : 2;
+    Shape shape = fresh->spec().shape;
+    const size_t rows = shape[axis];
+    expect(cache.spec().type == fresh->spec().type && cache.spec().shape.size() == 4 && step.tokens.size() <= rows);
+    const size_t slots = shape[axis] = cache.spec().shape[axis];
+    expect(shape == cache.spec().shape && step.position <= slots);
+
+    const size_t bytes = element_count(std::span(shape).subspan(axis + 1)) * info(cache.spec().type).size;
+    const size_t count = std::min(step.tokens.size(), slots - step.position);
+    for (int64_t run = element_count(std::span(shape).first(axis)); run-- > 0;) {
+      std::ranges::copy(fresh->bytes().subspan(run * rows * bytes, count * bytes),
+                        cache.bytes().subspan((run * slots + step.position) * bytes).begin());
+    }
+  }
+}
+
+std::vector<float> StaticModel::logits(const index::PartitionT& partition, const Stage& last,
+                                       const Executable::Step& step) {
+  std::vector<float> result;
+  if (step.logits == 0) return result;
+  const Stage& head = stages_of(*program_of(partition).step->head).front();
+  const Matrix stream(*last.outputs.back());
+  const Matrix input(*head.inputs[0]);
+  const Matrix output(*head.outputs[0]);
+  const index::ValueT& value = *partition.values[partition.outputs[0]];
+  expect(stream.columns == input.columns && input.rows() == output.rows() && value.scales.size() == 1 &&
+         step.logits <= step.tokens.size() && step.tokens.size() <= stream.rows());
+  result.reserve(step.logits * output.columns);
+  for (size_t row = step.tokens.size() - step.logits; row < step.tokens.size(); row += input.rows()) {
+    const size_t rows = std::min(input.rows(), step.tokens.size() - row);
+    std::ranges::copy(stream.values.subspan(row * stream.columns, rows * stream.columns), input.values.begin());
+    head.run();
+    for (const uint16_t stored : output.values.first(rows * output.columns))
+      result.push_back(static_cast<float>(stored - kZeroPoint) * value.scales[0]);
+  }
+  return result;
+}
+
+}  // namespace hexane::qnn

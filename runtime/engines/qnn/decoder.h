@@ -1,0 +1,44 @@
+#pragma once
+
+#include "runtime/engines/qnn/loader.h"
+
+namespace hexane::qnn {
+
+// A language model's graphs, and the cache that its methods share. Tensors stay where QNN reads and writes them, so a
+// step copies only its own keys and values. Its arguments must outlive it.
+class StaticModel {
+ public:
+  StaticModel(const Package& package, const index::TargetT& target, const Device& device);
+
+  std::vector<float> step(const index::PartitionT& partition, const Executable::Step& step);
+
+ private:
+  struct Stage {
+    std::unique_ptr<ort::Session> session;
+    std::vector<ort::Buffer*> inputs = {};
+    std::vector<ort::Buffer*> outputs = {};
+
+    void run() const { session->run(inputs, outputs); }
+  };
+  // On the NPU, the layers are one stage. On the host, each shard is.
+  using Stages = std::vector<Stage>;
+
+  const Stages& stages_of(const index::QnnProgramT& program);
+  Stage bind(std::unique_ptr<ort::Session> session);
+  void when_loaded(const std::function<void()>& body);
+  void unload();
+
+  void write_inputs(const index::QnnStepT& model, const Stage& first, const Executable::Step& step);
+  void append_to_cache(const Stage& stage, const Executable::Step& step);
+  std::vector<float> logits(const index::PartitionT& partition, const Stage& last, const Executable::Step& step);
+
+  const Package& package_;
+  const index::TargetT& target_;
+  const Device& device_;
+  Loader loader_;
+  std::map<uint32_t, Stages> stages_;           // by their wrappers
+  std::map<std::string, ort::Buffer> buffers_;  // by name; they go before the sessions whose memory they have
+  std::map<std::string, Tensor> saved_;         // the cache, while there are no buffers
+};
+
+}  // namespace hexane::qnn
