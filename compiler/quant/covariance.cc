@@ -59,8 +59,8 @@ void round_against(const Eigen::Map<const Matrix>& factor, const Covariance::Ste
 
 }  // namespace
 
-Covariance::Covariance(size_t groups, size_t row, size_t block, About about)
-    : groups_(groups), row_(row), about_(about), powers_(groups * row), origins_(groups * row), sums_(groups * row) {
+Covariance::Covariance(size_t groups, size_t row, size_t block)
+    : groups_(groups), row_(row), powers_(groups * row), origins_(groups * row), sums_(groups * row) {
   for (size_t group = 0; group < groups; ++group) {
     for (size_t start = 0; start < row; start += block) {
       const size_t size = std::min(block, row - start);
@@ -71,7 +71,7 @@ Covariance::Covariance(size_t groups, size_t row, size_t block, About about)
 
 void Covariance::add(std::span<float> inputs, size_t count) {
   Eigen::Map<Matrix> columns(inputs.data(), count, origins_.size());
-  for (Index i = 0; i < columns.cols() && about_ == About::kMeans; ++i) {
+  for (Index i = 0; i < columns.cols(); ++i) {
     if (count_ == 0) origins_[i] = columns.col(i).mean();
     columns.col(i).array() -= origins_[i];
     sums_[i] += columns.col(i).sum();
@@ -81,6 +81,15 @@ void Covariance::add(std::span<float> inputs, size_t count) {
     Eigen::Map<Matrix>(block.matrix.data(), block.size, block.size)
         .selfadjointView<Eigen::Lower>()
         .rankUpdate(columns.middleCols(block.start, block.size).transpose());
+  }
+}
+
+void Covariance::add_products(std::span<const float> products, size_t count) {
+  const Eigen::Map<const Matrix> all(products.data(), origins_.size(), origins_.size());
+  count_ += static_cast<double>(count);
+  for (Block& block : blocks_) {
+    Eigen::Map<Matrix>(block.matrix.data(), block.size, block.size).triangularView<Eigen::Lower>() +=
+        all.block(block.start, block.start, block.size, block.size);
   }
 }
 

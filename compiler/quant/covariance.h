@@ -10,14 +10,14 @@ namespace hexane {
 // Of the inputs that a layer's weights multiply, about their means. Only blocks along the diagonal are kept.
 class Covariance {
  public:
-  // Where there is no bias to take up the mean error, the products are about zero instead.
-  enum class About { kMeans, kZero };
-
   // Each group of outputs has `row` inputs of its own, in blocks of at most `block`.
-  Covariance(size_t groups, size_t row, size_t block, About about = About::kMeans);
+  Covariance(size_t groups, size_t row, size_t block);
 
   // `inputs` has `count` observations of the first input, then of the second, and so on. It is overwritten.
   void add(std::span<float> inputs, size_t count);
+
+  // Instead, where there is no bias to take up the mean error: the sums of products of every two inputs, about zero.
+  void add_products(std::span<const float> products, size_t count);
 
   // Ends the adding.
   void factorise();
@@ -54,7 +54,6 @@ class Covariance {
 
   size_t groups_;
   size_t row_;
-  About about_;
   std::vector<float> powers_;
   std::vector<Block> blocks_;
   std::vector<float> origins_;  // near the means, so that float sums do not cancel

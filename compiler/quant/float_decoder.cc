@@ -62,22 +62,29 @@ float usual_length(ValueId id, std::span<const LiveValues> texts) {
   return lengths.empty() ? 0 : *middle;
 }
 
-// A token with outliers counts for only a few others, or it would hide them all.
+// A token with outliers counts for only a few others, or it would hide them all. ONNX Runtime multiplies, since it has
+// code for the widest vectors of the machine.
 Covariance products_of(ValueId input, std::span<const LiveValues> texts) {
   constexpr size_t kLargestBlock = 4096;
   const float longest = 8 * usual_length(input, texts);
-  const size_t columns = texts.front().at(input).shape().back();
-  Covariance products(1, columns, wire::ceil_div(columns, wire::ceil_div(columns, kLargestBlock)),
-                      Covariance::About::kZero);
+  const Shape shape = texts.front().at(input).shape();
+  const int64_t columns = shape[2];
+  Graph graph;
+  graph.opset = 13;
+  const ValueId rows = graph.add_value({{"rows", DataType::kFloat32, {shape[1], columns}}});
+  const ValueId square = graph.add_onnx_node("square", {{}, "Gemm", {{"transA", int64_t{1}}}}, {rows, rows},
+                                             {"square", DataType::kFloat32, {columns, columns}});
+  const Runner runner(graph, graph.nodes, {rows}, {square});
+
+  Covariance products(1, columns, wire::ceil_div(columns, wire::ceil_div(columns, kLargestBlock)));
   for (const LiveValues& live : texts) {
-    const std::vector<float> lengths = row_lengths(live.at(input));
-    const std::span rows = live.at(input).values<float>();
-    std::vector<float> by_column(rows.size());
-    for (size_t row = 0; row < lengths.size(); ++row) {
-      const float weight = lengths[row] > longest ? longest / lengths[row] : 1;
-      for (size_t i = 0; i < columns; ++i) by_column[i * lengths.size() + row] = weight * rows[row * columns + i];
+    Tensor capped = live.at(input).reshaped({shape[1], columns});
+    for (int64_t row = 0; const float length : row_lengths(capped)) {
+      const float weight = length > longest ? longest / length : 1;
+      for (float& value : capped.values<float>().subspan(row++ * columns, columns)) value *= weight;
     }
-    products.add(by_column, lengths.size());
+    runner.run(std::array{ort::View(capped)},
+               [&](std::span<const ort::View> sums) { products.add_products(sums[0].values<float>(), shape[1]); });
   }
   products.factorise();
   return products;
