@@ -15,7 +15,7 @@ TEXT ?= ../shared/data/text/wikitext2-valid.txt
 ACCURACY := $(PYTHON) bench/accuracy.py --models $(MODELS) --imagenet $(IMAGENET)
 EXPORTED := $(patsubst %,$(MODELS)/%.onnx,minilm deeplabv3_mobilenetv3 deeplabv3_resnet101 vit whisper)
 
-.PHONY: build setup test lint demo resnet resnet-qnn models accuracy language clean
+.PHONY: build setup test lint demo resnet resnet-qnn models accuracy language language-qnn clean
 
 build: setup
 	cmake --preset release --log-level=WARNING
@@ -110,13 +110,13 @@ $(GGUF_FILES): | $(LLM)/smollm2-f16.gguf
 $(LANGUAGE_MODELS): | $(MODELS)/torch/ready
 	$(MODELS)/torch/bin/python tools/language_models.py $(@F) $(LLM) --llama $(MODELS)/llama
 
-# The figures in docs/language-models.md. About twenty minutes; ARGS=speed does a part.
+# The figures in docs/language-models.md: about twenty minutes for hvx, and an hour for qnn. ARGS=perplexity does a part.
 ifeq ($(wildcard $(TEXT)),)
-language:
+language language-qnn:
 	@echo "Skipped: there is no $(TEXT); set TEXT to a WikiText file"
 else
-language: build $(LANGUAGE_MODELS)
-	$(MODELS)/torch/bin/python bench/language.py --models $(LLM) --llama $(MODELS)/llama --text $(TEXT) $(ARGS)
+language language-qnn: build $(LANGUAGE_MODELS)
+	$(MODELS)/torch/bin/python bench/$(subst -,_,$@).py --models $(LLM) --llama $(MODELS)/llama --text $(TEXT) $(ARGS)
 endif
 
 clean:

@@ -30,6 +30,10 @@ def row(*cells: object) -> None:
     print(f"| {' | '.join(map(str, cells))} |", flush=True)
 
 
+def sqnr(actual: NDArray[np.float32], expected: NDArray[np.float32]) -> float:
+    return float(10 * np.log10(np.sum(expected**2) / np.sum((actual - expected) ** 2)))
+
+
 class Bench:
     """Each part prints its rows, and yields the targets that it misses."""
 
@@ -142,26 +146,27 @@ class Bench:
                 yield f"SmolLM2 on {chip} does not know the capital of France"
 
     def against_transformers(self) -> Iterator[str]:
-        """Imports them late, since a child's peak memory starts at its parent's."""
+        for model, least in [("smollm2", 25), ("qwen3", 20)]:
+            if not self.accuracy(model, self.package(model, "--quant", "q8")) >= least:
+                yield f"{model}'s logits are under {least} dB"
+
+    def accuracy(self, model: str, package: Path) -> float:
+        """Imports late, since a child's peak memory starts at its parent's."""
         import torch
         import transformers
 
-        for model, least in [("smollm2", 25), ("qwen3", 20)]:
-            package = self.package(model, "--quant", "q8")
-            tokens = self.hexane("tokenize", package, "--file", self.scored)["tokens"][:200]
-            reference = transformers.AutoModelForCausalLM.from_pretrained(self.args.models / model, dtype=torch.float32)
-            with torch.no_grad():
-                expected = reference(torch.tensor([tokens])).logits[0].numpy()
-            actual = self.logits(package, tokens, "--device", "host")
-            sqnr = 10 * np.log10(np.sum(expected**2) / np.sum((actual - expected) ** 2))
-            row(model, "q8", f"{sqnr:.1f} dB", f"{np.mean(actual.argmax(1) == expected.argmax(1)):.1%} of top tokens")
-            if not sqnr >= least:
-                yield f"{model}'s logits are under {least} dB"
+        tokens = self.hexane("tokenize", package, "--file", self.scored)["tokens"][:200]
+        reference = transformers.AutoModelForCausalLM.from_pretrained(self.args.models / model, dtype=torch.float32)
+        with torch.no_grad():
+            expected = reference(torch.tensor([tokens])).logits[0].numpy()
+        actual = self.logits(package, tokens, "--device", "host")
+        agreement = np.mean(actual.argmax(1) == expected.argmax(1))
+        row(model, f"{sqnr(actual, expected):.1f} dB", f"{agreement:.1%} of top tokens")
+        return sqnr(actual, expected)
 
 
-def main() -> None:
-    parts = ["compile_cost", "perplexity", "speed", "bits", "against_transformers"]
-    parser = argparse.ArgumentParser(description=__doc__)
+def main(kind: type[Bench], parts: list[str]) -> None:
+    parser = argparse.ArgumentParser(description=sys.modules[kind.__module__].__doc__)
     parser.add_argument("parts", nargs="*", help=f"some of {', '.join(parts)}; default: all")
     parser.add_argument("--models", type=Path, required=True, metavar="DIR", help="as `make language` fills it")
     parser.add_argument("--llama", type=Path, required=True, metavar="DIR", help="where llama.cpp is installed")
@@ -173,7 +178,7 @@ def main() -> None:
 
     misses: list[str] = []
     with tempfile.TemporaryDirectory() as folder:
-        bench = Bench(args, Path(folder))
+        bench = kind(args, Path(folder))
         for part in args.parts or parts:
             print(f"\n{part}")
             misses += getattr(bench, part)()
@@ -181,4 +186,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(Bench, ["compile_cost", "perplexity", "speed", "bits", "against_transformers"])

@@ -1,11 +1,11 @@
 #include "cli/inspect.h"
 
 #include <cmath>
-#include <numeric>
 
 #include "cli/json.h"
 #include "runtime/base/error.h"
 #include "runtime/session/fit.h"
+#include "runtime/session/memory.h"
 #include "runtime/session/session.h"
 
 namespace hexane::cli {
@@ -67,8 +67,12 @@ Json qnn_json(const index::TargetT& target) {
   for (const auto& plan : target.plans) {
     for (const auto& partition : plan->partitions) {
       const auto* program = partition->program.AsQnnProgram();
-      for (size_t i = 0; program != nullptr && i < program->graphs.size(); ++i)
-        json["graphs"].push_back(program->graphs[i]);
+      if (program == nullptr) continue;
+      for (const std::string& name : program->graphs) json["graphs"].push_back(name);
+      if (!program->step) continue;
+      json["shards"] = program->graphs.size();
+      if (plan != target.plans.back()) continue;
+      for (const std::string& name : program->step->head->graphs) json["graphs"].push_back(name);
     }
   }
   return json;
@@ -76,16 +80,15 @@ Json qnn_json(const index::TargetT& target) {
 
 std::string qnn_summary(const index::TargetT& target) {
   if (target.engine != "qnn") return "";
-  return formatted("QAIRT {}, {}{}{}", target.qairt_version.empty() ? "unknown" : target.qairt_version,
-                   plural(qnn_json(target)["graphs"].size(), "graph"), target.shares_weights ? ", shared weights" : "",
-                   target.needs_fp16 ? ", FP16" : "");
+  const Json json = qnn_json(target);
+  return formatted("QAIRT {}, {}{}{}{}", target.qairt_version.empty() ? "unknown" : target.qairt_version,
+                   plural(json["graphs"].size(), "graph"),
+                   json.contains("shards") ? ", " + plural(json["shards"].get<size_t>(), "shard") : "",
+                   target.shares_weights ? ", shared weights" : "", target.needs_fp16 ? ", FP16" : "");
 }
 
-// Of a language model's keys and values.
-uint64_t cache_bytes(const index::IndexT& index) {
-  const auto* program = index.targets[0]->plans[0]->partitions.at(0)->program.AsHvxProgram();
-  return program != nullptr ? std::accumulate(program->state_bytes.begin(), program->state_bytes.end(), uint64_t{0})
-                            : 0;
+Json memory_json(const Memory& memory) {
+  return {{"weights", memory.weights}, {"cache", memory.cache}, {"work", memory.work}, {"total", memory.total()}};
 }
 
 Json package_json(const InspectArguments& arguments, const Package& package) {
@@ -106,7 +109,7 @@ Json package_json(const InspectArguments& arguments, const Package& package) {
     json["language_model"] = {{"family", model->family},
                               {"context", model->context},
                               {"mode", lowercase(index::EnumNameMode(model->mode))},
-                              {"cache_bytes", cache_bytes(index)}};
+                              {"cache_bytes", memory_of(package, *index.targets[0]).cache}};
   }
   for (const auto& method : index.methods) {
     json["methods"].push_back(
@@ -118,6 +121,7 @@ Json package_json(const InspectArguments& arguments, const Package& package) {
                   {"engine", target->engine},
                   {"vtcm_mb", target->vtcm_mb},
                   {"spill_fill_bytes", target->spill_fill_bytes},
+                  {"memory_bytes", memory_json(memory_of(package, *target))},
                   {"cpu_nodes", cpu_nodes(*target)},
                   {"cpu_reasons", cpu_reasons_json(*target)},
                   {"npu_share", least_npu_share(*target)},
@@ -152,7 +156,8 @@ void print_package(const InspectArguments& arguments, const Package& package) {
         join(index.options, ", ", [](const auto& option) { return formatted("{} {}", option->name, option->value); }));
   if (const auto& model = index.language_model) {
     print("language model: {}, in {} mode, with a cache of {} for {} tokens", model->family,
-          lowercase(index::EnumNameMode(model->mode)), format_bytes(cache_bytes(index)), model->context);
+          lowercase(index::EnumNameMode(model->mode)), format_bytes(memory_of(package, *index.targets[0]).cache),
+          model->context);
   } else {
     print("images: mean {}, std {}", join(index.preprocessing->mean, ","), join(index.preprocessing->std, ","));
   }
@@ -163,16 +168,17 @@ void print_package(const InspectArguments& arguments, const Package& package) {
   }
 
   std::vector<std::vector<std::string>> rows{
-      {"SoC", "Arch", "Engine", "VTCM", "Spill-fill", "Nodes on the CPU", "MACs on the NPU"}};
+      {"SoC", "Arch", "Engine", "VTCM", "Spill-fill", "Memory", "Nodes on the CPU", "MACs on the NPU"}};
   for (const auto& target : index.targets) {
     const bool npu = target->engine != "cpu";
     rows.push_back({target->soc.empty() ? "any" : target->soc, npu ? formatted("v{}", target->arch) : "-",
                     target->engine, npu ? formatted("{} MB", target->vtcm_mb) : "-",
-                    npu ? format_bytes(target->spill_fill_bytes) : "-", formatted("{}", cpu_nodes(*target).size()),
+                    npu ? format_bytes(target->spill_fill_bytes) : "-",
+                    format_bytes(memory_of(package, *target).total()), formatted("{}", cpu_nodes(*target).size()),
                     formatted("{:g}%", std::floor(least_npu_share(*target) * 1000) / 10), qnn_summary(*target)});
   }
   print("");
-  print_table("<<<>>>><", rows);
+  print_table("<<<>>>>><", rows);
 
   for (size_t i = 0; arguments.nodes && i < index.methods.size(); ++i) {
     print("\nnodes of {}, in the first target", index.methods[i]->name);

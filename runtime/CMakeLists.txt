@@ -27,7 +27,7 @@ add_library(hexane_engines STATIC engines/cpu/engine.cc engines/hvx/driver.cc en
                                   engines/qnn/profile.cc engines/qnn/qairt.cc)
 target_link_libraries(hexane_engines PUBLIC hexane_diagnosis hexane_package hexane_soc hexane_ort PRIVATE hexane_twins)
 
-add_library(hexane_session STATIC session/device.cc session/fit.cc session/session.cc)
+add_library(hexane_session STATIC session/device.cc session/fit.cc session/memory.cc session/session.cc)
 target_link_libraries(hexane_session PUBLIC hexane_engines)
 
 flatbuffers_header(llm/vocabulary.fbs vocabulary_header --gen-object-api)

@@ -49,7 +49,9 @@ class TextFollower {
     }
   }
 
-  void follow(const std::vector<int32_t>& tokens, const std::map<std::string, std::vector<float>>& traced) {
+  // `of_graph` has the logits of the engine's QDQ graph on the CPU, if that is to be checked too.
+  void follow(const std::vector<int32_t>& tokens, const std::map<std::string, std::vector<float>>& traced,
+              const std::vector<float>& of_graph) {
     const Decoder decoder(checkpoint_, std::ssize(tokens));
     const Graph& graph = decoder.graph();
     if (graph.nodes.size() != partition_.nodes.size()) fail("it has other layers than the package's source");
@@ -58,7 +60,7 @@ class TextFollower {
     for (size_t position = 0, row = 0; position < graph.nodes.size(); ++position) {
       const Node& node = graph.nodes[position];
       const Value& output = graph.values[node.outputs[0]];
-      const std::optional<Tensor> rounded = rounded_result(decoder, position, texts[1]);
+      const std::optional<Tensor> rounded = is_sealed_ ? std::nullopt : rounded_result(decoder, position, texts[1]);
       run_in_float(decoder, position, texts);
       if (!traced.contains(output.name)) continue;
 
@@ -70,6 +72,11 @@ class TextFollower {
       add_rows(layer.accumulated, actual, texts[0].at(node.outputs[0]));
       add_rows(layer.own, actual, alone);
       if (rounded) add_rows(explained_[row], *rounded, alone);
+      if (!of_graph.empty() && node.outputs[0] == graph.outputs[0]) {
+        const Tensor due = make_tensor(DataType::kFloat32, output.shape, of_graph);
+        add_rows(graph_ ? *graph_ : graph_.emplace(), due, texts[0].at(node.outputs[0]));
+        add_rows(engine_ ? *engine_ : engine_.emplace(), actual, due);
+      }
       alone = actual;
       ++row;
     }
@@ -78,7 +85,7 @@ class TextFollower {
   void conclude() {
     constexpr double kMargin = 8;         // dB; calibration spends error where it matters least
     constexpr double kOfArithmetic = 38;  // dB; the other kernels keep 13 bits or more
-    for (size_t row = 0; row < report_.layers.size(); ++row) {
+    for (size_t row = 0; row < report_.layers.size() && !is_sealed_; ++row) {
       LayerReport& layer = report_.layers[row];
       const bool has_weights = explained_.contains(row);
       if (!has_weights) std::tie(layer.cause, layer.advice) = std::pair("arithmetic", "nothing can lessen it");
@@ -87,7 +94,7 @@ class TextFollower {
         layer.fault = formatted("alone it gives {}, where {:.0f} dB or more is due", layer.own.text(), least);
     }
     const LayerReport& last = report_.layers.back();
-    report_.outputs.push_back({last.output, report_.layers.size() - 1, last.accumulated});
+    report_.outputs.push_back({last.output, report_.layers.size() - 1, last.accumulated, {}, graph_, engine_});
   }
 
  private:
@@ -108,13 +115,15 @@ class TextFollower {
 
   void add_layer(size_t position, const Value& output) {
     const index::NodeT& node = *partition_.nodes[position];
-    LayerReport layer{node.name, node.type, widths_of(partition_, node), output, {}, true};
+    LayerReport layer{node.name, node.type, widths_of(partition_, node), output, {}, !is_sealed_};
     const bool is_float = !checkpoint_.type_of("model.layers.0.mlp.down_proj.weight").starts_with('Q');
     const bool is_coarse = layer.widths.ends_with("4w") && is_float;
     layer.cause = is_coarse || report_.layers.empty() ? "weights" : "operands";
     layer.advice = is_coarse                      ? "--calib lessens that, and --quant q8 more"
                    : group_ > BlockMatrix::kBlock ? "--group-size 32 lessens that"
                                                   : "no option gives it more bits";
+    if (is_sealed_)
+      layer.advice = "on qnn only the logits can be seen; 8 bits, or --calib with text like this, lessens it";
     if (!report_.layers.empty()) layer.inputs.push_back(report_.layers.size() - 1);
     if (node.type == "Add") layer.inputs.push_back(std::exchange(stream_, report_.layers.size()));
     report_.layers.push_back(std::move(layer));
@@ -123,6 +132,9 @@ class TextFollower {
   const Checkpoint& checkpoint_;
   const index::PartitionT& partition_;
   Report& report_;
+  const bool is_sealed_ = partition_.program.AsQnnProgram() != nullptr;  // it shows only the logits
+  std::optional<Accuracy> graph_;
+  std::optional<Accuracy> engine_;
   size_t group_ = BlockMatrix::kBlock;
   size_t stream_ = 0;  // the layer that wrote it last
   std::map<size_t, Accuracy> explained_;
@@ -145,12 +157,21 @@ Report compare_decoder(Session& session, std::span<const Path> inputs, const Opt
                 .same_source = checkpoint->hash() == index.source_hash,
                 .min_sqnr = options.min_sqnr};
   TextFollower follower(*checkpoint, session, report);
+  std::optional<Session> host;
+  if (report.engine == "qnn" && session.device().kind != Device::Kind::kHost)
+    host.emplace(options.package, session.on_host());
   for (size_t n = 0; n < inputs.size(); ++n) {
     options.progress("comparing", n, inputs.size());
     std::vector<int32_t> tokens = read_tokens(inputs[n], context);
     tokens.resize(std::min({tokens.size(), kMostTokens, context.capacity()}));
-    const auto traced = trace_text(context, tokens, [](const auto&) { return true; });
-    within(report.model, [&] { follower.follow(tokens, traced); });
+    const auto all = [](const auto&) { return true; };
+    const auto traced = trace_text(context, tokens, all);
+    std::vector<float> of_graph;
+    if (host) {
+      llm::Context on_host(*host);
+      of_graph = trace_text(on_host, tokens, all).at("logits");
+    }
+    within(report.model, [&] { follower.follow(tokens, traced, of_graph); });
   }
   options.progress("comparing", inputs.size(), inputs.size());
   follower.conclude();

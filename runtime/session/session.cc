@@ -89,9 +89,14 @@ const index::TargetT& choose_target(const Package& package, const Device& device
 }  // namespace
 
 Session::Session(const Path& package, const DeviceOptions& options)
-    : package_(package),
-      device_(choose_device(options, package_.index())),
-      target_(within(package.string(), [&] { return &choose_target(package_, device_); })) {
+    : package_(package), device_(choose_device(options, package_.index())) {
+  load(package);
+}
+
+Session::Session(const Path& package, Device device) : package_(package), device_(std::move(device)) { load(package); }
+
+void Session::load(const Path& package) {
+  target_ = within(package.string(), [&] { return &choose_target(package_, device_); });
   for (const auto& plan : target_->plans) {
     for (const auto& partition : plan->partitions) {
       std::unique_ptr<Engine>& engine = engines_[partition->program.type];

@@ -15,6 +15,10 @@ class Session {
  public:
   // Fails with Code::kDoesNotFit, before anything is loaded on the DSP, if no target can run on the device.
   Session(const Path& package, const DeviceOptions& options);
+  Session(const Path& package, Device device);
+
+  // The same chip, with this machine's CPU standing in.
+  Device on_host() const { return {Device::Kind::kHost, device_.soc}; }
 
   const Package& package() const { return package_; }
   const Device& device() const { return device_; }
@@ -38,12 +42,13 @@ class Session {
  private:
   using Values = std::map<std::string, std::shared_ptr<const Tensor>>;
 
+  void load(const Path& package);
   Values bind(size_t method, std::span<const Tensor> inputs) const;
   void run_partition(const index::PartitionT& partition, Values& values, Profile* profile);
 
   const Package package_;
   const Device device_;
-  const index::TargetT* target_;
+  const index::TargetT* target_ = nullptr;
   std::map<index::Program, std::unique_ptr<Engine>> engines_;
   std::map<const index::PartitionT*, std::unique_ptr<Executable>> executables_;
   std::mutex mutex_;

@@ -44,20 +44,27 @@ class DecoderTarget {
     std::vector<Method> methods;
     for (const auto& [name, tokens] : job_.methods) {
       const Decoder decoder(job_.weights.checkpoint(), tokens);
+      require_taken(layers_graph(name, decoder, job_.weights, architecture_, job_.context, std::array{int64_t{1}}));
       methods.push_back({layers_graph(name, decoder, job_.weights, architecture_, job_.context, ends)});
       describe_step(decoder, append(append(target_.plans).partitions));
     }
 
     const std::string activity = formatted("compiling for {}", job_.soc.name);
+    const size_t together = target_.shares_weights ? methods.size() : 1;
+    const size_t contexts = ends.size() * methods.size() / together + 1;
+    size_t done = 0;
     for (size_t shard = 0; shard < ends.size(); ++shard) {
-      progress(activity, shard, ends.size() + 1);
-      compile_shard(methods, shard);
+      for (size_t first = 0; first < methods.size(); first += together) {
+        progress(activity, done++, contexts);
+        compile_shard(std::span(methods).subspan(first, together), shard);
+      }
     }
-    progress(activity, ends.size(), ends.size() + 1);
+    progress(activity, done++, contexts);
     const Decoder last(job_.weights.checkpoint(), kHeadRows);
     Method head{head_graph(last, job_.weights, architecture_)};
+    require_taken(head.step);
     compile_shard({&head, 1}, 0);
-    progress(activity, ends.size() + 1, ends.size() + 1);
+    progress(activity, done, contexts);
 
     index::QnnStepT step = common_step(last);
     step.head = std::make_unique<index::QnnProgramT>(program_of(head));
@@ -93,23 +100,28 @@ class DecoderTarget {
     return ends;
   }
 
-  void compile_shard(std::span<Method> methods, size_t shard) {
-    const bool shares = target_.shares_weights && methods.size() > 1;
-    std::vector<Model> models;
-    for (Method& method : methods) {
-      const Piece& piece = method.step.shards[shard];
-      const std::span nodes = std::span(method.step.graph.nodes).subspan(piece.nodes.front(), piece.nodes.size());
-      models.push_back(export_onnx(method.step.graph, nodes, piece.inputs, piece.outputs, piece.outputs));
-      Backend::Verdict verdict = backend_.examine(models.back(), !shares);
-      if (verdict.otherwise || !verdict.unquantised.empty() || !verdict.spelt_out.empty()) {
-        fail("the model cannot run on the NPU of {}: {}; upgrade onnxruntime-qnn, or use --engine hvx", job_.soc.name,
-             verdict.otherwise.value_or("QNN would not keep it in integers"));
-      }
-      if (!shares) method.graphs.push_back(verdict.graph ? *verdict.graph : backend_.compile({&models.back(), 1})[0]);
+  static Model model_of(const StepGraph& step, size_t shard) {
+    const Piece& piece = step.shards[shard];
+    const std::span nodes = std::span(step.graph.nodes).subspan(piece.nodes.front(), piece.nodes.size());
+    return export_onnx(step.graph, nodes, piece.inputs, piece.outputs, piece.outputs);
+  }
+
+  // The plugin must not be asked to store what it takes only in part. Layers are alike, so one answers for all.
+  void require_taken(const StepGraph& step) const {
+    const Backend::Verdict verdict = backend_.examine(model_of(step, 0), false);
+    if (verdict.otherwise || !verdict.unquantised.empty() || !verdict.spelt_out.empty()) {
+      fail("the model cannot run on the NPU of {}: {}; upgrade onnxruntime-qnn, or use --engine hvx", job_.soc.name,
+           verdict.otherwise.value_or("QNN would not keep it in integers"));
     }
-    const std::vector<ContextGraph> graphs = shares ? backend_.compile(models) : std::vector<ContextGraph>();
+  }
+
+  // Into one context.
+  void compile_shard(std::span<Method> methods, size_t shard) {
+    std::vector<Model> models;
+    for (const Method& method : methods) models.push_back(model_of(method.step, shard));
+    const std::vector<ContextGraph> graphs = backend_.compile(models);
     for (size_t i = 0; i < methods.size(); ++i) {
-      if (shares) methods[i].graphs.push_back(graphs[i]);
+      methods[i].graphs.push_back(graphs[i]);
       methods[i].companions.push_back(package_.add_companion(std::move(models[i])));
     }
   }

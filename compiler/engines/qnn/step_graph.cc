@@ -13,6 +13,7 @@ namespace hexane::qnn {
 namespace {
 
 constexpr int kZero = 32768;
+constexpr float kLeastScoreRange = 32;
 
 class StepLowerer {
  public:
@@ -34,9 +35,8 @@ class StepLowerer {
     const Shape turns{1, 1, tokens_, config_.head_size / 2};
     cosines_ = add_input(method_ + ".cosines", turns, within_range(1));
     sines_ = add_input(method_ + ".sines", turns, within_range(1));
-    float widest = 0;
-    for (const Node& node : source_.nodes) widest = std::max(widest, score_range(node.outputs[0]));
-    mask_ = add_input(method_ + ".mask", {1, 1, tokens_, past_ + tokens_}, within_range(2 * widest));
+    for (const Node& node : source_.nodes) widest_ = std::max(widest_, weights_.score_range(node.outputs[0]));
+    mask_ = add_input(method_ + ".mask", {1, 1, tokens_, past_ + tokens_}, within_range(4 * widest_));
 
     std::vector<Piece> shards;
     for (ValueId stream = graph_.inputs[0]; const int64_t end : ends) {
@@ -126,8 +126,11 @@ class StepLowerer {
   // Softmax and sigmoid have this one whatever they are told.
   static Encoding shares() { return {.scales = {0x1p-16F}, .bits = 16}; }
 
-  // Twice what the scores span, so that a masked one saturates far below any other.
-  float score_range(ValueId attention) const { return 2 * std::max(weights_.score_range(attention), 32.0F); }
+  // Twice what the scores span, so that a masked one saturates far below any other. All layers add the same mask, and
+  // QNN fails if its steps are thousands of times theirs.
+  float score_range(ValueId attention) const {
+    return 2 * std::max({weights_.score_range(attention), widest_ / 64, kLeastScoreRange});
+  }
 
   ValueId as(Encoding encoding, ValueId id) {
     graph_.values[id].encoding = std::move(encoding);
@@ -262,6 +265,7 @@ class StepLowerer {
   Piece shard_{};
   int64_t layer_ = 0;
   int64_t past_ = 0;
+  float widest_ = kLeastScoreRange;  // of all layers' scores
   ValueId cosines_ = 0;
   ValueId sines_ = 0;
   ValueId mask_ = 0;

@@ -1,0 +1,153 @@
+"""Language models on Qualcomm's own compiler and emulator."""
+
+import os
+import shutil
+
+import numpy as np
+import pytest
+
+from decoders import LLAMA3_ROPE, Decoder, Language
+from harness import BUILD, error_of, hexane, hexane_json, sqnr
+
+pytestmark = pytest.mark.qairt
+
+TOKENS = np.random.default_rng(1).integers(0, Decoder.vocabulary, 24)
+STEP = 8
+QNN = ["--engine", "qnn", "--prefill_ar_len", STEP, "--max_seq_len", len(TOKENS)]
+SIM = ["--device", "sim"]
+REPLY = ["--raw", "--prompt", "on the on the on", "--temperature", 0, "-n", 10]
+DECODER = Decoder("qwen3", layers=3)
+
+
+def worst_token(actual, expected):
+    return min(map(sqnr, actual, expected))
+
+
+def target(model, number=0):
+    return model.summary["targets"][number]
+
+
+@pytest.fixture(scope="module")
+def whole(tmp_path_factory):
+    return Language(tmp_path_factory.mktemp("whole"), DECODER, *QNN, "--no-cache")
+
+
+@pytest.mark.parametrize(
+    "decoder",
+    [
+        Decoder("llama", rope=LLAMA3_ROPE, biases=True, tied=False, kv_heads=4, outliers=30),
+        Decoder("qwen3", width=72, hidden=100, heads=3, kv_heads=1, head_size=20),
+    ],
+    ids=["biases and outliers", "odd sizes"],
+)
+def test_the_emulator_gives_the_graphs_logits_and_those_are_the_float_models(decoder, tmp_path):
+    """8-bit weights leave about 33 dB, and a wrong position or head under 15. On v68, QNN and the CPU round a few of
+    the 8-bit keys differently."""
+    model = Language(tmp_path, decoder, *QNN, "--soc", "SM8650", "--weight-sharing", "off")
+    for chip, least in [("SA8295", 36), ("SM8650", 45)]:
+        on_host = model.logits(TOKENS, "--soc", chip)
+        assert worst_token(on_host, decoder.logits(TOKENS)) > 25
+        assert worst_token(model.logits(TOKENS, *SIM, "--soc", chip), on_host) > least
+    caches = [entry["memory_bytes"]["cache"] for entry in model.summary["targets"]]
+    assert caches == [size * 2 * decoder.layers * decoder.kv_heads * decoder.head_size * 23 for size in (1, 2)]
+
+
+def test_prompts_of_any_length_get_the_same_logits(whole):
+    expected = whole.logits(TOKENS, *SIM)
+    assert worst_token(expected, DECODER.logits(TOKENS)) > 25
+    for length in [1, STEP - 1, STEP, STEP + 1, 2 * STEP + 1]:
+        assert worst_token(whole.logits(TOKENS[:length], *SIM), expected[:length]) > 40, length
+    np.save(whole.folder / "long.npy", [*TOKENS, 1])
+    assert "--max-seq-len" in error_of("run", whole.package, whole.folder / "long.npy")
+
+
+def test_three_shards_give_what_one_does(whole, tmp_path):
+    sharded = Language(tmp_path, DECODER, *QNN, "--num_sharding", 3)
+    assert (target(whole)["shards"], target(sharded)["shards"], len(target(sharded)["graphs"])) == (1, 3, 7)
+    assert target(sharded)["cpu_nodes"] == ["model.embed_tokens"]
+    for device in ["sim", "host"]:
+        flags = ["--device", device]
+        np.testing.assert_array_equal(sharded.logits(TOKENS, *flags), whole.logits(TOKENS, *flags))
+    assert hexane_json("chat", sharded.package, *REPLY) == hexane_json("chat", whole.package, *REPLY)
+    refusal = error_of("compile", sharded.source, "-m", "SA8295", *QNN, "--num-sharding", 4, status=2)
+    assert "only 3 layers" in refusal
+
+
+def test_every_mode_replies_as_the_float_model_would(whole, tmp_path):
+    """Each token must be one whose logit is within the rounding of the best."""
+    packages = [whole.package]
+    for mode in ["kv", "lookahead"]:
+        (tmp_path / mode).mkdir()
+        packages.append(Language(tmp_path / mode, whole.source, *QNN, "--model_mode", mode).package)
+    for package in packages:
+        reply = hexane_json("chat", package, *REPLY[:-1], 100)
+        text = reply["prompt_tokens"] + reply["tokens"]
+        assert len(text) == len(TOKENS)
+        logits = DECODER.logits(text)[len(reply["prompt_tokens"]) - 1 : -1]
+        assert np.all(logits.max(1) - logits[np.arange(len(logits)), reply["tokens"]] < 0.1 * logits.std())
+
+
+def test_the_chip_decides_the_form_of_four_bits(tmp_path):
+    decoder = Decoder("qwen2", layers=1, width=256, hidden=768)
+    model = Language(tmp_path, decoder, *QNN, "--soc", "SA8797", "--quant", "q4", "--weight-sharing", "off")
+    assert model.summary["options"]["quant"] == "16a4w,16a4w_block"
+    assert "each row has one scale" in target(model)["notes"][0] and not target(model, 1)["notes"]
+    accuracies = []
+    for chip in ["SA8295", "SA8797"]:
+        on_host = model.logits(TOKENS[:9], "--soc", chip)
+        assert sqnr(model.logits(TOKENS[:9], *SIM, "--soc", chip), on_host) > 36
+        accuracies.append(sqnr(on_host, decoder.logits(TOKENS[:9])))
+    assert 13 < accuracies[0] < accuracies[1] < 25
+
+    shared = hexane_json("compile", model.source, "-m", "SA8797", *QNN, "--quant", "q4", "-o", tmp_path / "shared.hxn")
+    saving = target(model, 1)["memory_bytes"]["weights"] - shared["targets"][0]["memory_bytes"]["weights"]
+    assert saving > 0.8 * sum(w.size for name, w in decoder.weights.items() if "proj.weight" in name) / 2
+    assert "--weight-sharing off" in error_of("chat", tmp_path / "shared.hxn", *REPLY, status=3)
+
+
+def test_an_interrupted_compile_resumes_to_the_same_package(tmp_path, cache):
+    model = Language(tmp_path, Decoder("llama", layers=1), *QNN, "--model-mode", "kv")
+    expected = model.logits(TOKENS)
+    keys = sorted(cache.glob("*.key"), key=os.path.getmtime)
+    kept = {key: key.stat().st_ino for key in keys[:3] + keys[-1:]}
+    for key in keys[3:-1]:
+        key.unlink()
+    again = Language(tmp_path, model.source, *QNN, "--model-mode", "kv")
+    assert sorted(cache.glob("*.key")) == sorted(keys)
+    assert kept == {key: key.stat().st_ino for key in kept}
+    np.testing.assert_array_equal(again.logits(TOKENS), expected)
+
+
+def test_hvx_stands_in_where_qnn_is_missing(tmp_path):
+    (tmp_path / "text.txt").write_text("the cat sat on the mat, and then ran in the rain. " * 20)
+    decoder = Decoder("llama", layers=1)
+    flags = ["--engine", "qnn,hvx", "--model-mode", "kv", "--calib", tmp_path / "text.txt"]
+    model = Language(tmp_path, decoder, *flags)
+    assert "hvx engine" in hexane("chat", model.package, *REPLY, env={"HEXANE_QNN_DIR": "/nonexistent"}).stderr
+    assert sqnr(model.logits(TOKENS), decoder.logits(TOKENS)) > 28
+
+
+def test_a_driver_that_refuses_shared_memory_changes_no_token(whole):
+    board = {"LD_LIBRARY_PATH": str(BUILD / "lib/hexane/sim")}
+    result = hexane("chat", whole.package, *REPLY, "--device", "local", env=board)
+    assert "inputs and outputs are copied" in result.stderr
+    assert result.stdout == hexane("chat", whole.package, *REPLY).stdout
+
+
+def test_bench_compare_and_perplexity_take_it(whole, tmp_path):
+    result = hexane_json("bench", whole.package, "-p", STEP, "-n", 1)
+    assert result["prefill"]["macs"] > 4 * result["decode"]["macs"] > 0
+    assert all(op["cycles"] > 0 for op in result["decode"]["ops"] if op["type"] in ("Gemm", "Attention"))
+
+    np.save(tmp_path / "tokens.npy", TOKENS)
+    assert "Nothing is wrong." in hexane("compare", whole.source, whole.package, tmp_path / "tokens.npy").stdout
+
+    (tmp_path / "text.txt").write_text("the cat sat on the mat, and then ran in the rain. " * 3)
+    scores = [
+        hexane_json("perplexity", whole.package, tmp_path / "text.txt", "--ctx", 24, "--device", device)["perplexity"]
+        for device in ["host", "sim"]
+    ]
+    assert scores[0] == pytest.approx(scores[1], rel=0.01)
+
+    shutil.copy(whole.package, tmp_path / "alone.hxn")
+    assert "copy those too" in error_of("chat", tmp_path / "alone.hxn", *REPLY, "--device", "host")
