@@ -32,6 +32,7 @@ include_directories(SYSTEM ${PROJECT_BINARY_DIR}/generated)
 
 # Skels, the simulator and ONNX Runtime: the runtime finds them here, relative to its own binary.
 set(HEXANE_LIBRARY_DIR ${PROJECT_BINARY_DIR}/lib/hexane)
+set(HEXANE_PLATFORM_DIR ${HEXANE_LIBRARY_DIR}/linux-${CMAKE_SYSTEM_PROCESSOR})
 set(HEXANE_GENERATED_DIR ${PROJECT_BINARY_DIR}/generated)
 file(MAKE_DIRECTORY ${HEXANE_LIBRARY_DIR})
 
@@ -50,6 +51,7 @@ add_subdirectory(dsp)
 add_subdirectory(sim)
 add_subdirectory(runtime)
 add_subdirectory(compiler)
+add_subdirectory(device)
 add_subdirectory(cli)
 
 if(HEXANE_TESTS)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+
 from language import CHUNKS, QUESTION, Bench, main, row, sqnr
 
 

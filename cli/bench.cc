@@ -16,10 +16,12 @@ struct Result {
   std::optional<double> milliseconds = {};  // never of an emulator
 };
 
-double milliseconds_of(const std::function<void()>& work) {
+// Less the time that the work, which adds to the profile, spends on its way to another machine.
+double milliseconds_of(const Profile& profile, const std::function<void()>& work) {
   const auto start = std::chrono::steady_clock::now();
   work();
-  return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count();
+  return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count() -
+         profile.transport_milliseconds;
 }
 
 bool is_emulated(const Session& session) {
@@ -37,10 +39,10 @@ Result measure(Session& session, size_t method) {
   if (result.profile.packets || is_emulated(session)) return result;
 
   constexpr int kRuns = 5;
-  result.milliseconds = milliseconds_of([&] {
-                          for (int i = 0; i < kRuns; ++i) session.run(method, inputs, &(result.profile = {}));
-                        }) /
-                        kRuns;
+  double total = 0;
+  for (int i = 0; i < kRuns; ++i)
+    total += milliseconds_of(result.profile = {}, [&] { session.run(method, inputs, &result.profile); });
+  result.milliseconds = total / kRuns;
   return result;
 }
 
@@ -72,15 +74,15 @@ std::vector<Result> measure_text(Session& session, const BenchArguments& argumen
   context.forget();
 
   std::vector<Result> phases{{"prefill", prompt}, {"decode", replied}};
-  phases[0].milliseconds =
-      milliseconds_of([&] { context.evaluate(std::span(text).first(prompt), {.profile = &phases[0].profile}); });
-  phases[1].milliseconds = milliseconds_of([&] {
+  phases[0].milliseconds = milliseconds_of(
+      phases[0].profile, [&] { context.evaluate(std::span(text).first(prompt), {.profile = &phases[0].profile}); });
+  phases[1].milliseconds = milliseconds_of(phases[1].profile, [&] {
     for (size_t size = prompt + 1; size <= text.size(); ++size)
       context.evaluate(std::span(text).first(size), {.profile = &phases[1].profile});
   });
   for (Result& phase : phases) {
     sum_by_node(phase);
-    if (is_emulated(session)) phase.milliseconds.reset();
+    if (is_emulated(session) || phase.profile.packets) phase.milliseconds.reset();
     if (is_emulated(session) && phase.tokens == 0) phase.profile.packets = 0;
   }
   return phases;
@@ -153,9 +155,9 @@ Result total_of(std::span<const Result> phases) {
 }  // namespace
 
 void bench(const BenchArguments& arguments, bool json) {
-  DeviceOptions device = arguments.device;
-  device.profile = true;
-  Session session(arguments.package, device);
+  DeviceOptions options = arguments.device;
+  options.profile = true;
+  Session session = device::open_session(arguments.package, options);
   const index::IndexT& index = session.package().index();
   const size_t method = arguments.method.empty() ? 0 : session.package().find_method(arguments.method);
   if (!index.language_model && (arguments.prompt_tokens || arguments.tokens))
@@ -172,7 +174,7 @@ void bench(const BenchArguments& arguments, bool json) {
     if (phases.empty()) print_line(summary(result));
     return;
   }
-  Json all = {{"device", name_of(session.device().kind)},
+  Json all = {{"device", name_of(session.device())},
               {"soc", session.device().soc.name},
               {"engine", session.target().engine},
               {"method", index.methods[method]->name}};

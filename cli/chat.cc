@@ -37,7 +37,7 @@ class Conversation {
       : arguments_(arguments),
         json_(json),
         sampler_(arguments.sampling),
-        session_(arguments.package, arguments.device) {
+        session_(device::open_session(arguments.package, arguments.device)) {
     if (!arguments.raw && !context_.tokenizer().has_chat_format())
       fail(Code::kUsage, "the model has no chat format; --raw has it continue a text");
     if (arguments.raw && arguments.system) fail(Code::kUsage, "--raw has no chat format, and so no --system");
@@ -70,8 +70,7 @@ class Conversation {
   void print_result() const {
     if (turns_.empty()) fail(Code::kUsage, "no prompt was given; use --prompt, or write a line for each turn to stdin");
     Json result = turns_.back();
-    result.update(
-        {{"device", name_of(session_.device().kind)}, {"soc", session_.device().soc.name}, {"turns", turns_}});
+    result.update({{"device", name_of(session_.device())}, {"soc", session_.device().soc.name}, {"turns", turns_}});
     print_json(result);
   }
 

@@ -6,6 +6,7 @@
 
 #include "compiler/formats/input_list.h"
 #include "compiler/pipeline/options.h"
+#include "device/remote.h"
 #include "runtime/llm/sampler.h"
 #include "runtime/session/device.h"
 
@@ -71,8 +72,25 @@ struct CompareArguments : InputArguments {
   double min_sqnr = 20;
 };
 
+struct DoctorArguments : SessionArguments {
+  Path log;
+};
+
+struct BundleArguments {
+  Path package;
+  std::string platform;
+  Path folder;
+  std::vector<Path> libraries;
+};
+
+struct CompileArguments : CompileOptions {
+  std::string device;  // that --soc auto asks
+};
+
+void doctor(const DoctorArguments& arguments, bool json);
+void bundle(const BundleArguments& arguments, bool json);
 void socs(const SocsArguments& arguments, bool json);
-void compile(CompileOptions options, bool json);
+void compile(CompileArguments options, bool json);
 void inspect(const InspectArguments& arguments, bool json);
 void run(const RunArguments& arguments, bool json);
 void compare_layers(const CompareArguments& arguments, bool json);

@@ -93,7 +93,7 @@ void compare_layers(const CompareArguments& arguments, bool json) {
     }
     check_writable(arguments.page);
   }
-  Session session(arguments.package, arguments.device);
+  Session session = device::open_session(arguments.package, arguments.device);
   const compare::Options options{arguments.model, arguments.package, arguments.method, arguments.min_sqnr,
                                  show_progress};
   const Report report = session.package().index().language_model

@@ -188,7 +188,9 @@ void print_package(const InspectArguments& arguments, const Package& package) {
 
 }  // namespace
 
-void inspect(const InspectArguments& arguments, bool json) { inspect_open(arguments, Package(arguments.file), json); }
+void inspect(const InspectArguments& arguments, bool json) {
+  if (!inspect_foreign(arguments, json)) inspect_open(arguments, Package(arguments.file), json);
+}
 
 void inspect_open(const InspectArguments& arguments, const Package& package, bool json) {
   std::optional<Fit> fit;

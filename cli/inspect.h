@@ -4,6 +4,9 @@
 
 namespace hexane::cli {
 
+// Returns whether the file is another tool's.
+bool inspect_foreign(const InspectArguments& arguments, bool json);
+
 // For a package that is already open.
 void inspect_open(const InspectArguments& arguments, const Package& package, bool json);
 

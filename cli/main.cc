@@ -58,12 +58,24 @@ void add_options(CLI::App& command, SocsArguments& arguments) {
   add_soc_file(command, arguments.soc_file);
 }
 
-void add_options(CLI::App& command, CompileOptions& options) {
+void add_device(CLI::App& command, std::string& device, const std::string& help) {
+  CLI::Option* named = option(command, "--device", device, "DEVICE", help);
+  command
+      .add_option_function<std::string>(
+          "-s,--serial", [&](const std::string& serial) { device = "adb:" + serial; },
+          "The same as --device adb:SERIAL")
+      ->type_name("SERIAL")
+      ->excludes(named);
+}
+
+void add_options(CLI::App& command, CompileArguments& options) {
   option(
       command, "model", options.model, "",
       "An ONNX file; a GGUF file or a Hugging Face folder or name; or QNN context binaries, bare or in ONNX or a .pte")
       ->required();
-  option(command, kSocFlag, options.socs, "SOC,...", "The chips to compile for")->delimiter(',');
+  option(command, kSocFlag, options.socs, "SOC,...", "The chips to compile for; auto asks the device")->delimiter(',');
+  add_device(command, options.device,
+             "What --soc auto asks: local, adb[:SERIAL] or ssh:HOST; by default local if there is an NPU, else adb");
   option(command, "-o,--output", options.output, "FILE", "The package; by default the model's name with .hxn");
   option(command, "--engine", options.engines, "ENGINE,...", "hvx (the default), qnn or cpu, in order of preference")
       ->delimiter(',');
@@ -103,16 +115,18 @@ void add_options(CLI::App& command, CompileOptions& options) {
 }
 
 void add_options(CLI::App& command, InspectArguments& arguments) {
-  option(command, "file", arguments.file, "", "A package")->required();
-  option(command, kSocFlag, arguments.soc, "SOC", "Say whether the package runs on this chip");
+  option(command, "file", arguments.file, "",
+         "A package; or a .pte, an EPContext model, a skel, or an APK with any of these")
+      ->required();
+  option(command, kSocFlag, arguments.soc, "SOC", "Say whether it runs on this chip");
   command.add_flag("--nodes", arguments.nodes, "List the nodes and their encodings");
   add_soc_file(command, arguments.soc_file);
 }
 
 void add_options(CLI::App& command, SessionArguments& arguments) {
   option(command, "package", arguments.package, "", "A package")->required();
-  option(command, "--device", arguments.device.device, "DEVICE",
-         "sim, host or local; by default local if there is an NPU, else sim");
+  add_device(command, arguments.device.device,
+             "sim, host, local, adb[:SERIAL] or ssh:HOST; by default local if there is an NPU, else sim");
   option(command, kSocFlag, arguments.device.soc, "SOC", "The chip to emulate; by default the package's first");
   option(command, "--threads", arguments.device.threads, "N", "By default one for each HVX context");
   option(command, "--htp-performance-mode", arguments.device.performance_mode, "MODE", "qnn: by default burst");
@@ -120,6 +134,20 @@ void add_options(CLI::App& command, SessionArguments& arguments) {
          "qnn: low, normal (the default), normal_high or high");
   option(command, "--cache-dir", arguments.device.cache_folder, "DIR", "qnn: where context binaries are unpacked");
   add_soc_file(command, arguments.device.soc_file);
+}
+
+void add_options(CLI::App& command, DoctorArguments& arguments) {
+  add_options(command, static_cast<SessionArguments&>(arguments));
+  command.get_option("package")->required(false);
+  option(command, "--log", arguments.log, "FILE", "Explain this log or logcat of any QNN or FastRPC program instead");
+}
+
+void add_options(CLI::App& command, BundleArguments& arguments) {
+  option(command, "package", arguments.package, "", "A package")->required();
+  option(command, "--platform", arguments.platform, "android|linux|windows", "The device's system")->required();
+  option(command, "-o,--output", arguments.folder, "DIR", "The bundle")->required();
+  option(command, "--libraries", arguments.libraries, "DIR", "Has the device's ONNX Runtime or Qualcomm libraries")
+      ->allow_extra_args(false);
 }
 
 CLI::Validator at_least(int least) { return CLI::Range(least, INT32_MAX).description(""); }
@@ -234,6 +262,8 @@ int execute(int argc, char** argv) {
   add_command(app, common, "tokenize", "Show a text's or a chat's tokens", tokenize);
   add_command(app, common, "compare", "Find the layer where a package departs from its float model", compare_layers);
   add_command(app, common, "bench", "Measure a package, node by node", bench);
+  add_command(app, common, "doctor", "Check this machine, a device and a package, or explain a log", doctor);
+  add_command(app, common, "bundle", "Make a folder that runs a package when it is copied to a device", bundle);
 
   int status = 0;
   try {

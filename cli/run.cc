@@ -2,14 +2,15 @@
 
 #include "cli/commands.h"
 #include "cli/json.h"
-#include "compiler/formats/npy.h"
 #include "compiler/formats/samples.h"
-#include "compiler/graph/arrays.h"
 #include "compiler/pipeline/mask.h"
 #include "compiler/pipeline/results.h"
 #include "compiler/pipeline/texts.h"
+#include "runtime/base/arrays.h"
 #include "runtime/base/error.h"
 #include "runtime/base/log.h"
+#include "runtime/base/names.h"
+#include "runtime/base/npy.h"
 #include "runtime/session/session.h"
 
 namespace hexane::cli {
@@ -136,7 +137,7 @@ std::vector<SampleFiles> InputArguments::samples() const {
 }
 
 void run(const RunArguments& arguments, bool json) {
-  Session session(arguments.package, arguments.device);
+  Session session = device::open_session(arguments.package, arguments.device);
   const index::IndexT& index = session.package().index();
   std::optional<llm::Context> context;
   if (index.language_model) context.emplace(session);
@@ -166,7 +167,7 @@ void run(const RunArguments& arguments, bool json) {
   if (!arguments.output_folder.empty() && std::filesystem::exists(next))
     log::note("{} and any after it are from an earlier run", next.string());
   if (json) {
-    print_json({{"device", name_of(session.device().kind)},
+    print_json({{"device", name_of(session.device())},
                 {"soc", session.device().soc.name},
                 {"engine", session.target().engine},
                 {"results", results}});

@@ -4,12 +4,10 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cmath>
 #include <cstdio>
 #include <utility>
 
 #include "runtime/base/error.h"
-#include "runtime/session/fit.h"
 #include "runtime/session/session.h"
 
 namespace hexane::cli {
@@ -71,20 +69,6 @@ void show_progress(std::string_view activity, size_t done, size_t total) {
   std::fprintf(stderr, "\r\x1b[K%s", bar_is_showing ? bar.c_str() : "");
 }
 
-void report_placement(const Session& session, size_t method) {
-  const Device& device = session.device();
-  const index::TargetT& target = session.target();
-  if (target.engine == "cpu") return print_message("ran on this machine's CPU: cpu engine, 0% of the work on the NPU");
-
-  const std::string chip = chip_name(device.soc.name, device.soc.required_arch());
-  const std::string place = device.kind == Device::Kind::kLocal ? chip
-                            : device.kind == Device::Kind::kSim
-                                ? formatted("sim, {} emulated {}", target.engine == "qnn" ? "Qualcomm's" : "an", chip)
-                                : formatted("host, this machine's CPU standing in for {}", chip);
-  // Rounded down, so that 100% means all.
-  const double percent = std::floor(npu_share(*target.plans[method]) * 1000) / 10;
-  print_message(formatted("ran on {}: {} engine, {:g}% of the work on the {}NPU", place, target.engine, percent,
-                          device.kind == Device::Kind::kHost ? "stand-in for the " : ""));
-}
+void report_placement(const Session& session, size_t method) { print_message(placement_of(session, method)); }
 
 }  // namespace hexane::cli

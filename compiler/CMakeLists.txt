@@ -2,7 +2,7 @@ find_package(Protobuf REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(FileFormats REQUIRED IMPORTED_TARGET libturbojpeg libpng libexif libzip libutf8proc)
 
-add_library(hexane_graph STATIC graph/arrays.cc graph/builder.cc graph/given.cc graph/graph.cc graph/onnx_op.cc
+add_library(hexane_graph STATIC graph/builder.cc graph/given.cc graph/graph.cc graph/onnx_op.cc
             graph/ops.cc decoder/decoder.cc)
 target_link_libraries(hexane_graph PUBLIC hexane_base)
 
@@ -15,8 +15,8 @@ add_custom_command(
 set_property(SOURCE ${schema} PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)  # so that the linters can leave it out
 flatbuffers_header(formats/pte.fbs pte_header)
 add_library(hexane_formats STATIC ${schema} ${pte_header}
-            formats/image.cc formats/input_list.cc formats/labels.cc formats/npy.cc formats/pte.cc formats/samples.cc
-            formats/onnx/context.cc formats/onnx/writer.cc
+            formats/image.cc formats/input_list.cc formats/labels.cc formats/pte.cc formats/samples.cc
+            formats/binary.cc formats/foreign.cc formats/zip.cc formats/onnx/context.cc formats/onnx/writer.cc
             formats/onnx/export.cc formats/onnx/import.cc formats/onnx/inputs.cc formats/onnx/lift.cc
             formats/onnx/node.cc formats/onnx/order.cc formats/onnx/tensors.cc formats/onnx/functions.cc
             formats/onnx/outputs.cc formats/onnx/probe.cc formats/onnx/regions.cc formats/onnx/sequences.cc formats/onnx/source.cc

@@ -1,6 +1,7 @@
 find_library(XXHASH libxxhash.a REQUIRED)
 
-add_library(hexane_base STATIC base/cache.cc base/file.cc base/library.cc base/log.cc base/tensor.cc base/text.cc)
+add_library(hexane_base STATIC base/cache.cc base/file.cc base/library.cc base/log.cc base/tensor.cc base/text.cc
+            base/arrays.cc base/names.cc base/npy.cc)
 target_link_libraries(hexane_base PRIVATE ${XXHASH} ${CMAKE_DL_LIBS} PUBLIC Threads::Threads)
 
 embed_text(soc/socs.toml)

@@ -65,6 +65,10 @@ void Domain::query(Capability& capability) {
 void Domain::request_unsigned(const fastrpc::UnsignedModules& request) {
   require_compute_domain(request.domain);
   const std::scoped_lock lock(mutex_);
+  if ((injected_faults() & kOpenDomain) != 0) {
+    is_unsigned_ = true;
+    throw Failure(fastrpc::kAlreadyLoaded, "Another library has opened the domain already.");
+  }
   if (!sessions_.empty() && request.enable == 0) {
     throw Failure(fastrpc::kAlreadyLoaded, "The domain is already open as an unsigned process.");
   }

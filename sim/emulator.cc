@@ -79,7 +79,8 @@ Emulator::Emulator(const Chip& chip, bool lenient)
     throw Failure(fastrpc::kRpc, "The simulator cannot start {}: {}. {}", qemu, error.code().message(), kRemedy);
   }
   Reply reply;
-  if (!exchange({.operation = Operation::kStart, .chip = chip, .lenient = lenient}, -1, reply, kStartTimeoutMs)) {
+  if (!exchange({.operation = Operation::kStart, .chip = chip, .lenient = lenient, .faults = injected_faults()}, -1,
+                reply, kStartTimeoutMs)) {
     const std::string ending = end_child(process_);
     const std::string said = take_complaints();
     throw Failure(fastrpc::kRpc, "{} cannot run Hexagon v73 code: it {}{}. {}", qemu, ending,

@@ -101,6 +101,9 @@ void rpcmem_free(void* memory) {
   guarded([&] { domain().rpcmem().free(memory); });
 }
 
+// Qualcomm's plugin wants it. All rpcmem is registered already.
+void remote_register_buf_attr2(void* /*memory*/, size_t /*size*/, int /*fd*/, int /*attributes*/) {}
+
 int rpcmem_to_fd(void* memory) {
   int fd = -1;
   guarded([&] {

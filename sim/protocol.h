@@ -29,7 +29,7 @@ constexpr T round_up(T value, uint32_t unit) {
 enum Protection : uint32_t { kNoAccess = 0, kReadOnly = 1, kReadWrite = 3, kReadExecute = 5 };
 
 enum class Operation : uint32_t {
-  kStart,     // chip, lenient
+  kStart,     // chip, lenient, faults
   kResolve,   // name -> its address, or 0
   kMap,       // a file, offset, size, protection -> its address, or 0
   kProtect,   // address, size, protection
@@ -40,10 +40,14 @@ enum class Operation : uint32_t {
   kSettle,    // -> an error code, and the packets since kCall
 };
 
+// What a device may do at any time, and the simulator does on request.
+enum Fault : uint32_t { kSmallVtcm = 1, kNoVtcm = 2, kNoPower = 4, kOpenDomain = 8 };
+
 struct Request {
   Operation operation{};
   Chip chip{};
   uint32_t lenient = 0;
+  uint32_t faults = 0;
   uint32_t address = 0;
   uint32_t offset = 0;
   uint32_t size = 0;
@@ -53,7 +57,7 @@ struct Request {
   uint32_t scalars = 0;
   uint64_t handle = 0;
   uint32_t arguments = 0;
-  char name[68] = {};
+  char name[60] = {};
 };
 static_assert(sizeof(Request) == 128);
 

@@ -2,9 +2,11 @@
 
 #include <charconv>
 #include <cstdlib>
+#include <map>
 #include <sstream>
 
 #include "sim/failure.h"
+#include "sim/protocol.h"
 
 namespace hexane::sim {
 namespace {
@@ -35,6 +37,21 @@ Chip chip_from_environment() {
 std::string qemu_command() { return variable("HEXANE_QEMU", "qemu-hexagon"); }
 
 bool is_lenient() { return variable("HEXANE_SIM_LENIENT", "0") == "1"; }
+
+uint32_t injected_faults() {
+  static const std::map<std::string, Fault> known = {
+      {"small-vtcm", kSmallVtcm}, {"no-vtcm", kNoVtcm}, {"no-power", kNoPower}, {"open-domain", kOpenDomain}};
+  uint32_t faults = 0;
+  std::istringstream names(variable("HEXANE_SIM_FAULTS", ""));
+  for (std::string name; std::getline(names, name, ',');) {
+    if (!known.contains(name)) {
+      throw Failure(fastrpc::kBadParameter,
+                    "HEXANE_SIM_FAULTS has \"{}\"; it takes small-vtcm, no-vtcm, no-power and open-domain.", name);
+    }
+    faults |= known.at(name);
+  }
+  return faults;
+}
 
 std::filesystem::path find_skel(const std::string& name) {
   const char* source = std::getenv("DSP_LIBRARY_PATH") != nullptr ? "DSP_LIBRARY_PATH" : "ADSP_LIBRARY_PATH";

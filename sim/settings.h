@@ -11,6 +11,7 @@ namespace hexane::sim {
 Chip chip_from_environment();
 std::string qemu_command();
 bool is_lenient();
+uint32_t injected_faults();  // a Fault in each bit
 
 // Throws if the skel is not on the search path.
 std::filesystem::path find_skel(const std::string& name);

@@ -4,15 +4,18 @@ import itertools
 import json
 import os
 import subprocess
+import time
 from pathlib import Path
 
 import numpy as np
 import onnx
 import onnxruntime
+import pytest
 from onnx import helper, numpy_helper
 
 BUILD = Path(os.environ.get("HEXANE_BUILD", Path(__file__).parents[1] / "build")).resolve()
 HEXANE = BUILD / "hexane"
+FOREIGN = Path(os.environ.get("HEXANE_FOREIGN_FILES", Path(__file__).parents[2] / "shared/data/foreign"))
 
 # A sanitizer's report must not pass for an ordinary failure.
 SANITIZER_STATUS = {"ASAN_OPTIONS": "exitcode=99:allocator_may_return_null=1", "UBSAN_OPTIONS": "exitcode=99"}
@@ -38,6 +41,26 @@ def hexane_json(*arguments, **options):
 
 def error_of(*arguments, status=1, **options):
     return hexane(*arguments, status=status, **options).stderr
+
+
+def foreign(name):
+    if not (FOREIGN / name).exists():
+        pytest.skip(f"{name} is not in HEXANE_FOREIGN_FILES")
+    return FOREIGN / name
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 60
+    while not (result := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+    return result
+
+
+def children_of(pid):
+    return [
+        int(child) for task in Path(f"/proc/{pid}/task").iterdir() for child in (task / "children").read_text().split()
+    ]
 
 
 class Net:

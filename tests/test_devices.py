@@ -1,15 +1,12 @@
 """Matching a package to a device, and what happens when the device is missing or dies."""
 
-import os
 import shutil
-import signal
 import subprocess
-import time
 from pathlib import Path
 
 import pytest
 
-from harness import BUILD, HEXANE, Net, Project, assert_same, error_of, hexane, hexane_json
+from harness import BUILD, HEXANE, Net, Project, assert_same, children_of, error_of, hexane, hexane_json, wait_for
 
 NO_QEMU = {"PATH": "/nonexistent"}
 
@@ -83,14 +80,6 @@ def is_alive(pid):
         return False
 
 
-def wait_for(condition):
-    deadline = time.monotonic() + 60
-    while not (result := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
-    return result
-
-
 @pytest.fixture
 def long_run(tmp_path):
     """A run that has written its first result and has many to go, and the pid of its emulator."""
@@ -101,18 +90,9 @@ def long_run(tmp_path):
     command = [HEXANE, "run", project.package, *[project.input] * 2000, "-o", tmp_path / "out"]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as process:
         wait_for((tmp_path / "out/Result_0/y.npy").exists)
-        tasks = Path(f"/proc/{process.pid}/task").iterdir()
-        (emulator,) = (int(pid) for task in tasks for pid in (task / "children").read_text().split())
+        (emulator,) = children_of(process.pid)
         yield process, emulator
         process.kill()
-
-
-def test_a_simulator_killed_in_mid_run_is_an_error(long_run, tmp_path):
-    process, emulator = long_run
-    os.kill(emulator, signal.SIGKILL)
-    assert "error: cannot run the model" in process.communicate(timeout=60)[1]
-    assert process.returncode == 1
-    assert len({(file.name, file.stat().st_size) for file in (tmp_path / "out").glob("*/*")}) == 1
 
 
 def test_the_simulator_dies_with_its_host(long_run):

@@ -2,12 +2,13 @@
 
 import os
 import shutil
+import subprocess
 
 import numpy as np
 import pytest
 
 from decoders import LLAMA3_ROPE, Decoder, Language
-from harness import BUILD, error_of, hexane, hexane_json, sqnr
+from harness import BUILD, HEXANE, error_of, hexane, hexane_json, sqnr
 
 pytestmark = pytest.mark.qairt
 
@@ -128,10 +129,26 @@ def test_hvx_stands_in_where_qnn_is_missing(tmp_path):
 
 
 def test_a_driver_that_refuses_shared_memory_changes_no_token(whole):
-    board = {"LD_LIBRARY_PATH": str(BUILD / "lib/hexane/sim")}
-    result = hexane("chat", whole.package, *REPLY, "--device", "local", env=board)
-    assert "inputs and outputs are copied" in result.stderr
-    assert result.stdout == hexane("chat", whole.package, *REPLY).stdout
+    """The emulator cannot register the memory; and with few descriptors, not all of it can be had."""
+    expected = hexane("chat", whole.package, *REPLY).stdout
+    board = {**os.environ, "LD_LIBRARY_PATH": str(BUILD / "lib/hexane/sim")}
+    for descriptors, sign in [(1024, "memRegister"), (16, "rpcmem_alloc")]:
+        command = ["prlimit", f"--nofile={descriptors}", HEXANE, "chat", whole.package, *map(str, REPLY), "-v"]
+        result = subprocess.run(command, env=board, capture_output=True, text=True, errors="replace", check=True)
+        assert sign in result.stderr and "inputs and outputs are copied" in result.stderr
+        assert result.stdout == expected
+    assert error_of("chat", whole.package, *REPLY, env={"HEXANE_CACHE_MB": "x"}, status=2).startswith("error: HEXANE")
+
+
+def test_silent_queries_are_no_harm_and_huge_scores_are_noted(tmp_path):
+    decoder = Decoder("qwen2")
+    decoder.weights["model.layers.0.self_attn.q_proj.weight"][:] = 0
+    decoder.weights["model.layers.0.self_attn.q_proj.bias"][:] = 0
+    for name, size in [("q", 32), ("k", 256)]:
+        decoder.weights[f"model.layers.1.self_attn.{name}_proj.bias"][15] = size
+    model = Language(tmp_path, decoder, *QNN, "--model-mode", "kv")
+    assert "model.layers.1.self_attn.attention" in target(model)["notes"][0]
+    assert sqnr(model.logits(TOKENS[:6], *SIM), model.logits(TOKENS[:6])) > 15
 
 
 def test_bench_compare_and_perplexity_take_it(whole, tmp_path):

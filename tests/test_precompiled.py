@@ -1,7 +1,6 @@
 """Context binaries that were made elsewhere."""
 
 import json
-import os
 import shutil
 import struct
 import subprocess
@@ -12,9 +11,8 @@ import numpy as np
 import onnx
 import pytest
 
-from harness import Net, Project, assert_same, error_of, hexane, hexane_json
+from harness import Net, Project, assert_same, error_of, foreign, hexane, hexane_json
 
-FOREIGN = Path(os.environ.get("HEXANE_FOREIGN_FILES", Path(__file__).parents[2] / "shared/data/foreign"))
 PTE_SCHEMA = Path(__file__).parents[1] / "compiler/formats/pte.fbs"
 NO_LIBRARIES = {"HEXANE_QNN_DIR": "/nonexistent"}
 
@@ -102,12 +100,6 @@ def test_a_runtime_older_than_the_binary_is_refused(made):
     assert "built with QAIRT 2.100.0" in message and "the older 2.51.0" in message
 
 
-def foreign(name):
-    if not (FOREIGN / name).exists():
-        pytest.skip(f"{name} is not in HEXANE_FOREIGN_FILES")
-    return FOREIGN / name
-
-
 @pytest.mark.qairt
 def test_an_old_model_with_two_embedded_binaries_runs(tmp_path):
     model, package = foreign("epcontext_embedded.onnx"), tmp_path / "a.hxn"
@@ -154,6 +146,12 @@ def test_an_executorch_method_with_one_input_and_output_runs(release, made):
     }
     data = PTE_LAYOUTS[release](Path("context_qnn.bin").read_bytes())
     Path("a.pte").write_bytes(flatbuffer("Program", {"plans": [plan], "inline_data": [{"data": list(data)}]}))
+    (target,) = hexane_json("inspect", "a.pte", env=NO_LIBRARIES)["targets"]
+    assert (target["soc"], target["arch"], target["binary_bytes"]) == (
+        "SM8650",
+        75,
+        Path("context_qnn.bin").stat().st_size,
+    )
     hexane("compile", "a.pte")
     gives_the_expected_output("a.hxn", "output_0")
 

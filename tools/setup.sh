@@ -10,6 +10,7 @@ packages=(
   libcli11-dev libeigen3-dev libfmt-dev libtomlplusplus-dev libxxhash-dev nlohmann-json3-dev
   libexif-dev libpng-dev libstb-dev libturbojpeg0-dev libzip-dev
   libcurl4-openssl-dev libpcre2-dev libutf8proc-dev
+  openssh-client openssh-server
   libgmock-dev libgtest-dev librapidcheck-dev
 )
 
@@ -51,6 +52,10 @@ else
   for package in "${packages[@]}"; do
     [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || missing+=("$package")
   done
+  if [[ " ${missing[*]} " == *" openssh-server "* ]]; then
+    echo "The tests start an sshd of their own. To have it run as a service too, remove /etc/ssh/sshd_not_to_be_run." >&2
+    as_root install -D -m 644 /dev/null /etc/ssh/sshd_not_to_be_run
+  fi
   ((${#missing[@]} == 0)) || apt_install "${missing[@]}"
   has_recent_qemu || install_qemu
 fi

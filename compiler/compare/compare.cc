@@ -181,7 +181,7 @@ Report compare(Session& session, std::span<const SampleFiles> samples, const Opt
   Report report{.model = options.model.string(),
                 .package = options.package.string(),
                 .engine = session.target().engine,
-                .device = name_of(session.device().kind),
+                .device = name_of(session.device()),
                 .soc = session.device().soc.name,
                 .method = index.methods[method]->name,
                 .samples = samples.size(),

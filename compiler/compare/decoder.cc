@@ -2,12 +2,13 @@
 
 #include "compiler/compare/verdict.h"
 #include "compiler/formats/llm/open.h"
-#include "compiler/graph/arrays.h"
 #include "compiler/pipeline/texts.h"
 #include "compiler/quant/blocks.h"
 #include "compiler/quant/float_decoder.h"
+#include "runtime/base/arrays.h"
 #include "runtime/base/error.h"
 #include "runtime/base/number.h"
+#include "runtime/engines/qnn/engine.h"
 
 namespace hexane::compare {
 namespace {
@@ -150,7 +151,7 @@ Report compare_decoder(Session& session, std::span<const Path> inputs, const Opt
   Report report{.model = options.model.string(),
                 .package = options.package.string(),
                 .engine = session.target().engine,
-                .device = name_of(session.device().kind),
+                .device = name_of(session.device()),
                 .soc = session.device().soc.name,
                 .method = index.methods[0]->name,
                 .samples = inputs.size(),
@@ -158,8 +159,10 @@ Report compare_decoder(Session& session, std::span<const Path> inputs, const Opt
                 .min_sqnr = options.min_sqnr};
   TextFollower follower(*checkpoint, session, report);
   std::optional<Session> host;
-  if (report.engine == "qnn" && session.device().kind != Device::Kind::kHost)
+  if (report.engine == "qnn" && session.device().kind != Device::Kind::kHost) {
+    qnn::check_available(session.package(), session.target(), session.on_host());
     host.emplace(options.package, session.on_host());
+  }
   for (size_t n = 0; n < inputs.size(); ++n) {
     options.progress("comparing", n, inputs.size());
     std::vector<int32_t> tokens = read_tokens(inputs[n], context);

@@ -4,8 +4,8 @@
 #include <array>
 #include <cmath>
 
-#include "compiler/graph/arrays.h"
 #include "compiler/quant/masks.h"
+#include "runtime/base/arrays.h"
 #include "runtime/base/text.h"
 
 namespace hexane::compare {

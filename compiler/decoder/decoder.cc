@@ -1,6 +1,6 @@
 #include "compiler/decoder/decoder.h"
 
-#include "compiler/graph/arrays.h"
+#include "runtime/base/arrays.h"
 
 namespace hexane {
 

@@ -1,6 +1,8 @@
 #include <cstring>
 #include <map>
+#include <set>
 
+#include "compiler/formats/foreign.h"
 #include "compiler/formats/precompiled.h"
 #include "compiler/formats/pte_generated.h"
 #include "runtime/base/error.h"
@@ -63,16 +65,27 @@ std::vector<uint8_t> context_binary(Bytes data) {
   return aligned;
 }
 
-void read_target(const pte::Delegate& delegate, Precompiled& result) {
-  if (delegate.compile_specs() == nullptr) return;
+Artefact target_of(const pte::Delegate& delegate) {
+  Artefact target{"pte"};
+  if (delegate.compile_specs() == nullptr) return target;
+  const auto known = [](int number) { return number > 0 ? std::optional(number) : std::nullopt; };
   for (const pte::CompileSpec* spec : *delegate.compile_specs()) {
     const std::vector<uint8_t> aligned = copy_of(*spec->value());
     const auto* options = spec->key()->str() == "qnn_compile_spec" ? root_of<pte::QnnOptions>(aligned) : nullptr;
     if (options == nullptr || options->soc() == nullptr) continue;
-    if (options->soc()->model() > 0) result.soc_model = options->soc()->model();
-    if (options->soc()->htp() != nullptr && options->soc()->htp()->vtcm_mb() > 0)
-      result.vtcm_mb = options->soc()->htp()->vtcm_mb();
+    target.soc_model = known(options->soc()->model());
+    if (options->soc()->htp() == nullptr) continue;
+    target.arch = known(options->soc()->htp()->arch());
+    target.vtcm_mb = known(options->soc()->htp()->vtcm_mb());
   }
+  return target;
+}
+
+const pte::Program* program_in(Bytes file) {
+  if (file.size() < 12 || as_text(file).substr(4, 4) != "ET12") return nullptr;
+  const auto* program = root_of<pte::Program>(file);
+  require(program != nullptr);
+  return program;
 }
 
 TensorSpec tensor_spec(std::string name, const pte::Value& value) {
@@ -119,7 +132,9 @@ std::optional<std::string> add_method(Bytes file, const pte::Program& program, c
       return "it keeps state or constants outside its context binary";
     }
   }
-  read_target(delegate, result);
+  const Artefact target = target_of(delegate);
+  if (target.soc_model) result.soc_model = target.soc_model;
+  if (target.vtcm_mb) result.vtcm_mb = target.vtcm_mb;
   auto binary = std::make_shared<std::vector<uint8_t>>(context_binary(delegate_data(file, program, *delegate.data())));
   result.methods.push_back(wrap_graph({plan.name()->str(), std::move(binary)}, std::move(inputs), std::move(outputs)));
   return std::nullopt;
@@ -127,12 +142,33 @@ std::optional<std::string> add_method(Bytes file, const pte::Program& program, c
 
 }  // namespace
 
+std::optional<std::vector<Artefact>> survey_pte(Bytes file) {
+  const pte::Program* program = program_in(file);
+  if (program == nullptr) return std::nullopt;
+  std::vector<Artefact> artefacts;
+  std::set<std::pair<bool, uint32_t>> binaries;  // which methods may share
+  for (const pte::Plan* plan : *program->plans()) {
+    if (plan->delegates() == nullptr) continue;
+    for (const pte::Delegate* delegate : *plan->delegates()) {
+      if (delegate->id()->str() != "QnnBackend") continue;
+      const Artefact target = target_of(*delegate);
+      const auto chip = [](const Artefact& of) { return std::tie(of.soc_model, of.arch, of.vtcm_mb); };
+      const auto same = std::ranges::find(artefacts, chip(target), chip);
+      Artefact& artefact = same != artefacts.end() ? *same : artefacts.emplace_back(target);
+      if (artefact.methods.empty() || artefact.methods.back() != plan->name()->str())
+        artefact.methods.push_back(plan->name()->str());
+      if (binaries.emplace(delegate->data()->in_segment(), delegate->data()->index()).second)
+        artefact.binary_bytes += context_binary(delegate_data(file, *program, *delegate->data())).size();
+    }
+  }
+  return artefacts;
+}
+
 std::optional<Precompiled> read_pte(const Path& path) {
   const MappedFile file(path);
-  if (file.text().size() < 12 || file.text().substr(4, 4) != "ET12") return std::nullopt;
-  return within(path.string(), [&] {
-    const auto* program = root_of<pte::Program>(file.bytes());
-    require(program != nullptr);
+  return within(path.string(), [&]() -> std::optional<Precompiled> {
+    const pte::Program* program = program_in(file.bytes());
+    if (program == nullptr) return std::nullopt;
     Precompiled result;
     std::vector<std::string> left_out;
     for (const pte::Plan* plan : *program->plans()) {

@@ -4,12 +4,23 @@
 #include <set>
 #include <utility>
 
-#include "compiler/formats/npy.h"
-#include "compiler/graph/arrays.h"
+#include "compiler/formats/zip.h"
+#include "runtime/base/arrays.h"
 #include "runtime/base/error.h"
+#include "runtime/base/npy.h"
 
 namespace hexane {
 namespace {
+
+std::map<std::string, Tensor> parse_npz(Bytes file) {
+  std::map<std::string, Tensor> arrays;
+  const auto add = [&](std::string_view name, Bytes npy) {
+    arrays.emplace(name.substr(0, name.size() - 4), parse_npy(npy));
+  };
+  if (!read_zip(file, [](std::string_view name, Bytes) { return name.ends_with(".npy"); }, add))
+    fail("not a .npz file; write one with numpy.savez");
+  return arrays;
+}
 
 Tensor image_tensor(const Image& original, const TensorSpec& input, const index::PreprocessingT& preprocessing) {
   const ImageLayout layout = *image_layout(input.shape);

@@ -3,8 +3,8 @@
 #include <numeric>
 #include <set>
 
-#include "compiler/graph/arrays.h"
 #include "compiler/graph/given.h"
+#include "runtime/base/arrays.h"
 #include "runtime/base/error.h"
 
 namespace hexane {

@@ -50,12 +50,6 @@ std::optional<ValueId> Node::onnx_output(size_t position) const {
 
 std::string Node::description() const { return formatted("node '{}' ({})", name, type()); }
 
-std::string Names::unique(const std::string& wish) {
-  std::string name = wish;
-  while (!taken_.insert(name).second) name = formatted("{}_{}", wish, ++suffix_);
-  return name;
-}
-
 ValueId Graph::add_value(Value value) {
   within(formatted("'{}'", value.name), [&] { return value.bytes(); });  // checks the type and the limits
   names.reserve(value.name);

@@ -5,10 +5,10 @@
 #include <memory>
 #include <optional>
 #include <string>
-#include <unordered_set>
 #include <vector>
 
 #include "compiler/graph/ops.h"
+#include "runtime/base/names.h"
 #include "runtime/base/tensor.h"
 
 namespace hexane {
@@ -80,18 +80,6 @@ struct Node {
 
   // "node 'conv1' (Conv)"
   std::string description() const;
-};
-
-// Hands out names that are each used once.
-class Names {
- public:
-  void reserve(const std::string& name) { taken_.insert(name); }
-  bool contains(const std::string& name) const { return taken_.contains(name); }
-  std::string unique(const std::string& wish);
-
- private:
-  std::unordered_set<std::string> taken_;
-  size_t suffix_ = 0;
 };
 
 // Nodes are in an order that they can run in. Every shape is static.

@@ -4,8 +4,8 @@
 #include <limits>
 #include <set>
 
-#include "compiler/graph/arrays.h"
 #include "compiler/passes/rewriter.h"
+#include "runtime/base/arrays.h"
 
 namespace hexane {
 namespace {

@@ -4,8 +4,8 @@
 #include <unordered_map>
 #include <utility>
 
-#include "compiler/graph/arrays.h"
 #include "compiler/passes/rewriter.h"
+#include "runtime/base/arrays.h"
 
 namespace hexane {
 namespace {

@@ -4,7 +4,7 @@
 #include <limits>
 #include <numbers>
 
-#include "compiler/graph/arrays.h"
+#include "runtime/base/arrays.h"
 
 namespace hexane {
 namespace {

@@ -1,9 +1,9 @@
 #include <numeric>
 #include <utility>
 
-#include "compiler/graph/arrays.h"
 #include "compiler/graph/given.h"
 #include "compiler/passes/spell_out.h"
+#include "runtime/base/arrays.h"
 
 namespace hexane {
 namespace {

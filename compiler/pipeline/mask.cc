@@ -6,7 +6,7 @@
 #include <ranges>
 
 #include "compiler/formats/samples.h"
-#include "compiler/graph/arrays.h"
+#include "runtime/base/arrays.h"
 #include "runtime/base/text.h"
 
 namespace hexane {

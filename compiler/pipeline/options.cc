@@ -190,6 +190,8 @@ std::optional<LanguageRequest> find_language(const CompileOptions& options,
     log::note("--group-size is for the hvx engine, so it has no effect");
   if (options.shards && std::ranges::count(engines, &qnn::compiler()) == 0)
     log::note("--num-sharding is for the qnn engine, so it has no effect");
+  if (recipe->name.starts_with("16a") && std::ranges::count(engines, &hvx::compiler()) > 0)
+    log::note("on hvx, products take 8-bit activations in groups, so {} means q{}", recipe->name, *recipe->bits);
   count_within("--num-sharding", options.shards, 1, 1, 64);
   return LanguageRequest{recipe->bits,
                          recipe->blockwise,

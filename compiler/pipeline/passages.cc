@@ -80,10 +80,14 @@ Passages varied_passages(const std::optional<std::string>& text, const llm::Toke
   constexpr size_t kBesideTheUsers = 4;
   constexpr size_t kAlone = 20;
   Passages passages = text ? within("--calib", [&] { return passages_of(*text, tokenizer, vocabulary); }) : Passages();
-  const size_t length = text ? passages.front().size() : kPassageLength;
-  for (auto& passage :
-       cut(tokenizer.encode(kBuiltInText), length, text ? kBesideTheUsers : kAlone, tokenizer, vocabulary))
-    passages.push_back(std::move(passage));
+  const size_t wanted = std::max(kBesideTheUsers, kAlone - std::min(kAlone, passages.size()));
+  const Passages own = cut(tokenizer.encode(kBuiltInText), kPassageLength, wanted, tokenizer, vocabulary);
+  for (std::vector<int32_t>& passage : passages) {
+    const size_t given = std::min(passage.size(), own.front().size());
+    passage.resize(given);
+    passage.insert(passage.end(), own.front().begin() + given, own.front().end());
+  }
+  passages.insert(passages.end(), own.begin(), own.end());
   std::vector<llm::Token> chat = chat_tokens(tokenizer);
   std::erase_if(chat, [&](llm::Token token) { return token >= vocabulary; });
   std::ranges::copy(std::span(chat).first(std::min(chat.size(), passages.back().size())), passages.back().begin());

@@ -3,21 +3,12 @@
 #include <cmath>
 #include <numeric>
 
-#include "compiler/graph/graph.h"
 #include "runtime/base/error.h"
 
 namespace hexane {
 namespace {
 
 int64_t class_count(const Shape& shape) { return shape[shape.size() > 1 ? 1 : 0]; }
-
-std::string file_stem(std::string name) {
-  constexpr size_t kMaxLength = 200;
-  constexpr std::string_view kUnsafe = "/\\:*?\"<>|";
-  std::ranges::replace_if(name, [&](unsigned char c) { return c < ' ' || kUnsafe.find(c) != kUnsafe.npos; }, '_');
-  if (name.empty() || name.starts_with('.')) name.insert(0, "_");
-  return name.substr(0, kMaxLength);
-}
 
 }  // namespace
 
@@ -38,20 +29,6 @@ std::vector<ClassScore> top_classes(const Tensor& scores, const std::vector<std:
     best.push_back({i, row[i], labels.size() == row.size() ? labels[i] : ""});
   }
   return best;
-}
-
-std::vector<std::string> result_stems(const Path& folder, std::span<const std::string> names) {
-  std::error_code error;
-  std::filesystem::create_directories(folder, error);
-  if (error) fail("cannot create {}: {}", folder.string(), error.message());
-  Names stems;
-  for (const std::string& name : names) stems.reserve(name);  // a name that is safe keeps its own file
-  std::vector<std::string> paths;
-  for (const std::string& name : names) {
-    const std::string stem = file_stem(name);
-    paths.push_back(folder / (stem == name ? stem : stems.unique(stem)));
-  }
-  return paths;
 }
 
 }  // namespace hexane

@@ -20,8 +20,4 @@ struct ClassScore {
 // The best few classes of the batch's first row.
 std::vector<ClassScore> top_classes(const Tensor& scores, const std::vector<std::string>& labels);
 
-// Creates the folder, and gives a path in it for each name, with no extension. A character that a file name cannot
-// safely have becomes '_'.
-std::vector<std::string> result_stems(const Path& folder, std::span<const std::string> names);
-
 }  // namespace hexane

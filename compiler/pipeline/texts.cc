@@ -1,9 +1,9 @@
 #include "compiler/pipeline/texts.h"
 
 #include "compiler/formats/labels.h"
-#include "compiler/formats/npy.h"
-#include "compiler/graph/arrays.h"
+#include "runtime/base/arrays.h"
 #include "runtime/base/error.h"
+#include "runtime/base/npy.h"
 
 namespace hexane {
 

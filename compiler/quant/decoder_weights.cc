@@ -4,8 +4,8 @@
 #include <set>
 #include <thread>
 
-#include "compiler/graph/arrays.h"
 #include "compiler/quant/blocks.h"
+#include "runtime/base/arrays.h"
 #include "runtime/base/text.h"
 
 namespace hexane {

@@ -2,8 +2,8 @@
 
 #include <numeric>
 
-#include "compiler/graph/arrays.h"
 #include "compiler/quant/observe.h"
+#include "runtime/base/arrays.h"
 
 namespace hexane {
 namespace {

@@ -5,9 +5,9 @@
 #include <thread>
 #include <utility>
 
-#include "compiler/graph/arrays.h"
 #include "compiler/quant/histogram.h"
 #include "compiler/quant/weights.h"
+#include "runtime/base/arrays.h"
 #include "runtime/base/error.h"
 
 namespace hexane {

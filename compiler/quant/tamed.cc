@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-#include "compiler/graph/arrays.h"
+#include "runtime/base/arrays.h"
 
 namespace hexane {
 namespace {

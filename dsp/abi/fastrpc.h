@@ -101,6 +101,7 @@ void* rpcmem_alloc(int heap, uint32_t flags, int size);
 void* rpcmem_alloc2(int heap, uint32_t flags, size_t size);
 void rpcmem_free(void* memory);
 int rpcmem_to_fd(void* memory);
+void remote_register_buf_attr2(void* memory, size_t size, int fd, int attributes);
 int fastrpc_mmap(int domain, int fd, void* memory, int offset, size_t size, int flags);
 int fastrpc_munmap(int domain, int fd, void* memory, size_t size);
 }

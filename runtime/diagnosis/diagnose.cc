@@ -17,34 +17,48 @@ bool has_words(std::string_view line, std::string_view phrase) {
   return false;
 }
 
-// A decimal code counts only after a word that announces one: sizes, times and line numbers are numbers too.
-bool has_phrase(const std::string& line, std::string_view phrase) {
-  if (phrase.find_first_not_of("0123456789") != phrase.npos) return has_words(line, lowercase(phrase));
-  for (const char* lead : {"error", "err", "code", "status", "with"}) {
-    for (const char* separator : {" ", ": ", "=", " = ", ":"}) {
-      if (has_words(line, formatted("{}{}{}", lead, separator, phrase))) return true;
+// A code may be in hex, or in decimal with or without a sign. In decimal it counts only after a word that announces
+// one: sizes, times and line numbers are numbers too.
+bool has_code(const std::string& line, uint32_t code) {
+  if (has_words(line, formatted("{:#x}", code)) || has_words(line, formatted("{:#010x}", code))) return true;
+  for (const std::string& number : {std::to_string(code), std::to_string(static_cast<int32_t>(code))}) {
+    if (line.find(number) == line.npos) continue;
+    for (const char* lead : {"error", "err", "code", "status", "with", "returned"}) {
+      for (const char* separator : {" ", ": ", "=", " = ", ":"}) {
+        if (has_words(line, formatted("{}{}{}", lead, separator, number))) return true;
+      }
     }
   }
   return false;
 }
 
-bool shows(const std::string& line, const Failure& failure) {
+bool has_phrase(const std::string& line, std::string_view phrase) {
+  if (std::isdigit(static_cast<unsigned char>(phrase.front())) == 0) return has_words(line, lowercase(phrase));
+  return has_code(line, std::stoul(std::string(phrase), nullptr, 0));
+}
+
+bool shows(const std::string& line, const Failure& failure, bool by_code) {
   return std::ranges::any_of(failure.signs, [&](const std::vector<std::string_view>& phrases) {
+    if (!by_code && phrases.front().find_first_not_of("0123456789") == std::string_view::npos) return false;
     return std::ranges::all_of(phrases, [&](std::string_view phrase) { return has_phrase(line, phrase); });
   });
 }
 
 }  // namespace
 
+const Failure* failure_in(std::string_view text, bool by_code) {
+  const std::string line = lowercase(text);
+  const auto found =
+      std::ranges::find_if(known_failures(), [&](const Failure& failure) { return shows(line, failure, by_code); });
+  return found != known_failures().end() ? &*found : nullptr;
+}
+
 const Failure* diagnose(std::span<const std::string> log) {
   const Failure* symptom = nullptr;
-  for (const std::string& original : log) {
-    const std::string line = lowercase(original);
-    const auto found =
-        std::ranges::find_if(known_failures(), [&](const Failure& failure) { return shows(line, failure); });
-    if (found == known_failures().end()) continue;
-    if (found->kind != Failure::Kind::kSymptom) return &*found;
-    if (symptom == nullptr) symptom = &*found;
+  for (const std::string& line : log) {
+    const Failure* found = failure_in(line);
+    if (found != nullptr && found->kind != Failure::Kind::kSymptom) return found;
+    if (symptom == nullptr) symptom = found;
   }
   return symptom;
 }

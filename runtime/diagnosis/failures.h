@@ -23,6 +23,9 @@ struct Failure {
 
 std::span<const Failure> known_failures();
 
+// Null if the line shows none that is known. A short code alone counts only `by_code`.
+const Failure* failure_in(std::string_view line, bool by_code = true);
+
 // The failure that a log shows first. Null if it shows none that is known.
 const Failure* diagnose(std::span<const std::string> log);
 

@@ -23,7 +23,8 @@ struct Device {
   std::string performance_mode = {};
   std::string priority = {};
   Path cache_folder = {};
-  bool profile = false;  // it must be known before loading, and slows every run
+  bool profile = false;      // it must be known before loading, and slows every run
+  std::string address = {};  // if it is local to another machine: "adb:SERIAL" or "ssh:HOST"
 };
 
 // What one inference cost. The simulator counts packets, summed over threads. A real DSP counts cycles, of which a
@@ -39,6 +40,13 @@ struct Profile {
   std::optional<uint64_t> packets;  // of whole calls: the nodes, and the checking and waiting around them
   std::optional<uint64_t> cycles;   // of whole calls, where QNN reports that
   int threads = 0;
+  double transport_milliseconds = 0;  // spent reaching another machine
+};
+
+// From a step: the DSP has restarted since the text before it was computed. A step at position 0 works again.
+class CacheLost : public Error {
+ public:
+  CacheLost() : Error(Code::kFailed, "the DSP keeps restarting, and loses the model's cache; see the kernel's log") {}
 };
 
 using Inputs = std::span<const Tensor* const>;

@@ -1,5 +1,7 @@
 #include "runtime/llm/context.h"
 
+#include <utility>
+
 #include "runtime/base/error.h"
 
 namespace hexane::llm {
@@ -45,9 +47,10 @@ size_t Context::evaluate(std::span<const Token> text, const Evaluation& evaluati
     if (token < 0 || static_cast<size_t>(token) >= vocabulary_)
       fail(Code::kUsage, "there is no token {}; the model has {}", token, vocabulary_);
   }
-  const size_t first_wanted = text.size() - std::min(evaluation.logits, text.size());
+  size_t first_wanted = text.size() - std::min(evaluation.logits, text.size());
   const size_t shared = std::ranges::mismatch(held_, text.first(first_wanted)).in1 - held_.begin();
   held_.resize(shared);
+  size_t lost_at = 0;
   while (held_.size() < text.size() && evaluation.goes_on()) {
     const size_t start = held_.size();
     const size_t end = std::min(start + session_.most_tokens(), text.size());
@@ -58,13 +61,22 @@ size_t Context::evaluate(std::span<const Token> text, const Evaluation& evaluati
       step.visit = std::bind_front(
           evaluation.trace, std::cref(*session_.target().plans[session_.method_for(end - start)]->partitions[0]));
     }
-    const std::vector<float> logits = session_.step(step);
+    std::vector<float> logits;
+    try {
+      logits = session_.step(step);
+    } catch (const CacheLost&) {
+      held_.clear();
+      // Values that have been traced cannot be taken back, and it must get further each time.
+      if (evaluation.trace || start <= std::exchange(lost_at, start)) throw;
+      first_wanted = std::max(first_wanted, start);
+      continue;
+    }
     if (logits.size() != step.logits * vocabulary_) fail("the package's logits are not as it says; compile it again");
     held_.insert(held_.end(), step.tokens.begin(), step.tokens.end());
     for (size_t row = 0; row < step.logits; ++row)
       evaluation.visit(first_row + row, std::span(logits).subspan(row * vocabulary_, vocabulary_));
   }
-  return held_.size() - shared;
+  return held_.size() - std::min(shared, held_.size());
 }
 
 }  // namespace hexane::llm

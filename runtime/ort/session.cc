@@ -122,8 +122,6 @@ struct Session::State {
   std::vector<std::string> inputs = session.GetInputNames();
   std::vector<std::string> outputs = session.GetOutputNames();
   Ort::Allocator allocator{nullptr};  // the plugin's
-  // Made once, since registering memory with a DSP is slow.
-  std::vector<Buffer> shared = {};
 };
 
 Session::Session(Bytes model, const Options& options) : state_(new State{create(model, options)}) {
@@ -163,7 +161,8 @@ Buffer Session::allocate(const TensorSpec& spec) const {
   Buffer buffer;
   buffer.spec_ = spec;
   buffer.bytes_ = {static_cast<uint8_t*>(value.GetTensorMutableRawData()), size};
-  buffer.value_ = std::shared_ptr<OrtValue>(value.release(), Ort::GetApi().ReleaseValue);
+  buffer.value_ = std::shared_ptr<OrtValue>(value.release(),
+                                            [owner = state_](OrtValue* gone) { Ort::GetApi().ReleaseValue(gone); });
   std::ranges::fill(buffer.bytes_, 0);
   return buffer;
 }
@@ -208,16 +207,16 @@ void Session::run(std::span<const View> inputs, const std::function<void(std::sp
 }
 
 void Session::run_shared(std::span<const View> inputs, const std::function<void(std::span<const View>)>& read) const {
-  if (state_->shared.empty()) {
+  if (shared_.empty()) {
     std::vector<Buffer> shared;
     for (const auto& specs : {input_specs(), output_specs()}) {
       for (const TensorSpec& spec : specs) shared.push_back(allocate(spec));
     }
-    state_->shared = std::move(shared);
+    shared_ = std::move(shared);
   }
   std::vector<Buffer*> buffers;
   std::vector<View> outputs;
-  for (Buffer& buffer : state_->shared) {
+  for (Buffer& buffer : shared_) {
     const size_t i = buffers.size();
     buffers.push_back(&buffer);
     if (i >= inputs.size()) {

@@ -57,7 +57,7 @@ struct View {
   Bytes bytes;
 };
 
-// An input or output that stays from run to run. The session that made it must outlive it.
+// An input or output that stays from run to run. It keeps the session that made it alive.
 class Buffer {
  public:
   const TensorSpec& spec() const { return spec_; }
@@ -73,6 +73,7 @@ class Buffer {
 class Session {
  public:
   explicit Session(Bytes model, const Options& options = {});
+  Session(const Session&) = delete;
   ~Session();
 
   const std::string& output_name(size_t output) const;
@@ -101,7 +102,8 @@ class Session {
   void run_shared(std::span<const View> inputs, const std::function<void(std::span<const View>)>& read) const;
 
   struct State;
-  std::unique_ptr<State> state_;
+  std::shared_ptr<State> state_;
+  mutable std::vector<Buffer> shared_;  // made once, since registering memory with a DSP is slow
 };
 
 }  // namespace hexane::ort

@@ -11,26 +11,6 @@ namespace {
 
 using Kind = Device::Kind;
 
-Kind choose_kind(const std::string& name) {
-  if (name.empty()) return hvx::Driver::local() != nullptr ? Kind::kLocal : Kind::kSim;
-  for (const Kind kind : {Kind::kSim, Kind::kHost, Kind::kLocal}) {
-    if (lowercase(name) == name_of(kind)) return kind;
-  }
-  fail(Code::kUsage, "unknown device '{}'; use sim, host or local", name);
-}
-
-// The table gives the chip's name, but what the driver reports beats the table.
-Soc detect(const SocTable& table) {
-  int soc_id = -1;
-  std::ifstream("/sys/devices/soc0/soc_id") >> soc_id;
-  const Soc* listed = table.find_by_soc_id(soc_id);
-  Soc soc = listed != nullptr ? *listed : Soc{};
-  const hvx::Driver& driver = hvx::Driver::of(Kind::kLocal);
-  soc.arch = driver.arch();
-  if (const std::optional<int> vtcm_mb = driver.vtcm_mb()) soc.known_vtcm_mb = vtcm_mb;
-  return soc;
-}
-
 // From the package rather than the table, so that one built with an SoC file runs without that file.
 Soc first_soc(const index::IndexT& index) {
   const index::TargetT& target = *index.targets.front();
@@ -64,20 +44,49 @@ Soc choose_soc(Kind kind, const DeviceOptions& options, const index::IndexT& ind
   const SocTable table(options.soc_file);
   if (kind != Kind::kLocal) return options.soc.empty() ? first_soc(index) : table.find(options.soc);
   if (!options.soc.empty()) fail(Code::kUsage, "--soc chooses the chip to emulate, so it needs --device sim or host");
-  return detect(table);
+  return identify(read_chip(), table);
 }
 
 }  // namespace
 
 const char* name_of(Kind kind) { return kind == Kind::kSim ? "sim" : kind == Kind::kHost ? "host" : "local"; }
 
+std::string name_of(const Device& device) { return device.address.empty() ? name_of(device.kind) : device.address; }
+
+Kind choose_kind(const std::string& name) {
+  if (name.empty()) return hvx::Driver::local() != nullptr ? Kind::kLocal : Kind::kSim;
+  for (const Kind kind : {Kind::kSim, Kind::kHost, Kind::kLocal}) {
+    if (lowercase(name) == name_of(kind)) return kind;
+  }
+  fail(Code::kUsage, "unknown device '{}'; use sim, host or local, or in a command adb[:SERIAL] or ssh:HOST", name);
+}
+
+Reading read_chip() {
+  const hvx::Driver& driver = hvx::Driver::of(Kind::kLocal);
+  Reading reading{-1, driver.arch(), driver.vtcm_mb().value_or(0)};
+  std::ifstream("/sys/devices/soc0/soc_id") >> reading.soc_id;
+  return reading;
+}
+
+Soc identify(const Reading& reading, const SocTable& table) {
+  const Soc* listed = table.find_by_soc_id(reading.soc_id);
+  Soc soc = listed != nullptr ? *listed : Soc{};
+  soc.arch = reading.arch;
+  if (reading.vtcm_mb > 0) soc.known_vtcm_mb = reading.vtcm_mb;
+  return soc;
+}
+
 Device choose_device(const DeviceOptions& options, const index::IndexT& index) {
+  const Kind kind = choose_kind(options.device);
+  return configure_device(kind, choose_soc(kind, options, index), options);
+}
+
+Device configure_device(Kind kind, Soc soc, const DeviceOptions& options) {
   if (options.threads < 0 || options.threads > static_cast<int>(wire::kMaxThreads)) {
     fail(Code::kUsage, "{} threads were asked for; use 1 to {}, or 0 for all", options.threads, wire::kMaxThreads);
   }
-  const Kind kind = choose_kind(options.device);
   return {kind,
-          choose_soc(kind, options, index),
+          std::move(soc),
           options.threads,
           performance_mode(options.performance_mode),
           one_of("--priority", options.priority, {"normal", "low", "normal_high", "high"}),

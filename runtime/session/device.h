@@ -19,7 +19,24 @@ struct DeviceOptions {
 
 Device choose_device(const DeviceOptions& options, const index::IndexT& index);
 
-// "sim", "host" or "local".
+// With the options but for those that choose these two.
+Device configure_device(Device::Kind kind, Soc soc, const DeviceOptions& options);
+
+Device::Kind choose_kind(const std::string& name);
+
+// What a machine says of its own chip.
+struct Reading {
+  int soc_id;  // Linux's; -1 if there is none
+  int arch;
+  int vtcm_mb;  // 0 if the driver does not say
+};
+Reading read_chip();
+
+// The table gives the chip's name, but what the driver reports beats the table.
+Soc identify(const Reading& reading, const SocTable& table);
+
+// "sim", "host" or "local"; of a device, its address if it has one.
 const char* name_of(Device::Kind kind);
+std::string name_of(const Device& device);
 
 }  // namespace hexane

@@ -95,6 +95,23 @@ Session::Session(const Path& package, const DeviceOptions& options)
 
 Session::Session(const Path& package, Device device) : package_(package), device_(std::move(device)) { load(package); }
 
+Session::Session(Package package, Device device, size_t target, std::unique_ptr<Engine> engine)
+    : package_(std::move(package)), device_(std::move(device)), target_(package_.index().targets.at(target).get()) {
+  Engine& only = *(engines_[index::Program::NONE] = std::move(engine));
+  for (const auto& plan : target_->plans) {
+    for (const auto& partition : plan->partitions) executables_[partition.get()] = only.load(*partition);
+  }
+}
+
+std::vector<Session::Loaded> Session::partitions() const {
+  std::vector<Loaded> all;
+  for (const auto& plan : target_->plans) {
+    for (const auto& partition : plan->partitions)
+      all.emplace_back(partition.get(), executables_.at(partition.get()).get());
+  }
+  return all;
+}
+
 void Session::load(const Path& package) {
   target_ = within(package.string(), [&] { return &choose_target(package_, device_); });
   for (const auto& plan : target_->plans) {
@@ -234,6 +251,24 @@ std::vector<std::string> cpu_nodes(const index::TargetT& target) {
     }
   }
   return names;
+}
+
+std::string placement_of(const Session& session, size_t method) {
+  const Device& device = session.device();
+  const index::TargetT& target = session.target();
+  const std::string machine = device.address.empty() ? "this machine" : device.address;
+  if (target.engine == "cpu") return formatted("ran on {}'s CPU: cpu engine, 0% of the work on the NPU", machine);
+
+  const std::string chip = chip_name(device.soc.name, device.soc.required_arch());
+  const std::string place = !device.address.empty()               ? formatted("{}, {}", device.address, chip)
+                            : device.kind == Device::Kind::kLocal ? chip
+                            : device.kind == Device::Kind::kSim
+                                ? formatted("sim, {} emulated {}", target.engine == "qnn" ? "Qualcomm's" : "an", chip)
+                                : formatted("host, this machine's CPU standing in for {}", chip);
+  // Rounded down, so that 100% means all.
+  const double percent = std::floor(npu_share(*target.plans[method]) * 1000) / 10;
+  return formatted("ran on {}: {} engine, {:g}% of the work on the {}NPU", place, target.engine, percent,
+                   device.kind == Device::Kind::kHost ? "stand-in for the " : "");
 }
 
 double npu_share(const index::PlanT& plan) {

@@ -17,6 +17,9 @@ class Session {
   Session(const Path& package, const DeviceOptions& options);
   Session(const Path& package, Device device);
 
+  // With an engine that takes partitions of any kind, as another machine does.
+  Session(Package package, Device device, size_t target, std::unique_ptr<Engine> engine);
+
   // The same chip, with this machine's CPU standing in.
   Device on_host() const { return {Device::Kind::kHost, device_.soc}; }
 
@@ -38,6 +41,10 @@ class Session {
   size_t most_tokens() const;
   size_t method_for(size_t tokens) const;
   std::vector<float> step(const Executable::Step& step);
+
+  // Each partition of each method, in the order that they were loaded in, for such an engine's other end.
+  using Loaded = std::pair<const index::PartitionT*, Executable*>;
+  std::vector<Loaded> partitions() const;
 
  private:
   using Values = std::map<std::string, std::shared_ptr<const Tensor>>;
@@ -68,6 +75,9 @@ std::string widths_of(const index::PartitionT& partition, const index::NodeT& no
 
 // The names of a target's nodes that run on the cpu engine.
 std::vector<std::string> cpu_nodes(const index::TargetT& target);
+
+// "ran on ...", with the share of the method's work that was on the NPU.
+std::string placement_of(const Session& session, size_t method);
 
 // The fraction of a plan's MACs that run on the NPU. A node without any counts as one.
 double npu_share(const index::PlanT& plan);

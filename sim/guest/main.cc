@@ -11,6 +11,7 @@ namespace hexane::sim {
 
 Chip chip;
 bool lenient;
+uint32_t faults;
 
 namespace {
 
@@ -67,6 +68,7 @@ Reply answer(const Request& request, int file) {
     case Operation::kStart:
       chip = request.chip;
       lenient = request.lenient != 0;
+      faults = request.faults;
       return {};
     case Operation::kResolve:
       return {reinterpret_cast<uintptr_t>(lenient ? resolve_leniently(request.name) : resolve(request.name))};

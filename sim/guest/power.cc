@@ -3,7 +3,9 @@
 #include "sim/guest/linux.h"
 #include "sim/guest/log.h"
 #include "sim/guest/packets.h"
+#include "sim/guest/process.h"
 #include "sim/guest/system.h"
+#include "sim/protocol.h"
 
 using namespace hexane::sim;
 using hexane::os::PowerRequest;
@@ -31,7 +33,7 @@ const char* flaw_in(const PowerRequest& vote) {
 }  // namespace
 
 int HAP_power_set(void* /*client*/, PowerRequest* request) {
-  const char* flaw = flaw_in(*request);
+  const char* flaw = (faults & kNoPower) != 0 ? "it was told to refuse all" : flaw_in(*request);
   if (flaw == nullptr) return 0;
   complain("HAP_power_set refused a request: %s.", flaw);
   return hexane::fastrpc::on_dsp(hexane::fastrpc::kBadParameter);

@@ -1,4 +1,4 @@
-// What the host chose for this DSP process. Both are set before any skel is loaded.
+// What the host chose for this DSP process. All are set before any skel is loaded.
 #pragma once
 
 #include "dsp/abi/simulator.h"
@@ -7,5 +7,6 @@ namespace hexane::sim {
 
 extern Chip chip;
 extern bool lenient;
+extern uint32_t faults;
 
 }  // namespace hexane::sim

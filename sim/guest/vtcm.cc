@@ -72,12 +72,16 @@ uint32_t compute_resource_acquire(ResourceAttributes* attributes, uint32_t /*tim
   Wish* wish = wish_in(attributes);
   if (wish == nullptr) return 0;
   const Lock lock(mutex);
-  const uint32_t free = round_down(chip.vtcm_bytes - held, kDspPageBytes);
-  const uint32_t bytes = wish->bytes < free ? round_up(wish->bytes, kDspPageBytes) : free;
+  const uint32_t free = (faults & kNoVtcm) != 0 ? 0 : round_down(chip.vtcm_bytes - held, kDspPageBytes);
+  uint32_t bytes = wish->bytes < free ? round_up(wish->bytes, kDspPageBytes) : free;
   const uint32_t needed = wish->min_bytes == 0 ? wish->bytes : wish->min_bytes;
   uint32_t slot = 0;
   while (slot < kMaxGrants && grants[slot].memory != nullptr) ++slot;
   const bool fits = wish->bytes <= chip.vtcm_bytes && bytes >= needed && slot < kMaxGrants;
+  if (fits && (faults & kSmallVtcm) != 0) {
+    bytes /= 2;
+    complain("The skel asked for %u bytes of VTCM, and is granted %u.", wish->bytes, bytes);
+  }
   uint8_t* memory = fits ? map_garbage(bytes) : nullptr;
   if (memory == nullptr) {
     complain("The skel asked for %u bytes of VTCM; the chip has %u, of which %u are free.", wish->bytes,

@@ -2,29 +2,25 @@
 // including those that the command should leave alone.
 #include <algorithm>
 
+#include "device/checks/random_steps.h"
+#include "device/checks/self_test.h"
 #include "dsp/twin/accumulate.h"
 #include "dsp/twin/blocks.h"
 #include "runtime/base/error.h"
 #include "runtime/engines/hvx/processor.h"
 #include "runtime/soc/architecture.h"
-#include "tests/unit/random_steps.h"
+#include "tests/unit/property.h"
 
 namespace hexane::hvx {
 namespace {
 
 using namespace wire;
+using device::run_in;
 
-std::vector<uint8_t> run(Processor& processor, const Command& command, const Scene& scene) {
-  const Program program{.commands = {&command, 1},
-                        .input_bytes = static_cast<uint32_t>(scene.input.size()),
-                        .output_bytes = scene.output_bytes,
-                        .step = scene.step};
-  const Processor::Buffers buffers = processor.prepare(program);
-  std::ranges::copy(scene.input, buffers.input.begin());
-  std::ranges::fill(buffers.output, 0xa5);
-  std::ranges::copy(scene.start_of_output, buffers.output.begin());
-  processor.run(program, false);
-  return {buffers.output.begin(), buffers.output.end()};
+// The commands' own draws follow from the case.
+Scene new_scene() {
+  draws().seed(pick(0, UINT32_MAX));
+  return {};
 }
 
 std::unique_ptr<Processor> simulated(int arch, int threads) {
@@ -48,11 +44,11 @@ TYPED_TEST(Kernel, EqualsItsTwinOnEveryArchitectureAndThreadCount) {
   const std::unique_ptr<Processor> twin = make_host_processor(1);
 
   check_property(80, [&] {
-    Scene scene;
+    Scene scene = new_scene();
     const Command command = Command::from(any(TypeParam{}, scene));
-    const std::vector<uint8_t> expected = run(*twin, command, scene);
+    const std::vector<uint8_t> expected = run_in(*twin, command, scene);
     for (const auto& processor : processors) {
-      const std::vector<uint8_t> actual = run(*processor, command, scene);
+      const std::vector<uint8_t> actual = run_in(*processor, command, scene);
       RC_ASSERT(std::ranges::mismatch(actual, expected).in1 - actual.begin() == std::ssize(expected));
     }
   });
@@ -64,14 +60,14 @@ TYPED_TEST(Kernel, RefusesOrSafelyRunsADamagedCommand) {
   const std::unique_ptr<Processor> twin = make_host_processor(1);
   int refusals = 0;
   check_property(200, [&] {
-    Scene scene;
+    Scene scene = new_scene();
     Command command = Command::from(any(TypeParam{}, scene));
     uint32_t& field = reinterpret_cast<uint32_t*>(command.fields)[pick(0, sizeof(TypeParam) / sizeof(uint32_t) - 1)];
     field = std::array{0U, field + 1, field * 2, field + kVectorBytes, 1U << pick(16, 31), UINT32_MAX}[pick(0, 5)];
 
     const auto accepts = [&](Processor& processor) {
       try {
-        run(processor, command, scene);
+        run_in(processor, command, scene);
         return true;
       } catch (const Error& error) {
         RC_ASSERT(std::string(error.what()).find("outside its buffers") != std::string::npos);
@@ -87,7 +83,7 @@ TYPED_TEST(Kernel, RefusesOrSafelyRunsADamagedCommand) {
 
 TEST(Twin, EverySimdLoopEqualsThePortableOne) {
   check_property(50, [] {
-    Scene scene;
+    Scene scene = new_scene();
     const uint32_t depth = pick(1, 50);
     const Planes pixels = scene.read(depth, 1);
     const Address weights = scene.read(depth * Gemm::kStepBytes);
@@ -102,7 +98,7 @@ TEST(Twin, EverySimdLoopEqualsThePortableOne) {
 
 TEST(Twin, EverySimdLoopOfTheDecoderEqualsThePortableOne) {
   check_property(50, [] {
-    Scene scene;
+    Scene scene = new_scene();
     const BlockProduct product = any(BlockProduct{}, scene);
     const Address words = scene.read(product.matrix.blocks * kVectorBytes);
     const auto results = [&](const kernels::BlockLoops& loops) {
@@ -118,10 +114,10 @@ TEST(Twin, EverySimdLoopOfTheDecoderEqualsThePortableOne) {
 TEST(Program, RefusesAStepBeyondItsCache) {
   const std::unique_ptr<Processor> dsp = simulated(68, 1);
   check_property(10, [&] {
-    Scene scene;
+    Scene scene = new_scene();
     const Attend attend = any(Attend{}, scene);
     scene.step.position = std::array{attend.heads.capacity - scene.step.tokens + 1, UINT32_MAX}[pick(0, 1)];
-    RC_ASSERT_THROWS_AS(run(*dsp, Command::from(attend), scene), Error);
+    RC_ASSERT_THROWS_AS(run_in(*dsp, Command::from(attend), scene), Error);
   });
 }
 

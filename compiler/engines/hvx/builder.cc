@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "compiler/graph/arrays.h"
+#include "runtime/base/arrays.h"
 #include "runtime/base/error.h"
 #include "runtime/base/quantisation.h"
 #include "runtime/engines/hvx/arrangement.h"

@@ -5,7 +5,7 @@
 #include "compiler/engines/hvx/site.h"
 #include "compiler/engines/hvx/tables.h"
 #include "compiler/formats/onnx/onnx.h"
-#include "compiler/graph/arrays.h"
+#include "runtime/base/arrays.h"
 #include "runtime/base/error.h"
 #include "runtime/ort/session.h"
 

@@ -4,7 +4,7 @@
 #include "compiler/engines/hvx/packing.h"
 #include "compiler/engines/hvx/site.h"
 #include "compiler/engines/hvx/windows.h"
-#include "compiler/graph/arrays.h"
+#include "runtime/base/arrays.h"
 #include "runtime/base/error.h"
 
 namespace hexane::hvx {

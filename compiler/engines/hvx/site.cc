@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "compiler/graph/arrays.h"
+#include "runtime/base/arrays.h"
 #include "runtime/base/error.h"
 
 namespace hexane::hvx {

@@ -40,6 +40,7 @@ class DecoderTarget {
   void compile(const Progress& progress) && {
     target_.soc_model = *job_.soc.soc_model;
     target_.shares_weights = should_share(job_.soc, job_.methods.size(), job_.weight_sharing, target_.notes);
+    note_coarse_keys();
     const std::vector<int64_t> ends = shard_ends();
     std::vector<Method> methods;
     for (const auto& [name, tokens] : job_.methods) {
@@ -87,6 +88,20 @@ class DecoderTarget {
 
   uint64_t cache_bytes_per_layer() const {
     return layer_cache_bytes(config_, job_.context, cache_encoding(architecture_).bits);
+  }
+
+  // A key's step, times its query, is then more than a softmax can bear.
+  void note_coarse_keys() const {
+    constexpr float kMostScore = 512;
+    const Decoder decoder(job_.weights.checkpoint(), 1);
+    for (const Node& node : decoder.graph().nodes) {
+      if (cache_encoding(architecture_).bits > 8 || job_.weights.score_range(node.outputs[0]) <= kMostScore) continue;
+      target_.notes.push_back(
+          formatted("{} has scores too large for the 8-bit keys of v{}, so answers may be poor; check with `hexane "
+                    "perplexity`, or use --engine hvx",
+                    node.description(), *job_.soc.arch));
+      return;
+    }
   }
 
   std::vector<int64_t> shard_ends() const {

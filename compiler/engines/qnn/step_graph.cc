@@ -3,8 +3,8 @@
 #include <numeric>
 
 #include "compiler/engines/qnn/sums.h"
-#include "compiler/graph/arrays.h"
 #include "compiler/graph/builder.h"
+#include "runtime/base/arrays.h"
 #include "runtime/base/error.h"
 #include "runtime/base/quantisation.h"
 #include "runtime/engines/qnn/profile.h"
@@ -116,7 +116,7 @@ class StepLowerer {
     if (type == "Reshape") return builder.reshape(input, source_.values[node.outputs[0]].shape);
     if (type == "Sigmoid") return as(shares(), builder.unary(type, input));
     if (type == "RMSNormalization") return normalise(builder, node);
-    if (type == "RotaryEmbedding") return turn(builder, input, result);
+    if (type == "RotaryEmbedding") return turn(builder, input, turned_range(node.outputs[0]));
     if (type == "Attention") return attend(builder, node);
     return as(result, builder.binary(type, input, lowered_.at(node.inputs[1])));
   }
@@ -130,6 +130,11 @@ class StepLowerer {
   // QNN fails if its steps are thousands of times theirs.
   float score_range(ValueId attention) const {
     return 2 * std::max({weights_.score_range(attention), widest_ / 64, kLeastScoreRange});
+  }
+
+  // Finer steps would make the multiplier of the scores wrap round.
+  Encoding turned_range(ValueId source) const {
+    return within_range(std::max(weights_.range(source), widest_ / 0x1p13F));
   }
 
   ValueId as(Encoding encoding, ValueId id) {

@@ -5,8 +5,8 @@
 #include <numeric>
 #include <utility>
 
-#include "compiler/graph/arrays.h"
 #include "compiler/quant/flow.h"
+#include "runtime/base/arrays.h"
 
 namespace hexane::qnn {
 namespace {

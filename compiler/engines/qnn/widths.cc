@@ -6,8 +6,8 @@
 #include <utility>
 
 #include "compiler/engines/qnn/sums.h"
-#include "compiler/graph/arrays.h"
 #include "compiler/quant/flow.h"
+#include "runtime/base/arrays.h"
 #include "runtime/base/quantisation.h"
 
 namespace hexane::qnn {

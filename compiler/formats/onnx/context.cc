@@ -4,6 +4,7 @@
 #include <charconv>
 #include <set>
 
+#include "compiler/formats/foreign.h"
 #include "compiler/formats/onnx/attributes.h"
 #include "compiler/formats/onnx/inputs.h"
 #include "compiler/formats/onnx/tensors.h"
@@ -51,7 +52,8 @@ TensorSpec static_spec(const onnx::ValueInfoProto& value) {
 }
 
 // The plugin writes "v2:<backend>:<SDK>:<API>:<arch>:<SoC model>:<VTCM in MB>:...", with 0 for what it was not told.
-void read_target(const onnx::ModelProto& model, Precompiled& result) {
+Artefact stated_target(const onnx::ModelProto& model) {
+  Artefact result{"onnx"};
   for (const auto& entry : model.metadata_props()) {
     if (!entry.key().starts_with("ep_compatibility_info.") || !entry.value().starts_with("v2:")) continue;
     const auto field = [&](int position) -> std::optional<int> {
@@ -61,9 +63,18 @@ void read_target(const onnx::ModelProto& model, Precompiled& result) {
       std::from_chars(rest.data(), rest.data() + rest.size(), number);
       return number > 0 ? std::optional(number) : std::nullopt;
     };
+    result.arch = field(4);
     result.soc_model = field(5);
     result.vtcm_mb = field(6);
   }
+  return result;
+}
+
+bool parse_context_model(Bytes file, onnx::ModelProto& model) {
+  const google::protobuf::LogSilencer silence;
+  return as_text(file).find(kContextOp) != std::string_view::npos && file.size() <= INT32_MAX &&
+         model.ParseFromArray(file.data(), file.size()) &&
+         std::ranges::count(model.graph().node(), kContextOp, &onnx::NodeProto::op_type) > 0;
 }
 
 // An older ONNX Runtime refuses the IR version and the many opsets that a newer one writes.
@@ -122,18 +133,32 @@ Precompiled::Method wrap_graph(ContextGraph graph, std::vector<TensorSpec> input
   return {graph.name, std::move(inputs), std::move(outputs), {graph}, {}, portable(model)};
 }
 
-std::optional<Precompiled> read_context_model(const Path& path) {
-  const MappedFile file(path);
-  const google::protobuf::LogSilencer silence;
+std::optional<Artefact> survey_context_model(Bytes file) {
   onnx::ModelProto model;
-  if (file.text().find(kContextOp) == std::string_view::npos || file.bytes().size() > INT32_MAX ||
-      !model.ParseFromArray(file.bytes().data(), file.bytes().size()) ||
-      std::ranges::count(model.graph().node(), kContextOp, &onnx::NodeProto::op_type) == 0) {
-    return std::nullopt;
+  if (!parse_context_model(file, model)) return std::nullopt;
+  Artefact artefact = stated_target(model);
+  for (const onnx::NodeProto& node : model.graph().node()) {
+    if (node.op_type() != kContextOp) {
+      artefact.cpu_nodes.push_back(node.name().empty() ? node.op_type() : node.name());
+      continue;
+    }
+    if (!lowercase(text_attribute(node, "source")).starts_with("qnn")) return std::nullopt;
+    artefact.methods.push_back(text_attribute(node, "partition_name").empty() ? node.name()
+                                                                              : text_attribute(node, "partition_name"));
+    artefact.sdk_version = text_attribute(node, "ep_sdk_version");
+    artefact.spill_fill_bytes = std::max<int64_t>(artefact.spill_fill_bytes, integer_attribute(node, "max_size", 0));
+    if (integer_attribute(node, "embed_mode", 1) != 0)
+      artefact.binary_bytes += text_attribute(node, "ep_cache_context").size();
   }
+  return artefact;
+}
+
+std::optional<Precompiled> read_context_model(const Path& path) {
+  onnx::ModelProto model;
+  if (!parse_context_model(MappedFile(path).bytes(), model)) return std::nullopt;
   return within(path.string(), [&] {
-    Precompiled result{{{"forward", fix_inputs(model.graph(), {}), {}, {}}}};
-    read_target(model, result);
+    const Artefact target = stated_target(model);
+    Precompiled result{{{"forward", fix_inputs(model.graph(), {}), {}, {}}}, target.soc_model, target.vtcm_mb};
     Precompiled::Method& method = result.methods.front();
     std::ranges::transform(model.graph().output(), std::back_inserter(method.outputs), static_spec);
 

@@ -10,8 +10,8 @@
 #include "compiler/formats/onnx/regions.h"
 #include "compiler/formats/onnx/sequences.h"
 #include "compiler/formats/onnx/source.h"
-#include "compiler/graph/arrays.h"
 #include "compiler/graph/given.h"
+#include "runtime/base/arrays.h"
 #include "runtime/base/error.h"
 
 namespace hexane {

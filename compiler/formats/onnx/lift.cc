@@ -5,9 +5,9 @@
 #include <set>
 
 #include "compiler/formats/onnx/attributes.h"
-#include "compiler/graph/arrays.h"
 #include "compiler/graph/builder.h"
 #include "compiler/graph/given.h"
+#include "runtime/base/arrays.h"
 #include "runtime/base/error.h"
 
 namespace hexane {

@@ -5,7 +5,7 @@
 
 #include "compiler/formats/onnx/onnx.h"
 #include "compiler/formats/onnx/tensors.h"
-#include "compiler/graph/arrays.h"
+#include "runtime/base/arrays.h"
 #include "runtime/base/error.h"
 
 namespace hexane {

@@ -10,7 +10,7 @@
 #include "compiler/formats/onnx/node.h"
 #include "compiler/formats/onnx/tensors.h"
 #include "compiler/formats/onnx/writer.h"
-#include "compiler/graph/arrays.h"
+#include "runtime/base/arrays.h"
 #include "runtime/base/error.h"
 #include "runtime/base/log.h"
 #include "runtime/ort/session.h"

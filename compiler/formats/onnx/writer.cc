@@ -3,7 +3,7 @@
 #include <set>
 
 #include "compiler/formats/onnx/tensors.h"
-#include "compiler/graph/arrays.h"
+#include "runtime/base/arrays.h"
 #include "runtime/base/text.h"
 
 namespace hexane {

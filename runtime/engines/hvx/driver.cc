@@ -28,7 +28,7 @@ void put_on_dsp_path(const Path& folder) {
 }
 
 std::string cause(int error) {
-  if (fastrpc::process_is_gone(error)) return "the DSP process died or was restarted; open the package again";
+  if (fastrpc::process_is_gone(error)) return "the DSP process keeps dying or being restarted; see the kernel's log";
   if (error == fastrpc::kNoMemory || error == fastrpc::on_dsp(fastrpc::kNoMemory)) return "the DSP is out of memory";
   const Failure* failure = diagnose(std::array{formatted("{:#x}", static_cast<uint32_t>(error))});
   return failure != nullptr ? formatted("{}; {}", failure->cause, failure->remedy) : "the cause is not known";
@@ -117,8 +117,11 @@ void Driver::check(int error, std::string_view action) const {
     if (!simulated.empty()) log::debug("simulator: {}", simulated);
     return;
   }
-  fail("cannot {}: {} (FastRPC error {:#x})", action, simulated.empty() ? cause(error) : std::string(simulated),
-       static_cast<uint32_t>(error));
+  const Error failure(Code::kFailed, formatted("cannot {}: {} (FastRPC error {:#x})", action,
+                                               simulated.empty() ? cause(error) : std::string(simulated),
+                                               static_cast<uint32_t>(error)));
+  if (fastrpc::process_is_gone(error)) throw DspGone(failure);
+  throw Error(failure);
 }
 
 }  // namespace hexane::hvx

@@ -11,6 +11,12 @@
 
 namespace hexane::hvx {
 
+// The DSP's process has died or been restarted.
+class DspGone : public Error {
+ public:
+  explicit DspGone(const Error& error) : Error(error) {}
+};
+
 class Driver {
  public:
   // Null if this machine has no libcdsprpc.

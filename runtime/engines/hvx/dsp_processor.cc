@@ -1,6 +1,9 @@
 // The host's end of dsp/wire/protocol.h.
 #include <algorithm>
 #include <map>
+#include <mutex>
+#include <set>
+#include <shared_mutex>
 #include <utility>
 
 #include "dsp/wire/protocol.h"
@@ -32,33 +35,39 @@ class Skel {
   const fastrpc::Handle handle;
 };
 
-// Memory that the DSP reaches without a copy: as an argument of a call or, once attached, by its fd.
+// Memory that the DSP reaches without a copy: as an argument of a call or, once attached, by its fd. It is the host's,
+// so it outlives the DSP's process.
 class SharedBuffer {
  public:
-  SharedBuffer(const Skel& skel, uint32_t size) : skel_(skel) {
+  SharedBuffer(const Driver& driver, uint32_t size) : driver_(driver) {
     constexpr uint32_t kPageBytes = 4096;
     mapping_.size = wire::ceil_div(std::max(size, 1U), kPageBytes) * kPageBytes;
-    data_ =
-        static_cast<uint8_t*>(skel.driver.rpcmem_alloc(fastrpc::kSystemHeap, fastrpc::kCachedMemory, mapping_.size));
+    data_ = static_cast<uint8_t*>(driver.rpcmem_alloc(fastrpc::kSystemHeap, fastrpc::kCachedMemory, mapping_.size));
     if (data_ == nullptr) fail("cannot allocate {} of memory to share with the DSP", format_bytes(size));
   }
   SharedBuffer(const SharedBuffer&) = delete;
   ~SharedBuffer() {
-    if (mapping_.fd != wire::kNoMapping) {
-      skel_.call(wire::kDetach, {argument(&mapping_, sizeof(mapping_))});
-      skel_.driver.fastrpc_munmap(fastrpc::kComputeDomain, mapping_.fd, data_, mapping_.size);
-    }
-    skel_.driver.rpcmem_free(data_);
+    detach();
+    driver_.rpcmem_free(data_);
   }
 
   // The host must not write to it afterwards.
-  void attach() {
-    const Driver& driver = skel_.driver;
+  void attach(const Skel& skel) try {
+    if (skel_ != nullptr) return;
     const std::string action = formatted("map {} on the DSP", format_bytes(size()));
-    const int fd = driver.rpcmem_to_fd(data_);
-    driver.check(driver.fastrpc_mmap(fastrpc::kComputeDomain, fd, data_, 0, size(), fastrpc::kMapOnDemand), action);
-    mapping_.fd = fd;
-    driver.check(skel_.call(wire::kAttach, {argument(&mapping_, sizeof(mapping_)), argument(data_, size())}), action);
+    mapping_.fd = driver_.rpcmem_to_fd(data_);
+    driver_.check(driver_.fastrpc_mmap(fastrpc::kComputeDomain, fd(), data_, 0, size(), fastrpc::kMapOnDemand), action);
+    skel_ = &skel;
+    driver_.check(skel.call(wire::kAttach, {argument(&mapping_, sizeof(mapping_)), argument(data_, size())}), action);
+  } catch (const Error&) {
+    detach();
+    throw;
+  }
+
+  void detach() {
+    if (skel_ == nullptr) return;
+    std::exchange(skel_, nullptr)->call(wire::kDetach, {argument(&mapping_, sizeof(mapping_))});
+    driver_.fastrpc_munmap(fastrpc::kComputeDomain, fd(), data_, size());
   }
 
   uint8_t* data() const { return data_; }
@@ -66,25 +75,123 @@ class SharedBuffer {
   int32_t fd() const { return mapping_.fd; }
 
  private:
-  const Skel& skel_;
+  const Driver& driver_;
+  const Skel* skel_ = nullptr;  // while it is attached
   uint8_t* data_;
   wire::Mapping mapping_{wire::kNoMapping, 0};
 };
 
+class DspProcessor;
+
+// A new DSP process starts only once every handle to the dead one is closed, so whoever finds it dead disconnects all.
+struct Connections {
+  std::shared_mutex restart;  // shared by whoever uses a connection
+  std::mutex list;
+  std::set<DspProcessor*> open;
+};
+
+// Never destroyed: a static destructor may still close a model.
+Connections& connections() {
+  static auto* const all = new Connections;
+  return *all;
+}
+
 class DspProcessor : public Processor {
  public:
-  explicit DspProcessor(const Device& device) : skel_(device), threads_(device.threads) {}
+  explicit DspProcessor(const Device& device)
+      : device_(device), driver_(Driver::of(device.kind)), threads_(device.threads) {}
+
+  ~DspProcessor() override {
+    const std::shared_lock lock(connections().restart);
+    disconnect();
+  }
 
   Buffers prepare(const Program& program) override {
-    for (const Bytes constants : program.constants) {
-      if (!constants_.contains(constants.data())) constants_[constants.data()] = attached(constants.size(), constants);
-    }
-    grow(spill_, program.spill_bytes);
-    for (size_t i = 0; i < program.state_bytes.size(); ++i) grow(state_[i], program.state_bytes[i]);
+    when_connected([&] {
+      for (const Bytes constants : program.constants) {
+        if (constants_.contains(constants.data())) continue;
+        auto buffer = std::make_unique<SharedBuffer>(driver_, constants.size());
+        std::ranges::copy(constants, buffer->data());
+        constants_[constants.data()] = std::move(buffer);
+      }
+      grow(spill_, program.spill_bytes);
+      for (size_t i = 0; i < program.state_bytes.size(); ++i) grow(state_[i], program.state_bytes[i]);
+      attach_all();
+    });
     return {reserve(input_, program.input_bytes), reserve(output_, program.output_bytes)};
   }
 
   Measurement run(const Program& program, bool measure) override {
+    Measurement result;
+    when_connected([&] {
+      if (!program.state_bytes.empty() && program.step.position > 0 && lost_state_) throw CacheLost();
+      attach_all();
+      result = call(program, measure);
+      lost_state_ = false;
+    });
+    return result;
+  }
+
+ private:
+  using Shared = std::unique_ptr<SharedBuffer>;
+
+  // Runs `body`, and once more if the DSP restarts under it.
+  void when_connected(const std::function<void()>& body) {
+    for (bool is_retry = false;; is_retry = true) {
+      try {
+        const std::shared_lock lock(connections().restart);
+        connect();
+        return body();
+      } catch (const DspGone& error) {
+        disconnect_all();
+        if (is_retry) throw;
+        log::debug("{}", error.what());
+        log::note("the DSP restarted; loading the model again");
+      }
+    }
+  }
+
+  void connect() {
+    if (skel_) return;
+    try {
+      skel_.emplace(device_);
+    } catch (const DspGone&) {
+      failed_to_connect_ = true;
+      throw;
+    }
+    const std::lock_guard lock(connections().list);
+    connections().open.insert(this);
+  }
+
+  void disconnect() {
+    for_each_mapping([](SharedBuffer& buffer) { buffer.detach(); });
+    skel_.reset();
+    lost_state_ = true;
+    const std::lock_guard lock(connections().list);
+    connections().open.erase(this);
+  }
+
+  void disconnect_all() {
+    const std::unique_lock lock(connections().restart);
+    if (!skel_ && !std::exchange(failed_to_connect_, false)) return;  // another thread has seen to it
+    for (DspProcessor* other : std::set(connections().open)) {
+      if (&other->driver_ == &driver_) other->disconnect();
+    }
+  }
+
+  void for_each_mapping(const std::function<void(SharedBuffer&)>& visit) {
+    for (const auto& [source, buffer] : constants_) visit(*buffer);
+    if (spill_) visit(*spill_);
+    for (const Shared& buffer : state_) {
+      if (buffer) visit(*buffer);
+    }
+  }
+
+  void attach_all() {
+    for_each_mapping([&](SharedBuffer& buffer) { buffer.attach(*skel_); });
+  }
+
+  Measurement call(const Program& program, bool measure) {
     wire::Request request{.threads = threads_, .vtcm_bytes = program.vtcm_bytes, .step = program.step};
     std::ranges::fill(request.fds, wire::kNoMapping);
     if (spill_) request.fds[wire::kSpill] = spill_->fd();
@@ -97,39 +204,27 @@ class DspProcessor : public Processor {
 
     wire::Report report{};
     Measurement result{.counts = std::vector<uint32_t>(measure ? program.commands.size() * wire::kMaxThreads : 0)};
-    const int error = skel_.call(
+    const int error = skel_->call(
         wire::kRun,
         {argument(&request, sizeof(request)), argument(program.commands.data(), program.commands.size_bytes()),
          argument(input_->data(), program.input_bytes), argument(output_->data(), program.output_bytes),
          argument(&report, sizeof(report)), argument(result.counts.data(), bytes_of(result.counts).size())});
-    skel_.driver.check(error, "run the model");
+    driver_.check(error, "run the model");
     check(report, program);
 
     result.threads = static_cast<int>(report.threads);
-    if (skel_.driver.hexane_sim_packets != nullptr) result.packets = skel_.driver.hexane_sim_packets(skel_.handle);
+    if (driver_.hexane_sim_packets != nullptr) result.packets = driver_.hexane_sim_packets(skel_->handle);
     return result;
   }
 
- private:
-  using Shared = std::unique_ptr<SharedBuffer>;
-
-  static uint32_t size_of(const Shared& buffer) { return buffer ? buffer->size() : 0; }
-
-  Shared attached(uint32_t size, Bytes contents) const {
-    auto buffer = std::make_unique<SharedBuffer>(skel_, size);
-    std::ranges::copy(contents, buffer->data());
-    buffer->attach();
-    return buffer;
-  }
-
   void grow(Shared& buffer, uint32_t size) const {
-    if (size <= size_of(buffer)) return;
+    if (size <= (buffer ? buffer->size() : 0)) return;
     buffer.reset();
-    buffer = attached(size, {});
+    buffer = std::make_unique<SharedBuffer>(driver_, size);
   }
 
   std::span<uint8_t> reserve(Shared& buffer, uint32_t size) const {
-    if (!buffer || size > buffer->size()) buffer = std::make_unique<SharedBuffer>(skel_, size);
+    if (!buffer || size > buffer->size()) buffer = std::make_unique<SharedBuffer>(driver_, size);
     return {buffer->data(), size};
   }
 
@@ -144,13 +239,17 @@ class DspProcessor : public Processor {
     }
   }
 
-  Skel skel_;
+  const Device device_;
+  const Driver& driver_;
+  std::optional<Skel> skel_;
   uint32_t threads_;
   std::map<const uint8_t*, Shared> constants_;
   Shared spill_;
   Shared state_[wire::kFirstConstants - wire::kFirstState];
   Shared input_;
   Shared output_;
+  bool lost_state_ = false;
+  bool failed_to_connect_ = false;
   bool warned_of_vtcm_ = false;
 };
 

@@ -32,7 +32,8 @@ struct Matrix {
 
 const index::QnnProgramT& program_of(const index::PartitionT& partition) {
   const index::QnnProgramT* program = partition.program.AsQnnProgram();
-  expect(program != nullptr && program->step && partition.outputs.size() == 1);
+  expect(program != nullptr && program->step && partition.outputs.size() == 1 &&
+         !partition.values[partition.outputs[0]]->shape.empty());
   return *program;
 }
 
@@ -47,6 +48,8 @@ StaticModel::StaticModel(const Package& package, const index::TargetT& target, c
 void StaticModel::when_loaded(const std::function<void()>& body) {
   if (device_.kind == Device::Kind::kHost) return body();
   const auto run = [&] {
+    // Until all methods are loaded, the plugin holds the others' graphs, and would refuse to load the first again.
+    for (const auto& plan : target_.plans) load(program_of(*plan->partitions[0]));
     for (const auto& plan : target_.plans) {
       stages_of(program_of(*plan->partitions[0]));
       stages_of(*program_of(*plan->partitions[0]).step->head);
@@ -65,25 +68,33 @@ void StaticModel::unload() {
   stages_.clear();
 }
 
-const StaticModel::Stages& StaticModel::stages_of(const index::QnnProgramT& program) {
+StaticModel::Stages& StaticModel::load(const index::QnnProgramT& program) {
   if (stages_.contains(program.wrapper)) return stages_.at(program.wrapper);
-  std::vector<std::unique_ptr<ort::Session>> sessions;
+  Stages stages;
   if (device_.kind != Device::Kind::kHost) {
-    sessions.push_back(loader_.load(program));
+    stages.push_back({loader_.load(program)});
   } else {
     for (const uint64_t hash : program.step ? program.step->shard_hashes : std::vector{program.qdq_hash}) {
-      sessions.push_back(
-          std::make_unique<ort::Session>(qdq_graph(package_, hash).bytes(), ort::Options{.threads = device_.threads}));
+      stages.push_back({std::make_unique<ort::Session>(qdq_graph(package_, hash).bytes(),
+                                                       ort::Options{.threads = device_.threads})});
     }
   }
-  expect(!sessions.empty());
-  Stages stages;
-  for (std::unique_ptr<ort::Session>& session : sessions) stages.push_back(bind(std::move(session)));
+  expect(!stages.empty());
   return stages_[program.wrapper] = std::move(stages);
 }
 
-StaticModel::Stage StaticModel::bind(std::unique_ptr<ort::Session> session) {
-  Stage stage{std::move(session)};
+const StaticModel::Stages& StaticModel::stages_of(const index::QnnProgramT& program) {
+  Stages& stages = load(program);
+  for (Stage& stage : stages) {
+    if (!stage.outputs.empty()) continue;
+    stage.inputs = bind(stage, stage.session->input_specs());
+    stage.outputs = bind(stage, stage.session->output_specs());
+  }
+  return stages;
+}
+
+std::vector<ort::Buffer*> StaticModel::bind(const Stage& stage, const std::vector<TensorSpec>& specs) {
+  expect(!specs.empty());
   const auto buffer_for = [&](const TensorSpec& spec) {
     if (!buffers_.contains(spec.name)) buffers_.emplace(spec.name, stage.session->allocate(spec));
     ort::Buffer& buffer = buffers_.at(spec.name);
@@ -91,10 +102,9 @@ StaticModel::Stage StaticModel::bind(std::unique_ptr<ort::Session> session) {
       std::ranges::copy(saved.mapped().bytes(), buffer.bytes().begin());
     return &buffer;
   };
-  std::ranges::transform(stage.session->input_specs(), std::back_inserter(stage.inputs), buffer_for);
-  std::ranges::transform(stage.session->output_specs(), std::back_inserter(stage.outputs), buffer_for);
-  expect(!stage.inputs.empty() && !stage.outputs.empty());
-  return stage;
+  std::vector<ort::Buffer*> buffers;
+  std::ranges::transform(specs, std::back_inserter(buffers), buffer_for);
+  return buffers;
 }
 
 std::vector<float> StaticModel::step(const index::PartitionT& partition, const Executable::Step& step) {

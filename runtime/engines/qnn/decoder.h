@@ -23,8 +23,9 @@ class StaticModel {
   // On the NPU, the layers are one stage. On the host, each shard is.
   using Stages = std::vector<Stage>;
 
-  const Stages& stages_of(const index::QnnProgramT& program);
-  Stage bind(std::unique_ptr<ort::Session> session);
+  Stages& load(const index::QnnProgramT& program);
+  const Stages& stages_of(const index::QnnProgramT& program);  // with their buffers
+  std::vector<ort::Buffer*> bind(const Stage& stage, const std::vector<TensorSpec>& specs);
   void when_loaded(const std::function<void()>& body);
   void unload();
 
@@ -37,7 +38,7 @@ class StaticModel {
   const Device& device_;
   Loader loader_;
   std::map<uint32_t, Stages> stages_;           // by their wrappers
-  std::map<std::string, ort::Buffer> buffers_;  // by name; they go before the sessions whose memory they have
+  std::map<std::string, ort::Buffer> buffers_;  // by name
   std::map<std::string, Tensor> saved_;         // the cache, while there are no buffers
 };
 

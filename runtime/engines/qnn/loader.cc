@@ -48,7 +48,18 @@ ort::Options Loader::options(const Path& folder) const {
 }
 
 void Loader::persist(const std::function<void()>& body, const std::function<void()>& unload) {
-  const auto attempt = [&] { surviving_restart([&] { explained("run the model", body); }, unload); };
+  const auto run = [&] {
+    std::exception_ptr own;  // which needs no explaining
+    explained("run the model", [&] {
+      try {
+        body();
+      } catch (const Error&) {
+        own = std::current_exception();
+      }
+    });
+    if (own) std::rethrow_exception(own);
+  };
+  const auto attempt = [&] { surviving_restart(run, unload); };
   try {
     return attempt();
   } catch (const QnnError& error) {

@@ -3,28 +3,28 @@
 
 #include <cstring>
 
-#include "tests/unit/random_commands.h"
+#include "device/checks/random_commands.h"
 
 namespace hexane::wire {
 
 inline uint32_t any_step(Scene& scene, uint32_t most = 5) {
-  const uint32_t tokens = pick(1, most);
-  scene.step = {pick(0, 1) == 0 ? pick(0, 3) : pick(0, 100), tokens, pick(0, tokens)};
+  const uint32_t tokens = draw(1, most);
+  scene.step = {draw(0, 1) == 0 ? draw(0, 3) : draw(0, 100), tokens, draw(0, tokens)};
   return tokens;
 }
 
-inline uint32_t any_blocks() { return pick(0, 3) == 0 ? pick(30, 70) : pick(1, 9); }
+inline uint32_t any_blocks() { return draw(0, 3) == 0 ? draw(30, 70) : draw(1, 9); }
 
 // Rows of all sizes, some with outliers and some of zeros, whose numbers are within a few powers of two of 1.
 inline Rows any_rows(Scene& scene, uint32_t count, uint32_t blocks) {
   const Rows rows{scene.read(count * Rows{{}, blocks}.pitch()), blocks};
   for (uint32_t row = 0; row < count; ++row) {
     int32_t* const words = &scene.at<int32_t>(rows.start, row * rows.pitch());
-    const uint32_t shift = pick(0, 20);
-    const bool is_zero = pick(0, 15) == 0;
+    const uint32_t shift = draw(0, 20);
+    const bool is_zero = draw(0, 15) == 0;
     for (uint32_t i = 1; i < blocks * kLanes; ++i) words[kLanes + i] = is_zero ? 0 : words[kLanes + i] >> shift;
-    if (is_zero || pick(0, 2) != 0) words[kLanes] = 0;
-    words[0] = static_cast<int32_t>(shift + pick(0, 8)) - 34;
+    if (is_zero || draw(0, 2) != 0) words[kLanes] = 0;
+    words[0] = static_cast<int32_t>(shift + draw(0, 8)) - 34;
   }
   return rows;
 }
@@ -34,17 +34,17 @@ inline Rows new_rows(Scene& scene, uint32_t count, uint32_t blocks) {
   return {new_bytes(scene, count * Rows{{}, blocks}.pitch()), blocks};
 }
 inline Codes new_codes(Scene& scene, uint32_t count, uint32_t blocks) {
-  return {new_bytes(scene, count * Codes{{}, blocks, 1}.pitch()), blocks, 1U << pick(0, 2)};
+  return {new_bytes(scene, count * Codes{{}, blocks, 1}.pitch()), blocks, 1U << draw(0, 2)};
 }
 
 inline Matrix any_matrix(Scene& scene) {
-  Matrix matrix{{}, pick(1, 5), pick(0, 3) == 0 ? pick(9, 27) : pick(1, 8), 4 * pick(1, 2), -40};
+  Matrix matrix{{}, draw(1, 5), draw(0, 3) == 0 ? draw(9, 27) : draw(1, 8), 4 * draw(1, 2), -40};
   matrix.start = scene.read(matrix.tiles * matrix.tile_bytes());
   return matrix;
 }
 
 inline Real any_real(int32_t exponent) {
-  return {pick(1U << 30, INT32_MAX - 1), exponent - 31 - static_cast<int32_t>(pick(0, 4))};
+  return {draw(1U << 30, INT32_MAX - 1), exponent - 31 - static_cast<int32_t>(draw(0, 4))};
 }
 inline Norm any_norm(Scene& scene, uint32_t blocks) {
   return {any_rows(scene, 1, blocks).start, any_real(-5), any_real(-9)};
@@ -55,7 +55,7 @@ inline Embed any(Embed command, Scene& scene) {
   command.matrix = any_matrix(scene);
   command.tokens = scene.read(tokens * sizeof(uint32_t));
   for (uint32_t i = 0; i < tokens; ++i)
-    scene.at<uint32_t>(command.tokens, i * sizeof(uint32_t)) = pick(0, command.matrix.tiles * Matrix::kTile + 9);
+    scene.at<uint32_t>(command.tokens, i * sizeof(uint32_t)) = draw(0, command.matrix.tiles * Matrix::kTile + 9);
   command.output = new_rows(scene, tokens, command.matrix.blocks);
   return command;
 }
@@ -68,43 +68,43 @@ inline Residual any(Residual command, Scene& scene) {
   scene.start_of_output.resize(command.stream.start.offset + tokens * stream.pitch());
   std::memcpy(&scene.start_of_output[command.stream.start.offset], &scene.at<uint8_t>(stream.start),
               tokens * stream.pitch());
-  command.term = any_rows(scene, tokens, blocks + pick(0, 1));
-  command.adds = pick(0, 3);
+  command.term = any_rows(scene, tokens, blocks + draw(0, 1));
+  command.adds = draw(0, 3);
   command.norm = any_norm(scene, blocks);
   command.normalised = new_rows(scene, tokens, blocks);
   command.codes = new_codes(scene, tokens, blocks);
-  command.for_logits = pick(0, 1);
+  command.for_logits = draw(0, 1);
   return command;
 }
 
 inline BlockProduct any(BlockProduct command, Scene& scene) {
-  const uint32_t tokens = any_step(scene, pick(0, 5) == 0 ? 35 : 5);
+  const uint32_t tokens = any_step(scene, draw(0, 5) == 0 ? 35 : 5);
   command.matrix = any_matrix(scene);
-  Codes& input = command.input = {{}, command.matrix.blocks, 1U << pick(0, 2)};
+  Codes& input = command.input = {{}, command.matrix.blocks, 1U << draw(0, 2)};
   input.start = scene.read(tokens * input.pitch());
   for (uint32_t row = 0; row < tokens; ++row) {
     auto* const halves = &scene.at<int16_t>(input.start, row * input.pitch() + kVectorBytes);
     for (uint32_t block = 0; block < input.blocks; ++block)
       halves[2 * block + 1] = halves[2 * (block - block % input.group) + 1];
-    scene.at<int32_t>(input.start, row * input.pitch()) = -static_cast<int32_t>(pick(15, 30));
+    scene.at<int32_t>(input.start, row * input.pitch()) = -static_cast<int32_t>(draw(15, 30));
   }
   command.output = new_rows(scene, tokens, 2 * command.matrix.tiles);
   command.bias = any_rows(scene, 1, command.output.blocks).start;
-  command.has_bias = pick(0, 1);
-  command.for_logits = pick(0, 3) == 0;
+  command.has_bias = draw(0, 1);
+  command.for_logits = draw(0, 3) == 0;
   return command;
 }
 
 inline Heads any_heads(Scene& scene) {
   const uint32_t tokens = any_step(scene);
   Heads heads{};
-  heads.keys = pick(1, 2);
-  heads.queries = heads.keys * pick(1, 3);
-  heads.pairs = pick(1, Heads::kMaxPairs);
-  heads.capacity = (ceil_div(scene.step.position + tokens, kLanes) + pick(0, 1)) * kLanes;
+  heads.keys = draw(1, 2);
+  heads.queries = heads.keys * draw(1, 3);
+  heads.pairs = draw(1, Heads::kMaxPairs);
+  heads.capacity = (ceil_div(scene.step.position + tokens, kLanes) + draw(0, 1)) * kLanes;
   heads.input = any_rows(scene, tokens, (heads.queries + 2 * heads.keys) * 2 * heads.pairs);
   heads.turns = scene.read(heads.capacity * heads.pairs * kVectorBytes);
-  heads.normalises = pick(0, 1);
+  heads.normalises = draw(0, 1);
   heads.norm = any_norm(scene, 2 * heads.pairs);
   return heads;
 }
@@ -126,16 +126,16 @@ inline Attend any(Attend command, Scene& scene) {
       exponents[heads.capacity + i] = (exponents[heads.capacity + i] & 7) - 16;
     }
   }
-  command.scale = any_real(pick(0, 9) == 0 ? 25 : 0);
+  command.scale = any_real(draw(0, 9) == 0 ? 25 : 0);
   command.output = new_rows(scene, scene.step.tokens * heads.queries, 2 * heads.pairs);
   return command;
 }
 
 inline Join any(Join command, Scene& scene) {
   const uint32_t tokens = any_step(scene);
-  const uint32_t blocks = pick(1, 4);
-  command.parts = pick(1, 12);
-  command.input = any_rows(scene, tokens * command.parts, blocks + pick(0, 1));
+  const uint32_t blocks = draw(1, 4);
+  command.parts = draw(1, 12);
+  command.input = any_rows(scene, tokens * command.parts, blocks + draw(0, 1));
   command.joined = new_rows(scene, tokens, blocks * command.parts);
   command.codes = new_codes(scene, tokens, blocks * command.parts);
   return command;

@@ -1,4 +1,4 @@
-// Rearranging constants and samples at compile time.
+// Rearranging tensors.
 #pragma once
 
 #include "runtime/base/tensor.h"

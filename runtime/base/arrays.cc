@@ -1,4 +1,4 @@
-#include "compiler/graph/arrays.h"
+#include "runtime/base/arrays.h"
 
 #include <cmath>
 #include <cstring>

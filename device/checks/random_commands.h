@@ -7,9 +7,16 @@
 #include <random>
 
 #include "dsp/wire/program.h"
-#include "tests/unit/property.h"
 
 namespace hexane::wire {
+
+inline std::mt19937& draws() {
+  thread_local std::mt19937 random;  // NOLINT(bugprone-random-generator-seed): the same cases every time
+  return random;
+}
+
+// From `low` to `high`, both included.
+inline uint32_t draw(uint32_t low, uint32_t high) { return low + draws()() % (uint64_t{high} - low + 1); }
 
 // The memory of one case. Operands are read from the input buffer, and results go to the output buffer.
 class Scene {
@@ -22,22 +29,22 @@ class Scene {
   }
 
   Planes read(uint32_t planes, uint32_t vectors) {
-    const uint32_t pitch = vectors + pick(0, 2);
+    const uint32_t pitch = vectors + draw(0, 2);
     return {read(((planes - 1) * pitch + vectors) * kVectorBytes), pitch};
   }
 
-  Planes write(uint32_t planes, uint32_t vectors, uint32_t slack = pick(0, 2)) {
+  Planes write(uint32_t planes, uint32_t vectors, uint32_t slack = draw(0, 2)) {
     const Address address{kOutput, output_bytes + kVectorBytes};
     output_bytes += (planes * (vectors + slack) + 2) * kVectorBytes;
     return {address, vectors + slack};
   }
 
-  Operand operand(uint32_t lines, uint32_t vectors, bool wide = pick(0, 1) == 0) {
+  Operand operand(uint32_t lines, uint32_t vectors, bool wide = draw(0, 1) == 0) {
     const Planes planes = read(lines * (wide ? 2 : 1), vectors);
     return in_lines(planes, wide ? lines : 0);
   }
 
-  Operand result(uint32_t lines, uint32_t vectors, bool wide = pick(0, 1) == 0) {
+  Operand result(uint32_t lines, uint32_t vectors, bool wide = draw(0, 1) == 0) {
     const Planes planes = write(lines * (wide ? 2 : 1), vectors);
     return in_lines(planes, wide ? lines : 0);
   }
@@ -73,51 +80,51 @@ class Scene {
  private:
   static Operand in_lines(Planes planes, uint32_t high_lines) {
     const uint32_t pitch = planes.pitch * kVectorBytes;
-    return {planes.start, pitch, high_lines * pitch, static_cast<uint16_t>(pick(64, 192) * (high_lines > 0 ? 257 : 1))};
+    return {planes.start, pitch, high_lines * pitch, static_cast<uint16_t>(draw(64, 192) * (high_lines > 0 ? 257 : 1))};
   }
 
-  std::mt19937 random_{pick(0, 1'000'000)};
+  std::mt19937 random_{draw(0, 1'000'000)};
 };
 
 inline Output any_range() {
-  const bool clamps = pick(0, 3) == 0;
-  return {static_cast<uint8_t>(pick(0, 255)), static_cast<uint8_t>(clamps ? pick(0, 100) : 0),
-          static_cast<uint8_t>(clamps ? pick(150, 255) : 255)};
+  const bool clamps = draw(0, 3) == 0;
+  return {static_cast<uint8_t>(draw(0, 255)), static_cast<uint8_t>(clamps ? draw(0, 100) : 0),
+          static_cast<uint8_t>(clamps ? draw(150, 255) : 255)};
 }
 
 inline uint32_t typical_sum(uint32_t depth) { return static_cast<uint32_t>(20'000 * std::sqrt(depth)); }
 
 inline Axis any_axis(uint32_t largest) {
-  Axis axis{.input = pick(1, largest),
+  Axis axis{.input = draw(1, largest),
             .output = 0,
-            .kernel = pick(1, 4),
-            .stride = pick(1, 5),
-            .dilation = pick(1, 3),
-            .pad = pick(0, 4)};
-  if (pick(0, 2) == 0) axis.stride = 1;
-  axis.output = pick(0, 1) == 0 ? ceil_div(axis.input, axis.stride) : pick(1, axis.input / axis.stride + 3);
+            .kernel = draw(1, 4),
+            .stride = draw(1, 5),
+            .dilation = draw(1, 3),
+            .pad = draw(0, 4)};
+  if (draw(0, 2) == 0) axis.stride = 1;
+  axis.output = draw(0, 1) == 0 ? ceil_div(axis.input, axis.stride) : draw(1, axis.input / axis.stride + 3);
   return axis;
 }
 
 inline Patches any(Patches command, Scene& scene) {
-  command.planes = pick(1, 9);
-  command.batch = pick(1, 3);
+  command.planes = draw(1, 9);
+  command.batch = draw(1, 3);
   command.y = any_axis(9);
-  command.x = any_axis(pick(0, 1) == 0 ? 12 : 150);
+  command.x = any_axis(draw(0, 1) == 0 ? 12 : 150);
   const uint32_t total = ceil_div(command.batch * command.y.output * command.x.output, kLanes);
-  command.first_vector = pick(0, 1) == 0 ? 0 : pick(0, total - 1);
-  command.vectors = pick(0, 1) == 0 ? total - command.first_vector : pick(1, total - command.first_vector);
-  command.fill = pick(0, 255);
+  command.first_vector = draw(0, 1) == 0 ? 0 : draw(0, total - 1);
+  command.vectors = draw(0, 1) == 0 ? total - command.first_vector : draw(1, total - command.first_vector);
+  command.fill = draw(0, 255);
   command.input = scene.read(command.planes, ceil_div(command.batch * command.y.input * command.x.input, kLanes));
   command.output = scene.write(command.planes * command.y.kernel * command.x.kernel, command.vectors);
   return command;
 }
 
 inline Gemm any(Gemm command, Scene& scene) {
-  command.vectors = pick(1, 10);
-  command.depth = pick(0, 1) == 0 ? pick(1, 3) : pick(1, 40);
-  command.groups = pick(1, 3);
-  command.group_planes = pick(1, 5);
+  command.vectors = draw(1, 10);
+  command.depth = draw(0, 1) == 0 ? draw(1, 3) : draw(1, 40);
+  command.groups = draw(1, 3);
+  command.group_planes = draw(1, 5);
   command.range = any_range();
   const uint32_t planes = command.groups * command.group_planes;
   command.filters = scene.read(planes * command.filter_bytes());
@@ -132,9 +139,9 @@ inline Gemm any(Gemm command, Scene& scene) {
 }
 
 inline Gemv any(Gemv command, Scene& scene) {
-  command.pixels = pick(0, 1) == 0 ? 1 : pick(1, kLanes);
-  command.depth = pick(1, 20);
-  command.planes = pick(1, 100);
+  command.pixels = draw(0, 1) == 0 ? 1 : draw(1, kLanes);
+  command.depth = draw(1, 20);
+  command.planes = draw(1, 100);
   command.range = any_range();
   command.input = scene.read(command.depth, 1);
   command.filters = scene.read(command.blocks() * command.filter_bytes());
@@ -148,24 +155,24 @@ inline Gemv any(Gemv command, Scene& scene) {
 }
 
 inline Add any(Add command, Scene& scene) {
-  command.vectors = pick(1, 20);
-  command.shift = pick(0, Add::kMaxShift);
+  command.vectors = draw(1, 20);
+  command.shift = draw(0, Add::kMaxShift);
   command.range = any_range();
   for (Add::Term& term : command.terms) {
     term.start = scene.read(command.vectors * kVectorBytes);
-    term.zero_point = pick(0, 255);
-    term.weight = static_cast<int16_t>(pick(0, pick(0, 7) == 0 ? UINT16_MAX : 1 << command.shift));
+    term.zero_point = draw(0, 255);
+    term.weight = static_cast<int16_t>(draw(0, draw(0, 7) == 0 ? UINT16_MAX : 1 << command.shift));
   }
   command.output = scene.write(1, command.vectors).start;
   return command;
 }
 
 inline Pool any(Pool command, Scene& scene) {
-  command.planes = pick(1, 5);
-  command.taps = pick(1, 12);
-  command.vectors = pick(1, 9);
-  command.reduction = pick(kMax, kMean);
-  command.bias = -static_cast<int32_t>(command.taps * pick(100, 150));
+  command.planes = draw(1, 5);
+  command.taps = draw(1, 12);
+  command.vectors = draw(1, 9);
+  command.reduction = draw(kMax, kMean);
+  command.bias = -static_cast<int32_t>(command.taps * draw(100, 150));
   command.range = any_range();
   command.scales = scene.read(command.vectors * kVectorBytes);
   for (uint32_t i = 0; i < command.vectors * kLanes; ++i)
@@ -176,10 +183,10 @@ inline Pool any(Pool command, Scene& scene) {
 }
 
 inline GlobalPool any(GlobalPool command, Scene& scene) {
-  command.planes = pick(1, 6);
-  command.batch = pick(0, 1) == 0 ? 1 : pick(1, 40);
-  command.pixels = pick(1, 100);
-  command.reduction = pick(kMax, kMean);
+  command.planes = draw(1, 6);
+  command.batch = draw(0, 1) == 0 ? 1 : draw(1, 40);
+  command.pixels = draw(1, 100);
+  command.reduction = draw(kMax, kMean);
   command.bias = -static_cast<int32_t>(command.pixels * 127);
   command.scale = scene.scale(command.pixels * 20);
   command.range = any_range();
@@ -189,7 +196,7 @@ inline GlobalPool any(GlobalPool command, Scene& scene) {
 }
 
 inline Relayout any(Relayout command, Scene& scene) {
-  command.from = {pick(1, 5), pick(1, 9), pick(1, 20)};
+  command.from = {draw(1, 5), draw(1, 9), draw(1, 20)};
   command.to = {command.from.inner, command.from.outer, command.from.channels};
   command.input = scene.read(command.from.bytes());
   command.output = scene.write(command.to.planes(), command.to.vectors(), 0).start;
@@ -198,26 +205,26 @@ inline Relayout any(Relayout command, Scene& scene) {
 
 // Lays loops around a body that reads and writes these many bytes. No two steps write the same byte.
 inline void add_loops(auto& command, Scene& scene, uint32_t read, uint32_t written) {
-  for (uint32_t count = pick(0, 3); Loop& level : std::span(command.loops.levels).first(count)) {
-    level = {pick(1, 3), pick(0, 200), written + pick(0, 1) * pick(0, 130)};
+  for (uint32_t count = draw(0, 3); Loop& level : std::span(command.loops.levels).first(count)) {
+    level = {draw(1, 3), draw(0, 200), written + draw(0, 1) * draw(0, 130)};
     read += (level.count - 1) * level.from;
     written += (level.count - 1) * level.to;
   }
-  const uint32_t from = pick(0, kVectorBytes);
-  const uint32_t to = pick(0, kVectorBytes);
+  const uint32_t from = draw(0, kVectorBytes);
+  const uint32_t to = draw(0, kVectorBytes);
   command.input = scene.read(from + read);
   command.output = scene.write(1, ceil_div(to + written, kVectorBytes)).start;
   command.input.offset += from;
   command.output.offset += to;
 }
 
-inline uint32_t any_length() { return std::array{pick(1, 5), pick(1, 70), pick(126, 130), pick(1, 300)}[pick(0, 3)]; }
+inline uint32_t any_length() { return std::array{draw(1, 5), draw(1, 70), draw(126, 130), draw(1, 300)}[draw(0, 3)]; }
 
-inline int32_t any_floor(const Operand& output) { return pick(0, 2) == 0 ? output.zero_point : 0; }
+inline int32_t any_floor(const Operand& output) { return draw(0, 2) == 0 ? output.zero_point : 0; }
 
 inline Copy any(Copy command, Scene& scene) {
-  command.bytes = any_length() * pick(1, 2);
-  command.fills = pick(0, 3) == 0;
+  command.bytes = any_length() * draw(1, 2);
+  command.fills = draw(0, 3) == 0;
   add_loops(command, scene, command.fills != 0 ? 1 : command.bytes, command.bytes);
   return command;
 }
@@ -225,15 +232,15 @@ inline Copy any(Copy command, Scene& scene) {
 inline Transpose any(Transpose command, Scene& scene) {
   command.rows = any_length();
   command.columns = any_length();
-  command.input_pitch = pick(0, 400);
-  command.output_pitch = command.rows + pick(0, 1) * pick(0, 9);
+  command.input_pitch = draw(0, 400);
+  command.output_pitch = command.rows + draw(0, 1) * draw(0, 9);
   add_loops(command, scene, (command.rows - 1) * command.input_pitch + command.columns,
             (command.columns - 1) * command.output_pitch + command.rows);
   return command;
 }
 
 inline Zip any(Zip command, Scene& scene) {
-  command = {.input = {}, .output = {}, .rows = pick(1, 13), .vectors = pick(1, 13), .unzips = pick(0, 1)};
+  command = {.input = {}, .output = {}, .rows = draw(1, 13), .vectors = draw(1, 13), .unzips = draw(0, 1)};
   command.input = command.unzips != 0 ? scene.read(command.planes(), command.vectors)
                                       : scene.read(command.rows, command.row_vectors());
   command.output = command.unzips != 0 ? scene.write(command.rows, command.row_vectors())
@@ -242,9 +249,9 @@ inline Zip any(Zip command, Scene& scene) {
 }
 
 inline Lookup any(Lookup command, Scene& scene) {
-  command.input_lines = pick(1, 9);
-  command.lines = pick(1, 12);
-  command.vectors = pick(1, 4);
+  command.input_lines = draw(1, 9);
+  command.lines = draw(1, 12);
+  command.vectors = draw(1, 4);
   command.input = scene.operand(command.input_lines, command.vectors);
   command.output = scene.result(command.lines, command.vectors, command.input.high != 0);
   command.indices = scene.read(command.lines * sizeof(int32_t));
@@ -253,11 +260,11 @@ inline Lookup any(Lookup command, Scene& scene) {
 }
 
 inline Product any(Product command, Scene& scene) {
-  command.vectors = pick(1, 9);
-  command.depth = pick(0, 1) == 0 ? pick(1, 3) : pick(1, 20);
-  command.groups = pick(1, 2);
-  command.group_planes = pick(1, 3);
-  command.weight_digits = pick(1, 2);
+  command.vectors = draw(1, 9);
+  command.depth = draw(0, 1) == 0 ? draw(1, 3) : draw(1, 20);
+  command.groups = draw(1, 2);
+  command.group_planes = draw(1, 3);
+  command.weight_digits = draw(1, 2);
   const uint32_t planes = command.groups * command.group_planes;
   command.input = scene.operand(command.groups * command.depth, command.vectors);
   command.output = scene.result(planes, command.vectors);
@@ -267,7 +274,7 @@ inline Product any(Product command, Scene& scene) {
       std::bit_width(typical_sum(command.depth)) + 8 * (command.input.digits() + command.weight_digits - 2);
   for (uint32_t i = 0; i < planes * kPlaneChannels; ++i) {
     auto& filter = scene.at<Product::Filter>(command.filters, i / kPlaneChannels * command.filter_bytes());
-    const int kept = pick(12, 28);
+    const int kept = draw(12, 28);
     filter.bias[i % kPlaneChannels] = scene.bias(1 << kept);
     filter.drop[i % kPlaneChannels] = bits - kept;
     filter.factor[i % kPlaneChannels] = scene.factor(kept, command.output);
@@ -276,11 +283,11 @@ inline Product any(Product command, Scene& scene) {
 }
 
 inline Pack any(Pack command, Scene& scene) {
-  command.groups = pick(1, 3);
-  command.outputs = pick(1, 10);
+  command.groups = draw(1, 3);
+  command.outputs = draw(1, 10);
   command.length = any_length();
-  command.other_zero_point = pick(0, UINT16_MAX);
-  command.drop = static_cast<int32_t>(pick(0, 30)) - 15;
+  command.other_zero_point = draw(0, UINT16_MAX);
+  command.drop = static_cast<int32_t>(draw(0, 30)) - 15;
   command.input = scene.operand(command.groups * command.outputs, ceil_div(command.length, kVectorBytes));
   command.factor = scene.factor(20, command.input);
   command.output =
@@ -289,38 +296,38 @@ inline Pack any(Pack command, Scene& scene) {
 }
 
 inline Table any(Table command, Scene& scene) {
-  command.lines = pick(1, 4);
-  command.vectors = pick(1, 5);
+  command.lines = draw(1, 4);
+  command.vectors = draw(1, 5);
   command.input = scene.operand(command.lines, command.vectors);
   command.output = scene.result(command.lines, command.vectors);
   command.segments = scene.read(sizeof(Table::Segments));
-  if (command.input.high != 0 && pick(0, 2) > 0) {
-    command.origin = pick(0, UINT16_MAX);
-    command.zoom = pick(0, Table::kMaxZoom);
+  if (command.input.high != 0 && draw(0, 2) > 0) {
+    command.origin = draw(0, UINT16_MAX);
+    command.zoom = draw(0, Table::kMaxZoom);
   }
   return command;
 }
 
 inline Arithmetic any(Arithmetic command, Scene& scene) {
-  command.lines = pick(1, 4);
-  command.vectors = pick(1, 4);
-  command.operation = pick(0, Arithmetic::kOperationCount - 1);
+  command.lines = draw(1, 4);
+  command.vectors = draw(1, 4);
+  command.operation = draw(0, Arithmetic::kOperationCount - 1);
   const bool compares = command.operation >= Arithmetic::kGreater;
   for (uint32_t i = 0; i < 3; ++i) {
     Operand& operand = command.operands[i] = scene.operand(command.lines, command.vectors);
-    operand.repeat = pick(0, 1) * pick(Operand::kWord, Operand::kByte);
+    operand.repeat = draw(0, 1) * draw(Operand::kWord, Operand::kByte);
     if (operand.repeat != Operand::kNone) operand.pitch = operand.repeat == Operand::kWord ? kPlaneChannels : 1;
-    if (pick(0, 3) == 0) operand.pitch = 0;
-    command.weights[i] = scene.bias(compares || pick(0, 7) == 0 ? 8 : 1 << 30);  // small ones give ties and zeros
+    if (draw(0, 3) == 0) operand.pitch = 0;
+    command.weights[i] = scene.bias(compares || draw(0, 7) == 0 ? 8 : 1 << 30);  // small ones give ties and zeros
   }
-  command.exponent = -static_cast<int32_t>(pick(0, 7) == 0 ? pick(0, 60) : 4);
+  command.exponent = -static_cast<int32_t>(draw(0, 7) == 0 ? draw(0, 60) : 4);
   command.output = scene.result(command.lines, command.vectors);
   command.factor = scene.factor(compares ? 0 : 27, command.output);
   command.floor = any_floor(command.output);
   return command;
 }
 
-inline Groups any_groups() { return {pick(1, 3), pick(0, 1) == 0 ? pick(1, 9) : pick(1, 80), pick(1, 3)}; }
+inline Groups any_groups() { return {draw(1, 3), draw(0, 1) == 0 ? draw(1, 9) : draw(1, 80), draw(1, 3)}; }
 
 inline Softmax any(Softmax command, Scene& scene) {
   command.groups = any_groups();
@@ -329,7 +336,7 @@ inline Softmax any(Softmax command, Scene& scene) {
   command.output = scene.result(planes, command.groups.vectors);
   command.scratch = command.output.high != 0 ? command.output : scene.result(planes, command.groups.vectors, true);
   command.scratch.zero_point = command.output.zero_point = 0;
-  command.rate = scene.factor(static_cast<int>(16 * command.input.digits() - pick(8, 18)), command.input);
+  command.rate = scene.factor(static_cast<int>(16 * command.input.digits() - draw(8, 18)), command.input);
   command.factor = scene.factor(Softmax::kResultBits - 2, command.output);
   return command;
 }
@@ -339,9 +346,9 @@ inline Normalise any(Normalise command, Scene& scene) {
   const uint32_t planes = command.groups.count * command.groups.planes();
   command.input = scene.operand(planes, command.groups.vectors);
   command.output = scene.result(planes, command.groups.vectors);
-  command.centres = pick(0, 1);
+  command.centres = draw(0, 1);
   command.inverse_length = (uint64_t{1} << (30 + ceil_log2(command.groups.length))) / command.groups.length;
-  command.root_epsilon = pick(0, (1 << pick(1, 29)) - 1);
+  command.root_epsilon = draw(0, (1 << draw(1, 29)) - 1);
   command.factor = scene.factor(Normalise::kResultBits + 2, command.output);
   return command;
 }
@@ -350,8 +357,8 @@ inline Reduce any(Reduce command, Scene& scene) {
   command.groups = any_groups();
   command.input = scene.operand(command.groups.count * command.groups.planes(), command.groups.vectors);
   command.output = scene.result(command.groups.count, command.groups.vectors);
-  command.operation = pick(0, Reduce::kOperationCount - 1);
-  command.least = pick(0, 1);
+  command.operation = draw(0, Reduce::kOperationCount - 1);
+  command.least = draw(0, 1);
   command.factor = scene.factor(
       command.operation >= Reduce::kFirstIndex ? 8 : Reduce::kResultBits + 8 * command.input.digits(), command.output);
   command.floor = any_floor(command.output);
@@ -359,10 +366,10 @@ inline Reduce any(Reduce command, Scene& scene) {
 }
 
 inline WidePool any(WidePool command, Scene& scene) {
-  command.planes = pick(1, 4);
-  command.taps = pick(1, 12);
-  command.vectors = pick(1, 4);
-  command.reduction = pick(kMax, kMean);
+  command.planes = draw(1, 4);
+  command.taps = draw(1, 12);
+  command.vectors = draw(1, 4);
+  command.reduction = draw(kMax, kMean);
   command.input = scene.operand(command.planes * command.taps, command.vectors);
   command.output = scene.result(command.planes, command.vectors);
   command.weights = scene.read(command.vectors * kVectorBytes);
@@ -372,15 +379,15 @@ inline WidePool any(WidePool command, Scene& scene) {
 }
 
 inline Blend any(Blend command, Scene& scene) {
-  command.input_lines = pick(1, 6);
-  command.lines = pick(1, 9);
-  command.taps = pick(1, 4);
-  command.vectors = pick(1, 3);
+  command.input_lines = draw(1, 6);
+  command.lines = draw(1, 9);
+  command.taps = draw(1, 4);
+  command.vectors = draw(1, 3);
   command.input = scene.operand(command.input_lines, command.vectors);
   command.output = scene.result(command.lines, command.vectors);
   command.weights = scene.read(command.lines * command.taps * sizeof(Blend::Tap));
   for (uint32_t i = 0; i < command.lines * command.taps; ++i) {
-    scene.at<Blend::Tap>(command.weights, i * sizeof(Blend::Tap)) = {pick(0, command.input_lines),
+    scene.at<Blend::Tap>(command.weights, i * sizeof(Blend::Tap)) = {draw(0, command.input_lines),
                                                                      scene.bias(1 << Blend::kWeightBits)};
   }
   command.factor = scene.factor(Blend::kResultBits + 8 * command.input.digits(), command.output);

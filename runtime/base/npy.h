@@ -1,8 +1,5 @@
-// NumPy's .npy and .npz files.
+// NumPy's .npy files.
 #pragma once
-
-#include <map>
-#include <string>
 
 #include "runtime/base/tensor.h"
 
@@ -10,8 +7,6 @@ namespace hexane {
 
 // Of any numeric type, byte order or element order.
 Tensor parse_npy(Bytes file);
-
-std::map<std::string, Tensor> parse_npz(Bytes file);
 
 void write_npy(const Path& path, const Tensor& tensor);
 

@@ -1,11 +1,10 @@
-#include "compiler/formats/npy.h"
+#include "runtime/base/npy.h"
 
-#include <zip.h>
-
+#include <array>
 #include <charconv>
 #include <cstring>
 
-#include "compiler/graph/arrays.h"
+#include "runtime/base/arrays.h"
 #include "runtime/base/error.h"
 
 namespace hexane {
@@ -68,36 +67,6 @@ Tensor parse_npy(Bytes file) {
   }
   if (column_major) return transposed(tensor);
   return tensor;
-}
-
-std::map<std::string, Tensor> parse_npz(Bytes file) {
-  constexpr uint64_t kMaxBytes = uint64_t{4} << 30;
-  zip_source_t* source = zip_source_buffer_create(file.data(), file.size(), 0, nullptr);
-  const std::unique_ptr<zip_t, void (*)(zip_t*)> archive(zip_open_from_source(source, ZIP_RDONLY, nullptr),
-                                                         zip_discard);
-  if (!archive) {
-    zip_source_free(source);
-    fail("not a .npz file; write one with numpy.savez");
-  }
-
-  std::map<std::string, Tensor> arrays;
-  uint64_t room = kMaxBytes;
-  for (zip_stat_t entry{}; zip_stat_index(archive.get(), entry.index, 0, &entry) == 0; ++entry.index) {
-    const std::string_view name = entry.name;
-    if (!name.ends_with(".npy")) continue;
-    if (entry.size > room) fail("it unpacks to more than the limit of {}", format_bytes(kMaxBytes));
-    room -= entry.size;
-    // Left uninitialised, so that a false size costs no memory. Asking for a byte more makes libzip check the CRC.
-    const auto bytes = std::make_unique_for_overwrite<uint8_t[]>(entry.size + 1);
-    const std::unique_ptr<zip_file_t, int (*)(zip_file_t*)> member(zip_fopen_index(archive.get(), entry.index, 0),
-                                                                   zip_fclose);
-    if (!member || zip_fread(member.get(), bytes.get(), entry.size) != static_cast<int64_t>(entry.size) ||
-        zip_fread(member.get(), &bytes[entry.size], 1) != 0) {
-      fail("its member {} is damaged", name);
-    }
-    arrays.emplace(name.substr(0, name.size() - 4), within(name, [&] { return parse_npy({bytes.get(), entry.size}); }));
-  }
-  return arrays;
 }
 
 void write_npy(const Path& path, const Tensor& tensor) {

@@ -1,0 +1,31 @@
+#include "cli/commands.h"
+#include "cli/json.h"
+#include "device/log_reader.h"
+#include "device/toolchain.h"
+
+namespace hexane::cli {
+
+void doctor(const DoctorArguments& arguments, bool json) {
+  if (!arguments.log.empty() && !arguments.package.empty())
+    fail(Code::kUsage, "give a package to check or a log to explain, not both");
+  device::Findings findings;
+  if (arguments.log.empty()) {
+    findings = device::check_toolchain();
+    std::ranges::move(device::examine_device(arguments.package, arguments.device), std::back_inserter(findings));
+  } else {
+    const MappedFile log(arguments.log);
+    findings = within(arguments.log.string(), [&] { return device::explain_log(log.text()); });
+  }
+
+  Json list = Json::array();
+  for (const device::Finding& finding : findings) {
+    list.push_back({{"severity", name_of(finding.severity)}, {"cause", finding.cause}, {"remedy", finding.remedy}});
+    if (!json) print_line(to_text(finding));
+  }
+  if (json) print_json({{"findings", list}});
+  if (const std::optional<Code> code = outcome_of(findings); code && arguments.log.empty())
+    fail(*code, "{}",
+         std::ranges::find(findings, device::Finding::Severity::kError, &device::Finding::severity)->cause);
+}
+
+}  // namespace hexane::cli

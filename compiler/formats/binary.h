@@ -1,0 +1,20 @@
+#pragma once
+
+#include <optional>
+
+#include "runtime/base/file.h"
+
+namespace hexane {
+
+// What the header of a library or program says.
+struct Binary {
+  enum class Machine { kOther, kArm64, kIntel64, kHexagon };
+  Machine machine;
+  bool is_windows = false;
+  int arch = 0;  // of Hexagon code: 68 for v68
+};
+
+// None unless it is ELF or PE. The first 20 bytes of ELF give its machine.
+std::optional<Binary> read_binary(Bytes file);
+
+}  // namespace hexane

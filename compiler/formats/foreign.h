@@ -1,0 +1,40 @@
+// Which chips the files of any tool were made for. It takes none of Qualcomm's libraries.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "runtime/base/file.h"
+
+namespace hexane {
+
+// Code for an NPU. What its file does not say is left empty.
+struct Artefact {
+  std::string kind;         // pte, onnx, skel or hxn
+  std::string member = {};  // of an archive
+  std::string engine = "qnn";
+  std::vector<std::string> methods = {};
+  std::string soc = {};
+  std::optional<int> soc_model = {};
+  std::optional<int> arch = {};
+  std::optional<int> vtcm_mb = {};
+  std::string sdk_version = {};
+  uint64_t binary_bytes = 0;
+  uint64_t spill_fill_bytes = 0;
+  std::vector<std::string> cpu_nodes = {};
+};
+
+struct Foreign {
+  std::string format;  // one of those kinds, or apk
+  std::vector<Artefact> artefacts;
+};
+
+// None if the file is none of these. Outside an archive, a package is not foreign.
+std::optional<Foreign> survey(Bytes file);
+
+// These two give none for a file of another kind. The first gives an artefact for each chip.
+std::optional<std::vector<Artefact>> survey_pte(Bytes file);
+std::optional<Artefact> survey_context_model(Bytes file);
+
+}  // namespace hexane

@@ -1,0 +1,108 @@
+#include "device/bundle.h"
+
+#include <set>
+
+#include "device/payload.h"
+#include "runtime/base/error.h"
+#include "runtime/base/names.h"
+#include "runtime/soc/architecture.h"
+
+namespace hexane::device {
+namespace {
+
+constexpr std::string_view kJniFolder = "jniLibs/arm64-v8a";
+
+constexpr std::string_view kAndroidManifest = R"(<?xml version="1.0" encoding="utf-8"?>
+<!-- Merge this into the app's manifest. The DSP reads its libraries as files, so they must be unpacked: in Gradle, also
+     set packaging.jniLibs.useLegacyPackaging = true, and keepDebugSymbols += "**/*kel.so". -->
+<manifest xmlns:android="http://schemas.android.com/apk/res/android">
+  <application android:extractNativeLibs="true">
+    <uses-native-library android:name="libcdsprpc.so" android:required="false" />
+  </application>
+</manifest>
+)";
+
+// Zip files and FAT disks lose the right to execute.
+std::string launcher(std::string_view libraries) {
+  return formatted(R"sh(#!/bin/sh
+# `sh run.sh --help` lists the commands.
+here=$(cd -- "$(dirname -- "$0")" && pwd) || exit
+[ -x "$here/hexane-run" ] || chmod +x "$here/hexane-run"
+export HEXANE_LIBRARY_DIR="$here/{}"
+export LD_LIBRARY_PATH="$HEXANE_LIBRARY_DIR${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}"
+export HEXANE_CACHE_DIR="${{HEXANE_CACHE_DIR:-$here/cache}}"
+exec "$here/hexane-run" "$@"
+)sh",
+                   libraries);
+}
+
+std::string full_name(const std::string& given) {
+  const std::string name = lowercase(given);
+  for (const std::string system : {"android", "linux", "windows"}) {
+    if (name == system) return name + "-arm64";
+    if (name == system + "-arm64" || name == system + "-x86_64") return name;
+  }
+  fail(Code::kUsage, "--platform takes android, linux or windows, not '{}'", given);
+}
+
+// A package runs on newer chips too, so it gets all of our skels from its oldest on. QNN's are large, so of those it
+// gets only its own. Windows' catalogue lists every skel.
+Payload files_for(const Package& package, const std::string& platform, const std::vector<Path>& libraries) {
+  std::vector<const index::TargetT*> targets;
+  std::set<int> qnn_archs;
+  int oldest = INT32_MAX;
+  for (const auto& target : package.index().targets) {
+    targets.push_back(target.get());
+    if (target->engine == "qnn") qnn_archs.insert(target->arch);
+    if (target->engine != "cpu") oldest = std::min(oldest, architecture_for(target->arch).version);
+  }
+  Payload payload = runtime_files(platform);
+  if (oldest != INT32_MAX) payload.merge(skel_files(platform.starts_with("windows") ? 0 : oldest));
+  payload.merge(library_files(platform, targets, std::vector(qnn_archs.begin(), qnn_archs.end()), libraries));
+  return payload;
+}
+
+}  // namespace
+
+Manifest write_bundle(const Path& package_path, const std::string& given_platform, const Path& folder,
+                      const std::vector<Path>& libraries) {
+  namespace fs = std::filesystem;
+  const std::string platform = full_name(given_platform);
+  const bool is_android = platform.starts_with("android");
+  const Package package(package_path);
+  std::map<std::string, MappedFile> files;
+  for (const auto& [name, path] : files_for(package, platform, libraries))
+    files.emplace(is_android && name.ends_with(".so") ? formatted("{}/{}", kJniFolder, name) : name, path);
+
+  std::map<std::string, Bytes> contents;
+  for (const auto& [name, file] : files) contents[name] = file.bytes();
+  contents[(is_android ? "assets/" : "") + safe_file_name(package_path.stem().string()) + ".hxn"] = package.bytes();
+  const std::string script = launcher(is_android ? kJniFolder : ".");
+  if (!platform.starts_with("windows")) contents["run.sh"] = bytes_of(script);
+  if (is_android) contents["AndroidManifest.xml"] = bytes_of(kAndroidManifest);
+
+  const Manifest old =
+      fs::exists(folder / kManifestName) ? parse_manifest(MappedFile(folder / kManifestName).text()) : Manifest();
+  Manifest manifest;
+  for (const auto& [name, bytes] : contents) {
+    manifest[name] = hash(bytes);
+    if (fs::exists(folder / name) && !old.contains(name) && hash(MappedFile(folder / name).bytes()) != manifest[name])
+      fail("{} is there already, and is no part of a bundle; choose another folder with -o", (folder / name).string());
+  }
+  for (const auto& [name, bytes] : contents) {
+    fs::create_directories((folder / name).parent_path());
+    write_file(folder / name, {&bytes, 1});
+    if (name == "run.sh" || name == "hexane-run")
+      fs::permissions(folder / name, fs::perms::owner_exec | fs::perms::group_exec | fs::perms::others_exec,
+                      fs::perm_options::add);
+  }
+  for (const auto& [name, old_hash] : old) {
+    if (!manifest.contains(name) && fs::is_regular_file(folder / name) &&
+        hash(MappedFile(folder / name).bytes()) == old_hash)
+      fs::remove(folder / name);
+  }
+  write_file(folder / kManifestName, std::array{bytes_of(to_text(manifest))});
+  return manifest;
+}
+
+}  // namespace hexane::device

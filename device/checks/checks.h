@@ -1,0 +1,38 @@
+// What `doctor` checks on the machine that has the NPU, or that emulates one.
+#pragma once
+
+#include "device/protocol.h"
+
+namespace hexane::device {
+
+struct Finding {
+  enum class Severity : uint32_t { kOk, kWarning, kError };
+  Severity severity;
+  std::string cause;
+  std::string remedy = {};
+  Code code = Code::kFailed;  // of an error
+};
+using Findings = std::vector<Finding>;
+
+void write_fields(Message& message, const Finding& finding);
+Finding read_fields(Message& message, std::type_identity<Finding>);
+
+const char* name_of(Finding::Severity severity);
+
+// Two lines, if it has a remedy.
+std::string to_text(const Finding& finding);
+
+// The exit code that they call for.
+std::optional<Code> outcome_of(const Findings& findings);
+
+// Adds what `check` finds, or else its error, whose message has the remedy after a semicolon.
+bool attempt(Findings& findings, const std::function<void()>& check,
+             Finding::Severity on_failure = Finding::Severity::kError);
+
+// This machine's driver, its permissions and the DSP's path.
+Findings check_driver();
+
+// The chip, the skel with all its kernels, and the package if one is named.
+Findings check_device(const Device& device, const Path& package);
+
+}  // namespace hexane::device

@@ -1,0 +1,25 @@
+// The files that a device needs beside a package.
+#pragma once
+
+#include <map>
+
+#include "runtime/package/package.h"
+
+namespace hexane::device {
+
+// From each file's name there to its path here.
+using Payload = std::map<std::string, Path>;
+
+// Hexane's own build for a platform, such as linux-arm64: the library and the runner.
+Payload runtime_files(const std::string& platform);
+
+// For the architectures from `oldest` on.
+Payload skel_files(int oldest);
+
+// The ONNX Runtime, plugin and Qualcomm libraries that these targets need on chips of these architectures. It looks in
+// and below the folders, then those of HEXANE_DEVICE_LIBRARIES and QNN_SDK_ROOT, and passes over other platforms'
+// files.
+Payload library_files(const std::string& platform, std::span<const index::TargetT* const> targets,
+                      std::span<const int> archs, std::vector<Path> folders);
+
+}  // namespace hexane::device

@@ -1,0 +1,89 @@
+#include "device/protocol.h"
+
+namespace hexane::device {
+namespace {
+
+struct Frame {
+  Tag tag;
+  uint32_t reserved;
+  uint64_t bytes;
+};
+
+constexpr uint64_t kNone = UINT64_MAX;
+
+[[noreturn]] void garbled() { fail("a message between hexane and the device is garbled"); }
+
+void add_count(Message& message, std::optional<uint64_t>& total) {
+  if (const auto count = message.take<uint64_t>(); count != kNone) total = total.value_or(0) + count;
+}
+
+}  // namespace
+
+// Memory grows only as bytes arrive, so a false length costs none.
+Message Message::receive(const std::function<void(std::span<uint8_t>)>& read) {
+  constexpr uint64_t kPiece = 1 << 20;
+  Frame frame{};
+  read({reinterpret_cast<uint8_t*>(&frame), sizeof(frame)});
+  if (frame.tag > Tag::kCacheLost || frame.reserved != 0) garbled();
+  Message message(frame.tag);
+  for (size_t start = 0; start < frame.bytes; start = message.body_.size()) {
+    message.body_.resize(start + std::min(kPiece, frame.bytes - start));
+    read(std::span(message.body_).subspan(start));
+  }
+  return message;
+}
+
+void Message::send(const std::function<void(Bytes)>& write) const {
+  const Frame frame{tag_, 0, body_.size()};
+  write(bytes_of(std::span(&frame, 1)));
+  write(body_);
+}
+
+Bytes Message::consume(uint64_t count, size_t size) {
+  if (count > (body_.size() - taken_) / size) garbled();
+  taken_ += count * size;
+  return Bytes(body_).first(taken_).last(count * size);
+}
+
+void write_fields(Message& message, const Tensor& tensor) {
+  message.put(tensor.type()).put(tensor.shape()).put(std::vector(tensor.bytes().begin(), tensor.bytes().end()));
+}
+
+Tensor read_fields(Message& message, std::type_identity<Tensor>) {
+  return {message.take<DataType>(), message.take<Shape>(), message.take<std::vector<uint8_t>>()};
+}
+
+void write_fields(Message& message, const Device& device) {
+  const Soc& soc = device.soc;
+  message.put(soc.name).put(soc.arch.value_or(0)).put(soc.vtcm_mb()).put(soc.fp16 ? int{*soc.fp16} : -1);
+  message.put(device.threads).put(device.performance_mode).put(device.priority).put(int{device.profile});
+}
+
+Device read_fields(Message& message, std::type_identity<Device>) {
+  Soc soc{.name = message.take<std::string>(), .arch = message.take<int>(), .known_vtcm_mb = message.take<int>()};
+  if (const int fp16 = message.take<int>(); fp16 >= 0) soc.fp16 = fp16 != 0;
+  return {Device::Kind::kLocal,        soc, message.take<int>(),     message.take<std::string>(),
+          message.take<std::string>(), {},  message.take<int>() != 0};
+}
+
+void put_profile(Message& message, const Profile& profile) {
+  message.put(profile.threads).put(profile.packets.value_or(kNone)).put(profile.cycles.value_or(kNone));
+  message.put(uint64_t{profile.nodes.size()});
+  for (const Profile::Entry& entry : profile.nodes)
+    message.put(entry.macs).put(entry.packets.value_or(kNone)).put(entry.cycles.value_or(kNone));
+}
+
+void add_profile(Message& message, const index::PartitionT& partition, Profile& profile) {
+  profile.threads = std::max(profile.threads, message.take<int>());
+  add_count(message, profile.packets);
+  add_count(message, profile.cycles);
+  const auto count = message.take<uint64_t>();
+  if (count > partition.nodes.size()) garbled();
+  for (const auto& node : std::span(partition.nodes).first(count)) {
+    Profile::Entry& entry = profile.nodes.emplace_back(Profile::Entry{node.get(), message.take<uint64_t>()});
+    add_count(message, entry.packets);
+    add_count(message, entry.cycles);
+  }
+}
+
+}  // namespace hexane::device

@@ -1,0 +1,282 @@
+#include "device/remote.h"
+
+#include <chrono>
+
+#include "device/link.h"
+#include "device/payload.h"
+#include "runtime/base/log.h"
+#include "runtime/base/names.h"
+#include "runtime/session/fit.h"
+#include "runtime/soc/architecture.h"
+
+namespace hexane::device {
+namespace {
+
+constexpr const char* kRunner = "hexane-run";
+
+// The runner on another machine, which is this release's.
+class Runner {
+ public:
+  explicit Runner(const std::string& address) : link_(address) {
+    const Path own = runtime_files(link_.platform()).at(kRunner);
+    if (start() && is_current(own)) return;
+    process_.reset();
+    push(own, kRunner);
+    if (!start()) link_.explain("start the runner on", process_->finish());
+  }
+
+  const std::string& address() const { return link_.address(); }
+
+  Device device(const DeviceOptions& options) {
+    if (!options.soc.empty()) fail(Code::kUsage, "--soc chooses the chip to emulate, so it needs --device sim or host");
+    Device result = configure_device(Device::Kind::kLocal, chip(SocTable(options.soc_file)), options);
+    result.address = address();
+    return result;
+  }
+
+  Soc chip(const SocTable& table) { return identify(ask(Message(Tag::kRead)).take<Reading>(), table); }
+
+  // Returns the package's name there.
+  std::string install(const Package* package, const Path& path, const Soc& soc) {
+    Payload payload = skel_files(0);
+    payload[kRunner] = runtime_files(link_.platform()).at(kRunner);
+    const std::string name = package != nullptr ? "packages/" + safe_file_name(path.filename().string()) : "";
+    if (package != nullptr) {
+      payload.merge(within(path.string(), [&] { return libraries_for(package->index(), soc); }));
+      payload[name] = path;
+    }
+    const Manifest there = list(name);
+    std::string stale;
+    for (const auto& [file, value] : there) {
+      if (package != nullptr && !payload.contains(file)) stale += " " + shell_word("./" + file);
+    }
+    if (!stale.empty()) link_.run("rm -f" + stale, "remove old files from");
+    for (const auto& [file, source] : payload) {
+      if (!there.contains(file) || there.at(file) != hash(MappedFile(source).bytes())) push(source, file);
+    }
+    return name;
+  }
+
+  // Returns the result. The profile, if there is one, is told how long the journey took.
+  Message ask(const Message& request, const Executable::Visitor& visit = {}, Profile* profile = nullptr) {
+    const auto start = std::chrono::steady_clock::now();
+    const auto require = [&](bool moved) {
+      if (!moved) link_.explain("go on with", process_->finish());
+    };
+    request.send([&](Bytes bytes) { require(process_->write(bytes)); });
+    for (;;) {
+      Message reply = Message::receive([&](std::span<uint8_t> bytes) { require(process_->read(bytes)); });
+      if (reply.tag() == Tag::kCacheLost) throw CacheLost();
+      if (reply.tag() == Tag::kDone) {
+        const std::chrono::duration<double, std::milli> whole = std::chrono::steady_clock::now() - start;
+        const auto work = reply.take<double>();
+        if (profile != nullptr) profile->transport_milliseconds += whole.count() - work;
+        return reply;
+      }
+      const auto number = reply.take<uint32_t>();
+      if (reply.tag() == Tag::kLog) {
+        log::write(static_cast<log::Level>(number), reply.take<std::string>());
+      } else if (reply.tag() == Tag::kValue && visit) {
+        visit(number, reply.take<Tensor>());
+      } else {
+        fail(static_cast<Code>(std::clamp(number, 1U, 3U)), "{}: {}", address(), reply.take<std::string>());
+      }
+    }
+  }
+
+ private:
+  using Manifest = std::map<std::string, uint64_t>;
+
+  bool start() {
+    process_ = link_.start(
+        formatted(R"(LD_LIBRARY_PATH="$PWD${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}" exec ./{} serve)", kRunner));
+    constexpr size_t kLongestBanner = 1 << 20;
+    std::string said;
+    for (uint8_t byte = 0; said.size() < kLongestBanner && !said.ends_with(kGreeting) && process_->read({&byte, 1});)
+      said += static_cast<char>(byte);
+    return said.ends_with(kGreeting);
+  }
+
+  // Another release's may not even speak our protocol.
+  bool is_current(const Path& own) try {
+    return list("")[kRunner] == hash(MappedFile(own).bytes());
+  } catch (const Error&) {
+    return false;
+  }
+
+  Manifest list(const std::string& further) {
+    Message reply = ask(Message(Tag::kList).put(further));
+    const auto names = reply.take<std::vector<std::string>>();
+    const auto hashes = reply.take<std::vector<uint64_t>>();
+    Manifest files;
+    for (size_t i = 0; i < names.size(); ++i) files[names[i]] = hashes.at(i);
+    return files;
+  }
+
+  void push(const Path& file, const std::string& name) const {
+    constexpr uint64_t kWorthSaying = 10 << 20;
+    const uint64_t bytes = std::filesystem::file_size(file);
+    log::write(bytes > kWorthSaying ? log::Level::kNote : log::Level::kDebug,
+               formatted("copying {} ({}) to {}", name, format_bytes(bytes), address()));
+    link_.push(file, name);
+  }
+
+  // Those of the best target for which they can be found. The runner then passes over the others, and says so.
+  Payload libraries_for(const index::IndexT& index, const Soc& soc) const {
+    std::set<const index::TargetT*> excluded;
+    std::optional<Error> obstacle;
+    for (;;) {
+      const Fit fit = best_fit(index, soc, excluded);
+      if (fit.target == nullptr) throw obstacle.value_or(Error(Code::kDoesNotFit, fit.remark));
+      try {
+        return library_files(link_.platform(), std::array{fit.target}, std::array{soc.required_arch()}, {});
+      } catch (const Error& error) {
+        if (!obstacle) obstacle = error;
+        excluded.insert(fit.target);
+      }
+    }
+  }
+
+  const Link link_;
+  std::unique_ptr<Process> process_;
+};
+
+class RemoteExecutable : public Executable {
+ public:
+  RemoteExecutable(Runner& runner, const index::PartitionT& partition, uint64_t number)
+      : runner_(runner), partition_(partition), number_(number) {}
+
+  std::vector<Tensor> run(Inputs inputs, Profile* profile) override {
+    return result_of<std::vector<Tensor>>(request(Tag::kRun, inputs, profile), {}, profile);
+  }
+
+  Tensor tap(Inputs inputs, size_t node) override {
+    return result_of<Tensor>(request(Tag::kTap, inputs, nullptr).put(uint64_t{node}), {}, nullptr);
+  }
+
+  void trace(Inputs inputs, const Visitor& visit) override {
+    runner_.ask(request(Tag::kTrace, inputs, nullptr), checked(visit));
+  }
+
+  std::vector<float> step(const Step& step) override {
+    Message message(Tag::kStep);
+    message.put(number_).put(int{step.profile != nullptr}).put(std::vector(step.tokens.begin(), step.tokens.end()));
+    message.put(step.position).put(step.logits).put(int{step.visit != nullptr});
+    return result_of<std::vector<float>>(message, checked(step.visit), step.profile);
+  }
+
+ private:
+  Message request(Tag tag, Inputs inputs, const Profile* profile) const {
+    Message message(tag);
+    message.put(number_).put(int{profile != nullptr}).put(uint64_t{inputs.size()});
+    for (const Tensor* input : inputs) message.put(*input);
+    return message;
+  }
+
+  Visitor checked(const Visitor& visit) const {
+    if (!visit) return {};
+    return [&](uint32_t id, Tensor tensor) {
+      if (id >= partition_.values.size()) fail("the device sent a value that the package lacks");
+      visit(id, std::move(tensor));
+    };
+  }
+
+  template <typename Result>
+  Result result_of(const Message& message, const Visitor& visit, Profile* profile) {
+    Message reply = runner_.ask(message, visit, profile);
+    auto result = reply.take<Result>();
+    if (profile != nullptr) add_profile(reply, partition_, *profile);
+    return result;
+  }
+
+  Runner& runner_;
+  const index::PartitionT& partition_;
+  uint64_t number_;
+};
+
+class RemoteEngine : public Engine {
+ public:
+  explicit RemoteEngine(const std::string& address) : runner(address) {}
+
+  std::unique_ptr<Executable> load(const index::PartitionT& partition) override {
+    return std::make_unique<RemoteExecutable>(runner, partition, loaded_++);
+  }
+
+  Runner runner;
+
+ private:
+  uint64_t loaded_ = 0;
+};
+
+Findings examine_remote(const Path& path, const DeviceOptions& options) {
+  Findings findings;
+  attempt(findings, [&] {
+    Runner runner(options.device);
+    findings.push_back({Finding::Severity::kOk, formatted("the runner starts on {}", runner.address())});
+    // Where the chip cannot be read, the runner's own checks say why.
+    Device device{Device::Kind::kLocal, {}};
+    Findings ignored;
+    std::string name;
+    if (attempt(ignored, [&] { device = runner.device(options); })) {
+      runner.install(nullptr, {}, device.soc);
+      if (!path.empty())
+        attempt(findings, [&] {
+          const Package package(path);
+          name = runner.install(&package, path, device.soc);
+        });
+    }
+    std::ranges::copy(runner.ask(Message(Tag::kDoctor).put(name).put(device)).take<Findings>(),
+                      std::back_inserter(findings));
+  });
+  return findings;
+}
+
+}  // namespace
+
+Session open_session(const Path& path, const DeviceOptions& options) {
+  if (!Link::is_address(options.device)) return {path, options};
+  Package package(path);
+  auto engine = std::make_unique<RemoteEngine>(options.device);
+  const Device device = engine->runner.device(options);
+  const std::string name = engine->runner.install(&package, path, device.soc);
+  const auto target = engine->runner.ask(Message(Tag::kOpen).put(name).put(device)).take<uint64_t>();
+  return {std::move(package), device, target, std::move(engine)};
+}
+
+Soc detect_soc(const std::string& name, const SocTable& table) {
+  const bool is_remote = name.empty() ? choose_kind("") != Device::Kind::kLocal : Link::is_address(name);
+  if (!is_remote && choose_kind(name) != Device::Kind::kLocal)
+    fail(Code::kUsage, "--soc auto asks a real device, and {} is whichever chip it is told to be", name);
+  const Soc found = is_remote ? Runner(name.empty() ? "adb" : name).chip(table) : identify(read_chip(), table);
+  if (!found.name.empty()) {
+    log::note("the device is {}", chip_name(found.name, *found.arch));
+    return found;
+  }
+  const auto is_alike = [&](const Soc& row) { return row.arch == found.arch && row.known_vtcm_mb == found.vtcm_mb(); };
+  const auto alike = std::ranges::find_if(table.rows(), is_alike);
+  if (alike == table.rows().end()) {
+    fail("the device is an unlisted v{} with {} MB of VTCM; add it with --soc-file, and name it with --soc",
+         *found.arch, found.vtcm_mb());
+  }
+  log::note("the device is not listed, but has the architecture and VTCM of {}, which stands in for it", alike->name);
+  return *alike;
+}
+
+Findings examine_device(const Path& path, const DeviceOptions& options) {
+  if (Link::is_address(options.device)) return examine_remote(path, options);
+  const Device::Kind kind = choose_kind(options.device);
+  Findings findings = kind == Device::Kind::kLocal ? check_driver() : Findings();
+  if (outcome_of(findings)) return findings;
+  attempt(findings, [&] {
+    // With nothing to go by, the oldest architecture is emulated.
+    const SocTable table(options.soc_file);
+    DeviceOptions chosen = options;
+    if (kind != Device::Kind::kLocal && path.empty() && chosen.soc.empty())
+      chosen.soc = std::ranges::find(table.rows(), architectures().front().version, &Soc::arch)->name;
+    const Device device = path.empty() ? choose_device(chosen, {}) : choose_device(chosen, Package(path).index());
+    std::ranges::copy(check_device(device, path), std::back_inserter(findings));
+  });
+  return findings;
+}
+
+}  // namespace hexane::device

@@ -1,0 +1,18 @@
+// Sessions on any device. On another machine the runner executes the partitions; all else, from reading an image to
+// choosing a token, stays here.
+#pragma once
+
+#include "device/checks/checks.h"
+#include "runtime/session/session.h"
+
+namespace hexane::device {
+
+Session open_session(const Path& package, const DeviceOptions& options);
+
+// With no name: this machine if it has an NPU, else adb's device. Fails if the table has no row for the chip.
+Soc detect_soc(const std::string& name, const SocTable& table);
+
+// The package may be empty.
+Findings examine_device(const Path& package, const DeviceOptions& options);
+
+}  // namespace hexane::device

@@ -1,0 +1,214 @@
+// hexane-run: the runtime as a small command, for a device.
+#include <getopt.h>
+
+#include <cstdio>
+
+#include "device/checks/checks.h"
+#include "device/manifest.h"
+#include "device/runner/server.h"
+#include "runtime/base/arrays.h"
+#include "runtime/base/library.h"
+#include "runtime/base/log.h"
+#include "runtime/base/names.h"
+#include "runtime/base/npy.h"
+#include "runtime/base/number.h"
+#include "runtime/llm/generate.h"
+
+namespace hexane::device {
+namespace {
+
+constexpr const char* kUsage = R"(usage: hexane-run run PACKAGE INPUT... [-o DIR] [--method NAME]
+       hexane-run chat PACKAGE --prompt TEXT [--raw] [-n TOKENS] [--temperature T] [--seed N]
+       hexane-run doctor [PACKAGE]
+Each also takes --device local|host|sim, --threads N and -v. An INPUT is a .npy file, or raw bytes of the model's own
+type; a model with several inputs takes that many for each inference. A language model's is a .npy of token ids.)";
+
+struct Arguments {
+  std::vector<std::string> words;
+  DeviceOptions device{"local", "", ""};
+  Path output;
+  std::string method;
+  std::optional<std::string> prompt;
+  bool raw = false;
+  size_t most_tokens = SIZE_MAX;
+  llm::Sampling sampling;
+};
+
+void say(std::FILE* stream, std::string text) {
+  std::ranges::replace_if(text, [](unsigned char c) { return c < ' ' && c != '\n' && c != '\t'; }, '?');
+  std::fputs(text.c_str(), stream);
+  std::fflush(stream);
+}
+
+template <typename T>
+T given_number() {
+  char* end = nullptr;
+  const std::optional<T> value = [&] {
+    if constexpr (std::is_integral_v<T>)
+      return whole_number<T>(optarg);
+    else
+      return std::optional(std::strtof(optarg, &end));
+  }();
+  if (!value || end == optarg || (end != nullptr && *end != 0))
+    fail(Code::kUsage, "'{}' is not a suitable number", optarg);
+  return *value;
+}
+
+Arguments parse_arguments(int count, char** words) {
+  const option flags[] = {
+      {"output", 1, nullptr, 'o'},  {"method", 1, nullptr, 'm'},     {"prompt", 1, nullptr, 'p'},
+      {"raw", 0, nullptr, 'r'},     {"max-tokens", 1, nullptr, 'n'}, {"temperature", 1, nullptr, 't'},
+      {"seed", 1, nullptr, 's'},    {"device", 1, nullptr, 'd'},     {"threads", 1, nullptr, 'j'},
+      {"verbose", 0, nullptr, 'v'}, {"help", 0, nullptr, 'h'},       {}};
+  Arguments arguments;
+  for (int flag = 0; (flag = getopt_long(count, words, "-o:p:n:vh", flags, nullptr)) != -1;) {
+    switch (flag) {
+      case 1:
+        arguments.words.emplace_back(optarg);
+        break;
+      case 'o':
+        arguments.output = optarg;
+        break;
+      case 'm':
+        arguments.method = optarg;
+        break;
+      case 'p':
+        arguments.prompt = optarg;
+        break;
+      case 'r':
+        arguments.raw = true;
+        break;
+      case 'n':
+        arguments.most_tokens = given_number<size_t>();
+        break;
+      case 't':
+        arguments.sampling.temperature = given_number<float>();
+        break;
+      case 's':
+        arguments.sampling.seed = given_number<uint64_t>();
+        break;
+      case 'd':
+        arguments.device.device = optarg;
+        break;
+      case 'j':
+        arguments.device.threads = given_number<int>();
+        break;
+      case 'v':
+        log::set_handler([](log::Level, const std::string& text) { say(stderr, text + "\n"); });
+        break;
+      case 'h':
+        arguments.words = {"help"};
+        return arguments;
+      default:
+        fail(Code::kUsage, "{}", kUsage);
+    }
+  }
+  arguments.words.insert(arguments.words.end(), words + optind, words + count);
+  return arguments;
+}
+
+Tensor read_input(const Path& path, const TensorSpec& spec, bool any_shape) {
+  const MappedFile file(path);
+  return within(path.string(), [&] {
+    if (lowercase(path.extension().string()) != ".npy") return Tensor(spec.type, spec.shape, file.bytes());
+    const Tensor tensor = converted(parse_npy(file.bytes()), spec.type);
+    Shape batched = tensor.shape();
+    batched.insert(batched.begin(), 1);
+    return !any_shape && batched == spec.shape ? tensor.reshaped(spec.shape) : tensor;
+  });
+}
+
+Tensor logits_of(llm::Context& context, const Tensor& ids) {
+  const std::span tokens = ids.values<int32_t>();
+  std::vector<float> logits;
+  context.evaluate(tokens,
+                   {tokens.size(), [&](size_t, auto row) { logits.insert(logits.end(), row.begin(), row.end()); }});
+  return make_tensor(DataType::kFloat32, {std::ssize(tokens), static_cast<int64_t>(context.vocabulary())}, logits);
+}
+
+void run_inputs(const Arguments& arguments) {
+  Session session(arguments.words[1], arguments.device);
+  const index::IndexT& index = session.package().index();
+  const size_t method = arguments.method.empty() ? 0 : session.package().find_method(arguments.method);
+  const std::vector<TensorSpec> specs = specs_of(index.methods[method]->inputs);
+  const std::span files = std::span(arguments.words).subspan(2);
+  if (specs.empty() || files.size() % specs.size() != 0)
+    fail(Code::kUsage, "the method takes {} for each inference", plural(specs.size(), "input"));
+  std::vector<std::string> names;
+  for (const auto& port : index.methods[method]->outputs) names.push_back(port->name);
+  std::optional<llm::Context> context;
+  if (index.language_model) context.emplace(session);
+
+  for (size_t n = 0; n < files.size() / specs.size(); ++n) {
+    std::vector<Tensor> inputs;
+    inputs.reserve(specs.size());
+    for (const TensorSpec& spec : specs)
+      inputs.push_back(read_input(files[n * specs.size() + inputs.size()], spec, context.has_value()));
+    const std::vector<Tensor> outputs =
+        context ? std::vector{logits_of(*context, inputs[0])} : session.run(method, inputs);
+    const std::vector<std::string> stems =
+        arguments.output.empty() ? names : result_stems(arguments.output / formatted("Result_{}", n), names);
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      if (!arguments.output.empty()) write_npy(stems[i] + ".npy", outputs[i]);
+      say(stdout, to_string(TensorSpec{stems[i], outputs[i].type(), outputs[i].shape()}) + "\n");
+    }
+  }
+  say(stderr, placement_of(session, method) + "\n");
+}
+
+void reply_once(const Arguments& arguments) {
+  llm::Sampler sampler(arguments.sampling);
+  Session session(arguments.words[1], arguments.device);
+  llm::Context context(session);
+  const llm::Tokenizer& tokenizer = context.tokenizer();
+  const std::vector<llm::Token> prompt =
+      arguments.raw ? context.encode_plain(*arguments.prompt)
+                    : tokenizer.encode(tokenizer.chat_prompt(std::array{llm::Message{"user", *arguments.prompt}}, {}));
+  say(stderr, placement_of(session, 0) + "\n");
+  llm::generate(
+      context, prompt, sampler,
+      {arguments.most_tokens, 0, !arguments.raw, [](llm::Token, const std::string& text) { say(stdout, text); }});
+  say(stdout, "\n");
+}
+
+int examine(const Arguments& arguments) {
+  Findings findings = check_driver();
+  if (!outcome_of(findings)) {
+    const Device device = configure_device(Device::Kind::kLocal, identify(read_chip(), SocTable()), arguments.device);
+    std::ranges::copy(check_device(device, arguments.words.size() > 1 ? arguments.words[1] : ""),
+                      std::back_inserter(findings));
+  }
+  for (const Finding& finding : findings) say(stdout, to_text(finding) + "\n");
+  return outcome_of(findings) ? static_cast<int>(*outcome_of(findings)) : 0;
+}
+
+int execute(const Arguments& arguments) {
+  const std::vector<std::string>& words = arguments.words;
+  const std::string command = words.empty() ? "" : words.front();
+  if (const std::vector<std::string> damaged = damaged_files(own_binary().parent_path()); !damaged.empty())
+    fail("the bundle was not copied whole, or has been changed: {}; copy it again", join(damaged));
+  if (command == "doctor" && words.size() <= 2) return examine(arguments);
+  if (command == "run" && words.size() > 2) {
+    run_inputs(arguments);
+  } else if (command == "chat" && words.size() == 2 && arguments.prompt) {
+    reply_once(arguments);
+  } else if (command == "serve") {
+    serve();
+  } else if (command == "help") {
+    say(stdout, formatted("{}\n", kUsage));
+  } else {
+    fail(Code::kUsage, "{}", kUsage);
+  }
+  return 0;
+}
+
+}  // namespace
+}  // namespace hexane::device
+
+int main(int argc, char** argv) try {
+  return hexane::device::execute(hexane::device::parse_arguments(argc, argv));
+} catch (const std::exception& exception) {
+  const hexane::Error error = hexane::as_error(exception);
+  hexane::device::say(stderr, hexane::formatted("error: {}\n", error.what()));
+  return static_cast<int>(error.code());
+}

@@ -1,0 +1,131 @@
+#include "device/runner/server.h"
+
+#include <unistd.h>
+
+#include <chrono>
+#include <cstdio>
+
+#include "device/checks/checks.h"
+#include "runtime/base/library.h"
+#include "runtime/base/log.h"
+#include "runtime/session/session.h"
+
+namespace hexane::device {
+namespace {
+
+class Server {
+ public:
+  // Qualcomm's libraries print to stdout, so replies get a stream of their own.
+  Server() : replies_(fdopen(dup(STDOUT_FILENO), "wb")) {
+    dup2(STDERR_FILENO, STDOUT_FILENO);
+    std::fwrite(kGreeting.data(), kGreeting.size(), 1, replies_);
+    std::fflush(replies_);
+    log::set_handler(
+        [this](log::Level level, const std::string& text) { send(Message(Tag::kLog).put(level).put(text)); });
+  }
+  Server(const Server&) = delete;
+  ~Server() { log::set_handler({}); }
+
+  void serve() {
+    while (std::ungetc(std::getchar(), stdin) != EOF) {
+      Message request = Message::receive([](std::span<uint8_t> bytes) {
+        if (std::fread(bytes.data(), bytes.size(), 1, stdin) != 1) fail("the request was cut off");
+      });
+      try {
+        answer(request);
+      } catch (const CacheLost&) {
+        send(Message(Tag::kCacheLost));
+      } catch (const std::exception& exception) {
+        const Error error = as_error(exception);
+        send(Message(Tag::kFailed).put(error.code()).put(std::string(error.what())));
+      }
+    }
+  }
+
+ private:
+  void send(const Message& message) {
+    const std::lock_guard lock(sending_);
+    message.send([&](Bytes bytes) { std::fwrite(bytes.data(), 1, bytes.size(), replies_); });
+    std::fflush(replies_);
+  }
+
+  void answer(Message& request) {
+    if (request.tag() == Tag::kList) return send(list(request.take<std::string>()));
+    if (request.tag() == Tag::kRead) return send(Message(Tag::kDone).put(0.0).put(read_chip()));
+    if (request.tag() != Tag::kOpen && request.tag() != Tag::kDoctor) return send(execute(request));
+
+    const Path package = request.take<std::string>();
+    auto device = request.take<Device>();
+    device.cache_folder = home_ / "cache";
+    Message reply(Tag::kDone);
+    reply.put(0.0);
+    if (request.tag() == Tag::kDoctor) {
+      Findings findings = check_driver();
+      if (!outcome_of(findings)) std::ranges::copy(check_device(device, package), std::back_inserter(findings));
+      return send(reply.put(findings));
+    }
+    const auto& targets = session_.emplace(package, device).package().index().targets;
+    partitions_ = session_->partitions();
+    const auto chosen =
+        std::ranges::find(targets, &session_->target(), [](const auto& target) { return target.get(); });
+    send(reply.put(static_cast<uint64_t>(chosen - targets.begin())));
+  }
+
+  Message list(const std::string& further) const {
+    std::vector<std::string> names{further};
+    for (const auto& entry : std::filesystem::directory_iterator(home_))
+      names.push_back(entry.path().filename().string());
+    std::erase_if(names, [&](const std::string& name) { return !std::filesystem::is_regular_file(home_ / name); });
+    std::vector<uint64_t> hashes;
+    hashes.reserve(names.size());
+    for (const std::string& name : names) hashes.push_back(hash(MappedFile(home_ / name).bytes()));
+    return Message(Tag::kDone).put(0.0).put(names).put(hashes);
+  }
+
+  Message execute(Message& request) {
+    const auto [partition, executable] = partitions_.at(request.take<uint64_t>());
+    const Executable::Visitor show = [&](uint32_t id, const Tensor& tensor) {
+      send(Message(Tag::kValue).put(id).put(tensor));
+    };
+    Message reply(Tag::kDone);
+    Profile profile;
+    const auto timed = [&](auto work) {
+      const auto start = std::chrono::steady_clock::now();
+      const auto result = work();
+      reply.put(std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count())
+          .put(result);
+      put_profile(reply, profile);
+      return std::move(reply);
+    };
+    Profile* wanted = request.take<int>() != 0 ? &profile : nullptr;
+    if (request.tag() == Tag::kStep) {
+      const auto tokens = request.take<std::vector<int32_t>>();
+      const Executable::Step step{tokens, request.take<uint32_t>(), request.take<uint32_t>(), wanted,
+                                  request.take<int>() != 0 ? show : nullptr};
+      return timed([&] { return executable->step(step); });
+    }
+
+    const auto tensors = request.take<std::vector<Tensor>>();
+    std::vector<const Tensor*> inputs;
+    for (const uint32_t id : partition->inputs) {
+      const Tensor* input = inputs.emplace_back(&tensors.at(inputs.size()));
+      if (input->bytes().size() != spec_of(*partition->values[id]).bytes()) fail("an input has the wrong size");
+    }
+    if (request.tag() == Tag::kRun) return timed([&] { return executable->run(inputs, wanted); });
+    if (request.tag() == Tag::kTap) return timed([&] { return executable->tap(inputs, request.take<uint64_t>()); });
+    executable->trace(inputs, show);
+    return reply.put(0.0);
+  }
+
+  std::FILE* replies_;
+  std::mutex sending_;
+  const Path home_ = own_binary().parent_path();
+  std::optional<Session> session_;
+  std::vector<Session::Loaded> partitions_;
+};
+
+}  // namespace
+
+void serve() { Server().serve(); }
+
+}  // namespace hexane::device

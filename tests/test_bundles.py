@@ -1,0 +1,130 @@
+"""Bundles, and the runner in them. The simulator stands in for the device's driver."""
+
+import os
+import re
+import shutil
+import struct
+import subprocess
+import xml.etree.ElementTree as ET
+
+import numpy as np
+import pytest
+
+from decoders import Decoder, Language
+from harness import BUILD, error_of, hexane, hexane_json
+
+LIBRARIES = BUILD / "lib/hexane"
+HERE = "linux-x86_64"
+
+
+def copied(package, platform, folder):
+    """Through a zip file, which keeps neither modes nor links."""
+    hexane("bundle", package, "--platform", platform, "-o", folder / "bundle")
+    shutil.unpack_archive(shutil.make_archive(folder / "bundle", "zip", folder / "bundle"), folder / "a copy's place")
+    return folder / "a copy's place"
+
+
+def on_device(bundle, platform, *arguments, status=0):
+    if platform == HERE:
+        command, driver = ["sh", bundle / "run.sh"], LIBRARIES / "sim"
+    else:
+        (bundle / "hexane-run").chmod(0o755)
+        command, driver = (
+            ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", bundle / "hexane-run"],
+            LIBRARIES / platform / "sim",
+        )
+    env = {"PATH": os.environ["PATH"], "LD_LIBRARY_PATH": str(driver)}
+    result = subprocess.run([*command, *map(str, arguments)], env=env, capture_output=True, text=True, errors="replace")
+    assert result.returncode == status, result.stderr
+    return result
+
+
+@pytest.fixture(params=[HERE, "linux-arm64"])
+def platform(request):
+    if not (LIBRARIES / request.param).exists():
+        pytest.skip(f"`make test-platforms` builds {request.param}")
+    return request.param
+
+
+def test_a_vision_bundle_gives_the_same_bits(platform, compiled, tmp_path):
+    bundle, sample = copied(compiled.package, platform, tmp_path), compiled.samples[0]["x"]
+    np.save(tmp_path / "x.npy", sample)
+    sample.tofile(tmp_path / "x.raw")
+    inputs = [tmp_path / "x.npy", tmp_path / "x.raw"]
+    result = on_device(bundle, platform, "run", bundle / "model.hxn", *inputs, "-o", tmp_path / "out")
+    assert "hvx engine, 100% of the work on the NPU" in result.stderr
+    for n in range(2):
+        np.testing.assert_array_equal(np.load(tmp_path / f"out/Result_{n}/logits.npy"), compiled.run()["logits"])
+    assert "kernels equal their twins" in on_device(bundle, platform, "doctor", bundle / "model.hxn").stdout
+
+    (bundle / "libhexane_v73_skel.so").unlink()
+    assert "libhexane_v73_skel.so; copy it again" in on_device(bundle, platform, "doctor", status=1).stderr
+
+
+def test_a_language_bundle_gives_the_same_bits(platform, tmp_path):
+    model = Language(tmp_path, Decoder("qwen3"), "--quant", "q4", "--prefill-ar-len", 8)
+    bundle, expected = copied(model.package, platform, tmp_path), model.logits(np.arange(20))
+    on_device(bundle, platform, "run", bundle / "language.hxn", tmp_path / "tokens.npy", "-o", tmp_path / "out")
+    np.testing.assert_array_equal(np.load(tmp_path / "out/Result_0/logits.npy"), expected)
+    chat = ["--prompt", "it's $(true)", "-n", 20, "--temperature", 2, "--seed", 1]
+    reply = on_device(bundle, platform, "chat", bundle / "language.hxn", *chat).stdout
+    assert re.findall(r"\w", reply) == re.findall(r"\w", hexane("chat", model.package, *chat).stdout) != []
+
+
+def test_a_new_bundle_replaces_the_old_and_keeps_other_files(compiled, tmp_path):
+    out = tmp_path / "out"
+    hexane("bundle", compiled.package, "--platform", HERE, "-o", out)
+    (out / "notes.txt").write_text("mine")
+    compiled.compile(soc="SM8750")
+    hexane("bundle", compiled.package, "--platform", HERE, "-o", out)
+    skels = ["libhexane_v79_skel.so", "libhexane_v81_skel.so"]
+    assert sorted(file.name for file in out.iterdir()) == [
+        "hexane-run",
+        *skels,
+        "manifest.txt",
+        "model.hxn",
+        "notes.txt",
+        "run.sh",
+    ]
+    (tmp_path / "run.sh").write_text("mine")
+    assert "no part of a bundle" in error_of("bundle", compiled.package, "--platform", HERE, "-o", tmp_path)
+    assert "android, linux or windows" in error_of("bundle", compiled.package, "--platform", "ios", "-o", out, status=2)
+
+
+def header_only(path, machine, text=b""):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(b"\x7fELF".ljust(18, b"\0") + struct.pack("<H", machine).ljust(46, b"\0") + text)
+
+
+@pytest.mark.qairt
+def test_android_gets_its_own_libraries_in_an_apps_layout(cnn, tmp_path):
+    """The libraries are only headers: this is about which are chosen, and where they go."""
+    cnn.compile("--engine", "qnn", soc="SM8650")
+    names = [
+        "libonnxruntime.so",
+        "libonnxruntime_providers_qnn.so",
+        "libQnnHtp.so",
+        "libQnnSystem.so",
+        "libQnnHtpV75Stub.so",
+    ]
+    for name in names:
+        header_only(tmp_path / "sdk/a-linux" / name, 183, b"GLIBC_2.17")
+        header_only(tmp_path / "sdk/b-android" / name, 183, b"right")
+    for name in ["hexane-run", "libhexane.so"]:
+        header_only(tmp_path / "installed/android-arm64" / name, 183)
+    command = ["bundle", cnn.package, "--platform", "Android", "-o", tmp_path / "out", "--libraries", tmp_path / "sdk"]
+    env = {"HEXANE_LIBRARY_DIR": str(tmp_path / "installed")}
+    header_only(tmp_path / "other/libQnnHtpV75Skel.so", 164)
+    assert "libQnnHtpV75Skel.so for android-arm64, from the same release" in error_of(
+        *command, "--libraries", tmp_path / "other", env=env
+    )
+
+    shutil.copy(tmp_path / "other/libQnnHtpV75Skel.so", tmp_path / "sdk")
+    files = {file["name"] for file in hexane_json(*command, env=env)["files"]}
+    libraries = [*names, "libhexane.so", "libQnnHtpV75Skel.so", *[f"libhexane_v{v}_skel.so" for v in (75, 79, 81)]]
+    assert files == {"AndroidManifest.xml", "assets/model.hxn", "hexane-run", "run.sh"} | {
+        f"jniLibs/arm64-v8a/{name}" for name in libraries
+    }
+    assert all((tmp_path / "out/jniLibs/arm64-v8a" / name).read_bytes().endswith(b"right") for name in names)
+    declared = ET.parse(tmp_path / "out/AndroidManifest.xml").find("application/uses-native-library")
+    assert "libcdsprpc.so" in declared.attrib.values()

@@ -1,0 +1,91 @@
+"""`hexane doctor`, on logs and on this machine."""
+
+import shutil
+
+import pytest
+
+from harness import BUILD, error_of, hexane, hexane_json
+
+NO_QNN = {"HEXANE_QNN_DIR": "/nonexistent"}
+LOGCAT = "12-26 10:00:01.123  4242  4250 E "
+
+# A log for each way that deployment is known to fail, and words of its cause and of its remedy.
+LOGS = [
+    ("QnnDsp <E> Unsupported HTP arch 69\nQnnDsp <E> Failed to create device, error 14001", "newer chip", "recompile"),
+    ("QnnDsp <E> Request feature arch with value 75 unsupported", "newer chip", "which file was packaged"),
+    ("QnnDsp <E> Transport layer setup failed: 14001", "could not load QNN's skel", "dlerror"),
+    ("QnnDsp <E> Failed to load skel, error: 4000", "could not load QNN's skel", "qnn_open"),
+    (
+        "QnnDsp <E> DspTransport.openSession qnn_open failed, 0x80000600\nFailed to load skel, error: 1003",
+        "path",
+        "first",
+    ),
+    ("adsprpc: remote_handle64_open failed with -2147482112", "not on the DSP's path", "ADSP_LIBRARY_PATH"),
+    ("CDSP: RX VA 0xfff00000 outside ELF segment", "joined with ':'", "';'"),
+    ("adsprpc: Error 0x80000406: open failed\nadsprpc: dlerror cannot open libc++.so.1", "C++ runtime", "libc++.so.1"),
+    ("adsprpc: Error 0x80000406: dlerror signature verify start failed", "signed", "unsigned process"),
+    ("adsprpc: Error 0x80000406: remote_handle64_open failed", "probably missing", "dlerror"),
+    ("ggml-hex: failed to start session: 0x80000414", "clock vote", "optional"),
+    ('dlopen failed: library "libcdsprpc.so" not found', "Android's linker", "uses-native-library"),
+    ('dlopen failed: "libQnnHtpV73Skel.so" is 32-bit instead of 64-bit', "on the CPU", "DSP's path"),
+    ("QnnDsp <E> Stub lib id mismatch: expected (v2.28.0), detected (v2.19.0)", "two releases", "one release"),
+    ("QnnDsp <E> Failed to create transport for device, error: 1008", "two releases", "one release"),
+    ("QnnDsp <E> Failed to create context from binary with err 0x1388", "older than", "upgrade"),
+    ("QnnDsp <E> Request feature vtcm size with value 4194304 unsupported", "more VTCM", "--soc"),
+    ("QnnDsp <E> Failed to register context to device, err 0x138d", "more VTCM", "--soc"),
+    ("QnnDsp <E> Op has incorrect Value 68, expected >= 73\nvalidation failed with error 3110", "newer arch", "recipe"),
+    ("QnnDsp <E> Failed to validate op with error 0xc26", "newer architecture", "recipe"),
+    ("QnnDsp <E> Op has incorrect Value 0, expected >= 69", "probably older", "2.42"),
+    ("QnnDsp <E> Failed to finalize graph with err 1002\nop requires 0x480000 bytes of TCM", "for VTCM", "split"),
+    ("QnnDsp <E> Failed to map weights buffer to device! err 1002", "too little memory", "smaller"),
+    ("QnnDsp <E> fastrpc memory map for fd: 42 failed with error: 0x1", "too little memory", "smaller"),
+    ("QnnDsp <E> Failed to find available PD for contextId 5, err 0x3ea", "size limit", "more parts"),
+    ("QnnDsp <E> graph requires estimated allocation of 2315255 KB, limit is 2097152 KB", "size limit", "more parts"),
+    ("[Qnn ExecuTorch]: Failed to interpret QNN context binary. Error code 30010", "not a whole context", "again"),
+    ("[Qnn ExecuTorch]: Unknown QNN BinaryInfo version 3.", "newer than its reader", "upgrade"),
+    ("NPU crashed. SSR detected. Caused QNN graph execute error. Error code: 1007", "restarted", "try again"),
+    ("QNN graph execute error. Error code: 1011", "cannot recover", "restart"),
+    ("ggml-hex: dspqueue_read failed: 0x0000002e", "probably died", "architecture"),
+    *[(f"QNN graph execute error. Error code: {code}", "no cause", "report") for code in (6001, 1100, 1009)],
+    ("QnnDsp <E> Something new failed with error 4711", "unknown (line 3: ", "logcat"),
+]
+
+
+@pytest.mark.parametrize(("log", "cause", "remedy"), LOGS)
+def test_a_log_gives_its_first_cause(log, cause, remedy, tmp_path):
+    lines = ["ActivityManager: error 5000 in another app", "art: \xff read 1007 bytes", *log.split("\n")]
+    (tmp_path / "log").write_text("".join(f"{LOGCAT}{line}\r\n" for line in lines), encoding="latin-1")
+    first = hexane_json("doctor", "--log", tmp_path / "log")["findings"][0]
+    assert first["severity"] == "error" and cause in first["cause"] and remedy in first["remedy"]
+
+
+def test_a_log_without_errors_or_in_utf16_is_called_so(tmp_path):
+    (tmp_path / "log").write_text("QnnDsp <I> all is well\n")
+    assert "no error" in hexane("doctor", "--log", tmp_path / "log").stdout
+    (tmp_path / "log").write_text("error 14001", encoding="utf-16")
+    assert "UTF-16" in error_of("doctor", "--log", tmp_path / "log")
+
+
+def findings(*arguments, **options):
+    result = hexane_json("doctor", *arguments, **options)["findings"]
+    return {
+        kind: " ".join(one["cause"] for one in result if one["severity"] == kind) for kind in ("ok", "warning", "error")
+    }
+
+
+def test_it_tests_every_kernel_and_the_package(compiled):
+    found = findings(compiled.package, env=NO_QNN)
+    assert "all 27 kernels equal their twins" in found["ok"] and "hvx target loads" in found["ok"]
+    assert "Qualcomm's libraries" in found["warning"] and not found["error"]
+    compiled.compile(soc="SM8650")
+    assert "built for SM8650" in findings(compiled.package, "--soc", "SA8295", env=NO_QNN, status=3)["error"]
+    compiled.package.write_bytes(compiled.package.read_bytes()[:-1])
+    assert "truncated" in findings(compiled.package, env=NO_QNN, status=1)["error"]
+
+
+def test_it_finds_a_wrong_skel_and_wrong_paths(tmp_path):
+    shutil.copy(BUILD / "lib/hexane/libhexane_v73_skel.so", tmp_path / "libhexane_v68_skel.so")
+    board = NO_QNN | {"LD_LIBRARY_PATH": str(BUILD / "lib/hexane/sim"), "ADSP_LIBRARY_PATH": f"/a:/b;{tmp_path}"}
+    warnings = findings(env=board)["warning"]
+    assert "joined with ':'" in warnings and f"{tmp_path}/libhexane_v68_skel.so differs" in warnings
+    assert "built for v73" in findings(env=board | {"HEXANE_LIBRARY_DIR": str(tmp_path)}, status=1)["error"]
