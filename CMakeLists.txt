@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(hexane VERSION 0.1.0 LANGUAGES C CXX)
 
 option(HEXANE_SANITIZE "Build host code with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+set(HEXANE_PLATFORM "" CACHE STRING "The device to build libhexane and the runner for, as its preset names it")
 option(HEXANE_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 
 set(CMAKE_CXX_STANDARD 20)
@@ -32,9 +33,14 @@ include_directories(SYSTEM ${PROJECT_BINARY_DIR}/generated)
 
 # Skels, the simulator and ONNX Runtime: the runtime finds them here, relative to its own binary.
 set(HEXANE_LIBRARY_DIR ${PROJECT_BINARY_DIR}/lib/hexane)
-set(HEXANE_PLATFORM_DIR ${HEXANE_LIBRARY_DIR}/linux-${CMAKE_SYSTEM_PROCESSOR})
 set(HEXANE_GENERATED_DIR ${PROJECT_BINARY_DIR}/generated)
 file(MAKE_DIRECTORY ${HEXANE_LIBRARY_DIR})
+# What goes onto a device. The host's build keeps a folder for each platform.
+if(HEXANE_PLATFORM)
+  set(HEXANE_PLATFORM_DIR ${HEXANE_HEXAGON_FROM}/lib/hexane/${HEXANE_PLATFORM})
+else()
+  set(HEXANE_PLATFORM_DIR ${HEXANE_LIBRARY_DIR}/linux-${CMAKE_SYSTEM_PROCESSOR})
+endif()
 
 find_package(Threads REQUIRED)
 # For code that parses nothing and takes minutes to instrument: the command line, the tests and numerical loops.
@@ -45,6 +51,19 @@ include(cmake/FlatBuffers.cmake)
 include(cmake/Hexagon.cmake)
 include(cmake/Onnx.cmake)
 include(cmake/Precompile.cmake)
+
+if(HEXANE_PLATFORM)
+  include(cmake/Platform.cmake)
+  return()
+endif()
+
+# What libhexane uses is linked statically.
+find_library(XXHASH libxxhash.a REQUIRED)
+find_library(PCRE2 libpcre2-8.a REQUIRED)
+add_library(hexane_xxhash INTERFACE)
+add_library(hexane_pcre2 INTERFACE)
+target_link_libraries(hexane_xxhash INTERFACE ${XXHASH})
+target_link_libraries(hexane_pcre2 INTERFACE ${PCRE2})
 
 # Each folder may use only those before it.
 add_subdirectory(dsp)

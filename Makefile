@@ -15,6 +15,9 @@ TEXT ?= ../shared/data/text/wikitext2-valid.txt
 ACCURACY := $(PYTHON) bench/accuracy.py --models $(MODELS) --imagenet $(IMAGENET)
 EXPORTED := $(patsubst %,$(MODELS)/%.onnx,minilm deeplabv3_mobilenetv3 deeplabv3_resnet101 vit whisper)
 
+PLATFORMS := linux-arm64 android-arm64 windows-arm64 windows-x86_64
+
+.PHONY: $(PLATFORMS) windows-check test-platforms
 .PHONY: build setup test lint demo resnet resnet-qnn models accuracy language language-qnn clean
 
 build: setup
@@ -24,10 +27,23 @@ build: setup
 setup:
 	tools/setup.sh
 
-UNSANITIZED := devices networks onnx_cases ops passes quant random_graphs skels
+# libhexane and the runner for a device, in build/lib/hexane/PLATFORM.
+$(PLATFORMS): build
+	tools/setup.sh $@
+	cmake --preset $@ --log-level=WARNING
+	cmake --build --preset $@
+
+windows-check: windows-x86_64
+
+test-platforms: linux-arm64 windows-x86_64
+	tools/setup.sh wine
+	cmake --build --preset windows-x86_64 --target wine_clients
+	$(PYTHON) -m pytest --quiet -rs tests/test_platforms.py
+
+UNSANITIZED := devices networks onnx_cases ops passes platforms quant random_graphs skels
 
 # Everything on the release build; then what parses or walks memory again, under ASan and UBSan.
-test: build
+test: build windows-check
 	ctest --test-dir build --output-on-failure --parallel 2
 	$(PYTEST)
 	cmake --preset sanitize --log-level=WARNING
@@ -35,7 +51,7 @@ test: build
 	ctest --test-dir build/sanitize --output-on-failure --parallel 2
 	HEXANE_BUILD=build/sanitize $(PYTEST) -m "not qairt" $(patsubst %,--ignore tests/test_%.py,$(UNSANITIZED))
 
-lint: build
+lint: build windows-check
 	tools/lint.sh
 
 $(MODELS)/resnet50.onnx: | setup

@@ -5,32 +5,6 @@ set(HEXANE_ONNXRUNTIME_DIR "" CACHE PATH "A folder that has ONNX Runtime's heade
 set(HEXANE_DOWNLOAD_DIR ${PROJECT_BINARY_DIR}/downloads CACHE PATH "Where downloads are kept")
 set(headers_version 1.24.2)
 
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter)
-
-# find_python_package(<package> <result> [OPTIONAL])
-function(find_python_package package result)
-  execute_process(
-    COMMAND ${Python_EXECUTABLE} -c "import importlib.util as u; print(u.find_spec('${package}').submodule_search_locations[0])"
-    OUTPUT_VARIABLE folder OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
-  if(NOT folder AND NOT "OPTIONAL" IN_LIST ARGN)
-    message(FATAL_ERROR "${Python_EXECUTABLE} lacks the package ${package}; run `make setup`")
-  endif()
-  set(${result} ${folder} PARENT_SCOPE)
-endfunction()
-
-find_python_package(onnx ONNX_PACKAGE_DIR)
-
-find_python_package(onnxruntime wheel)
-file(GLOB library CONFIGURE_DEPENDS ${wheel}/capi/libonnxruntime.so.*)
-file(CREATE_LINK ${library} ${HEXANE_LIBRARY_DIR}/libonnxruntime.so SYMBOLIC)
-
-# Qualcomm's libraries are under Qualcomm's licence, so they are only ever linked to, never copied.
-find_python_package(onnxruntime_qnn qnn_wheel OPTIONAL)
-file(REMOVE ${HEXANE_LIBRARY_DIR}/qnn)
-if(qnn_wheel)
-  file(CREATE_LINK ${qnn_wheel} ${HEXANE_LIBRARY_DIR}/qnn SYMBOLIC)
-endif()
-
 macro(find_headers folder)
   file(GLOB_RECURSE header ${folder}/onnxruntime_cxx_api.h)
 endmacro()
@@ -58,3 +32,33 @@ if(NOT header)
 endif()
 list(GET header 0 header)
 cmake_path(GET header PARENT_PATH ONNXRUNTIME_INCLUDE_DIR)
+
+if(HEXANE_PLATFORM)
+  return()
+endif()
+
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter)
+
+# find_python_package(<package> <result> [OPTIONAL])
+function(find_python_package package result)
+  execute_process(
+    COMMAND ${Python_EXECUTABLE} -c "import importlib.util as u; print(u.find_spec('${package}').submodule_search_locations[0])"
+    OUTPUT_VARIABLE folder OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+  if(NOT folder AND NOT "OPTIONAL" IN_LIST ARGN)
+    message(FATAL_ERROR "${Python_EXECUTABLE} lacks the package ${package}; run `make setup`")
+  endif()
+  set(${result} ${folder} PARENT_SCOPE)
+endfunction()
+
+find_python_package(onnx ONNX_PACKAGE_DIR)
+
+find_python_package(onnxruntime wheel)
+file(GLOB library CONFIGURE_DEPENDS ${wheel}/capi/libonnxruntime.so.*)
+file(CREATE_LINK ${library} ${HEXANE_LIBRARY_DIR}/libonnxruntime.so SYMBOLIC)
+
+# Qualcomm's libraries are under Qualcomm's licence, so they are only ever linked to, never copied.
+find_python_package(onnxruntime_qnn qnn_wheel OPTIONAL)
+file(REMOVE ${HEXANE_LIBRARY_DIR}/qnn)
+if(qnn_wheel)
+  file(CREATE_LINK ${qnn_wheel} ${HEXANE_LIBRARY_DIR}/qnn SYMBOLIC)
+endif()

@@ -34,7 +34,8 @@ std::vector<std::string> damaged_files(const Path& folder) {
   std::vector<std::string> damaged;
   if (!std::filesystem::exists(folder / kManifestName)) return damaged;
   for (const auto& [name, expected] : parse_manifest(MappedFile(folder / kManifestName).text())) {
-    if (!std::filesystem::is_regular_file(folder / name) || hash(MappedFile(folder / name).bytes()) != expected)
+    if (!std::filesystem::is_regular_file(folder / path_of(name)) ||
+        hash(MappedFile(folder / path_of(name)).bytes()) != expected)
       damaged.push_back(name);
   }
   return damaged;

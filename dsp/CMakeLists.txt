@@ -7,6 +7,15 @@ add_library(hexane_twins STATIC ${twins} ${lanes} twin/accumulate.cc)
 # agree on any command.
 target_compile_options(hexane_twins PRIVATE -O3 -fwrapv)
 
+if(HEXANE_PLATFORM)
+  return()
+endif()
+
+option(HEXANE_DSP_DEBUG "Have the skels log their calls, refused commands, VTCM grants and power votes" OFF)
+if(HEXANE_DSP_DEBUG)
+  set_property(SOURCE skel/entry.cc PROPERTY HEXAGON_FLAGS -DHEXANE_DSP_DEBUG)
+endif()
+
 list(TRANSFORM kernels REPLACE ".+" "hvx/\\0.cc" OUTPUT_VARIABLE hvx_kernels)
 # Their rows are short, so a pipelined loop beats an unrolled one and its remainder.
 set_property(SOURCE hvx/blocks.cc lanes/attention.cc lanes/stream.cc PROPERTY HEXAGON_FLAGS -fno-unroll-loops)

@@ -1,8 +1,12 @@
-find_library(XXHASH libxxhash.a REQUIRED)
-
 add_library(hexane_base STATIC base/cache.cc base/file.cc base/library.cc base/log.cc base/tensor.cc base/text.cc
             base/arrays.cc base/names.cc base/npy.cc)
-target_link_libraries(hexane_base PRIVATE ${XXHASH} ${CMAKE_DL_LIBS} PUBLIC Threads::Threads)
+target_link_libraries(hexane_base PRIVATE hexane_xxhash ${CMAKE_DL_LIBS} PUBLIC Threads::Threads)
+if(WIN32)
+  target_sources(hexane_base PRIVATE base/native_windows.cc)
+  set_property(SOURCE base/native_windows.cc PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)  # windows.h is full of macros
+else()
+  target_sources(hexane_base PRIVATE base/native_posix.cc)
+endif()
 
 embed_text(soc/socs.toml)
 add_library(hexane_soc STATIC soc/architecture.cc soc/soc.cc soc/soc_file.cc)
@@ -25,7 +29,7 @@ target_link_libraries(hexane_ort PUBLIC hexane_base)
 add_library(hexane_engines STATIC engines/cpu/engine.cc engines/hvx/driver.cc engines/hvx/dsp_processor.cc
                                   engines/hvx/engine.cc engines/hvx/host_processor.cc engines/hvx/stepper.cc
                                   engines/hvx/stored.cc engines/qnn/decoder.cc engines/qnn/engine.cc engines/qnn/loader.cc
-                                  engines/qnn/profile.cc engines/qnn/qairt.cc)
+                                  engines/qnn/profile.cc engines/qnn/qairt.cc engines/dsp_path.cc)
 target_link_libraries(hexane_engines PUBLIC hexane_diagnosis hexane_package hexane_soc hexane_ort PRIVATE hexane_twins)
 
 add_library(hexane_session STATIC session/device.cc session/fit.cc session/memory.cc session/session.cc)
@@ -33,17 +37,26 @@ target_link_libraries(hexane_session PUBLIC hexane_engines)
 
 flatbuffers_header(llm/vocabulary.fbs vocabulary_header --gen-object-api)
 add_custom_target(hexane_vocabulary DEPENDS ${vocabulary_header})
-find_library(PCRE2 libpcre2-8.a REQUIRED)
 add_library(hexane_llm STATIC llm/bpe.cc llm/context.cc llm/generate.cc llm/nfc.cc llm/pattern.cc llm/perplexity.cc
             llm/sampler.cc llm/template.cc llm/template_parser.cc llm/template_values.cc llm/tokenizer.cc)
 add_dependencies(hexane_llm hexane_vocabulary)
-target_link_libraries(hexane_llm PUBLIC hexane_session PRIVATE ${PCRE2})
+target_link_libraries(hexane_llm PUBLIC hexane_session PRIVATE hexane_pcre2)
 
 add_library(hexane SHARED c_api.cc)
 target_include_directories(hexane PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(hexane PRIVATE hexane_llm)
-target_link_options(hexane PRIVATE LINKER:--exclude-libs,ALL LINKER:--no-undefined LINKER:--gc-sections)
-set_target_properties(hexane PROPERTIES SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+set_target_properties(hexane PROPERTIES DEFINE_SYMBOL HEXANE_BUILDING_LIBRARY)
+if(WIN32)
+  set_target_properties(hexane PROPERTIES PREFIX "" IMPORT_PREFIX "" IMPORT_SUFFIX .lib)
+else()
+  target_link_options(hexane PRIVATE LINKER:--exclude-libs,ALL LINKER:--no-undefined LINKER:--gc-sections)
+endif()
+if(HEXANE_PLATFORM)  # with no version in its name: not every way of copying a bundle keeps links
+  set_target_properties(hexane PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${HEXANE_PLATFORM_DIR}
+                        RUNTIME_OUTPUT_DIRECTORY ${HEXANE_PLATFORM_DIR} ARCHIVE_OUTPUT_DIRECTORY ${HEXANE_PLATFORM_DIR})
+else()
+  set_target_properties(hexane PROPERTIES SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+endif()
 
 precompile(DEPENDS hexane_index)
 # It configures fmt.

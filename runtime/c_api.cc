@@ -38,8 +38,8 @@ DeviceOptions read_options(const hexane_options* given) {
   const hexane_options options =
       given != nullptr ? read_sized(*given, kFirstReleaseSize, "hexane_options") : hexane_options{};
   const auto text = [](const char* value) { return value != nullptr ? value : ""; };
-  return {text(options.device),           text(options.soc),      text(options.soc_file), options.threads,
-          text(options.performance_mode), text(options.priority), text(options.cache_dir)};
+  return {text(options.device),           text(options.soc),      path_of(text(options.soc_file)), options.threads,
+          text(options.performance_mode), text(options.priority), path_of(text(options.cache_dir))};
 }
 
 std::vector<llm::Token> prompt_of(const hexane_generation& generation, const llm::Context& context) {
@@ -144,7 +144,7 @@ hexane_status hexane_open(const char* path, const hexane_options* options, hexan
   return guarded([&] {
     if (model != nullptr) *model = nullptr;
     if (path == nullptr || model == nullptr) fail(Code::kUsage, "hexane_open needs a path and a place for the model");
-    *model = new hexane_model{{path, read_options(options)}};
+    *model = new hexane_model{{path_of(path), read_options(options)}};
   });
 }
 

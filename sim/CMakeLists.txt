@@ -1,4 +1,7 @@
 set(sim_directory ${HEXANE_LIBRARY_DIR}/sim)
+if(HEXANE_PLATFORM)
+  set(sim_directory ${HEXANE_PLATFORM_DIR}/sim)
+endif()
 file(MAKE_DIRECTORY ${sim_directory})
 
 hexagon_binary(hexane_sim_guest
@@ -20,7 +23,12 @@ set_target_properties(hexane_sim PROPERTIES
   LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 # The library's state is never destroyed, because a user's static destructors may still close handles.
 target_link_options(hexane_sim PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:-z,nodelete)
-find_package(fmt REQUIRED)
-target_link_libraries(hexane_sim PRIVATE fmt::fmt ${CMAKE_DL_LIBS})
+target_link_libraries(hexane_sim PRIVATE ${CMAKE_DL_LIBS})
+if(HEXANE_PLATFORM)
+  add_compile_definitions(FMT_HEADER_ONLY)
+else()
+  find_package(fmt REQUIRED)
+  target_link_libraries(hexane_sim PRIVATE fmt::fmt)
+endif()
 
 precompile()

@@ -20,6 +20,9 @@ hexagon=('dsp/hvx/*.cc' 'dsp/skel/*.cc' 'sim/guest/*.cc' 'tests/sim/skels/*.cc')
 files "${hexagon[@]}" | on_all_cores clang-tidy-22 --quiet {} -- \
   --target=hexagon-unknown-none-elf -std=c++20 -ffreestanding -fno-exceptions -mv68 -mhvx -mhvx-length=128b -I.
 
+files '*_windows.cc' 'tests/platforms/*.cc' | on_all_cores clang-tidy-22 --quiet {} -- \
+  --target=x86_64-w64-mingw32 -std=c++20 -I. -isystem build/windows-x86_64/generated
+
 # The host's sources are read in the build's batches, which parse each header once. Precompiled headers would not
 # speed clang-tidy up.
 mkdir -p build/lint

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Installs what the build, the tests and the linters need on Debian 12 or newer. It does nothing that is already done.
+# setup.sh [EXTRA...] adds the large things that few targets need: a platform's toolchain, or wine.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -13,6 +14,16 @@ packages=(
   openssh-client openssh-server
   libgmock-dev libgtest-dev librapidcheck-dev
 )
+
+for extra; do
+  case $extra in
+    linux-arm64) packages+=(dpkg-dev g++-aarch64-linux-gnu) ;;
+    windows-x86_64) packages+=(dpkg-dev g++-mingw-w64-x86-64-posix) ;;
+    android-arm64 | windows-arm64) packages+=(dpkg-dev) ;;
+    wine) packages+=(wine wine64) ;;
+    *) echo "There is no extra called $extra" >&2 && exit 2 ;;
+  esac
+done
 
 as_root() {
   if ((EUID == 0)); then "$@"; else sudo "$@"; fi
@@ -64,4 +75,8 @@ if ! cmp -s requirements.txt .venv/requirements.txt; then
   python3 -m venv .venv
   .venv/bin/pip install --quiet -r requirements.txt
   cp requirements.txt .venv/
+fi
+
+if [[ " $* " == *" windows-arm64 "* && ! -e .venv/zig/ziglang/zig ]]; then
+  .venv/bin/pip install --quiet --target .venv/zig ziglang==0.17.1
 fi

@@ -20,7 +20,7 @@ std::vector<Path> dsp_path() {
   std::vector<Path> folders;
   for (size_t start = 0, end = 0; start < text.size(); start = end + 1) {
     end = std::min(text.find(';', start), text.size());
-    if (end > start) folders.emplace_back(text.substr(start, end - start));
+    if (end > start) folders.push_back(path_of(text.substr(start, end - start)));
   }
   return folders;
 }

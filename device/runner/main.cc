@@ -10,6 +10,7 @@
 #include "runtime/base/library.h"
 #include "runtime/base/log.h"
 #include "runtime/base/names.h"
+#include "runtime/base/native.h"
 #include "runtime/base/npy.h"
 #include "runtime/base/number.h"
 #include "runtime/llm/generate.h"
@@ -67,7 +68,7 @@ Arguments parse_arguments(int count, char** words) {
         arguments.words.emplace_back(optarg);
         break;
       case 'o':
-        arguments.output = optarg;
+        arguments.output = path_of(optarg);
         break;
       case 'm':
         arguments.method = optarg;
@@ -109,8 +110,8 @@ Arguments parse_arguments(int count, char** words) {
 
 Tensor read_input(const Path& path, const TensorSpec& spec, bool any_shape) {
   const MappedFile file(path);
-  return within(path.string(), [&] {
-    if (lowercase(path.extension().string()) != ".npy") return Tensor(spec.type, spec.shape, file.bytes());
+  return within(text_of(path), [&] {
+    if (lowercase(text_of(path.extension())) != ".npy") return Tensor(spec.type, spec.shape, file.bytes());
     const Tensor tensor = converted(parse_npy(file.bytes()), spec.type);
     Shape batched = tensor.shape();
     batched.insert(batched.begin(), 1);
@@ -127,7 +128,7 @@ Tensor logits_of(llm::Context& context, const Tensor& ids) {
 }
 
 void run_inputs(const Arguments& arguments) {
-  Session session(arguments.words[1], arguments.device);
+  Session session(path_of(arguments.words[1]), arguments.device);
   const index::IndexT& index = session.package().index();
   const size_t method = arguments.method.empty() ? 0 : session.package().find_method(arguments.method);
   const std::vector<TensorSpec> specs = specs_of(index.methods[method]->inputs);
@@ -143,13 +144,13 @@ void run_inputs(const Arguments& arguments) {
     std::vector<Tensor> inputs;
     inputs.reserve(specs.size());
     for (const TensorSpec& spec : specs)
-      inputs.push_back(read_input(files[n * specs.size() + inputs.size()], spec, context.has_value()));
+      inputs.push_back(read_input(path_of(files[n * specs.size() + inputs.size()]), spec, context.has_value()));
     const std::vector<Tensor> outputs =
         context ? std::vector{logits_of(*context, inputs[0])} : session.run(method, inputs);
     const std::vector<std::string> stems =
         arguments.output.empty() ? names : result_stems(arguments.output / formatted("Result_{}", n), names);
     for (size_t i = 0; i < outputs.size(); ++i) {
-      if (!arguments.output.empty()) write_npy(stems[i] + ".npy", outputs[i]);
+      if (!arguments.output.empty()) write_npy(path_of(stems[i] + ".npy"), outputs[i]);
       say(stdout, to_string(TensorSpec{stems[i], outputs[i].type(), outputs[i].shape()}) + "\n");
     }
   }
@@ -158,7 +159,7 @@ void run_inputs(const Arguments& arguments) {
 
 void reply_once(const Arguments& arguments) {
   llm::Sampler sampler(arguments.sampling);
-  Session session(arguments.words[1], arguments.device);
+  Session session(path_of(arguments.words[1]), arguments.device);
   llm::Context context(session);
   const llm::Tokenizer& tokenizer = context.tokenizer();
   const std::vector<llm::Token> prompt =
@@ -175,7 +176,7 @@ int examine(const Arguments& arguments) {
   Findings findings = check_driver();
   if (!outcome_of(findings)) {
     const Device device = configure_device(Device::Kind::kLocal, identify(read_chip(), SocTable()), arguments.device);
-    std::ranges::copy(check_device(device, arguments.words.size() > 1 ? arguments.words[1] : ""),
+    std::ranges::copy(check_device(device, path_of(arguments.words.size() > 1 ? arguments.words[1] : "")),
                       std::back_inserter(findings));
   }
   for (const Finding& finding : findings) say(stdout, to_text(finding) + "\n");
@@ -206,6 +207,7 @@ int execute(const Arguments& arguments) {
 }  // namespace hexane::device
 
 int main(int argc, char** argv) try {
+  hexane::native::use_utf8_console();
   return hexane::device::execute(hexane::device::parse_arguments(argc, argv));
 } catch (const std::exception& exception) {
   const hexane::Error error = hexane::as_error(exception);

@@ -8,6 +8,7 @@
 #include "device/checks/checks.h"
 #include "runtime/base/library.h"
 #include "runtime/base/log.h"
+#include "runtime/base/native.h"
 #include "runtime/session/session.h"
 
 namespace hexane::device {
@@ -18,6 +19,8 @@ class Server {
   // Qualcomm's libraries print to stdout, so replies get a stream of their own.
   Server() : replies_(fdopen(dup(STDOUT_FILENO), "wb")) {
     dup2(STDERR_FILENO, STDOUT_FILENO);
+    native::use_binary(stdin);
+    native::use_binary(replies_);
     std::fwrite(kGreeting.data(), kGreeting.size(), 1, replies_);
     std::fflush(replies_);
     log::set_handler(
@@ -54,7 +57,7 @@ class Server {
     if (request.tag() == Tag::kRead) return send(Message(Tag::kDone).put(0.0).put(read_chip()));
     if (request.tag() != Tag::kOpen && request.tag() != Tag::kDoctor) return send(execute(request));
 
-    const Path package = request.take<std::string>();
+    const Path package = path_of(request.take<std::string>());
     auto device = request.take<Device>();
     device.cache_folder = home_ / "cache";
     Message reply(Tag::kDone);
@@ -74,11 +77,12 @@ class Server {
   Message list(const std::string& further) const {
     std::vector<std::string> names{further};
     for (const auto& entry : std::filesystem::directory_iterator(home_))
-      names.push_back(entry.path().filename().string());
-    std::erase_if(names, [&](const std::string& name) { return !std::filesystem::is_regular_file(home_ / name); });
+      names.push_back(text_of(entry.path().filename()));
+    std::erase_if(names,
+                  [&](const std::string& name) { return !std::filesystem::is_regular_file(home_ / path_of(name)); });
     std::vector<uint64_t> hashes;
     hashes.reserve(names.size());
-    for (const std::string& name : names) hashes.push_back(hash(MappedFile(home_ / name).bytes()));
+    for (const std::string& name : names) hashes.push_back(hash(MappedFile(home_ / path_of(name)).bytes()));
     return Message(Tag::kDone).put(0.0).put(names).put(hashes);
   }
 

@@ -51,6 +51,7 @@ constexpr int kHvx128Bytes = 1;
 constexpr int kReadWrite = 3;
 constexpr int kFlushAndInvalidate = 2;
 constexpr int kDataCache = 1;
+constexpr int kLogHigh = 2;
 
 }  // namespace hexane::os
 
@@ -84,6 +85,7 @@ int compute_resource_release(uint32_t grant);
 
 int HAP_power_set(void* client, hexane::os::PowerRequest* request);
 uint64_t HAP_perf_get_pcycles();
+void HAP_debug_v2(int level, const char* file, int line, const char* format, ...);
 }
 #pragma GCC visibility pop
 // NOLINTEND(readability-identifier-naming, bugprone-reserved-identifier)

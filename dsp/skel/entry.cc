@@ -1,6 +1,7 @@
 // The skel's one export. It unpacks FastRPC calls, trusting nothing in them, and keeps a Session for each handle.
 #include "dsp/abi/fastrpc.h"
 #include "dsp/abi/os.h"
+#include "dsp/skel/debug.h"
 #include "dsp/skel/executor.h"
 #include "dsp/skel/mappings.h"
 #include "dsp/skel/power.h"
@@ -65,6 +66,8 @@ int run(Session& session, const Argument* arguments) {
   report->threads = session.workers.reserve(thread_count(request->threads));
   const Vtcm vtcm(request->vtcm_bytes);
   report->got_vtcm = vtcm.granted();
+  debug("hexane: %u commands on %u threads; %u bytes of VTCM asked for, granted: %d", count, report->threads,
+        request->vtcm_bytes, vtcm.granted());
   if (report->threads == 0 || (request->vtcm_bytes > 0 && vtcm.data() == nullptr)) return on_dsp(fastrpc::kNoMemory);
 
   wire::Memory memory;
@@ -78,6 +81,7 @@ int run(Session& session, const Argument* arguments) {
 
   report->command = wire::first_misfit(commands, count, memory);
   if (report->command < count) {
+    debug("hexane: refused command %u, opcode %u", report->command, commands[report->command].opcode);
     report->status = Report::kBadCommand;
     return 0;
   }
@@ -126,5 +130,7 @@ int invoke(fastrpc::Handle handle, uint32_t scalars, Argument* arguments) {
 
 extern "C" [[gnu::visibility("default")]] int hexane_invoke(uint64_t handle, uint32_t scalars,
                                                             hexane::fastrpc::Argument* arguments) {
-  return hexane::skel::invoke(handle, scalars, arguments);
+  const int error = hexane::skel::invoke(handle, scalars, arguments);
+  hexane::skel::debug("hexane: call 0x%x returned 0x%x", scalars, error);
+  return error;
 }

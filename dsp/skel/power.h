@@ -1,6 +1,7 @@
 #pragma once
 
 #include "dsp/abi/os.h"
+#include "dsp/skel/debug.h"
 
 namespace hexane::skel {
 
@@ -12,7 +13,7 @@ class PowerVote {
     cast_ = true;
     os::PowerRequest request{
         .sets_latency = 1, .wake_latency_us = 100, .sets_corners = 1, .target_corner = os::PowerRequest::kTurboCorner};
-    HAP_power_set(this, &request);
+    debug("hexane: the power vote returned %d", HAP_power_set(this, &request));
   }
 
   void withdraw() {

@@ -3,6 +3,7 @@
  *
  * A function that can fail returns a status, and hexane_last_error then says what went wrong and what to do.
  * Strings and shapes that a model returns live as long as the model. Threads may share a model; their runs take turns.
+ * On Windows, paths are UTF-8 whatever the code page.
  */
 #ifndef HEXANE_HEXANE_H
 #define HEXANE_HEXANE_H
@@ -10,7 +11,13 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#if !defined(_WIN32)
 #define HEXANE_API __attribute__((visibility("default")))
+#elif defined(HEXANE_BUILDING_LIBRARY)
+#define HEXANE_API __declspec(dllexport)
+#else
+#define HEXANE_API __declspec(dllimport)
+#endif
 
 #ifdef __cplusplus
 extern "C" {

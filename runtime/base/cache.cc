@@ -6,6 +6,7 @@
 
 #include "runtime/base/error.h"
 #include "runtime/base/library.h"
+#include "runtime/base/native.h"
 #include "runtime/base/number.h"
 
 namespace hexane {
@@ -19,15 +20,14 @@ std::string name_of(uint64_t hash, std::string_view extension) { return formatte
 
 // The folder is the user's to choose, and may hold other things.
 bool is_ours(const Path& file) {
-  const std::string stem = file.stem().string();
+  const std::string stem = text_of(file.stem());
   return (file.extension() == ".bin" || file.extension() == ".key") && stem.size() == kHashDigits &&
          stem.find_first_not_of("0123456789abcdef") == stem.npos;
 }
 
 Path default_folder() {
-  if (const auto chosen = environment("HEXANE_CACHE_DIR")) return *chosen;
-  if (const auto shared = environment("XDG_CACHE_HOME")) return Path(*shared) / "hexane/compiled";
-  if (const auto home = environment("HOME")) return Path(*home) / ".cache/hexane/compiled";
+  if (const auto chosen = environment("HEXANE_CACHE_DIR")) return path_of(*chosen);
+  if (const auto home = native::cache_home()) return *home / "hexane/compiled";
   fail("there is no folder for the cache; name one with HEXANE_CACHE_DIR");
 }
 
@@ -65,8 +65,10 @@ std::string Cache::file_name(Bytes contents) { return name_of(hash(contents), ".
 
 Path Cache::file_with(Bytes contents) const {
   Path path = folder_ / file_name(contents);
-  const std::optional<MappedFile> existing = open_if_present(path);
-  if (!existing || existing->text() != as_text(contents)) write_entry(path, {&contents, 1});
+  std::optional<MappedFile> existing = open_if_present(path);
+  if (existing && existing->text() == as_text(contents)) return path;
+  existing.reset();  // Windows cannot replace a mapped file
+  write_entry(path, {&contents, 1});
   return path;
 }
 
@@ -117,8 +119,8 @@ void Cache::trim() const {
 }
 
 std::string file_identity(const Path& path) {
-  return formatted("{} {} {}", fs::canonical(path).string(), fs::file_size(path),
-                   fs::last_write_time(path).time_since_epoch().count());
+  return formatted("{} {} {}", text_of(fs::canonical(path)), fs::file_size(path),
+                   static_cast<int64_t>(fs::last_write_time(path).time_since_epoch().count()));
 }
 
 }  // namespace hexane

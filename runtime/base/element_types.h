@@ -4,11 +4,17 @@
 
 namespace hexane {
 
+#ifdef __aarch64__
+using Float16 = __fp16;  // there, g++ has no _Float16 before version 13
+#else
+using Float16 = _Float16;
+#endif
+
 // Calls `visitor` with a value of the C++ type that holds this one.
 void with_type(DataType type, auto visitor) {
   switch (type) {
     case DataType::kFloat16:
-      return visitor(_Float16{});
+      return visitor(Float16{});
     case DataType::kFloat32:
       return visitor(float{});
     case DataType::kFloat64:

@@ -1,24 +1,28 @@
 #include "runtime/base/file.h"
 
-#include <fcntl.h>
-#include <sys/mman.h>
-#include <unistd.h>
 #include <xxhash.h>
 
 #include <cerrno>
 #include <cstdio>
-#include <cstring>
 #include <random>
 
 #include "runtime/base/error.h"
+#include "runtime/base/native.h"
 
 namespace hexane {
 namespace {
 
 namespace fs = std::filesystem;
 
-[[noreturn]] void fail_to(std::string_view action, const Path& path, int error = errno) {
-  fail("cannot {} {}: {}", action, path.string(), std::strerror(error));
+std::error_code errno_code() { return {errno, std::generic_category()}; }
+
+[[noreturn]] void fail_to(std::string_view action, const Path& path, std::error_code error = errno_code()) {
+  fail("cannot {} {}: {}", action, text_of(path), error.message());
+}
+
+std::string random_name() {
+  std::random_device random;
+  return formatted("hexane-{:08x}{:08x}", random(), random());
 }
 
 }  // namespace
@@ -28,24 +32,16 @@ uint64_t hash(Bytes bytes) { return XXH3_64bits(bytes.data(), bytes.size()); }
 MappedFile::MappedFile(const Path& path) {
   std::error_code error;
   const fs::file_status status = fs::status(path, error);
-  if (error) fail_to("read", path, error.value());
-  if (!fs::is_regular_file(status)) fail("cannot read {}: it is not a regular file", path.string());
+  if (error) fail_to("read", path, error);
+  if (!fs::is_regular_file(status)) fail("cannot read {}: it is not a regular file", text_of(path));
   size_ = fs::file_size(path);
   if (size_ == 0) return;
-
-  const int fd = open(path.c_str(), O_RDONLY | O_CLOEXEC);
-  if (fd < 0) fail_to("read", path);
-  void* data = mmap(nullptr, size_, PROT_READ, MAP_PRIVATE, fd, 0);
-  const int map_error = errno;
-  close(fd);
-  if (data == MAP_FAILED) fail_to("map", path, map_error);
-  data_.reset(static_cast<const uint8_t*>(data), [data, size = size_](const uint8_t*) { munmap(data, size); });
+  data_ = native::map_file(path, size_, error);
+  if (error) fail_to("read", path, error);
 }
 
-TemporaryFolder::TemporaryFolder() {
-  std::string pattern = fs::temp_directory_path() / "hexane-XXXXXX";
-  if (mkdtemp(pattern.data()) == nullptr) fail_to("create", pattern);
-  path_ = pattern;
+TemporaryFolder::TemporaryFolder() : path_(fs::temp_directory_path() / random_name()) {
+  if (!native::create_private_folder(path_)) fail_to("create", path_);
 }
 
 TemporaryFolder::~TemporaryFolder() {
@@ -54,26 +50,28 @@ TemporaryFolder::~TemporaryFolder() {
 }
 
 void check_writable(const Path& path) {
-  if (fs::exists(path) && !fs::is_regular_file(path)) fail("cannot write {}: it is not a regular file", path.string());
-  if (access((fs::absolute(path).parent_path() / "").c_str(), W_OK) != 0) fail_to("write", path);
+  if (fs::exists(path) && !fs::is_regular_file(path)) fail("cannot write {}: it is not a regular file", text_of(path));
+  if (!native::may_write_in(fs::absolute(path).parent_path())) fail_to("write", path);
 }
 
 void write_file(const Path& path, std::span<const Bytes> pieces) {
   check_writable(path);
-  const Path temporary = path.parent_path() / formatted(".hexane-{:08x}.tmp", std::random_device()());
-  std::FILE* file = std::fopen(temporary.c_str(), "wbx");
+  const Path temporary = path.parent_path() / formatted(".{}.tmp", random_name());
+  std::FILE* file = native::create_file(temporary);
   if (file == nullptr) fail_to("write", path);
 
   bool written = true;
   for (const Bytes piece : pieces) {
     written = written && (piece.empty() || std::fwrite(piece.data(), piece.size(), 1, file) == 1);
   }
-  written = written && std::fflush(file) == 0 && fsync(fileno(file)) == 0;
+  written = written && native::write_to_disk(file);
   written = std::fclose(file) == 0 && written;
-  if (written && std::rename(temporary.c_str(), path.c_str()) == 0) return;
+  std::error_code error = errno_code();
+  if (written) fs::rename(temporary, path, error);
+  if (written && !error) return;
 
-  const int error = errno;
-  std::remove(temporary.c_str());
+  std::error_code ignored;
+  fs::remove(temporary, ignored);
   fail_to("write", path, error);
 }
 

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <memory>
 #include <span>
+#include <string>
 #include <string_view>
 
 namespace hexane {
@@ -17,6 +18,10 @@ Bytes bytes_of(const Container& values) {
 }
 
 inline std::string_view as_text(Bytes bytes) { return {reinterpret_cast<const char*>(bytes.data()), bytes.size()}; }
+
+// From and to UTF-8. On Windows, a path's own conversions may go through the app's code page.
+inline Path path_of(std::string_view text) { return std::u8string(text.begin(), text.end()); }
+inline std::string text_of(const Path& path) { return std::string(as_text(bytes_of(path.u8string()))); }
 
 uint64_t hash(Bytes bytes);
 

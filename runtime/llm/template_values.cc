@@ -5,6 +5,7 @@
 #include <ctime>
 
 #include "runtime/base/error.h"
+#include "runtime/base/native.h"
 #include "runtime/base/number.h"
 #include "runtime/llm/template_parser.h"
 
@@ -34,9 +35,7 @@ void allow(std::string_view name, const Arguments& arguments, size_t positional,
 
 std::string time_now(std::string_view format) {
   constexpr size_t kMaxBytes = 256;
-  const std::time_t now = std::time(nullptr);
-  std::tm local{};
-  localtime_r(&now, &local);
+  const std::tm local = native::local_time(std::time(nullptr));
   std::string text(kMaxBytes, '\0');
   if (format.size() > kMaxBytes) fail("a format of the time has over {} bytes", kMaxBytes);
   text.resize(std::strftime(text.data(), text.size(), std::string(format).c_str(), &local));

@@ -9,11 +9,10 @@
 #include "runtime/base/error.h"
 #include "runtime/base/library.h"
 #include "runtime/base/log.h"
+#include "runtime/base/native.h"
 
 namespace hexane::ort {
 namespace {
-
-constexpr const char* kLibraryName = "libonnxruntime.so";
 
 thread_local std::vector<LogWatcher::Callback> watchers;
 
@@ -23,14 +22,16 @@ void forward_log(void*, OrtLoggingLevel level, const char*, const char*, const c
 }
 
 Ort::Env* start() {
-  const Path path = environment("HEXANE_ONNXRUNTIME").value_or(find_installed(kLibraryName).value_or(kLibraryName));
+  const std::string name = native::library_name("onnxruntime");
+  const std::optional<std::string> chosen = environment("HEXANE_ONNXRUNTIME");
+  const Path path = chosen ? path_of(*chosen) : find_installed(name).value_or(name);
   const Library library =
-      within("this needs ONNX Runtime; `pip install onnxruntime` and set HEXANE_ONNXRUNTIME to its libonnxruntime.so",
+      within("this needs ONNX Runtime; `pip install onnxruntime` and set HEXANE_ONNXRUNTIME to its " + name,
              [&] { return Library(path); });
   const OrtApiBase* base = library.get<decltype(OrtGetApiBase)>("OrtGetApiBase")();
   const OrtApi* api = base->GetApi(ORT_API_VERSION);
   if (api == nullptr) {
-    fail("{} is ONNX Runtime {}; Hexane needs 1.{} or newer", path.string(), base->GetVersionString(), ORT_API_VERSION);
+    fail("{} is ONNX Runtime {}; Hexane needs 1.{} or newer", text_of(path), base->GetVersionString(), ORT_API_VERSION);
   }
   Ort::InitApi(api);
   auto* env = new Ort::Env(ORT_LOGGING_LEVEL_WARNING, "hexane", forward_log, nullptr);
@@ -55,7 +56,7 @@ void add_plugin(const Plugin& plugin, Ort::SessionOptions& settings) {
   // Device types count up from CPU to NPU. Without an NPU there is only the CPU, which stands for the emulator.
   std::vector<Ort::ConstEpDevice> devices = env.GetEpDevices();
   std::erase_if(devices, [&](Ort::ConstEpDevice device) { return device.EpName() != plugin.name; });
-  if (devices.empty()) fail("{} finds no device on this machine", plugin.library.string());
+  if (devices.empty()) fail("{} finds no device on this machine", text_of(plugin.library));
   const auto best = std::ranges::max(devices, {}, [](Ort::ConstEpDevice device) { return device.Device().Type(); });
   settings.AppendExecutionProvider_V2(env, {best}, std::unordered_map(plugin.settings.begin(), plugin.settings.end()));
 }

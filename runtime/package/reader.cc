@@ -118,7 +118,7 @@ std::vector<TensorSpec> specs_of(const List<index::PortT>& ports) {
 }
 
 Package::Package(const Path& path) : path_(path), file_(path) {
-  within(path.string(), [&] {
+  within(text_of(path), [&] {
     const PackageHeader header = read_header(file_.bytes());
     format_version_ = header.format_version;
     const Bytes index = file_.bytes().subspan(sizeof(header), header.index_bytes);
@@ -141,7 +141,7 @@ Bytes Package::blob(uint32_t number) const {
 MappedFile Package::companion(uint64_t expected) const {
   const Path path = companion_path(path_, expected);
   MappedFile file(path);
-  if (hash(file.bytes()) != expected) fail("{} is damaged", path.string());
+  if (hash(file.bytes()) != expected) fail("{} is damaged", text_of(path));
   return file;
 }
 

@@ -74,7 +74,7 @@ void PackageFiles::write(const Path& path) const {
 
   std::error_code absent;
   for (const Path& file : fs::directory_iterator(companion_folder(path), absent)) {
-    const bool ours = file == companion_path(path, std::strtoull(file.stem().c_str(), nullptr, 16));
+    const bool ours = file == companion_path(path, std::strtoull(text_of(file.stem()).c_str(), nullptr, 16));
     if (ours && !current.contains(file)) fs::remove(file);
   }
   if (fs::is_directory(companion_folder(path))) fs::remove(companion_folder(path), absent);  // only if it is empty

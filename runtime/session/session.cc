@@ -113,7 +113,7 @@ std::vector<Session::Loaded> Session::partitions() const {
 }
 
 void Session::load(const Path& package) {
-  target_ = within(package.string(), [&] { return &choose_target(package_, device_); });
+  target_ = within(text_of(package), [&] { return &choose_target(package_, device_); });
   for (const auto& plan : target_->plans) {
     for (const auto& partition : plan->partitions) {
       std::unique_ptr<Engine>& engine = engines_[partition->program.type];

@@ -85,7 +85,7 @@ SocTable::SocTable(const Path& user_file) {
   const Path path = user_file.empty() ? Path(environment("HEXANE_SOC_FILE").value_or("")) : user_file;
   if (path.empty()) return;
   const MappedFile file(path);
-  within(path.string(), [&] { merge_soc_file(file.text(), rows_); });
+  within(text_of(path), [&] { merge_soc_file(file.text(), rows_); });
 }
 
 // A row's own name beats another's alias, and a user's rows, which come last, beat the built-in ones.

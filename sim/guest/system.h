@@ -32,7 +32,6 @@ double __hexagon_divdf3(double dividend, double divisor);
 
 int HAP_mmap_get(int fd, void** address, uint64_t* physical_address);
 int HAP_mmap_put(int fd);
-void HAP_debug_v2(int level, const char* file, int line, const char* format, ...);
 uint64_t HAP_perf_get_time_us();
 }
 // NOLINTEND(readability-identifier-naming, bugprone-reserved-identifier)

@@ -1,8 +1,13 @@
-/* c_client PACKAGE SOC: describes a package, tries some misuse, then runs raw floats from stdin and prints the output.
- * It exits with the status of hexane_open. */
+/* c_client PACKAGE SOC [DEVICE]: describes a package, tries some misuse, then runs raw floats from stdin and prints the
+ * output. It exits with the status of hexane_open. */
 #include <hexane/hexane.h>
 #include <stdio.h>
 #include <stdlib.h>
+
+#ifdef _WIN32
+#include <fcntl.h>
+#include <io.h>
+#endif
 
 static void print_note(hexane_log_level level, const char* message, void* prefix) {
   if (level == HEXANE_LOG_NOTE) printf("%s: %s\n", (const char*)prefix, message);
@@ -13,13 +18,16 @@ static void report(const char* call, hexane_status status) {
 }
 
 int main(int argc, char** argv) {
-  if (argc != 3) return EXIT_FAILURE;
+  if (argc < 3) return EXIT_FAILURE;
+#ifdef _WIN32
+  _setmode(_fileno(stdin), _O_BINARY);
+#endif
   hexane_set_log_handler(print_note, "logged");
   hexane_model* model = NULL;
   report("no size", hexane_open(argv[1], &(hexane_options){0}, &model));
   report("no path", hexane_open(NULL, NULL, &model));
-  const hexane_status status =
-      hexane_open(argv[1], &(hexane_options){.size = sizeof(hexane_options), .soc = argv[2]}, &model);
+  const hexane_status status = hexane_open(
+      argv[1], &(hexane_options){.size = sizeof(hexane_options), .device = argv[3], .soc = argv[2]}, &model);
   report("open", status);
   if (status != HEXANE_OK) return status;
 

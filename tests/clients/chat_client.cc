@@ -1,10 +1,12 @@
-// chat_client PACKAGE PROMPT: streams a reply, and cancels others in both ways.
+// chat_client PACKAGE PROMPT [DEVICE]: streams a reply, and cancels others in both ways.
 #include <cstdio>
 #include <hexane/hexane.hpp>
 #include <thread>
 
 int main(int, char** argv) try {
-  hexane::Model model(argv[1]);
+  hexane_options options{};
+  options.device = argv[3];
+  hexane::Model model(argv[1], options);
   std::printf("context: %zu\n", model.info().context_tokens);
   const hexane_message message{"user", argv[2]};
   hexane_generation generation{};

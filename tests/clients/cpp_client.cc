@@ -1,4 +1,4 @@
-// cpp_client PACKAGE: two models in one process, each shared by two threads, must all give the host's answer.
+// cpp_client PACKAGE [DEVICE]: two models in one process, each shared by two threads, must all give the host's answer.
 #include <cstdio>
 #include <future>
 #include <hexane/hexane.hpp>
@@ -23,8 +23,9 @@ int main(int, char** argv) try {
   hexane::Model host(argv[1], options);
   const std::vector<float> expected = run(host);
 
-  hexane::Model first(argv[1]);
-  hexane::Model second(argv[1]);
+  options.device = argv[2];
+  hexane::Model first(argv[1], options);
+  hexane::Model second(argv[1], options);
   std::vector<std::future<std::vector<float>>> results;
   for (hexane::Model* model : {&first, &second, &first, &second})
     results.push_back(std::async(std::launch::async, run, std::ref(*model)));

@@ -1,12 +1,13 @@
 #include "runtime/engines/hvx/driver.h"
 
 #include <algorithm>
-#include <cstdlib>
 #include <mutex>
 
 #include "runtime/base/error.h"
 #include "runtime/base/log.h"
+#include "runtime/base/native.h"
 #include "runtime/diagnosis/failures.h"
+#include "runtime/engines/dsp_path.h"
 #include "runtime/soc/architecture.h"
 
 namespace hexane::hvx {
@@ -14,18 +15,15 @@ namespace {
 
 using fastrpc::Capability;
 
+#ifdef _WIN32
+constexpr const char* kDriverName = "libcdsprpc.dll";
+#else
 constexpr const char* kDriverName = "libcdsprpc.so";
+#endif
+constexpr const char* kDriverService = "qcnspmcdm";
 constexpr int kSimulatedHvxContexts = 4;
 
 std::string skel_name(int version) { return formatted("libhexane_v{}_skel.so", version); }
-
-// The driver reads the skel from the first of these variables that is set. Ours goes first, so that no stale copy wins.
-void put_on_dsp_path(const Path& folder) {
-  const char* variable = std::getenv("DSP_LIBRARY_PATH") != nullptr ? "DSP_LIBRARY_PATH" : "ADSP_LIBRARY_PATH";
-  const std::optional<std::string> old = environment(variable);
-  if (old && (*old + ';').starts_with(folder.string() + ';')) return;
-  setenv(variable, (folder.string() + (old ? ';' + *old : "")).c_str(), 1);
-}
 
 std::string cause(int error) {
   if (fastrpc::process_is_gone(error)) return "the DSP process keeps dying or being restarted; see the kernel's log";
@@ -39,7 +37,7 @@ std::string cause(int error) {
 const Driver* Driver::local() {
   static const std::unique_ptr<const Driver> driver = []() -> std::unique_ptr<const Driver> {
     try {
-      return std::unique_ptr<const Driver>(new Driver(kDriverName));
+      return std::unique_ptr<const Driver>(new Driver(native::driver_folder(kDriverService) / kDriverName));
     } catch (const Error& error) {
       log::debug("no NPU on this machine: {}", error.what());
       return nullptr;

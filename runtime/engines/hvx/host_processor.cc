@@ -1,8 +1,8 @@
 #include <algorithm>
-#include <barrier>
 #include <thread>
 
 #include "dsp/kernels.h"
+#include "runtime/base/barrier.h"
 #include "runtime/base/error.h"
 #include "runtime/engines/hvx/processor.h"
 
@@ -33,7 +33,7 @@ class HostProcessor : public Processor {
     const uint32_t misfit = wire::first_misfit(program.commands.data(), program.commands.size(), memory_);
     if (misfit < program.commands.size()) refuse_command(program, misfit);
 
-    std::barrier finished(threads_);
+    Barrier finished(threads_);
     const auto work = [&](uint32_t index) {
       for (const wire::Command& command : program.commands) {
         kernels::run(command, memory_, {index, threads_});

@@ -96,10 +96,11 @@ void check_available(const Package& package, const index::TargetT& target, const
          "its methods share their weights, which Qualcomm's emulator cannot load; recompile with "
          "--weight-sharing off, or use --device host");
   }
+  if (device.kind == Device::Kind::kLocal) expose_skel(device.soc.required_arch());
   if (is_older(qairt_version(), target.qairt_version)) {
     fail(Code::kDoesNotFit,
          "built with QAIRT {}, but {} is the older {}; upgrade onnxruntime-qnn, or recompile with this one",
-         target.qairt_version, find_libraries().backend.string(), qairt_version());
+         target.qairt_version, text_of(find_libraries().backend), qairt_version());
   }
 }
 

@@ -39,10 +39,10 @@ ort::Options Loader::options(const Path& folder) const {
                          {"qnn_context_priority", device_.priority}};
   if (device_.kind == Device::Kind::kSim) provider["soc_model"] = std::to_string(device_.soc.required_soc_model());
   if (profile_folder_)
-    provider.insert({{"profiling_level", "detailed"}, {"profiling_file_path", profile_file().string()}});
+    provider.insert({{"profiling_level", "detailed"}, {"profiling_file_path", text_of(profile_file())}});
   if (shared_memory_) provider["enable_htp_shared_memory_allocator"] = "1";
   ort::Options options = session_options(provider, {{"ep.share_ep_contexts", target_.shares_weights ? "1" : "0"},
-                                                    {"ep.context_file_path", (folder / "wrapper.onnx").string()}});
+                                                    {"ep.context_file_path", text_of(folder / "wrapper.onnx")}});
   if (shared_memory_) options.plugin->allocator = "QnnHtpShared";
   return options;
 }

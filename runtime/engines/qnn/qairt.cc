@@ -4,15 +4,19 @@
 
 #include "runtime/base/library.h"
 #include "runtime/base/log.h"
+#include "runtime/base/native.h"
+#include "runtime/engines/dsp_path.h"
 
 namespace hexane::qnn {
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr const char* kPluginName = "libonnxruntime_providers_qnn.so";
-constexpr const char* kBackendName = "libQnnHtp.so";
-#if defined(__ANDROID__)
+#if defined(_WIN32) && defined(__aarch64__)
+constexpr const char* kSdkFolder = "lib/aarch64-windows-msvc";
+#elif defined(_WIN32)
+constexpr const char* kSdkFolder = "lib/x86_64-windows-msvc";
+#elif defined(__ANDROID__)
 constexpr const char* kSdkFolder = "lib/aarch64-android";
 #elif defined(__aarch64__)
 constexpr const char* kSdkFolder = "lib/aarch64-oe-linux-gcc11.2";
@@ -53,27 +57,36 @@ std::pair<int, int> major_and_minor(std::string_view version) {
 }  // namespace
 
 Libraries find_libraries() {
-  std::optional<Path> plugin = find_installed(Path("qnn") / kPluginName);
-  if (!plugin) plugin = find_installed(kPluginName);
-  if (const auto folder = environment("HEXANE_QNN_DIR")) plugin = Path(*folder) / kPluginName;
+  const Path name = native::library_name("onnxruntime_providers_qnn");
+  std::optional<Path> plugin = find_installed(Path("qnn") / name);
+  if (!plugin) plugin = find_installed(name);
+  if (const auto folder = environment("HEXANE_QNN_DIR")) plugin = path_of(*folder) / name;
   if (!plugin || !fs::exists(*plugin)) {
     fail(
         "the qnn engine needs Qualcomm's libraries, and {} was not found; `pip install onnxruntime-qnn` and set "
         "HEXANE_QNN_DIR to that package's folder, or use the hvx engine",
-        plugin.value_or(kPluginName).string());
+        text_of(plugin.value_or(name)));
   }
   const std::optional<std::string> sdk = environment("QNN_SDK_ROOT");
-  const Path backend = (sdk ? Path(*sdk) / kSdkFolder : plugin->parent_path()) / kBackendName;
+  const Path backend = (sdk ? path_of(*sdk) / kSdkFolder : plugin->parent_path()) / native::library_name("QnnHtp");
   if (!fs::exists(backend)) {
-    fail("the qnn engine needs {}, which is missing; {}", backend.string(),
+    fail("the qnn engine needs {}, which is missing; {}", text_of(backend),
          sdk ? "correct or unset QNN_SDK_ROOT" : "install onnxruntime-qnn again, or set QNN_SDK_ROOT to a QAIRT SDK");
   }
   return {fs::canonical(*plugin), fs::canonical(backend)};  // they find their own libraries by relative paths
 }
 
+// An SDK keeps each architecture's skel in a folder of its own. A wheel or a bundle has them beside the backend.
+void expose_skel(int arch) {
+  const Path folder = find_libraries().backend.parent_path();
+  const Path in_sdk = folder.parent_path() / formatted("hexagon-v{}", arch) / "unsigned";
+  std::error_code forbidden;
+  put_on_dsp_path(fs::is_directory(in_sdk, forbidden) ? in_sdk : folder);
+}
+
 ort::Options session_options(ort::Settings provider_settings, ort::Settings session_settings) {
   const Libraries libraries = find_libraries();
-  provider_settings["backend_path"] = libraries.backend.string();
+  provider_settings["backend_path"] = text_of(libraries.backend);
   return {.threads = 1,
           .settings = std::move(session_settings),
           .plugin = ort::Plugin{"QNNExecutionProvider", libraries.plugin, std::move(provider_settings)}};

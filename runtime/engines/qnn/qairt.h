@@ -18,6 +18,9 @@ struct Libraries {
 // Fails, saying how to get them, if they are not installed.
 Libraries find_libraries();
 
+// Lets the DSP find QNN's skel. On a device, this must come before the backend starts.
+void expose_skel(int arch);
+
 // Options for a session that runs on the HTP backend.
 ort::Options session_options(ort::Settings provider_settings, ort::Settings session_settings = {});
 

@@ -1,0 +1,15 @@
+# Zig is clang with MinGW's headers and a static libc++, in one wheel.
+set(CMAKE_SYSTEM_NAME Windows)
+set(CMAKE_SYSTEM_PROCESSOR aarch64)
+find_program(ZIG zig HINTS ${CMAKE_CURRENT_LIST_DIR}/../../.venv/zig/ziglang REQUIRED)
+list(APPEND CMAKE_TRY_COMPILE_PLATFORM_VARIABLES ZIG)
+set(CMAKE_C_COMPILER ${ZIG} cc -target aarch64-windows-gnu)
+set(CMAKE_CXX_COMPILER ${ZIG} c++ -target aarch64-windows-gnu)
+find_program(CMAKE_AR llvm-ar-22 REQUIRED)
+find_program(CMAKE_RANLIB llvm-ranlib-22 REQUIRED)
+set(CMAKE_RC_COMPILER llvm-windres-22)
+set(CMAKE_RC_FLAGS_INIT --target=aarch64-w64-mingw32)
+set(CMAKE_DISABLE_PRECOMPILE_HEADERS ON)
+# Zig builds its libraries anew for each level of optimisation, so the probes keep to that of the products.
+set(CMAKE_C_FLAGS_INIT "-O2 -s")
+set(CMAKE_CXX_FLAGS_INIT "-O2 -s")

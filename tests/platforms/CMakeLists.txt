@@ -1,0 +1,13 @@
+# What tests/test_platforms.py runs under Wine, beside the runner.
+set(clients c_client.c chat_client.cc cpp_client.cc)
+add_custom_target(wine_clients)
+foreach(source IN LISTS clients)
+  cmake_path(GET source STEM client)
+  add_executable(${client} ../clients/${source})
+  target_link_libraries(${client} PRIVATE hexane Threads::Threads)
+  add_dependencies(wine_clients ${client})
+endforeach()
+
+add_library(cdsprpc SHARED stub_driver.cc)
+set_target_properties(cdsprpc PROPERTIES CXX_VISIBILITY_PRESET default)
+add_dependencies(wine_clients cdsprpc)
