@@ -52,7 +52,8 @@ class Bench:
 
     def compile(self, model: str, *flags: object, soc: str = "SA8295") -> Path:
         package, start = self.folder / f"{len(self.costs)}.hxn", time.monotonic()
-        command = [self.args.hexane, "compile", self.args.models / model, "--soc", soc, "-o", package, *map(str, flags)]
+        source = model if "/" in model else self.args.models / model
+        command = [self.args.hexane, "compile", source, "--soc", soc, "-o", package, *map(str, flags)]
         with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
             _, status, usage = os.wait4(process.pid, 0)
         if status != 0:

@@ -1,8 +1,10 @@
 """Measure language models on the qnn engine.
 
-Prints the tables of docs/language-models.md, and exits 1 if a target is missed.
+Prints the tables of docs/language-models-qnn.md, and exits 1 if a target is missed.
 """
 
+import os
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -18,8 +20,16 @@ class QnnBench(Bench):
         return self.package("smollm2", *flags.split(), f"--cache-dir={self.folder / 'cache'}", soc=chip)
 
     def qwen3(self, chip: str) -> Path:
+        """By the real model's name, from a cache of the hub that holds the stand-in."""
+        hub, commit = self.folder / "hub", "0" * 40
+        if not hub.exists():
+            entry = hub / "models--Qwen--Qwen3-0.6B"
+            shutil.copytree(self.args.models.resolve() / "qwen3", entry / "snapshots" / commit, copy_function=os.symlink)
+            (entry / "refs").mkdir()
+            (entry / "refs/main").write_text(commit)
+            os.environ["HF_HUB_CACHE"] = str(hub)
         flags = "--engine qnn --model_mode hybrid --prefill_ar_len 128 --max_seq_len 1024 --no-cache"
-        return self.package("qwen3", *flags.split(), soc=chip)
+        return self.package("Qwen/Qwen3-0.6B", *flags.split(), soc=chip)
 
     def compile_cost(self) -> Iterator[str]:
         for chip in ("SA8797", "SA8295"):
@@ -67,4 +77,4 @@ class QnnBench(Bench):
 
 
 if __name__ == "__main__":
-    main(QnnBench, ["compile_cost", "perplexity", "emulator", "against_transformers"])
+    main(QnnBench, ["compile_cost", "against_transformers", "perplexity", "emulator"])

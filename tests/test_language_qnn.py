@@ -53,6 +53,19 @@ def test_the_emulator_gives_the_graphs_logits_and_those_are_the_float_models(dec
     assert caches == [size * 2 * decoder.layers * decoder.kv_heads * decoder.head_size * 23 for size in (1, 2)]
 
 
+def test_a_unit_that_bursts_on_one_token_leaves_the_others_accurate(tmp_path):
+    """The chip drops the low byte of a sum, and here that is what limits it."""
+    decoder, channel, token = Decoder("llama", layers=1, hidden=2048), 7, ord("e")
+    part = {name.split(".")[-2]: values for name, values in decoder.weights.items()}
+    part["embed_tokens"][:, channel] = np.arange(decoder.vocabulary) == token
+    part["o_proj"][channel] = part["gate_proj"][0] = part["up_proj"][0] = part["down_proj"][:, 0] = 0
+    part["gate_proj"][0, channel] = part["up_proj"][0, channel] = 32
+    part["down_proj"][3, 0] = 4
+    model, tokens = Language(tmp_path, decoder, *QNN), TOKENS[token != TOKENS][:STEP]
+    for device, least in [("sim", 21), ("host", 27)]:
+        assert sqnr(model.logits(tokens, "--device", device), decoder.logits(tokens)) > least
+
+
 def test_prompts_of_any_length_get_the_same_logits(whole):
     expected = whole.logits(TOKENS, *SIM)
     assert worst_token(expected, DECODER.logits(TOKENS)) > 25

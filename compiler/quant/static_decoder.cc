@@ -84,6 +84,19 @@ Tensor decoded(const Value& matrix) {
   return result;
 }
 
+// The rows, and then what rounding left of each.
+Memo::Arrays<uint8_t> round_twice(Tensor matrix) {
+  Memo::Arrays<uint8_t> result = round_matrix(matrix, {}, std::nullopt);
+  const auto* scales = reinterpret_cast<const float*>(result[1].data());
+  for (size_t i = 0; float& weight : matrix.values<float>()) {
+    weight -= static_cast<float>(static_cast<int8_t>(result[0][i])) * scales[i / matrix.shape()[1]];
+    ++i;
+  }
+  const Memo::Arrays<uint8_t> rest = round_matrix(std::move(matrix), {}, std::nullopt);
+  for (size_t i = 0; i < rest.size(); ++i) std::ranges::copy(rest[i], std::back_inserter(result[i]));
+  return result;
+}
+
 float largest_magnitude(ValueId id, std::span<const LiveValues> texts) {
   int32_t largest = 0;
   for (const LiveValues& live : texts) {
@@ -163,7 +176,8 @@ void StaticDecoder::calibrate(const Passages& passages, const Progress& progress
       break;
     }
 
-    run_in_float(decoder_, position, live, matrix != nullptr ? std::optional(decoded(*matrix)) : std::nullopt);
+    const bool is_coarse = matrix != nullptr && (node.type() == "Gather" || !has_two_terms(node.inputs[1]));
+    run_in_float(decoder_, position, live, is_coarse ? std::optional(decoded(*matrix)) : std::nullopt);
     for (const ValueId id : node.outputs) {
       const float largest = largest_magnitude(id, live);
       if (!std::isfinite(largest)) fail("{} overflows on the calibration text", node.description());
@@ -174,24 +188,31 @@ void StaticDecoder::calibrate(const Passages& passages, const Progress& progress
   memo_.keep<float>("ranges", {ranges_, score_ranges_});
 }
 
+bool StaticDecoder::has_two_terms(ValueId id) const {
+  const std::string& name = decoder_.graph().values[id].name;
+  return checkpoint_.is_uneven(name.substr(0, name.rfind('.')));
+}
+
 // The embedding and the head are the matrices that 4 bits hurt most.
 WeightFormat StaticDecoder::format_of(ValueId id) const {
   const Value& matrix = decoder_.graph().values[id];
-  const bool keeps_eight = id == decoder_.embedding() || id == decoder_.head() ||
-                           checkpoint_.is_uneven(matrix.name.substr(0, matrix.name.rfind('.'))) ||
+  const bool keeps_eight = id == decoder_.embedding() || id == decoder_.head() || has_two_terms(id) ||
                            (format_.blockwise && matrix.shape[1] % BlockMatrix::kBlock != 0);
   return keeps_eight ? WeightFormat() : format_;
 }
 
 const Value& StaticDecoder::round(ValueId id, const std::function<std::optional<Covariance>()>& products) {
-  return adopt(id, memo_.recall<uint8_t>(decoder_.graph().values[id].name,
-                                         [&] { return round_matrix(decoder_.load(id), format_of(id), products()); }));
+  return adopt(id, memo_.recall<uint8_t>(decoder_.graph().values[id].name, [&] {
+    return has_two_terms(id) ? round_twice(decoder_.load(id))
+                             : round_matrix(decoder_.load(id), format_of(id), products());
+  }));
 }
 
 const Value& StaticDecoder::adopt(ValueId id, const Memo::Arrays<uint8_t>& stored) {
   const WeightFormat format = format_of(id);
   Value matrix = decoder_.graph().values[id];
   matrix.type = DataType::kInt8;
+  if (has_two_terms(id)) matrix.shape[0] *= 2;
   matrix.constant = std::make_shared<Tensor>(matrix.type, matrix.shape, stored.at(0));
   const auto* scales = reinterpret_cast<const float*>(stored.at(1).data());
   matrix.encoding = {.scales = {scales, scales + stored[1].size() / sizeof(float)},

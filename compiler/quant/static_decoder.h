@@ -26,6 +26,9 @@ class StaticDecoder {
   // Its constant holds the steps.
   const Value& matrix(ValueId id) const { return matrices_.at(id); }
 
+  // Whether a matrix is too uneven for 8 bits. It then has twice the rows, and each is the sum of one from each half.
+  bool has_two_terms(ValueId id) const;
+
   // A power of two that the activation stays within.
   float range(ValueId id) const { return ranges_.at(id); }
 

@@ -30,8 +30,8 @@ Floats grouped(Floats peaks, const std::function<size_t(size_t)>& group_of) {
   return peaks;
 }
 
-// A burst left whole coarsens the steps of the other units; scaled away, it coarsens those of the weights. The limit is
-// where 16 bits of the one and 8 of the other lose alike.
+// A burst left whole coarsens the steps of the other units; scaled away, it coarsens those of the weights, which then
+// take twice the room. So only large ones are scaled, and not all the way.
 Floats burst_scales(ValueId id, std::span<const LiveValues> texts) {
   constexpr float kBalance = 128;
   constexpr float kHarmless = 512;

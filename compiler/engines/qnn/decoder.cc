@@ -5,6 +5,7 @@
 #include "compiler/engines/qnn/backend.h"
 #include "compiler/engines/qnn/compiler.h"
 #include "compiler/engines/qnn/step_graph.h"
+#include "compiler/engines/qnn/sums.h"
 #include "compiler/formats/onnx/onnx.h"
 #include "runtime/base/error.h"
 
@@ -121,6 +122,15 @@ class DecoderTarget {
     return export_onnx(step.graph, nodes, piece.inputs, piece.outputs, piece.outputs);
   }
 
+  // The CPU truncates no sum, so its graphs go without the biases that make up for that.
+  Model model_for_chip(StepGraph step, size_t shard) const {
+    for (const size_t position : step.shards[shard].nodes) {
+      Node& node = step.graph.nodes[position];
+      if (node.type() == "Conv" && node.inputs.size() > 2) offset_truncation(step.graph, node, architecture_);
+    }
+    return model_of(step, shard);
+  }
+
   // The plugin must not be asked to store what it takes only in part. Layers are alike, so one answers for all.
   void require_taken(const StepGraph& step) const {
     const Backend::Verdict verdict = backend_.examine(model_of(step, 0), false);
@@ -133,11 +143,11 @@ class DecoderTarget {
   // Into one context.
   void compile_shard(std::span<Method> methods, size_t shard) {
     std::vector<Model> models;
-    for (const Method& method : methods) models.push_back(model_of(method.step, shard));
-    const std::vector<ContextGraph> graphs = backend_.compile(models);
+    for (const Method& method : methods) models.push_back(model_for_chip(method.step, shard));
+    const std::vector<ContextGraph> graphs = backend_.compile(std::exchange(models, {}));
     for (size_t i = 0; i < methods.size(); ++i) {
       methods[i].graphs.push_back(graphs[i]);
-      methods[i].companions.push_back(package_.add_companion(std::move(models[i])));
+      methods[i].companions.push_back(package_.add_companion(model_of(methods[i].step, shard)));
     }
   }
 

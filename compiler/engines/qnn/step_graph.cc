@@ -103,7 +103,6 @@ class StepLowerer {
         if (!encoding) encoding = graph_.values[part.inputs[0]].encoding;
         if (part.type() != "Conv") continue;
         raise_tiny_multipliers(graph_, part);
-        offset_truncation(graph_, part, architecture_);
         if (graph_.values[part.inputs[1]].encoding->block > 0) part.inputs.pop_back();
       }
     }
@@ -170,8 +169,13 @@ class StepLowerer {
     for (int64_t first = 0, part = 0; part < std::ssize(parts); first += parts[part++].rows) {
       const int64_t rows = parts[part].rows;
       const ValueId output = (parts.size() > 1 ? source_.nodes[position + 1] : node).outputs[part];
-      const ValueId product = as(within_range(weights_.range(output) * (has_bias ? 2 : 1)),
-                                 convolve(builder, input, matrix, first, rows, lowered_.at(node.inputs[0])));
+      const float range = weights_.range(output) * (has_bias ? 2 : 1);
+      const auto term = [&](int64_t row, float reach) {
+        return as(within_range(reach), convolve(builder, input, matrix, row, rows, lowered_.at(node.inputs[0])));
+      };
+      ValueId product = term(first, range);
+      if (weights_.has_two_terms(node.inputs[1]))
+        product = as(within_range(range), builder.binary("Add", product, term(rows, range / 16)));
       lowered_[output] = builder.reshape(reorder(builder, product, {0, 2, 3, 1}), {1, tokens_, rows});
       if (!has_bias) continue;
       const Tensor biases = decoder_.load(node.inputs[2]);
