@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(hexane VERSION 0.1.0 LANGUAGES C CXX)
 
 option(HEXANE_SANITIZE "Build host code with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+option(HEXANE_FUZZ "With HEXANE_SANITIZE, instrument for libFuzzer too" OFF)
 set(HEXANE_PLATFORM "" CACHE STRING "The device to build libhexane and the runner for, as its preset names it")
 option(HEXANE_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 
@@ -20,7 +21,9 @@ if(HEXANE_SANITIZE)
   add_compile_options(-fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all)
   add_compile_definitions(_GLIBCXX_ASSERTIONS)
   add_link_options(-fsanitize=address,undefined)
-  if(CMAKE_CXX_COMPILER_ID STREQUAL Clang)  # libraries need its runtime too, which is off the loader's path
+  if(HEXANE_FUZZ)
+    add_compile_options(-fsanitize=fuzzer-no-link)
+  elseif(CMAKE_CXX_COMPILER_ID STREQUAL Clang)  # libraries need its runtime too, which is off the loader's path
     execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=libclang_rt.asan-${CMAKE_SYSTEM_PROCESSOR}.so
                     OUTPUT_VARIABLE runtime OUTPUT_STRIP_TRAILING_WHITESPACE)
     cmake_path(GET runtime PARENT_PATH CMAKE_BUILD_RPATH)
@@ -51,6 +54,7 @@ include(cmake/FlatBuffers.cmake)
 include(cmake/Hexagon.cmake)
 include(cmake/Onnx.cmake)
 include(cmake/Precompile.cmake)
+include(cmake/Reuse.cmake)
 
 if(HEXANE_PLATFORM)
   include(cmake/Platform.cmake)

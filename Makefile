@@ -17,7 +17,7 @@ EXPORTED := $(patsubst %,$(MODELS)/%.onnx,minilm deeplabv3_mobilenetv3 deeplabv3
 
 PLATFORMS := linux-arm64 android-arm64 windows-arm64 windows-x86_64
 
-.PHONY: $(PLATFORMS) windows-check test-platforms
+.PHONY: $(PLATFORMS) test-platforms test-threads fuzz
 .PHONY: build setup test lint demo resnet resnet-qnn models accuracy language language-qnn clean
 
 build: setup
@@ -33,17 +33,27 @@ $(PLATFORMS): build
 	cmake --preset $@ --log-level=WARNING
 	cmake --build --preset $@
 
-windows-check: windows-x86_64
-
 test-platforms: linux-arm64 windows-x86_64
 	tools/setup.sh wine
 	cmake --build --preset windows-x86_64 --target wine_clients
-	$(PYTHON) -m pytest --quiet -rs tests/test_platforms.py
+	$(PYTHON) -m pytest --quiet -rs tests/test_platforms.py tests/test_bundles.py
 
-UNSANITIZED := devices networks onnx_cases ops passes platforms quant random_graphs skels
+# Eight threads on one package, under ThreadSanitizer, while the simulator is killed a hundred times.
+test-threads: build
+	cmake --preset threads --log-level=WARNING
+	cmake --build --preset threads
+	HEXANE_CLIENTS=build/threads HEXANE_KILLS=100 $(PYTHON) -m pytest --quiet tests/test_recovery.py -k killed
+
+# Ten minutes of CPU for each parser. ARGS="--seconds 60 gguf" does less.
+fuzz: build
+	cmake --preset fuzz --log-level=WARNING
+	cmake --build --preset fuzz
+	PYTHONPATH=tests $(PYTHON) tests/fuzz/run.py $(ARGS)
+
+UNSANITIZED := bundles devices networks onnx_cases ops passes platforms quant random_graphs recovery remote skels
 
 # Everything on the release build; then what parses or walks memory again, under ASan and UBSan.
-test: build windows-check
+test: build windows-x86_64
 	ctest --test-dir build --output-on-failure --parallel 2
 	$(PYTEST)
 	cmake --preset sanitize --log-level=WARNING
@@ -51,7 +61,7 @@ test: build windows-check
 	ctest --test-dir build/sanitize --output-on-failure --parallel 2
 	HEXANE_BUILD=build/sanitize $(PYTEST) -m "not qairt" $(patsubst %,--ignore tests/test_%.py,$(UNSANITIZED))
 
-lint: build windows-check
+lint: build windows-x86_64
 	tools/lint.sh
 
 $(MODELS)/resnet50.onnx: | setup

@@ -1,7 +1,12 @@
-add_executable(hexane_cli bench.cc bundle.cc chat.cc compare.cc compile.cc doctor.cc foreign.cc inspect.cc main.cc
-               perplexity.cc run.cc socs.cc terminal.cc tokenize.cc)
-target_link_libraries(hexane_cli PRIVATE hexane_compare hexane_device)
+add_library(hexane_commands STATIC bench.cc bundle.cc chat.cc compare.cc compile.cc doctor.cc foreign.cc inspect.cc
+            perplexity.cc run.cc socs.cc terminal.cc tokenize.cc main.cc)
+target_link_libraries(hexane_commands PUBLIC hexane_compare hexane_device)
+target_precompile_headers(hexane_commands PRIVATE pch.h)
+reuse_from_release(hexane_commands)
+
+# Its main() is in that library.
+file(CONFIGURE OUTPUT hexane.cc CONTENT "")
+add_executable(hexane_cli ${CMAKE_CURRENT_BINARY_DIR}/hexane.cc)
+target_link_libraries(hexane_cli PRIVATE hexane_commands)
 set_target_properties(hexane_cli PROPERTIES OUTPUT_NAME hexane RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 add_dependencies(hexane_cli hexane_skels hexane_sim hexane_runner)
-target_compile_options(hexane_cli PRIVATE ${HEXANE_UNINSTRUMENTED})
-target_precompile_headers(hexane_cli PRIVATE pch.h)

@@ -62,4 +62,5 @@ add_library(hexane_compare STATIC compare/compare.cc compare/decoder.cc compare/
             compare/report.cc compare/tracer.cc compare/verdict.cc compare/weights.cc)
 target_link_libraries(hexane_compare PUBLIC hexane_compiler hexane_session)
 
+reuse_from_release(hexane_passes hexane_quant hexane_engine_compilers hexane_compare)
 precompile(DEPENDS hexane_index)

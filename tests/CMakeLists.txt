@@ -1,6 +1,8 @@
 find_package(GTest REQUIRED)
 find_library(RAPIDCHECK rapidcheck REQUIRED)
 
+add_subdirectory(fuzz)
+
 add_compile_options(${HEXANE_UNINSTRUMENTED} -O0)
 
 add_subdirectory(sim)
@@ -11,8 +13,8 @@ target_link_libraries(unit_tests PRIVATE hexane_engine_compilers hexane_checks G
 set_target_properties(unit_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 add_dependencies(unit_tests hexane_skels hexane_sim)
 target_precompile_headers(unit_tests PRIVATE pch.h)
-# The sanitizers cannot see into the skels, and the damaged commands show them the twins.
-set(filter $<$<BOOL:${HEXANE_SANITIZE}>:--gtest_filter=-*.EqualsItsTwin*>)
+# The sanitizers cannot see into the skels, and the damaged commands show them the twins. Each build takes one of the two.
+set(filter --gtest_filter=-$<IF:$<BOOL:${HEXANE_SANITIZE}>,*.EqualsItsTwin*,*.RefusesOrSafelyRuns*>)
 foreach(shard 0 1 2)
   add_test(NAME unit_tests_${shard} COMMAND unit_tests ${filter} COMMAND_EXPAND_LISTS)
   set_property(TEST unit_tests_${shard} PROPERTY ENVIRONMENT GTEST_TOTAL_SHARDS=3 GTEST_SHARD_INDEX=${shard})

@@ -13,12 +13,14 @@ import pytest
 from decoders import Decoder, Language
 from harness import BUILD, assert_same, children_of, error_of, hexane
 
+# `make test-threads` sets these.
+CLIENTS = Path(os.environ.get("HEXANE_CLIENTS", BUILD))
 ROUNDS = int(os.environ.get("HEXANE_KILLS", "20"))
 
 
 def test_the_simulator_is_killed_between_and_during_calls(compiled, tmp_path):
     language = Language(tmp_path, Decoder("llama", layers=1), "--prefill-ar-len", 4, "--max-seq-len", 32)
-    command = [BUILD / "tests/surviving_client", compiled.package, language.package]
+    command = [CLIENTS / "tests/surviving_client", compiled.package, language.package]
     errors = (tmp_path / "errors").open("w")
     with (
         errors,

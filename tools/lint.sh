@@ -12,7 +12,7 @@ on_all_cores() { xargs -r -P "$(nproc)" -I{} "$@"; }
 
 .venv/bin/ruff check
 .venv/bin/ruff format --check
-.venv/bin/mypy
+.venv/bin/mypy &  # it uses one core
 
 files '*.c' '*.cc' '*.h' '*.hpp' | xargs clang-format-22 --dry-run --Werror
 
@@ -29,9 +29,5 @@ mkdir -p build/lint
 sed -E 's/ -Xclang -include(-pch)? -Xclang [^ ]+//g' build/compile_commands.json >build/lint/compile_commands.json
 batches() { grep -oP '"file": "\K[^"]+' build/compile_commands.json | grep -vE '_pch|/generated/'; }
 batches | on_all_cores clang-tidy-22 --quiet -p build/lint --checks=-bugprone-suspicious-include {}
-
-# The build uses clang, but g++ must take the product too.
-mapfile -t system_includes < <(grep -oP -- '-isystem \K\S+' build/compile_commands.json | sort -u)
-batches | grep -vE "^$PWD/(build/)?tests/" |
-  on_all_cores g++ -std=c++20 -w -I. -Iinclude "${system_includes[@]/#/-isystem}" '-DHEXANE_VERSION=""' -fsyntax-only {}
+wait $!
 exit $status

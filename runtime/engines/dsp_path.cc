@@ -2,12 +2,15 @@
 
 #include <mutex>
 
+#include "runtime/base/error.h"
 #include "runtime/base/library.h"
 #include "runtime/base/native.h"
 
 namespace hexane {
 
 void put_on_dsp_path(const Path& folder) {
+  if (text_of(folder).find(';') != std::string::npos)
+    fail("the DSP cannot load from {}, since ';' separates the folders of its path; rename it", text_of(folder));
   static std::mutex mutex;
   const std::lock_guard lock(mutex);
   // The driver reads the first of these that is set.

@@ -1,0 +1,160 @@
+// A libFuzzer target for each of our parsers; HEXANE_FUZZ names one. A parser may refuse its input with an Error, and
+// anything else is a finding.
+#include <cstring>
+#include <fstream>
+#include <map>
+
+#include "compiler/formats/foreign.h"
+#include "compiler/formats/input_list.h"
+#include "compiler/formats/labels.h"
+#include "compiler/formats/llm/open.h"
+#include "compiler/formats/llm/vocabulary.h"
+#include "compiler/formats/onnx/onnx.h"
+#include "compiler/formats/precompiled.h"
+#include "device/log_reader.h"
+#include "device/manifest.h"
+#include "device/protocol.h"
+#include "dsp/kernels.h"
+#include "runtime/base/error.h"
+#include "runtime/base/library.h"
+#include "runtime/base/npy.h"
+#include "runtime/llm/template.h"
+#include "runtime/package/header.h"
+#include "runtime/session/session.h"
+#include "runtime/soc/soc_file.h"
+#include "sim/skel_file.h"
+
+namespace hexane {
+namespace {
+
+Path saved(Bytes bytes, const char* name = "input") {
+  static const TemporaryFolder folder;
+  std::ofstream(folder.path() / name, std::ios::binary) << as_text(bytes);
+  return folder.path() / name;
+}
+
+// Of a text file and another, with a zero between them.
+Path saved_pair(Bytes bytes, const char* first, const char* second) {
+  const size_t cut = std::min(as_text(bytes).find('\0'), bytes.size());
+  saved(bytes.subspan(std::min(cut + 1, bytes.size())), second);
+  return saved(bytes.first(cut), first).parent_path();
+}
+
+template <typename T>
+T take(Bytes& bytes) {
+  if (bytes.size() < sizeof(T)) fail("too short");
+  T value;
+  std::memcpy(&value, bytes.data(), sizeof(T));
+  bytes = bytes.subspan(sizeof(T));
+  return value;
+}
+
+// With the header's checksum put right, or no change would get past it.
+void fuzz_package(Bytes bytes) {
+  std::vector<uint8_t> file(bytes.begin(), bytes.end());
+  auto header = take<PackageHeader>(bytes);
+  const size_t end = sizeof(header) + std::min<size_t>(header.index_bytes, bytes.size());
+  header.hash = hash(Bytes(file).first(end).subspan(kHashedFrom));
+  std::memcpy(file.data(), &header, sizeof(header));
+  const Package package(saved(file));
+  for (const auto& target : package.index().targets) cpu_nodes(*target);
+}
+
+void fuzz_command(Bytes bytes) {
+  constexpr uint32_t kBytes = 8192;
+  const auto command = take<wire::Command>(bytes);
+  wire::Memory memory{.step = take<wire::Step>(bytes)};
+  for (wire::Memory::Region& region : memory.regions) region.size = kBytes;
+  if (!command.fits(memory)) return;
+  std::vector<std::vector<uint8_t>> buffers;
+  for (wire::Memory::Region& region : memory.regions) {
+    region.data = buffers.emplace_back(kBytes).data();
+    std::ranges::copy(bytes.first(std::min<size_t>(bytes.size(), kBytes)), region.data);
+  }
+  kernels::run(command, memory, {0, 1});
+}
+
+void use_vocabulary(Bytes vocabulary) {
+  const llm::Tokenizer tokenizer(vocabulary);
+  for (const llm::Token token : tokenizer.encode("the cat's 12 caf\u00e9s\n<|im_end|>")) tokenizer.piece(token, true);
+}
+
+void fuzz_tokenizer(Bytes bytes) {
+  if (!as_text(bytes).starts_with('{')) return use_vocabulary(bytes);
+  const Path folder = saved_pair(bytes, "tokenizer.json", "tokenizer_config.json");
+  use_vocabulary(within("folder", [&] { return vocabulary_of_folder(folder); }));
+}
+
+std::unique_ptr<Checkpoint> read_weights(const Path& path) {
+  auto checkpoint = open_checkpoint(path, {});
+  checkpoint->floats("model.layers.0.self_attn.q_proj.weight", 0, 1);
+  checkpoint->blocks("model.layers.0.mlp.down_proj.weight");
+  return checkpoint;
+}
+
+void fuzz_template(Bytes bytes) {
+  const llm::TemplateVariable variables[] = {{"bos_token", "<s>"}, {"eos_token", "</s>"}};
+  const llm::Message messages[] = {
+      {"system", "Be brief."}, {"user", " caf\u00e9? "}, {"assistant", "<think>a</think>b"}};
+  llm::render_chat(as_text(bytes), variables, messages, {});
+}
+
+void fuzz_foreign(Bytes bytes) {
+  survey(bytes);
+  const Path path = saved(bytes);
+  if (!read_pte(path)) read_context_model(path);
+}
+
+void fuzz_message(Bytes bytes) {
+  auto message = device::Message::receive([&](std::span<uint8_t> to) {
+    for (uint8_t& byte : to) byte = take<uint8_t>(bytes);
+  });
+  if (message.tag() == device::Tag::kOpen) message.take<Device>();
+  message.take<std::vector<Tensor>>();
+}
+
+// Those that read lines. The list's paths are kept inside its folder.
+void fuzz_lines(Bytes bytes) {
+  const int which = take<uint8_t>(bytes);
+  if (which == 'g') device::explain_log(as_text(bytes));
+  if (which == 'm') device::parse_manifest(as_text(bytes));
+  if (which == 'l') read_labels(saved(bytes));
+  if (which == 'i' && as_text(bytes).find_first_of("/\\") == std::string_view::npos) read_input_list(saved(bytes));
+}
+
+void fuzz_socs(Bytes bytes) {
+  std::vector<Soc> rows;
+  merge_soc_file(as_text(bytes), rows);
+}
+
+const std::map<std::string, void (*)(Bytes)>& targets() {
+  static const std::map<std::string, void (*)(Bytes)> all{
+      {"command", fuzz_command},
+      {"foreign", fuzz_foreign},
+      {"gguf", [](Bytes bytes) { use_vocabulary(read_weights(saved(bytes, "model.gguf"))->vocabulary()); }},
+      {"lines", fuzz_lines},
+      {"message", fuzz_message},
+      {"npy", [](Bytes bytes) { parse_npy(bytes); }},
+      {"onnx", [](Bytes bytes) { within("model", [&] { return OnnxModel(saved(bytes)).import({}); }); }},
+      {"package", fuzz_package},
+      {"safetensors", [](Bytes bytes) { read_weights(saved_pair(bytes, "config.json", "model.safetensors")); }},
+      {"skel", [](Bytes bytes) { sim::read_skel(saved(bytes), true); }},
+      {"socs", fuzz_socs},
+      {"template", fuzz_template},
+      {"tokenizer", fuzz_tokenizer},
+  };
+  return all;
+}
+
+}  // namespace
+}  // namespace hexane
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) try {  // NOLINT(readability-identifier-naming)
+  static const auto target = hexane::targets().at(hexane::environment("HEXANE_FUZZ").value());
+  target({data, size});
+  return 0;
+} catch (const hexane::Error&) {
+  return 0;
+} catch (const hexane::sim::Failure&) {
+  return 0;
+}
