@@ -1,7 +1,8 @@
 cmake_minimum_required(VERSION 3.25)
 project(hexane VERSION 0.1.0 LANGUAGES C CXX)
 
-option(HEXANE_SANITIZE "Build host code with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+option(HEXANE_SANITIZE "Build host code with HEXANE_SANITIZERS" OFF)
+set(HEXANE_SANITIZERS address,undefined,float-cast-overflow CACHE STRING "As -fsanitize takes them")
 option(HEXANE_FUZZ "With HEXANE_SANITIZE, instrument for libFuzzer too" OFF)
 set(HEXANE_PLATFORM "" CACHE STRING "The device to build libhexane and the runner for, as its preset names it")
 option(HEXANE_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
@@ -18,9 +19,9 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 add_compile_options(-Wall -Wextra -ffp-contract=off)
 add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>)  # GCC 12 warns falsely about std::string
 if(HEXANE_SANITIZE)
-  add_compile_options(-fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all)
+  add_compile_options(-fsanitize=${HEXANE_SANITIZERS} -fno-sanitize-recover=all)
   add_compile_definitions(_GLIBCXX_ASSERTIONS)
-  add_link_options(-fsanitize=address,undefined)
+  add_link_options(-fsanitize=${HEXANE_SANITIZERS})
   if(HEXANE_FUZZ)
     add_compile_options(-fsanitize=fuzzer-no-link)
   elseif(CMAKE_CXX_COMPILER_ID STREQUAL Clang)  # libraries need its runtime too, which is off the loader's path

@@ -92,3 +92,9 @@ def test_a_new_chip_compiles_and_runs_without_a_rebuild(cnn):
 def test_a_newer_architecture_gets_the_newest_skel(cnn):
     assert "v81 kernels" in hexane(*cnn.compile_arguments("SA8787")).stderr
     assert "this device is v85; the v81 kernels" in hexane("run", cnn.package, cnn.input).stderr
+
+
+@pytest.mark.parametrize("line", ["é = 1", "arch = ⵩", "[[ ]]", "[=]", "aliases = [}"])
+def test_stray_characters_are_not_toml(line, tmp_path):
+    (tmp_path / "socs.toml").write_text(f"[[soc]]\n{line}\n")
+    assert "line 2: not TOML" in error_of("socs", "--soc-file", tmp_path / "socs.toml")

@@ -1,13 +1,12 @@
 #include "runtime/soc/soc_file.h"
 
-#include <toml++/toml.h>
-
 #include <algorithm>
 #include <map>
 #include <set>
 
 #include "runtime/base/error.h"
 #include "runtime/base/number.h"
+#include "runtime/soc/toml.h"
 
 namespace hexane {
 namespace {
