@@ -1,3 +1,7 @@
+#include <cstring>
+#include <fstream>
+#include <sstream>
+
 #include "cli/commands.h"
 #include "cli/json.h"
 #include "device/log_reader.h"
@@ -13,8 +17,11 @@ void doctor(const DoctorArguments& arguments, bool json) {
     findings = device::check_toolchain();
     std::ranges::move(device::examine_device(arguments.package, arguments.device), std::back_inserter(findings));
   } else {
-    const MappedFile log(arguments.log);
-    findings = within(arguments.log.string(), [&] { return device::explain_log(log.text()); });
+    std::ifstream file(arguments.log == "-" ? "/dev/stdin" : arguments.log, std::ios::binary);
+    if (!file) fail("cannot read {}: {}", arguments.log.string(), std::strerror(errno));
+    std::ostringstream log;
+    log << file.rdbuf();
+    findings = within(arguments.log.string(), [&] { return device::explain_log(log.view()); });
   }
 
   Json list = Json::array();

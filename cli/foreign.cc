@@ -29,7 +29,7 @@ Json foreign_json(const Path& file, const Foreign& foreign) {
 }
 
 void print_foreign(const Path& file, const Foreign& foreign) {
-  if (foreign.artefacts.empty()) return print("{}: {}, with nothing for the NPU", file.string(), foreign.format);
+  if (foreign.artefacts.empty()) return print("{}: it has nothing for the NPU", file.string());
   std::vector<std::vector<std::string>> rows{{"File", "Kind", "SoC", "Arch", "VTCM", "QAIRT", "Methods"}};
   for (const Artefact& artefact : foreign.artefacts) {
     const std::string model = artefact.soc_model ? formatted("QNN model {}", *artefact.soc_model) : "-";

@@ -4,6 +4,7 @@
 
 #include "device/payload.h"
 #include "runtime/base/error.h"
+#include "runtime/base/log.h"
 #include "runtime/base/names.h"
 #include "runtime/soc/architecture.h"
 
@@ -28,6 +29,7 @@ std::string launcher(std::string_view libraries) {
 # `sh run.sh --help` lists the commands.
 here=$(cd -- "$(dirname -- "$0")" && pwd) || exit
 [ -x "$here/hexane-run" ] || chmod +x "$here/hexane-run"
+unset QNN_SDK_ROOT HEXANE_QNN_DIR
 export HEXANE_LIBRARY_DIR="$here/{}"
 export LD_LIBRARY_PATH="$HEXANE_LIBRARY_DIR${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}"
 export HEXANE_CACHE_DIR="${{HEXANE_CACHE_DIR:-$here/cache}}"
@@ -58,6 +60,8 @@ Payload files_for(const Package& package, const std::string& platform, const std
   }
   Payload payload = runtime_files(platform);
   if (oldest != INT32_MAX) payload.merge(skel_files(platform.starts_with("windows") ? 0 : oldest));
+  if (oldest != INT32_MAX && platform.starts_with("windows") && !payload.contains("hexane.cat"))
+    log::note("Windows will not load Hexane's skels until they are signed; see docs/platforms.md");
   payload.merge(library_files(platform, targets, std::vector(qnn_archs.begin(), qnn_archs.end()), libraries));
   return payload;
 }

@@ -24,7 +24,7 @@ Manifest parse_manifest(std::string_view text) {
                           std::from_chars(&line[kHashAt], &line[kHashEnd], value, 16).ptr == &line[kHashEnd];
     const Path name(has_hash ? line.substr(kHashEnd + 2) : "");
     if (!has_hash || name.has_root_path() || std::ranges::count(name, Path("..")) > 0)
-      fail("{} is damaged; make or copy the bundle again", kManifestName);
+      fail("{} is damaged, or is not a bundle's; make or copy the bundle again, into another folder", kManifestName);
     manifest[std::string(line.substr(kHashEnd + 2))] = value;
   }
   return manifest;
@@ -34,6 +34,7 @@ std::vector<std::string> damaged_files(const Path& folder) {
   std::vector<std::string> damaged;
   if (!std::filesystem::exists(folder / kManifestName)) return damaged;
   for (const auto& [name, expected] : parse_manifest(MappedFile(folder / kManifestName).text())) {
+    if (name == "hexane.cat") continue;  // it may be signed after bundling, and Windows checks it
     if (!std::filesystem::is_regular_file(folder / path_of(name)) ||
         hash(MappedFile(folder / path_of(name)).bytes()) != expected)
       damaged.push_back(name);

@@ -6,6 +6,7 @@
 #include "compiler/formats/binary.h"
 #include "runtime/base/error.h"
 #include "runtime/base/library.h"
+#include "runtime/engines/qnn/qairt.h"
 #include "runtime/soc/architecture.h"
 
 namespace hexane::device {
@@ -37,7 +38,9 @@ class LibraryFinder {
  public:
   LibraryFinder(std::string platform, std::vector<Path> folders) : platform_(std::move(platform)) {
     std::istringstream listed(environment("HEXANE_DEVICE_LIBRARIES").value_or(""));
-    for (std::string folder; std::getline(listed, folder, ':');) folders.emplace_back(folder);
+    for (std::string folder; std::getline(listed, folder, ':');) {
+      if (!folder.empty()) folders.emplace_back(folder);
+    }
     if (const auto sdk = environment("QNN_SDK_ROOT")) folders.push_back(Path(*sdk) / "lib");
     for (const Path& folder : folders) {
       if (!fs::is_directory(folder)) fail("{} is not a folder of libraries", folder.string());
@@ -61,8 +64,10 @@ class LibraryFinder {
       payload[name] = file;
       return folder;
     }
-    fail("the package needs {} for {}{}; {}, and name that folder with --libraries or HEXANE_DEVICE_LIBRARIES", name,
-         platform_, only_from ? ", from the same release as QNN's backend" : "", how_to_get(platform_));
+    fail(
+        "the package needs {} for {}{}; {}, and name that folder in HEXANE_DEVICE_LIBRARIES, or for a bundle with "
+        "--libraries",
+        name, platform_, only_from ? ", from the same release as QNN's backend" : "", how_to_get(platform_));
   }
 
   // Windows loads no skel without its catalogue.
@@ -85,7 +90,34 @@ bool has_program(std::span<const index::TargetT* const> targets, index::Program 
   });
 }
 
+// On Linux and Android, its symbols have the version. Another file is let through.
+void check_onnxruntime(const Path& library) {
+  const MappedFile file(library);
+  constexpr std::string_view kMark = "VERS_";
+  const size_t at = file.text().find(kMark);
+  const std::string version =
+      at != std::string_view::npos ? qnn::short_version(file.text().substr(at + kMark.size())) : "";
+  if (!version.empty() && qnn::is_older(version, ort::oldest_version()))
+    fail("{} is ONNX Runtime {}; Hexane needs {} or newer", library.string(), version, ort::oldest_version());
+}
+
+void check_qairt(const Path& backend, std::span<const index::TargetT* const> targets) {
+  const std::string version = qnn::version_in(backend);
+  for (const index::TargetT* target : targets) {
+    if (version.empty() || !qnn::is_older(version, target->qairt_version)) continue;
+    fail("the package was built with QAIRT {}, and {} is the older {}; get that release or a newer one",
+         target->qairt_version, backend.string(), version);
+  }
+}
+
 }  // namespace
+
+bool may_need_libraries(const index::IndexT& index) {
+  return std::ranges::any_of(index.targets, [](const auto& target) {
+    const std::array<const index::TargetT*, 1> one{target.get()};
+    return has_program(one, index::Program::QnnProgram) || has_program(one, index::Program::CpuProgram);
+  });
+}
 
 Payload runtime_files(const std::string& platform) {
   const std::optional<Path> runner =
@@ -118,9 +150,11 @@ Payload library_files(const std::string& platform, std::span<const index::Target
   if (!needs_qnn && !has_program(targets, index::Program::CpuProgram)) return payload;
   const LibraryFinder finder(platform, std::move(folders));
   finder.add(finder.library("onnxruntime"), payload);
+  check_onnxruntime(payload.at(finder.library("onnxruntime")));
   if (!needs_qnn) return payload;
   finder.add(finder.library("onnxruntime_providers_qnn"), payload);
   const int64_t release = finder.add(finder.library("QnnHtp"), payload);
+  check_qairt(payload.at(finder.library("QnnHtp")), targets);
   finder.add(finder.library("QnnSystem"), payload, release);
   for (const int arch : archs) {
     const std::string skel = formatted("libQnnHtpV{}Skel.so", arch);

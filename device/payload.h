@@ -16,6 +16,9 @@ Payload runtime_files(const std::string& platform);
 // For the architectures from `oldest` on.
 Payload skel_files(int oldest);
 
+// Whether any target needs the following.
+bool may_need_libraries(const index::IndexT& index);
+
 // The ONNX Runtime, plugin and Qualcomm libraries that these targets need on chips of these architectures. It looks in
 // and below the folders, then those of HEXANE_DEVICE_LIBRARIES and QNN_SDK_ROOT, and passes over other platforms'
 // files.

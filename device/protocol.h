@@ -17,7 +17,7 @@ enum class Tag : uint32_t {
   kList,    // a file's name -> names and hashes: of that file, and of those beside the runner
   kRead,    // -> a Reading
   kDoctor,  // a package or nothing, a Device -> Findings
-  kOpen,    // a package, a Device -> the number of its target
+  kOpen,    // a package, a Device, the package's identity -> the number of its target
   kRun,     // a partition's number, inputs, whether to profile -> outputs, a Profile
   kTap,     // a partition's number, inputs, a node's number -> a Tensor
   kTrace,   // a partition's number, inputs

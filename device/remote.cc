@@ -7,7 +7,6 @@
 #include "runtime/base/log.h"
 #include "runtime/base/names.h"
 #include "runtime/session/fit.h"
-#include "runtime/soc/architecture.h"
 
 namespace hexane::device {
 namespace {
@@ -46,9 +45,11 @@ class Runner {
       payload[name] = path;
     }
     const Manifest there = list(name);
+    // A package that can use no libraries leaves them to any other command that is running there.
+    const bool sweeps = package != nullptr && may_need_libraries(package->index());
     std::string stale;
     for (const auto& [file, value] : there) {
-      if (package != nullptr && !payload.contains(file)) stale += " " + shell_word("./" + file);
+      if ((sweeps || file.starts_with('.')) && !payload.contains(file)) stale += " " + shell_word("./" + file);
     }
     if (!stale.empty()) link_.run("rm -f" + stale, "remove old files from");
     for (const auto& [file, source] : payload) {
@@ -88,8 +89,9 @@ class Runner {
   using Manifest = std::map<std::string, uint64_t>;
 
   bool start() {
-    process_ = link_.start(
-        formatted(R"(LD_LIBRARY_PATH="$PWD${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}" exec ./{} serve)", kRunner));
+    process_ = link_.start(formatted(
+        R"(unset QNN_SDK_ROOT HEXANE_QNN_DIR; LD_LIBRARY_PATH="$PWD${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}" exec ./{} serve)",
+        kRunner));
     constexpr size_t kLongestBanner = 1 << 20;
     std::string said;
     for (uint8_t byte = 0; said.size() < kLongestBanner && !said.ends_with(kGreeting) && process_->read({&byte, 1});)
@@ -239,7 +241,8 @@ Session open_session(const Path& path, const DeviceOptions& options) {
   auto engine = std::make_unique<RemoteEngine>(options.device);
   const Device device = engine->runner.device(options);
   const std::string name = engine->runner.install(&package, path, device.soc);
-  const auto target = engine->runner.ask(Message(Tag::kOpen).put(name).put(device)).take<uint64_t>();
+  const auto target =
+      engine->runner.ask(Message(Tag::kOpen).put(name).put(device).put(package.identity())).take<uint64_t>();
   return {std::move(package), device, target, std::move(engine)};
 }
 
@@ -263,20 +266,7 @@ Soc detect_soc(const std::string& name, const SocTable& table) {
 }
 
 Findings examine_device(const Path& path, const DeviceOptions& options) {
-  if (Link::is_address(options.device)) return examine_remote(path, options);
-  const Device::Kind kind = choose_kind(options.device);
-  Findings findings = kind == Device::Kind::kLocal ? check_driver() : Findings();
-  if (outcome_of(findings)) return findings;
-  attempt(findings, [&] {
-    // With nothing to go by, the oldest architecture is emulated.
-    const SocTable table(options.soc_file);
-    DeviceOptions chosen = options;
-    if (kind != Device::Kind::kLocal && path.empty() && chosen.soc.empty())
-      chosen.soc = std::ranges::find(table.rows(), architectures().front().version, &Soc::arch)->name;
-    const Device device = path.empty() ? choose_device(chosen, {}) : choose_device(chosen, Package(path).index());
-    std::ranges::copy(check_device(device, path), std::back_inserter(findings));
-  });
-  return findings;
+  return Link::is_address(options.device) ? examine_remote(path, options) : examine_here(path, options);
 }
 
 }  // namespace hexane::device

@@ -32,6 +32,35 @@ void judge_skels(const std::string& family, const Artefacts& skels, const Soc& s
                 is_chosen ? formatted("ship {}", wanted) : formatted("build it for v{}", arch)));
 }
 
+// An app that ships a runtime must ship its parts for the chip too. Skels that are there have been judged.
+void judge_libraries(const std::set<std::string>& libraries, const std::string& name, const Soc& soc,
+                     Verdict& verdict) {
+  const auto has_any = [&](std::string_view start, std::string_view end) {
+    return std::ranges::any_of(libraries,
+                               [&](const std::string& one) { return one.starts_with(start) && one.ends_with(end); });
+  };
+  const auto lacks = [&](std::string_view runtime, const std::string& part) {
+    verdict.faults.push_back(formatted("{}: it has {}, but not {}, which {} needs; ship that too", name, runtime, part,
+                                       chip_name(soc.name, soc.required_arch())));
+  };
+  if (libraries.contains("libQnnHtp.so")) {
+    const std::string stem = formatted("libQnnHtpV{}", soc.required_arch());
+    if (!has_any("libQnnHtpV", "Skel.so")) lacks("libQnnHtp.so", stem + "Skel.so");
+    if (!libraries.contains(stem + "Stub.so")) lacks("libQnnHtp.so", stem + "Stub.so");
+  }
+  if (libraries.contains("libhexane.so") && !libraries.contains("libonnxruntime.so") &&
+      !has_any("libhexane_v", "_skel.so"))
+    lacks("libhexane.so", formatted("libhexane_v{}_skel.so", architecture_for(soc.required_arch()).version));
+}
+
+// The architecture that a skel's name gives, as in libQnnHtpV73Skel.so.
+std::optional<int> arch_in(const std::string& name) {
+  for (const Architecture& architecture : architectures()) {
+    if (lowercase(name).find(formatted("v{}", architecture.version)) != name.npos) return architecture.version;
+  }
+  return std::nullopt;
+}
+
 // A package needs one target that fits. Another tool loads whatever it is given, so all of its graphs must.
 void judge_model(const Artefacts& targets, const Soc& soc, Verdict& verdict) {
   const std::string& name = targets.front()->member;
@@ -73,7 +102,13 @@ Verdict judge(const Foreign& foreign, const std::string& name, const Soc& soc) {
   for (Artefact& artefact : artefacts) {
     if (artefact.member.empty()) artefact.member = name;
     if (artefact.kind == "skel") {
-      families[with_arch(Path(artefact.member).filename().string(), *artefact.arch, "*")].push_back(&artefact);
+      const std::string own = Path(artefact.member).filename().string();
+      const std::string family = with_arch(own, *artefact.arch, "*");
+      if (family == own && arch_in(own)) {
+        verdict.faults.push_back(
+            formatted("{}: built for v{}, in spite of its name; ship the real one", artefact.member, *artefact.arch));
+      }
+      families[family].push_back(&artefact);
     } else if (artefact.kind == "hxn") {
       packages[artefact.member].push_back(&artefact);
     } else {
@@ -82,6 +117,7 @@ Verdict judge(const Foreign& foreign, const std::string& name, const Soc& soc) {
   }
   for (const auto& [member, targets] : packages) judge_model(targets, soc, verdict);
   for (const auto& [family, skels] : families) judge_skels(family, skels, soc, verdict);
+  judge_libraries(foreign.libraries, name, soc, verdict);
   if (artefacts.empty()) verdict.remarks.push_back(formatted("{}: nothing in it is for the NPU", name));
   return verdict;
 }

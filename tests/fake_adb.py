@@ -1,7 +1,7 @@
 """Stands in for adb, with this machine as the device. Its words are those of adb 34.
 
-FAKE_ADB_DEVICES lists serials, each with ":unauthorized" if it is. FAKE_ADB_PUSH may be "full" or "unplugged".
-Each command is added to FAKE_ADB_LOG.
+FAKE_ADB_DEVICES lists serials, each with ":unauthorized" if it is. FAKE_ADB_PUSH may be "full", "unplugged", or
+"overtaken", when FAKE_ADB_OTHER arrives instead. Each command is added to FAKE_ADB_LOG.
 """
 
 import json
@@ -30,8 +30,8 @@ def choose(serial):
 
 def push(source, destination):
     trouble = os.environ.get("FAKE_ADB_PUSH")
-    if not trouble or not source.endswith(".hxn"):
-        shutil.copy(source, destination)
+    if trouble in (None, "overtaken") or not source.endswith(".hxn"):
+        shutil.copy(os.environ["FAKE_ADB_OTHER"] if trouble == "overtaken" else source, destination)
         return print(f"{source}: 1 file pushed, 0 skipped.")
     Path(destination).write_bytes(Path(source).read_bytes()[:1000])
     if trouble == "full":

@@ -71,6 +71,13 @@ def test_a_language_bundle_gives_the_same_bits(platform, tmp_path):
     assert re.findall(r"\w", reply) == re.findall(r"\w", hexane("chat", model.package, *chat).stdout) != []
 
 
+def test_a_bundle_for_the_cpu_needs_no_driver(cnn, tmp_path):
+    hexane("compile", cnn.onnx, "--soc", "SA8295", "--engine", "cpu", "-o", cnn.package)
+    hexane("bundle", cnn.package, "--platform", HERE, "-o", tmp_path / "out")
+    said = subprocess.check_output(["sh", "run.sh", "doctor", "model.hxn"], cwd=tmp_path / "out", text=True)
+    assert "cpu target loads" in said
+
+
 def test_a_new_bundle_replaces_the_old_and_keeps_other_files(compiled, tmp_path):
     out = tmp_path / "out"
     hexane("bundle", compiled.package, "--platform", HERE, "-o", out)
@@ -120,6 +127,13 @@ def test_android_gets_its_own_libraries_in_an_apps_layout(cnn, tmp_path):
     )
 
     shutil.copy(tmp_path / "other/libQnnHtpV75Skel.so", tmp_path / "sdk")
+    for name, text, refusal in [
+        ("libonnxruntime.so", b"VERS_1.20.1\0", "ONNX Runtime 1.20.1"),
+        ("libQnnHtp.so", b"v2.1 v2.28.0.241029232508\0", "the older 2.28.0"),
+    ]:
+        header_only(tmp_path / "sdk/b-android" / name, 183, text)
+        assert refusal in error_of(*command, env=env)
+        header_only(tmp_path / "sdk/b-android" / name, 183, b"right")
     files = {file["name"] for file in hexane_json(*command, env=env)["files"]}
     libraries = [*names, "libhexane.so", "libQnnHtpV75Skel.so", *[f"libhexane_v{v}_skel.so" for v in (75, 79, 81)]]
     assert files == {"AndroidManifest.xml", "assets/model.hxn", "hexane-run", "run.sh"} | {

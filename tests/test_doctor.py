@@ -1,10 +1,11 @@
 """`hexane doctor`, on logs and on this machine."""
 
 import shutil
+import subprocess
 
 import pytest
 
-from harness import BUILD, error_of, hexane, hexane_json
+from harness import BUILD, HEXANE, error_of, hexane, hexane_json
 
 NO_QNN = {"HEXANE_QNN_DIR": "/nonexistent"}
 LOGCAT = "12-26 10:00:01.123  4242  4250 E "
@@ -47,6 +48,12 @@ LOGS = [
     ("QNN graph execute error. Error code: 1011", "cannot recover", "restart"),
     ("ggml-hex: dspqueue_read failed: 0x0000002e", "probably died", "architecture"),
     *[(f"QNN graph execute error. Error code: {code}", "no cause", "report") for code in (6001, 1100, 1009)],
+    ("QnnDsp <V> fastrpc memory map for fd: 4 succeeded\nQnnDsp <E> Unsupported HTP arch 69", "newer chip", "recompile"),
+    ('dlopen failed: "libfoo.so" is 32-bit instead of 64-bit\nQnnDsp <E> Error 1011', "cannot recover", "restart"),
+    ("GrpcClient: code 5000\nQnnDsp: rpc polling with 5000 us\nQnnDsp <E> Error 1011", "cannot recover", "restart"),
+    ("adsprpc: Error 0x80000406: dlerror cannot open libQnnHtpV73Skel.so\nQnnDsp <E> error: 1008", "path", "first"),
+    ("Failed to create QNN context: 5000", "older than", "upgrade"),
+    ("QnnDsp : could not create op: q::Gather\nQnnDsp : Failed to finalize graph", "unknown (line 3: ", "logcat"),
     ("QnnDsp <E> Something new failed with error 4711", "unknown (line 3: ", "logcat"),
 ]
 
@@ -62,8 +69,13 @@ def test_a_log_gives_its_first_cause(log, cause, remedy, tmp_path):
 def test_a_log_without_errors_or_in_utf16_is_called_so(tmp_path):
     (tmp_path / "log").write_text("QnnDsp <I> all is well\n")
     assert "no error" in hexane("doctor", "--log", tmp_path / "log").stdout
-    (tmp_path / "log").write_text("error 14001", encoding="utf-16")
-    assert "UTF-16" in error_of("doctor", "--log", tmp_path / "log")
+    (tmp_path / "log").write_text("loading QnnHtp backend\nError: std::bad_alloc\n")
+    assert "line 2: Error: std::bad_alloc" in hexane("doctor", "--log", tmp_path / "log").stdout
+    for text, encoding, refusal in [("error", "utf-16", "UTF-16"), ("error", "utf-16-le", "UTF-16"), ("", "utf-8", "empty")]:
+        (tmp_path / "log").write_text(text, encoding=encoding)
+        assert refusal in error_of("doctor", "--log", tmp_path / "log")
+    piped = subprocess.check_output([HEXANE, "doctor", "--log", "-"], input="Error code: 1007", text=True)
+    assert "the DSP restarted" in piped
 
 
 def findings(*arguments, **options):

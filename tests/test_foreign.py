@@ -53,6 +53,23 @@ def test_an_app_needs_the_skel_of_the_chips_own_architecture(tmp_path):
     )
 
 
+@pytest.mark.parametrize(
+    ("names", "fault"),
+    [
+        (["libQnnHtp.so", "libQnnHtpV75Stub.so"], "not libQnnHtpV75Skel.so"),
+        (["libQnnHtp.so", "libQnnHtpV68Stub.so", "libQnnHtpV75Skel.so"], "not libQnnHtpV75Stub.so"),
+        (["libhexane.so"], "not libhexane_v75_skel.so"),
+        (["libQnnHtpV73Skel.so"], "built for v75, in spite of its name"),
+    ],
+)
+def test_an_app_that_lacks_part_of_its_runtime_is_refused(names, fault, tmp_path):
+    skel = SKELS / "libhexane_v75_skel.so"
+    app = apk(tmp_path, {f"lib/arm64-v8a/{name}": skel if "Skel" in name else __file__ for name in names})
+    assert fault in error_of("inspect", app, "--soc", "SM8650", status=3)
+    store = apk(tmp_path, {"base.apk": app.rename(tmp_path / "base.apk")})
+    assert fault in error_of("inspect", store, "--soc", "SM8650", status=3)
+
+
 def test_an_apk_may_hold_a_package_and_may_be_damaged(tmp_path):
     app = apk(tmp_path, {"assets/model.hxn": Path(__file__).parent / "released/format2.hxn"})
     assert hexane_json("inspect", app, "--soc", "SM8650")["targets"][0]["kind"] == "hxn"

@@ -110,14 +110,20 @@ def test_only_what_differs_is_pushed_and_nothing_stale_survives(compiled, adb):
     compiled.run("-s", "localhost:5555", env=adb.env)
     assert adb.pushed() == []
 
-    (adb.home / "libQnnHtp.so").write_text("of another release")
     for name in ["hexane-run", "libhexane_v68_skel.so", "packages/model.hxn"]:
         contents = bytearray((adb.home / name).read_bytes())
         contents[-1] ^= 1
         (adb.home / name).write_bytes(contents)
     assert_same(compiled.run("--device", "adb", env=adb.env), expected)
     assert adb.pushed() == ["hexane-run", "libhexane_v68_skel.so", "model.hxn"]
-    assert not (adb.home / "libQnnHtp.so").exists()
+
+
+def test_a_package_that_another_command_replaces_is_not_run(compiled, adb):
+    compiled.run("--device", "adb", env=adb.env)
+    theirs = shutil.copy(compiled.package, compiled.folder / "theirs.hxn")
+    compiled.compile("--mean", "1,1,1")
+    env = adb.env | {"FAKE_ADB_PUSH": "overtaken", "FAKE_ADB_OTHER": str(theirs)}
+    assert "another command" in error_of("run", compiled.package, compiled.input, "--device", "adb", env=env)
 
 
 @pytest.mark.parametrize(
@@ -144,8 +150,11 @@ def test_a_failed_push_leaves_the_old_package_whole(trouble, remedy, compiled, a
     assert (adb.home / "packages/model.hxn").read_bytes() == old
 
     adb.log.with_suffix(".unplugged").unlink(missing_ok=True)
+    for partial in adb.home.glob(".partial*"):
+        os.utime(partial, (0, 0))
+    (adb.home / ".partial-of-another-command").touch()
     assert_same(compiled.run("--device", "adb", env=adb.env), compiled.run("--device", "host"))
-    assert not list(adb.home.glob(".partial*"))
+    assert [file.name for file in adb.home.glob(".partial*")] == [".partial-of-another-command"]
 
 
 def test_a_package_for_a_newer_chip_is_not_even_pushed(cnn, adb):
@@ -168,8 +177,10 @@ def test_nodes_on_the_cpu_take_onnx_runtime_along(tmp_path, adb):
     net.Det(net.Conv(net.input(1, 3, 4, 4), net.weights(2, 3, 1, 1)), output="y")
     project = Project(tmp_path, net)
     assert project.compile()["targets"][0]["cpu_nodes"]
+    adb.home.mkdir(parents=True)
+    (adb.home / "libQnnHtp.so").write_text("of another release")
     np.testing.assert_array_equal(project.run("--device", "adb", env=adb.env)["y"], project.run()["y"])
-    assert (adb.home / "libonnxruntime.so").exists()
+    assert (adb.home / "libonnxruntime.so").exists() and not (adb.home / "libQnnHtp.so").exists()
 
 
 def test_doctor_examines_the_device(compiled, adb):

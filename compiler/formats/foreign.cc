@@ -42,22 +42,32 @@ std::optional<Foreign> survey_one(Bytes file) {
   return std::nullopt;
 }
 
+// Apps rename their assets, so a member is known by its first bytes. ONNX has no mark, and is known by its name. A
+// store's archive holds the APKs of one app.
+void survey_archive(Bytes file, const std::string& outer, Foreign& archive) {
+  const auto is_inner = [&](std::string_view name) { return outer.empty() && lowercase(name).ends_with(".apk"); };
+  const auto is_wanted = [&](std::string_view name, Bytes start) {
+    if (name.ends_with(".so")) archive.libraries.emplace(name.substr(name.rfind('/') + 1));
+    return is_skel(start) || is_hxn(start) || as_text(start).find("ET12") == 4 || lowercase(name).ends_with(".onnx") ||
+           is_inner(name);
+  };
+  const auto add = [&](std::string_view name, Bytes contents) {
+    if (is_inner(name)) return survey_archive(contents, formatted("{}/", name), archive);
+    const Foreign found =
+        is_hxn(contents) ? Foreign{"hxn", survey_package(contents)} : survey_one(contents).value_or(Foreign());
+    for (const Artefact& artefact : found.artefacts)
+      archive.artefacts.emplace_back(artefact).member = outer + std::string(name);
+  };
+  if (!read_zip(file, is_wanted, add)) fail("the archive is damaged or truncated");
+}
+
 }  // namespace
 
-// Apps rename their assets, so a member is known by its first bytes. ONNX has no mark, and is known by its name.
 std::optional<Foreign> survey(Bytes file) {
   if (is_hxn(file)) return std::nullopt;
   if (!as_text(file).starts_with("PK")) return survey_one(file);
   Foreign archive{"apk", {}};
-  const auto is_wanted = [](std::string_view name, Bytes start) {
-    return is_skel(start) || is_hxn(start) || as_text(start).find("ET12") == 4 || lowercase(name).ends_with(".onnx");
-  };
-  const auto add = [&](std::string_view name, Bytes contents) {
-    const Foreign found =
-        is_hxn(contents) ? Foreign{"hxn", survey_package(contents)} : survey_one(contents).value_or(Foreign());
-    for (const Artefact& artefact : found.artefacts) archive.artefacts.emplace_back(artefact).member = name;
-  };
-  if (!read_zip(file, is_wanted, add)) fail("the archive is damaged or truncated");
+  survey_archive(file, "", archive);
   return archive;
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -26,8 +27,9 @@ struct Artefact {
 };
 
 struct Foreign {
-  std::string format;  // one of those kinds, or apk
+  std::string format;  // one of those kinds, or apk for any zip file
   std::vector<Artefact> artefacts;
+  std::set<std::string> libraries = {};  // the names of an archive's
 };
 
 // None if the file is none of these. Outside an archive, a package is not foreign.

@@ -61,7 +61,7 @@ void check_kernels(const Device& device, Findings& findings) {
   const std::string name = formatted("libhexane_v{}_skel.so", architecture_for(device.soc.required_arch()).version);
   if (const std::optional<Path> skel = find_installed(name)) check_copies(*skel, findings);
   const SelfTest test = self_test(device);
-  findings.push_back({kOk, formatted("{} loads, and is of this release", name)});
+  findings.push_back({kOk, formatted("{} loads, and speaks this release's protocol", name)});
   if (!test.wrong.empty())
     fail(
         "the kernels of opcodes {} differ from their twins; install Hexane again, and if this stays report it with the "
@@ -78,13 +78,20 @@ void check_qnn_files(const Device& device, Findings& findings) {
   const Path stub =
       backend.parent_path() / (backend.extension() == ".dll" ? stem + "Stub.dll" : "lib" + stem + "Stub.so");
   const Path skel = backend.parent_path() / ("lib" + stem + "Skel.so");
+  const std::string version = qnn::version_in(backend);
   for (const Path& file : {stub, skel}) {
-    if (std::filesystem::exists(file)) continue;
+    if (std::filesystem::exists(file)) {
+      const std::string own = qnn::version_in(file);
+      if (!own.empty() && !version.empty() && own != version)
+        findings.push_back({kError, formatted("{} is of QAIRT {}, and the backend of {}", file.string(), own, version),
+                            "ship one release"});
+      continue;
+    }
     findings.push_back(
         {kWarning,
          formatted("{} is missing, so the device's own copy would be used, which may be of another release",
                    file.string()),
-         "put the one from the backend's release there, as `hexane bundle` does"});
+         "copy the one from the backend's release there, or compile for this chip and bundle again"});
   }
   if (std::filesystem::exists(skel)) check_copies(skel, findings);
 }
@@ -157,6 +164,22 @@ Findings check_device(const Device& device, const Path& package) {
                                       : Finding{kOk, chip});
   if (device.kind != Device::Kind::kHost) attempt(findings, [&] { check_kernels(device, findings); });
   if (!package.empty()) attempt(findings, [&] { check_package(device, package, findings); });
+  return findings;
+}
+
+Findings examine_here(const Path& path, const DeviceOptions& options) {
+  const Device::Kind kind = choose_kind(options.device);
+  Findings findings = kind == Device::Kind::kLocal ? check_driver() : Findings();
+  if (outcome_of(findings)) return findings;
+  attempt(findings, [&] {
+    // With nothing to go by, the oldest architecture is emulated.
+    const SocTable table(options.soc_file);
+    DeviceOptions chosen = options;
+    if (kind != Device::Kind::kLocal && path.empty() && chosen.soc.empty())
+      chosen.soc = std::ranges::find(table.rows(), architectures().front().version, &Soc::arch)->name;
+    const Device device = path.empty() ? choose_device(chosen, {}) : choose_device(chosen, Package(path).index());
+    std::ranges::copy(check_device(device, path), std::back_inserter(findings));
+  });
   return findings;
 }
 

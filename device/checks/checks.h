@@ -2,6 +2,7 @@
 #pragma once
 
 #include "device/protocol.h"
+#include "runtime/session/device.h"
 
 namespace hexane::device {
 
@@ -34,5 +35,8 @@ Findings check_driver();
 
 // The chip, the skel with all its kernels, and the package if one is named.
 Findings check_device(const Device& device, const Path& package);
+
+// Both, as far as they apply to the device that the options choose on this machine.
+Findings examine_here(const Path& package, const DeviceOptions& options);
 
 }  // namespace hexane::device

@@ -26,7 +26,7 @@ type; a model with several inputs takes that many for each inference. A language
 
 struct Arguments {
   std::vector<std::string> words;
-  DeviceOptions device{"local", "", ""};
+  DeviceOptions device;
   Path output;
   std::string method;
   std::optional<std::string> prompt;
@@ -173,20 +173,27 @@ void reply_once(const Arguments& arguments) {
 }
 
 int examine(const Arguments& arguments) {
-  Findings findings = check_driver();
-  if (!outcome_of(findings)) {
-    const Device device = configure_device(Device::Kind::kLocal, identify(read_chip(), SocTable()), arguments.device);
-    std::ranges::copy(check_device(device, path_of(arguments.words.size() > 1 ? arguments.words[1] : "")),
-                      std::back_inserter(findings));
-  }
+  const Findings findings =
+      examine_here(path_of(arguments.words.size() > 1 ? arguments.words[1] : ""), arguments.device);
   for (const Finding& finding : findings) say(stdout, to_text(finding) + "\n");
   return outcome_of(findings) ? static_cast<int>(*outcome_of(findings)) : 0;
 }
 
-int execute(const Arguments& arguments) {
+// Never the simulator. A package that is all for the CPU needs no driver.
+std::string default_device(std::span<const std::string> words) try {
+  const auto is_for_cpu = [](const auto& target) { return target->engine == "cpu"; };
+  const bool on_cpu = words.size() > 1 && std::ranges::all_of(Package(path_of(words[1])).index().targets, is_for_cpu);
+  return on_cpu ? "host" : "local";
+} catch (const Error&) {
+  return "local";
+}
+
+int execute(Arguments arguments) {
   const std::vector<std::string>& words = arguments.words;
   const std::string command = words.empty() ? "" : words.front();
-  if (const std::vector<std::string> damaged = damaged_files(own_binary().parent_path()); !damaged.empty())
+  if (arguments.device.device.empty()) arguments.device.device = default_device(words);
+  if (const std::vector<std::string> damaged = damaged_files(own_binary().parent_path());
+      !damaged.empty() && command != "help")
     fail("the bundle was not copied whole, or has been changed: {}; copy it again", join(damaged));
   if (command == "doctor" && words.size() <= 2) return examine(arguments);
   if (command == "run" && words.size() > 2) {

@@ -14,6 +14,14 @@
 namespace hexane::device {
 namespace {
 
+// Another command may be copying it, under a hidden name.
+bool is_arriving(const Path& file) {
+  std::error_code gone;
+  const auto written = std::filesystem::last_write_time(file, gone);
+  return text_of(file.filename()).starts_with('.') &&
+         (gone || written > std::filesystem::file_time_type::clock::now() - std::chrono::minutes(5));
+}
+
 class Server {
  public:
   // Qualcomm's libraries print to stdout, so replies get a stream of their own.
@@ -68,6 +76,8 @@ class Server {
       return send(reply.put(findings));
     }
     const auto& targets = session_.emplace(package, device).package().index().targets;
+    if (session_->package().identity() != request.take<uint64_t>())
+      fail("another command has just put its own {} there; rename one of them, or try again", text_of(package));
     partitions_ = session_->partitions();
     const auto chosen =
         std::ranges::find(targets, &session_->target(), [](const auto& target) { return target.get(); });
@@ -76,8 +86,9 @@ class Server {
 
   Message list(const std::string& further) const {
     std::vector<std::string> names{further};
-    for (const auto& entry : std::filesystem::directory_iterator(home_))
-      names.push_back(text_of(entry.path().filename()));
+    for (const auto& entry : std::filesystem::directory_iterator(home_)) {
+      if (!is_arriving(entry.path())) names.push_back(text_of(entry.path().filename()));
+    }
     std::erase_if(names,
                   [&](const std::string& name) { return !std::filesystem::is_regular_file(home_ / path_of(name)); });
     std::vector<uint64_t> hashes;

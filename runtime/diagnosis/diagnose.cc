@@ -23,7 +23,7 @@ bool has_code(const std::string& line, uint32_t code) {
   if (has_words(line, formatted("{:#x}", code)) || has_words(line, formatted("{:#010x}", code))) return true;
   for (const std::string& number : {std::to_string(code), std::to_string(static_cast<int32_t>(code))}) {
     if (line.find(number) == line.npos) continue;
-    for (const char* lead : {"error", "err", "code", "status", "with", "returned"}) {
+    for (const char* lead : {"error", "err", "code", "status", "failed with", "returned", "context"}) {
       for (const char* separator : {" ", ": ", "=", " = ", ":"}) {
         if (has_words(line, formatted("{}{}{}", lead, separator, number))) return true;
       }
@@ -33,6 +33,7 @@ bool has_code(const std::string& line, uint32_t code) {
 }
 
 bool has_phrase(const std::string& line, std::string_view phrase) {
+  if (phrase.starts_with('*')) return line.find(phrase.substr(1)) != line.npos;
   if (std::isdigit(static_cast<unsigned char>(phrase.front())) == 0) return has_words(line, lowercase(phrase));
   return has_code(line, std::stoul(std::string(phrase), nullptr, 0));
 }

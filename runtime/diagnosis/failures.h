@@ -14,7 +14,8 @@ struct Failure {
     kRestart,  // the DSP restarted, so another try may work
     kSymptom,  // the tail of many failures, which counts only if no line gives a cause
   };
-  // A line shows the failure if it has every phrase of one of these, each as whole words.
+  // A line shows the failure if it has every phrase of one of these, each as whole words, or after a '*' as any
+  // part of a word.
   std::vector<std::vector<std::string_view>> signs;
   std::string_view cause;
   std::string_view remedy;

@@ -31,7 +31,7 @@ Ort::Env* start() {
   const OrtApiBase* base = library.get<decltype(OrtGetApiBase)>("OrtGetApiBase")();
   const OrtApi* api = base->GetApi(ORT_API_VERSION);
   if (api == nullptr) {
-    fail("{} is ONNX Runtime {}; Hexane needs 1.{} or newer", text_of(path), base->GetVersionString(), ORT_API_VERSION);
+    fail("{} is ONNX Runtime {}; Hexane needs {} or newer", text_of(path), base->GetVersionString(), oldest_version());
   }
   Ort::InitApi(api);
   auto* env = new Ort::Env(ORT_LOGGING_LEVEL_WARNING, "hexane", forward_log, nullptr);
@@ -230,5 +230,7 @@ void Session::run_shared(std::span<const View> inputs, const std::function<void(
   run(std::span(buffers).first(inputs.size()), std::span(buffers).subspan(inputs.size()));
   read(outputs);
 }
+
+std::string oldest_version() { return formatted("1.{}", ORT_API_VERSION); }
 
 }  // namespace hexane::ort

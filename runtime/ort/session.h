@@ -106,4 +106,7 @@ class Session {
   mutable std::vector<Buffer> shared_;  // made once, since registering memory with a DSP is slow
 };
 
+// Of ONNX Runtime, that Hexane can use.
+std::string oldest_version();
+
 }  // namespace hexane::ort

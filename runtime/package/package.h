@@ -40,6 +40,8 @@ class Package {
 
   uint32_t format_version() const { return format_version_; }
   Bytes bytes() const { return file_.bytes(); }
+  // The checksum of its index, which has those of the blobs.
+  uint64_t identity() const { return identity_; }
   const index::IndexT& index() const { return index_; }
   Bytes blob(uint32_t number) const;
 
@@ -53,6 +55,7 @@ class Package {
   Path path_;
   MappedFile file_;
   uint32_t format_version_ = 0;
+  uint64_t identity_ = 0;
   index::IndexT index_;
 };
 

@@ -121,6 +121,7 @@ Package::Package(const Path& path) : path_(path), file_(path) {
   within(text_of(path), [&] {
     const PackageHeader header = read_header(file_.bytes());
     format_version_ = header.format_version;
+    identity_ = header.hash;
     const Bytes index = file_.bytes().subspan(sizeof(header), header.index_bytes);
     require(index.size() < FLATBUFFERS_MAX_BUFFER_SIZE, "the index is too large");
     constexpr uint32_t kMaxDepth = 16;

@@ -108,6 +108,20 @@ std::string short_version(std::string_view build) {
   return version;
 }
 
+// Each has its build's name, which is a version and then a time.
+std::string version_in(const Path& library) {
+  constexpr size_t kLongest = 32;
+  constexpr size_t kTimeDigits = 12;
+  const MappedFile file(library);
+  for (size_t at = 0; (at = file.text().find("v2.", at)) != std::string_view::npos; ++at) {
+    const std::string_view build = file.text().substr(at, kLongest);
+    std::string version = short_version(build);
+    const size_t end = build.find_first_not_of("0123456789.", 1);
+    if (end != std::string_view::npos && end >= version.size() + 2 + kTimeDigits) return version;
+  }
+  return "";
+}
+
 bool is_older(std::string_view version, std::string_view other) {
   return major_and_minor(version) < major_and_minor(other);
 }
