@@ -1,4 +1,5 @@
 // Weights are the vectors and activations the scalars of vrmpy, the one form that fits twice in a packet.
+#include "dsp/hvx/bytes.h"
 #include "dsp/hvx/nibbles.h"
 #include "dsp/lanes/tiles.h"
 
@@ -8,70 +9,104 @@ namespace {
 using wire::BlockProduct;
 using wire::Matrix;
 
-// A vector is loaded for every 128 products of one row, so there is time to spare for the scaling.
+// What a block of 8-bit weights leaves of one row, to be scaled while the next is multiplied.
+struct Pending {
+  Vector sums[2];
+  int32_t step;
+
+  [[gnu::always_inline]] void add_to(Vector (&totals)[2], Vector scales) const {
+    constexpr int32_t kUp = 15 - Matrix::kDroppedBits;
+    const Vector offset = splat(static_cast<int16_t>(step) << (4 + kUp));
+    totals[0] += half_times(half_times(Q6_Vw_vaslacc_VwVwR(offset, sums[0], kUp), halves(scales, scales)), splat(step));
+    totals[1] += half_times(half_times(Q6_Vw_vaslacc_VwVwR(offset, sums[1], kUp), scales), splat(step));
+  }
+};
+
 template <uint32_t kRows>
-[[gnu::always_inline]] inline void add_bytes(const Vector* weights, Progress (&rows)[kRows], uint32_t blocks,
-                                             const Lookahead& ahead) {
-  constexpr int32_t kUp = 15 - Matrix::kDroppedBits;
-  while (blocks > 0) {
-    const Vector* next = weights + ahead.distance / kVectorBytes;
-    __builtin_HEXAGON_Y5_l2fetch(const_cast<Vector*>(next < ahead.last ? next : ahead.last), ahead.box);
-    uint32_t chunk = min(blocks, Lookahead::kBlocks);
-    for (blocks -= chunk; chunk > 0; --chunk, weights += Matrix::block_vectors(8)) {
-      const Vector scales = weights[2 * Matrix::kSteps];
+[[gnu::always_inline]] inline void multiply_bytes(const Tiles& tiles, const Tiles::Place& at, const Chunks& chunks) {
+  const auto* weights = reinterpret_cast<const Vector*>(at.tile) + 1;
+  Tiles::Place rows[kRows];
+  Pending pending[kRows] = {};
+  Vector totals[kRows][2] = {};
+  Vector scales = {};
 #pragma unroll
-      for (Progress& row : rows) {
-        const auto* eights = reinterpret_cast<const uint64_t*>(row.bytes);
-        Vector sums[2];
+  for (uint32_t row = 0; row < kRows; ++row) rows[row] = tiles.below(at, row);
+
+  for (uint32_t left = chunks.count, blocks = chunks.first; left > 0; --left, blocks = Chunks::kBlocks) {
+    const auto* next = reinterpret_cast<const uint8_t*>(weights) + blocks * Chunks::block_bytes(8);
+    fetch(next < chunks.last ? next : chunks.last, chunks.box);
+    do {
+#pragma unroll
+      for (uint32_t row = 0; row < kRows; ++row) {
+        pending[row].add_to(totals[row], scales);
+        const auto* eights = reinterpret_cast<const uint64_t*>(rows[row].bytes);
 #pragma unroll
         for (uint32_t i = 0; i < 2 * Matrix::kSteps; ++i) {
           const auto four = static_cast<int32_t>(eights[i / 4] >> 32 * (i / 2 % 2));
-          sums[i % 2] =
-              i < 2 ? Q6_Vw_vrmpy_VubRb(weights[i], four) : Q6_Vw_vrmpyacc_VwVubRb(sums[i % 2], weights[i], four);
+          Vector& sum = pending[row].sums[i % 2];
+          sum = i < 2 ? Q6_Vw_vrmpy_VubRb(weights[i], four) : Q6_Vw_vrmpyacc_VwVubRb(sum, weights[i], four);
         }
-        const Vector step = splat(*row.steps);
-        const Vector offset = splat(static_cast<int16_t>(*row.steps++) << (4 + kUp));
-        row.low += half_times(half_times(Q6_Vw_vaslacc_VwVwR(offset, sums[0], kUp), halves(scales, scales)), step);
-        row.high += half_times(half_times(Q6_Vw_vaslacc_VwVwR(offset, sums[1], kUp), scales), step);
-        row.bytes += wire::kBlock;
+        pending[row].step = *rows[row].steps++;
+        rows[row].bytes += wire::kBlock;
       }
-    }
+      scales = weights[2 * Matrix::kSteps];
+      weights += Matrix::block_vectors(8);
+    } while (--blocks > 0);
+  }
+#pragma unroll
+  for (uint32_t row = 0; row < kRows; ++row) {
+    pending[row].add_to(totals[row], scales);
+    tiles.store(rows[row], &totals[row][0], &totals[row][1]);
   }
 }
 
-template <uint32_t kBits, uint32_t kGroup>
+template <uint32_t kRows>
+[[gnu::always_inline]] inline void multiply_nibbles(const Tiles& tiles, const Tiles::Place& at, const Chunks& chunks) {
+  HVX_VectorPair totals[kRows];
+  if constexpr (kRows == 1) {
+    totals[0] = nibbles_by_one(at.tile + kVectorBytes, at.bytes, at.steps, chunks);
+  } else {
+    nibbles_by_four(at.tile + kVectorBytes, at.bytes, at.steps, tiles.input_pitch(), chunks, totals);
+  }
+#pragma unroll
+  for (uint32_t row = 0; row < kRows; ++row) {
+    const Vector halves[] = {Q6_V_lo_W(totals[row]), Q6_V_hi_W(totals[row])};
+    tiles.store(tiles.below(at, row), &halves[0], &halves[1]);
+  }
+}
+
+// A step of one token has a copy of its own, which keeps all its variables in registers.
+template <uint32_t kBits, uint32_t kMostRows>
 [[gnu::noinline]] void multiply(const BlockProduct& command, const Memory& memory, Share share) {
   const Matrix& matrix = command.matrix;
-  const uint32_t blocks = matrix.blocks;
+  const uint32_t count = wire::ceil_div(matrix.blocks, Chunks::kBlocks);
   // One vector more, for a tile's multipliers.
   const uint32_t fetched =
-      min(Lookahead::kBlocks * Matrix::block_vectors(kBits) + 1, matrix.tiles * matrix.tile_bytes() / kVectorBytes);
-  const Lookahead ahead{fetched * kVectorBytes, fetch_box(fetched),
-                        reinterpret_cast<const Vector*>(matrix.tile(memory, matrix.tiles)) - fetched};
-  const Tiles tiles(command, memory);
-  tiles.for_each<2>(share, [&]<uint32_t kRows>(const Tiles::Place& at) {
-    const Vector* weights = reinterpret_cast<const Vector*>(at.tile) + 1;
-    Progress rows[kRows];
-#pragma unroll
-    for (uint32_t row = 0; row < kRows; ++row)
-      rows[row] = {tiles.below(at, row).bytes, tiles.below(at, row).steps, {}, {}};
-    if constexpr (kBits == 8) {
-      add_bytes(weights, rows, blocks, ahead);
+      min(Chunks::kBlocks * Matrix::block_vectors(kBits) + 1, matrix.tiles * matrix.tile_bytes() / kVectorBytes);
+  const Chunks chunks{count, matrix.blocks - (count - 1) * Chunks::kBlocks, fetch_box(fetched),
+                      matrix.tile(memory, matrix.tiles) - fetched * kVectorBytes};
+  const Tiles tiles(command, memory, share, kMostRows);
+  fetch(tiles.first().tile < chunks.last ? tiles.first().tile : chunks.last, chunks.box);
+  tiles.for_each<kMostRows>([&]<uint32_t kRows>(const Tiles::Place& at) __attribute__((always_inline)) {
+    if constexpr (kBits == 8 && kRows == 1) {
+      Vector totals[2];
+      bytes_by_one(at.tile + kVectorBytes, at.bytes, at.steps, chunks, totals);
+      tiles.store(at, &totals[0], &totals[1]);
+    } else if constexpr (kBits == 8) {
+      multiply_bytes<kRows>(tiles, at, chunks);
     } else {
-      if (kGroup == 1 || blocks >= kGroup) add_nibbles<kRows, kGroup>(weights, rows, blocks / kGroup, ahead);
-      if (blocks % kGroup != 0) add_nibbles<kRows, 1>(weights, rows, blocks % kGroup, ahead);
+      multiply_nibbles<kRows>(tiles, at, chunks);
     }
-#pragma unroll
-    for (uint32_t row = 0; row < kRows; ++row) tiles.store(tiles.below(at, row), &rows[row].low, &rows[row].high);
   });
 }
 
 }  // namespace
 
 void run(const BlockProduct& command, const Memory& memory, Share share) {
-  if (command.matrix.bits == 8) return multiply<8, 1>(command, memory, share);
-  const uint32_t group = command.input.group;
-  (group == 1 ? multiply<4, 1> : group == 2 ? multiply<4, 2> : multiply<4, 4>)(command, memory, share);
+  const uint32_t rows = memory.step.rows(command.for_logits);
+  if (rows == 0) return;
+  if (command.matrix.bits == 8) return (rows < 2 ? multiply<8, 1> : multiply<8, 2>)(command, memory, share);
+  (rows < 4 ? multiply<4, 1> : multiply<4, 4>)(command, memory, share);
 }
 
 }  // namespace hexane::kernels

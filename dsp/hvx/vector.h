@@ -58,9 +58,8 @@ constexpr uint64_t fetch_box(uint32_t vectors) {
 }
 
 // Starts reading DDR into L2 in the background. The range must be mapped.
-inline void prefetch(const void* start, uint32_t bytes) {
-  __builtin_HEXAGON_Y5_l2fetch(const_cast<void*>(start), fetch_box(bytes / kVectorBytes));
-}
+inline void fetch(const void* start, uint64_t box) { __builtin_HEXAGON_Y5_l2fetch(const_cast<void*>(start), box); }
+inline void prefetch(const void* start, uint32_t bytes) { fetch(start, fetch_box(bytes / kVectorBytes)); }
 
 // 32-bit sums for the four channels of a plane.
 struct Sums {

@@ -15,11 +15,29 @@ class Tiles {
     uint8_t* result;
   };
 
-  Tiles(const wire::BlockProduct& command, const Memory& memory)
+  // One share's. With rows to spare, splitting those leaves no thread a tile more than another.
+  [[gnu::always_inline]] Tiles(const wire::BlockProduct& command, const Memory& memory, Share share, uint32_t run)
       : command_(command),
         memory_(memory),
         input_pitch_(command.input.pitch()),
-        output_pitch_(command.output.pitch()) {}
+        output_pitch_(command.output.pitch()),
+        tiles_(share.of(command.matrix.tiles)),
+        rows_{0, memory.step.rows(command.for_logits)} {
+    const uint32_t tiles = command.matrix.tiles;
+    if (rows_.end < 4 * run * share.count || wire::over_threads(tiles, share.count) * share.count == tiles) return;
+    const auto [begin, end] = share.of(wire::ceil_div(rows_.end, run));
+    tiles_ = {0, tiles};
+    rows_ = {begin * run, min(end * run, rows_.end)};
+  }
+
+  uint32_t input_pitch() const { return input_pitch_; }
+
+  [[gnu::always_inline]] Place first() const {
+    return {
+        command_.matrix.tile(memory_, tiles_.begin), command_.input.bytes(memory_, rows_.begin),
+        command_.input.steps(memory_, rows_.begin),
+        reinterpret_cast<uint8_t*>(command_.output.at(memory_, rows_.begin)) + (1 + 2 * tiles_.begin) * kVectorBytes};
+  }
 
   // So many rows on.
   Place below(const Place& at, uint32_t rows) const {
@@ -27,35 +45,21 @@ class Tiles {
             at.result + rows * output_pitch_};
   }
 
-  // Has `visit` multiply and store each tile of a share, by `kRows` rows at a time and then by any that is left. A tile
-  // serves all its rows while the cache has it.
+  // Has `visit` multiply and store each tile, by `kRows` rows at a time and then by any that are left. A tile serves
+  // all its rows while the cache has it.
   template <uint32_t kRows>
-  [[gnu::always_inline]] void for_each(Share share, auto visit) const {
-    const uint32_t rows = memory_.step.rows(command_.for_logits);
-    if (rows == 0) return;
-    // With rows to spare, splitting those leaves no thread a tile more than another.
-    const bool splits_rows =
-        rows >= 4 * kRows * share.count &&
-        wire::over_threads(command_.matrix.tiles, share.count) * share.count != command_.matrix.tiles;
-    const wire::Range tiles = splits_rows ? wire::Range{0, command_.matrix.tiles} : share.of(command_.matrix.tiles);
-    const wire::Range own = splits_rows ? share.of(rows) : wire::Range{0, rows};
-
+  [[gnu::always_inline]] void for_each(auto visit) const {
+    const uint32_t rows = rows_.end - rows_.begin;
     const uint32_t tile_bytes = command_.matrix.tile_bytes();
-    Place first{
-        command_.matrix.tile(memory_, tiles.begin), command_.input.bytes(memory_, own.begin),
-        command_.input.steps(memory_, own.begin),
-        reinterpret_cast<uint8_t*>(command_.output.at(memory_, own.begin)) + (1 + 2 * tiles.begin) * kVectorBytes};
-    for (uint32_t left = tiles.end - tiles.begin; left > 0; --left) {
-      Place at = first;
-      for (uint32_t runs = (own.end - own.begin) / kRows; runs > 0; --runs) {
-        visit.template operator()<kRows>(at);
-        at = below(at, kRows);
-      }
-      if ((own.end - own.begin) % kRows != 0) visit.template operator()<1>(at);
-      first.tile += tile_bytes;
-      first.result += 2 * kVectorBytes;
+    Place top = first();
+    for (uint32_t left = tiles_.end - tiles_.begin; left > 0; --left) {
+      Place at = top;
+      for (uint32_t runs = rows / kRows; runs > 0; --runs, at = below(at, kRows)) visit.template operator()<kRows>(at);
+      for (uint32_t rest = rows % kRows; rest > 0; --rest, at = below(at, 1)) visit.template operator()<1>(at);
+      top.tile += tile_bytes;
+      top.result += 2 * kVectorBytes;
     }
-    for (uint32_t row = own.begin; row < own.end && tiles.begin < tiles.end; ++row) finish(row, tiles);
+    for (uint32_t row = rows_.begin; row < rows_.end && tiles_.begin < tiles_.end; ++row) finish(row, tiles_);
   }
 
   // Scales one row's totals.
@@ -92,6 +96,8 @@ class Tiles {
   const Memory& memory_;
   const uint32_t input_pitch_;
   const uint32_t output_pitch_;
+  wire::Range tiles_;
+  wire::Range rows_;
 };
 
 }  // namespace hexane::kernels

@@ -27,16 +27,22 @@ LanePair nibble_sums(const uint8_t* weights, uint32_t pitch, const int8_t* bytes
   return sums;
 }
 
+// a * b / 2^15 of their upper halves, rounded and saturated.
+inline int32_t factor_of(int32_t a, int32_t b) {
+  return std::min(((a >> 16) * (b >> 16) + (1 << 14)) >> 15, INT16_MAX);
+}
+
 template <auto sums_of>
-[[gnu::always_inline]] inline void add_block(uint32_t bits, const uint8_t* block, const int8_t* bytes, int32_t offset,
-                                             LanePair& group) {
+[[gnu::always_inline]] inline void add_block(uint32_t bits, const uint8_t* block, const int8_t* bytes, int32_t step,
+                                             LanePair& totals) {
+  const int32_t offset = static_cast<int16_t>(step);
   Lanes scales;
   std::memcpy(&scales, block + (Matrix::block_vectors(bits) - 1) * kVectorBytes, sizeof(scales));
   if (bits == 4) {
     const LanePair sums = sums_of(block, kVectorBytes, bytes);
     for (uint32_t i = 0; i < kLanes; ++i) {
-      group[0][i] += static_cast<int16_t>(sums[0][i] + offset) * static_cast<int16_t>(scales[i]);
-      group[1][i] += static_cast<int16_t>(sums[1][i] + offset) * (scales[i] >> 16);
+      totals[0][i] += static_cast<int16_t>(sums[0][i] + offset) * factor_of(scales[i] << 16, step);
+      totals[1][i] += static_cast<int16_t>(sums[1][i] + offset) * factor_of(scales[i], step);
     }
     return;
   }
@@ -44,7 +50,7 @@ template <auto sums_of>
     const LanePair sums = sums_of(block + half * kVectorBytes, 2 * kVectorBytes, bytes);
     for (uint32_t i = 0; i < kLanes; ++i) {
       const int32_t sum = sums[0][i] + 16 * (sums[1][i] + offset);
-      group[half][i] += half_times(sum << (15 - Matrix::kDroppedBits), scales[i] << 16 * (1 - half));
+      totals[half][i] += half_times(half_times(sum << (15 - Matrix::kDroppedBits), scales[i] << 16 * (1 - half)), step);
     }
   }
 }
@@ -53,18 +59,10 @@ template <auto sums_of>
 [[gnu::always_inline]] inline LanePair tile_totals(const BlockProduct& command, const uint8_t* weights,
                                                    const int8_t* bytes, const int32_t* steps) {
   const Matrix& matrix = command.matrix;
-  const uint32_t grouped = matrix.bits == 4 ? matrix.blocks / command.input.group * command.input.group : 0;
   LanePair totals{};
-  for (uint32_t block = 0; block < matrix.blocks;) {
-    const int32_t step = steps[block];
-    LanePair group{};
-    for (const uint32_t end = block + (block < grouped ? command.input.group : 1); block < end; ++block) {
-      add_block<sums_of>(matrix.bits, weights + block * Matrix::block_vectors(matrix.bits) * kVectorBytes,
-                         bytes + block * wire::kBlock, static_cast<int16_t>(steps[block]), group);
-    }
-    for (uint32_t half = 0; half < 2; ++half) {
-      for (uint32_t i = 0; i < kLanes; ++i) totals[half][i] += half_times(group[half][i], step);
-    }
+  for (uint32_t block = 0; block < matrix.blocks; ++block) {
+    add_block<sums_of>(matrix.bits, weights + block * Matrix::block_vectors(matrix.bits) * kVectorBytes,
+                       bytes + block * wire::kBlock, steps[block], totals);
   }
   return totals;
 }
@@ -150,8 +148,9 @@ void multiply_halves(const int32_t* vectors, const int32_t* numbers, uint32_t co
 
 void run(const BlockProduct& command, const Memory& memory, Share share) {
   const auto totals_of = block_loops().back().tile;
-  const Tiles tiles(command, memory);
-  tiles.for_each<1>(share, [&]<uint32_t>(const Tiles::Place& at) {
+  if (memory.step.rows(command.for_logits) == 0) return;
+  const Tiles tiles(command, memory, share, 1);
+  tiles.for_each<1>([&]<uint32_t>(const Tiles::Place& at) {
     const LanePair totals =
         totals_of(command, at.tile + kVectorBytes, reinterpret_cast<const int8_t*>(at.bytes), at.steps);
     tiles.store(at, totals[0].data(), totals[1].data());

@@ -135,8 +135,8 @@ struct Residual {
   }
 };
 
-// Multiplies each token's codes by a matrix. A block's sums are scaled, and then multiplied by its step, rounding away
-// 15 bits; with 4 bits, those of a whole group are added first. The outputs' multipliers round away 15 more.
+// Multiplies each token's codes by a matrix. A block's sums are multiplied by its scales and its step, rounding away 15
+// bits: with 4 bits, from the product of those two. The outputs' multipliers round away 15 more.
 struct BlockProduct {
   static constexpr uint32_t kOpcode = 23;
   Codes input;

@@ -1,0 +1,32 @@
+// The outer loop that BlockProduct's hand-scheduled ones share.
+#pragma once
+
+#include "dsp/hvx/vector.h"
+#include "dsp/wire/decoder.h"
+
+namespace hexane::kernels {
+
+// A tile's blocks are taken in chunks, of which the first may be short. While one is multiplied, the next is fetched
+// into L2; or, at the end of the matrix, its last vectors.
+struct Chunks {
+  static constexpr uint32_t kBlocks = 8;
+  static constexpr uint32_t block_bytes(uint32_t bits) { return wire::Matrix::block_vectors(bits) * kVectorBytes; }
+
+  uint32_t count;
+  uint32_t first;  // its blocks
+  uint64_t box;
+  const uint8_t* last;
+};
+
+// Label 2 follows this, and the loop over blocks ends in :endloop0:endloop1. The count arrives in r0.
+#define HEXANE_CHUNKS                                                    \
+  "{ loop1(1f, r0); %[next] = minu(%[next], %[last]) }\n"                \
+  "1: { l2fetch(%[next], %[box]); %[next] = add(%[next], #%[bytes]) }\n" \
+  "{ loop0(2f, %[blocks]); %[blocks] = #%[most]; %[next] = minu(%[next], %[last]) }\n"
+#define HEXANE_CHUNK_OPERANDS [weights] "+&r"(weights), [next] "+&r"(next), [blocks] "+&r"(blocks), "+&r"(count)
+#define HEXANE_CHUNK_INPUTS                                                    \
+  [box] "r"(chunks.box), [last] "r"(chunks.last), [most] "i"(Chunks::kBlocks), \
+      [bytes] "i"(Chunks::kBlocks * Chunks::block_bytes(kBits))
+#define HEXANE_CHUNK_CLOBBERS "lc0", "sa0", "lc1", "sa1", "memory"
+
+}  // namespace hexane::kernels
