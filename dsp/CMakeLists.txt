@@ -1,4 +1,4 @@
-set(kernels add blocks gemm gemv move patches pool product table)
+set(kernels add blocks depthwise gemm gemv move patches pool product table)
 set(lanes lanes/arithmetic.cc lanes/attention.cc lanes/groups.cc lanes/lines.cc lanes/stream.cc)
 
 list(TRANSFORM kernels REPLACE ".+" "twin/\\0.cc" OUTPUT_VARIABLE twins)
@@ -18,11 +18,11 @@ endif()
 
 list(TRANSFORM kernels REPLACE ".+" "hvx/\\0.cc" OUTPUT_VARIABLE hvx_kernels)
 # Their rows are short, so a pipelined loop beats an unrolled one and its remainder.
-set_property(SOURCE hvx/blocks.cc lanes/attention.cc lanes/stream.cc PROPERTY HEXAGON_FLAGS -fno-unroll-loops)
+set_property(SOURCE hvx/blocks.cc hvx/patches.cc hvx/tail.cc lanes/attention.cc lanes/stream.cc PROPERTY HEXAGON_FLAGS -fno-unroll-loops)
 add_custom_target(hexane_skels)
 foreach(arch 68 69 73 75 79 81)
   hexagon_skel(hexane_v${arch}_skel OUTPUT ${HEXANE_LIBRARY_DIR}/libhexane_v${arch}_skel.so ARCH ${arch}
-               SOURCES ${hvx_kernels} ${lanes} SCALAR_SOURCES skel/entry.cc skel/executor.cc skel/workers.cc
+               SOURCES ${hvx_kernels} hvx/tail.cc ${lanes} SCALAR_SOURCES skel/entry.cc skel/executor.cc skel/workers.cc
                CXX_FLAGS -fwrapv)
   add_dependencies(hexane_skels hexane_v${arch}_skel)
 endforeach()

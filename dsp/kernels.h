@@ -13,6 +13,7 @@ using wire::Share;
 void run(const wire::Patches& command, const Memory& memory, Share share);
 void run(const wire::Gemm& command, const Memory& memory, Share share);
 void run(const wire::Gemv& command, const Memory& memory, Share share);
+void run(const wire::Depthwise& command, const Memory& memory, Share share);
 void run(const wire::Add& command, const Memory& memory, Share share);
 void run(const wire::Pool& command, const Memory& memory, Share share);
 void run(const wire::GlobalPool& command, const Memory& memory, Share share);

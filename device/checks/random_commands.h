@@ -106,11 +106,22 @@ inline Axis any_axis(uint32_t largest) {
   return axis;
 }
 
+// With a depth that suits it.
+inline Tail any_tail(uint32_t& depth) {
+  if (draw(0, 1) == 0) return {};
+  depth = ceil_div(depth, Tail::kSteps) * Tail::kSteps;
+  return {draw(1, Tail::kMaxPixels)};
+}
+
 inline Patches any(Patches command, Scene& scene) {
   command.planes = draw(1, 9);
   command.batch = draw(1, 3);
   command.y = any_axis(9);
   command.x = any_axis(draw(0, 1) == 0 ? 12 : 150);
+  if (draw(0, 2) == 0) {
+    for (Axis* axis : {&command.y, &command.x})
+      *axis = {axis->input, axis->input, axis->kernel, 1, axis->dilation, axis->pad};
+  }
   const uint32_t total = ceil_div(command.batch * command.y.output * command.x.output, kLanes);
   command.first_vector = draw(0, 1) == 0 ? 0 : draw(0, total - 1);
   command.vectors = draw(0, 1) == 0 ? total - command.first_vector : draw(1, total - command.first_vector);
@@ -123,6 +134,7 @@ inline Patches any(Patches command, Scene& scene) {
 inline Gemm any(Gemm command, Scene& scene) {
   command.vectors = draw(1, 10);
   command.depth = draw(0, 1) == 0 ? draw(1, 3) : draw(1, 40);
+  command.tail = any_tail(command.depth);
   command.groups = draw(1, 3);
   command.group_planes = draw(1, 5);
   command.range = any_range();
@@ -151,6 +163,24 @@ inline Gemv any(Gemv command, Scene& scene) {
     filter.scale[i / kLanes % kPlaneChannels][i % kLanes] = scene.scale(typical_sum(command.depth));
   }
   command.output = scene.write(command.planes, 1);
+  return command;
+}
+
+inline Depthwise any(Depthwise command, Scene& scene) {
+  command.planes = draw(1, 4);
+  command.height = draw(1, 20);
+  command.width = draw(1, draw(0, 1) == 0 ? 12 : 70);
+  command.dilation = draw(1, draw(0, 3) == 0 ? Depthwise::kMaxDilation : 2);
+  command.fill = draw(0, 255);
+  command.range = any_range();
+  command.filters = scene.read(command.planes * sizeof(Depthwise::Filter));
+  for (uint32_t i = 0; i < command.planes * kPlaneChannels; ++i) {
+    auto& filter = scene.at<Depthwise::Filter>(command.filters, i / kPlaneChannels * sizeof(Depthwise::Filter));
+    filter.bias[i % kPlaneChannels] = scene.bias(typical_sum(Depthwise::kSize));
+    filter.scale[i % kPlaneChannels] = scene.scale(typical_sum(Depthwise::kSize));
+  }
+  command.input = scene.read(command.planes, command.vectors());
+  command.output = scene.write(command.planes, command.vectors());
   return command;
 }
 
@@ -262,6 +292,7 @@ inline Lookup any(Lookup command, Scene& scene) {
 inline Product any(Product command, Scene& scene) {
   command.vectors = draw(1, 9);
   command.depth = draw(0, 1) == 0 ? draw(1, 3) : draw(1, 20);
+  command.tail = any_tail(command.depth);
   command.groups = draw(1, 2);
   command.group_planes = draw(1, 3);
   command.weight_digits = draw(1, 2);

@@ -1,4 +1,5 @@
 #include "dsp/hvx/accumulate.h"
+#include "dsp/hvx/tail.h"
 #include "dsp/kernels.h"
 
 namespace hexane::kernels {
@@ -29,6 +30,13 @@ class PlaneWriter {
     if (vectors == 1) tile<1>(input, output);
   }
 
+  [[gnu::always_inline]] void write(const Sums& products, Vector* output) const {
+    Sums sums[kTileVectors];
+#pragma unroll
+    for (uint32_t c = 0; c < kPlaneChannels; ++c) sums[0].channel[c] = products.channel[c] + bias_.channel[c];
+    requantise<1>(sums, output);
+  }
+
  private:
   template <uint32_t Count>
   [[gnu::always_inline]] void tile(const Vector* input, Vector* output) const {
@@ -36,6 +44,11 @@ class PlaneWriter {
 #pragma unroll
     for (uint32_t t = 0; t < kTileVectors; ++t) sums[t] = t < Count ? bias_ : unused_sums();
     accumulate<Count>(sums, input, command_.input.pitch, &filter_ + 1, command_.depth);
+    requantise<Count>(sums, output);
+  }
+
+  template <uint32_t Count>
+  [[gnu::always_inline]] void requantise(Sums (&sums)[kTileVectors], Vector* output) const {
     if (boosted_ != 0) [[unlikely]] {
 #pragma unroll
       for (uint32_t c = 0; c < kPlaneChannels; ++c) {
@@ -83,6 +96,8 @@ void run(const Gemm& command, const Memory& memory, Share share) {
   Vector* output = memory.at<Vector>(command.output.start) + first_plane * command.output.pitch;
   uint32_t plane_in_group = first_plane % command.group_planes;
   uint32_t tile = begin % tiles;
+  TailPixels tail;
+  if (begin < end) prefetch(filter, filter_bytes);
 
   for (uint32_t left = end - begin; left > 0; tile = 0) {
     const uint32_t count = min(left, tiles - tile);
@@ -90,8 +105,15 @@ void run(const Gemm& command, const Memory& memory, Share share) {
     if (left > 0) prefetch(filter + filter_bytes, filter_bytes);
 
     const uint32_t first = tile * kTileVectors;
-    PlaneWriter(command, *reinterpret_cast<const Gemm::Filter*>(filter))
-        .write(input + first, output + first, min(count * kTileVectors, command.vectors - first));
+    const bool has_tail = command.tail.pixels != 0 && tile + count == tiles;
+    Sums tail_sums = unused_sums();
+    if (has_tail) {
+      tail.gather(input + command.vectors - 1, command.input.pitch, command.depth);
+      tail_sums = tail.multiply(filter + sizeof(Gemm::Filter), command.depth, command.tail.pixels);
+    }
+    const PlaneWriter writer(command, *reinterpret_cast<const Gemm::Filter*>(filter));
+    if (has_tail) writer.write(tail_sums, output + command.vectors - 1);
+    writer.write(input + first, output + first, min(count * kTileVectors, command.vectors - first) - has_tail);
 
     filter += filter_bytes;
     output += command.output.pitch;

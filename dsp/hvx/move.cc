@@ -8,7 +8,6 @@ namespace {
 using Pointer = uintptr_t;
 
 Pointer pointer(const void* data) { return reinterpret_cast<Pointer>(data); }
-Vector* vector_at(Pointer address) { return reinterpret_cast<Vector*>(address & ~(kVectorBytes - 1)); }
 
 // Both of these take up to one vector's worth.
 [[gnu::always_inline]] inline Vector load(Pointer from, uint32_t bytes) {

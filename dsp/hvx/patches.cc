@@ -29,6 +29,12 @@ struct Position {
   uint32_t x;
 };
 
+Position position_of(const Patches& command, uint32_t vector) {
+  const uint32_t pixel = (command.first_vector + vector) * kLanes;
+  const uint32_t row = pixel / command.x.output;
+  return {row / command.y.output, row % command.y.output, pixel % command.x.output};
+}
+
 inline Mask lanes_before(uint32_t lane) { return Q6_Q_vsetq_R(lane * kPlaneChannels); }
 
 // Strides that `load` does not have are served with Stride 1, a lane to a run.
@@ -71,8 +77,8 @@ template <uint32_t Stride>
   }
 }
 
-template <uint32_t Stride>
-void gather(const Patches& command, const Memory& memory, Range vectors, Range planes) {
+template <uint32_t Stride, bool kOnePlane>
+void gather(const Patches command, const Memory& memory, Range vectors, Range planes) {
   const uint32_t input_pitch = command.input.pitch;
   const uint32_t tap_pitch = command.output.pitch;
   const uint32_t output_pitch = command.y.kernel * command.x.kernel * tap_pitch;
@@ -90,16 +96,14 @@ void gather(const Patches& command, const Memory& memory, Range vectors, Range p
       sources[i] = input + min((source + i * kLanes) / kLanes, last_vector);
     }
     const Mask earlier = lanes_before(first_lane);
-    for (uint32_t plane = planes.begin; plane < planes.end; ++plane, destination += output_pitch) {
+    for (uint32_t left = kOnePlane ? 1 : planes.end - planes.begin; left > 0; --left, destination += output_pitch) {
       Q6_vmem_QnRIV(earlier, destination, Q6_V_vmux_QVV(inside, load<Stride>(sources, source * kPlaneChannels), fill));
 #pragma unroll
       for (const Vector*& next : sources) next += input_pitch;
     }
   };
 
-  const uint32_t first_pixel = (command.first_vector + vectors.begin) * kLanes;
-  const uint32_t first_row = first_pixel / command.x.output;
-  Position at{first_row / command.y.output, first_row % command.y.output, first_pixel % command.x.output};
+  Position at = position_of(command, vectors.begin);
   Windows windows;
   for (uint32_t vector = vectors.begin; vector < vectors.end; ++vector) {
     locate<Stride>(command, at, windows);
@@ -118,6 +122,129 @@ void gather(const Patches& command, const Memory& memory, Range vectors, Range p
   }
 }
 
+// One tap of `Count` neighbouring vectors, for every plane, in one packet more than that. Clang would take five times
+// as many. The last vector of a plane is stored as the next plane is begun, but for the first.
+template <uint32_t Count>
+[[gnu::always_inline]] inline void shift_planes(const Vector* (&sources)[5], uint32_t input_pitch, uint32_t shift,
+                                                const Vector (&xs)[4], const Vector (&widths)[4], Vector fill,
+                                                Vector* output, uint32_t output_pitch, uint32_t planes) {
+  output += Count - 1;
+  asm volatile(R"(
+    .macro store from, mask, t
+      v7 = vmux(\mask, \from, %[fill])
+      .if \t == %[count] - 1
+        vmem(%[output]++m1) = v7.new
+      .else
+        vmem(%[output]+#(\t + 1 - %[count])) = v7.new
+      .endif
+    .endm
+    .macro shift loops, t, source, low, high, result, before, mask
+      .if \t < %[count]
+      { \high\().cur = vmem(\source++m0); \result = valign(\high, \low, %[shift])
+        .if \t > 0
+          store \before, \mask, (\t - 1)
+        .endif
+        .if \loops && \t == %[count] - 1
+      }:endloop0
+        .else
+      }
+        .endif
+      .endif
+    .endm
+    .macro shift_all loops
+      shift \loops, 0, %[b], v0, v1, v5, v5, q0
+      shift \loops, 1, %[c], v1, v2, v6, v5, q0
+      shift \loops, 2, %[d], v2, v3, v5, v6, q1
+      shift \loops, 3, %[e], v3, v4, v6, v5, q2
+    .endm
+    .macro store_last
+      .if %[count] == 1
+        store v5, q0, 0
+      .elseif %[count] == 2
+        store v6, q1, 1
+      .elseif %[count] == 3
+        store v5, q2, 2
+      .else
+        store v6, q3, 3
+      .endif
+    .endm
+
+    { m0 = %[input_pitch]; p0 = cmp.eq(%[repeats], #0); q0 = vcmp.gt(%[width0].uw, %[x0].uw); q1 = vcmp.gt(%[width1].uw, %[x1].uw) }
+    { m1 = %[output_pitch]; q2 = vcmp.gt(%[width2].uw, %[x2].uw); q3 = vcmp.gt(%[width3].uw, %[x3].uw) }
+    { loop0(1f, %[repeats]); v0 = vmem(%[a]++m0) }
+    shift_all 0
+    { if (p0) jump:nt 2f }
+  1:
+    { v0 = vmem(%[a]++m0)
+      store_last
+    }
+    shift_all 1
+  2:
+    { store_last
+    }
+    .purgem store
+    .purgem shift
+    .purgem shift_all
+    .purgem store_last
+  )"
+               : [a] "+&r"(sources[0]), [b] "+&r"(sources[1]), [c] "+&r"(sources[2]), [d] "+&r"(sources[3]),
+                 [e] "+&r"(sources[4]), [output] "+&r"(output)
+               : [input_pitch] "r"(input_pitch * kVectorBytes), [output_pitch] "r"(output_pitch * kVectorBytes),
+                 [shift] "r"(shift), [repeats] "r"(planes - 1), [x0] "v"(xs[0]), [width0] "v"(widths[0]),
+                 [x1] "v"(xs[1]), [width1] "v"(widths[1]), [x2] "v"(xs[2]), [width2] "v"(widths[2]), [x3] "v"(xs[3]),
+                 [width3] "v"(widths[3]), [fill] "v"(fill), [count] "n"(Count)
+               : "v0", "v1", "v2", "v3", "v4", "v5", "v6", "v7", "q0", "q1", "q2", "q3", "p0", "m0", "m1", "lc0", "sa0",
+                 "memory");
+}
+
+// For a window that keeps the image's size, so that each tap is the whole plane, shifted.
+template <uint32_t Count>
+void gather_shifted(const Patches command, const Memory& memory, uint32_t vector, Range planes, Position& at) {
+  const uint32_t output_pitch = command.y.kernel * command.x.kernel * command.output.pitch;
+  const uint32_t last_vector = (command.batch * command.y.input * command.x.input - 1) / kLanes;
+  const Vector* input = memory.at<Vector>(command.input.start) + planes.begin * command.input.pitch;
+  Vector* output = memory.at<Vector>(command.output.start) + planes.begin * output_pitch + vector;
+  Vector ys[Count];
+  Vector xs[Count];
+#pragma unroll
+  for (uint32_t t = 0; t < Count; ++t) {
+    Windows windows;
+    locate<1>(command, at, windows);
+    ys[t] = windows.y;
+    xs[t] = windows.x;
+  }
+  const Vector height = splat(command.y.input);
+  const Vector width = splat(command.x.input);
+  const Vector fill = Q6_Vb_vsplat_R(command.fill);
+  const uint32_t first = (command.first_vector + vector) * kLanes - command.y.pad * command.x.input - command.x.pad;
+  for (uint32_t dy = 0, ky = 0; ky < command.y.kernel; ++ky, dy += command.y.dilation) {
+    // A row that is outside has no width.
+    Vector widths[4];
+#pragma unroll
+    for (uint32_t t = 0; t < 4; ++t) widths[t] = Q6_V_vand_QV(within(ys[min(t, Count - 1)] + splat(dy), height), width);
+    for (uint32_t dx = 0, kx = 0; kx < command.x.kernel;
+         ++kx, dx += command.x.dilation, output += command.output.pitch) {
+      const uint32_t source = first + dy * command.x.input + dx;
+      const Vector* sources[5];
+      Vector columns[4];
+#pragma unroll
+      for (uint32_t t = 0; t <= 4; ++t)
+        sources[t] = input + min((source + min(t, Count) * kLanes) / kLanes, last_vector);
+#pragma unroll
+      for (uint32_t t = 0; t < 4; ++t) columns[t] = xs[min(t, Count - 1)] + splat(dx);
+      shift_planes<Count>(sources, command.input.pitch, source * kPlaneChannels, columns, widths, fill, output,
+                          output_pitch, planes.end - planes.begin);
+    }
+  }
+}
+
+bool keeps_size(const wire::Axis& axis) { return axis.stride == 1 && axis.input == axis.output; }
+
+template <uint32_t Stride>
+void gather_by(const Patches& command, const Memory& memory, Range vectors, Range planes) {
+  (planes.end - planes.begin == 1 ? gather<Stride, true> : gather<Stride, false>)(command, memory, vectors, planes);
+}
+
 }  // namespace
 
 void run(const Patches& command, const Memory& memory, Share share) {
@@ -125,14 +252,21 @@ void run(const Patches& command, const Memory& memory, Share share) {
   const bool by_vector = command.vectors >= 4 * share.count || command.vectors >= command.planes;
   const Range vectors = by_vector ? share.of(command.vectors) : Range{0, command.vectors};
   const Range planes = by_vector ? Range{0, command.planes} : share.of(command.planes);
-  switch (command.x.stride) {
-    case 2:
-      return gather<2>(command, memory, vectors, planes);
-    case 4:
-      return gather<4>(command, memory, vectors, planes);
-    default:
-      return gather<1>(command, memory, vectors, planes);
+  if (planes.begin == planes.end) return;
+  if (keeps_size(command.y) && keeps_size(command.x)) {
+    Position at = position_of(command, vectors.begin);
+    for (uint32_t vector = vectors.begin; vector < vectors.end; vector += 4) {
+      const uint32_t left = vectors.end - vector;
+      (left >= 4   ? gather_shifted<4>
+       : left == 3 ? gather_shifted<3>
+       : left == 2 ? gather_shifted<2>
+                   : gather_shifted<1>)(command, memory, vector, planes, at);
+    }
+    return;
   }
+  (command.x.stride == 2   ? gather_by<2>
+   : command.x.stride == 4 ? gather_by<4>
+                           : gather_by<1>)(command, memory, vectors, planes);
 }
 
 }  // namespace hexane::kernels

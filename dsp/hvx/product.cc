@@ -1,4 +1,5 @@
 #include "dsp/hvx/accumulate.h"
+#include "dsp/hvx/tail.h"
 #include "dsp/kernels.h"
 #include "dsp/lanes/maths.h"
 
@@ -8,21 +9,20 @@ namespace {
 using wire::Pack;
 using wire::Product;
 
+// `multiply` makes the sums of a digit of the input and one of the weights.
 template <uint32_t Count>
-void tile(const Product& command, const Product::Filter& filter, const uint8_t* input, uint8_t* output) {
+[[gnu::always_inline]] inline void combine_digits(const Product& command, const Product::Filter& filter,
+                                                  uint8_t* output, auto multiply) {
   Sums totals[Count];
 #pragma unroll
   for (Sums& total : totals) each_channel([&](int c) { total.channel[c] = splat(filter.bias[c]); });
 
   const uint32_t digit_bytes = Product::digit_bytes(command.depth);
-  for (uint32_t i = 0; i < command.input.digits(); ++i, input += command.input.high) {
+  for (uint32_t i = 0; i < command.input.digits(); ++i) {
     const uint8_t* weights = reinterpret_cast<const uint8_t*>(&filter) + kVectorBytes;
     for (uint32_t j = 0; j < command.weight_digits; ++j, weights += digit_bytes) {
       Sums sums[kTileVectors];
-#pragma unroll
-      for (uint32_t t = 0; t < kTileVectors; ++t) sums[t] = t < Count ? Sums::all(Q6_V_vzero()) : unused_sums();
-      accumulate<Count>(sums, reinterpret_cast<const Vector*>(input), command.input.pitch / kVectorBytes, weights,
-                        command.depth);
+      multiply(sums, i, weights);
       each_channel([&](int c) {
         const Vector shift = splat(filter.shift(c, i + j));  // vasl goes right for a negative one
 #pragma unroll
@@ -39,6 +39,27 @@ void tile(const Product& command, const Product::Filter& filter, const uint8_t* 
   const Writer write(command.output, command.floor);
 #pragma unroll
   for (uint32_t t = 0; t < Count; ++t) write(output + t * kVectorBytes, totals[t]);
+}
+
+template <uint32_t Count>
+void tile(const Product& command, const Product::Filter& filter, const uint8_t* input, uint8_t* output) {
+  combine_digits<Count>(
+      command, filter, output,
+      [&](Sums(&sums)[kTileVectors], uint32_t digit, const uint8_t* weights) __attribute__((always_inline)) {
+#pragma unroll
+        for (uint32_t t = 0; t < kTileVectors; ++t) sums[t] = t < Count ? Sums::all(Q6_V_vzero()) : unused_sums();
+        accumulate<Count>(sums, reinterpret_cast<const Vector*>(input + digit * command.input.high),
+                          command.input.pitch / kVectorBytes, weights, command.depth);
+      });
+}
+
+[[gnu::noinline]] void write_tail(const Product& command, const Product::Filter& filter, const uint8_t* input,
+                                  uint8_t* output, TailPixels (&tails)[2]) {
+  combine_digits<1>(command, filter, output, [&](Sums(&sums)[kTileVectors], uint32_t digit, const uint8_t* weights) {
+    tails[digit].gather(reinterpret_cast<const Vector*>(input + digit * command.input.high),
+                        command.input.pitch / kVectorBytes, command.depth);
+    sums[0] = tails[digit].multiply(weights, command.depth, command.tail.pixels);
+  });
 }
 
 // Interleaves four rows, a step at a time, as signed bytes. Adds them up on the way.
@@ -65,23 +86,28 @@ void run(const Product& command, const Memory& memory, Share share) {
   constexpr uint32_t kTileBytes = kTileVectors * kVectorBytes;
   const uint32_t planes = command.groups * command.group_planes;
   const uint32_t filter_bytes = command.filter_bytes();
+  const uint32_t whole = command.vectors - (command.tail.pixels != 0);
+  const uint32_t tiles = wire::ceil_div(command.vectors, kTileVectors);
+  TailPixels tails[2];
   // Shares are cut in tiles, which for_each_part takes for vectors.
-  for_each_part(
-      share, planes, wire::ceil_div(command.vectors, kTileVectors), [&](uint32_t plane, uint32_t begin, uint32_t end) {
-        const uint8_t* bytes = memory.at(command.filters) + plane * filter_bytes;
-        if (plane + 1 < planes) prefetch(bytes + filter_bytes, filter_bytes);
-        const auto& filter = *reinterpret_cast<const Product::Filter*>(bytes);
-        const uint8_t* input =
-            command.input.line(memory, command.groups == 1 ? 0 : plane / command.group_planes * command.depth);
-        uint8_t* output = command.output.line(memory, plane);
-        for (uint32_t offset = begin * kTileVectors; offset < end * kTileVectors; offset += kTileBytes) {
-          const uint32_t left = command.vectors - offset / kVectorBytes;
-          (left >= 4   ? tile<4>
-           : left == 3 ? tile<3>
-           : left == 2 ? tile<2>
-                       : tile<1>)(command, filter, input + offset, output + offset);
-        }
-      });
+  for_each_part(share, planes, tiles, [&](uint32_t plane, uint32_t begin, uint32_t end) {
+    const uint8_t* bytes = memory.at(command.filters) + plane * filter_bytes;
+    if (plane + 1 < planes) prefetch(bytes + filter_bytes, filter_bytes);
+    const auto& filter = *reinterpret_cast<const Product::Filter*>(bytes);
+    const uint8_t* input =
+        command.input.line(memory, command.groups == 1 ? 0 : plane / command.group_planes * command.depth);
+    uint8_t* output = command.output.line(memory, plane);
+    for (uint32_t offset = begin * kTileVectors; offset < min(end * kTileVectors, whole * kVectorBytes);
+         offset += kTileBytes) {
+      const uint32_t left = whole - offset / kVectorBytes;
+      (left >= 4   ? tile<4>
+       : left == 3 ? tile<3>
+       : left == 2 ? tile<2>
+                   : tile<1>)(command, filter, input + offset, output + offset);
+    }
+    if (whole < command.vectors && end == tiles * kVectorBytes)
+      write_tail(command, filter, input + whole * kVectorBytes, output + whole * kVectorBytes, tails);
+  });
 }
 
 void run(const Pack& command, const Memory& memory, Share share) {

@@ -20,6 +20,9 @@ constexpr uint32_t min(uint32_t a, uint32_t b) { return a < b ? a : b; }
 
 inline Vector splat(uint32_t word) { return Q6_V_vsplat_R(word); }
 
+// The one that holds this byte.
+inline Vector* vector_at(uintptr_t address) { return reinterpret_cast<Vector*>(address & ~(kVectorBytes - 1)); }
+
 inline Vector lane_numbers() {
   return Vector{0,  1,  2,  3,  4,  5,  6,  7,  8,  9,  10, 11, 12, 13, 14, 15,
                 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31};

@@ -5,6 +5,7 @@
 #include <span>
 
 #include "dsp/twin/view.h"
+#include "dsp/wire/commands.h"
 
 namespace hexane::kernels {
 
@@ -16,5 +17,11 @@ using Accumulate = Sums (*)(const uint8_t* pixels, size_t pitch, const int8_t* w
 
 // Those that this processor can run, the portable one first and the fastest last. All give the same sums.
 std::span<const Accumulate> accumulators();
+
+// Of the last vector.
+inline Sums with_tail(Sums sums, wire::Tail tail) {
+  for (auto& channel : sums) std::fill(channel.begin() + (tail.pixels != 0 ? tail.pixels : kLanes), channel.end(), 0);
+  return sums;
+}
 
 }  // namespace hexane::kernels

@@ -12,9 +12,10 @@ void run(const wire::Gemm& command, const Memory& memory, Share share) {
     for (uint32_t plane = begin; plane < end; ++plane) {
       const auto* filter =
           reinterpret_cast<wire::Gemm::Filter*>(memory.at(command.filters) + plane * command.filter_bytes());
-      const Sums sums = accumulate(input(plane / command.group_planes * command.depth, first),
-                                   size_t{command.input.pitch} * kVectorBytes,
-                                   reinterpret_cast<const int8_t*>(filter + 1), command.depth);
+      Sums sums = accumulate(input(plane / command.group_planes * command.depth, first),
+                             size_t{command.input.pitch} * kVectorBytes, reinterpret_cast<const int8_t*>(filter + 1),
+                             command.depth);
+      if (first + kLanes == command.vectors * kLanes) sums = with_tail(sums, command.tail);
       uint8_t* bytes = output(plane, first);
       for (uint32_t c = 0; c < kPlaneChannels; ++c) {
         const wire::Output range = command.range;

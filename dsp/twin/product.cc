@@ -9,7 +9,7 @@ namespace {
 
 using wire::Product;
 
-void multiply(const Product& command, const uint8_t* bytes, const uint8_t* input, uint8_t* output) {
+void multiply(const Product& command, const uint8_t* bytes, const uint8_t* input, uint8_t* output, bool is_last) {
   const Accumulate accumulate = accumulators().back();
   const auto& filter = *reinterpret_cast<const Product::Filter*>(bytes);
   Sums totals;
@@ -17,7 +17,8 @@ void multiply(const Product& command, const uint8_t* bytes, const uint8_t* input
   for (uint32_t i = 0; i < command.input.digits(); ++i) {
     for (uint32_t j = 0; j < command.weight_digits; ++j) {
       const auto* weights = reinterpret_cast<const int8_t*>(bytes + Product::filter_bytes(command.depth, j));
-      const Sums sums = accumulate(input + i * command.input.high, command.input.pitch, weights, command.depth);
+      Sums sums = accumulate(input + i * command.input.high, command.input.pitch, weights, command.depth);
+      if (is_last) sums = with_tail(sums, command.tail);
       for (uint32_t c = 0; c < kPlaneChannels; ++c) {
         for (uint32_t pixel = 0; pixel < kLanes; ++pixel)
           totals[c][pixel] += shifted(sums[c][pixel], filter.shift(c, i + j));
@@ -41,7 +42,7 @@ void run(const Product& command, const Memory& memory, Share share) {
     for (uint32_t plane = begin; plane < end; ++plane) {
       multiply(command, memory.at(command.filters) + plane * command.filter_bytes(),
                command.input.line(memory, plane / command.group_planes * command.depth) + offset,
-               command.output.line(memory, plane) + offset);
+               command.output.line(memory, plane) + offset, offset + kVectorBytes == command.vectors * kVectorBytes);
     }
   }
 }

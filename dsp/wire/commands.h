@@ -49,6 +49,19 @@ struct Patches {
   }
 };
 
+// If not 0, the last vector of a product has only so many pixels, which a loop of their own multiplies for less. The
+// rest of that vector reads as zeros.
+struct Tail {
+  static constexpr uint32_t kMaxPixels = 8;
+  static constexpr uint32_t kSteps = 8;  // in a vector of weights
+  static constexpr uint32_t kMaxDepth = 2048;
+  uint32_t pixels = 0;
+
+  constexpr bool suits(uint32_t depth) const {
+    return pixels == 0 || (pixels <= kMaxPixels && depth % kSteps == 0 && depth <= kMaxDepth);
+  }
+};
+
 // Multiplies every pixel by a matrix. Each output plane has a Filter, followed by int8 weights[depth][4 outputs][4
 // inputs]. A grouped convolution has several groups; group g reads the `depth` input planes from g * depth.
 struct Gemm {
@@ -67,11 +80,12 @@ struct Gemm {
   uint32_t groups;
   uint32_t group_planes;  // output planes in a group
   Output range;
+  Tail tail = {};
 
   constexpr uint32_t filter_bytes() const { return sizeof(Filter) + product(depth, kStepBytes); }
 
   bool fits(const Memory& memory) const {
-    return range.valid() && memory.can_read(input, product(groups, depth), vectors) &&
+    return range.valid() && tail.suits(depth) && memory.can_read(input, product(groups, depth), vectors) &&
            memory.can_write(output, product(groups, group_planes), vectors) &&
            memory.can_read(filters, product(groups, group_planes, filter_bytes()));
   }
@@ -101,6 +115,41 @@ struct Gemv {
   bool fits(const Memory& memory) const {
     return range.valid() && pixels <= kLanes && memory.can_read(input, depth, 1) &&
            memory.can_write(output, planes, 1) && memory.can_read(filters, product(blocks(), filter_bytes()));
+  }
+};
+
+// A 3x3 convolution of each channel by itself, over one image whose size it keeps. Each plane has a Filter. A Scale's
+// boost is ignored.
+struct Depthwise {
+  static constexpr uint32_t kOpcode = 28;
+  static constexpr uint32_t kSize = 3;
+  static constexpr uint32_t kMaxDilation = 15;
+  static constexpr uint32_t kMaxWidth = 1U << 15;
+  struct Filter {
+    int32_t bias[kPlaneChannels];
+    Scale scale[kPlaneChannels];
+    int8_t weights[kSize][kPlaneChannels][4];  // by column and channel
+
+    // Of a row's weight. The byte that is left over must be 0.
+    static constexpr uint32_t place(uint32_t row, uint32_t channel) { return row < 2 ? row : 2 + channel % 2; }
+  };
+
+  Planes input;
+  Planes output;
+  Address filters;
+  uint32_t planes;
+  uint32_t height;
+  uint32_t width;
+  uint32_t dilation;
+  uint32_t fill;  // the byte that padding reads as
+  Output range;
+
+  constexpr uint32_t vectors() const { return ceil_div(product(height, width), kLanes); }
+
+  bool fits(const Memory& memory) const {
+    return range.valid() && dilation > 0 && dilation <= kMaxDilation && width <= kMaxWidth &&
+           memory.can_read(input, planes, vectors()) && memory.can_write(output, planes, vectors()) &&
+           memory.can_read(filters, product(planes, sizeof(Filter)));
   }
 };
 

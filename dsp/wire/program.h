@@ -16,7 +16,7 @@ struct KindList {};
 // The one list of kernels: checking, dispatch on every device and the kernel tests all come from it.
 using Kinds = KindList<Patches, Gemm, Gemv, Add, Pool, GlobalPool, Relayout, Copy, Transpose, Zip, Lookup, Product,
                        Pack, Table, Arithmetic, Softmax, Normalise, Reduce, WidePool, Blend, Embed, Residual,
-                       BlockProduct, Remember, Attend, Join, Gate>;
+                       BlockProduct, Remember, Attend, Join, Gate, Depthwise>;
 
 struct Command {
   uint32_t opcode;

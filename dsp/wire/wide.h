@@ -22,7 +22,8 @@ struct Product {
 
     // To the left, for the sum of two digits whose places add up to `place`.
     constexpr int32_t shift(uint32_t channel, uint32_t place) const {
-      return static_cast<int32_t>(clamp(int64_t{8} * place - drop[channel], -31, 31));
+      const int32_t left = 8 * static_cast<int32_t>(place);
+      return drop[channel] > left + 31 ? -31 : drop[channel] < left - 31 ? 31 : left - drop[channel];
     }
   };
 
@@ -42,11 +43,13 @@ struct Product {
   uint32_t group_planes;
   uint32_t weight_digits;
   int32_t floor;
+  Tail tail = {};
 
   constexpr uint32_t filter_bytes() const { return filter_bytes(depth, weight_digits); }
 
   bool fits(const Memory& memory) const {
-    return (weight_digits == 1 || weight_digits == 2) && input.can_read(memory, product(groups, depth), vectors) &&
+    return (weight_digits == 1 || weight_digits == 2) && tail.suits(depth) &&
+           input.can_read(memory, product(groups, depth), vectors) &&
            output.can_write(memory, product(groups, group_planes), vectors) &&
            memory.can_read(filters, product(groups, group_planes, filter_bytes()));
   }

@@ -164,6 +164,21 @@ Packed<wire::Gemm> pack_for_gemm(const Filters& filters) {
   return {command, std::move(bytes)};
 }
 
+std::optional<std::vector<wire::Depthwise::Filter>> pack_for_depthwise(const Filters& filters) {
+  constexpr uint32_t kSize = wire::Depthwise::kSize;
+  std::vector<wire::Depthwise::Filter> planes(ceil_div(filters.groups, kPlaneChannels));
+  for (uint32_t output = 0; output < filters.groups; ++output) {
+    wire::Depthwise::Filter& filter = planes[output / kPlaneChannels];
+    const uint32_t c = output % kPlaneChannels;
+    filter.bias[c] = static_cast<int32_t>(stored_bias(filters, output));
+    filter.scale[c] = to_scale(filters.factors[output]);
+    if (filter.scale[c].boost() != 0) return std::nullopt;
+    for (uint32_t tap = 0; tap < kSize * kSize; ++tap)
+      filter.weights[tap % kSize][c][filter.place(tap / kSize, c)] = static_cast<int8_t>(row_of(filters, output)[tap]);
+  }
+  return planes;
+}
+
 Packed<wire::Gemv> pack_for_gemv(const Filters& filters) {
   const PlaneFilters planes(filters);
   wire::Gemv command{};

@@ -42,6 +42,9 @@ bool suits_gemm(const Filters& filters);
 
 Packed<wire::Gemm> pack_for_gemm(const Filters& filters);
 
+// For a 3x3 window that suits Gemm and has a group for each channel. None if a factor is a half or more.
+std::optional<std::vector<wire::Depthwise::Filter>> pack_for_depthwise(const Filters& filters);
+
 // For one group only.
 Packed<wire::Gemv> pack_for_gemv(const Filters& filters);
 

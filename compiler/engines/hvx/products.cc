@@ -13,6 +13,20 @@ namespace {
 // Up to here Gemv takes fewer packets than Gemm, which pays for all 32 lanes.
 constexpr uint32_t kMaxGemvPixels = 8;
 
+// Given what Gemm would gather.
+std::optional<wire::Depthwise> as_depthwise(const wire::Patches& patches, const Filters& filters) {
+  const uint32_t dilation = patches.x.dilation;
+  const auto suits = [&](const wire::Axis& axis) {
+    return axis.kernel == wire::Depthwise::kSize && axis.stride == 1 && axis.dilation == dilation &&
+           axis.pad == dilation && axis.input == axis.output;
+  };
+  if (filters.groups != filters.inputs || filters.groups != filters.biases.size() || patches.batch != 1 ||
+      !suits(patches.y) || !suits(patches.x) || dilation > wire::Depthwise::kMaxDilation ||
+      patches.x.input > wire::Depthwise::kMaxWidth)
+    return std::nullopt;
+  return {{patches.input, {}, {}, patches.planes, patches.y.input, patches.x.input, dilation, patches.fill, {}}};
+}
+
 // `image` and `shape` are [batch, channels, ...].
 View convolve(const Site& site, const View& image, const ops::Window& window, const Shape& shape) {
   const Value& weights = site.value(1);
@@ -46,8 +60,13 @@ View convolve(const Site& site, const View& image, const ops::Window& window, co
     builder.emit(packed.command, std::move(patches));
   };
 
+  const std::optional<wire::Depthwise> depthwise = as_depthwise(patches.front(), filters);
   if (result.grid.digits > 1 || !suits_gemm(filters)) {
     finish(pack_for_product(filters));
+  } else if (const auto planes = depthwise ? pack_for_depthwise(filters) : std::nullopt) {
+    patches.clear();
+    const Bytes bytes = bytes_of(*planes);
+    finish(Packed<wire::Depthwise>{*depthwise, {bytes.begin(), bytes.end()}});
   } else if (filters.groups == 1 && form.columns() <= kMaxGemvPixels) {
     Packed<wire::Gemv> packed = pack_for_gemv(filters);
     packed.command.pixels = form.columns();

@@ -23,7 +23,7 @@ Address& start_of(auto& located) { return located.start; }
 // A language model's commands name their memory otherwise, and are never scheduled.
 void edit(wire::Command& command, auto change) {
   command.visit([&]<typename Kind>(Kind kind) {
-    if constexpr (Kind::kOpcode < wire::Embed::kOpcode) {
+    if constexpr (Kind::kOpcode < wire::Embed::kOpcode || Kind::kOpcode > wire::Gate::kOpcode) {
       change(kind);
       command = wire::Command::from(kind);
     }
@@ -54,7 +54,18 @@ struct Band {
   uint32_t high;  // bytes to the input's high digit
   uint32_t first_vector;
   uint32_t vectors;
+  uint32_t pixels;  // from its first to the end of the tensor
 };
+
+// The tail's own loop costs some packets for each plane, and each thread gathers the pixels for it.
+wire::Tail tail_of(const auto& product, const Band& band) {
+  constexpr uint32_t kLeastDepth = 32;
+  constexpr uint32_t kLeastPlanes = 16;
+  const wire::Tail tail{band.pixels - (band.vectors - 1) * wire::kLanes};
+  return tail.suits(product.depth) && product.depth >= kLeastDepth && product.group_planes >= kLeastPlanes
+             ? tail
+             : wire::Tail{};
+}
 
 void set_input(Planes& input, const Band& band) { input = band.input; }
 void set_input(Address& input, const Band& band) { input = band.input.start; }
@@ -67,6 +78,7 @@ wire::Command narrowed(wire::Command command, const Band& band) {
     const uint32_t skipped = band.first_vector * kVectorBytes;
     if constexpr (requires { kind.input; }) set_input(kind.input, band);
     if constexpr (requires { kind.vectors = 0; }) kind.vectors = band.vectors;
+    if constexpr (requires { kind.tail; }) kind.tail = tail_of(kind, band);
     if constexpr (requires { kind.scales; }) kind.scales.offset += skipped;
     if constexpr (requires { kind.weights.offset; }) kind.weights.offset += skipped;
     start_of(kind.output).offset += skipped;
@@ -157,13 +169,14 @@ class Scheduler {
     if (step.patches.empty()) return push(step.command);
 
     const wire::Patches& low = step.patches.front();
-    const uint32_t vectors = wire::ceil_div(low.batch * low.y.output * low.x.output, wire::kLanes);
+    const uint32_t pixels = low.batch * low.y.output * low.x.output;
+    const uint32_t vectors = wire::ceil_div(pixels, wire::kLanes);
     const uint64_t digit_bytes = wire::product(low.planes, low.y.kernel, low.x.kernel, kVectorBytes);
     const uint64_t column_bytes = digit_bytes * step.patches.size();
     const uint64_t room = vtcm_.largest_gap(position, vtcm_limit_).size / column_bytes;
     if (only_copies(low) && (low.input.start.buffer == wire::kVtcm || room == 0)) {
-      return push(narrowed(step.command,
-                           {low.input, step.patches.back().input.start.offset - low.input.start.offset, 0, vectors}));
+      return push(narrowed(step.command, {low.input, step.patches.back().input.start.offset - low.input.start.offset, 0,
+                                          vectors, pixels}));
     }
 
     uint32_t width = std::min<uint64_t>(vectors, room > 0 ? room : kTileVectors);
@@ -182,7 +195,7 @@ class Scheduler {
         push(wire::Command::from(patches));
         offset += high;
       }
-      push(narrowed(step.command, {{panel, count}, high, first, count}));
+      push(narrowed(step.command, {{panel, count}, high, first, count, pixels - first * wire::kLanes}));
     }
   }
 
