@@ -1,5 +1,5 @@
 add_library(hexane_commands STATIC bench.cc bundle.cc chat.cc compare.cc compile.cc doctor.cc foreign.cc inspect.cc
-            perplexity.cc run.cc socs.cc terminal.cc tokenize.cc main.cc)
+            perplexity.cc run.cc socs.cc terminal.cc timeline.cc tokenize.cc main.cc)
 target_link_libraries(hexane_commands PUBLIC hexane_compare hexane_device)
 target_precompile_headers(hexane_commands PRIVATE pch.h)
 reuse_from_release(hexane_commands)

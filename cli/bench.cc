@@ -2,6 +2,7 @@
 
 #include "cli/commands.h"
 #include "cli/json.h"
+#include "cli/timeline.h"
 #include "runtime/base/log.h"
 #include "runtime/llm/context.h"
 
@@ -12,8 +13,28 @@ struct Result {
   std::string name = {};  // of a language model's phase
   size_t tokens = 0;
   Profile profile = {};
-  uint64_t macs = 0;
   std::optional<double> milliseconds = {};  // never of an emulator
+
+  // One for each node, however many steps and methods it had.
+  std::vector<Profile::Entry> nodes() const {
+    std::vector<Profile::Entry> sums;
+    std::map<std::string_view, size_t> places;
+    for (const Profile::Entry& entry : profile.nodes) {
+      const auto [place, is_new] = places.emplace(entry.node->name, sums.size());
+      (is_new ? sums.emplace_back(Profile::Entry{entry.node, 0}) : sums[place->second]).add(entry);
+    }
+    return sums;
+  }
+
+  // Whole calls' packets. What lies between the commands is spread evenly, but for the checking, which is little.
+  Profile::Entry total() const {
+    Profile::Entry sum{nullptr};
+    for (const Profile::Entry& entry : profile.nodes) sum.add(entry);
+    if (sum.busiest_packets && sum.packets && profile.packets)
+      *sum.busiest_packets += (*profile.packets - *sum.packets) / std::max(profile.threads, 1);
+    sum.packets = profile.packets;
+    return sum;
+  }
 };
 
 // Less the time that the work, which adds to the profile, spends on its way to another machine.
@@ -35,7 +56,6 @@ Result measure(Session& session, size_t method) {
     inputs.emplace_back(spec.type, spec.shape);
   Result result;
   session.run(method, inputs, &result.profile);
-  for (const Profile::Entry& entry : result.profile.nodes) result.macs += entry.macs;
   if (result.profile.packets || is_emulated(session)) return result;
 
   constexpr int kRuns = 5;
@@ -46,21 +66,6 @@ Result measure(Session& session, size_t method) {
   return result;
 }
 
-// Leaves one entry for each node, however many steps and methods it had.
-void sum_by_node(Result& result) {
-  std::vector<Profile::Entry> sums;
-  std::map<std::string_view, size_t> places;
-  for (const Profile::Entry& entry : result.profile.nodes) {
-    result.macs += entry.macs;
-    const auto [place, is_new] = places.emplace(entry.node->name, sums.size());
-    Profile::Entry& sum = is_new ? sums.emplace_back(Profile::Entry{entry.node, 0}) : sums[place->second];
-    sum.macs += entry.macs;
-    if (entry.packets) sum.packets = sum.packets.value_or(0) + *entry.packets;
-    if (entry.cycles) sum.cycles = sum.cycles.value_or(0) + *entry.cycles;
-  }
-  result.profile.nodes = std::move(sums);
-}
-
 // A prompt, and then a token at a time.
 std::vector<Result> measure_text(Session& session, const BenchArguments& arguments) {
   if (!arguments.method.empty())
@@ -68,75 +73,96 @@ std::vector<Result> measure_text(Session& session, const BenchArguments& argumen
   llm::Context context(session);
   const size_t replied = arguments.tokens.value_or(std::min<size_t>(4, context.capacity() / 2));
   const size_t prompt = arguments.prompt_tokens.value_or(std::min<size_t>(128, context.capacity() / 2));
-  context.require_room(prompt + replied, "the prompt, with its reply,");
-  const std::vector<llm::Token> text(prompt + replied);
+  const size_t depth = arguments.depth;
+  context.require_room(depth + prompt + replied, "the prompt, with its reply,");
+  const std::vector<llm::Token> text(depth + prompt + replied);
   if (!is_emulated(session)) context.evaluate(std::span(text).first(std::min<size_t>(text.size(), 1)), {});
-  context.forget();
+  context.assume(std::span(text).first(depth));
 
   std::vector<Result> phases{{"prefill", prompt}, {"decode", replied}};
-  phases[0].milliseconds = milliseconds_of(
-      phases[0].profile, [&] { context.evaluate(std::span(text).first(prompt), {.profile = &phases[0].profile}); });
+  phases[0].milliseconds = milliseconds_of(phases[0].profile, [&] {
+    if (prompt > 0) context.evaluate(std::span(text).first(depth + prompt), {.profile = &phases[0].profile});
+  });
   phases[1].milliseconds = milliseconds_of(phases[1].profile, [&] {
-    for (size_t size = prompt + 1; size <= text.size(); ++size)
+    for (size_t size = depth + prompt + 1; size <= text.size(); ++size)
       context.evaluate(std::span(text).first(size), {.profile = &phases[1].profile});
   });
   for (Result& phase : phases) {
-    sum_by_node(phase);
     if (is_emulated(session) || phase.profile.packets) phase.milliseconds.reset();
     if (is_emulated(session) && phase.tokens == 0) phase.profile.packets = 0;
   }
   return phases;
 }
 
-std::string ratio(uint64_t macs, uint64_t count) {
-  return macs > 0 && count > 0 ? formatted("{:.1f}", static_cast<double>(macs) / static_cast<double>(count)) : "";
+std::optional<double> ratio(Profile::Count part, Profile::Count whole) {
+  if (part.value_or(0) == 0 || whole.value_or(0) == 0) return std::nullopt;
+  return static_cast<double>(*part) / static_cast<double>(*whole);
 }
 
-void print_nodes(const Profile& profile) {
-  const std::string unit = profile.packets ? "packet" : "cycle";
-  std::vector<std::vector<std::string>> rows{{"Node", "Type", "MACs"}};
-  for (const Profile::Entry& entry : profile.nodes) {
-    rows.push_back({entry.node->name, entry.node->type, formatted("{}", entry.macs)});
-    if (const std::optional<uint64_t> count = entry.packets ? entry.packets : entry.cycles) {
-      rows.back().insert(rows.back().end(), {formatted("{}", *count), ratio(entry.macs, *count)});
-      if (rows.front().size() < rows.back().size())
-        rows.front().insert(rows.front().end(), {unit + "s", "MACs/" + unit});
-    }
+std::string tenths(std::optional<double> value) { return value ? formatted("{:.1f}", *value) : ""; }
+std::string percent(std::optional<double> share) { return share ? formatted("{:.0f}%", 100 * *share) : ""; }
+std::string whole(Profile::Count count) { return count ? formatted("{}", *count) : ""; }
+std::string size_of(Profile::Count bytes) { return bytes.value_or(0) > 0 ? format_bytes(*bytes) : ""; }
+
+// Without the columns that are empty on this device.
+void print_nodes(const Result& result) {
+  std::vector<std::vector<std::string>> rows{{"Node", "Type", "MACs", "packets", "MACs/packet", "Of ceiling", "Busiest",
+                                              "cycles", "MACs/cycle", "Microseconds", "DDR read", "DDR written"}};
+  for (const Profile::Entry& entry : result.nodes()) {
+    rows.push_back({entry.node->name, entry.node->type, whole(entry.macs), whole(entry.packets),
+                    tenths(ratio(entry.macs, entry.packets)), percent(ratio(entry.least_packets, entry.packets)),
+                    percent(ratio(entry.busiest_packets, entry.packets)), whole(entry.cycles),
+                    tenths(ratio(entry.macs, entry.cycles)), tenths(ratio(entry.nanoseconds, 1000)),
+                    size_of(entry.ddr_read), size_of(entry.ddr_written)});
   }
-  print_table("<<>>>", rows);
+  for (size_t column = rows[0].size(); column-- > 2;) {
+    if (std::ranges::count(rows, "", [&](const auto& row) { return row[column]; }) + 1 < std::ssize(rows)) continue;
+    for (auto& row : rows) row.erase(row.begin() + static_cast<ptrdiff_t>(column));
+  }
+  print_table("<<" + std::string(rows[0].size() - 2, '>'), rows);
   print("");
 }
 
 std::string summary(const Result& result) {
   const Profile& profile = result.profile;
+  const Profile::Entry total = result.total();
   if (profile.packets) {
-    return formatted("{} MACs in {} packets, over {}: {} MACs per packet", result.macs, *profile.packets,
-                     plural(profile.threads, "thread"), result.macs > 0 ? ratio(result.macs, *profile.packets) : "0");
+    return formatted(
+        "{} MACs in {} packets, over {}: {:.1f} MACs per packet, {:.0f}% of the ceiling; the busiest thread does "
+        "{:.1f}%",
+        total.macs, *profile.packets, plural(profile.threads, "thread"), ratio(total.macs, total.packets).value_or(0),
+        100 * ratio(total.least_packets, total.packets).value_or(0),
+        100 * ratio(total.busiest_packets, total.packets).value_or(0));
   }
   if (!result.milliseconds) {
-    return formatted("{} MACs in {} cycles, as Qualcomm's emulator counts them; a device's will differ", result.macs,
+    return formatted("{} MACs in {} cycles, as Qualcomm's emulator counts them; a device's will differ", total.macs,
                      profile.cycles.value_or(0));
   }
   const double rate = 1000 * static_cast<double>(result.tokens) / *result.milliseconds;
-  return formatted("{} MACs in {:.2f} ms{}", result.macs, *result.milliseconds,
+  return formatted("{} MACs in {:.2f} ms{}", total.macs, *result.milliseconds,
                    result.tokens > 0 ? formatted(": {:.1f} tokens a second", rate) : "");
 }
 
+Json cost_json(const Profile::Entry& entry) {
+  return {{"macs", entry.macs},
+          {"packets", or_null(entry.packets)},
+          {"cycles", or_null(entry.cycles)},
+          {"milliseconds", or_null(ratio(entry.nanoseconds, 1'000'000))},
+          {"ceiling_share", or_null(ratio(entry.least_packets, entry.packets))},
+          {"busiest_share", or_null(ratio(entry.busiest_packets, entry.packets))},
+          {"ddr_read_bytes", or_null(entry.ddr_read)},
+          {"ddr_written_bytes", or_null(entry.ddr_written)}};
+}
+
 Json result_json(const Result& result) {
-  Json ops = Json::array();
-  for (const Profile::Entry& entry : result.profile.nodes) {
-    ops.push_back({{"name", entry.node->name},
-                   {"type", entry.node->type},
-                   {"macs", entry.macs},
-                   {"packets", or_null(entry.packets)},
-                   {"cycles", or_null(entry.cycles)}});
-  }
-  return {{"threads", result.profile.threads},
-          {"macs", result.macs},
-          {"packets", or_null(result.profile.packets)},
-          {"cycles", or_null(result.profile.cycles)},
-          {"milliseconds", or_null(result.milliseconds)},
-          {"ops", ops}};
+  Json all = {{"threads", result.profile.threads}};
+  all.update(cost_json(result.total()));
+  all.update({{"cycles", or_null(result.profile.cycles)},
+              {"milliseconds", or_null(result.milliseconds)},
+              {"ops", Json::array()}});
+  for (const Profile::Entry& entry : result.nodes())
+    all["ops"].emplace_back(Json{{"name", entry.node->name}, {"type", entry.node->type}}).update(cost_json(entry));
+  return all;
 }
 
 // The phases as one inference.
@@ -145,29 +171,32 @@ Result total_of(std::span<const Result> phases) {
   for (const Result& phase : phases) {
     std::ranges::copy(phase.profile.nodes, std::back_inserter(total.profile.nodes));
     total.profile.threads = std::max(total.profile.threads, phase.profile.threads);
-    if (phase.profile.packets) total.profile.packets = total.profile.packets.value_or(0) + *phase.profile.packets;
+    Profile::add(total.profile.packets, phase.profile.packets);
     if (phase.milliseconds) total.milliseconds = total.milliseconds.value_or(0) + *phase.milliseconds;
   }
-  sum_by_node(total);
   return total;
 }
 
 }  // namespace
 
 void bench(const BenchArguments& arguments, bool json) {
+  if (!arguments.trace.empty()) check_writable(arguments.trace);
   DeviceOptions options = arguments.device;
   options.profile = true;
   Session session = device::open_session(arguments.package, options);
   const index::IndexT& index = session.package().index();
   const size_t method = arguments.method.empty() ? 0 : session.package().find_method(arguments.method);
-  if (!index.language_model && (arguments.prompt_tokens || arguments.tokens))
-    log::note("this is no language model, so -p and -n have no effect");
+  if (!index.language_model && (arguments.prompt_tokens || arguments.tokens || arguments.depth > 0))
+    log::note("this is no language model, so -p, -n and -d have no effect");
   const std::vector<Result> phases = index.language_model ? measure_text(session, arguments) : std::vector<Result>();
   const Result result = index.language_model ? total_of(phases) : measure(session, method);
   report_placement(session, method);
+  if (!arguments.trace.empty())
+    write_timeline(arguments.trace,
+                   phases.empty() ? std::vector{&result.profile} : std::vector{&phases[0].profile, &phases[1].profile});
 
   if (!json) {
-    print_nodes(result.profile);
+    print_nodes(result);
     for (const Result& phase : phases) {
       if (phase.tokens > 0) print("{} of {}: {}", phase.name, plural(phase.tokens, "token"), summary(phase));
     }

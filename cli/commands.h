@@ -33,6 +33,8 @@ struct SessionArguments {
 struct BenchArguments : SessionArguments {
   std::optional<uint32_t> prompt_tokens;
   std::optional<uint32_t> tokens;
+  uint32_t depth = 0;
+  Path trace;
 };
 
 struct ChatArguments : SessionArguments {

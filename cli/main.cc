@@ -163,6 +163,9 @@ void add_options(CLI::App& command, BenchArguments& arguments) {
   option(command, "-p,--prompt-tokens", arguments.prompt_tokens, "N", "A language model's prompt; by default 128")
       ->check(at_least(0));
   option(command, "-n,--tokens", arguments.tokens, "N", "And its reply; by default 4")->check(at_least(0));
+  option(command, "-d,--depth", arguments.depth, "N", "Tokens that come before both, and are not computed")
+      ->check(at_least(0));
+  option(command, "--trace", arguments.trace, "FILE", "Write a timeline of the DSP's threads, which Perfetto opens");
 }
 
 void add_options(CLI::App& command, ChatArguments& arguments) {

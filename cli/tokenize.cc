@@ -42,7 +42,7 @@ Json describe(const llm::Tokenizer& tokenizer, std::string_view text) {
   std::string decoded;
   bool first = true;  // special tokens do not count
   for (size_t i = 0; i < tokens.size(); ++i) {
-    const std::string piece = tokenizer.piece(tokens[i], first);
+    const std::string piece(tokenizer.piece(tokens[i], first));
     first = first && tokenizer.piece(tokens[i], false).empty();
     pieces.push_back(piece);
     decoded += piece;

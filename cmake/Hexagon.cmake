@@ -27,6 +27,8 @@ set(HEXAGON_CXX_FLAGS
     -fno-vectorize -fno-slp-vectorize
     # Or each copy of a small struct would be a call.
     -mllvm=-max-store-memcpy=32 -mllvm=-max-store-memset=32
+    # Or lanes would be read through memory, where a scalar load waits long for a vector store.
+    -mllvm=-hexagon-vextract-threshold=32
     -Wall -Wextra -Werror -I${PROJECT_SOURCE_DIR})
 
 # The DSP's loader takes exactly two segments, RX then RW, each starting on a 4 KiB page.

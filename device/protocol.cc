@@ -14,7 +14,7 @@ constexpr uint64_t kNone = UINT64_MAX;
 [[noreturn]] void garbled() { fail("a message between hexane and the device is garbled"); }
 
 void add_count(Message& message, std::optional<uint64_t>& total) {
-  if (const auto count = message.take<uint64_t>(); count != kNone) total = total.value_or(0) + count;
+  if (const auto count = message.take<uint64_t>(); count != kNone) Profile::add(total, count);
 }
 
 }  // namespace
@@ -69,8 +69,11 @@ Device read_fields(Message& message, std::type_identity<Device>) {
 void put_profile(Message& message, const Profile& profile) {
   message.put(profile.threads).put(profile.packets.value_or(kNone)).put(profile.cycles.value_or(kNone));
   message.put(uint64_t{profile.nodes.size()});
-  for (const Profile::Entry& entry : profile.nodes)
-    message.put(entry.macs).put(entry.packets.value_or(kNone)).put(entry.cycles.value_or(kNone));
+  for (const Profile::Entry& entry : profile.nodes) {
+    message.put(entry.macs).put(entry.spans);
+    for (const auto count : entry.kCounts) message.put((entry.*count).value_or(kNone));
+  }
+  message.put(profile.clock);
 }
 
 void add_profile(Message& message, const index::PartitionT& partition, Profile& profile) {
@@ -81,9 +84,11 @@ void add_profile(Message& message, const index::PartitionT& partition, Profile& 
   if (count > partition.nodes.size()) garbled();
   for (const auto& node : std::span(partition.nodes).first(count)) {
     Profile::Entry& entry = profile.nodes.emplace_back(Profile::Entry{node.get(), message.take<uint64_t>()});
-    add_count(message, entry.packets);
-    add_count(message, entry.cycles);
+    entry.spans = message.take<std::vector<Profile::Span>>();
+    for (Profile::Span& span : entry.spans) span.start += profile.clock;
+    for (const auto member : entry.kCounts) add_count(message, entry.*member);
   }
+  profile.clock += message.take<uint64_t>();
 }
 
 }  // namespace hexane::device

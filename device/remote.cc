@@ -160,11 +160,11 @@ class RemoteExecutable : public Executable {
     runner_.ask(request(Tag::kTrace, inputs, nullptr), checked(visit));
   }
 
-  std::vector<float> step(const Step& step) override {
+  void step(const Step& step, std::vector<float>& logits) override {
     Message message(Tag::kStep);
     message.put(number_).put(int{step.profile != nullptr}).put(std::vector(step.tokens.begin(), step.tokens.end()));
     message.put(step.position).put(step.logits).put(int{step.visit != nullptr});
-    return result_of<std::vector<float>>(message, checked(step.visit), step.profile);
+    logits = result_of<std::vector<float>>(message, checked(step.visit), step.profile);
   }
 
  private:

@@ -18,7 +18,8 @@ endif()
 
 list(TRANSFORM kernels REPLACE ".+" "hvx/\\0.cc" OUTPUT_VARIABLE hvx_kernels)
 # Their rows are short, so a pipelined loop beats an unrolled one and its remainder.
-set_property(SOURCE hvx/blocks.cc hvx/patches.cc hvx/tail.cc lanes/attention.cc lanes/stream.cc PROPERTY HEXAGON_FLAGS -fno-unroll-loops)
+set_property(SOURCE hvx/blocks.cc hvx/patches.cc hvx/tail.cc lanes/attention.cc lanes/stream.cc
+             PROPERTY HEXAGON_FLAGS -mllvm=-unroll-runtime=false -mllvm=-unroll-allow-partial=false)
 add_custom_target(hexane_skels)
 foreach(arch 68 69 73 75 79 81)
   hexagon_skel(hexane_v${arch}_skel OUTPUT ${HEXANE_LIBRARY_DIR}/libhexane_v${arch}_skel.so ARCH ${arch}

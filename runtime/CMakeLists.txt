@@ -26,7 +26,8 @@ add_library(hexane_ort STATIC ort/session.cc)
 target_include_directories(hexane_ort SYSTEM PRIVATE ${ONNXRUNTIME_INCLUDE_DIR})
 target_link_libraries(hexane_ort PUBLIC hexane_base)
 
-add_library(hexane_engines STATIC engines/cpu/engine.cc engines/hvx/driver.cc engines/hvx/dsp_processor.cc
+add_library(hexane_engines STATIC engines/cpu/engine.cc engines/hvx/costs.cc engines/hvx/traffic.cc
+                                  engines/hvx/driver.cc engines/hvx/dsp_processor.cc
                                   engines/hvx/engine.cc engines/hvx/host_processor.cc engines/hvx/stepper.cc
                                   engines/hvx/stored.cc engines/qnn/decoder.cc engines/qnn/engine.cc engines/qnn/loader.cc
                                   engines/qnn/profile.cc engines/qnn/qairt.cc engines/dsp_path.cc)

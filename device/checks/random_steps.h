@@ -33,6 +33,14 @@ inline Address new_bytes(Scene& scene, uint32_t bytes) { return scene.write(1, b
 inline Rows new_rows(Scene& scene, uint32_t count, uint32_t blocks) {
   return {new_bytes(scene, count * Rows{{}, blocks}.pitch()), blocks};
 }
+// Writable, and holding what `any_rows` would.
+inline Rows filled_rows(Scene& scene, uint32_t count, uint32_t blocks) {
+  const Rows source = any_rows(scene, count, blocks);
+  const Rows rows = new_rows(scene, count, blocks);
+  scene.start_of_output.resize(rows.start.offset + count * rows.pitch());
+  std::memcpy(&scene.start_of_output[rows.start.offset], &scene.at<uint8_t>(source.start), count * rows.pitch());
+  return rows;
+}
 inline Codes new_codes(Scene& scene, uint32_t count, uint32_t blocks) {
   return {new_bytes(scene, count * Codes{{}, blocks, 1}.pitch()), blocks, 1U << draw(0, 2)};
 }
@@ -63,11 +71,7 @@ inline Embed any(Embed command, Scene& scene) {
 inline Residual any(Residual command, Scene& scene) {
   const uint32_t tokens = any_step(scene);
   const uint32_t blocks = any_blocks();
-  const Rows stream = any_rows(scene, tokens, blocks);
-  command.stream = new_rows(scene, tokens, blocks);
-  scene.start_of_output.resize(command.stream.start.offset + tokens * stream.pitch());
-  std::memcpy(&scene.start_of_output[command.stream.start.offset], &scene.at<uint8_t>(stream.start),
-              tokens * stream.pitch());
+  command.stream = filled_rows(scene, tokens, blocks);
   command.term = any_rows(scene, tokens, blocks + draw(0, 1));
   command.adds = draw(0, 3);
   command.norm = any_norm(scene, blocks);
@@ -145,7 +149,9 @@ inline Gate any(Gate command, Scene& scene) {
   const uint32_t tokens = any_step(scene);
   const uint32_t blocks = any_blocks();
   command.input = any_rows(scene, tokens, 2 * blocks);
-  command.gated = new_rows(scene, tokens, blocks);
+  command.work = draw(Gate::kBoth, Gate::kQuantise);
+  command.gated =
+      command.work == Gate::kQuantise ? filled_rows(scene, tokens, blocks) : new_rows(scene, tokens, blocks);
   command.codes = new_codes(scene, tokens, blocks);
   return command;
 }

@@ -117,7 +117,11 @@ class Server {
       const auto tokens = request.take<std::vector<int32_t>>();
       const Executable::Step step{tokens, request.take<uint32_t>(), request.take<uint32_t>(), wanted,
                                   request.take<int>() != 0 ? show : nullptr};
-      return timed([&] { return executable->step(step); });
+      return timed([&] {
+        std::vector<float> logits;
+        executable->step(step, logits);
+        return logits;
+      });
     }
 
     const auto tensors = request.take<std::vector<Tensor>>();

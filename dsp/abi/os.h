@@ -85,6 +85,7 @@ int compute_resource_release(uint32_t grant);
 
 int HAP_power_set(void* client, hexane::os::PowerRequest* request);
 uint64_t HAP_perf_get_pcycles();
+uint64_t HAP_perf_get_time_us();
 void HAP_debug_v2(int level, const char* file, int line, const char* format, ...);
 }
 #pragma GCC visibility pop

@@ -20,12 +20,23 @@ void run(const wire::Add& command, const Memory& memory, Share share) {
     return Q6_Vh_vasr_VwVwR_sat(Q6_V_hi_W(sums), Q6_V_lo_W(sums), shift);
   };
 
+  const auto fetch_both = [&](uint32_t from, uint32_t to) {
+    prefetch(first.start, a + from, to - from);
+    prefetch(second.start, b + from, to - from);
+  };
+  constexpr uint32_t kChunk = 64;
   const auto [begin, end] = share.of(command.vectors);
-  for (uint32_t i = begin; i < end; ++i) {
-    const HVX_VectorPair a_values = Q6_Wh_vsub_VubVub(a[i], a_zero);
-    const HVX_VectorPair b_values = Q6_Wh_vsub_VubVub(b[i], b_zero);
-    output[i] = narrow(half_steps(Q6_V_lo_W(a_values), Q6_V_lo_W(b_values)),
-                       half_steps(Q6_V_hi_W(a_values), Q6_V_hi_W(b_values)));
+  const uint32_t chunk = first.start.buffer == wire::kVtcm && second.start.buffer == wire::kVtcm ? end : kChunk;
+  fetch_both(begin, min(begin + chunk, end));
+  for (uint32_t i = begin; i < end;) {
+    const uint32_t stop = min(i + chunk, end);
+    fetch_both(stop, min(stop + chunk, end));
+    for (; i < stop; ++i) {
+      const HVX_VectorPair a_values = Q6_Wh_vsub_VubVub(a[i], a_zero);
+      const HVX_VectorPair b_values = Q6_Wh_vsub_VubVub(b[i], b_zero);
+      output[i] = narrow(half_steps(Q6_V_lo_W(a_values), Q6_V_lo_W(b_values)),
+                         half_steps(Q6_V_hi_W(a_values), Q6_V_hi_W(b_values)));
+    }
   }
 }
 

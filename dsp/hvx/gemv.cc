@@ -6,6 +6,8 @@ namespace {
 
 using wire::Gemv;
 
+constexpr uint32_t kPrefetchSteps = 8;
+
 // The control with which vdelta copies one lane to all. It spares a scalar read of VTCM.
 Vector broadcast_control(uint32_t lane) {
   const Vector distance = Q6_V_vxor_VV(lane_numbers(), splat(lane));
@@ -15,7 +17,6 @@ Vector broadcast_control(uint32_t lane) {
 
 // One pixel's outputs for a block, with a plane in each lane.
 Vector multiply(const Gemv& command, const Vector* input, const Vector* filter, uint32_t pixel) {
-  constexpr uint32_t kPrefetchSteps = 8;
   const Vector* scales = filter + kPlaneChannels;
   const Vector* weights = scales + kPlaneChannels;
   const Vector control = broadcast_control(pixel);
@@ -44,6 +45,7 @@ void run(const Gemv& command, const Memory& memory, Share share) {
     const auto* filter = memory.at<Vector>(command.filters) + block * (command.filter_bytes() / kVectorBytes);
     Vector* output = memory.at<Vector>(command.output.start) + block * kLanes * command.output.pitch;
     const uint32_t planes = min(kLanes, command.planes - block * kLanes);
+    prefetch(filter, sizeof(Gemv::Filter) + min(command.depth, kPrefetchSteps) * Gemv::kStepBytes);
     for (uint32_t pixel = 0; pixel < command.pixels; ++pixel) {
       const Vector result = multiply(command, memory.at<Vector>(command.input.start), filter, pixel);
       const Mask lane = only_lane(pixel);

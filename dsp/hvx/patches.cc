@@ -29,17 +29,63 @@ struct Position {
   uint32_t x;
 };
 
-Position position_of(const Patches& command, uint32_t vector) {
+[[gnu::always_inline]] inline Position position_of(const Patches& command, uint32_t vector) {
   const uint32_t pixel = (command.first_vector + vector) * kLanes;
   const uint32_t row = pixel / command.x.output;
   return {row / command.y.output, row % command.y.output, pixel % command.x.output};
 }
 
+// Keeps L2 ahead of the windows, where the input is in DDR.
+class RowFetcher {
+ public:
+  RowFetcher(const Patches& command, const Memory& memory, Range planes, Position at)
+      : command_(command), input_(memory.at<Vector>(command.input.start)), planes_(planes) {
+    if (command.input.start.buffer == wire::kVtcm) return;
+    fetched_ = pixel_of(at, 0) / kLanes;
+    fetch_for(at);
+  }
+
+  [[gnu::always_inline]] void keep_ahead_of(Position at) {
+    if (fetched_ != UINT32_MAX) fetch_for(at);
+  }
+
+ private:
+  // The first of a row, so many below the top of a window.
+  uint32_t pixel_of(Position at, uint32_t rows) const {
+    const uint32_t below_pad = at.y * command_.y.stride + rows;
+    const uint32_t row = below_pad > command_.y.pad ? min(below_pad - command_.y.pad, command_.y.input) : 0;
+    return min(at.image * command_.y.input + row, command_.batch * command_.y.input) * command_.x.input;
+  }
+
+  [[gnu::noinline]] void fetch_for(Position at) {
+    constexpr uint32_t kAhead = 8;  // vectors
+    constexpr uint32_t kMostInBox = 255;
+    const uint32_t rows = (command_.y.kernel - 1) * command_.y.dilation + 1 + command_.y.stride;
+    const uint32_t all = wire::ceil_div(command_.batch * command_.y.input * command_.x.input, kLanes);
+    const uint32_t needed = min(wire::ceil_div(pixel_of(at, rows), kLanes) + kAhead, all);
+    if (needed <= fetched_) return;
+    const uint32_t count = min(min(needed + kAhead, all) - fetched_, kMostInBox);
+    // One box serves many planes, if their pitch fits its 16 bits.
+    const uint32_t stride = command_.input.pitch * kVectorBytes;
+    const uint32_t most = stride <= UINT16_MAX ? kMostInBox : 1;
+    for (uint32_t plane = planes_.begin; plane < planes_.end; plane += most) {
+      fetch(input_ + plane * command_.input.pitch + fetched_,
+            uint64_t{stride & UINT16_MAX} << 32 | count * kVectorBytes << 16 | min(planes_.end - plane, most));
+    }
+    fetched_ += count;
+  }
+
+  const Patches& command_;
+  const Vector* const input_;
+  const Range planes_;
+  uint32_t fetched_ = UINT32_MAX;  // vectors of each plane
+};
+
 inline Mask lanes_before(uint32_t lane) { return Q6_Q_vsetq_R(lane * kPlaneChannels); }
 
 // Strides that `load` does not have are served with Stride 1, a lane to a run.
 template <uint32_t Stride>
-void locate(const Patches& command, Position& at, Windows& windows) {
+[[gnu::always_inline]] inline void locate(const Patches& command, Position& at, Windows& windows) {
   const Vector lane_offsets = Q6_Vw_vmpyi_VwRb(lane_numbers(), Stride * 0x01010101);
   windows.run_count = 0;
   windows.y = windows.x = Q6_V_vzero();
@@ -77,8 +123,36 @@ template <uint32_t Stride>
   }
 }
 
+// `load<2>`, padded and stored, for each of several planes, in four packets where clang would take seven.
+[[gnu::always_inline]] inline void halve_planes(const Vector* (&sources)[3], uint32_t input_pitch, uint32_t shift,
+                                                Vector xs, Vector widths, Vector fill, uint32_t first_lane,
+                                                Vector* output, uint32_t output_pitch, uint32_t planes) {
+  register uint32_t bytes asm("r0") = shift;
+  register int32_t word asm("r1") = -4;
+  asm volatile(R"(
+    { m0 = %[input_pitch] }
+    { v0 = vmem(%[a]++m0); loop0(1f, %[repeats]); q0 = vcmp.gt(%[widths].uw, %[xs].uw); q1 = vsetq(%[kept]) }
+    { v1.cur = vmem(%[b]++m0); v2 = valign(v1, v0, r0); m1 = %[output_pitch] }
+    { v6.cur = vmem(%[c]++m0); v3 = valign(v6, v1, r0) }
+  1:
+    { v0 = vmem(%[a]++m0) }
+    { v1 = vmem(%[b]++m0); v5:4 = vdeal(v3, v2, r1) }
+    { v6 = vmem(%[c]++m0); v2 = valign(v1, v0, r0); v7 = vmux(q0, v4, %[fill]) }
+    { v3 = valign(v6, v1, r0); if (!q1) vmem(%[output]++m1) = v7 }:endloop0
+    { v5:4 = vdeal(v3, v2, r1) }
+    { v7 = vmux(q0, v4, %[fill]) }
+    { if (!q1) vmem(%[output]+#0) = v7 }
+  )"
+               : [a] "+&r"(sources[0]), [b] "+&r"(sources[1]), [c] "+&r"(sources[2]), [output] "+&r"(output)
+               : [input_pitch] "r"(input_pitch * kVectorBytes), [output_pitch] "r"(output_pitch * kVectorBytes),
+                 [repeats] "r"(planes - 1), [xs] "v"(xs), [widths] "v"(widths), [kept] "r"(first_lane * kPlaneChannels),
+                 [fill] "v"(fill), "r"(bytes), "r"(word)
+               : "v0", "v1", "v2", "v3", "v4", "v5", "v6", "v7", "q0", "q1", "m0", "m1", "lc0", "sa0", "memory");
+}
+
 template <uint32_t Stride, bool kOnePlane>
-void gather(const Patches command, const Memory& memory, Range vectors, Range planes) {
+void gather(const Patches& given, const Memory& memory, Range vectors, Range planes) {
+  const Patches command = given;  // or every store would have it read again
   const uint32_t input_pitch = command.input.pitch;
   const uint32_t tap_pitch = command.output.pitch;
   const uint32_t output_pitch = command.y.kernel * command.x.kernel * tap_pitch;
@@ -88,14 +162,20 @@ void gather(const Patches command, const Memory& memory, Range vectors, Range pl
   const Vector fill = Q6_Vb_vsplat_R(command.fill);
 
   // Each run writes from its first lane to the vector's end, and the next run overwrites the excess.
-  const auto copy_run = [&](uint32_t first_lane, uint32_t source, Mask inside, Vector* __restrict destination) {
+  const auto copy_run = [&](uint32_t first_lane, uint32_t source, Vector xs, Vector widths,
+                            Vector* __restrict destination) {
     const Vector* sources[Stride + 1];
 #pragma unroll
     for (uint32_t i = 0; i <= Stride; ++i) {
       // Only padding reads from outside the plane, so any vector of the plane will do in its place.
       sources[i] = input + min((source + i * kLanes) / kLanes, last_vector);
     }
+    if constexpr (Stride == 2 && !kOnePlane) {
+      return halve_planes(sources, input_pitch, source * kPlaneChannels, xs, widths, fill, first_lane, destination,
+                          output_pitch, planes.end - planes.begin);
+    }
     const Mask earlier = lanes_before(first_lane);
+    const Mask inside = within(xs, widths);
     for (uint32_t left = kOnePlane ? 1 : planes.end - planes.begin; left > 0; --left, destination += output_pitch) {
       Q6_vmem_QnRIV(earlier, destination, Q6_V_vmux_QVV(inside, load<Stride>(sources, source * kPlaneChannels), fill));
 #pragma unroll
@@ -104,18 +184,22 @@ void gather(const Patches command, const Memory& memory, Range vectors, Range pl
   };
 
   Position at = position_of(command, vectors.begin);
+  RowFetcher fetcher(given, memory, planes, at);
   Windows windows;
   for (uint32_t vector = vectors.begin; vector < vectors.end; ++vector) {
     locate<Stride>(command, at, windows);
+    fetcher.keep_ahead_of(at);
     Vector* destination = output + vector;
     for (uint32_t ky = 0; ky < command.y.kernel; ++ky) {
       const uint32_t dy = ky * command.y.dilation;
-      const Mask rows = within(Q6_Vw_vadd_VwVw(windows.y, splat(dy)), splat(command.y.input));
+      // A row that is outside has no width.
+      const Vector widths = Q6_V_vand_QV(within(windows.y + splat(dy), splat(command.y.input)), splat(command.x.input));
       for (uint32_t kx = 0; kx < command.x.kernel; ++kx, destination += tap_pitch) {
         const uint32_t dx = kx * command.x.dilation;
-        const Mask inside = Q6_Q_and_QQ(rows, within(Q6_Vw_vadd_VwVw(windows.x, splat(dx)), splat(command.x.input)));
+        const Vector xs = windows.x + splat(dx);
         for (uint32_t i = 0; i < windows.run_count; ++i) {
-          copy_run(windows.runs[i].first_lane, windows.runs[i].source + dy * command.x.input + dx, inside, destination);
+          copy_run(windows.runs[i].first_lane, windows.runs[i].source + dy * command.x.input + dx, xs, widths,
+                   destination);
         }
       }
     }
@@ -129,6 +213,7 @@ template <uint32_t Count>
                                                 const Vector (&xs)[4], const Vector (&widths)[4], Vector fill,
                                                 Vector* output, uint32_t output_pitch, uint32_t planes) {
   output += Count - 1;
+  register uint32_t bytes asm("r0") = shift;  // valign takes only r0 to r7
   asm volatile(R"(
     .macro store from, mask, t
       v7 = vmux(\mask, \from, %[fill])
@@ -190,7 +275,7 @@ template <uint32_t Count>
                : [a] "+&r"(sources[0]), [b] "+&r"(sources[1]), [c] "+&r"(sources[2]), [d] "+&r"(sources[3]),
                  [e] "+&r"(sources[4]), [output] "+&r"(output)
                : [input_pitch] "r"(input_pitch * kVectorBytes), [output_pitch] "r"(output_pitch * kVectorBytes),
-                 [shift] "r"(shift), [repeats] "r"(planes - 1), [x0] "v"(xs[0]), [width0] "v"(widths[0]),
+                 [shift] "r"(bytes), [repeats] "r"(planes - 1), [x0] "v"(xs[0]), [width0] "v"(widths[0]),
                  [x1] "v"(xs[1]), [width1] "v"(widths[1]), [x2] "v"(xs[2]), [width2] "v"(widths[2]), [x3] "v"(xs[3]),
                  [width3] "v"(widths[3]), [fill] "v"(fill), [count] "n"(Count)
                : "v0", "v1", "v2", "v3", "v4", "v5", "v6", "v7", "q0", "q1", "q2", "q3", "p0", "m0", "m1", "lc0", "sa0",
@@ -199,7 +284,8 @@ template <uint32_t Count>
 
 // For a window that keeps the image's size, so that each tap is the whole plane, shifted.
 template <uint32_t Count>
-void gather_shifted(const Patches command, const Memory& memory, uint32_t vector, Range planes, Position& at) {
+void gather_shifted(const Patches& given, const Memory& memory, uint32_t vector, Range planes, Position& at) {
+  const Patches command = given;
   const uint32_t output_pitch = command.y.kernel * command.x.kernel * command.output.pitch;
   const uint32_t last_vector = (command.batch * command.y.input * command.x.input - 1) / kLanes;
   const Vector* input = memory.at<Vector>(command.input.start) + planes.begin * command.input.pitch;
@@ -218,7 +304,6 @@ void gather_shifted(const Patches command, const Memory& memory, uint32_t vector
   const Vector fill = Q6_Vb_vsplat_R(command.fill);
   const uint32_t first = (command.first_vector + vector) * kLanes - command.y.pad * command.x.input - command.x.pad;
   for (uint32_t dy = 0, ky = 0; ky < command.y.kernel; ++ky, dy += command.y.dilation) {
-    // A row that is outside has no width.
     Vector widths[4];
 #pragma unroll
     for (uint32_t t = 0; t < 4; ++t) widths[t] = Q6_V_vand_QV(within(ys[min(t, Count - 1)] + splat(dy), height), width);
@@ -255,7 +340,8 @@ void run(const Patches& command, const Memory& memory, Share share) {
   if (planes.begin == planes.end) return;
   if (keeps_size(command.y) && keeps_size(command.x)) {
     Position at = position_of(command, vectors.begin);
-    for (uint32_t vector = vectors.begin; vector < vectors.end; vector += 4) {
+    RowFetcher fetcher(command, memory, planes, at);
+    for (uint32_t vector = vectors.begin; vector < vectors.end; vector += 4, fetcher.keep_ahead_of(at)) {
       const uint32_t left = vectors.end - vector;
       (left >= 4   ? gather_shifted<4>
        : left == 3 ? gather_shifted<3>

@@ -20,6 +20,17 @@ inline Word halves(Word low, Word high) { return Q6_Vh_vshuffe_VhVh(high, low); 
 
 inline int32_t reduced(Word lanes, auto combine) { return Q6_R_vextract_VR(across_lanes(lanes, combine), 0); }
 
+// Two for the price of one.
+[[gnu::always_inline]] inline void reduce_both(Word first, Word second, auto combine, int32_t (&results)[2]) {
+  const HVX_VectorPair shuffled = Q6_W_vshuff_VVR(second, first, sizeof(int32_t));
+  Word lanes = combine(Q6_V_lo_W(shuffled), Q6_V_hi_W(shuffled));
+#pragma unroll
+  for (uint32_t bytes = sizeof(results); bytes < kVectorBytes; bytes *= 2)
+    lanes = combine(lanes, Q6_V_vror_VR(lanes, bytes));
+  results[0] = Q6_R_vextract_VR(lanes, 0);
+  results[1] = Q6_R_vextract_VR(lanes, sizeof(int32_t));
+}
+
 // Of a run of Words: the number whose index differs from each one's in this bit.
 inline Word partner(const Word* words, uint32_t index, uint32_t bit) {
   return Q6_V_vdelta_VV(words[index], Q6_Vb_vsplat_R(bit * sizeof(int32_t)));
@@ -64,19 +75,38 @@ inline void from_bytes(const uint8_t* bytes, Word* words) {
   *words = Q6_V_lo_W(Q6_Wuw_vunpack_Vuh(Q6_V_lo_W(Q6_Wuh_vunpack_Vub(*reinterpret_cast<const Vector*>(bytes)))));
 }
 
+// Writes each of `count` numbers into a vector of its own.
+[[gnu::always_inline]] inline void scatter(const Word* words, uint32_t count, int32_t* lane) {
+  const auto* pairs = reinterpret_cast<const uint64_t*>(words);
+  asm("" : "+r"(pairs) : : "memory");  // or each number would be extracted from its register
+#pragma unroll 8
+  for (uint32_t i = 0; i < count / 2; ++i) {
+    const uint64_t pair = pairs[i];
+    lane[2 * i * kLanes] = static_cast<int32_t>(pair);
+    lane[(2 * i + 1) * kLanes] = static_cast<int32_t>(pair >> 32);
+  }
+}
+
 // Multiplies the signed halves of each of `count` vectors by those of a number, and sums the low and the high apart.
+// The numbers must be zero from there to a multiple of 8.
 [[gnu::always_inline]] inline void multiply_halves(const int32_t* vectors, const int32_t* numbers, uint32_t count,
                                                    Word* low, Word* high) {
   constexpr uint32_t kRun = 32;
+  constexpr uint32_t kShortRun = 8;
   const auto* next = reinterpret_cast<const Vector*>(vectors);
+  asm("" : "+r"(numbers) : : "memory");
   HVX_VectorPair sums = Q6_W_vcombine_VV(word(0), word(0));
-  for (; count >= kRun; count -= kRun, next += kRun, numbers += kRun) {
-    if (count > kRun) prefetch(next + kRun, min(count - kRun, kRun) * kVectorBytes);
+  const auto multiply = [&](uint32_t run) __attribute__((always_inline)) {
 #pragma unroll
-    for (uint32_t i = 0; i < kRun; ++i) sums = Q6_Ww_vmpyacc_WwVhRh(sums, next[i], numbers[i]);
+    for (uint32_t i = 0; i < run; ++i) sums = Q6_Ww_vmpyacc_WwVhRh(sums, next[i], numbers[i]);
+    next += run;
+    numbers += run;
+  };
+  for (; count > kRun; count -= kRun) {
+    prefetch(next + kRun, kRun * kVectorBytes);
+    multiply(kRun);
   }
-#pragma nounroll
-  for (uint32_t i = 0; i < count; ++i) sums = Q6_Ww_vmpyacc_WwVhRh(sums, next[i], numbers[i]);
+  for (uint32_t runs = wire::ceil_div(count, kShortRun); runs > 0; --runs) multiply(kShortRun);
   *low = Q6_V_lo_W(sums);
   *high = Q6_V_hi_W(sums);
 }

@@ -1,4 +1,4 @@
-#include "dsp/hvx/vector.h"
+#include "dsp/hvx/words.h"
 #include "dsp/kernels.h"
 
 namespace hexane::kernels {
@@ -70,6 +70,7 @@ void run(const Table& command, const Memory& memory, Share share) {
     const auto* input = reinterpret_cast<const Vector*>(command.input.line(memory, line) + begin);
     auto* __restrict output = reinterpret_cast<Vector*>(command.output.line(memory, line) + begin);
     const uint32_t count = (end - begin) / kVectorBytes;
+    if (line + 1 < command.lines) prefetch_below(command.input, reinterpret_cast<const uint8_t*>(input), end - begin);
     if (input_high != 0) {
       for (uint32_t i = 0; i < count; ++i) interpolate(input + i, output + i);
       return;

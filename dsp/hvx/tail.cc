@@ -13,7 +13,8 @@ Vector sums_of(const Vector (*runs)[2], const uint8_t* weights, uint32_t count) 
   Vector before = *vector_at(reinterpret_cast<uintptr_t>(weights));
   Vector spreads[kPlaneChannels];
 #pragma unroll
-  for (uint32_t i = 0; i < kPlaneChannels; ++i) spreads[i] = ((lane_numbers() & 3) ^ splat(i)) * 0x04040404;
+  for (uint32_t i = 0; i < kPlaneChannels; ++i)
+    spreads[i] = ((lane_numbers() & 3) ^ static_cast<int32_t>(i)) * 0x04040404;
 
   Vector sums[Tail::kMaxPixels] = {};
   for (uint32_t i = 0; i < count; ++i) {

@@ -64,6 +64,11 @@ constexpr uint64_t fetch_box(uint32_t vectors) {
 inline void fetch(const void* start, uint64_t box) { __builtin_HEXAGON_Y5_l2fetch(const_cast<void*>(start), box); }
 inline void prefetch(const void* start, uint32_t bytes) { fetch(start, fetch_box(bytes / kVectorBytes)); }
 
+// The same, for an activation. Most are in VTCM, which needs none.
+inline void prefetch(wire::Address address, const Vector* start, uint32_t vectors) {
+  if (address.buffer != wire::kVtcm && vectors > 0) fetch(start, fetch_box(vectors));
+}
+
 // 32-bit sums for the four channels of a plane.
 struct Sums {
   Vector channel[kPlaneChannels];

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "dsp/hvx/vector.h"
+#include "dsp/wire/operand.h"
 
 namespace hexane::kernels {
 
@@ -14,6 +15,13 @@ inline Word leading_zeros(Word a) { return Q6_Vuw_vcl0_Vuw(a); }
 
 // a * b / 2^31, rounded half up and saturated.
 inline Word times(Word a, Word b) { return Q6_Vw_vmpyoacc_VwVwVh_s1_rnd_sat_shift(Q6_Vw_vmpye_VwVuh(a, b), a, b); }
+
+// The part of the next line that lies below these bytes, if it is in DDR.
+inline void prefetch_below(const wire::Operand& operand, const uint8_t* first, uint32_t bytes) {
+  if (operand.start.buffer == wire::kVtcm || operand.repeat != wire::Operand::kNone) return;
+  prefetch(first + operand.pitch, bytes);
+  if (operand.high != 0) prefetch(first + operand.pitch + operand.high, bytes);
+}
 
 // The four bytes of each lane, widened.
 using Quad = Sums;

@@ -67,6 +67,8 @@ void for_each_element(const Arithmetic& command, const Memory& memory, Share sha
   const Scaler scale(command.factor);
   const Writer write(command.output, command.floor);
   for_each_part(share, command.lines, command.vectors, [&](uint32_t line, uint32_t begin, uint32_t end) {
+    for (uint32_t i = 0; i < 2 && line + 1 < command.lines; ++i)
+      prefetch_below(command.operands[i], command.operands[i].line(memory, line) + begin, end - begin);
     terms[0].start(memory, line, begin, spread[0]);
     terms[1].start(memory, line, begin, spread[1]);
     terms[2].start(memory, line, begin, spread[2]);

@@ -80,7 +80,7 @@ void softmax(const wire::Softmax& command, const Column& column) {
   column.read(command.input, [&](Quad values, int count) __attribute__((always_inline)) {
     Word part = word(0);
     each_channel([&](int c) __attribute__((always_inline)) {
-      const Word power = halved(rate((top - values.channel[c]) << (24 - command.kRateBits)));
+      const Word power = halved<times>(rate((top - values.channel[c]) << (24 - command.kRateBits)));
       if (c < count) part += power;
       values.channel[c] = (power + word(1 << 11)) >> 12;
     });

@@ -129,13 +129,14 @@ inline Word reciprocal_root(Word x) {
 consteval int32_t q28(double value) { return static_cast<int32_t>(value * (1 << 28)); }
 
 // 2^-x in Q28, for x from 0 in Q24. The polynomial is within 4e-6 of it on [0, 1).
+template <Word (&kTimes)(Word, Word)>
 [[gnu::always_inline]] inline Word halved(Word x) {
   const Word fraction = (x & word((1 << 24) - 1)) << 7;
   Word y = word(q28(0.00676031));
-  y = times(y, fraction) + word(q28(-0.05305999));
-  y = times(y, fraction) + word(q28(0.23933180));
-  y = times(y, fraction) + word(q28(-0.69302820));
-  y = times(y, fraction) + word(q28(0.99999734));
+  y = kTimes(y, fraction) + word(q28(-0.05305999));
+  y = kTimes(y, fraction) + word(q28(0.23933180));
+  y = kTimes(y, fraction) + word(q28(-0.69302820));
+  y = kTimes(y, fraction) + word(q28(0.99999734));
   return y >> (smaller(x >> 24, word(31)) & word(31));
 }
 

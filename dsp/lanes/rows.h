@@ -38,19 +38,21 @@ constexpr Real operator+(Real a, Real b) {
   return real(aligned(a) + aligned(b), exponent);
 }
 
+constexpr uint32_t scaled(uint32_t a, uint32_t b, int down) { return uint64_t{a} * b >> down; }
+
 // Three of Newton's steps take a straight line's error of a tenth below 2^-22.
 [[gnu::always_inline]] constexpr Real inverse_root(Real value) {
   const int32_t odd = (value.exponent + 31) & 1;
-  const uint64_t x = value.mantissa >> odd;  // in Q31, from a quarter to 1
-  uint64_t y = (uint64_t{2'290'000'000} - (x * 39 >> 6)) & INT32_MAX;
-  for (int step = 0; step < 3; ++step) y = y * ((3U << 30) - static_cast<uint32_t>((y * y >> 31) * x >> 30)) >> 31;
+  const uint32_t x = value.mantissa >> odd;  // in Q31, from a quarter to 1
+  uint32_t y = (2'290'000'000 - scaled(x, 39, 6)) & INT32_MAX;
+  for (int step = 0; step < 3; ++step) y = scaled(y, (3U << 30) - scaled(scaled(y, y, 31), x, 30), 31);
   return real(y, -30 - ((value.exponent + 31 + odd) >> 1));
 }
 
 // Multiplies by a power of two, rounding down.
 class Shift {
  public:
-  explicit Shift(int32_t bits) : bits_(word(static_cast<int32_t>(wire::clamp(bits, -31, 31)))) {}
+  explicit Shift(int32_t bits) : bits_(word(bits < 31 ? max(bits, -31) : 31)) {}
   Word operator()(Word value) const { return moved(value, bits_); }
 
  private:
@@ -75,9 +77,11 @@ class Tally {
     high_ += value >> kLowBits;
   }
 
-  uint64_t total() const {
-    const uint64_t high = uint64_t{static_cast<uint32_t>(reduced(high_, kPlus))} << kLowBits;
-    return high + static_cast<uint32_t>(reduced(all_, kPlus) - high);
+  [[gnu::always_inline]] uint64_t total() const {
+    int32_t sums[2];
+    reduce_both(high_, all_, kPlus, sums);
+    const uint64_t high = uint64_t{static_cast<uint32_t>(sums[0])} << kLowBits;
+    return high + static_cast<uint32_t>(sums[1] - high);
   }
 
  private:
@@ -110,19 +114,15 @@ struct Row {
   }
 
   // How many bits its largest magnitude has.
-  int32_t bits() const {
+  [[gnu::always_inline]] int32_t bits() const {
     Word largest = word(0);
-    Word least = word(0);
-    for (uint32_t i = 0; i < size; ++i) {
-      largest = larger(largest, words[i]);
-      least = smaller(least, words[i]);
-    }
-    return bit_width(reduced(larger(largest, magnitude(least)), kLarger));
+    for (uint32_t i = 0; i < size; ++i) largest = larger(largest, magnitude(words[i]));
+    return bit_width(static_cast<uint32_t>(reduced(largest, kLarger)));
   }
 };
 
 // The norm's result may overwrite its input.
-inline Row normalised(const Memory& memory, const wire::Norm& norm, Row input, Word* result) {
+[[gnu::always_inline]] inline Row normalised(const Memory& memory, const wire::Norm& norm, Row input, Word* result) {
   const int32_t up = kFullBits - input.bits();
   const Shift shift(up);
   Tally squares;

@@ -57,7 +57,7 @@ void choose_steps(Row row, Codes codes, Steps& chosen) {
   }
 }
 
-void quantise(const Memory& memory, Row row, Codes codes, uint32_t index) {
+[[gnu::noinline]] void quantise(const Memory& memory, Row row, Codes codes, uint32_t index) {
   Steps chosen;
   choose_steps(row, codes, chosen);
   uint8_t* const bytes = codes.bytes(memory, index);
@@ -110,6 +110,31 @@ void add(Row& sum, Row term) {
   return half_times((small & negative) | (word(1 << 30) & ~negative), of_size) << 1;
 }
 
+// Some Words of a token's row.
+[[gnu::noinline]] void gate(const wire::Gate& command, const Memory& memory, uint32_t token, uint32_t begin,
+                            uint32_t end) {
+  constexpr int32_t kLog2E = 1'549'082'005;  // in Q30
+  const uint32_t blocks = command.codes.blocks;
+  const Row gates = Row::at(memory, command.input, token, blocks);
+  const Row values = Row::at(memory, command.input, token, blocks, command.input.blocks / 2);
+  const int32_t gates_up = 31 - gates.bits();
+  const int32_t values_up = 31 - values.bits();
+  const Shift full_gate(gates_up);
+  const Shift full_value(values_up);
+  // Beyond 64 the sigmoid is flat.
+  const int32_t to_fixed = static_cast<int32_t>(wire::clamp(gates.exponent + 25, -31, 30));
+  const Word reach = word(INT32_MAX >> max(to_fixed, 0));
+  const Shift fixed(to_fixed);
+
+  int32_t* const start = command.gated.at(memory, token);
+  if (begin == 0) *start = gates.exponent - gates_up + values.exponent - values_up + 1 + 31;
+  transform(gates.words + begin, values.words + begin, reinterpret_cast<Word*>(start + kLanes) + begin, end - begin,
+            [&](Word gate, Word value) {
+              const Word share_of = sigmoid(half_times(fixed(within_reach(gate, reach)), word(kLog2E)));
+              return times(times(full_gate(gate), share_of), full_value(value));
+            });
+}
+
 }  // namespace
 
 void run(const wire::Embed& command, const Memory& memory, Share share) {
@@ -157,46 +182,37 @@ void run(const wire::Residual& command, const Memory& memory, Share share) {
   }
 }
 
-void run(const wire::Join& command, const Memory& memory, Share share) {
-  const uint32_t blocks = command.codes.blocks / command.parts;
+void run(const wire::Join& given, const Memory& memory, Share share) {
   const auto [begin, end] = share.of(memory.step.tokens);
+  if (begin == end) return;
+  const wire::Join command = given;  // or every store would have it read again
+  const uint32_t size = command.codes.blocks / command.parts * kWords;
+  const uint32_t pitch = command.input.pitch() / sizeof(int32_t);
   for (uint32_t token = begin; token < end; ++token) {
-    const auto part = [&](uint32_t i) { return Row::at(memory, command.input, token * command.parts + i, blocks); };
+    const int32_t* part = command.input.at(memory, token * command.parts);
     Row joined = Row::at(memory, command.joined, token, command.codes.blocks);
     joined.exponent = INT32_MIN;
-    for (uint32_t i = 0; i < command.parts; ++i) joined.exponent = max(joined.exponent, part(i).exponent);
-    for (uint32_t i = 0; i < command.parts; ++i) {
-      const Row source = part(i);
-      const Shift shift(source.exponent - joined.exponent);
-      for (uint32_t n = 0; n < source.size; ++n) joined.words[i * source.size + n] = shift(source.words[n]);
+    for (uint32_t i = 0; i < command.parts; ++i) joined.exponent = max(joined.exponent, part[i * pitch]);
+    Word* next = joined.words;
+    for (uint32_t left = command.parts; left > 0; --left, part += pitch) {
+      const Shift shift(*part - joined.exponent);
+      for (uint32_t i = 0; i < size; ++i) *next++ = shift(reinterpret_cast<const Word*>(part + kLanes)[i]);
     }
     finish(memory, joined, command.joined, command.codes, token);
   }
 }
 
 void run(const wire::Gate& command, const Memory& memory, Share share) {
-  constexpr int32_t kLog2E = 1'549'082'005;  // in Q30
   const uint32_t blocks = command.codes.blocks;
+  if (command.work == command.kMultiply) {
+    return for_each_part(share, memory.step.tokens, blocks, [&](uint32_t token, uint32_t begin, uint32_t end) {
+      gate(command, memory, token, begin / sizeof(Word), end / sizeof(Word));
+    });
+  }
   const auto [begin, end] = share.of(memory.step.tokens);
   for (uint32_t token = begin; token < end; ++token) {
-    const Row gates = Row::at(memory, command.input, token, blocks);
-    const Row values = Row::at(memory, command.input, token, blocks, command.input.blocks / 2);
-    const int32_t gates_up = 31 - gates.bits();
-    const int32_t values_up = 31 - values.bits();
-    const Shift full_gate(gates_up);
-    const Shift full_value(values_up);
-    // Beyond 64 the sigmoid is flat.
-    const int32_t to_fixed = static_cast<int32_t>(wire::clamp(gates.exponent + 25, -31, 30));
-    const Word reach = word(INT32_MAX >> max(to_fixed, 0));
-    const Shift fixed(to_fixed);
-
-    Row gated = Row::at(memory, command.gated, token, blocks);
-    transform(gates.words, values.words, gated.words, gated.size, [&](Word gate, Word value) {
-      const Word share_of = sigmoid(half_times(fixed(within_reach(gate, reach)), word(kLog2E)));
-      return times(times(full_gate(gate), share_of), full_value(value));
-    });
-    gated.exponent = gates.exponent - gates_up + values.exponent - values_up + 1 + 31;
-    finish(memory, gated, command.gated, command.codes, token);
+    if (command.work != command.kQuantise) gate(command, memory, token, 0, blocks * kWords);
+    quantise(memory, Row::at(memory, command.gated, token, blocks), command.codes, token);
   }
 }
 

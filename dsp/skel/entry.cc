@@ -85,8 +85,16 @@ int run(Session& session, const Argument* arguments) {
     report->status = Report::kBadCommand;
     return 0;
   }
-  Executor executor{commands, count, memory, report->threads, as<uint32_t>(arguments[5], count * wire::kMaxThreads)};
+  auto* timings = as<wire::Timing>(arguments[5], count * wire::kMaxThreads);
+  const auto read_clocks = [&] {
+    if (timings == nullptr) return;
+    report->cycles = HAP_perf_get_pcycles() - report->cycles;
+    report->microseconds = HAP_perf_get_time_us() - report->microseconds;
+  };
+  Executor executor{commands, count, memory, report->threads, timings};
+  read_clocks();
   if (!executor.run(session.workers)) report->status = Report::kNoHvx;
+  read_clocks();
   return 0;
 }
 

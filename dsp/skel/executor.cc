@@ -23,9 +23,11 @@ void Executor::take_shares() {
     const wire::Share share{ticket - command * threads, threads};
     finished.wait_for(command * threads);
 
-    const uint64_t start = cycles != nullptr ? HAP_perf_get_pcycles() : 0;
+    const uint32_t start = timings != nullptr ? HAP_perf_get_pcycles() : 0;
     kernels::run(commands[command], memory, share);
-    if (cycles != nullptr) cycles[command * wire::kMaxThreads + share.index] = HAP_perf_get_pcycles() - start;
+    if (timings != nullptr)
+      timings[command * wire::kMaxThreads + share.index] = {start,
+                                                            static_cast<uint32_t>(HAP_perf_get_pcycles()) - start};
 
     asm volatile("syncht" ::: "memory");  // vector stores must land before another thread hears of them
     if (finished.increment() == (command + 1) * threads && threads > 1) finished.wake_all();

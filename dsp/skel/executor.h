@@ -4,7 +4,7 @@
 
 #include "dsp/skel/counter.h"
 #include "dsp/skel/workers.h"
-#include "dsp/wire/program.h"
+#include "dsp/wire/protocol.h"
 
 namespace hexane::skel {
 
@@ -15,7 +15,7 @@ struct Executor {
   uint32_t command_count;
   const wire::Memory& memory;
   uint32_t threads;
-  uint32_t* cycles;  // [command][kMaxThreads], or null
+  wire::Timing* timings;  // [command][kMaxThreads], or null
   Counter taken = {};
   Counter finished = {};
 

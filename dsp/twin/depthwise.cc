@@ -31,8 +31,9 @@ void run(const wire::Depthwise& command, const Memory& memory, Share share) {
     }
     for (size_t i = 0; i < sums.size(); ++i) {
       const wire::Scale scale = filter.scale[i % kPlaneChannels];
-      output(plane, 0)[i] = command.range.from_half_steps(
-          wire::Scale::from(scale.mantissa(), scale.shift(), 0).half_steps(sums[i] + filter.bias[i % kPlaneChannels]));
+      const int64_t half_steps =
+          wire::Scale::from(scale.mantissa(), scale.shift(), 0).half_steps(sums[i] + filter.bias[i % kPlaneChannels]);
+      output(plane, 0)[i] = i / kPlaneChannels < pixels ? command.range.from_half_steps(half_steps) : 0;
     }
   }
 }

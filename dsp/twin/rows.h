@@ -26,6 +26,10 @@ inline Word half_times(Word a, Word b) {
 
 inline Word halves(Word low, Word high) { return high << 16 | (low & 0xffff); }
 inline int32_t reduced(Word lanes, auto) { return lanes; }
+void reduce_both(Word first, Word second, auto, int32_t (&results)[2]) {
+  results[0] = first;
+  results[1] = second;
+}
 inline Word partner(const Word* words, uint32_t index, uint32_t bit) { return words[index ^ bit]; }
 
 void fold(uint32_t count, Word* result, auto combine, auto make) {
@@ -40,6 +44,9 @@ void fold(uint32_t count, Word* result, auto combine, auto make) {
 
 inline void to_bytes(const Word* words, uint8_t* bytes) { std::copy_n(words, kVectorBytes, bytes); }
 inline void from_bytes(const uint8_t* bytes, Word* words) { std::copy_n(bytes, kLanes, words); }
+inline void scatter(const Word* words, uint32_t count, int32_t* lane) {
+  for (uint32_t i = 0; i < count; ++i) lane[i * kLanes] = words[i];
+}
 inline void prefetch(const void*, uint32_t) {}
 
 void multiply_halves(const int32_t* vectors, const int32_t* numbers, uint32_t count, Word* low, Word* high);

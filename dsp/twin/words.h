@@ -7,6 +7,7 @@
 #include <cstdint>
 
 #include "dsp/twin/view.h"
+#include "dsp/wire/operand.h"
 
 namespace hexane::kernels {
 
@@ -20,6 +21,8 @@ inline Word leading_zeros(Word a) { return std::countl_zero(static_cast<uint32_t
 inline Word times(Word a, Word b) {
   return static_cast<Word>(std::min<int64_t>((int64_t{a} * b + (1 << 30)) >> 31, INT32_MAX));
 }
+
+inline void prefetch_below(const wire::Operand&, const uint8_t*, uint32_t) {}
 
 struct Quad {
   Word channel[kPlaneChannels];

@@ -30,6 +30,7 @@ struct Axis {
 // Convolutions and pools of any stride, dilation and padding are this followed by Gemm or Pool.
 struct Patches {
   static constexpr uint32_t kOpcode = 1;
+  static constexpr const char* kName = "Patches";
   Planes input;
   Planes output;
   uint32_t planes;
@@ -66,6 +67,7 @@ struct Tail {
 // inputs]. A grouped convolution has several groups; group g reads the `depth` input planes from g * depth.
 struct Gemm {
   static constexpr uint32_t kOpcode = 2;
+  static constexpr const char* kName = "Gemm";
   struct Filter {
     int32_t bias[kPlaneChannels];
     Scale scale[kPlaneChannels];
@@ -95,6 +97,7 @@ struct Gemm {
 // has a Filter, followed by int8 weights[depth][4 outputs][32 planes][4 inputs].
 struct Gemv {
   static constexpr uint32_t kOpcode = 3;
+  static constexpr const char* kName = "Gemv";
   struct Filter {
     int32_t bias[kPlaneChannels][kLanes];
     Scale scale[kPlaneChannels][kLanes];
@@ -122,6 +125,7 @@ struct Gemv {
 // boost is ignored.
 struct Depthwise {
   static constexpr uint32_t kOpcode = 28;
+  static constexpr const char* kName = "Depthwise";
   static constexpr uint32_t kSize = 3;
   static constexpr uint32_t kMaxDilation = 15;
   static constexpr uint32_t kMaxWidth = 1U << 15;
@@ -156,6 +160,7 @@ struct Depthwise {
 // A weighted sum of two tensors. With one weight zero it rescales and clamps the other.
 struct Add {
   static constexpr uint32_t kOpcode = 4;
+  static constexpr const char* kName = "Add";
   static constexpr uint32_t kMaxShift = 15;
   struct Term {
     Address start;
@@ -183,6 +188,7 @@ enum Reduction : uint32_t { kMax = 0, kMean = 1 };
 // windows at the border may cover fewer values.
 struct Pool {
   static constexpr uint32_t kOpcode = 5;
+  static constexpr const char* kName = "Pool";
   Planes input;
   Planes output;
   uint32_t planes;
@@ -203,6 +209,7 @@ struct Pool {
 // Reduces all pixels of each image to one.
 struct GlobalPool {
   static constexpr uint32_t kOpcode = 6;
+  static constexpr const char* kName = "GlobalPool";
   Planes input;
   Planes output;
   uint32_t planes;
@@ -223,6 +230,7 @@ struct GlobalPool {
 // Copies a tensor into another layout, byte by byte. Only packages of format 1 have it.
 struct Relayout {
   static constexpr uint32_t kOpcode = 7;
+  static constexpr const char* kName = "Relayout";
   Address input;
   Address output;
   Layout from;

@@ -104,6 +104,7 @@ struct Norm {
 // Looks each token up in a matrix, so a tied head needs no copy. Ids past its end read as its last output.
 struct Embed {
   static constexpr uint32_t kOpcode = 21;
+  static constexpr const char* kName = "Embed";
   Address tokens;  // uint32
   Matrix matrix;
   Rows output;
@@ -117,6 +118,7 @@ struct Embed {
 // Adds a term to the residual stream, and normalises and quantises the sum.
 struct Residual {
   static constexpr uint32_t kOpcode = 22;
+  static constexpr const char* kName = "Residual";
   Rows stream;
   Rows term;
   uint32_t adds;  // 0 leaves the stream as it is
@@ -139,6 +141,7 @@ struct Residual {
 // bits: with 4 bits, from the product of those two. The outputs' multipliers round away 15 more.
 struct BlockProduct {
   static constexpr uint32_t kOpcode = 23;
+  static constexpr const char* kName = "BlockProduct";
   Codes input;
   Matrix matrix;
   Rows output;
@@ -198,6 +201,7 @@ struct Heads {
 // Puts the tokens' keys and values in the cache.
 struct Remember {
   static constexpr uint32_t kOpcode = 24;
+  static constexpr const char* kName = "Remember";
   Heads heads;
 
   bool fits(const Memory& memory) const { return is_writable(heads.cache) && heads.fits(memory); }
@@ -206,6 +210,7 @@ struct Remember {
 // Causal attention over the cache, which must hold the tokens' own keys already.
 struct Attend {
   static constexpr uint32_t kOpcode = 25;
+  static constexpr const char* kName = "Attend";
   Heads heads;
   Real scale;   // of the scores, as powers of two
   Rows output;  // one for each token and head
@@ -219,6 +224,7 @@ struct Attend {
 // Makes one row of the first vectors of each of a token's `parts` rows, and quantises it.
 struct Join {
   static constexpr uint32_t kOpcode = 26;
+  static constexpr const char* kName = "Join";
   Rows input;
   uint32_t parts;
   Rows joined;
@@ -235,9 +241,13 @@ struct Join {
 // SwiGLU: x * sigmoid(x) of the first half of a row, times the second half; quantised.
 struct Gate {
   static constexpr uint32_t kOpcode = 27;
+  static constexpr const char* kName = "Gate";
   Rows input;
   Rows gated;
   Codes codes;
+  // One thread quantises a row, but all can multiply it. So a step of few tokens takes those as two commands.
+  enum Work : uint32_t { kBoth, kMultiply, kQuantise };
+  uint32_t work = kBoth;
 
   bool fits(const Memory& memory) const {
     const uint32_t tokens = memory.step.tokens;

@@ -74,6 +74,7 @@ class Walk {
 // Copies runs of bytes, at any alignment.
 struct Copy {
   static constexpr uint32_t kOpcode = 8;
+  static constexpr const char* kName = "Copy";
   Address input;
   Address output;
   uint32_t bytes;
@@ -88,6 +89,7 @@ struct Copy {
 // Copies matrices of bytes, so that each row of the input becomes a column of the output.
 struct Transpose {
   static constexpr uint32_t kOpcode = 9;
+  static constexpr const char* kName = "Transpose";
   Address input;
   Address output;
   uint32_t rows;  // of the input
@@ -106,6 +108,7 @@ struct Transpose {
 // Turns every four plain rows into a plane, or back. A plane's channels past the last row repeat that row.
 struct Zip {
   static constexpr uint32_t kOpcode = 10;
+  static constexpr const char* kName = "Zip";
   Planes input;
   Planes output;
   uint32_t rows;
@@ -124,6 +127,7 @@ struct Zip {
 // Picks lines of the input by number. A negative number counts from the end, and one out of range picks the last.
 struct Lookup {
   static constexpr uint32_t kOpcode = 11;
+  static constexpr const char* kName = "Lookup";
   Operand input;
   Operand output;
   Address indices;  // int32[lines]

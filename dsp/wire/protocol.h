@@ -8,7 +8,7 @@
 
 namespace hexane::wire {
 
-constexpr uint32_t kProtocol = 2;
+constexpr uint32_t kProtocol = 3;
 constexpr uint32_t kMaxMappings = 16;
 constexpr int32_t kNoMapping = -1;
 
@@ -32,13 +32,21 @@ struct Report {
   uint32_t command;  // the bad one
   uint32_t threads;
   uint32_t got_vtcm;
+  uint64_t cycles;  // these two are of the commands together, if they were timed
+  uint64_t microseconds;
+};
+
+// One share of a command, in cycles.
+struct Timing {
+  uint32_t start;  // it wraps
+  uint32_t length;
 };
 
 // In: a Mapping, and the mapped memory itself, so that the driver cleans it from the CPU's cache.
 constexpr uint32_t kAttach = fastrpc::Scalars{.method = 2, .inputs = 2}.word();
 // In: a Mapping.
 constexpr uint32_t kDetach = fastrpc::Scalars{.method = 3, .inputs = 1}.word();
-// In: a Request, the commands, kInput. Out: kOutput, a Report, and nothing or uint32 cycles[commands][kMaxThreads].
+// In: a Request, the commands, kInput. Out: kOutput, a Report, and nothing or Timing[commands][kMaxThreads].
 constexpr uint32_t kRun = fastrpc::Scalars{.method = 4, .inputs = 3, .outputs = 3}.word();
 // Releases threads, mappings and the power vote, since the driver does not always send kClose.
 constexpr uint32_t kStop = fastrpc::Scalars{.method = 5}.word();

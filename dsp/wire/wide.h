@@ -14,6 +14,7 @@ namespace hexane::wire {
 // of the weights. Those sums, each moved to its place less `drop` bits, add up with the bias to what the factor scales.
 struct Product {
   static constexpr uint32_t kOpcode = 12;
+  static constexpr const char* kName = "Product";
   static constexpr uint32_t kMaxLength = 1U << 16;  // beyond this many inputs, a sum of bytes could overflow
   struct Filter {
     int32_t bias[kPlaneChannels];
@@ -59,6 +60,7 @@ struct Product {
 // byte.
 struct Pack {
   static constexpr uint32_t kOpcode = 13;
+  static constexpr const char* kName = "Pack";
   Operand input;
   Address output;
   uint32_t groups;
@@ -99,6 +101,7 @@ struct Pack {
 // of any other value is left alone: further commands can so redo the parts where a function bends sharply.
 struct Table {
   static constexpr uint32_t kOpcode = 14;
+  static constexpr const char* kName = "Table";
   static constexpr uint32_t kSegments = 256;
   static constexpr uint32_t kMaxZoom = 8;
   struct Segments {
@@ -133,6 +136,7 @@ struct Table {
 // gives.
 struct Arithmetic {
   static constexpr uint32_t kOpcode = 15;
+  static constexpr const char* kName = "Arithmetic";
   enum Operation : uint32_t {
     kSum,
     kLarger,
@@ -186,6 +190,7 @@ struct Groups {
 
 struct Softmax {
   static constexpr uint32_t kOpcode = 16;
+  static constexpr const char* kName = "Softmax";
   static constexpr int32_t kRateBits = 10;
   static constexpr int32_t kResultBits = 28;
   Operand input;
@@ -203,6 +208,7 @@ struct Softmax {
 // Divides by the root of the mean square, after taking off the mean if `centres`.
 struct Normalise {
   static constexpr uint32_t kOpcode = 17;
+  static constexpr const char* kName = "Normalise";
   static constexpr int32_t kStepBits = 13;
   static constexpr int32_t kResultBits = 17;
   Operand input;
@@ -219,6 +225,7 @@ struct Normalise {
 // Leaves one value for each group, in every channel of a plane.
 struct Reduce {
   static constexpr uint32_t kOpcode = 18;
+  static constexpr const char* kName = "Reduce";
   static constexpr uint32_t kMaxIndexed = 1U << 15;
   static constexpr int32_t kResultBits = 14;
   enum Operation : uint32_t {
@@ -246,6 +253,7 @@ struct Reduce {
 // weight, a fraction of 2^31, and then scaled.
 struct WidePool {
   static constexpr uint32_t kOpcode = 19;
+  static constexpr const char* kName = "WidePool";
   static constexpr int32_t kResultBits = 14;
   static constexpr uint32_t kMaxTaps = 1U << kResultBits;
   Operand input;
@@ -267,6 +275,7 @@ struct WidePool {
 // Makes each line a weighted sum of a few lines of the input, as a resize does along one axis.
 struct Blend {
   static constexpr uint32_t kOpcode = 20;
+  static constexpr const char* kName = "Blend";
   static constexpr int32_t kWeightBits = 29;  // so the magnitudes of a line's weights may add up to nearly 4
   static constexpr int32_t kResultBits = 11;
   struct Tap {

@@ -8,6 +8,7 @@
 
 #include "runtime/base/error.h"
 #include "runtime/base/tensor.h"
+#include "runtime/engines/profile.h"
 #include "runtime/package/package.h"
 #include "runtime/soc/soc.h"
 
@@ -25,22 +26,6 @@ struct Device {
   Path cache_folder = {};
   bool profile = false;      // it must be known before loading, and slows every run
   std::string address = {};  // if it is local to another machine: "adb:SERIAL" or "ssh:HOST"
-};
-
-// What one inference cost. The simulator counts packets, summed over threads. A real DSP counts cycles, of which a
-// node's are those of its slowest thread. QNN reports cycles, on its emulator too. The host has neither.
-struct Profile {
-  struct Entry {
-    const index::NodeT* node;
-    uint64_t macs = node->macs;  // a language model's depend on the step
-    std::optional<uint64_t> packets = {};
-    std::optional<uint64_t> cycles = {};
-  };
-  std::vector<Entry> nodes;
-  std::optional<uint64_t> packets;  // of whole calls: the nodes, and the checking and waiting around them
-  std::optional<uint64_t> cycles;   // of whole calls, where QNN reports that
-  int threads = 0;
-  double transport_milliseconds = 0;  // spent reaching another machine
 };
 
 // From a step: the DSP has restarted since the text before it was computed. A step at position 0 works again.
@@ -68,7 +53,7 @@ class Executable {
   virtual void trace(Inputs /*inputs*/, const Visitor& /*visit*/) { only_steps(); }
 
   // A language model is run by this instead. The cache must hold the text up to `position`; what it held after that is
-  // lost. Returns the logits of the last tokens, one row after another.
+  // lost. Gives the logits of the last tokens, one row after another.
   struct Step {
     std::span<const int32_t> tokens;
     uint32_t position;
@@ -76,7 +61,9 @@ class Executable {
     Profile* profile = nullptr;
     Visitor visit = {};  // shown each value that the engine keeps, with a row for each token
   };
-  virtual std::vector<float> step(const Step& /*step*/) { fail("this engine runs no language models"); }
+  virtual void step(const Step& /*step*/, std::vector<float>& /*logits*/) {
+    fail("this engine runs no language models");
+  }
 
  private:
   [[noreturn]] static void only_steps() { fail("a language model runs only by steps"); }

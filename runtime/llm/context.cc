@@ -19,7 +19,10 @@ Context::Context(Session& session)
     : session_(session),
       model_(language_model_of(session.package())),
       tokenizer_(session.package().blob(model_.vocabulary)),
-      vocabulary_(session.package().index().methods[0]->outputs[0]->shape.back()) {}
+      vocabulary_(session.package().index().methods[0]->outputs[0]->shape.back()) {
+  held_.reserve(capacity());
+  logits_.reserve((guesses() + 1) * vocabulary_);
+}
 
 size_t Context::guesses() const {
   if (model_.mode != index::Mode::Lookahead) return 0;
@@ -61,9 +64,8 @@ size_t Context::evaluate(std::span<const Token> text, const Evaluation& evaluati
       step.visit = std::bind_front(
           evaluation.trace, std::cref(*session_.target().plans[session_.method_for(end - start)]->partitions[0]));
     }
-    std::vector<float> logits;
     try {
-      logits = session_.step(step);
+      session_.step(step, logits_);
     } catch (const CacheLost&) {
       held_.clear();
       // Values that have been traced cannot be taken back, and it must get further each time.
@@ -71,10 +73,10 @@ size_t Context::evaluate(std::span<const Token> text, const Evaluation& evaluati
       first_wanted = std::max(first_wanted, start);
       continue;
     }
-    if (logits.size() != step.logits * vocabulary_) fail("the package's logits are not as it says; compile it again");
+    if (logits_.size() != step.logits * vocabulary_) fail("the package's logits are not as it says; compile it again");
     held_.insert(held_.end(), step.tokens.begin(), step.tokens.end());
     for (size_t row = 0; row < step.logits; ++row)
-      evaluation.visit(first_row + row, std::span(logits).subspan(row * vocabulary_, vocabulary_));
+      evaluation.visit(first_row + row, std::span(logits_).subspan(row * vocabulary_, vocabulary_));
   }
   return held_.size() - std::min(shared, held_.size());
 }

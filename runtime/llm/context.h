@@ -41,12 +41,16 @@ class Context {
 
   void forget() { held_.clear(); }
 
+  // For benchmarks: takes whatever the cache holds for the keys and values of this text.
+  void assume(std::span<const Token> text) { held_.assign(text.begin(), text.end()); }
+
  private:
   Session& session_;
   const index::LanguageModelT& model_;
   const Tokenizer tokenizer_;
   const size_t vocabulary_;
   std::vector<Token> held_;
+  std::vector<float> logits_;
 };
 
 }  // namespace hexane::llm

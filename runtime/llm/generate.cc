@@ -12,8 +12,9 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-// What followed the latest of the longest earlier matches of the text's end. One token is too weak a match to pay.
-std::vector<Token> guess(std::span<const Token> text, size_t most) {
+// Appends what followed the latest of the longest earlier matches of the text's end. One token is too weak a match to
+// pay.
+void guess(std::span<const Token> text, size_t most, std::vector<Token>& guesses) {
   constexpr size_t kShortest = 2;
   constexpr size_t kLongest = 4;
   size_t longest = kShortest - 1;
@@ -24,9 +25,7 @@ std::vector<Token> guess(std::span<const Token> text, size_t most) {
     if (length > longest) std::tie(longest, after) = std::pair(length, end);
   }
   // A match near the end is a loop, which goes on into the guesses themselves.
-  std::vector<Token> guesses;
   for (size_t i = 0; after < text.size() && i < most; ++i) guesses.push_back(text[after + i % (text.size() - after)]);
-  return guesses;
 }
 
 // How many of the bytes end with a whole character.
@@ -39,29 +38,35 @@ size_t whole_characters(std::string_view text) {
 }
 
 // A model can write any bytes.
-std::string as_utf8(std::string_view bytes) {
+void make_utf8(std::string_view bytes, std::string& text) {
   constexpr char32_t kReplacement = 0xfffd;
-  std::string text;
+  text.clear();
   for (; !bytes.empty(); bytes.remove_prefix(first_character(bytes).size)) {
     const char32_t code = first_character(bytes).code;
     append_character(text, code < kStrayByte ? code : kReplacement);
   }
-  return text;
 }
 
 class Generator {
  public:
   Generator(Context& context, std::span<const Token> prompt, Sampler& sampler, const Generation& generation)
-      : context_(context), sampler_(sampler), generation_(generation), text_(prompt.begin(), prompt.end()) {}
+      : context_(context), sampler_(sampler), generation_(generation), text_(prompt.begin(), prompt.end()) {
+    // So that a step allocates nothing, unless tokens are far longer than usual.
+    constexpr size_t kUsualBytes = 16;
+    constexpr size_t kLongestBytes = 1024;
+    for (std::vector<Token>* tokens : {&text_, &tried_, &reply_.tokens}) tokens->reserve(context.capacity());
+    for (std::string* text : {&pending_, &completed_}) text->reserve(kLongestBytes);
+    reply_.text.reserve(context.capacity() * kUsualBytes);
+  }
 
   Reply run() && {
     if (generation_.most_tokens == 0) return {.stop = Stop::kLimit};
     const size_t prompt_size = text_.size();
-    reply_.cached_tokens = prompt_size - step({});
+    reply_.cached_tokens = prompt_size - step(0);
     if (reply_.tokens.empty()) reply_.cached_tokens = 0;
     for (; !stop_ && generation_.goes_on(); ++reply_.steps) {
       const size_t left = std::min(context_.capacity() - text_.size(), generation_.most_tokens - reply_.tokens.size());
-      step(guess(text_, std::min(context_.guesses(), left - 1)));
+      step(std::min(context_.guesses(), left - 1));
     }
     reply_.stop = stop_.value_or(Stop::kCancelled);
     return std::move(reply_);
@@ -69,13 +74,13 @@ class Generator {
 
  private:
   // The logits after a guess count only if the guess, and each before it, was what got picked.
-  size_t step(const std::vector<Token>& guesses) {
-    std::vector<Token> tried = text_;
-    tried.insert(tried.end(), guesses.begin(), guesses.end());
-    const auto visit = [&](size_t position, std::span<const float> logits) {
-      if (!stop_ && position + 1 == text_.size() && text_.back() == tried[position]) accept(sampler_.pick(logits));
+  size_t step(size_t most_guesses) {
+    tried_ = text_;
+    guess(text_, most_guesses, tried_);
+    const auto visit = [this](size_t position, std::span<const float> logits) {
+      if (!stop_ && position + 1 == text_.size() && text_.back() == tried_[position]) accept(sampler_.pick(logits));
     };
-    return context_.evaluate(tried, {guesses.size() + 1, visit, generation_.goes_on});
+    return context_.evaluate(tried_, {tried_.size() - text_.size() + 1, visit, std::cref(generation_.goes_on)});
   }
 
   void accept(Token token) {
@@ -92,10 +97,10 @@ class Generator {
     if (ends) stop_ = Stop::kEnd;
 
     const size_t whole = whole_characters(pending_);
-    const std::string text = as_utf8(std::string_view(pending_).substr(0, whole));
+    make_utf8(std::string_view(pending_).substr(0, whole), completed_);
     pending_.erase(0, whole);
-    reply_.text += text;
-    generation_.emit(token, text);
+    reply_.text += completed_;
+    generation_.emit(token, completed_);
   }
 
   bool wait_for_turn() {
@@ -113,9 +118,11 @@ class Generator {
   Sampler& sampler_;
   const Generation& generation_;
   std::vector<Token> text_;
+  std::vector<Token> tried_;  // with guesses
   Reply reply_;
   std::optional<Stop> stop_;
   std::string pending_;  // the start of a character
+  std::string completed_;
   Clock::time_point last_;
 };
 

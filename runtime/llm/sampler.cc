@@ -22,28 +22,29 @@ Sampler::Sampler(const Sampling& sampling)
 Token Sampler::pick(std::span<const float> logits) {
   if (sampling_.temperature == 0) return static_cast<Token>(std::ranges::max_element(logits) - logits.begin());
 
-  std::vector<Token> tokens(logits.size());
-  std::iota(tokens.begin(), tokens.end(), 0);
-  const size_t count = sampling_.top_k > 0 ? std::min<size_t>(sampling_.top_k, tokens.size()) : tokens.size();
-  std::ranges::partial_sort(tokens, tokens.begin() + count, {},
+  tokens_.resize(logits.size());
+  std::iota(tokens_.begin(), tokens_.end(), 0);
+  const size_t count = sampling_.top_k > 0 ? std::min<size_t>(sampling_.top_k, tokens_.size()) : tokens_.size();
+  std::ranges::partial_sort(tokens_, tokens_.begin() + count, {},
                             [&](Token token) { return std::pair(-logits[token], token); });
-  tokens.resize(count);
+  tokens_.resize(count);
 
   const auto odds = [&](Token token, double temperature) {
-    return std::exp((logits[token] - logits[tokens[0]]) / temperature);
+    return std::exp((logits[token] - logits[tokens_[0]]) / temperature);
   };
   double all = 0;
-  for (const Token token : tokens) all += odds(token, 1);
-  std::vector<double> ends;  // of each token's share
+  for (const Token token : tokens_) all += odds(token, 1);
+  ends_.clear();
+  ends_.reserve(count);
   double covered = 0;
-  for (const Token token : tokens) {
+  for (const Token token : tokens_) {
     if (covered >= sampling_.top_p * all || odds(token, 1) < sampling_.min_p) break;
     covered += odds(token, 1);
-    ends.push_back((ends.empty() ? 0 : ends.back()) + odds(token, sampling_.temperature));
+    ends_.push_back((ends_.empty() ? 0 : ends_.back()) + odds(token, sampling_.temperature));
   }
   // The standard's distributions differ between libraries.
-  const double draw = std::ldexp(static_cast<double>(random_() >> 11), -53) * ends.back();
-  return tokens[std::ranges::lower_bound(ends, draw) - ends.begin()];
+  const double draw = std::ldexp(static_cast<double>(random_() >> 11), -53) * ends_.back();
+  return tokens_[std::ranges::lower_bound(ends_, draw) - ends_.begin()];
 }
 
 }  // namespace hexane::llm

@@ -27,6 +27,8 @@ class Sampler {
  private:
   Sampling sampling_;
   std::mt19937_64 random_;
+  std::vector<Token> tokens_;  // these two are kept so that a pick allocates nothing
+  std::vector<double> ends_;   // of each token's share
 };
 
 }  // namespace hexane::llm

@@ -174,11 +174,11 @@ bool Tokenizer::ends(Token token) const {
   return std::find(ends.begin(), ends.end(), token) != ends.end();
 }
 
-std::string Tokenizer::piece(Token token, bool first) const {
+std::string_view Tokenizer::piece(Token token, bool first) const {
   if (static_cast<size_t>(token) >= size()) return {};
   const std::string_view text = parts_->bpe.text(token);
   const bool prefixed = first && parts_->vocabulary.prefix() != stored::Prefix::Never && text.starts_with(' ');
-  return std::string(text.substr(prefixed ? 1 : 0));
+  return text.substr(prefixed ? 1 : 0);
 }
 
 bool Tokenizer::has_chat_format() const { return parts_->vocabulary.chat_template() != nullptr; }

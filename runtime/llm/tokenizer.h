@@ -41,7 +41,7 @@ class Tokenizer {
 
   // A token's bytes, which may be part of a character. Control tokens, and ids beyond size(), have none. The first
   // token of a text loses any space that encoding would have put before it.
-  std::string piece(Token token, bool first) const;
+  std::string_view piece(Token token, bool first) const;
 
   bool has_chat_format() const;
 

@@ -204,9 +204,9 @@ size_t Session::method_for(size_t tokens) const {
   return std::ranges::min_element(methods, {}, spare) - methods.begin();
 }
 
-std::vector<float> Session::step(const Executable::Step& step) {
+void Session::step(const Executable::Step& step, std::vector<float>& logits) {
   const std::lock_guard lock(mutex_);
-  return executables_.at(target_->plans[method_for(step.tokens.size())]->partitions.at(0).get())->step(step);
+  executables_.at(target_->plans[method_for(step.tokens.size())]->partitions.at(0).get())->step(step, logits);
 }
 
 Tensor with_gains(Tensor tensor, const index::ValueT& value) {

@@ -40,7 +40,7 @@ class Session {
   // For a language model: the most tokens of a step, and the smallest method that takes so many.
   size_t most_tokens() const;
   size_t method_for(size_t tokens) const;
-  std::vector<float> step(const Executable::Step& step);
+  void step(const Executable::Step& step, std::vector<float>& logits);
 
   // Each partition of each method, in the order that they were loaded in, for such an engine's other end.
   using Loaded = std::pair<const index::PartitionT*, Executable*>;

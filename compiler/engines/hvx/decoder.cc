@@ -123,7 +123,10 @@ class DecoderLowerer {
 
   void gate(const Node& node) {
     const Rows gated{others_, codes_.blocks = hidden_.blocks()};
-    emit(wire::Gate{{products_, 2 * hidden_.blocks()}, gated, codes_});
+    const Rows input{products_, 2 * hidden_.blocks()};
+    const bool splits = tokens_ < wire::kMaxThreads;
+    if (splits) emit(wire::Gate{input, gated, codes_, wire::Gate::kMultiply});
+    emit(wire::Gate{input, gated, codes_, splits ? wire::Gate::kQuantise : wire::Gate::kBoth});
     keep(node, gated, hidden_);
   }
 

@@ -1,5 +1,6 @@
 // The host's end of dsp/wire/protocol.h.
 #include <algorithm>
+#include <array>
 #include <map>
 #include <mutex>
 #include <set>
@@ -17,6 +18,8 @@ namespace {
 
 fastrpc::Argument argument(const void* data, size_t size) { return {.buffer = {const_cast<void*>(data), size}}; }
 
+constexpr size_t kMostArguments = 6;
+
 // An open handle to the skel.
 class Skel {
  public:
@@ -27,7 +30,7 @@ class Skel {
     driver.remote_handle64_close(handle);
   }
 
-  int call(uint32_t scalars, std::vector<fastrpc::Argument> arguments = {}) const {
+  int call(uint32_t scalars, std::array<fastrpc::Argument, kMostArguments> arguments = {}) const {
     return driver.remote_handle64_invoke(handle, scalars, arguments.data());
   }
 
@@ -136,7 +139,8 @@ class DspProcessor : public Processor {
   using Shared = std::unique_ptr<SharedBuffer>;
 
   // Runs `body`, and once more if the DSP restarts under it.
-  void when_connected(const std::function<void()>& body) {
+  template <typename Body>
+  void when_connected(Body body) {
     for (bool is_retry = false;; is_retry = true) {
       try {
         const std::shared_lock lock(connections().restart);
@@ -203,16 +207,19 @@ class DspProcessor : public Processor {
     }
 
     wire::Report report{};
-    Measurement result{.counts = std::vector<uint32_t>(measure ? program.commands.size() * wire::kMaxThreads : 0)};
+    Measurement result{.timings = std::vector<wire::Timing>(measure ? program.commands.size() * wire::kMaxThreads : 0)};
     const int error = skel_->call(
         wire::kRun,
         {argument(&request, sizeof(request)), argument(program.commands.data(), program.commands.size_bytes()),
          argument(input_->data(), program.input_bytes), argument(output_->data(), program.output_bytes),
-         argument(&report, sizeof(report)), argument(result.counts.data(), bytes_of(result.counts).size())});
+         argument(&report, sizeof(report)), argument(result.timings.data(), bytes_of(result.timings).size())});
     driver_.check(error, "run the model");
     check(report, program);
 
     result.threads = static_cast<int>(report.threads);
+    if (report.cycles > 0)
+      result.nanoseconds_per_cycle =
+          1e3 * static_cast<double>(report.microseconds) / static_cast<double>(report.cycles);
     if (driver_.hexane_sim_packets != nullptr) result.packets = driver_.hexane_sim_packets(skel_->handle);
     return result;
   }

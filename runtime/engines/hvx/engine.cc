@@ -1,11 +1,11 @@
 #include "runtime/engines/hvx/engine.h"
 
 #include <algorithm>
-#include <numeric>
 #include <ranges>
 #include <utility>
 
 #include "runtime/base/error.h"
+#include "runtime/engines/hvx/costs.h"
 #include "runtime/engines/hvx/stepper.h"
 #include "runtime/engines/hvx/stored.h"
 
@@ -46,7 +46,7 @@ class HvxExecutable : public Executable {
   std::vector<Tensor> run(Inputs inputs, Profile* profile) override {
     const Processor::Buffers buffers = prepare(program_, inputs);
     const Measurement measurement = processor_.run(program_, profile != nullptr);
-    if (profile != nullptr) record(measurement, *profile);
+    if (profile != nullptr) record(partition_, program_, measurement, *profile);
     std::vector<Tensor> outputs;
     outputs.reserve(partition_.outputs.size());
     for (const uint32_t id : partition_.outputs) outputs.push_back(stored(id).read(buffers));
@@ -90,17 +90,7 @@ class HvxExecutable : public Executable {
     run_probed(inputs, probes, visit);
   }
 
-  std::vector<float> step(const Step& step) override {
-    const size_t first_entry = step.profile != nullptr ? step.profile->nodes.size() : 0;
-    Stepper stepper(partition_, program_, step);
-    const Measurement measurement = stepper.run(processor_);
-    if (step.profile != nullptr && !step.visit) {
-      record(measurement, *step.profile);
-      for (Profile::Entry& entry : std::span(step.profile->nodes).subspan(first_entry))
-        entry.macs = stepper.macs(*entry.node);
-    }
-    return std::move(stepper).logits();
-  }
+  void step(const Step& step, std::vector<float>& logits) override { stepper_.run(step, processor_, logits); }
 
  private:
   // A value, and how many commands run before it is read.
@@ -141,25 +131,10 @@ class HvxExecutable : public Executable {
     for (size_t i = 0; i < probes.size(); ++i) visit(probes[i].value, copies[i].read(buffers));
   }
 
-  void record(const Measurement& measurement, Profile& profile) const {
-    profile.threads = measurement.threads;
-    if (measurement.packets) profile.packets = profile.packets.value_or(0) + *measurement.packets;
-    uint32_t command = 0;
-    for (const auto& node : partition_.nodes) {
-      Profile::Entry& entry = profile.nodes.emplace_back(Profile::Entry{node.get()});
-      if (measurement.counts.empty()) continue;
-      uint64_t& total = (measurement.packets ? entry.packets : entry.cycles).emplace(0);
-      for (; command < node->commands_end; ++command) {
-        const std::span shares(&measurement.counts[command * wire::kMaxThreads], measurement.threads);
-        total +=
-            measurement.packets ? std::accumulate(shares.begin(), shares.end(), uint64_t{0}) : std::ranges::max(shares);
-      }
-    }
-  }
-
   const index::PartitionT& partition_;
   const Program program_;
   Processor& processor_;
+  Stepper stepper_{partition_, program_};
 };
 
 class HvxEngine : public Engine {

@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "dsp/wire/program.h"
+#include "dsp/wire/protocol.h"
 #include "runtime/engines/engine.h"
 
 namespace hexane::hvx {
@@ -24,8 +24,9 @@ struct Program {
 
 struct Measurement {
   int threads = 0;
-  std::optional<uint64_t> packets = {};  // of the whole call; when there is one, the counts are packets too
-  std::vector<uint32_t> counts = {};     // [command][wire::kMaxThreads]
+  std::optional<uint64_t> packets = {};    // of the whole call; when there is one, the timings are packets too
+  std::vector<wire::Timing> timings = {};  // [command][wire::kMaxThreads]
+  double nanoseconds_per_cycle = 0;
 };
 
 class Processor {

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "runtime/engines/hvx/costs.h"
 #include "runtime/engines/hvx/stored.h"
 
 namespace hexane::hvx {
@@ -12,13 +13,31 @@ uint32_t pitch_of(const index::RowsT& rows) { return wire::Rows{{}, rows.blocks}
 
 }  // namespace
 
-Stepper::Stepper(const index::PartitionT& partition, Program program, const Executable::Step& step)
-    : partition_(partition), program_(std::move(program)), step_(step) {
+void Stepper::run(const Executable::Step& step, Processor& processor, std::vector<float>& logits) {
+  program_ = stored_;
   program_.step = {step.position, static_cast<uint32_t>(step.tokens.size()), step.logits};
-  require(program_.step.valid() && step.tokens.size_bytes() <= program_.input_bytes && partition.outputs.size() == 1);
+  require(program_.step.valid() && step.tokens.size_bytes() <= program_.input_bytes && partition_.outputs.size() == 1);
   program_.output_bytes = 0;
-  reserve(partition.outputs[0]);
+  results_.clear();
+  reserve(partition_.outputs[0]);
   if (step.visit) add_probes();
+
+  const Processor::Buffers buffers = processor.prepare(program_);
+  std::ranges::copy(bytes_of(step.tokens), buffers.input.begin());
+  const Measurement measurement = processor.run(program_, step.profile != nullptr);
+  read(results_.front(), buffers.output, logits);
+  if (step.visit) {
+    for (std::vector<float> numbers; const Result& result : results_) {
+      const index::ValueT& value = *partition_.values[result.value];
+      read(result, buffers.output, numbers);
+      step.visit(result.value, {DataType::kFloat32, {rows_of(value), value.shape.back()}, bytes_of(numbers)});
+    }
+  } else if (step.profile != nullptr) {
+    record(partition_, program_, measurement, *step.profile, [&](const index::NodeT& node) {
+      const index::ValueT& value = *partition_.values[node.outputs.at(0)];
+      return value.rows ? step_macs(partition_, node, step.position, rows_of(value)) : 0;
+    });
+  }
 }
 
 uint32_t Stepper::rows_of(const index::ValueT& value) const { return program_.step.rows(value.rows->for_logits); }
@@ -35,7 +54,7 @@ uint32_t Stepper::reserve(uint32_t value) {
   const uint64_t bytes = wire::product(rows_of(entry), pitch_of(*entry.rows));
   require(width == entry.shape.back() && width <= int64_t{entry.rows->blocks} * wire::kBlock);
   if (program_.output_bytes + bytes > wire::kMaxBufferBytes)
-    fail("the results of {} tokens take over 1 GB", step_.tokens.size());
+    fail("the results of {} tokens take over 1 GB", program_.step.tokens);
   results_.push_back({value, program_.output_bytes});
   program_.output_bytes += bytes;
   return bytes;
@@ -43,6 +62,7 @@ uint32_t Stepper::reserve(uint32_t value) {
 
 // Copies each value out before its memory is used again.
 void Stepper::add_probes() {
+  probed_.clear();
   for (uint32_t done = 0; const auto& node : partition_.nodes) {
     std::ranges::copy(program_.commands.first(node->commands_end).subspan(done), std::back_inserter(probed_));
     done = node->commands_end;
@@ -56,22 +76,9 @@ void Stepper::add_probes() {
   program_.commands = probed_;
 }
 
-Measurement Stepper::run(Processor& processor) {
-  const Processor::Buffers buffers = processor.prepare(program_);
-  std::ranges::copy(bytes_of(step_.tokens), buffers.input.begin());
-  Measurement measurement = processor.run(program_, step_.profile != nullptr);
-  logits_ = read(results_.front(), buffers.output);
-  for (const Result& result : std::span(results_).first(step_.visit ? results_.size() : 0)) {
-    const index::ValueT& value = *partition_.values[result.value];
-    step_.visit(result.value,
-                {DataType::kFloat32, {rows_of(value), value.shape.back()}, bytes_of(read(result, buffers.output))});
-  }
-  return measurement;
-}
-
-std::vector<float> Stepper::read(const Result& result, Bytes output) const {
+void Stepper::read(const Result& result, Bytes output, std::vector<float>& numbers) const {
   const index::ValueT& value = *partition_.values[result.value];
-  std::vector<float> numbers(rows_of(value) * value.shape.back());
+  numbers.resize(rows_of(value) * value.shape.back());
   float* next = numbers.data();
   for (uint32_t row = 0; row < rows_of(value); ++row) {
     const auto* words = reinterpret_cast<const int32_t*>(&output[result.offset + row * pitch_of(*value.rows)]);
@@ -82,12 +89,6 @@ std::vector<float> Stepper::read(const Result& result, Bytes output) const {
       next = std::ranges::transform(integers, next, [&](int32_t x) { return static_cast<float>(x) * unit; }).out;
     }
   }
-  return numbers;
-}
-
-uint64_t Stepper::macs(const index::NodeT& node) const {
-  const index::ValueT& value = *partition_.values[node.outputs.at(0)];
-  return value.rows ? step_macs(partition_, node, step_.position, rows_of(value)) : 0;
 }
 
 }  // namespace hexane::hvx

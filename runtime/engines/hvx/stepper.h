@@ -4,17 +4,12 @@
 
 namespace hexane::hvx {
 
-// One step of a language model's program. Its arguments must outlive it.
+// Runs the steps of a language model's program, in memory that it keeps. Its arguments must outlive it.
 class Stepper {
  public:
-  Stepper(const index::PartitionT& partition, Program program, const Executable::Step& step);
+  Stepper(const index::PartitionT& partition, const Program& program) : partition_(partition), stored_(program) {}
 
-  Measurement run(Processor& processor);
-
-  // Those that this step really needs.
-  uint64_t macs(const index::NodeT& node) const;
-
-  std::vector<float> logits() && { return std::move(logits_); }
+  void run(const Executable::Step& step, Processor& processor, std::vector<float>& logits);
 
  private:
   // A value in the output buffer.
@@ -26,14 +21,13 @@ class Stepper {
   uint32_t rows_of(const index::ValueT& value) const;
   uint32_t reserve(uint32_t value);
   void add_probes();
-  std::vector<float> read(const Result& result, Bytes output) const;
+  void read(const Result& result, Bytes output, std::vector<float>& numbers) const;
 
   const index::PartitionT& partition_;
-  Program program_;
-  const Executable::Step& step_;
+  const Program& stored_;
+  Program program_;  // as this step has it
   std::vector<wire::Command> probed_;
   std::vector<Result> results_;  // the logits first
-  std::vector<float> logits_;
 };
 
 }  // namespace hexane::hvx

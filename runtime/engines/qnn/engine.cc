@@ -48,7 +48,7 @@ class StepExecutable : public Executable {
  public:
   StepExecutable(StaticModel& model, const index::PartitionT& partition) : model_(model), partition_(partition) {}
 
-  std::vector<float> step(const Step& step) override { return model_.step(partition_, step); }
+  void step(const Step& step, std::vector<float>& logits) override { logits = model_.step(partition_, step); }
 
  private:
   StaticModel& model_;

@@ -1,0 +1,59 @@
+#include "cli/timeline.h"
+
+#include "cli/json.h"
+#include "dsp/wire/program.h"
+#include "runtime/base/error.h"
+
+namespace hexane::cli {
+namespace {
+
+const char* kernel_name(uint32_t opcode) {
+  const char* name = "unknown";
+  wire::Command{opcode, {}}.visit([&](const auto& kind) { name = kind.kName; });
+  return name;
+}
+
+Json naming(const char* what, int thread, const std::string& name) {
+  return {{"ph", "M"}, {"name", what}, {"pid", 1}, {"tid", thread}, {"args", {{"name", name}}}};
+}
+
+}  // namespace
+
+void write_timeline(const Path& file, std::span<const Profile* const> profiles) {
+  Profile::Entry all{nullptr};
+  int threads = 0;
+  for (const Profile* profile : profiles) {
+    for (const Profile::Entry& entry : profile->nodes) all.add(entry);
+    threads = std::max(threads, profile->threads);
+  }
+  if (!all.packets && !all.nanoseconds) fail(Code::kUsage, "--trace needs the hvx engine, on sim or on a device");
+
+  // The format has only times, so a packet poses as a nanosecond.
+  const char* const unit = all.packets ? "packets" : "cycles";
+  const double microseconds = all.packets ? 1e-3
+                                          : 1e-3 * static_cast<double>(*all.nanoseconds) /
+                                                static_cast<double>(std::max<uint64_t>(all.cycles.value_or(1), 1));
+  Json events = Json::array({naming("process_name", 0, all.packets ? "Simulated DSP: 1 ns is one packet" : "DSP")});
+  for (int thread = 1; thread <= threads; ++thread)
+    events.push_back(naming("thread_name", thread, formatted("share {}", thread)));
+  for (uint64_t origin = 0; const Profile* profile : profiles) {
+    for (const Profile::Entry& entry : profile->nodes) {
+      for (const Profile::Span& span : entry.spans) {
+        events.push_back({{"ph", "X"},
+                          {"name", entry.node->name},
+                          {"cat", kernel_name(span.opcode)},
+                          {"pid", 1},
+                          {"tid", span.thread + 1},
+                          {"ts", static_cast<double>(origin + span.start) * microseconds},
+                          {"dur", span.length * microseconds},
+                          {"args", {{"type", entry.node->type}, {unit, span.length}}}});
+      }
+    }
+    origin += profile->clock;
+  }
+  const std::string text = Json{{"displayTimeUnit", "ns"}, {"traceEvents", std::move(events)}}.dump(
+      -1, ' ', true, Json::error_handler_t::replace);
+  write_file(file, std::array{bytes_of(text)});
+}
+
+}  // namespace hexane::cli
