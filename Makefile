@@ -18,7 +18,7 @@ EXPORTED := $(patsubst %,$(MODELS)/%.onnx,minilm deeplabv3_mobilenetv3 deeplabv3
 PLATFORMS := linux-arm64 android-arm64 windows-arm64 windows-x86_64
 
 .PHONY: $(PLATFORMS) test-platforms test-threads fuzz
-.PHONY: build setup test lint demo resnet resnet-qnn models accuracy language language-qnn clean
+.PHONY: build setup test lint demo bench resnet resnet-qnn models accuracy language language-qnn clean
 
 build: setup
 	cmake --preset release --log-level=WARNING
@@ -50,7 +50,7 @@ fuzz: build
 	cmake --build --preset fuzz
 	PYTHONPATH=tests $(PYTHON) tests/fuzz/run.py $(ARGS)
 
-UNSANITIZED := bundles devices networks onnx_cases ops passes platforms quant random_graphs recovery remote skels
+UNSANITIZED := bundles devices networks onnx_cases ops packets passes platforms quant random_graphs recovery remote skels
 
 # Everything on the release build; then what parses or walks memory again, under ASan and UBSan.
 test: build windows-x86_64
@@ -143,6 +143,15 @@ language language-qnn:
 else
 language language-qnn: build $(LANGUAGE_MODELS)
 	$(MODELS)/torch/bin/python bench/$(subst -,_,$@).py --models $(LLM) --llama $(MODELS)/llama --text $(TEXT) $(ARGS)
+endif
+
+# The packet counts in docs/performance.md, which it rewrites. About a quarter of an hour; ARGS=memory does a part.
+ifeq ($(wildcard $(IMAGENET)/eval),)
+bench:
+	@echo "$(NO_IMAGENET)"
+else
+bench: build $(patsubst %,$(MODELS)/%.onnx,resnet50 deeplabv3_resnet101 vit) $(LLM)/qwen3 $(LLM)/smollm2-q4_0.gguf
+	$(PYTHON) bench/speed.py --models $(MODELS) --imagenet $(IMAGENET) $(ARGS)
 endif
 
 clean:

@@ -24,7 +24,9 @@ class QnnBench(Bench):
         hub, commit = self.folder / "hub", "0" * 40
         if not hub.exists():
             entry = hub / "models--Qwen--Qwen3-0.6B"
-            shutil.copytree(self.args.models.resolve() / "qwen3", entry / "snapshots" / commit, copy_function=os.symlink)
+            shutil.copytree(
+                self.args.models.resolve() / "qwen3", entry / "snapshots" / commit, copy_function=os.symlink
+            )
             (entry / "refs").mkdir()
             (entry / "refs/main").write_text(commit)
             os.environ["HF_HUB_CACHE"] = str(hub)

@@ -7,7 +7,7 @@ add_compile_options(${HEXANE_UNINSTRUMENTED} -O0)
 
 add_subdirectory(sim)
 
-add_executable(unit_tests unit/arena_test.cc unit/failures_test.cc unit/kernels_test.cc
+add_executable(unit_tests unit/arena_test.cc unit/costs_test.cc unit/failures_test.cc unit/kernels_test.cc
                unit/package_test.cc unit/scale_test.cc)
 target_link_libraries(unit_tests PRIVATE hexane_engine_compilers hexane_checks GTest::gtest_main ${RAPIDCHECK})
 set_target_properties(unit_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
@@ -23,9 +23,10 @@ endforeach()
 # Programs that use libhexane as an app would; the Python tests run them.
 add_executable(c_client clients/c_client.c)
 add_executable(chat_client clients/chat_client.cc)
+add_executable(counting_client clients/counting_client.cc)
 add_executable(cpp_client clients/cpp_client.cc)
 add_executable(cycling_client clients/cycling_client.c)
 add_executable(surviving_client clients/surviving_client.cc)
-foreach(client c_client chat_client cpp_client cycling_client surviving_client)
+foreach(client c_client chat_client counting_client cpp_client cycling_client surviving_client)
   target_link_libraries(${client} PRIVATE hexane Threads::Threads)
 endforeach()

@@ -48,7 +48,11 @@ LOGS = [
     ("QNN graph execute error. Error code: 1011", "cannot recover", "restart"),
     ("ggml-hex: dspqueue_read failed: 0x0000002e", "probably died", "architecture"),
     *[(f"QNN graph execute error. Error code: {code}", "no cause", "report") for code in (6001, 1100, 1009)],
-    ("QnnDsp <V> fastrpc memory map for fd: 4 succeeded\nQnnDsp <E> Unsupported HTP arch 69", "newer chip", "recompile"),
+    (
+        "QnnDsp <V> fastrpc memory map for fd: 4 succeeded\nQnnDsp <E> Unsupported HTP arch 69",
+        "newer chip",
+        "recompile",
+    ),
     ('dlopen failed: "libfoo.so" is 32-bit instead of 64-bit\nQnnDsp <E> Error 1011', "cannot recover", "restart"),
     ("GrpcClient: code 5000\nQnnDsp: rpc polling with 5000 us\nQnnDsp <E> Error 1011", "cannot recover", "restart"),
     ("adsprpc: Error 0x80000406: dlerror cannot open libQnnHtpV73Skel.so\nQnnDsp <E> error: 1008", "path", "first"),
@@ -71,7 +75,11 @@ def test_a_log_without_errors_or_in_utf16_is_called_so(tmp_path):
     assert "no error" in hexane("doctor", "--log", tmp_path / "log").stdout
     (tmp_path / "log").write_text("loading QnnHtp backend\nError: std::bad_alloc\n")
     assert "line 2: Error: std::bad_alloc" in hexane("doctor", "--log", tmp_path / "log").stdout
-    for text, encoding, refusal in [("error", "utf-16", "UTF-16"), ("error", "utf-16-le", "UTF-16"), ("", "utf-8", "empty")]:
+    for text, encoding, refusal in [
+        ("error", "utf-16", "UTF-16"),
+        ("error", "utf-16-le", "UTF-16"),
+        ("", "utf-8", "empty"),
+    ]:
         (tmp_path / "log").write_text(text, encoding=encoding)
         assert refusal in error_of("doctor", "--log", tmp_path / "log")
     piped = subprocess.check_output([HEXANE, "doctor", "--log", "-"], input="Error code: 1007", text=True)

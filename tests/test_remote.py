@@ -82,7 +82,8 @@ def test_ssh_runs_benches_and_compares_with_the_hosts_bits(compiled, ssh, tmp_pa
     tap = ["--tap", compiled.nodes()[0]["name"]]
     assert_same(compiled.run(*board, *tap, env=ssh, cwd=tmp_path), compiled.run("--device", "host", *tap))
 
-    result = hexane("bench", compiled.package, *board, "--json", env=ssh)
+    result = hexane("bench", compiled.package, *board, "--trace", tmp_path / "trace.json", "--json", env=ssh)
+    assert '"cat":"Gemv"' in (tmp_path / "trace.json").read_text()
     assert "ran on ssh:board, an unlisted SoC (v73): hvx engine, 100%" in result.stderr
     assert "the older architecture runs" in result.stderr
     assert json.loads(result.stdout)["device"] == "ssh:board"

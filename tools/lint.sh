@@ -16,7 +16,7 @@ on_all_cores() { xargs -r -P "$(nproc)" -I{} "$@"; }
 
 files '*.c' '*.cc' '*.h' '*.hpp' | xargs clang-format-22 --dry-run --Werror
 
-hexagon=('dsp/hvx/*.cc' 'dsp/skel/*.cc' 'sim/guest/*.cc' 'tests/sim/skels/*.cc')
+hexagon=('bench/*.cc' 'dsp/hvx/*.cc' 'dsp/skel/*.cc' 'sim/guest/*.cc' 'tests/sim/skels/*.cc')
 files "${hexagon[@]}" | on_all_cores clang-tidy-22 --quiet {} -- \
   --target=hexagon-unknown-none-elf -std=c++20 -ffreestanding -fno-exceptions -mv68 -mhvx -mhvx-length=128b -I.
 

@@ -7,7 +7,8 @@ namespace hexane::hvx {
 // Runs the steps of a language model's program, in memory that it keeps. Its arguments must outlive it.
 class Stepper {
  public:
-  Stepper(const index::PartitionT& partition, const Program& program) : partition_(partition), stored_(program) {}
+  Stepper(const index::PartitionT& partition, const Program& program)
+      : partition_(partition), stored_(program), program_(program), results_(1) {}
 
   void run(const Executable::Step& step, Processor& processor, std::vector<float>& logits);
 
