@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(hexane VERSION 0.1.0 LANGUAGES C CXX)
+project(hexane VERSION 0.1.0 DESCRIPTION "A compiler and runtime for the Hexagon NPU of Snapdragon SoCs" LANGUAGES C CXX)
 
 option(HEXANE_SANITIZE "Build host code with HEXANE_SANITIZERS" OFF)
 set(HEXANE_SANITIZERS address,undefined,float-cast-overflow CACHE STRING "As -fsanitize takes them")
@@ -77,6 +77,11 @@ add_subdirectory(runtime)
 add_subdirectory(compiler)
 add_subdirectory(device)
 add_subdirectory(cli)
+if(NOT HEXANE_SANITIZE)  # the interpreters have no sanitizer's runtime
+  add_subdirectory(java)
+  add_subdirectory(python)
+  include(cmake/Install.cmake)
+endif()
 
 if(HEXANE_TESTS)
   enable_testing()

@@ -17,7 +17,7 @@ EXPORTED := $(patsubst %,$(MODELS)/%.onnx,minilm deeplabv3_mobilenetv3 deeplabv3
 
 PLATFORMS := linux-arm64 android-arm64 windows-arm64 windows-x86_64
 
-.PHONY: $(PLATFORMS) test-platforms test-threads fuzz
+.PHONY: $(PLATFORMS) test-platforms test-threads test-torch fuzz examples wheel deb
 .PHONY: build setup test lint demo bench resnet resnet-qnn models accuracy language language-qnn clean
 
 build: setup
@@ -50,7 +50,8 @@ fuzz: build
 	cmake --build --preset fuzz
 	PYTHONPATH=tests $(PYTHON) tests/fuzz/run.py $(ARGS)
 
-UNSANITIZED := bundles devices networks onnx_cases ops packets passes platforms quant random_graphs recovery remote skels
+UNSANITIZED := bundles devices install java networks onnx_cases ops packets passes platforms python quant \
+  random_graphs recovery remote skels
 
 # Everything on the release build; then what parses or walks memory again, under ASan and UBSan.
 test: build windows-x86_64
@@ -92,12 +93,13 @@ else
 	$(PYTHON) bench/qnn.py $(MODELS)/resnet50.onnx $(IMAGENET) $(NORMALISATION)
 endif
 
-# PyTorch's own wheel would bring gigabytes of CUDA. conda-forge's onnx can conflict with its PyTorch.
-$(MODELS)/torch/ready:
+# PyTorch's own wheel would bring gigabytes of CUDA. conda-forge's onnx can conflict with its PyTorch. The Python is
+# the build's, so that it can import the package.
+$(MODELS)/torch/ready: | setup
 	@command -v micromamba >/dev/null || { echo "Exporting the models takes micromamba, to install PyTorch" >&2; exit 1; }
 	rm -rf $(@D)
 	micromamba create --yes --quiet --prefix $(abspath $(@D)) --channel conda-forge \
-	  python=3.12 pip pytorch-cpu=2.13 'torchvision=*=cpu*'
+	  python=$$($(PYTHON) -c 'import sys; print(*sys.version_info[:2], sep=".")') pip pytorch-cpu=2.13 'torchvision=*=cpu*'
 	$(@D)/bin/pip install --quiet g722 gguf onnxscript==0.7.2 sentencepiece transformers==5.27.1 $(shell grep '^onnx==' requirements.txt)
 	touch $@
 
@@ -153,6 +155,36 @@ else
 bench: build $(patsubst %,$(MODELS)/%.onnx,resnet50 deeplabv3_resnet101 vit) $(LLM)/qwen3 $(LLM)/smollm2-q4_0.gguf
 	$(PYTHON) bench/speed.py --models $(MODELS) --imagenet $(IMAGENET) $(ARGS)
 endif
+
+WITH_TORCH := PYTHONPATH=build/python $(MODELS)/torch/bin/python
+
+test-torch: build $(MODELS)/torch/ready
+	$(MODELS)/torch/bin/pip install --quiet pytest $(shell grep '^onnxruntime==' requirements.txt)
+	$(WITH_TORCH) -m pytest --quiet tests/test_pytorch.py
+
+# With IMAGENET, a stand-in takes the place of torchvision's trained weights, which it downloads from its own site.
+WEIGHTS := $(if $(wildcard $(IMAGENET)/calib),$(MODELS)/deeplabv3_mobilenetv3.pt)
+$(MODELS)/deeplabv3_mobilenetv3.pt: | $(MODELS)/torch/ready
+	$(MODELS)/torch/bin/python tools/deeplab.py $(IMAGENET)/calib $@
+
+examples: build demo $(MODELS)/torch/ready $(WEIGHTS)
+	$(WITH_TORCH) examples/segment.py build/demo/cat.png build/demo/calib build/demo/mask.png $(WEIGHTS:%=--weights %)
+	echo "What is the capital of France?" | PYTHONPATH=build/python $(PYTHON) examples/chat.py build/demo/chat.hxn
+	cmake --install build --prefix $(abspath build/demo/prefix) >/dev/null
+	cmake -S examples/embed -B build/demo/embed -DCMAKE_PREFIX_PATH=$(abspath build/demo/prefix)
+	cmake --build build/demo/embed
+	build/demo/embed/classify build/demo/resnet50.hxn build/demo/cat.raw
+
+# Both go to build/dist. auditwheel copies the system's image libraries into the wheel.
+wheel: setup
+	rm -rf build/wheel
+	$(PYTHON) -m pip install --quiet auditwheel patchelf
+	$(PYTHON) -m pip wheel --no-deps --wheel-dir build/wheel .
+	PATH="$(abspath .venv/bin):$$PATH" auditwheel repair --wheel-dir build/dist build/wheel/*.whl
+
+deb: build
+	tools/setup.sh deb
+	cpack --config build/CPackConfig.cmake -B build/dist
 
 clean:
 	rm -rf build

@@ -41,7 +41,7 @@ class Row:
 
 
 def table(*rows: list[object]) -> str:
-    lines = [rows[0], ["---", *["--:"] * (len(rows[0]) - 1)], *rows[1:]]
+    lines: list[list[object]] = [rows[0], ["---", *["--:"] * (len(rows[0]) - 1)], *rows[1:]]
     return "".join(f"| {' | '.join(map(str, line))} |\n" for line in lines)
 
 

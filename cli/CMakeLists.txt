@@ -1,12 +1,15 @@
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(Http REQUIRED IMPORTED_TARGET GLOBAL cpp-httplib)
+
 add_library(hexane_commands STATIC bench.cc bundle.cc chat.cc compare.cc compile.cc doctor.cc foreign.cc inspect.cc
-            perplexity.cc run.cc socs.cc terminal.cc timeline.cc tokenize.cc main.cc)
-target_link_libraries(hexane_commands PUBLIC hexane_compare hexane_device)
+            run.cc terminal.cc completion.cc grammar.cc main.cc perplexity.cc serve.cc socs.cc timeline.cc tokenize.cc)
+target_link_libraries(hexane_commands PUBLIC hexane_compare hexane_device PRIVATE PkgConfig::Http)
 target_precompile_headers(hexane_commands PRIVATE pch.h)
 reuse_from_release(hexane_commands)
 
 # Its main() is in that library.
 file(CONFIGURE OUTPUT hexane.cc CONTENT "")
 add_executable(hexane_cli ${CMAKE_CURRENT_BINARY_DIR}/hexane.cc)
-target_link_libraries(hexane_cli PRIVATE hexane_commands)
+target_link_libraries(hexane_cli PRIVATE hexane_commands PkgConfig::Http)
 set_target_properties(hexane_cli PROPERTIES OUTPUT_NAME hexane RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 add_dependencies(hexane_cli hexane_skels hexane_sim hexane_runner)

@@ -84,9 +84,7 @@ class Conversation {
   std::vector<llm::Token> prompt_after(const std::string& said) {
     messages_.push_back({"user", said});
     if (arguments_.raw) return context_.encode_plain(join(messages_, "", &llm::Message::content));
-    const std::optional<bool> thinking =
-        arguments_.thinking.empty() ? std::nullopt : std::optional(arguments_.thinking == "on");
-    return context_.tokenizer().encode(context_.tokenizer().chat_prompt(messages_, {thinking}));
+    return context_.tokenizer().encode(context_.tokenizer().chat_prompt(messages_, arguments_.chat));
   }
 
   const ChatArguments& arguments_;

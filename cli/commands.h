@@ -41,10 +41,18 @@ struct ChatArguments : SessionArguments {
   std::optional<std::string> prompt;
   std::optional<std::string> system;
   bool raw = false;
-  std::string thinking;
+  llm::ChatOptions chat;
   std::optional<size_t> most_tokens;
   double rate = 0;
   llm::Sampling sampling;
+};
+
+struct ServeArguments : SessionArguments {
+  std::string host = "127.0.0.1";
+  int port = 8080;
+  int most_waiting = 8;
+  size_t most_bytes = 1 << 20;
+  llm::ChatOptions chat;
 };
 
 struct PerplexityArguments : SessionArguments {
@@ -87,17 +95,21 @@ struct BundleArguments {
 
 struct CompileArguments : CompileOptions {
   std::string device;  // that --soc auto asks
+
+  // With the chip that the device has in place of "auto".
+  CompileOptions resolved() const;
 };
 
 void doctor(const DoctorArguments& arguments, bool json);
 void bundle(const BundleArguments& arguments, bool json);
 void socs(const SocsArguments& arguments, bool json);
-void compile(CompileArguments options, bool json);
+void compile(const CompileArguments& arguments, bool json);
 void inspect(const InspectArguments& arguments, bool json);
 void run(const RunArguments& arguments, bool json);
 void compare_layers(const CompareArguments& arguments, bool json);
 void bench(const BenchArguments& arguments, bool json);
 void chat(const ChatArguments& arguments, bool json);
+void serve(const ServeArguments& arguments, bool json);
 void perplexity(const PerplexityArguments& arguments, bool json);
 
 }  // namespace hexane::cli

@@ -5,10 +5,16 @@
 
 namespace hexane::cli {
 
-void compile(CompileArguments options, bool json) {
+CompileOptions CompileArguments::resolved() const {
+  CompileOptions options = static_cast<const CompileOptions&>(*this);
   for (std::string& soc : options.socs) {
-    if (lowercase(soc) == "auto") soc = device::detect_soc(options.device, SocTable(options.soc_file)).name;
+    if (lowercase(soc) == "auto") soc = hexane::device::detect_soc(device, SocTable(soc_file)).name;
   }
+  return options;
+}
+
+void compile(const CompileArguments& arguments, bool json) {
+  CompileOptions options = arguments.resolved();
   options.progress = show_progress;
   const Compiled compiled = hexane::compile(options);
   inspect_open({.file = compiled.file, .soc = {}, .soc_file = {}}, compiled.package, json);

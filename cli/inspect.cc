@@ -2,7 +2,6 @@
 
 #include <cmath>
 
-#include "cli/json.h"
 #include "runtime/base/error.h"
 #include "runtime/session/fit.h"
 #include "runtime/session/memory.h"
@@ -91,49 +90,6 @@ Json memory_json(const Memory& memory) {
   return {{"weights", memory.weights}, {"cache", memory.cache}, {"work", memory.work}, {"total", memory.total()}};
 }
 
-Json package_json(const InspectArguments& arguments, const Package& package) {
-  const index::IndexT& index = package.index();
-  Json json = {{"file", arguments.file.string()},
-               {"format", package.format_version()},
-               {"bytes", package.bytes().size()},
-               {"generator", index.generator},
-               {"source", {{"name", index.source_name}, {"hash", formatted("{:016x}", index.source_hash)}}},
-               {"options", Json::object()},
-               {"preprocessing",
-                {{"mean", index.preprocessing->mean},
-                 {"std", index.preprocessing->std},
-                 {"fit", lowercase(index::EnumNameImageFit(index.preprocessing->fit))}}},
-               {"labels", index.labels.size()}};
-  for (const auto& option : index.options) json["options"][option->name] = option->value;
-  if (const auto& model = index.language_model) {
-    json["language_model"] = {{"family", model->family},
-                              {"context", model->context},
-                              {"mode", lowercase(index::EnumNameMode(model->mode))},
-                              {"cache_bytes", memory_of(package, *index.targets[0]).cache}};
-  }
-  for (const auto& method : index.methods) {
-    json["methods"].push_back(
-        {{"name", method->name}, {"inputs", ports_json(method->inputs)}, {"outputs", ports_json(method->outputs)}});
-  }
-  for (const auto& target : index.targets) {
-    Json entry = {{"soc", target->soc},
-                  {"arch", target->arch},
-                  {"engine", target->engine},
-                  {"vtcm_mb", target->vtcm_mb},
-                  {"spill_fill_bytes", target->spill_fill_bytes},
-                  {"memory_bytes", memory_json(memory_of(package, *target))},
-                  {"cpu_nodes", cpu_nodes(*target)},
-                  {"cpu_reasons", cpu_reasons_json(*target)},
-                  {"npu_share", least_npu_share(*target)},
-                  {"notes", target->notes}};
-    if (target->engine == "qnn") entry.update(qnn_json(*target));
-    for (size_t i = 0; arguments.nodes && i < index.methods.size(); ++i)
-      entry["nodes"][index.methods[i]->name] = nodes_json(*target->plans[i]);
-    json["targets"].push_back(entry);
-  }
-  return json;
-}
-
 void print_nodes(const index::PlanT& plan) {
   std::vector<std::vector<std::string>> rows{{"Node", "Type", "Output", "Shape", "Widths", "Scale", "Zero"}};
   for_each_node(plan, [&](const index::NodeT& node, const index::PartitionT& partition) {
@@ -187,6 +143,49 @@ void print_package(const InspectArguments& arguments, const Package& package) {
 }
 
 }  // namespace
+
+Json package_json(const InspectArguments& arguments, const Package& package) {
+  const index::IndexT& index = package.index();
+  Json json = {{"file", arguments.file.string()},
+               {"format", package.format_version()},
+               {"bytes", package.bytes().size()},
+               {"generator", index.generator},
+               {"source", {{"name", index.source_name}, {"hash", formatted("{:016x}", index.source_hash)}}},
+               {"options", Json::object()},
+               {"preprocessing",
+                {{"mean", index.preprocessing->mean},
+                 {"std", index.preprocessing->std},
+                 {"fit", lowercase(index::EnumNameImageFit(index.preprocessing->fit))}}},
+               {"labels", index.labels.size()}};
+  for (const auto& option : index.options) json["options"][option->name] = option->value;
+  if (const auto& model = index.language_model) {
+    json["language_model"] = {{"family", model->family},
+                              {"context", model->context},
+                              {"mode", lowercase(index::EnumNameMode(model->mode))},
+                              {"cache_bytes", memory_of(package, *index.targets[0]).cache}};
+  }
+  for (const auto& method : index.methods) {
+    json["methods"].push_back(
+        {{"name", method->name}, {"inputs", ports_json(method->inputs)}, {"outputs", ports_json(method->outputs)}});
+  }
+  for (const auto& target : index.targets) {
+    Json entry = {{"soc", target->soc},
+                  {"arch", target->arch},
+                  {"engine", target->engine},
+                  {"vtcm_mb", target->vtcm_mb},
+                  {"spill_fill_bytes", target->spill_fill_bytes},
+                  {"memory_bytes", memory_json(memory_of(package, *target))},
+                  {"cpu_nodes", cpu_nodes(*target)},
+                  {"cpu_reasons", cpu_reasons_json(*target)},
+                  {"npu_share", least_npu_share(*target)},
+                  {"notes", target->notes}};
+    if (target->engine == "qnn") entry.update(qnn_json(*target));
+    for (size_t i = 0; arguments.nodes && i < index.methods.size(); ++i)
+      entry["nodes"][index.methods[i]->name] = nodes_json(*target->plans[i]);
+    json["targets"].push_back(entry);
+  }
+  return json;
+}
 
 void inspect(const InspectArguments& arguments, bool json) {
   if (!inspect_foreign(arguments, json)) inspect_open(arguments, Package(arguments.file), json);

@@ -72,14 +72,12 @@ void tokenize(const TokenizeArguments& arguments, bool json) {
   }
   const std::vector<uint8_t> vocabulary = vocabulary_of(arguments.model);
   const llm::Tokenizer tokenizer(vocabulary);
-  llm::ChatOptions options;
-  if (!arguments.thinking.empty()) options.thinking = arguments.thinking == "on";
 
   Json results = Json::array();
   for (const std::string& text : arguments.texts) results.push_back(describe(tokenizer, text));
   for (const Path& path : arguments.files) results.push_back(describe(tokenizer, MappedFile(path).text()));
   for (const Path& path : arguments.conversations) {
-    const std::string prompt = tokenizer.chat_prompt(read_messages(path), options);
+    const std::string prompt = tokenizer.chat_prompt(read_messages(path), arguments.chat);
     results.push_back(describe(tokenizer, prompt));
     results.back()["prompt"] = prompt;
   }

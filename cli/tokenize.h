@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "runtime/base/file.h"
+#include "runtime/llm/tokenizer.h"
 
 namespace hexane::cli {
 
@@ -12,7 +12,7 @@ struct TokenizeArguments {
   std::vector<std::string> texts;
   std::vector<Path> files;
   std::vector<Path> conversations;
-  std::string thinking;  // on, off or empty
+  llm::ChatOptions chat;  // on, off or empty
 };
 
 void tokenize(const TokenizeArguments& arguments, bool json);

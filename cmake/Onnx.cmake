@@ -52,9 +52,13 @@ endfunction()
 
 find_python_package(onnx ONNX_PACKAGE_DIR)
 
-find_python_package(onnxruntime wheel)
-file(GLOB library CONFIGURE_DEPENDS ${wheel}/capi/libonnxruntime.so.*)
-file(CREATE_LINK ${library} ${HEXANE_LIBRARY_DIR}/libonnxruntime.so SYMBOLIC)
+if(SKBUILD)  # our wheel finds the others when it is imported
+  return()
+endif()
+
+find_python_package(onnxruntime ONNXRUNTIME_PACKAGE_DIR)
+file(GLOB ONNXRUNTIME_LIBRARY CONFIGURE_DEPENDS ${ONNXRUNTIME_PACKAGE_DIR}/capi/libonnxruntime.so.*)
+file(CREATE_LINK ${ONNXRUNTIME_LIBRARY} ${HEXANE_LIBRARY_DIR}/libonnxruntime.so SYMBOLIC)
 
 # Qualcomm's libraries are under Qualcomm's licence, so they are only ever linked to, never copied.
 find_python_package(onnxruntime_qnn qnn_wheel OPTIONAL)

@@ -44,7 +44,7 @@ add_dependencies(hexane_llm hexane_vocabulary)
 target_link_libraries(hexane_llm PUBLIC hexane_session PRIVATE hexane_pcre2)
 
 add_library(hexane SHARED c_api.cc)
-target_include_directories(hexane PUBLIC ${PROJECT_SOURCE_DIR}/include)
+target_include_directories(hexane PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_libraries(hexane PRIVATE hexane_llm)
 set_target_properties(hexane PROPERTIES DEFINE_SYMBOL HEXANE_BUILDING_LIBRARY)
 if(WIN32)

@@ -60,7 +60,7 @@ def test_a_folder_includes_only_those_before_it():
     ]
     order += ["runtime/session", "runtime/llm", "compiler/graph", "compiler/decoder"]
     order += ["compiler/formats", "compiler/passes", "compiler/quant"]
-    order += ["compiler/engines", "compiler/pipeline", "compiler/compare", "device", "cli"]
+    order += ["compiler/engines", "compiler/pipeline", "compiler/compare", "device", "cli", "python"]
     for position, folder in enumerate(order):
         for file in [*(ROOT / folder).rglob("*.h"), *(ROOT / folder).rglob("*.cc")]:
             for included in re.findall(r'#include "(.*)"', file.read_text()):

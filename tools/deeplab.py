@@ -143,3 +143,7 @@ def mobilenet(folder: Path) -> nn.Module:
     maps = class_maps(trained_resnet50(), images)
     distil(model.backbone, model.classifier[0].convs[0][0].in_channels, images, maps)
     return fit_head(model, images, maps)
+
+
+if __name__ == "__main__":  # deeplab.py PHOTOGRAPHS FILE saves the MobileNet's state.
+    torch.save(mobilenet(Path(sys.argv[1])).state_dict(), sys.argv[2])

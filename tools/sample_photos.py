@@ -1,4 +1,5 @@
 """Write a photograph to classify, OUT_DIR/cat.png, and calibration crops of other photographs, OUT_DIR/calib/.
+OUT_DIR/cat.raw is the first as an ImageNet model takes it.
 
 They come from the scikit-image wheel, so the demo needs no data set. So few scenes are enough to show the compiler at
 work; calibrate a real model on its own kind of input. Credits, as scikit-image gives them:
@@ -19,6 +20,7 @@ from importlib.metadata import distribution
 from itertools import product
 from pathlib import Path
 
+import numpy as np
 from PIL import Image, ImageOps
 
 SIZE = (224, 224)
@@ -64,6 +66,10 @@ def main() -> None:
     for name in CALIBRATION:
         for i, crop in enumerate(crops(photograph(name))):
             save(crop, out_dir / "calib" / f"{Path(name).stem}_{i}.png")
+    pixels = np.asarray(ImageOps.fit(photograph("chelsea.png"), SIZE)) / 255
+    ((pixels - (0.485, 0.456, 0.406)) / (0.229, 0.224, 0.225)).transpose(2, 0, 1).astype("<f4").tofile(
+        out_dir / "cat.raw"
+    )
     save(photograph("chelsea.png"), out_dir / "cat.png")  # Last, so that it marks a finished folder.
 
 

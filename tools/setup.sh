@@ -1,25 +1,27 @@
 #!/usr/bin/env bash
 # Installs what the build, the tests and the linters need on Debian 12 or newer. It does nothing that is already done.
-# setup.sh [EXTRA...] adds the large things that few targets need: a platform's toolchain, or wine.
+# setup.sh [EXTRA...] adds the large things that few targets need: a platform's toolchain, wine, or Debian's packaging.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
 packages=(
-  binutils ca-certificates cmake g++ git libatomic1 ninja-build pkg-config python3 python3-venv
+  binutils ca-certificates cmake g++ git libatomic1 ninja-build pkg-config python3 python3-dev python3-venv
   clang-22 clang-format-22 clang-tidy-22 libclang-rt-22-dev lld-22 llvm-22
   flatbuffers-compiler libflatbuffers-dev libprotobuf-dev protobuf-compiler
   libcli11-dev libeigen3-dev libfmt-dev libtomlplusplus-dev libxxhash-dev nlohmann-json3-dev
   libexif-dev libpng-dev libstb-dev libturbojpeg0-dev libzip-dev
-  libcurl4-openssl-dev libpcre2-dev libutf8proc-dev
+  libcpp-httplib-dev libcurl4-openssl-dev libpcre2-dev libutf8proc-dev
   openssh-client openssh-server
   libgmock-dev libgtest-dev librapidcheck-dev
 )
+command -v javac >/dev/null || packages+=(default-jdk-headless)
 
 for extra; do
   case $extra in
     linux-arm64) packages+=(dpkg-dev g++-aarch64-linux-gnu) ;;
     windows-x86_64) packages+=(dpkg-dev g++-mingw-w64-x86-64-posix) ;;
     android-arm64 | windows-arm64) packages+=(dpkg-dev) ;;
+    deb) packages+=(dpkg-dev file) ;;
     wine) packages+=(wine wine64) ;;
     *) echo "There is no extra called $extra" >&2 && exit 2 ;;
   esac

@@ -1,7 +1,6 @@
 #include "runtime/llm/generate.h"
 
 #include <bit>
-#include <chrono>
 #include <thread>
 
 #include "runtime/base/error.h"
@@ -9,8 +8,6 @@
 
 namespace hexane::llm {
 namespace {
-
-using Clock = std::chrono::steady_clock;
 
 // Appends what followed the latest of the longest earlier matches of the text's end. One token is too weak a match to
 // pay.
@@ -47,96 +44,88 @@ void make_utf8(std::string_view bytes, std::string& text) {
   }
 }
 
-class Generator {
- public:
-  Generator(Context& context, std::span<const Token> prompt, Sampler& sampler, const Generation& generation)
-      : context_(context), sampler_(sampler), generation_(generation), text_(prompt.begin(), prompt.end()) {
-    // So that a step allocates nothing, unless tokens are far longer than usual.
-    constexpr size_t kUsualBytes = 16;
-    constexpr size_t kLongestBytes = 1024;
-    for (std::vector<Token>* tokens : {&text_, &tried_, &reply_.tokens}) tokens->reserve(context.capacity());
-    for (std::string* text : {&pending_, &completed_}) text->reserve(kLongestBytes);
-    reply_.text.reserve(context.capacity() * kUsualBytes);
-  }
-
-  Reply run() && {
-    if (generation_.most_tokens == 0) return {.stop = Stop::kLimit};
-    const size_t prompt_size = text_.size();
-    reply_.cached_tokens = prompt_size - step(0);
-    if (reply_.tokens.empty()) reply_.cached_tokens = 0;
-    for (; !stop_ && generation_.goes_on(); ++reply_.steps) {
-      const size_t left = std::min(context_.capacity() - text_.size(), generation_.most_tokens - reply_.tokens.size());
-      step(std::min(context_.guesses(), left - 1));
-    }
-    reply_.stop = stop_.value_or(Stop::kCancelled);
-    return std::move(reply_);
-  }
-
- private:
-  // The logits after a guess count only if the guess, and each before it, was what got picked.
-  size_t step(size_t most_guesses) {
-    tried_ = text_;
-    guess(text_, most_guesses, tried_);
-    const auto visit = [this](size_t position, std::span<const float> logits) {
-      if (!stop_ && position + 1 == text_.size() && text_.back() == tried_[position]) accept(sampler_.pick(logits));
-    };
-    return context_.evaluate(tried_, {tried_.size() - text_.size() + 1, visit, std::cref(generation_.goes_on)});
-  }
-
-  void accept(Token token) {
-    if (!wait_for_turn()) {
-      stop_ = Stop::kCancelled;
-      return;
-    }
-    const bool ends = context_.tokenizer().ends(token);
-    if (!ends) pending_ += context_.tokenizer().piece(token, generation_.starts_text && reply_.tokens.empty());
-    text_.push_back(token);
-    reply_.tokens.push_back(token);
-    if (text_.size() == context_.capacity()) stop_ = Stop::kFull;
-    if (reply_.tokens.size() == generation_.most_tokens) stop_ = Stop::kLimit;
-    if (ends) stop_ = Stop::kEnd;
-
-    const size_t whole = whole_characters(pending_);
-    make_utf8(std::string_view(pending_).substr(0, whole), completed_);
-    pending_.erase(0, whole);
-    reply_.text += completed_;
-    generation_.emit(token, completed_);
-  }
-
-  bool wait_for_turn() {
-    constexpr std::chrono::milliseconds kAttentive(20);
-    while (generation_.tokens_per_second > 0 && !reply_.tokens.empty() && generation_.goes_on()) {
-      const auto left = std::chrono::duration<double>(1 / generation_.tokens_per_second) - (Clock::now() - last_);
-      if (left.count() <= 0) break;
-      std::this_thread::sleep_for(std::min<std::chrono::duration<double>>(left, kAttentive));
-    }
-    last_ = Clock::now();
-    return generation_.goes_on();
-  }
-
-  Context& context_;
-  Sampler& sampler_;
-  const Generation& generation_;
-  std::vector<Token> text_;
-  std::vector<Token> tried_;  // with guesses
-  Reply reply_;
-  std::optional<Stop> stop_;
-  std::string pending_;  // the start of a character
-  std::string completed_;
-  Clock::time_point last_;
-};
-
 }  // namespace
 
 const char* name_of(Stop stop) { return std::array{"end", "limit", "full", "cancelled"}.at(static_cast<size_t>(stop)); }
 
-Reply generate(Context& context, std::span<const Token> prompt, Sampler& sampler, const Generation& generation) {
+Generator::Generator(Context& context, std::span<const Token> prompt, Sampler& sampler, const Generation& generation)
+    : context_(context), sampler_(sampler), generation_(generation), text_(prompt.begin(), prompt.end()) {
   if (prompt.empty()) fail(Code::kUsage, "the prompt is empty, and this model has no token to start from");
   if (!(generation.tokens_per_second >= 0))
     fail(Code::kUsage, "the rate must be 0, for no limit, or more tokens a second, not {}",
          generation.tokens_per_second);
   context.require_room(prompt.size() + 1, "the prompt, with one token of reply,");
-  return Generator(context, prompt, sampler, generation).run();
+  if (generation.most_tokens == 0) stop_ = Stop::kLimit;
+
+  // So that a step allocates nothing, unless tokens are far longer than usual.
+  constexpr size_t kUsualBytes = 16;
+  constexpr size_t kLongestBytes = 1024;
+  for (std::vector<Token>* tokens : {&text_, &tried_, &reply_.tokens}) tokens->reserve(context.capacity());
+  for (std::string* text : {&pending_, &completed_}) text->reserve(kLongestBytes);
+  reply_.text.reserve(context.capacity() * kUsualBytes);
+}
+
+bool Generator::advance() {
+  if (!stop_ && reply_.tokens.empty()) {
+    const size_t prompt_size = text_.size();
+    const size_t computed = step(0);
+    if (!reply_.tokens.empty()) reply_.cached_tokens = prompt_size - computed;
+  } else if (!stop_) {
+    const size_t left = std::min(context_.capacity() - text_.size(), generation_.most_tokens - reply_.tokens.size());
+    step(std::min(context_.guesses(), left - 1));
+    ++reply_.steps;
+  }
+  if (!stop_ && (reply_.tokens.empty() || !generation_.goes_on())) stop_ = Stop::kCancelled;
+  reply_.stop = stop_.value_or(Stop::kCancelled);
+  return !stop_;
+}
+
+// The logits after a guess count only if the guess, and each before it, was what got picked.
+size_t Generator::step(size_t most_guesses) {
+  tried_ = text_;
+  guess(text_, most_guesses, tried_);
+  const auto visit = [this](size_t position, std::span<const float> logits) {
+    if (!stop_ && position + 1 == text_.size() && text_.back() == tried_[position]) accept(sampler_.pick(logits));
+  };
+  return context_.evaluate(tried_, {tried_.size() - text_.size() + 1, visit, std::cref(generation_.goes_on)});
+}
+
+void Generator::accept(Token token) {
+  if (!wait_for_turn()) {
+    stop_ = Stop::kCancelled;
+    return;
+  }
+  const bool ends = context_.tokenizer().ends(token);
+  if (!ends) pending_ += context_.tokenizer().piece(token, generation_.starts_text && reply_.tokens.empty());
+  text_.push_back(token);
+  reply_.tokens.push_back(token);
+  if (text_.size() == context_.capacity()) stop_ = Stop::kFull;
+  if (reply_.tokens.size() == generation_.most_tokens) stop_ = Stop::kLimit;
+  if (ends) stop_ = Stop::kEnd;
+
+  const size_t whole = whole_characters(pending_);
+  make_utf8(std::string_view(pending_).substr(0, whole), completed_);
+  pending_.erase(0, whole);
+  reply_.text += completed_;
+  generation_.emit(token, completed_);
+}
+
+bool Generator::wait_for_turn() {
+  constexpr std::chrono::milliseconds kAttentive(20);
+  while (generation_.tokens_per_second > 0 && !reply_.tokens.empty() && generation_.goes_on()) {
+    const auto left = std::chrono::duration<double>(1 / generation_.tokens_per_second) - (Clock::now() - last_);
+    if (left.count() <= 0) break;
+    std::this_thread::sleep_for(std::min<std::chrono::duration<double>>(left, kAttentive));
+  }
+  last_ = Clock::now();
+  return generation_.goes_on();
+}
+
+Reply generate(Context& context, std::span<const Token> prompt, Sampler& sampler, const Generation& generation) {
+  Generator generator(context, prompt, sampler, generation);
+  while (generator.advance()) {
+  }
+  return generator.reply();
 }
 
 }  // namespace hexane::llm

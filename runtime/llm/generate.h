@@ -1,6 +1,8 @@
 // Continuing a text, token by token.
 #pragma once
 
+#include <chrono>
+
 #include "runtime/llm/context.h"
 #include "runtime/llm/sampler.h"
 
@@ -27,7 +29,37 @@ struct Reply {
   size_t steps = 0;          // of decoding; right guesses make them fewer than the tokens
 };
 
-// Fails if the prompt is empty, or leaves no room for a reply. Guessing never changes the result.
+// Makes a reply a step at a time. Guessing never changes it, nor does other use of the context between steps. Its
+// arguments must outlive it.
+class Generator {
+ public:
+  // Fails if the prompt is empty, or leaves no room for a reply.
+  Generator(Context& context, std::span<const Token> prompt, Sampler& sampler, const Generation& generation);
+
+  // The first step reads the prompt. Returns whether there is another.
+  bool advance();
+
+  const Reply& reply() const { return reply_; }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  size_t step(size_t most_guesses);
+  void accept(Token token);
+  bool wait_for_turn();
+
+  Context& context_;
+  Sampler& sampler_;
+  const Generation& generation_;
+  std::vector<Token> text_;
+  std::vector<Token> tried_;  // with guesses
+  Reply reply_;
+  std::optional<Stop> stop_;
+  std::string pending_;  // the start of a character
+  std::string completed_;
+  Clock::time_point last_;
+};
+
 Reply generate(Context& context, std::span<const Token> prompt, Sampler& sampler, const Generation& generation);
 
 }  // namespace hexane::llm

@@ -1,0 +1,36 @@
+// One request of OpenAI's chat-completions API, and its reply.
+#pragma once
+
+#include "cli/json.h"
+#include "runtime/llm/generate.h"
+
+namespace hexane::cli {
+
+class Completion {
+ public:
+  // Fails if the request is malformed, asks for what we cannot do, or does not fit the context. It uses only the
+  // context's tokenizer and size, so another reply may be under way.
+  Completion(std::string_view body, std::string model, const llm::Context& context, llm::ChatOptions chat);
+
+  bool streams() const { return streams_; }
+
+  // Gives `send` the chunks of a stream, or else the one reply.
+  void run(llm::Context& context, const std::function<void(const Json&)>& send, const std::function<bool()>& goes_on);
+
+ private:
+  Json envelope(Json choices) const;
+  Json chunk(Json delta, const char* finish = nullptr) const;
+  bool take_settled(std::string& held, std::string& settled) const;
+
+  std::string model_;
+  std::string id_;
+  int64_t created_;
+  std::vector<llm::Token> prompt_;
+  std::optional<llm::Sampler> sampler_;
+  size_t most_tokens_ = SIZE_MAX;
+  std::vector<std::string> stops_;
+  bool streams_ = false;
+  bool streams_usage_ = false;
+};
+
+}  // namespace hexane::cli

@@ -1,0 +1,315 @@
+#include "cli/grammar.h"
+
+#include <CLI/CLI.hpp>
+
+#include "cli/terminal.h"
+#include "cli/tokenize.h"
+#include "runtime/base/error.h"
+#include "runtime/base/log.h"
+
+namespace hexane::cli {
+namespace {
+
+struct Common {
+  bool json = false;
+  bool verbose = false;
+};
+
+// One option's names, with each long one also spelt with underscores.
+std::string spellings(const std::string& names) {
+  std::string result = names;
+  for (std::string name : CLI::detail::split(names, ',')) {
+    if (name.find('-', 2) == name.npos) continue;
+    std::replace(name.begin() + 2, name.end(), '-', '_');
+    result += "," + name;
+  }
+  return result;
+}
+
+template <typename T>
+CLI::Option* option(CLI::App& command, const std::string& names, T& value, const std::string& type,
+                    const std::string& help) {
+  return command.add_option(spellings(names), value, help)->type_name(type)->allow_extra_args(false);
+}
+
+// CLI11 would read a path with operator>>, which stops at a space.
+CLI::Option* option(CLI::App& command, const std::string& names, Path& path, const std::string& type,
+                    const std::string& help) {
+  return command
+      .add_option_function<std::string>(
+          spellings(names), [&](const std::string& text) { path = text; }, help)
+      ->type_name(type);
+}
+
+CLI::Option* option(CLI::App& command, const std::string& names, std::vector<Path>& paths, const std::string& type,
+                    const std::string& help) {
+  const auto assign = [&](const std::vector<std::string>& texts) { paths.assign(texts.begin(), texts.end()); };
+  return command.add_option_function<std::vector<std::string>>(spellings(names), assign, help)->type_name(type);
+}
+
+void add_soc_file(CLI::App& command, Path& path) {
+  option(command, "--soc-file", path, "FILE", "A TOML file of further SoCs");
+}
+
+constexpr const char* kSocFlag = "-m,--soc,--soc-model";
+
+void add_options(CLI::App& command, SocsArguments& arguments) {
+  option(command, "name", arguments.name, "", "Show only this SoC");
+  add_soc_file(command, arguments.soc_file);
+}
+
+void add_device(CLI::App& command, std::string& device, const std::string& help) {
+  CLI::Option* named = option(command, "--device", device, "DEVICE", help);
+  command
+      .add_option_function<std::string>(
+          "-s,--serial", [&](const std::string& serial) { device = "adb:" + serial; },
+          "The same as --device adb:SERIAL")
+      ->type_name("SERIAL")
+      ->excludes(named);
+}
+
+void add_options(CLI::App& command, CompileArguments& options) {
+  option(
+      command, "model", options.model, "",
+      "An ONNX file; a GGUF file or a Hugging Face folder or name; or QNN context binaries, bare or in ONNX or a .pte")
+      ->required();
+  option(command, kSocFlag, options.socs, "SOC,...", "The chips to compile for; auto asks the device")->delimiter(',');
+  add_device(command, options.device,
+             "What --soc auto asks: local, adb[:SERIAL] or ssh:HOST; by default local if there is an NPU, else adb");
+  option(command, "-o,--output", options.output, "FILE", "The package; by default the model's name with .hxn");
+  option(command, "--engine", options.engines, "ENGINE,...", "hvx (the default), qnn or cpu, in order of preference")
+      ->delimiter(',');
+  option(command, "--quant", options.recipe, "RECIPE",
+         "auto (the default), 8a8w, 16a8w, 16a4w, 16a16w; with qnn also fp16; for a language model also q8, q4 or "
+         "16a4w_block")
+      ->take_last();
+  option(command, "--quant-node", options.node_recipes, "PATTERN=RECIPE",
+         "Another recipe for the nodes of this name or glob");
+  option(command, "--target-sqnr", options.target_sqnr, "DB", "What auto aims for at the outputs; by default 35");
+  option(command, "--calib,--input-list", options.calibration, "PATH",
+         "Typical inputs: an image or array, a folder of them, or an input list; for a language model, text")
+      ->allow_extra_args(false);
+  option(command, "--shape", options.shapes, "NAME=1x3x224x224",
+         "An input's shape; each further shape of it adds a method");
+  option(command, "--mean", options.mean, "R,G,B", "Subtracted from images scaled to 0..1")->delimiter(',');
+  option(command, "--std", options.std, "R,G,B", "What images are then divided by")->delimiter(',');
+  option(command, "--fit", options.fit, "crop|stretch",
+         "How an image gets the input's size; by default classifiers crop");
+  option(command, "--labels", options.labels, "FILE", "The classes' names, one to a line");
+  command.add_flag(spellings("--no-fallback"), options.no_fallback, "Fail if the NPU cannot run a node");
+  option(command, "--model-mode", options.mode, "MODE", "Language models: kv, hybrid (the default) or lookahead");
+  option(command, "--prefill-ar-len", options.prefill_tokens, "N", "Tokens of a prompt in one step; by default 128");
+  option(command, "--max-seq-len", options.context, "N", "The most tokens of a text; by default 1024");
+  option(command, "--group-size", options.group, "32|64|128", "Activations that share a scale; by default 32");
+  option(command, "--num-sharding", options.shards, "N",
+         "qnn: contexts that share the layers; by default as few as fit");
+  option(command, "--weight-sharing", options.weight_sharing, "auto|on|off",
+         "qnn: whether methods share one copy of the weights");
+  command.add_flag_callback(
+      spellings("--no-cache"), [&] { options.use_cache = false; }, "qnn: do not use the compile cache");
+  option(command, "--cache-dir", options.cache_folder, "DIR", "qnn: the cache's folder");
+  option(command, "--graph", options.graph, "NAME", "A bare context binary's graph, if it has several");
+  option(command, "--graph-input", options.graph_inputs, "NAME=TYPE:SHAPE", "Its next input");
+  option(command, "--graph-output", options.graph_outputs, "NAME=TYPE:SHAPE", "Its next output");
+  add_soc_file(command, options.soc_file);
+}
+
+void add_options(CLI::App& command, InspectArguments& arguments) {
+  option(command, "file", arguments.file, "",
+         "A package; or a .pte, an EPContext model, a skel, or an APK with any of these")
+      ->required();
+  option(command, kSocFlag, arguments.soc, "SOC", "Say whether it runs on this chip");
+  command.add_flag("--nodes", arguments.nodes, "List the nodes and their encodings");
+  add_soc_file(command, arguments.soc_file);
+}
+
+void add_options(CLI::App& command, SessionArguments& arguments) {
+  option(command, "package", arguments.package, "", "A package")->required();
+  add_device(command, arguments.device.device,
+             "sim, host, local, adb[:SERIAL] or ssh:HOST; by default local if there is an NPU, else sim");
+  option(command, kSocFlag, arguments.device.soc, "SOC", "The chip to emulate; by default the package's first");
+  option(command, "--threads", arguments.device.threads, "N", "By default one for each HVX context");
+  option(command, "--htp-performance-mode", arguments.device.performance_mode, "MODE", "qnn: by default burst");
+  option(command, "--priority", arguments.device.priority, "LEVEL",
+         "qnn: low, normal (the default), normal_high or high");
+  option(command, "--cache-dir", arguments.device.cache_folder, "DIR", "qnn: where context binaries are unpacked");
+  add_soc_file(command, arguments.device.soc_file);
+}
+
+void add_options(CLI::App& command, DoctorArguments& arguments) {
+  add_options(command, static_cast<SessionArguments&>(arguments));
+  command.get_option("package")->required(false);
+  option(command, "--log", arguments.log, "FILE", "Explain this log or logcat of any QNN or FastRPC program instead");
+}
+
+void add_options(CLI::App& command, BundleArguments& arguments) {
+  option(command, "package", arguments.package, "", "A package")->required();
+  option(command, "--platform", arguments.platform, "android|linux|windows", "The device's system")->required();
+  option(command, "-o,--output", arguments.folder, "DIR", "The bundle")->required();
+  option(command, "--libraries", arguments.libraries, "DIR", "Has the device's ONNX Runtime or Qualcomm libraries")
+      ->allow_extra_args(false);
+}
+
+CLI::Validator at_least(int least) { return CLI::Range(least, INT32_MAX).description(""); }
+
+void add_thinking(CLI::App& command, llm::ChatOptions& options) {
+  command
+      .add_option_function<std::string>(
+          "--thinking", [&](const std::string& word) { options.thinking = word == "on"; },
+          "For models such as Qwen3; by default as the model has it")
+      ->type_name("on|off")
+      ->transform(CLI::IsMember({"on", "off"}, CLI::ignore_case).description(""));
+}
+
+void add_options(CLI::App& command, BenchArguments& arguments) {
+  add_options(command, static_cast<SessionArguments&>(arguments));
+  option(command, "--method", arguments.method, "NAME", "By default the first");
+  option(command, "-p,--prompt-tokens", arguments.prompt_tokens, "N", "A language model's prompt; by default 128")
+      ->check(at_least(0));
+  option(command, "-n,--tokens", arguments.tokens, "N", "And its reply; by default 4")->check(at_least(0));
+  option(command, "-d,--depth", arguments.depth, "N", "Tokens that come before both, and are not computed")
+      ->check(at_least(0));
+  option(command, "--trace", arguments.trace, "FILE", "Write a timeline of the DSP's threads, which Perfetto opens");
+}
+
+void add_options(CLI::App& command, ChatArguments& arguments) {
+  add_options(command, static_cast<SessionArguments&>(arguments));
+  // CLI11 would take an empty text for none.
+  const auto text = [&](const std::string& names, std::optional<std::string>& value, const std::string& help) {
+    command.add_option_function<std::string>(
+               names, [&](const std::string& given) { value = given; }, help)
+        ->type_name("TEXT");
+  };
+  text("-p,--prompt", arguments.prompt, "One turn; without it, each line of stdin is one");
+  text("--system", arguments.system, "A system message, in place of the model's own");
+  command.add_flag("--raw", arguments.raw, "Continue the text, with no chat format");
+  add_thinking(command, arguments.chat);
+  option(command, "-n,--max-tokens", arguments.most_tokens, "N", "Of each reply; by default until it ends")
+      ->check(at_least(0));
+  option(command, "--temperature", arguments.sampling.temperature, "T", "By default 0.8; 0 takes the likeliest token");
+  option(command, "--top-k", arguments.sampling.top_k, "K", "By default 40; 0 is no limit");
+  option(command, "--top-p", arguments.sampling.top_p, "P", "By default 0.95");
+  option(command, "--min-p", arguments.sampling.min_p, "P", "By default 0.05");
+  option(command, "--seed", arguments.sampling.seed, "N", "By default another for each run");
+  option(command, "--max-rate", arguments.rate, "N", "The most tokens a second, to save power");
+}
+
+void add_options(CLI::App& command, ServeArguments& arguments) {
+  add_options(command, static_cast<SessionArguments&>(arguments));
+  option(command, "--host", arguments.host, "ADDRESS", "By default 127.0.0.1, which only this machine reaches");
+  option(command, "--port", arguments.port, "N", "By default 8080; 0 takes any that is free")
+      ->check(CLI::Range(0, 65535).description(""));
+  option(command, "--max-queue", arguments.most_waiting, "N", "Requests that may wait for the model; by default 8")
+      ->check(CLI::Range(0, 256).description(""));
+  option(command, "--max-request-bytes", arguments.most_bytes, "N", "Of a request's body; by default 1048576")
+      ->check(at_least(1));
+  add_thinking(command, arguments.chat);
+}
+
+void add_options(CLI::App& command, PerplexityArguments& arguments) {
+  add_options(command, static_cast<SessionArguments&>(arguments));
+  option(command, "text", arguments.text, "", "A text file")->required();
+  option(command, "--ctx", arguments.length, "N", "Tokens in a chunk; by default 512")->check(at_least(3));
+  option(command, "--chunks", arguments.chunks, "N", "By default all")->check(at_least(1));
+}
+
+void add_options(CLI::App& command, TokenizeArguments& arguments) {
+  option(command, "model", arguments.model, "", "A package, a GGUF file, or a Hugging Face folder or name")->required();
+  command.add_option("text", arguments.texts, "Texts")->type_name("");
+  option(command, "--file", arguments.files, "FILE", "A text file")->allow_extra_args(false);
+  option(command, "--messages", arguments.conversations, "FILE", "A chat, as a JSON list of roles and contents")
+      ->allow_extra_args(false);
+  add_thinking(command, arguments.chat);
+}
+
+void add_options(CLI::App& command, InputArguments& arguments) {
+  add_options(command, static_cast<SessionArguments&>(arguments));
+  option(command, "--method", arguments.method, "NAME", "By default the one that the input fits best");
+  option(command, "inputs", arguments.inputs, "",
+         "Images, .npy, .npz or .raw files, or folders of them; for a language model, texts");
+  option(command, "--input-list,--input-list-path", arguments.input_list, "FILE",
+         "A line for each inference, of PATH or NAME:=PATH for each input");
+}
+
+void add_options(CLI::App& command, RunArguments& arguments) {
+  add_options(command, static_cast<InputArguments&>(arguments));
+  option(command, "-o,--output", arguments.output_folder, "DIR",
+         "Write DIR/Result_<n>/<output>.npy, and a segmentation mask as <output>.png");
+  option(command, "--mask", arguments.mask, "auto|on|off", "Whether an output in the image's proportions is a mask")
+      ->transform(CLI::IsMember({"auto", "on", "off"}, CLI::ignore_case).description(""));
+  option(command, "--tap", arguments.taps, "NAME", "Also give the output of this node");
+}
+
+void add_options(CLI::App& command, CompareArguments& arguments) {
+  option(command, "model", arguments.model, "", "The model that the package was compiled from")->required();
+  add_options(command, static_cast<InputArguments&>(arguments));
+  option(command, "--html", arguments.page, "FILE", "Also write a page with a plot");
+  option(command, "--min-sqnr", arguments.min_sqnr, "DB", "An output below this has gone wrong; by default 20")
+      ->check(CLI::Range(0.0, 150.0).description(""));
+}
+
+template <typename Arguments>
+void add_command(CLI::App& app, Common& common, const std::string& name, const std::string& help,
+                 void (*action)(Arguments, bool)) {
+  const auto arguments = std::make_shared<std::remove_cvref_t<Arguments>>();
+  CLI::App& command = *app.add_subcommand(name, help);
+  add_options(command, *arguments);
+  command.add_flag("--json", common.json, "Print the result as JSON");
+  command.add_flag("-v,--verbose", common.verbose, "Print debugging messages");
+  command.callback([arguments, action, &common] {
+    claim_stdout();
+    action(*arguments, common.json);
+  });
+}
+
+}  // namespace
+
+CompileArguments parse_compile(std::vector<std::string> words) try {
+  CompileArguments arguments;
+  CLI::App command;
+  command.set_help_flag();
+  add_options(command, arguments);
+  std::ranges::reverse(words);
+  command.parse(words);
+  return arguments;
+} catch (const CLI::Error& error) {
+  fail(Code::kUsage, "{}", error.what());
+}
+
+int execute(int argc, char** argv) {
+  static Common common;  // the log handler outlives this function
+  log::set_handler([](log::Level level, const std::string& message) {
+    if (level == log::Level::kNote || common.verbose)
+      print_message((level == log::Level::kNote ? "note: " : "debug: ") + message);
+  });
+
+  CLI::App app("Compiles neural networks for the Hexagon NPU of Snapdragon SoCs, and runs them.", "hexane");
+  app.set_version_flag("--version", "hexane " HEXANE_VERSION);
+  app.require_subcommand(0, 1);
+  add_command(app, common, "socs", "List the known chips", socs);
+  add_command(app, common, "compile", "Compile a model into a package", compile);
+  add_command(app, common, "inspect", "Describe a package", inspect);
+  add_command(app, common, "run", "Run a package on inputs", run);
+  add_command(app, common, "chat", "Talk to a language model", chat);
+  add_command(app, common, "serve", "Offer a language model through OpenAI's chat-completions API", serve);
+  add_command(app, common, "perplexity", "Score a language model on a text", perplexity);
+  add_command(app, common, "tokenize", "Show a text's or a chat's tokens", tokenize);
+  add_command(app, common, "compare", "Find the layer where a package departs from its float model", compare_layers);
+  add_command(app, common, "bench", "Measure a package, node by node", bench);
+  add_command(app, common, "doctor", "Check this machine, a device and a package, or explain a log", doctor);
+  add_command(app, common, "bundle", "Make a folder that runs a package when it is copied to a device", bundle);
+
+  int status = 0;
+  try {
+    app.parse(argc, argv);
+    if (app.get_subcommands().empty()) fail(Code::kUsage, "no command was given\n\n{}", app.help());
+  } catch (const CLI::Success& request) {
+    app.exit(request);
+  } catch (const CLI::Error& error) {
+    print_message(formatted("error: {}; --help lists the options", error.what()));
+    status = static_cast<int>(Code::kUsage);
+  }
+  return status;
+}
+
+}  // namespace hexane::cli

@@ -1,0 +1,149 @@
+// The native half of org.hexane.Model. Text crosses as UTF-8 bytes, since JNI's own strings mangle characters beyond
+// the first 65,536.
+#include <hexane/hexane.h>
+#include <jni.h>
+
+#include <cstring>
+#include <string>
+#include <vector>
+
+namespace {
+
+hexane_model* model_of(jlong handle) { return reinterpret_cast<hexane_model*>(handle); }
+
+jbyteArray to_java(JNIEnv* env, const char* text, size_t size) {
+  jbyteArray bytes = env->NewByteArray(static_cast<jsize>(size));
+  if (bytes != nullptr)
+    env->SetByteArrayRegion(bytes, 0, static_cast<jsize>(size), reinterpret_cast<const jbyte*>(text));
+  return bytes;
+}
+jbyteArray to_java(JNIEnv* env, const char* text) { return to_java(env, text, std::strlen(text)); }
+
+std::vector<std::string> texts_of(JNIEnv* env, jobjectArray array) {
+  std::vector<std::string> texts(env->GetArrayLength(array));
+  for (jsize i = 0; std::string& text : texts) {
+    auto* const bytes = static_cast<jbyteArray>(env->GetObjectArrayElement(array, i++));
+    text.resize(env->GetArrayLength(bytes));
+    env->GetByteArrayRegion(bytes, 0, static_cast<jsize>(text.size()), reinterpret_cast<jbyte*>(text.data()));
+    env->DeleteLocalRef(bytes);
+  }
+  return texts;
+}
+
+template <typename Buffer>
+std::vector<Buffer> buffers_of(JNIEnv* env, jobjectArray array) {
+  std::vector<Buffer> buffers(env->GetArrayLength(array));
+  for (jsize i = 0; Buffer& buffer : buffers) {
+    jobject direct = env->GetObjectArrayElement(array, i++);
+    buffer = {env->GetDirectBufferAddress(direct), static_cast<size_t>(env->GetDirectBufferCapacity(direct))};
+    env->DeleteLocalRef(direct);
+  }
+  return buffers;
+}
+
+// An exception of the app's own handler comes first.
+void check(JNIEnv* env, hexane_status status) {
+  if (status == HEXANE_OK || env->ExceptionCheck() != 0) return;
+  jclass kind = env->FindClass("org/hexane/HexaneException");
+  jbyteArray message = kind != nullptr ? to_java(env, hexane_last_error()) : nullptr;
+  if (message == nullptr) return;
+  env->Throw(
+      static_cast<jthrowable>(env->NewObject(kind, env->GetMethodID(kind, "<init>", "(I[B)V"), status, message)));
+}
+
+}  // namespace
+
+// NOLINTBEGIN(readability-identifier-naming)
+extern "C" {
+
+// The settings are the path, and then the texts of hexane_options in their order.
+JNIEXPORT jlong Java_org_hexane_Native_open(JNIEnv* env, jclass, jobjectArray settings, jint threads) {
+  const std::vector<std::string> texts = texts_of(env, settings);
+  const hexane_options options{sizeof(options), texts[1].c_str(), texts[2].c_str(), texts[3].c_str(),
+                               threads,         texts[4].c_str(), texts[5].c_str(), texts[6].c_str()};
+  hexane_model* model = nullptr;
+  check(env, hexane_open(texts[0].c_str(), &options, &model));
+  return reinterpret_cast<jlong>(model);
+}
+
+JNIEXPORT void Java_org_hexane_Native_close(JNIEnv*, jclass, jlong handle) { hexane_close(model_of(handle)); }
+
+JNIEXPORT void Java_org_hexane_Native_cancel(JNIEnv*, jclass, jlong handle) { hexane_cancel(model_of(handle)); }
+
+// Tells a Description of each part in turn.
+JNIEXPORT void Java_org_hexane_Native_describe(JNIEnv* env, jclass, jlong handle, jobject description) {
+  const hexane_model_info& info = *hexane_describe(model_of(handle));
+  jclass kind = env->GetObjectClass(description);
+  const auto tell = [&](const char* name, const char* signature, const char* text, auto make, auto... more) {
+    if (env->ExceptionCheck() != 0 || env->PushLocalFrame(4) != 0) return;
+    env->CallVoidMethod(description, env->GetMethodID(kind, name, signature), to_java(env, text), make(), more...);
+    env->PopLocalFrame(nullptr);
+  };
+  const auto floats = [&](const float* values) {
+    jfloatArray array = env->NewFloatArray(static_cast<jsize>(info.channel_count));
+    env->SetFloatArrayRegion(array, 0, static_cast<jsize>(info.channel_count), values);
+    return array;
+  };
+  const auto context = [&] { return static_cast<jint>(info.context_tokens); };
+  tell("setDevice", "([BI[F[F)V", info.device, context, floats(info.mean), floats(info.std));
+  for (size_t i = 0; i < info.label_count; ++i) tell("addLabel", "([B)V", info.labels[i], [] { return 0; });
+  for (size_t i = 0; i < info.method_count; ++i) {
+    const hexane_method_info& method = *info.methods[i];
+    tell("addMethod", "([B)V", method.name, [] { return 0; });
+    for (size_t n = 0; n < method.input_count + method.output_count; ++n) {
+      const bool is_input = n < method.input_count;
+      const hexane_tensor_info& tensor = is_input ? *method.inputs[n] : *method.outputs[n - method.input_count];
+      const auto shape = [&] {
+        jlongArray array = env->NewLongArray(static_cast<jsize>(tensor.rank));
+        env->SetLongArrayRegion(array, 0, static_cast<jsize>(tensor.rank), tensor.shape);
+        return array;
+      };
+      tell("addTensor", "([B[JIJZ)V", tensor.name, shape, tensor.type, static_cast<jlong>(tensor.bytes), is_input);
+    }
+  }
+}
+
+JNIEXPORT void Java_org_hexane_Native_run(JNIEnv* env, jclass, jlong handle, jobjectArray method, jobjectArray inputs,
+                                          jobjectArray outputs) {
+  const auto from = buffers_of<hexane_input>(env, inputs);
+  const auto to = buffers_of<hexane_output>(env, outputs);
+  check(env,
+        hexane_run(model_of(handle), texts_of(env, method)[0].c_str(), from.data(), from.size(), to.data(), to.size()));
+}
+
+// The prompt is one text to continue, or a role and a content for each message.
+JNIEXPORT jint Java_org_hexane_Native_generate(JNIEnv* env, jclass, jlong handle, jobjectArray prompt, jint most_tokens,
+                                               jfloat temperature, jint top_k, jfloat top_p, jfloat min_p, jlong seed,
+                                               jfloat rate, jint thinking, jobject receiver) {
+  const std::vector<std::string> texts = texts_of(env, prompt);
+  std::vector<hexane_message> messages;
+  for (size_t i = 0; i + 1 < texts.size(); i += 2) messages.push_back({texts[i].c_str(), texts[i + 1].c_str()});
+  const hexane_generation generation{sizeof(generation),
+                                     messages.empty() ? nullptr : messages.data(),
+                                     messages.size(),
+                                     texts.size() == 1 ? texts[0].c_str() : nullptr,
+                                     static_cast<size_t>(most_tokens),
+                                     temperature,
+                                     top_k,
+                                     top_p,
+                                     min_p,
+                                     static_cast<uint64_t>(seed),
+                                     rate,
+                                     thinking};
+  auto pass_on = [&, accept = env->GetMethodID(env->GetObjectClass(receiver), "accept", "(I[B)Z")](
+                     int32_t token, const char* text, size_t size) {
+    jbyteArray bytes = to_java(env, text, size);
+    const bool goes_on = bytes != nullptr && env->CallBooleanMethod(receiver, accept, token, bytes) != 0;
+    env->DeleteLocalRef(bytes);
+    return env->ExceptionCheck() == 0 && goes_on ? 0 : 1;
+  };
+  const auto handler = [](int32_t token, const char* text, size_t size, void* context) {
+    return (*static_cast<decltype(pass_on)*>(context))(token, text, size);
+  };
+  hexane_stop stop{};
+  check(env, hexane_generate(model_of(handle), &generation, handler, &pass_on, &stop));
+  return stop;
+}
+
+}  // extern "C"
+// NOLINTEND(readability-identifier-naming)

@@ -1,0 +1,43 @@
+package org.hexane;
+
+import java.nio.ByteBuffer;
+import java.nio.charset.StandardCharsets;
+
+/** What jni.cc implements. */
+final class Native {
+  static {
+    System.loadLibrary("hexane_jni");
+  }
+
+  interface Receiver {
+    boolean accept(int token, byte[] text);
+  }
+
+  static native long open(byte[][] settings, int threads);
+
+  static native void close(long model);
+
+  static native void cancel(long model);
+
+  static native void describe(long model, Description description);
+
+  static native void run(long model, byte[][] method, ByteBuffer[] inputs, ByteBuffer[] outputs);
+
+  static native int generate(long model, byte[][] prompt, int maxTokens, float temperature, int topK, float topP,
+      float minP, long seed, float maxTokensPerSecond, int thinking, Receiver receiver);
+
+  static byte[][] encode(String... texts) {
+    byte[][] encoded = new byte[texts.length][];
+    for (int i = 0; i < texts.length; i++) {
+      if (texts[i].indexOf(0) >= 0) throw new IllegalArgumentException("a text must not hold the character 0");
+      encoded[i] = texts[i].getBytes(StandardCharsets.UTF_8);
+    }
+    return encoded;
+  }
+
+  static String decode(byte[] text) {
+    return new String(text, StandardCharsets.UTF_8);
+  }
+
+  private Native() {}
+}

@@ -1,0 +1,2 @@
+# jni.cc finds these by name.
+-keep class org.hexane.** { *; }

@@ -1,0 +1,14 @@
+class Error(RuntimeError):
+    """Hexane could not do it. The message says why, and what to do."""
+
+
+class UsageError(Error, ValueError):
+    """An argument is wrong."""
+
+
+class DoesNotFitError(Error):
+    """The package has no target that the device can run."""
+
+
+# As the command's exit codes.
+BY_CODE = {1: Error, 2: UsageError, 3: DoesNotFitError}

@@ -1,0 +1,19 @@
+"""ONNX Runtime and Qualcomm's libraries come in wheels of their own."""
+
+import os
+from importlib.util import find_spec
+from pathlib import Path
+
+
+def folder_of(package: str) -> Path | None:
+    spec = find_spec(package)
+    return Path(spec.origin).parent if spec and spec.origin else None
+
+
+def announce() -> None:
+    """Tells the native code where they are, unless the user has."""
+    if runtime := folder_of("onnxruntime"):
+        for library in runtime.glob("capi/libonnxruntime.so.*"):
+            os.environ.setdefault("HEXANE_ONNXRUNTIME", str(library))
+    if plugin := folder_of("onnxruntime_qnn"):
+        os.environ.setdefault("HEXANE_QNN_DIR", str(plugin))

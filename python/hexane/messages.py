@@ -1,0 +1,52 @@
+"""Notes go to the logger `hexane`, and progress to a bar."""
+
+import logging
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from hexane import _native
+
+logger = logging.getLogger("hexane")
+
+
+def log_waiting() -> None:
+    for is_note, text in _native.take_messages():
+        logger.log(logging.WARNING if is_note else logging.DEBUG, "%s", text)
+
+
+@contextmanager
+def logged() -> Iterator[None]:
+    try:
+        yield
+    finally:
+        log_waiting()
+
+
+class Bar:
+    """Shows in a terminal and in a notebook, and nowhere else."""
+
+    def __init__(self) -> None:
+        self.activity = ""
+        self.bar: Any = None
+
+    def __call__(self, activity: str, done: int, total: int) -> None:
+        from tqdm.auto import tqdm
+
+        if activity != self.activity or self.bar.total != total:
+            self.close()
+            self.activity, self.bar = (
+                activity,
+                tqdm(desc=activity, total=total, leave=False, disable=None if is_plain() else False),
+            )
+        self.bar.update(done - self.bar.n)
+
+    def close(self) -> None:
+        if self.bar is not None:
+            self.bar.close()
+
+
+def is_plain() -> bool:
+    """A notebook's stderr is no terminal, but can show a bar."""
+    return "ipykernel" not in sys.modules

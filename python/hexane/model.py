@@ -1,0 +1,157 @@
+"""Running a package."""
+
+import json
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Literal
+
+from hexane import _native
+from hexane.arrays import AnyPath, Array, as_array, converted, fits
+from hexane.errors import UsageError
+from hexane.messages import logged, logger
+
+
+class Reply(Iterator[str]):
+    """A language model's text, made as it is read. A piece is never part of a character."""
+
+    def __init__(self, stream: _native.Stream) -> None:
+        self._stream, self._goes_on = stream, True
+        self.text = ""  # So far.
+
+    def __next__(self) -> str:
+        while self._goes_on:
+            self._goes_on = False  # An exception ends it, as it does a generator.
+            with logged():
+                piece, self._goes_on = self._stream.advance()
+            if piece:
+                self.text += piece
+                return piece
+        raise StopIteration
+
+    @property
+    def tokens(self) -> list[int]:
+        return self._stream.tokens()
+
+    @property
+    def stop(self) -> Literal["end", "limit", "full", "cancelled"] | None:
+        """Why it ended, once it has."""
+        return None if self._goes_on else self._stream.stop()
+
+
+class Model:
+    """A package, loaded on a device. Threads may share one, and take turns."""
+
+    def __init__(self, native: _native.Model, info: dict[str, Any]) -> None:
+        self._native: _native.Model | None = native
+        self._placed: set[int] = set()
+        self.info = info  # As `hexane inspect --json` gives it.
+        self.labels = native.labels()
+
+    def run(self, *inputs: object, method: str | None = None) -> Any:
+        """Runs one inference, and returns its output; or if there are several, a dict of them by name.
+
+        The inputs are arrays in order, one dict of them by name, or one file as `hexane run` takes it.
+        """
+        if "language_model" in self.info:
+            raise UsageError("the package is a language model; call generate()")
+        with logged():
+            if len(inputs) == 1 and isinstance(inputs[0], str | os.PathLike):
+                number, arrays = self._open().read(inputs[0], method or "")
+            else:
+                number, arrays = self._bind(inputs, method)
+            outputs = self._open().run(number, arrays)
+        self._say_where(number)
+        names = [output["name"] for output in self.info["methods"][number]["outputs"]]
+        return outputs[0] if len(outputs) == 1 else dict(zip(names, outputs, strict=True))
+
+    def generate(
+        self,
+        prompt: str | Sequence[Mapping[str, str]],
+        *,
+        raw: bool = False,
+        max_tokens: int | None = None,
+        temperature: float | None = None,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        min_p: float | None = None,
+        seed: int | None = None,
+        thinking: bool | None = None,
+    ) -> Reply:
+        """Answers a user's message, or a chat of `role` and `content`; with `raw`, continues a text.
+
+        The settings and their defaults are those of `hexane chat`.
+        """
+        if raw and not isinstance(prompt, str):
+            raise UsageError("raw continues a text, so it takes no list of messages")
+        if min(max_tokens or 0, seed or 0) < 0:
+            raise UsageError("max_tokens and seed must not be negative")
+        try:
+            chat = (
+                [("user", prompt)] if isinstance(prompt, str) else [(turn["role"], turn["content"]) for turn in prompt]
+            )
+        except (KeyError, TypeError) as error:
+            raise UsageError('a prompt is a text, or a list such as [{"role": "user", "content": "Hello"}]') from error
+        with logged():
+            asked = chat[0][1] if raw else chat
+            stream = _native.Stream(self._open(), asked, max_tokens, temperature, top_k, top_p, min_p, seed, thinking)
+        self._say_where(0)
+        return Reply(stream)
+
+    def close(self) -> None:
+        """Frees the DSP, once any reply that is being read is dropped too."""
+        self._native = None
+
+    def __enter__(self) -> "Model":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _open(self) -> _native.Model:
+        if self._native is None:
+            raise UsageError("the model is closed")
+        return self._native
+
+    def _say_where(self, method: int) -> None:
+        if method not in self._placed and self._native is not None:
+            self._placed.add(method)
+            logger.warning("%s", self._native.placement(method))
+
+    def _bind(self, inputs: Sequence[object], name: str | None) -> tuple[int, list[Array]]:
+        """The first method that takes them."""
+        named = inputs[0] if len(inputs) == 1 and isinstance(inputs[0], Mapping) else None
+        given = {key: as_array(value) for key, value in (enumerate(inputs) if named is None else named.items())}
+        methods = self.info["methods"]
+        for number, method in enumerate(methods):
+            ports = {i if named is None else port["name"]: port for i, port in enumerate(method["inputs"])}
+            if name not in (None, method["name"]) or ports.keys() != given.keys():
+                continue
+            if all(fits(given[key], port["shape"]) for key, port in ports.items()):
+                return number, [converted(given[key], port["name"], port["type"]) for key, port in ports.items()]
+
+        def signature(method: dict[str, Any]) -> str:
+            ports = (f"{port['name']}: {port['type']} {tuple(port['shape'])}" for port in method["inputs"])
+            return f"{method['name']}({', '.join(ports)})"
+
+        shapes = ", ".join(f"{'' if named is None else f'{key}: '}{array.shape}" for key, array in given.items())
+        called = "" if name is None else f" called '{name}'"
+        raise UsageError(
+            f"no method{called} takes {shapes or 'nothing'}; the package has {' and '.join(map(signature, methods))}"
+        )
+
+
+def load(
+    package: AnyPath,
+    device: str = "",
+    *,
+    soc: str = "",
+    soc_file: AnyPath = "",
+    threads: int = 0,
+    performance_mode: str = "",
+    priority: str = "",
+    cache_dir: AnyPath = "",
+) -> Model:
+    """Loads a package on `sim`, `host`, `local`, `adb[:SERIAL]` or `ssh:HOST`. The defaults are those of `hexane run`."""
+    with logged():
+        native = _native.Model(package, device, soc, soc_file, threads, performance_mode, priority, cache_dir)
+        return Model(native, json.loads(_native.describe(package)))

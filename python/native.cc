@@ -1,0 +1,244 @@
+// hexane._native: the compiler and the runtime, for the Python files beside it. Whatever may take long runs without the
+// GIL.
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/variant.h>
+#include <nanobind/stl/vector.h>
+
+#include "cli/grammar.h"
+#include "cli/inspect.h"
+#include "compiler/formats/samples.h"
+#include "compiler/pipeline/compile.h"
+#include "runtime/base/log.h"
+#include "runtime/llm/generate.h"
+#include "runtime/package/header.h"
+
+namespace nb = nanobind;
+
+namespace hexane {
+namespace {
+
+using Input = nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>;
+using Output = nb::ndarray<nb::numpy>;
+using Chat = std::vector<std::pair<std::string, std::string>>;
+
+// Python collects them: calling it from the log's handler could deadlock with the GIL. Never destroyed, like the models
+// that may still log at exit.
+struct Notes {
+  std::mutex mutex;
+  std::vector<std::pair<bool, std::string>> waiting;
+};
+Notes& notes() {
+  static auto* const all = new Notes;
+  return *all;
+}
+
+// Names in files may be any bytes.
+nb::str to_python(std::string_view text) {
+  return nb::steal<nb::str>(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"));
+}
+
+// Not a std::exception, so that it passes through the code that adds context to those.
+struct Raised {
+  nb::python_error error;
+};
+
+void call_python(const std::function<void()>& body) {
+  const nb::gil_scoped_acquire gil;
+  try {
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+    body();
+  } catch (nb::python_error& error) {
+    throw Raised{std::move(error)};
+  }
+}
+
+auto without_gil(auto body) {
+  try {
+    const nb::gil_scoped_release released;
+    return body();
+  } catch (Raised& raised) {
+    throw std::move(raised.error);
+  } catch (const std::exception& exception) {
+    const Error error = as_error(exception);
+    const nb::object kind =
+        nb::module_::import_("hexane.errors").attr("BY_CODE")[nb::int_(static_cast<int>(error.code()))];
+    PyErr_SetObject(kind.ptr(), to_python(error.what()).ptr());
+    throw nb::python_error();
+  }
+}
+
+std::vector<Output> to_arrays(std::vector<Tensor> tensors) {
+  using Kind = nb::dlpack::dtype_code;
+  std::vector<Output> arrays;
+  for (Tensor& tensor : tensors) {
+    auto* const kept = new Tensor(std::move(tensor));
+    const nb::capsule owner(kept, [](void* pointer) noexcept { delete static_cast<Tensor*>(pointer); });
+    const TypeInfo& type = info(kept->type());
+    const Kind kind = type.kind == 'f'   ? Kind::Float
+                      : type.kind == 'i' ? Kind::Int
+                      : type.kind == 'u' ? Kind::UInt
+                                         : Kind::Bool;
+    const std::vector<size_t> shape(kept->shape().begin(), kept->shape().end());
+    arrays.emplace_back(kept->values<uint8_t>().data(), shape.size(), shape.data(), owner, nullptr,
+                        nb::dlpack::dtype{static_cast<uint8_t>(kind), static_cast<uint8_t>(8 * type.size), 1});
+  }
+  return arrays;
+}
+
+struct Model {
+  Session session;
+  std::mutex generating = {};
+  std::optional<llm::Context> context = {};
+
+  // The arrays have the method's types and shapes.
+  std::vector<Output> run(size_t method, const std::vector<Input>& arrays) {
+    return to_arrays(without_gil([&] {
+      const std::vector<TensorSpec> specs = specs_of(session.package().index().methods.at(method)->inputs);
+      std::vector<Tensor> inputs;
+      for (const Input& array : arrays) {
+        const TensorSpec& spec = specs.at(inputs.size());
+        inputs.emplace_back(spec.type, spec.shape, Bytes(static_cast<const uint8_t*>(array.data()), array.nbytes()));
+      }
+      return session.run(method, inputs);
+    }));
+  }
+
+  // The method that suits a file, and the file as its inputs.
+  std::pair<size_t, std::vector<Output>> read(const Path& file, const std::string& name) const {
+    auto [method, tensors] = without_gil([&] {
+      if (std::filesystem::is_directory(file))
+        fail(Code::kUsage, "{} is a folder; run its files one at a time", text_of(file));
+      const index::IndexT& index = session.package().index();
+      const Sample sample(list_samples({file}).at(0));
+      const size_t chosen = sample.choose_method(session.package(), name);
+      return std::pair(chosen, sample.tensors(specs_of(index.methods[chosen]->inputs), *index.preprocessing));
+    });
+    return {method, to_arrays(std::move(tensors))};
+  }
+};
+
+class Stream {
+ public:
+  Stream(Model& model, const std::variant<std::string, Chat>& prompt, const llm::Sampling& sampling,
+         std::optional<size_t> most_tokens, llm::ChatOptions options)
+      : model_(model), sampler_(sampling), generation_{most_tokens.value_or(SIZE_MAX), 0, prompt.index() == 1} {
+    generation_.emit = [this](llm::Token, const std::string& text) { fresh_ += text; };
+    generation_.goes_on = [] { return call_python([] {}), true; };
+    const std::lock_guard lock(model.generating);
+    llm::Context& context = model.context ? *model.context : model.context.emplace(model.session);
+    if (const auto* text = std::get_if<std::string>(&prompt)) {
+      generator_.emplace(context, context.encode_plain(*text), sampler_, generation_);
+      return;
+    }
+    std::vector<llm::Message> messages;
+    for (const auto& [role, content] : std::get<Chat>(prompt)) messages.push_back({role, content});
+    generator_.emplace(context, context.tokenizer().encode(context.tokenizer().chat_prompt(messages, options)),
+                       sampler_, generation_);
+  }
+
+  // The text of one more step, and whether there is another.
+  std::pair<std::string, bool> advance() {
+    return without_gil([&] {
+      const std::lock_guard lock(model_.generating);
+      const bool goes_on = generator_->advance();
+      return std::pair(std::exchange(fresh_, ""), goes_on);
+    });
+  }
+
+  const llm::Reply& reply() const { return generator_->reply(); }
+
+ private:
+  Model& model_;
+  llm::Sampler sampler_;
+  llm::Generation generation_;
+  std::optional<llm::Generator> generator_;
+  std::string fresh_;
+};
+
+void compile_words(const std::vector<nb::bytes>& given, const nb::callable& progress) {
+  std::vector<std::string> words;
+  words.reserve(given.size());
+  for (const nb::bytes& word : given) words.emplace_back(word.c_str(), word.size());
+  without_gil([&] {
+    CompileOptions options = cli::parse_compile(words).resolved();
+    options.progress = [&](std::string_view activity, size_t done, size_t total) {
+      call_python([&] { progress(to_python(activity), done, total); });
+    };
+    compile(options);
+  });
+}
+
+void copy_package(const Path& from, const Path& to) {
+  std::vector<MappedFile> kept{MappedFile(from)};
+  PackageFiles files{{kept[0].bytes()}, {}};
+  std::error_code absent;
+  for (const Path& file : std::filesystem::directory_iterator(companion_folder(from), absent))
+    files.companions.push_back(kept.emplace_back(file).bytes());
+  check_writable(to);
+  files.write(to);
+}
+
+void define(nb::module_& module) {
+  nb::set_leak_warnings(false);  // a model that lives until exit is no leak
+  log::set_handler([](log::Level level, const std::string& message) {
+    const std::lock_guard lock(notes().mutex);
+    notes().waiting.emplace_back(level == log::Level::kNote, message);
+  });
+  module.attr("version") = HEXANE_VERSION;
+  module.def("take_messages", [] {
+    nb::list messages;
+    std::unique_lock lock(notes().mutex);
+    const auto taken = std::exchange(notes().waiting, {});
+    lock.unlock();
+    for (const auto& [is_note, text] : taken) messages.append(nb::make_tuple(is_note, to_python(text)));
+    return messages;
+  });
+  module.def("compile", compile_words);
+  module.def("copy", [](const Path& from, const Path& to) { without_gil([&] { copy_package(from, to); }); });
+  module.def("describe", [](const Path& file) {
+    return without_gil([&] {
+      return cli::package_json({file, {}, {}}, Package(file)).dump(-1, ' ', true, cli::Json::error_handler_t::replace);
+    });
+  });
+
+  nb::class_<Model>(module, "Model")
+      .def("__init__",
+           [](Model* self, const Path& file, const std::string& device, const std::string& soc, const Path& soc_file,
+              int threads, const std::string& mode, const std::string& priority, const Path& cache) {
+             without_gil([&] {
+               new (self) Model{device::open_session(file, {device, soc, soc_file, threads, mode, priority, cache})};
+             });
+           })
+      .def("run", &Model::run)
+      .def("read", &Model::read)
+      .def("placement",
+           [](const Model& model, size_t method) { return to_python(placement_of(model.session, method)); })
+      .def("labels", [](const Model& model) { return model.session.package().index().labels; });
+
+  nb::class_<Stream>(module, "Stream")
+      .def(
+          "__init__",
+          [](Stream* self, Model& model, const std::variant<std::string, Chat>& prompt,
+             std::optional<size_t> most_tokens, std::optional<float> temperature, std::optional<int32_t> top_k,
+             std::optional<float> top_p, std::optional<float> min_p, std::optional<uint64_t> seed,
+             std::optional<bool> thinking) {
+            const llm::Sampling usual;
+            const llm::Sampling sampling{top_k.value_or(usual.top_k), top_p.value_or(usual.top_p),
+                                         min_p.value_or(usual.min_p), temperature.value_or(usual.temperature), seed};
+            without_gil([&] { new (self) Stream(model, prompt, sampling, most_tokens, {thinking}); });
+          },
+          nb::keep_alive<1, 2>())
+      .def("advance", &Stream::advance)
+      .def("tokens", [](const Stream& stream) { return stream.reply().tokens; })
+      .def("stop", [](const Stream& stream) { return llm::name_of(stream.reply().stop); });
+}
+
+}  // namespace
+}  // namespace hexane
+
+NB_MODULE(_native, module) { hexane::define(module); }  // NOLINT

@@ -1,0 +1,167 @@
+"""The Python package, from the build's folder."""
+
+import gc
+import logging
+import os
+import signal
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import hexane
+from decoders import Decoder, Language
+from harness import BUILD, Net, Project, hexane_json, reference, sqnr
+
+
+class Foreign:
+    """An array of another library."""
+
+    def __init__(self, array):
+        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+
+
+@pytest.fixture(scope="module")
+def language(tmp_path_factory):
+    return Language(tmp_path_factory.mktemp("language"), Decoder("qwen3"), "--max-seq-len", 512)
+
+
+def test_a_loader_gives_the_commands_package_and_results(compiled, tmp_path, caplog):
+    samples = [sample["x"] for sample in compiled.samples]
+    loader = iter([(np.concatenate(samples[:3]), np.arange(3)), [Foreign(samples[3]), np.arange(1)]])
+    seen = []
+    package = hexane.compile(
+        compiled.onnx,
+        samples[0],
+        soc="SA8295",
+        quant="8a8w",
+        calibration=loader,
+        progress=lambda *step: seen.append(step),
+    )
+    package.save(tmp_path / "a b.hxn")
+    assert (tmp_path / "a b.hxn").read_bytes() == compiled.package.read_bytes()
+    assert seen[-1] == ("compiling", 1, 1)
+
+    expected, model = compiled.run()["logits"], hexane.load(package)
+    temporary = Path(package)
+    del package
+    gc.collect()
+    assert not temporary.exists()
+    for x in [
+        samples[0],
+        samples[0][0],
+        Foreign(samples[0]),
+        np.asfortranarray(samples[0], float),
+        compiled.samples[0],
+    ]:
+        np.testing.assert_array_equal(np.from_dlpack(model.run(x)), expected, strict=True)
+    np.testing.assert_array_equal(model.run(compiled.input), expected)
+    assert caplog.text.count("ran on sim, an emulated SA8295") == 1
+
+
+def test_flags_are_keywords_and_images_are_prepared(cnn, tmp_path):
+    Image.effect_noise((40, 30), 60).convert("RGB").save(image := tmp_path / "-a.png")
+    (labels := tmp_path / "labels.txt").write_text("\n".join("abcdefghié"), encoding="utf-8")
+    flags = {"mean": np.float32([0.5, 0.25, 0]), "std": 0.5, "shape": {"x": (1, 3, 16, 16)}, "no_fallback": True}
+    package = hexane.compile(cnn.onnx, soc=["SA8295", "SM8650"], calibration=[image], labels=labels, **flags)
+    assert [target["soc"] for target in package.info["targets"]] == ["SA8295", "SM8650"]
+    assert package.info["preprocessing"]["mean"] == [0.5, 0.25, 0]
+    with hexane.load(package, "host", soc="SM8650") as model:
+        best = hexane_json("run", os.fspath(package), image)["results"][0]["outputs"][0]["top"][0]
+        assert (model.run(image).max(), model.labels[9]) == (best["score"], "é")
+    with pytest.raises(hexane.UsageError, match="closed"):
+        model.run(image)
+
+
+def test_several_inputs_and_outputs_keep_their_names_and_types(tmp_path):
+    net = Net()
+    rows = net.Gather(net.normal(9, 8), net.input(1, 4, name="ids", dtype=np.int64))
+    total = net.Add(rows, net.input(1, 4, 8, name="x"), output="total")
+    net.ArgMax(total, axis=2, output="best")
+    samples = [{"ids": np.int64([[1, 8, 0, n]]), "x": net.normal(1, 4, 8)} for n in range(3)]
+    project = Project(tmp_path, net, "total", "best", samples=samples)
+    model = hexane.load(hexane.compile(project.onnx, soc="SA8295", calibration=samples), "host")
+    result = model.run([[1, 8, 0, 0]], samples[0]["x"])
+    assert sqnr(result["total"], reference(project.model, samples[0])["total"]) > 30
+    assert (result["best"].dtype, result["best"].shape) == (np.int64, (1, 4, 1))
+    with pytest.raises(hexane.UsageError, match="cannot hold"):
+        model.run([[0.5, 1, 2, 3]], samples[0]["x"])
+
+
+@pytest.mark.qairt
+def test_a_saved_qnn_package_still_runs_on_the_host(cnn, tmp_path):
+    hexane.compile(cnn.onnx, soc="SA8295", engine="qnn", quant="8a8w", calibration=cnn.calib).save(tmp_path / "q.hxn")
+    logits = hexane.load(tmp_path / "q.hxn", "host").run(cnn.samples[0])
+    assert sqnr(logits, reference(cnn.model, cnn.samples[0])["logits"]) > 25
+
+
+def test_errors_are_exceptions_that_say_what_to_do(cnn, tmp_path):
+    cnn.compile(soc="SM8650")
+    model = hexane.load(cnn.package, "host")
+    for kind, text, call in [
+        (hexane.DoesNotFitError, "recompile with --soc SA8295", lambda: hexane.load(cnn.package, soc="SA8295")),
+        (hexane.Error, "missing.hxn", lambda: hexane.load(tmp_path / "missing.hxn")),
+        (hexane.UsageError, "--colour", lambda: hexane.compile(cnn.onnx, soc="SA8295", colour="red")),
+        (hexane.UsageError, "needs sample inputs", lambda: hexane.compile(cnn.onnx, soc="SA8295")),
+        (hexane.UsageError, "used up", lambda: hexane.compile(cnn.onnx, soc="SA8295", calibration=iter([]))),
+        (hexane.UsageError, "a model is a path", lambda: hexane.compile(3, soc="SA8295")),
+        (hexane.UsageError, r"takes \(3,\).*x: float32 \(1, 3, 16, 16\)", lambda: model.run(np.zeros(3))),
+        (hexane.UsageError, "array of numbers", lambda: model.run(None)),
+        (hexane.UsageError, "no language model", lambda: model.generate("hello")),
+    ]:
+        with pytest.raises(kind, match=text):
+            call()
+
+
+def test_an_exception_in_progress_ends_a_compile(cnn):
+    with pytest.raises(ZeroDivisionError):
+        hexane.compile(cnn.onnx, soc="SA8295", calibration=cnn.calib, progress=lambda *_: 1 / 0)
+
+
+def test_notes_are_logged_and_a_terminal_gets_a_bar(cnn, caplog):
+    with caplog.at_level(logging.WARNING):
+        hexane.compile(cnn.onnx, cnn.samples[0], soc="SA8295", max_seq_len=9)
+    assert "example_inputs alone" in caplog.text
+    assert "this is no language model" in caplog.text
+    script = (
+        "import hexane, sys; sys.stderr.isatty = lambda: True;"
+        "hexane.compile(sys.argv[1], soc='SA8295', calibration=sys.argv[2])"
+    )
+    command = [sys.executable, "-c", script, cnn.onnx, cnn.calib]
+    result = subprocess.run(command, env=os.environ | {"PYTHONPATH": BUILD / "python"}, capture_output=True, check=True)
+    assert b"compiling:" in result.stderr
+
+
+def test_replies_are_the_commands_even_in_turns_and_threads(language):
+    model = hexane.load(language.package, "host")
+    prompts = ["the cat", "a dog \U0001f415"]
+    expected = [hexane_json("chat", language.package, "--prompt", p, "-n", 12, "--seed", 5) for p in prompts]
+    replies = [model.generate(prompt, max_tokens=12, seed=5) for prompt in prompts]
+    assert replies[0].stop is None
+    while [piece for reply in replies if (piece := next(reply, None))]:
+        pass
+    assert [(r.text, r.tokens, r.stop) for r in replies] == [(e["text"], e["tokens"], e["stop"]) for e in expected]
+
+    def answer(prompt):
+        return "".join(model.generate([{"role": "user", "content": prompt}], max_tokens=12, seed=5))
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(answer, prompts * 2)) == [reply["text"] for reply in expected] * 2
+    with pytest.raises(hexane.Error, match="--max-seq-len"):
+        model.generate("x" * 600)
+
+
+def test_ctrl_c_from_another_thread_ends_a_long_prompt(language, tmp_path):
+    """The thread runs only if the GIL is released, and no Python runs between the steps of a prompt."""
+    model = hexane.load(Language(tmp_path, language.source, "--model-mode", "kv").package)
+    reply = model.generate("x" * 1000, raw=True, max_tokens=1)
+    threading.Timer(0.05, os.kill, [os.getpid(), signal.SIGINT]).start()
+    with pytest.raises(KeyboardInterrupt):
+        next(reply)
+    assert (reply.tokens, reply.stop) == ([], "cancelled")
+    assert len(list(model.generate("x", raw=True, max_tokens=1))) <= 1
