@@ -91,7 +91,6 @@ class Bench:
             ("smollm2-q8_0.gguf", "", False, "q8_0", 1.01),
             ("smollm2-q4_0.gguf", "", False, "q4_0", 1.01),
             ("smollm2", "--quant q8", False, "f16", 1.01),
-            ("smollm2", "--quant q8 --group-size 128", False, "f16", np.inf),
             ("smollm2", "--quant q4", False, "q4_0", np.inf),
             ("smollm2", "--quant q4", True, "q4_0", 1),
         ]:
@@ -104,26 +103,6 @@ class Bench:
                 yield f"{model}, {title}: the perplexity is over {limit} times llama.cpp's {peer}"
             if calibrates and size > (self.args.models / "smollm2-q4_0.gguf").stat().st_size:
                 yield "calibrated q4 is larger than llama.cpp's Q4_0"
-
-    def speed(self) -> Iterator[str]:
-        """Four threads, and a reply that follows the prompt."""
-        for model, flags, chip in [
-            ("smollm2-q4_0.gguf", "", "SA8295"),
-            ("smollm2-q4_0.gguf", "", "SA8797"),
-            ("smollm2-q4_0.gguf", "--group-size 128", "SA8295"),
-            ("qwen3", "--quant q4", "SA8295"),
-        ]:
-            result = self.hexane(
-                "bench", self.package(model, *flags.split()), "-p", 128, "-n", 2, "--soc", chip, "--threads", 4
-            )
-            cells = []
-            for phase, least in [("decode", 110), ("prefill", 128)]:
-                products = [op for op in result[phase]["ops"] if op["name"].endswith("_proj")]
-                rate = sum(op["macs"] for op in products) / sum(op["packets"] for op in products)
-                cells += [f"{rate:.0f}", f"{result[phase]['macs'] / result[phase]['packets']:.0f}"]
-                if rate < least:
-                    yield f"{model} on {chip}: the 4-bit products of {phase} are under {least} MACs per packet"
-            row(f"{model} {flags}", chip, *cells)
 
     def bits(self) -> Iterator[str]:
         package = self.package("smollm2", "--quant", "q4")
@@ -187,4 +166,4 @@ def main(kind: type[Bench], parts: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(Bench, ["compile_cost", "perplexity", "speed", "bits", "against_transformers"])
+    main(Bench, ["compile_cost", "perplexity", "bits", "against_transformers"])

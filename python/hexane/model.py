@@ -151,7 +151,7 @@ def load(
     priority: str = "",
     cache_dir: AnyPath = "",
 ) -> Model:
-    """Loads a package on `sim`, `host`, `local`, `adb[:SERIAL]` or `ssh:HOST`. The defaults are those of `hexane run`."""
+    """Loads a package on `sim`, `host`, `local`, `adb[:SERIAL]` or `ssh:HOST`, with the defaults of `hexane run`."""
     with logged():
         native = _native.Model(package, device, soc, soc_file, threads, performance_mode, priority, cache_dir)
         return Model(native, json.loads(_native.describe(package)))
