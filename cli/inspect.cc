@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "runtime/base/error.h"
+#include "runtime/package/plans.h"
 #include "runtime/session/fit.h"
 #include "runtime/session/memory.h"
 #include "runtime/session/session.h"

@@ -2,7 +2,7 @@
 
 #include "cli/commands.h"
 #include "cli/json.h"
-#include "compiler/formats/labels.h"
+#include "compiler/formats/text_file.h"
 
 namespace hexane::cli {
 

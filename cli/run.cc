@@ -98,9 +98,7 @@ Json continue_text(llm::Context& context, const Path& text, const RunArguments& 
   std::map<std::string, std::vector<float>> values;
   std::ranges::copy(arguments.taps, std::back_inserter(names));
   if (arguments.taps.empty()) {
-    context.evaluate(tokens, {tokens.size(), [&](size_t, std::span<const float> row) {
-                                values["logits"].insert(values["logits"].end(), row.begin(), row.end());
-                              }});
+    values["logits"] = context.all_logits(tokens);
   } else {
     values = trace_text(context, tokens, [&](const std::string& name) { return std::ranges::count(names, name) > 0; });
   }

@@ -15,7 +15,7 @@ add_custom_command(
 set_property(SOURCE ${schema} PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)  # so that the linters can leave it out
 flatbuffers_header(formats/pte.fbs pte_header)
 add_library(hexane_formats STATIC ${schema} ${pte_header}
-            formats/image.cc formats/input_list.cc formats/labels.cc formats/pte.cc formats/samples.cc
+            formats/image.cc formats/input_list.cc formats/text_file.cc formats/pte.cc formats/samples.cc
             formats/binary.cc formats/foreign.cc formats/zip.cc formats/onnx/context.cc formats/onnx/writer.cc
             formats/onnx/export.cc formats/onnx/import.cc formats/onnx/inputs.cc formats/onnx/lift.cc
             formats/onnx/node.cc formats/onnx/order.cc formats/onnx/tensors.cc formats/onnx/functions.cc

@@ -134,7 +134,7 @@ Payload skel_files(int oldest) {
   Payload payload;
   for (const Architecture& architecture : architectures()) {
     if (architecture.version < std::min(oldest, architectures().back().version)) continue;
-    const std::string name = formatted("libhexane_v{}_skel.so", architecture.version);
+    const std::string name = skel_name(architecture.version);
     const std::optional<Path> skel = find_installed(name);
     if (!skel) fail("{} is not installed; install Hexane again, or set HEXANE_LIBRARY_DIR", name);
     payload[name] = *skel;

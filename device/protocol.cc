@@ -91,4 +91,13 @@ void add_profile(Message& message, const index::PartitionT& partition, Profile& 
   profile.clock += message.take<uint64_t>();
 }
 
+void write_fields(Message& message, const Finding& finding) {
+  message.put(finding.severity).put(finding.cause).put(finding.remedy).put(finding.code);
+}
+
+Finding read_fields(Message& message, std::type_identity<Finding>) {
+  return {message.take<Finding::Severity>(), message.take<std::string>(), message.take<std::string>(),
+          message.take<Code>()};
+}
+
 }  // namespace hexane::device

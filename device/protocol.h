@@ -5,6 +5,7 @@
 #include <cstring>
 #include <functional>
 
+#include "device/checks/checks.h"
 #include "runtime/engines/engine.h"
 
 namespace hexane::device {
@@ -99,5 +100,8 @@ Device read_fields(Message& message, std::type_identity<Device>);
 // Of one call of a partition: an entry for each of its nodes, or none.
 void put_profile(Message& message, const Profile& profile);
 void add_profile(Message& message, const index::PartitionT& partition, Profile& profile);
+
+void write_fields(Message& message, const Finding& finding);
+Finding read_fields(Message& message, std::type_identity<Finding>);
 
 }  // namespace hexane::device

@@ -4,6 +4,7 @@
 
 #include "device/link.h"
 #include "device/payload.h"
+#include "device/protocol.h"
 #include "runtime/base/log.h"
 #include "runtime/base/names.h"
 #include "runtime/session/fit.h"
@@ -27,7 +28,7 @@ class Runner {
   const std::string& address() const { return link_.address(); }
 
   Device device(const DeviceOptions& options) {
-    if (!options.soc.empty()) fail(Code::kUsage, "--soc chooses the chip to emulate, so it needs --device sim or host");
+    refuse_soc(options);
     Device result = configure_device(Device::Kind::kLocal, chip(SocTable(options.soc_file)), options);
     result.address = address();
     return result;
@@ -125,18 +126,11 @@ class Runner {
 
   // Those of the best target for which they can be found. The runner then passes over the others, and says so.
   Payload libraries_for(const index::IndexT& index, const Soc& soc) const {
-    std::set<const index::TargetT*> excluded;
-    std::optional<Error> obstacle;
-    for (;;) {
-      const Fit fit = best_fit(index, soc, excluded);
-      if (fit.target == nullptr) throw obstacle.value_or(Error(Code::kDoesNotFit, fit.remark));
-      try {
-        return library_files(link_.platform(), std::array{fit.target}, std::array{soc.required_arch()}, {});
-      } catch (const Error& error) {
-        if (!obstacle) obstacle = error;
-        excluded.insert(fit.target);
-      }
-    }
+    Payload payload;
+    usable_fit(index, soc, [&](const index::TargetT& target) {
+      payload = library_files(link_.platform(), std::array{&target}, std::array{soc.required_arch()}, {});
+    });
+    return payload;
   }
 
   const Link link_;

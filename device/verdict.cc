@@ -50,7 +50,7 @@ void judge_libraries(const std::set<std::string>& libraries, const std::string& 
   }
   if (libraries.contains("libhexane.so") && !libraries.contains("libonnxruntime.so") &&
       !has_any("libhexane_v", "_skel.so"))
-    lacks("libhexane.so", formatted("libhexane_v{}_skel.so", architecture_for(soc.required_arch()).version));
+    lacks("libhexane.so", skel_name(soc.required_arch()));
 }
 
 // The architecture that a skel's name gives, as in libQnnHtpV73Skel.so.

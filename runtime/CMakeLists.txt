@@ -18,7 +18,7 @@ target_link_libraries(hexane_diagnosis PUBLIC hexane_base)
 
 flatbuffers_header(package/index.fbs index_header --gen-object-api)
 add_custom_target(hexane_index DEPENDS ${index_header})
-add_library(hexane_package STATIC package/reader.cc package/writer.cc)
+add_library(hexane_package STATIC package/plans.cc package/reader.cc package/writer.cc)
 add_dependencies(hexane_package hexane_index)
 target_link_libraries(hexane_package PUBLIC hexane_base)
 

@@ -10,6 +10,7 @@
 #include "compiler/quant/observe.h"
 #include "runtime/base/error.h"
 #include "runtime/base/log.h"
+#include "runtime/package/plans.h"
 
 namespace hexane::compare {
 namespace {
@@ -178,15 +179,7 @@ Report compare(Session& session, std::span<const SampleFiles> samples, const Opt
   const index::IndexT& index = session.package().index();
   const size_t method = Sample(samples.front()).choose_method(session.package(), options.method);
   const OnnxModel model(options.model);
-  Report report{.model = options.model.string(),
-                .package = options.package.string(),
-                .engine = session.target().engine,
-                .device = name_of(session.device()),
-                .soc = session.device().soc.name,
-                .method = index.methods[method]->name,
-                .samples = samples.size(),
-                .same_source = model.hash() == index.source_hash,
-                .min_sqnr = options.min_sqnr};
+  Report report = start_report(session, options, method, samples.size(), model.hash());
   const std::string stranger = formatted("{} is not the source of {}, which was compiled from another file, named {}",
                                          report.model, report.package, index.source_name);
   const Graph source = within(report.same_source ? report.model : stranger,
@@ -207,6 +200,20 @@ Report compare(Session& session, std::span<const SampleFiles> samples, const Opt
   follower.conclude();
   reach_verdict(report);
   return report;
+}
+
+Report start_report(const Session& session, const Options& options, size_t method, size_t samples,
+                    uint64_t source_hash) {
+  const index::IndexT& index = session.package().index();
+  return {.model = options.model.string(),
+          .package = options.package.string(),
+          .engine = session.target().engine,
+          .device = name_of(session.device()),
+          .soc = session.device().soc.name,
+          .method = index.methods[method]->name,
+          .samples = samples,
+          .same_source = source_hash == index.source_hash,
+          .min_sqnr = options.min_sqnr};
 }
 
 }  // namespace hexane::compare

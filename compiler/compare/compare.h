@@ -20,4 +20,8 @@ struct Options {
 
 Report compare(Session& session, std::span<const SampleFiles> samples, const Options& options);
 
+// With no layers or verdict yet.
+Report start_report(const Session& session, const Options& options, size_t method, size_t samples,
+                    uint64_t source_hash);
+
 }  // namespace hexane::compare

@@ -9,6 +9,7 @@
 #include "runtime/base/error.h"
 #include "runtime/base/number.h"
 #include "runtime/engines/qnn/engine.h"
+#include "runtime/package/plans.h"
 
 namespace hexane::compare {
 namespace {
@@ -146,17 +147,8 @@ class TextFollower {
 Report compare_decoder(Session& session, std::span<const Path> inputs, const Options& options) {
   constexpr size_t kMostTokens = 128;
   llm::Context context(session);
-  const index::IndexT& index = session.package().index();
   const std::unique_ptr<Checkpoint> checkpoint = open_checkpoint(options.model, options.progress);
-  Report report{.model = options.model.string(),
-                .package = options.package.string(),
-                .engine = session.target().engine,
-                .device = name_of(session.device()),
-                .soc = session.device().soc.name,
-                .method = index.methods[0]->name,
-                .samples = inputs.size(),
-                .same_source = checkpoint->hash() == index.source_hash,
-                .min_sqnr = options.min_sqnr};
+  Report report = start_report(session, options, 0, inputs.size(), checkpoint->hash());
   TextFollower follower(*checkpoint, session, report);
   std::optional<Session> host;
   if (report.engine == "qnn" && session.device().kind != Device::Kind::kHost) {

@@ -7,6 +7,7 @@
 
 #include "compiler/formats/onnx/onnx.h"
 #include "runtime/base/error.h"
+#include "runtime/package/plans.h"
 
 namespace hexane::compare {
 namespace {

@@ -6,6 +6,7 @@
 
 #include "compiler/formats/onnx/outputs.h"
 #include "runtime/base/error.h"
+#include "runtime/package/plans.h"
 
 namespace hexane::compare {
 namespace {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "runtime/ort/session.h"
+#include "runtime/package/plans.h"
 #include "runtime/session/session.h"
 
 namespace hexane::compare {

@@ -4,7 +4,7 @@
 #include <map>
 #include <optional>
 
-#include "compiler/formats/labels.h"
+#include "compiler/formats/text_file.h"
 #include "runtime/base/error.h"
 #include "runtime/base/log.h"
 

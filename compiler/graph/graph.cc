@@ -128,4 +128,9 @@ std::optional<Channels> channels_of(const Graph& graph, const Node& node) {
       node.op);
 }
 
+bool Node::is_pointwise() const {
+  if (const auto* onnx = std::get_if<ops::Onnx>(&op)) return onnx->is_pointwise() && outputs.size() == 1;
+  return std::holds_alternative<ops::Add>(op) || std::holds_alternative<ops::Relu>(op);
+}
+
 }  // namespace hexane

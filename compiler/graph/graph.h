@@ -70,6 +70,7 @@ struct Node {
 
   std::string type() const;
   ops::Attributes attributes() const;
+  bool is_pointwise() const;
   bool selects() const;
   bool absorbs_relu() const;
   bool keeps_gains() const;

@@ -169,6 +169,13 @@ struct Onnx : Op {
   std::vector<int64_t> integers(const std::string& name) const;
   std::vector<float> reals(const std::string& name) const;
 
+  // Of a Softmax or LogSoftmax. Before opset 13, it flattens all the axes from the given one on.
+  struct SoftmaxAxis {
+    int64_t given;
+    bool flattens;
+  };
+  SoftmaxAxis softmax_axis(int64_t opset) const { return {integer("axis", opset < 13 ? 1 : -1), opset < 13}; }
+
   // Each output element depends only on the same element of the broadcast inputs.
   bool is_pointwise() const;
   bool selects() const;

@@ -252,7 +252,7 @@ int count_masks(const Rewriter& rewriter, ValueId scores) {
 
 bool is_over_last_axis(const Graph& graph, const Node& softmax) {
   const size_t rank = graph.values[softmax.inputs[0]].shape.size();
-  return index_within(std::get<ops::Onnx>(softmax.op).integer("axis", graph.opset < 13 ? 1 : -1), rank) == rank - 1;
+  return index_within(std::get<ops::Onnx>(softmax.op).softmax_axis(graph.opset).given, rank) == rank - 1;
 }
 
 // For scores that one Where masks, itself or through an Add: a Softmax that gives zeros for a row that is all masked.

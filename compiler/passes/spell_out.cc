@@ -78,8 +78,8 @@ Results reduction(const Node& node, Builder& build) {
 Results log_softmax(const Node& node, Builder& build) {
   const ValueId x = node.inputs[0];
   const size_t rank = build.shape(x).size();
-  const bool flattens = build.graph().opset < 13;
-  const std::optional<size_t> axis = index_within(op_of(node).integer("axis", flattens ? 1 : -1), rank);
+  const auto [given, flattens] = op_of(node).softmax_axis(build.graph().opset);
+  const std::optional<size_t> axis = index_within(given, rank);
   if (!axis) return {};
   const Shape axes = axes_between(*axis, flattens ? rank : *axis + 1);
   const ValueId shifted = build.binary("Sub", x, build.reduce("ReduceMax", x, axes));

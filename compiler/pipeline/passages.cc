@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "compiler/formats/labels.h"
+#include "compiler/formats/text_file.h"
 #include "compiler/quant/observe.h"
 #include "runtime/base/error.h"
 #include "runtime/base/log.h"

@@ -163,8 +163,7 @@ class Calibrator {
 
 wire::Layout softmax_rows(const Graph& graph, const Node& node) {
   const Shape& shape = graph.values[node.inputs[0]].shape;
-  const bool flattens = graph.opset < 13;
-  const int64_t axis = std::get<ops::Onnx>(node.op).integer("axis", flattens ? 1 : -1);
+  const auto [axis, flattens] = std::get<ops::Onnx>(node.op).softmax_axis(graph.opset);
   const wire::Layout layout = ops::split_at(shape, axis < 0 ? axis + std::ssize(shape) : axis);
   return flattens ? wire::Layout{layout.outer, layout.channels * layout.inner, 1} : layout;
 }

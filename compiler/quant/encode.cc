@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "runtime/base/arrays.h"
 #include "runtime/base/error.h"
 #include "runtime/base/quantisation.h"
 
@@ -10,17 +11,9 @@ namespace {
 
 using Role = ops::Onnx::Role;
 
-template <typename Stored>
-Tensor mapped(const Tensor& tensor, DataType type, auto convert) {
-  Tensor stored(type, tensor.shape());
-  std::ranges::transform(tensor.values<float>(), stored.values<Stored>().begin(), convert);
-  return stored;
-}
-
-// With 0x80 in each byte of the zero point, flipping a bit of each byte gives a signed number.
 Encoding symmetric(const Encoding& encoding) {
   const int largest = (1 << encoding.bits) - 1;
-  const int middle = largest / UINT8_MAX * 0x80;
+  const int middle = centred_zero_point(largest);
   const int reach = std::max(encoding.zero_point, largest - encoding.zero_point);
   return {{encoding.scale() * static_cast<float>(reach) / static_cast<float>(largest - middle)}, middle, encoding.bits};
 }

@@ -53,8 +53,7 @@ std::vector<ValueId> find_leaders(const Graph& graph, const Flow& flow) {
 
 // The one activation that a pointwise node depends on.
 std::optional<ValueId> chain_root(const Graph& graph, const Node& node, const std::vector<ValueId>& roots) {
-  const auto* onnx = std::get_if<ops::Onnx>(&node.op);
-  if (onnx != nullptr ? !onnx->is_pointwise() : node.type() != "Add" && node.type() != "Relu") return std::nullopt;
+  if (!node.is_pointwise()) return std::nullopt;
   std::optional<ValueId> root;
   for (const ValueId id : node.inputs) {
     const Value& input = graph.values[id];

@@ -58,7 +58,7 @@ void check_copies(const Path& skel, Findings& findings) {
 }
 
 void check_kernels(const Device& device, Findings& findings) {
-  const std::string name = formatted("libhexane_v{}_skel.so", architecture_for(device.soc.required_arch()).version);
+  const std::string name = skel_name(device.soc.required_arch());
   if (const std::optional<Path> skel = find_installed(name)) check_copies(*skel, findings);
   const SelfTest test = self_test(device);
   findings.push_back({kOk, formatted("{} loads, and speaks this release's protocol", name)});
@@ -110,15 +110,6 @@ void check_package(const Device& device, const Path& path, Findings& findings) {
 }
 
 }  // namespace
-
-void write_fields(Message& message, const Finding& finding) {
-  message.put(finding.severity).put(finding.cause).put(finding.remedy).put(finding.code);
-}
-
-Finding read_fields(Message& message, std::type_identity<Finding>) {
-  return {message.take<Finding::Severity>(), message.take<std::string>(), message.take<std::string>(),
-          message.take<Code>()};
-}
 
 const char* name_of(Finding::Severity severity) {
   return severity == kOk ? "ok" : severity == kWarning ? "warning" : "error";

@@ -1,7 +1,9 @@
 // What `doctor` checks on the machine that has the NPU, or that emulates one.
 #pragma once
 
-#include "device/protocol.h"
+#include <functional>
+
+#include "runtime/base/error.h"
 #include "runtime/session/device.h"
 
 namespace hexane::device {
@@ -14,9 +16,6 @@ struct Finding {
   Code code = Code::kFailed;  // of an error
 };
 using Findings = std::vector<Finding>;
-
-void write_fields(Message& message, const Finding& finding);
-Finding read_fields(Message& message, std::type_identity<Finding>);
 
 const char* name_of(Finding::Severity severity);
 

@@ -121,9 +121,7 @@ Tensor read_input(const Path& path, const TensorSpec& spec, bool any_shape) {
 
 Tensor logits_of(llm::Context& context, const Tensor& ids) {
   const std::span tokens = ids.values<int32_t>();
-  std::vector<float> logits;
-  context.evaluate(tokens,
-                   {tokens.size(), [&](size_t, auto row) { logits.insert(logits.end(), row.begin(), row.end()); }});
+  const std::vector<float> logits = context.all_logits(tokens);
   return make_tensor(DataType::kFloat32, {std::ssize(tokens), static_cast<int64_t>(context.vocabulary())}, logits);
 }
 

@@ -6,6 +6,7 @@
 #include <cstdio>
 
 #include "device/checks/checks.h"
+#include "device/protocol.h"
 #include "runtime/base/library.h"
 #include "runtime/base/log.h"
 #include "runtime/base/native.h"

@@ -6,7 +6,7 @@ namespace {
 using wire::Tail;
 
 // Leaves lane 4 * pixel + output with its sum.
-template <uint32_t kPixels>
+template <uint32_t kPixels, bool kAligned>
 Vector sums_of(const Vector (*runs)[2], const uint8_t* weights, uint32_t count) {
   const auto shift = -reinterpret_cast<uintptr_t>(weights);
   const Vector* ends = vector_at(reinterpret_cast<uintptr_t>(weights) + kVectorBytes - 1);  // of each run of weights
@@ -19,7 +19,7 @@ Vector sums_of(const Vector (*runs)[2], const uint8_t* weights, uint32_t count) 
   Vector sums[Tail::kMaxPixels] = {};
   for (uint32_t i = 0; i < count; ++i) {
     const Vector end = ends[i];
-    const Vector eight = Q6_V_vlalign_VVR(end, before, shift);
+    const Vector eight = kAligned ? end : Q6_V_vlalign_VVR(end, before, shift);
     before = end;
 #pragma unroll
     for (uint32_t p = 0; p < kPixels; ++p)
@@ -39,6 +39,11 @@ Vector sums_of(const Vector (*runs)[2], const uint8_t* weights, uint32_t count) 
   return sums[0];
 }
 
+template <bool kAligned>
+constexpr decltype(&sums_of<1, true>) kLoops[] = {sums_of<1, kAligned>, sums_of<2, kAligned>, sums_of<3, kAligned>,
+                                                  sums_of<4, kAligned>, sums_of<5, kAligned>, sums_of<6, kAligned>,
+                                                  sums_of<7, kAligned>, sums_of<8, kAligned>};
+
 }  // namespace
 
 void TailPixels::gather(const Vector* last, uint32_t pitch, uint32_t depth) {
@@ -56,9 +61,9 @@ void TailPixels::gather(const Vector* last, uint32_t pitch, uint32_t depth) {
 }
 
 Sums TailPixels::multiply(const void* weights, uint32_t depth, uint32_t pixels) const {
-  static constexpr decltype(&sums_of<1>) kLoops[] = {sums_of<1>, sums_of<2>, sums_of<3>, sums_of<4>,
-                                                     sums_of<5>, sums_of<6>, sums_of<7>, sums_of<8>};
-  const Vector sums = kLoops[pixels - 1](runs_, static_cast<const uint8_t*>(weights), depth / Tail::kSteps);
+  const auto loop =
+      reinterpret_cast<uintptr_t>(weights) % kVectorBytes == 0 ? kLoops<true>[pixels - 1] : kLoops<false>[pixels - 1];
+  const Vector sums = loop(runs_, static_cast<const uint8_t*>(weights), depth / Tail::kSteps);
   const HVX_VectorPair pairs = Q6_W_vdeal_VVR(Q6_V_vzero(), sums, -4);
   const HVX_VectorPair even = Q6_W_vdeal_VVR(Q6_V_vzero(), Q6_V_lo_W(pairs), -4);
   const HVX_VectorPair odd = Q6_W_vdeal_VVR(Q6_V_vzero(), Q6_V_hi_W(pairs), -4);

@@ -24,7 +24,8 @@ struct Product {
     // To the left, for the sum of two digits whose places add up to `place`.
     constexpr int32_t shift(uint32_t channel, uint32_t place) const {
       const int32_t left = 8 * static_cast<int32_t>(place);
-      return drop[channel] > left + 31 ? -31 : drop[channel] < left - 31 ? 31 : left - drop[channel];
+      const int32_t least = drop[channel] > left - 31 ? drop[channel] : left - 31;
+      return left - (least < left + 31 ? least : left + 31);
     }
   };
 

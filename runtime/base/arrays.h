@@ -10,6 +10,14 @@ Tensor make_tensor(DataType type, Shape shape, const std::vector<T>& values) {
   return {type, std::move(shape), bytes_of(values)};
 }
 
+template <typename To, typename From = float>
+Tensor mapped(const Tensor& tensor, DataType type, auto convert) {
+  Tensor result(type, tensor.shape());
+  std::ranges::transform(tensor.values<From>(), result.values<To>().begin(),
+                         [&](From value) { return static_cast<To>(convert(value)); });
+  return result;
+}
+
 // With its axes in reverse order.
 Tensor transposed(const Tensor& tensor);
 

@@ -81,4 +81,10 @@ size_t Context::evaluate(std::span<const Token> text, const Evaluation& evaluati
   return held_.size() - std::min(shared, held_.size());
 }
 
+std::vector<float> Context::all_logits(std::span<const Token> text) {
+  std::vector<float> rows;
+  evaluate(text, {text.size(), [&](size_t, auto row) { rows.insert(rows.end(), row.begin(), row.end()); }});
+  return rows;
+}
+
 }  // namespace hexane::llm

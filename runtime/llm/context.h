@@ -39,6 +39,9 @@ class Context {
   // computed.
   size_t evaluate(std::span<const Token> text, const Evaluation& evaluation);
 
+  // The same, for a row of logits after each token.
+  std::vector<float> all_logits(std::span<const Token> text);
+
   void forget() { held_.clear(); }
 
   // For benchmarks: takes whatever the cache holds for the keys and values of this text.

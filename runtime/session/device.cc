@@ -43,7 +43,7 @@ std::string performance_mode(const std::string& given) {
 Soc choose_soc(Kind kind, const DeviceOptions& options, const index::IndexT& index) {
   const SocTable table(options.soc_file);
   if (kind != Kind::kLocal) return options.soc.empty() ? first_soc(index) : table.find(options.soc);
-  if (!options.soc.empty()) fail(Code::kUsage, "--soc chooses the chip to emulate, so it needs --device sim or host");
+  refuse_soc(options);
   return identify(read_chip(), table);
 }
 
@@ -92,6 +92,10 @@ Device configure_device(Kind kind, Soc soc, const DeviceOptions& options) {
           one_of("--priority", options.priority, {"normal", "low", "normal_high", "high"}),
           options.cache_folder,
           options.profile};
+}
+
+void refuse_soc(const DeviceOptions& options) {
+  if (!options.soc.empty()) fail(Code::kUsage, "--soc chooses the chip to emulate, so it needs --device sim or host");
 }
 
 }  // namespace hexane

@@ -22,6 +22,9 @@ Device choose_device(const DeviceOptions& options, const index::IndexT& index);
 // With the options but for those that choose these two.
 Device configure_device(Device::Kind kind, Soc soc, const DeviceOptions& options);
 
+// Fails if they name a chip, which a real device decides for itself.
+void refuse_soc(const DeviceOptions& options);
+
 Device::Kind choose_kind(const std::string& name);
 
 // What a machine says of its own chip.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <tuple>
 
+#include "runtime/base/error.h"
 #include "runtime/base/text.h"
 
 namespace hexane {
@@ -68,6 +69,23 @@ Fit best_fit(const index::IndexT& index, const Soc& soc, const std::set<const in
   }
   if (best == nullptr) return {nullptr, formatted("{}; {}", mismatch(join(others, " and "), soc), advice(soc))};
   return {best, remark(*best, soc)};
+}
+
+Fit usable_fit(const index::IndexT& index, const Soc& soc, const std::function<void(const index::TargetT&)>& check) {
+  std::set<const index::TargetT*> excluded;
+  std::optional<Error> obstacle;
+  for (;;) {
+    Fit fit = best_fit(index, soc, excluded);
+    if (fit.target == nullptr) throw obstacle.value_or(Error(Code::kDoesNotFit, fit.remark));
+    try {
+      check(*fit.target);
+      if (obstacle) fit.passed_over = obstacle->what();
+      return fit;
+    } catch (const Error& error) {
+      if (!obstacle) obstacle = error;
+      excluded.insert(fit.target);
+    }
+  }
 }
 
 }  // namespace hexane

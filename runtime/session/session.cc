@@ -1,13 +1,13 @@
 #include "runtime/session/session.h"
 
 #include <cmath>
-#include <set>
 
 #include "runtime/base/error.h"
 #include "runtime/base/log.h"
 #include "runtime/engines/cpu/engine.h"
 #include "runtime/engines/hvx/engine.h"
 #include "runtime/engines/qnn/engine.h"
+#include "runtime/package/plans.h"
 #include "runtime/session/fit.h"
 
 namespace hexane {
@@ -68,22 +68,12 @@ bool warn_of_clipping(const Tensor& tensor, const index::ValueT& value) {
 
 // The best target that fits the chip and has what it needs besides.
 const index::TargetT& choose_target(const Package& package, const Device& device) {
-  std::set<const index::TargetT*> excluded;
-  std::optional<Error> obstacle;
-  for (;;) {
-    const Fit fit = best_fit(package.index(), device.soc, excluded);
-    if (fit.target == nullptr) throw obstacle.value_or(Error(Code::kDoesNotFit, fit.remark));
-    try {
-      if (fit.target->engine == "qnn") qnn::check_available(package, *fit.target, device);
-    } catch (const Error& error) {
-      if (!obstacle) obstacle = error;
-      excluded.insert(fit.target);
-      continue;
-    }
-    if (obstacle) log::note("passing over the qnn target: {}", obstacle->what());
-    if (!fit.remark.empty()) log::note("{}", fit.remark);
-    return *fit.target;
-  }
+  const Fit fit = usable_fit(package.index(), device.soc, [&](const index::TargetT& target) {
+    if (target.engine == "qnn") qnn::check_available(package, target, device);
+  });
+  if (!fit.passed_over.empty()) log::note("passing over the qnn target: {}", fit.passed_over);
+  if (!fit.remark.empty()) log::note("{}", fit.remark);
+  return *fit.target;
 }
 
 }  // namespace
@@ -209,50 +199,6 @@ void Session::step(const Executable::Step& step, std::vector<float>& logits) {
   executables_.at(target_->plans[method_for(step.tokens.size())]->partitions.at(0).get())->step(step, logits);
 }
 
-Tensor with_gains(Tensor tensor, const index::ValueT& value) {
-  if (value.gains.empty() || tensor.shape().size() <= value.gain_axis) return tensor;
-  const size_t inner = element_count(std::span(tensor.shape()).subspan(value.gain_axis + 1));
-  const std::span values = tensor.values<float>();
-  for (size_t i = 0; i < values.size(); ++i) values[i] *= value.gains[i / inner % value.gains.size()];
-  return tensor;
-}
-
-bool on_cpu(const index::PartitionT& partition, const index::NodeT& node) {
-  return partition.program.type == index::Program::CpuProgram || !node.cpu_reason.empty();
-}
-
-const index::ValueT* weights_of(const index::PartitionT& partition, const index::NodeT& node) {
-  if (node.inputs.size() < 2 || on_cpu(partition, node)) return nullptr;
-  // Of quantised values, only constants have integer types.
-  const index::ValueT& value = *partition.values[node.inputs[1]];
-  return node.macs > 0 && !value.scales.empty() && spec_of(value).type != DataType::kFloat32 ? &value : nullptr;
-}
-
-std::string widths_of(const index::PartitionT& partition, const index::NodeT& node) {
-  const index::ValueT& output = *partition.values[node.outputs.at(0)];
-  if (const auto* program = partition.program.AsHvxProgram(); program != nullptr && !program->state_bytes.empty()) {
-    const index::ValueT* blocks = weights_of(partition, node);
-    return blocks != nullptr ? formatted("8a{}w", blocks->bits) : node.type == "Attention" ? "16a" : "32a";
-  }
-  if (on_cpu(partition, node) || output.scales.empty() || spec_of(output).type != DataType::kFloat32)
-    return std::string(info(spec_of(output).type).name);
-  const index::ValueT* weights = weights_of(partition, node);
-  return formatted("{}a{}", output.bits, weights != nullptr ? formatted("{}w", weights->bits) : "");
-}
-
-std::vector<std::string> cpu_nodes(const index::TargetT& target) {
-  std::vector<std::string> names;
-  std::set<std::string> seen;
-  for (const auto& plan : target.plans) {
-    for (const auto& partition : plan->partitions) {
-      for (const auto& node : partition->nodes) {
-        if (on_cpu(*partition, *node) && seen.insert(node->name).second) names.push_back(node->name);
-      }
-    }
-  }
-  return names;
-}
-
 std::string placement_of(const Session& session, size_t method) {
   const Device& device = session.device();
   const index::TargetT& target = session.target();
@@ -269,19 +215,6 @@ std::string placement_of(const Session& session, size_t method) {
   const double percent = std::floor(npu_share(*target.plans[method]) * 1000) / 10;
   return formatted("ran on {}: {} engine, {:g}% of the work on the {}NPU", place, target.engine, percent,
                    device.kind == Device::Kind::kHost ? "stand-in for the " : "");
-}
-
-double npu_share(const index::PlanT& plan) {
-  double npu = 0;
-  double all = 0;
-  for (const auto& partition : plan.partitions) {
-    for (const auto& node : partition->nodes) {
-      const double work = std::max<double>(static_cast<double>(node->macs), 1);
-      all += work;
-      if (!on_cpu(*partition, *node)) npu += work;
-    }
-  }
-  return all > 0 ? npu / all : 0;
 }
 
 }  // namespace hexane

@@ -62,24 +62,7 @@ class Session {
   bool warned_of_clipping_ = false;
 };
 
-// Undoes equalising: the tensor as the source model has it.
-Tensor with_gains(Tensor tensor, const index::ValueT& value);
-
-bool on_cpu(const index::PartitionT& partition, const index::NodeT& node);
-
-// A node's quantised weights, if it has any.
-const index::ValueT* weights_of(const index::PartitionT& partition, const index::NodeT& node);
-
-// Of its output and weights, as recipes are named: "16a8w", "8a" or "float32".
-std::string widths_of(const index::PartitionT& partition, const index::NodeT& node);
-
-// The names of a target's nodes that run on the cpu engine.
-std::vector<std::string> cpu_nodes(const index::TargetT& target);
-
 // "ran on ...", with the share of the method's work that was on the NPU.
 std::string placement_of(const Session& session, size_t method);
-
-// The fraction of a plan's MACs that run on the NPU. A node without any counts as one.
-double npu_share(const index::PlanT& plan);
 
 }  // namespace hexane

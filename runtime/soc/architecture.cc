@@ -22,4 +22,6 @@ const Architecture& architecture_for(int version) {
        architectures().front().version);
 }
 
+std::string skel_name(int version) { return formatted("libhexane_v{}_skel.so", architecture_for(version).version); }
+
 }  // namespace hexane

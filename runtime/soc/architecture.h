@@ -1,6 +1,7 @@
 #pragma once
 
 #include <span>
+#include <string>
 
 namespace hexane {
 
@@ -18,5 +19,8 @@ std::span<const Architecture> architectures();
 
 // The newest architecture that a chip of this version can run. Fails if the chip is older than all.
 const Architecture& architecture_for(int version);
+
+// The file that has the hvx engine's kernels for a chip of this version.
+std::string skel_name(int version);
 
 }  // namespace hexane

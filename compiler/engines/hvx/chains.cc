@@ -12,12 +12,6 @@
 namespace hexane::hvx {
 namespace {
 
-bool is_pointwise(const Node& node) {
-  const auto* onnx = std::get_if<ops::Onnx>(&node.op);
-  if (onnx != nullptr) return onnx->is_pointwise() && node.outputs.size() == 1;
-  return std::holds_alternative<ops::Add>(node.op) || std::holds_alternative<ops::Relu>(node.op);
-}
-
 bool is_uniform(const Tensor& tensor) {
   const Bytes bytes = tensor.bytes();
   const size_t size = info(tensor.type()).size;
@@ -60,7 +54,7 @@ std::optional<ValueId> Chains::root_of(const Node& node) const {
   const auto is_varied_constant = [&](ValueId id) {
     return graph_.values[id].constant && !is_uniform(*graph_.values[id].constant);
   };
-  if (!is_pointwise(node) || std::ranges::any_of(node.inputs, is_varied_constant)) return std::nullopt;
+  if (!node.is_pointwise() || std::ranges::any_of(node.inputs, is_varied_constant)) return std::nullopt;
   std::set<ValueId> roots;
   for (const ValueId id : node.inputs) {
     const Value& value = graph_.values[id];

@@ -110,18 +110,7 @@ class HvxCompiler : public EngineCompiler {
     Constants constants;
     for (size_t method = 0; method < job.quantised.size(); ++method)
       compile_method(job, method, constants, package, append(target.plans));
-
-    std::vector<uint32_t> blobs;
-    for (std::vector<uint8_t>& piece : std::move(constants).take_pieces())
-      blobs.push_back(package.add_blob(std::move(piece)));
-    for (const auto& plan : target.plans) {
-      for (const auto& partition : plan->partitions) {
-        index::HvxProgramT* program = partition->program.AsHvxProgram();
-        if (program == nullptr) continue;
-        program->constants = blobs;
-        target.spill_fill_bytes = std::max<uint64_t>(target.spill_fill_bytes, program->spill_bytes);
-      }
-    }
+    finish_target(target, std::move(constants).store(package));
   }
 };
 

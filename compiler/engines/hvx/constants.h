@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "dsp/wire/memory.h"
-#include "runtime/base/file.h"
+#include "runtime/package/package.h"
 
 namespace hexane::hvx {
 
@@ -14,11 +14,15 @@ class Constants {
  public:
   wire::Address add(Bytes bytes);
 
-  std::vector<std::vector<uint8_t>> take_pieces() && { return std::move(pieces_); }
+  // Returns the blobs' numbers.
+  std::vector<uint32_t> store(PackageWriter& package) &&;
 
  private:
   std::vector<std::vector<uint8_t>> pieces_;
   std::multimap<uint64_t, wire::Address> by_hash_;
 };
+
+// Gives a target's hvx programs their constants, and records the most that any spills.
+void finish_target(index::TargetT& target, const std::vector<uint32_t>& constants);
 
 }  // namespace hexane::hvx

@@ -260,18 +260,11 @@ void DecoderCompiler::add_plan(const Decoder& method, PackageWriter& package, in
                                const Progress& progress) {
   index::PartitionT& partition = append(append(target.plans).partitions);
   DecoderLowerer(*this, method, static_cast<uint64_t>(target.vtcm_mb) << 20).lower(package, partition, progress);
-  target.spill_fill_bytes = std::max<uint64_t>(target.spill_fill_bytes, partition.program.AsHvxProgram()->spill_bytes);
 }
 
 void DecoderCompiler::store_weights(PackageWriter& package) && {
-  std::vector<uint32_t> blobs;
-  for (std::vector<uint8_t>& piece : std::move(constants_).take_pieces())
-    blobs.push_back(package.add_blob(std::move(piece)));
-  for (const auto& target : package.index().targets) {
-    for (const auto& plan : target->plans) {
-      if (auto* program = plan->partitions.front()->program.AsHvxProgram()) program->constants = blobs;
-    }
-  }
+  const std::vector<uint32_t> blobs = std::move(constants_).store(package);
+  for (const auto& target : package.index().targets) finish_target(*target, blobs);
 }
 
 }  // namespace hexane::hvx

@@ -79,14 +79,13 @@ View normalised(Builder& builder, const View& input, size_t first_axis, bool cen
 
 }  // namespace
 
-// Before opset 13, it is over all the axes from the given one on.
 View lower_softmax(const Site& site) {
   using wire::Softmax;
   Builder& builder = site.builder;
   const View input = site.input(0);
-  const bool one_axis = site.graph.opset >= 13;
-  const size_t axis = site.axis(site.onnx().integer("axis", one_axis ? -1 : 1));
-  const Grouped grouped = group_along(builder, input, axes_from(axis, one_axis ? axis + 1 : input.shape.size()));
+  const auto [given, flattens] = site.onnx().softmax_axis(site.graph.opset);
+  const size_t axis = site.axis(given);
+  const Grouped grouped = group_along(builder, input, axes_from(axis, flattens ? input.shape.size() : axis + 1));
 
   const Form form = form_of(input.shape, grouped.roles, true);
   const View result = builder.allocate(input.shape, form, site.grid());

@@ -5,6 +5,7 @@
 
 #include "dsp/wire/memory.h"
 #include "runtime/base/error.h"
+#include "runtime/base/quantisation.h"
 
 namespace hexane::hvx {
 namespace {
@@ -106,7 +107,7 @@ Grid Grid::widened() const {
 }
 
 Grid Grid::centred() const {
-  const int middle = largest() / UINT8_MAX * 0x80;
+  const int middle = centred_zero_point(largest());
   const auto ratio = [](int a, int b) { return static_cast<float>(a) / static_cast<float>(b); };
   return digits == 0
              ? *this

@@ -45,14 +45,6 @@ std::pair<float, float> range_of(const Encoding& encoding) {
           encoding.scale() * static_cast<float>((1 << encoding.bits) - 1 - encoding.zero_point)};
 }
 
-template <typename To, typename From>
-Tensor mapped(const Tensor& tensor, DataType type, auto convert) {
-  Tensor result(type, tensor.shape());
-  std::ranges::transform(tensor.values<From>(), result.values<To>().begin(),
-                         [&](From value) { return static_cast<To>(convert(value)); });
-  return result;
-}
-
 // value = high * 256 + low, with low in -128..127.
 int64_t high_part(int64_t value) { return (value + kByte / 2) >> 8; }
 int64_t low_part(int64_t value) { return value - high_part(value) * kByte; }

@@ -13,6 +13,7 @@
 #include "runtime/base/error.h"
 #include "runtime/base/library.h"
 #include "runtime/base/log.h"
+#include "runtime/base/native.h"
 
 namespace hexane {
 namespace {
@@ -267,11 +268,7 @@ std::optional<Path> whole_snapshot(const Path& repository, const Path& file) {
   return newest;
 }
 
-Path user_cache() {
-  if (const auto shared = environment("XDG_CACHE_HOME")) return *shared;
-  if (const auto home = environment("HOME")) return Path(*home) / ".cache";
-  return {};
-}
+Path user_cache() { return native::cache_home().value_or(Path()); }
 
 Path standard_cache() {
   if (const auto chosen = environment("HF_HUB_CACHE")) return *chosen;

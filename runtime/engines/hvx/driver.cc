@@ -23,8 +23,6 @@ constexpr const char* kDriverName = "libcdsprpc.so";
 constexpr const char* kDriverService = "qcnspmcdm";
 constexpr int kSimulatedHvxContexts = 4;
 
-std::string skel_name(int version) { return formatted("libhexane_v{}_skel.so", version); }
-
 std::string cause(int error) {
   if (fastrpc::process_is_gone(error)) return "the DSP process keeps dying or being restarted; see the kernel's log";
   if (error == fastrpc::kNoMemory || error == fastrpc::on_dsp(fastrpc::kNoMemory)) return "the DSP is out of memory";

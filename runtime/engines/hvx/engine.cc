@@ -6,6 +6,7 @@
 
 #include "runtime/base/error.h"
 #include "runtime/engines/hvx/costs.h"
+#include "runtime/engines/hvx/splicer.h"
 #include "runtime/engines/hvx/stepper.h"
 #include "runtime/engines/hvx/stored.h"
 
@@ -113,19 +114,18 @@ class HvxExecutable : public Executable {
   // Runs as far as the last probe, copying each value to the end of the output buffer before its memory is reused.
   void run_probed(Inputs inputs, std::span<const Probe> probes, const Visitor& visit) {
     Program program = program_;
-    std::vector<wire::Command> commands;
+    Splicer splicer{program_.commands};
     std::vector<Stored> copies;
-    for (uint32_t done = 0; const Probe& probe : probes) {
-      std::ranges::copy(program_.commands.first(probe.commands_end).subspan(done), std::back_inserter(commands));
-      done = probe.commands_end;
+    for (const Probe& probe : probes) {
+      splicer.run_to(probe.commands_end);
       const Stored value = stored(probe.value);
       const wire::Address end{wire::kOutput, program.output_bytes};
-      commands.push_back(wire::Command::from(wire::Copy{value.address(), end, value.bytes(), 0, {}}));
+      splicer.copy(value.address(), end, value.bytes());
       copies.push_back(value.moved_to(end));
       program.output_bytes += wire::ceil_div(value.bytes(), wire::kVectorBytes) * wire::kVectorBytes;
       require(program.output_bytes <= wire::kMaxBufferBytes);
     }
-    program.commands = commands;
+    program.commands = splicer.commands;
     const Processor::Buffers buffers = prepare(program, inputs);
     processor_.run(program, false);
     for (size_t i = 0; i < probes.size(); ++i) visit(probes[i].value, copies[i].read(buffers));

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "runtime/engines/hvx/costs.h"
+#include "runtime/engines/hvx/splicer.h"
 #include "runtime/engines/hvx/stored.h"
 
 namespace hexane::hvx {
@@ -60,20 +61,17 @@ uint32_t Stepper::reserve(uint32_t value) {
   return bytes;
 }
 
-// Copies each value out before its memory is used again.
 void Stepper::add_probes() {
-  probed_.clear();
-  for (uint32_t done = 0; const auto& node : partition_.nodes) {
-    std::ranges::copy(program_.commands.first(node->commands_end).subspan(done), std::back_inserter(probed_));
-    done = node->commands_end;
+  Splicer splicer{program_.commands};
+  for (const auto& node : partition_.nodes) {
+    splicer.run_to(node->commands_end);
     const uint32_t id = node->outputs.at(0);
     const index::RowsT* rows = partition_.values[id]->rows.get();
     if (rows == nullptr || id == partition_.outputs[0]) continue;
     const wire::Address end{wire::kOutput, program_.output_bytes};
-    if (const uint32_t bytes = reserve(id); bytes > 0)
-      probed_.push_back(wire::Command::from(wire::Copy{{rows->buffer, rows->offset}, end, bytes, 0, {}}));
+    if (const uint32_t bytes = reserve(id); bytes > 0) splicer.copy({rows->buffer, rows->offset}, end, bytes);
   }
-  program_.commands = probed_;
+  program_.commands = probed_ = std::move(splicer.commands);
 }
 
 void Stepper::read(const Result& result, Bytes output, std::vector<float>& numbers) const {

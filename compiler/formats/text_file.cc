@@ -1,4 +1,4 @@
-#include "compiler/formats/labels.h"
+#include "compiler/formats/text_file.h"
 
 #include <algorithm>
 

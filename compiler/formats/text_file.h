@@ -1,3 +1,4 @@
+// Text files, as people and Windows save them.
 #pragma once
 
 #include <string>
