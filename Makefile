@@ -2,7 +2,9 @@
 
 PYTHON := .venv/bin/python
 HEXANE := build/hexane
-PYTEST := $(PYTHON) -m pytest --quiet --numprocesses auto
+# `make test SAMPLE=` runs the slow tests, and every case of the long lists, too.
+SAMPLE ?= --sample
+PYTEST := $(PYTHON) -m pytest --quiet --numprocesses auto $(SAMPLE)
 
 # Downloaded and converted models are kept outside the checkout.
 MODELS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/hexane/models
@@ -18,7 +20,7 @@ EXPORTED := $(patsubst %,$(MODELS)/%.onnx,minilm deeplabv3_mobilenetv3 deeplabv3
 PLATFORMS := linux-arm64 android-arm64 windows-arm64 windows-x86_64
 
 .PHONY: $(PLATFORMS) test-platforms test-threads test-torch fuzz examples wheel deb
-.PHONY: build setup test lint demo bench resnet resnet-qnn models accuracy language language-qnn clean
+.PHONY: build setup setup-test test lint demo bench resnet resnet-qnn models accuracy language language-qnn clean
 
 build: setup
 	cmake --preset release --log-level=WARNING
@@ -26,6 +28,10 @@ build: setup
 
 setup:
 	tools/setup.sh
+
+# In one go, so that the downloads overlap.
+setup-test:
+	tools/setup.sh windows-x86_64
 
 # libhexane and the runner for a device, in build/lib/hexane/PLATFORM.
 $(PLATFORMS): build
@@ -50,11 +56,11 @@ fuzz: build
 	cmake --build --preset fuzz
 	PYTHONPATH=tests $(PYTHON) tests/fuzz/run.py $(ARGS)
 
-UNSANITIZED := bundles devices install java networks onnx_cases ops packets passes platforms python quant \
-  random_graphs recovery remote skels
+UNSANITIZED := bundles chat compare devices exports fallback install java language networks onnx_cases ops packets \
+  passes platforms python qdq quant random_graphs recovery remote skels
 
 # Everything on the release build; then what parses or walks memory again, under ASan and UBSan.
-test: build windows-x86_64
+test: setup-test build windows-x86_64
 	ctest --test-dir build --output-on-failure --parallel 2
 	$(PYTEST)
 	cmake --preset sanitize --log-level=WARNING
@@ -71,6 +77,7 @@ $(MODELS)/resnet50.onnx: | setup
 demo: setup $(MODELS)/resnet50.onnx
 	cmake --preset release --log-level=WARNING
 	cmake --build --preset release --target hexane_cli
+	$(PYTHON) -m pip install --quiet --no-compile --no-deps scikit-image  # for its photographs
 	$(PYTHON) tools/sample_photos.py build/demo
 	$(HEXANE) compile $(MODELS)/resnet50.onnx --soc SA8295 --quant 8a8w --calib build/demo/calib $(NORMALISATION) \
 	  --labels $(MODELS)/labels.txt -o build/demo/resnet50.hxn

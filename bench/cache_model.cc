@@ -30,7 +30,8 @@ void touch(uintptr_t address, Access access) {
   for (uint32_t way = 0; way < kWays; ++way) {
     const uint32_t held = ways[way];
     ways[way] = moved;
-    if ((moved = held) == line) return;
+    if (held == line) return;
+    moved = held;
   }
 #ifdef HEXANE_UNFETCHED
   if (access == kLoad) bytes += kLineBytes;

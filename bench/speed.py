@@ -122,12 +122,12 @@ class Bench:
         small = {weights.name for weights in graph.initializer if weights.dims[2:] == [3, 3]}
         layers = {node.name for node in graph.node if small & set(node.input)}
         rates = self.rates(resnet, of=lambda op: op["name"] in layers)
-        yield Row("ResNet-50's 3x3 layers, 8a8w", rates, 220, 256, "XNNPACK's inner loop", 171)
+        yield Row("ResNet-50's 3x3 layers, 8a8w", rates, 220, 256, "Hexagon NN's inner loop", 256)
         for channels, size, target in [(32, 112, 48), (144, 56, 48), (192, 28, 48), (576, 14, 0)]:
             rates = self.rates(self.convolution(channels, size, channels), of=lambda op: op["name"] == "measured")
             yield Row(f"Depthwise 3x3, {channels}x{size}x{size}", rates, target, 192, "Hexagon NN's inner loop", 44.3)
         rates = self.rates(qwen, *DECODE, of=lambda op: op["name"].endswith("_proj"))
-        yield Row("Q4_0, one row: Qwen3's projections", rates, 150, 256, "llama.cpp", 37.9)
+        yield Row("Q4_0, one row: Qwen3's projections", rates, 150, 256, "MNN", 41.0)
         rates = self.rates(qwen, *DECODE, of=lambda op: op["name"] == "lm_head")
         yield Row("Q8_0, one row: Qwen3's head", rates, 100, 128, "llama.cpp", 53.9)
         yield Row("ResNet-50, 8a8w", self.rates(resnet), 190, 256)

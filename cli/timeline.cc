@@ -26,7 +26,8 @@ void write_timeline(const Path& file, std::span<const Profile* const> profiles) 
     for (const Profile::Entry& entry : profile->nodes) all.add(entry);
     threads = std::max(threads, profile->threads);
   }
-  if (!all.packets && !all.nanoseconds) fail(Code::kUsage, "--trace needs the hvx engine, on sim or on a device");
+  if (!all.packets && !all.nanoseconds)
+    fail(Code::kUsage, "there is nothing to trace: --trace needs the hvx engine, on sim or on a device, and some work");
 
   // The format has only times, so a packet poses as a nanosecond.
   const char* const unit = all.packets ? "packets" : "cycles";

@@ -37,11 +37,11 @@ set(HEXAGON_SKEL_LINK_FLAGS
     -z separate-loadable-segments)
 
 # hexagon_binary(<target> OUTPUT <file> ARCH <68> SOURCES ... [SCALAR_SOURCES ...] [CXX_FLAGS ...] [LINK_FLAGS ...]
-#                [COMPILER <clang>])
+#                [COMPILER <clang>] [KERNELS_OF <target whose SOURCES are linked too>])
 # A source's HEXAGON_FLAGS property adds to its flags.
 # Scalar sources run without an HVX context, and clang would use vectors even to clear a struct.
 function(hexagon_binary target)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "OUTPUT;ARCH;COMPILER" "SOURCES;SCALAR_SOURCES;CXX_FLAGS;LINK_FLAGS")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "OUTPUT;ARCH;COMPILER;KERNELS_OF" "SOURCES;SCALAR_SOURCES;CXX_FLAGS;LINK_FLAGS")
   add_custom_target(${target} ALL DEPENDS ${arg_OUTPUT})
   if(HEXANE_HEXAGON_FROM)
     string(REPLACE ${HEXANE_PLATFORM_DIR} ${HEXANE_LIBRARY_DIR} built ${arg_OUTPUT})
@@ -57,7 +57,9 @@ function(hexagon_binary target)
   foreach(source IN LISTS arg_SCALAR_SOURCES arg_SOURCES)
     get_property(own_flags SOURCE ${source} PROPERTY HEXAGON_FLAGS)
     set(flags ${HEXAGON_CXX_FLAGS} -mv${arg_ARCH} ${arg_CXX_FLAGS} ${own_flags})
+    set(source_is_vector TRUE)
     if(source IN_LIST arg_SCALAR_SOURCES)
+      set(source_is_vector FALSE)
       list(FILTER flags EXCLUDE REGEX "^-mhvx")
     endif()
     cmake_path(ABSOLUTE_PATH source)
@@ -71,7 +73,15 @@ function(hexagon_binary target)
       COMMENT "Building ${source} for Hexagon v${arg_ARCH}"
       VERBATIM)
     list(APPEND objects ${object})
+    if(source_is_vector)
+      set_property(TARGET ${target} APPEND PROPERTY HEXAGON_KERNELS ${object})
+    endif()
   endforeach()
+  if(arg_KERNELS_OF)
+    get_target_property(kernels ${arg_KERNELS_OF} HEXAGON_KERNELS)
+    list(APPEND objects ${kernels})
+    add_dependencies(${target} ${arg_KERNELS_OF})
+  endif()
   add_custom_command(
     OUTPUT ${arg_OUTPUT}
     COMMAND ${HEXAGON_LD} ${arg_LINK_FLAGS} ${objects} -o ${arg_OUTPUT}
@@ -81,10 +91,10 @@ endfunction()
 
 # Takes the same arguments.
 function(hexagon_skel target)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "OUTPUT;ARCH" "SOURCES;SCALAR_SOURCES;CXX_FLAGS;LINK_FLAGS")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "OUTPUT;ARCH;KERNELS_OF" "SOURCES;SCALAR_SOURCES;CXX_FLAGS;LINK_FLAGS")
   cmake_path(GET arg_OUTPUT FILENAME soname)
   hexagon_binary(${target} OUTPUT ${arg_OUTPUT} ARCH ${arg_ARCH} SOURCES ${arg_SOURCES}
-                 SCALAR_SOURCES ${arg_SCALAR_SOURCES} COMPILER ${HEXAGON_SKEL_CXX}
+                 SCALAR_SOURCES ${arg_SCALAR_SOURCES} COMPILER ${HEXAGON_SKEL_CXX} KERNELS_OF ${arg_KERNELS_OF}
                  CXX_FLAGS -fPIC -mhvx -mhvx-length=128b ${arg_CXX_FLAGS}
                  LINK_FLAGS ${HEXAGON_SKEL_LINK_FLAGS} -soname ${soname} ${arg_LINK_FLAGS})
 endfunction()

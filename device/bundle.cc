@@ -39,7 +39,7 @@ exec "$here/hexane-run" "$@"
 }
 
 std::string full_name(const std::string& given) {
-  const std::string name = lowercase(given);
+  std::string name = lowercase(given);
   for (const std::string system : {"android", "linux", "windows"}) {
     if (name == system) return name + "-arm64";
     if (name == system + "-arm64" || name == system + "-x86_64") return name;

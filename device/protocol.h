@@ -61,7 +61,7 @@ class Message {
   template <typename T>
   T take() {
     if constexpr (std::is_trivially_copyable_v<T>) {
-      T value{};
+      T value;
       std::memcpy(&value, consume(1, sizeof(T)).data(), sizeof(T));
       return value;
     } else if constexpr (requires(T list) { list.data(); }) {

@@ -244,7 +244,7 @@ Soc detect_soc(const std::string& name, const SocTable& table) {
   const bool is_remote = name.empty() ? choose_kind("") != Device::Kind::kLocal : Link::is_address(name);
   if (!is_remote && choose_kind(name) != Device::Kind::kLocal)
     fail(Code::kUsage, "--soc auto asks a real device, and {} is whichever chip it is told to be", name);
-  const Soc found = is_remote ? Runner(name.empty() ? "adb" : name).chip(table) : identify(read_chip(), table);
+  Soc found = is_remote ? Runner(name.empty() ? "adb" : name).chip(table) : identify(read_chip(), table);
   if (!found.name.empty()) {
     log::note("the device is {}", chip_name(found.name, *found.arch));
     return found;

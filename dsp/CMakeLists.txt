@@ -22,8 +22,12 @@ set_property(SOURCE hvx/blocks.cc hvx/patches.cc hvx/tail.cc lanes/attention.cc 
              PROPERTY HEXAGON_FLAGS -mllvm=-unroll-runtime=false -mllvm=-unroll-allow-partial=false)
 add_custom_target(hexane_skels)
 foreach(arch 68 69 73 75 79 81)
-  hexagon_skel(hexane_v${arch}_skel OUTPUT ${HEXANE_LIBRARY_DIR}/libhexane_v${arch}_skel.so ARCH ${arch}
-               SOURCES ${hvx_kernels} hvx/tail.cc ${lanes} SCALAR_SOURCES skel/entry.cc skel/executor.cc skel/workers.cc
-               CXX_FLAGS -fwrapv)
+  # Clang's kernels for the later architectures take the same packets as v69's, so their skels link those.
+  set(vector_code KERNELS_OF hexane_v69_skel)
+  if(arch LESS_EQUAL 69)
+    set(vector_code SOURCES ${hvx_kernels} hvx/tail.cc ${lanes})
+  endif()
+  hexagon_skel(hexane_v${arch}_skel OUTPUT ${HEXANE_LIBRARY_DIR}/libhexane_v${arch}_skel.so ARCH ${arch} ${vector_code}
+               SCALAR_SOURCES skel/entry.cc skel/executor.cc skel/workers.cc CXX_FLAGS -fwrapv)
   add_dependencies(hexane_skels hexane_v${arch}_skel)
 endforeach()

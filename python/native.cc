@@ -39,7 +39,7 @@ Notes& notes() {
 
 // Names in files may be any bytes.
 nb::str to_python(std::string_view text) {
-  return nb::steal<nb::str>(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"));
+  return nb::steal<nb::str>(PyUnicode_DecodeUTF8(text.data(), static_cast<Py_ssize_t>(text.size()), "replace"));
 }
 
 // Not a std::exception, so that it passes through the code that adds context to those.

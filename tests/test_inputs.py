@@ -374,3 +374,9 @@ def test_other_maps_are_not_masks(build, tmp_path):
     assert not list(tmp_path.glob("out/*/*.png"))
     hexane("run", tmp_path / "model.hxn", tmp_path / "a.png", "-o", tmp_path / "out", "--mask", "on")
     assert list(tmp_path.glob("out/*/*.png"))
+
+
+def test_text_in_a_windows_code_page_is_refused_by_its_line(cnn):
+    (cnn.folder / "labels.txt").write_bytes("tea\r\ncafé\r\n".encode("cp1252"))
+    message = error_of(*cnn.compile_arguments(), "--labels", cnn.folder / "labels.txt")
+    assert "line 2 of" in message and "not UTF-8" in message

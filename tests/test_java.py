@@ -25,6 +25,8 @@ def test_a_jvm_gets_the_commands_results_and_exceptions(cnn, tmp_path):
     assert lines == [
         "sim [1, 3, 16, 16] 10 [0.5]",
         "org.hexane.HexaneException: input x: float32 1x3x16x16 takes 3072 bytes, but its buffer has 40 2",
+        "java.lang.IllegalArgumentException: an input's buffer must be direct and in ByteOrder.nativeOrder(), as "
+        "Tensor.allocate() makes it",
         "java.lang.IllegalStateException: the model is closed",
         "java.lang.ArithmeticException: from the handler",
         f"{' '.join(map(str, reply['tokens']))} LIMIT",

@@ -162,7 +162,7 @@ def test_damage_that_passes_the_checksums_is_refused_or_harmless(tmp_path):
 def test_bad_requests_are_explained(cnn, tmp_path):
     model = Language(tmp_path, Decoder("llama", layers=1))
     for arguments, message in [
-        (["--quant", "8a8w"], "--quant takes auto, q4 or q8"),
+        (["--quant", "8a8w"], "--quant takes auto, q8, q4"),
         (["--group-size", 48], "32, 64 or 128"),
         (["--model-mode", "fast"], "kv, hybrid or lookahead"),
         (["--max-seq-len", 10**6], "2 to 32768"),

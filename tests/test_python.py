@@ -16,7 +16,7 @@ from PIL import Image
 
 import hexane
 from decoders import Decoder, Language
-from harness import BUILD, Net, Project, hexane_json, reference, sqnr
+from harness import BUILD, Net, Project, hexane_json, reference, small_cnn, sqnr
 
 
 class Foreign:
@@ -64,6 +64,16 @@ def test_a_loader_gives_the_commands_package_and_results(compiled, tmp_path, cap
     assert caplog.text.count("ran on sim, an emulated SA8295") == 1
 
 
+def test_batches_of_any_size_are_regrouped_for_the_model(tmp_path, caplog):
+    project = Project(tmp_path, small_cnn(batch=2))
+    project.compile()
+    rows = np.concatenate([sample["x"] for sample in project.samples] + [np.full((1, 3, 16, 16), 99, np.float32)])
+    loader = ({"x": rows[start : start + 3], "file": ["a.jpg"], "label": np.arange(3)} for start in (0, 3, 6))
+    package = hexane.compile(project.onnx, {"x": rows[:2]}, soc="SA8295", quant="8a8w", calibration=loader)
+    assert Path(package).read_bytes() == project.package.read_bytes()
+    assert "do not fill the model's batch of 2" in caplog.text
+
+
 def test_flags_are_keywords_and_images_are_prepared(cnn, tmp_path):
     Image.effect_noise((40, 30), 60).convert("RGB").save(image := tmp_path / "-a.png")
     (labels := tmp_path / "labels.txt").write_text("\n".join("abcdefghié"), encoding="utf-8")
@@ -109,6 +119,9 @@ def test_errors_are_exceptions_that_say_what_to_do(cnn, tmp_path):
         (hexane.UsageError, "--colour", lambda: hexane.compile(cnn.onnx, soc="SA8295", colour="red")),
         (hexane.UsageError, "needs sample inputs", lambda: hexane.compile(cnn.onnx, soc="SA8295")),
         (hexane.UsageError, "used up", lambda: hexane.compile(cnn.onnx, soc="SA8295", calibration=iter([]))),
+        (hexane.UsageError, "'calibraton'", lambda: hexane.compile(cnn.onnx, soc="SA8295", calibraton=cnn.samples)),
+        (hexane.UsageError, "--no-falback", lambda: hexane.compile(cnn.onnx, soc="SA8295", no_falback=False)),
+        (hexane.UsageError, "a prompt is a text", lambda: model.generate([{"role": "user", "content": None}])),
         (hexane.UsageError, "a model is a path", lambda: hexane.compile(3, soc="SA8295")),
         (hexane.UsageError, r"takes \(3,\).*x: float32 \(1, 3, 16, 16\)", lambda: model.run(np.zeros(3))),
         (hexane.UsageError, "array of numbers", lambda: model.run(None)),

@@ -30,6 +30,31 @@ def test_each_form_gives_pytorchs_result(module, form, tmp_path):
     assert sqnr(result.numpy(), module.eval()(images[:1]).detach().numpy()) > 28
 
 
+class Awkward(torch.nn.Module):
+    gain = 5.0
+
+    def train(self, mode=True):
+        self.gain = 5.0 if mode else 1.0
+        return super().train(mode)
+
+    def forward(self, a, unused, b):
+        return {"sum": a * self.gain + b, "add": torch.relu(a - b)}
+
+
+@pytest.mark.parametrize("by_name", [False, True])
+def test_inputs_keep_their_order_outputs_their_keys_and_the_module_its_mode(by_name):
+    module, a, b = Awkward(), torch.randn(10, 8), 30 * torch.randn(10, 8)
+    example = {"b": b[:4], "unused": None, "a": a[:4]} if by_name else (a[:4], None, b[:4])
+    loader = torch.utils.data.DataLoader(torch.utils.data.TensorDataset(a, b), batch_size=3)
+    result = hexane.load(hexane.compile(module, example, soc="SA8295", quant="16a8w", calibration=loader)).run(
+        a[:4], b[:4]
+    )
+    assert module.gain == 5
+    expected = module.eval()(a[:4], None, b[:4])
+    assert list(result) == list(expected)
+    assert all(sqnr(result[key], expected[key].numpy()) > 60 for key in expected)
+
+
 def test_what_cannot_be_exported_is_explained(module):
     with pytest.raises(hexane.UsageError, match="example_inputs"):
         hexane.compile(module, soc="SA8295")

@@ -23,11 +23,7 @@ files "${hexagon[@]}" | on_all_cores clang-tidy-22 --quiet {} -- \
 files '*_windows.cc' 'tests/platforms/*.cc' | on_all_cores clang-tidy-22 --quiet {} -- \
   --target=x86_64-w64-mingw32 -std=c++20 -I. -isystem build/windows-x86_64/generated
 
-# The host's sources are read in the build's batches, which parse each header once. Precompiled headers would not
-# speed clang-tidy up.
-mkdir -p build/lint
-sed -E 's/ -Xclang -include(-pch)? -Xclang [^ ]+//g' build/compile_commands.json >build/lint/compile_commands.json
-batches() { grep -oP '"file": "\K[^"]+' build/compile_commands.json | grep -vE '_pch|/generated/'; }
-batches | on_all_cores clang-tidy-22 --quiet -p build/lint --checks=-bugprone-suspicious-include {}
+# The host's sources are read a target at a time, since most of the time goes on the headers that they share.
+.venv/bin/python tools/lint_units.py build | on_all_cores clang-tidy-22 --quiet -p build/lint --checks=-bugprone-suspicious-include {}
 wait $!
 exit $status

@@ -58,6 +58,20 @@ install_qemu() {
   apt_install qemu-user/bookworm-backports
 }
 
+install_python_packages() {
+  cmp -s requirements.txt .venv/requirements.txt && return
+  python3 -m venv .venv
+  .venv/bin/pip install --quiet --no-compile -r requirements.txt
+  cp requirements.txt .venv/
+}
+
+# While apt works, if this Python is whole and is not one that apt may be replacing.
+early=
+if [[ $(command -v python3) != /usr/bin/* ]] && python3 -c 'import ensurepip' 2>/dev/null; then
+  install_python_packages &
+  early=$!
+fi
+
 if ! command -v apt-get >/dev/null; then
   echo "This is not Debian. Install the equivalents of: ${packages[*]} qemu-user (10 or newer)" >&2
 else
@@ -73,11 +87,7 @@ else
   has_recent_qemu || install_qemu
 fi
 
-if ! cmp -s requirements.txt .venv/requirements.txt; then
-  python3 -m venv .venv
-  .venv/bin/pip install --quiet -r requirements.txt
-  cp requirements.txt .venv/
-fi
+if [[ -n $early ]]; then wait "$early"; else install_python_packages; fi
 
 if [[ " $* " == *" windows-arm64 "* && ! -e .venv/zig/ziglang/zig ]]; then
   .venv/bin/pip install --quiet --target .venv/zig ziglang==0.17.1

@@ -26,7 +26,8 @@ class Memo {
     Arrays<T> arrays;
     for (const MappedFile& file : *files) {
       const auto* first = reinterpret_cast<const T*>(file.bytes().data());
-      arrays.emplace_back(first, first + file.bytes().size() / sizeof(T));
+      const size_t count = file.bytes().size() / sizeof(T);
+      arrays.emplace_back(first, first + count);
     }
     return arrays;
   }

@@ -215,7 +215,8 @@ const Value& StaticDecoder::adopt(ValueId id, const Memo::Arrays<uint8_t>& store
   if (has_two_terms(id)) matrix.shape[0] *= 2;
   matrix.constant = std::make_shared<Tensor>(matrix.type, matrix.shape, stored.at(0));
   const auto* scales = reinterpret_cast<const float*>(stored.at(1).data());
-  matrix.encoding = {.scales = {scales, scales + stored[1].size() / sizeof(float)},
+  const size_t count = stored[1].size() / sizeof(float);
+  matrix.encoding = {.scales = {scales, scales + count},
                      .bits = format.bits,
                      .is_signed = true,
                      .block = format.blockwise ? BlockMatrix::kBlock : 0};

@@ -15,6 +15,8 @@ AnyPath = str | os.PathLike[str]
 def as_array(value: object) -> Array:
     """Without a copy, where DLPack allows."""
     source: Any = value.detach().cpu() if hasattr(value, "detach") and hasattr(value, "cpu") else value
+    if str(getattr(source, "dtype", "")) == "torch.bfloat16":
+        source = source.float()
     try:
         array = (
             np.from_dlpack(source)

@@ -2,15 +2,13 @@
 
 import os
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
-from itertools import islice
 from pathlib import Path
-
-import numpy as np
+from typing import Any
 
 from hexane import _native, pytorch
-from hexane.arrays import AnyPath, as_array
+from hexane import calibration as samples
 from hexane.errors import UsageError
 from hexane.messages import Bar, log_waiting, logged, logger
 from hexane.package import Package
@@ -19,55 +17,30 @@ Progress = Callable[[str, int, int], None]
 SWITCHES = {"weight_sharing"}  # Flags that take on or off.
 
 
-def words_of(name: str, value: object) -> Iterator[str]:
-    flag = "--" + name.replace("_", "-")
+def values_of(name: str, given: Any) -> Iterator[object]:
+    """One for each time that the flag is given."""
+    value = given.tolist() if hasattr(given, "tolist") else given
     if isinstance(value, bool):
-        yield from [f"{flag}={'on' if value else 'off'}"] if name in SWITCHES else [flag] * value
+        yield ("off", "on")[value] if name in SWITCHES else str(value).lower()
+    elif isinstance(value, str | os.PathLike | int | float):
+        yield os.fspath(value) if isinstance(value, os.PathLike) else value
     elif isinstance(value, Mapping):
         for key, item in value.items():
-            yield f"{flag}={key}={item if isinstance(item, str) else 'x'.join(map(str, item))}"
-    elif isinstance(value, str | os.PathLike):
-        yield f"{flag}={os.fspath(value)}"
-    elif isinstance(value, Iterable):
-        for item in value.tolist() if hasattr(value, "tolist") else value:
-            yield from words_of(name, item)
+            for each in item if not isinstance(item, str) and item and isinstance(item[0], Sequence) else [item]:
+                yield f"{key}={each if isinstance(each, str) else 'x'.join(map(str, each))}"
+    elif isinstance(value, Sequence) and not any(
+        hasattr(item, "__len__") and not isinstance(item, str) for item in value
+    ):
+        for item in value:
+            yield from values_of(name, item)
     elif value is not None:
-        yield f"{flag}={value}"
+        raise UsageError(f"compile has no keyword '{name}' that takes such a {type(given).__name__}")
 
 
-def save_samples(samples: Iterable[object], inputs: int | None, folder: Path) -> Iterator[AnyPath]:
-    """What follows a batch's `inputs`, such as a loader's labels, is left out."""
-    for number, sample in enumerate(samples):
-        if isinstance(sample, str | os.PathLike):
-            yield sample
-        elif isinstance(sample, Mapping):
-            np.savez(
-                folder / f"sample{number}.npz",
-                allow_pickle=False,
-                **{name: as_array(value) for name, value in sample.items()},
-            )
-            yield folder / f"sample{number}.npz"
-        else:
-            arrays = sample[:inputs] if isinstance(sample, tuple | list) else [sample]
-            names = [f"sample{number}_input{position}.npy" for position in range(len(arrays))]
-            for name, array in zip(names, arrays, strict=True):
-                np.save(folder / name, as_array(array))
-            (folder / f"sample{number}.txt").write_text(" ".join(f'"{folder / name}"' for name in names))
-            yield folder / f"sample{number}.txt"
-
-
-def first_batches(calibration: object, most: int) -> Iterator[object]:
-    if isinstance(calibration, str | os.PathLike | Mapping) or hasattr(calibration, "__dlpack__"):
-        yield calibration
-    elif isinstance(calibration, Sequence):
-        yield from calibration
-    elif isinstance(calibration, Iterable):
-        batches = iter(calibration)
-        yield from islice(batches, most)
-        if next(batches, None) is not None:
-            logger.warning("calibrating on the first %d batches; calibration_batches sets how many", most)
-    elif calibration is not None:
-        raise UsageError(f"calibration must be a path, arrays or a loader, not {type(calibration).__name__}")
+def as_batch(example: object) -> samples.Batch | None:
+    if example is None or isinstance(example, tuple | Mapping):
+        return example
+    return tuple(example) if isinstance(example, list) else (example,)
 
 
 def compile(
@@ -90,42 +63,33 @@ def compile(
     """
     if "output" in flags:
         raise UsageError("compile returns a package; call its save()")
-    example = (
-        example_inputs
-        if example_inputs is None or isinstance(example_inputs, tuple | Mapping)
-        else (tuple(example_inputs) if isinstance(example_inputs, list) else (example_inputs,))
-    )
-    inputs = None if example is None else len(example)
-    package = Package()
+    example, package = as_batch(example_inputs), Package()
     with tempfile.TemporaryDirectory(prefix="hexane-") as folder, closing(Bar()) as bar, logged():
+        if isinstance(labels := flags.get("labels"), list | tuple):
+            flags["labels"] = file = Path(folder, "labels.txt")
+            file.write_text("\n".join(map(str, labels)), encoding="utf-8")
+        options = {"soc": soc, "engine": engine, "quant": quant, "output": package, **flags}
+        words = [f"--{name.replace('_', '-')}={value}" for name in options for value in values_of(name, options[name])]
+
         if pytorch.is_pytorch(model):
             name = Path(model).stem if isinstance(model, str | os.PathLike) else type(model).__name__
             source = f"{folder}/{name}.onnx"
-            inputs = pytorch.export(model, example, Path(source))
+            ports = pytorch.export(model, example, Path(source))
         elif isinstance(model, str | os.PathLike):
-            source = os.fspath(model)  # A Path would make ./a/b into a hub's name.
+            source, ports = os.fspath(model), samples.ports_of(example)  # A Path would make ./a/b into a hub's name.
         else:
             raise UsageError(f"a model is a path, a torch.nn.Module or an ExportedProgram, not {type(model).__name__}")
         if calibration is None and example is not None and "calib" not in flags and engine != "cpu" and quant != "fp16":
             logger.warning("calibrating on example_inputs alone; about 100 typical inputs would be more accurate")
             calibration = [example]
-        samples = list(save_samples(first_batches(calibration, calibration_batches), inputs, Path(folder)))
-        if calibration is not None and not samples:
-            raise UsageError("calibration has no samples; was its iterator used up?")
+        if calibration is not None:
+            files = samples.save(calibration, calibration_batches, ports, Path(folder))
+            words += [f"--calib={os.fspath(file)}" for file in files]
 
         def report(activity: str, done: int, total: int) -> None:
             log_waiting()
             if progress:
                 (bar if progress is True else progress)(activity, done, total)
 
-        options = [
-            ("soc", soc),
-            ("engine", engine),
-            ("quant", quant),
-            ("calib", samples),
-            ("output", package),
-            *flags.items(),
-        ]
-        words = [word for option in options for word in words_of(*option)]
         _native.compile([os.fsencode(word) for word in (*words, "--", source)], report)
     return package

@@ -3,12 +3,17 @@
 import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from numbers import Integral
 from typing import Any, Literal
 
 from hexane import _native
 from hexane.arrays import AnyPath, Array, as_array, converted, fits
 from hexane.errors import UsageError
 from hexane.messages import logged, logger
+
+
+def is_message(turn: object) -> bool:
+    return isinstance(turn, Mapping) and all(isinstance(turn.get(key), str) for key in ("role", "content"))
 
 
 class Reply(Iterator[str]):
@@ -83,14 +88,12 @@ class Model:
         """
         if raw and not isinstance(prompt, str):
             raise UsageError("raw continues a text, so it takes no list of messages")
-        if min(max_tokens or 0, seed or 0) < 0:
-            raise UsageError("max_tokens and seed must not be negative")
-        try:
-            chat = (
-                [("user", prompt)] if isinstance(prompt, str) else [(turn["role"], turn["content"]) for turn in prompt]
-            )
-        except (KeyError, TypeError) as error:
-            raise UsageError('a prompt is a text, or a list such as [{"role": "user", "content": "Hello"}]') from error
+        if not all(isinstance(count, Integral) and count >= 0 for count in (max_tokens or 0, top_k or 0, seed or 0)):
+            raise UsageError("max_tokens, top_k and seed must be whole numbers, from 0")
+        turns = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
+        if not isinstance(turns, Sequence) or not turns or not all(map(is_message, turns)):
+            raise UsageError('a prompt is a text, or a list such as [{"role": "user", "content": "Hello"}]')
+        chat = [(turn["role"], turn["content"]) for turn in turns]
         with logged():
             asked = chat[0][1] if raw else chat
             stream = _native.Stream(self._open(), asked, max_tokens, temperature, top_k, top_p, min_p, seed, thinking)

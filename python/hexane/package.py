@@ -4,7 +4,7 @@ import shutil
 import tempfile
 import weakref
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from hexane import _native
 from hexane.arrays import AnyPath
@@ -19,6 +19,9 @@ class Package(os.PathLike[str]):
 
     def __fspath__(self) -> str:
         return str(self._folder / "model.hxn")
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a Package is a temporary file; save() it, and pass its path")
 
     @property
     def info(self) -> dict[str, Any]:

@@ -2,11 +2,13 @@
 #pragma once
 
 // clang-format off
+// NOLINTBEGIN(bugprone-macro-parentheses)
 #if __has_include(<toml++/toml.hpp>)
 #define HEXANE_TOML(part) <toml++/impl/part.hpp>
 #else
 #define HEXANE_TOML(part) <toml++/impl/part.h>
 #endif
+// NOLINTEND(bugprone-macro-parentheses)
 // clang-format on
 
 #include HEXANE_TOML(preprocessor)

@@ -29,6 +29,7 @@ public final class JavaClient {
         + vision.description.labels.size() + " " + Arrays.toString(vision.description.mean));
     System.out.println(Arrays.toString(logits));
     attempt(() -> vision.run(outputs, outputs));
+    attempt(() -> vision.run(new ByteBuffer[] {ByteBuffer.allocateDirect(3072)}, outputs));
     vision.close();
     attempt(() -> vision.run(inputs, outputs));
 

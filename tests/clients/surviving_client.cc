@@ -40,7 +40,8 @@ int main(int, char** argv) try {
   for (char line[8]; std::fgets(line, sizeof(line), stdin) != nullptr;) {
     std::vector<std::future<bool>> results;
     results.push_back(std::async(std::launch::async, [&] { return continue_text(language) == expected[1]; }));
-    while (results.size() < 9) results.push_back(std::async(std::launch::async, [&] { return run(vision) == expected[0]; }));
+    while (results.size() < 9)
+      results.push_back(std::async(std::launch::async, [&] { return run(vision) == expected[0]; }));
     int right = 0;
     for (auto& result : results) right += result.get();
     std::printf("%d\n", right);

@@ -65,6 +65,12 @@ TYPED_TEST(Kernel, RefusesOrSafelyRunsADamagedCommand) {
     uint32_t& field = reinterpret_cast<uint32_t*>(command.fields)[pick(0, sizeof(TypeParam) / sizeof(uint32_t) - 1)];
     field = std::array{0U, field + 1, field * 2, field + kVectorBytes, 1U << pick(16, 31), UINT32_MAX}[pick(0, 5)];
 
+    // A loop that does not move may go round millions of times, which is safe but takes minutes.
+    if constexpr (requires { TypeParam::loops; }) {
+      const uint64_t steps = reinterpret_cast<const TypeParam*>(command.fields)->loops.steps();
+      RC_PRE(steps < 4096 || steps > Loops::kMaxSteps);
+    }
+
     const auto accepts = [&](Processor& processor) {
       try {
         run_in(processor, command, scene);

@@ -1,6 +1,7 @@
 package org.hexane;
 
 import java.nio.ByteBuffer;
+import java.nio.ByteOrder;
 import java.util.List;
 import java.util.function.LongFunction;
 
@@ -68,10 +69,11 @@ public final class Model implements AutoCloseable {
     run(description.methods.get(0).name, inputs, outputs);
   }
 
-  /** Each buffer is direct, and is used whole, whatever its position. */
+  /** Each buffer is as {@link Description.Tensor#allocate} makes it, and is used whole, whatever its position. */
   public void run(String method, ByteBuffer[] inputs, ByteBuffer[] outputs) {
-    for (ByteBuffer input : inputs) require(input.isDirect(), "an input is not a direct buffer");
-    for (ByteBuffer output : outputs) require(output.isDirect() && !output.isReadOnly(), "an output is not a direct, writable buffer");
+    String rule = " buffer must be direct and in ByteOrder.nativeOrder(), as Tensor.allocate() makes it";
+    for (ByteBuffer input : inputs) require(isNative(input), "an input's" + rule);
+    for (ByteBuffer output : outputs) require(isNative(output) && !output.isReadOnly(), "an output's writable" + rule);
     using(model -> {
       Native.run(model, Native.encode(method), inputs, outputs);
       return null;
@@ -129,6 +131,11 @@ public final class Model implements AutoCloseable {
 
   private synchronized void release() {
     if (--users == 0) Native.close(handle);
+  }
+
+  // A new buffer is big-endian, and its numbers would be misread.
+  private static boolean isNative(ByteBuffer buffer) {
+    return buffer.isDirect() && buffer.order() == ByteOrder.nativeOrder();
   }
 
   private static void require(boolean condition, String otherwise) {
