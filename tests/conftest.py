@@ -1,3 +1,4 @@
+import signal
 import zlib
 
 import pytest
@@ -7,6 +8,11 @@ from harness import Project, small_cnn
 
 def pytest_addoption(parser):
     parser.addoption("--sample", action="store_true", help="leave out `slow` tests, and most `sampled` cases")
+
+
+def pytest_configure():
+    """A shell's background job starts with Ctrl-C ignored, and tests send it."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_collection_modifyitems(config, items):

@@ -23,10 +23,11 @@ def xxh3(data):
 @functools.cache
 def schema():
     with tempfile.TemporaryDirectory() as folder:
-        source = Path(__file__).parents[1] / "runtime/package/index.fbs"
+        source, text = Path(folder, "index.fbs"), (Path(__file__).parents[1] / "runtime/package/index.fbs").read_text()
+        source.write_text(text.replace("hexane.index", "package_index"))  # The Python package has the name `hexane`.
         subprocess.run(["flatc", "--python", "--gen-object-api", "-o", folder, source], check=True)
         sys.path.insert(0, folder)
-        module = importlib.import_module("hexane.index.Index")
+        module = importlib.import_module("package_index.Index")
         module.IndexT()
         sys.path.remove(folder)
         return module

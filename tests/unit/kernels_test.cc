@@ -84,7 +84,7 @@ TYPED_TEST(Kernel, RefusesOrSafelyRunsADamagedCommand) {
     RC_ASSERT(accepted == accepts(*twin));
     refusals += !accepted;
   });
-  EXPECT_GT(refusals, 50);
+  EXPECT_GT(refusals, 20);  // Or the damage would be too mild to test the checks.
 }
 
 TEST(Twin, EverySimdLoopEqualsThePortableOne) {

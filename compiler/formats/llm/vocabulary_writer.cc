@@ -18,7 +18,6 @@ namespace hexane {
 namespace {
 
 namespace stored = llm::stored;
-using Builder = flatbuffers::FlatBufferBuilder;
 
 constexpr size_t kMaxTokenBytes = 4096;
 
@@ -86,7 +85,7 @@ std::vector<int32_t> decomposed(int32_t code) {
 }
 
 // utf8proc gives only whole decompositions, so each last step is found by looking for what decomposes to the rest.
-flatbuffers::Offset<stored::Nfc> write_nfc(Builder& builder) {
+flatbuffers::Offset<stored::Nfc> write_nfc(flatbuffers::FlatBufferBuilder& builder) {
   constexpr int32_t kEnd = 0x30000, kHangul = 0xac00, kHangulEnd = 0xd7a4;
   std::vector<stored::CombiningClass> classes;
   std::map<int32_t, std::vector<int32_t>> wholes;
@@ -137,7 +136,7 @@ class Writer {
   }
 
   std::vector<uint8_t> write(const std::set<int32_t>& ends, bool with_template) const {
-    Builder builder;
+    flatbuffers::FlatBufferBuilder builder;
     std::vector<uint8_t> text, lengths;
     for (const std::string& token : texts_) {
       text.insert(text.end(), token.begin(), token.end());
