@@ -145,7 +145,7 @@ $(GGUF_FILES): | $(LLM)/smollm2-f16.gguf
 $(LANGUAGE_MODELS): | $(MODELS)/torch/ready
 	$(MODELS)/torch/bin/python tools/language_models.py $(@F) $(LLM) --llama $(MODELS)/llama
 
-# The figures in docs/language-models.md: about twenty minutes for hvx, and an hour for qnn. ARGS=perplexity does a part.
+# The figures in docs/language-models*.md: about twenty minutes for hvx, and two hours for qnn. ARGS=perplexity does a part.
 ifeq ($(wildcard $(TEXT)),)
 language language-qnn:
 	@echo "Skipped: there is no $(TEXT); set TEXT to a WikiText file"
