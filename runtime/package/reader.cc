@@ -35,6 +35,37 @@ PackageHeader read_header(Bytes file) {
   return header;
 }
 
+// FlatBuffers' verifier aligns only a vector's length, which is not enough for elements of 8 bytes.
+template <typename T>
+void check_alignment(const flatbuffers::Vector<T>* vector) {
+  require(vector->size() == 0 || reinterpret_cast<uintptr_t>(vector->Data()) % sizeof(T) == 0, "a list is misaligned");
+}
+
+void check_alignment(const index::Partition& partition) {
+  for (const auto* value : *partition.values()) check_alignment(value->shape());
+  for (const auto* node : *partition.nodes()) {
+    if (node->attributes() == nullptr) continue;
+    for (const auto* attribute : *node->attributes()) check_alignment(attribute->values());
+  }
+  const index::QnnProgram* program = partition.program_as_QnnProgram();
+  while (program != nullptr && program->step() != nullptr) {
+    check_alignment(program->step()->shard_hashes());
+    program = program->step()->head();
+  }
+}
+
+void check_alignment(const index::Index& index) {
+  for (const auto* method : *index.methods()) {
+    for (const auto* port : *method->inputs()) check_alignment(port->shape());
+    for (const auto* port : *method->outputs()) check_alignment(port->shape());
+  }
+  for (const auto* target : *index.targets()) {
+    for (const auto* plan : *target->plans()) {
+      for (const auto* partition : *plan->partitions()) check_alignment(*partition);
+    }
+  }
+}
+
 // Blobs lie in order with zeros between them, so no byte of the file goes unchecked.
 void check_blobs(Bytes file, size_t end, const List<index::BlobT>& blobs) {
   for (const auto& blob : blobs) {
@@ -127,7 +158,9 @@ Package::Package(const Path& path) : path_(path), file_(path) {
     constexpr uint32_t kMaxDepth = 16;
     flatbuffers::Verifier verifier(index.data(), index.size(), kMaxDepth, /*_max_tables=*/index.size() / 4);
     require(index::VerifyIndexBuffer(verifier), "the index is malformed");
-    index::GetIndex(index.data())->UnPackTo(&index_);
+    const index::Index& root = *index::GetIndex(index.data());
+    check_alignment(root);
+    root.UnPackTo(&index_);
     check_blobs(file_.bytes(), sizeof(header) + index.size(), index_.blobs);
     check_index(index_);
     if (format_version_ == 1) migrate(index_);

@@ -102,5 +102,27 @@ TEST_F(PackageTest, ChecksAnIndexThatHasTheRightChecksum) {
   EXPECT_NE(refusal(written()).find("a value is missing"), std::string::npos);
 }
 
+// An offset that is four too large takes a list's first number for its length.
+TEST_F(PackageTest, RefusesEachListOfWideNumbersIfItIsMisaligned) {
+  index::MethodT& method = *writer.index().methods[0];
+  index::PartitionT& partition = *writer.index().targets[0]->plans[0]->partitions[0];
+  append(method.inputs).shape = append(method.outputs).shape = {1, 1};
+  partition.values[0]->shape = append(append(partition.nodes).attributes).values = {1, 1};
+  partition.program.Set(index::QnnProgramT());
+  index::QnnStepT& step = *(partition.program.AsQnnProgram()->step = std::make_unique<index::QnnStepT>());
+  step.shard_hashes = {1, 1};
+  step.head = std::make_unique<index::QnnProgramT>();
+
+  const std::vector<uint8_t> original = written();
+  size_t refused = 0;
+  for (size_t at = sizeof(PackageHeader); at < 4096; at += 4) {
+    std::vector<uint8_t> bytes = original;
+    flatbuffers::WriteScalar(&bytes[at], flatbuffers::ReadScalar<uint32_t>(&bytes[at]) + 4);
+    seal(bytes);
+    refused += refusal(bytes).find("misaligned") != std::string::npos;
+  }
+  EXPECT_EQ(refused, 5);
+}
+
 }  // namespace
 }  // namespace hexane
