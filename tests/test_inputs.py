@@ -76,11 +76,13 @@ def test_arrays_are_taken_as_they_are(array, echo, tmp_path):
 def test_a_wrong_input_names_what_is_wrong(echo, tmp_path):
     np.save(tmp_path / "nhwc.npy", ARRAY.transpose(0, 2, 3, 1))
     np.save(tmp_path / "text.npy", ["a"])
+    np.save(tmp_path / "vast.npy", np.empty((0, 2**30, 2**30), np.uint8))
     np.savez(tmp_path / "keys.npz", a=ARRAY, b=ARRAY)
     (tmp_path / "notes.txt").write_text("hello")
     for name, cause in {
         "nhwc.npy": "input 'x' must have shape 1x3x24x32, but this has 1x24x32x3",
         "text.npy": "not plain real numbers",
+        "vast.npy": "over the limit",
         "keys.npz": "no array 'x'",
         "notes.txt": "not a JPEG or PNG",
         "absent.jpg": "no file or folder",

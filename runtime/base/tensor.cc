@@ -26,15 +26,15 @@ const TypeInfo& info(DataType type) {
 
 int64_t element_count(std::span<const int64_t> shape) {
   if (shape.size() > kMaxRank) fail("a tensor has {} dimensions; the limit is {}", shape.size(), kMaxRank);
-  int64_t count = 1;
+  int64_t count = 1;  // leaving out zeros, so that the strides of an empty tensor are within the limit too
   for (const int64_t size : shape) {
     if (size < 0) fail("shape {} has a negative size", join(shape, "x"));
-    count *= std::min(size, kMaxElements + 1);
+    count *= std::clamp<int64_t>(size, 1, kMaxElements + 1);
     if (count > kMaxElements) {
       fail("shape {} is over the limit of {} elements in a tensor", join(shape, "x"), kMaxElements);
     }
   }
-  return count;
+  return std::ranges::count(shape, 0) == 0 ? count : 0;
 }
 
 std::string to_string(const Shape& shape) { return shape.empty() ? "scalar" : join(shape, "x"); }
