@@ -179,6 +179,7 @@ Json package_json(const InspectArguments& arguments, const Package& package) {
                   {"cpu_nodes", cpu_nodes(*target)},
                   {"cpu_reasons", cpu_reasons_json(*target)},
                   {"npu_share", least_npu_share(*target)},
+                  {"measured_sqnr", target->measured_sqnr ? Json(*target->measured_sqnr) : Json()},
                   {"notes", target->notes}};
     if (target->engine == "qnn") entry.update(qnn_json(*target));
     for (size_t i = 0; arguments.nodes && i < index.methods.size(); ++i)

@@ -8,7 +8,7 @@ from harness import Net, Project, error_of, hexane, hexane_json, reference, smal
 def test_inspect_describes_methods_and_targets(cnn):
     cnn.compile("--engine", "hvx,cpu", "--mean", "0.1,0.2,0.3", "--std", "0.5", soc="SA8295,sa8397")
     package = hexane_json("inspect", cnn.package)
-    assert package["format"] == 2
+    assert package["format"] == 3
     assert package["methods"] == [
         {
             "name": "forward",

@@ -7,6 +7,7 @@
 
 #include "compiler/graph/graph.h"
 #include "compiler/passes/partition.h"
+#include "compiler/quant/observe.h"
 #include "compiler/quant/recipe.h"
 #include "runtime/base/cache.h"
 #include "runtime/package/package.h"
@@ -25,6 +26,7 @@ struct Job {
   bool no_fallback;
   std::optional<bool> weight_sharing;  // none leaves it to the engine
   const Cache* cache;                  // may be null
+  const Samples* samples = nullptr;    // the user's typical inputs; null or empty if there are none
 };
 
 class EngineCompiler {

@@ -67,6 +67,7 @@ struct Node {
   bool relu = false;                            // applied to the output
   bool quantised = false;                       // it reads and writes its values in their encodings
   std::map<size_t, Encoding> conversions = {};  // the inputs that it reads in another encoding
+  std::string float_reason = {};                // why the user or auto keeps it in float, if they do
 
   std::string type() const;
   ops::Attributes attributes() const;
@@ -74,6 +75,7 @@ struct Node {
   bool selects() const;
   bool absorbs_relu() const;
   bool keeps_gains() const;
+  bool stays_float() const { return !float_reason.empty(); }
 
   // By ONNX's positions. None where one is left out, an input is an empty tensor, or an output is unused.
   std::optional<ValueId> onnx_input(size_t position) const;

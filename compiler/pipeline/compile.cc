@@ -85,6 +85,7 @@ void build(const OnnxModel& model, const CompileOptions& options, const Request&
   for (const EngineCompiler* engine : request.engines) {
     for (const Soc& soc : socs) {
       Job job{methods, {}, {}, request.goal.recipe, soc, options.no_fallback, request.weight_sharing, cache};
+      job.samples = samples ? &*samples : nullptr;
       index::TargetT& target = add_target(engine->name(), soc, package.index());
       if (quantiser && engine->uses_npu()) {
         const Quantised& quantised = quantiser->quantise(engine->abilities(soc));

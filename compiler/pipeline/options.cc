@@ -56,8 +56,9 @@ Override parse_override(const std::string& text) {
   if (equals == text.npos || equals == 0)
     fail(Code::kUsage, "--quant-node takes a node's name or a glob, and a recipe, as in 'layer1*=16a8w'; not '{}'",
          text);
-  const std::span fixed_widths = std::span(kRecipes).subspan(1, std::size(kRecipes) - 2);
-  return {text.substr(0, equals), find_recipe(text.substr(equals + 1), "--quant-node", fixed_widths)};
+  std::vector<Recipe> recipes(std::begin(kRecipes) + 1, std::end(kRecipes) - 1);
+  recipes.push_back({"float", 0, 32});
+  return {text.substr(0, equals), find_recipe(text.substr(equals + 1), "--quant-node", recipes)};
 }
 
 Goal find_goal(const CompileOptions& options) {

@@ -31,6 +31,7 @@ std::vector<ValueId> find_leaders(const Graph& graph, const Flow& flow) {
   // What only goes into a Concat, say, may as well be written in its encoding.
   for (const Node& node : graph.nodes | std::views::reverse) {
     const ValueId output = node.outputs[0];
+    if (node.stays_float()) continue;
     const bool is_settled = leader[output] != output || graph.values[output].given;
     for (const ValueId id : moved_inputs(node)) {
       const Value& input = graph.values[id];
@@ -40,6 +41,7 @@ std::vector<ValueId> find_leaders(const Graph& graph, const Flow& flow) {
     }
   }
   for (const Node& node : graph.nodes) {
+    if (node.stays_float()) continue;
     if (!(only_selects(graph, node) || interpolates(node)) || leader[node.inputs[0]] == node.outputs[0]) continue;
     for (const ValueId id : node.outputs) {
       if (is_activation(graph.values[id]) && !graph.values[id].given) leader[id] = node.inputs[0];
@@ -53,7 +55,7 @@ std::vector<ValueId> find_leaders(const Graph& graph, const Flow& flow) {
 
 // The one activation that a pointwise node depends on.
 std::optional<ValueId> chain_root(const Graph& graph, const Node& node, const std::vector<ValueId>& roots) {
-  if (!node.is_pointwise()) return std::nullopt;
+  if (!node.is_pointwise() || node.stays_float()) return std::nullopt;
   std::optional<ValueId> root;
   for (const ValueId id : node.inputs) {
     const Value& input = graph.values[id];
@@ -92,8 +94,11 @@ bool multiplies_activations(const Graph& graph, const Node& node) {
 std::map<size_t, std::string> unquantised_nodes(const Graph& graph) {
   std::map<size_t, std::string> reasons;
   for (size_t position = 0; position < graph.nodes.size(); ++position) {
-    if (!graph.nodes[position].quantised)
-      reasons[position] = "it reads or writes infinities, NaNs or a mask's huge numbers, which cannot be quantised";
+    const Node& node = graph.nodes[position];
+    if (node.quantised) continue;
+    reasons[position] = node.stays_float()
+                            ? node.float_reason
+                            : "it reads or writes infinities, NaNs or a mask's huge numbers, which cannot be quantised";
   }
   return reasons;
 }

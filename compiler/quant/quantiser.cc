@@ -72,6 +72,12 @@ std::string describe_widths(const Graph& graph) {
 
 Quantiser::Quantiser(std::vector<Graph> methods, const Samples& samples, Goal goal)
     : methods_(std::move(methods)), samples_(samples), goal_(std::move(goal)), work_(work_of(methods_)) {
+  for (Graph& graph : methods_) {
+    for (Node& node : graph.nodes) {
+      const Recipe* chosen = goal_.override_for(node.name);
+      if (chosen != nullptr && !chosen->is_integer()) node.float_reason = "--quant-node keeps it in float";
+    }
+  }
   constexpr size_t kFewestToHoldOut = 8;
   if (goal_.recipe.is_auto() && samples.size() >= kFewestToHoldOut)
     held_out_ = spread(std::min(samples.size() / 4, samples_to_check(work_)), samples.size());

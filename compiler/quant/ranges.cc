@@ -116,7 +116,8 @@ Ranges::Ranges(Graph& graph, const Statistics& statistics)
 }
 
 bool Ranges::is_finite(const Node& node) const {
-  return std::ranges::all_of(activations_of(graph_, node), [&](ValueId id) { return is_finite(id); });
+  return !node.stays_float() &&
+         std::ranges::all_of(activations_of(graph_, node), [&](ValueId id) { return is_finite(id); });
 }
 
 bool Ranges::stays_finite(ValueId id, bool may_hold_mask) const {

@@ -36,7 +36,7 @@ Widths::Widths(const Graph& graph, const Flow& flow, const Goal& goal, const Wid
   std::vector<Claim> claims = claims_of_values(graph, flow, goal, widening);
   for (size_t position = 0; position < graph.nodes.size(); ++position) {
     const Node& node = graph.nodes[position];
-    const Recipe* chosen = goal.override_for(node.name);
+    const Recipe* chosen = node.stays_float() ? nullptr : goal.override_for(node.name);
     weights.push_back(chosen != nullptr                      ? chosen->weight_bits
                       : widening.weights.contains(node.name) ? 16
                                                              : goal.recipe.weight_bits);

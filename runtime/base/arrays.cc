@@ -10,23 +10,21 @@
 namespace hexane {
 namespace {
 
-// Element (i, j, ...) of the result is element i * strides[0] + j * strides[1] + ... of the source.
-Tensor gather(const Tensor& source, const Shape& shape, const Shape& strides) {
-  Tensor result(source.type(), shape);
-  const size_t size = info(source.type()).size;
-  const std::span<uint8_t> bytes = result.values<uint8_t>();
+// Calls `visit` with the byte offset of each element of a dense tensor, and with that of its place in another.
+void for_each_element(const Tensor& dense, const Strided& place, auto visit) {
+  const size_t size = info(dense.type()).size;
+  const Shape& shape = dense.shape();
   Shape index(shape.size());
-  int64_t from = 0;
-  for (size_t to = 0; to < bytes.size(); to += size) {
-    std::memcpy(&bytes[to], &source.bytes()[from * size], size);
+  int64_t there = place.offset;
+  for (size_t here = 0; here < dense.bytes().size(); here += size) {
+    visit(here, there * size, size);
     for (size_t axis = shape.size(); axis-- > 0;) {
-      from += strides[axis];
+      there += place.strides[axis];
       if (++index[axis] < shape[axis]) break;
-      from -= strides[axis] * shape[axis];
+      there -= place.strides[axis] * shape[axis];
       index[axis] = 0;
     }
   }
-  return result;
 }
 
 // Zero along an axis of one element, so that it can be repeated.
@@ -49,9 +47,23 @@ bool holds(DataType type, long double value) {
 
 }  // namespace
 
+Tensor gather(const Tensor& whole, const Shape& shape, const Strided& place) {
+  Tensor part(whole.type(), shape);
+  uint8_t* to = part.values<uint8_t>().data();
+  for_each_element(part, place,
+                   [&](size_t here, size_t there, size_t size) { std::memcpy(to + here, &whole.bytes()[there], size); });
+  return part;
+}
+
+void scatter(const Tensor& part, const Strided& place, Tensor& whole) {
+  uint8_t* to = whole.values<uint8_t>().data();
+  for_each_element(part, place,
+                   [&](size_t here, size_t there, size_t size) { std::memcpy(to + there, &part.bytes()[here], size); });
+}
+
 Tensor transposed(const Tensor& tensor) {
   const Shape strides = strides_of(tensor.shape());
-  return gather(tensor, {tensor.shape().rbegin(), tensor.shape().rend()}, {strides.rbegin(), strides.rend()});
+  return gather(tensor, {tensor.shape().rbegin(), tensor.shape().rend()}, {0, {strides.rbegin(), strides.rend()}});
 }
 
 Tensor permuted(const Tensor& tensor, const Shape& order) {
@@ -62,13 +74,13 @@ Tensor permuted(const Tensor& tensor, const Shape& order) {
     shape.push_back(tensor.shape()[axis]);
     steps.push_back(strides[axis]);
   }
-  return gather(tensor, shape, steps);
+  return gather(tensor, shape, {0, steps});
 }
 
 Tensor broadcast(const Tensor& tensor, const Shape& shape) {
   Shape strides = strides_of(tensor.shape());
   strides.insert(strides.begin(), shape.size() - strides.size(), 0);
-  return gather(tensor, shape, strides);
+  return gather(tensor, shape, {0, strides});
 }
 
 Tensor converted(const Tensor& tensor, DataType type) {

@@ -18,6 +18,17 @@ Tensor mapped(const Tensor& tensor, DataType type, auto convert) {
   return result;
 }
 
+// Where one tensor lies in another: its element (i, j, ...) is at offset + i * strides[0] + j * strides[1] + ...
+struct Strided {
+  int64_t offset = 0;
+  Shape strides;
+};
+
+Tensor gather(const Tensor& whole, const Shape& shape, const Strided& place);
+
+// The two have the same type.
+void scatter(const Tensor& part, const Strided& place, Tensor& whole);
+
 // With its axes in reverse order.
 Tensor transposed(const Tensor& tensor);
 

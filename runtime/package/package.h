@@ -11,7 +11,7 @@
 
 namespace hexane {
 
-constexpr uint32_t kFormatVersion = 2;
+constexpr uint32_t kFormatVersion = 3;
 
 // The index's own representation of a list of tables.
 template <typename T>

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "runtime/base/arrays.h"
 #include "runtime/base/text.h"
 
 namespace hexane {
@@ -13,6 +14,12 @@ Tensor with_gains(Tensor tensor, const index::ValueT& value) {
   const std::span values = tensor.values<float>();
   for (size_t i = 0; i < values.size(); ++i) values[i] *= value.gains[i / inner % value.gains.size()];
   return tensor;
+}
+
+void join_part(const index::OutputPartT& part, const Tensor& tensor, Tensor& output) {
+  const Strided place{part.offset, {part.strides.begin(), part.strides.end()}};
+  if (part.value->gains.empty() && tensor.type() == output.type()) return scatter(tensor, place, output);
+  scatter(converted(with_gains(tensor, *part.value), output.type()), place, output);
 }
 
 bool on_cpu(const index::PartitionT& partition, const index::NodeT& node) {

@@ -8,6 +8,9 @@ namespace hexane {
 // Undoes equalising: the tensor as the source model has it.
 Tensor with_gains(Tensor tensor, const index::ValueT& value);
 
+// Copies a part, as its engine gave it, into its place in the output.
+void join_part(const index::OutputPartT& part, const Tensor& tensor, Tensor& output);
+
 bool on_cpu(const index::PartitionT& partition, const index::NodeT& node);
 
 // A node's quantised weights, if it has any.

@@ -62,6 +62,8 @@ void check_alignment(const index::Index& index) {
   for (const auto* target : *index.targets()) {
     for (const auto* plan : *target->plans()) {
       for (const auto* partition : *plan->partitions()) check_alignment(*partition);
+      if (plan->output_parts() == nullptr) continue;
+      for (const auto* part : *plan->output_parts()) check_alignment(part->value()->shape());
     }
   }
 }
@@ -92,6 +94,16 @@ void check_partition(const index::PartitionT& partition) {
   }
 }
 
+void check_part(const index::OutputPartT& part, const index::MethodT& method) {
+  const Shape& shape = part.value->shape;
+  require(part.output < method.outputs.size() && part.strides.size() == shape.size() && element_count(shape) > 0 &&
+              (part.value->gains.empty() || spec_of(*part.value).type == DataType::kFloat32),
+          "a part of an output is malformed");
+  int64_t last = part.offset;
+  for (size_t axis = 0; axis < shape.size(); ++axis) last += (shape[axis] - 1) * part.strides[axis];
+  require(last < element_count(method.outputs[part.output]->shape), "a part lies outside its output");
+}
+
 void check_index(const index::IndexT& index) {
   require(!index.methods.empty() && !index.targets.empty(), "it has no method or no target");
   const index::PreprocessingT& preprocessing = *index.preprocessing;
@@ -110,7 +122,9 @@ void check_index(const index::IndexT& index) {
   }
   for (const auto& target : index.targets) {
     require(target->plans.size() == index.methods.size(), "a target lacks a method");
-    for (const auto& plan : target->plans) {
+    for (size_t method = 0; const auto& plan : target->plans) {
+      for (const auto& part : plan->output_parts) check_part(*part, *index.methods[method]);
+      ++method;
       require(!index.language_model || plan->partitions.size() == 1, "a step is in several parts");
       for (const auto& partition : plan->partitions) check_partition(*partition);
     }

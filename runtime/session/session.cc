@@ -48,6 +48,15 @@ std::vector<const Tensor*> inputs_of(const index::PartitionT& partition, const a
   return inputs;
 }
 
+Tensor output_of(const index::PlanT& plan, size_t output, const TensorSpec& spec, const auto& values) {
+  if (std::ranges::count(plan.output_parts, output, &index::OutputPartT::output) == 0) return find(values, spec);
+  Tensor joined(spec.type, spec.shape);
+  for (const auto& part : plan.output_parts) {
+    if (part->output == output) join_part(*part, find(values, spec_of(*part->value)), joined);
+  }
+  return joined;
+}
+
 // Whether many values are far outside what the encoding holds, as when an image has not been normalised.
 bool warn_of_clipping(const Tensor& tensor, const index::ValueT& value) {
   if (value.scales.size() != 1 || tensor.type() != DataType::kFloat32) return false;
@@ -85,6 +94,11 @@ Session::Session(const Path& package, const DeviceOptions& options)
 
 Session::Session(const Path& package, Device device) : package_(package), device_(std::move(device)) { load(package); }
 
+Session::Session(Package package, Device device, size_t target)
+    : package_(std::move(package)), device_(std::move(device)), target_(package_.index().targets.at(target).get()) {
+  load_target();
+}
+
 Session::Session(Package package, Device device, size_t target, std::unique_ptr<Engine> engine)
     : package_(std::move(package)), device_(std::move(device)), target_(package_.index().targets.at(target).get()) {
   Engine& only = *(engines_[index::Program::NONE] = std::move(engine));
@@ -104,6 +118,10 @@ std::vector<Session::Loaded> Session::partitions() const {
 
 void Session::load(const Path& package) {
   target_ = within(text_of(package), [&] { return &choose_target(package_, device_); });
+  load_target();
+}
+
+void Session::load_target() {
   for (const auto& plan : target_->plans) {
     for (const auto& partition : plan->partitions) {
       std::unique_ptr<Engine>& engine = engines_[partition->program.type];
@@ -145,7 +163,8 @@ std::vector<Tensor> Session::run(size_t method, std::span<const Tensor> inputs, 
   Values values = bind(method, inputs);
   for (const auto& partition : target_->plans[method]->partitions) run_partition(*partition, values, profile);
   std::vector<Tensor> outputs;
-  for (const auto& port : package_.index().methods[method]->outputs) outputs.push_back(find(values, spec_of(*port)));
+  for (const auto& port : package_.index().methods[method]->outputs)
+    outputs.push_back(output_of(*target_->plans[method], outputs.size(), spec_of(*port), values));
   return outputs;
 }
 

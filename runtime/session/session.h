@@ -17,6 +17,9 @@ class Session {
   Session(const Path& package, const DeviceOptions& options);
   Session(const Path& package, Device device);
 
+  // With the target at this position, whether or not it is the best for the device.
+  Session(Package package, Device device, size_t target);
+
   // With an engine that takes partitions of any kind, as another machine does.
   Session(Package package, Device device, size_t target, std::unique_ptr<Engine> engine);
 
@@ -50,6 +53,7 @@ class Session {
   using Values = std::map<std::string, std::shared_ptr<const Tensor>>;
 
   void load(const Path& package);
+  void load_target();
   Values bind(size_t method, std::span<const Tensor> inputs) const;
   void run_partition(const index::PartitionT& partition, Values& values, Profile* profile);
 
