@@ -2,9 +2,7 @@
 
 PYTHON := .venv/bin/python
 HEXANE := build/hexane
-# `make test SAMPLE=` runs the slow tests, and every case of the long lists, too.
-SAMPLE ?= --sample
-PYTEST := $(PYTHON) -m pytest --quiet --numprocesses auto $(SAMPLE)
+PYTEST := $(PYTHON) -m pytest --quiet --numprocesses auto
 
 # Downloaded and converted models are kept outside the checkout.
 MODELS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/hexane/models

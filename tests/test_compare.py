@@ -114,7 +114,6 @@ def spoil_multiplier(package, partition, node, factor):
 
 @pytest.mark.parametrize("factor", [1.3, 1 / 1.3, 16, 1 / 16])
 @pytest.mark.parametrize("spoil", [spoil_activation, spoil_weight, spoil_multiplier])
-@pytest.mark.sampled(2)
 def test_a_spoiled_scale_is_found(spoil, factor, healthy, tmp_path):
     for name in LAYERS:
         package = OpenPackage(healthy.package)

@@ -53,7 +53,6 @@ def test_the_emulator_gives_the_graphs_logits_and_those_are_the_float_models(dec
     assert caches == [size * 2 * decoder.layers * decoder.kv_heads * decoder.head_size * 23 for size in (1, 2)]
 
 
-@pytest.mark.slow
 def test_a_unit_that_bursts_on_one_token_leaves_the_others_accurate(tmp_path):
     """The chip drops the low byte of a sum, and here that is what limits it."""
     decoder, channel, token = Decoder("llama", layers=1, hidden=2048), 7, ord("e")
@@ -88,7 +87,6 @@ def test_three_shards_give_what_one_does(whole, tmp_path):
     assert "only 3 layers" in refusal
 
 
-@pytest.mark.slow
 def test_every_mode_replies_as_the_float_model_would(whole, tmp_path):
     """Each token must be one whose logit is within the rounding of the best."""
     packages = [whole.package]
@@ -103,7 +101,6 @@ def test_every_mode_replies_as_the_float_model_would(whole, tmp_path):
         assert np.all(logits.max(1) - logits[np.arange(len(logits)), reply["tokens"]] < 0.1 * logits.std())
 
 
-@pytest.mark.slow
 def test_the_chip_decides_the_form_of_four_bits(tmp_path):
     decoder = Decoder("qwen2", layers=1, width=256, hidden=768)
     model = Language(tmp_path, decoder, *QNN, "--soc", "SA8797", "--quant", "q4", "--weight-sharing", "off")
@@ -135,7 +132,6 @@ def test_an_interrupted_compile_resumes_to_the_same_package(tmp_path, cache):
     np.testing.assert_array_equal(again.logits(TOKENS), expected)
 
 
-@pytest.mark.slow
 def test_hvx_stands_in_where_qnn_is_missing(tmp_path):
     (tmp_path / "text.txt").write_text("the cat sat on the mat, and then ran in the rain. " * 20)
     decoder = Decoder("llama", layers=1)

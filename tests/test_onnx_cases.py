@@ -214,7 +214,6 @@ def cases(on_npu):
 
 @pytest.mark.parametrize("bits", [8, 16], ids=["8a8w", "16a8w"])
 @cases(on_npu=True)
-@pytest.mark.sampled(4)
 def test_float_case_runs_on_the_npu(case, bits, tmp_path):
     trial = Trial(case.with_8_bit_weights(), bits, tmp_path)
     assert trial.cpu_nodes() == []
@@ -222,7 +221,6 @@ def test_float_case_runs_on_the_npu(case, bits, tmp_path):
 
 
 @cases(on_npu=False)
-@pytest.mark.sampled(3)
 def test_other_case_is_never_silently_wrong(case, tmp_path):
     trial = Trial(case, 8, tmp_path)
     if refusal := trial.refusal():

@@ -193,7 +193,6 @@ WIDE_STEPS = {
 
 @pytest.mark.parametrize("recipe", ["8a8w", "16a8w"])
 @pytest.mark.parametrize("case", CASES | HVX_CASES)
-@pytest.mark.sampled(2)
 def test_hvx_only_rounds_the_output(case, recipe, tmp_path):
     steps = 0.55 if recipe == "8a8w" else WIDE_STEPS.get(case, 1.5)
     check_rounding((CASES | HVX_CASES)[case], "hvx", recipe, steps, tmp_path)
@@ -201,13 +200,11 @@ def test_hvx_only_rounds_the_output(case, recipe, tmp_path):
 
 @each_case
 @pytest.mark.qairt
-@pytest.mark.sampled(3)
 def test_qnn_only_rounds_the_output(case, tmp_path):
     check_rounding(CASES[case], "qnn", "8a8w", 1.5, tmp_path, on_cpu=case in REFUSED_BY_QNN)
 
 
 @each_case
-@pytest.mark.sampled(4)
 def test_cpu_gives_the_float_result(case, tmp_path):
     net = Net()
     output = CASES[case](net)

@@ -134,7 +134,6 @@ def test_attention_op(mask, packed, tmp_path):
 @pytest.mark.parametrize("positions", [None, "constant", "input"])
 @pytest.mark.parametrize(("interleaved", "turned"), [(0, 0), (1, 0), (0, 4), (1, 4)])
 @pytest.mark.parametrize("packed", [False, True])
-@pytest.mark.sampled(3)
 def test_rotary_embedding(packed, interleaved, turned, positions, tmp_path):
     net = Net(23)
     inputs = [net.input(2, 3, 32) if packed else net.input(2, 4, 3, 8)]

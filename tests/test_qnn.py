@@ -33,7 +33,6 @@ def two_convolutions():
     return net
 
 
-@pytest.mark.slow
 def test_every_soc_with_a_model_number_compiles(cnn):
     socs = [soc for soc in hexane_json("socs") if soc["soc_model"]]
     targets = cnn.compile(*QNN, "--no-fallback", soc=",".join(soc["name"] for soc in socs))["targets"]
@@ -58,7 +57,6 @@ def test_a_chip_that_qnn_does_not_know_is_refused(cnn):
 @pytest.mark.parametrize(
     ("recipe", "least", "most"), [("8a8w", 30, 40), ("16a8w", 40, 50), ("16a4w", 15, 25), ("fp16", 55, 90)]
 )
-@pytest.mark.sampled(2)
 def test_each_recipe_has_its_precision(recipe, least, most, soc, tmp_path):
     project = Project(tmp_path, two_convolutions())
     project.compile(*QNN, "--quant", recipe, "--no-fallback", soc=soc)
@@ -223,7 +221,6 @@ TRAPS = {
 
 
 @pytest.mark.parametrize("trap", TRAPS)
-@pytest.mark.sampled(2)
 def test_what_qnn_would_get_silently_wrong_is_right(trap, tmp_path):
     net = Net()
     TRAPS[trap](net, net.Conv(net.input(1, 4, 6, 6), net.weights(4, 4, 1, 1)))

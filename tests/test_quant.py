@@ -103,7 +103,6 @@ MASKS = {
 
 @pytest.mark.parametrize("engine", ENGINES)
 @pytest.mark.parametrize("mask", MASKS)
-@pytest.mark.sampled(2)
 def test_masks_cost_no_resolution_even_if_no_sample_masks_anything(mask, engine, tmp_path):
     net = Net()
     net.Softmax(MASKS[mask](net, net.input(1, 2, 16, 16)), output="y")

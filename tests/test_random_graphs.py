@@ -154,7 +154,6 @@ def test_moving_data_changes_no_value(seed, tmp_path):
 
 
 @pytest.mark.parametrize("seed", range(12))
-@pytest.mark.sampled(2)
 def test_random_graphs_follow_float(seed, tmp_path):
     grower = Grower(seed)
     outputs = [grower.grow(*grower.start(f"x{number}"), MOVES + SUMS * 2, 7)[0] for number in range(4)]
