@@ -17,6 +17,11 @@ Json ports_json(const List<index::PortT>& ports) {
   return list;
 }
 
+std::string calibration_summary(const index::PortT& input) {
+  if (!input.statistics) return "";
+  return formatted(", calibrated from {:.4g} to {:.4g}", input.statistics->low, input.statistics->high);
+}
+
 // Calls `visit` with each node of a plan, and its partition.
 void for_each_node(const index::PlanT& plan, auto visit) {
   for (const auto& partition : plan.partitions) {
@@ -120,22 +125,24 @@ void print_package(const InspectArguments& arguments, const Package& package) {
   }
   for (const auto& method : index.methods) {
     print("\nmethod {}", method->name);
-    for (const TensorSpec& spec : specs_of(method->inputs)) print("  input   {}", to_string(spec));
+    for (const auto& input : method->inputs)
+      print("  input   {}{}", to_string(spec_of(*input)), calibration_summary(*input));
     for (const TensorSpec& spec : specs_of(method->outputs)) print("  output  {}", to_string(spec));
   }
 
   std::vector<std::vector<std::string>> rows{
-      {"SoC", "Arch", "Engine", "VTCM", "Spill-fill", "Memory", "Nodes on the CPU", "MACs on the NPU"}};
+      {"SoC", "Arch", "Engine", "VTCM", "Spill-fill", "Memory", "Nodes on the CPU", "MACs on the NPU", "Measured"}};
   for (const auto& target : index.targets) {
     const bool npu = target->engine != "cpu";
-    rows.push_back({target->soc.empty() ? "any" : target->soc, npu ? formatted("v{}", target->arch) : "-",
-                    target->engine, npu ? formatted("{} MB", target->vtcm_mb) : "-",
-                    npu ? format_bytes(target->spill_fill_bytes) : "-",
-                    format_bytes(memory_of(package, *target).total()), formatted("{}", cpu_nodes(*target).size()),
-                    formatted("{:g}%", std::floor(least_npu_share(*target) * 1000) / 10), qnn_summary(*target)});
+    rows.push_back(
+        {target->soc.empty() ? "any" : target->soc, npu ? formatted("v{}", target->arch) : "-", target->engine,
+         npu ? formatted("{} MB", target->vtcm_mb) : "-", npu ? format_bytes(target->spill_fill_bytes) : "-",
+         format_bytes(memory_of(package, *target).total()), formatted("{}", cpu_nodes(*target).size()),
+         formatted("{:g}%", std::floor(least_npu_share(*target) * 1000) / 10),
+         target->measured_sqnr ? formatted("{:.1f} dB", *target->measured_sqnr) : "-", qnn_summary(*target)});
   }
   print("");
-  print_table("<<<>>>>><", rows);
+  print_table("<<<>>>>>><", rows);
 
   for (size_t i = 0; arguments.nodes && i < index.methods.size(); ++i) {
     print("\nnodes of {}, in the first target", index.methods[i]->name);

@@ -64,11 +64,27 @@ void print_summary(const Json& summary) {
   if (summary.contains("mask")) print("  wrote {}", summary["mask"].get<std::string>());
 }
 
+// Names the file in a note for each.
+Json report_warnings(const std::string& file, const std::vector<Warning>& warnings) {
+  Json list = Json::array();
+  for (const auto& [kind, tensor, message] : warnings) {
+    log::note("{}: {}", file, message);
+    list.push_back({{"kind", name_of(kind)}, {"tensor", tensor}, {"message", message}});
+  }
+  return list;
+}
+
 // Runs one inference, saves its outputs in `folder` unless that is empty, and summarises them.
-Json infer(Session& session, size_t method, const Sample& sample, const RunArguments& arguments, const Path& folder) {
+Json infer(Session& session, size_t method, const Sample& sample, const RunArguments& arguments, const Path& folder,
+           std::vector<Warning>& warnings) {
   const index::IndexT& index = session.package().index();
-  const std::vector<Tensor> inputs = sample.tensors(specs_of(index.methods[method]->inputs), *index.preprocessing);
-  std::vector<Tensor> outputs = session.run(method, inputs);
+  const std::vector<Tensor> inputs = sample.tensors(index, method);
+  std::vector<Tensor> outputs = session.run(method, inputs, nullptr, &warnings);
+  // An image that was scaled here is only dark.
+  std::erase_if(warnings, [&](const Warning& warning) {
+    return warning.kind == Warning::Kind::kTooSmall &&
+           sample.has_image_for(specs_of(index.methods[method]->inputs), warning.tensor);
+  });
   std::vector<std::string> names;
   for (const auto& port : index.methods[method]->outputs) names.push_back(port->name);
   const size_t masks = sample.is_image() && inputs.size() == 1 && arguments.mask != "off" ? names.size() : 0;
@@ -151,9 +167,11 @@ void run(const RunArguments& arguments, bool json) {
     const Path folder = arguments.output_folder.empty() ? "" : arguments.output_folder / formatted("Result_{}", n);
     const std::string name = sample ? paths[n].name() : arguments.inputs[n].string();
     Json result = {{"input", name}, {"method", index.methods[method]->name}};
-    result["outputs"] = sample ? infer(session, method, *sample, arguments, folder)
+    std::vector<Warning> warnings;
+    result["outputs"] = sample ? infer(session, method, *sample, arguments, folder, warnings)
                                : continue_text(*context, arguments.inputs[n], arguments, folder);
     if (methods_run.insert(method).second) report_placement(session, method);
+    result["warnings"] = report_warnings(name, warnings);
     if (json) {
       results.push_back(std::move(result));
     } else {

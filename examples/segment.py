@@ -32,7 +32,10 @@ x = normalize(to_tensor(photograph.resize((args.size, args.size))), MEAN, STD)[N
 
 package = hexane.compile(model, x, soc="SA8295", quant="16a8w", calibration=args.calibration, mean=MEAN, std=STD)
 package.save(args.mask.with_suffix(".hxn"))
-classes = hexane.load(package, args.device).run(x)[0].argmax(0)
+scores, warnings = hexane.load(package, args.device).run_checked(x)
+for warning in warnings:
+    print(warning.message)
+classes = scores[0].argmax(0)
 
 mask = Image.fromarray(classes.astype(np.uint8))
 mask.putpalette(bytes(3) + np.random.default_rng(0).bytes(255 * 3))  # The background is black.

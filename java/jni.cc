@@ -103,12 +103,23 @@ JNIEXPORT void Java_org_hexane_Native_describe(JNIEnv* env, jclass, jlong handle
   }
 }
 
+// A null receiver asks for no checks.
 JNIEXPORT void Java_org_hexane_Native_run(JNIEnv* env, jclass, jlong handle, jobjectArray method, jobjectArray inputs,
-                                          jobjectArray outputs) {
+                                          jobjectArray outputs, jobject receiver) {
   const auto from = buffers_of<hexane_input>(env, inputs);
   const auto to = buffers_of<hexane_output>(env, outputs);
-  check(env,
-        hexane_run(model_of(handle), texts_of(env, method)[0].c_str(), from.data(), from.size(), to.data(), to.size()));
+  auto pass_on = [&](hexane_warning_kind kind, const char* tensor, const char* message) {
+    if (env->ExceptionCheck() != 0 || env->PushLocalFrame(4) != 0) return;
+    jmethodID accept = env->GetMethodID(env->GetObjectClass(receiver), "accept", "(I[B[B)V");
+    env->CallVoidMethod(receiver, accept, kind, to_java(env, tensor), to_java(env, message));
+    env->PopLocalFrame(nullptr);
+  };
+  const hexane_warning_handler handler = [](hexane_warning_kind kind, const char* tensor, const char* message,
+                                            void* context) {
+    (*static_cast<decltype(pass_on)*>(context))(kind, tensor, message);
+  };
+  check(env, hexane_run_checked(model_of(handle), texts_of(env, method)[0].c_str(), from.data(), from.size(), to.data(),
+                                to.size(), receiver != nullptr ? handler : nullptr, &pass_on));
 }
 
 // The prompt is one text to continue, or a role and a content for each message.

@@ -96,16 +96,21 @@ struct Model {
   std::optional<llm::Context> context = {};
 
   // The arrays have the method's types and shapes.
-  std::vector<Output> run(size_t method, const std::vector<Input>& arrays) {
-    return to_arrays(without_gil([&] {
+  std::pair<std::vector<Output>, nb::list> run(size_t method, const std::vector<Input>& arrays, bool checks) {
+    std::vector<Warning> warnings;
+    std::vector<Output> outputs = to_arrays(without_gil([&] {
       const std::vector<TensorSpec> specs = specs_of(session.package().index().methods.at(method)->inputs);
       std::vector<Tensor> inputs;
       for (const Input& array : arrays) {
         const TensorSpec& spec = specs.at(inputs.size());
         inputs.emplace_back(spec.type, spec.shape, Bytes(static_cast<const uint8_t*>(array.data()), array.nbytes()));
       }
-      return session.run(method, inputs);
+      return session.run(method, inputs, nullptr, checks ? &warnings : nullptr);
     }));
+    nb::list described;
+    for (const auto& [kind, tensor, message] : warnings)
+      described.append(nb::make_tuple(name_of(kind), to_python(tensor), to_python(message)));
+    return {std::move(outputs), described};
   }
 
   // The method that suits a file, and the file as its inputs.
@@ -113,10 +118,9 @@ struct Model {
     auto [method, tensors] = without_gil([&] {
       if (std::filesystem::is_directory(file))
         fail(Code::kUsage, "{} is a folder; run its files one at a time", text_of(file));
-      const index::IndexT& index = session.package().index();
       const Sample sample(list_samples({file}).at(0));
       const size_t chosen = sample.choose_method(session.package(), name);
-      return std::pair(chosen, sample.tensors(specs_of(index.methods[chosen]->inputs), *index.preprocessing));
+      return std::pair(chosen, sample.tensors(session.package().index(), chosen));
     });
     return {method, to_arrays(std::move(tensors))};
   }

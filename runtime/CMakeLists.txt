@@ -18,7 +18,7 @@ target_link_libraries(hexane_diagnosis PUBLIC hexane_base)
 
 flatbuffers_header(package/index.fbs index_header --gen-object-api)
 add_custom_target(hexane_index DEPENDS ${index_header})
-add_library(hexane_package STATIC package/plans.cc package/reader.cc package/writer.cc)
+add_library(hexane_package STATIC package/plans.cc package/ranges.cc package/reader.cc package/writer.cc)
 add_dependencies(hexane_package hexane_index)
 target_link_libraries(hexane_package PUBLIC hexane_base)
 
@@ -33,7 +33,8 @@ add_library(hexane_engines STATIC engines/cpu/engine.cc engines/hvx/costs.cc eng
                                   engines/qnn/profile.cc engines/qnn/qairt.cc engines/dsp_path.cc)
 target_link_libraries(hexane_engines PUBLIC hexane_diagnosis hexane_package hexane_soc hexane_ort PRIVATE hexane_twins)
 
-add_library(hexane_session STATIC session/device.cc session/fit.cc session/memory.cc session/session.cc)
+add_library(hexane_session STATIC session/device.cc session/fit.cc session/memory.cc session/session.cc
+            session/warnings.cc)
 target_link_libraries(hexane_session PUBLIC hexane_engines)
 
 flatbuffers_header(llm/vocabulary.fbs vocabulary_header --gen-object-api)

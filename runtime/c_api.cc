@@ -156,6 +156,12 @@ const hexane_model_info* hexane_describe(const hexane_model* model) {
 
 hexane_status hexane_run(hexane_model* model, const char* method, const hexane_input* inputs, size_t input_count,
                          const hexane_output* outputs, size_t output_count) {
+  return hexane_run_checked(model, method, inputs, input_count, outputs, output_count, nullptr, nullptr);
+}
+
+hexane_status hexane_run_checked(hexane_model* model, const char* method, const hexane_input* inputs,
+                                 size_t input_count, const hexane_output* outputs, size_t output_count,
+                                 hexane_warning_handler handler, void* context) {
   return guarded([&] {
     if (model == nullptr) fail(Code::kUsage, "hexane_run needs a model");
     const Package& package = model->session.package();
@@ -170,9 +176,14 @@ hexane_status hexane_run(hexane_model* model, const char* method, const hexane_i
       tensors.emplace_back(specs[i].type, specs[i].shape,
                            Bytes(static_cast<const uint8_t*>(inputs[i].data), specs[i].bytes()));
     }
-    const std::vector<Tensor> results = model->session.run(number, tensors);
+    std::vector<Warning> warnings;
+    const std::vector<Tensor> results =
+        model->session.run(number, tensors, nullptr, handler != nullptr ? &warnings : nullptr);
     for (size_t i = 0; i < output_count; ++i)
       std::ranges::copy(results[i].bytes(), static_cast<uint8_t*>(outputs[i].data));
+    if (handler == nullptr) return;
+    for (const auto& [kind, tensor, message] : warnings)
+      handler(static_cast<hexane_warning_kind>(kind), tensor.c_str(), message.c_str(), context);
   });
 }
 

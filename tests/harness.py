@@ -151,7 +151,8 @@ class Project:
 
     def compile_arguments(self, soc="SA8295"):
         """A later --quant takes the place of this one."""
-        return ["compile", self.onnx, "--soc", soc, "--quant", "8a8w", "--calib", self.calib, "-o", self.package]
+        calibration = ["--calib", self.calib] if self.samples or any(self.calib.glob("*")) else []
+        return ["compile", self.onnx, "--soc", soc, "--quant", "8a8w", *calibration, "-o", self.package]
 
     def compile(self, *arguments, soc="SA8295"):
         return hexane_json(*self.compile_arguments(soc), *arguments)

@@ -25,6 +25,7 @@ def test_c_gets_the_command_lines_answer_and_clear_errors(compiled):
     np.testing.assert_array_equal(np.float32(said["output"].split()), compiled.run()["logits"][0])
     assert said["short input"] == "2 input x: float32 1x3x16x16 takes 3072 bytes, but its buffer has 4"
     assert {said[call][0] for call in ["no size", "no path", "no outputs", "no method", "no model"]} == {"2"}
+    assert said["scaled x"].startswith("1 'x' is from") and not any(call.startswith("as given") for call in said)
 
 
 def test_c_is_told_when_a_package_does_not_fit(cnn):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageColor, ImageOps, PngImagePlugin
 
-from harness import Net, Project, assert_same, error_of, hexane, hexane_json, small_cnn
+from harness import Net, Project, assert_same, error_of, hexane, hexane_json, sqnr
 
 MEAN, STD = np.float32([0.4, 0.5, 0.6]), np.float32([0.2, 0.25, 0.5])
 HEIGHT, WIDTH = 24, 32
@@ -52,11 +52,12 @@ def test_other_sizes_are_stretched(echo, tmp_path):
     assert grey_levels_apart(echo, tmp_path / "a.png", expected) < 5
 
 
-def test_a_classifier_gets_the_middle_of_the_image(compiled):
-    photo(40, 16).save(compiled.folder / "wide.png")
-    photo(40, 16).crop((12, 0, 28, 16)).save(compiled.folder / "middle.png")
-    assert_same(compiled.run(path=compiled.folder / "wide.png"), compiled.run(path=compiled.folder / "middle.png"))
-    assert compiled.compile("--fit", "stretch")["preprocessing"]["fit"] == "stretch"
+def test_a_classifier_gets_the_middle_of_the_image(cnn):
+    cnn.compile("--mean", 0.4, "--std", 0.3)
+    photo(40, 16).save(cnn.folder / "wide.png")
+    photo(40, 16).crop((12, 0, 28, 16)).save(cnn.folder / "middle.png")
+    assert_same(cnn.run(path=cnn.folder / "wide.png"), cnn.run(path=cnn.folder / "middle.png"))
+    assert cnn.compile("--fit", "stretch")["preprocessing"]["fit"] == "stretch"
 
 
 ARRAY = np.arange(3 * HEIGHT * WIDTH, dtype=np.float32).reshape(1, 3, HEIGHT, WIDTH) % 251
@@ -158,7 +159,16 @@ def test_output_names_stay_text(tmp_path):
 
 @pytest.mark.parametrize(
     "extra",
-    [["--mean", "1,2"], ["--std", "0"], ["--mean", "red"], ["--engine", "gpu"], ["--quant", "3a3w"], ["--frob"]],
+    [
+        ["--mean", "1,2"],
+        ["--mean", "124,116,104"],
+        ["--std", "255"],
+        ["--std", "0"],
+        ["--mean", "red"],
+        ["--engine", "gpu"],
+        ["--quant", "3a3w"],
+        ["--frob"],
+    ],
 )
 def test_bad_usage_exits_with_2(extra, cnn):
     assert "error: " in error_of(*cnn.compile_arguments(), *extra, status=2)
@@ -172,25 +182,27 @@ def test_executorch_spellings(cnn):
         assert package["targets"][0]["soc"] == "SM8650"
 
 
-def test_an_input_far_from_the_calibration_gets_a_note(compiled):
-    np.save(compiled.folder / "raw.npy", compiled.samples[0]["x"] * 255)
-    assert "outside its calibrated range" in hexane("run", compiled.package, compiled.folder / "raw.npy").stderr
-    assert "note" not in hexane("run", compiled.package, compiled.input).stderr
+def test_a_method_without_samples_is_calibrated_at_its_own_shape(tmp_path):
+    """Its sums are far beyond those of the method that has samples."""
+    net = Net()
+    net.ReduceSum(net.input(1, "length", 4), [1], output="y")
+    project = Project(tmp_path, net, samples=[{"x": 3 + net.normal(1, 8, 4)} for _ in range(8)])
+    shapes = ["--shape", "x=1x8x4", "--shape", "x=1x100x4"]
+    assert "no calibration sample fits x: float32 1x100x4" in hexane(*project.compile_arguments(), *shapes).stderr
+    np.save(tmp_path / "long.npy", x := 3 + net.normal(1, 100, 4))
+    assert sqnr(project.run(path=tmp_path / "long.npy")["y"], x.sum(1, keepdims=True)) > 30
 
 
-def test_a_method_without_samples_gets_a_note(tmp_path):
-    net = small_cnn(batch="n")
-    project = Project(tmp_path, net, samples=[{"x": net.normal(3, 3, 16, 16)}])
-    shapes = ["--shape", "x=2x3x16x16", "--shape", "x=4x3x16x16"]
-    notes = hexane(*project.compile_arguments(), *shapes).stderr
-    assert notes.count("no calibration sample fits") == 1
-    assert "4x3x16x16" in notes
-
-
-def test_sixteen_bit_images_keep_their_whole_range(echo, tmp_path):
-    grey = photo().convert("L")
-    Image.fromarray(np.asarray(grey).astype(np.uint16) * 257).save(tmp_path / "a.png")
-    assert grey_levels_apart(echo, tmp_path / "a.png", grey) < 0.01
+@pytest.mark.parametrize("scale", [1, 3])
+def test_sixteen_bit_images_keep_every_level(scale, echo, tmp_path):
+    """A sensor's 12 bits, which would leave 16 levels in 8."""
+    levels = np.asarray(photo(HEIGHT * scale, WIDTH * scale).convert("L"), np.uint16) * 16
+    exif = Image.Exif()
+    exif[0x112] = 6
+    Image.fromarray(levels).save(tmp_path / "a.png", exif=exif)
+    expected = Image.fromarray(np.float32(np.rot90(levels, -1))).resize((WIDTH, HEIGHT), Image.Resampling.BILINEAR)
+    seen = (echo.run(path=tmp_path / "a.png")["y"][0].transpose(1, 2, 0) * STD + MEAN) * 65535
+    assert np.abs(seen - np.asarray(expected)[..., None])[1:-1, 1:-1].max() < 1
 
 
 def test_inks_become_light(echo, tmp_path):

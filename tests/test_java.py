@@ -24,6 +24,7 @@ def test_a_jvm_gets_the_commands_results_and_exceptions(cnn, tmp_path):
     np.testing.assert_array_equal(np.float32(json.loads(lines.pop(1))), cnn.run()["logits"][0])
     assert lines == [
         "sim [1, 3, 16, 16] 10 [0.5]",
+        "NOT_FINITE x 'x' has 1 NaN",
         "org.hexane.HexaneException: input x: float32 1x3x16x16 takes 3072 bytes, but its buffer has 40 2",
         "java.lang.IllegalArgumentException: an input's buffer must be direct and in ByteOrder.nativeOrder(), as "
         "Tensor.allocate() makes it",

@@ -78,7 +78,7 @@ def test_flags_are_keywords_and_images_are_prepared(cnn, tmp_path):
     Image.effect_noise((40, 30), 60).convert("RGB").save(image := tmp_path / "-a.png")
     (labels := tmp_path / "labels.txt").write_text("\n".join("abcdefghié"), encoding="utf-8")
     flags = {"mean": np.float32([0.5, 0.25, 0]), "std": 0.5, "shape": {"x": (1, 3, 16, 16)}, "no_fallback": True}
-    package = hexane.compile(cnn.onnx, soc=["SA8295", "SM8650"], calibration=[image], labels=labels, **flags)
+    package = hexane.compile(cnn.onnx, soc=["SA8295", "SM8650"], calibration=[image] * 8, labels=labels, **flags)
     assert [target["soc"] for target in package.info["targets"]] == ["SA8295", "SM8650"]
     assert package.info["preprocessing"]["mean"] == [0.5, 0.25, 0]
     with hexane.load(package, "host", soc="SM8650") as model:
@@ -93,7 +93,7 @@ def test_several_inputs_and_outputs_keep_their_names_and_types(tmp_path):
     rows = net.Gather(net.normal(9, 8), net.input(1, 4, name="ids", dtype=np.int64))
     total = net.Add(rows, net.input(1, 4, 8, name="x"), output="total")
     net.ArgMax(total, axis=2, output="best")
-    samples = [{"ids": np.int64([[1, 8, 0, n]]), "x": net.normal(1, 4, 8)} for n in range(3)]
+    samples = [{"ids": np.int64([[1, 8, 0, n]]), "x": net.normal(1, 4, 8)} for n in range(8)]
     project = Project(tmp_path, net, "total", "best", samples=samples)
     model = hexane.load(hexane.compile(project.onnx, soc="SA8295", calibration=samples), "host")
     result = model.run([[1, 8, 0, 0]], samples[0]["x"])
@@ -113,11 +113,15 @@ def test_a_saved_qnn_package_still_runs_on_the_host(cnn, tmp_path):
 def test_errors_are_exceptions_that_say_what_to_do(cnn, tmp_path):
     cnn.compile(soc="SM8650")
     model = hexane.load(cnn.package, "host")
+    Image.new("RGB", (16, 16)).save(tmp_path / "a.png")
     for kind, text, call in [
         (hexane.DoesNotFitError, "recompile with --soc SA8295", lambda: hexane.load(cnn.package, soc="SA8295")),
         (hexane.Error, "missing.hxn", lambda: hexane.load(tmp_path / "missing.hxn")),
         (hexane.UsageError, "--colour", lambda: hexane.compile(cnn.onnx, soc="SA8295", colour="red")),
         (hexane.UsageError, "needs sample inputs", lambda: hexane.compile(cnn.onnx, soc="SA8295")),
+        (hexane.UsageError, "as calibration", lambda: hexane.compile(cnn.onnx, cnn.samples[0], soc="SA8295")),
+        (hexane.UsageError, "cannot hold", lambda: model.run(np.full((3, 16, 16), 1e40))),
+        (hexane.UsageError, "with no --mean", lambda: model.run(tmp_path / "a.png")),
         (hexane.UsageError, "used up", lambda: hexane.compile(cnn.onnx, soc="SA8295", calibration=iter([]))),
         (hexane.UsageError, "'calibraton'", lambda: hexane.compile(cnn.onnx, soc="SA8295", calibraton=cnn.samples)),
         (hexane.UsageError, "--no-falback", lambda: hexane.compile(cnn.onnx, soc="SA8295", no_falback=False)),
@@ -131,6 +135,22 @@ def test_errors_are_exceptions_that_say_what_to_do(cnn, tmp_path):
             call()
 
 
+def test_a_run_is_checked_only_if_asked(compiled, caplog):
+    model, x = hexane.load(compiled.package, "host"), compiled.samples[0]["x"]
+    assert model.run_checked(x)[1] == []
+    logits, warnings = model.run_checked(x * 255)
+    np.testing.assert_array_equal(logits, model.run(x * 255))
+    assert warnings[0][:2] == ("too_large", "x") and "its calibrated range" in warnings[0].message
+    assert "calibrated" not in caplog.text
+
+
+def test_a_packages_description_is_the_commands(cnn):
+    package = hexane.compile(cnn.onnx, soc="SA8295", calibration=[{"x": x} for x in Net().normal(32, 1, 3, 16, 16)])
+    assert package.info == hexane.load(package, "host").info == hexane_json("inspect", os.fspath(package))
+    measured = package.info["targets"][0]["measured_sqnr"]
+    assert f" {measured:.1f} dB" in subprocess.check_output([BUILD / "hexane", "inspect", package], text=True)
+
+
 def test_an_exception_in_progress_ends_a_compile(cnn):
     with pytest.raises(ZeroDivisionError):
         hexane.compile(cnn.onnx, soc="SA8295", calibration=cnn.calib, progress=lambda *_: 1 / 0)
@@ -138,8 +158,7 @@ def test_an_exception_in_progress_ends_a_compile(cnn):
 
 def test_notes_are_logged_and_a_terminal_gets_a_bar(cnn, caplog):
     with caplog.at_level(logging.WARNING):
-        hexane.compile(cnn.onnx, cnn.samples[0], soc="SA8295", max_seq_len=9)
-    assert "example_inputs alone" in caplog.text
+        hexane.compile(cnn.onnx, soc="SA8295", calibration=cnn.calib, max_seq_len=9)
     assert "this is no language model" in caplog.text
     script = (
         "import hexane, sys; sys.stderr.isatty = lambda: True;"

@@ -194,7 +194,7 @@ Report compare(Session& session, std::span<const SampleFiles> samples, const Opt
                             std::ranges::none_of(tracer.probes(), &Probe::sealed);
   for (size_t n = 0; n < samples.size(); ++n) {
     options.progress("comparing", n, samples.size());
-    follower.follow(Sample(samples[n]).tensors(graph.specs(graph.inputs), *index.preprocessing), check_device);
+    follower.follow(Sample(samples[n]).tensors(index, method), check_device);
   }
   options.progress("comparing", samples.size(), samples.size());
   follower.conclude();

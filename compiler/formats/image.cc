@@ -37,13 +37,16 @@ Image upright(Image image, int orientation) {
   const bool mirror_x = orientation == 2 || orientation == 3 || orientation == 7 || orientation == 8;
   const bool mirror_y = orientation == 3 || orientation == 4 || orientation == 6 || orientation == 7;
   Image result = swap_axes ? blank(image.height, image.width) : blank(image.width, image.height);
-  auto next = result.pixels.begin();
+  result.deep_pixels.resize(image.deep_pixels.size());
+  size_t to = 0;
   for (int row = 0; row < result.height; ++row) {
-    for (int column = 0; column < result.width; ++column) {
+    for (int column = 0; column < result.width; ++column, to += Image::kChannels) {
       const int x = swap_axes ? row : column;
       const int y = swap_axes ? column : row;
-      next = std::copy_n(image.at(mirror_x ? image.width - 1 - x : x, mirror_y ? image.height - 1 - y : y),
-                         Image::kChannels, next);
+      const size_t from =
+          image.at(mirror_x ? image.width - 1 - x : x, mirror_y ? image.height - 1 - y : y) - image.pixels.data();
+      std::copy_n(&image.pixels[from], Image::kChannels, &result.pixels[to]);
+      if (!image.deep_pixels.empty()) std::copy_n(&image.deep_pixels[from], Image::kChannels, &result.deep_pixels[to]);
     }
   }
   return result;
@@ -99,13 +102,19 @@ Image decode_png(Bytes file) {
   });
   png_read_info(png, reader.facts);
   Image image = blank(png_get_image_width(png, reader.facts), png_get_image_height(png, reader.facts));
+  const bool is_deep = png_get_bit_depth(png, reader.facts) == 16;
+  if (is_deep) image.deep_pixels.resize(image.pixels.size());
   png_set_expand(png);
-  png_set_scale_16(png);
+  png_set_swap(png);  // to little-endian
   png_set_strip_alpha(png);
   png_set_gray_to_rgb(png);
   std::vector<png_bytep> rows(image.height);
-  for (size_t y = 0; y < rows.size(); ++y) rows[y] = &image.pixels[y * image.width * Image::kChannels];
+  for (size_t y = 0; y < rows.size(); ++y) {
+    const size_t first = y * image.width * Image::kChannels;
+    rows[y] = is_deep ? reinterpret_cast<png_bytep>(&image.deep_pixels[first]) : &image.pixels[first];
+  }
   png_read_image(png, rows.data());
+  std::ranges::transform(image.deep_pixels, image.pixels.begin(), [](int level) { return (level + 128) / 257; });
 
   std::vector<uint8_t> exif{'E', 'x', 'i', 'f', 0, 0};
   png_bytep chunk = nullptr;
@@ -148,12 +157,19 @@ Image resized(const Image& image, int width, int height, bool crop) {
   if (image.width == width && image.height == height) return image;
   const Region part = kept_region(image, width, height, crop);
   Image result = blank(width, height);
+  result.deep_pixels.resize(image.deep_pixels.empty() ? 0 : result.pixels.size());
+  const size_t first = image.at(part.left, part.top) - image.pixels.data();
   // A triangle filter that widens as it shrinks is the bilinear resize of Pillow, which most models were trained with.
-  if (stbir_resize_uint8_generic(image.at(part.left, part.top), part.width, part.height, image.width * Image::kChannels,
-                                 result.pixels.data(), width, height, 0, Image::kChannels, STBIR_ALPHA_CHANNEL_NONE, 0,
-                                 STBIR_EDGE_CLAMP, STBIR_FILTER_TRIANGLE, STBIR_COLORSPACE_LINEAR, nullptr) == 0) {
-    throw std::bad_alloc();
-  }
+  const auto resize = [&](auto function, const auto& from, auto& to) {
+    const int pitch = image.width * Image::kChannels * sizeof(from[0]);
+    if (function(&from[first], part.width, part.height, pitch, to.data(), width, height, 0, Image::kChannels,
+                 STBIR_ALPHA_CHANNEL_NONE, 0, STBIR_EDGE_CLAMP, STBIR_FILTER_TRIANGLE, STBIR_COLORSPACE_LINEAR,
+                 nullptr) == 0) {
+      throw std::bad_alloc();
+    }
+  };
+  resize(stbir_resize_uint8_generic, image.pixels, result.pixels);
+  if (!image.deep_pixels.empty()) resize(stbir_resize_uint16_generic, image.deep_pixels, result.deep_pixels);
   return result;
 }
 

@@ -12,6 +12,7 @@ struct Image {
   int width = 0;
   int height = 0;
   std::vector<uint8_t> pixels = {};
+  std::vector<uint16_t> deep_pixels = {};  // the same in 16 bits, if its file has so many
 
   const uint8_t* at(int x, int y) const { return &pixels[(static_cast<size_t>(y) * width + x) * kChannels]; }
 };

@@ -8,6 +8,7 @@
 #include "runtime/base/arrays.h"
 #include "runtime/base/error.h"
 #include "runtime/base/npy.h"
+#include "runtime/package/ranges.h"
 
 namespace hexane {
 namespace {
@@ -20,6 +21,17 @@ std::map<std::string, Tensor> parse_npz(Bytes file) {
   if (!read_zip(file, [](std::string_view name, Bytes) { return name.ends_with(".npy"); }, add))
     fail("not a .npz file; write one with numpy.savez");
   return arrays;
+}
+
+// From 0 to 255, of one channel or else of grey. If `is_fine`, a 16-bit image gives fractions.
+float level_of(const Image& image, int64_t pixel, std::optional<int64_t> channel, bool is_fine) {
+  const bool is_deep = is_fine && !image.deep_pixels.empty();
+  const auto level = [&](int64_t c) -> float {
+    const int64_t at = pixel * Image::kChannels + c;
+    return is_deep ? image.deep_pixels[at] : image.pixels[at];
+  };
+  return (channel ? level(*channel) : std::round(0.299F * level(0) + 0.587F * level(1) + 0.114F * level(2))) /
+         (is_deep ? 257.0F : 1.0F);
 }
 
 Tensor image_tensor(const Image& original, const TensorSpec& input, const index::PreprocessingT& preprocessing) {
@@ -35,15 +47,40 @@ Tensor image_tensor(const Image& original, const TensorSpec& input, const index:
   Tensor tensor(DataType::kFloat32, {input.shape.end() - 3, input.shape.end()});
   const int64_t pixels = int64_t{layout.width} * layout.height;
   for (int64_t pixel = 0; pixel < pixels; ++pixel) {
-    const uint8_t* rgb = &image.pixels[pixel * Image::kChannels];
     for (int64_t c = 0; c < layout.channels; ++c) {
-      const float byte =
-          layout.channels == 1 ? std::round(0.299F * rgb[0] + 0.587F * rgb[1] + 0.114F * rgb[2]) : rgb[c];
+      const float byte = level_of(image, pixel, layout.channels == 1 ? std::nullopt : std::optional(c), !raw_bytes);
       tensor.values<float>()[layout.channels_last ? pixel * layout.channels + c : c * pixels + pixel] =
           raw_bytes ? byte : (byte / 255 - preprocessing.mean[c % given]) / preprocessing.std[c % given];
     }
   }
   return broadcast(converted(tensor, input.type), input.shape);
+}
+
+// What images from black to white become.
+ValueRange image_range(const index::PreprocessingT& preprocessing) {
+  ValueRange range{0, 0};
+  for (size_t c = 0; c < preprocessing.mean.size(); ++c) {
+    const double mean = preprocessing.mean[c];
+    range = range.joined({-mean / preprocessing.std[c], (1 - mean) / preprocessing.std[c]});
+  }
+  return range;
+}
+
+void check_takes_images(const index::PortT& input, const index::PlanT& plan,
+                        const index::PreprocessingT& preprocessing) {
+  const std::optional<ValueRange> usual = calibrated_range(input, use_of(plan, input.name));
+  if (!usual || spec_of(input).type == DataType::kUint8) return;
+  const ValueRange made = image_range(preprocessing);
+  // An encoding has headroom, and a noisy image goes a little below zero. A user who gave a mean is believed unless the
+  // scale is plainly another.
+  const bool has_mean = preprocessing.has_mean || made.low < 0;
+  if (has_mean ? usual->peak() <= 16 * made.peak() : usual->low >= -made.high / 4 && usual->high <= 2 * made.high)
+    return;
+  fail(Code::kUsage,
+       "'{}' was calibrated on values from {:.4g} to {:.4g}, but {} an image becomes {:.4g} to {:.4g}; compile again "
+       "with the --mean and --std that make such values of pixels / 255, or give an array",
+       input.name, usual->low, usual->high, has_mean ? "with this --mean and --std" : "with no --mean", made.low,
+       made.high);
 }
 
 std::span<const int64_t> without_leading_ones(std::span<const int64_t> shape) {
@@ -210,6 +247,24 @@ std::vector<Tensor> Sample::tensors(Specs inputs, const index::PreprocessingT& p
     }
     return result;
   });
+}
+
+std::vector<Tensor> Sample::tensors(const index::IndexT& index, size_t method) const {
+  const List<index::PortT>& ports = index.methods.at(method)->inputs;
+  const std::vector<TensorSpec> inputs = specs_of(ports);
+  if (const std::optional<std::string> problem = misfit(inputs)) fail("{}", *problem);
+  for (const auto& port : ports) {
+    if (!has_image_for(inputs, port->name)) continue;
+    for (const auto& target : index.targets)
+      within(name_, [&] { check_takes_images(*port, *target->plans[method], *index.preprocessing); });
+  }
+  return tensors(inputs, *index.preprocessing);
+}
+
+bool Sample::has_image_for(Specs inputs, std::string_view name) const {
+  const auto input = std::ranges::find(inputs, name, &TensorSpec::name);
+  const Item* item = input != inputs.end() ? item_for(inputs, input - inputs.begin()) : nullptr;
+  return item != nullptr && std::holds_alternative<Image>(item->content);
 }
 
 size_t Sample::count(Specs inputs) const {

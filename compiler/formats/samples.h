@@ -45,6 +45,13 @@ class Sample {
   // `preprocessing` says, and fills the whole batch. Raw bytes are float32 or of the input's type.
   std::vector<Tensor> tensors(Specs inputs, const index::PreprocessingT& preprocessing) const;
 
+  // The same, for a package's method. Fails for an image if the package was calibrated on arrays that it cannot make of
+  // one.
+  std::vector<Tensor> tensors(const index::IndexT& index, size_t method) const;
+
+  // Whether it gives an image for the input of this name.
+  bool has_image_for(Specs inputs, std::string_view name) const;
+
   // How many whole sets of these inputs it holds: its arrays may be several, stacked along the first axis.
   size_t count(Specs inputs) const;
   Sample unstacked(Specs inputs, size_t position) const;

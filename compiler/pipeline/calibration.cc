@@ -25,6 +25,25 @@ bool has_float_weights(const Graph& graph) {
       graph.nodes, [&](const Node& node) { return channels_of(graph, node) && !graph.values[node.inputs[1]].given; });
 }
 
+// Each axis is cropped or repeated to its size in `shape`.
+Tensor tiled(const Tensor& tensor, const Shape& shape) {
+  const Shape& from = tensor.shape();
+  if (from.size() != shape.size() || tensor.bytes().empty())
+    fail("a sample of {} cannot stand for one of {}; give --calib samples of that shape too", to_string(from),
+         to_string(shape));
+  Tensor result(tensor.type(), shape);
+  const size_t size = info(tensor.type()).size;
+  for (int64_t element = 0, count = element_count(shape); element < count; ++element) {
+    int64_t source = 0;
+    int64_t rest = element;
+    int64_t stride = 1;
+    for (size_t axis = shape.size(); axis-- > 0; rest /= shape[axis], stride *= from[axis])
+      source += rest % shape[axis] % from[axis] * stride;
+    std::ranges::copy(tensor.bytes().subspan(source * size, size), &result.values<uint8_t>()[element * size]);
+  }
+  return result;
+}
+
 }  // namespace
 
 CalibrationSet::CalibrationSet(const CompileOptions& options, const index::PreprocessingT& preprocessing,
@@ -35,7 +54,7 @@ CalibrationSet::CalibrationSet(const CompileOptions& options, const index::Prepr
     fail(Code::kUsage, "{}; give --calib a folder of typical images, .npy or .npz files", *need);
   if (files_.empty()) return;
   if (!need && std::ranges::none_of(methods, has_float_weights)) {
-    log::note("the model itself settles every encoding, so --calib has no effect");
+    log::note("the model itself settles every encoding, so --calib changes none");
     return;
   }
   if (options.mean.empty() && options.std.empty() && open(0).is_image())
@@ -52,20 +71,26 @@ CalibrationSet::CalibrationSet(const CompileOptions& options, const index::Prepr
   options.progress("reading samples", files_.size(), files_.size());
 
   for (size_t method = 0; method < methods.size(); ++method) {
-    if (std::ranges::any_of(counts_, [&](const std::vector<size_t>& counts) { return counts[method] > 0; })) continue;
-    log::note("no calibration sample fits {}, so that method borrows the others' ranges and may be less accurate",
+    is_sampled_.push_back(std::ranges::any_of(counts_, [&](const auto& counts) { return counts[method] > 0; }));
+    if (is_sampled_.back()) continue;
+    log::note("no calibration sample fits {}, so that method's samples are the others', cropped or repeated",
               join(inputs_[method], ", ", [](const TensorSpec& input) { return to_string(input); }));
   }
 }
 
 bool CalibrationSet::fits(size_t sample, size_t method) const {
-  return places_[sample].position < counts_[places_[sample].file][method];
+  return !is_sampled_[method] || places_[sample].position < counts_[places_[sample].file][method];
 }
 
 std::vector<Tensor> CalibrationSet::inputs(size_t sample, size_t method) const {
-  return open(places_[sample].file)
-      .unstacked(inputs_[method], places_[sample].position)
-      .tensors(inputs_[method], preprocessing_);
+  const auto [file, position] = places_[sample];
+  // The method of which the file has most samples has one at every position.
+  const size_t fitted = is_sampled_[method] ? method : std::ranges::max_element(counts_[file]) - counts_[file].begin();
+  std::vector<Tensor> tensors =
+      open(file).unstacked(inputs_[fitted], position).tensors(inputs_[fitted], preprocessing_);
+  for (size_t i = 0; fitted != method && i < tensors.size(); ++i)
+    tensors[i] = tiled(tensors[i], inputs_[method][i].shape);
+  return tensors;
 }
 
 std::string CalibrationSet::origin(size_t sample) const { return files_[places_[sample].file].name(); }

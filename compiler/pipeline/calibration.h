@@ -33,6 +33,7 @@ class CalibrationSet : public Samples {
   std::vector<SampleFiles> files_;
   std::vector<std::vector<TensorSpec>> inputs_;  // of each method
   std::vector<std::vector<size_t>> counts_;      // of samples, in each file for each method
+  std::vector<bool> is_sampled_;                 // whether any file fits the method
   std::vector<Place> places_;
   mutable std::optional<std::pair<size_t, Sample>> open_;
 };

@@ -7,6 +7,7 @@
 #include "compiler/passes/prepare.h"
 #include "compiler/pipeline/calibration.h"
 #include "compiler/pipeline/header.h"
+#include "compiler/pipeline/input_statistics.h"
 #include "compiler/pipeline/language.h"
 #include "compiler/pipeline/reuse.h"
 #include "compiler/pipeline/wrap.h"
@@ -75,6 +76,7 @@ void build(const OnnxModel& model, const CompileOptions& options, const Request&
   if (request.quantises()) check_overrides(request.goal, methods);
   describe_methods(options, request, methods, package.index());
   describe_model(options, request, model.hash(), package.index());
+  record_input_statistics(files, package.index());
 
   std::optional<CalibrationSet> samples;
   std::optional<Quantiser> quantiser;
@@ -106,14 +108,16 @@ void write_package(const CompileOptions& options, const Request& request) {
     build_language_model(options, request, checked_socs(request), package);
     return package.files().write(request.output);
   }
-  if (wrap_precompiled(options, request, package)) return package.files().write(request.output);
+  const std::vector<SampleFiles> samples =
+      options.calibration.empty() ? std::vector<SampleFiles>()
+                                  : within("--calib", [&] { return list_calibration_samples(options.calibration); });
+  if (wrap_precompiled(options, request, package)) {
+    record_input_statistics(samples, package.index());
+    return package.files().write(request.output);
+  }
 
   const std::vector<Soc> socs = checked_socs(request);
   const OnnxModel model(options.model);
-  const bool calibrates = request.quantises() && !options.calibration.empty();
-  const std::vector<SampleFiles> samples =
-      calibrates ? within("--calib", [&] { return list_calibration_samples(options.calibration); })
-                 : std::vector<SampleFiles>();
   if (!options.use_cache || std::ranges::count(request.engines, &qnn::compiler()) == 0) {
     build(model, options, request, socs, samples, nullptr, package);
     return package.files().write(request.output);

@@ -2,6 +2,7 @@
 
 #include "compiler/pipeline/results.h"
 #include "runtime/base/error.h"
+#include "runtime/base/log.h"
 
 namespace hexane {
 namespace {
@@ -15,6 +16,13 @@ void check_labels(const std::vector<std::string>& labels, const Path& file, cons
   if (file.empty() || std::ranges::any_of(outputs, has_such_an_axis)) return;
   fail("{} has {}, but no output has that many classes ({}); it needs one line for each", file.string(),
        plural(labels.size(), "label"), join(outputs, "; ", [](const TensorSpec& output) { return to_string(output); }));
+}
+
+// An input of bytes takes an image's pixels as they are, so its model does any scaling itself.
+void check_scaling(const CompileOptions& options, const std::vector<TensorSpec>& inputs) {
+  if ((options.mean.empty() && options.std.empty()) || inputs.empty()) return;
+  if (std::ranges::all_of(inputs, [](const TensorSpec& input) { return input.type == DataType::kUint8; }))
+    log::note("a uint8 input takes an image's own pixels, so --mean and --std have no effect");
 }
 
 }  // namespace
@@ -34,9 +42,11 @@ void describe_model(const CompileOptions& options, const Request& request, uint6
 
   const std::vector<TensorSpec> outputs = specs_of(index.methods.front()->outputs);
   check_labels(request.labels, options.labels, outputs);
+  check_scaling(options, specs_of(index.methods.front()->inputs));
   index.labels = request.labels;
   index.preprocessing = std::make_unique<index::PreprocessingT>();
   index.preprocessing->mean = request.mean;
+  index.preprocessing->has_mean = !options.mean.empty();
   index.preprocessing->std = request.std;
   // Classifiers are trained on crops. Any other output describes places in the image, so none may be cut off.
   index.preprocessing->fit = request.fit.value_or(

@@ -231,8 +231,8 @@ Request::Request(const CompileOptions& options)
   mean = per_channel("--mean", options.mean, 0, channels);
   std = per_channel("--std", options.std, 1, channels);
   if (std::ranges::min(std) <= 0) fail(Code::kUsage, "--std must be above zero");
-  if (std::ranges::max(mean) > 1)
-    log::note("--mean applies to images scaled to 0..1; if yours is for 0..255, divide it and --std by 255");
+  if (std::ranges::max(mean) > 1 || std::ranges::max(std) > 16)
+    fail(Code::kUsage, "--mean and --std apply to images scaled to 0..1; yours are for 0..255, so divide both by 255");
   if (!options.fit.empty())
     fit = find_choice("--fit", options.fit, index::EnumValuesImageFit(), index::EnumNameImageFit);
   if (!options.labels.empty()) labels = read_labels(options.labels);

@@ -15,7 +15,7 @@ std::string compile_key(const CompileOptions& options, const Request& request, u
                 options.no_fallback, lowercase(options.weight_sharing)),
       formatted("{} {}", request.goal.target_sqnr, join(request.overrides(), "\n")),
       join(options.shapes, "\n"),
-      formatted("{} / {} / {}", join(request.mean), join(request.std), lowercase(options.fit)),
+      formatted("{} / {} / {}", join(options.mean), join(request.std), lowercase(options.fit)),
       formatted("{}", hash(bytes_of(join(request.labels, "\n"))))};
   for (const Soc& soc : request.socs) {
     lines.push_back(formatted("{} {} {} {} {}", soc.name, soc.arch.value_or(0), soc.vtcm_mb(),

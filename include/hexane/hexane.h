@@ -106,6 +106,17 @@ typedef struct hexane_output {
   size_t bytes;
 } hexane_output;
 
+typedef enum hexane_warning_kind {
+  HEXANE_WARNING_NOT_FINITE = 0, /* NaNs or infinities */
+  HEXANE_WARNING_TOO_LARGE = 1,  /* an input, beside the calibration samples */
+  HEXANE_WARNING_TOO_SMALL = 2,
+  HEXANE_WARNING_CLIPPED = 3 /* an output, or a value that passes between the NPU and the CPU */
+} hexane_warning_kind;
+
+/* A reason to doubt a run's outputs. The strings last until the handler returns. */
+typedef void (*hexane_warning_handler)(hexane_warning_kind kind, const char* tensor, const char* message,
+                                       void* context);
+
 typedef struct hexane_message {
   const char* role; /* "system", "user" or "assistant" */
   const char* content;
@@ -159,6 +170,13 @@ HEXANE_API const hexane_model_info* hexane_describe(const hexane_model* model);
 /* Runs one inference. A null `method` means the first. */
 HEXANE_API hexane_status hexane_run(hexane_model* model, const char* method, const hexane_input* inputs,
                                     size_t input_count, const hexane_output* outputs, size_t output_count);
+
+/* The same, and then calls `handler` for each input that is unlike the calibration samples and each output that was
+ * clipped. A warning is no failure. The checks read each tensor a few times on the CPU; a null handler asks for none.
+ */
+HEXANE_API hexane_status hexane_run_checked(hexane_model* model, const char* method, const hexane_input* inputs,
+                                            size_t input_count, const hexane_output* outputs, size_t output_count,
+                                            hexane_warning_handler handler, void* context);
 
 /* Streams a language model's reply. The model keeps the last text's keys and values, and computes only what this one
  * does not share with it, so a chat costs no more than its new turn. `stop` may be null. */

@@ -7,7 +7,9 @@
 #include <memory>
 #include <span>
 #include <stdexcept>
+#include <string>
 #include <string_view>
+#include <vector>
 
 namespace hexane {
 
@@ -22,6 +24,12 @@ class Exception : public std::runtime_error {
 
 class Model {
  public:
+  struct Warning {
+    hexane_warning_kind kind;
+    std::string tensor;
+    std::string message;
+  };
+
   explicit Model(const char* path, hexane_options options = {}) {
     options.size = sizeof(options);
     hexane_model* model = nullptr;
@@ -33,6 +41,17 @@ class Model {
 
   void run(std::span<const hexane_input> inputs, std::span<const hexane_output> outputs, const char* method = nullptr) {
     check(hexane_run(model_.get(), method, inputs.data(), inputs.size(), outputs.data(), outputs.size()));
+  }
+
+  std::vector<Warning> run_checked(std::span<const hexane_input> inputs, std::span<const hexane_output> outputs,
+                                   const char* method = nullptr) {
+    std::vector<Warning> warnings;
+    const auto keep = [](hexane_warning_kind kind, const char* tensor, const char* message, void* context) {
+      static_cast<std::vector<Warning>*>(context)->push_back({kind, tensor, message});
+    };
+    check(hexane_run_checked(model_.get(), method, inputs.data(), inputs.size(), outputs.data(), outputs.size(), keep,
+                             &warnings));
+    return warnings;
   }
 
   // `emit` takes a token and its text, and returns whether to go on.

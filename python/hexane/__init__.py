@@ -3,10 +3,10 @@
 from hexane import _native, libraries
 from hexane.compiling import compile
 from hexane.errors import DoesNotFitError, Error, UsageError
-from hexane.model import Model, Reply, load
+from hexane.model import Model, Reply, RunWarning, load
 from hexane.package import Package
 
-__all__ = ["DoesNotFitError", "Error", "Model", "Package", "Reply", "UsageError", "compile", "load"]
+__all__ = ["DoesNotFitError", "Error", "Model", "Package", "Reply", "RunWarning", "UsageError", "compile", "load"]
 __version__ = _native.version
 
 libraries.announce()

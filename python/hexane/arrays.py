@@ -40,6 +40,9 @@ def converted(array: Array, name: str, kind: str) -> Array:
     """Floats may be rounded, but no other value may change."""
     with np.errstate(all="ignore"):
         result = np.ascontiguousarray(array, kind)
-    if result.dtype.kind != "f" and result.dtype != array.dtype and not np.array_equal(result.ravel(), array.ravel()):
+    if result.dtype == array.dtype:
+        return result
+    kept = np.isfinite if result.dtype.kind == "f" else np.asarray
+    if not np.array_equal(kept(result).ravel(), kept(array).ravel()):
         raise UsageError(f"'{name}' is {kind}, which cannot hold these {array.dtype} values")
     return result

@@ -10,7 +10,7 @@ from typing import Any
 from hexane import _native, pytorch
 from hexane import calibration as samples
 from hexane.errors import UsageError
-from hexane.messages import Bar, log_waiting, logged, logger
+from hexane.messages import Bar, log_waiting, logged
 from hexane.package import Package
 
 Progress = Callable[[str, int, int], None]
@@ -57,9 +57,10 @@ def compile(
 ) -> Package:
     """Compiles a torch.nn.Module, an ExportedProgram, a .pt2 file, or whatever `hexane compile` takes.
 
-    `example_inputs` is an array, a tuple of them, or a dict of them by name. `calibration` is a path, or an iterable
-    of paths or of batches in those forms, such as a DataLoader. `progress` may be a function of the activity, how much
-    is done, and how much there is. Any other flag of the command is a keyword, as in `mean=(0.5, 0.5, 0.5)`.
+    `example_inputs` is an array, a tuple of them, or a dict of them by name; only their shapes and types count.
+    `calibration`, which quantising needs, is a path, or an iterable of paths or of batches in those forms, such as a
+    DataLoader. `progress` may be a function of the activity, how much is done, and how much there is. Any other flag of
+    the command is a keyword, as in `mean=(0.5, 0.5, 0.5)`.
     """
     if "output" in flags:
         raise UsageError("compile returns a package; call its save()")
@@ -79,9 +80,6 @@ def compile(
             source, ports = os.fspath(model), samples.ports_of(example)  # A Path would make ./a/b into a hub's name.
         else:
             raise UsageError(f"a model is a path, a torch.nn.Module or an ExportedProgram, not {type(model).__name__}")
-        if calibration is None and example is not None and "calib" not in flags and engine != "cpu" and quant != "fp16":
-            logger.warning("calibrating on example_inputs alone; about 100 typical inputs would be more accurate")
-            calibration = [example]
         if calibration is not None:
             files = samples.save(calibration, calibration_batches, ports, Path(folder))
             words += [f"--calib={os.fspath(file)}" for file in files]
@@ -91,5 +89,11 @@ def compile(
             if progress:
                 (bar if progress is True else progress)(activity, done, total)
 
-        _native.compile([os.fsencode(word) for word in (*words, "--", source)], report)
+        try:
+            _native.compile([os.fsencode(word) for word in (*words, "--", source)], report)
+        except UsageError as error:
+            if calibration is None and "needs sample inputs" in str(error):
+                need = str(error).partition("; give --calib")[0]
+                raise UsageError(f"{need}; pass about 100 typical ones as calibration, such as a DataLoader") from None
+            raise
     return package

@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from numbers import Integral
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from hexane import _native
 from hexane.arrays import AnyPath, Array, as_array, converted, fits
@@ -14,6 +14,14 @@ from hexane.messages import logged, logger
 
 def is_message(turn: object) -> bool:
     return isinstance(turn, Mapping) and all(isinstance(turn.get(key), str) for key in ("role", "content"))
+
+
+class RunWarning(NamedTuple):
+    """A reason to doubt a run's outputs."""
+
+    kind: Literal["not_finite", "too_large", "too_small", "clipped"]
+    tensor: str
+    message: str
 
 
 class Reply(Iterator[str]):
@@ -57,17 +65,11 @@ class Model:
 
         The inputs are arrays in order, one dict of them by name, or one file as `hexane run` takes it.
         """
-        if "language_model" in self.info:
-            raise UsageError("the package is a language model; call generate()")
-        with logged():
-            if len(inputs) == 1 and isinstance(inputs[0], str | os.PathLike):
-                number, arrays = self._open().read(inputs[0], method or "")
-            else:
-                number, arrays = self._bind(inputs, method)
-            outputs = self._open().run(number, arrays)
-        self._say_where(number)
-        names = [output["name"] for output in self.info["methods"][number]["outputs"]]
-        return outputs[0] if len(outputs) == 1 else dict(zip(names, outputs, strict=True))
+        return self._run(inputs, method, checks=False)[0]
+
+    def run_checked(self, *inputs: object, method: str | None = None) -> tuple[Any, list[RunWarning]]:
+        """As `run`, with a warning for each input that is unlike the calibration samples and each clipped output."""
+        return self._run(inputs, method, checks=True)
 
     def generate(
         self,
@@ -114,6 +116,20 @@ class Model:
         if self._native is None:
             raise UsageError("the model is closed")
         return self._native
+
+    def _run(self, inputs: Sequence[object], method: str | None, checks: bool) -> tuple[Any, list[RunWarning]]:
+        if "language_model" in self.info:
+            raise UsageError("the package is a language model; call generate()")
+        with logged():
+            if len(inputs) == 1 and isinstance(inputs[0], str | os.PathLike):
+                number, arrays = self._open().read(inputs[0], method or "")
+            else:
+                number, arrays = self._bind(inputs, method)
+            outputs, warnings = self._open().run(number, arrays, checks)
+        self._say_where(number)
+        names = [output["name"] for output in self.info["methods"][number]["outputs"]]
+        result = outputs[0] if len(outputs) == 1 else dict(zip(names, outputs, strict=True))
+        return result, [RunWarning(*warning) for warning in warnings]
 
     def _say_where(self, method: int) -> None:
         if method not in self._placed and self._native is not None:

@@ -57,24 +57,6 @@ Tensor output_of(const index::PlanT& plan, size_t output, const TensorSpec& spec
   return joined;
 }
 
-// Whether many values are far outside what the encoding holds, as when an image has not been normalised.
-bool warn_of_clipping(const Tensor& tensor, const index::ValueT& value) {
-  if (value.scales.size() != 1 || tensor.type() != DataType::kFloat32) return false;
-  const double low = -value.zero_point * double{value.scales[0]};
-  const double span = (std::exp2(value.bits) - 1) * value.scales[0];
-  const std::span values = tensor.values<float>();
-  const size_t outside = std::ranges::count_if(values, [&](float x) {
-    if (value.felt.size() == 2) x = std::min(std::max(x, value.felt[0]), value.felt[1]);
-    return !(std::abs(x - low - span / 2) <= 0.6 * span);
-  });
-  if (outside * 20 <= values.size()) return false;
-  log::note(
-      "{}% of '{}' is NaN or outside its calibrated range, {:.4g} to {:.4g}, and is clipped; is it scaled as the "
-      "calibration samples were?",
-      outside * 100 / values.size(), value.name, low, low + span);
-  return true;
-}
-
 // The best target that fits the chip and has what it needs besides.
 const index::TargetT& choose_target(const Package& package, const Device& device) {
   const Fit fit = usable_fit(package.index(), device.soc, [&](const index::TargetT& target) {
@@ -131,14 +113,14 @@ void Session::load_target() {
   }
 }
 
-Session::Values Session::bind(size_t method, std::span<const Tensor> inputs) const {
+NamedTensors Session::bind(size_t method, std::span<const Tensor> inputs) const {
   if (package_.index().language_model)
     fail(Code::kUsage, "the package is a language model; generate text with it, as `hexane chat` does");
   const index::MethodT& signature = *package_.index().methods.at(method);
   if (inputs.size() != signature.inputs.size()) {
     fail("method '{}' takes {} inputs, not {}", signature.name, signature.inputs.size(), inputs.size());
   }
-  Values values;
+  NamedTensors values;
   for (size_t i = 0; i < inputs.size(); ++i) {
     const TensorSpec spec = spec_of(*signature.inputs[i]);
     check(inputs[i], spec);
@@ -147,30 +129,29 @@ Session::Values Session::bind(size_t method, std::span<const Tensor> inputs) con
   return values;
 }
 
-void Session::run_partition(const index::PartitionT& partition, Values& values, Profile* profile) {
-  const std::vector<const Tensor*> inputs = inputs_of(partition, values);
-  for (size_t i = 0; i < inputs.size() && !warned_of_clipping_; ++i) {
-    warned_of_clipping_ = warn_of_clipping(*inputs[i], *partition.values[partition.inputs[i]]);
-  }
-  std::vector<Tensor> outputs = executables_.at(&partition)->run(inputs, profile);
+void Session::run_partition(const index::PartitionT& partition, NamedTensors& values, Profile* profile) {
+  std::vector<Tensor> outputs = executables_.at(&partition)->run(inputs_of(partition, values), profile);
   for (size_t i = 0; i < partition.outputs.size(); ++i) {
     values[partition.values[partition.outputs[i]]->name] = std::make_shared<Tensor>(std::move(outputs.at(i)));
   }
 }
 
-std::vector<Tensor> Session::run(size_t method, std::span<const Tensor> inputs, Profile* profile) {
+std::vector<Tensor> Session::run(size_t method, std::span<const Tensor> inputs, Profile* profile,
+                                 std::vector<Warning>* warnings) {
   const std::lock_guard lock(mutex_);
-  Values values = bind(method, inputs);
+  NamedTensors values = bind(method, inputs);
   for (const auto& partition : target_->plans[method]->partitions) run_partition(*partition, values, profile);
   std::vector<Tensor> outputs;
   for (const auto& port : package_.index().methods[method]->outputs)
     outputs.push_back(output_of(*target_->plans[method], outputs.size(), spec_of(*port), values));
+  if (warnings != nullptr)
+    *warnings = warnings_of(*package_.index().methods[method], *target_, *target_->plans[method], values);
   return outputs;
 }
 
 Tensor Session::tap(size_t method, std::span<const Tensor> inputs, std::string_view name) {
   const std::lock_guard lock(mutex_);
-  Values values = bind(method, inputs);
+  NamedTensors values = bind(method, inputs);
   for (const auto& partition : target_->plans[method]->partitions) {
     for (size_t i = 0; i < partition->nodes.size(); ++i) {
       const index::NodeT& node = *partition->nodes[i];
@@ -186,9 +167,9 @@ Tensor Session::tap(size_t method, std::span<const Tensor> inputs, std::string_v
 
 void Session::trace(size_t method, std::span<const Tensor> inputs, const Visitor& visit) {
   const std::lock_guard lock(mutex_);
-  Values values = bind(method, inputs);
+  NamedTensors values = bind(method, inputs);
   for (const auto& partition : target_->plans[method]->partitions) {
-    Values outputs;
+    NamedTensors outputs;
     executables_.at(partition.get())->trace(inputs_of(*partition, values), [&](uint32_t id, Tensor tensor) {
       if (std::ranges::count(partition->outputs, id) > 0)
         outputs[partition->values[id]->name] = std::make_shared<Tensor>(tensor);

@@ -7,6 +7,7 @@
 
 #include "runtime/engines/engine.h"
 #include "runtime/session/device.h"
+#include "runtime/session/warnings.h"
 
 namespace hexane {
 
@@ -30,8 +31,10 @@ class Session {
   const Device& device() const { return device_; }
   const index::TargetT& target() const { return *target_; }
 
-  // Inputs and outputs are in the method's order, types and layout.
-  std::vector<Tensor> run(size_t method, std::span<const Tensor> inputs, Profile* profile = nullptr);
+  // Inputs and outputs are in the method's order, types and layout. The run is checked only if there is a place for
+  // its warnings.
+  std::vector<Tensor> run(size_t method, std::span<const Tensor> inputs, Profile* profile = nullptr,
+                          std::vector<Warning>* warnings = nullptr);
 
   // The output of the node that has this name, or whose output has it.
   Tensor tap(size_t method, std::span<const Tensor> inputs, std::string_view name);
@@ -50,12 +53,10 @@ class Session {
   std::vector<Loaded> partitions() const;
 
  private:
-  using Values = std::map<std::string, std::shared_ptr<const Tensor>>;
-
   void load(const Path& package);
   void load_target();
-  Values bind(size_t method, std::span<const Tensor> inputs) const;
-  void run_partition(const index::PartitionT& partition, Values& values, Profile* profile);
+  NamedTensors bind(size_t method, std::span<const Tensor> inputs) const;
+  void run_partition(const index::PartitionT& partition, NamedTensors& values, Profile* profile);
 
   const Package package_;
   const Device device_;
@@ -63,7 +64,6 @@ class Session {
   std::map<index::Program, std::unique_ptr<Engine>> engines_;
   std::map<const index::PartitionT*, std::unique_ptr<Executable>> executables_;
   std::mutex mutex_;
-  bool warned_of_clipping_ = false;
 };
 
 // "ran on ...", with the share of the method's work that was on the NPU.

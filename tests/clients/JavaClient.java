@@ -28,6 +28,9 @@ public final class JavaClient {
     System.out.println(vision.description.device + " " + Arrays.toString(method.inputs.get(0).shape) + " "
         + vision.description.labels.size() + " " + Arrays.toString(vision.description.mean));
     System.out.println(Arrays.toString(logits));
+    inputs[0].putFloat(0, Float.NaN);
+    Model.Warning warning = vision.runChecked(method.name, inputs, outputs).get(0);
+    System.out.println(warning.kind + " " + warning.tensor + " " + warning.message);
     attempt(() -> vision.run(outputs, outputs));
     attempt(() -> vision.run(new ByteBuffer[] {ByteBuffer.allocateDirect(3072)}, outputs));
     vision.close();

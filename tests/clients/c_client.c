@@ -1,5 +1,5 @@
 /* c_client PACKAGE SOC [DEVICE]: describes a package, tries some misuse, then runs raw floats from stdin and prints the
- * output. It exits with the status of hexane_open. */
+ * output, and any warnings of it and of it scaled up. It exits with the status of hexane_open. */
 #include <hexane/hexane.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -15,6 +15,10 @@ static void print_note(hexane_log_level level, const char* message, void* prefix
 
 static void report(const char* call, hexane_status status) {
   printf("%s: %d %s\n", call, status, status == HEXANE_OK ? "" : hexane_last_error());
+}
+
+static void print_warning(hexane_warning_kind kind, const char* tensor, const char* message, void* prefix) {
+  printf("%s %s: %d %s\n", (const char*)prefix, tensor, kind, message);
 }
 
 int main(int argc, char** argv) {
@@ -49,6 +53,10 @@ int main(int argc, char** argv) {
   printf("output:");
   for (size_t i = 0; i < output.bytes / sizeof(float); ++i) printf(" %.9g", ((const float*)output.data)[i]);
   printf("\n");
+
+  hexane_run_checked(model, NULL, &input, 1, &output, 1, print_warning, "as given");
+  for (size_t i = 0; i < input_bytes / sizeof(float); ++i) ((float*)data)[i] *= 255;
+  hexane_run_checked(model, NULL, &input, 1, &output, 1, print_warning, "scaled");
   free(data);
   free(output.data);
   hexane_close(model);

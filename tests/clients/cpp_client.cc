@@ -1,4 +1,5 @@
 // cpp_client PACKAGE [DEVICE]: two models in one process, each shared by two threads, must all give the host's answer.
+#include <cmath>
 #include <cstdio>
 #include <future>
 #include <hexane/hexane.hpp>
@@ -12,6 +13,11 @@ std::vector<float> run(hexane::Model& model) {
   for (size_t i = 0; i < input.size(); ++i) input[i] = static_cast<float>(i % 7) - 3;
   std::vector<float> output(method.outputs[0]->bytes / sizeof(float));
   model.run({{{input.data(), method.inputs[0]->bytes}}}, {{{output.data(), method.outputs[0]->bytes}}});
+  input[0] = NAN;
+  std::vector<float> doubtful(output.size());
+  const auto warnings =
+      model.run_checked({{{input.data(), method.inputs[0]->bytes}}}, {{{doubtful.data(), method.outputs[0]->bytes}}});
+  if (warnings.at(0).kind != HEXANE_WARNING_NOT_FINITE) std::puts("the NaN was missed");
   return output;
 }
 

@@ -2,6 +2,7 @@ package org.hexane;
 
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
+import java.util.ArrayList;
 import java.util.List;
 import java.util.function.LongFunction;
 
@@ -41,6 +42,21 @@ public final class Model implements AutoCloseable {
     }
   }
 
+  /** A reason to doubt a run's outputs. */
+  public static final class Warning {
+    public enum Kind { NOT_FINITE, TOO_LARGE, TOO_SMALL, CLIPPED }
+
+    public final Kind kind;
+    public final String tensor;
+    public final String message;
+
+    private Warning(int kind, byte[] tensor, byte[] message) {
+      this.kind = Kind.values()[kind];
+      this.tensor = Native.decode(tensor);
+      this.message = Native.decode(message);
+    }
+  }
+
   public enum Stop { END, LIMIT, FULL, CANCELLED }
 
   public interface TokenHandler {
@@ -71,13 +87,14 @@ public final class Model implements AutoCloseable {
 
   /** Each buffer is as {@link Description.Tensor#allocate} makes it, and is used whole, whatever its position. */
   public void run(String method, ByteBuffer[] inputs, ByteBuffer[] outputs) {
-    String rule = " buffer must be direct and in ByteOrder.nativeOrder(), as Tensor.allocate() makes it";
-    for (ByteBuffer input : inputs) require(isNative(input), "an input's" + rule);
-    for (ByteBuffer output : outputs) require(isNative(output) && !output.isReadOnly(), "an output's writable" + rule);
-    using(model -> {
-      Native.run(model, Native.encode(method), inputs, outputs);
-      return null;
-    });
+    run(method, inputs, outputs, null);
+  }
+
+  /** The same, and names each input that is unlike the calibration samples and each output that was clipped. */
+  public List<Warning> runChecked(String method, ByteBuffer[] inputs, ByteBuffer[] outputs) {
+    List<Warning> warnings = new ArrayList<>();
+    run(method, inputs, outputs, (kind, tensor, message) -> warnings.add(new Warning(kind, tensor, message)));
+    return warnings;
   }
 
   /** Answers the whole chat so far. Only what it does not share with the last one is computed. */
@@ -107,6 +124,16 @@ public final class Model implements AutoCloseable {
     closed = true;
     cancel();
     release();
+  }
+
+  private void run(String method, ByteBuffer[] inputs, ByteBuffer[] outputs, Native.WarningReceiver receiver) {
+    String rule = " buffer must be direct and in ByteOrder.nativeOrder(), as Tensor.allocate() makes it";
+    for (ByteBuffer input : inputs) require(isNative(input), "an input's" + rule);
+    for (ByteBuffer output : outputs) require(isNative(output) && !output.isReadOnly(), "an output's writable" + rule);
+    using(model -> {
+      Native.run(model, Native.encode(method), inputs, outputs, receiver);
+      return null;
+    });
   }
 
   private Stop generate(String[] prompt, Generation asked, TokenHandler handler) {

@@ -13,6 +13,10 @@ final class Native {
     boolean accept(int token, byte[] text);
   }
 
+  interface WarningReceiver {
+    void accept(int kind, byte[] tensor, byte[] message);
+  }
+
   static native long open(byte[][] settings, int threads);
 
   static native void close(long model);
@@ -21,7 +25,8 @@ final class Native {
 
   static native void describe(long model, Description description);
 
-  static native void run(long model, byte[][] method, ByteBuffer[] inputs, ByteBuffer[] outputs);
+  static native void run(long model, byte[][] method, ByteBuffer[] inputs, ByteBuffer[] outputs,
+      WarningReceiver receiver);
 
   static native int generate(long model, byte[][] prompt, int maxTokens, float temperature, int topK, float topP,
       float minP, long seed, float maxTokensPerSecond, int thinking, Receiver receiver);

@@ -1,0 +1,89 @@
+#include "runtime/package/ranges.h"
+
+#include <ranges>
+#include <set>
+
+#include "runtime/base/element_types.h"
+#include "runtime/package/plans.h"
+
+namespace hexane {
+namespace {
+
+// Whether its output has the numbers of its first input.
+bool keeps_numbers(const index::PartitionT& partition, const index::NodeT& node) {
+  constexpr std::string_view kTypes[] = {"Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"};
+  return std::ranges::count(kTypes, node.type) > 0 && !node.inputs.empty() && !node.outputs.empty() &&
+         spec_of(*partition.values[node.outputs[0]]).type != DataType::kBool;
+}
+
+}  // namespace
+
+Extent extent_of(const Tensor& tensor) {
+  Extent extent;
+  with_type(tensor.type(), [&]<typename T>(T) {
+    for (const T element : tensor.values<T>()) {
+      const auto x = static_cast<double>(element);
+      if (std::isfinite(x)) {
+        extent.finite = extent.finite.joined({x, x});
+      } else {
+        ++(std::isnan(x) ? extent.nans : extent.infinities);
+      }
+    }
+  });
+  return extent;
+}
+
+bool is_encoded(const index::ValueT& value) {
+  return value.scales.size() == 1 && spec_of(value).type == DataType::kFloat32;
+}
+
+ValueRange encoded_range(const index::ValueT& value) {
+  const double scale = value.scales.at(0);
+  return {(0.0 - value.zero_point) * scale, (std::exp2(value.bits) - 1 - value.zero_point) * scale};
+}
+
+ValueRange clamp_range(const index::ValueT& value) {
+  return value.felt.size() == 2 ? ValueRange{value.felt[0], value.felt[1]} : ValueRange{};
+}
+
+InputUse use_of(const index::PlanT& plan, const std::string& input) {
+  InputUse use;
+  std::set<std::string_view> aliases{input};
+  for (const auto& partition : plan.partitions) {
+    for (const auto& node : partition->nodes) {
+      for (size_t position = 0; position < node->inputs.size(); ++position) {
+        const index::ValueT& value = *partition->values[node->inputs[position]];
+        if (!aliases.contains(value.name)) continue;
+        if (use.encoded == nullptr && is_encoded(value) && !on_cpu(*partition, *node)) use.encoded = &value;
+        if (position == 1 && (node->type.starts_with("Gather") || node->type.starts_with("Scatter")))
+          use.is_index = true;
+        if (position == 0 && keeps_numbers(*partition, *node))
+          aliases.insert(partition->values[node->outputs[0]]->name);
+      }
+    }
+  }
+  return use;
+}
+
+ValueSource source_of(const index::PlanT& plan, std::string name) {
+  ValueSource source;
+  for (const auto& partition : plan.partitions | std::views::reverse) {
+    const auto name_of = [&](uint32_t id) -> const std::string& { return partition->values[id]->name; };
+    for (const auto& node : partition->nodes | std::views::reverse) {
+      const auto output = std::ranges::find(node->outputs, name, name_of);
+      if (output == node->outputs.end()) continue;
+      const index::ValueT& value = *partition->values[*output];
+      if (source.encoded == nullptr && is_encoded(value) && !on_cpu(*partition, *node)) source.encoded = &value;
+      if (!keeps_numbers(*partition, *node)) return {source.encoded, node.get()};
+      name = name_of(node->inputs[0]);
+    }
+  }
+  return source;
+}
+
+std::optional<ValueRange> calibrated_range(const index::PortT& input, const InputUse& use) {
+  if (input.statistics) return ValueRange{input.statistics->low, input.statistics->high};
+  return use.encoded != nullptr ? std::optional(encoded_range(*use.encoded)) : std::nullopt;
+}
+
+}  // namespace hexane

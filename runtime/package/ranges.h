@@ -1,0 +1,55 @@
+// The ranges of values that a package was made for, from its calibration samples and its encodings.
+#pragma once
+
+#include <cmath>
+#include <optional>
+
+#include "runtime/package/package.h"
+
+namespace hexane {
+
+struct ValueRange {
+  double low = -HUGE_VAL;
+  double high = HUGE_VAL;
+
+  double clamp(double value) const { return std::min(std::max(value, low), high); }
+  double span() const { return high - low; }
+  double peak() const { return std::max({-low, high, 0.0}); }
+  ValueRange joined(const ValueRange& other) const { return {std::min(low, other.low), std::max(high, other.high)}; }
+};
+
+// What a tensor holds.
+struct Extent {
+  ValueRange finite{HUGE_VAL, -HUGE_VAL};
+  size_t nans = 0;
+  size_t infinities = 0;
+};
+Extent extent_of(const Tensor& tensor);
+
+// Whether it is a float that the NPU holds in integers.
+bool is_encoded(const index::ValueT& value);
+
+// What its encoding can hold.
+ValueRange encoded_range(const index::ValueT& value);
+
+// Clamping to this changes no result.
+ValueRange clamp_range(const index::ValueT& value);
+
+// What becomes of a method's input, past any casts and reshapes.
+struct InputUse {
+  const index::ValueT* encoded = nullptr;  // if the NPU reads it, as what
+  bool is_index = false;                   // as token ids are, whose size means nothing
+};
+InputUse use_of(const index::PlanT& plan, const std::string& input);
+
+// Where a value comes from, before any casts and reshapes.
+struct ValueSource {
+  const index::ValueT* encoded = nullptr;  // if the NPU gives it, as what
+  const index::NodeT* node = nullptr;      // null for an input or a constant
+};
+ValueSource source_of(const index::PlanT& plan, std::string name);
+
+// The range of an input in calibration; or, where the package does not record that, that of its encoding.
+std::optional<ValueRange> calibrated_range(const index::PortT& input, const InputUse& use);
+
+}  // namespace hexane

@@ -1,0 +1,227 @@
+#include "runtime/session/warnings.h"
+
+#include "runtime/base/element_types.h"
+#include "runtime/base/text.h"
+#include "runtime/package/ranges.h"
+
+namespace hexane {
+namespace {
+
+using MaybeWarning = std::optional<Warning>;
+
+// Inside a model, an 8-bit encoding gives up a few outliers on purpose.
+constexpr double kHarmlessInnerShare = 0.05;
+
+template <typename... Arguments>
+Warning warning(Warning::Kind kind, const std::string& tensor, fmt::format_string<Arguments...> pattern,
+                Arguments&&... arguments) {
+  return {kind, tensor, formatted("'{}' {}", tensor, formatted(pattern, std::forward<Arguments>(arguments)...))};
+}
+
+std::string in_words(const ValueRange& range) { return formatted("{:.4g} to {:.4g}", range.low, range.high); }
+
+// Some of a tensor's elements.
+struct Portion {
+  size_t count = 0;
+  double share = 0;
+  double energy = 0;  // of their amounts, as a share of the tensor's own
+};
+
+// Of the elements to which `amount_of` gives other than zero, once they are clamped. NaNs are left out.
+Portion portion_of(const Tensor& tensor, const ValueRange& clamp, auto amount_of) {
+  Portion result;
+  double all = 0;
+  with_type(tensor.type(), [&]<typename T>(T) {
+    for (const T element : tensor.values<T>()) {
+      if (std::isnan(static_cast<double>(element))) continue;
+      const double x = ValueRange{-1e100, 1e100}.clamp(clamp.clamp(static_cast<double>(element)));  // so squares add up
+      const double amount = amount_of(x);
+      result.count += amount != 0 ? 1 : 0;
+      result.energy += amount * amount;
+      all += x * x;
+    }
+  });
+  if (result.count == 0) return result;
+  return {result.count, static_cast<double>(result.count) / element_count(tensor.shape()), result.energy / all};
+}
+
+// What clipping to a range would cut off. Values within a tenth of its span do no harm.
+Portion excess(const Tensor& tensor, const ValueRange& range, const ValueRange& clamp = {}) {
+  return portion_of(tensor, clamp, [&](double x) {
+    const double beyond = std::abs(x - range.clamp(x));
+    return beyond > range.span() / 10 ? beyond : 0;
+  });
+}
+
+// 25 dB.
+bool is_harmful(const Portion& cut_off) { return cut_off.energy > 1 / 316.0; }
+
+MaybeWarning check_finite(const index::PortT& input, const InputUse& use, const Extent& extent) {
+  const index::InputStatisticsT* seen = input.statistics.get();
+  if (extent.nans > 0 && !(seen != nullptr && seen->has_nans))
+    return warning(Warning::Kind::kNotFinite, input.name, "has {}", plural(extent.nans, "NaN"));
+  // Without statistics, a mask's infinities are known by an encoding that saturates on purpose.
+  const bool is_usual =
+      seen != nullptr ? seen->has_infinities : use.encoded != nullptr && std::isfinite(clamp_range(*use.encoded).low);
+  if (extent.infinities == 0 || is_usual) return std::nullopt;
+  return warning(Warning::Kind::kNotFinite, input.name, "has {}", plural(extent.infinities, "infinite value"));
+}
+
+bool is_too_large(const index::PortT& input, const InputUse& use, const ValueRange& usual, const Tensor& tensor) {
+  if (use.encoded != nullptr &&
+      is_harmful(excess(tensor, usual.joined(encoded_range(*use.encoded)), clamp_range(*use.encoded))))
+    return true;
+  // Where nothing is clipped, only another scale is a fault.
+  const ValueRange range = usual.joined({0, 0});
+  return input.statistics && !input.statistics->has_infinities && range.span() > 0 &&
+         is_harmful(excess(tensor, {range.low - range.span(), range.high + range.span()}));
+}
+
+// A dark photograph is ordinary, and one that was divided by 255 is not. A signal that swings about zero, as sound
+// does, is often quieter still. All zeros are a state's start, and one number may be anything.
+bool is_too_small(const index::PortT& input, const ValueRange& usual, const Extent& extent) {
+  const double peak = extent.finite.peak();
+  const double ordinary_ratio = usual.low < -usual.high / 4 ? 200 : 64;
+  constexpr double kBelowFaintest = 8;
+  return peak > 0 && element_count(input.shape) > 1 && peak * ordinary_ratio < usual.peak() &&
+         (!input.statistics || peak * kBelowFaintest < input.statistics->least_peak);
+}
+
+MaybeWarning check_input(const index::PortT& input, const index::PlanT& plan, const Tensor& tensor) {
+  const InputUse use = use_of(plan, input.name);
+  const Extent extent = extent_of(tensor);
+  if (MaybeWarning found = check_finite(input, use, extent)) return found;
+  const std::optional<ValueRange> usual = calibrated_range(input, use);
+  if (!usual || use.is_index || tensor.type() == DataType::kBool) return std::nullopt;
+  const auto unlike = [&](Warning::Kind kind, const char* relation) {
+    return warning(kind, input.name, "is from {}, {} its calibrated range, {}; is it scaled as the samples were?",
+                   in_words(extent.finite), relation, in_words(*usual));
+  };
+  if (is_too_large(input, use, *usual, tensor)) return unlike(Warning::Kind::kTooLarge, "far outside");
+  if (is_too_small(input, *usual, extent)) return unlike(Warning::Kind::kTooSmall, "tiny beside");
+  return std::nullopt;
+}
+
+// Where a package records no bounds, an op may still have some, as a Clip does. These have none but 0, -1 and 1.
+bool has_no_hidden_bounds(const index::NodeT& node) {
+  constexpr std::string_view kTypes[] = {"Add", "Conv",    "ConvTranspose", "Gemm", "MatMul",
+                                         "Sub", "Sigmoid", "Softmax",       "Tanh"};
+  return std::ranges::count(kTypes, node.type) > 0 || node.type.ends_with("Normalization") || node.type == "Relu";
+}
+
+// The elements at an end of their encoding, unless that end is by design.
+Portion saturated(const Tensor& tensor, const index::ValueT& value) {
+  const ValueRange ends = encoded_range(value);
+  const ValueRange natural = clamp_range(value);
+  // Near enough to allow for a cast to float16, or for a value that was clipped and then scaled.
+  const double near = ends.span() / 1000;
+  const double slack = std::max(near, 2.0 * value.scales[0]);
+  const auto is_by_design = [&](double end) { return std::abs(end) <= near || std::abs(std::abs(end) - 1) <= slack; };
+  const bool low_clips = !is_by_design(ends.low) && ends.low > natural.low + slack;
+  const bool high_clips = !is_by_design(ends.high) && ends.high < natural.high - slack;
+  return portion_of(tensor, {}, [&](double x) {
+    return (low_clips && std::abs(x - ends.low) <= near) || (high_clips && std::abs(x - ends.high) <= near) ? x : 0;
+  });
+}
+
+Warning clipped(const std::string& name, const Portion& found, const index::ValueT& value) {
+  return warning(Warning::Kind::kClipped, name,
+                 "has {} clipped to its calibrated range{}; calibrate with inputs like this one too",
+                 plural(found.count, "value"), value.gains.empty() ? ", " + in_words(encoded_range(value)) : "");
+}
+
+class RunChecker {
+ public:
+  RunChecker(const index::TargetT& target, const index::PlanT& plan, const NamedTensors& tensors, bool knows_bounds)
+      : target_(target), plan_(plan), tensors_(tensors), knows_bounds_(knows_bounds) {}
+
+  MaybeWarning output(const index::PortT& port, size_t position) const {
+    for (const auto& part : plan_.output_parts) {
+      if (part->output != position) continue;
+      if (MaybeWarning found = result(port.name, part->value->name)) return found;
+    }
+    return tensors_.contains(port.name) ? result(port.name, port.name) : std::nullopt;
+  }
+
+  // The first value that was spoilt on its way between the CPU and the NPU.
+  MaybeWarning crossing() const {
+    for (const auto& partition : plan_.partitions) {
+      if (partition->program.type == index::Program::CpuProgram) continue;
+      for (const uint32_t id : partition->inputs) {
+        if (MaybeWarning found = entering(*partition->values[id])) return found;
+      }
+      for (const uint32_t id : partition->outputs) {
+        if (MaybeWarning found = leaving(partition->values[id]->name)) return found;
+      }
+    }
+    return std::nullopt;
+  }
+
+ private:
+  MaybeWarning result(const std::string& port, const std::string& name) const {
+    const Tensor& tensor = *tensors_.at(name);
+    if (info(tensor.type()).kind != 'f') return std::nullopt;
+    const Extent extent = extent_of(tensor);
+    if (extent.nans > 0) return warning(Warning::Kind::kNotFinite, port, "has {}", plural(extent.nans, "NaN"));
+    const ValueSource source = source_of(plan_, name);
+    if (source.encoded == nullptr) {
+      constexpr double kLargestFloat16 = 65504;
+      if (!target_.needs_fp16 || (extent.infinities == 0 && extent.finite.peak() != kLargestFloat16))
+        return std::nullopt;
+      return warning(Warning::Kind::kClipped, port, "overflowed the NPU's float16; compile with an integer recipe");
+    }
+    const bool is_judged =
+        (knows_bounds_ && source.encoded->name == name) || source.node == nullptr || has_no_hidden_bounds(*source.node);
+    // A few pixels of a large map are no harm, but a classifier's best score is.
+    constexpr double kHarmlessEnergy = 0.01;
+    const Portion found = is_judged ? saturated(tensor, *source.encoded) : Portion();
+    return found.energy > kHarmlessEnergy ? MaybeWarning(clipped(port, found, *source.encoded)) : std::nullopt;
+  }
+
+  MaybeWarning entering(const index::ValueT& value) const {
+    if (!is_encoded(value) || source_of(plan_, value.name).node == nullptr) return std::nullopt;
+    const Tensor& tensor = *tensors_.at(value.name);
+    if (const size_t nans = extent_of(tensor).nans; nans > 0)
+      return warning(Warning::Kind::kNotFinite, value.name, "has {}", plural(nans, "NaN"));
+    const Portion found = excess(tensor, encoded_range(value), clamp_range(value));
+    const bool matters = is_harmful(found) && (value.bits > 8 || found.share > kHarmlessInnerShare);
+    return matters ? MaybeWarning(clipped(value.name, found, value)) : std::nullopt;
+  }
+
+  MaybeWarning leaving(const std::string& name) const {
+    const ValueSource source = source_of(plan_, name);
+    if (source.encoded == nullptr || source.node == nullptr || !has_no_hidden_bounds(*source.node)) return std::nullopt;
+    const Portion found = saturated(*tensors_.at(name), *source.encoded);
+    return found.share > kHarmlessInnerShare ? MaybeWarning(clipped(name, found, *source.encoded)) : std::nullopt;
+  }
+
+  const index::TargetT& target_;
+  const index::PlanT& plan_;
+  const NamedTensors& tensors_;
+  bool knows_bounds_;  // the outputs' natural bounds are recorded
+};
+
+}  // namespace
+
+const char* name_of(Warning::Kind kind) {
+  constexpr const char* kNames[] = {"not_finite", "too_large", "too_small", "clipped"};
+  return kNames[static_cast<size_t>(kind)];
+}
+
+std::vector<Warning> warnings_of(const index::MethodT& method, const index::TargetT& target, const index::PlanT& plan,
+                                 const NamedTensors& tensors) {
+  std::vector<Warning> warnings;
+  const auto add = [&](MaybeWarning found) {
+    if (found && std::ranges::count(warnings, found->tensor, &Warning::tensor) == 0)
+      warnings.push_back(std::move(*found));
+  };
+  for (const auto& input : method.inputs) add(check_input(*input, plan, *tensors.at(input->name)));
+  // Bounds came into packages with the inputs' statistics.
+  const bool knows_bounds = std::ranges::any_of(method.inputs, [](const auto& input) { return !!input->statistics; });
+  const RunChecker checker(target, plan, tensors, knows_bounds);
+  for (size_t i = 0; i < method.outputs.size(); ++i) add(checker.output(*method.outputs[i], i));
+  if (warnings.empty()) add(checker.crossing());
+  return warnings;
+}
+
+}  // namespace hexane
