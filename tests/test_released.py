@@ -14,8 +14,8 @@ RECORDED = [
     pytest.param(path, id=f"{path.parent.name}/{path.stem}", marks=[pytest.mark.qairt] if "qnn" in path.stem else [])
     for path in sorted(RELEASED.glob("*/*.hxn"))
 ]
-# The last opcode that each release had.
-LAST_OPCODES = {"6fad6e0": 28}
+# The package format and the last opcode of each.
+RELEASES = {"6fad6e0": {"format": 2, "opcode": 28}}
 
 
 def test_every_earlier_format_has_a_sample(compiled):
@@ -29,7 +29,9 @@ def test_a_recorded_package_gives_its_releases_answers(package, device):
     """The hvx engine keeps its bits. Float kernels differ among CPUs, which can move a rounding by a step."""
     expected = dict(np.load(package.with_suffix(f".{device}.npz")))
     actual = outputs_of(package, next(package.parent.glob(f"{package.stem}.input.*")), device)
-    target = hexane_json("inspect", package, "--nodes")["targets"][0]
+    described = hexane_json("inspect", package, "--nodes")
+    (target,) = described["targets"]
+    assert described["format"] == RELEASES[package.parent.name]["format"]
     assert target["engine"] == package.stem.partition("-")[0]
     assert bool(target["cpu_nodes"]) == (package.stem in ("cpu", "hvx-fallback", "qnn-fallback", "qnn-language"))
     if "reply" in expected:
@@ -49,7 +51,7 @@ def test_a_release_is_recorded_with_every_opcode_that_it_writes(release, tmp_pat
         hexane("bench", package, "-p", 8, "-n", 1, "--threads", 1, "--trace", tmp_path / "trace.json")
         ran |= {event.get("cat") for event in json.loads((tmp_path / "trace.json").read_text())["traceEvents"]}
     # Only format 1 has Relayout.
-    assert {names[opcode] for opcode in range(1, LAST_OPCODES[release] + 1)} - ran == {"Relayout"}
+    assert {names[opcode] for opcode in range(1, RELEASES[release]["opcode"] + 1)} - ran == {"Relayout"}
 
 
 @pytest.mark.parametrize("package", PACKAGES, ids=lambda package: package.stem)
