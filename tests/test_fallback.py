@@ -117,3 +117,47 @@ def test_comparing_whole_numbers_with_constants_is_exact(limits, op, recipe, tmp
     project = Project(tmp_path, net, samples=[{"x": np.arange(14, dtype=np.float32)[:, None]}])
     project.compile("--quant", recipe)
     assert_same(project.run(), reference(project.model, project.samples[0]))
+
+
+INTEGER_OPS = {
+    "MatMul": lambda net, a, b: net.MatMul(a, b),
+    "Einsum": lambda net, a, b: net.Einsum(a, b, equation="ij,kj->ik"),
+    "arithmetic": lambda net, a, b: net.Mod(net.Div(net.Mul(net.Sub(a, b), net.Add(a, b)), np.int32(3)), np.int32(999)),
+    "reductions": lambda net, a, b: net.Max(net.ReduceSum(a, [1]), net.ReduceMax(b, [0]), net.ReduceMean(a, [0])),
+    "functions": lambda net, a, b: net.Concat(net.Abs(a), net.Neg(b), net.Relu(a), net.Clip(b, np.int32(5)), axis=0),
+    "choices": lambda net, a, b: net.Where(net.Less(a, b), a, net.Pad(net.Slice(b, [1], [4]), [1, 0, 0, 0])),
+    "ArgMax": lambda net, a, b: net.ArgMax(net.Concat(a, b, axis=1), axis=1),
+}
+
+
+@pytest.mark.parametrize("size", [5, 20_000])
+def test_integer_arithmetic_is_exact(size, tmp_path):
+    net = Net()
+    a, b = (net.input(4, 4, name=name, dtype=np.int32) for name in "ab")
+    outputs = [build(net, a, b) for build in INTEGER_OPS.values()]
+    sample = {name: net.random.integers(-size, size, (4, 4), np.int32) for name in "ab"}
+    project = Project(tmp_path, net, *outputs, samples=[sample])
+    project.compile()
+    assert_same(project.run(), reference(project.model, sample))
+
+
+def patterns():
+    """A SiLU that is one table, a Conv with its Relu, moves that share an encoding, and an ArgMax of the output."""
+    net = Net()
+    x = net.Conv(net.input(1, 4, 6, 6), net.weights(8, 4, 3, 3), pads=[1] * 4)
+    x = net.Relu(net.Conv(net.Mul(x, net.Sigmoid(x)), net.weights(8, 8, 1, 1), net.normal(8)))
+    x = net.Concat(net.MaxPool(x, kernel_shape=[2, 2], strides=[2, 2]), net.Slice(x, [0, 0], [3, 3], [2, 3]), axis=1)
+    x = net.Reshape(x, [16, 9])
+    net.Softmax(net.MatMul(net.Tanh(x), net.Transpose(net.LayerNormalization(x, net.normal(9)))), output="y")
+    return net
+
+
+def test_any_nodes_can_be_kept_in_float(tmp_path):
+    project = Project(tmp_path, patterns())
+    project.compile()
+    names = [node["name"] for node in project.nodes()]
+    expected = reference(project.model, project.samples[0])["y"]
+    for kept in [*([name] for name in names), names[1:4], names[::2], names]:
+        flags = [f"--quant-node={name}=float" for name in kept]
+        assert set(project.compile("--quant", "16a16w", *flags)["targets"][0]["cpu_nodes"]) >= set(kept)
+        assert sqnr(project.run("--device", "host")["y"], expected) > 55, kept

@@ -8,7 +8,7 @@ rounds more than once, and gets a step more.
 import numpy as np
 import pytest
 
-from harness import Net, Project, assert_same, reference
+from harness import Net, Project, assert_same, reference, sqnr
 
 
 def exact(net, *shape):
@@ -212,3 +212,36 @@ def test_cpu_gives_the_float_result(case, tmp_path):
     project.compile("--engine", "cpu")
     expected = reference(project.model, project.samples[0])[output]
     np.testing.assert_allclose(project.run()[output], expected, rtol=0, atol=1e-5 * np.abs(expected).max(), strict=True)
+
+
+LONG_NORMS = {
+    "instance": ((1, 2, 384, 384), lambda net, x: net.InstanceNormalization(x, np.float32([1, -0.5]), net.normal(2))),
+    "group": ((1, 4, 256, 256), lambda net, x: net.GroupNormalization(x, net.normal(4), net.normal(4), num_groups=2)),
+    "layer": ((2, 1 << 17), lambda net, x: net.LayerNormalization(x, np.ones(1 << 17, np.float32))),
+}
+
+
+@pytest.mark.parametrize("case", LONG_NORMS)
+def test_a_norm_keeps_one_bright_pixel_and_the_rest(case, tmp_path):
+    """The first row has a pixel of over 256 deviations, and the second only noise."""
+    shape, build = LONG_NORMS[case]
+    net = Net(21)
+    output = build(net, net.input(*shape))
+    x = net.normal(*shape)
+    x.reshape(2, -1)[0] = 4 * (np.arange(x.size // 2) == 7)
+    project = Project(tmp_path, net, samples=[{"x": x}])
+    project.compile("--quant", "16a8w", "--no-fallback")
+    actual, expected = project.run("--device", "host")[output], reference(project.model, {"x": x})[output]
+    for rows in zip(actual.reshape(2, -1), expected.reshape(2, -1), strict=True):
+        assert sqnr(*rows) > 40
+
+
+def test_a_log_softmax_of_flatter_rows_than_calibration_saw(tmp_path):
+    net = Net()
+    output = net.LogSoftmax(net.input(4, 1000))
+    project = Project(tmp_path, net, samples=[{"x": 5 * net.normal(4, 1000)} for _ in range(4)])
+    project.compile("--quant", "16a8w", "--no-fallback")
+    x = net.normal(4, 1000) * np.float32([[0], [1], [2], [4]])
+    np.save(tmp_path / "flat.npy", x)
+    actual = project.run("--device", "host", path=tmp_path / "flat.npy")[output]
+    np.testing.assert_allclose(actual, reference(project.model, {"x": x})[output], atol=0.01)

@@ -23,17 +23,28 @@ Results variadic(const Node& node, Builder& build) {
 
 ValueId square(ValueId x, Builder& build) { return build.binary("Mul", x, x); }
 
-// Of values whose largest is 0. A row that is flatter than the samples' has a larger sum, up to its length. Room for
-// all of a long row would leave too few bits for a peaked one.
+// The value's encoding reaches this high, whatever the samples do.
+ValueId with_room(ValueId id, float high, Builder& build) {
+  build.graph().values[id].room.high = high;
+  return id;
+}
+
+// Of values whose largest is 0, so the sum runs from 1 for a peaked row up to the length for a flat one. 16 bits over
+// all of a long row's range would be too coarse for a peaked one, so such a sum is taken twice, and
+// log(sum) = log(min(sum, knee)) + log(max(sum / knee, 1)).
 ValueId log_sum_exp(ValueId x, const Shape& axes, Builder& build) {
-  constexpr int64_t kMostRoom = 16;
-  const ValueId sum = build.reduce("ReduceSum", build.unary("Exp", x), axes);
-  const ValueId log = build.unary("Log", sum);
-  const int64_t length = element_count(build.shape(x)) / element_count(build.shape(sum));
-  const auto room = static_cast<float>(std::min(length, kMostRoom));
-  build.graph().values[sum].room.high = room;
-  build.graph().values[log].room.high = std::log(room);
-  return log;
+  constexpr float kLeastKnee = 16;
+  const ValueId powers = build.unary("Exp", x);
+  const auto sum = [&](float most) { return with_room(build.reduce("ReduceSum", powers, axes), most, build); };
+  const auto log = [&](ValueId id, float most) { return with_room(build.unary("Log", id), std::log(most), build); };
+  float length = 1;
+  for (const int64_t axis : axes) length *= static_cast<float>(build.shape(x)[axis]);
+  if (length <= kLeastKnee) return log(sum(length), length);
+
+  const float knee = std::max(kLeastKnee, std::sqrt(length));
+  const ValueId fine = log(build.binary("Min", sum(knee), build.scalar(knee)), knee);
+  const ValueId coarse = log(build.binary("Max", build.scale(sum(length), 1 / knee), build.scalar(1)), length / knee);
+  return with_room(build.binary("Add", fine, coarse), std::log(length), build);
 }
 
 // By halves, so that the depth grows only with the logarithm of the length.

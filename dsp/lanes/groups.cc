@@ -116,14 +116,23 @@ void normalise(const wire::Normalise& command, const Column& column) {
   const Word root_epsilon = word(command.root_epsilon);
   const Word peak =
       larger(larger((high << kStepBits) - mean, mean - (low << kStepBits)), larger(root_epsilon, word(1)));
-  const Word up = larger(leading_zeros(peak) - word(3), word(0));
+  Word up = larger(leading_zeros(peak) - word(3), word(0));
   const auto deviation = [&](Word value) { return ((value << kStepBits) - mean) << up; };  // within 2^29
   const auto square = [](Word value) { return times(value, value); };
 
   // In units of 2^29 of a deviation squared.
   const Total squares = column.sum(command.input, [&](Word value) { return square(deviation(value)); });
-  const Word variance =
-      larger(times(squares.moved(3 - guard), inverse_length) + (square(root_epsilon << up) << 2), word(1 << 7));
+  const auto variance_shifted = [&](int32_t bits) {
+    return times(squares.moved(3 + bits - guard), inverse_length) + (square(root_epsilon << up) << (2 + bits));
+  };
+  Word variance = variance_shifted(0);
+  // One outlier among so many values can leave too few bits of the variance. Such a pixel's deviations move up again.
+  if (guard > 16) [[unlikely]] {
+    const Word is_small = (variance - word(1 << 12)) >> 31;
+    variance += (variance_shifted(4) - variance) & is_small;
+    up += word(2) & is_small;
+  }
+  variance = larger(variance, word(1 << 7));
   const Word halvings = (leading_zeros(variance) - word(1)) >> 1;
   const Word inverse = reciprocal_root(variance << (halvings + halvings));
   const Word down = word(28 - command.kResultBits) - halvings;

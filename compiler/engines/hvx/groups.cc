@@ -1,11 +1,13 @@
 // Softmax, norms and reductions. Their axes become channels, so that each result has a lane to itself.
 #include <cmath>
+#include <functional>
 #include <numbers>
 #include <numeric>
 #include <utility>
 
 #include "compiler/engines/hvx/packing.h"
 #include "compiler/engines/hvx/site.h"
+#include "compiler/graph/builder.h"
 #include "runtime/base/error.h"
 
 namespace hexane::hvx {
@@ -55,15 +57,16 @@ View reduced(const Site& site, const std::vector<size_t>& axes, wire::Reduce com
   return result;
 }
 
-// In 16 bits. No result can exceed the root of the length, and real ones stay far below that of a long one.
-View normalised(Builder& builder, const View& input, size_t first_axis, bool centres, double epsilon) {
+// In 16 bits, which span so many deviations on either side.
+View normalised(Builder& builder, const View& input, size_t first_axis, bool centres, double epsilon, double reach) {
   using wire::Normalise;
+  constexpr uint32_t kMaxLength = 1 << 24;  // the kernel's sums are exact up to here
   const double root_epsilon = std::ldexp(std::sqrt(epsilon) / input.grid.scale, Normalise::kStepBits);
   if (!(root_epsilon < 1 << 29)) fail("its epsilon outweighs its whole input");
   const Grouped grouped = group_along(builder, input, axes_from(first_axis, input.shape.size()));
   const uint32_t length = grouped.groups.length;
-  constexpr double kLargest = 256;
-  const Grid grid{static_cast<float>(std::min(std::sqrt(length), kLargest) / INT16_MAX), 1 << 15, 2};
+  if (length > kMaxLength) fail("it normalises {} values at once; the limit is {}", length, kMaxLength);
+  const Grid grid{static_cast<float>(reach / INT16_MAX), 1 << 15, 2};
 
   const View result = builder.allocate(input.shape, form_of(input.shape, grouped.roles, true), grid);
   builder.emit(
@@ -75,6 +78,41 @@ View normalised(Builder& builder, const View& input, size_t first_axis, bool cen
                 .root_epsilon = static_cast<int32_t>(std::lround(root_epsilon)),
                 .factor = to_factor(std::ldexp(1 / grid.scale, -Normalise::kResultBits))});
   return result;
+}
+
+// The deviations beyond which a norm's output saturates in every channel.
+double felt_deviations(const Site& site) {
+  const Tensor* gains = floats_of(site.graph, *site.node.onnx_input(1));
+  const Tensor* offsets = site.has(2) ? floats_of(site.graph, *site.node.onnx_input(2)) : nullptr;
+  if (gains == nullptr || (site.has(2) && offsets == nullptr)) return INFINITY;
+  double least_gain = INFINITY;
+  for (const float gain : gains->values<float>()) {
+    if (gain != 0) least_gain = std::min<double>(least_gain, std::abs(gain));
+  }
+  double largest_offset = 0;
+  if (offsets != nullptr) {
+    for (const float offset : offsets->values<float>())
+      largest_offset = std::max<double>(largest_offset, std::abs(offset));
+  }
+  return (site.grid().reach() * double{site.grid().scale} + largest_offset) / least_gain;
+}
+
+// No normalised value exceeds the root of the length. For a long row, 16 bits over all of that would be coarse, so what
+// lies beyond 256 deviations is a second term, which is exactly zero for the other values.
+View apply_gains(const Site& site, int64_t length, const std::function<View(double)>& normalised_within,
+                 const View& gain, const std::optional<View>& offset) {
+  constexpr double kUsualReach = 256;
+  Builder& builder = site.builder;
+  const double root = std::sqrt(static_cast<double>(length));
+  const View usual = normalised_within(std::min(root, kUsualReach));
+  const View result = multiply_add(builder, usual, gain, offset, site.grid());
+  const double reach = std::min(root, felt_deviations(site));
+  if (reach <= kUsualReach) return result;
+
+  const View whole = normalised_within(std::exp2(std::ceil(std::log2(reach))));
+  const View minus_one = builder.filled({1}, -1, {0x1p-15F, 1 << 15, 2});
+  const View excess = multiply_add(builder, regridded(builder, whole, usual.grid), minus_one, whole, whole.grid);
+  return multiply_add(builder, excess, gain, result, site.grid());
 }
 
 }  // namespace
@@ -106,13 +144,15 @@ View lower_norm(const Site& site) {
   Builder& builder = site.builder;
   const std::string type = site.node.type();
   const double epsilon = site.onnx().real("epsilon", 1e-5F);
-  View input = site.input(0);
-  View gain = site.input(1);
+  const View input = site.input(0);
+  const View gain = site.input(1);
   std::optional<View> offset = site.has(2) ? std::optional(site.input(2)) : std::nullopt;
   if (type != "InstanceNormalization" && type != "GroupNormalization") {
-    const View normal =
-        normalised(builder, input, site.axis(site.onnx().integer("axis", -1)), type == "LayerNormalization", epsilon);
-    return multiply_add(builder, normal, gain, offset, site.grid());
+    const size_t axis = site.axis(site.onnx().integer("axis", -1));
+    const auto within_rows = [&](double reach) {
+      return normalised(builder, input, axis, type == "LayerNormalization", epsilon, reach);
+    };
+    return apply_gains(site, size_of(std::span(input.shape).subspan(axis)), within_rows, gain, offset);
   }
 
   // Opset 18 has a gain for each group, and later ones for each channel. They are applied with the channels as planes.
@@ -121,11 +161,13 @@ View lower_norm(const Site& site) {
   const int64_t gains = size_of(gain.shape);
   const int64_t image = size_of(input.shape) / batch;
   if (groups < 1 || image % groups != 0) fail("its {} groups do not divide its channels", groups);
-  const View normal = normalised(builder, input.reshaped({batch, groups, image / groups}), 2, true, epsilon);
+  const auto within_groups = [&](double reach) {
+    const View normal = normalised(builder, input.reshaped({batch, groups, image / groups}), 2, true, epsilon, reach);
+    return builder.arrange(normal.reshaped(input.shape), image_form(input.shape))
+        .reshaped({batch, gains, image / gains});
+  };
   if (offset) offset = offset->reshaped({gains, 1});
-  const View planes = builder.arrange(normal.reshaped(input.shape), image_form(input.shape));
-  return multiply_add(builder, planes.reshaped({batch, gains, image / gains}), gain.reshaped({gains, 1}), offset,
-                      site.grid());
+  return apply_gains(site, image / groups, within_groups, gain.reshaped({gains, 1}), offset);
 }
 
 View reduce(const Site& site, const std::vector<size_t>& axes, std::string_view kind) {

@@ -113,6 +113,7 @@ View lower_linear(const Site& site) {
 
 // The first operand's rows are the pixels, and the second is packed into filters as the program runs.
 View lower_matmul(const Site& site) {
+  if (site.value(0).type != DataType::kFloat32) fail("it multiplies {}", info(site.value(0).type).name);
   Builder& builder = site.builder;
   Shape batches = site.output().shape;
   batches.resize(batches.size() - (site.value(0).shape.size() > 1) - (site.value(1).shape.size() > 1));
