@@ -55,7 +55,7 @@ fuzz: build
 	PYTHONPATH=tests $(PYTHON) tests/fuzz/run.py $(ARGS)
 
 UNSANITIZED := bundles chat compare devices exports fallback install java language networks onnx_cases ops packets \
-  passes platforms python qdq quant random_graphs recovery remote skels
+  passes platforms python qdq quant random_graphs recovery remote skels subgraphs
 
 # Everything on the release build; then what parses or walks memory again, under ASan and UBSan.
 test: setup-test build windows-x86_64

@@ -20,10 +20,10 @@ std::string signature(std::span<const TensorSpec> inputs, std::span<const Tensor
   return formatted("takes {} and gives {}", join(inputs, ", ", text), join(outputs, ", ", text));
 }
 
-Graph import_source(const OnnxModel& model, const index::MethodT& method) {
+Graph import_source(const OnnxModel& model, const index::MethodT& method, OnnxModel::Reading reading) {
   ShapesByName shapes;
   for (const auto& port : method.inputs) shapes[port->name] = port->shape;
-  Graph graph = model.import(shapes);
+  Graph graph = model.import(shapes, reading);
   const std::string own = signature(graph.specs(graph.inputs), graph.specs(graph.outputs));
   const std::string wanted = signature(specs_of(method.inputs), specs_of(method.outputs));
   if (own != wanted) fail("it {}, but the package {}", own, wanted);
@@ -182,8 +182,11 @@ Report compare(Session& session, std::span<const SampleFiles> samples, const Opt
   Report report = start_report(session, options, method, samples.size(), model.hash());
   const std::string stranger = formatted("{} is not the source of {}, which was compiled from another file, named {}",
                                          report.model, report.package, index.source_name);
-  const Graph source = within(report.same_source ? report.model : stranger,
-                              [&] { return import_source(model, *index.methods[method]); });
+  const bool uses_npu = std::ranges::any_of(index.targets, [](const auto& target) { return target->engine != "cpu"; });
+  const Graph source = within(report.same_source ? report.model : stranger, [&] {
+    return import_source(model, *index.methods[method],
+                         uses_npu ? OnnxModel::Reading::kForNpu : OnnxModel::Reading::kEncoded);
+  });
   const Graph graph =
       prepare(source, std::ranges::any_of(index.targets, [](const auto& target) { return target->engine == "hvx"; }));
   if (!report.same_source) log::note("{}; whatever differs between the two will show as error", stranger);

@@ -44,4 +44,11 @@ std::vector<std::string> read_labels(const Path& path) {
   return labels;
 }
 
+std::string printable(std::string_view text) {
+  constexpr size_t kLongest = 100;
+  std::string shown(text.substr(0, kLongest));
+  for (char& letter : shown) letter = letter >= ' ' && letter <= '~' ? letter : '?';
+  return text.size() > kLongest ? shown + "..." : shown;
+}
+
 }  // namespace hexane

@@ -17,4 +17,7 @@ std::vector<std::string> read_lines(const Path& path);
 // A line for each class. Empty lines are passed over.
 std::vector<std::string> read_labels(const Path& path);
 
+// Text from a file, short and plain enough for a message.
+std::string printable(std::string_view text);
+
 }  // namespace hexane

@@ -34,22 +34,20 @@ std::optional<Encoding> given_by_folding(const Graph& graph, const Node& node) {
 }
 
 std::optional<Encoding> given_for_weights(const Tensor& weights, std::vector<float> scales) {
+  constexpr float kFloatRounding = 1e-6F;
   const size_t outputs = weights.shape()[0];
   if (scales.size() == 1) scales.resize(outputs, float{scales.front()});
-  if (scales.size() != outputs) return std::nullopt;
+  if (scales.size() != outputs || outputs == 0) return std::nullopt;
   const std::span values = weights.values<float>();
   const size_t row = values.size() / outputs;
   float reach = 0;  // -8 and 7 both reach 8
   for (size_t i = 0; i < values.size(); ++i) {
-    const float steps = std::nearbyint(values[i] / scales[i / row]);
-    if (steps * scales[i / row] != values[i]) return std::nullopt;
+    const float exact = values[i] / scales[i / row];
+    const float steps = std::nearbyint(exact);
+    if (!(std::abs(exact - steps) <= kFloatRounding * std::abs(steps))) return std::nullopt;
     reach = std::max({reach, -steps, steps + 1});
   }
-  for (const int bits : {4, 8, 16}) {
-    if (reach <= static_cast<float>(1 << (bits - 1)))
-      return Encoding{.scales = std::move(scales), .bits = bits, .is_signed = true};
-  }
-  return std::nullopt;
+  return Encoding{.scales = std::move(scales), .bits = reach <= 8 ? 4 : reach <= 128 ? 8 : 16, .is_signed = true};
 }
 
 bool same_steps(const std::optional<Encoding>& a, const std::optional<Encoding>& b) {

@@ -12,7 +12,8 @@ std::optional<Encoding> given_by(const Graph& graph, const Node& node, DataType 
 // For the output of a node whose inputs are all constant.
 std::optional<Encoding> given_by_folding(const Graph& graph, const Node& node);
 
-// The narrowest symmetric encoding that holds the weights exactly, given one scale or one for each output.
+// The narrowest symmetric encoding, of up to 16 bits, for weights that lie on these steps: one scale, or one for each
+// output. None if they do not.
 std::optional<Encoding> given_for_weights(const Tensor& weights, std::vector<float> scales);
 
 bool same_steps(const std::optional<Encoding>& a, const std::optional<Encoding>& b);

@@ -158,6 +158,7 @@ struct Onnx : Op {
   std::vector<Slot> output_slots = {};
   bool has_subgraphs = false;
   std::vector<std::string> captures = {};  // what its subgraphs call the last of the node's inputs
+  double subgraph_macs = 0;                // over all the times that they run
 
   std::string type() const { return onnx_type; }
   int64_t macs(Shapes inputs, const Shape& output) const;

@@ -4,6 +4,7 @@
 #include <unordered_map>
 #include <utility>
 
+#include "compiler/graph/given.h"
 #include "compiler/passes/rewriter.h"
 #include "runtime/base/arrays.h"
 
@@ -51,10 +52,6 @@ std::optional<Affine> as_affine(const Graph& graph, const Node& node, ValueId in
   return Affine{std::vector<float>(channels, type == "Sub" && !first ? -1 : 1), values};
 }
 
-bool only_shifts(const Affine& affine) {
-  return std::ranges::all_of(affine.gains, [](float gain) { return gain == 1; });
-}
-
 void apply(const Affine& affine, Graph& graph, Node& node) {
   Tensor weights = *graph.values[node.inputs[1]].constant;
   Tensor bias = *graph.values[node.inputs[2]].constant;
@@ -63,7 +60,13 @@ void apply(const Affine& affine, Graph& graph, Node& node) {
     for (float& weight : weights.values<float>().subspan(c * row, row)) weight *= affine.gains[c];
     bias.values<float>()[c] = bias.values<float>()[c] * affine.gains[c] + affine.offsets[c];
   }
-  const std::optional<Encoding> given = graph.values[node.inputs[1]].given;
+  // The model's own integers stay, under other scales.
+  std::optional<Encoding> given = graph.values[node.inputs[1]].given;
+  if (given) {
+    for (size_t c = 0; c < affine.gains.size(); ++c)
+      given->scales[c] *= affine.gains[c] != 0 ? std::abs(affine.gains[c]) : 1;
+    given = given_for_weights(weights, given->scales);
+  }
   graph.replace_weights(node, std::move(weights), std::move(bias));
   graph.values[node.inputs[1]].given = given;
 }
@@ -79,6 +82,7 @@ class Fuser {
       const size_t position = absorbed != node.inputs.end() ? producers_[*absorbed] : graph_.nodes.size();
       if (position == graph_.nodes.size()) graph_.nodes.push_back(node);
       graph_.nodes[position].outputs = node.outputs;
+      if (node.stays_float()) graph_.nodes[position].float_reason = node.float_reason;
       producers_[node.outputs[0]] = position;
     }
   }
@@ -97,10 +101,7 @@ class Fuser {
     const std::optional<Channels> channels = channels_of(graph_, *producer);
     if (!channels || producer->relu) return false;
     const std::optional<Affine> affine = as_affine(graph_, reader, id, channels->output_axis);
-    const auto has_given_weights = [&](const Node& node) {
-      return channels_of(graph_, node) && graph_.values[node.inputs[1]].given;
-    };
-    if (!affine || has_given_weights(reader) || (has_given_weights(*producer) && !only_shifts(*affine))) return false;
+    if (!affine || (channels_of(graph_, reader) && graph_.values[reader.inputs[1]].given)) return false;
     apply(*affine, graph_, *producer);
     producer->relu = reader.relu;
     return true;

@@ -20,6 +20,7 @@ Graph prepare(Graph graph, bool for_hvx) {
   if (for_hvx) run(spell_out);
   run(fuse);
   run(simplify_attention);
+  give_to_clipped(graph);
   return graph;
 }
 

@@ -75,6 +75,7 @@ void Rewriter::visit(Node node, std::initializer_list<Rule> rules) {
     graph_.values[graph_.nodes[i].outputs[0]].delicate = !only_moves(graph_.nodes[i]);
   for (size_t i = 0; i < results.size(); ++i) hand_over(results[i], node.outputs[i], node, first);
   build.name_main_node();
+  for (Node& built : std::span(graph_.nodes).subspan(first)) built.float_reason = node.float_reason;
 
   uses_.resize(graph_.values.size());
   for (size_t i = first; i < graph_.nodes.size(); ++i) {

@@ -137,8 +137,7 @@ bool is_type(const Node* node, const std::string& type) {
   return as_onnx(node, type) != nullptr || as_onnx(node, "com.microsoft." + type) != nullptr;
 }
 
-// PyTorch rearranges the stored integers between the two, which is the same as rearranging the rounded floats.
-Results strip_pair(const Node& node, Rewriter& rewriter, Builder& build) {
+Results strip_pair(const Node& node, Rewriter& rewriter, Builder&) {
   if (!is_type(&node, "DequantizeLinear")) return {};
   Graph& graph = rewriter.graph();
   const DataType stored = graph.values[node.inputs[0]].type;
@@ -146,21 +145,21 @@ Results strip_pair(const Node& node, Rewriter& rewriter, Builder& build) {
   if (!given || given->is_signed) return {};
   graph.values[node.outputs[0]].given = given;
 
-  std::vector<Node> moves;
   const Node* source = rewriter.producer(node.inputs[0]);
-  for (; source != nullptr && (source->type() == "Reshape" || source->type() == "Transpose");
-       source = rewriter.producer(source->inputs[0]))
-    moves.insert(moves.begin(), *source);
   if (!is_type(source, "QuantizeLinear") || !same_steps(given, given_by(graph, *source, stored))) return {};
-  ValueId value = source->inputs[0];
-  if (graph.values[value].type != DataType::kFloat32) return {};
-  for (const Node& move : moves) {
-    const Shape shape = build.shape(move.outputs[0]);
-    const ops::Onnx* transpose = as_onnx(&move, "Transpose");
-    value = transpose != nullptr ? build.onnx("Transpose", {value}, shape, transpose->settings)
-                                 : build.reshape(value, shape);
+  return graph.values[source->inputs[0]].type == DataType::kFloat32 ? Results{source->inputs[0]} : Results{};
+}
+
+// What is left of the quantisers stores an output as integers, say. What only they read is rounded to their steps.
+void give_to_quantised(Graph& graph) {
+  const std::vector<int> uses = count_uses(graph);
+  for (const Node& node : graph.nodes) {
+    if (!is_type(&node, "QuantizeLinear")) continue;
+    Value& input = graph.values[node.inputs[0]];
+    const std::optional<Encoding> given = given_by(graph, node, graph.values[node.outputs[0]].type);
+    if (given && !given->is_signed && !input.given && input.type == DataType::kFloat32 && uses[node.inputs[0]] == 1)
+      input.given = given;
   }
-  return {value};
 }
 
 }  // namespace
@@ -173,6 +172,16 @@ void tidy(Graph& graph) {
 void strip_quantisers(Graph& graph) {
   Rewriter::sweep(graph, {strip_pair});
   drop_copies(graph);
+  give_to_quantised(graph);
+}
+
+void give_to_clipped(Graph& graph) {
+  const std::vector<int> uses = count_uses(graph);
+  for (const Node& node : graph.nodes) {
+    if (!clip_bounds(graph, node)) continue;
+    Value& input = graph.values[node.inputs[0]];
+    if (!input.given && uses[node.inputs[0]] == 1) input.given = graph.values[node.outputs[0]].given;
+  }
 }
 
 }  // namespace hexane

@@ -10,4 +10,7 @@ void tidy(Graph& graph);
 // Turns each pair of QuantizeLinear and DequantizeLinear into the given encoding of a value.
 void strip_quantisers(Graph& graph);
 
+// Gives what only a Clip reads the encoding of the Clip's output. Rounding to the same steps twice changes no result.
+void give_to_clipped(Graph& graph);
+
 }  // namespace hexane

@@ -22,7 +22,8 @@ std::vector<Graph> import_methods(const OnnxModel& model, const Request& request
   std::vector<Graph> methods;
   methods.reserve(request.shapes.size());
   const bool for_hvx = std::ranges::count(request.engines, "hvx", &EngineCompiler::name) > 0;
-  for (const ShapesByName& shapes : request.shapes) methods.push_back(prepare(model.import(shapes), for_hvx));
+  const auto reading = request.uses_npu() ? OnnxModel::Reading::kForNpu : OnnxModel::Reading::kEncoded;
+  for (const ShapesByName& shapes : request.shapes) methods.push_back(prepare(model.import(shapes, reading), for_hvx));
   return methods;
 }
 

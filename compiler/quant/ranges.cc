@@ -68,6 +68,15 @@ std::vector<bool> find_normalised(const Graph& graph, const Flow& flow) {
   return is_normalised;
 }
 
+// Whether all the nodes that read or write the value are kept in float, so that it needs no encoding.
+bool is_only_float(const Graph& graph, const Flow& flow, ValueId id) {
+  const auto reads_float = [&](size_t position) { return graph.nodes[position].stays_float(); };
+  if (!std::ranges::all_of(flow.readers[id], reads_float)) return false;
+  const auto writes = [&](const Node& node) { return std::ranges::count(node.outputs, id) > 0; };
+  const auto producer = std::ranges::find_if(graph.nodes, writes);
+  return producer != graph.nodes.end() ? producer->stays_float() : !flow.readers[id].empty();
+}
+
 }  // namespace
 
 Encoding as_unsigned(Encoding encoding) {
@@ -81,7 +90,9 @@ std::optional<ValueId> first_to_calibrate(const Graph& graph) {
     const Value& leader = graph.values[flow.leader[id]];
     return !is_activation(leader) || leader.given;
   };
-  const auto needs_samples = [&](ValueId id) { return !is_known(id) && !is_known(flow.root[flow.leader[id]]); };
+  const auto needs_samples = [&](ValueId id) {
+    return !is_known(id) && !is_known(flow.root[flow.leader[id]]) && !is_only_float(graph, flow, id);
+  };
   if (const auto found = std::ranges::find_if(graph.inputs, needs_samples); found != graph.inputs.end()) return *found;
   for (const Node& node : graph.nodes) {
     if (const auto found = std::ranges::find_if(node.outputs, needs_samples); found != node.outputs.end())
@@ -125,7 +136,7 @@ bool Ranges::stays_finite(ValueId id, bool may_hold_mask) const {
   if (leader.given) return true;
   if (leader.constant) return Histogram(leader.constant->values<float>()).is_finite_within(felt(id, 16));
   const auto found = statistics_.histograms.find(leader.name);
-  if (found == statistics_.histograms.end()) return true;
+  if (found == statistics_.histograms.end()) return !is_only_float(graph_, flow_, id);
   return found->second.is_finite_within(felt(id, 16)) &&
          !(may_hold_mask && std::isfinite(Octaves(found->second.within(felt(id, 16))).mask_size()));
 }

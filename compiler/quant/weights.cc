@@ -67,6 +67,18 @@ std::optional<Encoding> given_encoding(const Value& weights) {
   return std::nullopt;
 }
 
+// A bias has 32 bits, in steps of the input times steps of the weights. A channel whose bias is too large for that gets
+// coarser steps, which moves each of its products by under 2^-14 of the bias.
+void make_room_for_biases(const Graph& graph, const Node& node, Encoding& weights) {
+  const double input_scale = encoding_read(graph, node, 0).scale();
+  for (size_t output = 0; const float bias : graph.values[node.inputs[2]].constant->values<float>()) {
+    float& scale = weights.scales[output++];
+    const double steps = std::abs(bias) / input_scale / scale;
+    if (steps > INT32_MAX) scale = static_cast<float>(scale * steps * 0x1p-30);
+    if (!std::isfinite(scale)) fail("its bias of {} is too large to quantise", bias);
+  }
+}
+
 template <typename Stored>
 std::shared_ptr<const Tensor> stored_as(DataType type, const Tensor& steps) {
   auto stored = std::make_shared<Tensor>(type, steps.shape());
@@ -146,6 +158,7 @@ double WeightRounder::quantise(Graph& graph, Node& node, int bits, int multiplie
   const Value& weights = graph.values[node.inputs[1]];
   const std::optional<Encoding> given = given_encoding(weights);
   Encoding encoding = given ? *given : chosen_encoding(graph, node, weights.given ? 16 : bits, multiplier_bits);
+  if (given) make_room_for_biases(graph, node, encoding);
   const Rounded& result = rounded(graph, node, encoding);
 
   const Tensor& biases = *graph.values[node.inputs[2]].constant;
@@ -157,8 +170,6 @@ double WeightRounder::quantise(Graph& graph, Node& node, int bits, int multiplie
     const double bias = biases.values<float>()[output] + result.errors[output].mean * scale;
     const float unit =
         bias_encoding.scales.emplace_back(static_cast<float>(scale * encoding_read(graph, node, 0).scale()));
-    if (given && !(std::abs(bias / unit) <= INT32_MAX))
-      fail("its bias of {} does not fit 32 bits at the model's own scales; quantise the model again", bias);
     new_biases.values<int32_t>()[output] = quantise_bias(bias, unit);
     variance += result.errors[output].variance * scale * scale / static_cast<double>(encoding.scales.size());
   }

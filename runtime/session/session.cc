@@ -132,7 +132,12 @@ NamedTensors Session::bind(size_t method, std::span<const Tensor> inputs) const 
 void Session::run_partition(const index::PartitionT& partition, NamedTensors& values, Profile* profile) {
   std::vector<Tensor> outputs = executables_.at(&partition)->run(inputs_of(partition, values), profile);
   for (size_t i = 0; i < partition.outputs.size(); ++i) {
-    values[partition.values[partition.outputs[i]]->name] = std::make_shared<Tensor>(std::move(outputs.at(i)));
+    const index::ValueT& value = *partition.values[partition.outputs[i]];
+    if (outputs.at(i).shape() != value.shape) {
+      fail("'{}' came out as {}, but the model declares {}; its shape depends on data, so pad it to a static one",
+           value.name, to_string(outputs[i].shape()), to_string(value.shape));
+    }
+    values[value.name] = std::make_shared<Tensor>(std::move(outputs[i]));
   }
 }
 

@@ -17,6 +17,8 @@ import numpy as np
 
 from decoders import CHATML, Decoder
 from harness import BUILD, FOREIGN, Net, small_cnn
+from test_aimet import BLOCKS, document, network
+from test_quantised import blockwise
 from test_tokenizer import EXPRESSIONS, TURNS
 
 ROOT, FOLDER = Path(__file__).parents[2], BUILD / "fuzz"
@@ -58,6 +60,15 @@ def transformer():
     return net
 
 
+def encodings():
+    net, steps = network()
+    files = [(document(version, steps), net) for version in ("0.6.1", "1.0.0", "2.0.0")]
+    net = Net()
+    net.MatMul(net.input(8, 8), net.constant(net.weights(8, 3)))
+    files += [({"version": form[:5], "encodings": [entry]}, net) for form, entry in BLOCKS.items()]
+    return [json.dumps(content).encode() + b"\0" + net.model().SerializeToString() for content, net in files]
+
+
 def seeds(folder):
     decoder = Decoder("qwen3", layers=1, width=32, hidden=32, heads=1, kv_heads=1)
     decoder.save(folder, "F16")
@@ -74,13 +85,16 @@ def seeds(folder):
     log = b"E QnnDsp <E> Failed to load skel, error: 1002\nremote_handle64_open failed, 0x80000406: 14001\n"
     return {
         "command": [command + struct.pack("<III", 1, 2, 1) for command in commands if 0 < command[0] < 64],
+        "encodings": encodings(),
         "foreign": [pte(folder), apk(pte(folder), skel[:64]), skel[:64]]
         + [path.read_bytes() for path in FOREIGN.glob("*") if path.stat().st_size < 100_000],
         "gguf": [read("a.gguf")],
         "lines": [b"g" + log, b"mXXH3_0123456789abcdef  a b\n", b"l\xef\xbb\xbfcat\r\ndog", b"i# a\nx:=input input\n"],
         "message": [struct.pack("<IIQQ", tag, 0, 8 + len(tensor), 1) + tensor for tag in (3, 4)],
         "npy": [npy(np.ones((2, 3), kind, order=order)) for kind in ("<f4", ">i8", "<f2", "?") for order in "CF"],
-        "onnx": [net.model().SerializeToString() for net in (small_cnn(4), transformer())],
+        "onnx": [
+            net.model().SerializeToString() for net in (small_cnn(4), transformer(), blockwise(4, 16, "packed", 20, 2))
+        ],
         "package": packages,
         "safetensors": [read("config.json", "model.safetensors")],
         "skel": [skel, *(path.read_bytes() for path in BUILD.glob("tests/sim/**/*tiny*.so"))],

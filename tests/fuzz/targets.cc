@@ -4,6 +4,7 @@
 #include <fstream>
 #include <map>
 
+#include "compiler/formats/encodings.h"
 #include "compiler/formats/foreign.h"
 #include "compiler/formats/input_list.h"
 #include "compiler/formats/llm/open.h"
@@ -106,6 +107,16 @@ void fuzz_foreign(Bytes bytes) {
   if (!read_pte(path)) read_context_model(path);
 }
 
+void import_model(const Path& path) {
+  within("model", [&] { return OnnxModel(path).import({}, OnnxModel::Reading::kForNpu); });
+}
+
+// The parser comes first by itself, since `within` would turn any of its exceptions into an Error.
+void fuzz_encodings(Bytes bytes) {
+  aimet::parse(as_text(bytes).substr(0, as_text(bytes).find('\0')));
+  import_model(saved_pair(bytes, "model.encodings", "model.onnx") / "model.onnx");
+}
+
 void fuzz_message(Bytes bytes) {
   auto message = device::Message::receive([&](std::span<uint8_t> to) {
     for (uint8_t& byte : to) byte = take<uint8_t>(bytes);
@@ -131,12 +142,13 @@ void fuzz_socs(Bytes bytes) {
 const std::map<std::string, void (*)(Bytes)>& targets() {
   static const std::map<std::string, void (*)(Bytes)> all{
       {"command", fuzz_command},
+      {"encodings", fuzz_encodings},
       {"foreign", fuzz_foreign},
       {"gguf", [](Bytes bytes) { use_vocabulary(read_weights(saved(bytes, "model.gguf"))->vocabulary()); }},
       {"lines", fuzz_lines},
       {"message", fuzz_message},
       {"npy", [](Bytes bytes) { parse_npy(bytes); }},
-      {"onnx", [](Bytes bytes) { within("model", [&] { return OnnxModel(saved(bytes)).import({}); }); }},
+      {"onnx", [](Bytes bytes) { import_model(saved(bytes)); }},
       {"package", fuzz_package},
       {"safetensors", [](Bytes bytes) { read_weights(saved_pair(bytes, "config.json", "model.safetensors")); }},
       {"skel", [](Bytes bytes) { sim::read_skel(saved(bytes), true); }},

@@ -3,6 +3,7 @@
 
 #include "compiler/engines/hvx/packing.h"
 #include "compiler/engines/hvx/site.h"
+#include "compiler/graph/given.h"
 #include "runtime/base/error.h"
 
 namespace hexane::hvx {
@@ -202,6 +203,27 @@ View operand_of(const Site& site, size_t side, Arithmetic::Operation operation) 
   return site.input(side);
 }
 
+// The steps of a QuantizeLinear or DequantizeLinear, and the grid on which the same bytes are its stored integers.
+std::pair<Grid, Grid> quantiser_grids(const Site& site, const Value& stored) {
+  const std::optional<Encoding> steps = given_by(site.graph, site.node, stored.type);
+  if (!steps || steps->is_signed) fail("its encoding is not one constant scale, for 8 or 16 bits");
+  const int digits = steps->bits / 8;
+  return {{steps->scale(), steps->zero_point, digits},
+          {1, info(stored.type).kind == 'i' ? 1 << (steps->bits - 1) : 0, digits}};
+}
+
+// The bytes that hold the tensor on one grid, read on another.
+View reinterpreted(Builder& builder, View view, Grid held, Grid read) {
+  if (builder.is_unplaced(view)) {
+    view.grid = held;
+    view = builder.arrange(view, natural_form(view.shape));
+  }
+  view = regridded(builder, view, held);
+  view.grid = read;
+  view.saturated = false;
+  return view;
+}
+
 }  // namespace
 
 View regridded(Builder& builder, const View& view, Grid grid, bool relu) {
@@ -277,6 +299,18 @@ View lower_cast(const Site& site) {
       to.kind == 'f' ? !view.saturated : to.kind == 'i' && to.size >= sizeof(int32_t) && from.kind != 'f';
   if (!keeps_value) fail("the hvx engine does not cast this {} to {}", from.name, to.name);
   return view;
+}
+
+View lower_quantise(const Site& site) {
+  const auto [steps, integers] = quantiser_grids(site, site.output());
+  return reinterpreted(site.builder, site.input(0), steps, integers);
+}
+
+View lower_dequantise(const Site& site) {
+  const auto [steps, integers] = quantiser_grids(site, site.value(0));
+  const View input = site.input(0);
+  if (input.saturated && !site.builder.is_unplaced(input)) fail("its integers may not have fitted 16 bits");
+  return reinterpreted(site.builder, input, integers, steps);
 }
 
 }  // namespace hexane::hvx

@@ -34,6 +34,7 @@ Lowering lowering_of(const Node& node) {
       {"Cast", lower_cast},
       {"Concat", lower_concat},
       {"DepthToSpace", lower_depth_to_space},
+      {"DequantizeLinear", lower_dequantise},
       {"Div", lower_arithmetic},
       {"Equal", lower_arithmetic},
       {"Expand", lower_expand},
@@ -52,6 +53,7 @@ Lowering lowering_of(const Node& node) {
       {"Or", lower_arithmetic},
       {"PRelu", lower_arithmetic},
       {"Pad", lower_pad},
+      {"QuantizeLinear", lower_quantise},
       {"RMSNormalization", lower_norm},
       {"ReduceMax", lower_reduction},
       {"ReduceMean", lower_reduction},
@@ -69,6 +71,8 @@ Lowering lowering_of(const Node& node) {
       {"Upsample", lower_resize},
       {"Where", lower_where},
       {"Xor", lower_arithmetic},
+      {"com.microsoft.DequantizeLinear", lower_dequantise},
+      {"com.microsoft.QuantizeLinear", lower_quantise},
   };
   const auto* onnx = std::get_if<ops::Onnx>(&node.op);
   const auto& table = onnx != nullptr ? onnx_ops : own_ops;

@@ -52,6 +52,8 @@ View lower_global_pool(const Site& site);
 View lower_arithmetic(const Site& site);
 View lower_where(const Site& site);
 View lower_cast(const Site& site);
+View lower_quantise(const Site& site);
+View lower_dequantise(const Site& site);
 View multiply_add(Builder& builder, const View& a, const View& b, const std::optional<View>& c, Grid grid);
 View regridded(Builder& builder, const View& view, Grid grid, bool relu = false);
 

@@ -22,7 +22,8 @@ bool truncates(const Graph& graph, const Node& node) {
   const std::optional<Channels> channels = channels_of(graph, node);
   if (!node.quantised || !channels) return false;
   const Encoding& weights = encoding_read(graph, node, 1);
-  if (encoding_read(graph, node, 0).bits != 16 || weights.bits > 8 || weights.block > 0) return false;
+  if (encoding_read(graph, node, 0).bits != 16 || weights.bits > 8 || weights.block > 0 || !weights.is_signed)
+    return false;
   const auto* conv = std::get_if<ops::Conv>(&node.op);
   if (conv == nullptr || conv->groups != channels->input.channels || conv->groups != channels->output.channels)
     return true;
@@ -71,7 +72,7 @@ bool is_too_faint(const Graph& graph, const Node& node) {
 }
 
 void raise_tiny_multipliers(Graph& graph, Node& node) {
-  if (!node.quantised || !channels_of(graph, node)) return;
+  if (!node.quantised || !channels_of(graph, node) || !encoding_read(graph, node, 1).is_signed) return;
   const Encoding weights = encoding_read(graph, node, 1);
   const double ratio = double{encoding_read(graph, node, 0).scale()} / graph.values[node.outputs[0]].encoding->scale();
   std::vector<double> factors;  // powers of two, which keep an exact multiplier exact

@@ -45,9 +45,22 @@ std::pair<float, float> range_of(const Encoding& encoding) {
           encoding.scale() * static_cast<float>((1 << encoding.bits) - 1 - encoding.zero_point)};
 }
 
-// value = high * 256 + low, with low in -128..127.
-int64_t high_part(int64_t value) { return (value + kByte / 2) >> 8; }
-int64_t low_part(int64_t value) { return value - high_part(value) * kByte; }
+// value = high * 2^shift + low, with both in -128..127.
+struct Split {
+  int shift;
+
+  // The high part takes all the bits that it can, so the low one stays a small correction.
+  static Split of(const Tensor& weights) {
+    const auto [least, greatest] = std::ranges::minmax(weights.values<int16_t>());
+    Split split{1};
+    while (split.shift < 8 && (split.high(least) < INT8_MIN || split.high(greatest) > INT8_MAX)) ++split.shift;
+    return split;
+  }
+
+  int factor() const { return 1 << shift; }
+  int64_t high(int64_t value) const { return (value + factor() / 2) >> shift; }
+  int64_t low(int64_t value) const { return value - high(value) * factor(); }
+};
 
 class Rewriter {
  public:
@@ -55,6 +68,8 @@ class Rewriter {
       : graph_(graph), source_(source), architecture_(architecture) {}
 
   std::vector<Node> rewrite(Node node) && {
+    if (node.quantised && has_weights(node)) restore_zero_point(node);
+    if (node.quantised && std::holds_alternative<ops::AveragePool>(node.op)) part_from_pad(node);
     if (node.quantised && cannot_rescale(node)) {
       keep_encoding(node);
     } else if (node.quantised && is_wide(node)) {
@@ -66,6 +81,33 @@ class Rewriter {
   }
 
  private:
+  // A model's own asymmetric bytes take 9 bits without their zero point. QNN has one, if the weights have one scale.
+  void restore_zero_point(Node& node) {
+    const Value weights = graph_.values[node.inputs[1]];
+    const std::vector<float>& scales = weights.encoding->scales;
+    if (weights.encoding->bits != 16 || std::ranges::count(scales, scales.front()) != std::ssize(scales)) return;
+    const auto [least, greatest] = std::ranges::minmax(weights.constant->values<int16_t>());
+    const int zero_point = std::max(-least, 0);
+    constexpr double kLeastMultiplier = 0x1p-22;  // a smaller one needs coarser steps for each channel
+    if (greatest + zero_point > UINT8_MAX ||
+        double{scales.front()} * read(node, 0).scale() / encoding(node.outputs[0]).scale() < kLeastMultiplier)
+      return;
+    const auto stored = [&](int16_t x) { return x + zero_point; };
+    node.inputs[1] = add_constant(mapped<uint8_t, int16_t>(*weights.constant, DataType::kUint8, stored),
+                                  {.scales = {scales.front()}, .zero_point = zero_point});
+    const Value bias = graph_.values[node.inputs[2]];
+    node.inputs[2] = add_constant(*bias.constant, {.scales = {bias.encoding->scale()}, .bits = 32, .is_signed = true});
+  }
+
+  // QNN would merge a Pad into the average pool after it, and get the means wrong. A multiplication by one stops that.
+  void part_from_pad(Node& pool) {
+    const ValueId padded = pool.inputs[0];
+    const auto pads = [&](const Node& node) { return node.outputs[0] == padded && node.type() == "Pad"; };
+    if (std::ranges::none_of(graph_.nodes, pads)) return;
+    pool.inputs[0] = add_value(padded, encoding(padded));
+    add_node(ops::Onnx{{}, "Mul"}, {padded, add_ones({1}, bits(padded))}, pool.inputs[0]);
+  }
+
   void add_wide(Node node) {
     widen_inputs(node);
     const std::vector<ValueId> outputs = node.outputs;
@@ -206,24 +248,27 @@ class Rewriter {
   void split_weights(const Node& node) {
     const Value weights = graph_.values[node.inputs[1]];
     const Value bias = graph_.values[node.inputs[2]];
-    const auto with = [&](auto part, float factor) {
-      Encoding narrow = scaled(*weights.encoding, factor);
+    const auto with = [&](auto part, float unit) {
+      Encoding narrow = scaled(*weights.encoding, unit);
       narrow.bits = 8;
       Node half = node;
       half.inputs[1] = add_constant(mapped<int8_t, int16_t>(*weights.constant, DataType::kInt8, part), narrow);
       return half;
     };
-    Node major = with(high_part, kByte);
-    Node minor = with(low_part, 1);
+    const Split split = Split::of(*weights.constant);
+    const auto high_part = [&](int64_t value) { return split.high(value); };
+    const auto factor = static_cast<float>(split.factor());
+    Node major = with(high_part, factor);
+    Node minor = with([&](int64_t value) { return split.low(value); }, 1);
 
     // The low bytes' finer units make up for what the high bytes' bias cannot be.
-    const Encoding coarse = scaled(*bias.encoding, kByte);
+    const Encoding coarse = scaled(*bias.encoding, factor);
     major.inputs[2] = add_constant(mapped<int32_t, int32_t>(*bias.constant, DataType::kInt32, high_part), coarse);
     const std::vector<int32_t> reachable = reachable_biases(graph_, major);
     major.inputs[2] = add_constant(make_tensor(DataType::kInt32, bias.shape, reachable), coarse);
     Tensor rest = *bias.constant;
     for (size_t i = 0; int32_t& value : rest.values<int32_t>())
-      value = static_cast<int32_t>(value - int64_t{reachable[i++]} * kByte);
+      value = static_cast<int32_t>(value - int64_t{reachable[i++]} * split.factor());
     minor.inputs[2] = add_constant(std::move(rest), *bias.encoding);
     add_sum(node, std::move(major), std::move(minor));
   }

@@ -168,13 +168,6 @@ MappedFile map_model_file(const Path& path) {
   return file;
 }
 
-std::string printable(std::string_view text) {
-  constexpr size_t kLongest = 100;
-  std::string shown(text.substr(0, kLongest));
-  for (char& letter : shown) letter = letter >= ' ' && letter <= '~' ? letter : '?';
-  return text.size() > kLongest ? shown + "..." : shown;
-}
-
 void check_family(const std::string& family) {
   if (family != "llama" && family != "qwen2" && family != "qwen3")
     fail("its family is '{}'; the language models that Hexane reads are llama, qwen2 and qwen3", printable(family));

@@ -7,6 +7,7 @@
 
 #include "compiler/decoder/checkpoint.h"
 #include "compiler/formats/llm/storage.h"
+#include "compiler/formats/text_file.h"
 
 namespace hexane {
 
@@ -44,9 +45,6 @@ struct StoredModel {
 
 // Fails for a Git LFS pointer, which is what a plain clone leaves in place of a large file.
 MappedFile map_model_file(const Path& path);
-
-// Text from a file, short and plain enough for a message.
-std::string printable(std::string_view text);
 
 void check_family(const std::string& family);
 

@@ -1,7 +1,9 @@
 #include <set>
 #include <unordered_map>
 
+#include "compiler/formats/onnx/aimet.h"
 #include "compiler/formats/onnx/attributes.h"
+#include "compiler/formats/onnx/dependence.h"
 #include "compiler/formats/onnx/inputs.h"
 #include "compiler/formats/onnx/lift.h"
 #include "compiler/formats/onnx/node.h"
@@ -10,6 +12,7 @@
 #include "compiler/formats/onnx/regions.h"
 #include "compiler/formats/onnx/sequences.h"
 #include "compiler/formats/onnx/source.h"
+#include "compiler/formats/onnx/subgraph_macs.h"
 #include "compiler/graph/given.h"
 #include "runtime/base/arrays.h"
 #include "runtime/base/error.h"
@@ -19,10 +22,6 @@ namespace {
 
 using Slot = ops::Onnx::Slot;
 using Strings = std::vector<std::string>;
-
-bool is_random(const onnx::NodeProto* node) {
-  return node->op_type().starts_with("Random") || node->op_type() == "Multinomial" || node->op_type() == "Bernoulli";
-}
 
 Probe::Specs as_declared(const onnx::ValueInfoProto& output) {
   const onnx::TypeProto::Tensor& type = output.type().tensor_type();
@@ -64,13 +63,18 @@ class Importer {
     const std::string& name = graph_.values[id].name;
     if (!ids_.emplace(name, id).second) fail("the model defines '{}' twice", name);
     regions_.settle(name);
+    if (const auto entry = source_.encodings.find(name); entry != source_.encodings.end())
+      within(formatted("the encoding of '{}'", name), [&] { apply_encoding(entry->second, graph_.values[id]); });
     return id;
   }
 
   ValueId define(Value value) { return remember(graph_.add_value(std::move(value))); }
 
-  ValueId define_constant(const std::string& name, const std::shared_ptr<const Tensor>& tensor) {
-    return define({{name, tensor->type(), tensor->shape()}, tensor});
+  ValueId define_constant(const std::string& name, const std::shared_ptr<const Tensor>& tensor,
+                          std::optional<Encoding> given = {}) {
+    Value value{{name, tensor->type(), tensor->shape()}, tensor};
+    value.given = std::move(given);
+    return define(std::move(value));
   }
 
   bool is_constant(ValueId id) const { return graph_.values[id].constant != nullptr; }
@@ -107,9 +111,14 @@ class Importer {
       for (const std::string& name : names_read_by(*node)) used_.insert(name);
     }
     for (const auto& output : graph.output()) used_.insert(output.name());
+    const std::set<const onnx::NodeProto*> in_float = nodes_in_float(source_, nodes);
     for (const onnx::NodeProto* node : nodes) {
+      const size_t first = graph_.nodes.size();
       const std::string name = node_names_.unique(node->name().empty() ? node->output(0) : node->name());
       within(formatted("node '{}' ({})", name, node->op_type()), [&] { add(*node, name); });
+      if (!in_float.contains(node)) continue;
+      for (Node& added : std::span(graph_.nodes).subspan(first))
+        added.float_reason = "the model's encodings keep it in float";
     }
   }
 
@@ -142,24 +151,23 @@ class Importer {
     if (std::ranges::none_of(protos, is_random) &&
         std::ranges::all_of(node.inputs, [&](ValueId id) { return is_constant(id); })) {
       std::vector<Tensor> results = probe.evaluate();
-      for (size_t i = 0; i < results.size(); ++i) {
-        const ValueId id = define_constant(outputs[i], std::make_shared<Tensor>(std::move(results[i])));
-        graph_.values[id].given = given_by_folding(graph_, node);
-      }
+      for (size_t i = 0; i < results.size(); ++i)
+        define_constant(outputs[i], std::make_shared<Tensor>(std::move(results[i])), given_by_folding(graph_, node));
       return true;
     }
-    // An integer that comes at run time may be a size.
-    const bool may_vary =
-        std::ranges::any_of(protos, [](const onnx::NodeProto* proto) { return shapes_by_content(*proto); }) ||
-        std::ranges::any_of(node.inputs,
-                            [&](ValueId id) { return !is_constant(id) && info(graph_.values[id].type).kind != 'f'; });
     Probe::Specs specs = probe.inferred();
-    if (!specs && !may_vary) specs = probe.observed();
-    if (specs) add_with_outputs(std::move(node), *specs);
+    if (!specs && shaping_node(protos) == nullptr) specs = probe.observed();
+    if (specs) add_with_outputs(std::move(node), protos, *specs);
     return specs.has_value();
   }
 
-  void add_with_outputs(Node node, const std::vector<TensorSpec>& specs) {
+  const onnx::NodeProto* shaping_node(const Regions::Nodes& protos) const {
+    return first_shaped_by_data(protos, [&](const std::string& name) { return !is_constant(find(name)); });
+  }
+
+  void add_with_outputs(Node node, const Regions::Nodes& protos, const std::vector<TensorSpec>& specs) {
+    if (auto& op = std::get<ops::Onnx>(node.op); op.has_subgraphs)
+      op.subgraph_macs = count_macs(protos, graph_, node.inputs);
     for (const TensorSpec& spec : specs) node.outputs.push_back(define({spec}));
     graph_.nodes.push_back(std::move(node));
   }
@@ -184,15 +192,20 @@ class Importer {
     const Probe probe(graph_, node, outputs);
     if (!probe.gives_tensors()) fail("it is not a tensor of numbers, as every output must be");
     Probe::Specs specs = probe.inferred();
-    if (!specs) specs = as_declared(output);
-    if (!specs) specs = probe.observed();
+    const onnx::NodeProto* shaping = shaping_node(region);
+    if (!specs && shaping == nullptr) specs = probe.observed();
+    // A model that pads its results, say, has a static shape that no inference finds. Each run then checks it.
+    if (const Probe::Specs declared = as_declared(output);
+        !specs && declared && Probe(graph_, node, outputs, Probe::Scope::kGraph).bears_out(*declared))
+      specs = declared;
     if (!specs) {
+      if (shaping == nullptr) shaping = region.front();
       fail(
-          "its shape depends on data, from node '{}' ({}) on; an output's must be static, so pad it or cut the model "
-          "before that node",
-          region.front()->name(), region.front()->op_type());
+          "its shape depends on data, from node '{}' ({}) on; an output's must be static, so cut the model before that "
+          "node, or pad the output and declare its shape",
+          shaping->name(), shaping->op_type());
     }
-    add_with_outputs(node, *specs);
+    add_with_outputs(node, region, *specs);
   }
 
   // An If whose condition is constant.
@@ -240,8 +253,7 @@ class Importer {
                       std::make_shared<Tensor>(make_tensor(DataType::kInt64, std::move(shape), values)));
     };
     if (node.type() == "Identity" && input.constant) {
-      const ValueId id = define_constant(proto.output(0), input.constant);
-      graph_.values[id].given = input.given;
+      define_constant(proto.output(0), input.constant, input.given);
     } else if (node.type() == "Size") {
       define_integers({}, {element_count(input.shape)});
     } else if (node.type() == "Shape") {

@@ -46,7 +46,8 @@ class Lifter {
     ValueId result = 0;
     if (constant(1)) {
       const Tensor weights = scaled(turns_second ? *constant(1) : transposed(*constant(1)), alpha);
-      result = build.add(ops::Linear{{}, linear_turns}, {first, add_weights(weights, 1), no_bias(weights.shape()[0])});
+      result = build.add(ops::Linear{{}, linear_turns},
+                         {first, add_weights(weights, 1, alpha), no_bias(weights.shape()[0])});
     } else {
       result = build.scale(build.matmul(first, turns_second ? build.swap_last_axes(input(1)) : input(1)), alpha);
     }
@@ -177,10 +178,7 @@ class Lifter {
     return integer_attribute(node_.proto, name, fallback);
   }
 
-  float real(std::string_view name, float fallback) const {
-    const auto* attribute = find_attribute(node_.proto, name);
-    return attribute != nullptr ? attribute->f() : fallback;
-  }
+  float real(std::string_view name, float fallback) const { return real_attribute(node_.proto, name, fallback); }
 
   std::vector<int64_t> integers(std::string_view name) const {
     const auto* attribute = find_attribute(node_.proto, name);
@@ -231,10 +229,13 @@ class Lifter {
     return graph_.add_constant(formatted("{}/{}", node_.name, role), std::move(tensor));
   }
 
-  // Weights that were made from this input.
-  ValueId add_weights(Tensor weights, size_t source) {
+  // Weights that were made from this input, times a factor.
+  ValueId add_weights(Tensor weights, size_t source, float factor = 1) {
     std::optional<Encoding> given = graph_.values[input(source)].given;
-    if (given) given = given_for_weights(weights, given->scales);
+    if (given) {
+      for (float& scale : given->scales) scale *= std::abs(factor);
+      given = given_for_weights(weights, given->scales);
+    }
     const ValueId id = add("weights", std::move(weights));
     graph_.values[id].given = given;
     return id;

@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "compiler/formats/onnx/attributes.h"
 #include "compiler/formats/onnx/order.h"
 
 namespace hexane {
@@ -56,7 +57,7 @@ std::vector<Slot> slots_of(const auto& names) {
 }  // namespace
 
 ops::Onnx read_op(const onnx::NodeProto& proto) {
-  ops::Onnx op{{}, proto.domain().empty() ? proto.op_type() : proto.domain() + "." + proto.op_type()};
+  ops::Onnx op{{}, type_of(proto)};
   onnx::NodeProto rest;
   for (const Attribute& attribute : proto.attribute()) {
     op.has_subgraphs |= attribute.has_g();

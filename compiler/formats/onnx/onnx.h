@@ -13,15 +13,22 @@ using ShapesByName = std::map<std::string, Shape>;
 
 class OnnxModel {
  public:
+  // How to take a model that was quantised elsewhere.
+  enum class Reading {
+    kAsWritten,  // as ONNX Runtime runs the file
+    kEncoded,    // with the encodings of an AIMET file beside it
+    kForNpu,     // and with its integer ops as float ops on encoded values
+  };
+
   explicit OnnxModel(const Path& path);
   ~OnnxModel();
 
-  // Of the file and its external data.
+  // Of the file, its external data and its encodings.
   uint64_t hash() const;
 
   // The model at these input shapes, with its constants folded. An input that is not named keeps the model's shape,
   // with a batch of 1 if that is left open.
-  Graph import(const ShapesByName& shapes) const;
+  Graph import(const ShapesByName& shapes, Reading reading = Reading::kAsWritten) const;
 
  private:
   struct State;

@@ -11,21 +11,24 @@
 namespace hexane {
 namespace {
 
-// Zeros, then ones, then noise.
+constexpr unsigned kTrials = 5;
+
+// Zeros, ones, and then noise of three sizes. Integers stay 0 or 1, since they may be indices.
 Tensor made_up(const TensorSpec& spec, unsigned trial) {
+  constexpr float kSizes[kTrials] = {0, 1, 1, 2, 1000};
   std::minstd_rand random(trial);
   Tensor tensor(DataType::kFloat32, spec.shape);
   for (float& value : tensor.values<float>()) {
-    const float noise =
-        info(spec.type).kind == 'f' ? static_cast<float>(random() % 4096) / 1024 - 2 : static_cast<float>(random() % 2);
-    value = trial < 2 ? static_cast<float>(trial) : noise;
+    const float noise = info(spec.type).kind == 'f' ? kSizes[trial] * (static_cast<float>(random() % 4096) / 2048 - 1)
+                                                    : static_cast<float>(random() % 2);
+    value = trial < 2 ? kSizes[trial] : noise;
   }
   return converted(tensor, spec.type);
 }
 
 }  // namespace
 
-Probe::Probe(Graph& graph, Node node, std::vector<std::string> outputs) : outputs_(std::move(outputs)) {
+Probe::Probe(Graph& graph, Node node, std::vector<std::string> outputs, Scope scope) : outputs_(std::move(outputs)) {
   const size_t known = graph.values.size();
   for (const std::string& name : outputs_) {
     node.outputs.push_back(graph.values.size());
@@ -33,9 +36,11 @@ Probe::Probe(Graph& graph, Node node, std::vector<std::string> outputs) : output
   }
   std::set<ValueId> distinct(node.inputs.begin(), node.inputs.end());
   std::erase_if(distinct, [&](ValueId id) { return graph.values[id].constant != nullptr; });
-  const std::vector variables(distinct.begin(), distinct.end());
+  const std::vector variables = scope == Scope::kGraph ? graph.inputs : std::vector(distinct.begin(), distinct.end());
+  std::vector<Node> nodes = scope == Scope::kGraph ? graph.nodes : std::vector<Node>();
+  nodes.push_back(node);
   variables_ = graph.specs(variables);
-  const std::vector model = export_onnx(graph, {&node, 1}, variables, node.outputs);
+  const std::vector model = export_onnx(graph, nodes, variables, node.outputs);
   graph.values.resize(known);
   within("ONNX Runtime refuses it", [&] { session_.emplace(model, ort::Options{.threads = 1, .optimise = false}); });
 }
@@ -58,30 +63,44 @@ Probe::Specs Probe::inferred() const {
   return specs;
 }
 
-Probe::Specs Probe::observed() const {
-  constexpr unsigned kTrials = 4;
-  std::vector<std::vector<TensorSpec>> seen;
-  for (unsigned trial = 0; trial < kTrials; ++trial) {
-    std::vector<Tensor> inputs;
-    std::vector<const Tensor*> pointers;
-    inputs.reserve(variables_.size());
-    pointers.reserve(variables_.size());
-    for (const TensorSpec& spec : variables_) pointers.push_back(&inputs.emplace_back(made_up(spec, trial)));
-    try {
-      const std::vector<Tensor> results = session_->run(pointers);
-      std::vector<TensorSpec>& specs = seen.emplace_back();
-      for (size_t i = 0; i < results.size(); ++i) specs.push_back({outputs_[i], results[i].type(), results[i].shape()});
-    } catch (const std::exception&) {
-      continue;  // Made-up inputs need not be valid ones.
-    }
-    if (!std::ranges::equal(seen.front(), seen.back(), {}, &TensorSpec::shape, &TensorSpec::shape)) return std::nullopt;
+std::vector<Tensor> Probe::run(unsigned trial) const {
+  std::vector<Tensor> inputs;
+  std::vector<const Tensor*> pointers;
+  inputs.reserve(variables_.size());
+  pointers.reserve(variables_.size());
+  for (const TensorSpec& spec : variables_) pointers.push_back(&inputs.emplace_back(made_up(spec, trial)));
+  return session_->run(pointers);
+}
+
+Probe::Specs Probe::try_inputs(unsigned trial) const {
+  try {
+    std::vector<TensorSpec> specs;
+    for (const Tensor& result : run(trial)) specs.push_back({outputs_[specs.size()], result.type(), result.shape()});
+    return specs;
+  } catch (const std::exception&) {
+    return std::nullopt;  // Made-up inputs need not be valid ones.
   }
-  return seen.size() > 1 ? Specs(seen.front()) : std::nullopt;
+}
+
+Probe::Specs Probe::observed() const {
+  // Ones come first, since a mask of them selects the most.
+  for (const unsigned trial : {1, 2, 0}) {
+    if (Specs specs = try_inputs(trial)) return specs;
+  }
+  return std::nullopt;
+}
+
+bool Probe::bears_out(const std::vector<TensorSpec>& specs) const {
+  for (unsigned trial = 0; trial < kTrials; ++trial) {
+    const Specs seen = try_inputs(trial);
+    if (seen && !std::ranges::equal(*seen, specs, {}, &TensorSpec::shape, &TensorSpec::shape)) return false;
+  }
+  return true;
 }
 
 std::vector<Tensor> Probe::evaluate() const {
   inferred();  // refuses an outsize constant before it is made
-  return session_->run({});
+  return run(0);
 }
 
 }  // namespace hexane

@@ -46,12 +46,6 @@ onnx::NodeProto as_one_node(const Regions::Nodes& nodes, const std::vector<std::
   return node;
 }
 
-bool shapes_by_content(const onnx::NodeProto& node) {
-  static const std::set<std::string> types = {"Compress", "If",     "Loop", "NonMaxSuppression", "NonZero", "OneHot",
-                                              "Range",    "Resize", "Scan", "SequenceMap",       "Unique",  "Upsample"};
-  return types.contains(node.op_type());
-}
-
 onnx::GraphProto with_fresh_names(const onnx::GraphProto& graph, Names& names) {
   onnx::GraphProto result = graph;
   std::map<std::string, std::string> fresh;

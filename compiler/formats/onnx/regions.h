@@ -31,9 +31,6 @@ class Regions {
 onnx::NodeProto as_one_node(const Regions::Nodes& nodes, const std::vector<std::string>& outputs,
                             const std::string& condition, Names& names);
 
-// Whether the contents of its float inputs can decide the shape of an output.
-bool shapes_by_content(const onnx::NodeProto& node);
-
 // With new names for all that it defines, so that its nodes can stand in the graph around it.
 onnx::GraphProto with_fresh_names(const onnx::GraphProto& graph, Names& names);
 

@@ -5,9 +5,13 @@
 #include <algorithm>
 #include <set>
 
+#include "compiler/formats/onnx/aimet.h"
 #include "compiler/formats/onnx/attributes.h"
 #include "compiler/formats/onnx/functions.h"
 #include "compiler/formats/onnx/node.h"
+#include "compiler/formats/onnx/order.h"
+#include "compiler/formats/onnx/products.h"
+#include "compiler/formats/onnx/qoperator.h"
 #include "compiler/formats/onnx/tensors.h"
 #include "compiler/formats/onnx/writer.h"
 #include "runtime/base/arrays.h"
@@ -104,8 +108,7 @@ void widen_quantisers(onnx::GraphProto& graph, Source& source) {
     std::vector inputs{node.output(0)};
     for (const int bound : {0, 15}) {
       const std::vector value{static_cast<int8_t>(type == Type::INT4 ? bound - 8 : bound)};
-      source.constants[inputs.emplace_back(source.names.unique(output))] =
-          std::make_shared<Tensor>(make_tensor(byte, {}, value));
+      inputs.push_back(source.add_constant(output, make_tensor(byte, {}, value)));
     }
     *graph.add_node() = make_node("Clip", inputs, output);
   }
@@ -163,6 +166,9 @@ std::vector<onnx::NodeProto> casts_at_edges(onnx::GraphProto& graph, Source& sou
       if (inside.contains(name)) name = inside[name];
     });
   }
+  for (const auto& [port, name] : inside) {
+    if (auto entry = source.encodings.extract(port)) source.encodings.emplace(name, std::move(entry.mapped()));
+  }
   return casts;
 }
 
@@ -192,6 +198,10 @@ Source::Source(const Path& path) {
     }
     header = bare.SerializeAsString();
 
+    const Path beside = Path(path).replace_extension(".encodings");
+    const bool has_encodings = beside != path && std::filesystem::exists(beside);
+    if (has_encodings) encodings = read_encodings(beside, graph, names);
+
     initialisers_to_nodes(graph);
     const std::vector<onnx::NodeProto> casts = casts_at_edges(graph, *this);
     widen_quantisers(graph, *this);
@@ -208,8 +218,52 @@ Source::Source(const Path& path) {
 
     std::vector<uint64_t> hashes = reader.hashes();
     hashes.push_back(hexane::hash(file.bytes()));
+    if (has_encodings) hashes.push_back(hexane::hash(MappedFile(beside).bytes()));
     hash = hashes.size() == 1 ? hashes.front() : hexane::hash(bytes_of(hashes));
   });
+}
+
+const Tensor* Source::constant(const std::string& name) const {
+  const auto found = constants.find(name);
+  return found != constants.end() ? found->second.get() : nullptr;
+}
+
+std::string Source::add_constant(const std::string& name_wish, Tensor tensor) {
+  std::string name = names.unique(name_wish);
+  constants[name] = std::make_shared<Tensor>(std::move(tensor));
+  return name;
+}
+
+std::string Source::add_node(const std::string& type, const std::vector<std::string>& inputs,
+                             const ops::Onnx::Settings& settings) {
+  std::string output = names.unique(inputs.front() + "/" + type.substr(type.rfind('.') + 1));
+  *graph.add_node() = make_node(type, inputs, output, settings);
+  return output;
+}
+
+std::string Source::dequantised(const std::string& name, const Tensor& scales, const Tensor* zero_points,
+                                int64_t axis) {
+  const int64_t count = element_count(scales.shape());
+  const Shape shape = count == 1 ? Shape{} : Shape{count};
+  std::vector inputs{name, add_constant(name + "/scale", scales.reshaped(shape))};
+  if (zero_points != nullptr) {
+    const bool is_one = element_count(zero_points->shape()) == 1;
+    inputs.push_back(add_constant(name + "/zero_point",
+                                  is_one ? broadcast(zero_points->reshaped({}), shape) : zero_points->reshaped(shape)));
+  }
+  // Microsoft's form has an axis, and 16 bits, whatever the model's opset.
+  return add_node("com.microsoft.DequantizeLinear", inputs, {{"axis", axis}});
+}
+
+void Source::rewrite(const std::function<bool(const onnx::NodeProto&)>& replace) {
+  onnx::GraphProto written;
+  *written.mutable_output() = graph.output();
+  written.mutable_node()->Swap(graph.mutable_node());
+  for (const onnx::NodeProto* node : needed_nodes(written)) {
+    const bool replaced =
+        within(formatted("node '{}' ({})", node->name(), node->op_type()), [&] { return replace(*node); });
+    if (!replaced) *graph.add_node() = *node;
+  }
 }
 
 struct OnnxModel::State {
@@ -223,8 +277,16 @@ OnnxModel::~OnnxModel() = default;
 
 uint64_t OnnxModel::hash() const { return state_->source.hash; }
 
-Graph OnnxModel::import(const ShapesByName& shapes) const {
-  return within(state_->path.string(), [&] { return import_source(state_->source, shapes); });
+Graph OnnxModel::import(const ShapesByName& shapes, Reading reading) const {
+  return within(state_->path.string(), [&] {
+    Source source = state_->source;
+    if (reading == Reading::kAsWritten) source.encodings.clear();
+    if (reading == Reading::kForNpu) {
+      dequantise_products(source);
+      convert_to_qdq(source);
+    }
+    return import_source(source, shapes);
+  });
 }
 
 }  // namespace hexane
