@@ -78,7 +78,7 @@ def test_flags_are_keywords_and_images_are_prepared(cnn, tmp_path):
     Image.effect_noise((40, 30), 60).convert("RGB").save(image := tmp_path / "-a.png")
     (labels := tmp_path / "labels.txt").write_text("\n".join("abcdefghié"), encoding="utf-8")
     flags = {"mean": np.float32([0.5, 0.25, 0]), "std": 0.5, "shape": {"x": (1, 3, 16, 16)}, "no_fallback": True}
-    package = hexane.compile(cnn.onnx, soc=["SA8295", "SM8650"], calibration=[image] * 8, labels=labels, **flags)
+    package = hexane.compile(cnn.onnx, soc=["SA8295", "SM8650"], quant="8a8w", calibration=[image], labels=labels, **flags)
     assert [target["soc"] for target in package.info["targets"]] == ["SA8295", "SM8650"]
     assert package.info["preprocessing"]["mean"] == [0.5, 0.25, 0]
     with hexane.load(package, "host", soc="SM8650") as model:
@@ -153,16 +153,16 @@ def test_a_packages_description_is_the_commands(cnn):
 
 def test_an_exception_in_progress_ends_a_compile(cnn):
     with pytest.raises(ZeroDivisionError):
-        hexane.compile(cnn.onnx, soc="SA8295", calibration=cnn.calib, progress=lambda *_: 1 / 0)
+        hexane.compile(cnn.onnx, soc="SA8295", quant="8a8w", calibration=cnn.calib, progress=lambda *_: 1 / 0)
 
 
 def test_notes_are_logged_and_a_terminal_gets_a_bar(cnn, caplog):
     with caplog.at_level(logging.WARNING):
-        hexane.compile(cnn.onnx, soc="SA8295", calibration=cnn.calib, max_seq_len=9)
+        hexane.compile(cnn.onnx, soc="SA8295", quant="8a8w", calibration=cnn.calib, max_seq_len=9)
     assert "this is no language model" in caplog.text
     script = (
         "import hexane, sys; sys.stderr.isatty = lambda: True;"
-        "hexane.compile(sys.argv[1], soc='SA8295', calibration=sys.argv[2])"
+        "hexane.compile(sys.argv[1], soc='SA8295', quant='8a8w', calibration=sys.argv[2])"
     )
     command = [sys.executable, "-c", script, cnn.onnx, cnn.calib]
     result = subprocess.run(command, env=os.environ | {"PYTHONPATH": BUILD / "python"}, capture_output=True, check=True)

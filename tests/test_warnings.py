@@ -230,6 +230,15 @@ def test_a_photograph_needs_the_scaling_of_the_calibration_arrays(mean, std, eng
     assert sqnr(project.run(path=photograph)["logits"], reference(project.model, {"x": x})["logits"]) > 25
 
 
+def test_an_array_that_was_not_normalised_is_named(tmp_path):
+    project = calibrated_on_arrays(tmp_path, 0.45, 0.225)
+    project.compile()
+    x = np.random.default_rng(1).uniform(0, 1, (1, 3, 16, 16))
+    photographs = {"usual": x, "dark": x / 20, "bright": 1 - x / 20, "grey": 0.5 + x / 20}
+    normalised = {name: (pixels - 0.45) / 0.225 for name, pixels in photographs.items()}
+    assert faults_of(project, plain=x, bytes=255 * x, **normalised) == {"plain": "too_small", "bytes": "too_large"}
+
+
 def test_a_mean_of_another_scale_is_not_believed(tmp_path):
     project = calibrated_on_arrays(tmp_path, 0, 1 / 255)
     project.compile("--mean", 0.5, "--std", 0.5)

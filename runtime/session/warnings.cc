@@ -87,6 +87,14 @@ bool is_too_small(const index::PortT& input, const ValueRange& usual, const Exte
          (!input.statistics || peak * kBelowFaintest < input.statistics->least_peak);
 }
 
+// Whether it fills 0..1 and no more, as an image does before it is normalised, where the samples went well below zero.
+bool is_unnormalised(const index::PortT& input, const Extent& extent) {
+  constexpr int64_t kFewestPixels = 100;  // fewer might lie there by chance
+  return input.statistics && input.statistics->low < -0.25 && input.shape.size() >= 3 &&
+         element_count(input.shape) >= kFewestPixels && extent.finite.low >= 0 && extent.finite.high <= 1 &&
+         extent.finite.span() > 0.75;
+}
+
 MaybeWarning check_input(const index::PortT& input, const index::PlanT& plan, const Tensor& tensor) {
   const InputUse use = use_of(plan, input.name);
   const Extent extent = extent_of(tensor);
@@ -99,6 +107,7 @@ MaybeWarning check_input(const index::PortT& input, const index::PlanT& plan, co
   };
   if (is_too_large(input, use, *usual, tensor)) return unlike(Warning::Kind::kTooLarge, "far outside");
   if (is_too_small(input, *usual, extent)) return unlike(Warning::Kind::kTooSmall, "tiny beside");
+  if (is_unnormalised(input, extent)) return unlike(Warning::Kind::kTooSmall, "as if not normalised to");
   return std::nullopt;
 }
 
