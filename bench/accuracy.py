@@ -314,7 +314,7 @@ def main() -> None:
         for recipe in args.recipe:
             report.add(subject, recipe, args)
     print("\n\n".join("\n".join(table) for table in (report.accuracy, report.compiles) if table[2:]))
-    sys.exit("\n".join(report.misses) or 0)
+    sys.exit("\n".join(f"Missed: {miss}" for miss in report.misses) or 0)
 
 
 if __name__ == "__main__":

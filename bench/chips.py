@@ -67,7 +67,7 @@ def main() -> None:
                 all_same &= same
                 result = hexane("bench", package, *device)
                 print(f"| {chip} | {threads} | {result['macs'] / result['packets']:.1f} | {'yes' if same else 'NO'} |")
-    sys.exit(not all_same)
+    sys.exit(0 if all_same else "Missed: every skel must give the host's bits")
 
 
 if __name__ == "__main__":

@@ -104,6 +104,25 @@ class Bench:
             if calibrates and size > (self.args.models / "smollm2-q4_0.gguf").stat().st_size:
                 yield "calibrated q4 is larger than llama.cpp's Q4_0"
 
+    def speed(self) -> Iterator[str]:
+        """MACs per packet of the 4-bit products and of whole steps: four threads, and a reply after the prompt."""
+        for model, flags, chip in [
+            ("smollm2-q4_0.gguf", "", "SA8295"),
+            ("smollm2-q4_0.gguf", "", "SA8797"),
+            ("smollm2-q4_0.gguf", "--group-size 128", "SA8295"),
+            ("qwen3", "--quant q4", "SA8295"),
+        ]:
+            package = self.package(model, *flags.split())
+            result = self.hexane("bench", package, "-p", 128, "-n", 2, "--soc", chip, "--threads", 4)
+            cells = []
+            for phase, least in [("decode", 110), ("prefill", 128)]:
+                products = [op for op in result[phase]["ops"] if op["name"].endswith("_proj")]
+                rate = sum(op["macs"] for op in products) / sum(op["packets"] for op in products)
+                cells += [f"{rate:.0f}", f"{result[phase]['macs'] / result[phase]['packets']:.0f}"]
+                if rate < least:
+                    yield f"{model} on {chip}: the 4-bit products of {phase} are under {least} MACs per packet"
+            row(f"{model} {flags}", chip, *cells)
+
     def bits(self) -> Iterator[str]:
         package = self.package("smollm2", "--quant", "q4")
         tokens = self.hexane("tokenize", package, QUESTION)["tokens"]
@@ -161,9 +180,11 @@ def main(kind: type[Bench], parts: list[str]) -> None:
         bench = kind(args, Path(folder))
         for part in args.parts or parts:
             print(f"\n{part}")
-            misses += getattr(bench, part)()
+            for miss in getattr(bench, part)():
+                misses.append(f"Missed: {miss}")
+                print(misses[-1], flush=True)
     sys.exit("\n".join(misses) or 0)
 
 
 if __name__ == "__main__":
-    main(Bench, ["compile_cost", "perplexity", "bits", "against_transformers"])
+    main(Bench, ["compile_cost", "perplexity", "speed", "bits", "against_transformers"])

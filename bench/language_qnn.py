@@ -73,7 +73,7 @@ class QnnBench(Bench):
                 yield f"the emulator's results for {recipe} on {chip} are wrong"
 
     def against_transformers(self) -> Iterator[str]:
-        for chip, least in [("SA8797", 8), ("SA8295", 18)]:
+        for chip, least in [("SA8797", 8), ("SA8295", 20)]:
             if not self.accuracy("qwen3", self.qwen3(chip)) >= least:
                 yield f"Qwen3's logits for {chip} are under {least} dB"
 

@@ -36,7 +36,7 @@ def main() -> None:
     everything = sorted((args.images / "eval").glob("*.jpg"))
     images = everything[:: len(everything) // IMAGES][:IMAGES]
 
-    passed = True
+    misses = []
     print(
         "| Chip | First compile | Cached | Package | Nodes on the CPU | Float's top class |\n|---|--:|--:|--:|--:|--:|"
     )
@@ -51,13 +51,14 @@ def main() -> None:
             facts = hexane("inspect", package)
             on_cpu = len(facts["targets"][0]["cpu_nodes"])
             agreeing = sum(map(int.__eq__, top_classes(package, images, "--device", "sim", *cache), expected))
-            passed &= on_cpu == 0 and agreeing >= IMAGES - 1
+            if on_cpu > 0 or agreeing < IMAGES - 1:
+                misses.append(f"Missed: {soc} must have no node on the CPU, and {IMAGES - 1} of {IMAGES} top classes")
             size = facts["bytes"] / 2**20
             print(
                 f"| {soc} | {first:.0f} s | {cached:.1f} s | {size:.0f} MB | {on_cpu} | {agreeing} of {IMAGES} |",
                 flush=True,
             )
-    sys.exit(not passed)
+    sys.exit("\n".join(misses) or 0)
 
 
 if __name__ == "__main__":

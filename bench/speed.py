@@ -39,6 +39,10 @@ class Row:
     peer: str = ""
     peer_rate: float = 0
 
+    @property
+    def missed(self) -> bool:
+        return min(self.rates) < self.target
+
 
 def table(*rows: list[object]) -> str:
     lines: list[list[object]] = [rows[0], ["---", *["--:"] * (len(rows[0]) - 1)], *rows[1:]]
@@ -137,7 +141,7 @@ class Bench:
         yield Row("ViT-B/16, 16a8w", self.rates(self.package("vit", "--quant", "16a8w")), 90, 128)
         for title, package, targets in [
             ("Qwen3-0.6B q4", qwen, (110, 150)),
-            ("SmolLM2-135M Q4_0", self.package("smollm2-q4_0.gguf"), (0, 120)),
+            ("SmolLM2-135M Q4_0", self.package("smollm2-q4_0.gguf"), (90, 120)),
         ]:
             yield Row(f"{title}, decode at position 256", self.rates(package, *DECODE), targets[0], 256)
             yield Row(
@@ -146,11 +150,11 @@ class Bench:
 
     def rates_table(self) -> str:
         rows = list(self.rows())
-        self.misses += [f"{row.work} is under {row.target}" for row in rows if min(row.rates) < row.target]
+        self.misses += [f"{row.work} is under {row.target}" for row in rows if row.missed]
         (self.args.docs / "speed.svg").write_text(chart(rows))
         cells: list[list[object]] = [
-            [row.work, *(f"{rate:.1f}" for rate in row.rates), row.target or "", row.ceiling,
-             row.peer and f"{row.peer}: {row.peer_rate}"]
+            [row.work, *(f"{rate:.1f}" for rate in row.rates), f"{row.target or ''}{', missed' * row.missed}",
+             row.ceiling, row.peer and f"{row.peer}: {row.peer_rate}"]
             for row in rows
         ]  # fmt: skip
         return table(["Work", "v68", "v81", "Target", "Ceiling", "Peer"], *cells)
@@ -212,7 +216,7 @@ def main() -> None:
             text = getattr(bench, f"{part}_table")()
             print(text, flush=True)
             page.write_text(re.sub(rf"(?<=<!-- {part} -->\n)(\|.*\n)*", text, page.read_text()))
-    sys.exit("\n".join(bench.misses) or 0)
+    sys.exit("\n".join(f"Missed: {miss}" for miss in bench.misses) or 0)
 
 
 if __name__ == "__main__":
