@@ -42,6 +42,7 @@ add_folder_library(hexane_engine_compilers engines)
 target_link_libraries(hexane_engine_compilers PUBLIC hexane_engines hexane_passes hexane_quant)
 
 embed_text(pipeline/calibration.txt)
+embed_text(pipeline/held_out.txt)
 add_folder_library(hexane_compiler pipeline)
 target_link_libraries(hexane_compiler PUBLIC hexane_engine_compilers hexane_session)
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from decoders import LLAMA3_ROPE, Decoder, Language
+from decoders import LLAMA3_ROPE, Decoder, Language, write_json
 from harness import error_of, hexane, hexane_json, sqnr
 from spoil import OpenPackage
 
@@ -94,6 +94,52 @@ def test_calibration_does_better_on_another_text(tmp_path):
     before = sqnr(plain.logits(tokens), decoder.logits(tokens))
     calibrated = Language(tmp_path, decoder, "--quant", "q4", "--calib", tmp_path / "texts")
     assert 10 < before < sqnr(calibrated.logits(tokens), decoder.logits(tokens)) - 3
+
+
+@pytest.mark.parametrize("recipe", ["auto", "q4"])
+def test_the_reported_figure_is_what_another_text_gives(recipe, tmp_path):
+    decoder = Decoder("qwen3")
+    model = Language(tmp_path, decoder, "--quant", recipe, "--soc", "SA8797")
+    actual = sqnr(model.logits(TOKENS), decoder.logits(TOKENS))
+    assert (actual < 20) == (recipe == "q4")
+    for target in model.summary["targets"]:
+        assert target["measured_sqnr"] == pytest.approx(actual, abs=2)
+        assert f"{target['measured_sqnr']:.1f} dB against float" in target["notes"][-1]
+
+
+def test_the_figure_is_not_of_the_calibration_text(tmp_path):
+    """Rounding on a few words, over and over, fits those far better than any others."""
+    decoder = Decoder("llama", width=128)
+    (tmp_path / "text.txt").write_text("the cat sat. " * 100)
+    model = Language(tmp_path, decoder, "--quant", "q4", "--calib", tmp_path / "text.txt")
+    seen = hexane_json("tokenize", model.package, "the cat sat. " * 5)["tokens"]
+    figure = model.summary["targets"][0]["measured_sqnr"]
+    assert figure == pytest.approx(sqnr(model.logits(TOKENS), decoder.logits(TOKENS)), abs=2)
+    assert figure < sqnr(model.logits(seen), decoder.logits(seen)) - 5
+
+
+def test_auto_fails_where_no_width_serves_and_names_the_layer(tmp_path):
+    decoder, package = Decoder("qwen2", layers=3), tmp_path / "m.hxn"
+    for name, size in [("q", 256), ("k", 16384)]:
+        decoder.weights[f"model.layers.1.self_attn.{name}_proj.bias"][15] = size
+    source = decoder.save(tmp_path / "source")
+    assert "'model.layers.1.self_attn'" in error_of("compile", source, "-m", "SA8295", "-o", package)
+    assert not package.exists()
+    named = Language(tmp_path, source, "--quant", "q8")
+    assert max(named.summary["targets"][0]["measured_sqnr"], sqnr(named.logits(TOKENS), decoder.logits(TOKENS))) < 20
+
+
+def test_a_model_whose_logits_are_all_zero_has_no_figure(tmp_path):
+    decoder = Decoder("llama", layers=1)
+    decoder.weights["model.norm.weight"][:] = 0
+    assert Language(tmp_path, decoder).summary["targets"][0]["measured_sqnr"] is None
+
+
+def test_the_default_context_is_no_longer_than_the_model_was_trained_for(tmp_path):
+    decoder = Decoder("llama", layers=1)
+    source = decoder.save(tmp_path / "source")
+    write_json(source / "config.json", decoder.config() | {"max_position_embeddings": 16})
+    assert Language(tmp_path, source).summary["language_model"]["context"] == 16
 
 
 def test_perplexity_scores_the_second_half_of_each_chunk(tmp_path):

@@ -48,6 +48,8 @@ def test_the_emulator_gives_the_graphs_logits_and_those_are_the_float_models(dec
     for chip, least in [("SA8295", 36), ("SM8650", 45)]:
         on_host = model.logits(TOKENS, "--soc", chip)
         assert worst_token(on_host, decoder.logits(TOKENS)) > 25
+        figure = next(entry["measured_sqnr"] for entry in model.summary["targets"] if entry["soc"] == chip)
+        assert figure == pytest.approx(sqnr(on_host, decoder.logits(TOKENS)), abs=3)
         assert worst_token(model.logits(TOKENS, *SIM, "--soc", chip), on_host) > least
     caches = [entry["memory_bytes"]["cache"] for entry in model.summary["targets"]]
     assert caches == [size * 2 * decoder.layers * decoder.kv_heads * decoder.head_size * 23 for size in (1, 2)]
@@ -105,7 +107,7 @@ def test_the_chip_decides_the_form_of_four_bits(tmp_path):
     decoder = Decoder("qwen2", layers=1, width=256, hidden=768)
     model = Language(tmp_path, decoder, *QNN, "--soc", "SA8797", "--quant", "q4", "--weight-sharing", "off")
     assert model.summary["options"]["quant"] == "16a4w,16a4w_block"
-    assert "each row has one scale" in target(model)["notes"][0] and not target(model, 1)["notes"]
+    assert "each row has one scale" in target(model)["notes"][0] and len(target(model, 1)["notes"]) == 1
     accuracies = []
     for chip in ["SA8295", "SA8797"]:
         on_host = model.logits(TOKENS[:9], "--soc", chip)
@@ -153,15 +155,23 @@ def test_a_driver_that_refuses_shared_memory_changes_no_token(whole):
     assert error_of("chat", whole.package, *REPLY, env={"HEXANE_CACHE_MB": "x"}, status=2).startswith("error: HEXANE")
 
 
-def test_silent_queries_are_no_harm_and_huge_scores_are_noted(tmp_path):
+def test_silent_queries_are_no_harm_and_keys_with_outliers_get_more_bits(tmp_path):
     decoder = Decoder("qwen2")
     decoder.weights["model.layers.0.self_attn.q_proj.weight"][:] = 0
     decoder.weights["model.layers.0.self_attn.q_proj.bias"][:] = 0
     for name, size in [("q", 32), ("k", 256)]:
         decoder.weights[f"model.layers.1.self_attn.{name}_proj.bias"][15] = size
     model = Language(tmp_path, decoder, *QNN, "--model-mode", "kv")
-    assert "model.layers.1.self_attn.attention" in target(model)["notes"][0]
-    assert sqnr(model.logits(TOKENS[:6], *SIM), model.logits(TOKENS[:6])) > 15
+    assert target(model)["memory_bytes"]["cache"] == (2 + 3) * decoder.kv_heads * decoder.head_size * 23
+    for device in ["host", "sim"]:
+        assert sqnr(model.logits(TOKENS[:12], "--device", device), decoder.logits(TOKENS[:12])) > 25
+
+
+def test_auto_fails_where_rotation_spreads_outliers_over_every_token(tmp_path):
+    source = Decoder("qwen3", outliers=8000).save(tmp_path / "source")
+    message = error_of("compile", source, "-m", "SA8295", *QNN, "--model-mode", "kv", "-o", tmp_path / "m.hxn")
+    assert "'model.layers.1.self_attn'" in message and "--engine hvx" in message
+    assert not (tmp_path / "m.hxn").exists()
 
 
 def test_bench_compare_and_perplexity_take_it(whole, tmp_path):

@@ -52,8 +52,7 @@ class TextFollower {
   }
 
   // `of_graph` has the logits of the engine's QDQ graph on the CPU, if that is to be checked too.
-  void follow(const std::vector<int32_t>& tokens, const std::map<std::string, std::vector<float>>& traced,
-              const std::vector<float>& of_graph) {
+  void follow(const std::vector<int32_t>& tokens, const TextTrace& traced, const std::vector<float>& of_graph) {
     const Decoder decoder(checkpoint_, std::ssize(tokens));
     const Graph& graph = decoder.graph();
     if (graph.nodes.size() != partition_.nodes.size()) fail("it has other layers than the package's source");

@@ -127,9 +127,13 @@ Tensor Decoder::load(ValueId weights) const {
   const Shape& shape = graph_.values[weights].shape;
   Tensor tensor(DataType::kFloat32, shape);
   const bool is_matrix = shape.size() == 2;
-  for (float* next = tensor.values<float>().data(); const auto& [name, rows] : weights_.at(weights)) {
-    if (checkpoint_.has(name)) std::ranges::copy(checkpoint_.floats(name, 0, is_matrix ? rows : 1), next);
-    next += is_matrix ? rows * shape[1] : rows;
+  constexpr int64_t kRows = 1 << 15;  // so that an embedding is not in memory twice
+  for (float* next = tensor.values<float>().data(); const auto& [name, size] : weights_.at(weights)) {
+    const int64_t rows = is_matrix ? size : 1;
+    const int64_t columns = is_matrix ? shape[1] : size;
+    for (int64_t first = 0; first < rows && checkpoint_.has(name); first += kRows)
+      std::ranges::copy(checkpoint_.floats(name, first, std::min(kRows, rows - first)), next + first * columns);
+    next += rows * columns;
   }
   return tensor;
 }

@@ -194,12 +194,13 @@ std::optional<LanguageRequest> find_language(const CompileOptions& options,
   if (recipe->name.starts_with("16a") && std::ranges::count(engines, &hvx::compiler()) > 0)
     log::note("on hvx, products take 8-bit activations in groups, so {} means q{}", recipe->name, *recipe->bits);
   count_within("--num-sharding", options.shards, 1, 1, 64);
+  count_within("--max-seq-len", options.context, 2, 2, wire::kMaxContext);
   return LanguageRequest{recipe->bits,
                          recipe->blockwise,
                          find_choice("--model-mode", options.mode.empty() ? "hybrid" : options.mode,
                                      index::EnumValuesMode(), index::EnumNameMode),
                          count_within("--prefill-ar-len", options.prefill_tokens, 128, 1, 1024),
-                         count_within("--max-seq-len", options.context, 1024, 2, wire::kMaxContext),
+                         options.context,
                          group,
                          options.shards};
 }

@@ -49,7 +49,7 @@ struct LanguageRequest {
   std::optional<bool> blockwise;  // for 4 bits on qnn; none leaves it to the chip
   index::Mode mode;
   int64_t prefill_tokens;
-  int64_t context;
+  std::optional<int64_t> context;  // none leaves it to the model
   int64_t group;
   std::optional<int64_t> shards;
 };

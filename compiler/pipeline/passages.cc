@@ -12,14 +12,18 @@ namespace {
 
 constexpr size_t kPassageLength = 512;
 constexpr size_t kMostPassages = 24;
+constexpr size_t kFewestTokens = 32;
 
 constexpr std::string_view kBuiltInText =
 #include "compiler/pipeline/calibration.txt.inc"
     ;
 
+constexpr std::string_view kHeldOutText =
+#include "compiler/pipeline/held_out.txt.inc"
+    ;
+
 Passages cut(std::vector<llm::Token> tokens, size_t length, size_t most, const llm::Tokenizer& tokenizer,
              int64_t vocabulary) {
-  constexpr size_t kFewestTokens = 32;
   std::erase_if(tokens, [&](llm::Token token) { return token >= vocabulary; });
   if (tokens.size() < kFewestTokens)
     fail("it has {}; give at least {}, and better ten thousand", plural(tokens.size(), "token"), kFewestTokens);
@@ -92,6 +96,14 @@ Passages varied_passages(const std::optional<std::string>& text, const llm::Toke
   std::erase_if(chat, [&](llm::Token token) { return token >= vocabulary; });
   std::ranges::copy(std::span(chat).first(std::min(chat.size(), passages.back().size())), passages.back().begin());
   return passages;
+}
+
+// It has no chat, since any chat starts with the same tokens as the one in calibration.
+Passages held_out_passages(const llm::Tokenizer& tokenizer, int64_t vocabulary, size_t context, size_t tokens) {
+  std::vector<llm::Token> text = tokenizer.encode(kHeldOutText);
+  std::erase_if(text, [&](llm::Token token) { return token >= vocabulary; });
+  text.resize(std::min(text.size(), tokens));
+  return text.size() < kFewestTokens ? Passages() : cut(std::move(text), context, tokens, tokenizer, vocabulary);
 }
 
 }  // namespace hexane

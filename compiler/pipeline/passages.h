@@ -1,4 +1,4 @@
-// The text that a language model is calibrated on.
+// The texts that a language model is calibrated and measured on.
 #pragma once
 
 #include "compiler/quant/float_decoder.h"
@@ -15,5 +15,9 @@ Passages passages_of(std::string_view text, const llm::Tokenizer& tokenizer, int
 // For fixing the ranges of activations: of the user's text, if there is any, and always some of our own, with a chat
 // in it. No text that is only prose shows what code, other scripts or a chat's special tokens bring about.
 Passages varied_passages(const std::optional<std::string>& text, const llm::Tokenizer& tokenizer, int64_t vocabulary);
+
+// For measuring: up to so many tokens, in passages that fit the context, of a text that no calibration uses. There
+// are none if the vocabulary cannot spell it.
+Passages held_out_passages(const llm::Tokenizer& tokenizer, int64_t vocabulary, size_t context, size_t tokens);
 
 }  // namespace hexane

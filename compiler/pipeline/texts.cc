@@ -22,9 +22,9 @@ std::vector<llm::Token> read_tokens(const Path& path, const llm::Context& contex
   return tokens;
 }
 
-std::map<std::string, std::vector<float>> trace_text(llm::Context& context, std::span<const llm::Token> tokens,
-                                                     const std::function<bool(const std::string&)>& is_wanted) {
-  std::map<std::string, std::vector<float>> traced;
+TextTrace trace_text(llm::Context& context, std::span<const llm::Token> tokens,
+                     const std::function<bool(const std::string&)>& is_wanted) {
+  TextTrace traced;
   llm::Context::Evaluation evaluation{tokens.size()};
   evaluation.trace = [&](const index::PartitionT& partition, uint32_t id, const Tensor& rows) {
     const std::string& name = partition.values[id]->name;

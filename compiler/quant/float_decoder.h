@@ -14,6 +14,9 @@ using Passages = std::vector<std::vector<int32_t>>;
 // The values of one text that are still to be read.
 using LiveValues = std::map<ValueId, Tensor>;
 
+// Some values of one text, by name, with a row for each token.
+using TextTrace = std::map<std::string, std::vector<float>>;
+
 std::vector<LiveValues> start_texts(const Decoder& decoder, const Passages& passages);
 
 // Runs the node at this position for each text, and drops what no later node reads. A product or lookup uses `matrix`,

@@ -116,6 +116,14 @@ float score_bound(ValueId queries, std::span<const LiveValues> texts, size_t hea
   return largest;
 }
 
+float longest_head(ValueId queries, std::span<const LiveValues> texts, size_t head_size) {
+  const Shape& shape = texts.front().at(queries).shape();
+  std::vector<double> energies(shape[2] / head_size);
+  for_each_pair(queries, texts, head_size,
+                [&](size_t channel, float length) { energies[channel / head_size] += length * length; });
+  return static_cast<float>(std::sqrt(std::ranges::max(energies) / static_cast<double>(shape[1] * texts.size())));
+}
+
 // The head's input is normalised, so the length of a row bounds its logit.
 float logit_bound(const Value& head) {
   const std::span steps = head.constant->values<int8_t>();
@@ -153,6 +161,7 @@ bool StaticDecoder::restore() {
   }
   ranges_ = ranges->at(0);
   score_ranges_ = ranges->at(1);
+  query_lengths_ = ranges->at(2);
   return true;
 }
 
@@ -160,7 +169,7 @@ bool StaticDecoder::restore() {
 void StaticDecoder::calibrate(const Passages& passages, const Progress& progress) {
   constexpr float kHeadroom = 1.5F;  // for other texts, and for RoPE at other positions
   const Graph& graph = decoder_.graph();
-  ranges_ = score_ranges_ = std::vector<float>(graph.values.size());
+  ranges_ = score_ranges_ = query_lengths_ = std::vector<float>(graph.values.size());
   std::vector<LiveValues> live = start_texts(decoder_, passages);
   for (size_t position = 0; position < graph.nodes.size(); ++position) {
     progress("quantising", position + 1, graph.nodes.size());
@@ -169,8 +178,11 @@ void StaticDecoder::calibrate(const Passages& passages, const Progress& progress
     const Value* matrix = nullptr;
     if (node.type() == "Gather") matrix = &round(node.inputs[0], [] { return std::nullopt; });
     if (node.type() == "Gemm") matrix = &round(node.inputs[1], [&] { return products_of(node.inputs[0], live); });
-    if (node.type() == "Attention")
-      score_ranges_[output] = power_of_two_above(score_bound(node.inputs[0], live, checkpoint_.config().head_size));
+    if (node.type() == "Attention") {
+      const size_t head_size = checkpoint_.config().head_size;
+      score_ranges_[output] = power_of_two_above(score_bound(node.inputs[0], live, head_size));
+      query_lengths_[output] = longest_head(node.inputs[0], live, head_size);
+    }
     if (output == graph.outputs[0]) {
       ranges_[output] = power_of_two_above(logit_bound(*matrix));
       break;
@@ -185,7 +197,7 @@ void StaticDecoder::calibrate(const Passages& passages, const Progress& progress
     }
     if (node.type() == "Gather") ranges_[output] = power_of_two_above(128 * std::ranges::max(matrix->encoding->scales));
   }
-  memo_.keep<float>("ranges", {ranges_, score_ranges_});
+  memo_.keep<float>("ranges", {ranges_, score_ranges_, query_lengths_});
 }
 
 bool StaticDecoder::has_two_terms(ValueId id) const {

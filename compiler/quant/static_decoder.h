@@ -35,6 +35,9 @@ class StaticDecoder {
   // The same for the scores of an Attention node, by its output.
   float score_range(ValueId id) const { return score_ranges_.at(id); }
 
+  // The root mean square length of its longest head of queries, which is how much a score magnifies a key's error.
+  float query_length(ValueId id) const { return query_lengths_.at(id); }
+
  private:
   bool restore();
   void calibrate(const Passages& passages, const Progress& progress);
@@ -49,6 +52,7 @@ class StaticDecoder {
   std::map<ValueId, Value> matrices_;
   std::vector<float> ranges_;
   std::vector<float> score_ranges_;
+  std::vector<float> query_lengths_;
 };
 
 }  // namespace hexane

@@ -14,6 +14,31 @@ using wire::Address;
 using wire::kBlock;
 using wire::Rows;
 
+namespace {
+
+// A DSP process has about 3 GB of addresses, and its code, heap and activations need some.
+constexpr uint64_t kMostMapped = uint64_t{11} << 28;
+
+wire::Heads common_heads(const DecoderConfig& config, int64_t context) {
+  wire::Heads heads{};
+  heads.queries = config.heads;
+  heads.keys = config.kv_heads;
+  heads.pairs = wire::ceil_div(config.head_size / 2, kBlock);
+  heads.capacity = wire::ceil_div(context, kBlock) * kBlock;
+  return heads;
+}
+
+uint64_t kv_cache_bytes(const wire::Heads& heads) {
+  return uint64_t{heads.keys} * heads.head_words() * sizeof(int32_t);
+}
+
+}  // namespace
+
+bool can_map(const DecoderConfig& config, const DecoderWeights& weights, int64_t context) {
+  const uint64_t layer_bytes = kv_cache_bytes(common_heads(config, context));
+  return weights.bytes() + layer_bytes * config.layers <= kMostMapped && layer_bytes <= wire::kMaxBufferBytes / 4;
+}
+
 // A command does the work of several nodes, and belongs to the last of them whose value it keeps, or else the first.
 class DecoderLowerer {
  public:
@@ -228,22 +253,15 @@ class DecoderLowerer {
 };
 
 DecoderCompiler::DecoderCompiler(const Decoder& decoder, DecoderWeights& weights, int64_t context, int64_t group)
-    : weights_(weights), group_(group / kBlock) {
+    : weights_(weights), group_(group / kBlock), heads_(common_heads(decoder.config(), context)) {
   const DecoderConfig& config = decoder.config();
-  heads_.queries = config.heads;
-  heads_.keys = config.kv_heads;
-  heads_.pairs = wire::ceil_div(config.head_size / 2, kBlock);
-  heads_.capacity = wire::ceil_div(context, kBlock) * kBlock;
   if (config.heads * wire::ceil_div(config.head_size, kBlock) > wire::kMaxBlocks)
     fail("its heads have over {} elements together", wire::kMaxBlocks * kBlock);
 
-  // A DSP process has about 3 GB of addresses, and its code, heap and activations need some.
-  constexpr uint64_t kMostMapped = uint64_t{11} << 28;
-  const uint64_t layer_bytes = uint64_t{heads_.keys} * heads_.head_words() * sizeof(int32_t);
-  const uint64_t cache_bytes = layer_bytes * config.layers;
-  if (weights.bytes() + cache_bytes > kMostMapped || layer_bytes > wire::kMaxBufferBytes / 4) {
+  const uint64_t layer_bytes = kv_cache_bytes(heads_);
+  if (!can_map(config, weights, context)) {
     fail("its weights take {} and a cache of {} tokens {}, but the DSP can map {}; use {}",
-         format_bytes(weights.bytes()), context, format_bytes(cache_bytes), format_bytes(kMostMapped),
+         format_bytes(weights.bytes()), context, format_bytes(layer_bytes * config.layers), format_bytes(kMostMapped),
          weights.bytes() < kMostMapped ? "a lower --max-seq-len"
          : weights.bits() == 8         ? "--quant q4"
                                        : "a smaller model");

@@ -1,6 +1,6 @@
 #include "compiler/engines/qnn/decoder.h"
 
-#include <numeric>
+#include <set>
 
 #include "compiler/engines/qnn/backend.h"
 #include "compiler/engines/qnn/compiler.h"
@@ -18,10 +18,6 @@ constexpr int64_t kHeadRows = 8;
 
 // Of weights and cache. A graph can be refused at 2 GiB, and a driver may not map even that in one piece.
 constexpr uint64_t kMostShardBytes = 1 << 30;
-
-uint64_t layer_cache_bytes(const DecoderConfig& config, int64_t context, int bits) {
-  return 2 * config.kv_heads * config.head_size * (context - 1) * bits / 8;
-}
 
 // 4-bit weights count in full, since QNN's compiler and ONNX Runtime hold them as bytes.
 uint64_t layer_weight_bytes(const DecoderConfig& config) {
@@ -41,12 +37,11 @@ class DecoderTarget {
   void compile(const Progress& progress) && {
     target_.soc_model = *job_.soc.soc_model;
     target_.shares_weights = should_share(job_.soc, job_.methods.size(), job_.weight_sharing, target_.notes);
-    note_coarse_keys();
     const std::vector<int64_t> ends = shard_ends();
     std::vector<Method> methods;
     for (const auto& [name, tokens] : job_.methods) {
       const Decoder decoder(job_.weights.checkpoint(), tokens);
-      require_taken(layers_graph(name, decoder, job_.weights, architecture_, job_.context, std::array{int64_t{1}}));
+      require_layers_taken(name, decoder);
       methods.push_back({layers_graph(name, decoder, job_.weights, architecture_, job_.context, ends)});
       describe_step(decoder, append(append(target_.plans).partitions));
     }
@@ -64,7 +59,7 @@ class DecoderTarget {
     progress(activity, done++, contexts);
     const Decoder last(job_.weights.checkpoint(), kHeadRows);
     Method head{head_graph(last, job_.weights, architecture_)};
-    require_taken(head.step);
+    require_taken(head.step, 0);
     compile_shard({&head, 1}, 0);
     progress(activity, done, contexts);
 
@@ -87,26 +82,21 @@ class DecoderTarget {
     std::vector<uint64_t> companions = {};
   };
 
-  uint64_t cache_bytes_per_layer() const {
-    return layer_cache_bytes(config_, job_.context, cache_encoding(architecture_).bits);
-  }
-
-  // A key's step, times its query, is then more than a softmax can bear.
-  void note_coarse_keys() const {
-    constexpr float kMostScore = 512;
+  // Of each layer's keys and values.
+  std::vector<uint64_t> cache_sizes() const {
+    const uint64_t plane =
+        config_.kv_heads * config_.head_size * (job_.context - 1) * cache_encoding(architecture_).bits / 8;
     const Decoder decoder(job_.weights.checkpoint(), 1);
+    std::vector<uint64_t> sizes;
     for (const Node& node : decoder.graph().nodes) {
-      if (cache_encoding(architecture_).bits > 8 || job_.weights.score_range(node.outputs[0]) <= kMostScore) continue;
-      target_.notes.push_back(
-          formatted("{} has scores too large for the 8-bit keys of v{}, so answers may be poor; check with `hexane "
-                    "perplexity`, or use --engine hvx",
-                    node.description(), *job_.soc.arch));
-      return;
+      if (node.type() == "Attention")
+        sizes.push_back(plane * (has_two_key_planes(job_.weights, node.outputs[0], architecture_) ? 3 : 2));
     }
+    return sizes;
   }
 
   std::vector<int64_t> shard_ends() const {
-    const int64_t most_layers = kMostShardBytes / (layer_weight_bytes(config_) + cache_bytes_per_layer());
+    const int64_t most_layers = kMostShardBytes / (layer_weight_bytes(config_) + std::ranges::max(cache_sizes()));
     const int64_t least = wire::ceil_div(config_.layers, std::max<int64_t>(most_layers, 1));
     const int64_t count = job_.shards.value_or(least);
     if (count < least)
@@ -131,9 +121,20 @@ class DecoderTarget {
     return model_of(step, shard);
   }
 
-  // The plugin must not be asked to store what it takes only in part. Layers are alike, so one answers for all.
-  void require_taken(const StepGraph& step) const {
-    const Backend::Verdict verdict = backend_.examine(model_of(step, 0), false);
+  // Layers differ in little but their keys' planes, so the first of each kind answers for all.
+  void require_layers_taken(const std::string& method, const Decoder& decoder) const {
+    const std::vector<uint64_t> caches = cache_sizes();
+    std::set<uint64_t> kinds;
+    for (int64_t layer = 0; layer < config_.layers; ++layer) {
+      if (!kinds.insert(caches[layer]).second) continue;
+      const std::vector<int64_t> ends = layer == 0 ? std::vector{layer + 1} : std::vector{layer, layer + 1};
+      require_taken(layers_graph(method, decoder, job_.weights, architecture_, job_.context, ends), ends.size() - 1);
+    }
+  }
+
+  // The plugin must not be asked to store what it takes only in part.
+  void require_taken(const StepGraph& step, size_t shard) const {
+    const Backend::Verdict verdict = backend_.examine(model_of(step, shard), false);
     if (verdict.otherwise || !verdict.unquantised.empty() || !verdict.spelt_out.empty()) {
       fail("the model cannot run on the NPU of {}: {}; upgrade onnxruntime-qnn, or use --engine hvx", job_.soc.name,
            verdict.otherwise.value_or("QNN would not keep it in integers"));
@@ -181,7 +182,7 @@ class DecoderTarget {
     step.embedding = add_blob(table.constant->bytes());
     step.embedding_scales = add_blob(bytes_of(scales));
     step.frequencies = config_.frequencies;
-    step.cache_bytes = cache_bytes_per_layer() * config_.layers;
+    for (const uint64_t size : cache_sizes()) step.cache_bytes += size;
     return step;
   }
 

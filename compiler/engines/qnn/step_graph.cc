@@ -38,25 +38,29 @@ class StepLowerer {
     for (const Node& node : source_.nodes) widest_ = std::max(widest_, weights_.score_range(node.outputs[0]));
     mask_ = add_input(method_ + ".mask", {1, 1, tokens_, past_ + tokens_}, within_range(4 * widest_));
 
-    std::vector<Piece> shards;
     for (ValueId stream = graph_.inputs[0]; const int64_t end : ends) {
-      shard_ = {true, {}, {stream, cosines_, sines_, mask_}};
+      shards_.push_back({true, {}, {stream, cosines_, sines_, mask_}});
       for (; layer_ < end; ++layer_) lower(decoder_.layer_start(layer_), decoder_.layer_start(layer_ + 1));
-      stream = expose(lowered_.at(stream_before(end)), formatted("{}.stream.{}", method_, end));
+      stream = expose(lowered_.at(stream_before(end)), formatted("{}.stream.{}", method_, end), shards_.back());
       if (end == ends.back()) graph_.outputs.push_back(stream);
-      shards.push_back(shard_);
     }
-    return finish(std::move(shards));
+    return finish();
   }
 
   StepGraph head() && {
-    shard_ = {true, {}, {start_stream(config_.layers)}};
+    shards_.push_back({true, {}, {start_stream(config_.layers)}});
     lower(decoder_.layer_start(config_.layers), source_.nodes.size());
-    graph_.outputs = {expose(lowered_.at(source_.outputs[0]), "logits")};
-    return finish({shard_});
+    graph_.outputs = {expose(lowered_.at(source_.outputs[0]), "logits", shards_.back())};
+    return finish();
   }
 
  private:
+  // A part of the residual stream, and the shard that has it.
+  struct Term {
+    ValueId id;
+    size_t shard;
+  };
+
   ValueId stream_before(int64_t layer) const { return source_.nodes[decoder_.layer_start(layer)].inputs[0]; }
 
   ValueId start_stream(int64_t layer) {
@@ -71,17 +75,17 @@ class StepLowerer {
     return graph_.inputs.emplace_back(graph_.add_value(std::move(value)));
   }
 
-  ValueId expose(ValueId id, std::string name) {
+  ValueId expose(ValueId id, std::string name, Piece& shard) {
     graph_.values[id].name = std::move(name);
     graph_.values[id].stays_quantised = true;
-    return shard_.outputs.emplace_back(id);
+    return shard.outputs.emplace_back(id);
   }
 
-  StepGraph finish(std::vector<Piece> shards) {
+  StepGraph finish() {
     for (Value& value : graph_.values) {
       if (value.stays_quantised) value.type = value.encoding->stored_type();
     }
-    return {std::move(graph_), std::move(shards)};
+    return {std::move(graph_), std::move(shards_), std::move(lowered_)};
   }
 
   void lower(size_t first, size_t end) {
@@ -95,7 +99,7 @@ class StepLowerer {
         lowered_[node.outputs[0]] = lower(builder, node);
       }
       for (size_t i = start; i < graph_.nodes.size(); ++i) {
-        Node& part = graph_.nodes[shard_.nodes.emplace_back(i)];
+        Node& part = graph_.nodes[shards_.back().nodes.emplace_back(i)];
         part.name = formatted("{}{}", node_tag(position), i - start);
         part.quantised = true;
         // A node that was given no encoding only moves data.
@@ -117,7 +121,40 @@ class StepLowerer {
     if (type == "RMSNormalization") return normalise(builder, node);
     if (type == "RotaryEmbedding") return turn(builder, input, turned_range(node.outputs[0]));
     if (type == "Attention") return attend(builder, node);
+    if (type == "Add") return accumulate(builder, node);
     return as(result, builder.binary(type, input, lowered_.at(node.inputs[1])));
+  }
+
+  // A few tokens' outliers make the residual stream's steps coarse. Small terms are summed apart, in finer steps, and
+  // added afresh to the stream as it was before them, so that each layer's rounding of it is not handed on to the next.
+  ValueId accumulate(Builder& builder, const Node& node) {
+    const Encoding result = encoding_of(node.outputs[0]);
+    const size_t shard = shards_.size() - 1;
+    const ValueId stream = lowered_.at(node.inputs[0]);
+    ValueId term = lowered_.at(node.inputs[1]);
+    recent_reach_ += weights_.range(node.inputs[1]);
+    if (recent_reach_ > weights_.range(node.outputs[0]) / 4) {
+      recent_reach_ = 0;
+      recent_.reset();
+      return as(result, builder.binary("Add", stream, term));
+    }
+    if (recent_) {
+      const Encoding fine = within_range(std::exp2(std::ceil(std::log2(recent_reach_))));
+      term = as(fine, builder.binary("Add", fetch(*recent_), term));
+    } else {
+      base_ = {stream, shard};
+    }
+    recent_ = {term, shard};
+    return as(result, builder.binary("Add", fetch(base_), term));
+  }
+
+  // Makes it an input of this shard, if an earlier one has it.
+  ValueId fetch(const Term& term) {
+    Piece& shard = shards_.back();
+    if (&shards_[term.shard] == &shard || std::ranges::count(shard.inputs, term.id) > 0) return term.id;
+    if (!graph_.values[term.id].stays_quantised)
+      expose(term.id, formatted("{}.term.{}", method_, term.id), shards_[term.shard]);
+    return shard.inputs.emplace_back(term.id);
   }
 
   Encoding encoding_of(ValueId source) const { return within_range(weights_.range(source)); }
@@ -234,26 +271,50 @@ class StepLowerer {
   }
 
   // The cache, with this step's own after it. Those also leave the graph.
-  ValueId extend(Builder& builder, const std::string& kind, ValueId heads, size_t axis) {
-    const Encoding encoding = cache_encoding(architecture_);
-    const ValueId fresh = as(encoding, builder.add(ops::Reshape{{}, builder.shape(heads)}, {heads}));
-    graph_.nodes.back().conversions[0] = encoding;
-    graph_.outputs.push_back(expose(fresh, formatted("{}.{}.{}", method_, kind, layer_)));
+  ValueId extend(Builder& builder, const std::string& kind, ValueId heads, size_t axis, const Encoding& encoding) {
+    const ValueId fresh = convert(builder, heads, encoding);
+    graph_.outputs.push_back(expose(fresh, formatted("{}.{}.{}", method_, kind, layer_), shards_.back()));
     Shape shape = builder.shape(heads);
     shape[axis] = past_;
-    const ValueId past = shard_.inputs.emplace_back(add_input(formatted("{}.{}", kind, layer_), shape, encoding));
+    const ValueId past = add_input(formatted("{}.{}", kind, layer_), shape, encoding);
+    shards_.back().inputs.push_back(past);
     return builder.concat({past, fresh}, axis);
   }
 
-  // The query heads that share a key head are rows of one product, so that the cache is never repeated.
+  ValueId convert(Builder& builder, ValueId input, const Encoding& encoding) {
+    const ValueId output = as(encoding, builder.add(ops::Reshape{{}, builder.shape(input)}, {input}));
+    graph_.nodes.back().conversions[0] = encoding;
+    return output;
+  }
+
+  // Each head, and then `second` times the factor.
+  ValueId append_scaled(Builder& builder, ValueId heads, ValueId second, float factor, const Encoding& encoding) {
+    const ValueId constant = operand(builder, make_tensor(DataType::kFloat32, {1}, std::vector{factor}));
+    return as(encoding, builder.concat({heads, as(encoding, builder.binary("Mul", second, constant))}, 3));
+  }
+
+  // The query heads that share a key head are rows of one product, so that the cache is never repeated (GQA).
   ValueId attend(Builder& builder, const Node& node) {
-    const ValueId keys = extend(builder, "keys", builder.swap_last_axes(lowered_.at(node.inputs[1])), 3);
-    const ValueId values = extend(builder, "values", by_head(builder, lowered_.at(node.inputs[2])), 2);
+    ValueId queries = lowered_.at(node.inputs[0]);
+    ValueId keys = lowered_.at(node.inputs[1]);
+    Encoding of_keys = cache_encoding(architecture_);
+    if (has_two_key_planes(weights_, node.outputs[0], architecture_)) {
+      // The second plane is what rounding leaves of the first, magnified. The queries' second half undoes that.
+      constexpr float kGain = 128;
+      of_keys.scales[0] *= 2;  // room to spare for other texts
+      const Encoding fine = turned_range(node.inputs[1]);
+      const ValueId rounded = convert(builder, convert(builder, keys, of_keys), fine);
+      keys = append_scaled(builder, keys, as(fine, builder.binary("Sub", keys, rounded)), kGain, fine);
+      queries = append_scaled(builder, queries, queries, 1 / kGain, turned_range(node.inputs[0]));
+    }
+    keys = extend(builder, "keys", builder.swap_last_axes(keys), 3, of_keys);
+    const ValueId values =
+        extend(builder, "values", by_head(builder, lowered_.at(node.inputs[2])), 2, cache_encoding(architecture_));
     const auto reshape = [&](ValueId id, int64_t heads) {
       return builder.reshape(id, {1, heads, config_.heads / heads * tokens_, builder.shape(id)[3]});
     };
     const Encoding wide = within_range(score_range(node.outputs[0]));
-    const ValueId scores = as(wide, builder.matmul(reshape(lowered_.at(node.inputs[0]), config_.kv_heads), keys));
+    const ValueId scores = as(wide, builder.matmul(reshape(queries, config_.kv_heads), keys));
     const ValueId masked = as(wide, builder.binary("Add", reshape(scores, config_.heads), mask_));
     const ValueId weights = as(shares(), builder.unary("Softmax", masked));
     const ValueId mixed = as(encoding_of(node.outputs[0]), builder.matmul(reshape(weights, config_.kv_heads), values));
@@ -271,7 +332,10 @@ class StepLowerer {
   Graph graph_;
   Names node_names_;
   std::map<ValueId, ValueId> lowered_;
-  Piece shard_{};
+  std::vector<Piece> shards_;
+  Term base_{};                 // the residual stream before the recent terms
+  std::optional<Term> recent_;  // their sum
+  float recent_reach_ = 0;      // the sum of their ranges
   int64_t layer_ = 0;
   int64_t past_ = 0;
   float widest_ = kLeastScoreRange;  // of all layers' scores
@@ -288,6 +352,13 @@ Encoding within_range(float range) { return {.scales = {range / kZero}, .zero_po
 Encoding cache_encoding(const Architecture& architecture) {
   return architecture.wide_matmul ? Encoding{.scales = {4.0F / kZero}, .bits = 16, .is_signed = true}
                                   : Encoding{.scales = {1.0F / 128}, .zero_point = 128};
+}
+
+// An error in a score is the same relative error in that position's share of attention.
+bool has_two_key_planes(const StaticDecoder& weights, ValueId attention, const Architecture& architecture) {
+  constexpr double kMostScoreError = 1.0 / 16;
+  const Encoding keys = cache_encoding(architecture);
+  return keys.bits == 8 && weights.query_length(attention) * keys.scale() / std::sqrt(12.0) > kMostScoreError;
 }
 
 StepGraph layers_graph(const std::string& method, const Decoder& decoder, const StaticDecoder& weights,

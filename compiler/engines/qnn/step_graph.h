@@ -11,6 +11,7 @@ namespace hexane::qnn {
 struct StepGraph {
   Graph graph;
   std::vector<Piece> shards;
+  std::map<ValueId, ValueId> lowered;  // what stands for each value of the decoder
 };
 
 // 16 bits, for -range to range.
@@ -18,6 +19,10 @@ Encoding within_range(float range);
 
 // Of the keys and values.
 Encoding cache_encoding(const Architecture& architecture);
+
+// Whether 8 bits are too few for the keys of an Attention node, given by its output. The KV cache then holds each key
+// as two byte planes, in heads of twice the size.
+bool has_two_key_planes(const StaticDecoder& weights, ValueId attention, const Architecture& architecture);
 
 // `ends` has, for each shard, one past its last layer.
 StepGraph layers_graph(const std::string& method, const Decoder& decoder, const StaticDecoder& weights,
