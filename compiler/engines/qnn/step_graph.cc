@@ -348,9 +348,10 @@ class StepLowerer {
 
 Encoding within_range(float range) { return {.scales = {range / kZero}, .zero_point = kZero, .bits = 16}; }
 
-// Taming has them fill -1..1. With 16 bits, there is room to spare for other texts.
+// Taming has them fill -1..1. With 16 bits there is room to spare for other texts, but no more than they come with: QNN
+// drops the low 16 bits of these products' sums.
 Encoding cache_encoding(const Architecture& architecture) {
-  return architecture.wide_matmul ? Encoding{.scales = {4.0F / kZero}, .bits = 16, .is_signed = true}
+  return architecture.wide_matmul ? Encoding{.scales = {2.0F / kZero}, .bits = 16, .is_signed = true}
                                   : Encoding{.scales = {1.0F / 128}, .zero_point = 128};
 }
 
