@@ -5,10 +5,14 @@ left is the rounding of the output, so the bound is just over half a step: one w
 rounds more than once, and gets a step more.
 """
 
+import functools
+import re
+
 import numpy as np
+import onnx
 import pytest
 
-from harness import Net, Project, assert_same, reference, sqnr
+from harness import Net, Project, reference, sqnr
 
 
 def exact(net, *shape):
@@ -153,30 +157,65 @@ REFUSED_BY_QNN = {"max pool dilated"}
 each_case = pytest.mark.parametrize("case", CASES)
 
 
-def check_rounding(build, engine, recipe, steps, folder, on_cpu=False):
-    net = Net()
-    output = build(net)
-    # Passing an input straight out shows how it was quantised.
-    echoes = {name: net.Identity(name, output=f"{name}_seen") for name in net.shapes}
-    project = Project(folder, net, output, *echoes.values())
-    (target,) = project.compile("--engine", engine, "--quant", recipe)["targets"]
-    assert bool(target["cpu_nodes"]) == on_cpu
+class SideBySide:
+    """Cases as the branches of one model, since starting a compiler or a simulator costs more than a case does."""
 
-    actual = project.run("--device", "sim")
-    if engine == "hvx":
-        assert_same(project.run("--device", "host"), actual)
+    def __init__(self, cases, folder):
+        net, self.outputs, self.echoes, samples = Net(), {}, {}, [{} for _ in range(4)]
+        for case, build in cases.items():
+            own, prefix = Net(), self.prefix(case)
+            self.outputs[case] = prefix + build(own)
+            # Passing an input straight out shows how it was quantised.
+            self.echoes[case] = {prefix + name: prefix + own.Identity(name) for name in own.shapes}
+            graph = onnx.compose.add_prefix_graph(own.model().graph, prefix)
+            net.nodes += graph.node
+            net.inputs += graph.input
+            net.constants += graph.initializer
+            for sample in samples:
+                sample |= {prefix + name: array for name, array in own.sample().items()}
+        self.seen = {name: echo for echoes in self.echoes.values() for name, echo in echoes.items()}
+        self.project = Project(folder, net, *self.outputs.values(), *self.seen.values(), samples=samples)
 
-    encodings = {node["output"]["name"]: node["output"] for node in project.nodes()}
-    for name, echo in echoes.items():
-        assert np.abs(actual[echo] - project.samples[0][name]).max() <= 0.51 * encodings[echo]["scale"]
-    expected = reference(project.model, {name: actual[echo] for name, echo in echoes.items()})[output]
-    step, zero, bits = (encodings[output][key] for key in ("scale", "zero_point", "bits"))
-    assert actual[output].shape == expected.shape
-    assert np.ptp(expected) > 2 ** (bits - 3) * step * 0.6
-    # Rounded inputs may overshoot the calibrated range, but barely.
-    held = np.clip(expected, -zero * step, (2**bits - 1 - zero) * step)
-    assert np.abs(expected - held).max() <= 3 * step
-    assert np.abs(actual[output] - held).max() <= steps * step
+    @staticmethod
+    def prefix(case):
+        return re.sub(r"\W", "_", case) + "."
+
+
+class Rounded(SideBySide):
+    def __init__(self, cases, engine, recipe, folder):
+        super().__init__(cases, folder)
+        (target,) = self.project.compile("--engine", engine, "--quant", recipe, "--no-cache")["targets"]
+        self.cpu_nodes = target["cpu_nodes"]
+        self.actual = self.project.run("--device", "sim", "--cache-dir", folder / "cache")
+        self.on_host = self.project.run("--device", "host") if engine == "hvx" else self.actual
+        self.encodings = {node["output"]["name"]: node["output"] for node in self.project.nodes()}
+        self.expected = reference(self.project.model, {name: self.actual[echo] for name, echo in self.seen.items()})
+
+    def check(self, case, steps, on_cpu=False):
+        assert any(name.startswith(self.prefix(case)) for name in self.cpu_nodes) == on_cpu
+        for name, echo in self.echoes[case].items():
+            assert (
+                np.abs(self.actual[echo] - self.project.samples[0][name]).max() <= 0.51 * self.encodings[echo]["scale"]
+            )
+        output = self.outputs[case]
+        actual, expected = self.actual[output], self.expected[output]
+        np.testing.assert_array_equal(self.on_host[output], actual, strict=True)
+        step, zero, bits = (self.encodings[output][key] for key in ("scale", "zero_point", "bits"))
+        assert actual.shape == expected.shape
+        assert np.ptp(expected) > 2 ** (bits - 3) * step * 0.6
+        # Rounded inputs may overshoot the calibrated range, but barely.
+        held = np.clip(expected, -zero * step, (2**bits - 1 - zero) * step)
+        assert np.abs(expected - held).max() <= 3 * step
+        assert np.abs(actual - held).max() <= steps * step
+
+
+@pytest.fixture(scope="module")
+def rounded(tmp_path_factory):
+    @functools.cache
+    def of(engine, recipe):
+        return Rounded(CASES | HVX_CASES if engine == "hvx" else CASES, engine, recipe, tmp_path_factory.mktemp(engine))
+
+    return of
 
 
 # With 16 bits, a constant's own rounding shows, as do a table's straight segments and a value between two kernels.
@@ -193,25 +232,23 @@ WIDE_STEPS = {
 
 @pytest.mark.parametrize("recipe", ["8a8w", "16a8w"])
 @pytest.mark.parametrize("case", CASES | HVX_CASES)
-def test_hvx_only_rounds_the_output(case, recipe, tmp_path):
-    steps = 0.55 if recipe == "8a8w" else WIDE_STEPS.get(case, 1.5)
-    check_rounding((CASES | HVX_CASES)[case], "hvx", recipe, steps, tmp_path)
+def test_hvx_only_rounds_the_output(case, recipe, rounded):
+    rounded("hvx", recipe).check(case, 0.55 if recipe == "8a8w" else WIDE_STEPS.get(case, 1.5))
 
 
 @each_case
 @pytest.mark.qairt
-def test_qnn_only_rounds_the_output(case, tmp_path):
-    check_rounding(CASES[case], "qnn", "8a8w", 1.5, tmp_path, on_cpu=case in REFUSED_BY_QNN)
+def test_qnn_only_rounds_the_output(case, rounded):
+    rounded("qnn", "8a8w").check(case, 1.5, on_cpu=case in REFUSED_BY_QNN)
 
 
-@each_case
-def test_cpu_gives_the_float_result(case, tmp_path):
-    net = Net()
-    output = CASES[case](net)
-    project = Project(tmp_path, net)
+def test_cpu_gives_the_float_result(tmp_path):
+    project = SideBySide(CASES, tmp_path).project
     project.compile("--engine", "cpu")
-    expected = reference(project.model, project.samples[0])[output]
-    np.testing.assert_allclose(project.run()[output], expected, rtol=0, atol=1e-5 * np.abs(expected).max(), strict=True)
+    actual = project.run()
+    for name, expected in reference(project.model, project.samples[0]).items():
+        tolerance = 1e-5 * np.abs(expected).max()
+        np.testing.assert_allclose(actual[name], expected, rtol=0, atol=tolerance, err_msg=name, strict=True)
 
 
 LONG_NORMS = {
