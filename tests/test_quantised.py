@@ -156,3 +156,21 @@ def test_inputs_and_outputs_of_stored_integers(kind, engine, tmp_path):
     actual, expected = project.run()["y"], reference(project.model, sample)["y"]
     assert actual.dtype == kind
     assert np.abs(np.int32(actual) - expected).max() <= 1
+
+
+@ENGINES
+def test_symmetric_activations_and_a_transposed_convolution_by_channel(engine, tmp_path):
+    """The Relu is not in its output's encoding, and one scale for all channels would lose the small ones."""
+    net = Net(21)
+
+    def rounded(x, scale, **axis):
+        steps = np.float32(scale), np.zeros(np.shape(scale), np.int8)
+        return net.DequantizeLinear(net.QuantizeLinear(x, *steps, **axis), *steps, **axis)
+
+    x = net.Relu(net.Conv(rounded(net.input(1, 4, 6, 6), 0.03), rounded(net.weights(4, 4, 1, 1), 0.01)))
+    sizes = np.float32([1, 0.5, 0.25, 400])
+    weights = rounded(net.weights(4, 4, 2, 2) * sizes[:, None, None], sizes / 150, axis=1)
+    net.Identity(
+        rounded(net.ConvTranspose(rounded(x, 0.03), weights, net.normal(4) / 4, strides=[2, 2]), 0.015), output="y"
+    )
+    assert on_the_npu(Project(tmp_path, net), engine) > 35

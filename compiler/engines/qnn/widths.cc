@@ -6,6 +6,8 @@
 #include <utility>
 
 #include "compiler/engines/qnn/sums.h"
+#include "compiler/graph/builder.h"
+#include "compiler/graph/given.h"
 #include "compiler/quant/flow.h"
 #include "runtime/base/arrays.h"
 #include "runtime/base/quantisation.h"
@@ -68,19 +70,62 @@ class Rewriter {
       : graph_(graph), source_(source), architecture_(architecture) {}
 
   std::vector<Node> rewrite(Node node) && {
-    if (node.quantised && has_weights(node)) restore_zero_point(node);
-    if (node.quantised && std::holds_alternative<ops::AveragePool>(node.op)) part_from_pad(node);
-    if (node.quantised && cannot_rescale(node)) {
-      keep_encoding(node);
-    } else if (node.quantised && is_wide(node)) {
-      add_wide(node);
-    } else {
-      nodes_.push_back(std::move(node));
+    if (!node.quantised) return {node};
+    // QNN takes a Relu as part of a node only if the output's encoding does its work.
+    const ValueId result = node.outputs[0];
+    const bool parts_relu = node.relu && encoding(result).zero_point != 0;
+    if (parts_relu) {
+      node.relu = false;
+      node.outputs[0] = add_value(result, encoding(result));
     }
+    add(node);
+    if (parts_relu) add_node(ops::Relu{}, {node.outputs[0]}, result);
     return std::move(nodes_);
   }
 
  private:
+  void add(Node node) {
+    if (has_weights(node)) restore_zero_point(node);
+    if (std::holds_alternative<ops::AveragePool>(node.op)) part_from_pad(node);
+    if (cannot_rescale(node)) {
+      keep_encoding(node);
+    } else if (is_wide(node)) {
+      add_wide(node);
+    } else {
+      nodes_.push_back(std::move(node));
+    }
+    for (Node& added : nodes_) {
+      if (added.type() == "ConvTranspose") restore_channel_scales(added);
+    }
+  }
+
+  // The quantiser gives a ConvTranspose's weights one scale. QNN also takes a model's own for each output.
+  void restore_channel_scales(Node& node) {
+    const Value weights = graph_.values[source_.inputs[1]];
+    if (!weights.constant || !weights.given || std::get<ops::Onnx>(node.op).integer("group", 1) != 1) return;
+    const std::vector<float>& scales = weights.given->scales;
+    const Tensor* bias = source_.onnx_input(2) ? floats_of(graph_, source_.inputs[2]) : nullptr;
+    Shape order = axes_between(0, weights.shape.size());
+    std::swap(order.at(0), order.at(1));
+    const std::optional<Encoding> own = given_for_weights(permuted(*weights.constant, order), scales);
+    if (scales.size() == 1 || !own || own->bits > 8 || (source_.onnx_input(2) && bias == nullptr)) return;
+
+    const wire::Layout parts = ops::split_at(weights.shape, 1);
+    size_t i = 0;
+    const auto steps = [&](float x) { return std::rint(x / scales[i++ / parts.inner % parts.channels]); };
+    Tensor stored = mapped<int8_t>(*weights.constant, DataType::kInt8, steps);
+    if (bias != nullptr) {
+      const Encoding units = scaled({.scales = scales, .bits = 32, .is_signed = true}, read(node, 0).scale());
+      Tensor sums(DataType::kInt32, bias->shape());
+      for (size_t c = 0; c < units.scales.size(); ++c) {
+        if (!(std::abs(bias->values<float>()[c] / units.scales[c]) < 0x1p31F)) return;
+        sums.values<int32_t>()[c] = static_cast<int32_t>(std::rint(bias->values<float>()[c] / units.scales[c]));
+      }
+      node.inputs[2] = add_constant(std::move(sums), units);
+    }
+    node.inputs[1] = add_constant(std::move(stored), {.scales = scales, .is_signed = true});
+  }
+
   // A model's own asymmetric bytes take 9 bits without their zero point. QNN has one, if the weights have one scale.
   void restore_zero_point(Node& node) {
     const Value weights = graph_.values[node.inputs[1]];

@@ -73,7 +73,8 @@ class Exporter {
     if (!rounded_.contains(id)) {
       const std::string& name = rounded_[id] = writer_.fresh_name(value.name);
       if (value.constant) {
-        writer_.dequantise(*value.constant, *value.encoding, name);
+        const bool inputs_first = input == 1 && node.type() == "ConvTranspose";
+        writer_.dequantise(*value.constant, *value.encoding, name, inputs_first ? 1 : 0);
       } else if (value.stays_quantised) {
         writer_.dequantise(value.name, *value.encoding, name);
       } else {

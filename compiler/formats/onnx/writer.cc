@@ -63,7 +63,7 @@ std::string OnnxWriter::stored_constant(const std::string& near, const Tensor& t
 
 // Microsoft's forms of these two ops take 4 and 16 bits whatever the model's opset, but no blocks.
 void OnnxWriter::convert(const char* type, const std::string& input, const Encoding& encoding,
-                         const std::string& output, const Shape& blocks) {
+                         const std::string& output, const Shape& blocks, int64_t axis) {
   const bool by_row = blocks.empty() && encoding.scales.size() > 1;
   const Shape shape = by_row ? Shape{std::ssize(encoding.scales)} : blocks;
   const Tensor zero =
@@ -71,7 +71,7 @@ void OnnxWriter::convert(const char* type, const std::string& input, const Encod
   const Strings inputs{input, constant(output, make_tensor(DataType::kFloat32, shape, encoding.scales)),
                        stored_constant(output, broadcast(zero, shape), encoding)};
   if (blocks.empty()) {
-    node(type, inputs, output, by_row ? ops::Attributes{{"axis", {0}}} : ops::Attributes{})
+    node(type, inputs, output, by_row ? ops::Attributes{{"axis", {axis}}} : ops::Attributes{})
         .set_domain(kMicrosoftDomain);
   } else {
     node(type, inputs, output, {{"axis", {1}}, {"block_size", {encoding.block}}});
@@ -92,10 +92,10 @@ void OnnxWriter::round_trip(const std::string& input, const Encoding& encoding, 
   dequantise(stored, encoding, output);
 }
 
-void OnnxWriter::dequantise(const Tensor& input, const Encoding& encoding, const std::string& output) {
+void OnnxWriter::dequantise(const Tensor& input, const Encoding& encoding, const std::string& output, int64_t axis) {
   Shape blocks = encoding.block > 0 ? input.shape() : Shape();
   if (encoding.block > 0) blocks.at(1) /= encoding.block;
-  convert("DequantizeLinear", stored_constant(output, input, encoding), encoding, output, blocks);
+  convert("DequantizeLinear", stored_constant(output, input, encoding), encoding, output, blocks, axis);
 }
 
 void keep_other_nodes_from_qnn(onnx::ModelProto& model) {

@@ -31,12 +31,13 @@ class OnnxWriter {
   void round_trip(const std::string& input, const Encoding& encoding, const std::string& output);
   void quantise(const std::string& input, const Encoding& encoding, const std::string& output);
   void dequantise(const std::string& input, const Encoding& encoding, const std::string& output);
-  void dequantise(const Tensor& input, const Encoding& encoding, const std::string& output);
+  // Several scales go along `axis`.
+  void dequantise(const Tensor& input, const Encoding& encoding, const std::string& output, int64_t axis = 0);
 
  private:
   std::string stored_constant(const std::string& near, const Tensor& tensor, const Encoding& encoding);
   void convert(const char* type, const std::string& input, const Encoding& encoding, const std::string& output,
-               const Shape& blocks = {});
+               const Shape& blocks = {}, int64_t axis = 0);
 
   const Graph& graph_;
   onnx::GraphProto& proto_;
