@@ -174,3 +174,17 @@ def test_symmetric_activations_and_a_transposed_convolution_by_channel(engine, t
         rounded(net.ConvTranspose(rounded(x, 0.03), weights, net.normal(4) / 4, strides=[2, 2]), 0.015), output="y"
     )
     assert on_the_npu(Project(tmp_path, net), engine) > 35
+
+
+def test_a_mask_keeps_the_size_that_the_model_quantised_it_for(tmp_path):
+    net = Net(21)
+
+    def rounded(x, scale, zero):
+        steps = np.float32(scale), np.uint16(zero)
+        return net.DequantizeLinear(net.QuantizeLinear(x, *steps), *steps)
+
+    x = net.input(4, 8)
+    mask = rounded(net.Where(net.Less(x, np.float32(0)), np.float32(-6e4), np.float32(0)), 100, 65535)
+    net.Softmax(net.Add(x, mask), output="y")
+    project = Project(tmp_path, net)
+    assert on_the_npu(project, "hvx", "--calib", project.calib, "--quant", "16a8w") > 60

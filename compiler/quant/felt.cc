@@ -27,6 +27,8 @@ class Analysis {
     for (const ValueId id : graph_.outputs) felt(id) = {};
     for (size_t position = graph_.nodes.size(); position-- > 0;) {
       const Node& node = graph_.nodes[position];
+      // A softened mask would be lost in the steps that a model has chosen for the real one.
+      if (graph_.values[node.outputs[0]].given) felt(node.outputs[0]) = {};
       for (size_t i = 0; i < node.inputs.size(); ++i) {
         const ValueId id = node.inputs[i];
         if (graph_.values[id].type != DataType::kFloat32) continue;
