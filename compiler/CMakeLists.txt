@@ -2,10 +2,11 @@ find_package(Protobuf REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(FileFormats REQUIRED IMPORTED_TARGET libturbojpeg libpng libexif libzip libutf8proc)
 
-# add_folder_library(<target> <folder>...): a static library of every source in these folders.
+# add_folder_library(<target> <folder>...): a static library of every source in these folders, but for programs.
 function(add_folder_library target)
   list(TRANSFORM ARGN APPEND /*.cc OUTPUT_VARIABLE patterns)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${patterns})
+  list(FILTER sources EXCLUDE REGEX "_main\\.cc$")
   add_library(${target} STATIC ${sources})
 endfunction()
 
@@ -39,7 +40,11 @@ set_source_files_properties(quant/covariance.cc
                             PROPERTIES COMPILE_OPTIONS "${HEXANE_UNINSTRUMENTED}" SKIP_PRECOMPILE_HEADERS ON)
 
 add_folder_library(hexane_engine_compilers engines)
-target_link_libraries(hexane_engine_compilers PUBLIC hexane_engines hexane_passes hexane_quant)
+target_link_libraries(hexane_engine_compilers PUBLIC hexane_engines hexane_passes hexane_process hexane_quant)
+
+add_executable(hexane_qnn_worker engines/qnn/worker_main.cc)
+target_link_libraries(hexane_qnn_worker PRIVATE hexane_ort)
+set_target_properties(hexane_qnn_worker PROPERTIES OUTPUT_NAME hexane-qnn-worker RUNTIME_OUTPUT_DIRECTORY ${HEXANE_LIBRARY_DIR})
 
 embed_text(pipeline/calibration.txt)
 embed_text(pipeline/held_out.txt)

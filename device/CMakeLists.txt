@@ -15,8 +15,8 @@ if(HEXANE_PLATFORM)
 endif()
 
 # What reaches one, or prepares for it.
-add_library(hexane_device STATIC bundle.cc link.cc log_reader.cc payload.cc process.cc remote.cc toolchain.cc verdict.cc)
-target_link_libraries(hexane_device PUBLIC hexane_checks hexane_formats)
+add_library(hexane_device STATIC bundle.cc link.cc log_reader.cc payload.cc remote.cc toolchain.cc verdict.cc)
+target_link_libraries(hexane_device PUBLIC hexane_checks hexane_formats hexane_process)
 
 if(NOT CMAKE_DISABLE_PRECOMPILE_HEADERS)
   foreach(target hexane_checks hexane_device)

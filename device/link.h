@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "device/process.h"
+#include "runtime/base/process.h"
 
 namespace hexane::device {
 

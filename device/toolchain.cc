@@ -1,7 +1,7 @@
 #include "device/toolchain.h"
 
 #include "device/payload.h"
-#include "device/process.h"
+#include "runtime/base/process.h"
 #include "runtime/engines/qnn/qairt.h"
 
 namespace hexane::device {

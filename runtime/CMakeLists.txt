@@ -8,6 +8,11 @@ else()
   target_sources(hexane_base PRIVATE base/native_posix.cc)
 endif()
 
+if(NOT HEXANE_PLATFORM)
+  add_library(hexane_process STATIC base/process.cc)
+  target_link_libraries(hexane_process PUBLIC hexane_base)
+endif()
+
 embed_text(soc/socs.toml)
 add_library(hexane_soc STATIC soc/architecture.cc soc/soc.cc soc/soc_file.cc)
 target_compile_definitions(hexane_soc PRIVATE TOML_ENABLE_FORMATTERS=0)

@@ -1,11 +1,9 @@
 #include "compiler/engines/qnn/backend.h"
 
-#include <list>
 #include <nlohmann/json.hpp>
 
 #include "runtime/base/library.h"
 #include "runtime/engines/qnn/profile.h"
-#include "runtime/engines/qnn/qairt.h"
 
 namespace hexane::qnn {
 namespace {
@@ -80,11 +78,27 @@ std::optional<Json> late_refusal(const std::string& message) {
   return Json{{"unsupported_nodes", Json::array({node})}, {"subgraph_traces", Json::array()}};
 }
 
-bool takes_all(const Model& model, const ort::Settings& settings) try {
-  const ort::Session session(model, session_options(settings, {{"session.disable_cpu_ep_fallback", "1"}}));
-  return true;
-} catch (const std::exception&) {
-  return false;
+// Otherwise ONNX Runtime would round the weights of a node that is to stay in float.
+ort::Options options_for(const ort::Settings& provider, ort::Settings session = {}) {
+  session["optimization.disable_specified_optimizers"] = "WeightBiasQuantization";
+  return session_options(provider, session);
+}
+
+// If its backend does not start, the plugin logs why and leaves the whole model to the CPU.
+bool backend_started(const Worker::Outcome& outcome) {
+  return std::ranges::none_of(outcome.errors,
+                              [](const std::string& line) { return line.find("SetupBackend") != line.npos; });
+}
+
+std::string complaint(std::string_view action, Worker::Outcome outcome) {
+  if (outcome.crashed) return formatted("QNN crashed ({}) when asked to {}", *outcome.failure, action);
+  outcome.errors.push_back(outcome.failure.value_or("its backend did not start"));
+  return explanation(action, outcome.errors).what();
+}
+
+Worker::Outcome require_success(std::string_view action, Worker::Outcome outcome) {
+  if (outcome.failure) throw ModelError(complaint(action, std::move(outcome)));
+  return outcome;
 }
 
 ort::Settings compiling(ort::Settings provider) {
@@ -118,17 +132,17 @@ Backend::Backend(const Soc& soc, bool fp16, const Cache* cache, bool blocks)
 }
 
 // `produce` writes the files of `results`; a cached answer is written there instead.
-void Backend::through_cache(std::string_view task, std::span<const Model> models, const std::vector<Path>& results,
+void Backend::through_cache(std::string_view task, std::span<const Bytes> subjects, const std::vector<Path>& results,
                             const std::function<void()>& produce) const {
   const std::string key =
       formatted("{}\n{}\n{}\n{}", task, toolchain_identity(),
                 join(settings_, " ", [](const auto& entry) { return entry.first + "=" + entry.second; }),
-                join(models, " ", [](const Model& model) { return hash(model); }));
+                join(subjects, " ", [](Bytes subject) { return hash(subject); }));
   if (const auto stored = cache_ != nullptr ? cache_->get(key) : std::nullopt) {
     for (size_t i = 0; i < results.size(); ++i) write_file(results[i], std::array{stored->at(i).bytes()});
     return;
   }
-  explained(formatted("compile for {}", soc_name_), produce);
+  produce();
   if (cache_ == nullptr) return;
   const std::vector<MappedFile> files(results.begin(), results.end());
   std::vector<Bytes> values;
@@ -136,31 +150,43 @@ void Backend::through_cache(std::string_view task, std::span<const Model> models
   cache_->put(key, values);
 }
 
+Worker::Outcome Backend::attempt(std::span<const Worker::Session> sessions, const std::vector<Tensor>* inputs) const {
+  Worker::Outcome outcome = worker_.perform(sessions, inputs);
+  if (!has_worked_ || !backend_started(outcome)) {
+    const Worker::Session least{least_model(), options_for(settings_)};
+    const Worker::Outcome control = outcome.failure ? worker_.perform({&least, 1}) : outcome;
+    if (control.failure || !backend_started(control))
+      fail("{}", complaint(formatted("compile for {}", soc_name_), control));
+    has_worked_ = true;
+  }
+  return outcome;
+}
+
+bool Backend::takes_all(const Model& model) const {
+  const Worker::Session session{model, options_for(settings_, {{"session.disable_cpu_ep_fallback", "1"}})};
+  return !attempt({&session, 1}).failure;
+}
+
 Backend::Verdict Backend::examine(const Model& model, bool keep) const {
   const TemporaryFolder folder;
   const Path trace = folder.path() / "qnn_op_trace.json";
   const Path context = folder.path() / "0.onnx";
   const Path binary = folder.path() / "0_qnn.bin";
-  through_cache(keep ? "examine and keep" : "examine", {&model, 1}, {trace, context, binary}, [&] {
+  through_cache(keep ? "examine and keep" : "examine", std::array{Bytes(model)}, {trace, context, binary}, [&] {
     ort::Settings provider = keep ? compiling(settings_) : settings_;
     provider.insert({{"enable_framework_op_trace", "1"},
                      {"framework_op_trace_dir", folder.path().string()},
                      {"htp_graph_finalization_optimization_mode", "1"}});
-    // If its backend does not start, the plugin logs why and leaves the whole model to the CPU.
-    bool started = true;
-    const ort::LogWatcher watcher(
-        [&](bool is_error, std::string_view line) { started &= !is_error || line.find("SetupBackend") == line.npos; });
-    try {
-      const ort::Session session(model, session_options(provider, keep ? storing_in(context) : ort::Settings{}));
-    } catch (const std::exception& error) {
-      if (const auto refusal = late_refusal(error.what())) write_file(trace, std::array{bytes_of(refusal->dump())});
+    const Worker::Session session{model, options_for(provider, keep ? storing_in(context) : ort::Settings{})};
+    if (const Worker::Outcome outcome = attempt({&session, 1}); outcome.failure) {
+      if (const auto refusal = late_refusal(*outcome.failure)) write_file(trace, std::array{bytes_of(refusal->dump())});
       // Some models that QNN takes in part cannot be stored, but their trace is written first.
-      if (!std::filesystem::exists(trace) || !read_trace(MappedFile(trace).text()).otherwise) throw;
+      const bool has_trace = std::filesystem::exists(trace) && Json::accept(MappedFile(trace).text());
+      if (!has_trace || !read_trace(MappedFile(trace).text()).otherwise) require_success("compile it", outcome);
     }
-    if (!started) fail("its backend did not start");
     // There is no trace if it takes nothing, or from an older plugin. All that is known then is whether it takes all.
     if (!std::filesystem::exists(trace))
-      write_file(trace, std::array{bytes_of(Json(takes_all(model, settings_)).dump())});
+      write_file(trace, std::array{bytes_of(Json(takes_all(model)).dump())});
     if (!std::filesystem::exists(context) || read_trace(MappedFile(trace).text()).otherwise) {
       for (const Path& unwanted : {context, binary}) write_file(unwanted, {});
     }
@@ -177,18 +203,19 @@ std::vector<ContextGraph> Backend::compile(std::span<const Model> models) const 
   for (size_t i = 0; i < models.size(); ++i) results.push_back(folder.path() / formatted("{}.onnx", i));
   results.push_back(folder.path() / "0_qnn.bin");
 
-  through_cache("compile", models, results, [&] {
+  through_cache("compile", std::vector<Bytes>(models.begin(), models.end()), results, [&] {
     ort::Settings provider = compiling(settings_);
     provider["enable_htp_prepare_only"] = "1";
-    std::list<ort::Session> sessions;  // a shared context lives in its first session until the last writes it
+    std::vector<Worker::Session> sessions;
     for (size_t i = 0; i < models.size(); ++i) {
       ort::Settings settings = storing_in(results[i]);
       settings["session.disable_cpu_ep_fallback"] = "1";
       if (models.size() > 1)
         settings.insert(
             {{"ep.share_ep_contexts", "1"}, {"ep.stop_share_ep_contexts", i + 1 == models.size() ? "1" : "0"}});
-      sessions.emplace_back(models[i], session_options(provider, settings));
+      sessions.push_back({models[i], options_for(provider, settings)});
     }
+    require_success(formatted("compile for {}", soc_name_), attempt(sessions));
   });
 
   std::vector<ContextGraph> graphs;
@@ -200,6 +227,46 @@ std::vector<ContextGraph> Backend::compile(std::span<const Model> models) const 
   }
   for (ContextGraph& graph : graphs) graph.spill_fill_bytes = spill_fill_bytes;
   return graphs;
+}
+
+std::vector<Tensor> Backend::run(const Worker::Session& session, const std::vector<Tensor>& inputs,
+                                 const std::vector<TensorSpec>& outputs) const {
+  const TemporaryFolder folder;
+  const Path file = folder.path() / "outputs";
+  std::vector subjects{session.model};
+  std::ranges::transform(inputs, std::back_inserter(subjects), &Tensor::bytes);
+  through_cache("emulate", subjects, {file}, [&] {
+    const std::vector<Tensor> results = require_success("run it", attempt({&session, 1}, &inputs)).outputs;
+    if (!std::ranges::equal(results, outputs, {}, &Tensor::shape, &TensorSpec::shape) ||
+        !std::ranges::equal(results, outputs, {}, &Tensor::type, &TensorSpec::type))
+      throw ModelError("QNN gives its result another shape or type");
+    std::vector<Bytes> pieces;
+    std::ranges::transform(results, std::back_inserter(pieces), &Tensor::bytes);
+    write_file(file, pieces);
+  });
+  const MappedFile stored(file);
+  std::vector<Tensor> results;
+  for (Bytes rest = stored.bytes(); const TensorSpec& spec : outputs) {
+    results.emplace_back(spec.type, spec.shape, rest.first(spec.bytes()));
+    rest = rest.subspan(spec.bytes());
+  }
+  return results;
+}
+
+std::vector<Tensor> Backend::emulate(const Model& model, const std::vector<Tensor>& inputs,
+                                     const std::vector<TensorSpec>& outputs) const {
+  return run({model, options_for(settings_)}, inputs, outputs);
+}
+
+std::vector<Tensor> Backend::emulate(const ContextGraph& graph, const std::vector<Tensor>& inputs,
+                                     const std::vector<TensorSpec>& outputs) const {
+  const TemporaryFolder folder;
+  write_file(folder.path() / Cache::file_name(*graph.binary), std::array{Bytes(*graph.binary)});
+  std::vector<TensorSpec> specs;
+  for (const Tensor& input : inputs) specs.push_back({graph.inputs.at(specs.size()), input.type(), input.shape()});
+  const Model wrapper = wrap_graph(graph, specs, outputs).wrapper;
+  const ort::Settings place{{"ep.context_file_path", text_of(folder.path() / "wrapper.onnx")}};
+  return run({wrapper, session_options({{"soc_model", settings_.at("soc_model")}}, place)}, inputs, outputs);
 }
 
 }  // namespace hexane::qnn

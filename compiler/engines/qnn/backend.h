@@ -7,9 +7,10 @@
 #include <string>
 #include <vector>
 
+#include "compiler/engines/qnn/worker.h"
 #include "compiler/formats/precompiled.h"
 #include "runtime/base/cache.h"
-#include "runtime/ort/session.h"
+#include "runtime/engines/qnn/qairt.h"
 #include "runtime/soc/soc.h"
 
 namespace hexane::qnn {
@@ -18,6 +19,12 @@ using Model = std::vector<uint8_t>;
 
 // Changes whenever a library that could affect a context binary does.
 std::string toolchain_identity();
+
+// The plugin crashed or failed on a model, although it works on others.
+class ModelError : public Error {
+ public:
+  explicit ModelError(const std::string& message) : Error(Code::kFailed, message) {}
+};
 
 class Backend {
  public:
@@ -39,13 +46,27 @@ class Backend {
   // models: the plugin crashes when it is asked to store one that it takes only in part.
   std::vector<ContextGraph> compile(std::span<const Model> models) const;
 
+  // On the emulator. Nodes that QNN refuses run on the CPU.
+  std::vector<Tensor> emulate(const Model& model, const std::vector<Tensor>& inputs,
+                              const std::vector<TensorSpec>& outputs) const;
+  // The same for a context binary. Inputs and outputs are in its order.
+  std::vector<Tensor> emulate(const ContextGraph& graph, const std::vector<Tensor>& inputs,
+                              const std::vector<TensorSpec>& outputs) const;
+
  private:
-  void through_cache(std::string_view task, std::span<const Model> models, const std::vector<Path>& results,
+  // Fails unless the backend works at all.
+  Worker::Outcome attempt(std::span<const Worker::Session> sessions, const std::vector<Tensor>* inputs = nullptr) const;
+  bool takes_all(const Model& model) const;
+  std::vector<Tensor> run(const Worker::Session& session, const std::vector<Tensor>& inputs,
+                          const std::vector<TensorSpec>& outputs) const;
+  void through_cache(std::string_view task, std::span<const Bytes> subjects, const std::vector<Path>& results,
                      const std::function<void()>& produce) const;
 
   std::string soc_name_;
   ort::Settings settings_;
   const Cache* cache_;
+  mutable Worker worker_;
+  mutable bool has_worked_ = false;
 };
 
 }  // namespace hexane::qnn

@@ -7,6 +7,40 @@
 namespace hexane::qnn {
 namespace {
 
+// The least and the greatest of a tensor's numbers, and zero. NaNs do not count.
+template <typename T>
+std::pair<double, double> extremes(const Tensor& tensor) {
+  T low = 0;
+  T high = 0;
+  for (const T value : tensor.values<T>()) {
+    low = std::min(low, value);
+    high = std::max(high, value);
+  }
+  return {low, high};
+}
+
+// QNN wraps an int64 to 32 bits and saturates in FP16, both without a word.
+void check_input(const index::PartitionT& partition, uint32_t position, const Tensor& tensor) {
+  const index::ValueT& value = *partition.values[position];
+  const auto reads_on_npu = [&](const auto& node) {
+    return node->type == "EPContext" || (node->cpu_reason.empty() && std::ranges::count(node->inputs, position) > 0);
+  };
+  if (tensor.type() == DataType::kInt64 && std::ranges::any_of(partition.nodes, reads_on_npu)) {
+    const auto [low, high] = extremes<int64_t>(tensor);
+    if (low >= INT32_MIN && high <= INT32_MAX) return;
+    fail("input '{}' holds {:.0f}, but QNN has only 32 bits for an int64; compile the float model again, or use "
+         "--engine hvx",
+         value.name, low < INT32_MIN ? low : high);
+  }
+  if (tensor.type() == DataType::kFloat32 && value.bits == 0 && value.felt.size() == 2) {
+    const auto [low, high] = extremes<float>(tensor);
+    if (low >= value.felt[0] && high <= value.felt[1]) return;
+    fail("input '{}' holds {:g}, but from {:.4g} on this model overflows FP16; compile it with such inputs in --calib, "
+         "and the nodes that overflow will run on the CPU",
+         value.name, low < value.felt[0] ? low : high, low < value.felt[0] ? value.felt[0] : value.felt[1]);
+  }
+}
+
 class QnnExecutable : public Executable {
  public:
   QnnExecutable(const Package& package, const index::TargetT& target, const index::PartitionT& partition,
@@ -16,6 +50,7 @@ class QnnExecutable : public Executable {
   }
 
   std::vector<Tensor> run(Inputs inputs, Profile* profile) override {
+    for (size_t i = 0; i < inputs.size(); ++i) check_input(partition_, partition_.inputs[i], *inputs[i]);
     std::vector<Tensor> outputs;
     with_session([&] { outputs = session_->run(inputs); });
     if (profile == nullptr) return outputs;

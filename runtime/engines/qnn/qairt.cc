@@ -92,6 +92,8 @@ ort::Options session_options(ort::Settings provider_settings, ort::Settings sess
           .plugin = ort::Plugin{"QNNExecutionProvider", libraries.plugin, std::move(provider_settings)}};
 }
 
+Bytes least_model() { return bytes_of(kLeastModel); }
+
 const std::string& qairt_version() {
   static const std::string version = ask_version();
   return version;
@@ -126,6 +128,14 @@ bool is_older(std::string_view version, std::string_view other) {
   return major_and_minor(version) < major_and_minor(other);
 }
 
+QnnError explanation(std::string_view action, const std::vector<std::string>& errors) {
+  const Failure* failure = diagnose(errors);
+  const std::string why = failure != nullptr ? formatted("{}; {}", failure->cause, failure->remedy)
+                                             : "the cause is not known; -v shows its log";
+  return {formatted("QNN could not {}: {}. It said: {}", action, why, errors.front()),
+          failure != nullptr && failure->kind == Failure::Kind::kRestart};
+}
+
 void explained(std::string_view action, const std::function<void()>& body) {
   constexpr size_t kMaxLines = 100;
   std::vector<std::string> errors;
@@ -138,11 +148,7 @@ void explained(std::string_view action, const std::function<void()>& body) {
     throw;
   } catch (const std::exception& exception) {
     errors.emplace_back(as_error(exception).what());
-    const Failure* failure = diagnose(errors);
-    const std::string why = failure != nullptr ? formatted("{}; {}", failure->cause, failure->remedy)
-                                               : "the cause is not known; -v shows its log";
-    throw QnnError(formatted("QNN could not {}: {}. It said: {}", action, why, errors.front()),
-                   failure != nullptr && failure->kind == Failure::Kind::kRestart);
+    throw explanation(action, errors);
   }
 }
 

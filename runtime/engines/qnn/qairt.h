@@ -24,6 +24,9 @@ void expose_skel(int arch);
 // Options for a session that runs on the HTP backend.
 ort::Options session_options(ort::Settings provider_settings, ort::Settings session_settings = {});
 
+// A model with which to start the backend.
+Bytes least_model();
+
 // Of the installed libraries, such as "2.51.0".
 const std::string& qairt_version();
 
@@ -44,6 +47,9 @@ class QnnError : public Error {
  private:
   bool restart_;
 };
+
+// The cause and remedy that the errors in QNN's log point to. There must be one at least.
+QnnError explanation(std::string_view action, const std::vector<std::string>& errors);
 
 // Runs `body`. If that fails, throws a QnnError with the cause and remedy that QNN's log points to.
 void explained(std::string_view action, const std::function<void()>& body);

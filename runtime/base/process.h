@@ -7,7 +7,7 @@
 
 #include "runtime/base/file.h"
 
-namespace hexane::device {
+namespace hexane {
 
 // A program on the PATH, whose stdin and stdout are ours to write and read.
 class Process {
@@ -25,6 +25,7 @@ class Process {
     bool succeeded;
     std::string output;  // that had not been read
     std::string errors;
+    int signal = 0;  // that killed it
   };
   // Ends its input, and waits for it.
   Ending finish();
@@ -35,4 +36,4 @@ class Process {
   pid_t child_ = 0;
 };
 
-}  // namespace hexane::device
+}  // namespace hexane

@@ -1,4 +1,4 @@
-#include "device/process.h"
+#include "runtime/base/process.h"
 
 #include <fcntl.h>
 #include <spawn.h>
@@ -12,7 +12,7 @@
 
 #include "runtime/base/error.h"
 
-namespace hexane::device {
+namespace hexane {
 
 // A socket rather than pipes, since writing to one can be told not to raise SIGPIPE.
 Process::Process(const std::vector<std::string>& command, bool patient) {
@@ -76,7 +76,8 @@ Process::Ending Process::finish() {
   int status = -1;
   if (child_ != 0) TEMP_FAILURE_RETRY(waitpid(child_, &status, 0));
   child_ = 0;
-  return {status == 0, std::move(output), std::string(MappedFile(folder_.path() / "errors").text())};
+  return {status == 0, std::move(output), std::string(MappedFile(folder_.path() / "errors").text()),
+          WIFSIGNALED(status) ? WTERMSIG(status) : 0};
 }
 
-}  // namespace hexane::device
+}  // namespace hexane
