@@ -1,4 +1,4 @@
-"""ONNX's own operator test cases on the hvx engine, through the command line.
+"""ONNX's own operator test cases on the hvx and qnn engines, through the command line. Many share each model.
 
 A case's parameters become constants, and its own input is the calibration set. A step is the range of the case's own
 output, with zero, over 255 or 65535. The result is compared with what ONNX's reference evaluator makes of the input as
@@ -6,15 +6,15 @@ Hexane quantised it, and weights are put on an 8-bit grid beforehand, so all tha
 """
 
 import importlib
+import itertools
 import json
 import warnings
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 import onnx
 import pytest
-from onnx import helper, numpy_helper
+from onnx import compose, helper, numpy_helper
 from onnx.backend.test.case import node as onnx_cases
 from onnx.reference import ReferenceEvaluator
 
@@ -49,6 +49,23 @@ STEPS = {
     "LayerNormalization": (1, 4),  # It rounds to 16 bits before the gain.
     "LayerNormalization.InvStdDev": (1, 11),  # A small variance has few of its 16 bits.
 }
+# QNN's 16-bit kernels are good to about a thousandth of a range.
+USUAL_QNN_STEPS = (2, 100)
+QNN_STEPS = {"MatMul": (2, 260)}  # On v68, 16a8w gives the second operand 8 bits.
+
+# How the names start of the float cases that qnn may leave to the CPU.
+NOT_ON_QNN = tuple(
+    """
+    acos asinh atanh celu cosh erf expm1 log1p shrink sinh softsign tan prelu_example clip_min_greater_than_max
+    max_one_input min_one_input sum_one_input mean_one_input softmax_large_number logsoftmax_large_number argm
+    reduce_l1 reduce_log_sum reduce_prod reduce_sum_square reduce_sum_empty_axes
+    group_normalization layer_normalization rms_normalization
+    resize wrap_pad negative_pad constant_pad_axes constant_pad_negative_axes spacetodepth_crd
+    convtranspose_dilations convtranspose_kernel_shape convtranspose_output_shape convtranspose_pad
+    """.split()
+)
+BATCH = 64
+DEVICES = {"hvx": "host", "qnn": "sim"}
 
 
 @dataclass(frozen=True)
@@ -75,6 +92,17 @@ class Case:
             return False  # It is not one function of one input.
         return self.has_range and all(x.dtype == np.float32 and x.ndim <= 5 for x in operands)
 
+    @property
+    def echoed(self):
+        return [name for name, x in self.data.items() if self.has_range and x.dtype.kind == "f"]
+
+    def runs_on_onnx_runtime(self):
+        try:
+            reference(self.model(), self.data)
+        except Exception:  # Its errors have no base of their own.
+            return False
+        return True
+
     def model(self, echoed=()):
         """Passing an input straight out, as NAME_seen, shows how it was quantised."""
 
@@ -84,7 +112,7 @@ class Case:
                 for name, x in arrays.items()
             ]
 
-        nodes = [self.node, *(helper.make_node("Identity", [name], [f"{name}_seen"]) for name in echoed)]
+        nodes = [self.node, *(helper.make_node("Identity", [name], [f"{name}_seen"], "echo") for name in echoed)]
         outputs = self.outputs | {f"{name}_seen": self.inputs[name] for name in echoed}
         constants = [numpy_helper.from_array(x, name) for name, x in self.inputs.items() if name not in self.data]
         graph = helper.make_graph(nodes, self.name, ports(self.data), ports(outputs), constants)
@@ -127,6 +155,7 @@ def collect():
             {port.name: np.asarray(x) for port, x in zip(ports, arrays, strict=True)}
             for ports, arrays in zip((graph.input, graph.output), source.data_sets[0], strict=True)
         )
+        graph.node[0].name = "op"
         case = Case(
             source.name.removeprefix("test_"), graph.node[0], source.model.opset_import[0].version, inputs, outputs
         )
@@ -146,89 +175,149 @@ def step_of(x, bits):
     return (np.ptp(extent(x)) or 1) / (2**bits - 1)
 
 
-class Trial:
-    """A case, compiled."""
+def joined(cases):
+    """One model, in which all the names of each case start with the case's."""
+    models = [compose.add_prefix(case.model(case.echoed), f"{case.name}.") for case in cases]
+    for number, node in enumerate(node for model in models for node in model.graph.node):
+        node.name += str(number)
+    for model in models[1:]:
+        models[0].graph.MergeFrom(model.graph)
+    return models[0]
 
-    def __init__(self, case, bits, folder):
-        self.case, self.bits, self.folder = case, bits, folder
-        self.echoed = [name for name, x in case.data.items() if case.has_range and x.dtype.kind == "f"]
-        model, self.sample, self.package = folder / "model.onnx", folder / "input.npz", folder / "model.hxn"
-        onnx.save(case.model(self.echoed), model)
-        np.savez(self.sample, **case.data)
-        options = ["--soc", "SA8295", "--quant", f"{bits}a8w", "--calib", self.sample, "-o", self.package, "--json"]
-        self.compiled = hexane("compile", model, *options, status=(0, 1))
 
-    def cpu_nodes(self):
-        assert self.compiled.returncode == 0, self.compiled.stderr
-        return json.loads(self.compiled.stdout)["targets"][0]["cpu_nodes"]
+def save_inputs(path, cases):
+    np.savez(path, **{f"{case.name}.{name}": x for case in cases for name, x in case.data.items()})
 
-    @cached_property
-    def ran(self):
-        return hexane("run", self.package, self.sample, "--device", "host", "-o", self.folder, status=(0, 1))
 
-    def refusal(self):
-        last = self.compiled if self.compiled.returncode != 0 else self.ran
-        return last.stderr if last.returncode != 0 else None
+def compile_cases(cases, engine, recipe, folder):
+    onnx.save(joined(cases), folder / "model.onnx")
+    save_inputs(folder / "input.npz", cases)
+    options = ["--soc", "SA8295", "--engine", engine, "--quant", recipe, "--calib", "input.npz", "--json"]
+    return hexane("compile", "model.onnx", *options, status=(0, 1), cwd=folder)
 
-    def run(self):
-        assert self.refusal() is None
-        actual = {file.stem: np.load(file) for file in (self.folder / "Result_0").iterdir()}
+
+def run_cases(device, folder, sample="input.npz", status=0):
+    return hexane("run", "model.hxn", sample, "--device", device, "-o", device, status=status, cwd=folder)
+
+
+def result_of(case, name, folder):
+    return np.load(folder / f"Result_0/{case.name}.{name}.npy")
+
+
+@dataclass
+class Result:
+    case: Case
+    engine: str
+    bits: int
+    on_cpu: bool
+    seen: dict[str, np.ndarray]
+    actual: dict[str, np.ndarray]
+
+    def check(self):
         for name, wanted in self.case.outputs.items():
-            assert (actual[name].dtype, actual[name].shape) == (wanted.dtype, wanted.shape), name
-        return actual
+            assert (self.actual[name].dtype, self.actual[name].shape) == (wanted.dtype, wanted.shape), name
+        if self.on_cpu and self.case.belongs_on_npu:
+            assert self.engine == "qnn" and self.case.name.startswith(NOT_ON_QNN), "it ran on the CPU"
+        if not self.seen or (self.on_cpu and self.engine == "hvx"):
+            self.assert_exact()
+        else:
+            self.assert_inputs_rounded()
+            self.assert_within_steps()
 
     def assert_exact(self):
         """By the tolerance of ONNX's own runner, which for integers is none."""
-        actual = self.run()
         for name, wanted in self.case.outputs.items():
             rtol = 1e-3 if wanted.dtype.kind == "f" else 0
-            np.testing.assert_allclose(actual[name], wanted, rtol=rtol, atol=1e-7, err_msg=name)
+            np.testing.assert_allclose(self.actual[name], wanted, rtol=rtol, atol=1e-7, err_msg=name)
 
-    def assert_within_steps(self):
-        actual, case = self.run(), self.case
-        seen = {name: actual[f"{name}_seen"] for name in self.echoed}
-        for name, x in seen.items():
+    def assert_inputs_rounded(self):
+        case = self.case
+        for name, x in self.seen.items():
             given = case.inputs[name]
             symmetric = case.node.op_type == "MatMul" and name == case.node.input[1]
             step = step_of(np.stack([given, -given]) if symmetric else given, self.bits)
             assert np.abs(x - given).max() <= 0.51 * step + np.finfo(x.dtype).eps * np.abs(x).max(), name
 
-        op = case.node.op_type
-        for name, wanted in case.evaluate(case.data | seen).items():
-            allowed = STEPS.get(f"{op}.{name}", STEPS.get(op, USUAL_STEPS))[self.bits == 16]
+    def steps_allowed(self, output):
+        op, wide = self.case.node.op_type, self.bits == 16
+        steps = STEPS.get(f"{op}.{output}", STEPS.get(op, USUAL_STEPS))[wide]
+        return steps if self.engine == "hvx" else max(steps, QNN_STEPS.get(op, USUAL_QNN_STEPS)[wide])
+
+    def assert_within_steps(self):
+        case = self.case
+        for name, wanted in case.evaluate(case.data | self.seen).items():
+            actual = self.actual[name]
             if wanted.dtype.kind != "f":
-                np.testing.assert_array_equal(actual[name], wanted, err_msg=name)
+                np.testing.assert_array_equal(actual, wanted, err_msg=name)
                 continue
             # A rounded input can take the result out of the calibrated range, where it may saturate, or out of the
             # function's domain, where nothing is right.
             held = np.clip(wanted, *extent(case.outputs[name]))
-            nearest = np.clip(actual[name], np.minimum(wanted, held), np.maximum(wanted, held))
-            errors = np.abs(actual[name] - nearest)[~np.isnan(wanted)] / step_of(case.outputs[name], self.bits)
-            assert errors.max() <= allowed, f"{name} is {errors.max():.2f} steps out:\n{actual[name]}\nfor\n{wanted}"
+            nearest = np.clip(actual, np.minimum(wanted, held), np.maximum(wanted, held))
+            errors = np.abs(actual - nearest)[~np.isnan(wanted)] / step_of(case.outputs[name], self.bits)
+            assert errors.max() <= self.steps_allowed(name), f"{name} is {errors.max():.2f} steps out"
 
 
-def cases(on_npu):
-    chosen = [case for case in CASES if case.belongs_on_npu == on_npu]
-    return pytest.mark.parametrize("case", chosen, ids=lambda case: case.name)
+def assert_right(cases, engine, bits, folder, record_property):
+    compiled = compile_cases(cases, engine, f"{bits}a8w", folder)
+    assert compiled.returncode == 0, compiled.stderr
+    run_cases("host", folder)
+    seen = {
+        case.name: {name: result_of(case, f"{name}_seen", folder / "host") for name in case.echoed} for case in cases
+    }
+    if engine == "qnn":  # It is given the inputs on their steps, since it may round a near-tie the other way.
+        save_inputs(folder / "seen.npz", [replace(case, inputs=case.inputs | seen[case.name]) for case in cases])
+        run_cases("sim", folder, "seen.npz")
+    on_cpu = {
+        name.split(".")[0] for name in json.loads(compiled.stdout)["targets"][0]["cpu_nodes"] if ".echo" not in name
+    }
+    record_property("on_cpu", len(on_cpu))
+    record_property("on_npu", len(cases) - len(on_cpu))
+    wrong = []
+    for case in cases:
+        actual = {name: result_of(case, name, folder / DEVICES[engine]) for name in case.outputs}
+        try:
+            Result(case, engine, bits, case.name in on_cpu, seen[case.name], actual).check()
+        except AssertionError as error:
+            wrong.append(f"{case.name}: {str(error).strip().splitlines()[0]}")
+    if wrong:
+        pytest.fail("\n".join(wrong), pytrace=False)
 
 
+def batches(cases):
+    """A model has only one opset."""
+    groups = itertools.groupby(sorted(cases, key=lambda case: case.opset), lambda case: case.opset)
+    lists = [list(group) for _, group in groups]
+    chosen = [group[start : start + BATCH] for group in lists for start in range(0, len(group), BATCH)]
+    return pytest.mark.parametrize("cases", chosen, ids=lambda cases: f"opset{cases[0].opset}-{cases[0].name}")
+
+
+OTHER_CASES = [case for case in CASES if not case.belongs_on_npu]
+UNRUNNABLE = {case.name for case in OTHER_CASES if not case.runs_on_onnx_runtime()}
+ENGINES = pytest.mark.parametrize("engine", ["hvx", pytest.param("qnn", marks=pytest.mark.qairt)])
+
+
+@ENGINES
 @pytest.mark.parametrize("bits", [8, 16], ids=["8a8w", "16a8w"])
-@cases(on_npu=True)
-def test_float_case_runs_on_the_npu(case, bits, tmp_path):
-    trial = Trial(case.with_8_bit_weights(), bits, tmp_path)
-    assert trial.cpu_nodes() == []
-    trial.assert_within_steps()
+@batches(case for case in CASES if case.belongs_on_npu)
+def test_float_cases_are_right_within_steps(cases, bits, engine, tmp_path, record_property):
+    assert_right([case.with_8_bit_weights() for case in cases], engine, bits, tmp_path, record_property)
 
 
-@cases(on_npu=False)
-def test_other_case_is_never_silently_wrong(case, tmp_path):
-    trial = Trial(case, 8, tmp_path)
-    if refusal := trial.refusal():
-        assert "error" in refusal
-        with pytest.raises(Exception, match=r"ONNXRuntimeError|type"):  # Its errors have no base of their own.
-            reference(case.model(), case.data)
-        return
-    if trial.cpu_nodes() or not trial.echoed:
-        trial.assert_exact()
+@ENGINES
+@batches(case for case in OTHER_CASES if case.name not in UNRUNNABLE)
+def test_other_cases_are_right(cases, engine, tmp_path, record_property):
+    assert_right(cases, engine, 8, tmp_path, record_property)
+
+
+@ENGINES
+@pytest.mark.parametrize("case", [case for case in OTHER_CASES if case.name in UNRUNNABLE], ids=lambda case: case.name)
+def test_a_case_that_onnx_runtime_lacks_is_refused_or_right(case, engine, tmp_path, record_property):
+    last = compile_cases([case], engine, "8a8w", tmp_path)
+    if last.returncode == 0:
+        last = run_cases(DEVICES[engine], tmp_path, status=(0, 1))
+    if last.returncode == 0:
+        assert_right([case], engine, 8, tmp_path, record_property)
     else:
-        trial.assert_within_steps()
+        assert "error" in last.stderr
+        record_property("refused", 1)

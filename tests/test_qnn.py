@@ -183,10 +183,10 @@ def test_a_qdq_model_runs_at_its_own_scales(zero_point, tmp_path):
 def test_refused_nodes_run_on_the_cpu_with_their_reasons(tmp_path):
     net = Net()
     x = net.Conv(net.input(1, 8, 8, 8), net.weights(8, 8, 3, 3))
-    left, right = net.Mish(x), net.Erf(net.Conv(x, net.weights(8, 8, 1, 1)))
+    left, right = net.Softsign(x), net.Erf(net.Conv(x, net.weights(8, 8, 1, 1)))
     net.Conv(net.Add(left, right), net.weights(8, 8, 3, 3))
     project = Project(tmp_path, net)
-    assert "(Mish): QNN has no Mish" in error_of(*project.compile_arguments(), *QNN, "--no-fallback")
+    assert "(Softsign): QNN has no Softsign" in error_of(*project.compile_arguments(), *QNN, "--no-fallback")
     assert "(Erf) runs on the CPU: QNN has no Erf" in hexane(*project.compile_arguments(), *QNN).stderr
     (target,) = hexane_json("inspect", project.package)["targets"]
     assert target["cpu_nodes"] == list(target["cpu_reasons"]) == [left.split(".")[0], right.split(".")[0]]

@@ -55,6 +55,14 @@ Piece whole(const Graph& graph) {
   return piece;
 }
 
+Piece piece_of(const Graph& graph, std::vector<size_t> nodes) {
+  std::vector<Piece> pieces{{true, std::move(nodes)}, whole(graph)};
+  const std::set<size_t> chosen(pieces[0].nodes.begin(), pieces[0].nodes.end());
+  std::erase_if(pieces[1].nodes, [&](size_t position) { return chosen.contains(position); });
+  find_boundaries(graph, pieces);
+  return std::move(pieces[0]);
+}
+
 std::vector<Piece> partition(const Graph& graph, const std::vector<bool>& on_npu) {
   std::vector<Piece> pieces = earliest_pieces(graph, on_npu, true);
   if (std::vector<Piece> other = earliest_pieces(graph, on_npu, false); other.size() < pieces.size())

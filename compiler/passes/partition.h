@@ -17,6 +17,9 @@ struct Piece {
 // All the nodes, with the graph's own inputs and outputs.
 Piece whole(const Graph& graph);
 
+// Some nodes for the NPU, in order, with what they read from the others and give to them.
+Piece piece_of(const Graph& graph, std::vector<size_t> nodes);
+
 // Orders the nodes so that they change sides as seldom as possible.
 std::vector<Piece> partition(const Graph& graph, const std::vector<bool>& on_npu);
 

@@ -93,7 +93,8 @@ bool backend_started(const Worker::Outcome& outcome) {
 std::string complaint(std::string_view action, Worker::Outcome outcome) {
   if (outcome.crashed) return formatted("QNN crashed ({}) when asked to {}", *outcome.failure, action);
   outcome.errors.push_back(outcome.failure.value_or("its backend did not start"));
-  return explanation(action, outcome.errors).what();
+  const std::string text = explanation(action, outcome.errors).what();
+  return text.substr(0, text.find('\n'));
 }
 
 Worker::Outcome require_success(std::string_view action, Worker::Outcome outcome) {
@@ -185,8 +186,7 @@ Backend::Verdict Backend::examine(const Model& model, bool keep) const {
       if (!has_trace || !read_trace(MappedFile(trace).text()).otherwise) require_success("compile it", outcome);
     }
     // There is no trace if it takes nothing, or from an older plugin. All that is known then is whether it takes all.
-    if (!std::filesystem::exists(trace))
-      write_file(trace, std::array{bytes_of(Json(takes_all(model)).dump())});
+    if (!std::filesystem::exists(trace)) write_file(trace, std::array{bytes_of(Json(takes_all(model)).dump())});
     if (!std::filesystem::exists(context) || read_trace(MappedFile(trace).text()).otherwise) {
       for (const Path& unwanted : {context, binary}) write_file(unwanted, {});
     }

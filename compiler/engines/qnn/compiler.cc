@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "compiler/engines/qnn/pieces.h"
 #include "compiler/engines/qnn/placement.h"
 #include "compiler/formats/onnx/onnx.h"
 #include "compiler/quant/flow.h"
@@ -29,19 +30,21 @@ void note_narrowing(const Graph& graph, int arch, std::vector<std::string>& note
 }
 
 // One graph for each model of each placement, in order.
-std::vector<ContextGraph> compile_all(const std::vector<Placement>& placements, const Backend& backend, bool share) {
+std::vector<ContextGraph> graphs_of(const std::vector<Placement>& placements, const Backend& backend,
+                                    index::TargetT& target) {
   std::vector<ContextGraph> graphs;
-  std::vector<Model> shared;
+  std::vector<Model> models;
   for (const Placement& placement : placements) {
-    if (share) {
-      shared.insert(shared.end(), placement.models.begin(), placement.models.end());
-    } else if (placement.graphs.size() == placement.models.size()) {
-      graphs.insert(graphs.end(), placement.graphs.begin(), placement.graphs.end());
-    } else {
-      for (const Model& model : placement.models) graphs.push_back(backend.compile({&model, 1}).front());
-    }
+    graphs.insert(graphs.end(), placement.graphs.begin(), placement.graphs.end());
+    if (target.shares_weights) models.insert(models.end(), placement.models.begin(), placement.models.end());
   }
-  return shared.empty() ? graphs : backend.compile(shared);
+  try {
+    return models.empty() ? graphs : backend.compile(models);
+  } catch (const ModelError& error) {
+    target.shares_weights = false;
+    target.notes.push_back(formatted("the methods do not share their weights, since {}", error.what()));
+    return graphs;
+  }
 }
 
 // What `--device host` runs.
@@ -100,14 +103,14 @@ class QnnCompiler : public EngineCompiler {
     target.shares_weights = should_share(job.soc, job.methods.size(), job.weight_sharing, target.notes);
     std::vector<Placement> placements;
     for (size_t method = 0; method < job.methods.size(); ++method) {
-      placements.push_back(place(method, job, backend, target.shares_weights));
+      placements.push_back(place(method, job, backend));
       note_narrowing(placements.back().graph, job.soc.required_arch(), target.notes);
       if (job.no_fallback) refuse_fallback(placements.back().graph, placements.back().cpu_reasons);
     }
 
     target.soc_model = *job.soc.soc_model;
     target.needs_fp16 = !job.recipe.is_integer() || std::ranges::any_of(placements, &Placement::uses_fp16);
-    const std::vector<ContextGraph> graphs = compile_all(placements, backend, target.shares_weights);
+    const std::vector<ContextGraph> graphs = graphs_of(placements, backend, target);
 
     std::span<const ContextGraph> remaining = graphs;
     for (const Placement& placement : placements) {
@@ -138,18 +141,8 @@ bool should_share(const Soc& soc, size_t methods, std::optional<bool> wish, std:
 }
 
 Node call_of(const ContextGraph& context, bool main, const Graph& graph, const Piece& piece) {
-  const auto in_order = [&](const std::vector<std::string>& names, const std::vector<ValueId>& ids) {
-    std::vector<ValueId> ordered;
-    for (const std::string& name : names) {
-      const auto found = std::ranges::find_if(
-          ids, [&](ValueId id) { return name == graph.values[id].name || name == input_name(graph, id); });
-      if (found == ids.end()) fail("QNN's graph has an unexpected input or output, '{}'", name);
-      ordered.push_back(*found);
-    }
-    return ordered;
-  };
   return {context.name, ops::Onnx{{}, "EPContext", {}, context_node(context, main)},
-          in_order(context.inputs, piece.inputs), in_order(context.outputs, piece.outputs)};
+          values_named(context.inputs, graph, piece.inputs), values_named(context.outputs, graph, piece.outputs)};
 }
 
 index::QnnProgramT store(std::vector<uint8_t> wrapper, std::span<const ContextGraph> graphs, PackageWriter& package,

@@ -1,12 +1,16 @@
 #include "compiler/engines/qnn/legalise.h"
 
-#include <algorithm>
-#include <cmath>
+#include <set>
+
+#include "compiler/engines/qnn/sums.h"
+#include "compiler/engines/qnn/widths.h"
+#include "compiler/formats/onnx/onnx.h"
+#include "compiler/graph/builder.h"
+#include "compiler/quant/flow.h"
+#include "runtime/base/arrays.h"
 
 namespace hexane::qnn {
 namespace {
-
-using Reason = std::optional<std::string>;
 
 // QNN rounds a pool's size up differently from ONNX, and miscounts the last windows.
 void pad_instead_of_rounding(ops::Window& window, const Shape& input) {
@@ -19,96 +23,184 @@ void pad_instead_of_rounding(ops::Window& window, const Shape& input) {
   window.round_up = false;
 }
 
-// The last of the node's parameters that is a float constant of this many elements.
-const Tensor* float_parameter(const Graph& graph, const Node& node, size_t count) {
-  const Tensor* found = nullptr;
-  for (const ValueId id : std::span(node.inputs).subspan(1)) {
-    const Tensor* constant = graph.values[id].constant.get();
-    if (constant != nullptr && constant->type() == DataType::kFloat32 && constant->values<float>().size() == count)
-      found = constant;
-  }
-  return found;
+// With 16 bits over a range of 4 or less, QNN's Log gives one number for every input.
+constexpr float kLeastLogRange = 4.25F;
+
+// It must be positive.
+ValueId add_scalar(Graph& graph, float number, int bits) {
+  const int largest = (1 << bits) - 1;
+  const Encoding encoding{.scales = {number / static_cast<float>(largest)}, .bits = bits};
+  const ValueId id = graph.add_constant(
+      "scalar", converted(make_tensor(DataType::kInt32, {1}, std::vector{largest}), encoding.stored_type()));
+  graph.values[id].encoding = encoding;
+  return id;
 }
 
-Reason check_resize(const Graph& graph, const Node& node, const ops::Onnx& op) {
-  const Shape& from = graph.values[node.inputs[0]].shape;
-  const Shape& to = graph.values[node.outputs[0]].shape;
-  const Tensor* scales = float_parameter(graph, node, from.size());
-  bool whole_factors = true;
-  for (size_t axis = 0; axis < from.size(); ++axis) {
-    whole_factors &= from[axis] > 0 && to[axis] % from[axis] == 0;
-    if (scales != nullptr && std::abs(scales->values<float>()[axis] * from[axis] - to[axis]) > 1e-3) {
-      return "QNN samples other pixels when a size times its scale is not whole";
+// Writes a quantised op of one input as several, with 16-bit values between them.
+class Decomposer {
+ public:
+  Decomposer(Graph& graph, const Node& node) : graph_(graph), node_(node), x_(node.inputs[0]) {}
+
+  std::vector<Node> decompose(Form form) && {
+    const bool is_wide = encoding(node_.outputs[0]).bits == 16;
+    if (node_.type() == "Softmax" && is_wide && (form == Form::kExact || loses_mass())) {
+      softmax();
+    } else if (node_.type() == "Softplus" && is_wide) {
+      softplus(node_.outputs[0]);
+    } else if (node_.type() == "Log" && is_wide && encoding(node_.outputs[0]).scale() * UINT16_MAX < kLeastLogRange) {
+      narrow_log();
+    } else if (node_.type() == "HardSigmoid" && form == Form::kExact) {
+      hard_sigmoid();
+    } else if (node_.type() == "Mish") {
+      mish();
+    } else {
+      return {node_};
     }
+    nodes_.back().relu = node_.relu;
+    return std::move(nodes_);
   }
-  if (op.text("mode", "nearest") == "cubic" &&
-      (op.real("cubic_coeff_a", -0.75F) != -0.75F || op.integer("exclude_outside", 0) != 0))
-    return "QNN ignores cubic_coeff_a and exclude_outside";
-  const std::string coordinates = op.text("coordinate_transformation_mode", "half_pixel");
-  const std::string rounding = op.text("nearest_mode", "round_prefer_floor");
-  const bool repeats_pixels = whole_factors && coordinates.ends_with("half_pixel") && rounding.starts_with("round");
-  if (op.text("mode", "nearest") != "nearest" || repeats_pixels || (coordinates == "asymmetric" && rounding == "floor"))
-    return std::nullopt;
-  return "QNN picks other nearest pixels in this mode; asymmetric with floor suits it";
-}
 
-Reason check_pad(const Graph& graph, const Node& node) {
-  const std::optional<Encoding>& encoding = graph.values[node.inputs[0]].encoding;
-  const Tensor* value = float_parameter(graph, node, 1);
-  if (!encoding || value == nullptr) return std::nullopt;
-  const double stored = value->values<float>()[0] / encoding->scale() + static_cast<float>(encoding->zero_point);
-  if (stored >= -0.5 && stored <= (1 << encoding->bits) - 0.5) return std::nullopt;
-  return "QNN would clamp its constant to the input's range";
-}
+ private:
+  const Encoding& encoding(ValueId id) const { return *graph_.values[id].encoding; }
 
-Reason check_foreign(const Graph& graph, const Node& node, const ops::Onnx& op) {
-  if (op.has_subgraphs) return "it has subgraphs";
-  if (op.onnx_type == "Resize") return check_resize(graph, node, op);
-  if (op.onnx_type == "Pad") return check_pad(graph, node);
-  if (op.onnx_type.starts_with("Gather") && !graph.values[node.inputs.back()].constant) {
-    return "QNN misreads negative indices that are given at run time";
+  ValueId between(float low, float high) {
+    const float scale = (high - low) / UINT16_MAX;
+    Value value{{graph_.names.unique(graph_.values[x_].name + "/part"), DataType::kFloat32, graph_.values[x_].shape}};
+    value.encoding = {.scales = {scale}, .zero_point = static_cast<int>(std::lround(-low / scale)), .bits = 16};
+    return graph_.add_value(std::move(value));
   }
-  return std::nullopt;
-}
 
-// A softmax feels differences of one, which a mask's huge constant can push below a step.
-bool is_too_coarse_for_softmax(const Graph& graph, const Node& node) {
-  if (!node.type().ends_with("Softmax")) return false;
-  const std::optional<Encoding>& encoding = graph.values[node.inputs[0]].encoding;
-  return encoding && encoding->scale() > 1;
+  ValueId add(ops::Any op, const std::vector<ValueId>& inputs, ValueId output) {
+    Node& node = nodes_.emplace_back(Node{node_.name, std::move(op), inputs, {output}});
+    node.quantised = true;
+    if (inputs[0] == x_) node.conversions = node_.conversions;
+    return output;
+  }
+  ValueId add(const char* type, const std::vector<ValueId>& inputs, ValueId output) {
+    return add(ops::Onnx{{}, type}, inputs, output);
+  }
+
+  // QNN's Softmax truncates, so a row loses half a step for each element. Short rows lose no more than FP16 would.
+  bool loses_mass() const {
+    constexpr double kMostLost = 0x1p-9;
+    const Shape& shape = graph_.values[x_].shape;
+    const auto [given, flattens] = std::get<ops::Onnx>(node_.op).softmax_axis(graph_.opset);
+    const size_t axis = index_within(given, shape.size()).value();
+    const int64_t length = flattens ? element_count(std::span(shape).subspan(axis)) : shape[axis];
+    return static_cast<double>(length) * encoding(node_.outputs[0]).scale() / 2 > kMostLost;
+  }
+
+  // Exp truncates too, but a small probability's root has bits to spare, and the Mul that squares it rounds.
+  void softmax() {
+    constexpr float kLeastLog = -24;
+    const ValueId half = add_scalar(graph_, 0.5F, 16);
+    const ValueId log =
+        add(ops::Onnx{{}, "LogSoftmax", std::get<ops::Onnx>(node_.op).settings}, {x_}, between(kLeastLog, 0));
+    const ValueId halved = add("Mul", {log, half}, between(kLeastLog / 2, 0));
+    const ValueId root = add("Exp", {halved}, between(0, 1));
+    add("Mul", {root, root}, node_.outputs[0]);
+  }
+
+  void narrow_log() {
+    const Encoding& result = encoding(node_.outputs[0]);
+    const float low = -result.scale() * static_cast<float>(result.zero_point);
+    const ValueId log = add("Log", {x_}, between(low, low + kLeastLogRange));
+    add("Mul", {log, add_scalar(graph_, 1, 16)}, node_.outputs[0]);
+  }
+
+  // QNN's own is a coarse table. This is max(x, 0) - log(sigmoid(|x|)).
+  ValueId softplus(ValueId output) {
+    constexpr float kFlatFrom = 16;
+    const float largest = encoding(output).scale() * static_cast<float>(UINT16_MAX - encoding(output).zero_point);
+    const ValueId magnitude = add("Abs", {x_}, between(0, kFlatFrom));
+    const ValueId sigmoid = add("Sigmoid", {magnitude}, between(0, 1));
+    const ValueId log = add("Log", {sigmoid}, between(-kLeastLogRange, 0));
+    const ValueId ramp = add(ops::Relu{}, {x_}, between(0, largest));
+    return add("Sub", {ramp, log}, output);
+  }
+
+  // The product's encoding does the clipping.
+  void hard_sigmoid() {
+    const auto& op = std::get<ops::Onnx>(node_.op);
+    const float beta = op.real("beta", 0.5F);
+    const ValueId product = add("Mul", {x_, add_scalar(graph_, op.real("alpha", 0.2F), 16)}, between(-beta, 1 - beta));
+    add(ops::Add{}, {product, add_scalar(graph_, beta, 16)}, node_.outputs[0]);
+  }
+
+  void mish() {
+    constexpr float kFlatFrom = 8;
+    const ValueId soft = softplus(between(0, kFlatFrom));
+    const ValueId gate = add("Tanh", {soft}, between(-1, 1));
+    add("Mul", {x_, gate}, node_.outputs[0]);
+  }
+
+  Graph& graph_;
+  const Node& node_;
+  ValueId x_;
+  std::vector<Node> nodes_;
+};
+
+// A Relu or a Clip leaves its work to its input's encoding where it can. But QNN does not quantise an input at all if
+// nothing is computed from it, so this puts a multiplication by one in between.
+std::vector<Node> with_inputs_saturated(Graph& graph, const std::vector<Node>& nodes,
+                                        const std::vector<ValueId>& inputs) {
+  std::set<ValueId> raw;
+  for (const ValueId id : inputs) {
+    if (is_activation(graph.values[id])) raw.insert(id);
+  }
+  std::vector<Node> result;
+  for (Node node : nodes) {
+    const bool reads_raw = node.quantised && !node.inputs.empty() && raw.contains(node.inputs[0]);
+    if (reads_raw && !moved_inputs(node).empty()) raw.insert(node.outputs.begin(), node.outputs.end());
+    if (reads_raw && (node.type() == "Relu" || node.type() == "Clip")) {
+      Value saturated = graph.values[node.inputs[0]];
+      saturated.name = graph.names.unique(saturated.name + "/saturated");
+      const std::vector operands{node.inputs[0], add_scalar(graph, 1, saturated.encoding.value().bits)};
+      node.inputs[0] = graph.add_value(std::move(saturated));
+      result.emplace_back(Node{node.name + "_saturate", ops::Onnx{{}, "Mul"}, operands, {node.inputs[0]}}).quantised =
+          true;
+    }
+    result.push_back(std::move(node));
+  }
+  return result;
 }
 
 }  // namespace
 
-std::map<size_t, std::string> legalise(Graph& graph) {
-  std::map<size_t, std::string> reasons;
-  std::map<ValueId, size_t> producers;
-  for (size_t position = 0; position < graph.nodes.size(); ++position) {
-    Node& node = graph.nodes[position];
-    producers[node.outputs[0]] = position;
-    if (auto* pool = std::get_if<ops::MaxPool>(&node.op))
-      pad_instead_of_rounding(pool->window, graph.values[node.inputs[0]].shape);
-    if (auto* pool = std::get_if<ops::AveragePool>(&node.op)) {
-      if (pool->window.round_up && pool->counts_padding)
-        reasons[position] = "QNN miscounts windows with both ceil_mode and count_include_pad";
-      pad_instead_of_rounding(pool->window, graph.values[node.inputs[0]].shape);
-    }
-    // QNN has only the exact GELU, which is within 5e-4 of this one.
-    if (node.type() == "com.microsoft.FastGelu" && node.inputs.size() == 1)
-      node.op = ops::Onnx{{}, "com.microsoft.Gelu"};
-    if (const auto* op = std::get_if<ops::Onnx>(&node.op)) {
-      if (const Reason reason = check_foreign(graph, node, *op)) reasons[position] = *reason;
-    }
-    const auto is_double = [&](ValueId id) { return graph.values[id].type == DataType::kFloat64; };
-    if (std::ranges::any_of(node.inputs, is_double) || std::ranges::any_of(node.outputs, is_double))
-      reasons[position] = "QNN has no float64";
-    if (is_too_coarse_for_softmax(graph, node)) {
-      reasons[position] = "its input's range is too wide to quantise, as with a mask";
-      if (producers.contains(node.inputs[0]))
-        reasons[producers[node.inputs[0]]] = "a softmax needs its output in float";
-    }
+bool has_exact_form(const Graph& graph, const Node& node) {
+  const std::optional<Encoding>& encoding = graph.values[node.outputs[0]].encoding;
+  const auto* op = std::get_if<ops::Onnx>(&node.op);
+  if (!node.quantised || !encoding || op == nullptr) return false;
+  if (op->onnx_type == "Softmax") return encoding->bits == 16;
+  const float beta = op->real("beta", 0.5F);
+  return op->onnx_type == "HardSigmoid" && op->real("alpha", 0.2F) > 0 && beta > 0 && beta < 1;
+}
+
+std::vector<Node> legalise(Graph& graph, Node node, const Node& source, const Architecture& architecture, Form form) {
+  if (auto* pool = std::get_if<ops::MaxPool>(&node.op))
+    pad_instead_of_rounding(pool->window, graph.values[node.inputs[0]].shape);
+  if (auto* pool = std::get_if<ops::AveragePool>(&node.op))
+    pad_instead_of_rounding(pool->window, graph.values[node.inputs[0]].shape);
+  // QNN has only the exact GELU, which is within 5e-4 of this one.
+  if (node.type() == "com.microsoft.FastGelu" && node.inputs.size() == 1) node.op = ops::Onnx{{}, "com.microsoft.Gelu"};
+
+  const auto is_encoded = [&](ValueId id) { return graph.values[id].encoding.has_value(); };
+  const bool is_unary =
+      node.quantised && node.inputs.size() == 1 && is_encoded(node.inputs[0]) && is_encoded(node.outputs[0]);
+  std::vector<Node> nodes;
+  for (const Node& part : is_unary ? Decomposer(graph, node).decompose(form) : std::vector{node})
+    std::ranges::move(in_native_widths(graph, part, source, architecture), std::back_inserter(nodes));
+  return nodes;
+}
+
+Model export_for_qnn(Graph graph, std::vector<Node> nodes, const std::vector<ValueId>& inputs,
+                     const std::vector<ValueId>& outputs, const Architecture& architecture) {
+  for (Node& node : nodes) {
+    raise_tiny_multipliers(graph, node);
+    offset_truncation(graph, node, architecture);
   }
-  return reasons;
+  nodes = with_inputs_saturated(graph, nodes, inputs);
+  return export_onnx(graph, nodes, inputs, outputs, outputs);
 }
 
 }  // namespace hexane::qnn

@@ -1,14 +1,21 @@
-// QNN accepts some nodes that it then computes wrongly, without a word. Each case here was seen on its emulator.
+// Writes nodes in the forms that QNN computes rightly.
 #pragma once
 
-#include <map>
-#include <string>
-
+#include "compiler/engines/qnn/backend.h"
 #include "compiler/graph/graph.h"
+#include "runtime/soc/architecture.h"
 
 namespace hexane::qnn {
 
-// Rewrites such nodes where it can. Returns the rest, by position, with the reasons why they must run on the CPU.
-std::map<size_t, std::string> legalise(Graph& graph);
+// Some ops have a second form, which is slower and more exact.
+enum class Form { kFast, kExact };
+bool has_exact_form(const Graph& graph, const Node& node);
+
+// Nodes that do the node's work. The values between them are added to the graph. `source` is the same node in float.
+std::vector<Node> legalise(Graph& graph, Node node, const Node& source, const Architecture& architecture, Form form);
+
+// A model of such nodes for QNN alone, since its weights and biases make up for QNN's arithmetic.
+Model export_for_qnn(Graph graph, std::vector<Node> nodes, const std::vector<ValueId>& inputs,
+                     const std::vector<ValueId>& outputs, const Architecture& architecture);
 
 }  // namespace hexane::qnn

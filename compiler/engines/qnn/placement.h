@@ -17,15 +17,11 @@ struct Placement {
   std::map<size_t, std::string> cpu_reasons = {};
   std::vector<Piece> pieces = {};
   std::vector<Model> models = {};         // one for each piece on the NPU
-  std::vector<ContextGraph> graphs = {};  // those models compiled, if none is to share its weights
+  std::vector<ContextGraph> graphs = {};  // those models compiled, each by itself
   bool uses_fp16 = false;                 // for a node that QNN runs without its encodings
 };
 
-// What a piece's model calls one of its inputs. The plugin derives a graph's name from the names in it, and the graphs
-// of a context must differ in name, so these have the method's shapes in them.
-std::string input_name(const Graph& method, ValueId id);
-
-// Moves nodes to the CPU until QNN takes every remaining piece whole.
-Placement place(size_t method, const Job& job, const Backend& backend, bool shares_weights);
+// Moves nodes to the CPU until QNN takes every remaining piece whole, and computes it rightly on its emulator.
+Placement place(size_t method, const Job& job, const Backend& backend);
 
 }  // namespace hexane::qnn

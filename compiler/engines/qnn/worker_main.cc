@@ -37,9 +37,8 @@ std::vector<Tensor> perform(Message& request) {
 }
 
 void serve(const Compiler& compiler) {
-  const ort::LogWatcher watcher([&](bool is_error, std::string_view line) {
-    send_message(compiler, {{"log", line}, {"is_error", is_error}});
-  });
+  const ort::LogWatcher watcher(
+      [&](bool is_error, std::string_view line) { send_message(compiler, {{"log", line}, {"is_error", is_error}}); });
   while (std::optional<Message> request = receive_message(compiler)) {
     try {
       const std::vector<Tensor> outputs = perform(*request);

@@ -28,16 +28,18 @@ void check_input(const index::PartitionT& partition, uint32_t position, const Te
   if (tensor.type() == DataType::kInt64 && std::ranges::any_of(partition.nodes, reads_on_npu)) {
     const auto [low, high] = extremes<int64_t>(tensor);
     if (low >= INT32_MIN && high <= INT32_MAX) return;
-    fail("input '{}' holds {:.0f}, but QNN has only 32 bits for an int64; compile the float model again, or use "
-         "--engine hvx",
-         value.name, low < INT32_MIN ? low : high);
+    fail(
+        "input '{}' holds {:.0f}, but QNN has only 32 bits for an int64; compile the float model again, or use "
+        "--engine hvx",
+        value.name, low < INT32_MIN ? low : high);
   }
   if (tensor.type() == DataType::kFloat32 && value.bits == 0 && value.felt.size() == 2) {
     const auto [low, high] = extremes<float>(tensor);
     if (low >= value.felt[0] && high <= value.felt[1]) return;
-    fail("input '{}' holds {:g}, but from {:.4g} on this model overflows FP16; compile it with such inputs in --calib, "
-         "and the nodes that overflow will run on the CPU",
-         value.name, low < value.felt[0] ? low : high, low < value.felt[0] ? value.felt[0] : value.felt[1]);
+    fail(
+        "input '{}' holds {:g}, but from {:.4g} on this model overflows FP16; compile it with such inputs in --calib, "
+        "and the nodes that overflow will run on the CPU",
+        value.name, low < value.felt[0] ? low : high, low < value.felt[0] ? value.felt[0] : value.felt[1]);
   }
 }
 

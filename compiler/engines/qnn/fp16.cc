@@ -1,0 +1,189 @@
+#include "compiler/engines/qnn/fp16.h"
+
+#include <ranges>
+#include <set>
+
+#include "compiler/graph/builder.h"
+#include "compiler/passes/patterns.h"
+#include "compiler/quant/flow.h"
+
+namespace hexane::qnn {
+namespace {
+
+constexpr float kLeastNormalFp16 = 0x1p-14F;
+constexpr float kLeastUsable = 0x1p-18F;  // it has 7 bits left
+// Other inputs may be larger than the examples.
+constexpr float kLargestSeen = kLargestFp16 / 2;
+
+// Zero counts among the values, and NaN does not.
+struct Magnitudes {
+  float low = 0;
+  float high = 0;
+  float least = INFINITY;  // but for zero
+
+  explicit Magnitudes(std::span<const float> values = {}) { add(values); }
+
+  void add(std::span<const float> values) {
+    for (const float x : values) {
+      low = std::min(low, x);
+      high = std::max(high, x);
+      if (x != 0) least = std::min(least, std::abs(x));
+    }
+  }
+  // A mask that saturates still masks.
+  float peak(bool only_masks) const { return only_masks ? high : std::max(high, -low); }
+};
+
+std::vector<ValueId> activations_at(const Graph& graph, const std::vector<size_t>& positions) {
+  std::set<ValueId> ids;
+  for (const size_t position : positions) {
+    for (const ValueId id : activations_of(graph, graph.nodes[position])) ids.insert(id);
+  }
+  return {ids.begin(), ids.end()};
+}
+
+// For each value, whether it is only added to others, or moved, on its way into a Softmax.
+std::vector<bool> find_softmax_operands(const Graph& graph) {
+  std::vector<bool> operands(graph.values.size(), true);
+  for (const ValueId id : graph.outputs) operands[id] = false;
+  for (const Node& node : graph.nodes | std::views::reverse) {
+    const bool passes_on = (node.type() == "Add" || !moved_inputs(node).empty()) &&
+                           std::ranges::all_of(node.outputs, [&](ValueId id) { return operands[id]; });
+    if (passes_on || node.type() == "Softmax") continue;
+    for (const ValueId id : node.inputs) operands[id] = false;
+  }
+  return operands;
+}
+
+class Fp16Survey {
+ public:
+  Fp16Survey(const Examples& examples, const std::vector<size_t>& positions)
+      : graph_(examples.graph()), masks_(find_softmax_operands(graph_)) {
+    const std::vector<ValueId> wanted = activations_at(graph_, positions);
+    examples.observe(wanted, [&](std::span<const ort::View> views) {
+      for (size_t i = 0; i < wanted.size(); ++i) seen_[wanted[i]].add(views[i].values<float>());
+      return true;
+    });
+    for (const size_t position : positions) lower_to_floor(graph_.nodes[position]);
+    for (const size_t position : positions | std::views::reverse) find_underflow(graph_.nodes[position]);
+  }
+
+  std::optional<std::string> objection(const Node& node) const {
+    for (const ValueId id : activations_of(graph_, node)) {
+      const std::string& name = graph_.values[id].name;
+      const float peak = seen_.at(id).peak(masks_[id]);
+      if (peak > kLargestSeen) return formatted("'{}' reaches {:.3g}, too much for FP16", name, peak);
+      if (underflows_.contains(id) || (peak > 0 && seen_.at(id).peak(false) < kLeastNormalFp16))
+        return formatted("'{}' can be {:.3g}, too little for FP16", name, seen_.at(id).least);
+    }
+    const auto* op = std::get_if<ops::Onnx>(&node.op);
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      const Tensor* constant = floats_of(graph_, node.inputs[i]);
+      if (constant == nullptr || (op != nullptr && op->role(i) == ops::Onnx::Role::kParameter)) continue;
+      const float peak = Magnitudes(constant->values<float>()).peak(masks_[node.outputs[0]]);
+      if (peak > kLargestFp16) return formatted("its constant of {:.3g} is too much for FP16", peak);
+    }
+    return std::nullopt;
+  }
+
+ private:
+  // An epsilon says how small a value can be, even if the examples have no silence in them.
+  void lower_to_floor(const Node& node) {
+    if (!seen_.contains(node.outputs[0])) return;
+    float& least = seen_[node.outputs[0]].least;
+    const std::string type = node.type();
+    if (const auto bounds = clip_bounds(graph_, node); bounds && bounds->first > 0)
+      least = std::min(least, bounds->first);
+    for (const ValueId id : node.inputs) {
+      const float constant = scalar_of(graph_, id).value_or(0);
+      if ((type == "Add" || type == "Max") && constant > 0) least = std::min(least, constant);
+      if ((node.selects() || type == "Sqrt") && seen_.contains(id)) least = std::min(least, seen_[id].least);
+    }
+  }
+
+  // A tiny value matters to a logarithm or as a divisor, and so do the magnitudes that it is made of.
+  void find_underflow(const Node& node) {
+    const auto consider = [&](ValueId id) {
+      if (seen_.contains(id) && seen_[id].least < kLeastUsable) underflows_.insert(id);
+    };
+    if (node.type() == "Log" || node.type() == "Reciprocal") consider(node.inputs[0]);
+    if (node.type() == "Div") consider(node.inputs[1]);
+    if (!underflows_.contains(node.outputs[0])) return;
+    for (const ValueId id : node.inputs) {
+      if (seen_.contains(id) && seen_[id].low == 0) consider(id);
+    }
+  }
+
+  const Graph& graph_;
+  std::vector<bool> masks_;
+  std::map<ValueId, Magnitudes> seen_;
+  std::set<ValueId> underflows_;
+};
+
+bool any_overflows(const Examples& examples, const std::vector<ValueId>& values, const std::vector<bool>& masks) try {
+  bool found = false;
+  examples.observe(values, [&](std::span<const ort::View> views) {
+    for (size_t i = 0; i < values.size() && !found; ++i)
+      found = Magnitudes(views[i].values<float>()).peak(masks[values[i]]) > kLargestFp16;
+    return !found;
+  });
+  return found;
+} catch (const std::exception&) {
+  return false;  // the model itself refuses such inputs
+}
+
+// About the most that the first example can be multiplied by before one of these values overflows, if any ever does.
+std::optional<float> safe_factor(const Examples& examples, const std::vector<ValueId>& values,
+                                 const std::vector<bool>& masks) {
+  const auto overflows = [&](float octaves) {
+    return any_overflows(examples.first_times(std::exp2(octaves)), values, masks);
+  };
+  Interval octaves{0, 32};
+  if (values.empty() || !overflows(octaves.high)) return std::nullopt;
+  while (octaves.high - octaves.low > 1) {
+    const float middle = (octaves.low + octaves.high) / 2;
+    (overflows(middle) ? octaves.high : octaves.low) = middle;
+  }
+  return std::exp2(octaves.low);
+}
+
+}  // namespace
+
+Reasons unfit_for_fp16(const Examples& examples, const std::vector<size_t>& positions) {
+  Reasons reasons;
+  if (positions.empty()) return reasons;
+  const Fp16Survey survey(examples, positions);
+  for (const size_t position : positions) {
+    if (const auto reason = survey.objection(examples.graph().nodes[position])) reasons[position] = *reason;
+  }
+  return reasons;
+}
+
+bool exceeds_fp16(const Graph& graph, const Node& node) {
+  return std::ranges::any_of(activations_of(graph, node), [&](ValueId id) {
+    const std::optional<Encoding>& encoding = graph.values[id].encoding;
+    if (!encoding) return false;
+    const int steps = std::max(encoding->zero_point, (1 << encoding->bits) - 1 - encoding->zero_point);
+    const float peak = static_cast<float>(steps) * encoding->scale();
+    return peak > kLargestFp16 || peak < kLeastNormalFp16;
+  });
+}
+
+std::map<ValueId, Interval> fp16_input_limits(const Examples& examples, const std::vector<size_t>& positions) {
+  const Graph& graph = examples.graph();
+  const std::vector<bool> masks = find_softmax_operands(graph);
+  const std::optional<float> factor = safe_factor(examples, activations_at(graph, positions), masks);
+  std::map<ValueId, Interval> limits;
+  for (size_t example = 0; factor && example < examples.size(); ++example) {
+    for (size_t i = 0; const Tensor& input : examples.inputs(example)) {
+      const ValueId id = graph.inputs[i++];
+      if (input.type() != DataType::kFloat32) continue;
+      const float peak = Magnitudes(input.values<float>()).peak(masks[id]);
+      const float limit = example > 0 ? std::max(limits[id].high, peak) : peak > 0 ? peak * *factor : kLargestFp16;
+      limits[id] = {masks[id] ? -INFINITY : -limit, limit};
+    }
+  }
+  return limits;
+}
+
+}  // namespace hexane::qnn

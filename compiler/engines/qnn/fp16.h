@@ -1,0 +1,21 @@
+// Which values FP16 can hold. QNN saturates the others, or flushes them to zero, without a word.
+#pragma once
+
+#include "compiler/engines/qnn/examples.h"
+#include "compiler/engines/qnn/limits.h"
+
+namespace hexane::qnn {
+
+constexpr float kLargestFp16 = 65504;
+
+// Of the nodes at these positions, those that read or write a value which does not fit on some example.
+Reasons unfit_for_fp16(const Examples& examples, const std::vector<size_t>& positions);
+
+// Whether the encodings of a quantised node reach beyond FP16.
+bool exceeds_fp16(const Graph& graph, const Node& node);
+
+// For each float input: how large it can grow, with the others, before one of these nodes overflows. None if they never
+// do.
+std::map<ValueId, Interval> fp16_input_limits(const Examples& examples, const std::vector<size_t>& positions);
+
+}  // namespace hexane::qnn

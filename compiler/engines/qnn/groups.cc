@@ -1,0 +1,62 @@
+#include "compiler/engines/qnn/groups.h"
+
+#include <functional>
+#include <utility>
+
+#include "compiler/quant/flow.h"
+
+namespace hexane::qnn {
+namespace {
+
+// The connected components of the members, over the values that link them.
+std::vector<Group> connected_groups(const Graph& graph, const std::function<bool(const Node&)>& is_member,
+                                    const std::function<bool(ValueId)>& links) {
+  std::vector<Group> groups;
+  std::map<ValueId, size_t> writers;  // groups
+  for (size_t position = 0; position < graph.nodes.size(); ++position) {
+    if (!is_member(graph.nodes[position])) continue;
+    Group group{position};
+    for (const ValueId id : graph.nodes[position].inputs) {
+      if (writers.contains(id) && links(id))
+        std::ranges::copy(std::exchange(groups[writers[id]], {}), std::back_inserter(group));
+    }
+    std::ranges::sort(group);
+    for (const size_t member : group) {
+      for (const ValueId id : graph.nodes[member].outputs) writers[id] = groups.size();
+    }
+    groups.push_back(std::move(group));
+  }
+  std::erase_if(groups, [](const Group& group) { return group.empty(); });
+  return groups;
+}
+
+}  // namespace
+
+std::vector<Group> find_float_groups(const Graph& graph) {
+  return connected_groups(
+      graph, [](const Node& node) { return !node.quantised && node.stays_float(); }, [](ValueId) { return true; });
+}
+
+std::vector<Group> find_pointwise_chains(const Graph& graph) {
+  const Flow flow(graph);
+  return connected_groups(
+      graph, [](const Node& node) { return node.quantised && node.is_pointwise(); },
+      [&](ValueId id) { return flow.is_inside_chain(id); });
+}
+
+std::vector<Group> extract_groups(std::vector<Group>& groups, Reasons& reasons, const Graph& graph) {
+  std::vector<Group> extracted;
+  for (Group& group : std::exchange(groups, {})) {
+    const auto first = std::ranges::find_if(group, [&](size_t position) { return reasons.contains(position); });
+    if (first == group.end()) {
+      groups.push_back(std::move(group));
+      continue;
+    }
+    for (const size_t position : group)
+      reasons.emplace(position, formatted("it goes with {}", graph.nodes[*first].description()));
+    extracted.push_back(std::move(group));
+  }
+  return extracted;
+}
+
+}  // namespace hexane::qnn

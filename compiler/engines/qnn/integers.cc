@@ -1,0 +1,150 @@
+#include "compiler/engines/qnn/integers.h"
+
+#include <set>
+
+#include "compiler/quant/flow.h"
+#include "runtime/base/element_types.h"
+
+namespace hexane::qnn {
+namespace {
+
+// All that an integer value can hold.
+struct IntegerRange {
+  double low;
+  double high;
+
+  bool within(const IntegerRange& other) const { return low >= other.low && high <= other.high; }
+  IntegerRange with(const IntegerRange& other) const { return {std::min(low, other.low), std::max(high, other.high)}; }
+};
+
+constexpr IntegerRange kInt32Range{INT32_MIN, INT32_MAX};
+constexpr IntegerRange kWholeInFp16{-2048, 2048};
+
+bool is_integer(const Value& value) { return info(value.type).kind == 'i' || info(value.type).kind == 'u'; }
+
+// By its type, its encoding or its constant.
+IntegerRange declared_range(const Value& value) {
+  const TypeInfo& type = info(value.type);
+  if (type.kind == 'b') return {0, 1};
+  if (type.kind == 'f') {
+    if (!value.encoding) return {-INFINITY, INFINITY};
+    const Encoding& encoding = *value.encoding;
+    return {-encoding.zero_point * double{encoding.scale()},
+            (std::ldexp(1, encoding.bits) - 1 - encoding.zero_point) * encoding.scale()};
+  }
+  if (value.constant) {
+    IntegerRange range{0, 0};
+    with_type(value.type, [&]<typename T>(T) {
+      for (const T x : value.constant->values<T>())
+        range = range.with({static_cast<double>(x), static_cast<double>(x)});
+    });
+    return range;
+  }
+  const double count = std::ldexp(1, 8 * static_cast<int>(type.size));
+  return type.kind == 'u' ? IntegerRange{0, count - 1} : IntegerRange{-count / 2, count / 2 - 1};
+}
+
+// The inputs that hold a node's data, rather than sizes or axes.
+std::vector<ValueId> data_inputs(const Node& node) {
+  if (node.type() == "Pad" && node.onnx_input(2)) return {node.inputs[0], *node.onnx_input(2)};
+  if (std::vector<ValueId> moved = moved_inputs(node); !moved.empty()) return moved;
+  return node.is_pointwise() || node.inputs.empty() ? node.inputs : std::vector{node.inputs[0]};
+}
+
+bool gives_indices(const Node& node, ValueId output) {
+  return node.type().starts_with("ArgM") || node.type() == "NonZero" ||
+         (node.type() == "TopK" && node.onnx_output(1) == output);
+}
+
+// Each element of the output is one of the data's, or zero.
+bool only_picks(const Node& node) {
+  static const std::set<std::string> types = {"Clip",    "Flatten", "Identity", "Max",      "Min",
+                                              "Reshape", "Squeeze", "TopK",     "Unsqueeze"};
+  return !moved_inputs(node).empty() || types.contains(node.type());
+}
+
+class IntegerRanges {
+ public:
+  explicit IntegerRanges(const Graph& graph) : graph_(graph) {
+    for (const Node& node : graph.nodes) {
+      for (const ValueId id : node.outputs) {
+        if (!is_integer(graph.values[id])) continue;
+        const std::optional<IntegerRange> range = infer(node, id);
+        if (range && range->within(of(id))) inferred_[id] = *range;
+      }
+    }
+  }
+
+  IntegerRange of(ValueId id) const {
+    return inferred_.contains(id) ? inferred_.at(id) : declared_range(graph_.values[id]);
+  }
+
+  // None for the ops that QNN is not known to compute exactly.
+  std::optional<IntegerRange> infer(const Node& node, ValueId output) const {
+    if (gives_indices(node, output)) return IntegerRange{0, kMaxElements};
+    if (node.inputs.empty()) return std::nullopt;
+    const std::string type = node.type();
+    const IntegerRange a = of(node.inputs.front());
+    const IntegerRange b = of(node.inputs.back());
+    if (type == "Cast") return a;
+    if (only_picks(node)) {
+      IntegerRange all{0, 0};
+      for (const ValueId id : data_inputs(node)) all = all.with(of(id));
+      return all;
+    }
+    if (type == "Add") return IntegerRange{a.low + b.low, a.high + b.high};
+    if (type == "Sub") return IntegerRange{a.low - b.high, a.high - b.low};
+    if (type == "Abs" || type == "Div") return a.with({-a.high, -a.low});
+    if (type != "Mul") return std::nullopt;
+    const auto [low, high] = std::minmax({a.low * b.low, a.low * b.high, a.high * b.low, a.high * b.high});
+    return IntegerRange{low, high};
+  }
+
+ private:
+  const Graph& graph_;
+  std::map<ValueId, IntegerRange> inferred_;
+};
+
+std::optional<std::string> check_integer_output(const Graph& graph, const IntegerRanges& ranges, const Node& node,
+                                                ValueId output) {
+  const Value& value = graph.values[output];
+  const std::optional<IntegerRange> range = ranges.infer(node, output);
+  if (!range) return "QNN does not compute it exactly for integers";
+  const bool is_cast = node.type() == "Cast";
+  if (is_cast && info(graph.values[node.inputs[0]].type).kind == 'f' && !range->within(kWholeInFp16))
+    return "QNN may convert through FP16, which rounds integers over 2048";
+  // Arithmetic that overflows an int32 has no right answer to keep.
+  if ((is_cast || value.type != DataType::kInt32) && info(value.type).size <= 4 &&
+      !range->within(declared_range(value)))
+    return formatted("its result may not fit {}, and QNN does not wrap it as ONNX does", info(value.type).name);
+  return std::nullopt;
+}
+
+std::optional<std::string> check_integers(const Graph& graph, const IntegerRanges& ranges, const Node& node) {
+  std::vector<ValueId> ids = data_inputs(node);
+  std::ranges::copy_if(node.inputs, std::back_inserter(ids), [&](ValueId id) { return !graph.values[id].constant; });
+  ids.insert(ids.end(), node.outputs.begin(), node.outputs.end());
+  for (const ValueId id : ids) {
+    const Value& value = graph.values[id];
+    if (is_integer(value) && !ranges.of(id).within(kInt32Range))
+      return formatted("QNN has only 32 bits for the {} '{}'; an int32 would do", info(value.type).name, value.name);
+  }
+  for (const ValueId id : node.outputs) {
+    if (!is_integer(graph.values[id])) continue;
+    if (auto reason = check_integer_output(graph, ranges, node, id)) return reason;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+Reasons inexact_integer_nodes(const Graph& graph) {
+  const IntegerRanges ranges(graph);
+  Reasons reasons;
+  for (size_t position = 0; position < graph.nodes.size(); ++position) {
+    if (const auto reason = check_integers(graph, ranges, graph.nodes[position])) reasons[position] = *reason;
+  }
+  return reasons;
+}
+
+}  // namespace hexane::qnn

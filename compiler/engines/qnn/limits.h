@@ -1,0 +1,17 @@
+// What QNN accepts and then computes wrongly, for some inputs only, so that a check on one input could miss it. Each
+// case was seen on its emulator.
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "compiler/graph/graph.h"
+
+namespace hexane::qnn {
+
+// Why nodes must run on the CPU, by position.
+using Reasons = std::map<size_t, std::string>;
+
+Reasons beyond_limits(const Graph& graph);
+
+}  // namespace hexane::qnn
