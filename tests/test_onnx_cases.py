@@ -54,16 +54,14 @@ USUAL_QNN_STEPS = (2, 100)
 QNN_STEPS = {"MatMul": (2, 260)}  # On v68, 16a8w gives the second operand 8 bits.
 
 # How the names start of the float cases that qnn may leave to the CPU.
-NOT_ON_QNN = tuple(
-    """
+NOT_ON_QNN = """
     acos asinh atanh celu cosh erf expm1 log1p shrink sinh softsign tan prelu_example clip_min_greater_than_max
     max_one_input min_one_input sum_one_input mean_one_input softmax_large_number logsoftmax_large_number argm
     reduce_l1 reduce_log_sum reduce_prod reduce_sum_square reduce_sum_empty_axes
     group_normalization layer_normalization rms_normalization
     resize wrap_pad negative_pad constant_pad_axes constant_pad_negative_axes spacetodepth_crd
     convtranspose_dilations convtranspose_kernel_shape convtranspose_output_shape convtranspose_pad
-    """.split()
-)
+"""
 BATCH = 64
 DEVICES = {"hvx": "host", "qnn": "sim"}
 
@@ -217,7 +215,7 @@ class Result:
         for name, wanted in self.case.outputs.items():
             assert (self.actual[name].dtype, self.actual[name].shape) == (wanted.dtype, wanted.shape), name
         if self.on_cpu and self.case.belongs_on_npu:
-            assert self.engine == "qnn" and self.case.name.startswith(NOT_ON_QNN), "it ran on the CPU"
+            assert self.engine == "qnn" and self.case.name.startswith(tuple(NOT_ON_QNN.split())), "it ran on the CPU"
         if not self.seen or (self.on_cpu and self.engine == "hvx"):
             self.assert_exact()
         else:

@@ -1,4 +1,4 @@
-"""What the qnn engine does about QNN's wrong results, crashes and narrow types. The right answers are ONNX Runtime's."""
+"""What the qnn engine does about QNN's wrong results, crashes and narrow types. ONNX Runtime gives the answers."""
 
 import sys
 

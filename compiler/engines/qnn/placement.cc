@@ -9,7 +9,6 @@
 #include "compiler/engines/qnn/pieces.h"
 #include "compiler/engines/qnn/sums.h"
 #include "compiler/quant/flow.h"
-#include "runtime/base/log.h"
 
 namespace hexane::qnn {
 namespace {
@@ -197,7 +196,6 @@ class Placer {
       for (const size_t position : piece.nodes) {
         for (const Node& node : result_.forms[position]) cost += emulation_cost(result_.graph, node);
       }
-      log::debug("XX cost {}", cost);
       if (cost <= budget) {
         budget -= cost;
         reasons.merge(compiler_.find_error(piece, *binary));

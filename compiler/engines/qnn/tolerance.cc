@@ -127,7 +127,6 @@ std::optional<std::string> disagreement(std::string_view subject, const Tensor& 
   const std::string error =
       encoding ? formatted("{:.0f} steps out", largest / encoding->scale()) : formatted("{:.3g} out", largest);
   log::debug("on the emulator, {} is at most {}", subject, error);
-  log::debug("XX excess/noise {:.3g} {:.3g}", excess.largest / noise.largest, std::sqrt(excess.energy / noise.energy));
   if (excess.largest <= noise.largest && excess.energy <= noise.energy) return std::nullopt;
   return error;
 }
