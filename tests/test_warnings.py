@@ -127,18 +127,20 @@ def test_infinities_are_ordinary_where_calibration_had_them(tmp_path):
     assert faults_of(project, **inputs) == {}
 
 
+ALIKE = np.full((1, 4096), 2, np.float32)
+
+
 def total(net, dtype=np.float32):
-    """Of 64 numbers: far beyond calibration if all have one sign, though each is ordinary."""
-    x = net.input(1, 64, dtype=dtype)
+    """Of many numbers: beyond any headroom if all have one sign, though each is ordinary."""
+    x = net.input(*ALIKE.shape, dtype=dtype)
     x = x if dtype == np.float32 else net.Cast(x, to=TensorProto.FLOAT)
-    return net.MatMul(x, np.full((64, 1), 0.2, np.float32))
+    return net.MatMul(x, np.full((ALIKE.size, 1), 0.2, np.float32))
 
 
 def noise_project(folder, net, *outputs, dtype=np.float32):
-    return Project(folder, net, *outputs, samples=[{"x": net.normal(1, 64).astype(dtype)} for _ in range(40)])
-
-
-ALIKE = np.full((1, 64), 2, np.float32)
+    return Project(
+        folder, net, *outputs, samples=[{"x": net.normal(*net.shapes["x"]).astype(dtype)} for _ in range(40)]
+    )
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])
@@ -168,7 +170,7 @@ def test_a_value_that_clips_before_the_cpu_reads_it_is_named(tmp_path):
 
 def test_a_value_that_clips_after_the_cpu_makes_it_is_named(tmp_path):
     net = Net()
-    net.MatMul(inner := net.CumSum(net.input(1, 64), np.int64(1)), np.diff(np.eye(64, dtype=np.float32)))
+    net.MatMul(inner := net.CumSum(net.input(*ALIKE.shape), np.int64(1)), np.eye(ALIKE.size, 2, dtype=np.float32))
     project = noise_project(tmp_path, net)
     project.compile(*WIDE, "--quant-node", "cumsum*=float")
     found = warnings_of(project.package, tmp_path, {"high": ALIKE, "seen": project.samples[0]})
@@ -178,7 +180,7 @@ def test_a_value_that_clips_after_the_cpu_makes_it_is_named(tmp_path):
 def test_a_clipped_part_of_an_output_is_named(tmp_path):
     net = Net()
     size = net.Mul(total(net), np.float32(300))
-    net.Concat(size, net.Sigmoid(net.MatMul("x", net.weights(64, 8))), axis=1, output="y")
+    net.Concat(size, net.Sigmoid(net.MatMul("x", net.weights(8, ALIKE.size).T)), axis=1, output="y")
     project = noise_project(tmp_path, net)
     project.compile(*WIDE)
     found = warnings_of(project.package, tmp_path, {"high": ALIKE, "seen": project.samples[0]})

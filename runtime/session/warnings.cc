@@ -123,13 +123,17 @@ Portion saturated(const Tensor& tensor, const index::ValueT& value) {
   const ValueRange ends = encoded_range(value);
   const ValueRange natural = clamp_range(value);
   // Near enough to allow for a cast to float16, or for a value that was clipped and then scaled.
-  const double near = ends.span() / 1000;
-  const double slack = std::max(near, 2.0 * value.scales[0]);
-  const auto is_by_design = [&](double end) { return std::abs(end) <= near || std::abs(std::abs(end) - 1) <= slack; };
+  const double tolerance = ends.span() / 1000;
+  const double slack = std::max(tolerance, 2.0 * value.scales[0]);
+  const auto is_by_design = [&](double end) {
+    return std::abs(end) <= tolerance || std::abs(std::abs(end) - 1) <= slack;
+  };
   const bool low_clips = !is_by_design(ends.low) && ends.low > natural.low + slack;
   const bool high_clips = !is_by_design(ends.high) && ends.high < natural.high - slack;
   return portion_of(tensor, {}, [&](double x) {
-    return (low_clips && std::abs(x - ends.low) <= near) || (high_clips && std::abs(x - ends.high) <= near) ? x : 0;
+    return (low_clips && std::abs(x - ends.low) <= tolerance) || (high_clips && std::abs(x - ends.high) <= tolerance)
+               ? x
+               : 0;
   });
 }
 
