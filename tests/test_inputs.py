@@ -177,7 +177,7 @@ def test_bad_usage_exits_with_2(extra, cnn):
 def test_executorch_spellings(cnn):
     for flag in ["-m", "--soc_model"]:
         package = hexane_json(
-            "compile", flag, "SM8650", "--no_fallback", "--calib", cnn.calib, cnn.onnx, cwd=cnn.folder
+            "compile", flag, "SM8650", "--no_fallback", "--quant=8a8w", "--calib", cnn.calib, cnn.onnx, cwd=cnn.folder
         )
         assert package["targets"][0]["soc"] == "SM8650"
 
