@@ -68,6 +68,26 @@ def test_a_unit_that_bursts_on_one_token_leaves_the_others_accurate(tmp_path):
         assert sqnr(model.logits(tokens, "--device", device), decoder.logits(tokens)) > least
 
 
+def test_outliers_on_one_token_do_not_blur_the_stream_layer_after_layer(tmp_path):
+    """Rounding each sum afresh leaves 19.6 and 23 dB. The stream's finer terms also cross from shard to shard."""
+    decoder = Decoder("llama", layers=6, hidden=32, heads=1, kv_heads=1, tied=False)
+    decoder.weights["model.embed_tokens.weight"][ord("e"), 7] = 16000
+    model = Language(tmp_path, decoder, *QNN, "--quant", "q8", "--model-mode", "kv", "--num-sharding", 2)
+    tokens = TOKENS[ord("e") != TOKENS]
+    for device, text, least in [("host", tokens, 21), ("sim", tokens[:4], 26)]:
+        assert sqnr(model.logits(text, "--device", device), decoder.logits(text)) > least
+
+
+def test_attention_over_a_long_context_keeps_its_sum(tmp_path):
+    """QNN's own Softmax would lose 1.6% of it here, and leave 45 dB."""
+    decoder, tokens = Decoder("llama", layers=1, hidden=32, heads=1, kv_heads=1), np.resize(TOKENS[:2], 2100)
+    decoder.weights["model.layers.0.self_attn.q_proj.weight"] /= 4
+    decoder.weights["model.layers.0.self_attn.o_proj.weight"] *= 4
+    flags = ["--engine", "qnn", "--max-seq-len", len(tokens), "--prefill-ar-len", 700]
+    model = Language(tmp_path, decoder, *flags)
+    assert sqnr(model.logits(tokens, *SIM)[-500:], model.logits(tokens)[-500:]) > 55
+
+
 def test_prompts_of_any_length_get_the_same_logits(whole):
     expected = whole.logits(TOKENS, *SIM)
     assert worst_token(expected, DECODER.logits(TOKENS)) > 25

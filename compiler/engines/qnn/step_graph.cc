@@ -287,10 +287,21 @@ class StepLowerer {
     return output;
   }
 
-  // Each head, and then `second` times the factor.
-  ValueId append_scaled(Builder& builder, ValueId heads, ValueId second, float factor, const Encoding& encoding) {
-    const ValueId constant = operand(builder, make_tensor(DataType::kFloat32, {1}, std::vector{factor}));
-    return as(encoding, builder.concat({heads, as(encoding, builder.binary("Mul", second, constant))}, 3));
+  ValueId times(Builder& builder, ValueId input, float factor) {
+    return builder.binary("Mul", input, operand(builder, make_tensor(DataType::kFloat32, {1}, std::vector{factor})));
+  }
+
+  // QNN's Softmax truncates, so a row loses half a step for each position: a quarter of its sum at 32,768. A small
+  // share's root has bits to spare, and the Mul that squares it rounds.
+  ValueId softmax(Builder& builder, ValueId scores) {
+    constexpr int64_t kLongestPlainRow = 2048;
+    if (past_ < kLongestPlainRow) return as(shares(), builder.unary("Softmax", scores));
+    const auto down_to = [](float least) {
+      return Encoding{.scales = {-least / UINT16_MAX}, .zero_point = UINT16_MAX, .bits = 16};
+    };
+    const ValueId log = as(down_to(-24), builder.unary("LogSoftmax", scores));
+    const ValueId root = as(shares(), builder.unary("Exp", as(down_to(-12), times(builder, log, 0.5F))));
+    return as(shares(), builder.binary("Mul", root, root));
   }
 
   // The query heads that share a key head are rows of one product, so that the cache is never repeated (GQA).
@@ -304,8 +315,9 @@ class StepLowerer {
       of_keys.scales[0] *= 2;  // room to spare for other texts
       const Encoding fine = turned_range(node.inputs[1]);
       const ValueId rounded = convert(builder, convert(builder, keys, of_keys), fine);
-      keys = append_scaled(builder, keys, as(fine, builder.binary("Sub", keys, rounded)), kGain, fine);
-      queries = append_scaled(builder, queries, queries, 1 / kGain, turned_range(node.inputs[0]));
+      const ValueId rest = as(fine, builder.binary("Sub", keys, rounded));
+      keys = builder.concat({keys, as(fine, times(builder, rest, kGain))}, 3);
+      queries = builder.concat({queries, as(turned_range(node.inputs[0]), times(builder, queries, 1 / kGain))}, 3);
     }
     keys = extend(builder, "keys", builder.swap_last_axes(keys), 3, of_keys);
     const ValueId values =
@@ -316,7 +328,7 @@ class StepLowerer {
     const Encoding wide = within_range(score_range(node.outputs[0]));
     const ValueId scores = as(wide, builder.matmul(reshape(queries, config_.kv_heads), keys));
     const ValueId masked = as(wide, builder.binary("Add", reshape(scores, config_.heads), mask_));
-    const ValueId weights = as(shares(), builder.unary("Softmax", masked));
+    const ValueId weights = softmax(builder, masked);
     const ValueId mixed = as(encoding_of(node.outputs[0]), builder.matmul(reshape(weights, config_.kv_heads), values));
     return builder.reshape(builder.transpose(reshape(mixed, config_.heads), {0, 2, 1, 3}),
                            source_.values[node.outputs[0]].shape);
