@@ -84,6 +84,8 @@ class Bench:
             row("Qwen3-0.6B", recipe, f"{seconds:.0f} s", f"{memory / 1e9:.1f} GB", f"{size / 1e6:.0f} MB")
             if recipe == "q4" and (seconds > 120 or memory > 4e9 or size > 450e6):
                 yield "Qwen3-0.6B must compile in 2 minutes and 4 GB, to 450 MB"
+        if self.hexane("inspect", self.package("qwen3"))["targets"][0]["measured_sqnr"] < 20:
+            yield "unasked, the stand-in for Qwen3-0.6B must get the bits for 20 dB"
 
     def perplexity(self) -> Iterator[str]:
         peers = {kind: self.peer_perplexity(f"smollm2-{kind}.gguf") for kind in ("f16", "q8_0", "q4_0")}

@@ -12,6 +12,8 @@ import numpy as np
 
 from language import CHUNKS, QUESTION, Bench, main, row, sqnr
 
+RECIPES = {"SA8797": "q4", "SA8295": "q8"}
+
 
 class QnnBench(Bench):
     def smollm2(self, chip: str, recipe: str) -> Path:
@@ -20,7 +22,10 @@ class QnnBench(Bench):
         return self.package("smollm2", *flags.split(), f"--cache-dir={self.folder / 'cache'}", soc=chip)
 
     def qwen3(self, chip: str) -> Path:
-        """By the real model's name, from a cache of the hub that holds the stand-in."""
+        """By the real model's name, from a cache of the hub that holds the stand-in.
+
+        The recipe is the one that `auto` starts with. It is named because `auto` holds seeded weights to 20 dB.
+        """
         hub, commit = self.folder / "hub", "0" * 40
         if not hub.exists():
             entry = hub / "models--Qwen--Qwen3-0.6B"
@@ -31,7 +36,7 @@ class QnnBench(Bench):
             (entry / "refs/main").write_text(commit)
             os.environ["HF_HUB_CACHE"] = str(hub)
         flags = "--engine qnn --model_mode hybrid --prefill_ar_len 128 --max_seq_len 1024 --no-cache"
-        return self.package("Qwen/Qwen3-0.6B", *flags.split(), soc=chip)
+        return self.package("Qwen/Qwen3-0.6B", *flags.split(), "--quant", RECIPES[chip], soc=chip)
 
     def compile_cost(self) -> Iterator[str]:
         for chip in ("SA8797", "SA8295"):
