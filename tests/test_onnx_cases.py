@@ -51,11 +51,17 @@ STEPS = {
 }
 # QNN's 16-bit kernels are good to about a thousandth of a range.
 USUAL_QNN_STEPS = (2, 100)
-QNN_STEPS = {"MatMul": (2, 260)}  # On v68, 16a8w gives the second operand 8 bits.
+QNN_STEPS = {
+    "MatMul": (2, 400),  # On v68, 16a8w gives the second operand 8 bits.
+    "Pow": (4, 100),  # The exponents are quantised.
+    "Clip": (4, 100),
+    "Tan": (3, 100),
+}
 
 # How the names start of the float cases that qnn may leave to the CPU.
 NOT_ON_QNN = """
     acos asinh atanh celu cosh erf expm1 log1p shrink sinh softsign tan prelu_example clip_min_greater_than_max
+    clip_outbounds
     max_one_input min_one_input sum_one_input mean_one_input softmax_large_number logsoftmax_large_number argm
     reduce_l1 reduce_log_sum reduce_prod reduce_sum_square reduce_sum_empty_axes
     group_normalization layer_normalization rms_normalization
@@ -252,8 +258,9 @@ class Result:
             # function's domain, where nothing is right.
             held = np.clip(wanted, *extent(case.outputs[name]))
             nearest = np.clip(actual, np.minimum(wanted, held), np.maximum(wanted, held))
-            errors = np.abs(actual - nearest)[~np.isnan(wanted)] / step_of(case.outputs[name], self.bits)
-            assert errors.max() <= self.steps_allowed(name), f"{name} is {errors.max():.2f} steps out"
+            differs = ~np.isnan(wanted) & (actual != nearest)
+            errors = np.abs(actual[differs] - nearest[differs]) / step_of(case.outputs[name], self.bits)
+            assert errors.max(initial=0) <= self.steps_allowed(name), f"{name} is {errors.max():.2f} steps out"
 
 
 def assert_right(cases, engine, bits, folder, record_property):

@@ -69,6 +69,18 @@ def test_wrapping_reads_the_chip_and_needs_no_library(made):
 
 
 @pytest.mark.qairt
+def test_an_int64_that_the_binary_would_wrap_is_refused(tmp_path):
+    net = Net()
+    net.Add(net.input(2, dtype=np.int64), [1])
+    Project(tmp_path, net, samples=[{"x": np.int64([1, 2])}])
+    subprocess.run([sys.executable, "-c", MAKE_CONTEXT_MODEL], cwd=tmp_path, check=True, capture_output=True)
+    hexane("compile", "context.onnx", cwd=tmp_path)
+    hexane("run", "context.hxn", "calib/0.npz", cwd=tmp_path)
+    np.save(tmp_path / "wide.npy", np.int64([1, 5_000_000_000]))
+    assert "holds 5000000000, but QNN has only 32 bits" in error_of("run", "context.hxn", "wide.npy", cwd=tmp_path)
+
+
+@pytest.mark.qairt
 def test_a_wrapped_model_runs(made):
     hexane("compile", "context.onnx")
     Path("context_qnn.bin").unlink()

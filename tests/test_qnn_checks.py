@@ -213,7 +213,7 @@ def test_fp16_refuses_an_input_that_would_overflow(tmp_path):
     hexane("compile", project.onnx, "--soc", "SA8295", *QNN, "--quant", "fp16", "--no-fallback", "-o", project.package)
     assert accuracy(project, {"x": net.normal(4, 64) * 20}) > 50
     np.save(tmp_path / "large.npy", net.normal(4, 64) * 1000)
-    assert "overflows FP16" in error_of("run", project.package, tmp_path / "large.npy")
+    assert "may overflow FP16" in error_of("run", project.package, tmp_path / "large.npy")
 
 
 def test_a_mask_may_saturate_in_fp16(tmp_path):

@@ -76,7 +76,7 @@ class DimensionFinder {
     if (node_.outputs.size() > 1 || shape(in_).size() != rank()) return;
     if (type == "MatMul") return find_in_product();
     if (type == "Transpose") return find_in_transpose(op.integers("perm"));
-    if (type == "Resize") return find_in_resize();
+    if (type == "Resize") return find_in_resize(op);
     if (type == "Pad") return add_untouched({in_});
     for (size_t axis = 2; axis < rank(); ++axis) {
       if (type == "DepthToSpace") found_.push_back({{in_, axis}, {out_, axis, op.integer("blocksize", 1)}});
@@ -109,8 +109,8 @@ class DimensionFinder {
       found_.push_back({{out_, axis}, {in_, static_cast<size_t>(order[axis])}});
   }
 
-  void find_in_resize() {
-    if (node_.onnx_input(3) && shape(*node_.onnx_input(3)) != Shape{std::ssize(shape(out_))}) return;
+  void find_in_resize(const ops::Onnx& op) {
+    if (!op.integers("axes").empty() || op.text("keep_aspect_ratio_policy", "stretch") != "stretch") return;
     for (size_t axis = 0; axis < rank(); ++axis) {
       const int64_t from = shape(in_)[axis];
       if (from > 0 && shape(out_)[axis] >= from && shape(out_)[axis] % from == 0)

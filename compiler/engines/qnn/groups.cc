@@ -1,6 +1,7 @@
 #include "compiler/engines/qnn/groups.h"
 
 #include <functional>
+#include <set>
 #include <utility>
 
 #include "compiler/quant/flow.h"
@@ -39,9 +40,13 @@ std::vector<Group> find_float_groups(const Graph& graph) {
 
 std::vector<Group> find_pointwise_chains(const Graph& graph) {
   const Flow flow(graph);
+  std::set<ValueId> cast;  // a Cast to float is not worth a trip to the NPU by itself
+  for (const Node& node : graph.nodes) {
+    if (node.type() == "Cast") cast.insert(node.outputs[0]);
+  }
   return connected_groups(
       graph, [](const Node& node) { return node.quantised && node.is_pointwise(); },
-      [&](ValueId id) { return flow.is_inside_chain(id); });
+      [&](ValueId id) { return flow.is_inside_chain(id) || (cast.contains(id) && flow.feeds_only_chain[id]); });
 }
 
 std::vector<Group> extract_groups(std::vector<Group>& groups, Reasons& reasons, const Graph& graph) {

@@ -84,7 +84,8 @@ PieceCompiler::Fault PieceCompiler::error_of(const Piece& piece, const ContextGr
   const std::vector<Node> nodes = nodes_of(piece);
   const std::vector<Node> noisy_nodes = with_dither(graph, nodes, random);
   const std::vector<Tensor> expected = run_on_cpu(Runner(graph, nodes, piece.inputs, outputs), data);
-  for (size_t i = 0; i < data.size(); ++i) data[i] = dithered(data[i], graph.values[piece.inputs[i]].encoding, random);
+  for (size_t i = 0; i < data.size(); ++i)
+    data[i] = dithered(data[i], coarsest_encoding(graph, nodes, piece.inputs[i]), random);
   const std::vector<Tensor> noisy = run_on_cpu(Runner(graph, noisy_nodes, piece.inputs, outputs), data);
   for (const Node& node : nodes) {
     for (const ValueId id : node.outputs) {

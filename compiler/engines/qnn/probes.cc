@@ -55,14 +55,6 @@ std::string signature_of(const Graph& graph, const Node& node) {
   return text;
 }
 
-std::optional<Encoding> coarsest_read(const Graph& graph, const Node& node, ValueId id) {
-  std::optional<Encoding> coarsest = encoding_in(graph, node, id);
-  for (const auto& [input, encoding] : node.conversions) {
-    if (coarsest && node.inputs[input] == id && encoding.scale() > coarsest->scale()) coarsest = encoding;
-  }
-  return coarsest;
-}
-
 ValueId add_stored_port(Graph& graph, ValueId like) {
   Value port = graph.values[like];
   port.name = graph.names.unique(port.name + "/stored");
@@ -211,7 +203,7 @@ class Prober {
     std::vector<Tensor> noisy_data;
     for (const NodeProbe& probe : probes) {
       for (size_t i = 0; i < probe.inputs.size(); ++i)
-        noisy_data.push_back(dithered(probe.data[i], coarsest_read(graph_, probe.nodes[0], probe.inputs[i]), random_));
+        noisy_data.push_back(dithered(probe.data[i], coarsest_encoding(graph_, probe.nodes, probe.inputs[i]), random_));
     }
     const Runner runner(graph_, all.nodes, all.inputs, all.outputs);
     const std::vector<Tensor> expected = run_on_cpu(runner, all.data);

@@ -73,6 +73,22 @@ Tensor real(const Tensor& stored, const Encoding& encoding) {
                             : mapped<float, uint16_t>(stored, DataType::kFloat32, decode);
 }
 
+std::optional<Encoding> coarsest_encoding(const Graph& graph, std::span<const Node> nodes, ValueId id) {
+  std::optional<Encoding> coarsest;
+  const auto consider = [&](const std::optional<Encoding>& encoding) {
+    if (encoding && (!coarsest || encoding->scale() > coarsest->scale())) coarsest = encoding;
+  };
+  for (const Node& node : nodes) {
+    if (!node.quantised) continue;
+    if (std::ranges::count(node.inputs, id) + std::ranges::count(node.outputs, id) > 0)
+      consider(graph.values[id].encoding);
+    for (const auto& [input, encoding] : node.conversions) {
+      if (node.inputs[input] == id) consider(encoding);
+    }
+  }
+  return coarsest;
+}
+
 Tensor dithered(const Tensor& tensor, const std::optional<Encoding>& encoding, std::mt19937& random) {
   Tensor result = tensor;
   if (tensor.type() != DataType::kFloat32) return result;
@@ -91,8 +107,9 @@ std::vector<Node> with_dither(Graph& graph, std::span<const Node> nodes, std::mt
     for (size_t i = 0; i < node.outputs.size(); ++i) {
       Value clean = graph.values[node.outputs[i]];
       if (!is_activation(clean)) continue;
-      const bool is_encoded = node.quantised && clean.encoding;
-      const float reach = is_encoded ? dither_steps(*clean.encoding) * clean.encoding->scale() : 2 * kFp16Step;
+      const std::optional<Encoding> encoding = coarsest_encoding(graph, nodes, node.outputs[i]);
+      const bool is_encoded = encoding.has_value();
+      const float reach = is_encoded ? dither_steps(*encoding) * encoding->scale() : 2 * kFp16Step;
       Tensor noise(DataType::kFloat32, clean.shape);
       for (float& x : noise.values<float>()) x = (is_encoded ? 0.0F : 1.0F) + uniform(random, -reach, reach);
       const std::string name = clean.name = graph.names.unique(clean.name);

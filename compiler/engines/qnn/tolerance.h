@@ -15,6 +15,9 @@ namespace hexane::qnn {
 Tensor stored(const Tensor& real, const Encoding& encoding);
 Tensor real(const Tensor& stored, const Encoding& encoding);
 
+// Of those in which the nodes write or read the value.
+std::optional<Encoding> coarsest_encoding(const Graph& graph, std::span<const Node> nodes, ValueId id);
+
 // Moves each element by up to a step. Here and below, a float with no encoding is held in FP16.
 Tensor dithered(const Tensor& tensor, const std::optional<Encoding>& encoding, std::mt19937& random);
 

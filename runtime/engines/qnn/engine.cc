@@ -37,7 +37,8 @@ void check_input(const index::PartitionT& partition, uint32_t position, const Te
     const auto [low, high] = extremes<float>(tensor);
     if (low >= value.felt[0] && high <= value.felt[1]) return;
     fail(
-        "input '{}' holds {:g}, but from {:.4g} on this model overflows FP16; compile it with such inputs in --calib, "
+        "input '{}' holds {:g}, but beyond {:.4g} this model may overflow FP16; compile it with such inputs as "
+        "samples, "
         "and the nodes that overflow will run on the CPU",
         value.name, low < value.felt[0] ? low : high, low < value.felt[0] ? value.felt[0] : value.felt[1]);
   }
