@@ -13,7 +13,8 @@ NORMALISATION := --mean 0.485,0.456,0.406 --std 0.229,0.224,0.225
 # For MiniLM's inputs and for perplexity: some of WikiText.
 TEXT ?= ../shared/data/text/wikitext2-valid.txt
 ACCURACY := $(PYTHON) bench/accuracy.py --models $(MODELS) --imagenet $(IMAGENET)
-EXPORTED := $(patsubst %,$(MODELS)/%.onnx,minilm deeplabv3_mobilenetv3 deeplabv3_resnet101 vit whisper)
+EXPORTED := $(patsubst %,$(MODELS)/%.onnx,minilm deeplabv3_mobilenetv3 deeplabv3_resnet50 deeplabv3_resnet101 vit \
+  whisper resnet18 mobilenetv2 efficientnet_b0 detr yolov8n)
 
 PLATFORMS := linux-arm64 android-arm64 windows-arm64 windows-x86_64
 
@@ -105,7 +106,8 @@ $(MODELS)/torch/ready: | setup
 	rm -rf $(@D)
 	micromamba create --yes --quiet --prefix $(abspath $(@D)) --channel conda-forge \
 	  python=$$($(PYTHON) -c 'import sys; print(*sys.version_info[:2], sep=".")') pip pytorch-cpu=2.13 'torchvision=*=cpu*'
-	$(@D)/bin/pip install --quiet g722 gguf onnxscript==0.7.2 sentencepiece transformers==5.27.1 $(shell grep '^onnx==' requirements.txt)
+	$(@D)/bin/pip install --quiet g722 gguf onnxscript==0.7.2 sentencepiece timm==1.0.32 transformers==5.27.1 \
+	  $(shell grep '^onnx==' requirements.txt)
 	touch $@
 
 # Recorded speech. The packages are only unpacked, so this takes no root.

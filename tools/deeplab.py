@@ -89,10 +89,10 @@ def fit_head(model: nn.Module, images: Tensor, maps: Tensor) -> nn.Module:
     return model
 
 
-def resnet101(folder: Path) -> nn.Module:
-    """ResNet-50's trained blocks. The third stage repeats each of its own, and the copies share its contribution."""
+def resnet(depth: int, folder: Path) -> nn.Module:
+    """ResNet-50's trained blocks. A deeper third stage repeats each of its own, and the copies share its contribution."""
     torch.manual_seed(0)
-    model = models.segmentation.deeplabv3_resnet101(weights_backbone=None, num_classes=CLASSES)
+    model = models.get_model(f"deeplabv3_resnet{depth}", weights_backbone=None, num_classes=CLASSES)
     teacher = trained_resnet50()
     model.backbone.load_state_dict(teacher.state_dict(), strict=False)
     trained = teacher.layer3[1:]

@@ -10,6 +10,7 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -26,13 +27,14 @@ RECORDINGS = 32
 SAMPLE_RATE = 16000
 
 
-def export(model: Any, file: Path, dynamo: bool, opset: int, name: str, shape: Sequence[int], output: str) -> None:
+def export(model: Any, file: Path, dynamo: bool, opset: int, name: str, shape: Sequence[int], *outputs: str) -> None:
     """`opset` is TorchScript's, which also leaves the batch open. Dynamo keeps its defaults, such as external data."""
     import torch
 
-    options = {} if dynamo else {"opset_version": opset, "dynamic_axes": {name: {0: "batch"}, output: {0: "batch"}}}
+    batches = {port: {0: "batch"} for port in (name, *outputs)}
+    options = {} if dynamo else {"opset_version": opset, "dynamic_axes": batches}
     inputs = (torch.zeros(*shape),)
-    torch.onnx.export(model.eval(), inputs, file, input_names=[name], output_names=[output], dynamo=dynamo, **options)
+    torch.onnx.export(model.eval(), inputs, file, input_names=[name], output_names=outputs, dynamo=dynamo, **options)
 
 
 def save_samples(folder: Path, samples: list[Sample]) -> None:
@@ -75,10 +77,30 @@ def deeplab_mobilenet(file: Path, args: argparse.Namespace) -> None:
     export(deeplab.mobilenet(args.images), file, args.exporter == "dynamo", 17, "image", IMAGE, "logits")
 
 
-def deeplab_resnet(file: Path, args: argparse.Namespace) -> None:
+def deeplab_resnet(depth: int, file: Path, args: argparse.Namespace) -> None:
     import deeplab
 
-    export(deeplab.resnet101(args.images), file, args.exporter == "dynamo", 13, "image", IMAGE, "logits")
+    export(deeplab.resnet(depth, args.images), file, args.exporter == "dynamo", 13, "image", IMAGE, "logits")
+
+
+def timm_classifier(source: str, file: Path, args: argparse.Namespace) -> None:
+    import timm
+
+    export(timm.create_model(source, pretrained=True), file, args.exporter == "dynamo", 17, "image", IMAGE, "logits")
+
+
+def detr(file: Path, args: argparse.Namespace) -> None:
+    from transformers import DetrForObjectDetection
+
+    model = DetrForObjectDetection.from_pretrained("facebook/detr-resnet-50")
+    model.register_forward_hook(lambda _module, _inputs, output: (output.logits, output.pred_boxes))
+    export(model, file, args.exporter != "torchscript", 17, "pixel_values", IMAGE, "logits", "pred_boxes")
+
+
+def yolov8n(file: Path, args: argparse.Namespace) -> None:
+    import yolo
+
+    export(yolo.yolov8n(args.images), file, args.exporter == "dynamo", 17, "images", IMAGE, "output0")
 
 
 def vit(file: Path, args: argparse.Namespace) -> None:
@@ -120,7 +142,13 @@ def whisper(file: Path, args: argparse.Namespace) -> None:
 MODELS: dict[str, tuple[Callable[[Path, argparse.Namespace], None], str | None]] = {
     "minilm": (minilm, "text"),
     "deeplabv3_mobilenetv3": (deeplab_mobilenet, "images"),
-    "deeplabv3_resnet101": (deeplab_resnet, "images"),
+    "deeplabv3_resnet50": (partial(deeplab_resnet, 50), "images"),
+    "deeplabv3_resnet101": (partial(deeplab_resnet, 101), "images"),
+    "resnet18": (partial(timm_classifier, "resnet18.a1_in1k"), None),
+    "mobilenetv2": (partial(timm_classifier, "mobilenetv2_100.ra_in1k"), None),
+    "efficientnet_b0": (partial(timm_classifier, "efficientnet_b0.ra_in1k"), None),
+    "detr": (detr, None),
+    "yolov8n": (yolov8n, "images"),
     "vit": (vit, None),
     "whisper": (whisper, "speech"),
 }
@@ -130,8 +158,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("name", choices=MODELS)
     parser.add_argument("out_dir", type=Path, metavar="OUT_DIR")
-    parser.add_argument("--exporter", choices=["torchscript", "dynamo"], help="default: dynamo for vit and whisper")
-    parser.add_argument("--images", type=Path, metavar="DIR", help="photographs that DeepLabV3 is fitted on")
+    parser.add_argument("--exporter", choices=["torchscript", "dynamo"], help="default: dynamo for the transformers")
+    parser.add_argument("--images", type=Path, metavar="DIR", help="photographs that the stand-ins are fitted on")
     parser.add_argument("--text", type=Path, metavar="FILE", help="WikiText, for minilm")
     parser.add_argument("--speech", type=Path, metavar="DIR", help="the unpacked Debian packages, for whisper")
     args = parser.parse_args()
@@ -140,11 +168,11 @@ def main() -> None:
         parser.error(f"{args.name} needs --{data}" + (f", and there is no {path}" if path else ""))
 
     args.out_dir.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=args.out_dir, prefix=".") as partial:
-        model = Path(partial, f"{args.name}.onnx")
+    with tempfile.TemporaryDirectory(dir=args.out_dir, prefix=".") as draft:
+        model = Path(draft, f"{args.name}.onnx")
         write(model, args)
         # The model goes last, since make takes it for the whole.
-        for made in sorted(Path(partial).iterdir(), key=lambda path: path == model):
+        for made in sorted(Path(draft).iterdir(), key=lambda path: path == model):
             if made.is_dir():
                 shutil.rmtree(args.out_dir / made.name, ignore_errors=True)
             made.replace(args.out_dir / made.name)
