@@ -35,6 +35,19 @@ Json layer_json(const LayerReport& layer) {
           {"blame", blame_json(layer.blame)}};
 }
 
+Json output_json(const OutputReport& output) {
+  Json entry = spec_json(output.spec);
+  entry["sqnr"] = or_null(output.accuracy.sqnr());
+  entry["agreement"] = or_null(output.accuracy.agreement());
+  entry["graph_sqnr"] = or_null(output.graph ? output.graph->sqnr() : std::nullopt);
+  entry["engine_sqnr"] = or_null(output.engine ? output.engine->sqnr() : std::nullopt);
+  entry["parts"] = Json::array();
+  for (const OutputReport& part : output.parts) entry["parts"].push_back(output_json(part));
+  return entry;
+}
+
+std::string remark_on(const OutputReport& output) { return output.remark.empty() ? "" : formatted(" ({})", output.remark); }
+
 Json report_json(const Report& report) {
   const compare::Verdict& verdict = report.verdict;
   Json json = {{"device", report.device},
@@ -48,13 +61,7 @@ Json report_json(const Report& report) {
                {"verdict", formatted("{} {}", verdict.headline, join(verdict.details, " "))},
                {"outputs", Json::array()},
                {"layers", Json::array()}};
-  for (const OutputReport& output : report.outputs) {
-    Json& entry = json["outputs"].emplace_back(spec_json(output.spec));
-    entry["sqnr"] = or_null(output.accuracy.sqnr());
-    entry["agreement"] = or_null(output.accuracy.agreement());
-    entry["graph_sqnr"] = or_null(output.graph ? output.graph->sqnr() : std::nullopt);
-    entry["engine_sqnr"] = or_null(output.engine ? output.engine->sqnr() : std::nullopt);
-  }
+  for (const OutputReport& output : report.outputs) json["outputs"].push_back(output_json(output));
   for (const LayerReport& layer : report.layers) json["layers"].push_back(layer_json(layer));
   return json;
 }
@@ -72,8 +79,9 @@ void print_report(const Report& report) {
   print_table("><<<>><<", rows);
   print("");
   for (const OutputReport& output : report.outputs) {
-    print("output {}: {} against float, over {}", output.spec.name, output.accuracy.text(),
-          plural(report.samples, "input"));
+    print("output {}: {} against float, over {}{}", output.spec.name, output.accuracy.text(),
+          plural(report.samples, "input"), remark_on(output));
+    for (const OutputReport& part : output.parts) print("  part {}: {}{}", part.spec.name, part.accuracy.text(), remark_on(part));
     if (output.graph && output.engine)
       print("  its QDQ graph: {} against float; QNN: {} against that graph", output.graph->text(),
             output.engine->text());

@@ -34,7 +34,7 @@ def export(model: Any, file: Path, dynamo: bool, opset: int, name: str, shape: S
     batches = {port: {0: "batch"} for port in (name, *outputs)}
     options = {} if dynamo else {"opset_version": opset, "dynamic_axes": batches}
     inputs = (torch.zeros(*shape),)
-    torch.onnx.export(model.eval(), inputs, file, input_names=[name], output_names=outputs, dynamo=dynamo, **options)
+    torch.onnx.export(model.eval(), inputs, file, input_names=[name], output_names=[*outputs], dynamo=dynamo, **options)
 
 
 def save_samples(folder: Path, samples: list[Sample]) -> None:

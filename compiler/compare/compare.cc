@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compiler/compare/judge.h"
+#include "compiler/compare/outputs.h"
 #include "compiler/compare/verdict.h"
 #include "compiler/formats/onnx/onnx.h"
 #include "compiler/formats/samples.h"
@@ -52,13 +53,33 @@ LayerReport describe(const Layer& layer) {
   return report;
 }
 
+// The inputs, for the one method that they go through.
+class Inputs : public Samples {
+ public:
+  Inputs(std::span<const SampleFiles> files, const index::IndexT& index, size_t method) : files_(files), index_(index), method_(method) {}
+
+  size_t size() const override { return files_.size(); }
+  bool fits(size_t, size_t) const override { return true; }
+  std::vector<Tensor> inputs(size_t sample, size_t) const override {
+    return Sample(files_[sample]).tensors(index_, method_);
+  }
+  std::string origin(size_t sample) const override { return files_[sample].name(); }
+  void show_progress(std::string_view, size_t, size_t) const override {}
+
+ private:
+  std::span<const SampleFiles> files_;
+  const index::IndexT& index_;
+  size_t method_;
+};
+
 // Follows a run, and takes the float model along one layer at a time. It holds only the values still to be read.
 class Follower {
  public:
   // `graph` is the source as the compiler rewrote it before quantising.
-  Follower(const Graph& source, const Graph& graph, Tracer& tracer, Report& report)
+  Follower(const Graph& source, const Graph& graph, const index::PlanT& plan, Parts parts, Tracer& tracer, Report& report)
       : source_(source, source.nodes, source.inputs, source.outputs),
         graph_(graph),
+        plan_(plan),
         tracer_(tracer),
         report_(report),
         layers_(cut_into_layers(graph, tracer.probes())) {
@@ -75,43 +96,37 @@ class Follower {
       last_readers[layer->output()] = made_by[layer->output()] = rows_[probe] = steps_.size();
       steps_.push_back({*layer, Judge(graph, *layer)});
     }
-    for (const ValueId id : graph.outputs) {
-      last_readers.erase(id);
-      report.outputs.push_back({graph.values[id], made_by.contains(id) ? std::optional(made_by[id]) : std::nullopt});
+    outputs_.emplace(graph, plan, std::move(parts), made_by);
+    for (const auto& [id, step] : last_readers) {
+      if (!outputs_->needs(graph.values[id])) steps_[step].finished.push_back(id);
     }
-    for (const auto& [id, step] : last_readers) steps_[step].finished.push_back(id);
   }
 
   void follow(std::span<const Tensor> inputs, bool check_device) {
     live_.clear();
     for (size_t i = 0; i < inputs.size(); ++i) live_.emplace(graph_.inputs[i], Live{inputs[i], inputs[i]});
-    const std::map<std::string, Tensor> outputs = tracer_.run(inputs, [&](size_t probe, const Tensor& held) {
+    std::map<std::string, Tensor> delivered = tracer_.run(inputs, [&](size_t probe, const Tensor& held) {
       if (rows_.contains(probe)) step(rows_[probe], held);
     });
-    source_.run(std::vector<ort::View>(inputs.begin(), inputs.end()), [&](std::span<const ort::View> results) {
-      for (size_t i = 0; i < results.size(); ++i) {
-        if (live_.contains(graph_.outputs[i]))
-          report_.outputs[i].rewritten.add(live_.at(graph_.outputs[i]).exact, results[i].copy());
-      }
-    });
-    const auto is_void = [&](ValueId id) { return live_.contains(id) && has_no_number(live_.at(id).exact); };
-    if (std::ranges::all_of(graph_.outputs, is_void))
-      fail("the float model gives only infinities or NaNs for an input, so there is nothing to compare with");
-    for (size_t i = 0; i < graph_.outputs.size(); ++i) {
-      OutputReport& output = report_.outputs[i];
-      if (!live_.contains(graph_.outputs[i])) continue;  // a constant
-      const Live& value = live_.at(graph_.outputs[i]);
-      const Tensor& actual = outputs.at(output.spec.name);
-      check(actual, output.spec);
-      output.accuracy.add(actual, value.exact);
-      if (!check_device) continue;
-      (output.graph ? *output.graph : output.graph.emplace()).add(value.produced, value.exact);
-      (output.engine ? *output.engine : output.engine.emplace()).add(actual, value.produced);
+    for (const auto& part : plan_.output_parts) {
+      if (const auto found = delivered.find(part->value->name); found != delivered.end() && !part->value->gains.empty())
+        found->second = with_gains(found->second, *part->value);
     }
+    std::vector<Tensor> source;
+    source_.run(std::vector<ort::View>(inputs.begin(), inputs.end()), [&](std::span<const ort::View> results) {
+      std::ranges::transform(results, std::back_inserter(source), &ort::View::copy);
+    });
+    if (std::ranges::all_of(source, has_no_number))
+      fail("the float model gives only infinities or NaNs for an input, so there is nothing to compare with");
+    const auto find_delivered = [&](const std::string& name) {
+      return delivered.contains(name) ? &delivered.at(name) : nullptr;
+    };
+    outputs_->add({source, lookup(&Live::exact), lookup(&Live::produced), find_delivered, check_device});
   }
 
   void conclude() {
     for (size_t i = 0; i < steps_.size(); ++i) steps_[i].judge.conclude(report_.layers[i]);
+    report_.outputs = outputs_->conclude();
   }
 
  private:
@@ -126,9 +141,11 @@ class Follower {
     std::optional<Tensor> entered = {};  // and quantised since, for the NPU
   };
 
-  static void check(const Tensor& tensor, const TensorSpec& spec) {
-    if (tensor.type() != spec.type || tensor.shape() != spec.shape)
-      fail("a run gave {} {} for {}", info(tensor.type()).name, to_string(tensor.shape()), to_string(spec));
+  OutputJudge::Lookup lookup(Tensor Live::* form) const {
+    return [this, form](const std::string& name) -> const Tensor* {
+      const auto found = std::ranges::find(live_, name, [&](const auto& entry) { return graph_.values[entry.first].name; });
+      return found != live_.end() ? &(found->second.*form) : nullptr;
+    };
   }
 
   void step(size_t position, const Tensor& held) {
@@ -145,8 +162,8 @@ class Follower {
     Tensor exact = layer.run(exact_inputs);
     const index::ValueT& value = layer.probe().value();
     Tensor expected = as_felt(without_gains(layer.run(inputs), value), value);
-    check(held, row.output);
-    check(expected, row.output);
+    check_spec(held, row.output);
+    check_spec(expected, row.output);
     const Tensor felt = as_felt(held, value);
     judge.observe(inputs, expected, felt);
 
@@ -165,12 +182,14 @@ class Follower {
 
   const Runner source_;
   const Graph& graph_;
+  const index::PlanT& plan_;
   Tracer& tracer_;
   Report& report_;
   const std::vector<std::optional<Layer>> layers_;
   std::vector<Step> steps_;
   std::map<size_t, size_t> rows_;  // by probe
   std::map<ValueId, Live> live_;
+  std::optional<OutputJudge> outputs_;
 };
 
 }  // namespace
@@ -192,12 +211,13 @@ Report compare(Session& session, std::span<const SampleFiles> samples, const Opt
   if (!report.same_source) log::note("{}; whatever differs between the two will show as error", stranger);
 
   Tracer tracer(session, method);
-  Follower follower(source, graph, tracer, report);
+  const Inputs inputs(samples, index, method);
+  Follower follower(source, graph, *session.target().plans[method], find_parts({&graph, 1}, inputs).front(), tracer, report);
   const bool check_device = report.engine == "qnn" && session.device().kind != Device::Kind::kHost &&
                             std::ranges::none_of(tracer.probes(), &Probe::sealed);
   for (size_t n = 0; n < samples.size(); ++n) {
     options.progress("comparing", n, samples.size());
-    follower.follow(Sample(samples[n]).tensors(index, method), check_device);
+    follower.follow(inputs.inputs(n, 0), check_device);
   }
   options.progress("comparing", samples.size(), samples.size());
   follower.conclude();

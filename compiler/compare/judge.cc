@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "compiler/quant/observe.h"
 #include "runtime/base/log.h"
 
 namespace hexane::compare {
@@ -21,16 +22,6 @@ constexpr double kDriftDeviations = 6;
 constexpr double kLeastAgreement = 0.9;
 
 double square(double x) { return x * x; }
-
-// Calls `visit` with each element's channel and position.
-void for_each_element(const wire::Layout& layout, auto visit) {
-  size_t position = 0;
-  for (size_t outer = 0; outer < layout.outer; ++outer) {
-    for (size_t channel = 0; channel < layout.channels; ++channel) {
-      for (size_t i = 0; i < layout.inner; ++i) visit(channel, position++);
-    }
-  }
-}
 
 }  // namespace
 

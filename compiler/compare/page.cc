@@ -162,11 +162,15 @@ std::string outputs_of(const Report& report) {
   std::string html = formatted(
       R"(<table><tr><th>Output<th>Shape<th class="number">Against float{})",
       has_graph ? R"(<th class="number">QDQ graph against float<th class="number">Against the QDQ graph)" : "");
-  for (const OutputReport& output : report.outputs) {
-    html += formatted(R"(<tr><td class="name">{}<td>{}<td class="number">{})", escaped(output.spec.name),
+  const auto add_row = [&](const std::string& name, const OutputReport& output) {
+    html += formatted(R"(<tr><td class="name">{}<td>{}<td class="number">{})", escaped(name),
                       to_string(output.spec.shape), output.accuracy.text());
     if (output.graph && output.engine)
       html += formatted(R"(<td class="number">{}<td class="number">{})", output.graph->text(), output.engine->text());
+  };
+  for (const OutputReport& output : report.outputs) {
+    add_row(output.spec.name, output);
+    for (const OutputReport& part : output.parts) add_row(formatted("{}, part {}", output.spec.name, part.spec.name), part);
   }
   return html + "</table>\n";
 }

@@ -29,18 +29,27 @@ void Accuracy::add(const Tensor& actual, const Tensor& expected) {
     each_pair(converted(actual, DataType::kFloat64).values<double>(),
               converted(expected, DataType::kFloat64).values<double>(), add_one);
   }
-  signal_ += signal;
-  noise_ += noise;
+  groups_.front() += {signal, noise};
+}
+
+void Accuracy::add(const Part& part, const Tensor& actual, const Tensor& expected) {
+  if (!part.is_float()) return add(actual, expected);
+  const std::vector<Energy> energies = energies_of(part, actual, expected);
+  groups_.resize(energies.size());
+  for (size_t group = 0; group < energies.size(); ++group) groups_[group] += energies[group];
 }
 
 std::optional<double> Accuracy::sqnr() const {
   if (counts_) return std::nullopt;
-  if (noise_ == 0) return kExact;
-  return std::isnan(noise_) ? -kExact : std::clamp(10 * std::log10(signal_ / noise_), -kExact, kExact);
+  double least = kExact;
+  for (const Energy& group : groups_) {
+    if (group.noise != 0) least = std::min(least, std::isnan(group.noise) ? -kExact : to_decibels(group.noise / group.signal));
+  }
+  return least;
 }
 
 std::optional<double> Accuracy::agreement() const {
-  return counts_ ? std::optional(1 - noise_ / std::max(signal_, 1.0)) : std::nullopt;
+  return counts_ ? std::optional(1 - groups_.front().ratio()) : std::nullopt;
 }
 
 bool Accuracy::is_poor(double min_sqnr) const {

@@ -5,16 +5,18 @@
 #include <string>
 #include <vector>
 
-#include "runtime/base/tensor.h"
+#include "compiler/quant/noise.h"
 
 namespace hexane::compare {
 
 // How near tensors are to what they should be, over all that have been added.
 class Accuracy {
  public:
-  static constexpr double kExact = 150;  // dB; beyond what float32 can show
+  static constexpr double kExact = kExactSqnr;
 
   void add(const Tensor& actual, const Tensor& expected);
+  // As the compiler judges such a part: by its worst group of channels, or by a probability's absolute error.
+  void add(const Part& part, const Tensor& actual, const Tensor& expected);
 
   // Floats have the first, in dB, and integers the second: the share that are equal.
   std::optional<double> sqnr() const;
@@ -26,8 +28,7 @@ class Accuracy {
   std::string text() const;
 
  private:
-  double signal_ = 0;
-  double noise_ = 0;
+  std::vector<Energy> groups_{1};
   bool counts_ = false;
 };
 
@@ -51,6 +52,7 @@ struct LayerReport {
   Blame blame = Blame::kNone;
 };
 
+// Of an output, or of one of its parts. An output that has parts gives the figures of the worst.
 struct OutputReport {
   TensorSpec spec;
   std::optional<size_t> layer;
@@ -60,6 +62,8 @@ struct OutputReport {
   // against the graph.
   std::optional<Accuracy> graph = {};
   std::optional<Accuracy> engine = {};
+  std::string remark = {};  // on how it is judged
+  std::vector<OutputReport> parts = {};
 };
 
 struct Verdict {

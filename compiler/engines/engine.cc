@@ -1,12 +1,11 @@
 #include "compiler/engines/engine.h"
-#include <cmath>
 
+#include <cmath>
 #include <unordered_map>
 
 #include "runtime/base/error.h"
 
 namespace hexane {
-namespace {
 
 void record(const Value& value, index::ValueT& entry) {
   record_spec(value, entry);
@@ -18,8 +17,6 @@ void record(const Value& value, index::ValueT& entry) {
   entry.scales = value.encoding->scales;
   entry.zero_point = value.encoding->zero_point;
 }
-
-}  // namespace
 
 std::vector<ValueId> describe(const Graph& graph, const Piece& piece, index::PartitionT& partition) {
   std::vector<ValueId> recorded;

@@ -40,12 +40,17 @@ class EngineCompiler {
 
   virtual Abilities abilities(const Soc& /*soc*/) const { return {}; }
 
+  // Whether `--device host` gives the very bits that a chip would.
+  virtual bool host_is_exact() const { return true; }
+
   // Fails if the engine cannot serve this chip with this recipe.
   virtual void check(const Soc& /*soc*/, const Recipe& /*recipe*/) const {}
 
   // Fills in a plan for each method, and what the target needs of the device.
   virtual void compile(const Job& job, PackageWriter& package, index::TargetT& target) const = 0;
 };
+
+void record(const Value& value, index::ValueT& entry);
 
 // Records a piece of the graph in a partition, all but its program. Returns, for each of the partition's values, which
 // of the graph's it is.

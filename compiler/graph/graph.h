@@ -38,6 +38,12 @@ struct Interval {
   float high = INFINITY;
 
   float clamp(float value) const { return std::clamp(value, low, high); }
+  Interval clamp(Interval other) const { return {clamp(other.low), clamp(other.high)}; }
+  Interval hull(Interval other) const { return {std::min(low, other.low), std::max(high, other.high)}; }
+  Interval scaled(float factor) const {
+    return factor < 0 ? Interval{high * factor, low * factor} : Interval{low * factor, high * factor};
+  }
+  bool is_finite() const { return std::isfinite(high - low); }
 };
 
 // A quantised constant holds the stored integers. A quantised activation keeps its float type.

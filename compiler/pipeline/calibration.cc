@@ -1,29 +1,10 @@
 #include "compiler/pipeline/calibration.h"
 
-#include "compiler/quant/ranges.h"
 #include "runtime/base/error.h"
 #include "runtime/base/log.h"
 
 namespace hexane {
 namespace {
-
-// Why the methods need samples, if they do.
-std::optional<std::string> need_of(std::span<const Graph> methods) {
-  for (const Graph& graph : methods) {
-    const std::optional<ValueId> id = first_to_calibrate(graph);
-    if (!id) continue;
-    if (std::ranges::none_of(graph.values, [](const Value& value) { return value.given.has_value(); }))
-      return "quantising needs sample inputs";
-    return formatted("the model has no encoding of its own for '{}', so quantising needs sample inputs",
-                     graph.values[*id].name);
-  }
-  return std::nullopt;
-}
-
-bool has_float_weights(const Graph& graph) {
-  return std::ranges::any_of(
-      graph.nodes, [&](const Node& node) { return channels_of(graph, node) && !graph.values[node.inputs[1]].given; });
-}
 
 // Each axis is cropped or repeated to its size in `shape`.
 Tensor tiled(const Tensor& tensor, const Shape& shape) {
@@ -49,14 +30,7 @@ Tensor tiled(const Tensor& tensor, const Shape& shape) {
 CalibrationSet::CalibrationSet(const CompileOptions& options, const index::PreprocessingT& preprocessing,
                                std::vector<SampleFiles> files, std::span<const Graph> methods)
     : options_(options), preprocessing_(preprocessing), files_(std::move(files)) {
-  const std::optional<std::string> need = need_of(methods);
-  if (need && files_.empty())
-    fail(Code::kUsage, "{}; give --calib a folder of typical images, .npy or .npz files", *need);
   if (files_.empty()) return;
-  if (!need && std::ranges::none_of(methods, has_float_weights)) {
-    log::note("the model itself settles every encoding, so --calib changes none");
-    return;
-  }
   if (options.mean.empty() && options.std.empty() && open(0).is_image())
     log::note("without --mean and --std, images are only scaled to 0..1; most models were trained with both");
 

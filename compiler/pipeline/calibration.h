@@ -9,7 +9,7 @@ namespace hexane {
 // The user's calibration files. One may hold many samples, and serve several methods.
 class CalibrationSet : public Samples {
  public:
-  // Fails for a file that fits no method, or if there are none and the model needs them. If it does not, none are used.
+  // Fails for a file that fits no method.
   CalibrationSet(const CompileOptions& options, const index::PreprocessingT& preprocessing,
                  std::vector<SampleFiles> files, std::span<const Graph> methods);
 

@@ -10,8 +10,8 @@
 #include "compiler/pipeline/input_statistics.h"
 #include "compiler/pipeline/language.h"
 #include "compiler/pipeline/reuse.h"
+#include "compiler/pipeline/targets.h"
 #include "compiler/pipeline/wrap.h"
-#include "compiler/quant/quantiser.h"
 #include "runtime/base/error.h"
 #include "runtime/base/log.h"
 
@@ -70,37 +70,17 @@ void describe_methods(const CompileOptions& options, const Request& request, std
   add_option("shape", join(options.shapes, " "), index);
 }
 
-void build(const OnnxModel& model, const CompileOptions& options, const Request& request, const std::vector<Soc>& socs,
-           const std::vector<SampleFiles>& files, const Cache* cache, PackageWriter& package) {
+PackageWriter build(const OnnxModel& model, const CompileOptions& options, const Request& request,
+                    const std::vector<Soc>& socs, const std::vector<SampleFiles>& files, const Cache* cache) {
   const std::vector<Graph> methods = import_methods(model, request);
-
   if (request.quantises()) check_overrides(request.goal, methods);
-  describe_methods(options, request, methods, package.index());
-  describe_model(options, request, model.hash(), package.index());
-  record_input_statistics(files, package.index());
 
-  std::optional<CalibrationSet> samples;
-  std::optional<Quantiser> quantiser;
-  if (request.quantises())
-    quantiser.emplace(methods, samples.emplace(options, *package.index().preprocessing, files, methods), request.goal);
-
-  const size_t targets = request.engines.size() * socs.size();
-  for (const EngineCompiler* engine : request.engines) {
-    for (const Soc& soc : socs) {
-      Job job{methods, {}, {}, request.goal.recipe, soc, options.no_fallback, request.weight_sharing, cache};
-      job.samples = samples ? &*samples : nullptr;
-      index::TargetT& target = add_target(engine->name(), soc, package.index());
-      if (quantiser && engine->uses_npu()) {
-        const Quantised& quantised = quantiser->quantise(engine->abilities(soc));
-        job.equalised = quantiser->equalised();
-        job.quantised = quantised.methods;
-        target.notes = quantised.notes;
-      }
-      options.progress("compiling", package.index().targets.size() - 1, targets);
-      engine->compile(job, package, target);
-    }
-  }
-  options.progress("compiling", targets, targets);
+  PackageWriter start;
+  describe_methods(options, request, methods, start.index());
+  describe_model(options, request, model.hash(), start.index());
+  record_input_statistics(files, start.index());
+  const CalibrationSet samples(options, *start.index().preprocessing, files, methods);
+  return compile_targets(model, methods, samples, options, request, socs, cache, start);
 }
 
 void write_package(const CompileOptions& options, const Request& request) {
@@ -119,16 +99,14 @@ void write_package(const CompileOptions& options, const Request& request) {
 
   const std::vector<Soc> socs = checked_socs(request);
   const OnnxModel model(options.model);
-  if (!options.use_cache || std::ranges::count(request.engines, &qnn::compiler()) == 0) {
-    build(model, options, request, socs, samples, nullptr, package);
-    return package.files().write(request.output);
-  }
+  if (!options.use_cache || std::ranges::count(request.engines, &qnn::compiler()) == 0)
+    return build(model, options, request, socs, samples, nullptr).files().write(request.output);
 
   const Cache cache(options.cache_folder);
   const std::string key = compile_key(options, request, model.hash(), samples);
   if (write_kept_package(cache, key, request.output))
     return log::note("nothing has changed, so this came from the cache");
-  build(model, options, request, socs, samples, &cache, package);
+  package = build(model, options, request, socs, samples, &cache);
   const PackageFiles files = package.files();
   files.write(request.output);
   keep_package(cache, key, files);

@@ -65,6 +65,9 @@ Goal find_goal(const CompileOptions& options) {
   constexpr double kDefaultSqnr = 35;
   Goal goal{find_recipe(options.recipe, "--quant", kRecipes), {}, options.target_sqnr.value_or(kDefaultSqnr)};
   std::ranges::transform(options.node_recipes, std::back_inserter(goal.overrides), parse_override);
+  goal.is_default = goal.recipe.is_auto() && !options.target_sqnr &&
+                    std::ranges::none_of(goal.overrides, &Recipe::is_integer, &Override::recipe);
+  goal.may_use_float = !options.no_fallback;
   if (!goal.recipe.is_integer() && !goal.overrides.empty())
     fail(Code::kUsage, "--quant-node needs an integer recipe for the other nodes, not {}", goal.recipe.name);
   if (!(goal.target_sqnr > 0 && goal.target_sqnr <= 200))

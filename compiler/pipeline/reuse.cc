@@ -13,7 +13,7 @@ std::string compile_key(const CompileOptions& options, const Request& request, u
       formatted("{} {}", model_hash, options.model.filename().string()),
       formatted("{} {} {} {}", join(request.engines, ",", &EngineCompiler::name), request.goal.recipe.name,
                 options.no_fallback, lowercase(options.weight_sharing)),
-      formatted("{} {}", request.goal.target_sqnr, join(request.overrides(), "\n")),
+      formatted("{} {} {}", request.goal.target_sqnr, request.goal.is_default, join(request.overrides(), "\n")),
       join(options.shapes, "\n"),
       formatted("{} / {} / {}", join(options.mean), join(request.std), lowercase(options.fit)),
       formatted("{}", hash(bytes_of(join(request.labels, "\n"))))};

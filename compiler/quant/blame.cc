@@ -62,7 +62,7 @@ Step& Blame::weights_step(size_t position, Steps& steps) const {
   return step;
 }
 
-void Blame::add_steps(const Encoded& narrow, std::span<const std::vector<Tensor>> samples, size_t stretch_count,
+void Blame::add_steps(const Encoded& narrow, const Parts& parts, std::vector<Values> starts, size_t stretch_count,
                       Steps& steps) const {
   std::map<ValueId, Suspect> values;
   for (const auto& [leader, members] : values_) {
@@ -82,9 +82,9 @@ void Blame::add_steps(const Encoded& narrow, std::span<const std::vector<Tensor>
                                                         : ranges_.relative_noise(node.inputs[1], 8);
     weights.emplace(output, Suspect{position, coarseness, &weights_step(position, steps)});
   }
-  if (samples.empty() || graph_.nodes.empty()) return;
+  if (starts.empty() || graph_.nodes.empty()) return;
 
-  const Stretches stretches(graph_, std::min(stretch_count, graph_.nodes.size()), samples);
+  const Stretches stretches(graph_, parts, std::min(stretch_count, graph_.nodes.size()), std::move(starts));
   const auto probe = [&](const std::map<ValueId, Suspect>& suspects, auto round) {
     for (size_t stretch = 0; stretch < stretches.size(); ++stretch) {
       Graph variant = narrow.graph;

@@ -23,10 +23,8 @@ class Blame {
  public:
   Blame(const Ranges& ranges, const Goal& goal, const Abilities& abilities);
 
-  bool has_steps() const { return !values_.empty() || !weights_.empty(); }
-
-  // `narrow` is the method with nothing widened. Without samples, no step gets any blame.
-  void add_steps(const Encoded& narrow, std::span<const std::vector<Tensor>> samples, size_t stretch_count,
+  // `narrow` is the method with nothing widened. Without `starts` for its runs, no step gets any blame.
+  void add_steps(const Encoded& narrow, const Parts& parts, std::vector<Values> starts, size_t stretch_count,
                  Steps& steps) const;
 
  private:

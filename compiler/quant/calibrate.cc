@@ -82,13 +82,12 @@ bool is_softmax(const Graph& graph, const Node& node) {
 
 class Calibrator {
  public:
-  Calibrator(std::span<const Graph> methods, const Samples& samples, std::span<const size_t> held_out)
-      : methods_(methods), held_out_(held_out) {
+  Calibrator(std::span<const Graph> methods, const Samples& samples) : methods_(methods) {
     for (size_t method = 0; method < methods.size(); ++method) {
       flows_.emplace_back(methods[method]);
       size_t visits = 0;
       for (size_t sample = 0; sample < samples.size(); ++sample)
-        visits += samples.fits(sample, method) && is_fitted(sample);
+        visits += samples.fits(sample, method);
       for (const auto& [input, patches] : readers_.emplace_back(find_readers(methods[method]))) {
         if (visits == 0) continue;
         const Layer shape{patches.channels().groups, patches.channels().row, patches.taps()};
@@ -133,7 +132,6 @@ class Calibrator {
         add_rows(softmax_rows(graph, node), seen.at(node.inputs[0]),
                  statistics_.row_peaks[graph.values[node.outputs[0]].name]);
     }
-    if (!is_fitted(sample)) return;
     for (const auto& [input, patches] : readers_[method]) {
       const Layer& layer = layers_.at(patches.key());
       const size_t count = (layer.observations * patches.pixels() + layer.pixels - 1) / layer.pixels;
@@ -148,10 +146,7 @@ class Calibrator {
   }
 
  private:
-  bool is_fitted(size_t sample) const { return !std::ranges::binary_search(held_out_, sample); }
-
   std::span<const Graph> methods_;
-  std::span<const size_t> held_out_;
   std::vector<Flow> flows_;
   std::vector<std::vector<Reader>> readers_;
   std::map<std::string, Layer> layers_;
@@ -168,12 +163,27 @@ wire::Layout softmax_rows(const Graph& graph, const Node& node) {
   return flattens ? wire::Layout{layout.outer, layout.channels * layout.inner, 1} : layout;
 }
 
-Statistics calibrate(std::span<const Graph> methods, const Samples& samples, std::span<const size_t> held_out) {
-  Calibrator calibrator(methods, samples, held_out);
+Statistics calibrate(std::span<const Graph> methods, const Samples& samples) {
+  Calibrator calibrator(methods, samples);
   observe(methods, samples,
-          {"calibrating", spread(samples.size(), samples.size()), std::bind_front(&Calibrator::wanted, &calibrator),
+          {"calibrating", std::bind_front(&Calibrator::wanted, &calibrator),
            std::bind_front(&Calibrator::visit, &calibrator)});
   return std::move(calibrator).finish();
+}
+
+void complete_histograms(std::span<const Graph> methods, const Samples& samples, Statistics& statistics) {
+  std::vector<std::vector<ValueId>> missing;
+  for (const Graph& graph : methods) {
+    std::vector<ValueId>& ids = missing.emplace_back();
+    for (const Node& node : graph.nodes) std::ranges::copy(activations_of(graph, node), std::back_inserter(ids));
+    std::erase_if(ids, [&](ValueId id) { return statistics.histograms.contains(graph.values[id].name); });
+  }
+  if (std::ranges::all_of(missing, &std::vector<ValueId>::empty)) return;
+  observe(methods, samples,
+          {"calibrating", [&](size_t method) { return missing[method]; },
+           [&](size_t, size_t method, const Seen& seen) {
+             for (const auto& [id, values] : seen) statistics.histograms[methods[method].values[id].name].add(values);
+           }});
 }
 
 }  // namespace hexane

@@ -24,8 +24,10 @@ struct Statistics {
   std::map<std::string, Covariance> covariances;  // by the key of a layer's patches
 };
 
-// The samples that are `held_out`, in order, count for ranges but not for the rounding of weights.
-Statistics calibrate(std::span<const Graph> methods, const Samples& samples, std::span<const size_t> held_out);
+Statistics calibrate(std::span<const Graph> methods, const Samples& samples);
+
+// Adds the histograms of the activations that lead none. Beside a node that stays in float, any may come to lead.
+void complete_histograms(std::span<const Graph> methods, const Samples& samples, Statistics& statistics);
 
 // A row of a Softmax's input runs along the channels of this.
 wire::Layout softmax_rows(const Graph& graph, const Node& node);

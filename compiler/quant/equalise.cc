@@ -172,13 +172,12 @@ void drop_unread_constants(Graph& graph) {
 
 }  // namespace
 
-void equalise(std::span<Graph> methods, const Samples& samples, size_t most, const Recipe& recipe) {
-  constexpr size_t kFewestSamples = 8;
+void equalise(std::span<Graph> methods, const Samples& samples, const Recipe& recipe) {
+  constexpr size_t kFewestSamples = 6;
   std::vector<std::vector<GainGroup>> groups;
   std::ranges::transform(methods, std::back_inserter(groups), find_gain_groups);
   if (samples.size() < kFewestSamples || groups.front().empty()) return;
 
-  const std::vector<size_t> chosen = spread(most, samples.size());
   const auto wanted = [&](size_t method) {
     std::vector<ValueId> ids;
     for (const GainGroup& group : groups[method])
@@ -187,7 +186,6 @@ void equalise(std::span<Graph> methods, const Samples& samples, size_t most, con
   };
   ChannelsByName measured;
   const auto visit = [&](size_t sample, size_t method, const Seen& seen) {
-    const size_t half = (std::ranges::lower_bound(chosen, sample) - chosen.begin()) % 2;
     for (const GainGroup& group : groups[method]) {
       for (const auto [id, axis] : group.values) {
         const wire::Layout layout = ops::split_at(methods[method].values[id].shape, axis);
@@ -196,12 +194,12 @@ void equalise(std::span<Graph> methods, const Samples& samples, size_t most, con
         const float* next = seen.at(id).data();
         for (size_t outer = 0; outer < layout.outer; ++outer) {
           for (size_t c = 0; c < layout.channels; ++c, next += layout.inner)
-            channels[c].add({next, layout.inner}, half);
+            channels[c].add({next, layout.inner}, sample % 2);
         }
       }
     }
   };
-  observe(methods, samples, {"measuring channels", chosen, wanted, visit});
+  observe(methods, samples, {"measuring channels", wanted, visit});
 
   for (size_t method = 0; method < methods.size(); ++method) {
     Graph& graph = methods[method];

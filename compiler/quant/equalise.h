@@ -7,7 +7,7 @@ namespace hexane {
 
 // A tensor has one scale, so its widest channel sets the step for all. This stretches the narrow channels in the
 // weights or the norm that produce them, and shrinks them again in the weights that read them. The float outputs stay
-// as they were. It runs up to `most` of the samples, and needs 8 or more to tell which channels really are narrow.
-void equalise(std::span<Graph> methods, const Samples& samples, size_t most, const Recipe& recipe);
+// as they were. It needs 6 samples or more to tell which channels really are narrow.
+void equalise(std::span<Graph> methods, const Samples& samples, const Recipe& recipe);
 
 }  // namespace hexane

@@ -6,10 +6,7 @@ namespace {
 bool is_bounded(Interval interval) { return std::isfinite(interval.low) || std::isfinite(interval.high); }
 
 Interval scaled(Interval interval, float factor) {
-  if (factor == 0 || !std::isfinite(factor)) return {};
-  const float a = interval.low * factor;
-  const float b = interval.high * factor;
-  return {std::min(a, b), std::max(a, b)};
+  return factor == 0 || !std::isfinite(factor) ? Interval{} : interval.scaled(factor);
 }
 
 // Goes from the outputs back, and asks of each node what it feels of each input.
@@ -22,9 +19,9 @@ class Analysis {
         curves_(curves),
         felt_{std::vector(graph.values.size(), Interval{0, 0}), std::vector<bool>(graph.values.size()), {}} {}
 
-  Felt run(int bits) && {
+  Felt run(std::span<const Bounds> bounds, int bits) && {
     const std::map<ValueId, Interval> live = live_parts(bits);
-    for (const ValueId id : graph_.outputs) felt(id) = {};
+    for (const ValueId id : graph_.outputs) felt(id) = felt(id).hull(bounds[id].interval);
     for (size_t position = graph_.nodes.size(); position-- > 0;) {
       const Node& node = graph_.nodes[position];
       // A softened mask would be lost in the steps that a model has chosen for the real one.
@@ -36,7 +33,7 @@ class Analysis {
         soften(position, i, need);
         if (const auto part = live.find(id); part != live.end() && flow_.root[node.outputs[0]] == id)
           need = {std::max(need.low, part->second.low), std::min(need.high, part->second.high)};
-        felt(id) = {std::min(felt(id).low, need.low), std::max(felt(id).high, need.high)};
+        felt(id) = felt(id).hull(need);
       }
     }
     spread_masks();
@@ -75,7 +72,7 @@ class Analysis {
     if (std::ranges::count(moved_inputs(node), node.inputs[input]) > 0 || type == "Cast" || type == "Max" ||
         type == "Min") {
       Interval all{0, 0};
-      for (const ValueId id : node.outputs) all = {std::min(all.low, felt(id).low), std::max(all.high, felt(id).high)};
+      for (const ValueId id : node.outputs) all = all.hull(felt(id));
       return all;
     }
 
@@ -135,7 +132,7 @@ class Analysis {
   void soften(size_t position, size_t input, Interval need) {
     const Tensor* constant = graph_.values[graph_.nodes[position].inputs[input]].constant.get();
     if (constant == nullptr || !is_bounded(need)) return;
-    need = {std::min(need.low, 0.0F), std::max(need.high, 0.0F)};
+    need = need.hull({0, 0});
     const auto is_mask = [&](float x) { return is_huge(x) && need.clamp(x) != x; };
     if (std::ranges::none_of(constant->values<float>(), is_mask)) return;
     Tensor softer = *constant;
@@ -165,7 +162,7 @@ class Analysis {
   Interval range_of(ValueId id) const {
     if (const Tensor* constant = graph_.values[flow_.leader[id]].constant.get()) {
       Interval range{0, 0};
-      for (const float x : constant->values<float>()) range = {std::min(range.low, x), std::max(range.high, x)};
+      for (const float x : constant->values<float>()) range = range.hull({x, x});
       return range;
     }
     return histogram_of(id) != nullptr ? histogram_of(id)->range() : Interval{};
@@ -181,8 +178,8 @@ class Analysis {
 }  // namespace
 
 Felt find_felt(const Graph& graph, const Flow& flow, const Statistics& statistics,
-               const std::map<ValueId, Curve>& curves, int bits) {
-  return Analysis(graph, flow, statistics, curves).run(bits);
+               const std::map<ValueId, Curve>& curves, std::span<const Bounds> bounds, int bits) {
+  return Analysis(graph, flow, statistics, curves).run(bounds, bits);
 }
 
 }  // namespace hexane

@@ -3,6 +3,7 @@
 // masks be quantised, whose -10000 or -infinity would otherwise take up the whole range.
 #pragma once
 
+#include "compiler/quant/bounds.h"
 #include "compiler/quant/calibrate.h"
 #include "compiler/quant/curves.h"
 
@@ -17,8 +18,8 @@ struct Felt {
   std::map<std::pair<size_t, size_t>, Tensor> softer_constants;
 };
 
-// For encodings of this many bits.
+// For encodings of this many bits. An output is felt as far as its bounds.
 Felt find_felt(const Graph& graph, const Flow& flow, const Statistics& statistics,
-               const std::map<ValueId, Curve>& curves, int bits);
+               const std::map<ValueId, Curve>& curves, std::span<const Bounds> bounds, int bits);
 
 }  // namespace hexane

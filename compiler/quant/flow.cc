@@ -17,13 +17,6 @@ bool only_selects(const Graph& graph, const Node& node) {
   return constant != nullptr && std::ranges::all_of(constant->bytes(), [](uint8_t byte) { return byte == 0; });
 }
 
-// The outputs then lie within the first input's range.
-bool interpolates(const Node& node) {
-  if (node.type() != "Resize" && node.type() != "Upsample") return false;
-  const auto& op = std::get<ops::Onnx>(node.op);
-  return op.text("mode", "nearest") == "linear" && op.real("extrapolation_value", 0) == 0;
-}
-
 std::vector<ValueId> find_leaders(const Graph& graph, const Flow& flow) {
   std::vector<ValueId> leader(graph.values.size());
   std::iota(leader.begin(), leader.end(), 0);
@@ -85,6 +78,12 @@ std::vector<ValueId> moved_inputs(const Node& node) {
   }
   if (node.selects() || type == "Pad") return {node.inputs[0]};
   return {};
+}
+
+bool interpolates(const Node& node) {
+  if (node.type() != "Resize" && node.type() != "Upsample") return false;
+  const auto& op = std::get<ops::Onnx>(node.op);
+  return op.text("mode", "nearest") == "linear" && op.real("extrapolation_value", 0) == 0;
 }
 
 bool multiplies_activations(const Graph& graph, const Node& node) {

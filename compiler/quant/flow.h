@@ -16,6 +16,9 @@ std::vector<ValueId> activations_of(const Graph& graph, const Node& node);
 // For a node that only moves data: the inputs whose elements its outputs hold.
 std::vector<ValueId> moved_inputs(const Node& node);
 
+// Whether the node is a Resize whose output lies within its input's range.
+bool interpolates(const Node& node);
+
 // Whether the node is a MatMul of two activations.
 bool multiplies_activations(const Graph& graph, const Node& node);
 

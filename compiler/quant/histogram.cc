@@ -3,6 +3,7 @@
 #include <array>
 #include <bit>
 #include <cmath>
+#include <numeric>
 
 #include "runtime/base/error.h"
 
@@ -44,21 +45,55 @@ double squared_error(const std::vector<Distribution::Bin>& bins, const Encoding&
   return total;
 }
 
-bool fits_exactly(const Distribution& distribution, int bits) {
-  return distribution.is_whole && std::ceil(distribution.range.high) - std::floor(distribution.range.low) < 1 << bits;
+Interval extremes_of(std::span<const float> values) {
+  float low = INFINITY;
+  float high = -INFINITY;
+#pragma omp simd reduction(min : low) reduction(max : high)
+  for (size_t i = 0; i < values.size(); ++i) {  // NOLINT(modernize-loop-convert): GCC's omp simd needs an index
+    low = values[i] < low ? values[i] : low;
+    high = values[i] > high ? values[i] : high;
+  }
+  return {low, high};
+}
+
+// Peaks follow Gumbel's law, by which the largest of them grows with the logarithm of their number. A peak that two
+// tensors share is a limit, as white is in an image.
+float likely_peak(std::span<const float> peaks) {
+  constexpr double kGumbelScale = 0.78;  // in standard deviations
+  const float largest = std::ranges::max(peaks);
+  if (std::ranges::count(peaks, largest) > 1) return largest;
+  const auto count = static_cast<double>(peaks.size());
+  const double mean = std::accumulate(peaks.begin(), peaks.end(), 0.0) / count;
+  double squares = 0;
+  for (const float peak : peaks) squares += (peak - mean) * (peak - mean);
+  const double deviation = std::sqrt(squares / std::max(count - 1, 1.0));
+  return static_cast<float>(largest + kGumbelScale * deviation * std::log(Histogram::kEnoughTensors / count));
 }
 
 }  // namespace
 
+Distribution Distribution::stretched(Interval wider, double share) const {
+  Distribution result = *this;
+  result.range = wider;
+  for (Bin& bin : result.bins) bin.share /= 1 + share;
+  for (const auto [value, own] : bins) {
+    const double factor = value < 0 ? wider.low / range.low : wider.high / range.high;
+    result.bins.push_back({value * factor, own * share / (1 + share)});
+  }
+  return result;
+}
+
+// Steps of a power of two give whole numbers back exactly.
 Encoding Distribution::full_range(int bits) const {
-  if (!fits_exactly(*this, bits)) return covering(range.low, range.high, bits);
+  if (!fits_exactly(bits)) return covering(range.low, range.high, bits);
   const double low = std::floor(range.low);
-  const double steps_in_one = std::floor(((1 << bits) - 1) / std::max(std::ceil(range.high) - low, 1.0));
+  const double steps_in_one =
+      std::bit_floor(static_cast<uint32_t>(((1 << bits) - 1) / std::max(std::ceil(range.high) - low, 1.0)));
   return {{static_cast<float>(1 / steps_in_one)}, static_cast<int>(-low * steps_in_one), bits};
 }
 
 Encoding Distribution::least_error(int bits) const {
-  if (fits_exactly(*this, bits)) return full_range(bits);
+  if (fits_exactly(bits)) return full_range(bits);
   constexpr int kCandidates = 200;
   constexpr double kShrink = 0.97;  // down to a 400th of the full range
 
@@ -97,7 +132,7 @@ double Distribution::relative_noise(const Encoding& encoding) const {
     magnitude += share * std::abs(value);
     nonzero += share;
   }
-  if (magnitude == 0 || fits_exactly(*this, encoding.bits)) return 0;
+  if (magnitude == 0 || fits_exactly(encoding.bits)) return 0;
   return squared_error(bins, encoding) * nonzero / (magnitude * magnitude);
 }
 
@@ -109,6 +144,7 @@ void Histogram::add(std::span<const float> values) {
   constexpr uint64_t kOneIn = 13;  // a prime, so as not to fall in step with rows
   counts_.resize(kBins);
   ++tensors_;
+  if (extremes_.size() < kEnoughTensors && !values.empty()) extremes_.push_back(extremes_of(values));
   total_ += values.size();
   is_whole_ = is_whole_ && std::ranges::all_of(values, [](float value) { return value == std::trunc(value); });
 
@@ -135,6 +171,19 @@ void Histogram::add(std::span<const float> values) {
   }
   min_ = low;
   max_ = high;
+}
+
+Interval Histogram::likely_range(Interval limits) const {
+  const Interval seen = limits.clamp(range());
+  if (extremes_.empty()) return seen;
+  std::vector<float> depths;
+  std::vector<float> heights;
+  for (const auto [low, high] : extremes_) {
+    depths.push_back(-limits.clamp(low));
+    heights.push_back(limits.clamp(high));
+  }
+  const Interval likely = limits.clamp({-likely_peak(depths), likely_peak(heights)});
+  return likely.is_finite() ? likely.hull(seen) : seen;
 }
 
 Distribution Histogram::within(Interval limits) const {

@@ -23,6 +23,11 @@ struct Distribution {
   Interval range;         // includes zero
   bool is_whole;          // they are all integers
 
+  // With a copy of itself that is stretched to this wider range, and has this share of the weight.
+  Distribution stretched(Interval wider, double share) const;
+
+  bool fits_exactly(int bits) const { return is_whole && std::ceil(range.high) - std::floor(range.low) < 1 << bits; }
+
   // The unsigned encoding that holds the range, and integers exactly if it can.
   Encoding full_range(int bits) const;
 
@@ -36,10 +41,13 @@ struct Distribution {
   double relative_noise(const Encoding& encoding) const;
 };
 
-// Its bins are the leading bits of a float, so it needs no range in advance, resolves every magnitude to 1%, and never
-// grows.
+// Its bins are the leading bits of a float, so it needs no range in advance, resolves every magnitude to 1%, and stays
+// small.
 class Histogram {
  public:
+  // So many tensors are taken to show the whole range.
+  static constexpr size_t kEnoughTensors = 512;
+
   Histogram() = default;
   explicit Histogram(std::span<const float> values) { add(values); }
 
@@ -53,11 +61,15 @@ class Histogram {
     return !has_nans_ && std::isfinite(limits.clamp(max_) - limits.clamp(min_));
   }
 
+  // What kEnoughTensors would probably span, going by how the extremes differ from one tensor to the next.
+  Interval likely_range(Interval limits) const;
+
   // With the values clamped. They must be finite within the limits.
   Distribution within(Interval limits = {}) const;
 
  private:
   std::vector<uint64_t> counts_;
+  std::vector<Interval> extremes_;  // of each of the first tensors
   size_t tensors_ = 0;
   uint64_t total_ = 0;
   uint64_t ordinary_blocks_ = 0;

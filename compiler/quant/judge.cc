@@ -1,108 +1,17 @@
 #include "compiler/quant/judge.h"
 
-#include <cmath>
 #include <ranges>
 #include <set>
 
 #include "compiler/quant/flow.h"
-#include "compiler/quant/masks.h"
+#include "compiler/quant/pinned.h"
+#include "runtime/base/error.h"
 
 namespace hexane {
 namespace {
 
-// The standard error of the pooled ratio.
-double uncertainty(std::span<const Energy> samples, const Energy& pooled) {
-  if (samples.size() < 2 || pooled.signal == 0) return pooled.ratio() / 2;
-  double squares = 0;
-  for (const Energy& sample : samples) squares += std::pow(sample.noise - pooled.ratio() * sample.signal, 2);
-  const auto count = static_cast<double>(samples.size());
-  return std::sqrt(squares * count / (count - 1)) / pooled.signal;
-}
-
-}  // namespace
-
-std::vector<ValueId> judged_values(const Graph& graph) {
-  std::set<ValueId> ids(graph.outputs.begin(), graph.outputs.end());
-  const auto is_decided = [&](ValueId id) { return ids.contains(id) && !is_activation(graph.values[id]); };
-  for (const Node& node : graph.nodes | std::views::reverse) {
-    if (std::ranges::any_of(node.outputs, is_decided)) ids.insert(node.inputs.begin(), node.inputs.end());
-  }
-  std::erase_if(ids, is_decided);
-  return {ids.begin(), ids.end()};
-}
-
-void Energy::add(std::span<const float> actual, std::span<const float> expected) {
-  const Masked masked(expected);
-  for (size_t i = 0; i < expected.size(); ++i) {
-    if (masked(actual[i], expected[i])) continue;
-    const double error = std::isfinite(actual[i]) ? double{actual[i]} - expected[i] : expected[i];
-    signal += double{expected[i]} * expected[i];
-    noise += error * error;
-  }
-}
-
-Judge::Judge(std::span<const Graph> methods, const Samples& samples, std::vector<size_t> chosen)
-    : samples_(samples), chosen_(std::move(chosen)) {
-  std::ranges::transform(methods, std::back_inserter(judged_), judged_values);
-  observe(methods, samples,
-          {"running in float", chosen_, [&](size_t method) { return judged_[method]; },
-           [&](size_t sample, size_t method, const Seen& seen) {
-             for (const auto& [id, values] : seen) answers_[{sample, method, id}].assign(values.begin(), values.end());
-           }});
-}
-
-Verdict Judge::measure(std::span<const Graph> quantised) const {
-  std::map<std::pair<size_t, ValueId>, std::vector<Energy>> energies;
-  observe(quantised, samples_,
-          {"checking widths", chosen_, [&](size_t method) { return judged_[method]; },
-           [&](size_t sample, size_t method, const Seen& seen) {
-             for (const auto& [id, values] : seen)
-               energies[{method, id}].emplace_back().add(values, answers_.at({sample, method, id}));
-           }});
-  Verdict worst;
-  for (const std::vector<Energy>& each : energies | std::views::values) {
-    Energy pooled;
-    for (const Energy& sample : each) pooled = {pooled.signal + sample.signal, pooled.noise + sample.noise};
-    worst.noise = std::max(worst.noise, pooled.ratio());
-    worst.upper_bound = std::max(worst.upper_bound, pooled.ratio() + uncertainty(each, pooled));
-  }
-  return worst;
-}
-
-Stretches::Stretches(const Graph& graph, size_t count, std::span<const std::vector<Tensor>> samples)
-    : nodes_(graph.nodes.size()), judged_(judged_values(graph)) {
-  std::vector<size_t> last_use(graph.values.size());
-  for (size_t position = 0; position < nodes_; ++position) {
-    for (const ValueId id : graph.nodes[position].inputs) last_use[id] = position * count / nodes_;
-  }
-  for (const ValueId id : judged_) last_use[id] = count;
-
-  for (size_t stretch = 0; stretch < count; ++stretch) {
-    std::set<ValueId> inputs;
-    std::vector<ValueId> outputs;
-    for (const Node& node : nodes_of(graph, stretch, count) | std::views::reverse) {
-      for (const ValueId id : node.outputs) {
-        inputs.erase(id);
-        if (last_use[id] > stretch) outputs.push_back(id);
-      }
-      std::ranges::copy_if(node.inputs, std::inserter(inputs, inputs.end()),
-                           [&](ValueId id) { return !graph.values[id].constant; });
-    }
-    runners_.emplace_back(graph, nodes_of(graph, stretch, count), std::vector(inputs.begin(), inputs.end()), outputs);
-  }
-  for (const std::vector<Tensor>& sample : samples) {
-    Values& values = floats_.emplace_back();
-    for (size_t i = 0; i < sample.size(); ++i) values.emplace(graph.inputs[i], sample[i]);
-    for (const Runner& runner : runners_) advance(runner, {}, values);
-  }
-}
-
-std::span<const Node> Stretches::nodes_of(const Graph& graph, size_t stretch, size_t count) const {
-  const auto start = [&](size_t index) { return (index * nodes_ + count - 1) / count; };
-  return std::span(graph.nodes).subspan(start(stretch), start(stretch + 1) - start(stretch));
-}
-
-void Stretches::advance(const Runner& runner, const Values& otherwise, Values& values) {
+// Adds the runner's outputs to `values`. It reads those, or `otherwise`.
+void advance(const Runner& runner, const Values& otherwise, Values& values) {
   std::vector<ort::View> inputs;
   for (const ValueId id : runner.inputs()) inputs.emplace_back((values.contains(id) ? values : otherwise).at(id));
   runner.run(inputs, [&](std::span<const ort::View> results) {
@@ -110,21 +19,110 @@ void Stretches::advance(const Runner& runner, const Values& otherwise, Values& v
   });
 }
 
+void tally_parts(const Parts& parts, const Values& actual, const Values& expected, Tally& tally) {
+  for (const Part& part : parts) {
+    if (part.is_float() && actual.contains(part.value)) tally.add(part, actual.at(part.value), expected.at(part.value));
+  }
+}
+
+std::vector<ValueId> joined(std::vector<ValueId> first, const std::vector<ValueId>& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+}  // namespace
+
+Judge::Judge(std::span<const Graph> methods, std::span<const Parts> parts, const Samples& samples)
+    : parts_(parts), samples_(samples) {
+  for (size_t method = 0; method < methods.size(); ++method) {
+    const Graph& graph = methods[method];
+    Ports& ports = ports_.emplace_back(Ports{graph.inputs, pinned_values(graph), {}});
+    std::set<ValueId> judged;
+    for (const Part& part : parts[method]) {
+      if (is_activation(graph.values[part.value])) judged.insert(part.value);
+    }
+    for (const ValueId id : joined(ports.inputs, ports.pinned)) judged.erase(id);
+    ports.judged.assign(judged.begin(), judged.end());
+  }
+  const auto load = [&](size_t method) {
+    const Ports& ports = ports_[method];
+    return Runner(methods[method], methods[method].nodes, ports.inputs, joined(ports.pinned, ports.judged));
+  };
+  for_each_run("running in float", methods.size(), samples, load, [&](size_t sample, size_t method, const Runner& runner) {
+    Values answers;
+    advance(runner, start(sample, method), answers);
+    answers_[{sample, method}] = std::move(answers);
+  });
+}
+
+Values Judge::start(size_t sample, size_t method) const {
+  Values values;
+  for (Tensor& input : samples_.inputs(sample, method))
+    values.emplace(ports_[method].inputs[values.size()], std::move(input));
+  if (const auto answers = answers_.find({sample, method}); answers != answers_.end()) {
+    for (const ValueId id : ports_[method].pinned) values.emplace(id, answers->second.at(id));
+  }
+  return values;
+}
+
+Tally Judge::measure(std::span<const Graph> quantised) const {
+  const auto load = [&](size_t method) {
+    const Ports& ports = ports_[method];
+    const Graph& graph = quantised[method];
+    return Runner(graph, unpinned(graph.nodes), joined(ports.inputs, ports.pinned), ports.judged);
+  };
+  Tally tally;
+  for_each_run("checking widths", ports_.size(), samples_, load, [&](size_t sample, size_t method, const Runner& runner) {
+    Values values;
+    advance(runner, start(sample, method), values);
+    tally_parts(parts_[method], values, answers_.at({sample, method}), tally);
+  });
+  return tally;
+}
+
+Stretches::Stretches(const Graph& graph, const Parts& parts, size_t count, std::vector<Values> starts)
+    : nodes_(graph.nodes.size()), parts_(parts), floats_(std::move(starts)) {
+  std::vector<size_t> last_use(graph.values.size());
+  for (size_t position = 0; position < nodes_; ++position) {
+    for (const ValueId id : graph.nodes[position].inputs) last_use[id] = position * count / nodes_;
+  }
+  for (const Part& part : parts) last_use[part.value] = count;
+
+  for (size_t stretch = 0; stretch < count; ++stretch) {
+    const std::vector<Node> nodes = nodes_of(graph, stretch, count);
+    std::set<ValueId> inputs;
+    std::vector<ValueId> outputs;
+    for (const Node& node : nodes | std::views::reverse) {
+      for (const ValueId id : node.outputs) {
+        inputs.erase(id);
+        if (last_use[id] > stretch) outputs.push_back(id);
+      }
+      std::ranges::copy_if(node.inputs, std::inserter(inputs, inputs.end()),
+                           [&](ValueId id) { return !graph.values[id].constant; });
+    }
+    runners_.emplace_back(graph, nodes, std::vector(inputs.begin(), inputs.end()), outputs);
+  }
+  for (Values& values : floats_) {
+    for (const Runner& runner : runners_) advance(runner, {}, values);
+  }
+}
+
+std::vector<Node> Stretches::nodes_of(const Graph& graph, size_t stretch, size_t count) const {
+  const auto start = [&](size_t index) { return (index * nodes_ + count - 1) / count; };
+  return unpinned(std::span(graph.nodes).subspan(start(stretch), start(stretch + 1) - start(stretch)));
+}
+
 double Stretches::noise(size_t stretch, const Graph& variant) const {
   const Runner changed(variant, nodes_of(variant, stretch, size()), runners_[stretch].inputs(),
                        runners_[stretch].outputs());
-  std::map<ValueId, Energy> energies;
+  Tally tally;
   for (const Values& floats : floats_) {
     Values values;
     for (size_t next = stretch; next < size(); ++next)
       advance(next == stretch ? changed : runners_[next], floats, values);
-    for (const ValueId id : judged_) {
-      if (values.contains(id)) energies[id].add(values.at(id).values<float>(), floats.at(id).values<float>());
-    }
+    tally_parts(parts_, values, floats, tally);
   }
-  double total = 0;
-  for (const Energy& energy : energies | std::views::values) total += energy.ratio();
-  return total;
+  return tally.total_noise();
 }
 
 }  // namespace hexane

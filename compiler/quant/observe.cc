@@ -28,6 +28,10 @@ double work_of(std::span<const Graph> methods) {
   return work;
 }
 
+size_t affordable(double budget, double work, size_t least, size_t most) {
+  return static_cast<size_t>(std::clamp(budget / work, static_cast<double>(least), static_cast<double>(most)));
+}
+
 // Unoptimised: fusing gains little where most values are outputs, and x86's fused 8-bit kernels can saturate.
 Runner::Runner(const Graph& graph, std::span<const Node> nodes, std::vector<ValueId> inputs,
                std::vector<ValueId> outputs)
@@ -51,34 +55,25 @@ void Runner::run(std::span<const ort::View> inputs, const std::function<void(std
 }
 
 void observe(std::span<const Graph> methods, const Samples& samples, const Observation& observation) {
-  const size_t total = methods.size() * observation.samples.size();
-  size_t done = 0;
-  for (size_t method = 0; method < methods.size(); ++method) {
+  std::set<ValueId> wanted;
+  const auto load = [&](size_t method) {
     const Graph& graph = methods[method];
     const std::vector<ValueId> list = observation.wanted(method);
-    const std::set<ValueId> wanted(list.begin(), list.end());
-    std::set<ValueId> computed = wanted;
+    std::set<ValueId> computed = wanted = {list.begin(), list.end()};
     for (const ValueId id : graph.inputs) computed.erase(id);
-
-    std::optional<Runner> runner;
-    for (const size_t sample : observation.samples) {
-      samples.show_progress(observation.activity, done++, total);
-      if (!samples.fits(sample, method)) continue;
-      if (!runner) runner.emplace(graph, graph.nodes, graph.inputs, std::vector(computed.begin(), computed.end()));
-      const std::vector<Tensor> inputs = samples.inputs(sample, method);
-      within(samples.origin(sample), [&] {
-        runner->run(std::vector<ort::View>(inputs.begin(), inputs.end()), [&](std::span<const ort::View> results) {
-          Seen seen;
-          for (size_t i = 0; i < inputs.size(); ++i) {
-            if (wanted.contains(graph.inputs[i])) seen[graph.inputs[i]] = inputs[i].values<float>();
-          }
-          for (size_t i = 0; i < results.size(); ++i) seen[runner->outputs()[i]] = results[i].values<float>();
-          observation.visit(sample, method, seen);
-        });
-      });
-    }
-  }
-  samples.show_progress(observation.activity, total, total);
+    return Runner(graph, graph.nodes, graph.inputs, {computed.begin(), computed.end()});
+  };
+  for_each_run(observation.activity, methods.size(), samples, load, [&](size_t sample, size_t method, const Runner& runner) {
+    const std::vector<Tensor> inputs = samples.inputs(sample, method);
+    runner.run(std::vector<ort::View>(inputs.begin(), inputs.end()), [&](std::span<const ort::View> results) {
+      Seen seen;
+      for (size_t i = 0; i < inputs.size(); ++i) {
+        if (wanted.contains(runner.inputs()[i])) seen[runner.inputs()[i]] = inputs[i].values<float>();
+      }
+      for (size_t i = 0; i < results.size(); ++i) seen[runner.outputs()[i]] = results[i].values<float>();
+      observation.visit(sample, method, seen);
+    });
+  });
 }
 
 }  // namespace hexane

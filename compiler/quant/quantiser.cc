@@ -1,46 +1,12 @@
 #include "compiler/quant/quantiser.h"
 
 #include <array>
-#include <cmath>
 
 #include "compiler/quant/equalise.h"
-#include "runtime/base/log.h"
+#include "compiler/quant/float_search.h"
 
 namespace hexane {
 namespace {
-
-// How many times `work` fits into a budget, within limits.
-size_t affordable(double budget, double work, size_t least, size_t most) {
-  return static_cast<size_t>(std::clamp(budget / work, static_cast<double>(least), static_cast<double>(most)));
-}
-
-size_t samples_to_check(double work) { return affordable(2e11, work, 3, 16); }
-
-double decibels(double noise) { return -10 * std::log10(std::max(noise, 1e-20)); }
-
-// How many of the steps to take. The noise is nearly linear in the blame that is left, so each guess is interpolated
-// between the last count that failed and the last that passed.
-size_t fewest_steps(std::span<const Step> steps, double allowed, size_t rounds,
-                    const std::function<double(size_t)>& noise_after) {
-  constexpr double kAim = 0.94;    // of what is allowed
-  constexpr double kEnough = 0.8;  // a pass that is this near the limit is not worth another round
-  std::vector<double> left(steps.size() + 1);
-  for (size_t i = steps.size(); i-- > 0;) left[i] = left[i + 1] + steps[i].blame;
-
-  size_t fails = 0;
-  size_t passes = steps.size();
-  for (size_t round = 0; round < rounds && passes - fails > 1; ++round) {
-    const double aim = std::lerp(noise_after(passes), allowed, kAim);
-    const double share = (aim - noise_after(passes)) / (noise_after(fails) - noise_after(passes));
-    size_t guess = fails + 1;
-    while (guess + 1 < passes && left[guess] > std::lerp(left[passes], left[fails], share)) ++guess;
-    // Creeping up on the limit from below would use up the rounds with nothing gained.
-    if (round >= 2 && passes == steps.size()) guess += (passes - guess) / 4;
-    (noise_after(guess) <= allowed ? passes : fails) = guess;
-    if (passes == guess && noise_after(guess) > kEnough * allowed) break;
-  }
-  return passes;
-}
 
 std::string describe_widths(const Graph& graph) {
   std::array<size_t, 2> activations{};
@@ -68,129 +34,99 @@ std::string describe_widths(const Graph& graph) {
                    macs[0] > 0 ? formatted(" ({:.2f} times the byte products of 8a8w)", macs[1] / macs[0]) : "");
 }
 
+std::vector<std::string> describe_nodes(std::span<const Graph> methods, std::set<std::string> names) {
+  std::vector<std::string> descriptions;
+  for (const Graph& graph : methods) {
+    for (const Node& node : graph.nodes) {
+      if (names.erase(node.name) > 0) descriptions.push_back(node.description());
+    }
+  }
+  return descriptions;
+}
+
+double share_of_macs(std::span<const Graph> methods, const std::set<std::string>& names) {
+  double named = 0;
+  double all = 1;
+  for (const Graph& graph : methods) {
+    for (const Node& node : graph.nodes) {
+      all += static_cast<double>(graph.macs(node));
+      if (names.contains(node.name)) named += static_cast<double>(graph.macs(node));
+    }
+  }
+  return named / all;
+}
+
+Decision decision_of(Outcome outcome) {
+  std::string note = "auto chose " + describe_widths(outcome.quantised.methods.front());
+  return {std::move(outcome.quantised), outcome.verdict, {std::move(note)}};
+}
+
+// dB. Inputs differ, engines round a little otherwise than ONNX Runtime does, and few samples say little of the next.
+constexpr double kLeastMargin = 2;
+double margin_for(size_t samples) { return std::clamp(96.0 / static_cast<double>(samples), kLeastMargin, 12.0); }
+
 }  // namespace
 
-Quantiser::Quantiser(std::vector<Graph> methods, const Samples& samples, Goal goal)
-    : methods_(std::move(methods)), samples_(samples), goal_(std::move(goal)), work_(work_of(methods_)) {
-  for (Graph& graph : methods_) {
+Quantiser::Quantiser(std::vector<Graph> methods, std::span<const Parts> parts, const Division& samples, Goal goal)
+    : model_{std::move(methods), std::move(goal)}, parts_(parts), samples_(samples) {
+  for (Graph& graph : model_.methods) {
     for (Node& node : graph.nodes) {
-      const Recipe* chosen = goal_.override_for(node.name);
+      const Recipe* chosen = model_.goal.override_for(node.name);
       if (chosen != nullptr && !chosen->is_integer()) node.float_reason = "--quant-node keeps it in float";
     }
   }
-  constexpr size_t kFewestToHoldOut = 8;
-  if (goal_.recipe.is_auto() && samples.size() >= kFewestToHoldOut)
-    held_out_ = spread(std::min(samples.size() / 4, samples_to_check(work_)), samples.size());
-  if (samples.size() > 0) {
-    equalise(methods_, samples, affordable(4e11, work_, 8, 256), goal_.recipe);
-    statistics_ = calibrate(methods_, samples, held_out_);
-    // Before any mask is softened.
-    if (goal_.recipe.is_auto())
-      judge_.emplace(methods_, samples,
-                     held_out_.empty() ? spread(samples_to_check(work_), samples.size()) : held_out_);
-  }
-  for (Graph& graph : methods_) ranges_.emplace_back(graph, statistics_);
+  if (samples.fitted.size() == 0) return;
+  equalise(model_.methods, Subset(samples.fitted, affordable(4e11, work_of(model_.methods), 8, 256)), model_.goal.recipe);
+  model_.statistics = calibrate(model_.methods, samples.fitted);
 }
 
-const Quantised& Quantiser::quantise(const Abilities& abilities) {
-  if (!results_.contains(abilities))
-    results_[abilities] = goal_.recipe.is_auto() ? search(abilities) : Quantised{encode_all({}, abilities), {}};
-  return results_[abilities];
+// With too few samples to hold any out, only weights are left to choose widths for.
+const Judge& Quantiser::judge() {
+  if (!judge_) judge_.emplace(model_.methods, parts_, samples_.held_out.size() > 0 ? samples_.held_out : samples_.fitted);
+  return *judge_;
 }
 
-Encoded Quantiser::encode_method(size_t method, const Widening& widening, const Abilities& abilities) {
-  const Ranges& ranges = ranges_[method];
-  return encode(ranges, Widths(ranges.graph(), ranges.flow(), goal_, widening, abilities), abilities, rounder_);
+Decision Quantiser::decide(const Abilities& abilities, const Trial& trial) {
+  if (!model_.goal.recipe.is_auto()) return {Candidates(model_, abilities).at({})};
+  if (samples_.fitted.size() > 0)
+    return search(abilities, trial ? trial : [&](const Quantised& quantised) { return simulate(quantised).worst(); });
+  const Candidates candidates(model_, abilities);
+  return {candidates.at(candidates.all_activations()),
+          {},
+          {"auto had nothing to calibrate: any encodings that the model has are kept, and other values have 16 bits"}};
 }
 
-std::vector<Graph> Quantiser::encode_all(const Widening& widening, const Abilities& abilities) {
-  std::vector<Graph> graphs;
-  graphs.reserve(methods_.size());
-  for (size_t method = 0; method < methods_.size(); ++method)
-    graphs.push_back(encode_method(method, widening, abilities).graph);
-  return graphs;
+Decision Quantiser::search(const Abilities& abilities, const Trial& trial) {
+  // A few dB are not worth taking more of the multiplications than this off the NPU.
+  constexpr double kSmallShare = 0.25;
+  const Goal& goal = model_.goal;
+  const double margin = margin_for(samples_.fitted.size() + samples_.held_out.size());
+  Decision integers = decision_of(cheapest_widths(Candidates(model_, abilities), judge(), trial, margin));
+  const double sqnr = integers.verdict.value().sqnr();
+  const bool is_usable = sqnr >= kLeastUsableSqnr;
+  if (sqnr >= goal.target_sqnr || (!goal.may_use_float && is_usable)) return integers;
+
+  complete_histograms(model_.methods, samples_.fitted, model_.statistics);
+  const double work = work_of(model_.methods) * static_cast<double>(judge().samples().size());
+  const std::set<std::string> in_float = fewest_float_nodes(
+      model_, abilities, trial, to_noise(goal.target_sqnr + kLeastMargin), affordable(1e12, work, 40, 400));
+  const std::vector<std::string> culprits = describe_nodes(model_.methods, in_float);
+  if (in_float.empty() || (is_usable && share_of_macs(model_.methods, in_float) > kSmallShare)) return integers;
+  if (!goal.may_use_float) {
+    integers.culprits = culprits;
+    return integers;
+  }
+
+  Decision mixed = decision_of(cheapest_widths(Candidates(model_, abilities, in_float), judge(), trial, margin));
+  mixed.notes.push_back(formatted("auto keeps {} in float, since integers alone give {:.1f} dB: {}",
+                                  plural(culprits.size(), "node"), sqnr, abridged(culprits)));
+  return mixed;
 }
 
-// The most noise for the least cost first.
-std::vector<Step> Quantiser::ranked_steps(const Abilities& abilities) {
-  Steps steps;
-  for (size_t method = 0; method < methods_.size(); ++method) {
-    samples_.show_progress("finding the noisy layers", method, methods_.size());
-    std::vector<std::vector<Tensor>> inputs;
-    for (const size_t sample : judge_->chosen()) {
-      if (samples_.fits(sample, method) && inputs.size() < affordable(5e9, work_, 1, 4))
-        inputs.push_back(samples_.inputs(sample, method));
-    }
-    Blame(ranges_[method], goal_, abilities)
-        .add_steps(encode_method(method, {}, abilities), inputs, affordable(5e11, work_, 4, 32), steps);
-  }
-  samples_.show_progress("finding the noisy layers", methods_.size(), methods_.size());
-
-  std::vector<Step> ranked;
-  ranked.reserve(steps.size());
-  for (auto& [name, step] : steps) {
-    log::debug("widening {} would remove noise at -{:.1f} dB, for {:.3g} multiplications", name, decibels(step.blame),
-               step.cost);
-    ranked.push_back(std::move(step));
-  }
-  std::ranges::stable_sort(ranked, std::greater(), [](const Step& step) { return step.blame / (step.cost + 1); });
-  return ranked;
-}
-
-Quantised Quantiser::search(const Abilities& abilities) {
-  if (!judge_) {
-    Widening all;
-    for (const Graph& graph : methods_)
-      std::ranges::transform(graph.values, std::inserter(all.values, all.values.end()), &Value::name);
-    return {
-        encode_all(all, abilities),
-        {"auto had no samples to measure: any encodings that the model has are kept, and other values have 16 bits"}};
-  }
-
-  std::vector<Step> steps;
-  const auto encode_after = [&](size_t count) {
-    Widening widening;
-    for (const Step& step : std::span(steps).first(count)) {
-      widening.values.insert(step.widening.values.begin(), step.widening.values.end());
-      widening.weights.insert(step.widening.weights.begin(), step.widening.weights.end());
-    }
-    return encode_all(widening, abilities);
-  };
-  std::map<size_t, Verdict> verdicts;
-  const auto noise_after = [&](size_t count) {
-    if (!verdicts.contains(count)) {
-      verdicts[count] = judge_->measure(encode_after(count));
-      log::debug("with {} widened: {:.2f} dB, and at least {:.2f}", count, decibels(verdicts[count].noise),
-                 decibels(verdicts[count].upper_bound));
-    }
-    return verdicts[count].upper_bound;
-  };
-
-  // Inputs differ, and engines round a little otherwise than ONNX Runtime does. Weights also suit best the samples that
-  // they were rounded on.
-  const double margin = held_out_.empty() ? 3 : 2;
-  double allowed = std::pow(10, -(goal_.target_sqnr + margin) / 10);
-  size_t count = 0;
-  if (noise_after(0) > allowed) {
-    steps = ranked_steps(abilities);
-    // If the target is out of reach, the last half of a decibel is not worth its cost.
-    constexpr double kNearlyBest = 1.12;
-    if (noise_after(steps.size()) > allowed) allowed = kNearlyBest * noise_after(steps.size());
-    if (noise_after(0) > allowed) count = fewest_steps(steps, allowed, affordable(1e10, work_, 4, 10), noise_after);
-  }
-
-  Quantised result{encode_after(count), {}};
-  const double sqnr = decibels(verdicts[count].noise);
-  result.notes.push_back(
-      formatted("auto chose {}, and measured {:.1f} dB on {}", describe_widths(result.methods.front()), sqnr,
-                plural(judge_->chosen().size(), held_out_.empty() ? "calibration sample" : "held-out sample")));
-  const Graph& first = methods_.front();
-  if (std::ranges::any_of(first.outputs, [&](ValueId id) { return first.values[id].type != DataType::kFloat32; }))
-    result.notes.back() += "; for integer and bool outputs, that is of the floats that decide them";
-  if (sqnr < goal_.target_sqnr)
-    result.notes.push_back(formatted(
-        "the target of {} dB is out of reach; `hexane compare` shows where the noise arises", goal_.target_sqnr));
-  return result;
+std::string abridged(std::span<const std::string> nodes) {
+  constexpr size_t kShown = 8;
+  if (nodes.size() <= kShown) return join(nodes);
+  return formatted("{} and {} more", join(nodes.first(kShown)), nodes.size() - kShown);
 }
 
 }  // namespace hexane

@@ -1,46 +1,41 @@
 // The whole of quantisation, for the methods of one model. docs/quantisation.md describes it.
 #pragma once
 
-#include <deque>
-
-#include "compiler/quant/blame.h"
+#include "compiler/quant/held_out.h"
+#include "compiler/quant/width_search.h"
 
 namespace hexane {
 
-struct Quantised {
-  std::vector<Graph> methods;
-  std::vector<std::string> notes;  // what auto chose, and what it measured
+struct Decision {
+  Quantised quantised;
+  std::optional<Verdict> verdict = {};  // by which auto chose
+  std::vector<std::string> notes = {};  // what it chose
+  std::vector<std::string> culprits = {};  // the nodes, described, that it would have kept in float if it might
 };
+
+// The first few, as a list in a sentence.
+std::string abridged(std::span<const std::string> nodes);
 
 class Quantiser {
  public:
-  // Equalises and calibrates. There need be no samples if `first_to_calibrate` finds nothing in any method.
-  Quantiser(std::vector<Graph> methods, const Samples& samples, Goal goal);
+  // Equalises and calibrates. There need be no samples if `first_to_calibrate` finds nothing in any method. The parts
+  // and the samples must outlive it.
+  Quantiser(std::vector<Graph> methods, std::span<const Parts> parts, const Division& samples, Goal goal);
 
-  // Still in float, and with the same outputs as before.
-  std::span<const Graph> equalised() const { return methods_; }
+  // auto tries its candidates in simulation, unless it is given another trial.
+  Decision decide(const Abilities& abilities, const Trial& trial = {});
 
-  // Gives every float activation an unsigned encoding. Weights become signed, with a scale for each output channel, and
-  // biases int32 in units of that times the scale in which the input is read. With 8-bit activations, no sum can
-  // overflow 32 bits. Nodes keep their positions and values their ids. Those with infinities or NaNs are left in float.
-  const Quantised& quantise(const Abilities& abilities);
+  // In ONNX Runtime, on the held-out samples, with the values of pinned.h taken from the float run.
+  Tally simulate(const Quantised& quantised) { return judge().measure(quantised.methods); }
 
  private:
-  Encoded encode_method(size_t method, const Widening& widening, const Abilities& abilities);
-  std::vector<Graph> encode_all(const Widening& widening, const Abilities& abilities);
-  std::vector<Step> ranked_steps(const Abilities& abilities);
-  Quantised search(const Abilities& abilities);
+  const Judge& judge();
+  Decision search(const Abilities& abilities, const Trial& trial);
 
-  std::vector<Graph> methods_;
-  const Samples& samples_;
-  const Goal goal_;
-  const double work_;
-  std::vector<size_t> held_out_;
-  Statistics statistics_;
-  std::deque<Ranges> ranges_;
-  WeightRounder rounder_{statistics_};
+  Calibrated model_;
+  std::span<const Parts> parts_;
+  const Division& samples_;
   std::optional<Judge> judge_;
-  std::map<Abilities, Quantised> results_;
 };
 
 }  // namespace hexane

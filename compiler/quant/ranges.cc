@@ -21,6 +21,31 @@ Encoding at_width(const Encoding& encoding, int bits) {
       {static_cast<float>(encoding.scale() / ratio)}, static_cast<int>(std::lround(encoding.zero_point * ratio)), bits};
 }
 
+// Of all the values that share the leader's encoding.
+Interval room_of(const Graph& graph, const Flow& flow, ValueId leader) {
+  Interval room{0, 0};
+  for (ValueId id = 0; id < flow.leader.size(); ++id) {
+    if (flow.leader[id] == leader) room = room.hull(graph.values[id].room);
+  }
+  return room;
+}
+
+// With 16 bits, clipping an input that goes further than the samples would cost more than all the rounding. The fewer
+// the samples, the further it may go. A lone sample is taken to be the whole range.
+Encoding with_headroom(const Distribution& likely, Interval limits, size_t samples) {
+  constexpr double kHarmlessNoise = 1e-7;
+  constexpr float kLeastHeadroom = 1.2F;
+  Distribution roomier = likely;
+  float headroom = samples > 1 ? 1.5F + 24.0F / static_cast<float>(samples) : 1;
+  while (headroom > kLeastHeadroom) {
+    roomier.range = limits.clamp(likely.range.scaled(headroom)).hull(likely.range);
+    if (roomier.range.is_finite() && roomier.relative_noise(roomier.full_range(16)) < kHarmlessNoise)
+      return roomier.full_range(16);
+    headroom /= kLeastHeadroom;
+  }
+  return likely.full_range(16);
+}
+
 // Of the roots of chains, as far as they are known and finite.
 std::map<ValueId, Interval> root_ranges(const Graph& graph, const Flow& flow, const Statistics& statistics) {
   std::map<ValueId, Interval> ranges;
@@ -34,9 +59,9 @@ std::map<ValueId, Interval> root_ranges(const Graph& graph, const Flow& flow, co
     } else if (leader.constant) {
       range = Histogram(leader.constant->values<float>()).range();
     } else if (statistics.histograms.contains(leader.name)) {
-      range = statistics.histograms.at(leader.name).range();
+      range = statistics.histograms.at(leader.name).range().hull(room_of(graph, flow, flow.leader[root]));
     }
-    if (std::isfinite(range.high - range.low)) ranges[root] = range;
+    if (range.is_finite()) ranges[root] = range;
   }
   return ranges;
 }
@@ -105,12 +130,13 @@ Ranges::Ranges(Graph& graph, const Statistics& statistics)
     : graph_(graph),
       statistics_(statistics),
       flow_(graph),
+      bounds_(find_bounds(graph)),
       curves_(trace_curves(graph, flow_, root_ranges(graph, flow_, statistics))) {
   const std::vector<bool> holders = find_mask_holders(graph, [&](ValueId id) {
     const auto found = statistics.histograms.find(graph.values[flow_.leader[id]].name);
     return found != statistics.histograms.end() ? found->second.range() : Interval{0, 0};
   });
-  for (const int bits : {8, 16}) felt_[bits] = find_felt(graph, flow_, statistics, curves_, bits);
+  for (const int bits : {8, 16}) felt_[bits] = find_felt(graph, flow_, statistics, curves_, bounds_, bits);
   for (auto& [place, constant] : felt_[16].softer_constants) {
     Node& node = graph.nodes[place.first];
     if (flow_.leader[node.outputs[0]] == node.inputs[place.second]) continue;  // it saturates with what it leads
@@ -154,7 +180,7 @@ Distribution Ranges::distribution(ValueId leader, int bits) const {
   if (value.constant) return Histogram(value.constant->values<float>()).within(limits);
   if (const auto found = statistics_.histograms.find(value.name); found != statistics_.histograms.end()) {
     Distribution result = found->second.within(limits);
-    result.range = {std::min(result.range.low, value.room.low), std::max(result.range.high, value.room.high)};
+    result.range = result.range.hull(limits.clamp(room_of(graph_, flow_, leader)));
     if (felt_.at(bits).is_masked[leader]) {
       if (std::isfinite(limits.low)) result.range.low = limits.low;
       if (std::isfinite(limits.high)) result.range.high = limits.high;
@@ -167,29 +193,35 @@ Distribution Ranges::distribution(ValueId leader, int bits) const {
   return Histogram(values).within(limits);
 }
 
+// How far headroom may go. But for an output, a value that kept one sign is taken to do so always: a Log may read it.
+Interval Ranges::limits(ValueId leader, int bits, Interval seen) const {
+  Interval limits = felt(leader, bits).clamp(bounds_[leader].interval.hull({0, 0}));
+  if (std::ranges::any_of(graph_.outputs, [&](ValueId id) { return flow_.leader[id] == leader; })) return limits;
+  if (seen.low == 0) limits.low = 0;
+  if (seen.high == 0) limits.high = 0;
+  return limits;
+}
+
+Encoding Ranges::sampled_encoding(ValueId leader, const Distribution& seen, int bits) const {
+  const Histogram& histogram = statistics_.histograms.at(graph_.values[leader].name);
+  const Interval furthest = limits(leader, bits, seen.range);
+  const double share = std::min(static_cast<double>(histogram.tensors()) / Histogram::kEnoughTensors, 1.0);
+  Distribution likely = seen.stretched(histogram.likely_range(furthest).hull(seen.range), share);
+  if (seen.fits_exactly(bits) && !likely.fits_exactly(bits)) likely = seen;
+  if (bits == 16) return with_headroom(likely, furthest, histogram.tensors());
+
+  const Interval room = room_of(graph_, flow_, leader);
+  if (is_result_[leader] || felt_.at(bits).is_masked[leader] || room.low < room.high) return likely.full_range(bits);
+  // A norm scales down the row that holds an outlier, and its error with it.
+  return is_normalised_[leader] ? likely.least_relative_error(bits) : likely.least_error(bits);
+}
+
 Ranges::Choice Ranges::choose(ValueId leader, int bits) const {
   const Value& value = graph_.values[leader];
   if (value.given && value.given->scales.size() == 1) return {at_width(as_unsigned(*value.given), bits), 0};
   const Distribution seen = distribution(leader, bits);
   const bool is_sampled = !value.constant && statistics_.histograms.contains(value.name);
-  Encoding encoding = seen.full_range(bits);
-  if (bits == 8 && is_sampled && !is_result_[leader] && !felt_.at(bits).is_masked[leader]) {
-    // A norm scales down the row that holds an outlier, and its error with it.
-    encoding = is_normalised_[leader] ? seen.least_relative_error(bits) : seen.least_error(bits);
-  }
-
-  // With 16 bits, clipping an input that goes further than the samples would cost more than all the rounding. A lone
-  // sample is taken to be the whole range.
-  constexpr float kHeadroom = 1.5F;
-  constexpr double kHarmlessNoise = 1e-7;
-  if (bits == 16 && is_sampled && statistics_.histograms.at(value.name).tensors() > 1) {
-    Distribution roomier = seen;
-    roomier.range = {felt(leader, bits).clamp(seen.range.low * kHeadroom),
-                     felt(leader, bits).clamp(seen.range.high * kHeadroom)};
-    if (std::isfinite(roomier.range.high - roomier.range.low) &&
-        roomier.relative_noise(roomier.full_range(bits)) < kHarmlessNoise)
-      encoding = roomier.full_range(bits);
-  }
+  const Encoding encoding = is_sampled ? sampled_encoding(leader, seen, bits) : seen.full_range(bits);
   return {encoding, seen.relative_noise(encoding)};
 }
 

@@ -32,10 +32,13 @@ class Ranges {
   const Choice& choice(ValueId id, int bits) const;
   Choice choose(ValueId leader, int bits) const;
   Distribution distribution(ValueId leader, int bits) const;
+  Interval limits(ValueId leader, int bits, Interval seen) const;
+  Encoding sampled_encoding(ValueId leader, const Distribution& seen, int bits) const;
 
   const Graph& graph_;
   const Statistics& statistics_;
   Flow flow_;
+  std::vector<Bounds> bounds_;
   std::map<ValueId, Curve> curves_;
   std::map<int, Felt> felt_;
   std::vector<bool> is_result_;

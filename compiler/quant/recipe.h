@@ -26,10 +26,15 @@ struct Override {
   bool matches(const std::string& node) const;
 };
 
+// dB. Below this, an output is no longer the model's answer.
+constexpr double kLeastUsableSqnr = 20;
+
 struct Goal {
   Recipe recipe;
   std::vector<Override> overrides;  // the last that matches counts
   double target_sqnr;               // for auto, in dB
+  bool is_default = false;          // the user named neither widths nor a target, and so expects a usable package
+  bool may_use_float = true;        // auto may keep nodes in float
 
   // Null if none matches.
   const Recipe* override_for(const std::string& node) const;

@@ -10,14 +10,18 @@
 namespace hexane {
 namespace {
 
-// Calls `visit` with the byte offset of each element of a dense tensor, and with that of its place in another.
-void for_each_element(const Tensor& dense, const Strided& place, auto visit) {
+// Calls `visit` with each run of bytes that lies unbroken in both a dense tensor and its place in another: with the
+// offsets here and there, and the length.
+void for_each_run(const Tensor& dense, const Strided& place, auto visit) {
   const size_t size = info(dense.type()).size;
-  const Shape& shape = dense.shape();
+  Shape shape = dense.shape();
+  int64_t run = 1;
+  for (; !shape.empty() && (shape.back() == 1 || place.strides[shape.size() - 1] == run); shape.pop_back())
+    run *= shape.back();
   Shape index(shape.size());
   int64_t there = place.offset;
-  for (size_t here = 0; here < dense.bytes().size(); here += size) {
-    visit(here, there * size, size);
+  for (size_t here = 0; here < dense.bytes().size(); here += run * size) {
+    visit(here, there * size, run * size);
     for (size_t axis = shape.size(); axis-- > 0;) {
       there += place.strides[axis];
       if (++index[axis] < shape[axis]) break;
@@ -25,14 +29,6 @@ void for_each_element(const Tensor& dense, const Strided& place, auto visit) {
       index[axis] = 0;
     }
   }
-}
-
-// Zero along an axis of one element, so that it can be repeated.
-Shape strides_of(const Shape& shape) {
-  Shape strides(shape.size());
-  int64_t stride = 1;
-  for (size_t axis = shape.size(); axis-- > 0; stride *= shape[axis]) strides[axis] = shape[axis] == 1 ? 0 : stride;
-  return strides;
 }
 
 template <typename To>
@@ -47,17 +43,24 @@ bool holds(DataType type, long double value) {
 
 }  // namespace
 
+Shape strides_of(const Shape& shape) {
+  Shape strides(shape.size());
+  int64_t stride = 1;
+  for (size_t axis = shape.size(); axis-- > 0; stride *= shape[axis]) strides[axis] = shape[axis] == 1 ? 0 : stride;
+  return strides;
+}
+
 Tensor gather(const Tensor& whole, const Shape& shape, const Strided& place) {
   Tensor part(whole.type(), shape);
   uint8_t* to = part.values<uint8_t>().data();
-  for_each_element(part, place,
+  for_each_run(part, place,
                    [&](size_t here, size_t there, size_t size) { std::memcpy(to + here, &whole.bytes()[there], size); });
   return part;
 }
 
 void scatter(const Tensor& part, const Strided& place, Tensor& whole) {
   uint8_t* to = whole.values<uint8_t>().data();
-  for_each_element(part, place,
+  for_each_run(part, place,
                    [&](size_t here, size_t there, size_t size) { std::memcpy(to + there, &part.bytes()[here], size); });
 }
 

@@ -24,6 +24,9 @@ struct Strided {
   Shape strides;
 };
 
+// Of a dense tensor. Zero along an axis of one element, so that it can be repeated.
+Shape strides_of(const Shape& shape);
+
 Tensor gather(const Tensor& whole, const Shape& shape, const Strided& place);
 
 // The two have the same type.

@@ -81,6 +81,7 @@ class QnnCompiler : public EngineCompiler {
  public:
   std::string name() const override { return "qnn"; }
   bool uses_npu() const override { return true; }
+  bool host_is_exact() const override { return false; }
 
   Abilities abilities(const Soc& soc) const override {
     const Architecture& architecture = architecture_for(soc.required_arch());

@@ -163,12 +163,16 @@ std::vector<uint8_t> export_onnx(const Graph& graph, std::span<const Node> nodes
   }
 
   if (std::ranges::count(nodes, "EPContext", &Node::type) > 0) keep_other_nodes_from_qnn(model);
+  return serialised(model);
+}
 
-  const size_t size = model.ByteSizeLong();
-  if (size > INT32_MAX) fail("the model takes {}, over ONNX's limit of 2 GB", format_bytes(size));
-  std::vector<uint8_t> bytes(size);
-  model.SerializeWithCachedSizesToArray(bytes.data());
-  return bytes;
+std::vector<std::string> op_types_in(const Node& node) {
+  std::vector<std::string> types{node.type()};
+  const auto* op = std::get_if<ops::Onnx>(&node.op);
+  onnx::NodeProto proto;
+  if (op != nullptr && op->has_subgraphs && proto.ParseFromString(op->node))
+    for_each_node(proto, [&](const onnx::NodeProto& inner) { types.push_back(inner.op_type()); });
+  return types;
 }
 
 }  // namespace hexane

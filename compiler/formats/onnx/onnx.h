@@ -30,10 +30,16 @@ class OnnxModel {
   // with a batch of 1 if that is left open.
   Graph import(const ShapesByName& shapes, Reading reading = Reading::kAsWritten) const;
 
+  // The model with none of the importer's work, for ONNX Runtime to give the right answers. It takes any shapes.
+  std::vector<uint8_t> reference() const;
+
  private:
   struct State;
   std::unique_ptr<State> state_;
 };
+
+// The node's type, and those of all the nodes in its subgraphs.
+std::vector<std::string> op_types_in(const Node& node);
 
 // A model that runs `nodes`, with QuantizeLinear and DequantizeLinear around the quantised ones. ONNX Runtime is left
 // to infer the types of all values but the inputs and the `declared`.

@@ -1,6 +1,6 @@
 #include "compiler/formats/onnx/outputs.h"
 
-#include "compiler/formats/onnx/tensors.h"
+#include "compiler/formats/onnx/writer.h"
 #include "runtime/base/error.h"
 
 namespace hexane {
@@ -11,9 +11,7 @@ std::vector<uint8_t> with_outputs(Bytes model, const std::vector<std::string>& n
     fail("the package has an ONNX model that is damaged; compile it again");
   proto.mutable_graph()->clear_output();
   for (const std::string& name : names) proto.mutable_graph()->add_output()->set_name(name);
-  std::vector<uint8_t> bytes(proto.ByteSizeLong());
-  proto.SerializeWithCachedSizesToArray(bytes.data());
-  return bytes;
+  return serialised(proto);
 }
 
 }  // namespace hexane

@@ -277,6 +277,8 @@ OnnxModel::~OnnxModel() = default;
 
 uint64_t OnnxModel::hash() const { return state_->source.hash; }
 
+std::vector<uint8_t> OnnxModel::reference() const { return export_source(state_->source); }
+
 Graph OnnxModel::import(const ShapesByName& shapes, Reading reading) const {
   return within(state_->path.string(), [&] {
     Source source = state_->source;

@@ -36,6 +36,9 @@ struct Source {
   uint64_t hash = 0;
 };
 
+// As OnnxModel::reference describes.
+std::vector<uint8_t> export_source(const Source& source);
+
 // The source at these input shapes, as OnnxModel::import describes.
 Graph import_source(const Source& source, const ShapesByName& shapes);
 

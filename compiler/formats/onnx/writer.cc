@@ -4,6 +4,7 @@
 
 #include "compiler/formats/onnx/tensors.h"
 #include "runtime/base/arrays.h"
+#include "runtime/base/error.h"
 #include "runtime/base/text.h"
 
 namespace hexane {
@@ -111,6 +112,14 @@ void declare(const TensorSpec& spec, onnx::ValueInfoProto& proto) {
   type.set_elem_type(static_cast<int>(spec.type));
   onnx::TensorShapeProto& shape = *type.mutable_shape();
   for (const int64_t size : spec.shape) shape.add_dim()->set_dim_value(size);
+}
+
+std::vector<uint8_t> serialised(const onnx::ModelProto& model) {
+  const size_t size = model.ByteSizeLong();
+  if (size > INT32_MAX) fail("the model takes {}, over ONNX's limit of 2 GB", format_bytes(size));
+  std::vector<uint8_t> bytes(size);
+  model.SerializeWithCachedSizesToArray(bytes.data());
+  return bytes;
 }
 
 }  // namespace hexane

@@ -51,4 +51,7 @@ void keep_other_nodes_from_qnn(onnx::ModelProto& model);
 
 void declare(const TensorSpec& spec, onnx::ValueInfoProto& proto);
 
+// Fails beyond ONNX's limit of 2 GB.
+std::vector<uint8_t> serialised(const onnx::ModelProto& model);
+
 }  // namespace hexane

@@ -1,0 +1,110 @@
+#include "compiler/compare/outputs.h"
+
+#include "runtime/base/error.h"
+
+namespace hexane::compare {
+namespace {
+
+std::string remark_on(const Part& part) {
+  if (!part.output) return "it decides a choice";
+  if (part.is_probability) return "by its absolute error";
+  return part.groups.sizes.empty() ? "" : formatted("the worst of {} scales", part.groups.sizes.size());
+}
+
+// The less, the worse.
+double standing(const OutputReport& part) {
+  constexpr double kUsable = 20;
+  return part.accuracy.sqnr().value_or(part.accuracy.is_poor(kUsable) ? -Accuracy::kExact : Accuracy::kExact);
+}
+
+}  // namespace
+
+const Tensor& check_spec(const Tensor& tensor, const TensorSpec& spec) {
+  if (tensor.type() != spec.type || tensor.shape() != spec.shape)
+    fail("a run gave {} {} for {}", info(tensor.type()).name, to_string(tensor.shape()), to_string(spec));
+  return tensor;
+}
+
+OutputJudge::OutputJudge(const Graph& graph, const index::PlanT& plan, Parts parts, const std::map<ValueId, size_t>& layers)
+    : graph_(graph), plan_(plan), parts_(std::move(parts)) {
+  std::erase_if(parts_, [&](const Part& part) { return !part.output && (part.follows_pinned || !layers.contains(part.value)); });
+  for (const Part& part : parts_) {
+    auto layer = layers.find(part.value);
+    if (layer == layers.end()) layer = layers.find(graph.outputs[part.output.value()]);
+    reports_.push_back({.spec = part.spec,
+                        .layer = layer != layers.end() ? std::optional(layer->second) : std::nullopt,
+                        .remark = remark_on(part)});
+  }
+}
+
+bool OutputJudge::needs(const Value& value) const {
+  return std::ranges::any_of(graph_.outputs, [&](ValueId id) { return graph_.values[id].name == value.name; }) ||
+         std::ranges::any_of(plan_.output_parts, [&](const auto& part) { return part->value->name == value.name; }) ||
+         std::ranges::any_of(parts_, [&](const Part& part) { return !part.output && part.spec.name == value.name; });
+}
+
+// What cannot be found, as a constant cannot, is taken from `otherwise`.
+std::vector<Tensor> OutputJudge::outputs(const Lookup& find, std::span<const Tensor> otherwise) const {
+  std::vector<Tensor> all;
+  for (const TensorSpec& spec : graph_.specs(graph_.outputs)) {
+    const Tensor* whole = find(spec.name);
+    const bool is_found = whole != nullptr && std::ranges::count(plan_.output_parts, all.size(), &index::OutputPartT::output) == 0;
+    all.push_back(check_spec(is_found ? *whole : otherwise[all.size()], spec));
+  }
+  for (const auto& part : plan_.output_parts) {
+    Tensor& whole = all[part->output];
+    if (const Tensor* tensor = find(part->value->name)) {
+      scatter(converted(check_spec(*tensor, spec_of(*part->value)), whole.type()),
+              {part->offset, {part->strides.begin(), part->strides.end()}}, whole);
+    }
+  }
+  return all;
+}
+
+void OutputJudge::add(const Run& run) {
+  const std::vector<Tensor> exact = outputs(run.exact, run.source);
+  const std::vector<Tensor> delivered = outputs(run.delivered, run.source);
+  const std::vector<Tensor> produced = outputs(run.produced, delivered);
+  for (size_t i = 0; i < parts_.size(); ++i) {
+    const Part& part = parts_[i];
+    OutputReport& report = reports_[i];
+    if (!part.output) {
+      report.accuracy.add(part, *run.produced(part.spec.name), *run.exact(part.spec.name));
+      continue;
+    }
+    const Tensor expected = part.within(exact);
+    report.accuracy.add(part, part.within(delivered), expected);
+    if (!part.follows_pinned) report.rewritten.add(part, expected, part.within(run.source));
+    if (!run.checks_device) continue;
+    (report.graph ? *report.graph : report.graph.emplace()).add(part, part.within(produced), expected);
+    (report.engine ? *report.engine : report.engine.emplace()).add(part, part.within(delivered), part.within(produced));
+  }
+}
+
+// Floats that follow a choice cannot be compared, so the values that decide it are judged in their place.
+bool OutputJudge::belongs_to(const Part& part, size_t output) const {
+  const auto is_hidden = [&](const Part& other) { return other.output == output && other.follows_pinned; };
+  if (!std::ranges::any_of(parts_, is_hidden) || info(graph_.values[graph_.outputs[output]].type).kind != 'f')
+    return part.output == output;
+  return !part.output || (part.output == output && !part.follows_pinned);
+}
+
+std::vector<OutputReport> OutputJudge::conclude() const {
+  std::vector<OutputReport> outputs;
+  for (const TensorSpec& spec : graph_.specs(graph_.outputs)) {
+    std::vector<OutputReport> parts;
+    for (size_t i = 0; i < parts_.size(); ++i) {
+      if (belongs_to(parts_[i], outputs.size())) parts.push_back(reports_[i]);
+    }
+    OutputReport& output = outputs.emplace_back(
+        parts.empty() ? OutputReport{.spec = {}, .layer = {}, .remark = "not compared, since it is random"}
+                      : std::ranges::min(parts, {}, standing));
+    output.spec = spec;
+    if (parts.size() < 2) continue;
+    output.remark = "its worst part";
+    output.parts = std::move(parts);
+  }
+  return outputs;
+}
+
+}  // namespace hexane::compare

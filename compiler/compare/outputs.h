@@ -1,0 +1,46 @@
+// Judges a run's outputs part by part, as the compiler does.
+#pragma once
+
+#include <functional>
+
+#include "compiler/compare/report.h"
+#include "runtime/package/package.h"
+
+namespace hexane::compare {
+
+// Gives the tensor back, or fails.
+const Tensor& check_spec(const Tensor& tensor, const TensorSpec& spec);
+
+class OutputJudge {
+ public:
+  // Finds a value of one run by its name, as the source model has it. Null if the run did not show it.
+  using Lookup = std::function<const Tensor*(const std::string& name)>;
+
+  struct Run {
+    std::span<const Tensor> source;  // the outputs of the model as it came
+    Lookup exact;                    // after the compiler's rewrites, in float
+    Lookup produced;                 // by the engine's layers
+    Lookup delivered;                // by the device
+    bool checks_device;              // if so, the last two may differ
+  };
+
+  // `layers` has, for each value that a layer gives, the layer's position.
+  OutputJudge(const Graph& graph, const index::PlanT& plan, Parts parts, const std::map<ValueId, size_t>& layers);
+
+  // Whether it looks the value up.
+  bool needs(const Value& value) const;
+
+  void add(const Run& run);
+  std::vector<OutputReport> conclude() const;
+
+ private:
+  std::vector<Tensor> outputs(const Lookup& find, std::span<const Tensor> otherwise) const;
+  bool belongs_to(const Part& part, size_t output) const;
+
+  const Graph& graph_;
+  const index::PlanT& plan_;
+  Parts parts_;
+  std::vector<OutputReport> reports_;  // for each part
+};
+
+}  // namespace hexane::compare

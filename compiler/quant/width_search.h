@@ -1,0 +1,20 @@
+// auto's search for the cheapest widths.
+#pragma once
+
+#include "compiler/quant/candidates.h"
+#include "compiler/quant/judge.h"
+
+namespace hexane {
+
+// Runs a candidate on the held-out samples, in simulation or on its engine.
+using Trial = std::function<Verdict(const Quantised&)>;
+
+struct Outcome {
+  Quantised quantised;
+  Verdict verdict;
+};
+
+// The cheapest whose noise is surely `margin` dB below the goal's target; or the widest, if even those miss the target.
+Outcome cheapest_widths(const Candidates& candidates, const Judge& judge, const Trial& trial, double margin);
+
+}  // namespace hexane
