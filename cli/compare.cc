@@ -46,7 +46,9 @@ Json output_json(const OutputReport& output) {
   return entry;
 }
 
-std::string remark_on(const OutputReport& output) { return output.remark.empty() ? "" : formatted(" ({})", output.remark); }
+std::string remark_on(const OutputReport& output) {
+  return output.remark.empty() ? "" : formatted(" ({})", output.remark);
+}
 
 Json report_json(const Report& report) {
   const compare::Verdict& verdict = report.verdict;
@@ -81,7 +83,8 @@ void print_report(const Report& report) {
   for (const OutputReport& output : report.outputs) {
     print("output {}: {} against float, over {}{}", output.spec.name, output.accuracy.text(),
           plural(report.samples, "input"), remark_on(output));
-    for (const OutputReport& part : output.parts) print("  part {}: {}{}", part.spec.name, part.accuracy.text(), remark_on(part));
+    for (const OutputReport& part : output.parts)
+      print("  part {}: {}{}", part.spec.name, part.accuracy.text(), remark_on(part));
     if (output.graph && output.engine)
       print("  its QDQ graph: {} against float; QNN: {} against that graph", output.graph->text(),
             output.engine->text());

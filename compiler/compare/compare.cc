@@ -56,7 +56,8 @@ LayerReport describe(const Layer& layer) {
 // The inputs, for the one method that they go through.
 class Inputs : public Samples {
  public:
-  Inputs(std::span<const SampleFiles> files, const index::IndexT& index, size_t method) : files_(files), index_(index), method_(method) {}
+  Inputs(std::span<const SampleFiles> files, const index::IndexT& index, size_t method)
+      : files_(files), index_(index), method_(method) {}
 
   size_t size() const override { return files_.size(); }
   bool fits(size_t, size_t) const override { return true; }
@@ -76,7 +77,8 @@ class Inputs : public Samples {
 class Follower {
  public:
   // `graph` is the source as the compiler rewrote it before quantising.
-  Follower(const Graph& source, const Graph& graph, const index::PlanT& plan, Parts parts, Tracer& tracer, Report& report)
+  Follower(const Graph& source, const Graph& graph, const index::PlanT& plan, Parts parts, Tracer& tracer,
+           Report& report)
       : source_(source, source.nodes, source.inputs, source.outputs),
         graph_(graph),
         plan_(plan),
@@ -143,7 +145,8 @@ class Follower {
 
   OutputJudge::Lookup lookup(Tensor Live::* form) const {
     return [this, form](const std::string& name) -> const Tensor* {
-      const auto found = std::ranges::find(live_, name, [&](const auto& entry) { return graph_.values[entry.first].name; });
+      const auto found =
+          std::ranges::find(live_, name, [&](const auto& entry) { return graph_.values[entry.first].name; });
       return found != live_.end() ? &(found->second.*form) : nullptr;
     };
   }
@@ -212,7 +215,8 @@ Report compare(Session& session, std::span<const SampleFiles> samples, const Opt
 
   Tracer tracer(session, method);
   const Inputs inputs(samples, index, method);
-  Follower follower(source, graph, *session.target().plans[method], find_parts({&graph, 1}, inputs).front(), tracer, report);
+  Follower follower(source, graph, *session.target().plans[method], find_parts({&graph, 1}, inputs).front(), tracer,
+                    report);
   const bool check_device = report.engine == "qnn" && session.device().kind != Device::Kind::kHost &&
                             std::ranges::none_of(tracer.probes(), &Probe::sealed);
   for (size_t n = 0; n < samples.size(); ++n) {

@@ -87,7 +87,8 @@ class Cutter {
     const auto is_stranger = [&](uint32_t input) { return strangers_.contains(probe.partition->values[input]->name); };
     std::vector<const Node*> nodes = nodes_behind(id);
     const bool is_random = std::ranges::any_of(nodes, [](const Node* node) { return draws_at_random(*node); });
-    const bool judged = entering || (!probe.sealed && !is_random && std::ranges::none_of(probe.node->inputs, is_stranger));
+    const bool judged =
+        entering || (!probe.sealed && !is_random && std::ranges::none_of(probe.node->inputs, is_stranger));
     seen_[id] = true;
     return within(formatted("the layer of '{}'", spec.name),
                   [&] { return Layer(graph_, probe, id, std::move(nodes), judged); });

@@ -25,9 +25,11 @@ const Tensor& check_spec(const Tensor& tensor, const TensorSpec& spec) {
   return tensor;
 }
 
-OutputJudge::OutputJudge(const Graph& graph, const index::PlanT& plan, Parts parts, const std::map<ValueId, size_t>& layers)
+OutputJudge::OutputJudge(const Graph& graph, const index::PlanT& plan, Parts parts,
+                         const std::map<ValueId, size_t>& layers)
     : graph_(graph), plan_(plan), parts_(std::move(parts)) {
-  std::erase_if(parts_, [&](const Part& part) { return !part.output && (part.follows_pinned || !layers.contains(part.value)); });
+  std::erase_if(
+      parts_, [&](const Part& part) { return !part.output && (part.follows_pinned || !layers.contains(part.value)); });
   for (const Part& part : parts_) {
     auto layer = layers.find(part.value);
     if (layer == layers.end()) layer = layers.find(graph.outputs[part.output.value()]);
@@ -48,7 +50,8 @@ std::vector<Tensor> OutputJudge::outputs(const Lookup& find, std::span<const Ten
   std::vector<Tensor> all;
   for (const TensorSpec& spec : graph_.specs(graph_.outputs)) {
     const Tensor* whole = find(spec.name);
-    const bool is_found = whole != nullptr && std::ranges::count(plan_.output_parts, all.size(), &index::OutputPartT::output) == 0;
+    const bool is_found =
+        whole != nullptr && std::ranges::count(plan_.output_parts, all.size(), &index::OutputPartT::output) == 0;
     all.push_back(check_spec(is_found ? *whole : otherwise[all.size()], spec));
   }
   for (const auto& part : plan_.output_parts) {

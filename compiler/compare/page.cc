@@ -170,7 +170,8 @@ std::string outputs_of(const Report& report) {
   };
   for (const OutputReport& output : report.outputs) {
     add_row(output.spec.name, output);
-    for (const OutputReport& part : output.parts) add_row(formatted("{}, part {}", output.spec.name, part.spec.name), part);
+    for (const OutputReport& part : output.parts)
+      add_row(formatted("{}, part {}", output.spec.name, part.spec.name), part);
   }
   return html + "</table>\n";
 }

@@ -43,7 +43,8 @@ std::optional<double> Accuracy::sqnr() const {
   if (counts_) return std::nullopt;
   double least = kExact;
   for (const Energy& group : groups_) {
-    if (group.noise != 0) least = std::min(least, std::isnan(group.noise) ? -kExact : to_decibels(group.noise / group.signal));
+    if (group.noise != 0)
+      least = std::min(least, std::isnan(group.noise) ? -kExact : to_decibels(group.noise / group.signal));
   }
   return least;
 }

@@ -6,12 +6,13 @@ namespace hexane {
 Reference::Reference(const OnnxModel& model, std::span<const Parts> parts, const Samples& samples)
     : parts_(parts), samples_(samples) {
   const ort::Session source(model.reference(), {.optimise = false});
-  for_each_run("running the source model", parts.size(), samples, std::identity(), [&](size_t sample, size_t method, size_t) {
-    const std::vector<Tensor> inputs = samples.inputs(sample, method);
-    source.run(std::vector<ort::View>(inputs.begin(), inputs.end()), [&](std::span<const ort::View> results) {
-      std::ranges::transform(results, std::back_inserter(outputs_[{sample, method}]), &ort::View::copy);
-    });
-  });
+  for_each_run(
+      "running the source model", parts.size(), samples, std::identity(), [&](size_t sample, size_t method, size_t) {
+        const std::vector<Tensor> inputs = samples.inputs(sample, method);
+        source.run(std::vector<ort::View>(inputs.begin(), inputs.end()), [&](std::span<const ort::View> results) {
+          std::ranges::transform(results, std::back_inserter(outputs_[{sample, method}]), &ort::View::copy);
+        });
+      });
 }
 
 Tally Reference::measure(Session& session, size_t count) const {

@@ -27,10 +27,12 @@ bool check_samples(std::span<const Graph> methods, const Samples& samples, const
             ? formatted("the model has no encoding of its own for '{}', so ", graph.values[*id].name)
             : "";
     if (samples.size() == 0)
-      fail(Code::kUsage, "{}quantising needs sample inputs; give --calib a folder of typical images, .npy or .npz files", cause);
+      fail(Code::kUsage,
+           "{}quantising needs sample inputs; give --calib a folder of typical images, .npy or .npz files", cause);
     if (recipe.is_auto() && samples.size() < kFewestToHoldOut) {
       fail(Code::kUsage,
-           "{}auto needs at least {} calibration samples, to check its choices on some that it has not seen, but has {}; "
+           "{}auto needs at least {} calibration samples, to check its choices on some that it has not seen, but has "
+           "{}; "
            "give more (100 is a good number), or name a recipe such as --quant 16a8w",
            cause, kFewestToHoldOut, samples.size());
     }
@@ -205,8 +207,8 @@ class TargetsCompiler {
     // What a model's own encodings lose is not Hexane's to mend.
     const bool is_ours = !decision->culprits.empty() || std::ranges::none_of(methods_, has_given_activations);
     if (goal.is_default && verdict.sqnr() < kLeastUsableSqnr && is_ours) refuse(target, verdict);
-    entry.notes.push_back(formatted("the target of {} dB is out of reach; `hexane compare` shows where the noise arises",
-                                    goal.target_sqnr));
+    entry.notes.push_back(formatted(
+        "the target of {} dB is out of reach; `hexane compare` shows where the noise arises", goal.target_sqnr));
   }
 
   std::string describe(const Part& part) const {
@@ -223,9 +225,11 @@ class TargetsCompiler {
         !culprits.empty()
             ? formatted("Integers cannot serve {}. Leave out --no-fallback to keep that in float", abridged(culprits))
             : formatted("It comes from {}, and float in place of integers does not help", producer_of(*verdict.part));
-    fail("on {}, {} has only {:.1f} dB, and under {:g} dB it is not the model's answer. {}. To write the package all the "
-         "same, name a recipe or a --target-sqnr; `hexane compare` then shows each layer's noise",
-         target.soc->name, describe(*verdict.part), verdict.sqnr(), kLeastUsableSqnr, cause);
+    fail(
+        "on {}, {} has only {:.1f} dB, and under {:g} dB it is not the model's answer. {}. To write the package all "
+        "the "
+        "same, name a recipe or a --target-sqnr; `hexane compare` then shows each layer's noise",
+        target.soc->name, describe(*verdict.part), verdict.sqnr(), kLeastUsableSqnr, cause);
   }
 
   std::string producer_of(const Part& part) const {

@@ -86,8 +86,7 @@ class Calibrator {
     for (size_t method = 0; method < methods.size(); ++method) {
       flows_.emplace_back(methods[method]);
       size_t visits = 0;
-      for (size_t sample = 0; sample < samples.size(); ++sample)
-        visits += samples.fits(sample, method);
+      for (size_t sample = 0; sample < samples.size(); ++sample) visits += samples.fits(sample, method);
       for (const auto& [input, patches] : readers_.emplace_back(find_readers(methods[method]))) {
         if (visits == 0) continue;
         const Layer shape{patches.channels().groups, patches.channels().row, patches.taps()};

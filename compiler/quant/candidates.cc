@@ -31,12 +31,14 @@ Widening Candidates::everything() const {
 
 Encoded Candidates::method_at(size_t method, const Widening& widening) const {
   const Ranges& ranges = ranges_[method];
-  return encode(ranges, Widths(ranges.graph(), ranges.flow(), goal(), widening, abilities_), abilities_, model_.rounder);
+  return encode(ranges, Widths(ranges.graph(), ranges.flow(), goal(), widening, abilities_), abilities_,
+                model_.rounder);
 }
 
 Quantised Candidates::at(const Widening& widening) const {
   Quantised result{methods_, {}};
-  for (size_t method = 0; method < methods_.size(); ++method) result.methods.push_back(method_at(method, widening).graph);
+  for (size_t method = 0; method < methods_.size(); ++method)
+    result.methods.push_back(method_at(method, widening).graph);
   return result;
 }
 

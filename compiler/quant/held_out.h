@@ -13,7 +13,8 @@ struct Division {
   Subset held_out;
 };
 
-// Holds out up to a quarter. A sample whose inputs go far beyond all the others' was given for its range, and is fitted.
+// Holds out up to a quarter. A sample whose inputs go far beyond all the others' was given for its range, and is
+// fitted.
 Division divide(const Samples& samples, std::span<const Graph> methods);
 
 // For a model that has nothing to fit.

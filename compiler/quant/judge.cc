@@ -48,11 +48,12 @@ Judge::Judge(std::span<const Graph> methods, std::span<const Parts> parts, const
     const Ports& ports = ports_[method];
     return Runner(methods[method], methods[method].nodes, ports.inputs, joined(ports.pinned, ports.judged));
   };
-  for_each_run("running in float", methods.size(), samples, load, [&](size_t sample, size_t method, const Runner& runner) {
-    Values answers;
-    advance(runner, start(sample, method), answers);
-    answers_[{sample, method}] = std::move(answers);
-  });
+  for_each_run("running in float", methods.size(), samples, load,
+               [&](size_t sample, size_t method, const Runner& runner) {
+                 Values answers;
+                 advance(runner, start(sample, method), answers);
+                 answers_[{sample, method}] = std::move(answers);
+               });
 }
 
 Values Judge::start(size_t sample, size_t method) const {
@@ -72,11 +73,12 @@ Tally Judge::measure(std::span<const Graph> quantised) const {
     return Runner(graph, unpinned(graph.nodes), joined(ports.inputs, ports.pinned), ports.judged);
   };
   Tally tally;
-  for_each_run("checking widths", ports_.size(), samples_, load, [&](size_t sample, size_t method, const Runner& runner) {
-    Values values;
-    advance(runner, start(sample, method), values);
-    tally_parts(parts_[method], values, answers_.at({sample, method}), tally);
-  });
+  for_each_run("checking widths", ports_.size(), samples_, load,
+               [&](size_t sample, size_t method, const Runner& runner) {
+                 Values values;
+                 advance(runner, start(sample, method), values);
+                 tally_parts(parts_[method], values, answers_.at({sample, method}), tally);
+               });
   return tally;
 }
 

@@ -31,7 +31,7 @@ const Node* layer_behind(const Graph& graph, ValueId id) {
 }
 
 ChannelGroups grouped(size_t axis, std::vector<double> sizes) {
-  constexpr double kSpread = 8;        // within a group
+  constexpr double kSpread = 8;         // within a group
   constexpr double kNegligible = 1e-6;  // of the largest: no more than its rounding in float32
   if (sizes.size() < 2) return {};
   std::vector<size_t> order(sizes.size());

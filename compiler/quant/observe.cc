@@ -63,17 +63,18 @@ void observe(std::span<const Graph> methods, const Samples& samples, const Obser
     for (const ValueId id : graph.inputs) computed.erase(id);
     return Runner(graph, graph.nodes, graph.inputs, {computed.begin(), computed.end()});
   };
-  for_each_run(observation.activity, methods.size(), samples, load, [&](size_t sample, size_t method, const Runner& runner) {
-    const std::vector<Tensor> inputs = samples.inputs(sample, method);
-    runner.run(std::vector<ort::View>(inputs.begin(), inputs.end()), [&](std::span<const ort::View> results) {
-      Seen seen;
-      for (size_t i = 0; i < inputs.size(); ++i) {
-        if (wanted.contains(runner.inputs()[i])) seen[runner.inputs()[i]] = inputs[i].values<float>();
-      }
-      for (size_t i = 0; i < results.size(); ++i) seen[runner.outputs()[i]] = results[i].values<float>();
-      observation.visit(sample, method, seen);
-    });
-  });
+  for_each_run(
+      observation.activity, methods.size(), samples, load, [&](size_t sample, size_t method, const Runner& runner) {
+        const std::vector<Tensor> inputs = samples.inputs(sample, method);
+        runner.run(std::vector<ort::View>(inputs.begin(), inputs.end()), [&](std::span<const ort::View> results) {
+          Seen seen;
+          for (size_t i = 0; i < inputs.size(); ++i) {
+            if (wanted.contains(runner.inputs()[i])) seen[runner.inputs()[i]] = inputs[i].values<float>();
+          }
+          for (size_t i = 0; i < results.size(); ++i) seen[runner.outputs()[i]] = results[i].values<float>();
+          observation.visit(sample, method, seen);
+        });
+      });
 }
 
 }  // namespace hexane

@@ -83,7 +83,8 @@ class PartFinder {
       place.strides = *strides;
     }
     const Node* node = open_producer(id);
-    if (node == nullptr || node->type() != "Concat" || node->inputs.size() > kMostJoined || visited_.size() > kMostVisits)
+    if (node == nullptr || node->type() != "Concat" || node->inputs.size() > kMostJoined ||
+        visited_.size() > kMostVisits)
       return {grouped_part(id, place)};
 
     const size_t axis = *index_within(std::get<ops::Onnx>(node->op).integer("axis", 0), place.strides.size());

@@ -1,5 +1,5 @@
-// A model's outputs, as their user reads them. One tensor may hold boxes in pixels beside scores below one, and its SQNR
-// would then say nothing of the scores, nor would its one encoding hold them.
+// A model's outputs, as their user reads them. One tensor may hold boxes in pixels beside scores below one, and its
+// SQNR would then say nothing of the scores, nor would its one encoding hold them.
 #pragma once
 
 #include "compiler/quant/magnitudes.h"

@@ -1,6 +1,6 @@
-// Some nodes turn the least noise into a wholly different output: a TopK swaps two rows that nearly tie, and a random op
-// needs no noise at all. To judge quantisation, their outputs are pinned to those of the float run, and what they choose
-// by is judged instead.
+// Some nodes turn the least noise into a wholly different output: a TopK swaps two rows that nearly tie, and a random
+// op needs no noise at all. To judge quantisation, their outputs are pinned to those of the float run, and what they
+// choose by is judged instead.
 #pragma once
 
 #include "compiler/graph/graph.h"

@@ -76,13 +76,15 @@ Quantiser::Quantiser(std::vector<Graph> methods, std::span<const Parts> parts, c
     }
   }
   if (samples.fitted.size() == 0) return;
-  equalise(model_.methods, Subset(samples.fitted, affordable(4e11, work_of(model_.methods), 8, 256)), model_.goal.recipe);
+  equalise(model_.methods, Subset(samples.fitted, affordable(4e11, work_of(model_.methods), 8, 256)),
+           model_.goal.recipe);
   model_.statistics = calibrate(model_.methods, samples.fitted);
 }
 
 // With too few samples to hold any out, only weights are left to choose widths for.
 const Judge& Quantiser::judge() {
-  if (!judge_) judge_.emplace(model_.methods, parts_, samples_.held_out.size() > 0 ? samples_.held_out : samples_.fitted);
+  if (!judge_)
+    judge_.emplace(model_.methods, parts_, samples_.held_out.size() > 0 ? samples_.held_out : samples_.fitted);
   return *judge_;
 }
 

@@ -8,8 +8,8 @@ namespace hexane {
 
 struct Decision {
   Quantised quantised;
-  std::optional<Verdict> verdict = {};  // by which auto chose
-  std::vector<std::string> notes = {};  // what it chose
+  std::optional<Verdict> verdict = {};     // by which auto chose
+  std::vector<std::string> notes = {};     // what it chose
   std::vector<std::string> culprits = {};  // the nodes, described, that it would have kept in float if it might
 };
 

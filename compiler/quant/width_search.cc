@@ -27,8 +27,8 @@ std::vector<Step> ranked_steps(const Candidates& candidates, const Judge& judge)
   std::vector<Step> ranked;
   ranked.reserve(steps.size());
   for (auto& [name, step] : steps) {
-    log::debug("widening {} would remove noise at -{:.1f} dB, for {:.3g} multiplications", name, to_decibels(step.blame),
-               step.cost);
+    log::debug("widening {} would remove noise at -{:.1f} dB, for {:.3g} multiplications", name,
+               to_decibels(step.blame), step.cost);
     ranked.push_back(std::move(step));
   }
   std::ranges::stable_sort(ranked, std::greater(), [](const Step& step) { return step.blame / (step.cost + 1); });

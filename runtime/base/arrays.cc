@@ -54,14 +54,14 @@ Tensor gather(const Tensor& whole, const Shape& shape, const Strided& place) {
   Tensor part(whole.type(), shape);
   uint8_t* to = part.values<uint8_t>().data();
   for_each_run(part, place,
-                   [&](size_t here, size_t there, size_t size) { std::memcpy(to + here, &whole.bytes()[there], size); });
+               [&](size_t here, size_t there, size_t size) { std::memcpy(to + here, &whole.bytes()[there], size); });
   return part;
 }
 
 void scatter(const Tensor& part, const Strided& place, Tensor& whole) {
   uint8_t* to = whole.values<uint8_t>().data();
   for_each_run(part, place,
-                   [&](size_t here, size_t there, size_t size) { std::memcpy(to + there, &part.bytes()[here], size); });
+               [&](size_t here, size_t there, size_t size) { std::memcpy(to + there, &part.bytes()[here], size); });
 }
 
 Tensor transposed(const Tensor& tensor) {
