@@ -103,8 +103,10 @@ void Blame::add_steps(const Encoded& narrow, const Parts& parts, std::vector<Val
         coarseness += present.emplace_back(&suspect)->coarseness + kLeastCoarseness;
       }
       const double noise = present.empty() ? 0 : stretches.noise(stretch, variant);
-      for (const Suspect* suspect : present)
+      for (const Suspect* suspect : present) {
         suspect->step->blame += noise * (suspect->coarseness + kLeastCoarseness) / coarseness;
+        suspect->step->sensitivity = std::max(suspect->step->sensitivity, noise / coarseness);
+      }
     }
   };
   probe(values, [&](Graph& variant, ValueId id, size_t) {

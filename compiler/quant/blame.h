@@ -10,8 +10,9 @@ namespace hexane {
 // operand is narrowed, that counts as its weights.
 struct Step {
   Widening widening;
-  double cost = 0;   // in multiplications
-  double blame = 0;  // the noise that it would take from the outputs, as a share of their energy
+  double cost = 0;         // in multiplications
+  double blame = 0;        // the noise that it would take from the outputs, as a share of their energy
+  double sensitivity = 0;  // that, over the relative noise of its own rounding
 };
 
 // By a name that is the same in all methods.

@@ -1,6 +1,14 @@
 #include "compiler/quant/candidates.h"
 
+#include "compiler/quant/noise.h"
+
 namespace hexane {
+namespace {
+
+// Hundreds of values may each add this much.
+HarmlessNoise usual_harmless(const Goal& goal) { return {to_noise(std::max(70.0, goal.target_sqnr + 35))}; }
+
+}  // namespace
 
 Candidates::Candidates(Calibrated& model, const Abilities& abilities, const std::set<std::string>& in_float)
     : model_(model), abilities_(abilities), methods_(model.methods) {
@@ -8,8 +16,23 @@ Candidates::Candidates(Calibrated& model, const Abilities& abilities, const std:
     for (Node& node : graph.nodes) {
       if (in_float.contains(node.name)) node.float_reason = "auto keeps it in float, since 16 bits lose too much there";
     }
-    ranges_.emplace_back(graph, model.statistics);
+    ranges_.emplace_back(graph, model.statistics, usual_harmless(model.goal));
   }
+}
+
+void Candidates::share_headroom(std::span<const Step> steps) {
+  constexpr double kBelowTarget = 8;   // dB, for all the values together
+  constexpr double kMostFactor = 100;  // since a few samples may miss that a value matters
+  const auto is_value = [](const Step& step) { return step.widening.weights.empty(); };
+  const double share =
+      to_noise(goal().target_sqnr + kBelowTarget) / static_cast<double>(std::ranges::count_if(steps, is_value));
+  HarmlessNoise harmless = usual_harmless(goal());
+  for (const Step& step : steps) {
+    if (!is_value(step) || step.sensitivity == 0) continue;
+    for (const std::string& name : step.widening.values)
+      harmless.by_name[name] = std::min(share / step.sensitivity, kMostFactor * harmless.usual);
+  }
+  for (Ranges& ranges : ranges_) ranges.set_harmless(harmless);
 }
 
 Widening Candidates::all_activations() const {

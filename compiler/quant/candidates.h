@@ -2,7 +2,7 @@
 
 #include <deque>
 
-#include "compiler/quant/encode.h"
+#include "compiler/quant/blame.h"
 
 namespace hexane {
 
@@ -34,6 +34,9 @@ class Candidates {
   const Abilities& abilities() const { return abilities_; }
   std::span<const Graph> methods() const { return methods_; }
   const Ranges& ranges(size_t method) const { return ranges_[method]; }
+
+  // From now on, 16-bit values have the more headroom the less the outputs feel their rounding.
+  void share_headroom(std::span<const Step> steps);
 
   Widening all_activations() const;
   Widening everything() const;

@@ -3,7 +3,6 @@
 #include <array>
 #include <bit>
 #include <cmath>
-#include <numeric>
 
 #include "runtime/base/error.h"
 
@@ -56,32 +55,7 @@ Interval extremes_of(std::span<const float> values) {
   return {low, high};
 }
 
-// Peaks follow Gumbel's law, by which the largest of them grows with the logarithm of their number. A peak that two
-// tensors share is a limit, as white is in an image.
-float likely_peak(std::span<const float> peaks) {
-  constexpr double kGumbelScale = 0.78;  // in standard deviations
-  const float largest = std::ranges::max(peaks);
-  if (std::ranges::count(peaks, largest) > 1) return largest;
-  const auto count = static_cast<double>(peaks.size());
-  const double mean = std::accumulate(peaks.begin(), peaks.end(), 0.0) / count;
-  double squares = 0;
-  for (const float peak : peaks) squares += (peak - mean) * (peak - mean);
-  const double deviation = std::sqrt(squares / std::max(count - 1, 1.0));
-  return static_cast<float>(largest + kGumbelScale * deviation * std::log(Histogram::kEnoughTensors / count));
-}
-
 }  // namespace
-
-Distribution Distribution::stretched(Interval wider, double share) const {
-  Distribution result = *this;
-  result.range = wider;
-  for (Bin& bin : result.bins) bin.share /= 1 + share;
-  for (const auto [value, own] : bins) {
-    const double factor = value < 0 ? wider.low / range.low : wider.high / range.high;
-    result.bins.push_back({value * factor, own * share / (1 + share)});
-  }
-  return result;
-}
 
 // Steps of a power of two give whole numbers back exactly.
 Encoding Distribution::full_range(int bits) const {
@@ -143,8 +117,7 @@ void Histogram::add(std::span<const float> values) {
   constexpr size_t kLarge = 1 << 15;
   constexpr uint64_t kOneIn = 13;  // a prime, so as not to fall in step with rows
   counts_.resize(kBins);
-  ++tensors_;
-  if (extremes_.size() < kEnoughTensors && !values.empty()) extremes_.push_back(extremes_of(values));
+  if (extremes_.size() < kEnoughSamples && !values.empty()) extremes_.push_back(extremes_of(values));
   total_ += values.size();
   is_whole_ = is_whole_ && std::ranges::all_of(values, [](float value) { return value == std::trunc(value); });
 
@@ -171,19 +144,6 @@ void Histogram::add(std::span<const float> values) {
   }
   min_ = low;
   max_ = high;
-}
-
-Interval Histogram::likely_range(Interval limits) const {
-  const Interval seen = limits.clamp(range());
-  if (extremes_.empty()) return seen;
-  std::vector<float> depths;
-  std::vector<float> heights;
-  for (const auto [low, high] : extremes_) {
-    depths.push_back(-limits.clamp(low));
-    heights.push_back(limits.clamp(high));
-  }
-  const Interval likely = limits.clamp({-likely_peak(depths), likely_peak(heights)});
-  return likely.is_finite() ? likely.hull(seen) : seen;
 }
 
 Distribution Histogram::within(Interval limits) const {

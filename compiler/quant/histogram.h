@@ -13,6 +13,9 @@ namespace hexane {
 // These are in the order of the magnitudes. Compilers vectorise a search for the largest integer, but not float.
 inline int32_t magnitude_bits(float value) { return std::bit_cast<int32_t>(value) & INT32_MAX; }
 
+// So many are taken to show a value's whole range.
+constexpr size_t kEnoughSamples = 512;
+
 // A tensor's values, ready for judging encodings.
 struct Distribution {
   struct Bin {
@@ -22,9 +25,6 @@ struct Distribution {
   std::vector<Bin> bins;  // but for zero, which every encoding holds
   Interval range;         // includes zero
   bool is_whole;          // they are all integers
-
-  // With a copy of itself that is stretched to this wider range, and has this share of the weight.
-  Distribution stretched(Interval wider, double share) const;
 
   bool fits_exactly(int bits) const { return is_whole && std::ceil(range.high) - std::floor(range.low) < 1 << bits; }
 
@@ -45,9 +45,6 @@ struct Distribution {
 // small.
 class Histogram {
  public:
-  // So many tensors are taken to show the whole range.
-  static constexpr size_t kEnoughTensors = 512;
-
   Histogram() = default;
   explicit Histogram(std::span<const float> values) { add(values); }
 
@@ -56,21 +53,18 @@ class Histogram {
   Interval range() const { return {min_, max_}; }
   bool is_whole() const { return is_whole_; }
   bool has_nans() const { return has_nans_; }
-  size_t tensors() const { return tensors_; }
+  // Of each tensor, up to kEnoughSamples.
+  std::span<const Interval> extremes() const { return extremes_; }
   bool is_finite_within(Interval limits = {}) const {
     return !has_nans_ && std::isfinite(limits.clamp(max_) - limits.clamp(min_));
   }
-
-  // What kEnoughTensors would probably span, going by how the extremes differ from one tensor to the next.
-  Interval likely_range(Interval limits) const;
 
   // With the values clamped. They must be finite within the limits.
   Distribution within(Interval limits = {}) const;
 
  private:
   std::vector<uint64_t> counts_;
-  std::vector<Interval> extremes_;  // of each of the first tensors
-  size_t tensors_ = 0;
+  std::vector<Interval> extremes_;
   uint64_t total_ = 0;
   uint64_t ordinary_blocks_ = 0;
   float min_ = 0;

@@ -3,6 +3,7 @@
 #include <ranges>
 #include <utility>
 
+#include "compiler/quant/headroom.h"
 #include "runtime/base/error.h"
 
 namespace hexane {
@@ -30,22 +31,6 @@ Interval room_of(const Graph& graph, const Flow& flow, ValueId leader) {
   return room;
 }
 
-// With 16 bits, clipping an input that goes further than the samples would cost more than all the rounding. The fewer
-// the samples, the further it may go. A lone sample is taken to be the whole range.
-Encoding with_headroom(const Distribution& likely, Interval limits, size_t samples) {
-  constexpr double kHarmlessNoise = 1e-7;
-  constexpr float kLeastHeadroom = 1.2F;
-  Distribution roomier = likely;
-  float headroom = samples > 1 ? 1.5F + 24.0F / static_cast<float>(samples) : 1;
-  while (headroom > kLeastHeadroom) {
-    roomier.range = limits.clamp(likely.range.scaled(headroom)).hull(likely.range);
-    if (roomier.range.is_finite() && roomier.relative_noise(roomier.full_range(16)) < kHarmlessNoise)
-      return roomier.full_range(16);
-    headroom /= kLeastHeadroom;
-  }
-  return likely.full_range(16);
-}
-
 // Of the roots of chains, as far as they are known and finite.
 std::map<ValueId, Interval> root_ranges(const Graph& graph, const Flow& flow, const Statistics& statistics) {
   std::map<ValueId, Interval> ranges;
@@ -64,6 +49,22 @@ std::map<ValueId, Interval> root_ranges(const Graph& graph, const Flow& flow, co
     if (range.is_finite()) ranges[root] = range;
   }
   return ranges;
+}
+
+// What the values in chains come to when their roots use up their headroom. A gate that no sample opened is such a one.
+std::map<ValueId, Interval> find_chain_reach(const Graph& graph, const Flow& flow, const Statistics& statistics) {
+  std::map<ValueId, Interval> roots = root_ranges(graph, flow, statistics);
+  for (auto& [root, range] : roots) {
+    const auto found = statistics.histograms.find(graph.values[flow.leader[root]].name);
+    if (found != statistics.histograms.end()) range = with_headroom(range, found->second.extremes().size());
+  }
+  std::erase_if(roots, [](const auto& entry) { return !entry.second.is_finite(); });
+  std::map<ValueId, Interval> reach;
+  for (auto& [id, curve] : trace_curves(graph, flow, roots)) {
+    std::erase_if(curve, [](float x) { return !std::isfinite(x); });
+    if (flow.root[id] != id && !curve.empty()) reach[id] = {std::ranges::min(curve), std::ranges::max(curve)};
+  }
+  return reach;
 }
 
 // The leaders whose extremes are the answer, such as the top class or the score that a Softmax picks.
@@ -102,6 +103,19 @@ bool is_only_float(const Graph& graph, const Flow& flow, ValueId id) {
   return producer != graph.nodes.end() ? producer->stays_float() : !flow.readers[id].empty();
 }
 
+// The leaders that a Log, a root or a division depends on, which may rely on their sign.
+std::vector<bool> find_sign_keepers(const Graph& graph, const Flow& flow) {
+  std::vector<bool> keeps_sign(graph.values.size());
+  for (const Node& node : graph.nodes | std::views::reverse) {
+    const std::string type = node.type();
+    if (type == "Log" || type == "Sqrt" || type == "Pow" || type == "Reciprocal" || type == "Div")
+      keeps_sign[flow.leader[node.inputs[type == "Div" ? 1 : 0]]] = true;
+    if (!keeps_sign[flow.leader[node.outputs[0]]] || graph.macs(node) > 0) continue;
+    for (const ValueId id : node.inputs) keeps_sign[flow.leader[id]] = true;
+  }
+  return keeps_sign;
+}
+
 }  // namespace
 
 Encoding as_unsigned(Encoding encoding) {
@@ -126,12 +140,14 @@ std::optional<ValueId> first_to_calibrate(const Graph& graph) {
   return std::nullopt;
 }
 
-Ranges::Ranges(Graph& graph, const Statistics& statistics)
+Ranges::Ranges(Graph& graph, const Statistics& statistics, HarmlessNoise harmless)
     : graph_(graph),
       statistics_(statistics),
+      harmless_(std::move(harmless)),
       flow_(graph),
       bounds_(find_bounds(graph)),
-      curves_(trace_curves(graph, flow_, root_ranges(graph, flow_, statistics))) {
+      curves_(trace_curves(graph, flow_, root_ranges(graph, flow_, statistics))),
+      chain_reach_(find_chain_reach(graph, flow_, statistics)) {
   const std::vector<bool> holders = find_mask_holders(graph, [&](ValueId id) {
     const auto found = statistics.histograms.find(graph.values[flow_.leader[id]].name);
     return found != statistics.histograms.end() ? found->second.range() : Interval{0, 0};
@@ -145,11 +161,17 @@ Ranges::Ranges(Graph& graph, const Statistics& statistics)
   flow_ = Flow(graph);
   is_result_ = find_results(graph, flow_);
   is_normalised_ = find_normalised(graph, flow_);
+  keeps_sign_ = find_sign_keepers(graph, flow_);
   for (ValueId id = 0; id < graph.values.size(); ++id) {
     const ValueId leader = flow_.leader[id];
     if (is_activation(graph.values[id]) && !is_finite_.contains(leader))
       is_finite_[leader] = stays_finite(leader, leader < holders.size() && holders[leader]);
   }
+}
+
+void Ranges::set_harmless(HarmlessNoise harmless) {
+  harmless_ = std::move(harmless);
+  std::erase_if(choices_, [](const auto& entry) { return entry.first.second == 16; });
 }
 
 bool Ranges::is_finite(const Node& node) const {
@@ -193,22 +215,24 @@ Distribution Ranges::distribution(ValueId leader, int bits) const {
   return Histogram(values).within(limits);
 }
 
-// How far headroom may go. But for an output, a value that kept one sign is taken to do so always: a Log may read it.
+// How far headroom may go.
 Interval Ranges::limits(ValueId leader, int bits, Interval seen) const {
   Interval limits = felt(leader, bits).clamp(bounds_[leader].interval.hull({0, 0}));
-  if (std::ranges::any_of(graph_.outputs, [&](ValueId id) { return flow_.leader[id] == leader; })) return limits;
+  if (!keeps_sign_[leader]) return limits;
   if (seen.low == 0) limits.low = 0;
   if (seen.high == 0) limits.high = 0;
   return limits;
 }
 
 Encoding Ranges::sampled_encoding(ValueId leader, const Distribution& seen, int bits) const {
-  const Histogram& histogram = statistics_.histograms.at(graph_.values[leader].name);
+  const std::span extremes = statistics_.histograms.at(graph_.values[leader].name).extremes();
   const Interval furthest = limits(leader, bits, seen.range);
-  const double share = std::min(static_cast<double>(histogram.tensors()) / Histogram::kEnoughTensors, 1.0);
-  Distribution likely = seen.stretched(histogram.likely_range(furthest).hull(seen.range), share);
-  if (seen.fits_exactly(bits) && !likely.fits_exactly(bits)) likely = seen;
-  if (bits == 16) return with_headroom(likely, furthest, histogram.tensors());
+  const Distribution likely = extrapolated(seen, extremes, furthest, bits);
+  if (bits == 16) {
+    const Interval wanted =
+        chain_reach_.contains(leader) ? chain_reach_.at(leader) : with_headroom(likely.range, extremes.size());
+    return roomy_encoding(likely, furthest.clamp(wanted), harmless_.of(graph_.values[leader]));
+  }
 
   const Interval room = room_of(graph_, flow_, leader);
   if (is_result_[leader] || felt_.at(bits).is_masked[leader] || room.low < room.high) return likely.full_range(bits);

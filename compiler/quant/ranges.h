@@ -6,11 +6,21 @@
 
 namespace hexane {
 
+// The noise that a 16-bit value may have for the sake of headroom, relative to its typical size.
+struct HarmlessNoise {
+  double usual;
+  std::map<std::string, double> by_name = {};
+
+  double of(const Value& value) const { return by_name.contains(value.name) ? by_name.at(value.name) : usual; }
+};
+
 // The best encodings for the activations of one method, at either width.
 class Ranges {
  public:
   // Softens the masks in the graph, which must outlive this.
-  Ranges(Graph& graph, const Statistics& statistics);
+  Ranges(Graph& graph, const Statistics& statistics, HarmlessNoise harmless);
+
+  void set_harmless(HarmlessNoise harmless);
 
   const Graph& graph() const { return graph_; }
   const Flow& flow() const { return flow_; }
@@ -37,12 +47,15 @@ class Ranges {
 
   const Graph& graph_;
   const Statistics& statistics_;
+  HarmlessNoise harmless_;
   Flow flow_;
   std::vector<Bounds> bounds_;
   std::map<ValueId, Curve> curves_;
+  std::map<ValueId, Interval> chain_reach_;
   std::map<int, Felt> felt_;
   std::vector<bool> is_result_;
   std::vector<bool> is_normalised_;
+  std::vector<bool> keeps_sign_;
   std::map<ValueId, bool> is_finite_;  // by leader
   mutable std::map<std::pair<ValueId, int>, Choice> choices_;
 };

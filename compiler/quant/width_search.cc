@@ -1,6 +1,5 @@
 #include "compiler/quant/width_search.h"
 
-#include "compiler/quant/blame.h"
 #include "runtime/base/log.h"
 
 namespace hexane {
@@ -27,8 +26,8 @@ std::vector<Step> ranked_steps(const Candidates& candidates, const Judge& judge)
   std::vector<Step> ranked;
   ranked.reserve(steps.size());
   for (auto& [name, step] : steps) {
-    log::debug("widening {} would remove noise at -{:.1f} dB, for {:.3g} multiplications", name,
-               to_decibels(step.blame), step.cost);
+    log::debug("widening {} would remove noise at -{:.1f} dB, for {:.3g} multiplications; its sensitivity is {:.3g}",
+               name, to_decibels(step.blame), step.cost, step.sensitivity);
     ranked.push_back(std::move(step));
   }
   std::ranges::stable_sort(ranked, std::greater(), [](const Step& step) { return step.blame / (step.cost + 1); });
@@ -70,7 +69,7 @@ size_t fewest_steps(std::span<const Step> steps, double allowed, size_t rounds,
 
 }  // namespace
 
-Outcome cheapest_widths(const Candidates& candidates, const Judge& judge, const Trial& trial, double margin) {
+Outcome cheapest_widths(Candidates candidates, const Judge& judge, const Trial& trial, double margin) {
   std::vector<Step> steps;
   const auto after = [&](size_t count) { return candidates.at(widening_of(std::span(steps).first(count))); };
   std::map<size_t, Verdict> verdicts;
@@ -88,6 +87,7 @@ Outcome cheapest_widths(const Candidates& candidates, const Judge& judge, const 
   double allowed = to_noise(target + margin);
   if (noise_after(0) <= allowed) return outcome(0);
   steps = ranked_steps(candidates, judge);
+  candidates.share_headroom(steps);
   if (noise_after(steps.size()) > allowed) {
     if (verdicts[steps.size()].sqnr() < target) return outcome(steps.size());
     // Only the margin is out of reach, and its last half of a decibel is not worth the cost.

@@ -15,6 +15,6 @@ struct Outcome {
 };
 
 // The cheapest whose noise is surely `margin` dB below the goal's target; or the widest, if even those miss the target.
-Outcome cheapest_widths(const Candidates& candidates, const Judge& judge, const Trial& trial, double margin);
+Outcome cheapest_widths(Candidates candidates, const Judge& judge, const Trial& trial, double margin);
 
 }  // namespace hexane
