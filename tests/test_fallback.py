@@ -85,7 +85,7 @@ def test_an_id_out_of_range_is_an_error(embedding, tmp_path):
 def test_a_function_that_no_table_follows_falls_back(tmp_path):
     net = Net()
     net.Floor(net.Mul(net.input(500), np.float32(100)), output="y")
-    project = Project(tmp_path, net)
+    project = Project(tmp_path, net, samples=[net.sample()])
     assert "too often for a table" in hexane(*project.compile_arguments(), "--quant", "16a8w").stderr
     # Its input is rounded, which takes a few values across a step.
     assert np.mean(project.run()["y"] == reference(project.model, project.samples[0])["y"]) > 0.97

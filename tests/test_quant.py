@@ -111,7 +111,7 @@ def test_masks_cost_no_resolution_even_if_no_sample_masks_anything(mask, engine,
         flags = {"mask": (np.arange(16) < length).astype(np.int32).reshape(1, 1, 1, 16)} if "mask" in net.shapes else {}
         return {"x": net.normal(1, 2, 16, 16), **flags}
 
-    project = Project(tmp_path, net, samples=[sample(16 if mask == "from an input" else 9) for _ in range(8)])
+    project = Project(tmp_path, net, samples=[sample(16 if mask == "from an input" else 9) for _ in range(16)])
     for recipe, least in [("8a8w", 26), ("16a8w", 55)]:
         project.compile("--engine", engine, "--quant", recipe, "--no-fallback")
         assert accuracy(project, [sample(5), sample(12)]) > least
@@ -215,7 +215,7 @@ def test_infinities_that_are_felt_are_left_to_the_cpu(engine, tmp_path):
     pooled = net.MaxPool(logarithm, kernel_shape=[2, 2])
     exponential = net.Exp(pooled)
     net.Conv(exponential, net.weights(4, 4, 1, 1), output="y")
-    project = Project(tmp_path, net)
+    project = Project(tmp_path, net, samples=many(net.sample, 8))
     (target,) = project.compile("--engine", engine, "--quant", "auto")["targets"]
     assert target["cpu_nodes"] == [node_of(value) for value in (logarithm, pooled, exponential)]
     assert accuracy(project, project.samples) > 35
@@ -253,7 +253,7 @@ def nearest_rounding(weights, largest=127):
     return np.round(weights / scales) * scales
 
 
-@pytest.mark.parametrize(("smooth", "count", "gain"), [(True, 16, 10), (False, 16, -0.7), (False, 1, -0.7)])
+@pytest.mark.parametrize(("smooth", "count", "gain"), [(True, 22, 10), (False, 22, -0.7), (False, 1, -0.7)])
 def test_rounding_beats_nearest_on_correlated_inputs_and_is_no_worse_on_others(smooth, count, gain, tmp_path):
     def model(weights):
         net = Net()
@@ -336,9 +336,11 @@ def test_auto_widens_only_what_the_target_needs(engine, tmp_path):
 
 
 def test_auto_gives_its_best_when_the_target_is_out_of_reach(tmp_path):
-    project = Project(tmp_path, small_cnn())
+    net = small_cnn()
+    project = Project(tmp_path, net, samples=many(net.sample, 8))
     notes, measured = auto(project, "--target-sqnr", 150)
     assert "the target of 150 dB is out of reach" in notes and measured > 65
+    assert "16 bits for 8 of 8 activations and the weights of 3 of 3 layers" in notes
     first = project.package.read_bytes()
     auto(project, "--target-sqnr", 150)
     assert project.package.read_bytes() == first

@@ -18,7 +18,9 @@ SCORES_OVER_A_HALF = 8  # In a typical image.
 
 def conv(inputs: int, outputs: int, size: int = 1, stride: int = 1) -> nn.Module:
     layer = nn.Conv2d(inputs, outputs, size, stride, size // 2, bias=False)
-    return nn.Sequential(layer, nn.BatchNorm2d(outputs, eps=1e-3), nn.SiLU())
+    norm = nn.BatchNorm2d(outputs, eps=1e-3)
+    nn.init.normal_(norm.bias, 0.5, 0.5)  # Around zero, SiLU would make some images' features a hundred times others'.
+    return nn.Sequential(layer, norm, nn.SiLU())
 
 
 class CrossStage(nn.Module):

@@ -7,6 +7,7 @@ namespace {
 
 std::string remark_on(const Part& part) {
   if (!part.output) return "it decides a choice";
+  if (part.follows_pinned && part.is_float()) return "only whether its classes stay whole";
   if (part.is_probability) return "by its absolute error";
   return part.groups.sizes.empty() ? "" : formatted("the worst of {} scales", part.groups.sizes.size());
 }
@@ -85,11 +86,13 @@ void OutputJudge::add(const Run& run) {
 }
 
 // Floats that follow a choice cannot be compared, so the values that decide it are judged in their place.
-bool OutputJudge::belongs_to(const Part& part, size_t output) const {
+bool OutputJudge::belongs_to(size_t position, size_t output) const {
+  const Part& part = parts_[position];
   const auto is_hidden = [&](const Part& other) { return other.output == output && other.follows_pinned; };
   if (!std::ranges::any_of(parts_, is_hidden) || info(graph_.values[graph_.outputs[output]].type).kind != 'f')
     return part.output == output;
-  return !part.output || (part.output == output && !part.follows_pinned);
+  return !part.output || (part.output == output &&
+                          (!part.follows_pinned || (part.is_float() && !reports_[position].accuracy.is_empty())));
 }
 
 std::vector<OutputReport> OutputJudge::conclude() const {
@@ -97,7 +100,7 @@ std::vector<OutputReport> OutputJudge::conclude() const {
   for (const TensorSpec& spec : graph_.specs(graph_.outputs)) {
     std::vector<OutputReport> parts;
     for (size_t i = 0; i < parts_.size(); ++i) {
-      if (belongs_to(parts_[i], outputs.size())) parts.push_back(reports_[i]);
+      if (belongs_to(i, outputs.size())) parts.push_back(reports_[i]);
     }
     OutputReport& output = outputs.emplace_back(
         parts.empty() ? OutputReport{.spec = {}, .layer = {}, .remark = "not compared, since it is random"}

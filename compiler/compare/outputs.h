@@ -35,7 +35,7 @@ class OutputJudge {
 
  private:
   std::vector<Tensor> outputs(const Lookup& find, std::span<const Tensor> otherwise) const;
-  bool belongs_to(const Part& part, size_t output) const;
+  bool belongs_to(size_t position, size_t output) const;
 
   const Graph& graph_;
   const index::PlanT& plan_;

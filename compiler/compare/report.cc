@@ -34,7 +34,7 @@ void Accuracy::add(const Tensor& actual, const Tensor& expected) {
 
 void Accuracy::add(const Part& part, const Tensor& actual, const Tensor& expected) {
   if (!part.is_float()) return add(actual, expected);
-  const std::vector<Energy> energies = energies_of(part, actual, expected);
+  const std::vector<Energy> energies = energies_of(part, actual, expected, Pinning::kFree);
   groups_.resize(energies.size());
   for (size_t group = 0; group < energies.size(); ++group) groups_[group] += energies[group];
 }

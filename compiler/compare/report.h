@@ -22,6 +22,7 @@ class Accuracy {
   std::optional<double> sqnr() const;
   std::optional<double> agreement() const;
 
+  bool is_empty() const { return std::ranges::all_of(groups_, &Energy::is_empty); }
   bool is_poor(double min_sqnr) const;
 
   // "31.4 dB", "exact" or "98.2% equal"

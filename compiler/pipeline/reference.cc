@@ -22,14 +22,14 @@ Tally Reference::measure(Session& session, size_t count) const {
     const std::vector<Tensor> actual = session.run(method, samples_.inputs(sample, method));
     const std::vector<Tensor>& expected = outputs_.at({sample, method});
     for (const Part& part : parts_[method]) {
-      if (!part.is_visible()) continue;
+      if (!part.output || !part.is_float()) continue;
       const Shape& shape = expected[*part.output].shape();
       if (shape != actual[*part.output].shape()) {
         fail("the model makes its output '{}' {} here, and not {}; a package's shapes are static",
              session.package().index().methods[method]->outputs[*part.output]->name, to_string(shape),
              to_string(actual[*part.output].shape()));
       }
-      tally.add(part, part.within(actual), part.within(expected));
+      tally.add(part, part.within(actual), part.within(expected), Pinning::kFree);
     }
   });
   return tally;

@@ -177,6 +177,7 @@ class TargetsCompiler {
     constexpr double kChance = 1;  // dB
     Shared& shared = *target.shared;
     if (!shared.decision || !shared.decision->verdict || std::exchange(shared.was_reconsidered, true)) return false;
+    if (std::ranges::any_of(methods_, has_given_activations)) return false;  // they may be what differs
     const double measured = shared.measurement.value().verdict.sqnr();
     if (measured >= std::min(request_.goal.target_sqnr, shared.decision->verdict->sqnr() - kChance)) return false;
 

@@ -37,10 +37,10 @@ class BoundsFinder {
       if (node.relu || node.type() == "Relu") interval = {std::max(interval.low, 0.0F), std::max(interval.high, 0.0F)};
       const bool reads_one = std::ranges::any_of(node.inputs, [&](ValueId id) { return bounds_[id].is_probability; });
       const bool is_unit = interval.low == 0 && interval.high == 1;
-      for (const ValueId id : node.outputs) {
-        if (info(graph_.values[id].type).kind == 'f')
-          bounds_[id] = {interval, is_unit && (reads_one || makes_probabilities(node))};
-      }
+      for (const ValueId id : node.outputs)
+        bounds_[id] = {interval, is_unit && (reads_one || makes_probabilities(node))};
+      if (node.type().starts_with("ArgM")) bounds_[node.outputs[0]] = {indices(node, 0)};
+      if (node.type() == "TopK" && node.onnx_output(1)) bounds_[*node.onnx_output(1)] = {indices(node, -1)};
     }
     return std::move(bounds_);
   }
@@ -55,6 +55,8 @@ class BoundsFinder {
 
   Interval interval_after(const Node& node) const {
     const std::string type = node.type();
+    // Integers may wrap, so they keep their bounds only where they are moved.
+    if (info(graph_.values[node.outputs[0]].type).kind != 'f' && moved_inputs(node).empty()) return {};
     if (makes_probabilities(node)) return kUnit;
     if (type == "Tanh") return {-1, 1};
     if (type == "Clip") return clipped(node);
@@ -65,6 +67,13 @@ class BoundsFinder {
     Interval all = inputs.empty() ? Interval{} : Interval{0, 0};  // zero, since a pool may count its padding
     for (const ValueId id : inputs) all = all.hull(interval_of(id));
     return all;
+  }
+
+  Interval indices(const Node& node, int64_t usual_axis) const {
+    const Shape& shape = graph_.values[node.inputs[0]].shape;
+    const std::optional<size_t> axis =
+        index_within(std::get<ops::Onnx>(node.op).integer("axis", usual_axis), shape.size());
+    return axis ? Interval{0, static_cast<float>(shape[*axis] - 1)} : Interval{};
   }
 
   Interval clipped(const Node& node) const {
@@ -121,6 +130,16 @@ void make_room_for_probabilities(Graph& graph, std::span<const ValueId> probabil
     }
   }
   for (const auto& [id, room] : rooms) graph.values[id].room = graph.values[id].room.hull(room);
+}
+
+void make_room_for_indices(Graph& graph) {
+  const std::vector<Bounds> bounds = find_bounds(graph);
+  for (const Node& node : graph.nodes) {
+    if (node.type() != "Cast" || info(graph.values[node.inputs[0]].type).kind == 'f') continue;
+    Value& output = graph.values[node.outputs[0]];
+    const Interval indices = bounds[node.inputs[0]].interval;
+    if (indices.is_finite()) output.room = output.room.hull(indices);
+  }
 }
 
 }  // namespace hexane

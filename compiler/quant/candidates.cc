@@ -5,8 +5,10 @@
 namespace hexane {
 namespace {
 
-// Hundreds of values may each add this much.
-HarmlessNoise usual_harmless(const Goal& goal) { return {to_noise(std::max(70.0, goal.target_sqnr + 35))}; }
+// Hundreds of values may each add this much. Whoever asks for 16-bit weights wants it finer.
+HarmlessNoise usual_harmless(const Goal& goal) {
+  return {to_noise(std::max(goal.recipe.weight_bits == 16 ? 80.0 : 70.0, goal.target_sqnr + 35))};
+}
 
 }  // namespace
 
@@ -33,6 +35,10 @@ void Candidates::share_headroom(std::span<const Step> steps) {
       harmless.by_name[name] = std::min(share / step.sensitivity, kMostFactor * harmless.usual);
   }
   for (Ranges& ranges : ranges_) ranges.set_harmless(harmless);
+}
+
+void Candidates::drop_headroom() {
+  for (Ranges& ranges : ranges_) ranges.set_harmless({0});
 }
 
 Widening Candidates::all_activations() const {

@@ -37,6 +37,8 @@ class Candidates {
 
   // From now on, 16-bit values have the more headroom the less the outputs feel their rounding.
   void share_headroom(std::span<const Step> steps);
+  // Or they only reach as far as inputs are likely to.
+  void drop_headroom();
 
   Widening all_activations() const;
   Widening everything() const;

@@ -21,7 +21,8 @@ void advance(const Runner& runner, const Values& otherwise, Values& values) {
 
 void tally_parts(const Parts& parts, const Values& actual, const Values& expected, Tally& tally) {
   for (const Part& part : parts) {
-    if (part.is_float() && actual.contains(part.value)) tally.add(part, actual.at(part.value), expected.at(part.value));
+    if (part.is_float() && actual.contains(part.value))
+      tally.add(part, actual.at(part.value), expected.at(part.value), Pinning::kPinned);
   }
 }
 

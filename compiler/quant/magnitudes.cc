@@ -2,7 +2,6 @@
 
 #include <numeric>
 #include <ranges>
-#include <set>
 
 #include "compiler/quant/flow.h"
 #include "compiler/quant/masks.h"
@@ -12,11 +11,6 @@ namespace {
 
 // Up to so many channels may each be a quantity of its own, such as a speed and an angle. More are mostly of one kind.
 constexpr size_t kFewChannels = 32;
-
-std::set<size_t> channel_axes(const Shape& shape) {
-  if (shape.empty()) return {};
-  return {std::min<size_t>(shape.size() - 1, 1), shape.size() - 1};
-}
 
 // The Conv or Linear node whose channels a value has, if no more than pools and resizes lie between.
 const Node* layer_behind(const Graph& graph, ValueId id) {
@@ -52,6 +46,11 @@ ChannelGroups grouped(size_t axis, std::vector<double> sizes) {
 }
 
 }  // namespace
+
+std::set<size_t> channel_axes(const Shape& shape) {
+  if (shape.empty()) return {};
+  return {std::min<size_t>(shape.size() - 1, 1), shape.size() - 1};
+}
 
 Magnitudes::Magnitudes(std::span<const Graph> methods, const Samples& samples,
                        std::span<const std::vector<ValueId>> wanted) {

@@ -1,9 +1,14 @@
 // How large values are, as wholes and channel by channel, and so which channels are of one scale.
 #pragma once
 
+#include <set>
+
 #include "compiler/quant/observe.h"
 
 namespace hexane {
+
+// Where models put their channels: second, or last.
+std::set<size_t> channel_axes(const Shape& shape);
 
 // Both vectors are empty if all channels go together.
 struct ChannelGroups {

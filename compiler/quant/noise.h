@@ -1,7 +1,7 @@
-// How far the parts of outputs are from what they should be.
+// The noise in the parts of outputs, over many runs.
 #pragma once
 
-#include "compiler/quant/parts.h"
+#include "compiler/quant/energy.h"
 
 namespace hexane {
 
@@ -11,23 +11,6 @@ constexpr double kExactSqnr = 150;
 // Between an SQNR and the noise's share of the energy.
 double to_decibels(double noise);
 inline double to_noise(double decibels) { return std::pow(10, -decibels / 10); }
-
-// A probability's noise is the square of its largest errors, and its signal is 1, so that its error counts in absolute
-// terms.
-struct Energy {
-  double signal = 0;
-  double noise = 0;
-  // What auto holds the noise against. It is less than the signal for a probability that stays low, since the same
-  // error in its logit will move it further on the day that it rises.
-  double yardstick = 0;
-
-  void operator+=(const Energy& other);
-  double ratio() const { return signal > 0 ? noise / signal : 0; }
-  double cautious_ratio() const { return yardstick > 0 ? noise / yardstick : 0; }
-};
-
-// Of one run, for each group of the part's channels.
-std::vector<Energy> energies_of(const Part& part, const Tensor& actual, const Tensor& expected);
 
 // Of the worst part.
 struct Verdict {
@@ -41,7 +24,7 @@ struct Verdict {
 // The parts must outlive it.
 class Tally {
  public:
-  void add(const Part& part, const Tensor& actual, const Tensor& expected);
+  void add(const Part& part, const Tensor& actual, const Tensor& expected, Pinning pinning);
 
   // Takes the other's figures for the parts that have none here.
   void fill_from(Tally other) { runs_.merge(other.runs_); }

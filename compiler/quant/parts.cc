@@ -73,7 +73,25 @@ class PartFinder {
   Part grouped_part(ValueId id, Strided place) {
     Part part = plain_part(id, std::move(place));
     if (is_activation(graph_.values[id]) && !part.is_probability) part.groups = magnitudes_.channel_groups(graph_, id);
+    part.reading = reading_of(id);
     return part;
+  }
+
+  // Three channels are more often an image's colours, and four numbers a box.
+  Part::Reading reading_of(ValueId id) const {
+    constexpr int64_t kMostClasses = 256;
+    constexpr int64_t kFewestPixels = 1024;
+    constexpr double kLargestLogits = 40;
+    const Value& value = graph_.values[id];
+    const Shape& shape = value.shape;
+    if (bounds_[id].interval.low >= 0 || value.bytes() == 0) return Part::Reading::kNumbers;
+    if (shape.size() == 4 && shape[1] > 1 && shape[1] != 3 && shape[1] <= kMostClasses &&
+        shape[2] * shape[3] >= kFewestPixels)
+      return Part::Reading::kClassMap;
+    const bool is_projection = producers_[id] != nullptr && std::holds_alternative<ops::Linear>(producers_[id]->op);
+    return is_projection && shape.size() > 2 && shape.back() > 4 && magnitudes_.size(value) < kLargestLogits
+               ? Part::Reading::kRowsOfLogits
+               : Part::Reading::kNumbers;
   }
 
   Parts parts_of(ValueId id, Strided place) {
@@ -96,6 +114,8 @@ class PartFinder {
       next.offset += graph_.values[input].shape[axis] * place.strides[axis];
     }
     Part whole = plain_part(id, place);
+    if (std::ranges::count(parts, parts.front().reading, &Part::reading) == std::ssize(parts))
+      whole.reading = parts.front().reading;
     return are_alike(parts) ? Parts{std::move(whole)} : parts;
   }
 
@@ -211,6 +231,7 @@ Parts separate_parts(Graph& graph, const Parts& parts) {
       separated.insert(*part.output);
   }
   make_room_for_probabilities(graph, probabilities);
+  make_room_for_indices(graph);
   if (separated.empty()) return {};
 
   const std::vector<ValueId> wholes = std::exchange(graph.outputs, {});

@@ -9,6 +9,9 @@ namespace hexane {
 
 // A value of one kind, which is judged by itself.
 struct Part {
+  // What it looks like: scores for the classes of each pixel, or logits for those of each box or token.
+  enum class Reading { kNumbers, kClassMap, kRowsOfLogits };
+
   ValueId value;
   TensorSpec spec;
   std::optional<size_t> output = {};  // that it fills, or helps to; none if it only decides a choice or an integer
@@ -16,6 +19,7 @@ struct Part {
   bool is_probability = false;
   bool follows_pinned = false;  // then two runs cannot be compared; see pinned.h
   ChannelGroups groups = {};    // of other scales, each judged by itself too
+  Reading reading = Reading::kNumbers;
 
   bool is_float() const { return spec.type == DataType::kFloat32; }
   // Whether a package's own outputs show how much noise it has.
@@ -31,7 +35,8 @@ using Parts = std::vector<Part>;
 std::vector<Parts> find_parts(std::span<const Graph> methods, const Samples& samples);
 
 // Makes the graph give the parts in place of the outputs that have several, scales groups of channels to one size where
-// weights can do so, and makes room for probabilities. Values keep their ids. Returns the parts that are left to join.
+// weights can do so, and makes room for probabilities and classes. Values keep their ids. Returns the parts that are
+// left to join.
 Parts separate_parts(Graph& graph, const Parts& parts);
 
 }  // namespace hexane

@@ -61,8 +61,7 @@ Decision decision_of(Outcome outcome) {
   return {std::move(outcome.quantised), outcome.verdict, {std::move(note)}};
 }
 
-// dB. Inputs differ, engines round a little otherwise than ONNX Runtime does, and few samples say little of the next.
-constexpr double kLeastMargin = 2;
+// Few samples say little of the next.
 double margin_for(size_t samples) { return std::clamp(96.0 / static_cast<double>(samples), kLeastMargin, 12.0); }
 
 }  // namespace

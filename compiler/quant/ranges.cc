@@ -229,8 +229,10 @@ Encoding Ranges::sampled_encoding(ValueId leader, const Distribution& seen, int 
   const Interval furthest = limits(leader, bits, seen.range);
   const Distribution likely = extrapolated(seen, extremes, furthest, bits);
   if (bits == 16) {
+    // A mask's floor would pass for the value's typical size, and make any headroom seem harmless.
+    const size_t samples = felt_.at(bits).is_masked[leader] ? kEnoughSamples : extremes.size();
     const Interval wanted =
-        chain_reach_.contains(leader) ? chain_reach_.at(leader) : with_headroom(likely.range, extremes.size());
+        chain_reach_.contains(leader) ? chain_reach_.at(leader) : with_headroom(likely.range, samples);
     return roomy_encoding(likely, furthest.clamp(wanted), harmless_.of(graph_.values[leader]));
   }
 

@@ -88,6 +88,17 @@ Outcome cheapest_widths(Candidates candidates, const Judge& judge, const Trial& 
   if (noise_after(0) <= allowed) return outcome(0);
   steps = ranked_steps(candidates, judge);
   candidates.share_headroom(steps);
+  if (const double roomy = noise_after(steps.size()); roomy > to_noise(target + kLeastMargin)) {
+    // Headroom gives way only where that is well worth it.
+    constexpr double kWorthIt = 0.7;
+    candidates.drop_headroom();
+    const Verdict tight = trial(after(steps.size()));
+    if (tight.upper_bound < kWorthIt * roomy) {
+      verdicts[steps.size()] = tight;
+    } else {
+      candidates.share_headroom(steps);
+    }
+  }
   if (noise_after(steps.size()) > allowed) {
     if (verdicts[steps.size()].sqnr() < target) return outcome(steps.size());
     // Only the margin is out of reach, and its last half of a decibel is not worth the cost.

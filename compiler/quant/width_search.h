@@ -9,6 +9,9 @@ namespace hexane {
 // Runs a candidate on the held-out samples, in simulation or on its engine.
 using Trial = std::function<Verdict(const Quantised&)>;
 
+// dB above the target. Inputs differ, and engines round a little otherwise than ONNX Runtime does.
+constexpr double kLeastMargin = 2;
+
 struct Outcome {
   Quantised quantised;
   Verdict verdict;
