@@ -276,7 +276,7 @@ def test_a_norm_keeps_one_bright_pixel_and_the_rest(case, tmp_path):
 def test_a_log_softmax_of_flatter_rows_than_calibration_saw(tmp_path):
     net = Net()
     output = net.LogSoftmax(net.input(4, 1000))
-    project = Project(tmp_path, net, samples=[{"x": 5 * net.normal(4, 1000)} for _ in range(4)])
+    project = Project(tmp_path, net, samples=[{"x": 5 * net.normal(4, 1000)} for _ in range(64)])
     project.compile("--quant", "16a8w", "--no-fallback")
     x = net.normal(4, 1000) * np.float32([[0], [1], [2], [4]])
     np.save(tmp_path / "flat.npy", x)
