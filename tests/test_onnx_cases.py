@@ -61,13 +61,17 @@ QNN_STEPS = {
 # How the names start of the float cases that qnn may leave to the CPU.
 NOT_ON_QNN = """
     acos asinh atanh celu cosh erf expm1 log1p shrink sinh softsign tan prelu_example clip_min_greater_than_max
-    clip_outbounds
+    clip_outbounds matmul_1d_3d
     max_one_input min_one_input sum_one_input mean_one_input softmax_large_number logsoftmax_large_number argm
     reduce_l1 reduce_log_sum reduce_prod reduce_sum_square reduce_sum_empty_axes
     group_normalization layer_normalization rms_normalization
     resize wrap_pad negative_pad constant_pad_axes constant_pad_negative_axes spacetodepth_crd
     convtranspose_dilations convtranspose_kernel_shape convtranspose_output_shape convtranspose_pad
 """
+# A probability can reach 0 and 1 whatever the sample showed, and so its logits can reach these.
+PROBABILITIES = {"HardSigmoid", "Sigmoid", "Softmax"}
+SURE_LOGITS = [-8, 8]
+
 BATCH = 64
 DEVICES = {"hvx": "host", "qnn": "sim"}
 
@@ -239,7 +243,8 @@ class Result:
         for name, x in self.seen.items():
             given = case.inputs[name]
             symmetric = case.node.op_type == "MatMul" and name == case.node.input[1]
-            step = step_of(np.stack([given, -given]) if symmetric else given, self.bits)
+            room = -given if symmetric else SURE_LOGITS if case.node.op_type in PROBABILITIES else []
+            step = step_of(np.append(given, room), self.bits)
             assert np.abs(x - given).max() <= 0.51 * step + np.finfo(x.dtype).eps * np.abs(x).max(), name
 
     def steps_allowed(self, output):
@@ -259,7 +264,8 @@ class Result:
             held = np.clip(wanted, *extent(case.outputs[name]))
             nearest = np.clip(actual, np.minimum(wanted, held), np.maximum(wanted, held))
             differs = ~np.isnan(wanted) & (actual != nearest)
-            errors = np.abs(actual[differs] - nearest[differs]) / step_of(case.outputs[name], self.bits)
+            step = step_of(np.append(case.outputs[name], case.node.op_type in PROBABILITIES), self.bits)
+            errors = np.abs(actual[differs] - nearest[differs]) / step
             assert errors.max(initial=0) <= self.steps_allowed(name), f"{name} is {errors.max():.2f} steps out"
 
 

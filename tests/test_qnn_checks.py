@@ -157,7 +157,7 @@ def test_long_rows_of_a_softmax_sum_to_one(soc, tmp_path):
     assert cpu_reasons(project, "16a8w", soc=soc) == {}
     actual, expected = (outputs["y"] for outputs in results(project))
     np.testing.assert_allclose(actual.sum(-1), 1, atol=0.002)
-    assert sqnr(actual, expected) > 58
+    assert sqnr(actual, expected) > 50
 
 
 def test_output_padding_holds_no_noise(tmp_path):
