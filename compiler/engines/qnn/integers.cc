@@ -87,6 +87,8 @@ class IntegerRanges {
     const IntegerRange a = of(node.inputs.front());
     const IntegerRange b = of(node.inputs.back());
     if (type == "Cast") return a;
+    if (type == "QuantizeLinear" || type == "com.microsoft.QuantizeLinear")
+      return declared_range(graph_.values[output]);
     if (only_picks(node)) {
       IntegerRange all{0, 0};
       for (const ValueId id : data_inputs(node)) all = all.with(of(id));

@@ -41,6 +41,10 @@ bool same(const Encoding& a, const Encoding& b) {
   return a.scales == b.scales && a.zero_point == b.zero_point && a.bits == b.bits;
 }
 
+bool are_equal(const std::vector<float>& scales) {
+  return std::ranges::count(scales, scales.front()) == std::ssize(scales);
+}
+
 // The least and greatest numbers of an unsigned encoding.
 std::pair<float, float> range_of(const Encoding& encoding) {
   return {encoding.scale() * static_cast<float>(-encoding.zero_point),
@@ -126,11 +130,13 @@ class Rewriter {
     node.inputs[1] = add_constant(std::move(stored), {.scales = scales, .is_signed = true});
   }
 
-  // A model's own asymmetric bytes take 9 bits without their zero point. QNN has one, if the weights have one scale.
+  // A model's own asymmetric bytes take 9 bits without their zero point. QNN has one, if the weights have one scale. It
+  // is not exact enough for 16-bit activations.
   void restore_zero_point(Node& node) {
     const Value weights = graph_.values[node.inputs[1]];
     const std::vector<float>& scales = weights.encoding->scales;
-    if (weights.encoding->bits != 16 || std::ranges::count(scales, scales.front()) != std::ssize(scales)) return;
+    if (read(node, 0).bits != 8 || bits(node.outputs[0]) != 8) return;
+    if (weights.encoding->bits != 16 || !are_equal(scales)) return;
     const auto [least, greatest] = std::ranges::minmax(weights.constant->values<int16_t>());
     const int zero_point = std::max(-least, 0);
     constexpr double kLeastMultiplier = 0x1p-22;  // a smaller one needs coarser steps for each channel
@@ -160,7 +166,7 @@ class Rewriter {
       if (bits(id) == 8) id = add_value(id, widened(encoding(id)));
     }
 
-    if (has_weights(node) && bits(node.inputs[1]) == 16 && !architecture_.wide_matmul) {
+    if (has_weights(node) && bits(node.inputs[1]) == 16 && !suits_wide_kernel(node.inputs[1])) {
       split_weights(node);
     } else if (node.type() == "MatMul" && bits_read(node, 1) == 16) {
       multiply_wide(node);
@@ -173,6 +179,11 @@ class Rewriter {
     for (size_t i = 0; i < outputs.size(); ++i) {
       if (node.outputs[i] != outputs[i]) convert(node.outputs[i], outputs[i]);
     }
+  }
+
+  // QNN's kernels for 16-bit weights are inexact where the weights use only their low bits.
+  bool suits_wide_kernel(ValueId weights) const {
+    return architecture_.wide_matmul && Split::of(*graph_.values[weights].constant).shift > 4;
   }
 
   Encoding encoding(ValueId id) const { return *graph_.values[id].encoding; }
@@ -315,7 +326,10 @@ class Rewriter {
     for (size_t i = 0; int32_t& value : rest.values<int32_t>())
       value = static_cast<int32_t>(value - int64_t{reachable[i++]} * split.factor());
     minor.inputs[2] = add_constant(std::move(rest), *bias.encoding);
-    add_sum(node, std::move(major), std::move(minor));
+    // The quantiser's own scales make each multiplier exact. A model's do not, but one for all channels can be matched.
+    const std::vector<float>& scales = weights.encoding->scales;
+    const double multiplier = double{read(node, 0).scale()} * scales.front() / encoding(node.outputs[0]).scale();
+    add_sum(node, std::move(major), std::move(minor), are_equal(scales) ? stretch_for(multiplier) : 1);
   }
 
   // Given two unsigned 16-bit operands, QNN would narrow the second to 8 bits. Newer chips keep the bits of a symmetric
