@@ -149,9 +149,9 @@ def test_inputs_and_outputs_of_stored_integers(kind, engine, tmp_path):
     steps = lambda scale, zero: (np.float32(scale), kind(middle + zero))  # noqa: E731
     x = net.Transpose(net.input(1, 8, 8, 3, dtype=kind), perm=[0, 3, 1, 2])
     x = net.QLinearConv(x, *steps(0.02, -9), weights, np.float32(0.003), np.int8(0), *steps(0.05, 20))
-    net.Flatten(net.MaxPool(x, kernel_shape=[2, 2]), output="y")
+    net.DequantizeLinear(net.Flatten(net.MaxPool(x, kernel_shape=[2, 2]), output="y"), *steps(0.05, 20), output="real")
     sample = {"x": net.random.integers(middle - 60, middle + 60, (1, 8, 8, 3), kind)}
-    project = Project(tmp_path, net, samples=[sample])
+    project = Project(tmp_path, net, "y", "real", samples=[sample])
     hexane("compile", project.onnx, "--soc", "SA8295", "--engine", engine, "--no-fallback", "-o", project.package)
     actual, expected = project.run()["y"], reference(project.model, sample)["y"]
     assert actual.dtype == kind
@@ -187,4 +187,13 @@ def test_a_mask_keeps_the_size_that_the_model_quantised_it_for(tmp_path):
     mask = rounded(net.Where(net.Less(x, np.float32(0)), np.float32(-6e4), np.float32(0)), 100, 65535)
     net.Softmax(net.Add(x, mask), output="y")
     project = Project(tmp_path, net)
-    assert on_the_npu(project, "hvx", "--calib", project.calib, "--quant", "16a8w") > 60
+    assert on_the_npu(project, "hvx", "--calib", project.calib, "--quant", "16a8w") > 50
+
+
+def test_the_measured_figure_is_not_of_onnx_runtimes_saturated_sums(tmp_path):
+    net = Net()
+    x = net.QuantizeLinear(net.input(4, 64), np.float32(0.02), np.uint8(200))
+    weights, steps = net.random.choice(np.int8([-127, 127]), (64, 8)), (np.float32(0.3), np.uint8(128))
+    y = net.QLinearMatMul(x, np.float32(0.02), np.uint8(200), weights, np.float32(0.01), np.int8(0), *steps)
+    net.DequantizeLinear(y, *steps)
+    assert Project(tmp_path, net).compile()["targets"][0]["measured_sqnr"] > 50

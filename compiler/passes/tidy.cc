@@ -150,7 +150,7 @@ Results strip_pair(const Node& node, Rewriter& rewriter, Builder&) {
   return graph.values[source->inputs[0]].type == DataType::kFloat32 ? Results{source->inputs[0]} : Results{};
 }
 
-// What is left of the quantisers stores an output as integers, say. What only they read is rounded to their steps.
+// What only a QuantizeLinear reads takes its steps, even if the node stays, as it does to store an output as integers.
 void give_to_quantised(Graph& graph) {
   const std::vector<int> uses = count_uses(graph);
   for (const Node& node : graph.nodes) {
@@ -170,9 +170,9 @@ void tidy(Graph& graph) {
 }
 
 void strip_quantisers(Graph& graph) {
+  give_to_quantised(graph);
   Rewriter::sweep(graph, {strip_pair});
   drop_copies(graph);
-  give_to_quantised(graph);
 }
 
 void give_to_clipped(Graph& graph) {

@@ -182,7 +182,44 @@ class ProductExpander {
   std::map<std::string, const onnx::NodeProto*> producers_;
 };
 
+// Positions among an integer product's inputs.
+struct ProductInputs {
+  int input_zero_point;  // negative if the op quantises its input itself
+  int weights;
+  int weights_zero_point;
+};
+
+bool add_with_unsigned_weights(onnx::NodeProto node, const ProductInputs& at, Source& source) {
+  const auto is_signed = [&](int position) {
+    const Tensor* tensor = position >= 0 ? source.constant(input_at(node, position)) : nullptr;
+    return tensor != nullptr && tensor->type() == DataType::kInt8;
+  };
+  // A zero point that is not constant comes from a DynamicQuantizeLinear, which gives uint8.
+  if (at.input_zero_point >= 0 && (input_at(node, at.input_zero_point).empty() || is_signed(at.input_zero_point)))
+    return false;
+  if (!is_signed(at.weights) || !is_signed(at.weights_zero_point)) return false;
+  for (const int i : {at.weights, at.weights_zero_point}) {
+    Tensor raised = mapped<uint8_t, int8_t>(*source.constant(node.input(i)), DataType::kUint8,
+                                            [](int8_t x) { return x - INT8_MIN; });
+    node.set_input(i, source.add_constant(node.input(i), std::move(raised)));
+  }
+  *source.graph.add_node() = std::move(node);
+  return true;
+}
+
 }  // namespace
+
+void make_weights_unsigned(Source& source) {
+  static const std::map<std::string, ProductInputs> products = {
+      {"ConvInteger", {2, 1, 3}},   {"DynamicQuantizeMatMul", {-1, 1, 3}},
+      {"MatMulInteger", {2, 1, 3}}, {"MatMulIntegerToFloat", {4, 1, 5}},
+      {"QGemm", {2, 3, 5}},         {"QLinearConv", {2, 3, 5}},
+      {"QLinearMatMul", {2, 3, 5}}};
+  source.rewrite([&](const onnx::NodeProto& node) {
+    const auto found = products.find(node.op_type());
+    return found != products.end() && add_with_unsigned_weights(node, found->second, source);
+  });
+}
 
 void dequantise_products(Source& source) {
   ProductExpander expander(source);

@@ -277,7 +277,11 @@ OnnxModel::~OnnxModel() = default;
 
 uint64_t OnnxModel::hash() const { return state_->source.hash; }
 
-std::vector<uint8_t> OnnxModel::reference() const { return export_source(state_->source); }
+std::vector<uint8_t> OnnxModel::reference() const {
+  Source source = state_->source;
+  make_weights_unsigned(source);
+  return export_source(source);
+}
 
 Graph OnnxModel::import(const ShapesByName& shapes, Reading reading) const {
   return within(state_->path.string(), [&] {
