@@ -5,6 +5,7 @@
 #include "compiler/graph/builder.h"
 #include "compiler/quant/flow.h"
 #include "runtime/base/arrays.h"
+#include "runtime/base/element_types.h"
 
 namespace hexane::qnn {
 namespace {
@@ -140,6 +141,19 @@ bool halve_longest(Graph& graph, const std::vector<Dimension>& dimensions) {
   return true;
 }
 
+// QNN has other kernels for a constant that is all one number, so cropping must not make it so.
+Tensor cropped_constant(const Tensor& constant, const Shape& shape) {
+  Tensor part = cropped(ort::View(constant), shape);
+  with_type(part.type(), [&]<typename T>(T) {
+    const std::span<T> kept = part.values<T>();
+    const std::span<const T> all = constant.values<T>();
+    const auto differs = [&](T x) { return x != kept.front(); };
+    const auto other = std::ranges::find_if(all, differs);
+    if (other != all.end() && std::ranges::none_of(kept, differs)) kept.back() = *other;
+  });
+  return part;
+}
+
 }  // namespace
 
 double emulation_cost(const Graph& graph, const Node& node) {
@@ -180,7 +194,7 @@ Node cropped(Graph& graph, const Node& node, double most) {
   for (const ValueId id : copy.inputs) {
     Value& value = graph.values[id];
     if (value.constant && value.constant->shape() != value.shape)
-      value.constant = std::make_shared<Tensor>(cropped(ort::View(*value.constant), value.shape));
+      value.constant = std::make_shared<Tensor>(cropped_constant(*value.constant, value.shape));
   }
   return copy;
 }

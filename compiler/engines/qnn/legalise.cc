@@ -3,7 +3,6 @@
 #include <set>
 
 #include "compiler/engines/qnn/sums.h"
-#include "compiler/engines/qnn/tolerance.h"
 #include "compiler/engines/qnn/widths.h"
 #include "compiler/formats/onnx/onnx.h"
 #include "compiler/graph/builder.h"
@@ -35,32 +34,6 @@ ValueId add_scalar(Graph& graph, float number, int bits) {
       "scalar", converted(make_tensor(DataType::kInt32, {1}, std::vector{largest}), encoding.stored_type()));
   graph.values[id].encoding = encoding;
   return id;
-}
-
-Interval span_of(const Encoding& encoding) {
-  return {encoding.scale() * static_cast<float>(-encoding.zero_point),
-          encoding.scale() * static_cast<float>((1 << encoding.bits) - 1 - encoding.zero_point)};
-}
-
-// QNN's Add goes wrong if an operand's range is far wider than the output's, as a mask's is. So a constant is clamped
-// to what saturates the output anyway.
-void clamp_addend(Graph& graph, Node& node) {
-  const size_t side = graph.values[node.inputs[0]].constant ? 0 : 1;
-  const Value addend = graph.values[node.inputs[side]];
-  const std::optional<Encoding> result = graph.values[node.outputs[0]].encoding;
-  if (!addend.constant || !addend.encoding || addend.encoding->is_signed || addend.encoding->scales.size() > 1 ||
-      !result || !graph.values[node.inputs[1 - side]].encoding)
-    return;
-  const Interval other = span_of(encoding_read(graph, node, 1 - side));
-  const Interval felt{span_of(*result).low - other.high, span_of(*result).high - other.low};
-  const float low = felt.clamp(span_of(*addend.encoding).low);
-  const float high = felt.clamp(span_of(*addend.encoding).high);
-  Encoding narrow = *addend.encoding;
-  narrow.scales = {(high - low) / static_cast<float>((1 << narrow.bits) - 1)};
-  if (!(narrow.scale() > 0 && narrow.scale() < addend.encoding->scale() / 4)) return;
-  narrow.zero_point = static_cast<int>(std::lround(-low / narrow.scale()));
-  node.inputs[side] = graph.add_constant(addend.name, stored(real(*addend.constant, *addend.encoding), narrow));
-  graph.values[node.inputs[side]].encoding = narrow;
 }
 
 // Writes a quantised op of one input as several, with 16-bit values between them.
@@ -208,7 +181,6 @@ std::vector<Node> legalise(Graph& graph, Node node, const Node& source, const Ar
     pad_instead_of_rounding(pool->window, graph.values[node.inputs[0]].shape);
   if (auto* pool = std::get_if<ops::AveragePool>(&node.op))
     pad_instead_of_rounding(pool->window, graph.values[node.inputs[0]].shape);
-  if (node.quantised && std::holds_alternative<ops::Add>(node.op)) clamp_addend(graph, node);
   // QNN has only the exact GELU, which is within 5e-4 of this one.
   if (node.type() == "com.microsoft.FastGelu" && node.inputs.size() == 1) node.op = ops::Onnx{{}, "com.microsoft.Gelu"};
 
