@@ -81,7 +81,7 @@ class Subject:
         files = model.files(args.models)
         self.file = files[0]
         graph = onnx.load(self.file, load_external_data=False).graph
-        self.input, self.output = graph.input[0].name, graph.output[0].name
+        self.input, self.outputs = graph.input[0].name, [port.name for port in graph.output]
         self.masked = any(port.name == MASK for port in graph.input)
         self.samples = model.data(args.models, args.imagenet, "calib", args.samples or model.samples)
         self.root: Path = args.models / "results" / f"{model.name}-{fingerprint(*files, *model.flags())}"
@@ -98,7 +98,8 @@ class Subject:
         return self.model.data(self.args.models, self.args.imagenet, "eval", count)
 
     def run(self, session: Any, inputs: list[Path]) -> Iterator[NDArray[Any]]:
-        return (session.run([self.output], self.model.feed(file, self.input))[0] for file in inputs)
+        """Several outputs are joined along their last axis."""
+        return (np.concatenate(session.run(self.outputs, self.model.feed(file, self.input)), -1) for file in inputs)
 
     def references(self, inputs: list[Path]) -> list[Path]:
         folder = self.root / "float"
@@ -172,6 +173,7 @@ class Build:
             targets = hexane(self.args.hexane, "inspect", self.package)["targets"]
             facts["cpu_nodes"] = sorted({node for target in targets for node in target["cpu_nodes"]})
             facts["npu_share"] = min(target["npu_share"] for target in targets)
+            facts["reported"] = {target["soc"]: target["measured_sqnr"] for target in targets}
             facts["notes"] = [f"{target['soc']}: {text}" for target in targets for text in target["notes"]]
             save(record, facts)
         if self.args.growth and "growth" not in facts:
@@ -187,7 +189,8 @@ class Build:
             with tempfile.TemporaryDirectory() as out:
                 options = ["-o", out, "--device", self.args.device, "--soc", soc]
                 hexane(self.args.hexane, "run", self.package, *some, *options)
-                yield from (np.load(Path(out, f"Result_{n}", f"{self.subject.output}.npy")) for n in range(len(some)))
+                for folder in (Path(out, f"Result_{n}") for n in range(len(some))):
+                    yield np.concatenate([np.load(folder / f"{name}.npy") for name in self.subject.outputs], -1)
 
     def scores(self) -> Iterator[tuple[str, Score]]:
         """By the chips that they hold for. On hvx, every chip gives the same bits."""
@@ -214,15 +217,19 @@ def missed_by_compile(facts: dict[str, Any], least_share: float) -> Iterator[str
 
 class Report:
     def __init__(self) -> None:
-        self.accuracy = ["| Model | Recipe | Quantiser | Inputs | SQNR | Result |", "|---|---|---|--:|--:|---|"]
+        self.accuracy = [
+            "| Model | Recipe | Quantiser | Inputs | Reported | SQNR | Result |",
+            "|---|---|---|--:|--:|--:|---|",
+        ]
         self.compiles = [
             "| Model | Recipe | Engine | SoCs | Time | CPU time | Memory | Nodes on the CPU | MACs on the NPU |",
             "|---|---|---|---|--:|--:|--:|--:|--:|",
         ]
         self.misses: list[str] = []
 
-    def add_score(self, model: Model, recipe: str, quantiser: str, score: Score) -> None:
-        cells = [model.title, recipe, quantiser, f"{score.inputs}", f"{score.sqnr:.1f} dB", model.quality(score)]
+    def add_score(self, model: Model, recipe: str, quantiser: str, score: Score, reported: float | None = None) -> None:
+        cells = [model.title, recipe, quantiser, f"{score.inputs}", "" if reported is None else f"{reported:.1f} dB"]
+        cells += [f"{score.sqnr:.1f} dB", model.quality(score)]
         self.accuracy.append(f"| {' | '.join(cells)} |")
 
     def add_peer(self, subject: Subject, recipe: str, float_mask: bool = False) -> float:
@@ -250,7 +257,14 @@ class Report:
         misses = list(missed_by_compile(facts, model.qnn_share if build.engine == "qnn" else 1))
 
         for socs, score in build.scores():
-            self.add_score(model, build.recipe, f"Hexane, {build.engine}, {socs}", score)
+            reported = facts["reported"][socs.split(", ")[0]]
+            self.add_score(model, build.recipe, f"Hexane, {build.engine}, {socs}", score, reported)
+            if reported is not None and abs(reported - score.sqnr) > model.max_misreport:
+                misses.append(
+                    f"it reports {reported:.1f} dB for {score.sqnr:.1f}; the limit is {model.max_misreport} apart"
+                )
+            if score.sqnr < model.min_sqnr:
+                misses.append(f"its SQNR is {score.sqnr:.1f} dB; the target is {model.min_sqnr}")
             if not score.sqnr >= peer_sqnr:  # So written that NaN fails.
                 misses.append(f"its SQNR, {score.sqnr:.2f} dB, does not reach ONNX Runtime's {peer_sqnr:.2f} dB")
             if build.recipe == model.judged and (missed := model.missed_target(score)):
@@ -291,7 +305,7 @@ def parse_arguments() -> argparse.Namespace:
         "--imagenet", type=Path, required=True, metavar="DIR", help="calib/ and eval/, of images named <class index>..."
     )
     add("--model", nargs="+", choices=MODELS, default=[name for name in MODELS if name != "resnet50"])
-    add("--recipe", nargs="+", choices=RECIPES, default=RECIPES)
+    add("--recipe", nargs="+", choices=RECIPES, help="default: the model's own")
     add("--engine", nargs="+", choices=ENGINES, help="default: both for auto, else hvx")
     add("--soc", nargs="+", help="default: the model's two for auto, else SA8295")
     add("--device", default="host", help="default: %(default)s")
@@ -311,7 +325,7 @@ def main() -> None:
     report = Report()
     for name in args.model:
         subject = Subject(MODELS[name], args)
-        for recipe in args.recipe:
+        for recipe in args.recipe or subject.model.recipes:
             report.add(subject, recipe, args)
     print("\n\n".join("\n".join(table) for table in (report.accuracy, report.compiles) if table[2:]))
     sys.exit("\n".join(f"Missed: {miss}" for miss in report.misses) or 0)

@@ -78,7 +78,9 @@ def test_flags_are_keywords_and_images_are_prepared(cnn, tmp_path):
     Image.effect_noise((40, 30), 60).convert("RGB").save(image := tmp_path / "-a.png")
     (labels := tmp_path / "labels.txt").write_text("\n".join("abcdefghié"), encoding="utf-8")
     flags = {"mean": np.float32([0.5, 0.25, 0]), "std": 0.5, "shape": {"x": (1, 3, 16, 16)}, "no_fallback": True}
-    package = hexane.compile(cnn.onnx, soc=["SA8295", "SM8650"], quant="8a8w", calibration=[image], labels=labels, **flags)
+    package = hexane.compile(
+        cnn.onnx, soc=["SA8295", "SM8650"], quant="8a8w", calibration=[image], labels=labels, **flags
+    )
     assert [target["soc"] for target in package.info["targets"]] == ["SA8295", "SM8650"]
     assert package.info["preprocessing"]["mean"] == [0.5, 0.25, 0]
     with hexane.load(package, "host", soc="SM8650") as model:

@@ -239,7 +239,9 @@ def log_spectrum(net):
     real, imaginary = (net.MatMul(x, np.float32(wave(phases) * np.hanning(64)).T) for wave in (np.cos, np.sin))
     power = net.Add(net.Mul(real, real), net.Mul(imaginary, imaginary))
     named_y(net, dense(net, net.Log(net.Add(power, np.float32(1e-9))), 31, 64, 0.2))
-    return lambda: {"x": np.float32(np.sin(net.random.uniform(0, 3, (8, 1)) * np.arange(64)) + 0.01 * net.normal(8, 64))}
+    return lambda: {
+        "x": np.float32(np.sin(net.random.uniform(0, 3, (8, 1)) * np.arange(64)) + 0.01 * net.normal(8, 64))
+    }
 
 
 @pytest.mark.parametrize("engine", ENGINES)
