@@ -1,4 +1,4 @@
-"""A package gives the float model's answers on inputs that it has not seen, and says how nearly; or it is not written."""
+"""A package gives the float model's answers on inputs that it has not seen, and says how nearly."""
 
 import numpy as np
 import pytest

@@ -90,7 +90,7 @@ def fit_head(model: nn.Module, images: Tensor, maps: Tensor) -> nn.Module:
 
 
 def resnet(depth: int, folder: Path) -> nn.Module:
-    """ResNet-50's trained blocks. A deeper third stage repeats each of its own, and the copies share its contribution."""
+    """ResNet-50's trained blocks. A deeper third stage repeats its own, and the copies share their contribution."""
     torch.manual_seed(0)
     model = models.get_model(f"deeplabv3_resnet{depth}", weights_backbone=None, num_classes=CLASSES)
     teacher = trained_resnet50()
