@@ -6,8 +6,17 @@ namespace hexane {
 namespace {
 
 // Hundreds of values may each add this much. Whoever asks for 16-bit weights wants it finer.
-HarmlessNoise usual_harmless(const Goal& goal) {
-  return {to_noise(std::max(goal.recipe.weight_bits == 16 ? 80.0 : 70.0, goal.target_sqnr + 35))};
+HarmlessNoise usual_harmless(const Calibrated& model, const Abilities& abilities) {
+  HarmlessNoise harmless{to_noise(std::max(model.goal.recipe.weight_bits == 16 ? 80.0 : 70.0, model.goal.target_sqnr + 35))};
+  if (abilities.multiplier_bits == 0) return harmless;
+  // A model's own scales cannot make the multiplier exact, and its error grows with the output's range.
+  for (const Graph& graph : model.methods) {
+    for (const Node& node : graph.nodes) {
+      if (channels_of(graph, node) && graph.values[node.inputs[1]].given)
+        harmless.by_name[graph.values[node.outputs[0]].name] = 0;
+    }
+  }
+  return harmless;
 }
 
 }  // namespace
@@ -18,7 +27,7 @@ Candidates::Candidates(Calibrated& model, const Abilities& abilities, const std:
     for (Node& node : graph.nodes) {
       if (in_float.contains(node.name)) node.float_reason = "auto keeps it in float, since 16 bits lose too much there";
     }
-    ranges_.emplace_back(graph, model.statistics, usual_harmless(model.goal));
+    ranges_.emplace_back(graph, model.statistics, usual_harmless(model, abilities));
   }
 }
 
@@ -28,11 +37,11 @@ void Candidates::share_headroom(std::span<const Step> steps) {
   const auto is_value = [](const Step& step) { return step.widening.weights.empty(); };
   const double share =
       to_noise(goal().target_sqnr + kBelowTarget) / static_cast<double>(std::ranges::count_if(steps, is_value));
-  HarmlessNoise harmless = usual_harmless(goal());
+  HarmlessNoise harmless = usual_harmless(model_, abilities_);
   for (const Step& step : steps) {
     if (!is_value(step) || step.sensitivity == 0) continue;
     for (const std::string& name : step.widening.values)
-      harmless.by_name[name] = std::min(share / step.sensitivity, kMostFactor * harmless.usual);
+      harmless.by_name.emplace(name, std::min(share / step.sensitivity, kMostFactor * harmless.usual));
   }
   for (Ranges& ranges : ranges_) ranges.set_harmless(harmless);
 }

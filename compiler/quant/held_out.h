@@ -2,22 +2,19 @@
 #pragma once
 
 #include "compiler/quant/observe.h"
+#include "compiler/quant/recipe.h"
 
 namespace hexane {
-
-// With fewer, none can be spared.
-constexpr size_t kFewestToHoldOut = 8;
 
 struct Division {
   Subset fitted;  // for ranges, equalising and rounding
   Subset held_out;
 };
 
-// Holds out up to a quarter. A sample whose inputs go far beyond all the others' was given for its range, and is
-// fitted.
-Division divide(const Samples& samples, std::span<const Graph> methods);
+// Holds out up to a quarter, or any if the methods have nothing to fit. Fails if there are too few for the recipe.
+Division divide(const Samples& samples, std::span<const Graph> methods, const Recipe& recipe);
 
-// For a model that has nothing to fit.
+// For a model that is not quantised.
 Division hold_all_out(const Samples& samples, std::span<const Graph> methods);
 
 }  // namespace hexane

@@ -167,15 +167,13 @@ class PartFinder {
   std::vector<ValueId> visited_;
 };
 
-// The position of the Conv or Linear node that can scale the part's groups, with no other reader to notice.
+// The position of the Conv or Linear node that can scale the part's groups to one size.
 std::optional<size_t> scaling_layer(const Graph& graph, const Part& part) {
   if (part.groups.sizes.empty() || graph.values[part.value].given) return std::nullopt;
-  const auto gives = [&](const Node& node) { return node.outputs[0] == part.value; };
-  const auto layer = std::ranges::find_if(graph.nodes, gives);
+  const auto layer = std::ranges::find(graph.nodes, part.value, [](const Node& node) { return node.outputs[0]; });
   if (layer == graph.nodes.end() || !channels_of(graph, *layer) || graph.values[layer->inputs[1]].given)
     return std::nullopt;
-  const auto reads = [&](const Node& node) { return std::ranges::count(node.inputs, part.value) > 0; };
-  return std::ranges::none_of(graph.nodes, reads) ? std::optional(layer - graph.nodes.begin()) : std::nullopt;
+  return layer - graph.nodes.begin();
 }
 
 // By powers of two, which keep whole numbers whole.
@@ -227,7 +225,7 @@ Parts separate_parts(Graph& graph, const Parts& parts) {
     if (!part.output) continue;
     const Value& output = graph.values[graph.outputs[*part.output]];
     const bool is_cast_integer = !part.is_float() && part.spec.type != output.type;
-    if (element_count(part.spec.shape) < element_count(output.shape) || is_cast_integer || !part.groups.sizes.empty())
+    if (element_count(part.spec.shape) < element_count(output.shape) || is_cast_integer || scaling_layer(graph, part))
       separated.insert(*part.output);
   }
   make_room_for_probabilities(graph, probabilities);
@@ -245,7 +243,9 @@ Parts separate_parts(Graph& graph, const Parts& parts) {
   Parts to_join;
   for (const Part& part : parts) {
     if (!part.output || !separated.contains(*part.output)) continue;
-    const std::optional<size_t> layer = scaling_layer(graph, part);
+    const auto reads = [&](const Node& node) { return std::ranges::count(node.inputs, part.value) > 0; };
+    const std::optional<size_t> layer =
+        std::ranges::none_of(graph.nodes, reads) ? scaling_layer(graph, part) : std::nullopt;
     if (layer && graph.values[part.value].gains.empty())
       apply_gains(graph, {{{part.value, part.groups.axis}}, {*layer}, {}}, levelling_gains(part.groups));
     if (layer || part.value != wholes[*part.output]) to_join.push_back(part);
