@@ -7,7 +7,8 @@ namespace {
 
 // Hundreds of values may each add this much. Whoever asks for 16-bit weights wants it finer.
 HarmlessNoise usual_harmless(const Calibrated& model, const Abilities& abilities) {
-  HarmlessNoise harmless{to_noise(std::max(model.goal.recipe.weight_bits == 16 ? 80.0 : 70.0, model.goal.target_sqnr + 35))};
+  HarmlessNoise harmless{
+      to_noise(std::max(model.goal.recipe.weight_bits == 16 ? 80.0 : 70.0, model.goal.target_sqnr + 35))};
   if (abilities.multiplier_bits == 0) return harmless;
   // A model's own scales cannot make the multiplier exact, and its error grows with the output's range.
   for (const Graph& graph : model.methods) {
