@@ -14,8 +14,7 @@ std::string remark_on(const Part& part) {
 
 // The less, the worse.
 double standing(const OutputReport& part) {
-  constexpr double kUsable = 20;
-  return part.accuracy.sqnr().value_or(part.accuracy.is_poor(kUsable) ? -Accuracy::kExact : Accuracy::kExact);
+  return part.accuracy.sqnr().value_or(part.accuracy.is_poor(0) ? -Accuracy::kExact : Accuracy::kExact);
 }
 
 }  // namespace

@@ -131,7 +131,7 @@ class LanguageBuilder {
     fail(
         "for {} on {}, the logits have only {}. The first layer under {} dB is {}. To accept that, name a "
         "recipe with --quant{}",
-        source.soc->name, source.engine->name(), accuracy.text(), TextAccuracy::kLeastSqnr, layer,
+        source.soc->name, source.engine->name(), accuracy.text(), kLeastUsableSqnr, layer,
         weights != nullptr ? "; or try --engine hvx, which scales each token apart" : "");
   }
 

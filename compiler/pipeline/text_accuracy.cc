@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "compiler/quant/recipe.h"
 #include "runtime/base/text.h"
 
 namespace hexane {
@@ -71,7 +72,7 @@ TextAccuracy::Grade TextAccuracy::grade() const {
   // SmolLM2-135M has about 0.3 with uncalibrated 4-bit weights, which cost it a fifth in perplexity.
   constexpr double kMostGood = 0.2;
   constexpr double kMostUsable = 0.4;
-  if (sqnr >= kLeastSqnr || (is_trained && divergence <= kMostGood)) return Grade::kGood;
+  if (sqnr >= kLeastUsableSqnr || (is_trained && divergence <= kMostGood)) return Grade::kGood;
   return is_trained && divergence <= kMostUsable ? Grade::kUsable : Grade::kWrong;
 }
 
@@ -133,7 +134,7 @@ std::string first_poor_layer(const Checkpoint& checkpoint, const std::vector<int
     const std::string& name = graph.values[id].name;
     if (!trace.contains(name)) continue;
     const Energies energies = by_row(trace.at(name), live.at(id));
-    if (energies.has_signal() && energies.sqnr() < TextAccuracy::kLeastSqnr)
+    if (energies.has_signal() && energies.sqnr() < kLeastUsableSqnr)
       return formatted("'{}', with {:.1f} dB", name.substr(0, name.rfind('.')), energies.sqnr());
   }
   return formatted("'{}'", graph.nodes.back().name);

@@ -7,7 +7,6 @@
 namespace hexane {
 
 struct TextAccuracy {
-  static constexpr double kLeastSqnr = 20;  // dB
 
   size_t tokens;
   double sqnr;        // of the logits, in dB

@@ -44,6 +44,15 @@ double squared_error(const std::vector<Distribution::Bin>& bins, const Encoding&
   return total;
 }
 
+// Whether so many steps of a float scale come to exactly each whole number. With a power of two they always do.
+bool gives_whole_numbers(int steps_in_one, int largest) {
+  const float scale = 1 / static_cast<float>(steps_in_one);
+  for (int number = 1; number <= largest; ++number) {
+    if (static_cast<float>(number * steps_in_one) * scale != static_cast<float>(number)) return false;
+  }
+  return true;
+}
+
 Interval extremes_of(std::span<const float> values) {
   float low = INFINITY;
   float high = -INFINITY;
@@ -57,13 +66,13 @@ Interval extremes_of(std::span<const float> values) {
 
 }  // namespace
 
-// Steps of a power of two give whole numbers back exactly.
 Encoding Distribution::full_range(int bits) const {
   if (!fits_exactly(bits)) return covering(range.low, range.high, bits);
-  const double low = std::floor(range.low);
-  const double steps_in_one =
-      std::bit_floor(static_cast<uint32_t>(((1 << bits) - 1) / std::max(std::ceil(range.high) - low, 1.0)));
-  return {{static_cast<float>(1 / steps_in_one)}, static_cast<int>(-low * steps_in_one), bits};
+  const auto low = static_cast<int>(std::floor(range.low));
+  const auto high = static_cast<int>(std::ceil(range.high));
+  int steps_in_one = ((1 << bits) - 1) / std::max(high - low, 1);
+  while (!gives_whole_numbers(steps_in_one, std::max(high, -low))) --steps_in_one;
+  return {{1 / static_cast<float>(steps_in_one)}, -low * steps_in_one, bits};
 }
 
 Encoding Distribution::least_error(int bits) const {

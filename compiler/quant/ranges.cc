@@ -232,7 +232,7 @@ Encoding Ranges::sampled_encoding(ValueId leader, const Distribution& seen, int 
     // A mask's floor would pass for the value's typical size, and make any headroom seem harmless.
     const size_t samples = felt_.at(bits).is_masked[leader] ? kEnoughSamples : extremes.size();
     const Interval wanted =
-        chain_reach_.contains(leader) ? chain_reach_.at(leader) : with_headroom(likely.range, samples);
+        samples > 1 && chain_reach_.contains(leader) ? chain_reach_.at(leader) : with_headroom(likely.range, samples);
     return roomy_encoding(likely, furthest.clamp(wanted), harmless_.of(graph_.values[leader]));
   }
 
