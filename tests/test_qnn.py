@@ -21,6 +21,11 @@ def on_qnn(cnn):
     return cnn
 
 
+def tightly_calibrated(folder, net, *outputs):
+    """On the one input that it runs, so that headroom does not hide how exact the arithmetic is."""
+    return Project(folder, net, *outputs, samples=[net.sample()])
+
+
 def accuracy(project, *arguments):
     actual = project.run(*arguments)
     return min(sqnr(actual[name], value) for name, value in reference(project.model, project.samples[0]).items())
@@ -58,7 +63,7 @@ def test_a_chip_that_qnn_does_not_know_is_refused(cnn):
     ("recipe", "least", "most"), [("8a8w", 30, 40), ("16a8w", 40, 50), ("16a4w", 15, 25), ("fp16", 55, 90)]
 )
 def test_each_recipe_has_its_precision(recipe, least, most, soc, tmp_path):
-    project = Project(tmp_path, two_convolutions())
+    project = tightly_calibrated(tmp_path, two_convolutions())
     project.compile(*QNN, "--quant", recipe, "--no-fallback", soc=soc)
     assert least < accuracy(project) < most
     if recipe == "16a8w":
@@ -79,7 +84,7 @@ def test_fp16_needs_a_chip_that_has_it(cnn):
 def test_a_wide_matmul_is_rewritten_for_the_chip(soc, recipe, least, most, tmp_path):
     net = Net()
     net.MatMul(net.input(1, 2, 16, 32), net.input(1, 2, 32, 16, name="b"))
-    project = Project(tmp_path, net)
+    project = Project(tmp_path, net, samples=[net.sample() for _ in range(64)])
     notes = hexane(*project.compile_arguments(soc), *QNN, "--quant", recipe, "--no-fallback").stderr
     assert ("(MatMul): v68 cannot multiply 16 bits by 16" in notes) == (most == 50)
     assert least < accuracy(project) < most
@@ -113,8 +118,10 @@ def test_truncated_sums_do_not_shift_the_outputs(soc, recipe, tmp_path):
     project = Project(tmp_path, net, "filter", "strided", "scaling")
     all_in_integers(project, "--quant", recipe, soc=soc)
     emulated = project.run()
-    for name, host in project.run("--device", "host").items():
-        assert abs(np.mean(emulated[name] - host)) < 0.7 * np.ptp(host) / 65535, name
+    steps = [node["output"]["scale"] for node in project.nodes()]
+    hosts = project.run("--device", "host")
+    for name, step in zip(("filter", "strided", "scaling"), steps, strict=True):
+        assert abs(np.mean(emulated[name] - hosts[name])) < 0.5 * step, name
 
 
 @pytest.mark.parametrize(("soc", "recipe"), [("SA8295", "16a16w"), ("SA8797", "16a16w"), ("SA8797", "16a8w")])
@@ -146,7 +153,7 @@ def test_a_norm_keeps_its_small_gains(norm, soc, tmp_path):
     net = Net(opset=23)
     gain = np.float32([20, *np.linspace(0.1, 0.3, 63)])
     getattr(net, norm)(net.input(1, 9, 64), gain, *[net.normal(64) / 9] * norm.startswith("Layer"), output="y")
-    project = Project(tmp_path, net)
+    project = tightly_calibrated(tmp_path, net)
     all_in_integers(project, "--quant", "16a8w", soc=soc)
     assert sqnr(project.run()["y"][..., 1:], reference(project.model, project.samples[0])["y"][..., 1:]) > 45
 

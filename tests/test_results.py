@@ -100,7 +100,7 @@ def test_compare_judges_each_part(tmp_path):
     actual, expected = (y[0, 0] for y in both(project, project.samples[:1]))
     boxes, scores = report["outputs"][0]["parts"]
     assert boxes["sqnr"] == pytest.approx(sqnr(actual[:4], expected[:4]), abs=0.01)
-    errors = np.sort(np.abs(actual[4:] - expected[4:]), axis=None)[-max((expected[4:] > 0.5).sum(), 1) :]
+    errors = np.sort(np.abs(actual[4:] - expected[4:]), axis=None)[-1 - (expected[4:] > 0.5).sum() // 16 :]
     assert scores["sqnr"] == pytest.approx(-10 * np.log10(np.mean(errors**2)), abs=0.01)
     assert report["blame"] is None
 

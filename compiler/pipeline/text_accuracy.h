@@ -7,7 +7,6 @@
 namespace hexane {
 
 struct TextAccuracy {
-
   size_t tokens;
   double sqnr;        // of the logits, in dB
   double divergence;  // Kullback-Leibler, from the float model's prediction of a token, in nats

@@ -61,9 +61,8 @@ Distribution extrapolated(const Distribution& seen, std::span<const Interval> ex
 }
 
 Interval with_headroom(Interval range, size_t samples) {
-  constexpr float kFewSamples = 48;
   if (samples < 2) return range;
-  const float factor = 1.5F + std::pow(kFewSamples / static_cast<float>(samples), 2.0F);
+  const float factor = std::min(1.5F + 40 / static_cast<float>(samples), 8.0F);
   // A value that has kept to one side of zero may yet cross it.
   const float across = std::max(-range.low, range.high) * (factor - 1) / 4;
   return range.scaled(factor).hull({-across, across});

@@ -31,6 +31,13 @@ Interval room_of(const Graph& graph, const Flow& flow, ValueId leader) {
   return room;
 }
 
+bool is_multiplied(const Graph& graph, const Flow& flow, ValueId leader) {
+  const auto is_led = [&](ValueId id) { return flow.leader[id] == leader; };
+  return std::ranges::any_of(graph.nodes, [&](const Node& node) {
+    return std::ranges::any_of(node.inputs, is_led) && multiplies_activations(graph, node);
+  });
+}
+
 // Of the roots of chains, as far as they are known and finite.
 std::map<ValueId, Interval> root_ranges(const Graph& graph, const Flow& flow, const Statistics& statistics) {
   std::map<ValueId, Interval> ranges;
@@ -229,10 +236,13 @@ Encoding Ranges::sampled_encoding(ValueId leader, const Distribution& seen, int 
   const Interval furthest = limits(leader, bits, seen.range);
   const Distribution likely = extrapolated(seen, extremes, furthest, bits);
   if (bits == 16) {
-    // A mask's floor would pass for the value's typical size, and make any headroom seem harmless.
-    const size_t samples = felt_.at(bits).is_masked[leader] ? kEnoughSamples : extremes.size();
-    const Interval wanted =
-        samples > 1 && chain_reach_.contains(leader) ? chain_reach_.at(leader) : with_headroom(likely.range, samples);
+    // A mask's floor would pass for the value's typical size, and make any headroom seem harmless. An engine may drop
+    // the low bits of a product of two activations, so that both their headrooms count.
+    const bool is_touchy = felt_.at(bits).is_masked[leader] || is_multiplied(graph_, flow_, leader);
+    const size_t samples = is_touchy && extremes.size() > 1 ? kEnoughSamples : extremes.size();
+    const Interval wanted = samples > 1 && !is_touchy && chain_reach_.contains(leader)
+                                ? chain_reach_.at(leader)
+                                : with_headroom(likely.range, samples);
     return roomy_encoding(likely, furthest.clamp(wanted), harmless_.of(graph_.values[leader]));
   }
 

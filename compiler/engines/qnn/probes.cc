@@ -151,8 +151,8 @@ class Prober {
     return all;
   }
 
-  // Quantised values pass as their stored integers, as they would between nodes.
-  std::vector<Tensor> emulate(NodeProbe probe) const {
+  // Quantised values pass as their stored integers, as they would between nodes; or else as floats.
+  std::vector<Tensor> emulate(NodeProbe probe, bool as_stored) const {
     Graph graph = graph_;
     std::vector<Node> nodes;
     std::set<ValueId> quantised;
@@ -160,7 +160,7 @@ class Prober {
       const Node& source = bench_.examples.graph().nodes[probe.positions[i++]];
       std::ranges::move(legalise(graph, node, source, bench_.architecture, form_), std::back_inserter(nodes));
       for (const ValueId id : activations_of(graph, node)) {
-        if (encoding_in(graph, node, id)) quantised.insert(id);
+        if (as_stored && encoding_in(graph, node, id)) quantised.insert(id);
       }
     }
     for (size_t i = 0; i < probe.inputs.size(); ++i) {
@@ -186,13 +186,14 @@ class Prober {
     return results;
   }
 
-  // A batch that fails is halved until the probe to blame is alone.
-  void run_batch(std::span<const NodeProbe> probes, Reasons& reasons) {
+  // A batch that fails is halved until the probe to blame is alone. QNN may have failed on the copies that pass stored
+  // integers, and not on the node, so that probe has one more try without them.
+  void run_batch(std::span<const NodeProbe> probes, Reasons& reasons, bool as_stored = true) {
     const NodeProbe all = joined(probes);
     try {
-      compare(probes, all, emulate(all), reasons);
+      compare(probes, all, emulate(all, as_stored), reasons);
     } catch (const ModelError& error) {
-      if (probes.size() == 1) return blame(all, error.what(), reasons);
+      if (probes.size() == 1) return as_stored ? run_batch(probes, reasons, false) : blame(all, error.what(), reasons);
       run_batch(probes.first(probes.size() / 2), reasons);
       run_batch(probes.subspan(probes.size() / 2), reasons);
     }
