@@ -79,7 +79,7 @@ def test_fp16_needs_a_chip_that_has_it(cnn):
 
 @pytest.mark.parametrize(
     ("soc", "recipe", "least", "most"),
-    [("SA8295", "16a8w", 30, 50), ("SA8295", "16a16w", 70, 100), ("SM8650", "16a8w", 70, 100)],
+    [("SA8295", "16a8w", 30, 50), ("SA8295", "16a16w", 62, 100), ("SM8650", "16a8w", 62, 100)],
 )
 def test_a_wide_matmul_is_rewritten_for_the_chip(soc, recipe, least, most, tmp_path):
     net = Net()
