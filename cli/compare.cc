@@ -37,7 +37,7 @@ Json layer_json(const LayerReport& layer) {
 
 Json output_json(const OutputReport& output) {
   Json entry = spec_json(output.spec);
-  entry["sqnr"] = or_null(output.accuracy.sqnr());
+  entry["sqnr"] = or_null(output.is_compared ? output.accuracy.sqnr() : std::nullopt);
   entry["agreement"] = or_null(output.accuracy.agreement());
   entry["graph_sqnr"] = or_null(output.graph ? output.graph->sqnr() : std::nullopt);
   entry["engine_sqnr"] = or_null(output.engine ? output.engine->sqnr() : std::nullopt);
@@ -81,8 +81,8 @@ void print_report(const Report& report) {
   print_table("><<<>><<", rows);
   print("");
   for (const OutputReport& output : report.outputs) {
-    print("output {}: {} against float, over {}{}", output.spec.name, output.accuracy.text(),
-          plural(report.samples, "input"), remark_on(output));
+    print("output {}: {} against float, over {}{}", output.spec.name, output.text(), plural(report.samples, "input"),
+          remark_on(output));
     for (const OutputReport& part : output.parts)
       print("  part {}: {}{}", part.spec.name, part.accuracy.text(), remark_on(part));
     if (output.graph && output.engine)

@@ -1,5 +1,7 @@
 """A package gives the float model's answers on inputs that it has not seen, and says how nearly."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -155,6 +157,14 @@ def test_a_logit_that_stays_near_zero_goes_with_the_others(tmp_path):
 PROBABILITIES = {
     "sigmoid": lambda net, logit: net.Sigmoid(logit),
     "softmax": lambda net, logit: net.Softmax(net.Concat(logit, np.zeros((1, 1), np.float32), axis=1)),
+    "against a background": lambda net, logit: net.Softmax(
+        net.Concat(net.Add(logit, np.float32(12)), np.full((1, 1), 12, np.float32), axis=1)
+    ),
+    "pooled": lambda net, logit: net.Sigmoid(net.ReduceMean(net.Add(logit, np.float32([[-0.1, 0.1]])), [1])),
+    "mean": lambda net, logit: net.Div(
+        net.Add(net.Sigmoid(logit), net.Sigmoid(net.Mul(logit, np.float32(2)))), np.float32(2)
+    ),
+    "clipped": lambda net, logit: net.Clip(net.Sigmoid(logit), np.float32(1e-4), np.float32(1 - 1e-4)),
     "product": lambda net, logit: net.Mul(net.Sigmoid(logit), net.Sigmoid(net.Mul(logit, np.float32(2)))),
 }
 
@@ -224,6 +234,30 @@ def test_a_sample_that_shows_an_inputs_range_is_never_held_out(tmp_path):
     assert sqnr(*both(project, samples[2:3])) > 30
 
 
+def test_every_method_is_measured(tmp_path):
+    net = Net()
+    x = net.input(1, "length", 16)
+    named_y(net, net.MatMul(x, net.weights(16, 16)))
+    # The short ones are faint, and lie where a plain stride would never hold them out.
+    samples = [{"x": net.normal(1, 4, 16) / 100 if number % 2 else net.normal(1, 8, 16)} for number in range(32)]
+    project = Project(tmp_path, net, samples=samples)
+    target = auto(project, "--shape", "x=1x4x16", "--shape", "x=1x8x16")
+    faint = sqnr(*both(project, [{"x": net.normal(1, 4, 16) / 100} for _ in range(8)]))
+    assert faint > 32 and target["measured_sqnr"] < faint + 6
+
+
+def test_an_input_that_decides_directly_is_judged(tmp_path):
+    net = Net()
+    net.ArgMax(net.input(32, 10), axis=1, output="y")
+
+    def sample():
+        return {"x": 500 + net.normal(32, 10)}
+
+    project = project_of(tmp_path, net, sample=sample)
+    auto(project)
+    assert np.mean(np.equal(*both(project, [sample() for _ in range(8)]))) > 0.98
+
+
 def standardised(net):
     """Takes a length in metres beside three in microns."""
     sizes = np.float32([1, 4e-6, 4e-6, 4e-6])
@@ -251,8 +285,10 @@ def test_auto_keeps_the_fewest_nodes_in_float(build, floats, engine, tmp_path):
     sample = build(net)
     project = project_of(tmp_path, net, sample=sample)
     target = auto(project, "--engine", engine)
-    assert f"auto keeps {floats} nodes in float" in str(target["notes"])
-    assert len(target["cpu_nodes"]) <= floats and not any(name.startswith("gemm") for name in target["cpu_nodes"])
+    # QNN's sums are a little less exact, which may cost it one more.
+    kept = int(re.search(r"auto keeps (\d+) nodes in float", str(target["notes"]))[1])
+    assert floats <= kept <= floats + (engine == "qnn")
+    assert len(target["cpu_nodes"]) <= kept and not any(name.startswith("gemm") for name in target["cpu_nodes"])
     assert sqnr(*both(project, [sample() for _ in range(16)], device_for(engine))) > 33
 
 
@@ -302,10 +338,17 @@ def test_logits_for_each_box_keep_their_scores(tmp_path):
     assert np.abs(actual - expected).max() < 0.03
 
 
-def test_random_ops_are_no_noise(tmp_path):
+RANDOM = {
+    "normal": lambda net, mean: net.Add(mean, net.RandomNormalLike(mean)),
+    "dropout": lambda net, mean: net.Dropout(mean, np.float32(0.5), np.bool_(True)),
+}
+
+
+@pytest.mark.parametrize("draw", RANDOM.values(), ids=RANDOM)
+def test_random_ops_are_no_noise(draw, tmp_path):
     net = Net()
     mean = dense(net, net.input(64, 16), 16, 16)
-    named_y(net, dense(net, net.Add(mean, net.RandomNormalLike(mean)), 16, 16))
+    named_y(net, net.Relu(dense(net, draw(net, mean), 16, 16)))
     project = project_of(tmp_path, net, 64)
     target = auto(project, "--target-sqnr", 25)
     assert 27 < target["measured_sqnr"] < 45 and "8 bits throughout" in str(target["notes"])

@@ -61,7 +61,11 @@ Interval reading_range(const index::NodeT& node, size_t input, const Grid& grid)
 
 class Cutter {
  public:
-  explicit Cutter(const Graph& graph) : graph_(graph), producers_(graph.values.size()), seen_(graph.values.size()) {
+  explicit Cutter(const Graph& graph)
+      : graph_(graph),
+        producers_(graph.values.size()),
+        seen_(graph.values.size()),
+        is_random_(downstream_of(graph, draws_at_random)) {
     for (const ValueId id : graph.inputs) {
       ids_[graph.values[id].name] = id;
       seen_[id] = true;
@@ -86,9 +90,9 @@ class Cutter {
     const ValueId id = found->second;
     const auto is_stranger = [&](uint32_t input) { return strangers_.contains(probe.partition->values[input]->name); };
     std::vector<const Node*> nodes = nodes_behind(id);
-    const bool is_random = std::ranges::any_of(nodes, [](const Node* node) { return draws_at_random(*node); });
+    // Each run of a random op, and so of what follows it, gives other values.
     const bool judged =
-        entering || (!probe.sealed && !is_random && std::ranges::none_of(probe.node->inputs, is_stranger));
+        !is_random_[id] && (entering || (!probe.sealed && std::ranges::none_of(probe.node->inputs, is_stranger)));
     seen_[id] = true;
     return within(formatted("the layer of '{}'", spec.name),
                   [&] { return Layer(graph_, probe, id, std::move(nodes), judged); });
@@ -110,6 +114,7 @@ class Cutter {
   std::unordered_map<std::string, ValueId> ids_;
   std::vector<const Node*> producers_;
   std::vector<bool> seen_;
+  std::vector<bool> is_random_;
   std::set<std::string> strangers_;
 };
 

@@ -1,5 +1,6 @@
 #include "compiler/compare/outputs.h"
 
+#include "compiler/quant/pinned.h"
 #include "runtime/base/error.h"
 
 namespace hexane::compare {
@@ -28,6 +29,8 @@ const Tensor& check_spec(const Tensor& tensor, const TensorSpec& spec) {
 OutputJudge::OutputJudge(const Graph& graph, const index::PlanT& plan, Parts parts,
                          const std::map<ValueId, size_t>& layers)
     : graph_(graph), plan_(plan), parts_(std::move(parts)) {
+  const std::vector<bool> is_random = downstream_of(graph, draws_at_random);
+  std::erase_if(parts_, [&](const Part& part) { return part.output && is_random[part.value]; });
   std::erase_if(
       parts_, [&](const Part& part) { return !part.output && (part.follows_pinned || !layers.contains(part.value)); });
   for (const Part& part : parts_) {
@@ -101,9 +104,9 @@ std::vector<OutputReport> OutputJudge::conclude() const {
     for (size_t i = 0; i < parts_.size(); ++i) {
       if (belongs_to(i, outputs.size())) parts.push_back(reports_[i]);
     }
-    OutputReport& output = outputs.emplace_back(
-        parts.empty() ? OutputReport{.spec = {}, .layer = {}, .remark = "not compared, since it is random"}
-                      : std::ranges::min(parts, {}, standing));
+    OutputReport& output =
+        outputs.emplace_back(parts.empty() ? OutputReport{.spec = {}, .layer = {}, .is_compared = false}
+                                           : std::ranges::min(parts, {}, standing));
     output.spec = spec;
     if (parts.size() < 2) continue;
     output.remark = "its worst part";

@@ -164,7 +164,7 @@ std::string outputs_of(const Report& report) {
       has_graph ? R"(<th class="number">QDQ graph against float<th class="number">Against the QDQ graph)" : "");
   const auto add_row = [&](const std::string& name, const OutputReport& output) {
     html += formatted(R"(<tr><td class="name">{}<td>{}<td class="number">{})", escaped(name),
-                      to_string(output.spec.shape), output.accuracy.text());
+                      to_string(output.spec.shape), output.text());
     if (output.graph && output.engine)
       html += formatted(R"(<td class="number">{}<td class="number">{})", output.graph->text(), output.engine->text());
   };

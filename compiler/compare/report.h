@@ -64,7 +64,10 @@ struct OutputReport {
   std::optional<Accuracy> graph = {};
   std::optional<Accuracy> engine = {};
   std::string remark = {};  // on how it is judged
+  bool is_compared = true;  // a random one is not
   std::vector<OutputReport> parts = {};
+
+  std::string text() const { return is_compared ? accuracy.text() : "not compared"; }
 };
 
 struct Verdict {

@@ -7,16 +7,20 @@ namespace hexane {
 
 struct Bounds {
   Interval interval;
-  bool is_probability = false;  // it comes from a Sigmoid or a Softmax, and still runs from 0 to 1
+  bool is_of_probabilities = false;  // it comes from a Sigmoid or a Softmax, by steps that keep it bounded
+
+  // It runs from 0 to 1, or all but.
+  bool is_probability() const {
+    return is_of_probabilities && interval.low >= 0 && interval.high < 1.001F && interval.high - interval.low > 0.98F;
+  }
 };
+
+bool makes_probabilities(const Node& node);
+
+// The inputs between whose extremes the node's first output lies.
+std::vector<ValueId> enclosing_inputs(const Node& node);
 
 // For each value.
 std::vector<Bounds> find_bounds(const Graph& graph);
-
-// Gives these probabilities the room to reach 0 and 1, and their logits the room to take them there.
-void make_room_for_probabilities(Graph& graph, std::span<const ValueId> probabilities);
-
-// Gives the floats that are cast from an ArgMax's or a TopK's indices the room for every index.
-void make_room_for_indices(Graph& graph);
 
 }  // namespace hexane

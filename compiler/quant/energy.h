@@ -10,8 +10,8 @@ namespace hexane {
 struct Energy {
   double signal = 0;
   double noise = 0;
-  // What auto holds the noise against. It is less than the signal for a probability that stays low, since the same
-  // error in its logit will move it further on the day that it rises; and for class scores that noise sways.
+  // What auto holds the noise against. It is less than the signal for probabilities that stay near 0 or 1, since the
+  // same error in their logits will move them further on another day; and for scores that noise sways.
   double yardstick = 0;
 
   void operator+=(const Energy& other);

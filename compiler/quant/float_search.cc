@@ -28,7 +28,7 @@ std::set<std::string> fewest_float_nodes(Calibrated& model, const Abilities& abi
                                          double allowed, size_t most_trials) {
   const auto noise_with = [&](const std::set<std::string>& in_float) {
     const Candidates candidates(model, abilities, in_float);
-    const double noise = trial(candidates.at(candidates.everything())).noise;
+    const double noise = trial(candidates.at(candidates.everything())).assured_noise();
     log::debug("with {} in float: {:.2f} dB", plural(in_float.size(), "node"), to_decibels(noise));
     return noise;
   };

@@ -1,5 +1,8 @@
 #include "compiler/quant/held_out.h"
 
+#include <ranges>
+#include <set>
+
 #include "compiler/quant/ranges.h"
 #include "runtime/base/element_types.h"
 
@@ -74,10 +77,16 @@ class InputRanges {
   std::map<std::pair<size_t, size_t>, Interval> ranges_;
 };
 
-std::vector<size_t> all_but(std::span<const size_t> excluded, size_t total) {
-  std::vector<size_t> numbers = spread(total, total);
-  std::erase_if(numbers, [&](size_t number) { return std::ranges::binary_search(excluded, number); });
-  return numbers;
+// Samples that fit the same methods go together.
+std::vector<std::vector<size_t>> by_methods(const Samples& samples, size_t methods) {
+  std::map<std::vector<bool>, std::vector<size_t>> groups;
+  for (size_t sample = 0; sample < samples.size(); ++sample) {
+    std::vector<bool> fits(methods);
+    for (size_t method = 0; method < methods; ++method) fits[method] = samples.fits(sample, method);
+    groups[fits].push_back(sample);
+  }
+  const auto lists = groups | std::views::values;
+  return {lists.begin(), lists.end()};
 }
 
 }  // namespace
@@ -85,19 +94,44 @@ std::vector<size_t> all_but(std::span<const size_t> excluded, size_t total) {
 Division divide(const Samples& samples, std::span<const Graph> methods, const Recipe& recipe) {
   if (!check_samples(methods, samples, recipe) && std::ranges::none_of(methods, has_float_weights))
     return hold_all_out(samples, methods);
-  if (samples.size() < kFewestToHoldOut) return {{samples, samples.size()}, {samples, 0}};
-  std::vector<size_t> held_out = spread(std::min(samples.size() / 4, most_to_measure(methods)), samples.size());
-  InputRanges ranges(samples, methods.size());
-  for (const size_t sample : all_but(held_out, samples.size())) ranges.add(sample);
-  for (size_t& sample : held_out) {
-    // One that goes far beyond all the others was given for its range, so its neighbour stands in.
-    if (!ranges.add(sample)) --sample;
+  if (samples.size() < kFewestToHoldOut) return {{samples, samples.size()}, {samples, 0}, {samples, samples.size()}};
+
+  const size_t total = std::min(samples.size() / 4, most_to_measure(methods));
+  std::map<size_t, size_t> stand_ins;  // for each sample that is picked
+  std::set<size_t> judged;
+  for (const std::vector<size_t>& group : by_methods(samples, methods.size())) {
+    if (group.size() == 1) judged.insert(group.front());
+    for (const size_t i :
+         spread(group.size() > 1 ? std::max<size_t>(total * group.size() / samples.size(), 1) : 0, group.size()))
+      stand_ins[group[i]] = group[i - 1];
   }
-  return {{samples, all_but(held_out, samples.size())}, {samples, held_out}};
+  InputRanges ranges(samples, methods.size());
+  for (size_t sample = 0; sample < samples.size(); ++sample) {
+    if (!stand_ins.contains(sample)) ranges.add(sample);
+  }
+  // One that goes far beyond all the others was given for its range, so its neighbour stands in.
+  std::set<size_t> held_out;
+  for (const auto [sample, neighbour] : stand_ins) held_out.insert(ranges.add(sample) ? sample : neighbour);
+
+  std::vector<size_t> fitted = spread(samples.size(), samples.size());
+  std::erase_if(fitted, [&](size_t sample) { return held_out.contains(sample); });
+  constexpr size_t kFewestToJudge = 6;
+  for (const size_t i : spread(kFewestToJudge - std::min(held_out.size(), kFewestToJudge), fitted.size()))
+    judged.insert(fitted[i]);
+  judged.insert(held_out.begin(), held_out.end());
+  return {{samples, fitted},
+          {samples, std::vector(held_out.begin(), held_out.end())},
+          {samples, std::vector(judged.begin(), judged.end())}};
 }
 
 Division hold_all_out(const Samples& samples, std::span<const Graph> methods) {
-  return {{samples, 0}, {samples, most_to_measure(methods)}};
+  std::vector<size_t> held_out;
+  for (const std::vector<size_t>& group : by_methods(samples, methods.size())) {
+    for (const size_t i :
+         spread(std::max<size_t>(most_to_measure(methods) * group.size() / samples.size(), 1), group.size()))
+      held_out.push_back(group[i]);
+  }
+  return {{samples, 0}, {samples, held_out}, {samples, held_out}};
 }
 
 }  // namespace hexane

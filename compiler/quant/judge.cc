@@ -26,6 +26,26 @@ void tally_parts(const Parts& parts, const Values& actual, const Values& expecte
   }
 }
 
+// An input that decides something directly is rounded as its reader takes it in.
+void tally_inputs(const Graph& graph, const Parts& parts, const Values& inputs, Tally& tally) {
+  for (const Part& part : parts) {
+    if (part.output || std::ranges::count(graph.inputs, part.value) == 0) continue;
+    const Tensor& exact = inputs.at(part.value);
+    Tensor rounded = exact;
+    const auto rounds = [&](const Node& node) {
+      return node.quantised && std::ranges::count(node.inputs, part.value) > 0;
+    };
+    if (const auto& encoding = graph.values[part.value].encoding;
+        encoding && std::ranges::any_of(graph.nodes, rounds)) {
+      const auto lowest = static_cast<float>(-encoding->zero_point);
+      const float highest = lowest + static_cast<float>((1 << encoding->bits) - 1);
+      for (float& x : rounded.values<float>())
+        x = std::clamp(std::rint(x / encoding->scale()), lowest, highest) * encoding->scale();
+    }
+    tally.add(part, rounded, exact, Pinning::kPinned);
+  }
+}
+
 std::vector<ValueId> joined(std::vector<ValueId> first, const std::vector<ValueId>& second) {
   first.insert(first.end(), second.begin(), second.end());
   return first;
@@ -76,8 +96,10 @@ Tally Judge::measure(std::span<const Graph> quantised) const {
   Tally tally;
   for_each_run("checking widths", ports_.size(), samples_, load,
                [&](size_t sample, size_t method, const Runner& runner) {
+                 const Values inputs = start(sample, method);
                  Values values;
-                 advance(runner, start(sample, method), values);
+                 advance(runner, inputs, values);
+                 tally_inputs(quantised[method], parts_[method], inputs, tally);
                  tally_parts(parts_[method], values, answers_.at({sample, method}), tally);
                });
   return tally;

@@ -26,7 +26,7 @@ const Node* layer_behind(const Graph& graph, ValueId id) {
 
 ChannelGroups grouped(size_t axis, std::vector<double> sizes) {
   constexpr double kSpread = 8;         // within a group
-  constexpr double kNegligible = 1e-6;  // of the largest: no more than its rounding in float32
+  constexpr double kNegligible = 1e-9;  // of the largest
   if (sizes.size() < 2) return {};
   std::vector<size_t> order(sizes.size());
   std::iota(order.begin(), order.end(), 0);

@@ -19,6 +19,9 @@ struct Verdict {
   const Part* part = nullptr;
 
   double sqnr() const { return to_decibels(noise); }
+
+  // The same noise, unless the yardstick shows that the samples hide far more.
+  double assured_noise() const { return std::max(noise, upper_bound * to_noise(15)); }
 };
 
 // The parts must outlive it.

@@ -32,6 +32,19 @@ std::optional<Shape> reshaped_strides(const Shape& from, const Shape& strides, c
   return result;
 }
 
+// For each value, whether it may hold a pinned node's integers as floats.
+std::vector<bool> find_cast_indices(const Graph& graph, const std::vector<bool>& after_pinned) {
+  std::vector<bool> holds(graph.values.size());
+  for (const Node& node : graph.nodes) {
+    const bool casts =
+        node.type() == "Cast" && after_pinned[node.inputs[0]] && info(graph.values[node.inputs[0]].type).kind == 'i';
+    const bool passes =
+        graph.macs(node) == 0 && std::ranges::any_of(node.inputs, [&](ValueId id) { return bool{holds[id]}; });
+    for (const ValueId id : node.outputs) holds[id] = casts || passes;
+  }
+  return holds;
+}
+
 // Goes back from the outputs through the nodes that only join and rearrange.
 class PartFinder {
  public:
@@ -39,7 +52,8 @@ class PartFinder {
       : graph_(graph),
         magnitudes_(magnitudes),
         bounds_(find_bounds(graph)),
-        after_pinned_(after_pinned(graph)),
+        after_pinned_(downstream_of(graph, is_pinned)),
+        after_indices_(find_cast_indices(graph, after_pinned_)),
         producers_(graph.values.size()) {
     for (const Node& node : graph.nodes) {
       for (const ValueId id : node.outputs) producers_[id] = &node;
@@ -67,7 +81,12 @@ class PartFinder {
  private:
   Part plain_part(ValueId id, Strided place) {
     visited_.push_back(id);
-    return {id, graph_.values[id], {}, std::move(place), bounds_[id].is_probability, after_pinned_[id]};
+    return {.value = id,
+            .spec = graph_.values[id],
+            .place = std::move(place),
+            .is_probability = bounds_[id].is_probability(),
+            .follows_pinned = after_pinned_[id],
+            .may_hold_classes = after_indices_[id]};
   }
 
   Part grouped_part(ValueId id, Strided place) {
@@ -163,6 +182,7 @@ class PartFinder {
   const Magnitudes& magnitudes_;
   const std::vector<Bounds> bounds_;
   const std::vector<bool> after_pinned_;
+  const std::vector<bool> after_indices_;
   std::vector<const Node*> producers_;
   std::vector<ValueId> visited_;
 };
@@ -218,18 +238,14 @@ std::vector<Parts> find_parts(std::span<const Graph> methods, const Samples& sam
 }
 
 Parts separate_parts(Graph& graph, const Parts& parts) {
-  std::vector<ValueId> probabilities;
   std::set<size_t> separated;
   for (const Part& part : parts) {
-    if (part.is_probability) probabilities.push_back(part.value);
     if (!part.output) continue;
     const Value& output = graph.values[graph.outputs[*part.output]];
     const bool is_cast_integer = !part.is_float() && part.spec.type != output.type;
     if (element_count(part.spec.shape) < element_count(output.shape) || is_cast_integer || scaling_layer(graph, part))
       separated.insert(*part.output);
   }
-  make_room_for_probabilities(graph, probabilities);
-  make_room_for_indices(graph);
   if (separated.empty()) return {};
 
   const std::vector<ValueId> wholes = std::exchange(graph.outputs, {});

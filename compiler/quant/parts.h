@@ -18,7 +18,8 @@ struct Part {
   Strided place = {};                 // in that output
   bool is_probability = false;
   bool follows_pinned = false;  // then two runs cannot be compared; see pinned.h
-  ChannelGroups groups = {};    // of other scales, each judged by itself too
+  bool may_hold_classes = false;
+  ChannelGroups groups = {};  // of other scales, each judged by itself too
   Reading reading = Reading::kNumbers;
 
   bool is_float() const { return spec.type == DataType::kFloat32; }
@@ -34,9 +35,8 @@ using Parts = std::vector<Part>;
 // For each method. With no samples, only kinds are told apart, and not scales.
 std::vector<Parts> find_parts(std::span<const Graph> methods, const Samples& samples);
 
-// Makes the graph give the parts in place of the outputs that have several, scales groups of channels to one size where
-// weights can do so, and makes room for probabilities and classes. Values keep their ids. Returns the parts that are
-// left to join.
+// Makes the graph give the parts in place of the outputs that have several, and scales groups of channels to one size
+// where weights can do so. Values keep their ids. Returns the parts that are left to join.
 Parts separate_parts(Graph& graph, const Parts& parts);
 
 }  // namespace hexane

@@ -9,6 +9,7 @@
 namespace hexane {
 
 bool draws_at_random(const Node& node) {
+  if (node.type() == "Dropout") return true;  // one that is not training has been removed
   return std::ranges::any_of(op_types_in(node), [](const std::string& type) {
     return type.starts_with("Random") || type == "Bernoulli" || type == "Multinomial";
   });
@@ -33,10 +34,10 @@ std::vector<ValueId> pinned_values(const Graph& graph) {
   return ids;
 }
 
-std::vector<bool> after_pinned(const Graph& graph) {
+std::vector<bool> downstream_of(const Graph& graph, bool (*is_source)(const Node&)) {
   std::vector<bool> depends(graph.values.size());
   for (const Node& node : graph.nodes) {
-    if (!is_pinned(node) && std::ranges::none_of(node.inputs, [&](ValueId id) { return bool{depends[id]}; })) continue;
+    if (!is_source(node) && std::ranges::none_of(node.inputs, [&](ValueId id) { return bool{depends[id]}; })) continue;
     for (const ValueId id : node.outputs) depends[id] = true;
   }
   return depends;

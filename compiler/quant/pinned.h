@@ -15,8 +15,8 @@ std::vector<Node> unpinned(std::span<const Node> nodes);
 // The outputs of the pinned nodes.
 std::vector<ValueId> pinned_values(const Graph& graph);
 
-// For each value, whether it depends on a pinned node.
-std::vector<bool> after_pinned(const Graph& graph);
+// For each value, whether it depends on such a node.
+std::vector<bool> downstream_of(const Graph& graph, bool (*is_source)(const Node&));
 
 // The activations that decide a pinned node's choice, or an integer or bool among `results`.
 std::vector<ValueId> deciding_values(const Graph& graph, std::span<const ValueId> results);

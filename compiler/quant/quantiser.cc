@@ -4,6 +4,7 @@
 
 #include "compiler/quant/equalise.h"
 #include "compiler/quant/float_search.h"
+#include "compiler/quant/room.h"
 
 namespace hexane {
 namespace {
@@ -78,19 +79,25 @@ Quantiser::Quantiser(std::vector<Graph> methods, std::span<const Parts> parts, c
   equalise(model_.methods, Subset(samples.fitted, affordable(4e11, work_of(model_.methods), 8, 256)),
            model_.goal.recipe);
   model_.statistics = calibrate(model_.methods, samples.fitted);
+  for (size_t method = 0; method < parts.size(); ++method)
+    make_room(model_.methods[method], parts[method], model_.statistics);
 }
 
-// With too few samples to hold any out, only weights are left to choose widths for.
 const Judge& Quantiser::judge() {
-  if (!judge_)
-    judge_.emplace(model_.methods, parts_, samples_.held_out.size() > 0 ? samples_.held_out : samples_.fitted);
+  if (!judge_) judge_.emplace(model_.methods, parts_, samples_.judged);
   return *judge_;
+}
+
+Tally Quantiser::simulate(const Quantised& quantised) const {
+  return Judge(model_.methods, parts_, samples_.held_out).measure(quantised.methods);
 }
 
 Decision Quantiser::decide(const Abilities& abilities, const Trial& trial) {
   if (!model_.goal.recipe.is_auto()) return {Candidates(model_, abilities).at({})};
   if (samples_.fitted.size() > 0)
-    return search(abilities, trial ? trial : [&](const Quantised& quantised) { return simulate(quantised).worst(); });
+    return search(
+        abilities,
+        trial ? trial : [&](const Quantised& quantised) { return judge().measure(quantised.methods).worst(); });
   const Candidates candidates(model_, abilities);
   return {candidates.at(candidates.all_activations()),
           {},
@@ -103,7 +110,7 @@ Decision Quantiser::search(const Abilities& abilities, const Trial& trial) {
   const Goal& goal = model_.goal;
   const double margin = margin_for(samples_.fitted.size() + samples_.held_out.size());
   Decision integers = decision_of(cheapest_widths(Candidates(model_, abilities), judge(), trial, margin));
-  const double sqnr = integers.verdict.value().sqnr();
+  const double sqnr = to_decibels(integers.verdict.value().assured_noise());
   const bool is_usable = sqnr >= kLeastUsableSqnr;
   if (sqnr >= goal.target_sqnr || (!goal.may_use_float && is_usable)) return integers;
 

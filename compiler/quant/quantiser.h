@@ -26,7 +26,7 @@ class Quantiser {
   Decision decide(const Abilities& abilities, const Trial& trial = {});
 
   // In ONNX Runtime, on the held-out samples, with the values of pinned.h taken from the float run.
-  Tally simulate(const Quantised& quantised) { return judge().measure(quantised.methods); }
+  Tally simulate(const Quantised& quantised) const;
 
  private:
   const Judge& judge();

@@ -85,7 +85,10 @@ Outcome cheapest_widths(Candidates candidates, const Judge& judge, const Trial& 
 
   const double target = candidates.goal().target_sqnr;
   double allowed = to_noise(target + margin);
-  if (noise_after(0) <= allowed) return outcome(0);
+  const double narrowest = noise_after(0);
+  // Outputs that are always zero show nothing.
+  if (verdicts[0].part == nullptr) return {candidates.at(candidates.everything()), verdicts[0]};
+  if (narrowest <= allowed) return outcome(0);
   steps = ranked_steps(candidates, judge);
   candidates.share_headroom(steps);
   if (const double roomy = noise_after(steps.size()); roomy > to_noise(target + kLeastMargin)) {
@@ -100,7 +103,7 @@ Outcome cheapest_widths(Candidates candidates, const Judge& judge, const Trial& 
     }
   }
   if (noise_after(steps.size()) > allowed) {
-    if (verdicts[steps.size()].sqnr() < target) return outcome(steps.size());
+    if (verdicts[steps.size()].assured_noise() > to_noise(target)) return outcome(steps.size());
     // Only the margin is out of reach, and its last half of a decibel is not worth the cost.
     constexpr double kNearlyBest = 1.12;
     allowed = kNearlyBest * noise_after(steps.size());

@@ -105,7 +105,7 @@ View apply_gains(const Site& site, int64_t length, const std::function<View(doub
   Builder& builder = site.builder;
   const double root = std::sqrt(static_cast<double>(length));
   const View usual = normalised_within(std::min(root, kUsualReach));
-  const View result = multiply_add(builder, usual, gain, offset, site.grid());
+  View result = multiply_add(builder, usual, gain, offset, site.grid());
   const double reach = std::min(root, felt_deviations(site));
   if (reach <= kUsualReach) return result;
 

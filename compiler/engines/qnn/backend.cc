@@ -263,6 +263,7 @@ std::vector<Tensor> Backend::emulate(const ContextGraph& graph, const std::vecto
   const TemporaryFolder folder;
   write_file(folder.path() / Cache::file_name(*graph.binary), std::array{Bytes(*graph.binary)});
   std::vector<TensorSpec> specs;
+  specs.reserve(inputs.size());
   for (const Tensor& input : inputs) specs.push_back({graph.inputs.at(specs.size()), input.type(), input.shape()});
   const Model wrapper = wrap_graph(graph, specs, outputs).wrapper;
   const ort::Settings place{{"ep.context_file_path", text_of(folder.path() / "wrapper.onnx")}};

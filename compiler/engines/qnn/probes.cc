@@ -71,6 +71,7 @@ Node copying(const Graph& graph, ValueId from, ValueId to) {
 
 class Prober {
  public:
+  // NOLINTNEXTLINE(bugprone-random-generator-seed): a package must not depend on chance
   Prober(const Bench& bench, Form form) : bench_(bench), form_(form), graph_(bench.graph) {}
 
   const Graph& graph() const { return graph_; }
@@ -231,7 +232,7 @@ class Prober {
   const Bench& bench_;
   Form form_;
   Graph graph_;
-  std::mt19937 random_;  // NOLINT(bugprone-random-generator-seed): a package must not depend on chance
+  std::mt19937 random_;
 };
 
 }  // namespace

@@ -141,7 +141,7 @@ std::optional<std::string> disagreement(std::string_view subject, const Tensor& 
     excess.add(std::max(error - fixed - relative, 0.0));
     if (const double moved = distance(noisy[i], wanted[i], is_fp16); std::isfinite(moved)) noise.add(kMargin * moved);
   }
-  const std::string error =
+  std::string error =
       encoding ? formatted("{:.0f} steps out", largest / encoding->scale()) : formatted("{:.3g} out", largest);
   log::debug("on the emulator, {} is at most {}", subject, error);
   if (excess.largest <= noise.largest && excess.energy <= noise.energy) return std::nullopt;
