@@ -104,6 +104,16 @@ class Case:
     def echoed(self):
         return [name for name, x in self.data.items() if self.has_range and x.dtype.kind == "f"]
 
+    def room_for(self, name):
+        """What an input's encoding holds besides the sample."""
+        op, x = self.node.op_type, self.inputs[name]
+        if op == "MatMul" and name == self.node.input[1]:
+            return -x  # It is symmetric.
+        if op in ("ArgMax", "ArgMin"):  # Any class can beat the best that the sample showed.
+            low, high = extent(x)
+            return high + (high - low) / 8 if op == "ArgMax" else low - (high - low) / 8
+        return SURE_LOGITS if op in PROBABILITIES else []
+
     def runs_on_onnx_runtime(self):
         try:
             reference(self.model(), self.data)
@@ -239,12 +249,9 @@ class Result:
             np.testing.assert_allclose(self.actual[name], wanted, rtol=rtol, atol=1e-7, err_msg=name)
 
     def assert_inputs_rounded(self):
-        case = self.case
         for name, x in self.seen.items():
-            given = case.inputs[name]
-            symmetric = case.node.op_type == "MatMul" and name == case.node.input[1]
-            room = -given if symmetric else SURE_LOGITS if case.node.op_type in PROBABILITIES else []
-            step = step_of(np.append(given, room), self.bits)
+            given = self.case.inputs[name]
+            step = step_of(np.append(given, self.case.room_for(name)), self.bits)
             assert np.abs(x - given).max() <= 0.51 * step + np.finfo(x.dtype).eps * np.abs(x).max(), name
 
     def steps_allowed(self, output):
