@@ -111,24 +111,40 @@ def test_truncated_sums_do_not_shift_the_outputs(soc, recipe, tmp_path):
     """Without the offset the first is a step or more too low; with it the others would be as much too high."""
     net = Net()
     x = net.input(1, 64, 16, 16)
-    for name, taps, stride in [("filter", 3, 1), ("strided", 3, 2), ("scaling", 1, 1)]:
+    layers = {"filter": (3, 1), "strided": (3, 2), "uneven": (3, 2), "even": (4, 2), "scaling": (1, 1)}
+    for name, (taps, stride) in layers.items():
         weights = net.normal(64, 1, taps, taps) / 20
         weights[..., 0, 0] += 1
+        weights[0] /= 200 if name == "uneven" else 1  # One faint channel makes QNN take another kernel.
         net.Conv(x, weights, net.normal(64) / 9, group=64, strides=[stride] * 2, output=name)
-    project = Project(tmp_path, net, "filter", "strided", "scaling")
+    project = Project(tmp_path, net, *layers)
     all_in_integers(project, "--quant", recipe, soc=soc)
     emulated = project.run()
     steps = [node["output"]["scale"] for node in project.nodes()]
-    hosts = project.run("--device", "host")
-    for name, step in zip(("filter", "strided", "scaling"), steps, strict=True):
-        assert abs(np.mean(emulated[name] - hosts[name])) < 0.5 * step, name
+    hosts, expected = project.run("--device", "host"), reference(project.model, project.samples[0])
+    for name, step in zip(layers, steps, strict=True):
+        assert abs(np.mean(emulated[name] - expected[name])) < 0.5 * step, name
+        # The host truncates alike, so that it can stand in for the emulator.
+        assert np.abs(np.mean(emulated[name] - hosts[name], (2, 3))).max() < 0.4 * step, name
 
 
+@pytest.mark.parametrize(
+    ("soc", "recipe", "least"), [("SA8295", "8a8w", 30), ("SA8295", "16a16w", 60), ("SA8797", "16a16w", 60)]
+)
+def test_a_padded_depthwise_5x5_of_stride_2_stays_on_the_npu(soc, recipe, least, tmp_path):
+    net = Net()
+    net.Conv(net.input(1, 48, 14, 14), net.weights(48, 1, 5, 5), group=48, strides=[2, 2], pads=[2] * 4)
+    project = tightly_calibrated(tmp_path, net)
+    all_in_integers(project, "--quant", recipe, soc=soc)
+    assert accuracy(project) > least
+
+
+@pytest.mark.parametrize("groups", [1, 32])
 @pytest.mark.parametrize(("soc", "recipe"), [("SA8295", "16a16w"), ("SA8797", "16a16w"), ("SA8797", "16a8w")])
-def test_nearly_dead_channels_stay_quiet(soc, recipe, tmp_path):
+def test_nearly_dead_channels_stay_quiet(soc, recipe, groups, tmp_path):
     net = Net()
     fading = np.float32(0.5 ** np.arange(32)).reshape(32, 1, 1, 1)
-    net.Conv(net.input(1, 32, 6, 6), net.weights(32, 32, 1, 1) * fading)
+    net.Conv(net.input(1, 32, 6, 6), net.weights(32, 32 // groups, 1, 1) * fading, group=groups)
     project = Project(tmp_path, net)
     all_in_integers(project, "--quant", recipe, soc=soc)
     assert accuracy(project) > 38

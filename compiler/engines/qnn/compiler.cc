@@ -4,6 +4,7 @@
 
 #include "compiler/engines/qnn/pieces.h"
 #include "compiler/engines/qnn/placement.h"
+#include "compiler/engines/qnn/sums.h"
 #include "compiler/formats/onnx/onnx.h"
 #include "compiler/quant/flow.h"
 #include "runtime/engines/qnn/qairt.h"
@@ -48,13 +49,17 @@ std::vector<ContextGraph> graphs_of(const std::vector<Placement>& placements, co
 }
 
 // What `--device host` runs.
-std::vector<uint8_t> qdq_model_of(const Placement& placement) {
+std::vector<uint8_t> qdq_model_of(const Placement& placement, const Architecture& architecture) {
+  Graph graph = placement.graph;
   std::vector<Node> nodes;
   Names names;
   for (const std::vector<Node>& form : placement.forms) {
-    for (const Node& node : form) nodes.emplace_back(node).name = names.unique(node.name);
+    for (const Node& whole : form) {
+      for (const Node& node : with_truncated_sums(graph, whole, architecture))
+        nodes.emplace_back(node).name = names.unique(node.name);
+    }
   }
-  return export_onnx(placement.graph, nodes, placement.graph.inputs, placement.graph.outputs);
+  return export_onnx(graph, nodes, graph.inputs, graph.outputs);
 }
 
 // The method, with a node for each context graph in place of its piece. Contexts in one model share a spill-fill
@@ -122,7 +127,8 @@ class QnnCompiler : public EngineCompiler {
       describe(graph, whole(graph), partition);
       for (const auto& [position, reason] : placement.cpu_reasons) partition.nodes[position]->cpu_reason = reason;
       partition.program.Set(store(wrapper_of(placement, own), own, package, target));
-      partition.program.AsQnnProgram()->qdq_hash = package.add_companion(qdq_model_of(placement));
+      partition.program.AsQnnProgram()->qdq_hash =
+          package.add_companion(qdq_model_of(placement, architecture_for(job.soc.required_arch())));
     }
   }
 };

@@ -23,6 +23,31 @@ void pad_instead_of_rounding(ops::Window& window, const Shape& input) {
   window.round_up = false;
 }
 
+// QNN's 16-bit depthwise 5x5 of stride 2 gets its left padding wrong, unless the zero point is 0. Its 6x6 is right, so
+// the filter gains a row and a column of zeros.
+void grow_strided_filter(Graph& graph, Node& node) {
+  constexpr int64_t kSide = 5;
+  if (!node.quantised || !is_depthwise(graph, node) || !channels_of(graph, node)) return;
+  std::vector<ops::Window::Axis>& axes = std::get<ops::Conv>(node.op).window.axes;
+  const auto is_faulty = [](const auto& axis) {
+    return axis.kernel == kSide && axis.stride == 2 && axis.dilation == 1;
+  };
+  const Encoding& input = encoding_read(graph, node, 0);
+  if (axes.size() != 2 || !std::ranges::all_of(axes, is_faulty) || axes[1].pad_before == 0 || input.zero_point == 0 ||
+      std::max(input.bits, graph.values[node.outputs[0]].encoding->bits) == 8)
+    return;
+
+  for (ops::Window::Axis& axis : axes) {
+    ++axis.kernel;
+    ++axis.pad_after;
+  }
+  const Value weights = graph.values[node.inputs[1]];
+  Tensor grown(weights.type, {weights.shape[0], 1, kSide + 1, kSide + 1});
+  scatter(*weights.constant, {.strides = strides_of(grown.shape())}, grown);
+  node.inputs[1] = graph.add_constant(weights.name, std::move(grown));
+  graph.values[node.inputs[1]].encoding = weights.encoding;
+}
+
 // With 16 bits over a range of 4 or less, QNN's Log gives one number for every input.
 constexpr float kLeastLogRange = 4.25F;
 
@@ -181,6 +206,7 @@ std::vector<Node> legalise(Graph& graph, Node node, const Node& source, const Ar
     pad_instead_of_rounding(pool->window, graph.values[node.inputs[0]].shape);
   if (auto* pool = std::get_if<ops::AveragePool>(&node.op))
     pad_instead_of_rounding(pool->window, graph.values[node.inputs[0]].shape);
+  grow_strided_filter(graph, node);
   // QNN has only the exact GELU, which is within 5e-4 of this one.
   if (node.type() == "com.microsoft.FastGelu" && node.inputs.size() == 1) node.op = ops::Onnx{{}, "com.microsoft.Gelu"};
 

@@ -286,15 +286,17 @@ class Rewriter {
 
   // `major` is nearly the node's result, and `minor` the rest. Each has a margin of half of the result's range, so
   // neither saturates unless their sum would. `stretch`, from 1 to 2, coarsens their steps.
-  void add_sum(const Node& node, Node major, Node minor, float stretch = 1) {
+  void give_outputs(const Node& node, Node& major, Node& minor, float stretch) {
     const Encoding result = encoding(node.outputs[0]);
     const Encoding roomy{
         .scales = {result.scale() * stretch * 2}, .zero_point = (result.zero_point + kMiddle) / 2, .bits = 16};
-    const std::vector parts{add_value(node.outputs[0], roomy),
-                            add_value(node.outputs[0], centred(result.scale() * stretch))};
-    major.outputs = {parts[0]};
-    minor.outputs = {parts[1]};
+    major.outputs = {add_value(node.outputs[0], roomy)};
+    minor.outputs = {add_value(node.outputs[0], centred(result.scale() * stretch))};
     major.relu = minor.relu = false;
+  }
+
+  void add_sum(const Node& node, Node major, Node minor) {
+    const std::vector parts{major.outputs[0], minor.outputs[0]};
     nodes_.push_back(std::move(major));
     nodes_.push_back(std::move(minor));
     add_node(ops::Add{}, parts, node.outputs[0]).relu = node.relu;
@@ -316,20 +318,21 @@ class Rewriter {
     const auto factor = static_cast<float>(split.factor());
     Node major = with(high_part, factor);
     Node minor = with([&](int64_t value) { return split.low(value); }, 1);
+    // The quantiser's own scales make each multiplier exact. A model's do not, but one for all channels can be matched.
+    const std::vector<float>& scales = weights.encoding->scales;
+    const double multiplier = double{read(node, 0).scale()} * scales.front() / encoding(node.outputs[0]).scale();
+    give_outputs(node, major, minor, are_equal(scales) ? stretch_for(multiplier) : 1);
 
     // The low bytes' finer units make up for what the high bytes' bias cannot be.
     const Encoding coarse = scaled(*bias.encoding, factor);
     major.inputs[2] = add_constant(mapped<int32_t, int32_t>(*bias.constant, DataType::kInt32, high_part), coarse);
-    const std::vector<int32_t> reachable = reachable_biases(graph_, major);
-    major.inputs[2] = add_constant(make_tensor(DataType::kInt32, bias.shape, reachable), coarse);
+    round_biases(graph_, major, architecture_);
+    const std::span reachable = graph_.values[major.inputs[2]].constant->values<int32_t>();
     Tensor rest = *bias.constant;
     for (size_t i = 0; int32_t& value : rest.values<int32_t>())
       value = static_cast<int32_t>(value - int64_t{reachable[i++]} * split.factor());
     minor.inputs[2] = add_constant(std::move(rest), *bias.encoding);
-    // The quantiser's own scales make each multiplier exact. A model's do not, but one for all channels can be matched.
-    const std::vector<float>& scales = weights.encoding->scales;
-    const double multiplier = double{read(node, 0).scale()} * scales.front() / encoding(node.outputs[0]).scale();
-    add_sum(node, std::move(major), std::move(minor), are_equal(scales) ? stretch_for(multiplier) : 1);
+    add_sum(node, std::move(major), std::move(minor));
   }
 
   // Given two unsigned 16-bit operands, QNN would narrow the second to 8 bits. Newer chips keep the bits of a symmetric
@@ -358,8 +361,9 @@ class Rewriter {
     Node minor = node;
     minor.inputs[1] = rest;
     minor.conversions[1] = fine;
-    add_sum(node, std::move(major), std::move(minor),
-            stretch_for(double{read(node, 0).scale()} * wide.scale() / encoding(node.outputs[0]).scale()));
+    give_outputs(node, major, minor,
+                 stretch_for(double{read(node, 0).scale()} * wide.scale() / encoding(node.outputs[0]).scale()));
+    add_sum(node, std::move(major), std::move(minor));
   }
 
   // What to divide a multiplier by, to leave it just above a number that the chip holds exactly.
