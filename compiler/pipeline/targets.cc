@@ -8,6 +8,8 @@
 namespace hexane {
 namespace {
 
+constexpr double kEmulatorBudget = 3e9;  // multiplications
+
 void record_parts(const Graph& graph, const Parts& parts, index::PlanT& plan) {
   for (const Part& part : parts) {
     index::OutputPartT& entry = append(plan.output_parts);
@@ -52,7 +54,7 @@ class TargetsCompiler {
     for (size_t i = 0; i < targets.size(); ++i) {
       const Decision* decision = targets[i].decision;
       if (!reconsidered.contains(decision) && disappoints(decision, measurements[i])) {
-        reconsider(targets[i]);
+        reconsider(targets[i], measurements[i]);
         reconsidered.insert(decision);
       }
     }
@@ -103,10 +105,9 @@ class TargetsCompiler {
   // Where the host only stands in for an engine, its emulator is used if the model is small, or if it is in FP16, whose
   // rounding the host would not show. The emulator cannot load shared weights.
   std::vector<Measurement> measure(PackageWriter& package, std::span<const Target> targets) {
-    constexpr double kEmulatorBudget = 3e9;
     const size_t all = samples_.held_out.size();
     const size_t emulated = affordable(kEmulatorBudget, work_of(methods_), std::min<size_t>(all, 2), all);
-    const bool is_small = work_of(methods_) * static_cast<double>(all) <= kEmulatorBudget;
+    const bool is_small = held_out_work() <= kEmulatorBudget;
     const Draft draft(package);
     std::map<std::pair<const EngineCompiler*, const Decision*>, Measurement> on_host;  // alike for all chips
     std::vector<Measurement> measurements;
@@ -139,21 +140,27 @@ class TargetsCompiler {
   // An engine may be less exact than its simulation, as where it reads a steep function from a table.
   bool disappoints(const Decision* decision, const Measurement& measurement) const {
     constexpr double kChance = 1;  // dB
-    if (decision == nullptr || !decision->verdict || !measurement.is_of_engine || has_own_encodings(methods_))
-      return false;
+    if (decision == nullptr || !decision->verdict || has_own_encodings(methods_)) return false;
     return measurement.verdict.sqnr() < std::min(request_.goal.target_sqnr, decision->verdict->sqnr() - kChance);
   }
 
-  // Has auto choose again, and try each candidate on the engine itself.
-  void reconsider(const Target& target) {
+  // Has auto choose again, and try each candidate on the engine itself. That may take a hundred trials, so unless the
+  // model is tiny, an emulator's noise is added to the simulation's instead.
+  void reconsider(const Target& target, const Measurement& measurement) {
+    const Trial on_engine = [&](const Quantised& candidate) {
+      Decision tried{candidate};
+      const Target alone{target.engine, target.soc, &tried};
+      PackageWriter package = assemble({&alone, 1});
+      return measure(package, {&alone, 1}).front().verdict;
+    };
+    const bool is_quick = target.engine->host_is_exact() || 100 * held_out_work() <= kEmulatorBudget;
+    const double excess = measurement.verdict.noise - target.decision->verdict.value().noise;
+    Quantiser& quantiser = quantiser_.value();
     *target.decision =
-        quantiser_.value().decide(target.engine->abilities(*target.soc), [&](const Quantised& candidate) {
-          Decision tried{candidate};
-          const Target alone{target.engine, target.soc, &tried};
-          PackageWriter package = assemble({&alone, 1});
-          return measure(package, {&alone, 1}).front().verdict;
-        });
+        quantiser.decide(target.engine->abilities(*target.soc), is_quick ? on_engine : quantiser.simulation(excess));
   }
+
+  double held_out_work() const { return work_of(methods_) * static_cast<double>(samples_.held_out.size()); }
 
   const OnnxModel& model_;
   const std::span<const Graph> methods_;

@@ -92,12 +92,18 @@ Tally Quantiser::simulate(const Quantised& quantised) const {
   return Judge(model_.methods, parts_, samples_.held_out).measure(quantised.methods);
 }
 
+Trial Quantiser::simulation(double engine_noise) {
+  return [this, engine_noise](const Quantised& quantised) {
+    Verdict verdict = judge().measure(quantised.methods).worst();
+    verdict.noise += engine_noise;
+    verdict.upper_bound += engine_noise;
+    return verdict;
+  };
+}
+
 Decision Quantiser::decide(const Abilities& abilities, const Trial& trial) {
   if (!model_.goal.recipe.is_auto()) return {Candidates(model_, abilities).at({})};
-  if (samples_.fitted.size() > 0)
-    return search(
-        abilities,
-        trial ? trial : [&](const Quantised& quantised) { return judge().measure(quantised.methods).worst(); });
+  if (samples_.fitted.size() > 0) return search(abilities, trial ? trial : simulation());
   const Candidates candidates(model_, abilities);
   return {candidates.at(candidates.all_activations()),
           {},

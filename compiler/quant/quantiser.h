@@ -25,6 +25,9 @@ class Quantiser {
   // auto tries its candidates in simulation, unless it is given another trial.
   Decision decide(const Abilities& abilities, const Trial& trial = {});
 
+  // auto's usual trial, with the noise that an engine is known to add.
+  Trial simulation(double engine_noise = 0);
+
   // In ONNX Runtime, on the held-out samples, with the values of pinned.h taken from the float run.
   Tally simulate(const Quantised& quantised) const;
 
