@@ -95,6 +95,7 @@ std::vector<Sums> sums_of(const Graph& graph, const Node& node, const Architectu
 template <typename T>
 std::vector<T> for_each_channel(const std::vector<Sums>& all, auto figure) {
   std::vector<T> figures;
+  figures.reserve(all.size());
   for (const Sums& sums : all) figures.push_back(static_cast<T>(figure(sums)));
   return figures;
 }
