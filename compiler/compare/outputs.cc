@@ -20,10 +20,9 @@ double standing(const OutputReport& part) {
 
 }  // namespace
 
-const Tensor& check_spec(const Tensor& tensor, const TensorSpec& spec) {
+void check_spec(const Tensor& tensor, const TensorSpec& spec) {
   if (tensor.type() != spec.type || tensor.shape() != spec.shape)
     fail("a run gave {} {} for {}", info(tensor.type()).name, to_string(tensor.shape()), to_string(spec));
-  return tensor;
 }
 
 OutputJudge::OutputJudge(const Graph& graph, const index::PlanT& plan, Parts parts,
@@ -55,13 +54,14 @@ std::vector<Tensor> OutputJudge::outputs(const Lookup& find, std::span<const Ten
     const Tensor* whole = find(spec.name);
     const bool is_found =
         whole != nullptr && std::ranges::count(plan_.output_parts, all.size(), &index::OutputPartT::output) == 0;
-    all.push_back(check_spec(is_found ? *whole : otherwise[all.size()], spec));
+    all.push_back(is_found ? *whole : otherwise[all.size()]);
+    check_spec(all.back(), spec);
   }
   for (const auto& part : plan_.output_parts) {
     Tensor& whole = all[part->output];
     if (const Tensor* tensor = find(part->value->name)) {
-      scatter(converted(check_spec(*tensor, spec_of(*part->value)), whole.type()),
-              {part->offset, {part->strides.begin(), part->strides.end()}}, whole);
+      check_spec(*tensor, spec_of(*part->value));
+      scatter(converted(*tensor, whole.type()), {part->offset, {part->strides.begin(), part->strides.end()}}, whole);
     }
   }
   return all;

@@ -8,8 +8,8 @@
 
 namespace hexane::compare {
 
-// Gives the tensor back, or fails.
-const Tensor& check_spec(const Tensor& tensor, const TensorSpec& spec);
+// Fails unless the tensor has that type and shape.
+void check_spec(const Tensor& tensor, const TensorSpec& spec);
 
 class OutputJudge {
  public:

@@ -56,10 +56,9 @@ bool gives_whole_numbers(int steps_in_one, int largest) {
 Interval extremes_of(std::span<const float> values) {
   float low = INFINITY;
   float high = -INFINITY;
-#pragma omp simd reduction(min : low) reduction(max : high)
-  for (size_t i = 0; i < values.size(); ++i) {  // NOLINT(modernize-loop-convert): GCC's omp simd needs an index
-    low = values[i] < low ? values[i] : low;
-    high = values[i] > high ? values[i] : high;
+  for (const float value : values) {
+    low = std::min(low, value);
+    high = std::max(high, value);
   }
   return {low, high};
 }
