@@ -173,7 +173,7 @@ class Build:
             targets = hexane(self.args.hexane, "inspect", self.package)["targets"]
             facts["cpu_nodes"] = sorted({node for target in targets for node in target["cpu_nodes"]})
             facts["npu_share"] = min(target["npu_share"] for target in targets)
-            facts["reported"] = {target["soc"]: target["measured_sqnr"] for target in targets}
+            facts["reported"] = {soc: target["measured_sqnr"] for soc, target in zip(self.socs, targets, strict=True)}
             facts["notes"] = [f"{target['soc']}: {text}" for target in targets for text in target["notes"]]
             save(record, facts)
         if self.args.growth and "growth" not in facts:
