@@ -1,5 +1,7 @@
 """What the qnn engine does about QNN's wrong results, crashes and narrow types. ONNX Runtime gives the answers."""
 
+import struct
+import subprocess
 import sys
 
 import numpy as np
@@ -123,6 +125,16 @@ def test_a_crash_of_the_plugin_costs_one_node(ops, tmp_path):
 
 def test_a_plugin_that_always_crashes_fails_the_compile(cnn):
     assert "QNN crashed" in error_of(*cnn.compile_arguments(), *QNN, env=with_fragile_worker(cnn.folder))
+
+
+def test_the_worker_dies_with_a_killed_compiler():
+    """Its stdin stays open, as if it were too busy to see it close."""
+    command = ["sh", "-c", '"$0"; exit', BUILD / "lib/hexane/hexane-qnn-worker"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as parent:
+        parent.stdin.write(struct.pack("QQB", 1, 1, 0xA0))  # An empty request, in CBOR.
+        assert parent.stdout.read(1)
+        parent.kill()
+        assert subprocess.call("cat", stdin=parent.stdout, stdout=subprocess.DEVNULL, timeout=60) == 0
 
 
 def test_activations_that_start_a_graph_still_saturate(tmp_path):

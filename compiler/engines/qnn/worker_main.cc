@@ -1,6 +1,8 @@
 // hexane-qnn-worker: opens and runs ONNX Runtime sessions for the compiler, which is at the other end of its stdin.
+#include <sys/prctl.h>
 #include <unistd.h>
 
+#include <csignal>
 #include <cstdio>
 #include <list>
 
@@ -55,6 +57,8 @@ void serve(const Compiler& compiler) {
 }  // namespace hexane::qnn
 
 int main() try {
+  // One graph can take minutes and gigabytes, which a killed compiler has no use for.
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
   // Qualcomm's libraries print to stdout.
   std::FILE* replies = fdopen(dup(STDOUT_FILENO), "wb");
   if (replies == nullptr || dup2(STDERR_FILENO, STDOUT_FILENO) < 0) return 1;
