@@ -50,6 +50,7 @@ struct ChatArguments : SessionArguments {
 struct ServeArguments : SessionArguments {
   std::string host = "127.0.0.1";
   int port = 8080;
+  std::string api_key;
   int most_waiting = 8;
   size_t most_bytes = 1 << 20;
   llm::ChatOptions chat;

@@ -199,6 +199,8 @@ void add_options(CLI::App& command, ServeArguments& arguments) {
   option(command, "--host", arguments.host, "ADDRESS", "By default 127.0.0.1, which only this machine reaches");
   option(command, "--port", arguments.port, "N", "By default 8080; 0 takes any that is free")
       ->check(CLI::Range(0, 65535).description(""));
+  option(command, "--api-key", arguments.api_key, "KEY", "What clients must send; needed on any address but loopback")
+      ->envname("HEXANE_API_KEY");
   option(command, "--max-queue", arguments.most_waiting, "N", "Requests that may wait for the model; by default 8")
       ->check(CLI::Range(0, 256).description(""));
   option(command, "--max-request-bytes", arguments.most_bytes, "N", "Of a request's body; by default 1048576")
@@ -302,7 +304,10 @@ int execute(int argc, char** argv) {
   int status = 0;
   try {
     app.parse(argc, argv);
-    if (app.get_subcommands().empty()) fail(Code::kUsage, "no command was given\n\n{}", app.help());
+    if (app.get_subcommands().empty()) {
+      std::fputs(app.help().c_str(), stderr);
+      fail(Code::kUsage, "no command was given");
+    }
   } catch (const CLI::Success& request) {
     app.exit(request);
   } catch (const CLI::Error& error) {
