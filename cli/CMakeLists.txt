@@ -1,8 +1,9 @@
 find_package(PkgConfig REQUIRED)
-pkg_check_modules(Http REQUIRED IMPORTED_TARGET GLOBAL cpp-httplib)
+pkg_check_modules(Http REQUIRED IMPORTED_TARGET GLOBAL libmicrohttpd)
 
 add_library(hexane_commands STATIC bench.cc bundle.cc chat.cc compare.cc compile.cc doctor.cc foreign.cc inspect.cc
-            run.cc terminal.cc completion.cc grammar.cc main.cc perplexity.cc serve.cc socs.cc timeline.cc tokenize.cc)
+            run.cc terminal.cc completion.cc grammar.cc http.cc main.cc perplexity.cc reply_queue.cc serve.cc socs.cc
+            timeline.cc tokenize.cc)
 target_link_libraries(hexane_commands PUBLIC hexane_compare hexane_device PRIVATE PkgConfig::Http)
 target_precompile_headers(hexane_commands PRIVATE pch.h)
 reuse_from_release(hexane_commands)

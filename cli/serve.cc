@@ -1,7 +1,6 @@
-#include <httplib.h>
-
 #include "cli/commands.h"
-#include "cli/completion.h"
+#include "cli/http.h"
+#include "cli/reply_queue.h"
 #include "runtime/base/error.h"
 #include "runtime/base/log.h"
 
@@ -12,128 +11,154 @@ constexpr const char* kJson = "application/json";
 
 std::string compact(const Json& json) { return json.dump(-1, ' ', false, Json::error_handler_t::replace); }
 
-Json error_json(std::string_view message, const char* type) {
+std::string event(const std::string& data) { return "data: " + data + "\n\n"; }
+
+Json error_json(int status, std::string_view message) {
+  const char* const type = status == 429   ? "rate_limit_error"
+                           : status >= 500 ? "server_error"
+                                           : "invalid_request_error";
   return {{"error", {{"message", message}, {"type", type}, {"param", nullptr}, {"code", nullptr}}}};
 }
 
-void refuse(httplib::Response& response, int status, std::string_view message) {
-  response.status = status;
-  response.set_content(compact(error_json(message, status == 429 ? "rate_limit_error" : "invalid_request_error")),
-                       kJson);
+http::Response json_response(const Json& json, int status = 200) {
+  return {status, {{"Content-Type", kJson}}, compact(json)};
+}
+
+http::Response refusal(int status, std::string_view message) {
+  http::Response response = json_response(error_json(status, message), status);
+  if (status == 401) response.headers["WWW-Authenticate"] = "Bearer";
+  return response;
+}
+
+// In a time that does not show how much of a guess is right.
+bool has_key(const http::Request& request, std::string_view key) {
+  constexpr std::string_view kScheme = "bearer ";
+  const std::string given = request.header("authorization");
+  if (!lowercase(given).starts_with(kScheme) || given.size() != kScheme.size() + key.size()) return false;
+  int difference = 0;
+  for (size_t i = 0; i < key.size(); ++i) difference |= given[kScheme.size() + i] ^ key[i];
+  return difference == 0;
+}
+
+// Any site can point its own name at 127.0.0.1, and so have the user's browser talk to us as that site.
+bool is_from_another_site(const http::Request& request, const std::string& own_host) {
+  const auto is_own = [&](const std::string& authority) {
+    return http::names_loopback(authority) ||
+           lowercase(authority.substr(0, authority.find(':'))) == lowercase(own_host);
+  };
+  const std::string origin = request.header("origin");
+  const size_t scheme_end = origin.find("://");
+  return (request.headers.contains("host") && !is_own(request.header("host"))) ||
+         (!origin.empty() && (scheme_end == origin.npos || !is_own(origin.substr(scheme_end + 3))));
+}
+
+// The rest of a stream. Its status has been sent, so a failure is an error event, and then a broken connection.
+std::function<std::string()> events_of(std::shared_ptr<PendingReply> reply, std::function<bool()> client_has_gone) {
+  enum class Stage { kChunks, kDone, kFailed };
+  return [reply = std::move(reply), gone = std::move(client_has_gone), stage = Stage::kChunks]() mutable {
+    if (stage == Stage::kFailed) fail("the reply failed");
+    if (stage == Stage::kDone) return std::string();
+    try {
+      if (const std::optional<Json> chunk = reply->next(gone)) return event(compact(*chunk));
+      if (gone()) fail("the client has closed its end of the connection");
+      stage = Stage::kDone;
+      return event("[DONE]");
+    } catch (const std::exception& error) {
+      stage = Stage::kFailed;
+      return event(compact(error_json(500, as_error(error).what())));
+    }
+  };
 }
 
 class Service {
  public:
-  explicit Service(const ServeArguments& arguments)
-      : arguments_(arguments), session_(device::open_session(arguments.package, arguments.device)) {
+  Service(const ServeArguments& arguments, bool is_loopback)
+      : arguments_(arguments),
+        is_loopback_(is_loopback),
+        session_(device::open_session(arguments.package, arguments.device)),
+        queue_(arguments.most_waiting) {
     if (!context_.tokenizer().has_chat_format())
       fail(Code::kUsage, "the model has no chat format, so it cannot be served");
     report_placement(session_, 0);
   }
 
-  void list_models(httplib::Response& response) const {
-    const Json model = {{"id", name_}, {"object", "model"}, {"created", 0}, {"owned_by", "hexane"}};
-    response.set_content(compact({{"object", "list"}, {"data", Json::array({model})}}), kJson);
-  }
-
-  void complete(const httplib::Request& request, httplib::Response& response, const httplib::ContentReader& read) {
+  std::optional<http::Response> screen(const http::Request& request) const {
+    if (is_loopback_ && is_from_another_site(request, arguments_.host))
+      return refusal(403,
+                     "the Host or Origin is not this machine's; a proxy must send 'Host: localhost', and no Origin");
+    if (!arguments_.api_key.empty() && !has_key(request, arguments_.api_key))
+      return refusal(401, "send the server's --api-key, as 'Authorization: Bearer KEY'");
+    if (request.method == "GET" && request.path == "/v1/models") return std::nullopt;
+    if (request.method != "POST" || request.path != "/v1/chat/completions")
+      return refusal(404, "there are only POST /v1/chat/completions and GET /v1/models");
     // A page of another site can make a browser send a form, but not this type.
-    if (!lowercase(request.get_header_value("Content-Type")).starts_with(kJson))
-      return refuse(response, 415, "the Content-Type must be application/json");
-    std::string body;
-    const bool is_whole =
-        read([&](const char* data, size_t size) { return body.append(data, size).size() <= arguments_.most_bytes; });
-    if (body.size() > arguments_.most_bytes || response.status == 413)
-      return refuse(response, 413,
-                    formatted("the body is over {} bytes; see --max-request-bytes", arguments_.most_bytes));
-    if (!is_whole) return refuse(response, 400, "the body was cut off");
-
-    std::shared_ptr<Completion> completion;
-    try {
-      completion = std::make_shared<Completion>(body, name_, context_, arguments_.chat);
-    } catch (const std::exception& error) {
-      return refuse(response, 400, as_error(error).what());
-    }
-    // A place in the queue, until the response is done with.
-    const bool has_room = accepted_++ <= arguments_.most_waiting;
-    const std::shared_ptr<void> place(nullptr, [this](void*) { --accepted_; });
-    if (!has_room)
-      return refuse(response, 429, "too many requests are waiting for the model; try again, or see --max-queue");
-    // Even a whole reply is sent so, since only a sink can tell that the client has gone.
-    response.set_chunked_content_provider(
-        completion->streams() ? "text/event-stream" : kJson,
-        [this, completion, place](size_t, httplib::DataSink& sink) { return answer(*completion, sink); });
+    if (!lowercase(request.header("content-type")).starts_with(kJson))
+      return refusal(415, "the Content-Type must be application/json");
+    return std::nullopt;
   }
+
+  http::Response answer(const http::Request& request) try {
+    if (request.is_too_large)
+      return refusal(413, formatted("the body is over {} bytes; see --max-request-bytes", arguments_.most_bytes));
+    return request.method == "GET" ? list_models() : complete(request);
+  } catch (const std::exception& error) {
+    return refusal(500, as_error(error).what());
+  }
+
+  [[noreturn]] void work() { queue_.work(context_); }
 
  private:
-  bool answer(Completion& completion, httplib::DataSink& sink) {
-    bool is_heard = true;
-    const auto write = [&](const std::string& data) {
-      const std::string text = completion.streams() ? "data: " + data + "\n\n" : data;
-      is_heard = is_heard && sink.write(text.data(), text.size());
-    };
-    const auto goes_on = [&] { return is_heard = is_heard && sink.is_writable(); };
-    std::unique_lock turn(generating_, std::defer_lock);
-    while (!turn.try_lock_for(std::chrono::milliseconds(100))) {
-      if (!goes_on()) return false;
-    }
+  http::Response list_models() const {
+    const Json model = {{"id", name_}, {"object", "model"}, {"created", 0}, {"owned_by", "hexane"}};
+    return json_response({{"object", "list"}, {"data", Json::array({model})}});
+  }
+
+  // No status is sent until the model has written something, so that a failure can have its own.
+  http::Response complete(const http::Request& request) {
+    std::optional<Completion> completion;
     try {
-      completion.run(context_, [&](const Json& json) { write(compact(json)); }, goes_on);
+      completion.emplace(request.body, name_, context_, arguments_.chat);
     } catch (const std::exception& error) {
-      log::note("a reply failed: {}", as_error(error).what());
-      write(compact(error_json(as_error(error).what(), "server_error")));
-      return false;
+      return refusal(400, as_error(error).what());
     }
-    if (completion.streams()) write("[DONE]");
-    sink.done();
-    return is_heard;
+    const bool streams = completion->streams();
+    const std::shared_ptr<PendingReply> reply = queue_.add(std::move(*completion));
+    if (!reply) return refusal(429, "too many requests are waiting for the model; try again, or see --max-queue");
+    const std::optional<Json> first = reply->next(request.client_has_gone);
+    if (!first) return refusal(400, "the client has closed its end of the connection");
+    if (!streams) return json_response(*first);
+    return {200,
+            {{"Content-Type", "text/event-stream"}},
+            event(compact(*first)),
+            events_of(reply, request.client_has_gone)};
   }
 
   const ServeArguments& arguments_;
+  const bool is_loopback_;
   const std::string name_ = text_of(arguments_.package.stem());
   Session session_;
   llm::Context context_{session_};
-  std::timed_mutex generating_;
-  std::atomic<int> accepted_ = 0;
+  ReplyQueue queue_;
 };
 
 }  // namespace
 
 void serve(const ServeArguments& arguments, bool json) {
-  constexpr int kSpareThreads = 8;  // which refuse, or wait for a slow client's request
-  Service service(arguments);
-  httplib::Server server;
-  server.new_task_queue = [&] { return new httplib::ThreadPool(arguments.most_waiting + 1 + kSpareThreads); };
-  server.set_keep_alive_max_count(1).set_payload_max_length(arguments.most_bytes);
-  // The library's own choice would let a second server share the port unnoticed.
-  server.set_socket_options([](int socket) {
-    const int yes = 1;
-    setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &yes, sizeof(yes));
+  const http::Address address(arguments.host, arguments.port);
+  if (!address.is_loopback() && arguments.api_key.empty())
+    fail(Code::kUsage, "other machines can reach {}, so give an --api-key, or set HEXANE_API_KEY", arguments.host);
+  Service service(arguments, address.is_loopback());
+  const http::Server server = within(formatted("cannot listen on {}, port {}", arguments.host, arguments.port), [&] {
+    return http::Server(address, arguments.most_bytes,
+                        {std::bind_front(&Service::screen, &service), std::bind_front(&Service::answer, &service)});
   });
-  const std::map<std::string, std::string> methods{{"/v1/chat/completions", "POST"}, {"/v1/models", "GET"}};
-  // Before any body is read.
-  server.set_pre_routing_handler([&](const httplib::Request& request, httplib::Response& response) {
-    if (methods.contains(request.path) && methods.at(request.path) == request.method)
-      return httplib::Server::HandlerResponse::Unhandled;
-    refuse(response, 404, "there are only POST /v1/chat/completions and GET /v1/models");
-    return httplib::Server::HandlerResponse::Handled;
-  });
-  server.Get("/v1/models",
-             [&](const httplib::Request&, httplib::Response& response) { service.list_models(response); });
-  server.Post("/v1/chat/completions",
-              httplib::Server::HandlerWithContentReader(std::bind_front(&Service::complete, &service)));
 
-  const int port = arguments.port == 0                                   ? server.bind_to_any_port(arguments.host)
-                   : server.bind_to_port(arguments.host, arguments.port) ? arguments.port
-                                                                         : -1;
-  if (port < 0)
-    fail("cannot listen on {}, port {}; if that is in use, choose another with --port", arguments.host, arguments.port);
   const bool is_ipv6 = arguments.host.find(':') != std::string::npos;
-  const std::string url = formatted("http://{}:{}/v1", is_ipv6 ? "[" + arguments.host + "]" : arguments.host, port);
-  if (!arguments.host.starts_with("127.") && arguments.host != "localhost" && arguments.host != "::1")
-    log::note("anyone who can reach {} may use the model: there is no key and no encryption", arguments.host);
+  const std::string url =
+      formatted("http://{}:{}/v1", is_ipv6 ? "[" + arguments.host + "]" : arguments.host, server.port());
+  if (!address.is_loopback()) log::note("the key and the chats cross the network unencrypted; for TLS, use a proxy");
   print_line(json ? compact({{"url", url}}) : "serving at " + url);
-  if (!server.listen_after_bind()) fail("the server stopped accepting connections");
+  service.work();
 }
 
 }  // namespace hexane::cli

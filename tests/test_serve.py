@@ -3,9 +3,11 @@
 import http.client
 import json
 import os
+import select
+import signal
 import socket
 import subprocess
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from urllib.parse import urlsplit
 
 import openai
@@ -18,9 +20,9 @@ ASKED = {"model": "any", "messages": [{"role": "user", "content": "the cat"}], "
 
 
 @contextmanager
-def serving(package, *flags):
+def serving(package, *flags, **env):
     command = [HEXANE, "serve", package, "--port", "0", "--json", *map(str, flags)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, env=os.environ | SANITIZER_STATUS) as process:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env=os.environ | SANITIZER_STATUS | env) as process:
         try:
             yield json.loads(process.stdout.readline())["url"]
             assert process.poll() is None
@@ -50,12 +52,15 @@ def chat(url, **changes):
     return openai.OpenAI(base_url=url, api_key="none", max_retries=0).chat.completions.create(**ASKED | changes)
 
 
-def send(url, body, path="/v1/chat/completions", kind="application/json"):
+def ask(url, body, path="/v1/chat/completions", kind="application/json", **headers):
     connection = http.client.HTTPConnection(urlsplit(url).netloc, timeout=60)
-    connection.request(
-        "POST", path, json.dumps(ASKED | body) if isinstance(body, dict) else body, {"Content-Type": kind}
-    )
-    return connection.getresponse()
+    body = json.dumps(ASKED | body) if isinstance(body, dict) else body
+    connection.request("POST", path, body, {"Content-Type": kind, **headers})
+    return connection
+
+
+def send(*arguments, **options):
+    return ask(*arguments, **options).getresponse()
 
 
 def test_the_official_client_gets_the_commands_reply(url, expected):
@@ -120,9 +125,82 @@ def test_a_full_queue_refuses_and_a_dropped_client_frees_it(package, expected, s
     """In the simulator, this prompt would take minutes."""
     long = {"messages": [{"role": "user", "content": "x" * 8000}], "stream": stream}
     with serving(package, "--max-queue", 1) as url:
-        running, waiting = send(url, long), send(url, long)
-        assert (running.status, waiting.status, send(url, {}).status) == (200, 200, 429)
-        running.close()
-        waiting.close()
+        clients = [ask(url, long) for _ in range(3)]
+        (refused,), _, _ = select.select([client.sock for client in clients], [], [], 60)
+        assert refused.recv(12) == b"HTTP/1.1 429"
+        assert send(url, {}).status == 429
+        for client in clients:
+            client.close()
         response = wait_for(lambda: (attempt := send(url, {})).status == 200 and attempt)
         assert json.load(response)["choices"][0]["message"]["content"] == expected["text"]
+
+
+@pytest.mark.parametrize(
+    ("headers", "status"),
+    [
+        ({"Host": "other.example"}, 403),
+        ({"Host": "127.0.0.1.other.example:8080"}, 403),
+        ({"Host": "localhost.other.example"}, 403),
+        ({"Origin": "http://other.example"}, 403),
+        ({"Origin": "http://localhost:1@other.example"}, 403),
+        ({"Origin": "null"}, 403),
+        ({"Host": "LocalHost:9000", "Origin": "http://localhost:3000"}, 200),
+        ({"Host": "[::1]:9000", "Origin": "https://127.0.0.1"}, 200),
+    ],
+    ids=str,
+)
+def test_on_loopback_only_this_machines_names_are_served(url, headers, status):
+    assert send(url, {"max_tokens": 1}, **headers).status == status
+
+
+def test_another_address_needs_a_key_and_a_key_is_checked(package, expected):
+    for host in ["0.0.0.0", "::"]:  # it fails before it would listen
+        assert "--api-key" in error_of("serve", package, "--host", host, "--api-key", "", status=2)
+    for flags, env in [(["--api-key", "secret"], {}), ([], {"HEXANE_API_KEY": "secret"})]:
+        with serving(package, "--device", "host", *flags, **env) as url:
+            assert send(url, {}).status == 401
+            for key in ["secre", "secreT", "secrets"]:
+                with pytest.raises(openai.AuthenticationError):
+                    openai.OpenAI(base_url=url, api_key=key).models.list()
+            reply = openai.OpenAI(base_url=url, api_key="secret").chat.completions.create(**ASKED)
+            assert reply.choices[0].message.content == expected["text"]
+
+
+def test_slow_uploads_and_huge_headers_hold_nobody_up(url, expected):
+    """There are more of them than the server keeps, and none of them times out in the time that a reply may take."""
+    place = urlsplit(url)
+    head = b"POST /v1/chat/completions HTTP/1.1\r\nContent-Type: application/json\r\n"
+    with ExitStack() as stack:
+        for start in [b"", head, head + b"Content-Length: 9999\r\n\r\n{"] * 60:
+            stack.enter_context(socket.create_connection((place.hostname, place.port))).sendall(start)
+        client = openai.OpenAI(base_url=url, api_key="none", max_retries=0, timeout=20)
+        assert client.chat.completions.create(**ASKED).choices[0].message.content == expected["text"]
+
+    for headers in [b"Long: " + b"x" * 40_000, b"Many: x\r\n" * 4000]:
+        with (
+            socket.create_connection((place.hostname, place.port), timeout=20) as connection,
+            suppress(ConnectionError),
+        ):
+            connection.sendall(head + headers)
+            assert connection.recv(12) == b"HTTP/1.1 431"
+    assert send(url, iter([b" " * 60_000] * 2)).status == 413  # in chunks, with no length
+
+
+def test_a_failure_is_never_200(package, tmp_path):
+    """The emulator dies, and cannot be started again."""
+    qemu = tmp_path / "qemu"
+    real = os.environ.get("HEXANE_QEMU", "qemu-hexagon")
+    qemu.write_text(f'#!/bin/sh\necho $$ > {tmp_path}/pid\nexec {real} "$@"\n')
+    qemu.chmod(0o755)
+    with serving(package, HEXANE_QEMU=str(qemu)) as url:
+        stream = send(url, {"stream": True, "max_tokens": 8000, "temperature": 0})
+        assert stream.status == 200
+        qemu.write_text("#!/bin/sh\nexit 1\n")
+        os.kill(int((tmp_path / "pid").read_text()), signal.SIGKILL)
+        with pytest.raises(http.client.IncompleteRead) as broken:
+            stream.read()
+        assert json.loads(broken.value.partial.rpartition(b"data: ")[2])["error"]["type"] == "server_error"
+
+        for streams in [False, True]:
+            response = send(url, {"stream": streams})
+            assert (response.status, json.load(response)["error"]["type"]) == (500, "server_error")

@@ -1,0 +1,57 @@
+// Completions wait here for the model. What it writes is kept until their clients take it, so it never waits for one.
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <deque>
+#include <mutex>
+
+#include "cli/completion.h"
+
+namespace hexane::cli {
+
+// Shared by the model's thread and the client's.
+class PendingReply {
+ public:
+  explicit PendingReply(Completion completion) : completion_(std::move(completion)) {}
+
+  // Waits for the next chunk of a stream, or for the one reply. Gives none at the end, or once the client has gone.
+  // Fails if the model did.
+  std::optional<Json> next(const std::function<bool()>& client_has_gone);
+
+  // The model stops after its current step.
+  void cancel() { is_cancelled_ = true; }
+
+ private:
+  friend class ReplyQueue;
+  void compute(llm::Context& context);
+  void update(const std::function<void()>& change);
+
+  Completion completion_;
+  std::atomic<bool> is_cancelled_ = false;
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::deque<Json> chunks_;
+  bool has_ended_ = false;
+  std::exception_ptr failure_;
+};
+
+class ReplyQueue {
+ public:
+  explicit ReplyQueue(size_t most_waiting) : most_waiting_(most_waiting) {}
+
+  // Null if the queue is full. The reply is cancelled once the pointer and its copies are gone.
+  std::shared_ptr<PendingReply> add(Completion completion);
+
+  // Computes the replies in the order that they came in.
+  [[noreturn]] void work(llm::Context& context);
+
+ private:
+  const size_t most_waiting_;
+  std::mutex mutex_;
+  std::condition_variable added_;
+  std::deque<std::shared_ptr<PendingReply>> waiting_;
+  std::shared_ptr<PendingReply> current_;
+};
+
+}  // namespace hexane::cli
