@@ -180,7 +180,7 @@ Result total_of(std::span<const Result> phases) {
 }  // namespace
 
 void bench(const BenchArguments& arguments, bool json) {
-  if (!arguments.trace.empty()) check_writable(arguments.trace);
+  if (!arguments.trace.empty()) check_output(arguments.trace, kTimelineFile);
   DeviceOptions options = arguments.device;
   options.profile = true;
   Session session = device::open_session(arguments.package, options);

@@ -6,7 +6,7 @@
 #include "cli/json.h"
 #include "compiler/compare/decoder.h"
 #include "compiler/compare/page.h"
-#include "runtime/base/error.h"
+#include "runtime/base/output.h"
 
 namespace hexane::cli {
 namespace {
@@ -89,21 +89,16 @@ void print_report(const Report& report) {
       print("  its QDQ graph: {} against float; QNN: {} against that graph", output.graph->text(),
             output.engine->text());
   }
-  print("\n{}", report.verdict.headline);
+  print("");
+  print_line(report.verdict.headline);
   std::ranges::for_each(report.verdict.details, print_line);
 }
 
 }  // namespace
 
 void compare_layers(const CompareArguments& arguments, bool json) {
-  if (!arguments.page.empty()) {
-    std::error_code absent;
-    for (const Path& path : {arguments.model, arguments.package}) {
-      if (std::filesystem::equivalent(arguments.page, path, absent))
-        fail(Code::kUsage, "--html would replace {}; name another file", path.string());
-    }
-    check_writable(arguments.page);
-  }
+  constexpr FileKind kPage{"a web page", "<!DOCTYPE html>"};
+  if (!arguments.page.empty()) check_output(arguments.page, kPage);
   Session session = device::open_session(arguments.package, arguments.device);
   const compare::Options options{arguments.model, arguments.package, arguments.method, arguments.min_sqnr,
                                  show_progress};
@@ -111,7 +106,7 @@ void compare_layers(const CompareArguments& arguments, bool json) {
                             ? compare::compare_decoder(session, arguments.texts(), options)
                             : compare::compare(session, arguments.samples(), options);
   report_placement(session, session.package().find_method(report.method));
-  if (!arguments.page.empty()) write_file(arguments.page, std::array{bytes_of(compare::page_of(report))});
+  if (!arguments.page.empty()) write_output(arguments.page, kPage, std::array{bytes_of(compare::page_of(report))});
   if (json) return print_json(report_json(report));
   print_report(report);
 }

@@ -65,7 +65,7 @@ bool inspect_foreign(const InspectArguments& arguments, bool json) {
     if (verdict) std::ranges::for_each(verdict->remarks, print_line);
     if (verdict && verdict->faults.empty()) print("nothing in it is known not to fit {}", arguments.soc);
   }
-  if (verdict && !verdict->faults.empty()) fail(Code::kDoesNotFit, "{}", join(verdict->faults, "\n"));
+  if (verdict && !verdict->faults.empty()) fail(Code::kDoesNotFit, "{}", join(verdict->faults, ". "));
   return true;
 }
 

@@ -20,7 +20,7 @@ inline Json spec_json(const TensorSpec& spec) {
 }
 
 inline void print_json(const Json& json) {
-  print_line(json.dump(2, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace));
+  print_text(json.dump(2, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace) + '\n');
 }
 
 }  // namespace hexane::cli

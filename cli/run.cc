@@ -9,8 +9,8 @@
 #include "runtime/base/arrays.h"
 #include "runtime/base/error.h"
 #include "runtime/base/log.h"
-#include "runtime/base/names.h"
-#include "runtime/base/npy.h"
+#include "runtime/base/output.h"
+#include "runtime/base/result_folders.h"
 #include "runtime/session/session.h"
 
 namespace hexane::cli {
@@ -74,8 +74,11 @@ Json report_warnings(const std::string& file, const std::vector<Warning>& warnin
   return list;
 }
 
-// Runs one inference, saves its outputs in `folder` unless that is empty, and summarises them.
-Json infer(Session& session, size_t method, const Sample& sample, const RunArguments& arguments, const Path& folder,
+// Saves an inference's outputs, and returns their paths with no extension. It returns none if there is no -o.
+using Save = std::function<std::vector<std::string>(std::span<const std::string> names, std::span<const Tensor>)>;
+
+// Runs one inference, and saves and summarises its outputs.
+Json infer(Session& session, size_t method, const Sample& sample, const RunArguments& arguments, const Save& save,
            std::vector<Warning>& warnings) {
   const index::IndexT& index = session.package().index();
   const std::vector<Tensor> inputs = sample.tensors(index, method);
@@ -90,16 +93,16 @@ Json infer(Session& session, size_t method, const Sample& sample, const RunArgum
   const size_t masks = sample.is_image() && inputs.size() == 1 && arguments.mask != "off" ? names.size() : 0;
   for (const std::string& tap : arguments.taps) outputs.push_back(session.tap(method, inputs, names.emplace_back(tap)));
 
-  const std::vector<std::string> stems = folder.empty() ? std::vector<std::string>() : result_stems(folder, names);
+  const std::vector<std::string> stems = save(names, outputs);
   Json summaries = Json::array();
   for (size_t i = 0; i < outputs.size(); ++i) {
     Json& summary = summaries.emplace_back(summarise(names[i], outputs[i], index.labels));
-    if (!folder.empty()) write_npy(stems[i] + ".npy", outputs[i]);
     if (i >= masks) continue;
     const std::optional<Mask> mask = Mask::of(
         names[i], outputs[i], {*session.target().plans[method], index.labels, inputs[0], arguments.mask == "on"});
     if (mask) summary["classes"] = classes_json(*mask);
-    if (!mask || folder.empty()) continue;
+    if (!mask || stems.empty()) continue;
+    check_output(stems[i] + ".png", {"a PNG image", "\x89PNG"});
     write_png(stems[i] + ".png",
               mask->painted_over(*sample.image(), index.preprocessing->fit == index::ImageFit::Crop));
     summary["mask"] = stems[i] + ".png";
@@ -108,7 +111,7 @@ Json infer(Session& session, size_t method, const Sample& sample, const RunArgum
 }
 
 // The same for a language model: the logits after each token of a text.
-Json continue_text(llm::Context& context, const Path& text, const RunArguments& arguments, const Path& folder) {
+Json continue_text(llm::Context& context, const Path& text, const RunArguments& arguments, const Save& save) {
   const std::vector<llm::Token> tokens = read_tokens(text, context);
   std::vector<std::string> names{"logits"};
   std::map<std::string, std::vector<float>> values;
@@ -119,18 +122,25 @@ Json continue_text(llm::Context& context, const Path& text, const RunArguments& 
     values = trace_text(context, tokens, [&](const std::string& name) { return std::ranges::count(names, name) > 0; });
   }
 
-  const std::vector<std::string> stems = folder.empty() ? std::vector<std::string>() : result_stems(folder, names);
+  std::vector<Tensor> outputs;
   Json summaries = Json::array();
-  for (size_t i = 0; i < names.size(); ++i) {
-    if (!values.contains(names[i]))
-      fail(Code::kUsage, "the package keeps no value '{}'; `hexane compare` lists those that it does", names[i]);
-    const std::vector<float>& rows = values[names[i]];
-    const Tensor tensor =
-        make_tensor(DataType::kFloat32, {std::ssize(tokens), std::ssize(rows) / std::ssize(tokens)}, rows);
-    summaries.push_back(summarise(names[i], tensor, {}));
-    if (!folder.empty()) write_npy(stems[i] + ".npy", tensor);
+  for (const std::string& name : names) {
+    if (!values.contains(name))
+      fail(Code::kUsage, "the package keeps no value '{}'; `hexane compare` lists those that it does", name);
+    const std::vector<float>& rows = values[name];
+    outputs.push_back(
+        make_tensor(DataType::kFloat32, {std::ssize(tokens), std::ssize(rows) / std::ssize(tokens)}, rows));
+    summaries.push_back(summarise(name, outputs.back(), {}));
   }
+  save(names, outputs);
   return summaries;
+}
+
+std::vector<Path> files_of(const RunArguments& arguments, std::span<const SampleFiles> samples) {
+  std::vector<Path> files = arguments.inputs;
+  for (const SampleFiles& sample : samples)
+    std::ranges::transform(sample.files, std::back_inserter(files), &SampleFiles::File::path);
+  return files;
 }
 
 }  // namespace
@@ -157,6 +167,8 @@ void run(const RunArguments& arguments, bool json) {
   if (index.language_model) context.emplace(session);
   const std::vector<SampleFiles> paths = context ? std::vector<SampleFiles>() : arguments.samples();
   const size_t count = context ? arguments.texts().size() : paths.size();
+  std::optional<ResultFolders> folders;
+  if (!arguments.output_folder.empty()) folders.emplace(arguments.output_folder, files_of(arguments, paths));
 
   Json results = Json::array();
   std::set<size_t> methods_run;
@@ -164,12 +176,14 @@ void run(const RunArguments& arguments, bool json) {
     show_progress("running", n, count);
     const std::optional<Sample> sample = context ? std::nullopt : std::optional(Sample(paths[n]));
     const size_t method = sample ? sample->choose_method(session.package(), arguments.method) : 0;
-    const Path folder = arguments.output_folder.empty() ? "" : arguments.output_folder / formatted("Result_{}", n);
+    const Save save = [&](std::span<const std::string> names, std::span<const Tensor> outputs) {
+      return folders ? folders->save(n, names, outputs) : std::vector<std::string>();
+    };
     const std::string name = sample ? paths[n].name() : arguments.inputs[n].string();
     Json result = {{"input", name}, {"method", index.methods[method]->name}};
     std::vector<Warning> warnings;
-    result["outputs"] = sample ? infer(session, method, *sample, arguments, folder, warnings)
-                               : continue_text(*context, arguments.inputs[n], arguments, folder);
+    result["outputs"] = sample ? infer(session, method, *sample, arguments, save, warnings)
+                               : continue_text(*context, arguments.inputs[n], arguments, save);
     if (methods_run.insert(method).second) report_placement(session, method);
     result["warnings"] = report_warnings(name, warnings);
     if (json) {
@@ -179,9 +193,7 @@ void run(const RunArguments& arguments, bool json) {
       std::ranges::for_each(result["outputs"], print_summary);
     }
   }
-  const Path next = arguments.output_folder / formatted("Result_{}", count);
-  if (!arguments.output_folder.empty() && std::filesystem::exists(next))
-    log::note("{} and any after it are from an earlier run", next.string());
+  if (folders) folders->note_strangers();
   if (json) {
     print_json({{"device", name_of(session.device())},
                 {"soc", session.device().soc.name},

@@ -16,16 +16,14 @@ namespace {
 bool bar_is_showing = false;
 std::FILE* results = stdout;
 
-void write(std::FILE* stream, std::string text, std::string_view allowed) {
+void write(std::FILE* stream, const std::string& text) {
   if (std::exchange(bar_is_showing, false)) std::fputs("\r\x1b[K", stderr);
-  std::ranges::replace_if(
-      text, [&](unsigned char c) { return (c < ' ' && allowed.find(c) == allowed.npos) || c == 0x7f; }, '?');
   std::fputs(text.c_str(), stream);
   std::fflush(stream);
 }
 
-void write_result(std::string text, std::string_view allowed) {
-  write(results, std::move(text), allowed);
+void write_result(const std::string& text) {
+  write(results, text);
   if (std::ferror(results) != 0) fail("cannot write the result to stdout");
 }
 
@@ -36,12 +34,12 @@ void claim_stdout() {
   if (copy != nullptr && std::freopen("/dev/null", "w", stdout) != nullptr) results = copy;
 }
 
-void print_line(std::string_view line) { write_result(std::string(line) + '\n', "\n"); }
-void print_message(std::string_view message) { write(stderr, std::string(message) + '\n', "\n"); }
+void print_line(std::string_view line) { write_result(one_line(line) + '\n'); }
+void print_message(std::string_view message) { write(stderr, one_line(message) + '\n'); }
 
 void print_text(std::string text) {
   std::erase(text, '\r');
-  write_result(std::move(text), "\n\t");
+  write_result(replace_controls(text, '?', "\n\t"));
 }
 
 void print_table(std::string_view alignment, const std::vector<std::vector<std::string>>& rows) {
@@ -64,7 +62,7 @@ void show_progress(std::string_view activity, size_t done, size_t total) {
   constexpr size_t kWidth = 30;
   if (isatty(STDERR_FILENO) == 0 || total < 2) return;
   const std::string bar =
-      formatted("{} [{:<{}}] {}/{}", activity, std::string(done * kWidth / total, '#'), kWidth, done, total);
+      formatted("{} [{:<{}}] {}/{}", one_line(activity), std::string(done * kWidth / total, '#'), kWidth, done, total);
   bar_is_showing = done < total;
   std::fprintf(stderr, "\r\x1b[K%s", bar_is_showing ? bar.c_str() : "");
 }

@@ -15,10 +15,10 @@ namespace hexane::cli {
 // Keeps stdout for results alone. Qualcomm's libraries print there, which would spoil JSON.
 void claim_stdout();
 
-// Names from models and files may hold control characters, which these never pass to a terminal.
+// Each writes one line. Names from models and files may hold newlines and other controls, which never pass.
 void print_line(std::string_view line);
 void print_message(std::string_view message);
-// Part of what a language model writes.
+// Text that has lines of its own, such as what a language model writes.
 void print_text(std::string text);
 
 template <typename... Arguments>

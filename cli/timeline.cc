@@ -54,7 +54,7 @@ void write_timeline(const Path& file, std::span<const Profile* const> profiles) 
   }
   const std::string text = Json{{"displayTimeUnit", "ns"}, {"traceEvents", std::move(events)}}.dump(
       -1, ' ', true, Json::error_handler_t::replace);
-  write_file(file, std::array{bytes_of(text)});
+  write_output(file, kTimelineFile, std::array{bytes_of(text)});
 }
 
 }  // namespace hexane::cli

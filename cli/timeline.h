@@ -1,8 +1,11 @@
 #pragma once
 
+#include "runtime/base/output.h"
 #include "runtime/engines/profile.h"
 
 namespace hexane::cli {
+
+constexpr FileKind kTimelineFile{"a timeline of Hexane's", R"({"displayTimeUnit":)"};
 
 // In Chrome's trace format. Fails if the profile has no spans.
 void write_timeline(const Path& file, std::span<const Profile* const> profiles);

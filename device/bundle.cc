@@ -11,6 +11,8 @@
 namespace hexane::device {
 namespace {
 
+namespace fs = std::filesystem;
+
 constexpr std::string_view kJniFolder = "jniLibs/arm64-v8a";
 
 constexpr std::string_view kAndroidManifest = R"(<?xml version="1.0" encoding="utf-8"?>
@@ -66,11 +68,60 @@ Payload files_for(const Package& package, const std::string& platform, const std
   return payload;
 }
 
+using Contents = std::map<std::string, Bytes>;
+
+// The files that an earlier bundle wrote there. One that has since become a link is the user's.
+Manifest earlier_files(const Path& folder) {
+  if (!fs::exists(folder / kManifestName)) return {};
+  Manifest files = parse_manifest(MappedFile(folder / kManifestName).text());
+  if (!files.empty() && !files.contains("run.sh") && !files.contains("hexane-run.exe"))
+    fail("{} is there already, and is not a bundle's; choose another folder with -o", text_of(folder / kManifestName));
+  std::erase_if(files, [&](const auto& file) { return fs::is_symlink(folder / file.first); });
+  return files;
+}
+
+// The manifest says which files are the bundle's to replace and remove. So a file that the user had there already stays
+// out of it, even if it is just what the bundle needs; and it is written first, in case the rest is interrupted.
+Manifest replace_bundle(const Path& folder, const Contents& contents) {
+  const Manifest earlier = earlier_files(folder);
+  Manifest all;
+  Manifest own;
+  std::vector<std::string> changed;
+  for (const auto& [name, bytes] : contents) {
+    const Path path = folder / name;
+    const bool is_users = fs::exists(fs::symlink_status(path)) && !earlier.contains(name);
+    all[name] = hash(bytes);
+    if (!is_users) own[name] = all[name];
+    if (fs::is_regular_file(path) && hash_of_file(path) == all[name]) continue;
+    if (is_users) fail("{} is there already, and is no part of a bundle; choose another folder with -o", text_of(path));
+    if (is_input(path)) fail("{} is one of the inputs; choose another folder with -o", text_of(path));
+    changed.push_back(name);
+  }
+
+  fs::create_directories(folder);
+  check_writable(folder / kManifestName);
+  for (const auto& [name, checksum] : earlier) {
+    const Path path = folder / name;
+    if (!all.contains(name) && fs::is_regular_file(path) && !is_input(path) && hash_of_file(path) == checksum)
+      fs::remove(path);
+  }
+  write_file(folder / kManifestName, std::array{bytes_of(to_text(own))});
+  for (const std::string& name : changed) {
+    fs::create_directories((folder / name).parent_path());
+    write_file(folder / name, {&contents.at(name), 1});
+  }
+  for (const char* program : {"run.sh", "hexane-run"}) {
+    if (!own.contains(program)) continue;
+    fs::permissions(folder / program, fs::perms::owner_exec | fs::perms::group_exec | fs::perms::others_exec,
+                    fs::perm_options::add);
+  }
+  return all;
+}
+
 }  // namespace
 
 Manifest write_bundle(const Path& package_path, const std::string& given_platform, const Path& folder,
                       const std::vector<Path>& libraries) {
-  namespace fs = std::filesystem;
   const std::string platform = full_name(given_platform);
   const bool is_android = platform.starts_with("android");
   const Package package(package_path);
@@ -78,35 +129,14 @@ Manifest write_bundle(const Path& package_path, const std::string& given_platfor
   for (const auto& [name, path] : files_for(package, platform, libraries))
     files.emplace(is_android && name.ends_with(".so") ? formatted("{}/{}", kJniFolder, name) : name, path);
 
-  std::map<std::string, Bytes> contents;
+  Contents contents;
   for (const auto& [name, file] : files) contents[name] = file.bytes();
-  contents[(is_android ? "assets/" : "") + safe_file_name(package_path.stem().string()) + ".hxn"] = package.bytes();
+  const std::vector<uint8_t> whole = package.read_whole();
+  contents[(is_android ? "assets/" : "") + safe_file_name(package_path.stem().string()) + ".hxn"] = whole;
   const std::string script = launcher(is_android ? kJniFolder : ".");
   if (!platform.starts_with("windows")) contents["run.sh"] = bytes_of(script);
   if (is_android) contents["AndroidManifest.xml"] = bytes_of(kAndroidManifest);
-
-  const Manifest old =
-      fs::exists(folder / kManifestName) ? parse_manifest(MappedFile(folder / kManifestName).text()) : Manifest();
-  Manifest manifest;
-  for (const auto& [name, bytes] : contents) {
-    manifest[name] = hash(bytes);
-    if (fs::exists(folder / name) && !old.contains(name) && hash(MappedFile(folder / name).bytes()) != manifest[name])
-      fail("{} is there already, and is no part of a bundle; choose another folder with -o", (folder / name).string());
-  }
-  for (const auto& [name, bytes] : contents) {
-    fs::create_directories((folder / name).parent_path());
-    write_file(folder / name, {&bytes, 1});
-    if (name == "run.sh" || name == "hexane-run")
-      fs::permissions(folder / name, fs::perms::owner_exec | fs::perms::group_exec | fs::perms::others_exec,
-                      fs::perm_options::add);
-  }
-  for (const auto& [name, old_hash] : old) {
-    if (!manifest.contains(name) && fs::is_regular_file(folder / name) &&
-        hash(MappedFile(folder / name).bytes()) == old_hash)
-      fs::remove(folder / name);
-  }
-  write_file(folder / kManifestName, std::array{bytes_of(to_text(manifest))});
-  return manifest;
+  return replace_bundle(folder, contents);
 }
 
 }  // namespace hexane::device

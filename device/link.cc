@@ -3,6 +3,7 @@
 #include <random>
 #include <sstream>
 
+#include "device/protocol.h"
 #include "runtime/base/error.h"
 #include "runtime/base/library.h"
 
@@ -59,7 +60,7 @@ Link::Link(const std::string& address) : address_(address), is_adb_(lowercase(ad
   constexpr std::string_view kMark = "hexane-machine ";
   const std::optional<std::string> chosen = environment("HEXANE_DEVICE_DIR");
   const std::string script = formatted(
-      "if command -v getprop >/dev/null; then system=android folder=/data/local/tmp/hexane; "
+      "if command -v getprop >/dev/null; then system=android folder=/data/local/tmp/hexane-device; "
       "else system=linux folder=$HOME/.cache/hexane/device; fi; {}"
       R"(mkdir -p -- "$folder/packages" && cd -- "$folder" && printf '\n{}%s %s %s\n' $system $(uname -m) "$PWD")",
       chosen ? formatted("folder={}/hexane-device; ", shell_word(*chosen)) : "", kMark);
@@ -92,11 +93,12 @@ std::unique_ptr<Process> Link::start(const std::string& script) const {
 
 void Link::push(const Path& file, const std::string& name) const {
   const std::string action = formatted("copy {} to", file.string());
-  const std::string partial = formatted(".partial-{:08x}", std::random_device()());
+  const std::string partial = formatted("{}{:08x}", kPartialPrefix, std::random_device()());
   const MappedFile contents(file);
   // A stream that is cut off looks to `cat` like one that has ended.
-  const std::string keep = formatted("[ $(wc -c <{0}) -eq {1} ] && chmod 755 {0} && mv -f {0} {2}", partial,
-                                     contents.bytes().size(), shell_word("./" + name));
+  const std::string keep =
+      formatted("[ $(wc -c <{0}) -eq {1} ] && chmod 755 {0} && mv -f {0} {2} || {{ rm -f {0}; false; }}", partial,
+                contents.bytes().size(), shell_word("./" + name));
   std::vector<std::string> command = is_adb_ ? tool_ : shell(formatted("cat >{} && {}", partial, keep));
   if (is_adb_) command.insert(command.end(), {"push", std::filesystem::canonical(file), folder_ + "/" + partial});
   Process copier(command);

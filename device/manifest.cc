@@ -35,8 +35,7 @@ std::vector<std::string> damaged_files(const Path& folder) {
   if (!std::filesystem::exists(folder / kManifestName)) return damaged;
   for (const auto& [name, expected] : parse_manifest(MappedFile(folder / kManifestName).text())) {
     if (name == "hexane.cat") continue;  // it may be signed after bundling, and Windows checks it
-    if (!std::filesystem::is_regular_file(folder / path_of(name)) ||
-        hash(MappedFile(folder / path_of(name)).bytes()) != expected)
+    if (!std::filesystem::is_regular_file(folder / path_of(name)) || hash_of_file(folder / path_of(name)) != expected)
       damaged.push_back(name);
   }
   return damaged;

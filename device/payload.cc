@@ -119,6 +119,12 @@ bool may_need_libraries(const index::IndexT& index) {
   });
 }
 
+bool is_library_file(std::string_view name) {
+  return name == "libonnxruntime.so" || name == "libonnxruntime_providers_qnn.so" || name == "libQnnHtp.so" ||
+         name == "libQnnSystem.so" ||
+         (name.starts_with("libQnnHtpV") && (name.ends_with("Stub.so") || name.ends_with("Skel.so")));
+}
+
 Payload runtime_files(const std::string& platform) {
   const std::optional<Path> runner =
       find_installed(Path(platform) / (platform.starts_with("windows") ? "hexane-run.exe" : "hexane-run"));

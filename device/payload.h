@@ -25,4 +25,7 @@ bool may_need_libraries(const index::IndexT& index);
 Payload library_files(const std::string& platform, std::span<const index::TargetT* const> targets,
                       std::span<const int> archs, std::vector<Path> folders);
 
+// Whether library_files ever gives a file this name, on Linux or Android.
+bool is_library_file(std::string_view name);
+
 }  // namespace hexane::device

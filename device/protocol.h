@@ -13,6 +13,9 @@ namespace hexane::device {
 // The runner's first line. A login script may have printed others before it.
 constexpr std::string_view kGreeting = "hexane-run is serving\n";
 
+// Of a file's name while it is being copied to the device.
+constexpr std::string_view kPartialPrefix = ".partial-";
+
 // A request is answered by any number of kLog and kValue, and then one of the last three.
 enum class Tag : uint32_t {
   kList,    // a file's name -> names and hashes: of that file, and of those beside the runner

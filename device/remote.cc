@@ -50,11 +50,12 @@ class Runner {
     const bool sweeps = package != nullptr && may_need_libraries(package->index());
     std::string stale;
     for (const auto& [file, value] : there) {
-      if ((sweeps || file.starts_with('.')) && !payload.contains(file)) stale += " " + shell_word("./" + file);
+      const bool is_ours = file.starts_with(kPartialPrefix) || (sweeps && is_library_file(file));
+      if (is_ours && !payload.contains(file)) stale += " " + shell_word("./" + file);
     }
     if (!stale.empty()) link_.run("rm -f" + stale, "remove old files from");
     for (const auto& [file, source] : payload) {
-      if (!there.contains(file) || there.at(file) != hash(MappedFile(source).bytes())) push(source, file);
+      if (!there.contains(file) || there.at(file) != hash_of_file(source)) push(source, file);
     }
     return name;
   }
@@ -101,9 +102,7 @@ class Runner {
   }
 
   // Another release's may not even speak our protocol.
-  bool is_current(const Path& own) try {
-    return list("")[kRunner] == hash(MappedFile(own).bytes());
-  } catch (const Error&) {
+  bool is_current(const Path& own) try { return list("")[kRunner] == hash_of_file(own); } catch (const Error&) {
     return false;
   }
 

@@ -1,5 +1,5 @@
 add_library(hexane_base STATIC base/cache.cc base/file.cc base/library.cc base/log.cc base/tensor.cc base/text.cc
-            base/arrays.cc base/names.cc base/npy.cc)
+            base/arrays.cc base/names.cc base/npy.cc base/output.cc base/result_folders.cc base/temporary.cc)
 target_link_libraries(hexane_base PRIVATE hexane_xxhash ${CMAKE_DL_LIBS} PUBLIC Threads::Threads)
 if(WIN32)
   target_sources(hexane_base PRIVATE base/native_windows.cc)

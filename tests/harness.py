@@ -7,6 +7,8 @@ import subprocess
 import time
 from pathlib import Path
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # it starts on import
+
 import numpy as np
 import onnx
 import onnxruntime

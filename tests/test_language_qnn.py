@@ -144,12 +144,12 @@ def test_the_chip_decides_the_form_of_four_bits(tmp_path):
 def test_an_interrupted_compile_resumes_to_the_same_package(tmp_path, cache):
     model = Language(tmp_path, Decoder("llama", layers=1), *QNN, "--model-mode", "kv")
     expected = model.logits(TOKENS)
-    keys = sorted(cache.glob("*.key"), key=os.path.getmtime)
+    keys = sorted(cache.glob("*.hexane-key"), key=os.path.getmtime)
     kept = {key: key.stat().st_ino for key in keys[:3] + keys[-1:]}
     for key in keys[3:-1]:
         key.unlink()
     again = Language(tmp_path, model.source, *QNN, "--model-mode", "kv")
-    assert sorted(cache.glob("*.key")) == sorted(keys)
+    assert sorted(cache.glob("*.hexane-key")) == sorted(keys)
     assert kept == {key: key.stat().st_ino for key in kept}
     np.testing.assert_array_equal(again.logits(TOKENS), expected)
 

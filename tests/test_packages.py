@@ -1,8 +1,13 @@
+import os
+import subprocess
+import sys
+
 import numpy as np
 import onnx
 import pytest
 
-from harness import Net, Project, error_of, hexane, hexane_json, reference, small_cnn, sqnr
+from decoders import Decoder, Language
+from harness import BUILD, Net, Project, error_of, hexane, hexane_json, reference, small_cnn, sqnr
 
 
 def test_inspect_describes_methods_and_targets(cnn):
@@ -77,5 +82,44 @@ def test_the_output_is_named_after_the_model_and_never_replaces_it(tmp_path):
     hexane("compile", "my net.v2.onnx", "--engine", "cpu", cwd=tmp_path)
     assert (tmp_path / "my net.v2.hxn").exists()
     arguments = ["compile", "my net.v2.onnx", "--engine", "cpu", "-o"]
-    assert "the model itself" in error_of(*arguments, "./my net.v2.onnx", cwd=tmp_path, status=2)
+    assert "one of the inputs" in error_of(*arguments, "./my net.v2.onnx", cwd=tmp_path, status=2)
     assert "cannot write absent/a.hxn" in error_of(*arguments, "absent/a.hxn", cwd=tmp_path)
+
+
+# In a process of its own, which SIGBUS would end.
+OVERWRITER = """
+import pathlib, sys, numpy, hexane
+path, device = pathlib.Path(sys.argv[1]), sys.argv[2]
+model = hexane.load(path, device)
+x = numpy.linspace(-1, 1, 768, dtype="float32").reshape(1, 3, 16, 16)
+is_language = "language_model" in model.info
+ask = lambda: "".join(model.generate("the cat", max_tokens=4, temperature=0)) if is_language else model.run(x).tolist()
+before = ask()
+for replacement in [bytes(path.stat().st_size), b""]:
+    path.write_bytes(replacement)
+    assert ask() == before
+"""
+
+
+@pytest.mark.parametrize(
+    ("kind", "engine", "device"),
+    [
+        ("vision", "hvx", "host"),
+        ("vision", "hvx", "sim"),
+        ("vision", "cpu", "host"),
+        ("language", "hvx", "host"),
+        pytest.param("vision", "qnn", "sim", marks=pytest.mark.qairt),
+        pytest.param("language", "qnn", "host", marks=pytest.mark.qairt),
+    ],
+)
+def test_an_open_package_gives_its_old_answers_when_it_is_overwritten(kind, engine, device, cnn, tmp_path):
+    if not (BUILD / "python").exists():
+        pytest.skip("a sanitized build has no Python package")
+    if kind == "vision":
+        cnn.compile("--engine", engine)
+        package = cnn.package
+    else:
+        flags = ["--engine", engine, "--quant", "16a8w", "--model-mode", "kv", "--max-seq-len", 64]
+        package = Language(tmp_path, Decoder("llama", layers=1), *flags).package
+    env = os.environ | {"PYTHONPATH": str(BUILD / "python")}
+    subprocess.run([sys.executable, "-c", OVERWRITER, package, device], env=env, check=True)

@@ -180,8 +180,13 @@ def test_nodes_on_the_cpu_take_onnx_runtime_along(tmp_path, adb):
     assert project.compile()["targets"][0]["cpu_nodes"]
     adb.home.mkdir(parents=True)
     (adb.home / "libQnnHtp.so").write_text("of another release")
+    own = [adb.home / "input.raw", adb.home / ".profile", adb.home / "libapp.so"]
+    for file in own:
+        file.write_text("the user's")
+        os.utime(file, (0, 0))
     np.testing.assert_array_equal(project.run("--device", "adb", env=adb.env)["y"], project.run()["y"])
     assert (adb.home / "libonnxruntime.so").exists() and not (adb.home / "libQnnHtp.so").exists()
+    assert all(file.exists() for file in own)
 
 
 def test_doctor_examines_the_device(compiled, adb):

@@ -116,8 +116,8 @@ const char* name_of(Finding::Severity severity) {
 }
 
 std::string to_text(const Finding& finding) {
-  return formatted("{:<8} {}{}", name_of(finding.severity), finding.cause,
-                   finding.remedy.empty() ? "" : "\n         -> " + finding.remedy);
+  return formatted("{:<8} {}{}", name_of(finding.severity), one_line(finding.cause),
+                   finding.remedy.empty() ? "" : "\n         -> " + one_line(finding.remedy));
 }
 
 std::optional<Code> outcome_of(const Findings& findings) {

@@ -19,7 +19,7 @@ namespace {
 bool is_arriving(const Path& file) {
   std::error_code gone;
   const auto written = std::filesystem::last_write_time(file, gone);
-  return text_of(file.filename()).starts_with('.') &&
+  return text_of(file.filename()).starts_with(kPartialPrefix) &&
          (gone || written > std::filesystem::file_time_type::clock::now() - std::chrono::minutes(5));
 }
 
@@ -94,7 +94,7 @@ class Server {
                   [&](const std::string& name) { return !std::filesystem::is_regular_file(home_ / path_of(name)); });
     std::vector<uint64_t> hashes;
     hashes.reserve(names.size());
-    for (const std::string& name : names) hashes.push_back(hash(MappedFile(home_ / path_of(name)).bytes()));
+    for (const std::string& name : names) hashes.push_back(hash_of_file(home_ / path_of(name)));
     return Message(Tag::kDone).put(0.0).put(names).put(hashes);
   }
 

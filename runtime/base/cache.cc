@@ -15,14 +15,21 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr size_t kHashDigits = 16;
+constexpr std::string_view kKeyExtension = ".hexane-key";
 
 std::string name_of(uint64_t hash, std::string_view extension) { return formatted("{:016x}{}", hash, extension); }
 
-// The folder is the user's to choose, and may hold other things.
-bool is_ours(const Path& file) {
+bool is_named_as_ours(const Path& file) {
   const std::string stem = text_of(file.stem());
-  return (file.extension() == ".bin" || file.extension() == ".key") && stem.size() == kHashDigits &&
+  return (file.extension() == ".bin" || file.extension() == kKeyExtension) && stem.size() == kHashDigits &&
          stem.find_first_not_of("0123456789abcdef") == stem.npos;
+}
+
+// The folder is the user's to choose, and other programs name their files by hashes too.
+bool is_ours(const Path& file) try {
+  return file.extension() == kKeyExtension || file.filename() == name_of(hash_of_file(file), ".bin");
+} catch (const Error&) {
+  return false;  // another process has removed it
 }
 
 Path default_folder() {
@@ -80,12 +87,12 @@ void Cache::put(std::string_view key, std::span<const Bytes> values) const {
     hashes.push_back(hash(value));
   }
   hashes.push_back(hash(bytes_of(hashes)));
-  write_entry(folder_ / name_of(hash(bytes_of(key)), ".key"), std::array{bytes_of(hashes), bytes_of(key)});
+  write_entry(folder_ / name_of(hash(bytes_of(key)), kKeyExtension), std::array{bytes_of(hashes), bytes_of(key)});
   trim();
 }
 
 std::optional<std::vector<MappedFile>> Cache::get(std::string_view key) const {
-  const std::optional<MappedFile> entry = open_if_present(folder_ / name_of(hash(bytes_of(key)), ".key"));
+  const std::optional<MappedFile> entry = open_if_present(folder_ / name_of(hash(bytes_of(key)), kKeyExtension));
   if (!entry || !entry->text().ends_with(key) || entry->text().size() < key.size() + sizeof(uint64_t))
     return std::nullopt;
   std::vector<uint64_t> hashes((entry->text().size() - key.size()) / sizeof(uint64_t));
@@ -108,13 +115,13 @@ void Cache::trim() const {
   std::error_code gone;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder_, gone)) {
     const uint64_t size = entry.file_size(gone);
-    if (!gone && is_ours(entry.path())) files.emplace_back(entry.last_write_time(gone), size, entry.path());
+    if (!gone && is_named_as_ours(entry.path())) files.emplace_back(entry.last_write_time(gone), size, entry.path());
   }
   std::ranges::sort(files, std::greater());
   uint64_t total = 0;
   for (const auto& [used, size, path] : files) {
     total += size;
-    if (total > limit_) fs::remove(path, gone);
+    if (total > limit_ && is_ours(path)) fs::remove(path, gone);
   }
 }
 

@@ -1,11 +1,16 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+#include <cstdio>
 #include <filesystem>
 #include <memory>
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
+
+#include "runtime/base/temporary.h"
 
 namespace hexane {
 
@@ -25,7 +30,8 @@ inline std::string text_of(const Path& path) { return std::string(as_text(bytes_
 
 uint64_t hash(Bytes bytes);
 
-// A whole file, read-only. Copies share the mapping.
+// A whole file, read-only. Copies share the mapping. Whatever is written to the file shows through, so a file that
+// stays open for long is better an OpenFile.
 class MappedFile {
  public:
   explicit MappedFile(const Path& path);
@@ -38,23 +44,48 @@ class MappedFile {
   size_t size_ = 0;
 };
 
+// A file that is read by copying. It stays the same file if its name is given to another. Threads may share one.
+class OpenFile {
+ public:
+  explicit OpenFile(const Path& path);
+
+  // When it was opened.
+  uint64_t size() const { return size_; }
+
+  // These fail if the file has become too short.
+  void read(uint64_t offset, std::span<uint8_t> bytes) const;
+  std::vector<uint8_t> read(uint64_t offset, size_t size) const;
+  uint64_t hash(uint64_t offset, uint64_t size) const;
+
+  // All of the file, if it is shorter.
+  std::string start(size_t size) const { return std::string(as_text(read(0, std::min<uint64_t>(size, size_)))); }
+
+ private:
+  std::shared_ptr<std::FILE> file_;
+  uint64_t size_ = 0;
+};
+
+uint64_t hash_of_file(const Path& path);
+
 // A new folder, removed with all that is in it.
 class TemporaryFolder {
  public:
   TemporaryFolder();
-  TemporaryFolder(const TemporaryFolder&) = delete;
-  ~TemporaryFolder();
 
-  const Path& path() const { return path_; }
+  const Path& path() const { return folder_.path(); }
 
  private:
-  Path path_;
+  Temporary folder_;
 };
+
+// What `path` names once its links are followed, whether or not that exists.
+Path link_target(Path path);
 
 // Fails if write_file could not create `path`, so that long work need not end in that error.
 void check_writable(const Path& path);
 
-// Writes the pieces under a temporary name, then renames: `path` is always the old file or the new one, whole.
+// Writes the pieces under a temporary name, then renames: `path` is always the old file or the new one, whole. The new
+// one has the old one's mode, and a link stays a link. A path that the user chose goes through check_output first.
 void write_file(const Path& path, std::span<const Bytes> pieces);
 
 }  // namespace hexane

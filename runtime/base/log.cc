@@ -19,9 +19,9 @@ void set_handler(Handler handler) {
 void write(Level level, const std::string& message) {
   const std::lock_guard lock(mutex);
   if (current) {
-    current(level, message);
+    current(level, one_line(message));
   } else if (level == Level::kNote) {
-    std::fprintf(stderr, "hexane: %s\n", message.c_str());
+    std::fprintf(stderr, "hexane: %s\n", one_line(message).c_str());
   }
 }
 

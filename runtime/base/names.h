@@ -1,11 +1,7 @@
 #pragma once
 
-#include <span>
 #include <string>
 #include <unordered_set>
-#include <vector>
-
-#include "runtime/base/file.h"
 
 namespace hexane {
 
@@ -23,8 +19,5 @@ class Names {
 
 // A character that a file name cannot safely have becomes '_'.
 std::string safe_file_name(std::string name);
-
-// Creates the folder, and gives a safe path in it for each name, with no extension.
-std::vector<std::string> result_stems(const Path& folder, std::span<const std::string> names);
 
 }  // namespace hexane

@@ -4,6 +4,7 @@
 
 #include <cstdio>
 #include <ctime>
+#include <functional>
 #include <optional>
 #include <string>
 
@@ -14,11 +15,25 @@ namespace hexane::native {
 // Read-only. Null, with the reason in `error`, on failure.
 std::shared_ptr<const uint8_t> map_file(const Path& path, size_t size, std::error_code& error);
 
-// These four give the reason for a failure in errno. The first two refuse a path that exists.
-std::FILE* create_file(const Path& path);
+// For read_at alone. Others may still write, rename and remove the file.
+std::FILE* open_file(const Path& path, uint64_t& size, std::error_code& error);
+// Returns how many bytes it read, which is none at the end.
+size_t read_at(std::FILE* file, uint64_t offset, std::span<uint8_t> bytes, std::error_code& error);
+
+// These four give the reason for a failure in errno. The first two refuse a path that exists. The file gets the mode
+// of the one that it is to replace, if there is one, and its owner where that is allowed.
+std::FILE* create_file(const Path& path, const Path& replaced);
 bool create_private_folder(const Path& path);
 bool may_write_in(const Path& folder);
 bool write_to_disk(std::FILE* file);
+
+// A file, or a folder and all that is in it, as far as it can. A signal's handler may call it.
+void remove_tree(const Path& path);
+
+// The signal then ends the process as it would have. Those that are ignored or have a handler are left alone.
+void before_fatal_signal(void (*clean_up)());
+// This thread hears of none until `body` is done.
+void without_signals(const std::function<void()>& body);
 
 // So that line ends are not translated.
 void use_binary(std::FILE* stream);
@@ -33,6 +48,7 @@ std::string library_name(std::string_view name);
 
 // Fails with the loader's reason.
 void* load_library(const Path& path);
+bool is_loaded(const Path& library);
 void* find_symbol(void* library, const char* name);
 
 // The executable or shared library that holds this code, as the loader names it.
@@ -43,7 +59,8 @@ Path driver_folder(std::string_view service);
 
 // An empty value is still a value.
 std::optional<std::string> variable(const char* name);
-void set_variable(const char* name, const std::string& value);
+// With no value, it is removed.
+void set_variable(const char* name, const std::optional<std::string>& value);
 
 std::tm local_time(std::time_t time);
 

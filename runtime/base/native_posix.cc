@@ -1,18 +1,48 @@
+#include <dirent.h>
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <sys/auxv.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <cerrno>
+#include <csignal>
 #include <cstdlib>
+#include <cstring>
 
 #include "runtime/base/error.h"
 #include "runtime/base/library.h"
 #include "runtime/base/native.h"
 
 namespace hexane::native {
+namespace {
+
+// With system calls alone, since the C library's ways to walk a folder allocate. Returns whether it is gone.
+bool remove_at(int parent, const char* name) {
+  if (unlinkat(parent, name, 0) == 0) return true;
+  const int folder = openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+  if (folder < 0) return false;
+  // Again from the start after any removal: a child process may still be adding files.
+  for (bool has_removed = true; has_removed && unlinkat(parent, name, AT_REMOVEDIR) != 0;) {
+    has_removed = false;
+    lseek(folder, 0, SEEK_SET);
+    alignas(dirent64) char entries[1024];
+    for (int64_t size = 0; (size = syscall(SYS_getdents64, folder, entries, sizeof(entries))) > 0;) {
+      for (const char* at = entries; at < entries + size; at += reinterpret_cast<const dirent64*>(at)->d_reclen) {
+        const char* const child = at + offsetof(dirent64, d_name);
+        if (std::strcmp(child, ".") != 0 && std::strcmp(child, "..") != 0) has_removed |= remove_at(folder, child);
+      }
+    }
+  }
+  close(folder);
+  return faccessat(parent, name, F_OK, 0) != 0;
+}
+
+void (*fatal_clean_up)() = nullptr;
+
+}  // namespace
 
 std::shared_ptr<const uint8_t> map_file(const Path& path, size_t size, std::error_code& error) {
   const int fd = open(path.c_str(), O_RDONLY | O_CLOEXEC);
@@ -23,7 +53,31 @@ std::shared_ptr<const uint8_t> map_file(const Path& path, size_t size, std::erro
   return {static_cast<const uint8_t*>(data), [=](const uint8_t*) { munmap(data, size); }};
 }
 
-std::FILE* create_file(const Path& path) { return std::fopen(path.c_str(), "wbx"); }
+std::FILE* open_file(const Path& path, uint64_t& size, std::error_code& error) {
+  std::FILE* const file = std::fopen(path.c_str(), "rbe");
+  if (file == nullptr) error.assign(errno, std::generic_category());
+  if (file != nullptr) size = lseek(fileno(file), 0, SEEK_END);
+  return file;
+}
+
+size_t read_at(std::FILE* file, uint64_t offset, std::span<uint8_t> bytes, std::error_code& error) {
+  const ssize_t count = TEMP_FAILURE_RETRY(pread(fileno(file), bytes.data(), bytes.size(), static_cast<off_t>(offset)));
+  if (count < 0) error.assign(errno, std::generic_category());
+  return std::max<ssize_t>(count, 0);
+}
+
+std::FILE* create_file(const Path& path, const Path& replaced) {
+  struct stat old{};
+  const bool replaces = stat(replaced.c_str(), &old) == 0;
+  const int fd = open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, replaces ? 0600 : 0666);
+  if (fd < 0) return nullptr;
+  if (replaces) {
+    const bool has_group = fchown(fd, old.st_uid, old.st_gid) == 0 || fchown(fd, -1, old.st_gid) == 0;
+    // Our own group must not get what was meant for another.
+    fchmod(fd, has_group ? old.st_mode & 0777 : (old.st_mode & 0707) | (old.st_mode & 0007) << 3);
+  }
+  return fdopen(fd, "wb");
+}
 
 bool create_private_folder(const Path& path) { return mkdir(path.c_str(), S_IRWXU) == 0; }
 
@@ -31,6 +85,36 @@ bool create_private_folder(const Path& path) { return mkdir(path.c_str(), S_IRWX
 bool may_write_in(const Path& folder) { return access((folder / "").c_str(), W_OK) == 0; }
 
 bool write_to_disk(std::FILE* file) { return std::fflush(file) == 0 && fsync(fileno(file)) == 0; }
+
+void remove_tree(const Path& path) { remove_at(AT_FDCWD, path.c_str()); }
+
+void before_fatal_signal(void (*clean_up)()) {
+  fatal_clean_up = clean_up;
+  struct sigaction action{};
+  action.sa_handler = [](int signal) {
+    fatal_clean_up();
+    std::signal(signal, SIG_DFL);
+    raise(signal);
+    sigset_t own;  // before the others that are waiting, whose handler would wait for this one
+    sigemptyset(&own);
+    sigaddset(&own, signal);
+    pthread_sigmask(SIG_UNBLOCK, &own, nullptr);
+  };
+  sigfillset(&action.sa_mask);
+  for (const int signal : {SIGHUP, SIGINT, SIGQUIT, SIGABRT, SIGPIPE, SIGTERM, SIGXCPU, SIGXFSZ}) {
+    struct sigaction before{};
+    if (sigaction(signal, nullptr, &before) == 0 && before.sa_handler == SIG_DFL) sigaction(signal, &action, nullptr);
+  }
+}
+
+void without_signals(const std::function<void()>& body) {
+  sigset_t all;
+  sigset_t before;
+  sigfillset(&all);
+  pthread_sigmask(SIG_BLOCK, &all, &before);
+  body();
+  pthread_sigmask(SIG_SETMASK, &before, nullptr);
+}
 
 void use_binary(std::FILE*) {}
 
@@ -54,6 +138,12 @@ void* load_library(const Path& path) {
   return library;
 }
 
+bool is_loaded(const Path& library) {
+  void* const handle = dlopen(library.c_str(), RTLD_LAZY | RTLD_NOLOAD);
+  if (handle != nullptr) dlclose(handle);
+  return handle != nullptr;
+}
+
 void* find_symbol(void* library, const char* name) { return dlsym(library, name); }
 
 // The loader knows an executable only by its argv[0].
@@ -73,7 +163,9 @@ std::optional<std::string> variable(const char* name) {
   return value;
 }
 
-void set_variable(const char* name, const std::string& value) { setenv(name, value.c_str(), 1); }
+void set_variable(const char* name, const std::optional<std::string>& value) {
+  value ? setenv(name, value->c_str(), 1) : unsetenv(name);
+}
 
 std::tm local_time(std::time_t time) {
   std::tm local{};

@@ -6,11 +6,16 @@
 
 #include "runtime/base/arrays.h"
 #include "runtime/base/error.h"
+#include "runtime/base/output.h"
 
 namespace hexane {
 namespace {
 
 constexpr std::string_view kMagic = "\x93NUMPY";
+constexpr size_t kPrefixBytes = 10;  // with the version and the length
+
+// NumPy has one space here. The second changes nothing for a reader, and tells our results from the user's own arrays.
+constexpr std::string_view kOwnHeaderEnd = "),  }";
 
 // The header is a Python dict. This is what follows a key's colon.
 std::string_view field(std::string_view header, std::string_view key) {
@@ -70,14 +75,20 @@ Tensor parse_npy(Bytes file) {
 }
 
 void write_npy(const Path& path, const Tensor& tensor) {
-  constexpr size_t kPrefixBytes = 10;
   constexpr size_t kAlignment = 64;
   const TypeInfo& type = info(tensor.type());
-  std::string header = formatted("{{'descr': '<{}{}', 'fortran_order': False, 'shape': ({}{}), }}", type.kind,
-                                 type.size, join(tensor.shape()), tensor.shape().size() == 1 ? "," : "");
+  std::string header = formatted("{{'descr': '<{}{}', 'fortran_order': False, 'shape': ({}{}{}", type.kind, type.size,
+                                 join(tensor.shape()), tensor.shape().size() == 1 ? "," : "", kOwnHeaderEnd);
   header.append(kAlignment - 1 - (kPrefixBytes + header.size()) % kAlignment, ' ').push_back('\n');
   const std::array<uint16_t, 2> version_and_length{1, static_cast<uint16_t>(header.size())};
-  write_file(path, std::array{bytes_of(kMagic), bytes_of(version_and_length), bytes_of(header), tensor.bytes()});
+  write_output(path, {"a .npy file", kMagic},
+               std::array{bytes_of(kMagic), bytes_of(version_and_length), bytes_of(header), tensor.bytes()});
+}
+
+bool is_own_npy(const Path& path) {
+  constexpr size_t kLongestHeader = 1024;
+  const std::string start = OpenFile(path).start(kLongestHeader);
+  return start.starts_with(kMagic) && start.substr(0, start.find('}', kPrefixBytes) + 1).ends_with(kOwnHeaderEnd);
 }
 
 }  // namespace hexane

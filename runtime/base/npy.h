@@ -10,4 +10,7 @@ Tensor parse_npy(Bytes file);
 
 void write_npy(const Path& path, const Tensor& tensor);
 
+// Whether write_npy wrote it.
+bool is_own_npy(const Path& path);
+
 }  // namespace hexane

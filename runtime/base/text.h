@@ -30,6 +30,12 @@ std::string join(const auto& items, std::string_view separator = ", ", Projectio
 
 std::string lowercase(std::string_view text);
 
+// Of C0 and C1, and Unicode's line separators, but for those in `kept`.
+std::string replace_controls(std::string_view text, char replacement, std::string_view kept = "");
+
+// For a terminal or a log, where a name from a file could otherwise forge a line or move the cursor.
+std::string one_line(std::string_view text);
+
 // "1 file", "2 files"
 inline std::string plural(size_t count, std::string_view noun) {
   return formatted("{} {}{}", count, noun, count == 1 ? "" : "s");

@@ -18,7 +18,8 @@ const index::LanguageModelT& language_model_of(const Package& package) {
 Context::Context(Session& session)
     : session_(session),
       model_(language_model_of(session.package())),
-      tokenizer_(session.package().blob(model_.vocabulary)),
+      tokenizer_blob_(session.package().read_blob(model_.vocabulary)),
+      tokenizer_(tokenizer_blob_),
       vocabulary_(session.package().index().methods[0]->outputs[0]->shape.back()) {
   held_.reserve(capacity());
   logits_.reserve((guesses() + 1) * vocabulary_);

@@ -50,6 +50,7 @@ class Context {
  private:
   Session& session_;
   const index::LanguageModelT& model_;
+  const std::vector<uint8_t> tokenizer_blob_;
   const Tokenizer tokenizer_;
   const size_t vocabulary_;
   std::vector<Token> held_;

@@ -6,12 +6,14 @@
 #include <vector>
 
 #include "runtime/base/file.h"
+#include "runtime/base/output.h"
 #include "runtime/base/tensor.h"
 #include "runtime/package/index_generated.h"
 
 namespace hexane {
 
 constexpr uint32_t kFormatVersion = 3;
+constexpr FileKind kPackageFile{"a package", "\x89HXN", ".hxn"};
 
 // The index's own representation of a list of tables.
 template <typename T>
@@ -33,27 +35,32 @@ void record_spec(const TensorSpec& spec, auto& entry) {
 
 std::vector<TensorSpec> specs_of(const List<index::PortT>& ports);
 
-// A package, mapped and wholly verified: every byte is as it was written, and every index in it is in range.
+// A package, wholly verified: every byte is as it was written, and every index in it is in range. `cp` and `adb push`
+// overwrite a file in place, so nothing is mapped: what is read later is a copy, and is verified again.
 class Package {
  public:
   explicit Package(const Path& path);
 
   uint32_t format_version() const { return format_version_; }
-  Bytes bytes() const { return file_.bytes(); }
+  uint64_t size() const { return file_.size(); }
   // The checksum of its index, which has those of the blobs.
   uint64_t identity() const { return identity_; }
   const index::IndexT& index() const { return index_; }
-  Bytes blob(uint32_t number) const;
+
+  uint64_t blob_size(uint32_t number) const;
+  std::vector<uint8_t> read_blob(uint32_t number) const;
+  void read_blob(uint32_t number, std::span<uint8_t> bytes) const;
+  std::vector<uint8_t> read_whole() const;
 
   // A file that was written beside the package, and that only the host needs. Fails if it is missing or differs.
-  MappedFile companion(uint64_t hash) const;
+  std::vector<uint8_t> read_companion(uint64_t hash) const;
 
   // The method's position. Fails, listing the methods, if there is none of that name.
   size_t find_method(std::string_view name) const;
 
  private:
   Path path_;
-  MappedFile file_;
+  OpenFile file_;
   uint32_t format_version_ = 0;
   uint64_t identity_ = 0;
   index::IndexT index_;
@@ -63,7 +70,8 @@ struct PackageFiles {
   std::vector<Bytes> pieces;  // of the package itself
   std::vector<Bytes> companions;
 
-  // Also removes the companions of the package that this one replaces.
+  // Refuses to replace an input or a file of another kind. Also removes the companions of the package that this one
+  // replaces.
   void write(const Path& path) const;
 };
 

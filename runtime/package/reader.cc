@@ -14,25 +14,36 @@ void require(bool condition, std::string_view problem) {
   if (!condition) fail("the package is damaged ({}); copy or compile it again", problem);
 }
 
-PackageHeader read_header(Bytes file) {
+void require_unchanged(bool condition) {
+  if (!condition) fail("the file was overwritten while it was open; open it again");
+}
+
+PackageHeader header_of(Bytes start) {
   PackageHeader header;
-  const size_t magic_bytes = std::min(file.size(), header.magic.size());
-  if (file.empty() || !std::ranges::equal(file.first(magic_bytes), Bytes(header.magic).first(magic_bytes))) {
+  std::memcpy(&header, start.data(), sizeof(header));
+  return header;
+}
+
+// The header and the index.
+std::vector<uint8_t> read_start(const OpenFile& file) {
+  const std::string first = file.start(sizeof(PackageHeader));
+  if (first.empty() || !as_text(PackageHeader::kMagic).starts_with(first.substr(0, PackageHeader::kMagic.size()))) {
     fail("not a Hexane package, or a damaged one; `hexane compile` makes a package from a model");
   }
-  require(file.size() >= sizeof(header), "truncated inside its header");
-  std::memcpy(&header, file.data(), sizeof(header));
+  require(first.size() == sizeof(PackageHeader), "truncated inside its header");
+  const PackageHeader header = header_of(bytes_of(first));
   require(file.size() >= header.file_bytes, formatted("truncated to {} of {} bytes", file.size(), header.file_bytes));
   require(file.size() == header.file_bytes, formatted("it has {} bytes, not {}", file.size(), header.file_bytes));
 
-  const size_t index_end = sizeof(header) + header.index_bytes;
-  require(index_end <= file.size() && hash(file.first(index_end).subspan(kHashedFrom)) == header.hash,
+  std::vector<uint8_t> start = file.read(0, std::min(sizeof(header) + uint64_t{header.index_bytes}, file.size()));
+  require_unchanged(as_text(start).starts_with(first));
+  require(start.size() == sizeof(header) + header.index_bytes && hash(Bytes(start).subspan(kHashedFrom)) == header.hash,
           "the index fails its checksum");
   if (header.format_version > kFormatVersion) {
     fail("the package has format {}, and this Hexane reads up to {}; upgrade Hexane", header.format_version,
          kFormatVersion);
   }
-  return header;
+  return start;
 }
 
 // FlatBuffers' verifier aligns only a vector's length, which is not enough for elements of 8 bytes.
@@ -69,13 +80,13 @@ void check_alignment(const index::Index& index) {
 }
 
 // Blobs lie in order with zeros between them, so no byte of the file goes unchecked.
-void check_blobs(Bytes file, size_t end, const List<index::BlobT>& blobs) {
+void check_blobs(const OpenFile& file, size_t end, const List<index::BlobT>& blobs) {
   for (const auto& blob : blobs) {
     require(
         blob->offset == page_aligned(end) && blob->offset <= file.size() && blob->size <= file.size() - blob->offset,
         "a blob is out of place");
-    require(std::ranges::all_of(file.subspan(end, blob->offset - end), [](uint8_t byte) { return byte == 0; }) &&
-                hash(file.subspan(blob->offset, blob->size)) == blob->hash,
+    require(std::ranges::all_of(file.read(end, blob->offset - end), [](uint8_t byte) { return byte == 0; }) &&
+                file.hash(blob->offset, blob->size) == blob->hash,
             formatted("the data near byte {} fails its checksum", blob->offset));
     end = blob->offset + blob->size;
   }
@@ -163,11 +174,13 @@ std::vector<TensorSpec> specs_of(const List<index::PortT>& ports) {
 }
 
 Package::Package(const Path& path) : path_(path), file_(path) {
+  record_input(path);
   within(text_of(path), [&] {
-    const PackageHeader header = read_header(file_.bytes());
+    const std::vector<uint8_t> start = read_start(file_);
+    const PackageHeader header = header_of(start);
     format_version_ = header.format_version;
     identity_ = header.hash;
-    const Bytes index = file_.bytes().subspan(sizeof(header), header.index_bytes);
+    const Bytes index = Bytes(start).subspan(sizeof(header));
     require(index.size() < FLATBUFFERS_MAX_BUFFER_SIZE, "the index is too large");
     constexpr uint32_t kMaxDepth = 16;
     flatbuffers::Verifier verifier(index.data(), index.size(), kMaxDepth, /*_max_tables=*/index.size() / 4);
@@ -175,22 +188,50 @@ Package::Package(const Path& path) : path_(path), file_(path) {
     const index::Index& root = *index::GetIndex(index.data());
     check_alignment(root);
     root.UnPackTo(&index_);
-    check_blobs(file_.bytes(), sizeof(header) + index.size(), index_.blobs);
+    check_blobs(file_, start.size(), index_.blobs);
     check_index(index_);
     if (format_version_ == 1) migrate(index_);
   });
 }
 
-Bytes Package::blob(uint32_t number) const {
+uint64_t Package::blob_size(uint32_t number) const {
   require(number < index_.blobs.size(), "a blob is missing");
-  return file_.bytes().subspan(index_.blobs[number]->offset, index_.blobs[number]->size);
+  return index_.blobs[number]->size;
 }
 
-MappedFile Package::companion(uint64_t expected) const {
+std::vector<uint8_t> Package::read_blob(uint32_t number) const {
+  std::vector<uint8_t> bytes(blob_size(number));
+  read_blob(number, bytes);
+  return bytes;
+}
+
+void Package::read_blob(uint32_t number, std::span<uint8_t> bytes) const {
+  bytes = bytes.first(blob_size(number));
+  within(text_of(path_), [&] {
+    file_.read(index_.blobs[number]->offset, bytes);
+    require_unchanged(hash(bytes) == index_.blobs[number]->hash);
+  });
+}
+
+std::vector<uint8_t> Package::read_whole() const {
+  std::vector<uint8_t> bytes = within(text_of(path_), [&] {
+    std::vector<uint8_t> start = read_start(file_);
+    require_unchanged(header_of(start).hash == identity_);
+    return start;
+  });
+  bytes.resize(size());
+  for (uint32_t i = 0; i < index_.blobs.size(); ++i) read_blob(i, std::span(bytes).subspan(index_.blobs[i]->offset));
+  return bytes;
+}
+
+std::vector<uint8_t> Package::read_companion(uint64_t expected) const {
   const Path path = companion_path(path_, expected);
-  MappedFile file(path);
-  if (hash(file.bytes()) != expected) fail("{} is damaged", text_of(path));
-  return file;
+  const OpenFile file(path);
+  return within(text_of(path), [&] {
+    std::vector<uint8_t> bytes = file.read(0, file.size());
+    if (hash(bytes) != expected) fail("it is damaged");
+    return bytes;
+  });
 }
 
 size_t Package::find_method(std::string_view name) const {

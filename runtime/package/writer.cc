@@ -1,4 +1,5 @@
 #include <cstring>
+#include <list>
 #include <set>
 
 #include "runtime/package/header.h"
@@ -65,19 +66,28 @@ PackageFiles PackageWriter::files() {
 
 void PackageFiles::write(const Path& path) const {
   namespace fs = std::filesystem;
+  check_output(path, kPackageFile);
+  const Path folder = companion_folder(path);
+  std::list<Temporary> added;  // which are of no use unless the package follows
+  if (!companions.empty() && !fs::exists(fs::symlink_status(folder)))
+    fs::create_directory(added.emplace_back(folder).path());
   std::set<Path> current;
   for (const Bytes companion : companions) {
-    fs::create_directory(companion_folder(path));
-    write_file(*current.insert(companion_path(path, hash(companion))).first, {&companion, 1});
+    const Path& file = *current.insert(companion_path(path, hash(companion))).first;
+    if (!fs::exists(file)) added.emplace_back(file);
+    write_file(file, {&companion, 1});
   }
   write_file(path, pieces);
+  std::ranges::for_each(added, &Temporary::keep);
 
   std::error_code absent;
-  for (const Path& file : fs::directory_iterator(companion_folder(path), absent)) {
-    const bool ours = file == companion_path(path, std::strtoull(text_of(file.stem()).c_str(), nullptr, 16));
-    if (ours && !current.contains(file)) fs::remove(file);
+  bool has_removed = false;
+  for (const Path& file : fs::directory_iterator(folder, absent)) {
+    const bool is_stale = !current.contains(file) && file.extension() == ".onnx" && fs::is_regular_file(file) &&
+                          !is_input(file) && file == companion_path(path, hash_of_file(file));
+    if (is_stale) has_removed = fs::remove(file);
   }
-  if (fs::is_directory(companion_folder(path))) fs::remove(companion_folder(path), absent);  // only if it is empty
+  if (has_removed && !fs::is_symlink(folder)) fs::remove(folder, absent);  // only if it is empty
 }
 
 }  // namespace hexane

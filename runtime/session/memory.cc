@@ -42,7 +42,7 @@ Memory memory_of(const Package& package, const index::TargetT& target) {
     }
   }
   memory.work += shared_work;
-  for (const uint32_t blob : blobs) memory.weights += package.blob(blob).size();
+  for (const uint32_t blob : blobs) memory.weights += package.blob_size(blob);
   return memory;
 }
 

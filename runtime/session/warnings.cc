@@ -225,8 +225,9 @@ std::vector<Warning> warnings_of(const index::MethodT& method, const index::Targ
                                  const NamedTensors& tensors) {
   std::vector<Warning> warnings;
   const auto add = [&](MaybeWarning found) {
-    if (found && std::ranges::count(warnings, found->tensor, &Warning::tensor) == 0)
-      warnings.push_back(std::move(*found));
+    if (!found || std::ranges::count(warnings, found->tensor, &Warning::tensor) > 0) return;
+    found->message = one_line(found->message);  // apps log it
+    warnings.push_back(std::move(*found));
   };
   for (const auto& input : method.inputs) add(check_input(*input, plan, *tensors.at(input->name)));
   // Bounds came into packages with the inputs' statistics.

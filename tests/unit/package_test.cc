@@ -61,9 +61,27 @@ TEST_F(PackageTest, StoresEqualBlobsOnceAndOnPages) {
   writer.files().write(path);
   const Package package(path);
   ASSERT_EQ(package.index().blobs.size(), 2);
-  EXPECT_EQ(as_text(package.blob(1)), "\4\5");
-  EXPECT_EQ(reinterpret_cast<uintptr_t>(package.blob(1).data()) % 4096, 0);
-  EXPECT_THROW(package.blob(2), Error);
+  EXPECT_EQ(as_text(package.read_blob(1)), "\4\5");
+  EXPECT_EQ(package.index().blobs[1]->offset % 4096, 0);
+  EXPECT_THROW(package.read_blob(2), Error);
+}
+
+TEST_F(PackageTest, GivesItsOldBytesOrAnErrorOnceTheFileChanges) {
+  const std::vector<uint8_t> original = written();
+  ASSERT_EQ(refusal(original), "");
+  const Package package(path);
+  EXPECT_EQ(package.read_whole(), original);
+
+  std::fstream(path, std::ios::binary | std::ios::in | std::ios::out).seekp(-1, std::ios::end).put('x');
+  EXPECT_THROW(package.read_blob(1), Error);
+  EXPECT_THROW(package.read_whole(), Error);
+  std::ofstream file(path, std::ios::binary);
+  EXPECT_THROW(package.read_blob(0), Error);
+  file << as_text(original) << std::flush;
+
+  writer.add_blob({6});
+  writer.files().write(path);
+  EXPECT_EQ(package.read_whole(), original);
 }
 
 TEST_F(PackageTest, RefusesAFlipInAnyByteAndEveryTruncation) {

@@ -33,7 +33,8 @@ class CpuEngine : public Engine {
   CpuEngine(const Package& package, int threads) : package_(package), threads_(threads) {}
 
   std::unique_ptr<Executable> load(const index::PartitionT& partition) override {
-    return make_executable(partition, package_.blob(partition.program.AsCpuProgram()->model), {.threads = threads_});
+    return make_executable(partition, package_.read_blob(partition.program.AsCpuProgram()->model),
+                           {.threads = threads_});
   }
 
  private:

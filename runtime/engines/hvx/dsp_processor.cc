@@ -109,14 +109,18 @@ class DspProcessor : public Processor {
     disconnect();
   }
 
+  std::span<uint8_t> allocate(uint32_t bytes) override {
+    uint8_t* data = nullptr;
+    when_connected([&] {
+      auto buffer = std::make_unique<SharedBuffer>(driver_, bytes);
+      data = buffer->data();
+      constants_[data] = std::move(buffer);
+    });
+    return {data, bytes};
+  }
+
   Buffers prepare(const Program& program) override {
     when_connected([&] {
-      for (const Bytes constants : program.constants) {
-        if (constants_.contains(constants.data())) continue;
-        auto buffer = std::make_unique<SharedBuffer>(driver_, constants.size());
-        std::ranges::copy(constants, buffer->data());
-        constants_[constants.data()] = std::move(buffer);
-      }
       grow(spill_, program.spill_bytes);
       for (size_t i = 0; i < program.state_bytes.size(); ++i) grow(state_[i], program.state_bytes[i]);
       attach_all();

@@ -1,6 +1,7 @@
 #include "runtime/engines/hvx/engine.h"
 
 #include <algorithm>
+#include <map>
 #include <ranges>
 #include <utility>
 
@@ -13,18 +14,40 @@
 namespace hexane::hvx {
 namespace {
 
-Program read_program(const Package& package, const index::HvxProgramT& stored) {
-  const Bytes commands = package.blob(stored.commands);
-  Program program{
-      .commands = {reinterpret_cast<const wire::Command*>(commands.data()), commands.size() / sizeof(wire::Command)},
-      .input_bytes = stored.input_bytes,
-      .output_bytes = stored.output_bytes,
-      .vtcm_bytes = stored.vtcm_bytes,
-      .spill_bytes = stored.spill_bytes,
-      .state_bytes = stored.state_bytes};
-  for (const uint32_t blob : stored.constants) {
-    require(program.constants.emplace_back(package.blob(blob)).size() <= wire::kMaxBufferBytes);
+// A package's blobs, each read once however many programs use it. Constants go straight to the processor's memory.
+class Blobs {
+ public:
+  Blobs(const Package& package, Processor& processor) : package_(package), processor_(processor) {}
+
+  std::span<const wire::Command> commands(uint32_t blob) {
+    if (!commands_.contains(blob)) commands_[blob] = package_.read_blob(blob);
+    const Bytes bytes = commands_[blob];
+    return {reinterpret_cast<const wire::Command*>(bytes.data()), bytes.size() / sizeof(wire::Command)};
   }
+
+  Bytes constants(uint32_t blob) {
+    if (constants_.contains(blob)) return constants_[blob];
+    require(package_.blob_size(blob) <= wire::kMaxBufferBytes);
+    const std::span<uint8_t> memory = processor_.allocate(package_.blob_size(blob));
+    package_.read_blob(blob, memory);
+    return constants_[blob] = memory;
+  }
+
+ private:
+  const Package& package_;
+  Processor& processor_;
+  std::map<uint32_t, std::vector<uint8_t>> commands_;
+  std::map<uint32_t, Bytes> constants_;
+};
+
+Program read_program(Blobs& blobs, const index::HvxProgramT& stored) {
+  Program program{.commands = blobs.commands(stored.commands),
+                  .input_bytes = stored.input_bytes,
+                  .output_bytes = stored.output_bytes,
+                  .vtcm_bytes = stored.vtcm_bytes,
+                  .spill_bytes = stored.spill_bytes,
+                  .state_bytes = stored.state_bytes};
+  for (const uint32_t blob : stored.constants) program.constants.push_back(blobs.constants(blob));
   require(program.constants.size() <= wire::kBufferCount - wire::kFirstConstants &&
           std::max({stored.input_bytes, stored.output_bytes, stored.vtcm_bytes, stored.spill_bytes}) <=
               wire::kMaxBufferBytes);
@@ -35,10 +58,8 @@ Program read_program(const Package& package, const index::HvxProgramT& stored) {
 
 class HvxExecutable : public Executable {
  public:
-  HvxExecutable(const Package& package, const index::PartitionT& partition, Processor& processor)
-      : partition_(partition),
-        program_(read_program(package, *partition.program.AsHvxProgram())),
-        processor_(processor) {
+  HvxExecutable(Blobs& blobs, const index::PartitionT& partition, Processor& processor)
+      : partition_(partition), program_(read_program(blobs, *partition.program.AsHvxProgram())), processor_(processor) {
     require(std::ranges::is_sorted(partition.nodes, {}, &index::NodeT::commands_end) &&
             (partition.nodes.empty() || partition.nodes.back()->commands_end == program_.commands.size()));
     processor_.prepare(program_);
@@ -140,17 +161,17 @@ class HvxExecutable : public Executable {
 class HvxEngine : public Engine {
  public:
   HvxEngine(const Package& package, const Device& device)
-      : package_(package),
-        processor_(device.kind == Device::Kind::kHost ? make_host_processor(device.threads)
-                                                      : make_dsp_processor(device)) {}
+      : processor_(device.kind == Device::Kind::kHost ? make_host_processor(device.threads)
+                                                      : make_dsp_processor(device)),
+        blobs_(package, *processor_) {}
 
   std::unique_ptr<Executable> load(const index::PartitionT& partition) override {
-    return std::make_unique<HvxExecutable>(package_, partition, *processor_);
+    return std::make_unique<HvxExecutable>(blobs_, partition, *processor_);
   }
 
  private:
-  const Package& package_;
   std::unique_ptr<Processor> processor_;
+  Blobs blobs_;
 };
 
 }  // namespace

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <list>
 #include <thread>
 
 #include "dsp/kernels.h"
@@ -14,6 +15,8 @@ class HostProcessor : public Processor {
   explicit HostProcessor(int threads)
       : threads_(
             std::clamp<uint32_t>(threads > 0 ? threads : std::thread::hardware_concurrency(), 1, wire::kMaxThreads)) {}
+
+  std::span<uint8_t> allocate(uint32_t bytes) override { return constants_.emplace_back(bytes); }
 
   Buffers prepare(const Program& program) override {
     memory_ = {};
@@ -60,6 +63,7 @@ class HostProcessor : public Processor {
   }
 
   uint32_t threads_;
+  std::list<std::vector<uint8_t>> constants_;
   std::vector<uint8_t> storage_[wire::kFirstConstants];
   wire::Memory memory_;
 };

@@ -13,7 +13,7 @@ namespace hexane::hvx {
 
 struct Program {
   std::span<const wire::Command> commands;
-  std::vector<Bytes> constants = {};  // aligned to vectors, and alive for as long as the processor
+  std::vector<Bytes> constants = {};  // each from the processor's `allocate`
   uint32_t input_bytes = 0;
   uint32_t output_bytes = 0;
   uint32_t vtcm_bytes = 0;
@@ -37,6 +37,9 @@ class Processor {
   };
 
   virtual ~Processor() = default;
+
+  // Memory for constants, which lasts as long as the processor. Fill it before a program is prepared.
+  virtual std::span<uint8_t> allocate(uint32_t bytes) = 0;
 
   // Makes the program's memory ready. The buffers are valid until another program is prepared.
   virtual Buffers prepare(const Program& program) = 0;

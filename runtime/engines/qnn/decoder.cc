@@ -75,8 +75,8 @@ StaticModel::Stages& StaticModel::load(const index::QnnProgramT& program) {
     stages.push_back({loader_.load(program)});
   } else {
     for (const uint64_t hash : program.step ? program.step->shard_hashes : std::vector{program.qdq_hash}) {
-      stages.push_back({std::make_unique<ort::Session>(qdq_graph(package_, hash).bytes(),
-                                                       ort::Options{.threads = device_.threads})});
+      stages.push_back(
+          {std::make_unique<ort::Session>(qdq_graph(package_, hash), ort::Options{.threads = device_.threads})});
     }
   }
   expect(!stages.empty());
@@ -132,6 +132,11 @@ std::vector<float> StaticModel::step(const index::PartitionT& partition, const E
   return result;
 }
 
+Bytes StaticModel::blob(uint32_t number) {
+  if (!blobs_.contains(number)) blobs_[number] = package_.read_blob(number);
+  return blobs_[number];
+}
+
 // Rows after the last token repeat it. No token sees them.
 void StaticModel::write_inputs(const index::QnnStepT& model, const Stage& first, const Executable::Step& step) {
   expect(first.inputs.size() >= 4);
@@ -139,8 +144,8 @@ void StaticModel::write_inputs(const index::QnnStepT& model, const Stage& first,
   const Matrix cosines(*first.inputs[1]);
   const Matrix sines(*first.inputs[2]);
   const Matrix mask(*first.inputs[3]);
-  const Bytes table = package_.blob(model.embedding);
-  const Bytes scales = package_.blob(model.embedding_scales);
+  const Bytes table = blob(model.embedding);
+  const Bytes scales = blob(model.embedding_scales);
   const size_t rows = stream.rows();
   expect(!step.tokens.empty() && step.tokens.size() <= rows && mask.rows() == rows &&
          step.position + rows <= mask.columns && cosines.columns == model.frequencies.size() &&

@@ -29,6 +29,7 @@ class StaticModel {
   void when_loaded(const std::function<void()>& body);
   void unload();
 
+  Bytes blob(uint32_t number);
   void write_inputs(const index::QnnStepT& model, const Stage& first, const Executable::Step& step);
   void append_to_cache(const Stage& stage, const Executable::Step& step);
   std::vector<float> logits(const index::PartitionT& partition, const Stage& last, const Executable::Step& step);
@@ -37,9 +38,10 @@ class StaticModel {
   const index::TargetT& target_;
   const Device& device_;
   Loader loader_;
-  std::map<uint32_t, Stages> stages_;           // by their wrappers
-  std::map<std::string, ort::Buffer> buffers_;  // by name
-  std::map<std::string, Tensor> saved_;         // the cache, while there are no buffers
+  std::map<uint32_t, std::vector<uint8_t>> blobs_;  // the embedding table and its scales
+  std::map<uint32_t, Stages> stages_;               // by their wrappers
+  std::map<std::string, ort::Buffer> buffers_;      // by name
+  std::map<std::string, Tensor> saved_;             // the cache, while there are no buffers
 };
 
 }  // namespace hexane::qnn

@@ -106,7 +106,7 @@ class QnnEngine : public Engine {
     if (device_.kind != Device::Kind::kHost)
       return std::make_unique<QnnExecutable>(package_, target_, partition, device_);
     // Unoptimised, because x86's fused 8-bit kernels can saturate.
-    return cpu::make_executable(partition, qdq_graph(package_, partition.program.AsQnnProgram()->qdq_hash).bytes(),
+    return cpu::make_executable(partition, qdq_graph(package_, partition.program.AsQnnProgram()->qdq_hash),
                                 {.threads = device_.threads, .optimise = false});
   }
 

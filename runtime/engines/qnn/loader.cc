@@ -14,14 +14,14 @@ Loader::Loader(const Package& package, const index::TargetT& target, const Devic
 
 // The plugin shares weights and spill-fill buffers only among binaries that are files.
 std::unique_ptr<ort::Session> Loader::load(const index::QnnProgramT& program) const {
-  const Bytes wrapper = package_.blob(program.wrapper);
+  const std::vector<uint8_t> wrapper = package_.read_blob(program.wrapper);
   if (program.contexts.empty()) return std::make_unique<ort::Session>(wrapper);  // QNN refused every node
   const Cache cache(device_.cache_folder);
   std::unique_ptr<ort::Session> session;
   while (!session) {
     std::vector<Path> files;
     files.reserve(program.contexts.size());
-    for (const uint32_t blob : program.contexts) files.push_back(cache.file_with(package_.blob(blob)));
+    for (const uint32_t blob : program.contexts) files.push_back(cache.file_with(package_.read_blob(blob)));
     try {
       explained("load the context binary",
                 [&] { session = std::make_unique<ort::Session>(wrapper, options(files.front().parent_path())); });
@@ -81,10 +81,10 @@ void Loader::add_cycles(Profile& profile, size_t nodes) {
   profile_read_ = csv.text().size();
 }
 
-MappedFile qdq_graph(const Package& package, uint64_t hash) {
+std::vector<uint8_t> qdq_graph(const Package& package, uint64_t hash) {
   if (hash == 0) fail("its context binary was made elsewhere, so there is no graph for --device host to run; use sim");
   return within("--device host runs the QDQ graphs that were written beside the package; copy those too, or use sim",
-                [&] { return package.companion(hash); });
+                [&] { return package.read_companion(hash); });
 }
 
 }  // namespace hexane::qnn

@@ -33,6 +33,6 @@ class Loader {
 };
 
 // A QDQ graph that was written beside the package, for the host to run.
-MappedFile qdq_graph(const Package& package, uint64_t hash);
+std::vector<uint8_t> qdq_graph(const Package& package, uint64_t hash);
 
 }  // namespace hexane::qnn
