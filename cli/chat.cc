@@ -20,15 +20,18 @@ class Interruptible {
   Interruptible() {
     interrupted = 0;
     struct sigaction action{};
-    action.sa_handler = [](int) { interrupted = 1; };
-    action.sa_flags = SA_RESTART | SA_RESETHAND;
+    action.sa_handler = [](int) {
+      interrupted = 1;
+      sigaction(SIGINT, &before_, nullptr);
+    };
+    action.sa_flags = SA_RESTART;
     sigaction(SIGINT, &action, &before_);
   }
   Interruptible(const Interruptible&) = delete;
   ~Interruptible() { sigaction(SIGINT, &before_, nullptr); }
 
  private:
-  struct sigaction before_{};
+  static inline struct sigaction before_{};
 };
 
 class Conversation {

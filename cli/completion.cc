@@ -143,7 +143,10 @@ void Completion::run(llm::Context& context, const std::function<void(const Json&
   std::string held;
   std::string settled;
   bool has_stopped = false;
+  bool has_begun = false;
+  // The first chunk settles the status, so it waits until the prompt has been computed.
   const auto flush = [&] {
+    if (streams_ && !std::exchange(has_begun, true)) send(chunk({{"role", "assistant"}, {"content", ""}}));
     if (streams_ && !settled.empty()) send(chunk({{"content", std::exchange(settled, "")}}));
   };
   llm::Generation generation{most_tokens_};
@@ -152,7 +155,6 @@ void Completion::run(llm::Context& context, const std::function<void(const Json&
     has_stopped = take_settled(held += text, settled);
     flush();
   };
-  if (streams_) send(chunk({{"role", "assistant"}, {"content", ""}}));
   const llm::Reply reply = llm::generate(context, prompt_, *sampler_, generation);
   settled += held;
   flush();

@@ -27,7 +27,7 @@ void doctor(const DoctorArguments& arguments, bool json) {
   Json list = Json::array();
   for (const device::Finding& finding : findings) {
     list.push_back({{"severity", name_of(finding.severity)}, {"cause", finding.cause}, {"remedy", finding.remedy}});
-    if (!json) print_line(to_text(finding));
+    if (!json) print_text(to_text(finding) + '\n');
   }
   if (json) print_json({{"findings", list}});
   if (const std::optional<Code> code = outcome_of(findings); code && arguments.log.empty())

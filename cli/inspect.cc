@@ -112,7 +112,7 @@ void print_nodes(const index::PlanT& plan) {
 
 void print_package(const InspectArguments& arguments, const Package& package) {
   const index::IndexT& index = package.index();
-  print("{}: {}, format {}, made by {} from {}", arguments.file.string(), format_bytes(package.bytes().size()),
+  print("{}: {}, format {}, made by {} from {}", arguments.file.string(), format_bytes(package.size()),
         package.format_version(), index.generator, index.source_name);
   print("options: {}",
         join(index.options, ", ", [](const auto& option) { return formatted("{} {}", option->name, option->value); }));
@@ -124,7 +124,8 @@ void print_package(const InspectArguments& arguments, const Package& package) {
     print("images: mean {}, std {}", join(index.preprocessing->mean, ","), join(index.preprocessing->std, ","));
   }
   for (const auto& method : index.methods) {
-    print("\nmethod {}", method->name);
+    print("");
+    print("method {}", method->name);
     for (const auto& input : method->inputs)
       print("  input   {}{}", to_string(spec_of(*input)), calibration_summary(*input));
     for (const TensorSpec& spec : specs_of(method->outputs)) print("  output  {}", to_string(spec));
@@ -145,7 +146,8 @@ void print_package(const InspectArguments& arguments, const Package& package) {
   print_table("<<<>>>>>><", rows);
 
   for (size_t i = 0; arguments.nodes && i < index.methods.size(); ++i) {
-    print("\nnodes of {}, in the first target", index.methods[i]->name);
+    print("");
+    print("nodes of {}, in the first target", index.methods[i]->name);
     print_nodes(*index.targets.front()->plans[i]);
   }
 }
@@ -156,7 +158,7 @@ Json package_json(const InspectArguments& arguments, const Package& package) {
   const index::IndexT& index = package.index();
   Json json = {{"file", arguments.file.string()},
                {"format", package.format_version()},
-               {"bytes", package.bytes().size()},
+               {"bytes", package.size()},
                {"generator", index.generator},
                {"source", {{"name", index.source_name}, {"hash", formatted("{:016x}", index.source_hash)}}},
                {"options", Json::object()},
@@ -214,7 +216,8 @@ void inspect_open(const InspectArguments& arguments, const Package& package, boo
   } else {
     print_package(arguments, package);
     if (fit && fit->target != nullptr) {
-      print("\n{} runs the {} target for {}{}{}", arguments.soc, fit->target->engine,
+      print("");
+      print("{} runs the {} target for {}{}{}", arguments.soc, fit->target->engine,
             fit->target->soc.empty() ? "any SoC" : fit->target->soc, fit->remark.empty() ? "" : ": ", fit->remark);
     }
   }

@@ -15,8 +15,7 @@ std::vector<uint8_t> vocabulary_of(const Path& model) {
   if (is_language_model(model)) return open_checkpoint(model, show_progress)->vocabulary();
   const Package package(model);
   if (!package.index().language_model) fail("{} is not a language model, so it has no tokenizer", model.string());
-  const Bytes blob = package.blob(package.index().language_model->vocabulary);
-  return {blob.begin(), blob.end()};
+  return package.read_blob(package.index().language_model->vocabulary);
 }
 
 std::vector<llm::Message> read_messages(const Path& path) {
@@ -56,7 +55,7 @@ Json describe(const llm::Tokenizer& tokenizer, std::string_view text) {
 }
 
 void print_result(const Json& result) {
-  if (result.contains("prompt")) print_line(result["prompt"].get<std::string>());
+  if (result.contains("prompt")) print_text(result["prompt"].get<std::string>() + '\n');
   const Json& tokens = result["tokens"];
   for (size_t i = 0; i < tokens.size(); ++i) {
     print("{:>7}  {}", tokens[i].get<int>(), result["pieces"][i].dump(-1, ' ', false, Json::error_handler_t::replace));

@@ -67,7 +67,7 @@ auto without_gil(auto body) {
     const Error error = as_error(exception);
     const nb::object kind =
         nb::module_::import_("hexane.errors").attr("BY_CODE")[nb::int_(static_cast<int>(error.code()))];
-    PyErr_SetObject(kind.ptr(), to_python(error.what()).ptr());
+    PyErr_SetObject(kind.ptr(), to_python(one_line(error.what())).ptr());
     throw nb::python_error();
   }
 }
@@ -183,7 +183,6 @@ void copy_package(const Path& from, const Path& to) {
   std::error_code absent;
   for (const Path& file : std::filesystem::directory_iterator(companion_folder(from), absent))
     files.companions.push_back(kept.emplace_back(file).bytes());
-  check_writable(to);
   files.write(to);
 }
 

@@ -19,7 +19,7 @@ hexane_status guarded(auto body) noexcept {
     return HEXANE_OK;
   } catch (const std::exception& exception) {
     const Error error = as_error(exception);
-    last_error = error.what();
+    last_error = one_line(error.what());
     return static_cast<hexane_status>(error.code());
   }
 }

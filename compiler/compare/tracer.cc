@@ -51,14 +51,13 @@ Tracer::Tracer(Session& session, size_t method) : session_(session), method_(met
   for (const auto& partition : session.target().plans[method]->partitions) {
     const auto* qnn = partition->program.AsQnnProgram();
     if (const auto* cpu = partition->program.AsCpuProgram()) {
-      add_graph(*partition, package.blob(cpu->model));
+      add_graph(*partition, package.read_blob(cpu->model));
     } else if (qnn == nullptr) {
       add_hvx(*partition);
     } else if (qnn->qdq_hash != 0) {
       add_graph(*partition, within("a qnn target's layers come from the QDQ graphs that were written beside the "
                                    "package; copy those too",
-                                   [&] { return package.companion(qnn->qdq_hash); })
-                                .bytes());
+                                   [&] { return package.read_companion(qnn->qdq_hash); }));
     } else {
       for (const uint32_t id : partition->outputs) add({partition.get(), id, nullptr, /*sealed=*/true});
     }

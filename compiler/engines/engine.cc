@@ -71,8 +71,8 @@ void refuse_fallback(const Graph& graph, const std::map<size_t, std::string>& cp
   for (const auto& [position, reason] : cpu_reasons) {
     if (lines.size() < kShown) lines.push_back(formatted("{}: {}", graph.nodes[position].description(), reason));
   }
-  fail("{} would run on the CPU, which --no-fallback forbids:\n  {}\nReplace them, or leave out --no-fallback",
-       plural(cpu_reasons.size(), "node"), join(lines, "\n  "));
+  fail("{} would run on the CPU, which --no-fallback forbids: {}. Replace them, or leave out --no-fallback",
+       plural(cpu_reasons.size(), "node"), join(lines, "; "));
 }
 
 }  // namespace hexane

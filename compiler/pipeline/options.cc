@@ -241,10 +241,8 @@ Request::Request(const CompileOptions& options)
     fit = find_choice("--fit", options.fit, index::EnumValuesImageFit(), index::EnumNameImageFit);
   if (!options.labels.empty()) labels = read_labels(options.labels);
 
-  std::error_code absent;
-  if (std::filesystem::equivalent(output, options.model, absent))
-    fail(Code::kUsage, "the output {} is the model itself; choose another with -o", output.string());
-  check_writable(output);
+  record_input(options.model);
+  check_output(output, kPackageFile);
 }
 
 std::vector<std::string> Request::overrides() const {

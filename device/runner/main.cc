@@ -9,10 +9,10 @@
 #include "runtime/base/arrays.h"
 #include "runtime/base/library.h"
 #include "runtime/base/log.h"
-#include "runtime/base/names.h"
 #include "runtime/base/native.h"
 #include "runtime/base/npy.h"
 #include "runtime/base/number.h"
+#include "runtime/base/result_folders.h"
 #include "runtime/llm/generate.h"
 
 namespace hexane::device {
@@ -35,10 +35,16 @@ struct Arguments {
   llm::Sampling sampling;
 };
 
-void say(std::FILE* stream, std::string text) {
-  std::ranges::replace_if(text, [](unsigned char c) { return c < ' ' && c != '\n' && c != '\t'; }, '?');
-  std::fputs(text.c_str(), stream);
+void say(std::FILE* stream, std::string_view text) {
+  std::fputs(replace_controls(text, '?', "\n\t").c_str(), stream);
   std::fflush(stream);
+}
+
+void say_line(std::FILE* stream, std::string_view text) { say(stream, one_line(text) + "\n"); }
+
+[[noreturn]] void refuse_usage() {
+  say(stderr, formatted("{}\n", kUsage));
+  fail(Code::kUsage, "these arguments fit none of the commands");
 }
 
 template <typename T>
@@ -95,13 +101,13 @@ Arguments parse_arguments(int count, char** words) {
         arguments.device.threads = given_number<int>();
         break;
       case 'v':
-        log::set_handler([](log::Level, const std::string& text) { say(stderr, text + "\n"); });
+        log::set_handler([](log::Level, const std::string& text) { say_line(stderr, text); });
         break;
       case 'h':
         arguments.words = {"help"};
         return arguments;
       default:
-        fail(Code::kUsage, "{}", kUsage);
+        refuse_usage();
     }
   }
   arguments.words.insert(arguments.words.end(), words + optind, words + count);
@@ -137,22 +143,24 @@ void run_inputs(const Arguments& arguments) {
   for (const auto& port : index.methods[method]->outputs) names.push_back(port->name);
   std::optional<llm::Context> context;
   if (index.language_model) context.emplace(session);
+  std::vector<Path> paths;
+  std::ranges::transform(files, std::back_inserter(paths), path_of);
+  std::optional<ResultFolders> folders;
+  if (!arguments.output.empty()) folders.emplace(arguments.output, paths);
 
   for (size_t n = 0; n < files.size() / specs.size(); ++n) {
     std::vector<Tensor> inputs;
     inputs.reserve(specs.size());
     for (const TensorSpec& spec : specs)
-      inputs.push_back(read_input(path_of(files[n * specs.size() + inputs.size()]), spec, context.has_value()));
+      inputs.push_back(read_input(paths[n * specs.size() + inputs.size()], spec, context.has_value()));
     const std::vector<Tensor> outputs =
         context ? std::vector{logits_of(*context, inputs[0])} : session.run(method, inputs);
-    const std::vector<std::string> stems =
-        arguments.output.empty() ? names : result_stems(arguments.output / formatted("Result_{}", n), names);
-    for (size_t i = 0; i < outputs.size(); ++i) {
-      if (!arguments.output.empty()) write_npy(path_of(stems[i] + ".npy"), outputs[i]);
-      say(stdout, to_string(TensorSpec{stems[i], outputs[i].type(), outputs[i].shape()}) + "\n");
-    }
+    const std::vector<std::string> stems = folders ? folders->save(n, names, outputs) : names;
+    for (size_t i = 0; i < outputs.size(); ++i)
+      say_line(stdout, to_string(TensorSpec{stems[i], outputs[i].type(), outputs[i].shape()}));
   }
-  say(stderr, placement_of(session, method) + "\n");
+  if (folders) folders->note_strangers();
+  say_line(stderr, placement_of(session, method));
 }
 
 void reply_once(const Arguments& arguments) {
@@ -163,7 +171,7 @@ void reply_once(const Arguments& arguments) {
   const std::vector<llm::Token> prompt =
       arguments.raw ? context.encode_plain(*arguments.prompt)
                     : tokenizer.encode(tokenizer.chat_prompt(std::array{llm::Message{"user", *arguments.prompt}}, {}));
-  say(stderr, placement_of(session, 0) + "\n");
+  say_line(stderr, placement_of(session, 0));
   llm::generate(
       context, prompt, sampler,
       {arguments.most_tokens, 0, !arguments.raw, [](llm::Token, const std::string& text) { say(stdout, text); }});
@@ -203,7 +211,7 @@ int execute(Arguments arguments) {
   } else if (command == "help") {
     say(stdout, formatted("{}\n", kUsage));
   } else {
-    fail(Code::kUsage, "{}", kUsage);
+    refuse_usage();
   }
   return 0;
 }
@@ -213,9 +221,11 @@ int execute(Arguments arguments) {
 
 int main(int argc, char** argv) try {
   hexane::native::use_utf8_console();
+  hexane::Temporary::remove_all_on_signals();
+  hexane::track_inputs();
   return hexane::device::execute(hexane::device::parse_arguments(argc, argv));
 } catch (const std::exception& exception) {
   const hexane::Error error = hexane::as_error(exception);
-  hexane::device::say(stderr, hexane::formatted("error: {}\n", error.what()));
+  hexane::device::say_line(stderr, hexane::formatted("error: {}", error.what()));
   return static_cast<int>(error.code());
 }

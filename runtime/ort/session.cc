@@ -21,10 +21,28 @@ void forward_log(void*, OrtLoggingLevel level, const char*, const char*, const c
   for (const LogWatcher::Callback& watcher : watchers) watcher(level >= ORT_LOGGING_LEVEL_ERROR, message);
 }
 
+// ONNX Runtime reads its variable once, as it starts. Turning telemetry off afterwards is too late: by then it has
+// stored a device id and an event. The variable is put back, since it may be meant for an app's own copy of the
+// library.
+class WithoutTelemetry {
+ public:
+  explicit WithoutTelemetry(bool app_may_choose) {
+    if (!app_may_choose || !before_) native::set_variable(kVariable, "1");
+  }
+  WithoutTelemetry(const WithoutTelemetry&) = delete;
+  ~WithoutTelemetry() { native::set_variable(kVariable, before_); }
+
+ private:
+  static constexpr const char* kVariable = "ORT_DISABLE_TELEMETRY";
+  const std::optional<std::string> before_ = native::variable(kVariable);
+};
+
 Ort::Env* start() {
   const std::string name = native::library_name("onnxruntime");
   const std::optional<std::string> chosen = environment("HEXANE_ONNXRUNTIME");
   const Path path = chosen ? path_of(*chosen) : find_installed(name).value_or(name);
+  const bool app_uses_it = native::is_loaded(path);
+  const WithoutTelemetry while_it_starts(app_uses_it);
   const Library library =
       within("this needs ONNX Runtime; `pip install onnxruntime` and set HEXANE_ONNXRUNTIME to its " + name,
              [&] { return Library(path); });
@@ -35,7 +53,7 @@ Ort::Env* start() {
   }
   Ort::InitApi(api);
   auto* env = new Ort::Env(ORT_LOGGING_LEVEL_WARNING, "hexane", forward_log, nullptr);
-  env->DisableTelemetryEvents();
+  if (!app_uses_it) env->DisableTelemetryEvents();  // Windows' own tracing ignores the variable
   return env;
 }
 
