@@ -3,6 +3,7 @@
 #include "cli/json.h"
 #include "compiler/formats/llm/open.h"
 #include "compiler/formats/llm/vocabulary.h"
+#include "compiler/formats/text_file.h"
 #include "runtime/base/error.h"
 #include "runtime/llm/tokenizer.h"
 #include "runtime/package/package.h"
@@ -28,6 +29,14 @@ std::vector<llm::Message> read_messages(const Path& path) {
     const auto has = [&](const char* key) { return message.contains(key) && message[key].is_string(); };
     if (!has("role") || !has("content")) break;
     messages.push_back({message["role"].get<std::string>(), message["content"].get<std::string>()});
+    if (has("name")) messages.back().name = message["name"].get<std::string>();
+    for (auto field = message.begin(); field != message.end(); ++field) {
+      if (field->is_null() || field.key() == "role" || field.key() == "content") continue;
+      if (field.key() != "name" || !has("name")) {
+        fail("{}: a message's '{}' is not supported; give only its role, content and name, as strings", path.string(),
+             printable(field.key()));
+      }
+    }
   }
   if (!list.is_array() || list.empty() || messages.size() != list.size()) {
     fail(R"({} is not a list of messages, such as [{{"role": "user", "content": "Hello"}}])", path.string());
@@ -35,8 +44,7 @@ std::vector<llm::Message> read_messages(const Path& path) {
   return messages;
 }
 
-Json describe(const llm::Tokenizer& tokenizer, std::string_view text) {
-  const std::vector<llm::Token> tokens = tokenizer.encode(text);
+Json describe(const llm::Tokenizer& tokenizer, const std::vector<llm::Token>& tokens) {
   Json pieces = Json::array(), ends = Json::array();
   std::string decoded;
   bool first = true;  // special tokens do not count
@@ -73,12 +81,13 @@ void tokenize(const TokenizeArguments& arguments, bool json) {
   const llm::Tokenizer tokenizer(vocabulary);
 
   Json results = Json::array();
-  for (const std::string& text : arguments.texts) results.push_back(describe(tokenizer, text));
-  for (const Path& path : arguments.files) results.push_back(describe(tokenizer, MappedFile(path).text()));
+  for (const std::string& text : arguments.texts) results.push_back(describe(tokenizer, tokenizer.encode(text)));
+  for (const Path& path : arguments.files)
+    results.push_back(describe(tokenizer, tokenizer.encode(MappedFile(path).text())));
   for (const Path& path : arguments.conversations) {
-    const std::string prompt = tokenizer.chat_prompt(read_messages(path), arguments.chat);
-    results.push_back(describe(tokenizer, prompt));
-    results.back()["prompt"] = prompt;
+    const llm::MarkedText prompt = tokenizer.chat_prompt(read_messages(path), arguments.chat);
+    results.push_back(describe(tokenizer, tokenizer.encode(prompt)));
+    results.back()["prompt"] = prompt.text;
   }
 
   if (json) return print_json(results.size() == 1 ? results[0] : results);

@@ -68,6 +68,8 @@ void Bpe::read_merges(Bytes numbers) {
       result = (step & 2) != 0 ? result - step / 4 : result + step / 4;
       rank += 1 - step % 2;
       require_intact(std::max({left, right, result}) < size(), "a merge's token is missing");
+      // A special token has no text, and must not be reached by merging that of a message.
+      if (text(static_cast<Token>(result)).empty()) continue;
       visit(left, Merge{static_cast<Token>(right), static_cast<Token>(result), rank});
     }
   };

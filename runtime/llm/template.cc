@@ -1,5 +1,8 @@
 #include "runtime/llm/template.h"
 
+#include <algorithm>
+#include <array>
+
 #include "runtime/base/error.h"
 #include "runtime/base/number.h"
 #include "runtime/llm/template_parser.h"
@@ -27,8 +30,8 @@ class Renderer {
 
   void define(std::string_view name, const Value& value) { values_.assign(globals_.variables, borrowed(name), value); }
 
-  std::string render(const Node& block) {
-    std::string out;
+  MarkedText render(const Node& block) {
+    MarkedText out;
     run(block, globals_, out);
     return out;
   }
@@ -43,7 +46,7 @@ class Renderer {
     int& depth;
   };
 
-  Flow run(const Node& node, Scope& scope, std::string& out) {
+  Flow run(const Node& node, Scope& scope, MarkedText& out) {
     const Step step(*this);
     const std::vector<Node>& parts = node.children;
     switch (node.form) {
@@ -77,7 +80,7 @@ class Renderer {
   }
 
   // Each pass has a scope of its own, so what it sets is gone by the next.
-  Flow loop(const Node& node, Scope& scope, std::string& out) {
+  Flow loop(const Node& node, Scope& scope, MarkedText& out) {
     const std::vector<Node>& parts = node.children;
     Items items;
     for (const Value& item : values_.elements(evaluate(parts[1], scope))) {
@@ -166,7 +169,7 @@ class Renderer {
 
   Value captured(const Node& block, Scope& scope) {
     Scope inner{&scope};
-    std::string out;
+    MarkedText out;
     run(block, inner, out);
     return values_.string(std::move(out));
   }
@@ -222,11 +225,22 @@ class Renderer {
   int depth_ = 0;
 };
 
+Value message_value(const Message& message, Values& values) {
+  // Some templates build a special token around the role, as in '<|' + role + '|>', so the usual roles are trusted.
+  constexpr std::array kUsualRoles{"system", "developer", "user", "assistant", "tool"};
+  const auto untrusted = [&](std::string_view text) { return values.string({text, MarkedText::kUntrusted}); };
+  const bool is_usual = std::ranges::any_of(kUsualRoles, [&](const char* role) { return message.role == role; });
+  Items fields{borrowed("role"), is_usual ? borrowed(message.role) : untrusted(message.role), borrowed("content"),
+               untrusted(message.content)};
+  if (message.name) values.assign(fields, borrowed("name"), untrusted(*message.name));
+  return values.collection(Kind::kDict, std::move(fields));
+}
+
 }  // namespace
 }  // namespace jinja
 
-std::string render_chat(std::string_view source, std::span<const TemplateVariable> variables,
-                        std::span<const Message> messages, const ChatOptions& options) {
+MarkedText render_chat(std::string_view source, std::span<const TemplateVariable> variables,
+                       std::span<const Message> messages, const ChatOptions& options) {
   using namespace jinja;
   const Node block = parse(source);
 
@@ -234,10 +248,7 @@ std::string render_chat(std::string_view source, std::span<const TemplateVariabl
   for (const Message& message : messages) budget += kBudgetPerByte * (sizeof(message) + message.content.size());
   Values values(budget);
   Items list;
-  for (const Message& message : messages) {
-    list.push_back(values.collection(
-        Kind::kDict, {borrowed("role"), borrowed(message.role), borrowed("content"), borrowed(message.content)}));
-  }
+  for (const Message& message : messages) list.push_back(message_value(message, values));
 
   Renderer renderer(values);
   for (const TemplateVariable& variable : variables) renderer.define(variable.name, borrowed(variable.value));

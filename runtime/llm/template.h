@@ -10,8 +10,9 @@ struct TemplateVariable {
   std::string_view value;
 };
 
-// The source is not trusted: its nesting, its steps and its memory are bounded. Messages are only ever data.
-std::string render_chat(std::string_view source, std::span<const TemplateVariable> variables,
-                        std::span<const Message> messages, const ChatOptions& options);
+// The source may be hostile, so its nesting, its steps and its memory are bounded. Messages are only ever data, and
+// what it writes of them is marked as untrusted.
+MarkedText render_chat(std::string_view source, std::span<const TemplateVariable> variables,
+                       std::span<const Message> messages, const ChatOptions& options);
 
 }  // namespace hexane::llm

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <ctime>
+#include <functional>
 
 #include "runtime/base/error.h"
 #include "runtime/base/native.h"
@@ -71,9 +72,14 @@ void Values::spend(uint64_t cost) {
   budget_ -= cost;
 }
 
-void Values::append(std::string& text, std::string_view more) {
+void Values::append(MarkedText& text, std::string_view more) {
   spend(more.size() + 1);
-  text += more;
+  const auto next = untrusted_.upper_bound(more.data());
+  if (next == untrusted_.end() || std::less()(more.data(), next->second->text.data()))
+    return text.append(more, MarkedText::kTrusted);
+  const MarkedText& owner = *next->second;
+  text.text += more;
+  text.marks.append(owner.marks, more.data() - owner.text.data(), more.size());
 }
 
 void Values::push(Items& items, const Value& value) {
@@ -81,9 +87,12 @@ void Values::push(Items& items, const Value& value) {
   items.push_back(value);
 }
 
-Value Values::string(std::string text) {
-  spend(sizeof(Value) + text.size());
-  return borrowed(strings_.emplace_back(std::move(text)));
+Value Values::string(MarkedText text) {
+  spend(sizeof(MarkedText) + text.text.size());
+  const MarkedText& kept = strings_.emplace_back(std::move(text));
+  if (kept.marks.find(MarkedText::kUntrusted) != std::string::npos)
+    untrusted_[kept.text.data() + kept.text.size()] = &kept;
+  return borrowed(kept.text);
 }
 
 Value Values::collection(Kind kind, Items items) {
@@ -94,7 +103,7 @@ Value Values::collection(Kind kind, Items items) {
 std::string_view Values::printed(const Value& value) {
   if (value.kind == Kind::kNone) return "None";
   if (value.kind == Kind::kBoolean) return value.is_true() ? "True" : "False";
-  if (value.kind == Kind::kInteger) return string(std::to_string(value.number)).text;
+  if (value.kind == Kind::kInteger) return string({std::to_string(value.number), MarkedText::kTrusted}).text;
   if (value.kind > Kind::kString) fail("printing {} is not supported", describe(value));
   return value.text;
 }
@@ -223,7 +232,7 @@ Value Values::operate(std::string_view symbol, const Value& left, const Value& r
     return sum;
   }
   if (symbol == "*" && left.kind == Kind::kString) {
-    std::string text;
+    MarkedText text;
     for (int64_t i = 0; i < right.as_integer(); ++i) append(text, left.text);
     return string(std::move(text));
   }
@@ -233,7 +242,7 @@ Value Values::operate(std::string_view symbol, const Value& left, const Value& r
 }
 
 Value Values::joined(const Items& items, std::string_view separator) {
-  std::string text;
+  MarkedText text;
   for (const Value& value : items) {
     if (&value != items.data()) append(text, separator);
     append(text, printed(value));
@@ -275,13 +284,15 @@ Value Values::strip(std::string_view name, std::string_view text, const Value& c
 }
 
 Value Values::change_case(std::string_view name, std::string_view text) {
-  std::string result = lowercase(text);
+  MarkedText result;
+  append(result, text);
+  result.text = lowercase(text);
   bool in_word = false;
-  for (char& c : result) {
+  for (char& c : result.text) {
     if (static_cast<unsigned char>(c) >= 0x80) fail("'{}' is supported only for ASCII", name);
     const bool letter = c >= 'a' && c <= 'z';
     const bool raised =
-        name == "upper" || (name == "title" && !in_word) || (name == "capitalize" && &c == result.data());
+        name == "upper" || (name == "title" && !in_word) || (name == "capitalize" && &c == result.text.data());
     if (letter && raised) c = static_cast<char>(c - 'a' + 'A');
     in_word = letter;
   }
@@ -291,7 +302,7 @@ Value Values::change_case(std::string_view name, std::string_view text) {
 Value Values::function(std::string_view name, const Arguments& arguments) {
   const Value first = arguments.get(0);
   if (name == "raise_exception") fail("{}", printed(first));
-  if (name == "strftime_now") return string(time_now(first.as_string()));
+  if (name == "strftime_now") return string({time_now(first.as_string()), MarkedText::kTrusted});
   if (name == "namespace" || name == "dict") {
     if (!arguments.positional.empty()) fail("'{}' takes only named arguments", name);
     return collection(name == "dict" ? Kind::kDict : Kind::kNamespace, arguments.named);
@@ -371,7 +382,7 @@ Value Values::filter(std::string_view name, const Value& value, const Arguments&
   if (name == "tojson") {
     allow(name, arguments, 0, {"indent", "ensure_ascii"});
     if (arguments.get(0, "ensure_ascii").is_true()) fail("'ensure_ascii' of 'tojson' is not supported");
-    std::string text;
+    MarkedText text;
     write_json(text, value, arguments.get(0, "indent"), 0);
     return string(std::move(text));
   }
@@ -423,17 +434,19 @@ bool Values::test(std::string_view name, const Value& value, const Value& other)
 }
 
 // As Python's json.dumps, with ensure_ascii off.
-void Values::write_json(std::string& out, const Value& value, const Value& indent, int depth) {
+void Values::write_json(MarkedText& out, const Value& value, const Value& indent, int depth) {
   if (depth > kDeepestValue) fail("a value is nested too deeply");
   if (value.kind == Kind::kNone) return append(out, "null");
   if (value.is_number()) return append(out, lowercase(printed(value)));
   if (value.kind == Kind::kString) {
     append(out, "\"");
-    for (const char c : value.text) {
-      if (const size_t escape = std::string_view("\"\\\b\f\n\r\t").find(c); escape != out.npos) {
+    for (const char& c : value.text) {
+      if (const size_t escape = std::string_view("\"\\\b\f\n\r\t").find(c); escape != std::string::npos) {
         append(out, std::string{'\\', "\"\\bfnrt"[escape]});
+      } else if (static_cast<unsigned char>(c) < ' ') {
+        append(out, formatted("\\u{:04x}", int{c}));
       } else {
-        append(out, static_cast<unsigned char>(c) < ' ' ? formatted("\\u{:04x}", int{c}) : std::string{c});
+        append(out, {&c, 1});  // not a copy, which would lose its mark
       }
     }
     return append(out, "\"");

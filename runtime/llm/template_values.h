@@ -3,9 +3,12 @@
 
 #include <cstdint>
 #include <deque>
+#include <map>
 #include <span>
 #include <string>
 #include <vector>
+
+#include "runtime/llm/marked_text.h"
 
 namespace hexane::llm::jinja {
 
@@ -50,9 +53,11 @@ class Values {
   explicit Values(uint64_t budget) : budget_(budget) {}
 
   void spend(uint64_t cost);
-  void append(std::string& text, std::string_view more);
 
-  Value string(std::string text);
+  // A string is a view, so where its bytes lie tells their marks. Those that `string` does not own are trusted.
+  void append(MarkedText& text, std::string_view more);
+
+  Value string(MarkedText text);
   Value collection(Kind kind, Items items);
 
   std::string_view printed(const Value& value);
@@ -81,10 +86,11 @@ class Values {
   Value strip(std::string_view name, std::string_view text, const Value& characters);
   Value change_case(std::string_view name, std::string_view text);
   Value select(std::string_view name, const Value& list, const Arguments& arguments);
-  void write_json(std::string& out, const Value& value, const Value& indent, int depth);
+  void write_json(MarkedText& out, const Value& value, const Value& indent, int depth);
 
   uint64_t budget_;
-  std::deque<std::string> strings_;
+  std::deque<MarkedText> strings_;
+  std::map<const char*, const MarkedText*> untrusted_;  // those of them that have such bytes, by where they end
   std::deque<Items> collections_;
 };
 

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "runtime/base/file.h"
+#include "runtime/llm/marked_text.h"
 
 namespace hexane::llm {
 
@@ -16,6 +17,7 @@ using Token = int32_t;
 struct Message {
   std::string role;  // system, user or assistant
   std::string content;
+  std::optional<std::string> name = {};  // of the speaker, which some templates write
 };
 
 struct ChatOptions {
@@ -33,6 +35,9 @@ class Tokenizer {
   // Special tokens that the text spells out become those tokens. Nothing is added before or after.
   std::vector<Token> encode(std::string_view text) const;
 
+  // The same, but a special token must be spelt by trusted bytes alone.
+  std::vector<Token> encode(const MarkedText& text) const;
+
   // What the model wants before plain text, if anything. A chat's template writes it itself.
   std::optional<Token> start_token() const;
 
@@ -45,8 +50,8 @@ class Tokenizer {
 
   bool has_chat_format() const;
 
-  // The text that has the model answer these messages.
-  std::string chat_prompt(std::span<const Message> messages, const ChatOptions& options) const;
+  // The text that has the model answer these messages. Only the template's own part of it is trusted.
+  MarkedText chat_prompt(std::span<const Message> messages, const ChatOptions& options) const;
 
  private:
   struct Parts;

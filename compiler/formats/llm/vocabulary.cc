@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "compiler/formats/llm/vocabulary_writer.h"
+#include "compiler/formats/text_file.h"
 #include "runtime/base/error.h"
 #include "runtime/llm/bpe.h"
 #include "runtime/llm/utf8.h"
@@ -234,9 +235,7 @@ void read_added(const Json& tokenizer, const Json& config, const Json& special_m
 }
 
 std::string read_template(const Path& folder, const Json& config) {
-  if (const Path path = folder / "chat_template.jinja"; std::filesystem::exists(path)) {
-    return std::string(MappedFile(path).text());
-  }
+  if (const Path path = folder / "chat_template.jinja"; std::filesystem::exists(path)) return read_text(path);
   if (!field(config, "chat_template").is_array()) return text_at(config, "chat_template");
   for (const Json& named : field(config, "chat_template")) {
     if (text_at(named, "name") == "default") return text_at(named, "template");

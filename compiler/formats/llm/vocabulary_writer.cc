@@ -249,10 +249,10 @@ std::optional<llm::Token> turn_end(const llm::Tokenizer& tokenizer, const Tokeni
   std::vector<llm::Message> messages{{"user", "How many?"}, {"assistant", std::string(kAnswer)}, {"user", "Why?"}};
   std::string prompt;
   try {
-    prompt = tokenizer.chat_prompt(messages, {});
+    prompt = tokenizer.chat_prompt(messages, {}).text;
   } catch (const Error&) {  // some insist on a system message
     messages.insert(messages.begin(), {"system", "Be brief."});
-    prompt = tokenizer.chat_prompt(messages, {});
+    prompt = tokenizer.chat_prompt(messages, {}).text;
   }
   const size_t at = prompt.rfind(kAnswer);
   if (at == prompt.npos) return std::nullopt;
