@@ -37,10 +37,7 @@ class Interruptible {
 class Conversation {
  public:
   Conversation(const ChatArguments& arguments, bool json)
-      : arguments_(arguments),
-        json_(json),
-        sampler_(arguments.sampling),
-        session_(device::open_session(arguments.package, arguments.device)) {
+      : arguments_(arguments), json_(json), session_(device::open_session(arguments.package, arguments.device)) {
     if (!arguments.raw && !context_.tokenizer().has_chat_format())
       fail(Code::kUsage, "the model has no chat format; --raw has it continue a text");
     if (arguments.raw && arguments.system) fail(Code::kUsage, "--raw has no chat format, and so no --system");
@@ -50,7 +47,10 @@ class Conversation {
   // Returns whether there is room for another.
   bool turn(const std::string& said) {
     const std::vector<llm::Token> prompt = prompt_after(said);
-    if (!turns_.empty() && prompt.size() >= context_.capacity()) return say_full();
+    if (!turns_.empty() && prompt.size() >= context_.capacity()) {
+      record(prompt, {.stop = llm::Stop::kFull});
+      return say_full();
+    }
     if (turns_.empty()) report_placement(session_, 0);
     const Interruptible interruptible;
     llm::Generation generation{arguments_.most_tokens.value_or(SIZE_MAX), arguments_.rate, !arguments_.raw};
@@ -60,12 +60,7 @@ class Conversation {
 
     if (!json_) print_text("\n");
     messages_.push_back({"assistant", reply.text});
-    turns_.push_back({{"text", reply.text},
-                      {"prompt_tokens", prompt},
-                      {"tokens", reply.tokens},
-                      {"stop", llm::name_of(reply.stop)},
-                      {"cached_tokens", reply.cached_tokens},
-                      {"steps", reply.steps}});
+    record(prompt, reply);
     if (reply.stop == llm::Stop::kCancelled) log::note("stopped by Ctrl-C");
     return reply.stop != llm::Stop::kFull || say_full();
   }
@@ -78,6 +73,15 @@ class Conversation {
   }
 
  private:
+  void record(const std::vector<llm::Token>& prompt, const llm::Reply& reply) {
+    turns_.push_back({{"text", reply.text},
+                      {"prompt_tokens", prompt},
+                      {"tokens", reply.tokens},
+                      {"stop", llm::name_of(reply.stop)},
+                      {"cached_tokens", reply.cached_tokens},
+                      {"steps", reply.steps}});
+  }
+
   bool say_full() const {
     log::note("the context of {} tokens is full, so the chat ends here; for more, compile with a larger --max-seq-len",
               context_.capacity());
@@ -92,9 +96,9 @@ class Conversation {
 
   const ChatArguments& arguments_;
   const bool json_;
-  llm::Sampler sampler_;
   Session session_;
   llm::Context context_{session_};
+  llm::Sampler sampler_{session_.package().index(), arguments_.sampling};
   std::vector<llm::Message> messages_;
   Json turns_ = Json::array();
 };

@@ -44,7 +44,7 @@ struct ChatArguments : SessionArguments {
   llm::ChatOptions chat;
   std::optional<size_t> most_tokens;
   double rate = 0;
-  llm::Sampling sampling;
+  llm::SamplingOptions sampling;
 };
 
 struct ServeArguments : SessionArguments {

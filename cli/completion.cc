@@ -69,14 +69,14 @@ void refuse_unsupported(const Fields& request) {
     fail(Code::kUsage, "the only 'response_format' is text");
 }
 
-llm::Sampling sampling_of(const Fields& request) {
-  llm::Sampling sampling;
-  sampling.temperature = read<float>(request, "temperature").value_or(sampling.temperature);
-  sampling.top_p = read<float>(request, "top_p").value_or(sampling.top_p);
-  sampling.min_p = read<float>(request, "min_p").value_or(sampling.min_p);
-  sampling.top_k = std::clamp<int64_t>(read<int64_t>(request, "top_k").value_or(sampling.top_k), -1, INT32_MAX);
+llm::SamplingOptions sampling_of(const Fields& request) {
+  llm::SamplingOptions sampling{.temperature = read<float>(request, "temperature"),
+                                .top_p = read<float>(request, "top_p"),
+                                .min_p = read<float>(request, "min_p"),
+                                .repetition_penalty = read<float>(request, "repetition_penalty"),
+                                .seed = read<uint64_t>(request, "seed")};
+  if (const auto top_k = read<int64_t>(request, "top_k")) sampling.top_k = std::clamp<int64_t>(*top_k, -1, INT32_MAX);
   if (sampling.top_p == 0) sampling.top_p = std::numeric_limits<float>::min();  // the API allows it
-  sampling.seed = read<uint64_t>(request, "seed");
   return sampling;
 }
 
@@ -90,7 +90,7 @@ Completion::Completion(std::string_view body, std::string model, const llm::Cont
   const Fields& listed = field(request, "messages");
   if (!listed.is_array() || listed.empty()) fail(Code::kUsage, "'messages' must be a list of at least one message");
   refuse_unsupported(request);
-  sampler_.emplace(sampling_of(request));
+  sampler_.emplace(context.session().package().index(), sampling_of(request));
   stops_ = stops_of(field(request, "stop"));
   streams_ = read<bool>(request, "stream").value_or(false);
   streams_usage_ = read<bool>(field(request, "stream_options"), "include_usage").value_or(false);

@@ -9,7 +9,7 @@ namespace hexane::cli {
 class Completion {
  public:
   // Fails if the request is malformed, asks for what we cannot do, or does not fit the context. It uses only the
-  // context's tokenizer and size, so another reply may be under way.
+  // context's package, tokenizer and size, so another reply may be under way.
   Completion(std::string_view body, std::string model, const llm::Context& context, llm::ChatOptions chat);
 
   bool streams() const { return streams_; }

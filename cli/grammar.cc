@@ -186,10 +186,12 @@ void add_options(CLI::App& command, ChatArguments& arguments) {
   add_thinking(command, arguments.chat);
   option(command, "-n,--max-tokens", arguments.most_tokens, "N", "Of each reply; by default until it ends")
       ->check(at_least(0));
-  option(command, "--temperature", arguments.sampling.temperature, "T", "By default 0.8; 0 takes the likeliest token");
-  option(command, "--top-k", arguments.sampling.top_k, "K", "By default 40; 0 is no limit");
-  option(command, "--top-p", arguments.sampling.top_p, "P", "By default 0.95");
-  option(command, "--min-p", arguments.sampling.min_p, "P", "By default 0.05");
+  option(command, "--temperature", arguments.sampling.temperature, "T",
+         "0 takes the likeliest token. This and the next four are by default the package's, which inspect shows");
+  option(command, "--top-k", arguments.sampling.top_k, "K", "0 is no limit");
+  option(command, "--top-p", arguments.sampling.top_p, "P", "1 is no limit");
+  option(command, "--min-p", arguments.sampling.min_p, "P", "0 is no limit");
+  option(command, "--repetition-penalty", arguments.sampling.repetition_penalty, "R", "1 is none");
   option(command, "--seed", arguments.sampling.seed, "N", "By default another for each run");
   option(command, "--max-rate", arguments.rate, "N", "The most tokens a second, to save power");
 }

@@ -122,10 +122,28 @@ JNIEXPORT void Java_org_hexane_Native_run(JNIEnv* env, jclass, jlong handle, job
                                 to.size(), receiver != nullptr ? handler : nullptr, &pass_on));
 }
 
+JNIEXPORT void Java_org_hexane_Native_defaultSampling(JNIEnv* env, jclass, jlong handle, jobject result) {
+  hexane_generation generation{};
+  generation.size = sizeof(generation);
+  const hexane_status status = hexane_default_sampling(model_of(handle), &generation);
+  if (status != HEXANE_OK) return check(env, status);
+  jclass kind = env->GetObjectClass(result);
+  const auto set = [&](const char* name, double value) {
+    env->SetFloatField(result, env->GetFieldID(kind, name, "F"), static_cast<jfloat>(value));
+  };
+  set("temperature", generation.temperature);
+  set("topP", generation.top_p);
+  set("minP", generation.min_p);
+  set("repetitionPenalty", generation.repetition_penalty);
+  env->SetIntField(result, env->GetFieldID(kind, "topK", "I"), generation.top_k);
+  env->SetLongField(result, env->GetFieldID(kind, "seed", "J"), static_cast<jlong>(generation.seed));
+}
+
 // The prompt is one text to continue, or a role and a content for each message.
 JNIEXPORT jint Java_org_hexane_Native_generate(JNIEnv* env, jclass, jlong handle, jobjectArray prompt, jint most_tokens,
-                                               jfloat temperature, jint top_k, jfloat top_p, jfloat min_p, jlong seed,
-                                               jfloat rate, jint thinking, jobject receiver) {
+                                               jfloat temperature, jint top_k, jfloat top_p, jfloat min_p,
+                                               jfloat penalty, jlong seed, jfloat rate, jint thinking,
+                                               jobject receiver) {
   const std::vector<std::string> texts = texts_of(env, prompt);
   std::vector<hexane_message> messages;
   for (size_t i = 0; i + 1 < texts.size(); i += 2) messages.push_back({texts[i].c_str(), texts[i + 1].c_str()});
@@ -140,7 +158,8 @@ JNIEXPORT jint Java_org_hexane_Native_generate(JNIEnv* env, jclass, jlong handle
                                      min_p,
                                      static_cast<uint64_t>(seed),
                                      rate,
-                                     thinking};
+                                     thinking,
+                                     penalty};
   auto pass_on = [&, accept = env->GetMethodID(env->GetObjectClass(receiver), "accept", "(I[B)Z")](
                      int32_t token, const char* text, size_t size) {
     jbyteArray bytes = to_java(env, text, size);

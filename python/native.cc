@@ -6,6 +6,7 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
@@ -24,7 +25,7 @@ namespace {
 
 using Input = nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>;
 using Output = nb::ndarray<nb::numpy>;
-using Chat = std::vector<std::pair<std::string, std::string>>;
+using Chat = std::vector<std::tuple<std::string, std::string, std::optional<std::string>>>;
 
 // Python collects them: calling it from the log's handler could deadlock with the GIL. Never destroyed, like the models
 // that may still log at exit.
@@ -128,9 +129,11 @@ struct Model {
 
 class Stream {
  public:
-  Stream(Model& model, const std::variant<std::string, Chat>& prompt, const llm::Sampling& sampling,
+  Stream(Model& model, const std::variant<std::string, Chat>& prompt, const llm::SamplingOptions& sampling,
          std::optional<size_t> most_tokens, llm::ChatOptions options)
-      : model_(model), sampler_(sampling), generation_{most_tokens.value_or(SIZE_MAX), 0, prompt.index() == 1} {
+      : model_(model),
+        sampler_(model.session.package().index(), sampling),
+        generation_{most_tokens.value_or(SIZE_MAX), 0, prompt.index() == 1} {
     generation_.emit = [this](llm::Token, const std::string& text) { fresh_ += text; };
     generation_.goes_on = [] { return call_python([] {}), true; };
     const std::lock_guard lock(model.generating);
@@ -140,7 +143,7 @@ class Stream {
       return;
     }
     std::vector<llm::Message> messages;
-    for (const auto& [role, content] : std::get<Chat>(prompt)) messages.push_back({role, content});
+    for (const auto& [role, content, name] : std::get<Chat>(prompt)) messages.push_back({role, content, name});
     generator_.emplace(context, context.tokenizer().encode(context.tokenizer().chat_prompt(messages, options)),
                        sampler_, generation_);
   }
@@ -228,11 +231,9 @@ void define(nb::module_& module) {
           "__init__",
           [](Stream* self, Model& model, const std::variant<std::string, Chat>& prompt,
              std::optional<size_t> most_tokens, std::optional<float> temperature, std::optional<int32_t> top_k,
-             std::optional<float> top_p, std::optional<float> min_p, std::optional<uint64_t> seed,
-             std::optional<bool> thinking) {
-            const llm::Sampling usual;
-            const llm::Sampling sampling{top_k.value_or(usual.top_k), top_p.value_or(usual.top_p),
-                                         min_p.value_or(usual.min_p), temperature.value_or(usual.temperature), seed};
+             std::optional<float> top_p, std::optional<float> min_p, std::optional<float> repetition_penalty,
+             std::optional<uint64_t> seed, std::optional<bool> thinking) {
+            const llm::SamplingOptions sampling{temperature, top_k, top_p, min_p, repetition_penalty, seed};
             without_gil([&] { new (self) Stream(model, prompt, sampling, most_tokens, {thinking}); });
           },
           nb::keep_alive<1, 2>())

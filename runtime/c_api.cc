@@ -42,6 +42,21 @@ DeviceOptions read_options(const hexane_options* given) {
           text(options.performance_mode), text(options.priority), path_of(text(options.cache_dir))};
 }
 
+hexane_generation read_generation(const hexane_generation& given) {
+  constexpr size_t kFirstReleaseSize = offsetof(hexane_generation, thinking) + sizeof(given.thinking);
+  return read_sized(given, kFirstReleaseSize, "hexane_generation");
+}
+
+// Every value is given, so that a zeroed struct is greedy whatever the package's defaults.
+llm::SamplingOptions sampling_of(const hexane_generation& asked) {
+  return {.temperature = asked.temperature,
+          .top_k = asked.top_k,
+          .top_p = asked.top_p != 0 ? asked.top_p : 1,
+          .min_p = asked.min_p,
+          .repetition_penalty = asked.repetition_penalty != 0 ? static_cast<float>(asked.repetition_penalty) : 1,
+          .seed = asked.seed};
+}
+
 std::vector<llm::Token> prompt_of(const hexane_generation& generation, const llm::Context& context) {
   if ((generation.messages == nullptr) == (generation.text == nullptr))
     fail(Code::kUsage, "hexane_generation needs either messages or a text");
@@ -187,14 +202,29 @@ hexane_status hexane_run_checked(hexane_model* model, const char* method, const 
   });
 }
 
+hexane_status hexane_default_sampling(const hexane_model* model, hexane_generation* generation) {
+  return guarded([&] {
+    if (model == nullptr || generation == nullptr)
+      fail(Code::kUsage, "hexane_default_sampling needs a model and a generation");
+    const llm::Sampling sampling = llm::default_sampling(model->session.package().index());
+    hexane_generation filled = read_generation(*generation);
+    filled.temperature = sampling.temperature;
+    filled.top_k = sampling.top_k;
+    filled.top_p = sampling.top_p;
+    filled.min_p = sampling.min_p;
+    filled.repetition_penalty = sampling.repetition_penalty;
+    filled.seed = std::random_device()();
+    std::memcpy(generation, &filled, std::min(filled.size, sizeof(filled)));
+  });
+}
+
 hexane_status hexane_generate(hexane_model* model, const hexane_generation* generation, hexane_token_handler handler,
                               void* context, hexane_stop* stop) {
   return guarded([&] {
     if (model == nullptr || generation == nullptr || handler == nullptr)
       fail(Code::kUsage, "hexane_generate needs a model, a generation and a handler");
-    constexpr size_t kFirstReleaseSize = offsetof(hexane_generation, thinking) + sizeof(generation->thinking);
-    const hexane_generation asked = read_sized(*generation, kFirstReleaseSize, "hexane_generation");
-    llm::Sampler sampler({asked.top_k, asked.top_p != 0 ? asked.top_p : 1, asked.min_p, asked.temperature, asked.seed});
+    const hexane_generation asked = read_generation(*generation);
+    llm::Sampler sampler(model->session.package().index(), sampling_of(asked));
 
     const unsigned cancellations = model->cancellations;
     const std::lock_guard lock(model->generating);

@@ -49,6 +49,9 @@ RANDOM_BLOCKS = {
     "Q6_K": (208, None),
 }
 
+# A generation_config.json, none of whose values is a default.
+SAMPLING = {"do_sample": True, "temperature": 1.5, "top_k": 7, "top_p": 0.9, "min_p": 0.02, "repetition_penalty": 1.3}
+
 
 def write_json(path, value):
     path.write_text(json.dumps(value), encoding="utf-8")
@@ -100,7 +103,7 @@ class Decoder:
     """`rope` is config.json's rope_scaling. `biases` gives every projection one, if the family allows; qwen2 always
     has its three. From the first MLP on, two channels of the residual stream are `outliers` times the usual size.
 
-    The weights are exact in F16 and BF16 alike.
+    `generation` is a folder's generation_config.json. The weights are exact in F16 and BF16 alike.
     """
 
     vocabulary = len(TOKENS)
@@ -119,11 +122,12 @@ class Decoder:
         rope=None,
         outliers=1,
         seed=0,
+        generation=None,
     ):
         self.family, self.layers, self.width, self.hidden = family, layers, width, hidden
         self.heads, self.kv_heads, self.head_size = heads, kv_heads, head_size
         self.tied, self.biases, self.rope, self.seed = tied, biases, rope or {}, seed
-        self.base = 50000.0
+        self.base, self.generation = 50000.0, generation
         self.weights = self.seeded_weights()
         if outliers != 1:
             self.add_outliers(outliers)
@@ -251,6 +255,8 @@ class Decoder:
         folder = Path(folder)
         folder.mkdir(parents=True, exist_ok=True)
         write_json(folder / "config.json", self.config(version))
+        if self.generation is not None:
+            write_json(folder / "generation_config.json", self.generation)
         save_tokenizer(folder)
         files = [f"model-{i + 1:05}-of-{shards:05}.safetensors" for i in range(shards)]
         places = {name: files[i % shards] if shards > 1 else "model.safetensors" for i, name in enumerate(self.weights)}

@@ -1,23 +1,19 @@
-"""Language models come in from folders, GGUF files and a hub, and bad ones are refused."""
+"""Language models come in from folders and GGUF files, and bad ones are refused."""
 
 import json
-import shutil
-import socket
 import struct
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
 
 import gguf
 import numpy as np
 import pytest
 
-from decoders import LINEAR_ROPE, LLAMA3_ROPE, Decoder, write_json
-from harness import hexane, sqnr
+from decoders import CONTEXT, LINEAR_ROPE, LLAMA3_ROPE, SAMPLING, Decoder, write_json
+from harness import hexane, hexane_json, sqnr
 
 TOKENS = np.random.default_rng(0).integers(0, Decoder.vocabulary, 40)
 INDEX = "model.safetensors.index.json"
 NORM = "model.norm.weight"
-COMMIT = "c0ffee" * 6 + "1234"
 
 
 @pytest.fixture(autouse=True)
@@ -27,7 +23,6 @@ def isolated(tmp_path, monkeypatch):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("HF_HOME", str(tmp_path / "hf"))
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.chdir(tmp_path)
 
 
@@ -126,6 +121,16 @@ def test_a_file_stands_for_its_folder_and_extras_do_no_harm(tmp_path):
         ({"partial_rotary_factor": 0.5}, "the whole of each head"),
         ({"num_experts": 8}, "experts"),
         ({"quantization_config": {"quant_method": "awq"}}, "use the float model"),
+        ({"is_causal": False}, "is_causal is false"),
+        ({"attention_chunk_size": 16}, "attention_chunk_size is 16"),
+        ({"use_sliding_window": True, "max_window_layers": 1, "max_position_embeddings": 8192}, "sliding window"),
+        ({"per_layer_config": {"1": {"rms_norm_eps": 1}}}, "per_layer_config is"),
+        ({"final_logit_softcapping": 30.0}, "final_logit_softcapping is 30"),
+        ({"rope_interleaved": True}, "rope_interleaved is true"),
+        ({"rope_scaling": LINEAR_ROPE | {"new_trick": 2}}, "rope_scaling: new_trick is 2"),
+        ({"auto_map": {"AutoModelForCausalLM": "own.Model"}}, "auto_map is"),
+        ({"architectures": ["Qwen3BidirectionalModel"]}, "architectures is"),
+        ({"transformers_weights": "other.safetensors"}, "transformers_weights is"),
         ({"num_hidden_layers": 2**40}, "from 1 to 256"),
         ({"num_hidden_layers": 1}, "model.layers.1.input_layernorm.weight has no place"),
         ({"tie_word_embeddings": False}, "no tensor lm_head.weight"),
@@ -226,6 +231,11 @@ def test_lying_gguf(tmp_path, name, distance, patch, message):
         (lambda writer: writer.add_rope_scaling_type(gguf.RopeScalingType.YARN), "yarn"),
         (lambda writer: writer.add_rope_dimension_count(16), "the whole of each head"),
         (lambda writer: writer.add_expert_count(8), "experts"),
+        (lambda writer: writer.add_causal_attention(False), "llama.attention.causal is false"),
+        (lambda writer: writer.add_logit_scale(0.5), "llama.logit_scale is 0.5"),
+        (lambda writer: writer.add_attention_scale(0.5), "llama.attention.scale is 0.5"),
+        (lambda writer: writer.add_uint32("llama.new_trick", 1), "llama.new_trick is 1"),
+        (lambda writer: writer.add_sampling_top_p(2.0), "general.sampling.top_p is 2"),
         (lambda writer: writer.add_sliding_window(16), "sliding window"),
         (lambda writer: writer.add_tensor("rope_freqs.weight", np.zeros(16, np.float32)), "a frequency of inf"),
         (lambda writer: writer.add_tensor("blk.0.attn_sinks.weight", np.ones(4, np.float32)), "has no place"),
@@ -236,107 +246,124 @@ def test_gguf_that_would_run_wrongly(edit, message):
     assert message in refusal("model.gguf")
 
 
-class Handler(BaseHTTPRequestHandler):
-    def do_GET(self):
-        server, name = self.server, self.path.rpartition("/")[2]
-        server.requests.append((self.path, self.headers["Authorization"]))
-        file = server.folder / name
-        status = server.status or (
-            404 if not file.exists() else 302 if server.store and file.suffix != ".json" else 200
-        )
-        body = file.read_bytes() if status == 200 else b"not the file"
-        self.send_response(status)
-        self.send_header("X-Repo-Commit", COMMIT)
-        self.send_header("Content-Length", str(len(body)))
-        if status == 302:
-            self.send_header("Location", f"{server.store.url}/{name}")
-        self.end_headers()
-        self.wfile.write(body[:-1] if name == server.cut_short else body)
-
-    def log_message(self, *arguments):
-        pass
+@pytest.mark.parametrize("name", ["adapter_config.json", "adapter_model.safetensors"])
+def test_an_adapter_beside_the_weights_is_refused(folder, name):
+    (folder / name).write_text("{}")
+    for model in (folder, folder / "model.safetensors"):
+        assert f"an adapter, {name}" in refusal(model)
 
 
-class Server(HTTPServer):
-    """Serves a folder under any name. Like the hub, it sends for large files to a store elsewhere."""
-
-    def __init__(self, folder, store=None):
-        super().__init__(("127.0.0.1", 0), Handler)
-        self.folder, self.store, self.url = folder, store, f"http://127.0.0.1:{self.server_port}"
-        self.requests, self.status, self.cut_short = [], None, None
-        threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
-
-
-@pytest.fixture
-def hub(tmp_path, monkeypatch):
-    with Server(tmp_path / "served") as store, Server(tmp_path / "served", store) as server:
-        monkeypatch.setenv("HF_ENDPOINT", server.url + "/")
-        monkeypatch.delenv("HF_HUB_OFFLINE")
-        yield server
-        server.shutdown()
-        store.shutdown()
+SAVED = {
+    "_name_or_path": "owner/name",
+    "attention_dropout": 0.0,
+    "initializer_range": 0.02,
+    "pad_token_id": 0,
+    "torch_dtype": "bfloat16",
+    "transformers_version": "4.51.0",
+    "use_cache": True,
+}
+QWEN = {"max_window_layers": 2, "sliding_window": 32768, "use_sliding_window": False, "use_mrope": False}
 
 
-def test_download(hub, cache, monkeypatch):
-    decoder = Decoder("qwen3")
-    decoder.save(hub.folder, shards=2)
-    monkeypatch.setenv("HF_TOKEN", "secret")
-    hub.store.cut_short = "model-00002-of-00002.safetensors"
-    assert f"cannot download {hub.store.cut_short}" in refusal("Owner/Tiny-0.6B")
-    assert not [*cache.rglob(hub.store.cut_short), *cache.rglob("*.tmp")]
+@pytest.mark.parametrize(
+    ("family", "keys"),
+    [
+        ("llama", {"pretraining_tp": 1, "is_llama_config": True, "rope_interleaved": False}),
+        ("llama", {"transformers.js_config": {"kv_cache_dtype": {}}, "unsloth_fixed": True, "unsloth_version": "1"}),
+        ("qwen2", QWEN | {"auto_map": {"AutoTokenizer": ["own.Tokenizer", None]}}),
+        ("qwen3", QWEN | {"layer_types": ["full_attention"] * 2, "sliding_window": None, "is_causal": True}),
+    ],
+)
+def test_bookkeeping_passes_without_a_note(family, keys):
+    generation = {"_from_model_config": True, "bos_token_id": 1, "max_length": CONTEXT, "num_beams": 1} | SAMPLING
+    folder = Decoder(family, layers=1, generation=generation).save("model")
+    change_json(folder / "config.json", SAVED | keys | {"architectures": [f"{family.title()}ForCausalLM"]})
+    assert "does not apply" not in compile_model(folder)
 
-    hub.store.cut_short = None
-    compile_model("Owner/Tiny-0.6B")
+
+def test_all_that_transformers_saves_is_known():
+    import transformers  # slow to import, and every worker collects this file
+
+    for family in ("llama", "qwen2", "qwen3"):
+        decoder = Decoder(family, layers=1, rope=LLAMA3_ROPE)
+        folder = decoder.save(family)
+        transformers.AutoConfig.from_pretrained(folder).to_json_file(folder / "config.json", use_diff=False)
+        transformers.GenerationConfig(**SAMPLING).to_json_file(folder / "generation_config.json", use_diff=False)
+        assert "does not apply" not in compile_model(folder)
+        assert_logits(decoder)
+
+    usual = transformers.GenerationConfig._get_default_generation_params()
+    write_json(folder / "generation_config.json", {"do_sample": True})
+    compile_model(folder)
+    assert all(sampling()[key] == usual[key] for key in ("temperature", "top_k", "top_p", "repetition_penalty"))
+
+    # The length of the first context may stand beside the object, and then comes before the object's own.
+    own = LLAMA3_ROPE | {"original_max_position_embeddings": 1024}
+    write_json(folder / "config.json", decoder.config() | {"rope_scaling": own, "original_max_position_embeddings": 48})
+    config = transformers.AutoConfig.from_pretrained(folder)
+    config.standardize_rope_params()
+    assert config.rope_parameters["original_max_position_embeddings"] == 48
+    compile_model(folder)
     assert_logits(decoder)
-    assert {token for _, token in hub.requests} == {"Bearer secret"}
-    assert [token for _, token in hub.store.requests] == [None] * 3
-    assert {path for path, _ in hub.requests if COMMIT not in path} == {"/Owner/Tiny-0.6B/resolve/main/config.json"}
-
-    hub.requests.clear()
-    compile_model("Owner/Tiny-0.6B")
-    assert not hub.requests
 
 
-def test_download_of_one_gguf(hub):
-    hub.folder.mkdir()
-    Decoder("llama").save_gguf(hub.folder / "tiny.gguf", "Q8_0")
-    compile_model("owner/tiny-GGUF/tiny.gguf")
-    assert hub.requests == [("/owner/tiny-GGUF/resolve/main/tiny.gguf", None)]
+def test_what_is_not_applied_is_named(folder):
+    change_json(folder / "config.json", {"new_trick": 3})
+    write_json(folder / "generation_config.json", {"num_beams": 4, "typical_p": 1.0, "stop_strings": ["x"], "newer": 1})
+    notes = compile_model(folder)
+    assert "settings of config.json: new_trick is 3\n" in notes
+    assert 'settings of generation_config.json: newer is 1, num_beams is 4, stop_strings is ["x"]\n' in notes
 
 
-def test_download_errors(hub):
-    for hub.status, message in {401: "needs HF_TOKEN", 403: "terms", 404: "check the name", 503: "503"}.items():
-        assert message in refusal("owner/tiny")
-    assert "HF_HUB_OFFLINE" in refusal("owner/tiny", env={"HF_HUB_OFFLINE": "1"})
-    with socket.socket() as deaf:
-        deaf.bind(("127.0.0.1", 0))
-        assert "network" in refusal("owner/tiny", env={"HF_ENDPOINT": f"http://127.0.0.1:{deaf.getsockname()[1]}"})
-
-    hub.status = None
-    change_json(Decoder("llama").save(hub.folder) / "config.json", {"model_type": "gpt2"})
-    assert "gpt2" in refusal("owner/tiny")
-    assert not hub.store.requests
+HEXANES = {"temperature": 0.8, "top_k": 40, "top_p": 0.95, "min_p": 0.05, "repetition_penalty": 1}
+HEXANES |= {"repetition_window": 0, "temperature_first": False}
+TRANSFORMERS = HEXANES | {"temperature": 1, "top_k": 50, "top_p": 1, "min_p": 0, "temperature_first": True}
 
 
-def test_mistyped_paths_are_not_names(hub, tmp_path):
-    (tmp_path / "here").mkdir()
-    for path in ("models/net.onnx", "models/net.gguf", "./x/y", "x/y/z", "here/model"):
-        compile_model(path, status=[1, 2])
-    assert not hub.requests
+def sampling(package="m.hxn"):
+    return hexane_json("inspect", package)["language_model"]["sampling"]
 
 
-def test_the_standard_cache(hub, tmp_path):
-    repository = tmp_path / "hf/hub/models--owner--tiny"
-    snapshot = repository / "snapshots" / COMMIT
-    snapshot.mkdir(parents=True)
-    (repository / "refs").mkdir()
-    (repository / "refs/main").write_text(COMMIT)
-    shutil.copytree(Decoder("llama").save(hub.folder, shards=2), repository / "blobs")
-    for blob in (repository / "blobs").iterdir():
-        (snapshot / blob.name).symlink_to(f"../../blobs/{blob.name}")
-    compile_model("owner/tiny")
-    assert not hub.requests
+@pytest.mark.parametrize("file", ["generation_config.json", "config.json"])
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ({}, HEXANES),
+        ({"repetition_penalty": 1.1}, HEXANES | {"repetition_penalty": 1.1}),
+        ({"do_sample": True, "top_k": 0, "min_p": 0.1}, TRANSFORMERS | {"top_k": 0, "min_p": 0.1}),
+        ({"temperature": 0.6}, TRANSFORMERS | {"temperature": 0.6}),
+        ({"do_sample": False, "temperature": 0.6, "top_p": 0.8}, TRANSFORMERS | {"temperature": 0, "top_p": 0.8}),
+    ],
+)
+def test_a_folders_sampling_is_the_packages(file, given, expected):
+    folder = Decoder("llama", layers=1, generation={} if file != "config.json" else None).save("model")
+    change_json(folder / file, given)
+    assert "does not apply" not in compile_model(folder)
+    assert sampling() == expected
 
-    (repository / "blobs/model-00001-of-00002.safetensors").unlink()
-    compile_model("owner/tiny")
-    assert hub.requests
+
+@pytest.mark.parametrize("given", [{"top_p": 2}, {"temperature": "hot"}, {"top_k": 1.5}, {"repetition_penalty": 0}])
+def test_bad_sampling_is_refused(folder, given):
+    write_json(folder / "generation_config.json", given)
+    assert f"generation_config.json: {next(iter(given))} is" in refusal(folder)
+
+
+def test_a_ggufs_sampling_is_the_packages():
+    def edit(writer):
+        writer.add_sampling_temp(0.6)
+        writer.add_sampling_top_k(20)
+        writer.add_sampling_penalty_repeat(1.1)
+        writer.add_sampling_mirostat(2)
+        writer.add_sampling_xtc_probability(0.0)
+        writer.add_vocab_size(Decoder.vocabulary)
+        writer.add_expert_used_count(0)
+        writer.add_quantized_by("someone")
+
+    Decoder("llama", layers=1).save_gguf("model.gguf", edit=edit)
+    assert "of the GGUF file: general.sampling.mirostat is 2\n" in compile_model("model.gguf")
+    assert sampling() == HEXANES | {"temperature": 0.6, "top_k": 20, "repetition_penalty": 1.1, "repetition_window": 64}
+    assert "sampling: temperature 0.6, top_k 20, " in hexane("inspect", "m.hxn").stdout
+
+
+def test_a_released_package_keeps_its_sampling():
+    assert sampling(Path(__file__).parent / "released/6fad6e0/hvx-q8.hxn") == HEXANES

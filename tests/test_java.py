@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from decoders import Decoder, Language
+from decoders import SAMPLING, Decoder, Language
 from harness import BUILD, hexane_json
 
 ROOT = Path(__file__).parents[1]
@@ -13,14 +13,16 @@ ROOT = Path(__file__).parents[1]
 def test_a_jvm_gets_the_commands_results_and_exceptions(cnn, tmp_path):
     (tmp_path / "labels").write_text("\n".join("abcdefghij"))
     cnn.compile("--labels", tmp_path / "labels", "--mean", 0.5)
-    language = Language(tmp_path, Decoder("qwen3"))
+    language = Language(tmp_path, Decoder("qwen3", generation=SAMPLING))
     cnn.samples[0]["x"].tofile(tmp_path / "input")
     sources = [*ROOT.glob("java/org/hexane/*.java"), ROOT / "tests/clients/JavaClient.java"]
     subprocess.run(["javac", "-Xlint:all,-try", "-Werror", "-d", tmp_path, *sources], check=True)
     java = ["java", "-Xcheck:jni", f"-Djava.library.path={BUILD / 'lib'}", "-cp", tmp_path, "JavaClient"]
     lines = subprocess.check_output([*java, cnn.package, tmp_path / "input", language.package], text=True).splitlines()
 
-    reply = hexane_json("chat", language.package, "--prompt", "a dog \U0001f415", "--temperature", 0, "-n", 6)
+    chat = ["chat", language.package, "--device", "host", "--prompt", "a dog \U0001f415<|im_end|>"]
+    reply = hexane_json(*chat, "--temperature", 0, "--repetition-penalty", 1, "-n", 6)
+    usual = hexane_json(*chat, "--seed", 5, "-n", 24)
     np.testing.assert_array_equal(np.float32(json.loads(lines.pop(1))), cnn.run()["logits"][0])
     assert lines == [
         "sim [1, 3, 16, 16] 10 [0.5]",
@@ -31,5 +33,6 @@ def test_a_jvm_gets_the_commands_results_and_exceptions(cnn, tmp_path):
         "java.lang.IllegalStateException: the model is closed",
         "java.lang.ArithmeticException: from the handler",
         f"{' '.join(map(str, reply['tokens']))} LIMIT",
+        f"{' '.join(map(str, usual['tokens']))} LIMIT",
         "CANCELLED",
     ]

@@ -15,7 +15,7 @@ import pytest
 from PIL import Image
 
 import hexane
-from decoders import Decoder, Language
+from decoders import SAMPLING, Decoder, Language
 from harness import BUILD, Net, Project, hexane_json, reference, small_cnn, sqnr
 
 
@@ -28,7 +28,7 @@ class Foreign:
 
 @pytest.fixture(scope="module")
 def language(tmp_path_factory):
-    return Language(tmp_path_factory.mktemp("language"), Decoder("qwen3"), "--max-seq-len", 512)
+    return Language(tmp_path_factory.mktemp("language"), Decoder("qwen3", generation=SAMPLING), "--max-seq-len", 512)
 
 
 def test_a_loader_gives_the_commands_package_and_results(compiled, tmp_path, caplog):
@@ -173,7 +173,7 @@ def test_notes_are_logged_and_a_terminal_gets_a_bar(cnn, caplog):
 
 def test_replies_are_the_commands_even_in_turns_and_threads(language):
     model = hexane.load(language.package, "host")
-    prompts = ["the cat", "a dog \U0001f415"]
+    prompts = ["the cat", "a dog \U0001f415<|im_end|>"]
     expected = [hexane_json("chat", language.package, "--prompt", p, "-n", 12, "--seed", 5) for p in prompts]
     replies = [model.generate(prompt, max_tokens=12, seed=5) for prompt in prompts]
     assert replies[0].stop is None
@@ -188,6 +188,15 @@ def test_replies_are_the_commands_even_in_turns_and_threads(language):
         assert list(pool.map(answer, prompts * 2)) == [reply["text"] for reply in expected] * 2
     with pytest.raises(hexane.Error, match="--max-seq-len"):
         model.generate("x" * 600)
+
+
+def test_a_keyword_changes_one_value_and_no_field_is_dropped(language):
+    model = hexane.load(language.package, "host")
+    reply = model.generate("the cat", max_tokens=24, seed=5, repetition_penalty=0.5)
+    flags = ["--prompt", "the cat", "-n", 24, "--seed", 5, "--repetition-penalty", 0.5, "--device", "host"]
+    assert "".join(reply) == hexane_json("chat", language.package, *flags)["text"]
+    with pytest.raises(hexane.UsageError, match="'tool_calls' is not supported"):
+        model.generate([{"role": "assistant", "content": "", "tool_calls": [{}]}])
 
 
 def test_ctrl_c_from_another_thread_ends_a_long_prompt(language, tmp_path):

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "runtime/base/tensor.h"
+#include "runtime/package/index_generated.h"
 
 namespace hexane {
 
@@ -27,7 +28,8 @@ struct DecoderConfig {
   float epsilon = 0;
   // Radians for each position, after any RoPE scaling. The i-th turns elements i and i + head_size / 2 of a head.
   std::vector<float> frequencies = {};
-  bool scales_scores = true;  // by the inverse root of the head size; if not, the queries have that factor already
+  bool scales_scores = true;       // by the inverse root of the head size; if not, the queries have that factor already
+  index::SamplingT sampling = {};  // that its makers ask for
 };
 
 inline std::string layer_prefix(int64_t layer) { return "model.layers." + std::to_string(layer) + "."; }

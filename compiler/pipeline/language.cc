@@ -83,6 +83,7 @@ class LanguageBuilder {
     index.language_model->family = checkpoint_->config().family;
     index.language_model->context = context_;
     index.language_model->mode = language_.mode;
+    index.language_model->sampling = std::make_unique<index::SamplingT>(checkpoint_->config().sampling);
     describe_model(options_, request_, source_hash_, index);
     add_option("soc", join(socs_, ",", &Soc::name), index);
     add_option("engine", join(request_.engines, ",", &EngineCompiler::name), index);

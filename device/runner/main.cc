@@ -19,7 +19,8 @@ namespace hexane::device {
 namespace {
 
 constexpr const char* kUsage = R"(usage: hexane-run run PACKAGE INPUT... [-o DIR] [--method NAME]
-       hexane-run chat PACKAGE --prompt TEXT [--raw] [-n TOKENS] [--temperature T] [--seed N]
+       hexane-run chat PACKAGE --prompt TEXT [--raw] [-n TOKENS] [--seed N]
+                  [--temperature T] [--top-k K] [--top-p P] [--min-p P] [--repetition-penalty R]
        hexane-run doctor [PACKAGE]
 Each also takes --device local|host|sim, --threads N and -v. An INPUT is a .npy file, or raw bytes of the model's own
 type; a model with several inputs takes that many for each inference. A language model's is a .npy of token ids.)";
@@ -32,7 +33,7 @@ struct Arguments {
   std::optional<std::string> prompt;
   bool raw = false;
   size_t most_tokens = SIZE_MAX;
-  llm::Sampling sampling;
+  llm::SamplingOptions sampling;
 };
 
 void say(std::FILE* stream, std::string_view text) {
@@ -62,11 +63,22 @@ T given_number() {
 }
 
 Arguments parse_arguments(int count, char** words) {
-  const option flags[] = {
-      {"output", 1, nullptr, 'o'},  {"method", 1, nullptr, 'm'},     {"prompt", 1, nullptr, 'p'},
-      {"raw", 0, nullptr, 'r'},     {"max-tokens", 1, nullptr, 'n'}, {"temperature", 1, nullptr, 't'},
-      {"seed", 1, nullptr, 's'},    {"device", 1, nullptr, 'd'},     {"threads", 1, nullptr, 'j'},
-      {"verbose", 0, nullptr, 'v'}, {"help", 0, nullptr, 'h'},       {}};
+  const option flags[] = {{"output", 1, nullptr, 'o'},
+                          {"method", 1, nullptr, 'm'},
+                          {"prompt", 1, nullptr, 'p'},
+                          {"raw", 0, nullptr, 'r'},
+                          {"max-tokens", 1, nullptr, 'n'},
+                          {"temperature", 1, nullptr, 't'},
+                          {"seed", 1, nullptr, 's'},
+                          {"device", 1, nullptr, 'd'},
+                          {"threads", 1, nullptr, 'j'},
+                          {"verbose", 0, nullptr, 'v'},
+                          {"help", 0, nullptr, 'h'},
+                          {"top-k", 1, nullptr, 'K'},
+                          {"top-p", 1, nullptr, 'P'},
+                          {"min-p", 1, nullptr, 'M'},
+                          {"repetition-penalty", 1, nullptr, 'R'},
+                          {}};
   Arguments arguments;
   for (int flag = 0; (flag = getopt_long(count, words, "-o:p:n:vh", flags, nullptr)) != -1;) {
     switch (flag) {
@@ -90,6 +102,18 @@ Arguments parse_arguments(int count, char** words) {
         break;
       case 't':
         arguments.sampling.temperature = given_number<float>();
+        break;
+      case 'K':
+        arguments.sampling.top_k = given_number<int32_t>();
+        break;
+      case 'P':
+        arguments.sampling.top_p = given_number<float>();
+        break;
+      case 'M':
+        arguments.sampling.min_p = given_number<float>();
+        break;
+      case 'R':
+        arguments.sampling.repetition_penalty = given_number<float>();
         break;
       case 's':
         arguments.sampling.seed = given_number<uint64_t>();
@@ -164,9 +188,9 @@ void run_inputs(const Arguments& arguments) {
 }
 
 void reply_once(const Arguments& arguments) {
-  llm::Sampler sampler(arguments.sampling);
   Session session(path_of(arguments.words[1]), arguments.device);
   llm::Context context(session);
+  llm::Sampler sampler(session.package().index(), arguments.sampling);
   const llm::Tokenizer& tokenizer = context.tokenizer();
   const std::vector<llm::Token> prompt =
       arguments.raw ? context.encode_plain(*arguments.prompt)

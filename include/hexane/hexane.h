@@ -117,18 +117,19 @@ typedef enum hexane_warning_kind {
 typedef void (*hexane_warning_handler)(hexane_warning_kind kind, const char* tensor, const char* message,
                                        void* context);
 
+/* A special token that a message spells out, such as <|im_end|>, stays plain text. */
 typedef struct hexane_message {
   const char* role; /* "system", "user" or "assistant" */
   const char* content;
 } hexane_message;
 
 /* What a language model is asked. Zero means no limit, so a zeroed one takes the likeliest token until the reply ends.
- * Later releases add fields at the end. */
+ * hexane_default_sampling fills in the model's own sampling. Later releases add fields at the end. */
 typedef struct hexane_generation {
   size_t size;                    /* sizeof(hexane_generation) */
   const hexane_message* messages; /* the whole chat so far; or null, and then */
   size_t message_count;
-  const char* text; /* a text to continue */
+  const char* text; /* a text to continue, which may spell out special tokens */
   size_t max_tokens;
   float temperature;
   int32_t top_k;
@@ -136,7 +137,8 @@ typedef struct hexane_generation {
   float min_p;
   uint64_t seed;
   float max_tokens_per_second;
-  int32_t thinking; /* for models such as Qwen3: 1 is on, -1 off, and 0 as the model has it */
+  int32_t thinking;          /* for models such as Qwen3: 1 is on, -1 off, and 0 as the model has it */
+  double repetition_penalty; /* 0 and 1 are none. A float would leave padding for a later field to fall in. */
 } hexane_generation;
 
 typedef enum hexane_stop {
@@ -177,6 +179,10 @@ HEXANE_API hexane_status hexane_run(hexane_model* model, const char* method, con
 HEXANE_API hexane_status hexane_run_checked(hexane_model* model, const char* method, const hexane_input* inputs,
                                             size_t input_count, const hexane_output* outputs, size_t output_count,
                                             hexane_warning_handler handler, void* context);
+
+/* Sets temperature, top_k, top_p, min_p and repetition_penalty to the package's defaults, and the seed to a random
+ * one, as `hexane chat` does. Set `size` first. The other fields are kept. */
+HEXANE_API hexane_status hexane_default_sampling(const hexane_model* model, hexane_generation* generation);
 
 /* Streams a language model's reply. The model keeps the last text's keys and values, and computes only what this one
  * does not share with it, so a chat costs no more than its new turn. `stop` may be null. */

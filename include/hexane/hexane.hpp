@@ -54,6 +54,14 @@ class Model {
     return warnings;
   }
 
+  // With the package's own sampling, a random seed and no prompt.
+  hexane_generation default_generation() const {
+    hexane_generation generation{};
+    generation.size = sizeof(generation);
+    check(hexane_default_sampling(model_.get(), &generation));
+    return generation;
+  }
+
   // `emit` takes a token and its text, and returns whether to go on.
   hexane_stop generate(hexane_generation generation, auto emit) {
     std::exception_ptr thrown;

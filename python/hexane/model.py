@@ -16,6 +16,14 @@ def is_message(turn: object) -> bool:
     return isinstance(turn, Mapping) and all(isinstance(turn.get(key), str) for key in ("role", "content"))
 
 
+def fields_of(message: Mapping[str, str]) -> tuple[str, str, str | None]:
+    """Fails for any other field, which the chat format would never see."""
+    for key, value in message.items():
+        if value is not None and (key not in ("role", "content", "name") or not isinstance(value, str)):
+            raise UsageError(f"a message's {key!r} is not supported; give only its role, content and name, as strings")
+    return message["role"], message["content"], message.get("name")
+
+
 class RunWarning(NamedTuple):
     """A reason to doubt a run's outputs."""
 
@@ -81,12 +89,13 @@ class Model:
         top_k: int | None = None,
         top_p: float | None = None,
         min_p: float | None = None,
+        repetition_penalty: float | None = None,
         seed: int | None = None,
         thinking: bool | None = None,
     ) -> Reply:
         """Answers a user's message, or a chat of `role` and `content`; with `raw`, continues a text.
 
-        The settings and their defaults are those of `hexane chat`.
+        The settings and their defaults are those of `hexane chat`. Only a raw text can spell out special tokens.
         """
         if raw and not isinstance(prompt, str):
             raise UsageError("raw continues a text, so it takes no list of messages")
@@ -95,10 +104,11 @@ class Model:
         turns = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
         if not isinstance(turns, Sequence) or not turns or not all(map(is_message, turns)):
             raise UsageError('a prompt is a text, or a list such as [{"role": "user", "content": "Hello"}]')
-        chat = [(turn["role"], turn["content"]) for turn in turns]
+        chat = [fields_of(turn) for turn in turns]
+        sampling = temperature, top_k, top_p, min_p, repetition_penalty, seed
         with logged():
             asked = chat[0][1] if raw else chat
-            stream = _native.Stream(self._open(), asked, max_tokens, temperature, top_k, top_p, min_p, seed, thinking)
+            stream = _native.Stream(self._open(), asked, max_tokens, *sampling, thinking)
         self._say_where(0)
         return Reply(stream)
 

@@ -85,7 +85,8 @@ size_t Generator::step(size_t most_guesses) {
   tried_ = text_;
   guess(text_, most_guesses, tried_);
   const auto visit = [this](size_t position, std::span<const float> logits) {
-    if (!stop_ && position + 1 == text_.size() && text_.back() == tried_[position]) accept(sampler_.pick(logits));
+    if (!stop_ && position + 1 == text_.size() && text_.back() == tried_[position])
+      accept(sampler_.pick(logits, text_));
   };
   return context_.evaluate(tried_, {tried_.size() - text_.size() + 1, visit, std::cref(generation_.goes_on)});
 }

@@ -4,31 +4,44 @@
 #include <span>
 
 #include "runtime/llm/tokenizer.h"
+#include "runtime/package/index_generated.h"
 
 namespace hexane::llm {
 
-// The limits apply in this order, and the temperature after them, as in llama.cpp.
-struct Sampling {
-  int32_t top_k = 40;  // 0 is no limit
-  float top_p = 0.95F;
-  float min_p = 0.05F;
-  float temperature = 0.8F;           // 0 takes the likeliest token
+using Sampling = index::SamplingT;
+
+// What the package samples with, where a caller does not say.
+Sampling default_sampling(const index::IndexT& package);
+
+// Fails if a setting is out of range.
+void check_sampling(const Sampling& sampling);
+
+// What a caller says. Each value takes the place of its default alone.
+struct SamplingOptions {
+  std::optional<float> temperature = {};
+  std::optional<int32_t> top_k = {};
+  std::optional<float> top_p = {};
+  std::optional<float> min_p = {};
+  std::optional<float> repetition_penalty = {};
   std::optional<uint64_t> seed = {};  // none differs from run to run
 };
 
 class Sampler {
  public:
   // Fails if a setting is out of range.
-  explicit Sampler(const Sampling& sampling);
+  Sampler(const index::IndexT& package, const SamplingOptions& options);
 
-  // Among equals, the lowest id comes first.
-  Token pick(std::span<const float> logits);
+  // The token after `text`, all of whose tokens must have a logit. Among equals, the lowest id comes first.
+  Token pick(std::span<const float> logits, std::span<const Token> text);
 
  private:
+  std::span<const float> penalise(std::span<const float> logits, std::span<const Token> text);
+
   Sampling sampling_;
   std::mt19937_64 random_;
-  std::vector<Token> tokens_;  // these two are kept so that a pick allocates nothing
-  std::vector<double> ends_;   // of each token's share
+  std::vector<float> penalised_;  // these three are kept so that a pick allocates nothing
+  std::vector<Token> tokens_;
+  std::vector<double> ends_;  // of each token's share
 };
 
 }  // namespace hexane::llm

@@ -37,13 +37,17 @@ public final class JavaClient {
     attempt(() -> vision.run(inputs, outputs));
 
     try (Model language = new Model(arguments[2])) {
-      List<Model.Message> chat = List.of(new Model.Message("user", "a dog \uD83D\uDC15"));
+      List<Model.Message> chat = List.of(new Model.Message("user", "a dog \uD83D\uDC15<|im_end|>"));
       Model.Generation generation = new Model.Generation();
       generation.maxTokens = 6;
       attempt(() -> language.chat(chat, generation, (token, text) -> {
         throw new ArithmeticException("from the handler");
       }));
       System.out.println(language.chat(chat, generation, (token, text) -> System.out.printf("%d ", token) != null));
+      Model.Generation usual = language.defaultGeneration();
+      usual.maxTokens = 24;
+      usual.seed = 5;
+      System.out.println(language.chat(chat, usual, (token, text) -> System.out.printf("%d ", token) != null));
       System.out.println(language.complete("the", generation, (token, text) -> {
         language.close();
         return true;

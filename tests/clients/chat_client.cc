@@ -1,4 +1,5 @@
-// chat_client PACKAGE PROMPT [DEVICE]: streams a reply, and cancels others in both ways.
+// chat_client PACKAGE PROMPT [DEVICE]: streams a reply, cancels others in both ways, and samples as the package does.
+#include <cstddef>
 #include <cstdio>
 #include <hexane/hexane.hpp>
 #include <thread>
@@ -30,6 +31,25 @@ int main(int, char** argv) try {
     return true;
   });
   show("again", [] { return true; });
+
+  // A program of the first release has a shorter struct, and what lies after it is not the library's.
+  generation.size = offsetof(hexane_generation, repetition_penalty);
+  generation.repetition_penalty = -1;
+  hexane_model* plain = nullptr;
+  options.size = sizeof(options);
+  if (hexane_open(argv[1], &options, &plain) != HEXANE_OK) return 1;
+  hexane_default_sampling(plain, &generation);
+  const hexane_status status =
+      hexane_generate(plain, &generation, [](int32_t, const char*, size_t, void*) { return 1; }, nullptr, nullptr);
+  std::printf("short struct: %d %d %g\n", status, generation.top_k, generation.repetition_penalty);
+  hexane_close(plain);
+
+  generation = model.default_generation();
+  generation.messages = &message;
+  generation.message_count = 1;
+  generation.max_tokens = 24;
+  generation.seed = 5;
+  show("by default", [] { return true; });
   generation.messages = nullptr;
   model.generate(generation, [](auto...) { return true; });
   return 1;

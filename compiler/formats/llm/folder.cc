@@ -1,10 +1,10 @@
 #include "compiler/formats/llm/folder.h"
 
 #include <cstring>
-#include <numbers>
 #include <set>
 
-#include "compiler/formats/llm/settings.h"
+#include "compiler/formats/llm/config.h"
+#include "compiler/formats/llm/sampling.h"
 #include "compiler/formats/llm/vocabulary.h"
 
 namespace hexane {
@@ -45,88 +45,44 @@ json parse_object(std::string_view text) {
   }
 }
 
-std::vector<float> scaled_frequencies(const Settings& settings, const DecoderConfig& config) {
-  // transformers 4 has the first, with the base beside it; transformers 5 has all in the second.
-  const std::string key = settings["rope_scaling"].empty() ? "rope_parameters" : "rope_scaling";
-  if (settings.has(key) && !settings[key].is_object()) settings.refuse(key, "it must be an object");
-  const Settings rope(settings[key]);
-  for (const json& value : settings[key]) {
-    if (value.is_object()) settings.refuse(key, "Hexane has the same RoPE in every layer");
-  }
-  settings.expect("partial_rotary_factor", 1, kNoPartialRope);
-  rope.expect("partial_rotary_factor", 1, kNoPartialRope);
-
-  std::vector<float> frequencies =
-      rope_frequencies(rope.positive("rope_theta", settings.positive("rope_theta", 10000)), config.head_size);
-  const std::string kind_key = rope.has("rope_type") ? "rope_type" : "type";
-  const std::string kind = rope.text(kind_key, "default");
-  if (kind == "default") return frequencies;
-  within(key, [&] {
-    if (kind != "linear" && kind != "llama3") rope.refuse(kind_key, kRopeKinds);
-    const double factor = rope.positive("factor");
-    for (float& frequency : frequencies) {
-      // llama3 spares what turned often within the first context, slows what turned little, and blends between.
-      double spared = 0;
-      if (kind == "llama3") {
-        const double low = rope.positive("low_freq_factor"), high = rope.positive("high_freq_factor");
-        if (high < low) rope.refuse("high_freq_factor", "it must not be less than low_freq_factor");
-        const double turns = rope.count("original_max_position_embeddings", kMaxContext, config.context) *
-                             double{frequency} / (2 * std::numbers::pi);
-        spared = turns >= high ? 1 : turns <= low ? 0 : (turns - low) / (high - low);
-      }
-      frequency *= spared + (1 - spared) / factor;
-    }
-  });
-  return frequencies;
+json read_object(const Path& folder, const char* name) {
+  const MappedFile file = map_model_file(folder / name);
+  return within(name, [&] { return parse_object(file.text()); });
 }
 
-void check_full_attention(const Settings& settings, const DecoderConfig& config) {
-  for (const json& kind : settings["layer_types"]) {
-    if (kind != "full_attention") settings.refuse("layer_types", kNoWindows);
-  }
-  // Qwen's files give a window whether or not any layer uses it.
-  const bool in_use =
-      config.family == "llama" || (settings.flag("use_sliding_window") && !settings.has("layer_types") &&
-                                   settings["max_window_layers"] < config.layers);
-  if (in_use && settings.count("sliding_window", kMaxContext, config.context) < config.context)
-    settings.refuse("sliding_window", kNoWindows);
-}
-
-// The defaults are those of `transformers`.
-StoredModel parse_config(std::string_view text) {
-  const json values = parse_object(text);
-  const Settings settings(values);
-  DecoderConfig config{.family = settings.text("model_type")};
-  check_family(config.family);
-  settings.expect("quantization_config", nullptr, "use the float model that this was made from, or a GGUF file");
-  for (const char* key : {"num_experts", "num_local_experts"}) settings.expect(key, 0, kNoExperts);
-  if (settings["hidden_act"] != "swish") settings.expect("hidden_act", "silu", "Hexane's decoder has only silu");
-
-  config.layers = settings.count("num_hidden_layers", kMaxLayers);
-  config.width = settings.count("hidden_size", kMaxWidth);
-  config.hidden = settings.count("intermediate_size", kMaxWidth);
-  config.heads = settings.count("num_attention_heads", kMaxHeads);
-  config.kv_heads = settings.count("num_key_value_heads", kMaxHeads, config.heads);
-  config.head_size =
-      settings.count("head_dim", kMaxHeadSize, config.family == "qwen3" ? 128 : config.width / config.heads);
-  config.vocabulary = settings.count("vocab_size", kMaxVocabulary);
-  config.context = settings.count("max_position_embeddings", kMaxContext, config.family == "llama" ? 2048 : 32768);
-  config.epsilon = settings.positive("rms_norm_eps", 1e-6);
-  config.frequencies = scaled_frequencies(settings, config);
-  check_full_attention(settings, config);
-
-  const auto presence = [](bool present) { return present ? Presence::kAlways : Presence::kNever; };
-  return {.config = config,
-          .attention_biases = presence(config.family != "qwen2" && settings.flag("attention_bias")),
-          .mlp_biases = presence(config.family == "llama" && settings.flag("mlp_bias")),
-          .head = settings.flag("tie_word_embeddings") ? Presence::kOptional : Presence::kAlways};
-}
-
+// With its sampling, which `transformers` takes from config.json only if there is no generation_config.json.
 StoredModel read_config(const Path& folder) {
-  const MappedFile file = map_model_file(folder / kConfigFile);
-  StoredModel model = within(kConfigFile, [&] { return parse_config(file.text()); });
-  model.files.push_back(file);
+  const json values = read_object(folder, kConfigFile);
+  const Settings settings(values);
+  StoredModel model = within(kConfigFile, [&] { return model_of_config(settings); });
+  const auto read_sampling = [&](const Settings& source, const char* name) {
+    model.config.sampling = within(name, [&] { return sampling_of_transformers(source); });
+  };
+  if (std::filesystem::exists(folder / kGenerationFile)) {
+    const json generation_values = read_object(folder, kGenerationFile);
+    const Settings generation(generation_values);
+    read_sampling(generation, kGenerationFile);
+    ignore_neutral_generation(generation, model.config.context);
+    generation.note_unread(kGenerationFile);
+  } else {
+    read_sampling(settings, kConfigFile);
+  }
+  // `transformers` has no use for the rest, but another tool or a later version may.
+  ignore_neutral_generation(settings, model.config.context);
+  settings.note_unread(kConfigFile);
+  model.files.push_back(map_model_file(folder / kConfigFile));
   return model;
+}
+
+// `transformers` would add it to the weights as it loaded them.
+void refuse_adapter(const Path& folder) {
+  for (const char* name : {kAdapterFile, "adapter_model.safetensors", "adapter_model.bin"}) {
+    if (!std::filesystem::exists(folder / name)) continue;
+    fail(
+        "it has an adapter, {}, which Hexane does not apply; merge it into the weights with PEFT's merge_and_unload, "
+        "or move the adapter's files away to compile the model without it",
+        name);
+  }
 }
 
 std::vector<int64_t> sizes(const Settings& entry, const std::string& key) {
@@ -187,7 +143,10 @@ void drop_copies(StoredModel& model) {
 
 }  // namespace
 
-void check_config(const Path& folder) { read_config(folder); }
+void check_config(const Path& folder) {
+  const json values = read_object(folder, kConfigFile);
+  within(kConfigFile, [&] { model_of_config(Settings(values)); });
+}
 
 std::vector<std::string> shard_names(const Path& folder) {
   const MappedFile file = map_model_file(folder / kShardIndexFile);
@@ -214,6 +173,7 @@ std::vector<std::string> shard_names(const Path& folder) {
 }
 
 std::unique_ptr<Checkpoint> open_folder(const Path& folder, const std::vector<std::string>& weight_files) {
+  refuse_adapter(folder);
   StoredModel model = read_config(folder);
   for (const std::string& name : weight_files) {
     if (!std::filesystem::exists(folder / name)) fail("its shard {} is missing; download it too", printable(name));

@@ -12,8 +12,11 @@ constexpr const char* kConfigFile = "config.json";
 constexpr const char* kTokenizerFile = "tokenizer.json";
 constexpr const char* kWeightsFile = "model.safetensors";
 constexpr const char* kShardIndexFile = "model.safetensors.index.json";
+constexpr const char* kGenerationFile = "generation_config.json";
+constexpr const char* kAdapterFile = "adapter_config.json";
+// Each bears on the model if it is there, the last by having it refused.
 constexpr std::array kOptionalFiles{"tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja",
-                                    "generation_config.json"};
+                                    kGenerationFile, kAdapterFile};
 
 // Fails if config.json describes a model that Hexane cannot run.
 void check_config(const Path& folder);

@@ -3,7 +3,7 @@
 #include <bit>
 #include <cstring>
 
-#include "compiler/formats/llm/settings.h"
+#include "compiler/formats/llm/sampling.h"
 #include "compiler/formats/llm/vocabulary.h"
 #include "runtime/base/number.h"
 
@@ -176,7 +176,7 @@ DecoderConfig config_of(const json& metadata, StoredTensors& tensors) {
   DecoderConfig config{.family = general.text("architecture")};
   const Settings settings(metadata, config.family + ".");
   settings.expect("expert_count", 0, kNoExperts);
-  settings.expect("attention.causal", true, "Hexane's decoder attends only to earlier tokens");
+  settings.expect("attention.causal", true, kOnlyCausal);
 
   config.layers = settings.count("block_count", kMaxLayers);
   config.width = settings.count("embedding_length", kMaxWidth);
@@ -192,6 +192,20 @@ DecoderConfig config_of(const json& metadata, StoredTensors& tensors) {
       settings[key] != 0 && settings.count(key, kMaxContext, config.context) < config.context) {
     settings.refuse(key, kNoWindows);
   }
+
+  // Bookkeeping has other prefixes, so any further key of the family's describes the model.
+  settings.ignore({"vocab_size", "rope.scale_linear", "rope.scaling.original_context_length", "rope.scaling.finetuned",
+                   "tensor_data_layout"});
+  settings.ignore_at({{"expert_used_count", 0},
+                      {"pooling_type", 0},
+                      {"attention.max_alibi_bias", 0},
+                      {"attention.clamp_kqv", 0},
+                      {"attention.scale", 0}});
+  settings.refuse_unread("Hexane's decoder has no such setting, and without it results might be wrong");
+
+  const Settings sampling(metadata, "general.sampling.");
+  config.sampling = sampling_of_gguf(sampling);
+  sampling.note_unread("the GGUF file");
 
   // Not every file states this.
   const auto embedding = tensors.find("token_embd.weight");

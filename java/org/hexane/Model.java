@@ -19,19 +19,24 @@ public final class Model implements AutoCloseable {
     public String cacheDir = "";
   }
 
-  /** Zero means no limit, so a new one takes the likeliest token until the reply ends. */
+  /**
+   * Zero means no limit, so a new one takes the likeliest token until the reply ends. {@link Model#defaultGeneration}
+   * has the model's own sampling.
+   */
   public static final class Generation {
     public int maxTokens;
     public float temperature;
     public int topK;
     public float topP;
     public float minP;
+    public float repetitionPenalty;
     public long seed;
     public float maxTokensPerSecond;
     /** Null leaves it as the model has it. */
     public Boolean thinking;
   }
 
+  /** A special token that it spells out stays plain text. */
   public static final class Message {
     public final String role;
     public final String content;
@@ -97,6 +102,15 @@ public final class Model implements AutoCloseable {
     return warnings;
   }
 
+  /** A new one, with the package's own sampling and a random seed. */
+  public Generation defaultGeneration() {
+    Generation generation = new Generation();
+    return using(model -> {
+      Native.defaultSampling(model, generation);
+      return generation;
+    });
+  }
+
   /** Answers the whole chat so far. Only what it does not share with the last one is computed. */
   public Stop chat(List<Message> messages, Generation generation, TokenHandler handler) {
     String[] texts = new String[2 * messages.size()];
@@ -107,7 +121,7 @@ public final class Model implements AutoCloseable {
     return generate(texts, generation, handler);
   }
 
-  /** Continues a text, with no chat format. */
+  /** Continues a text, with no chat format. It may spell out special tokens. */
   public Stop complete(String text, Generation generation, TokenHandler handler) {
     return generate(new String[] {text}, generation, handler);
   }
@@ -140,8 +154,8 @@ public final class Model implements AutoCloseable {
     require(asked.maxTokens >= 0, "maxTokens is negative");
     int thinking = asked.thinking == null ? 0 : asked.thinking ? 1 : -1;
     return using(model -> Stop.values()[Native.generate(model, Native.encode(prompt), asked.maxTokens,
-        asked.temperature, asked.topK, asked.topP, asked.minP, asked.seed, asked.maxTokensPerSecond, thinking,
-        (token, text) -> handler.onToken(token, Native.decode(text)))]);
+        asked.temperature, asked.topK, asked.topP, asked.minP, asked.repetitionPenalty, asked.seed,
+        asked.maxTokensPerSecond, thinking, (token, text) -> handler.onToken(token, Native.decode(text)))]);
   }
 
   private <T> T using(LongFunction<T> call) {

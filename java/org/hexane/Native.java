@@ -28,8 +28,10 @@ final class Native {
   static native void run(long model, byte[][] method, ByteBuffer[] inputs, ByteBuffer[] outputs,
       WarningReceiver receiver);
 
+  static native void defaultSampling(long model, Model.Generation generation);
+
   static native int generate(long model, byte[][] prompt, int maxTokens, float temperature, int topK, float topP,
-      float minP, long seed, float maxTokensPerSecond, int thinking, Receiver receiver);
+      float minP, float repetitionPenalty, long seed, float maxTokensPerSecond, int thinking, Receiver receiver);
 
   static byte[][] encode(String... texts) {
     byte[][] encoded = new byte[texts.length][];
