@@ -2,6 +2,7 @@
 
 #include <ctime>
 
+#include "compiler/formats/text_file.h"
 #include "runtime/base/error.h"
 
 namespace hexane::cli {
@@ -27,20 +28,65 @@ std::optional<T> read(const Fields& object, const char* name) {
   return value.get<T>();
 }
 
+// Fails for a field that is not among those `known`, unless it has one of its `neutral` values, which ask for nothing.
+// To pass over it might give a reply that is not what was asked for.
+void check_fields(const Fields& object, std::string_view owner, std::initializer_list<std::string_view> known,
+                  const Fields& neutral = {}) {
+  if (object.is_null()) return;
+  if (!object.is_object()) fail(Code::kUsage, "{} must be an object, and is of type {}", owner, object.type_name());
+  for (auto given = object.begin(); given != object.end(); ++given) {
+    if (given->is_null() || std::ranges::count(known, given.key()) != 0) continue;
+    const Fields& allowed = field(neutral, given.key().c_str());
+    if (std::find(allowed.begin(), allowed.end(), *given) != allowed.end()) continue;
+    fail(Code::kUsage, "'{}' of {} is not supported{}; leave it out", printable(given.key()), owner,
+         allowed.empty() ? "" : " except as " + join(allowed, " or ", [](const Fields& one) { return one.dump(); }));
+  }
+}
+
+void check_request(const Fields& request) {
+  // OpenAI's, then those of llama.cpp's and vLLM's servers.
+  static const Fields neutral = Fields::parse(R"({
+    "n": [1], "frequency_penalty": [0], "presence_penalty": [0], "logit_bias": [{}, []], "logprobs": [false],
+    "top_logprobs": [0], "tools": [[]], "tool_choice": ["none", "auto"], "functions": [[]],
+    "function_call": ["none", "auto"], "response_format": [{"type": "text"}, {}], "modalities": [["text"]],
+    "verbosity": ["medium"],
+    "grammar": [""], "typical_p": [1], "mirostat": [0], "xtc_probability": [0], "dry_multiplier": [0],
+    "dynatemp_range": [0], "n_probs": [0], "ignore_eos": [false], "cache_prompt": [true], "best_of": [1],
+    "min_tokens": [0], "echo": [false], "add_generation_prompt": [true], "continue_final_message": [false]})");
+  check_fields(
+      request, "the request",
+      {// These are obeyed,
+       "messages", "stream", "stream_options", "max_tokens", "max_completion_tokens", "n_predict", "stop", "seed",
+       "temperature", "top_k", "top_p", "min_p", "repetition_penalty", "repeat_penalty", "chat_template_kwargs",
+       // and these do not change a reply.
+       "model", "user", "safety_identifier", "metadata", "store", "service_tier", "prompt_cache_key",
+       "prompt_cache_options", "prompt_cache_retention", "prediction", "parallel_tool_calls"},
+      neutral);
+  check_fields(field(request, "stream_options"), "'stream_options'", {"include_usage", "include_obfuscation"});
+  check_fields(field(request, "chat_template_kwargs"), "'chat_template_kwargs'", {"enable_thinking"});
+}
+
+std::string part_text(const Fields& part) {
+  const std::optional<std::string> text = read<std::string>(part, "text");
+  if (!text || read<std::string>(part, "type").value_or("text") != "text")
+    fail(Code::kUsage, "this model takes only text, and a part of a message is something else");
+  check_fields(part, "a message's part", {"type", "text", "cache_control", "prompt_cache_breakpoint"});
+  return *text;
+}
+
 llm::Message message_of(const Fields& message) {
   const std::string role = read<std::string>(message, "role").value_or("");
   if (role != "system" && role != "developer" && role != "user" && role != "assistant")
     fail(Code::kUsage, "a message's 'role' must be system, developer, user or assistant");
-  llm::Message result{role == "developer" ? "system" : role, ""};
+  // A client may send back an earlier reply as its library holds it.
+  static const Fields neutral = Fields::parse(R"({"tool_calls": [[]], "refusal": [""], "reasoning_content": [""]})");
+  check_fields(message, "a message", {"role", "content", "name", "annotations", "cache_control"}, neutral);
   const Fields& content = field(message, "content");
-  if (content.is_string()) return {result.role, content.get<std::string>()};
-  if (!content.is_array()) fail(Code::kUsage, "a message's 'content' must be a string, or a list of text parts");
-  for (const Fields& part : content) {
-    const std::optional<std::string> text = read<std::string>(part, "text");
-    if (!text) fail(Code::kUsage, "this model takes only text, and a part of a message has none");
-    result.content += *text;
-  }
-  return result;
+  if (!content.is_string() && !content.is_array())
+    fail(Code::kUsage, "a message's 'content' must be a string, or a list of text parts");
+  return {role == "developer" ? "system" : role,
+          content.is_string() ? content.get<std::string>() : join(content, "\n", part_text),
+          read<std::string>(message, "name")};
 }
 
 std::vector<std::string> stops_of(const Fields& stop) {
@@ -55,18 +101,15 @@ std::vector<std::string> stops_of(const Fields& stop) {
   return stops;
 }
 
-// Ignoring one of these would give a reply that is not what was asked for.
-void refuse_unsupported(const Fields& request) {
-  if (read<int64_t>(request, "n").value_or(1) != 1) fail(Code::kUsage, "'n' must be 1");
-  for (const char* name : {"tools", "functions", "logit_bias"}) {
-    if (!field(request, name).empty()) fail(Code::kUsage, "'{}' is not supported", name);
+size_t most_tokens_of(const Fields& request) {
+  size_t least = SIZE_MAX;
+  for (const char* name : {"max_tokens", "max_completion_tokens", "n_predict"}) {
+    const std::optional<int64_t> most = read<int64_t>(request, name);
+    if (!most || (most == -1 && name == std::string_view("n_predict"))) continue;  // llama.cpp's "no limit"
+    if (*most < 1) fail(Code::kUsage, "'{}' must be at least 1, not {}", name, *most);
+    least = std::min<size_t>(least, *most);
   }
-  for (const char* name : {"frequency_penalty", "presence_penalty"}) {
-    if (read<float>(request, name).value_or(0) != 0) fail(Code::kUsage, "'{}' is not supported; leave it at 0", name);
-  }
-  if (read<bool>(request, "logprobs").value_or(false)) fail(Code::kUsage, "'logprobs' is not supported");
-  if (read<std::string>(field(request, "response_format"), "type").value_or("text") != "text")
-    fail(Code::kUsage, "the only 'response_format' is text");
+  return least;
 }
 
 llm::SamplingOptions sampling_of(const Fields& request) {
@@ -77,7 +120,30 @@ llm::SamplingOptions sampling_of(const Fields& request) {
                                 .seed = read<uint64_t>(request, "seed")};
   if (const auto top_k = read<int64_t>(request, "top_k")) sampling.top_k = std::clamp<int64_t>(*top_k, -1, INT32_MAX);
   if (sampling.top_p == 0) sampling.top_p = std::numeric_limits<float>::min();  // the API allows it
+  if (const auto penalty = read<float>(request, "repeat_penalty")) {
+    if (sampling.repetition_penalty.value_or(*penalty) != *penalty)
+      fail(Code::kUsage, "'repeat_penalty' and 'repetition_penalty' are one setting, but differ; give only one");
+    sampling.repetition_penalty = penalty;
+  }
   return sampling;
+}
+
+// Cuts the prefix cache back to the whole messages that it shares with the prompt. It may hold another client's chat:
+// if part of a message were reused, the count or the time saved would tell a right guess at its next token from a
+// wrong one. A special token marks a message's end, since no client can write one.
+void keep_whole_messages(llm::Context& context, std::span<const llm::Token> prompt) {
+  const llm::Tokenizer& tokenizer = context.tokenizer();
+  for (; !prompt.empty(); prompt = prompt.first(prompt.size() - 1)) {
+    if (!tokenizer.ends(prompt.back()) || !tokenizer.piece(prompt.back(), false).empty()) continue;
+    bool is_cached = true;
+    const auto decline_to_compute = [&] {
+      is_cached = false;
+      return false;
+    };
+    context.evaluate(prompt, {.logits = 0, .goes_on = decline_to_compute});
+    if (is_cached) return;
+  }
+  context.forget();
 }
 
 }  // namespace
@@ -89,16 +155,12 @@ Completion::Completion(std::string_view body, std::string model, const llm::Cont
   const Fields request = within("the body is not JSON", [&] { return Fields::parse(body); });
   const Fields& listed = field(request, "messages");
   if (!listed.is_array() || listed.empty()) fail(Code::kUsage, "'messages' must be a list of at least one message");
-  refuse_unsupported(request);
+  check_request(request);
   sampler_.emplace(context.session().package().index(), sampling_of(request));
+  most_tokens_ = most_tokens_of(request);
   stops_ = stops_of(field(request, "stop"));
   streams_ = read<bool>(request, "stream").value_or(false);
   streams_usage_ = read<bool>(field(request, "stream_options"), "include_usage").value_or(false);
-  for (const char* name : {"max_tokens", "max_completion_tokens"}) {
-    const std::optional<int64_t> most = read<int64_t>(request, name);
-    if (most && *most < 1) fail(Code::kUsage, "'{}' must be at least 1", name);
-    if (most) most_tokens_ = *most;
-  }
   if (const auto thinking = read<bool>(field(request, "chat_template_kwargs"), "enable_thinking"))
     chat.thinking = thinking;
 
@@ -155,9 +217,16 @@ void Completion::run(llm::Context& context, const std::function<void(const Json&
     has_stopped = take_settled(held += text, settled);
     flush();
   };
+  keep_whole_messages(context, prompt_);
   const llm::Reply reply = llm::generate(context, prompt_, *sampler_, generation);
   settled += held;
   flush();
+  if (reply.stop == llm::Stop::kEnd) {
+    // Its last token goes into the cache too, so that the chat's next turn finds the reply there as a whole message.
+    std::vector<llm::Token> chat = prompt_;
+    chat.insert(chat.end(), reply.tokens.begin(), reply.tokens.end());
+    context.evaluate(chat, {.logits = 0});
+  }
 
   const char* const finish = has_stopped || reply.stop == llm::Stop::kEnd ? "stop" : "length";
   if (streams_) send(chunk(Json::object(), finish));
