@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "runtime/base/error.h"
+#include "runtime/llm/sampler.h"
 #include "runtime/package/plans.h"
 #include "runtime/session/fit.h"
 #include "runtime/session/memory.h"
@@ -15,6 +16,19 @@ Json ports_json(const List<index::PortT>& ports) {
   Json list = Json::array();
   for (const TensorSpec& spec : specs_of(ports)) list.push_back(spec_json(spec));
   return list;
+}
+
+Json sampling_json(const index::IndexT& index) {
+  const llm::Sampling sampling = llm::default_sampling(index);
+  llm::check_sampling(sampling);
+  const auto shortest = [](float value) { return Json::parse(formatted("{}", value)); };  // 0.8, not 0.800000011920929
+  return {{"temperature", shortest(sampling.temperature)},
+          {"top_k", sampling.top_k},
+          {"top_p", shortest(sampling.top_p)},
+          {"min_p", shortest(sampling.min_p)},
+          {"repetition_penalty", shortest(sampling.repetition_penalty)},
+          {"repetition_window", sampling.repetition_window},
+          {"temperature_first", sampling.temperature_first}};
 }
 
 std::string calibration_summary(const index::PortT& input) {
@@ -120,6 +134,9 @@ void print_package(const InspectArguments& arguments, const Package& package) {
     print("language model: {}, in {} mode, with a cache of {} for {} tokens", model->family,
           lowercase(index::EnumNameMode(model->mode)), format_bytes(memory_of(package, *index.targets[0]).cache),
           model->context);
+    const auto setting = [](const auto& entry) { return formatted("{} {}", entry.key(), entry.value().dump()); };
+    const Json sampling = sampling_json(index);
+    print("sampling: {}", join(sampling.items(), ", ", setting));
   } else {
     print("images: mean {}, std {}", join(index.preprocessing->mean, ","), join(index.preprocessing->std, ","));
   }
@@ -172,7 +189,8 @@ Json package_json(const InspectArguments& arguments, const Package& package) {
     json["language_model"] = {{"family", model->family},
                               {"context", model->context},
                               {"mode", lowercase(index::EnumNameMode(model->mode))},
-                              {"cache_bytes", memory_of(package, *index.targets[0]).cache}};
+                              {"cache_bytes", memory_of(package, *index.targets[0]).cache},
+                              {"sampling", sampling_json(index)}};
   }
   for (const auto& method : index.methods) {
     json["methods"].push_back(
