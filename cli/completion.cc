@@ -133,17 +133,12 @@ llm::SamplingOptions sampling_of(const Fields& request) {
 // wrong one. A special token marks a message's end, since no client can write one.
 void keep_whole_messages(llm::Context& context, std::span<const llm::Token> prompt) {
   const llm::Tokenizer& tokenizer = context.tokenizer();
-  for (; !prompt.empty(); prompt = prompt.first(prompt.size() - 1)) {
-    if (!tokenizer.ends(prompt.back()) || !tokenizer.piece(prompt.back(), false).empty()) continue;
-    bool is_cached = true;
-    const auto decline_to_compute = [&] {
-      is_cached = false;
-      return false;
-    };
-    context.evaluate(prompt, {.logits = 0, .goes_on = decline_to_compute});
-    if (is_cached) return;
-  }
-  context.forget();
+  const auto ends_message = [&](llm::Token token) {
+    return tokenizer.ends(token) && tokenizer.piece(token, false).empty();
+  };
+  size_t kept = context.cached(prompt);
+  while (kept > 0 && !ends_message(prompt[kept - 1])) --kept;
+  context.forget(kept);
 }
 
 }  // namespace

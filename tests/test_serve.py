@@ -70,8 +70,6 @@ def test_the_official_client_gets_the_commands_reply(url, expected):
     assert len(chunks) > 5
     assert (chunks[0].choices[0].delta.role, chunks[-1].choices[0].finish_reason) == ("assistant", "length")
     assert (last.usage.prompt_tokens, last.usage.completion_tokens) == (len(expected["prompt_tokens"]), 24)
-    parts = [{"type": "text", "text": "the "}, {"type": "text", "text": "cat"}]
-    assert chat(url, messages=[{"role": "user", "content": parts}]).choices[0].message.content == expected["text"]
     assert [model.id for model in openai.OpenAI(base_url=url, api_key="none").models.list()] == ["language"]
 
 

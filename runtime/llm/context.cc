@@ -52,7 +52,7 @@ size_t Context::evaluate(std::span<const Token> text, const Evaluation& evaluati
       fail(Code::kUsage, "there is no token {}; the model has {}", token, vocabulary_);
   }
   size_t first_wanted = text.size() - std::min(evaluation.logits, text.size());
-  const size_t shared = std::ranges::mismatch(held_, text.first(first_wanted)).in1 - held_.begin();
+  const size_t shared = cached(text.first(first_wanted));
   held_.resize(shared);
   size_t lost_at = 0;
   while (held_.size() < text.size() && evaluation.goes_on()) {

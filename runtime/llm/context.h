@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <functional>
 
 #include "runtime/llm/tokenizer.h"
@@ -42,7 +43,11 @@ class Context {
   // The same, for a row of logits after each token.
   std::vector<float> all_logits(std::span<const Token> text);
 
-  void forget() { held_.clear(); }
+  // How many of the text's first tokens the cache holds.
+  size_t cached(std::span<const Token> text) const { return std::ranges::mismatch(held_, text).in1 - held_.begin(); }
+
+  // All but so many of the first.
+  void forget(size_t kept = 0) { held_.resize(std::min(kept, held_.size())); }
 
   // For benchmarks: takes whatever the cache holds for the keys and values of this text.
   void assume(std::span<const Token> text) { held_.assign(text.begin(), text.end()); }
