@@ -2,7 +2,8 @@
 # moved, and the library's folder is always lib.
 
 install(TARGETS hexane_cli RUNTIME DESTINATION bin)
-install(DIRECTORY ${HEXANE_LIBRARY_DIR} DESTINATION lib USE_SOURCE_PERMISSIONS PATTERN qnn EXCLUDE PATTERN libonnxruntime.so EXCLUDE)
+install(DIRECTORY ${HEXANE_LIBRARY_DIR} DESTINATION lib USE_SOURCE_PERMISSIONS
+        PATTERN qnn EXCLUDE PATTERN venv-python EXCLUDE PATTERN libonnxruntime.so EXCLUDE)
 if(SKBUILD)
   return()
 endif()
@@ -34,5 +35,5 @@ set(CPACK_STRIP_FILES ON)
 set(CPACK_PACKAGE_CONTACT "The Hexane project")
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
-set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "libcurl4, qemu-user (>= 1:10)")
+set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "qemu-user (>= 1:10)")
 include(CPack)

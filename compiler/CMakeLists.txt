@@ -24,7 +24,11 @@ flatbuffers_header(formats/pte.fbs pte_header)
 add_folder_library(hexane_formats formats)
 target_sources(hexane_formats PRIVATE ${schema} ${pte_header})
 target_link_libraries(hexane_formats PUBLIC hexane_graph hexane_llm
-                      PRIVATE hexane_ort protobuf::libprotobuf-lite PkgConfig::FileFormats)
+                      PRIVATE hexane_ort hexane_process protobuf::libprotobuf-lite PkgConfig::FileFormats)
+configure_file(formats/llm/download.py ${HEXANE_LIBRARY_DIR}/download.py COPYONLY)
+if(NOT SKBUILD)  # so that the build finds huggingface_hub in its .venv, activated or not
+  file(CREATE_LINK ${Python_EXECUTABLE} ${HEXANE_LIBRARY_DIR}/venv-python SYMBOLIC)
+endif()
 
 add_folder_library(hexane_passes passes)
 target_link_libraries(hexane_passes PUBLIC hexane_graph)

@@ -18,7 +18,7 @@ def test_a_project_outside_builds_the_c_example(cnn, tmp_path):
     output("cmake", "--install", BUILD, "--prefix", tmp_path / "first")
     prefix = (tmp_path / "first").rename(tmp_path / "moved")
     assert [path.name for path in prefix.rglob("*") if not path.resolve().is_relative_to(prefix)] == []
-    assert not list(prefix.rglob("*Qnn*"))
+    assert not list(prefix.rglob("*Qnn*")) and (prefix / "lib/hexane/download.py").exists()
     output(prefix / "bin/hexane", *cnn.compile_arguments())
     cnn.samples[0]["x"].tofile(tmp_path / "input")
     expected = f"on sim: class {cnn.run()['logits'].argmax()} \n"

@@ -10,7 +10,7 @@ packages=(
   flatbuffers-compiler libflatbuffers-dev libprotobuf-dev protobuf-compiler
   libcli11-dev libeigen3-dev libfmt-dev libtomlplusplus-dev libxxhash-dev nlohmann-json3-dev
   libexif-dev libpng-dev libstb-dev libturbojpeg0-dev libzip-dev
-  libmicrohttpd-dev libcurl4-openssl-dev libpcre2-dev libutf8proc-dev
+  libmicrohttpd-dev libpcre2-dev libutf8proc-dev
   openssh-client openssh-server
   libgmock-dev libgtest-dev librapidcheck-dev
 )

@@ -1,6 +1,7 @@
-"""ONNX Runtime and Qualcomm's libraries come in wheels of their own."""
+"""ONNX Runtime, Qualcomm's libraries and huggingface_hub come in wheels of their own."""
 
 import os
+import sys
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -17,3 +18,5 @@ def announce() -> None:
             os.environ.setdefault("HEXANE_ONNXRUNTIME", str(library))
     if plugin := folder_of("onnxruntime_qnn"):
         os.environ.setdefault("HEXANE_QNN_DIR", str(plugin))
+    if sys.executable and folder_of("huggingface_hub"):
+        os.environ.setdefault("HEXANE_PYTHON", sys.executable)

@@ -69,6 +69,14 @@ bool Process::read(std::span<uint8_t> bytes) const {
   return true;
 }
 
+std::optional<std::string> Process::read_line() const {
+  std::string line;
+  for (uint8_t byte = 0; read({&byte, 1}); line += static_cast<char>(byte)) {
+    if (byte == '\n') return line;
+  }
+  return std::nullopt;
+}
+
 Process::Ending Process::finish() {
   shutdown(socket_, SHUT_WR);
   std::string output;

@@ -2,6 +2,7 @@
 
 #include <sys/types.h>
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -20,6 +21,9 @@ class Process {
   // These return false once it has gone.
   bool write(Bytes bytes) const;
   bool read(std::span<uint8_t> bytes) const;
+
+  // Without its line feed. None once it has gone.
+  std::optional<std::string> read_line() const;
 
   struct Ending {
     bool succeeded;
