@@ -1,11 +1,9 @@
-#include <cstring>
-#include <fstream>
-#include <sstream>
-
 #include "cli/commands.h"
 #include "cli/json.h"
+#include "compiler/formats/log_file.h"
 #include "device/log_reader.h"
 #include "device/toolchain.h"
+#include "runtime/base/log.h"
 
 namespace hexane::cli {
 
@@ -17,11 +15,13 @@ void doctor(const DoctorArguments& arguments, bool json) {
     findings = device::check_toolchain();
     std::ranges::move(device::examine_device(arguments.package, arguments.device), std::back_inserter(findings));
   } else {
-    std::ifstream file(arguments.log == "-" ? "/dev/stdin" : arguments.log, std::ios::binary);
-    if (!file) fail("cannot read {}: {}", arguments.log.string(), std::strerror(errno));
-    std::ostringstream log;
-    log << file.rdbuf();
-    findings = within(arguments.log.string(), [&] { return device::explain_log(log.view()); });
+    within(arguments.log.string(), [&] {
+      read_log(arguments.log == "-" ? "/dev/stdin" : arguments.log,
+               [&](std::string_view member, std::string_view text) {
+                 if (!member.empty()) log::note("reading {} in {}", member, arguments.log.string());
+                 findings = device::explain_log(text);
+               });
+    });
   }
 
   Json list = Json::array();

@@ -1,6 +1,7 @@
 find_package(Protobuf REQUIRED)
 find_package(PkgConfig REQUIRED)
-pkg_check_modules(FileFormats REQUIRED IMPORTED_TARGET libturbojpeg libpng libexif libzip libutf8proc)
+pkg_check_modules(FileFormats REQUIRED IMPORTED_TARGET libjpeg libpng libwebp libwebpdemux libexif libzip zlib yaml-0.1
+                  libutf8proc)
 
 # add_folder_library(<target> <folder>...): a static library of every source in these folders, but for programs.
 function(add_folder_library target)

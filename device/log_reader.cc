@@ -2,7 +2,9 @@
 
 #include <set>
 
+#include "compiler/formats/text_file.h"
 #include "runtime/diagnosis/failures.h"
+#include "runtime/llm/utf8.h"
 
 namespace hexane::device {
 namespace {
@@ -30,6 +32,31 @@ bool is_error_line(std::string_view line) {
                              [&](const char* level) { return start.find(level) != start.npos; });
 }
 
+// A serial console or a crash leaves a few stray bytes in a log, so it is their share that counts.
+void check_is_text(std::string_view log, bool must_be_utf8) {
+  constexpr size_t kBytesPerStray = 50;
+  size_t strays = 0;
+  for (std::string_view rest = log; !rest.empty();) {
+    const auto [code, size] = llm::first_character(rest);
+    strays +=
+        (code < ' ' && (code < '\a' || code > '\r') && code != '\x1b') || (must_be_utf8 && code >= llm::kStrayByte);
+    rest.remove_prefix(size);
+  }
+  if (strays * kBytesPerStray > log.size())
+    fail(
+        "it is not UTF-8 text; unpack it if it is an archive, and if it is UTF-16, as PowerShell writes, save it as "
+        "UTF-8");
+}
+
+// By overlapping parts, since a bug report is too large to copy.
+bool names_npu_anywhere(std::string_view log) {
+  constexpr size_t kPart = 1 << 16, kOverlap = 16;
+  for (size_t at = 0; at < log.size(); at += kPart) {
+    if (is_about_npu(log.substr(at, kPart + kOverlap))) return true;
+  }
+  return false;
+}
+
 Finding unknown(Finding::Severity severity, std::string_view words, const std::string& line) {
   return {severity, formatted("{} ({})", words, line),
           "log more, as with `adb logcat` or QNN's verbose level, and run `hexane doctor` on the device"};
@@ -40,17 +67,20 @@ Finding unknown(Finding::Severity severity, std::string_view words, const std::s
 // A logcat holds every app's errors. So where some lines name the NPU's software, a bare number elsewhere is no sign.
 Findings explain_log(std::string_view log) {
   using enum Finding::Severity;
-  if (log.find_first_not_of(" \r\n") == log.npos) fail("it is empty");
-  if (log.substr(0, 4).find('\0') != log.npos) fail("it is UTF-16, or no text; save it as UTF-8");
-  const bool names_npu = is_about_npu(log);
+  constexpr size_t kStart = 4096;
+  if (log.starts_with(kByteOrderMark)) log.remove_prefix(kByteOrderMark.size());
+  if (log.find_first_not_of(" \t\r\n") == log.npos) fail("it is empty");
+  check_is_text(log.substr(0, kStart), /*must_be_utf8=*/false);
+  const bool names_npu = names_npu_anywhere(log);
   Findings causes;
   Findings symptoms;
   std::set<const Failure*> seen;
   std::string first_error;  // that is not known, and comes before all that are
   std::string other_error;
-  for (size_t number = 1; !log.empty(); ++number) {
-    std::string_view line = log.substr(0, log.find('\n'));
-    log.remove_prefix(std::min(line.size() + 1, log.size()));
+  std::string_view rest = log;
+  for (size_t number = 1; !rest.empty(); ++number) {
+    std::string_view line = rest.substr(0, rest.find('\n'));
+    rest.remove_prefix(std::min(line.size() + 1, rest.size()));
     if (line.ends_with('\r')) line.remove_suffix(1);
     const bool is_near = !names_npu || is_about_npu(line);
     const Failure* failure = failure_in(line, is_near);
@@ -64,8 +94,10 @@ Findings explain_log(std::string_view log) {
   std::ranges::move(symptoms, std::back_inserter(causes));
   for (size_t i = 1; i < causes.size(); ++i) causes[i].severity = kWarning;
   if (!causes.empty()) return causes;
-  if (other_error.empty()) return {{kOk, "the log shows no error"}};
-  return {unknown(kWarning, "no error names the NPU, and the cause of the first other one is unknown", other_error)};
+  if (!other_error.empty())
+    return {unknown(kWarning, "no error names the NPU, and the cause of the first other one is unknown", other_error)};
+  check_is_text(log, /*must_be_utf8=*/true);  // what cannot be read may hold any error
+  return {{kOk, "the log shows no error"}};
 }
 
 }  // namespace hexane::device

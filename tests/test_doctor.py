@@ -1,7 +1,11 @@
 """`hexane doctor`, on logs and on this machine."""
 
+import gzip
+import io
+import lzma
 import shutil
 import subprocess
+import zipfile
 
 import pytest
 
@@ -84,6 +88,54 @@ def test_a_log_without_errors_or_in_utf16_is_called_so(tmp_path):
         assert refusal in error_of("doctor", "--log", tmp_path / "log")
     piped = subprocess.check_output([HEXANE, "doctor", "--log", "-"], input="Error code: 1007", text=True)
     assert "the DSP restarted" in piped
+
+
+HEALTHY, FAILED = b"QnnDsp <I> all is well\n" * 500, b"QnnDsp <E> Unsupported HTP arch 69\n"
+
+
+def zipped(members):
+    with zipfile.ZipFile(file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, data in members.items():
+            archive.writestr(name, data)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize(
+    "pack",
+    [
+        lambda log: zipped({"version.txt": "2.0", "FS/a": bytes(9), "report.txt": log, "main_entry.txt": "report.txt"}),
+        lambda log: zipped({"dumpstate_log.txt": "fine", "bugreport-phone-2026.txt": log}),
+        lambda log: zipped({"logs/": "", "logs/logcat": log}),
+        gzip.compress,
+        lambda log: log + bytes(100_000),
+    ],
+    ids=["main entry", "by name", "one file", "gzip", "zeros after a crash"],
+)
+def test_a_log_is_read_however_it_is_packed(pack, tmp_path):
+    (tmp_path / "log").write_bytes(data := pack(HEALTHY + FAILED))
+    assert "newer chip (line 501: " in hexane("doctor", "--log", tmp_path / "log").stdout
+    assert b"newer chip" in subprocess.check_output([HEXANE, "doctor", "--log", "-"], input=data)
+
+
+def test_what_cannot_be_read_is_never_called_healthy(tmp_path):
+    for data, cause in [
+        (zipped({"a.txt": HEALTHY, "b.txt": FAILED}), "holds 2 files"),
+        (zipped({"bugreport.txt": ""}), "bugreport.txt: it is empty"),
+        (zipped({"logcat.xz": lzma.compress(FAILED)}), "not UTF-8 text"),
+        (zipped({"bugreport.txt": HEALTHY})[:-30], "truncated"),
+        (gzip.compress(HEALTHY)[:-10], "truncated"),
+        (lzma.compress(FAILED), "not UTF-8 text"),
+        (HEXANE.read_bytes()[:100_000], "not UTF-8 text"),
+        (bytes(range(128, 256)), "not UTF-8 text"),
+        (HEALTHY + FAILED.decode().encode("utf-16-le") * 20, "UTF-16"),
+        (b"\xef\xbb\xbf\t\r\n", "empty"),
+    ]:
+        (tmp_path / "log").write_bytes(data)
+        assert cause in error_of("doctor", "--log", tmp_path / "log")
+    with (tmp_path / "log").open("wb") as file:
+        file.truncate(3 << 30)
+    assert "the limit is 2" in error_of("doctor", "--log", tmp_path / "log")
+    assert "directory" in error_of("doctor", "--log", tmp_path)
 
 
 def findings(*arguments, **options):

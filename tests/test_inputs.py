@@ -1,5 +1,10 @@
 """Images, arrays, folders and labels as users have them. The model here returns its input, to show what was read."""
 
+import io
+import json
+import struct
+from pathlib import Path
+
 import numpy as np
 import pytest
 from PIL import Image, ImageColor, ImageOps, PngImagePlugin
@@ -24,6 +29,11 @@ def photo(width=WIDTH, height=HEIGHT):
     return Image.fromarray(coarse).resize((width, height), Image.Resampling.BICUBIC)
 
 
+def encoded(image, kind="JPEG", **options):
+    image.save(file := io.BytesIO(), kind, **options)
+    return file.getvalue()
+
+
 def grey_levels_apart(echo, path, image):
     seen = (echo.run(path=path)["y"][0].transpose(1, 2, 0) * STD + MEAN) * 255
     return np.abs(seen - np.asarray(image.convert("RGB"))).max()
@@ -31,7 +41,10 @@ def grey_levels_apart(echo, path, image):
 
 @pytest.mark.parametrize(
     ("name", "mode"),
-    [("a.jpg", "RGB"), ("a.JPEG", "L"), ("a.png", "RGB"), ("a.png", "RGBA"), ("a.png", "LA"), ("a.png", "P")],
+    [
+        *[("a.jpg", "RGB"), ("a.JPEG", "L"), ("a.png", "RGB"), ("a.png", "RGBA"), ("a.png", "LA"), ("a.png", "P")],
+        *[("a.webp", "RGB"), ("a.webp", "RGBA"), *(("a.bmp", mode) for mode in ["RGB", "RGBA", "L", "P", "1"])],
+    ],
 )
 def test_images_decode_as_pillow_decodes_them(name, mode, echo, tmp_path):
     photo().convert(mode).save(tmp_path / name)
@@ -92,7 +105,7 @@ def test_a_wrong_input_names_what_is_wrong(echo, tmp_path):
     assert not (tmp_path / "out").exists()
 
 
-@pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.npy", "a.npz"])
+@pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.webp", "a.bmp", "a.npy", "a.npz"])
 def test_damaged_inputs_never_crash(name, echo, tmp_path):
     path = tmp_path / name
     {".npy": np.save, ".npz": np.savez}.get(path.suffix, lambda path, _: photo().save(path))(path, ARRAY)
@@ -114,6 +127,61 @@ def test_folders_are_read_in_order_without_their_strays(echo, tmp_path):
         (tmp_path / "in" / stray).write_text("stray")
     assert "passing over 2 files" in hexane("run", echo.package, tmp_path / "in", "-o", tmp_path / "out").stderr
     assert [np.load(tmp_path / f"out/Result_{n}/y.npy").min() for n in range(3)] == [0, 1, 2]
+
+
+def inputs_of(echo, folder):
+    result = hexane("run", echo.package, folder, "--json")
+    return [str(Path(one["input"]).relative_to(folder)) for one in json.loads(result.stdout)["results"]], result.stderr
+
+
+def test_links_are_followed_and_nothing_is_read_twice(echo, tmp_path):
+    for name in ["in/own/a.npy", "other/b.npy", "lone.npy", "beside.npy"]:
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        np.save(tmp_path / name, ARRAY)
+    links = {"in/linked": "../other", "in/c.npy": "../lone.npy", "in/self": "self"}
+    repeats = {"in/again": "own", "in/a.npy": "own/a.npy", "in/up": "..", "other/back": "../in", "in/own/root": "."}
+    for name, target in (links | repeats).items():
+        (tmp_path / name).symlink_to(target)
+    names, notes = inputs_of(echo, tmp_path / "in")
+    assert names == ["c.npy", "linked/b.npy", "own/a.npy"]
+    assert "5 paths that would be read twice" in notes and "such as self" in notes
+    (tmp_path / "in/gone.npy").symlink_to("nowhere")
+    assert "gone.npy" in error_of("run", echo.package, tmp_path / "in")
+
+
+def test_images_of_other_formats_are_named(echo, tmp_path):
+    formats = {"a.gif": "GIF", "b.tif": "TIFF", "c.avif": "AVIF", "d.HEIC": "HEIC"}
+    for name in ["a.gif", "b.tif"]:
+        photo().save(tmp_path / name)
+    for name, brand in [("c.avif", b"avif"), ("d.HEIC", b"heic")]:
+        (tmp_path / name).write_bytes(b"\0\0\0\x18ftyp" + brand + bytes(12))
+    for name, kind in formats.items():
+        (tmp_path / "list.txt").write_text(name)
+        for given in [[tmp_path / name], ["--input-list", tmp_path / "list.txt"]]:
+            assert f"does not read {kind} images" in error_of("run", echo.package, *given)
+    for name in ["e.bmp", "f.webp"]:
+        photo().save(tmp_path / name)
+    names, notes = inputs_of(echo, tmp_path)
+    assert names == ["e.bmp", "f.webp"]
+    assert all(f"1 {kind} image in {tmp_path}, such as {name}" in notes for name, kind in formats.items())
+
+
+def test_webp_and_bmp_that_cannot_be_read_say_why(echo, tmp_path):
+    bmp = encoded(photo(), "BMP")
+    for data, cause in [
+        (encoded(photo(), "WEBP", save_all=True, append_images=[photo().rotate(180)]), "animation"),
+        (bmp[:30] + b"\1" + bmp[31:], "compressed"),
+        (bmp[:18] + struct.pack("<ii", 2**15, -(2**31)) + bmp[26:], "from 1 to 268435456 pixels"),
+        (bmp[:-1], "truncated"),
+    ]:
+        (tmp_path / "image").write_bytes(data)
+        assert cause in error_of("run", echo.package, tmp_path / "image")
+
+
+def test_a_bmp_may_run_from_the_top(echo, tmp_path):
+    data = encoded(ImageOps.flip(photo()), "BMP")
+    (tmp_path / "a.bmp").write_bytes(data[:22] + struct.pack("<i", -HEIGHT) + data[26:])
+    assert grey_levels_apart(echo, tmp_path / "a.bmp", photo()) < 0.01
 
 
 def test_calibration_needs_samples(cnn):
@@ -223,6 +291,50 @@ def test_stray_bytes_in_a_jpeg_do_no_harm(echo, tmp_path):
     photo().save(tmp_path / "a.jpg")
     (tmp_path / "b.jpg").write_bytes((tmp_path / "a.jpg").read_bytes().replace(b"\xff\xda", b"\0\0\0\xff\xda", 1))
     assert grey_levels_apart(echo, tmp_path / "b.jpg", Image.open(tmp_path / "a.jpg")) < 0.01
+
+
+SCAN, END = b"\xff\xda", b"\xff\xd9"
+
+
+@pytest.mark.parametrize("progressive", [False, True])
+def test_a_jpeg_is_read_unless_it_has_lost_pixels(progressive, echo, tmp_path):
+    whole, path = encoded(photo(), progressive=progressive), tmp_path / "a.jpg"
+    harmless = [whole[:-2], whole.replace(b"JFIF\0\1", b"JFIF\0\3"), whole + b"a trailer"]
+    if not progressive:  # Some phones leave a scan's range of coefficients at zero.
+        harmless.append(whole.replace(b"\x11\0\x3f\0", b"\x11\0\0\0"))
+    for data in harmless:
+        path.write_bytes(data)
+        assert data != whole and grey_levels_apart(echo, path, Image.open(io.BytesIO(whole))) < 0.01
+
+    after_a_warning = whole.replace(SCAN, b"\0\0" + SCAN, 1)[:-20]
+    for data in [whole[:-20], after_a_warning, whole[: whole.rindex(SCAN)]]:
+        path.write_bytes(data)
+        assert "truncated" in error_of("run", echo.package, path)
+    path.write_bytes(whole[:-20] + END)
+    assert "premature end" in error_of("run", echo.package, path)
+
+
+def test_exif_is_found_wherever_it_stands(echo, tmp_path):
+    def segment(marker, data):
+        return marker + struct.pack(">H", len(data) + 2) + data
+
+    exif, stored = Image.Exif(), photo(HEIGHT, WIDTH)
+    exif[0x112] = 6
+    jpeg, app1 = encoded(stored), segment(b"\xff\xe1", exif.tobytes())
+    others = segment(b"\xff\xfe", b"a comment") + segment(b"\xff\xe1", b"http://ns.adobe.com/xap/1.0/\0<x/>")
+    png = encoded(stored, "PNG", exif=exif)
+    start, end = png.index(b"eXIf") - 4, png.index(b"IDAT") - 4
+    for data in [
+        jpeg[:2] + others + segment(b"\xff\xe2", bytes(65000)) * 2 + app1 + others + jpeg[2:],
+        jpeg.replace(SCAN, app1 + SCAN),
+        jpeg[:-2] + app1 + END,
+        png[:start] + png[end:-12] + png[start:end] + png[-12:],
+        png[:-12],
+        encoded(stored, "WEBP", exif=exif, lossless=True),
+    ]:
+        (tmp_path / "image").write_bytes(data)
+        pixels = Image.open(io.BytesIO(jpeg)) if data.startswith(jpeg[:2]) else stored
+        assert grey_levels_apart(echo, tmp_path / "image", pixels.transpose(Image.Transpose.ROTATE_270)) < 0.01
 
 
 @pytest.mark.parametrize("size", [(1, 1), (5000, 2), (3, 900)])

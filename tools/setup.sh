@@ -9,7 +9,7 @@ packages=(
   clang-22 clang-format-22 clang-tidy-22 libclang-rt-22-dev lld-22 llvm-22
   flatbuffers-compiler libflatbuffers-dev libprotobuf-dev protobuf-compiler
   libcli11-dev libeigen3-dev libfmt-dev libtomlplusplus-dev libxxhash-dev nlohmann-json3-dev
-  libexif-dev libpng-dev libstb-dev libturbojpeg0-dev libzip-dev
+  libexif-dev libjpeg-dev libpng-dev libstb-dev libwebp-dev libyaml-dev libzip-dev zlib1g-dev
   libmicrohttpd-dev libpcre2-dev libutf8proc-dev
   openssh-client openssh-server
   libgmock-dev libgtest-dev librapidcheck-dev

@@ -17,8 +17,8 @@ struct Image {
   const uint8_t* at(int x, int y) const { return &pixels[(static_cast<size_t>(y) * width + x) * kChannels]; }
 };
 
-// JPEG or PNG, whatever the file is called. It is turned upright as its EXIF data says, and any alpha is dropped.
-Image decode_image(Bytes file);
+// Fails for a size beyond the limit.
+Image blank_image(int64_t width, int64_t height);
 
 void write_png(const Path& path, const Image& image);
 

@@ -1,9 +1,12 @@
 #include "compiler/formats/input_list.h"
 
 #include <algorithm>
+#include <deque>
 #include <map>
 #include <optional>
+#include <set>
 
+#include "compiler/formats/image_file.h"
 #include "compiler/formats/text_file.h"
 #include "runtime/base/error.h"
 #include "runtime/base/log.h"
@@ -16,24 +19,66 @@ using Kind = SampleFiles::Kind;
 
 std::optional<Kind> kind_of(const Path& path) {
   static const std::map<std::string, Kind> kinds = {
-      {".jpg", Kind::kImage}, {".jpeg", Kind::kImage}, {".png", Kind::kImage}, {".npy", Kind::kNpy},
-      {".npz", Kind::kNpz},   {".raw", Kind::kRaw},    {".bin", Kind::kRaw}};
+      {".npy", Kind::kNpy}, {".npz", Kind::kNpz}, {".raw", Kind::kRaw}, {".bin", Kind::kRaw}};
+  if (image_format_of(path) != nullptr) return Kind::kImage;
   const auto found = kinds.find(lowercase(path.extension().string()));
   return found != kinds.end() ? std::optional(found->second) : std::nullopt;
 }
 
+// A link to a folder above itself is a loop, and would take in all that lies beside it too.
+bool leads_up(const Path& link, const Path& target) {
+  const Path parent = fs::canonical(link.parent_path());
+  return std::ranges::mismatch(target, parent).in1 == target.end();
+}
+
+// In order of name. What links lead to is taken once, since a sample that counted twice could both calibrate and be
+// held out. Links wait until the rest is listed, so that a file keeps its own name if it can.
+std::set<Path> files_below(const Path& folder) {
+  std::set<Path> files;
+  std::set<Path> seen;
+  std::set<Path> repeats;
+  for (std::deque<Path> waiting{folder}; !waiting.empty();) {
+    const Path path = std::move(waiting.front());
+    waiting.pop_front();
+    std::error_code broken;  // such a link counts as a file, which is then named
+    const Path target = fs::canonical(path, broken);
+    const bool is_folder = !broken && fs::is_directory(target);
+    const bool counts_once = is_folder || (!broken && kind_of(path));
+    if (counts_once && (!seen.insert(target).second || (path != folder && leads_up(path, target)))) {
+      repeats.insert(path);
+    } else if (!is_folder) {
+      files.insert(path);
+    } else {
+      for (const fs::directory_entry& entry : std::set(fs::directory_iterator(path), fs::directory_iterator())) {
+        if (entry.path().filename().string().starts_with('.')) continue;  // such as macOS's ._photo.jpg
+        waiting.insert(entry.is_symlink() ? waiting.end() : waiting.begin(), entry.path());
+      }
+    }
+  }
+  if (!repeats.empty()) {
+    log::note("passing over {} that would be read twice or in a loop, such as {}", plural(repeats.size(), "path"),
+              repeats.begin()->string());
+  }
+  return files;
+}
+
 std::vector<Path> list_folder(const Path& folder) {
-  constexpr std::string_view kWanted = ".jpeg, .jpg, .npy, .npz, .png";
+  constexpr std::string_view kWanted = "JPEG, PNG, WebP, BMP, .npy, .npz";
   std::vector<Path> samples;
   std::vector<Path> raw;
   std::vector<Path> others;
-  for (auto entry = fs::recursive_directory_iterator(folder); entry != fs::end(entry); ++entry) {
-    if (entry->path().filename().string().starts_with('.')) {
-      entry.disable_recursion_pending();  // hidden files, such as macOS's ._photo.jpg, are never samples
-    } else if (!entry->is_directory()) {
-      const std::optional<Kind> kind = kind_of(entry->path());
-      (!kind ? others : kind == Kind::kRaw ? raw : samples).push_back(entry->path());
+  std::map<std::string_view, std::vector<Path>> unread_images;
+  for (const Path& file : files_below(folder)) {
+    const std::optional<Kind> kind = kind_of(file);
+    if (const ImageFormat* format = image_format_of(file); format != nullptr && format->decode == nullptr) {
+      unread_images[format->name].push_back(file);
+    } else {
+      (!kind ? others : kind == Kind::kRaw ? raw : samples).push_back(file);
     }
+  }
+  for (const auto& [format, files] : unread_images) {
+    log::note("passing over {} in {}, such as {}; convert such images to JPEG or PNG",
+              plural(files.size(), formatted("{} image", format)), folder.string(), files.front().filename().string());
   }
   // Raw files often lie beside the photographs that they were made from.
   std::ranges::move(raw, std::back_inserter(samples.empty() ? samples : others));
@@ -42,7 +87,6 @@ std::vector<Path> list_folder(const Path& folder) {
     log::note("passing over {} in {} that {} not {}, such as {}", plural(others.size(), "file"), folder.string(),
               others.size() == 1 ? "is" : "are", kWanted, std::ranges::min(others).filename().string());
   }
-  std::ranges::sort(samples);
   return samples;
 }
 
@@ -112,7 +156,7 @@ std::vector<SampleFiles> list_samples(const std::vector<Path>& paths) {
 }
 
 std::vector<SampleFiles> read_input_list(const Path& list) {
-  const std::vector<std::string> lines = read_lines(list);
+  const std::vector<std::string> lines = lines_of(read_text(list));
   std::vector<SampleFiles> samples;
   for (size_t i = 0; i < lines.size(); ++i) {
     // Those two mark qnn-net-run's headers, which choose its outputs.

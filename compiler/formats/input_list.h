@@ -21,7 +21,8 @@ struct SampleFiles {
   std::string name() const;
 };
 
-// A folder stands for the images and arrays in and below it, in order of name. Fails if it has none.
+// A folder stands for the images and arrays in and below it, in order of name, and each once however many links
+// lead to it. Fails if it has none.
 std::vector<SampleFiles> list_samples(const std::vector<Path>& paths);
 
 // As qnn-net-run and ExecuTorch's runner take it: a line for each inference, of `path` or `name:=path`.

@@ -4,6 +4,7 @@
 #include <set>
 #include <utility>
 
+#include "compiler/formats/image_file.h"
 #include "compiler/formats/zip.h"
 #include "runtime/base/arrays.h"
 #include "runtime/base/error.h"

@@ -8,7 +8,6 @@
 namespace hexane {
 
 std::string read_text(const Path& path) {
-  constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
   const MappedFile file(path);
   std::string_view saved = file.text();
   if (saved.find('\0') != saved.npos) fail("{} is not UTF-8 text; save it as that", path.string());
@@ -26,22 +25,19 @@ std::string read_text(const Path& path) {
   return text;
 }
 
-std::vector<std::string> read_lines(const Path& path) {
-  const std::string whole = read_text(path);
-  std::vector<std::string> lines;
-  for (std::string_view text = whole; !text.empty();) {
-    std::string_view line = text.substr(0, text.find('\n'));
-    text.remove_prefix(std::min(text.size(), line.size() + 1));
-    line = line.substr(0, line.find_last_not_of(" \t") + 1);
-    lines.emplace_back(line.substr(std::min(line.size(), line.find_first_not_of(" \t"))));
-  }
-  return lines;
+std::string without_blanks(std::string_view text) {
+  text = text.substr(0, text.find_last_not_of(" \t") + 1);
+  return std::string(text.substr(std::min(text.size(), text.find_first_not_of(" \t"))));
 }
 
-std::vector<std::string> read_labels(const Path& path) {
-  std::vector<std::string> labels = read_lines(path);
-  std::erase(labels, "");
-  return labels;
+std::vector<std::string> lines_of(std::string_view text) {
+  std::vector<std::string> lines;
+  while (!text.empty()) {
+    std::string_view line = text.substr(0, text.find('\n'));
+    text.remove_prefix(std::min(text.size(), line.size() + 1));
+    lines.push_back(without_blanks(line));
+  }
+  return lines;
 }
 
 std::string printable(std::string_view text) {

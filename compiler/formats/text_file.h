@@ -8,14 +8,16 @@
 
 namespace hexane {
 
+constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
+
 // UTF-8 text, without a byte order mark, and with line ends of any kind as line feeds.
 std::string read_text(const Path& path);
 
-// Of UTF-8 text, without their ends and the blanks around them.
-std::vector<std::string> read_lines(const Path& path);
+// Without the spaces and tabs around it.
+std::string without_blanks(std::string_view text);
 
-// A line for each class. Empty lines are passed over.
-std::vector<std::string> read_labels(const Path& path);
+// Without their line feeds and the blanks around them.
+std::vector<std::string> lines_of(std::string_view text);
 
 // Text from a file, short and plain enough for a message.
 std::string printable(std::string_view text);

@@ -9,8 +9,7 @@
 namespace hexane {
 
 bool read_zip(Bytes file, const std::function<bool(std::string_view name, Bytes start)>& is_wanted,
-              const std::function<void(std::string_view name, Bytes contents)>& visit) {
-  constexpr uint64_t kMaxBytes = uint64_t{4} << 30;
+              const std::function<void(std::string_view name, Bytes contents)>& visit, uint64_t max_bytes) {
   zip_source_t* source = zip_source_buffer_create(file.data(), file.size(), 0, nullptr);
   const std::unique_ptr<zip_t, void (*)(zip_t*)> archive(zip_open_from_source(source, ZIP_RDONLY, nullptr),
                                                          zip_discard);
@@ -19,7 +18,7 @@ bool read_zip(Bytes file, const std::function<bool(std::string_view name, Bytes 
     return false;
   }
 
-  uint64_t room = kMaxBytes;
+  uint64_t room = max_bytes;
   for (zip_stat_t entry{}; zip_stat_index(archive.get(), entry.index, 0, &entry) == 0; ++entry.index) {
     const std::unique_ptr<zip_file_t, int (*)(zip_file_t*)> member(zip_fopen_index(archive.get(), entry.index, 0),
                                                                    zip_fclose);
@@ -30,7 +29,7 @@ bool read_zip(Bytes file, const std::function<bool(std::string_view name, Bytes 
     const size_t peeked = std::min<uint64_t>(start.size(), entry.size);
     const bool starts = read(start.data(), peeked);
     if (!is_wanted(entry.name, Bytes(start).first(starts ? peeked : 0))) continue;
-    if (entry.size > room) fail("it unpacks to more than the limit of {}", format_bytes(kMaxBytes));
+    if (entry.size > room) fail("it unpacks to more than the limit of {}", format_bytes(max_bytes));
     room -= entry.size;
     // Left uninitialised, so that a false size costs no memory. Asking for a byte more makes libzip check the CRC.
     const auto bytes = std::make_unique_for_overwrite<uint8_t[]>(entry.size + 1);

@@ -1,22 +1,11 @@
 #include "compiler/pipeline/header.h"
 
+#include "compiler/pipeline/classes.h"
 #include "compiler/pipeline/results.h"
-#include "runtime/base/error.h"
 #include "runtime/base/log.h"
 
 namespace hexane {
 namespace {
-
-void check_labels(const std::vector<std::string>& labels, const Path& file, const std::vector<TensorSpec>& outputs) {
-  const auto has_such_an_axis = [&](const TensorSpec& output) {
-    // Class indices do not show how many classes there are, and one channel may tell two apart.
-    return std::ranges::count(output.shape, std::ssize(labels)) > 0 || info(output.type).kind != 'f' ||
-           (labels.size() == 2 && output.shape.size() == 4 && (output.shape[1] == 1 || output.shape[3] == 1));
-  };
-  if (file.empty() || std::ranges::any_of(outputs, has_such_an_axis)) return;
-  fail("{} has {}, but no output has that many classes ({}); it needs one line for each", file.string(),
-       plural(labels.size(), "label"), join(outputs, "; ", [](const TensorSpec& output) { return to_string(output); }));
-}
 
 // An input of bytes takes an image's pixels as they are, so its model does any scaling itself.
 void check_scaling(const CompileOptions& options, const std::vector<TensorSpec>& inputs) {
@@ -35,15 +24,15 @@ void add_method(std::string name, std::span<const TensorSpec> inputs, std::span<
   for (const TensorSpec& spec : outputs) record_spec(spec, append(method.outputs));
 }
 
-void describe_model(const CompileOptions& options, const Request& request, uint64_t source_hash, index::IndexT& index) {
+void describe_model(const CompileOptions& options, const Request& request, uint64_t source_hash, index::IndexT& index,
+                    const Graph* graph) {
   index.generator = "Hexane " HEXANE_VERSION;
   index.source_name = (options.model.has_filename() ? options.model : options.model.parent_path()).filename().string();
   index.source_hash = source_hash;
 
   const std::vector<TensorSpec> outputs = specs_of(index.methods.front()->outputs);
-  check_labels(request.labels, options.labels, outputs);
   check_scaling(options, specs_of(index.methods.front()->inputs));
-  index.labels = request.labels;
+  if (!options.labels.empty()) index.labels = labels_for_outputs(request.labels, options.labels, outputs, graph);
   index.preprocessing = std::make_unique<index::PreprocessingT>();
   index.preprocessing->mean = request.mean;
   index.preprocessing->has_mean = !options.mean.empty();

@@ -7,7 +7,6 @@
 #include "compiler/engines/hvx/compiler.h"
 #include "compiler/engines/qnn/compiler.h"
 #include "compiler/formats/llm/open.h"
-#include "compiler/formats/text_file.h"
 #include "dsp/wire/decoder.h"
 #include "runtime/base/error.h"
 #include "runtime/base/log.h"

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "compiler/engines/engine.h"
+#include "compiler/formats/labels.h"
 #include "compiler/formats/onnx/onnx.h"
 
 namespace hexane {
@@ -68,7 +69,7 @@ struct Request {
   std::vector<float> mean;
   std::vector<float> std;
   std::optional<index::ImageFit> fit;
-  std::vector<std::string> labels;
+  Labels labels;
   std::vector<TensorSpec> graph_inputs;
   std::vector<TensorSpec> graph_outputs;
 

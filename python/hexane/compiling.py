@@ -1,5 +1,6 @@
 """Compiling takes the command's own grammar, so every flag is a keyword here."""
 
+import json
 import os
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -67,8 +68,8 @@ def compile(
     example, package = as_batch(example_inputs), Package()
     with tempfile.TemporaryDirectory(prefix="hexane-") as folder, closing(Bar()) as bar, logged():
         if isinstance(labels := flags.get("labels"), list | tuple):
-            flags["labels"] = file = Path(folder, "labels.txt")
-            file.write_text("\n".join(map(str, labels)), encoding="utf-8")
+            flags["labels"] = file = Path(folder, "labels.json")
+            file.write_text(json.dumps([str(label) for label in labels]))
         options = {"soc": soc, "engine": engine, "quant": quant, "output": package, **flags}
         words = [f"--{name.replace('_', '-')}={value}" for name in options for value in values_of(name, options[name])]
 

@@ -1,6 +1,7 @@
 """Seed libFuzzer's corpora with files of our own making, and run each target. Findings are left in build/fuzz."""
 
 import argparse
+import gzip
 import io
 import json
 import os
@@ -14,10 +15,12 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 from decoders import CHATML, Decoder
 from harness import BUILD, FOREIGN, Net, small_cnn
 from test_aimet import BLOCKS, document, network
+from test_labels import FORMS
 from test_quantised import blockwise
 from test_tokenizer import EXPRESSIONS, TURNS
 
@@ -33,6 +36,22 @@ def apk(*members):
     with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
         for number, member in enumerate(members):
             archive.writestr(f"assets/{number}", member)
+    return file.getvalue()
+
+
+def images():
+    exif = Image.Exif()
+    exif[0x112] = 6
+    kinds = [("JPEG", "RGB", {}), ("JPEG", "CMYK", {"progressive": True}), ("PNG", "P", {}), ("WEBP", "RGB", {})]
+    for kind, mode, options in [*kinds, ("WEBP", "RGBA", {"lossless": True}), ("BMP", "RGB", {}), ("BMP", "1", {})]:
+        Image.linear_gradient("L").resize((9, 7)).convert(mode).save(file := io.BytesIO(), kind, exif=exif, **options)
+        yield file.getvalue()
+
+
+def bug_report(log):
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+        archive.writestr("main_entry.txt", "bugreport.txt")
+        archive.writestr("bugreport.txt", log)
     return file.getvalue()
 
 
@@ -89,7 +108,10 @@ def seeds(folder):
         "foreign": [pte(folder), apk(pte(folder), skel[:64]), skel[:64]]
         + [path.read_bytes() for path in FOREIGN.glob("*") if path.stat().st_size < 100_000],
         "gguf": [read("a.gguf")],
-        "lines": [b"g" + log, b"mXXH3_0123456789abcdef  a b\n", b"l\xef\xbb\xbfcat\r\ndog", b"i# a\nx:=input input\n"],
+        "image": list(images()),
+        "labels": [(parser + text).encode() for text in FORMS.values() for parser in "dlf"],
+        "lines": [b"mXXH3_0123456789abcdef  a b\n", b"i\xef\xbb\xbf# a\r\nx:=input input\n"],
+        "log": [log, gzip.compress(log), bug_report(log)],
         "message": [struct.pack("<IIQQ", tag, 0, 8 + len(tensor), 1) + tensor for tag in (3, 4)],
         "npy": [npy(np.ones((2, 3), kind, order=order)) for kind in ("<f4", ">i8", "<f2", "?") for order in "CF"],
         "onnx": [

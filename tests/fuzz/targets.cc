@@ -6,9 +6,12 @@
 
 #include "compiler/formats/encodings.h"
 #include "compiler/formats/foreign.h"
+#include "compiler/formats/image_file.h"
 #include "compiler/formats/input_list.h"
+#include "compiler/formats/labels.h"
 #include "compiler/formats/llm/open.h"
 #include "compiler/formats/llm/vocabulary.h"
+#include "compiler/formats/log_file.h"
 #include "compiler/formats/onnx/onnx.h"
 #include "compiler/formats/precompiled.h"
 #include "compiler/formats/text_file.h"
@@ -128,10 +131,20 @@ void fuzz_message(Bytes bytes) {
 // Those that read lines. The list's paths are kept inside its folder.
 void fuzz_lines(Bytes bytes) {
   const int which = take<uint8_t>(bytes);
-  if (which == 'g') device::explain_log(as_text(bytes));
   if (which == 'm') device::parse_manifest(as_text(bytes));
-  if (which == 'l') read_labels(saved(bytes));
   if (which == 'i' && as_text(bytes).find_first_of("/\\") == std::string_view::npos) read_input_list(saved(bytes));
+}
+
+// The parsers come first by themselves, as for encodings.
+void fuzz_labels(Bytes bytes) {
+  const int which = take<uint8_t>(bytes);
+  if (which == 'd') labels_of_document(as_text(bytes));
+  if (which == 'l') labels_of_lines(lines_of(as_text(bytes)));
+  if (which == 'f') read_labels(saved(bytes));
+}
+
+void fuzz_log(Bytes bytes) {
+  read_log(saved(bytes), [](std::string_view, std::string_view log) { device::explain_log(log); });
 }
 
 void fuzz_socs(Bytes bytes) {
@@ -145,7 +158,10 @@ const std::map<std::string, void (*)(Bytes)>& targets() {
       {"encodings", fuzz_encodings},
       {"foreign", fuzz_foreign},
       {"gguf", [](Bytes bytes) { use_vocabulary(read_weights(saved(bytes, "model.gguf"))->vocabulary()); }},
+      {"image", [](Bytes bytes) { decode_image(bytes); }},
+      {"labels", fuzz_labels},
       {"lines", fuzz_lines},
+      {"log", fuzz_log},
       {"message", fuzz_message},
       {"npy", [](Bytes bytes) { parse_npy(bytes); }},
       {"onnx", [](Bytes bytes) { import_model(saved(bytes)); }},

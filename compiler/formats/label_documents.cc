@@ -1,0 +1,87 @@
+// Labels in JSON, YAML or a Python literal.
+#include <algorithm>
+
+#include "compiler/formats/labels.h"
+#include "compiler/formats/text_file.h"
+#include "compiler/formats/yaml.h"
+#include "runtime/base/error.h"
+
+namespace hexane {
+namespace {
+
+using NodeKind = YamlNode::Kind;
+
+const YamlNode* find_any(const YamlNode& node, std::initializer_list<std::string_view> keys) {
+  for (const std::string_view key : keys) {
+    if (const YamlNode* value = node.find(key)) return value;
+  }
+  return nullptr;
+}
+
+// A name, a synset with its name, or a record with one.
+std::string label_in(const YamlNode& node) {
+  if (node.kind == NodeKind::kList && node.values.size() == 2 && node.values[0].text.starts_with('n') &&
+      node.values[0].text.size() == 9 && class_number(node.values[0].text.substr(3))) {
+    return label_in(node.values[1]);
+  }
+  if (const YamlNode* name = find_any(node, {"display_name", "name", "label"})) return label_in(*name);
+  if (node.kind != NodeKind::kScalar) fail("line {} has a list or a map where a class's name should be", node.line);
+  const bool is_bare = node.quotes == YamlNode::Quotes::kNone;
+  // u'name', a tuple, or an escape between single quotes.
+  if (is_bare ? node.text.starts_with('(') || node.text.starts_with("u'") || node.text.starts_with("b'")
+              : node.quotes == YamlNode::Quotes::kSingle && node.text.find('\\') != node.text.npos) {
+    fail("line {} has {}, which Python and YAML read differently; save the labels with json.dump", node.line,
+         printable(node.text));
+  }
+  return is_bare && node.text == "null" ? "" : node.text;
+}
+
+size_t number_in(const YamlNode& node) {
+  const std::optional<size_t> number = class_number(node.text);
+  if (!number)
+    fail("line {} has '{}' for a class's number, which must be from 0 to 999999", node.line, printable(node.text));
+  return *number;
+}
+
+Labels labels_of_list(const YamlNode& list) {
+  std::vector<NumberedLabel> entries;
+  for (const YamlNode& item : list.values) {
+    const YamlNode* number = find_any(item, {"index", "id"});
+    entries.push_back({number != nullptr ? number_in(*number) : entries.size(), label_in(item)});
+  }
+  return labels_by_number(entries);
+}
+
+Labels labels_of_map(const YamlNode& map) {
+  const auto is_number = [](const YamlNode& node) { return class_number(node.text).has_value(); };
+  const auto is_bare = [](const YamlNode& node) { return node.quotes == YamlNode::Quotes::kNone; };
+  // The names may be digits, as the folders of a data set often are. Then the numbers are what is not in quotes.
+  const bool is_by_name = std::ranges::all_of(map.values, is_number) &&
+                          (!std::ranges::all_of(map.keys, is_number) ||
+                           (std::ranges::all_of(map.values, is_bare) && std::ranges::none_of(map.keys, is_bare)));
+  if (!is_by_name && std::ranges::none_of(map.keys, is_number)) {
+    fail("its map starts with '{}'; it must be from numbers to names or back, or have them in `id2label` or `names`",
+         printable(map.keys.front().text));
+  }
+  std::vector<NumberedLabel> entries;
+  entries.reserve(map.keys.size());
+  for (size_t i = 0; i < map.keys.size(); ++i) {
+    entries.push_back(
+        {number_in((is_by_name ? map.values : map.keys)[i]), label_in((is_by_name ? map.keys : map.values)[i])});
+  }
+  return labels_by_number(entries);
+}
+
+}  // namespace
+
+Labels labels_of_document(std::string_view text) {
+  const YamlNode root = parse_yaml(text);
+  const YamlNode* labels = &root;
+  for (const char* key : {"id2label", "names", "labels", "classes", "categories", "label2id"}) {
+    const YamlNode* value = root.find(key);
+    if (labels == &root && value != nullptr && value->kind != NodeKind::kScalar) labels = value;
+  }
+  return labels->kind == NodeKind::kMap ? labels_of_map(*labels) : labels_of_list(*labels);
+}
+
+}  // namespace hexane

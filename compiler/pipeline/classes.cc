@@ -1,0 +1,83 @@
+#include "compiler/pipeline/classes.h"
+
+#include <ranges>
+#include <set>
+
+#include "compiler/formats/text_file.h"
+#include "compiler/pipeline/results.h"
+#include "runtime/base/error.h"
+#include "runtime/base/log.h"
+
+namespace hexane {
+namespace {
+
+// How many an ArgMax or its like chose among, if this value holds its indices.
+std::optional<int64_t> choices_behind(const Graph& graph, ValueId value) {
+  static const std::set<std::string> keep_indices = {"Cast",   "Expand", "Flatten", "Gather",    "Identity", "Reshape",
+                                                     "Resize", "Slice",  "Squeeze", "Transpose", "Unsqueeze"};
+  for (const Node& node : graph.nodes | std::views::reverse) {
+    if (node.inputs.empty() || std::ranges::count(node.outputs, value) == 0) continue;
+    const std::string type = node.type();
+    if (type == "ArgMax" || type == "ArgMin" || (type == "TopK" && node.onnx_output(1) == value)) {
+      const Shape& shape = graph.values[node.inputs[0]].shape;
+      const int64_t axis = std::get<ops::Onnx>(node.op).integer("axis", type == "TopK" ? -1 : 0);
+      return shape.at(axis < 0 ? axis + std::ssize(shape) : axis);
+    }
+    if (!keep_indices.contains(type)) break;
+    value = node.inputs[0];
+  }
+  return std::nullopt;
+}
+
+// The classes of scores may lie along any axis, and a map's one channel may tell two apart.
+std::set<int64_t> class_counts(const TensorSpec& scores) {
+  std::set<int64_t> counts(scores.shape.begin(), scores.shape.end());
+  if (is_class_vector(scores)) counts.erase(1);
+  if (scores.shape.size() == 4 && (scores.shape[1] == 1 || scores.shape[3] == 1) && !is_class_vector(scores))
+    counts.insert(2);
+  return counts;
+}
+
+std::string summary_of(const std::vector<std::string>& names) {
+  const size_t named = names.size() - std::ranges::count(names, "");
+  if (named < names.size()) return formatted("{}, for classes up to {}", plural(named, "label"), names.size() - 1);
+  return formatted("{}, from '{}' to '{}'", plural(named, "label"), printable(names.front()), printable(names.back()));
+}
+
+}  // namespace
+
+std::vector<std::string> labels_for_outputs(const Labels& labels, const Path& file, std::span<const TensorSpec> outputs,
+                                            const Graph* graph) {
+  std::set<int64_t> counts;
+  std::vector<std::string> described;
+  const TensorSpec* opaque = nullptr;  // it may hold the indices of any number of classes
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const std::optional<int64_t> choices = graph != nullptr ? choices_behind(*graph, graph->outputs[i]) : std::nullopt;
+    counts.merge(choices ? std::set{*choices} : class_counts(outputs[i]));
+    described.push_back(to_string(outputs[i]) + (choices ? formatted(", which chooses among {}", *choices) : ""));
+    if (!choices && info(outputs[i].type).kind != 'f') opaque = &outputs[i];
+  }
+
+  if (counts.contains(std::ssize(labels.names))) return labels.names;
+  if (!labels.alternative.empty() && counts.contains(std::ssize(labels.alternative))) {
+    log::note("{} fits the model if {}, so it is read so", file.string(), labels.supposition);
+    return labels.alternative;
+  }
+  if (opaque == nullptr) {
+    fail(
+        "{} has {}, but no output has that many classes ({}); it needs one name for each. Lines that start with '# ' "
+        "are comments if the first does, and any other header counts as a label",
+        file.string(), summary_of(labels.names), join(described, "; "));
+  }
+  if (!labels.alternative.empty()) {
+    fail(
+        "the output '{}' does not show how many classes there are, and so whether, in {}, {}; give a JSON list with a "
+        "name for each class from 0",
+        opaque->name, file.string(), labels.supposition);
+  }
+  log::note("{} has {}; the output '{}' does not show how many classes there are, so that is not checked",
+            file.string(), summary_of(labels.names), opaque->name);
+  return labels.names;
+}
+
+}  // namespace hexane
