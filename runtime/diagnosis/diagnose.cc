@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <cctype>
 
 #include "runtime/base/text.h"
@@ -45,10 +46,43 @@ bool shows(const std::string& line, const Failure& failure, bool by_code) {
   });
 }
 
+// A line that shows any failure has one of these in it. They dismiss most of a bug report's millions of lines quickly.
+std::vector<std::string> find_clues() {
+  std::vector<std::string> clues;
+  for (const Failure& failure : known_failures()) {
+    for (const std::vector<std::string_view>& phrases : failure.signs) {
+      const std::string_view phrase = std::ranges::max(phrases, {}, &std::string_view::size);
+      if (std::isdigit(static_cast<unsigned char>(phrase.front())) == 0) {
+        clues.push_back(lowercase(phrase.substr(phrase.starts_with('*') ? 1 : 0)));
+        continue;
+      }
+      const uint32_t code = std::stoul(std::string(phrase), nullptr, 0);
+      clues.insert(clues.end(), {formatted("{:#x}", code), formatted("{:#010x}", code), std::to_string(code),
+                                 std::to_string(static_cast<int32_t>(code))});
+    }
+  }
+  return clues;
+}
+
+bool has_clue(std::string_view line) {
+  static const auto by_first_byte = [] {
+    std::array<std::vector<std::string>, 256> table;
+    for (std::string& clue : find_clues()) table[static_cast<unsigned char>(clue[0])].push_back(std::move(clue));
+    return table;
+  }();
+  for (; line.size() > 1; line.remove_prefix(1)) {
+    for (const std::string& clue : by_first_byte[static_cast<unsigned char>(line[0])]) {
+      if (clue[1] == line[1] && line.starts_with(clue)) return true;
+    }
+  }
+  return false;
+}
+
 }  // namespace
 
 const Failure* failure_in(std::string_view text, bool by_code) {
   const std::string line = lowercase(text);
+  if (!has_clue(line)) return nullptr;
   const auto found =
       std::ranges::find_if(known_failures(), [&](const Failure& failure) { return shows(line, failure, by_code); });
   return found != known_failures().end() ? &*found : nullptr;
