@@ -77,7 +77,7 @@ PackageWriter build(const OnnxModel& model, const CompileOptions& options, const
 
   PackageWriter start;
   describe_methods(options, request, methods, start.index());
-  describe_model(options, request, model.hash(), start.index());
+  describe_model(options, request, model.hash(), start.index(), &methods.front());
   record_input_statistics(files, start.index());
   const CalibrationSet samples(options, *start.index().preprocessing, files, methods);
   return compile_targets(model, methods, samples, options, request, socs, cache, start);
