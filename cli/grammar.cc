@@ -95,7 +95,7 @@ void add_options(CLI::App& command, CompileArguments& options) {
   option(command, "--std", options.std, "R,G,B", "What images are then divided by")->delimiter(',');
   option(command, "--fit", options.fit, "crop|stretch",
          "How an image gets the input's size; by default classifiers crop");
-  option(command, "--labels", options.labels, "FILE", "The classes' names, one to a line");
+  option(command, "--labels", options.labels, "FILE", "The classes' names: lines, CSV, JSON or YAML");
   command.add_flag(spellings("--no-fallback"), options.no_fallback, "Fail if the NPU cannot run a node");
   option(command, "--model-mode", options.mode, "MODE", "Language models: kv, hybrid (the default) or lookahead");
   option(command, "--prefill-ar-len", options.prefill_tokens, "N", "Tokens of a prompt in one step; by default 128");

@@ -3,8 +3,8 @@
 #include <set>
 
 #include "compiler/formats/text_file.h"
+#include "runtime/base/utf8.h"
 #include "runtime/diagnosis/failures.h"
-#include "runtime/llm/utf8.h"
 
 namespace hexane::device {
 namespace {
@@ -37,9 +37,8 @@ void check_is_text(std::string_view log, bool must_be_utf8) {
   constexpr size_t kBytesPerStray = 50;
   size_t strays = 0;
   for (std::string_view rest = log; !rest.empty();) {
-    const auto [code, size] = llm::first_character(rest);
-    strays +=
-        (code < ' ' && (code < '\a' || code > '\r') && code != '\x1b') || (must_be_utf8 && code >= llm::kStrayByte);
+    const auto [code, size] = first_character(rest);
+    strays += (code < ' ' && (code < '\a' || code > '\r') && code != '\x1b') || (must_be_utf8 && code >= kStrayByte);
     rest.remove_prefix(size);
   }
   if (strays * kBytesPerStray > log.size())

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "runtime/base/error.h"
-#include "runtime/llm/utf8.h"
+#include "runtime/base/utf8.h"
 
 namespace hexane {
 
@@ -12,8 +12,8 @@ std::string read_text(const Path& path) {
   std::string_view saved = file.text();
   if (saved.find('\0') != saved.npos) fail("{} is not UTF-8 text; save it as that", path.string());
   if (saved.starts_with(kByteOrderMark)) saved.remove_prefix(kByteOrderMark.size());
-  for (std::string_view rest = saved; !rest.empty(); rest.remove_prefix(llm::first_character(rest).size)) {
-    if (llm::first_character(rest).code < llm::kStrayByte) continue;
+  for (std::string_view rest = saved; !rest.empty(); rest.remove_prefix(first_character(rest).size)) {
+    if (first_character(rest).code < kStrayByte) continue;
     fail("line {} of {} is not UTF-8 text; save it as that",
          1 + std::ranges::count(saved.substr(0, saved.size() - rest.size()), '\n'), path.string());
   }

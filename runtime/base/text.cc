@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <cctype>
 
-#include "runtime/llm/utf8.h"
+#include "runtime/base/utf8.h"
 
 namespace hexane {
 
@@ -21,8 +21,8 @@ std::string lowercase(std::string_view text) {
 std::string replace_controls(std::string_view text, char replacement, std::string_view kept) {
   std::string result;
   while (!text.empty()) {
-    const auto [character, size] = llm::first_character(text);
-    const char32_t code = character % llm::kStrayByte;  // a terminal of 8 bits obeys a lone byte
+    const auto [character, size] = first_character(text);
+    const char32_t code = character % kStrayByte;  // a terminal of 8 bits obeys a lone byte
     const bool is_control = code < ' ' || (code >= 0x7f && code < 0xa0) || code == 0x2028 || code == 0x2029;
     result += is_control && kept.find(text[0]) == kept.npos ? std::string_view(&replacement, 1) : text.substr(0, size);
     text.remove_prefix(size);

@@ -5,7 +5,7 @@
 #include <queue>
 
 #include "runtime/base/error.h"
-#include "runtime/llm/utf8.h"
+#include "runtime/base/utf8.h"
 
 namespace hexane::llm {
 namespace {

@@ -4,7 +4,7 @@
 #include <thread>
 
 #include "runtime/base/error.h"
-#include "runtime/llm/utf8.h"
+#include "runtime/base/utf8.h"
 
 namespace hexane::llm {
 namespace {

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "runtime/llm/utf8.h"
+#include "runtime/base/utf8.h"
 
 namespace hexane::llm::jinja {
 

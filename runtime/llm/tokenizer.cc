@@ -3,11 +3,12 @@
 #include <algorithm>
 
 #include "runtime/base/error.h"
+#include "runtime/base/utf8.h"
 #include "runtime/llm/bpe.h"
 #include "runtime/llm/nfc.h"
 #include "runtime/llm/pattern.h"
+#include "runtime/llm/space_mark.h"
 #include "runtime/llm/template.h"
-#include "runtime/llm/utf8.h"
 
 namespace hexane::llm {
 namespace {

@@ -144,6 +144,7 @@ void drop_copies(StoredModel& model) {
 }  // namespace
 
 void check_config(const Path& folder) {
+  refuse_adapter(folder);
   const json values = read_object(folder, kConfigFile);
   within(kConfigFile, [&] { model_of_config(Settings(values)); });
 }

@@ -35,13 +35,6 @@ std::string trimmed(std::string_view text) {
   return start == text.npos ? "" : std::string(text.substr(start, text.find_last_not_of(" \t\r\n") + 1 - start));
 }
 
-// A model may lack any of these, but each changes the result if it is there.
-std::set<std::string> optional_files() {
-  std::set<std::string> names(kOptionalFiles.begin(), kOptionalFiles.end());
-  names.insert("adapter_config.json");
-  return names;
-}
-
 // Fills a snapshot of the standard cache. The first file settles the commit, so that all are of that one.
 class Download {
  public:
@@ -73,7 +66,7 @@ class Download {
 // The weights come last: a model that cannot run costs little, and a snapshot that has them all is whole.
 void download_folder(Download& download) {
   download.require(kConfigFile, "check the name, or for GGUF give OWNER/NAME/FILE.gguf");
-  for (const std::string& name : optional_files()) download.fetch(name);
+  for (const char* name : kOptionalFiles) download.fetch(name);
   check_config(download.snapshot());
   download.require(kTokenizerFile, "save the model's tokenizer with `transformers`, and give the folder");
   if (download.fetch(kWeightsFile)) return;
@@ -118,7 +111,7 @@ bool is_offline() {
 // Another program may have cached only the files that it needs. Those that the hub is known to lack are in .no_exist.
 void complete(const std::string& repository, const Path& snapshot, const Progress& progress) {
   const Path absent = snapshot.parent_path().parent_path() / ".no_exist" / snapshot.filename();
-  std::set<std::string> unknown = optional_files();
+  std::set<std::string> unknown(kOptionalFiles.begin(), kOptionalFiles.end());
   std::erase_if(unknown, [&](const std::string& name) { return is_there(snapshot / name) || is_there(absent / name); });
   if (unknown.empty()) return;
   try {

@@ -7,8 +7,9 @@
 #include "compiler/formats/llm/vocabulary_writer.h"
 #include "compiler/formats/text_file.h"
 #include "runtime/base/error.h"
+#include "runtime/base/utf8.h"
 #include "runtime/llm/bpe.h"
-#include "runtime/llm/utf8.h"
+#include "runtime/llm/space_mark.h"
 
 namespace hexane {
 namespace {

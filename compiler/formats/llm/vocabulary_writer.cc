@@ -11,8 +11,9 @@
 
 #include "runtime/base/error.h"
 #include "runtime/base/log.h"
+#include "runtime/base/utf8.h"
 #include "runtime/llm/bpe.h"
-#include "runtime/llm/utf8.h"
+#include "runtime/llm/space_mark.h"
 
 namespace hexane {
 namespace {
@@ -25,7 +26,7 @@ constexpr size_t kMaxTokenBytes = 4096;
 std::optional<std::string> bytes_spelt(std::string_view spelling) {
   std::string bytes;
   while (!spelling.empty()) {
-    const auto [code, size] = llm::first_character(spelling);
+    const auto [code, size] = first_character(spelling);
     spelling.remove_prefix(size);
     const bool printable = (code > ' ' && code < 0x7f) || (code > 0xa0 && code < 0x100 && code != 0xad);
     if (!printable && (code < 0x100 || code > 0x143)) return std::nullopt;
@@ -185,7 +186,7 @@ class Writer {
       texts_[id] = bytes.value_or(spelling);
     } else {
       texts_[id] = llm::marks_to_spaces(spelling);
-      if (llm::first_character(spelling).size == spelling.size() && spelling != " ") characters_.push_back(id);
+      if (first_character(spelling).size == spelling.size() && spelling != " ") characters_.push_back(id);
     }
   }
 
@@ -256,7 +257,7 @@ std::optional<llm::Token> turn_end(const llm::Tokenizer& tokenizer, const Tokeni
   }
   const size_t at = prompt.rfind(kAnswer);
   if (at == prompt.npos) return std::nullopt;
-  const std::string_view after = llm::strip_left(std::string_view(prompt).substr(at + kAnswer.size()), llm::is_space);
+  const std::string_view after = strip_left(std::string_view(prompt).substr(at + kAnswer.size()), is_space);
   for (const auto& [id, token] : description.added) {
     if (token.special && after.starts_with(token.content)) return id;
   }

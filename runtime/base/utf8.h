@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-namespace hexane::llm {
+namespace hexane {
 
 // Such a byte's code is this plus its value.
 constexpr char32_t kStrayByte = 0x110000;
@@ -62,15 +62,4 @@ std::string_view strip_right(std::string_view text, auto unwanted) {
   return text;
 }
 
-// What SentencePiece writes for a space.
-constexpr std::string_view kSpaceMark = "\xe2\x96\x81";
-
-inline std::string marks_to_spaces(std::string_view text) {
-  std::string result;
-  for (size_t at = 0; (at = text.find(kSpaceMark)) != text.npos; text.remove_prefix(at + kSpaceMark.size())) {
-    result.append(text, 0, at).push_back(' ');
-  }
-  return result.append(text);
-}
-
-}  // namespace hexane::llm
+}  // namespace hexane
