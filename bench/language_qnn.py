@@ -34,7 +34,7 @@ class QnnBench(Bench):
             )
             (entry / "refs").mkdir()
             (entry / "refs/main").write_text(commit)
-            os.environ["HF_HUB_CACHE"] = str(hub)
+            os.environ.update(HF_HUB_CACHE=str(hub), HF_HUB_OFFLINE="1")
         flags = "--engine qnn --model_mode hybrid --prefill_ar_len 128 --max_seq_len 1024 --no-cache"
         return self.package("Qwen/Qwen3-0.6B", *flags.split(), "--quant", RECIPES[chip], soc=chip)
 

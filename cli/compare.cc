@@ -6,7 +6,6 @@
 #include "cli/json.h"
 #include "compiler/compare/decoder.h"
 #include "compiler/compare/page.h"
-#include "runtime/base/output.h"
 
 namespace hexane::cli {
 namespace {
@@ -97,8 +96,7 @@ void print_report(const Report& report) {
 }  // namespace
 
 void compare_layers(const CompareArguments& arguments, bool json) {
-  constexpr FileKind kPage{"a web page", "<!DOCTYPE html>"};
-  if (!arguments.page.empty()) check_output(arguments.page, kPage);
+  if (!arguments.page.empty()) check_output(arguments.page, compare::page_file());
   Session session = device::open_session(arguments.package, arguments.device);
   const compare::Options options{arguments.model, arguments.package, arguments.method, arguments.min_sqnr,
                                  show_progress};
@@ -106,7 +104,8 @@ void compare_layers(const CompareArguments& arguments, bool json) {
                             ? compare::compare_decoder(session, arguments.texts(), options)
                             : compare::compare(session, arguments.samples(), options);
   report_placement(session, session.package().find_method(report.method));
-  if (!arguments.page.empty()) write_output(arguments.page, kPage, std::array{bytes_of(compare::page_of(report))});
+  if (!arguments.page.empty())
+    write_output(arguments.page, compare::page_file(), std::array{bytes_of(compare::page_of(report))});
   if (json) return print_json(report_json(report));
   print_report(report);
 }

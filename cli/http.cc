@@ -6,6 +6,7 @@
 #include <poll.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <cstring>
 #include <list>
 #include <mutex>
@@ -21,10 +22,9 @@ constexpr size_t kMostHeaderBytes = 32 << 10;
 constexpr unsigned kSilentSeconds = 30;
 // A client that is still sending cannot hear a refusal, so up to this much of a body that is not wanted is read anyway.
 constexpr size_t kMostDiscardedBytes = 64 << 20;
-// With more requests than this on their way, the one that has taken longest is dropped.
-constexpr size_t kMostArriving = 128;
-// Room for those, for the longest queue of replies, and for those that are being closed; and under the usual limit of
-// open files.
+// With more than this open, the request that has been longest on its way is dropped, so that a new one always gets in.
+constexpr size_t kMostOpen = 800;
+// With those that are being closed, and under the usual limit of open files.
 constexpr unsigned kMostConnections = 900;
 
 bool is_loopback_ip(const in_addr& address) { return ntohl(address.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET; }
@@ -125,10 +125,11 @@ struct Server::State {
     const std::lock_guard lock(state.mutex);
     if (event == MHD_CONNECTION_NOTIFY_CLOSED) {
       state.arriving.remove(connection);
+      --state.open;
       return;
     }
     state.arriving.push_back(connection);
-    if (state.arriving.size() <= kMostArriving) return;
+    if (++state.open <= kMostOpen || state.arriving.front() == connection) return;
     shutdown(socket_of(state.arriving.front()), SHUT_RDWR);
     state.arriving.pop_front();
   }
@@ -177,6 +178,7 @@ struct Server::State {
   const size_t most_body_bytes;
   const Handlers handlers;
   std::mutex mutex = {};
+  size_t open = 0;
   std::list<MHD_Connection*> arriving = {};  // oldest first
   MHD_Daemon* daemon = nullptr;
 };
@@ -195,7 +197,7 @@ Server::Server(const Address& address, size_t most_body_bytes, Handlers handlers
                                     MHD_OPTION_NOTIFY_COMPLETED, State::on_end, nullptr,
                                     MHD_OPTION_END);
   // clang-format on
-  if (state_->daemon == nullptr) fail("if that is in use, choose another with --port");
+  if (state_->daemon == nullptr) fail("{}; choose another --port or --host", std::strerror(errno));
 }
 
 Server::~Server() { MHD_stop_daemon(state_->daemon); }

@@ -9,7 +9,6 @@
 #include "runtime/base/arrays.h"
 #include "runtime/base/error.h"
 #include "runtime/base/log.h"
-#include "runtime/base/output.h"
 #include "runtime/base/result_folders.h"
 #include "runtime/session/session.h"
 
@@ -74,12 +73,9 @@ Json report_warnings(const std::string& file, const std::vector<Warning>& warnin
   return list;
 }
 
-// Saves an inference's outputs, and returns their paths with no extension. It returns none if there is no -o.
-using Save = std::function<std::vector<std::string>(std::span<const std::string> names, std::span<const Tensor>)>;
-
 // Runs one inference, and saves and summarises its outputs.
-Json infer(Session& session, size_t method, const Sample& sample, const RunArguments& arguments, const Save& save,
-           std::vector<Warning>& warnings) {
+Json infer(Session& session, size_t method, const Sample& sample, const RunArguments& arguments,
+           std::optional<ResultFolders>& folders, std::vector<Warning>& warnings) {
   const index::IndexT& index = session.package().index();
   const std::vector<Tensor> inputs = sample.tensors(index, method);
   std::vector<Tensor> outputs = session.run(method, inputs, nullptr, &warnings);
@@ -93,7 +89,7 @@ Json infer(Session& session, size_t method, const Sample& sample, const RunArgum
   const size_t masks = sample.is_image() && inputs.size() == 1 && arguments.mask != "off" ? names.size() : 0;
   for (const std::string& tap : arguments.taps) outputs.push_back(session.tap(method, inputs, names.emplace_back(tap)));
 
-  const std::vector<std::string> stems = save(names, outputs);
+  const std::vector<std::string> stems = folders ? folders->save(names, outputs) : std::vector<std::string>();
   Json summaries = Json::array();
   for (size_t i = 0; i < outputs.size(); ++i) {
     Json& summary = summaries.emplace_back(summarise(names[i], outputs[i], index.labels));
@@ -101,17 +97,17 @@ Json infer(Session& session, size_t method, const Sample& sample, const RunArgum
     const std::optional<Mask> mask = Mask::of(
         names[i], outputs[i], {*session.target().plans[method], index.labels, inputs[0], arguments.mask == "on"});
     if (mask) summary["classes"] = classes_json(*mask);
-    if (!mask || stems.empty()) continue;
-    check_output(stems[i] + ".png", {"a PNG image", "\x89PNG"});
-    write_png(stems[i] + ".png",
-              mask->painted_over(*sample.image(), index.preprocessing->fit == index::ImageFit::Crop));
+    if (!mask || !folders) continue;
+    const Image picture = mask->painted_over(*sample.image(), index.preprocessing->fit == index::ImageFit::Crop);
+    ResultFolders::save_picture(stems[i], encode_png(picture));
     summary["mask"] = stems[i] + ".png";
   }
   return summaries;
 }
 
 // The same for a language model: the logits after each token of a text.
-Json continue_text(llm::Context& context, const Path& text, const RunArguments& arguments, const Save& save) {
+Json continue_text(llm::Context& context, const Path& text, const RunArguments& arguments,
+                   std::optional<ResultFolders>& folders) {
   const std::vector<llm::Token> tokens = read_tokens(text, context);
   std::vector<std::string> names{"logits"};
   std::map<std::string, std::vector<float>> values;
@@ -132,7 +128,7 @@ Json continue_text(llm::Context& context, const Path& text, const RunArguments& 
         make_tensor(DataType::kFloat32, {std::ssize(tokens), std::ssize(rows) / std::ssize(tokens)}, rows));
     summaries.push_back(summarise(name, outputs.back(), {}));
   }
-  save(names, outputs);
+  if (folders) folders->save(names, outputs);
   return summaries;
 }
 
@@ -176,14 +172,11 @@ void run(const RunArguments& arguments, bool json) {
     show_progress("running", n, count);
     const std::optional<Sample> sample = context ? std::nullopt : std::optional(Sample(paths[n]));
     const size_t method = sample ? sample->choose_method(session.package(), arguments.method) : 0;
-    const Save save = [&](std::span<const std::string> names, std::span<const Tensor> outputs) {
-      return folders ? folders->save(n, names, outputs) : std::vector<std::string>();
-    };
     const std::string name = sample ? paths[n].name() : arguments.inputs[n].string();
     Json result = {{"input", name}, {"method", index.methods[method]->name}};
     std::vector<Warning> warnings;
-    result["outputs"] = sample ? infer(session, method, *sample, arguments, save, warnings)
-                               : continue_text(*context, arguments.inputs[n], arguments, save);
+    result["outputs"] = sample ? infer(session, method, *sample, arguments, folders, warnings)
+                               : continue_text(*context, arguments.inputs[n], arguments, folders);
     if (methods_run.insert(method).second) report_placement(session, method);
     result["warnings"] = report_warnings(name, warnings);
     if (json) {
@@ -193,7 +186,7 @@ void run(const RunArguments& arguments, bool json) {
       std::ranges::for_each(result["outputs"], print_summary);
     }
   }
-  if (folders) folders->note_strangers();
+  if (folders) folders->finish();
   if (json) {
     print_json({{"device", name_of(session.device())},
                 {"soc", session.device().soc.name},

@@ -1,3 +1,5 @@
+#include <csignal>
+
 #include "cli/commands.h"
 #include "cli/http.h"
 #include "cli/reply_queue.h"
@@ -158,6 +160,7 @@ void serve(const ServeArguments& arguments, bool json) {
       formatted("http://{}:{}/v1", is_ipv6 ? "[" + arguments.host + "]" : arguments.host, server.port());
   if (!address.is_loopback()) log::note("the key and the chats cross the network unencrypted; for TLS, use a proxy");
   print_line(json ? compact({{"url", url}}) : "serving at " + url);
+  std::signal(SIGPIPE, SIG_IGN);  // whoever reads the log may go
   service.work();
 }
 

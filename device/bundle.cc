@@ -70,45 +70,50 @@ Payload files_for(const Package& package, const std::string& platform, const std
 
 using Contents = std::map<std::string, Bytes>;
 
-// The files that an earlier bundle wrote there. One that has since become a link is the user's.
+// Every bundle has one, by which its manifest is told from any other list of hashes.
+bool is_launcher(std::string_view name) { return name == "run.sh" || name == "hexane-run.exe"; }
+
+// The files that an earlier bundle wrote there. One that has since been changed, or has become a link, is the user's.
 Manifest earlier_files(const Path& folder) {
   if (!fs::exists(folder / kManifestName)) return {};
   Manifest files = parse_manifest(MappedFile(folder / kManifestName).text());
-  if (!files.empty() && !files.contains("run.sh") && !files.contains("hexane-run.exe"))
+  if (!files.empty() && std::ranges::none_of(files, is_launcher, &Manifest::value_type::first))
     fail("{} is there already, and is not a bundle's; choose another folder with -o", text_of(folder / kManifestName));
-  std::erase_if(files, [&](const auto& file) { return fs::is_symlink(folder / file.first); });
+  std::erase_if(files, [&](const auto& file) {
+    const Path path = folder / file.first;
+    return !fs::is_regular_file(fs::symlink_status(path)) || hash_of_file(path) != file.second;
+  });
   return files;
 }
 
-// The manifest says which files are the bundle's to replace and remove. So a file that the user had there already stays
-// out of it, even if it is just what the bundle needs; and it is written first, in case the rest is interrupted.
+// The manifest says which files are the bundle's to remove. So a file that the user had there already stays out of it,
+// even if it is just what the bundle needs. The order of the steps keeps it true wherever they are interrupted.
 Manifest replace_bundle(const Path& folder, const Contents& contents) {
   const Manifest earlier = earlier_files(folder);
   Manifest all;
   Manifest own;
-  std::vector<std::string> changed;
   for (const auto& [name, bytes] : contents) {
     const Path path = folder / name;
-    const bool is_users = fs::exists(fs::symlink_status(path)) && !earlier.contains(name);
     all[name] = hash(bytes);
-    if (!is_users) own[name] = all[name];
-    if (fs::is_regular_file(path) && hash_of_file(path) == all[name]) continue;
-    if (is_users) fail("{} is there already, and is no part of a bundle; choose another folder with -o", text_of(path));
-    if (is_input(path)) fail("{} is one of the inputs; choose another folder with -o", text_of(path));
-    changed.push_back(name);
+    const bool is_users = fs::exists(fs::symlink_status(path)) && !earlier.contains(name);
+    if (!is_users || is_launcher(name)) own[name] = all[name];
+    if ((is_users || is_input(path)) && !(fs::is_regular_file(path) && hash_of_file(path) == all[name])) {
+      fail(
+          "{} is there already, and is no part of a bundle or has been changed; remove it, or choose another folder "
+          "with -o",
+          text_of(path));
+    }
   }
 
   fs::create_directories(folder);
   check_writable(folder / kManifestName);
   for (const auto& [name, checksum] : earlier) {
-    const Path path = folder / name;
-    if (!all.contains(name) && fs::is_regular_file(path) && !is_input(path) && hash_of_file(path) == checksum)
-      fs::remove(path);
+    if (!(all.contains(name) && all[name] == checksum) && !is_input(folder / name)) fs::remove(folder / name);
   }
   write_file(folder / kManifestName, std::array{bytes_of(to_text(own))});
-  for (const std::string& name : changed) {
+  for (const auto& [name, bytes] : contents) {
     fs::create_directories((folder / name).parent_path());
-    write_file(folder / name, {&contents.at(name), 1});
+    if (!fs::exists(folder / name)) write_file(folder / name, {&bytes, 1});
   }
   for (const char* program : {"run.sh", "hexane-run"}) {
     if (!own.contains(program)) continue;

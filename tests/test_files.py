@@ -118,9 +118,10 @@ def test_no_output_replaces_a_file_that_the_command_reads(command, workspace, tm
 )
 def test_an_output_replaces_only_its_own_kind(command, workspace, tmp_path):
     output = tmp_path / "output.json"
-    output.write_text('{"mine": true}')
+    mine = "<!DOCTYPE html>\n<p>Mine" if "html" in command else '{"mine": true}'
+    output.write_text(mine)
     assert "output.json, which is not a" in error_of(*command.split(), output, cwd=workspace, status=2)
-    assert output.read_text() == '{"mine": true}'
+    assert output.read_text() == mine
     output.write_text("")
     for _ in range(2):
         hexane(*command.split(), output, cwd=workspace)
@@ -150,6 +151,10 @@ def test_a_linked_packages_graphs_go_beside_it_and_other_files_there_stay(cnn, t
     cnn.compile("--engine", "qnn")
     for package in [cnn.package, tmp_path / "v1.hxn"]:
         hexane("run", package, cnn.input, "--device", "host")
+    (tmp_path / "next.hxn").symlink_to("v2.hxn")
+    (tmp_path / "next.hxn.qdq").symlink_to("v1.hxn.qdq")
+    hexane("compile", cnn.onnx, "--engine", "cpu", "-o", tmp_path / "next.hxn")
+    hexane("run", tmp_path / "v1.hxn", cnn.input, "--device", "host")
     shutil.copy(cnn.onnx, tmp_path / "v1.hxn.qdq/0123456789abcdef.onnx")
     cnn.compile()
     assert names(tmp_path / "v1.hxn.qdq") == ["0123456789abcdef.onnx"]
@@ -173,29 +178,38 @@ def test_a_run_replaces_the_earlier_results_and_nothing_else(compiled, tmp_path)
     out = tmp_path / "out"
     hexane("run", other.package, *[tmp_path / "photo.png"] * 4, "--mask", "on", "--device", "host", "-o", out)
     assert names(out / "Result_3") == ["scores.npy", "scores.png"]
+    Image.open(out / "Result_3/scores.png").verify()
 
     shutil.copytree(out / "Result_0", out / "Result_0 before")
     (out / "Result_9").symlink_to("Result_0 before")
-    (out / "Result_1/notes.txt").write_text("mine")
+    (out / "Result_2/notes.txt").write_text("mine")
     np.save(out / "Result_0/expected.npy", np.zeros((1, 10), np.float32))
-    shutil.copy(tmp_path / "photo.png", out / "Result_0/expected.png")
+    shutil.copy(tmp_path / "photo.png", out / "Result_0/scores.png")
+    (out / "Result_0").chmod(0o700)
+    (out / "Result_0/logits.npy").write_text("mine")
     before = contents(out)
     run = ["run", compiled.package, "--device", "host", "-o", out]
     assert "would be replaced" in error_of(*run, compiled.input, out / "Result_2/scores.npy", status=2)
     assert "must have shape" in error_of(*run, out / "Result_0/expected.npy")
+    assert "not a .npy file" in error_of(*run, compiled.input, status=2)
     assert contents(out) == before
+    (out / "Result_0/logits.npy").unlink()
+    (out / "Result_0/logits.npy").symlink_to("../Result_0 before/scores.npy")
+    assert "leads to" in error_of(*run, compiled.input, status=2)
+    (out / "Result_0/logits.npy").unlink()
 
-    assert "Result_1 is not from this run" in hexane(*run, compiled.input).stderr
+    assert f"such as {out}/Result_2," in hexane(*run, compiled.input).stderr
+    assert (out / "Result_0").stat().st_mode & 0o777 == 0o700
     assert names(out) == [
         "Result_0",
         "Result_0 before",
         "Result_0 before/scores.npy",
         "Result_0 before/scores.png",
         "Result_0/expected.npy",
-        "Result_0/expected.png",
         "Result_0/logits.npy",
-        "Result_1",
-        "Result_1/notes.txt",
+        "Result_0/scores.png",
+        "Result_2",
+        "Result_2/notes.txt",
         "Result_9",
     ]
 
@@ -215,7 +229,17 @@ def test_a_bundle_removes_only_what_a_bundle_wrote(compiled, tmp_path):
     assert bundle("second.hxn", "out") == bundle("out/second.hxn", "out") == ["first.hxn", "second.hxn"]
     assert bundle("model.hxn", "out") == ["first.hxn", "model.hxn"]
 
-    checksums = [line for line in (tmp_path / "out/manifest.txt").read_text().splitlines() if "model.hxn" in line]
+    # The only copy, under a name that the manifest has.
+    hexane("compile", compiled.onnx, "--engine", "cpu", "-o", tmp_path / "out/model.hxn")
+    assert "has been changed" in error_of("bundle", compiled.package, "--platform", HERE, "-o", tmp_path / "out")
+    assert bundle("out/model.hxn", "out") == ["first.hxn", "model.hxn"]
+    assert bundle("second.hxn", "out") == ["first.hxn", "model.hxn", "second.hxn"]
+
+    (tmp_path / "out/manifest.txt").unlink()
+    for package in ["second.hxn", "first.hxn", shutil.copy(compiled.package, tmp_path / "third.hxn"), "third.hxn"]:
+        bundle(package, "out")
+
+    checksums = [line for line in (tmp_path / "out/manifest.txt").read_text().splitlines() if "third.hxn" in line]
     (tmp_path / "calib/manifest.txt").write_text(checksums[0])
     assert "not a bundle's" in error_of("bundle", compiled.package, "--platform", HERE, "-o", compiled.calib)
 

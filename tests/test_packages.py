@@ -90,14 +90,19 @@ def test_the_output_is_named_after_the_model_and_never_replaces_it(tmp_path):
 OVERWRITER = """
 import pathlib, sys, numpy, hexane
 path, device = pathlib.Path(sys.argv[1]), sys.argv[2]
-model = hexane.load(path, device)
+model, unused = hexane.load(path, device), hexane.load(path, device)
 x = numpy.linspace(-1, 1, 768, dtype="float32").reshape(1, 3, 16, 16)
 is_language = "language_model" in model.info
-ask = lambda: "".join(model.generate("the cat", max_tokens=4, temperature=0)) if is_language else model.run(x).tolist()
-before = ask()
+def ask(model):
+    return "".join(model.generate("the cat", max_tokens=4, temperature=0)) if is_language else model.run(x).tolist()
+before = ask(model)
 for replacement in [bytes(path.stat().st_size), b""]:
     path.write_bytes(replacement)
-    assert ask() == before
+    assert ask(model) == before
+    try:
+        assert ask(unused) == before
+    except hexane.Error as error:
+        assert "overwritten while it was open" in str(error)
 """
 
 

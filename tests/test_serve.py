@@ -169,19 +169,28 @@ def test_slow_uploads_and_huge_headers_hold_nobody_up(url, expected):
     place = urlsplit(url)
     head = b"POST /v1/chat/completions HTTP/1.1\r\nContent-Type: application/json\r\n"
     with ExitStack() as stack:
-        for start in [b"", head, head + b"Content-Length: 9999\r\n\r\n{"] * 60:
+        for start in [b"", head, head + b"Content-Length: 9999\r\n\r\n{"] * 280:
             stack.enter_context(socket.create_connection((place.hostname, place.port))).sendall(start)
         client = openai.OpenAI(base_url=url, api_key="none", max_retries=0, timeout=20)
         assert client.chat.completions.create(**ASKED).choices[0].message.content == expected["text"]
 
     for headers in [b"Long: " + b"x" * 40_000, b"Many: x\r\n" * 4000]:
-        with (
-            socket.create_connection((place.hostname, place.port), timeout=20) as connection,
-            suppress(ConnectionError),
-        ):
-            connection.sendall(head + headers)
+        with socket.create_connection((place.hostname, place.port), timeout=20) as connection:
+            with suppress(ConnectionError):
+                connection.sendall(head + headers)
             assert connection.recv(12) == b"HTTP/1.1 431"
     assert send(url, iter([b" " * 60_000] * 2)).status == 413  # in chunks, with no length
+
+
+def test_clients_that_all_connect_before_they_send_are_all_answered(package):
+    with serving(package, "--device", "host", "--max-queue", 256) as url:
+        clients = [http.client.HTTPConnection(urlsplit(url).netloc, timeout=60) for _ in range(250)]
+        for client in clients:
+            client.connect()
+        body = json.dumps(ASKED | {"max_tokens": 1})
+        for client in clients:
+            client.request("POST", "/v1/chat/completions", body, {"Content-Type": "application/json"})
+        assert {client.getresponse().status for client in clients} == {200}
 
 
 def test_a_failure_is_never_200(package, tmp_path):

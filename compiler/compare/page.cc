@@ -199,6 +199,8 @@ std::string table_of(const Report& report, const Axes& axes) {
 
 }  // namespace
 
+FileKind page_file() { return {"a page of Hexane's", kHead.substr(0, kHead.find("<style>"))}; }
+
 std::string page_of(const Report& report) {
   const Axes axes(report);
   const std::string title = escaped(

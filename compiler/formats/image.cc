@@ -21,7 +21,7 @@ Image blank_image(int64_t width, int64_t height) {
   return {static_cast<int>(width), static_cast<int>(height), std::vector<uint8_t>(width * height * Image::kChannels)};
 }
 
-void write_png(const Path& path, const Image& image) {
+std::vector<uint8_t> encode_png(const Image& image) {
   png_image png{};
   png.version = PNG_IMAGE_VERSION;
   png.width = image.width;
@@ -31,8 +31,9 @@ void write_png(const Path& path, const Image& image) {
   png_alloc_size_t size = PNG_IMAGE_PNG_SIZE_MAX(png);
   std::vector<uint8_t> bytes(size);
   if (png_image_write_to_memory(&png, bytes.data(), &size, 0, image.pixels.data(), 0, nullptr) == 0)
-    fail("cannot write {}: {}", path.string(), png.message);
-  write_file(path, std::array{Bytes(bytes).first(size)});
+    fail("cannot encode a PNG image: {}", png.message);
+  bytes.resize(size);
+  return bytes;
 }
 
 Region kept_region(const Image& image, int width, int height, bool crop) {

@@ -20,7 +20,7 @@ struct Image {
 // Fails for a size beyond the limit.
 Image blank_image(int64_t width, int64_t height);
 
-void write_png(const Path& path, const Image& image);
+std::vector<uint8_t> encode_png(const Image& image);
 
 // The part of an image that `resized` keeps.
 struct Region {

@@ -179,11 +179,11 @@ void run_inputs(const Arguments& arguments) {
       inputs.push_back(read_input(paths[n * specs.size() + inputs.size()], spec, context.has_value()));
     const std::vector<Tensor> outputs =
         context ? std::vector{logits_of(*context, inputs[0])} : session.run(method, inputs);
-    const std::vector<std::string> stems = folders ? folders->save(n, names, outputs) : names;
+    const std::vector<std::string> stems = folders ? folders->save(names, outputs) : names;
     for (size_t i = 0; i < outputs.size(); ++i)
       say_line(stdout, to_string(TensorSpec{stems[i], outputs[i].type(), outputs[i].shape()}));
   }
-  if (folders) folders->note_strangers();
+  if (folders) folders->finish();
   say_line(stderr, placement_of(session, method));
 }
 

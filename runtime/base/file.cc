@@ -110,7 +110,7 @@ void check_writable(const Path& path) {
   if (!native::may_write_in(fs::absolute(target).parent_path())) fail_to("write", path);
 }
 
-void write_file(const Path& path, std::span<const Bytes> pieces) {
+void write_file(const Path& path, std::span<const Bytes> pieces, const std::function<void()>& before_renaming) {
   check_writable(path);
   const Path target = link_target(path);
   const Temporary temporary(target.parent_path() / formatted(".{}.tmp", random_name()));
@@ -124,6 +124,7 @@ void write_file(const Path& path, std::span<const Bytes> pieces) {
   written = written && native::write_to_disk(file);
   written = std::fclose(file) == 0 && written;
   if (!written) fail_to("write", path);
+  if (before_renaming) before_renaming();
   std::error_code error;
   fs::rename(temporary.path(), target, error);
   if (error) fail_to("write", path, error);

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <cstdio>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -86,6 +87,6 @@ void check_writable(const Path& path);
 
 // Writes the pieces under a temporary name, then renames: `path` is always the old file or the new one, whole. The new
 // one has the old one's mode, and a link stays a link. A path that the user chose goes through check_output first.
-void write_file(const Path& path, std::span<const Bytes> pieces);
+void write_file(const Path& path, std::span<const Bytes> pieces, const std::function<void()>& before_renaming = {});
 
 }  // namespace hexane

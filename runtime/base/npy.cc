@@ -6,12 +6,11 @@
 
 #include "runtime/base/arrays.h"
 #include "runtime/base/error.h"
-#include "runtime/base/output.h"
 
 namespace hexane {
 namespace {
 
-constexpr std::string_view kMagic = "\x93NUMPY";
+constexpr std::string_view kMagic = kNpyFile.signature;
 constexpr size_t kPrefixBytes = 10;  // with the version and the length
 
 // NumPy has one space here. The second changes nothing for a reader, and tells our results from the user's own arrays.
@@ -81,7 +80,7 @@ void write_npy(const Path& path, const Tensor& tensor) {
                                  join(tensor.shape()), tensor.shape().size() == 1 ? "," : "", kOwnHeaderEnd);
   header.append(kAlignment - 1 - (kPrefixBytes + header.size()) % kAlignment, ' ').push_back('\n');
   const std::array<uint16_t, 2> version_and_length{1, static_cast<uint16_t>(header.size())};
-  write_output(path, {"a .npy file", kMagic},
+  write_output(path, kNpyFile,
                std::array{bytes_of(kMagic), bytes_of(version_and_length), bytes_of(header), tensor.bytes()});
 }
 

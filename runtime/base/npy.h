@@ -1,9 +1,12 @@
 // NumPy's .npy files.
 #pragma once
 
+#include "runtime/base/output.h"
 #include "runtime/base/tensor.h"
 
 namespace hexane {
+
+constexpr FileKind kNpyFile{"a .npy file", "\x93NUMPY"};
 
 // Of any numeric type, byte order or element order.
 Tensor parse_npy(Bytes file);

@@ -1,5 +1,6 @@
 #include "runtime/base/result_folders.h"
 
+#include <map>
 #include <utility>
 
 #include "runtime/base/error.h"
@@ -14,49 +15,53 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view kResultPrefix = "Result_";
+// A PNG file's signature and IHDR chunk. After them, ours name their software, as the format provides for.
+constexpr size_t kPngHeaderBytes = 33;
+constexpr std::string_view kOwnPngChunk{"\0\0\0\x0ftEXtSoftware\0Hexane\x42\xfd\xd5\x3d", 27};
 
-bool is_result_folder(const fs::directory_entry& entry) {
-  const std::string name = text_of(entry.path().filename());
-  return entry.is_directory() && !entry.is_symlink() && name.starts_with(kResultPrefix) &&
-         name == formatted("{}{}", kResultPrefix, whole_number<size_t>(name.substr(kResultPrefix.size())).value_or(0));
+std::string folder_name(size_t inference) { return formatted("Result_{}", inference); }
+
+// By their numbers. A link is the user's.
+std::map<size_t, Path> result_folders_in(const Path& root) {
+  std::map<size_t, Path> folders;
+  std::error_code absent;
+  for (const fs::directory_entry& entry : fs::directory_iterator(root, absent)) {
+    const std::string name = text_of(entry.path().filename());
+    const size_t number = whole_number<size_t>(name.substr(name.find('_') + 1)).value_or(0);
+    if (name == folder_name(number) && entry.is_directory() && !entry.is_symlink()) folders[number] = entry;
+  }
+  return folders;
 }
 
-// An array that Hexane wrote, or the mask beside one.
 bool is_result(const fs::directory_entry& entry) {
-  const Path array = Path(entry.path()).replace_extension(".npy");
-  return entry.is_regular_file() && !entry.is_symlink() &&
-         (entry.path() == array || entry.path().extension() == ".png") && fs::is_regular_file(array) &&
-         is_own_npy(array);
+  if (!entry.is_regular_file() || entry.is_symlink()) return false;
+  if (entry.path().extension() == ".npy") return is_own_npy(entry);
+  return entry.path().extension() == ".png" &&
+         OpenFile(entry).start(kPngHeaderBytes + kOwnPngChunk.size()).ends_with(kOwnPngChunk);
+}
+
+// The user did not choose this name, and so has not asked for what it leads to to be replaced.
+void refuse_link(const Path& path) {
+  if (fs::is_symlink(path))
+    fail(Code::kUsage, "the results would replace what {} leads to; choose another folder with -o", text_of(path));
 }
 
 }  // namespace
 
 ResultFolders::ResultFolders(Path root, std::span<const Path> inputs) : root_(std::move(root)) {
   std::ranges::for_each(inputs, record_input);
-  std::error_code absent;
-  for (const fs::directory_entry& folder : fs::directory_iterator(root_, absent)) {
-    if (!is_result_folder(folder)) continue;
-    const size_t before = earlier_.size();
+  for (const auto& [number, folder] : result_folders_in(root_))
     std::ranges::copy_if(fs::directory_iterator(folder), std::back_inserter(earlier_), is_result);
-    if (earlier_.size() > before) earlier_.push_back(folder);
-  }
   if (const auto input = std::ranges::find_if(earlier_, is_input); input != earlier_.end())
     fail(Code::kUsage, "the input {} would be replaced by the results; choose another folder with -o", text_of(*input));
 }
 
-Path ResultFolders::folder_of(size_t inference) const { return root_ / formatted("{}{}", kResultPrefix, inference); }
-
-std::vector<std::string> ResultFolders::save(size_t inference, std::span<const std::string> names,
-                                             std::span<const Tensor> tensors) {
-  for (const Path& path : std::exchange(earlier_, {})) {
-    if (!fs::is_directory(path) || fs::is_empty(path)) fs::remove(path);
-  }
-  const Path folder = folder_of(inference);
+std::vector<std::string> ResultFolders::save(std::span<const std::string> names, std::span<const Tensor> tensors) {
+  const Path folder = root_ / folder_name(count_++);
+  refuse_link(folder);
   std::error_code error;
   fs::create_directories(folder, error);
   if (error) fail("cannot create {}: {}", text_of(folder), error.message());
-  count_ = inference + 1;
 
   Names stems;
   for (const std::string& name : names) stems.reserve(name);  // a name that is safe keeps its own file
@@ -64,15 +69,32 @@ std::vector<std::string> ResultFolders::save(size_t inference, std::span<const s
   for (size_t i = 0; i < names.size(); ++i) {
     const std::string stem = safe_file_name(names[i]);
     paths.push_back(text_of(folder / path_of(stem == names[i] ? stem : stems.unique(stem))));
-    write_npy(path_of(paths.back() + ".npy"), tensors[i]);
+    const Path file = path_of(paths.back() + ".npy");
+    refuse_link(file);
+    check_output(file, kNpyFile);
   }
+  for (const Path& file : std::exchange(earlier_, {})) fs::remove(file);
+  for (size_t i = 0; i < names.size(); ++i) write_npy(path_of(paths[i] + ".npy"), tensors[i]);
   return paths;
 }
 
-void ResultFolders::note_strangers() const {
-  if (fs::exists(folder_of(count_)))
-    log::note("{} is not from this run; it stays, since it has files that are not known to be Hexane's",
-              text_of(folder_of(count_)));
+void ResultFolders::save_picture(const std::string& stem, Bytes png) {
+  const Path file = path_of(stem + ".png");
+  refuse_link(file);
+  write_output(file, {"a PNG image", "\x89PNG"},
+               std::array{png.first(kPngHeaderBytes), bytes_of(kOwnPngChunk), png.subspan(kPngHeaderBytes)});
+}
+
+void ResultFolders::finish() const {
+  std::vector<Path> left;
+  for (const auto& [number, folder] : result_folders_in(root_)) {
+    std::error_code has_files;
+    if (number >= count_ && !fs::remove(folder, has_files)) left.push_back(folder);
+  }
+  if (!left.empty()) {
+    log::note("keeping {} that this run did not write, such as {}, for files that are not known to be Hexane's",
+              plural(left.size(), "folder"), text_of(left.front()));
+  }
 }
 
 }  // namespace hexane

@@ -15,18 +15,19 @@ class ResultFolders {
   // Fails if one of the inputs is an earlier run's result there.
   ResultFolders(Path root, std::span<const Path> inputs);
 
-  // Returns each tensor's path, with no extension. The first call removes the earlier run's results, so they outlast a
-  // run that fails at its start.
-  std::vector<std::string> save(size_t inference, std::span<const std::string> names, std::span<const Tensor> tensors);
+  // Saves the next inference's outputs, and returns their paths with no extension. The first call removes the earlier
+  // run's results, so they outlast a run that fails at its start.
+  std::vector<std::string> save(std::span<const std::string> names, std::span<const Tensor> tensors);
 
-  // Says so if a folder that this run did not write is still there, and could be taken for one of its own.
-  void note_strangers() const;
+  // Beside the array at one of those paths.
+  static void save_picture(const std::string& stem, Bytes png);
+
+  // Removes the folders that this run had no use for, and names any that has to stay.
+  void finish() const;
 
  private:
-  Path folder_of(size_t inference) const;
-
   const Path root_;
-  std::vector<Path> earlier_;  // files, each before its folder
+  std::vector<Path> earlier_;
   size_t count_ = 0;
 };
 

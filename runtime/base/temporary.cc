@@ -11,7 +11,8 @@ namespace {
 // A signal's handler may not take a mutex.
 std::atomic_flag list_is_taken;
 
-// With signals held back, so that a handler never waits for the thread that it has interrupted.
+// With signals held back, so that a handler never waits for the thread that it has interrupted. It
+// must not allocate or free either, since those may abort.
 void change_list(const std::function<void()>& change) {
   native::without_signals([&] {
     while (list_is_taken.test_and_set()) std::this_thread::yield();
@@ -37,7 +38,8 @@ Temporary::Temporary(Path path) {
 
 Temporary::~Temporary() {
   if (!entry_->is_kept) native::remove_tree(entry_->path);
-  change_list([&] { entries().erase(entry_); });
+  std::list<Entry> own;
+  change_list([&] { own.splice(own.end(), entries(), entry_); });
 }
 
 void Temporary::keep() {

@@ -26,15 +26,18 @@ void forward_log(void*, OrtLoggingLevel level, const char*, const char*, const c
 // library.
 class WithoutTelemetry {
  public:
-  explicit WithoutTelemetry(bool app_may_choose) {
-    if (!app_may_choose || !before_) native::set_variable(kVariable, "1");
+  explicit WithoutTelemetry(bool app_may_choose) : overrides_(!before_ || (before_ != "1" && !app_may_choose)) {
+    if (overrides_) native::set_variable(kVariable, "1");
   }
   WithoutTelemetry(const WithoutTelemetry&) = delete;
-  ~WithoutTelemetry() { native::set_variable(kVariable, before_); }
+  ~WithoutTelemetry() {
+    if (overrides_) native::set_variable(kVariable, before_);
+  }
 
  private:
   static constexpr const char* kVariable = "ORT_DISABLE_TELEMETRY";
   const std::optional<std::string> before_ = native::variable(kVariable);
+  const bool overrides_;
 };
 
 Ort::Env* start() {

@@ -26,11 +26,7 @@ struct PackageHeader {
 
 constexpr size_t kHashedFrom = offsetof(PackageHeader, format_version);
 
-// Beside the package itself, unless a link to it has a folder of its own.
-inline Path companion_folder(const Path& package) {
-  const Path own = Path(package) += ".qdq";
-  return std::filesystem::exists(own) ? own : link_target(package) += ".qdq";
-}
+inline Path companion_folder(Path package) { return package += ".qdq"; }
 
 inline Path companion_path(const Path& package, uint64_t hash) {
   return companion_folder(package) / formatted("{:016x}.onnx", hash);

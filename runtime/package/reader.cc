@@ -225,7 +225,9 @@ std::vector<uint8_t> Package::read_whole() const {
 }
 
 std::vector<uint8_t> Package::read_companion(uint64_t expected) const {
-  const Path path = companion_path(path_, expected);
+  // They are written beside the package itself, but a store such as the hub's cache links each file on its own.
+  const Path beside_link = companion_path(path_, expected);
+  const Path path = std::filesystem::exists(beside_link) ? beside_link : companion_path(link_target(path_), expected);
   const OpenFile file(path);
   return within(text_of(path), [&] {
     std::vector<uint8_t> bytes = file.read(0, file.size());

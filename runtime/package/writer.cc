@@ -67,27 +67,28 @@ PackageFiles PackageWriter::files() {
 void PackageFiles::write(const Path& path) const {
   namespace fs = std::filesystem;
   check_output(path, kPackageFile);
-  const Path folder = companion_folder(path);
+  const Path target = link_target(path);
+  const Path folder = companion_folder(target);
   std::list<Temporary> added;  // which are of no use unless the package follows
   if (!companions.empty() && !fs::exists(fs::symlink_status(folder)))
     fs::create_directory(added.emplace_back(folder).path());
   std::set<Path> current;
   for (const Bytes companion : companions) {
-    const Path& file = *current.insert(companion_path(path, hash(companion))).first;
+    const Path& file = *current.insert(companion_path(target, hash(companion))).first;
     if (!fs::exists(file)) added.emplace_back(file);
     write_file(file, {&companion, 1});
   }
-  write_file(path, pieces);
-  std::ranges::for_each(added, &Temporary::keep);
+  write_file(path, pieces, [&] { std::ranges::for_each(added, &Temporary::keep); });
 
+  if (fs::is_symlink(folder)) return;  // which may be another package's too
   std::error_code absent;
   bool has_removed = false;
   for (const Path& file : fs::directory_iterator(folder, absent)) {
     const bool is_stale = !current.contains(file) && file.extension() == ".onnx" && fs::is_regular_file(file) &&
-                          !is_input(file) && file == companion_path(path, hash_of_file(file));
+                          !is_input(file) && file == companion_path(target, hash_of_file(file));
     if (is_stale) has_removed = fs::remove(file);
   }
-  if (has_removed && !fs::is_symlink(folder)) fs::remove(folder, absent);  // only if it is empty
+  if (has_removed) fs::remove(folder, absent);  // only if it is empty
 }
 
 }  // namespace hexane

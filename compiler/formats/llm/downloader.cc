@@ -54,11 +54,6 @@ std::string last_words(Process& child) {
   return errors.empty() ? "it ended without a word" : errors.substr(errors.rfind('\n') + 1);
 }
 
-std::string on_one_line(std::string text) {
-  std::ranges::replace(text, '\n', ' ');
-  return text;
-}
-
 [[noreturn]] void fail_to_download(const std::string& file, int status, const std::string& reason) {
   // The hub does not let on to strangers whether a private model exists.
   if (status == 401 || status == 404) {
@@ -69,8 +64,7 @@ std::string on_one_line(std::string text) {
   }
   if (status == 403) fail("the hub refuses {} (403); accept the model's terms there, and run `hf auth login`", file);
   if (status != 0) fail("the hub answers {} for {}; try again later", status, file);
-  fail("cannot download {}: {}; check the network, HF_ENDPOINT and HF_HOME, or give the model's folder", file,
-       on_one_line(reason));
+  fail("cannot download {}: {}; check the network, HF_ENDPOINT and HF_HOME, or give the model's folder", file, reason);
 }
 
 }  // namespace
@@ -102,7 +96,7 @@ std::optional<Path> Downloader::download(const std::string& revision, const std:
       const nlohmann::json& path = message->at("path");
       return path.is_null() ? std::nullopt : std::optional<Path>(path.get<std::string>());
     }
-    if (message->contains("note")) log::note("huggingface_hub: {}", on_one_line(message->at("note")));
+    if (message->contains("note")) log::note("huggingface_hub: {}", message->at("note").get<std::string>());
     const int64_t total = message->value("total", int64_t{0}) >> 20;
     const int64_t done = std::min(message->value("done", int64_t{0}) >> 20, total);
     if (progress_ && done > shown) progress_(formatted("downloading {} (MB)", file), shown = done, total);
