@@ -51,7 +51,8 @@ void check_request(const Fields& request) {
     "function_call": ["none", "auto"], "response_format": [{"type": "text"}, {}], "modalities": [["text"]],
     "verbosity": ["medium"],
     "grammar": [""], "typical_p": [1], "mirostat": [0], "xtc_probability": [0], "dry_multiplier": [0],
-    "dynatemp_range": [0], "n_probs": [0], "ignore_eos": [false], "cache_prompt": [true], "best_of": [1],
+    "dynatemp_range": [0], "timings_per_token": [false],
+    "n_probs": [0], "ignore_eos": [false], "best_of": [1], "skip_special_tokens": [true],
     "min_tokens": [0], "echo": [false], "add_generation_prompt": [true], "continue_final_message": [false]})");
   check_fields(
       request, "the request",
@@ -60,9 +61,11 @@ void check_request(const Fields& request) {
        "temperature", "top_k", "top_p", "min_p", "repetition_penalty", "repeat_penalty", "chat_template_kwargs",
        // and these do not change a reply.
        "model", "user", "safety_identifier", "metadata", "store", "service_tier", "prompt_cache_key",
-       "prompt_cache_options", "prompt_cache_retention", "prediction", "parallel_tool_calls"},
+       "prompt_cache_options", "prompt_cache_retention", "prediction", "parallel_tool_calls", "cache_prompt",
+       "keep_alive", "mirostat_tau", "mirostat_eta"},
       neutral);
-  check_fields(field(request, "stream_options"), "'stream_options'", {"include_usage", "include_obfuscation"});
+  check_fields(field(request, "stream_options"), "'stream_options'", {"include_usage", "include_obfuscation"},
+               {{"continuous_usage_stats", Fields::array({false})}});
   check_fields(field(request, "chat_template_kwargs"), "'chat_template_kwargs'", {"enable_thinking"});
 }
 
@@ -80,7 +83,8 @@ llm::Message message_of(const Fields& message) {
     fail(Code::kUsage, "a message's 'role' must be system, developer, user or assistant");
   // A client may send back an earlier reply as its library holds it.
   static const Fields neutral = Fields::parse(R"({"tool_calls": [[]], "refusal": [""], "reasoning_content": [""]})");
-  check_fields(message, "a message", {"role", "content", "name", "annotations", "cache_control"}, neutral);
+  check_fields(message, "a message",
+               {"role", "content", "name", "id", "annotations", "cache_control", "provider_specific_fields"}, neutral);
   const Fields& content = field(message, "content");
   if (!content.is_string() && !content.is_array())
     fail(Code::kUsage, "a message's 'content' must be a string, or a list of text parts");
@@ -118,7 +122,8 @@ llm::SamplingOptions sampling_of(const Fields& request) {
                                 .min_p = read<float>(request, "min_p"),
                                 .repetition_penalty = read<float>(request, "repetition_penalty"),
                                 .seed = read<uint64_t>(request, "seed")};
-  if (const auto top_k = read<int64_t>(request, "top_k")) sampling.top_k = std::clamp<int64_t>(*top_k, -1, INT32_MAX);
+  if (const auto top_k = read<int64_t>(request, "top_k"))  // -1 is vLLM's "no limit"
+    sampling.top_k = top_k == -1 ? 0 : std::clamp<int64_t>(*top_k, INT32_MIN, INT32_MAX);
   if (sampling.top_p == 0) sampling.top_p = std::numeric_limits<float>::min();  // the API allows it
   if (const auto penalty = read<float>(request, "repeat_penalty")) {
     if (sampling.repetition_penalty.value_or(*penalty) != *penalty)

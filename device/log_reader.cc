@@ -1,6 +1,7 @@
 #include "device/log_reader.h"
 
 #include <set>
+#include <utility>
 
 #include "compiler/formats/text_file.h"
 #include "runtime/base/utf8.h"
@@ -32,19 +33,22 @@ bool is_error_line(std::string_view line) {
                              [&](const char* level) { return start.find(level) != start.npos; });
 }
 
-// A serial console or a crash leaves a few stray bytes in a log, so it is their share that counts.
-void check_is_text(std::string_view log, bool must_be_utf8) {
-  constexpr size_t kBytesPerStray = 50;
-  size_t strays = 0;
-  for (std::string_view rest = log; !rest.empty();) {
-    const auto [code, size] = first_character(rest);
+// A serial console leaves a few stray bytes in a log, so it is their share of each block that counts.
+void check_is_text(std::string_view log, size_t block_bytes, bool must_be_utf8) {
+  constexpr size_t kBytesPerStray = 8;
+  const size_t most = std::min(block_bytes, log.size()) / kBytesPerStray;
+  for (size_t at = 0, block = 0, strays = 0; at < log.size();) {
+    const auto [code, size] = first_character(log.substr(at));
+    if (std::exchange(block, at / block_bytes) != at / block_bytes) strays = 0;
     strays += (code < ' ' && (code < '\a' || code > '\r') && code != '\x1b') || (must_be_utf8 && code >= kStrayByte);
-    rest.remove_prefix(size);
+    if (strays > most) {
+      fail(
+          "it is not UTF-8 text, near byte {}; unpack it if it is an archive, and if it is UTF-16, as PowerShell "
+          "writes, save it as UTF-8",
+          at);
+    }
+    at += size;
   }
-  if (strays * kBytesPerStray > log.size())
-    fail(
-        "it is not UTF-8 text; unpack it if it is an archive, and if it is UTF-16, as PowerShell writes, save it as "
-        "UTF-8");
 }
 
 // By overlapping parts, since a bug report is too large to copy.
@@ -66,10 +70,10 @@ Finding unknown(Finding::Severity severity, std::string_view words, const std::s
 // A logcat holds every app's errors. So where some lines name the NPU's software, a bare number elsewhere is no sign.
 Findings explain_log(std::string_view log) {
   using enum Finding::Severity;
-  constexpr size_t kStart = 4096;
+  constexpr size_t kStart = 4096, kLine = 64;
   if (log.starts_with(kByteOrderMark)) log.remove_prefix(kByteOrderMark.size());
   if (log.find_first_not_of(" \t\r\n") == log.npos) fail("it is empty");
-  check_is_text(log.substr(0, kStart), /*must_be_utf8=*/false);
+  check_is_text(log.substr(0, kStart), kStart, /*must_be_utf8=*/false);
   const bool names_npu = names_npu_anywhere(log);
   Findings causes;
   Findings symptoms;
@@ -95,7 +99,7 @@ Findings explain_log(std::string_view log) {
   if (!causes.empty()) return causes;
   if (!other_error.empty())
     return {unknown(kWarning, "no error names the NPU, and the cause of the first other one is unknown", other_error)};
-  check_is_text(log, /*must_be_utf8=*/true);  // what cannot be read may hold any error
+  check_is_text(log, kLine, /*must_be_utf8=*/true);  // what cannot be read may hold any error
   return {{kOk, "the log shows no error"}};
 }
 

@@ -45,6 +45,7 @@ def command(package, *flags, prompt="the cat"):
     [
         ({}, []),
         ({"top_k": 2}, ["--top-k", 2]),
+        ({"top_k": -1, "temperature": 5}, ["--top-k", 0, "--temperature", 5]),
         ({"repetition_penalty": 0.5}, ["--repetition-penalty", 0.5]),
         ({"repeat_penalty": 1}, ["--repetition-penalty", 1]),
     ],
@@ -95,6 +96,8 @@ def test_what_ordinary_clients_send_changes_nothing(url):
     fields = {"user": "u", "metadata": {"a": "b"}, "store": False, "service_tier": "auto", "parallel_tool_calls": True}
     fields |= {"n": 1, "frequency_penalty": 0.0, "presence_penalty": 0, "logit_bias": {}, "logprobs": False}
     fields |= {"tools": [], "tool_choice": "auto", "response_format": {"type": "text"}, "grammar": "", "audio": None}
+    fields |= {"cache_prompt": False, "mirostat": 0, "mirostat_tau": 5.0, "skip_special_tokens": True}
+    fields |= {"stream_options": {"continuous_usage_stats": False}}
     first = ask(url)
     assert text_of(ask(url, **fields, **with_field(name="Ada"))) == text_of(first)
     dumped, plain = first.choices[0].message.model_dump(), {"role": "assistant", "content": text_of(first)}

@@ -108,8 +108,9 @@ def zipped(members):
         lambda log: zipped({"logs/": "", "logs/logcat": log}),
         gzip.compress,
         lambda log: log + bytes(100_000),
+        lambda log: b"\0\1\2" * 40 + log,
     ],
-    ids=["main entry", "by name", "one file", "gzip", "zeros after a crash"],
+    ids=["main entry", "by name", "one file", "gzip", "zeros after a crash", "a serial line's noise"],
 )
 def test_a_log_is_read_however_it_is_packed(pack, tmp_path):
     (tmp_path / "log").write_bytes(data := pack(HEALTHY + FAILED))
@@ -127,7 +128,7 @@ def test_what_cannot_be_read_is_never_called_healthy(tmp_path):
         (lzma.compress(FAILED), "not UTF-8 text"),
         (HEXANE.read_bytes()[:100_000], "not UTF-8 text"),
         (bytes(range(128, 256)), "not UTF-8 text"),
-        (HEALTHY + FAILED.decode().encode("utf-16-le") * 20, "UTF-16"),
+        (HEALTHY * 20 + FAILED.decode().encode("utf-16-le"), "UTF-16"),
         (b"\xef\xbb\xbf\t\r\n", "empty"),
     ]:
         (tmp_path / "log").write_bytes(data)

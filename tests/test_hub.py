@@ -294,3 +294,10 @@ def test_a_cached_model_serves_without_the_hub_and_says_what_is_unknown(hub, sna
         notes = compile_model("owner/tiny", env=env)
         assert "may differ" in notes and all(name in notes for name in OPTIONAL) and "Retry" not in notes
     assert not hub.requests
+
+
+def test_the_caches_list_of_a_commits_files_spares_the_question(hub, snapshot):
+    (trees := snapshot.parents[1] / "trees").mkdir()
+    write_json(trees / f"{COMMIT}.json", {"format_version": 1, "files": {file.name: {} for file in snapshot.iterdir()}})
+    assert "may differ" not in compile_model("owner/tiny")
+    assert not hub.requests

@@ -310,6 +310,9 @@ def test_a_jpeg_is_read_unless_it_has_lost_pixels(progressive, echo, tmp_path):
     for data in [whole[:-20], after_a_warning, whole[: whole.rindex(SCAN)]]:
         path.write_bytes(data)
         assert "truncated" in error_of("run", echo.package, path)
+    fine = encoded(photo(), progressive=progressive, quality=100)
+    path.write_bytes(fine[: len(fine) // 2] + bytes(len(fine) * 4))  # a download that was cut off
+    assert "truncated" in error_of("run", echo.package, path)
     path.write_bytes(whole[:-20] + END)
     assert "premature end" in error_of("run", echo.package, path)
 

@@ -34,6 +34,10 @@ FORMS = {
     "by name": '{"blue": 2, "green": 1, "red": 0}',
     "config.json": json.dumps({"label2id": {"LABEL_0": 0}, "id2label": dict(enumerate(COLOURS)), "depths": [3, 4]}),
     "coco": json.dumps({"categories": [{"id": n + 1, "name": name} for n, name in enumerate(COLOURS)]}),
+    "records": json.dumps([{"class_id": n, "name": COLOURS[n], "rgb": [0, 0, 0]} for n in (2, 0, 1)]),
+    "label and class": json.dumps([{"label": n, "class": COLOURS[n]} for n in (2, 0, 1)]),
+    "csv by num": "num,name,count\n2,green,0\n3,blue,1\n1,red,2\n",
+    "yaml key": "categories:\n  - red\n  - green\n  - blue\n",
     "python": "{0: 'red',\n 1: \"green\",\n 2: 'blue'}\n",
     "ultralytics": "# A data set\npath: ../data\nnames:\n  0: red  # warm\n  1: green\n  2: blue\nget: |\n  a: b\n",
     "yolov5": "nc: 3\nnames: ['red', green,\n  blue]\n",
@@ -83,6 +87,8 @@ def test_each_form_gives_the_same_names(form, three):
         ["#", "$", "%"],
         ["#ff0000", "#1 fan", "# of rooms"],
         ["[PAD]", "[UNK]", "[CLS]"],
+        ["[0, 10)", "[10, 20)", "(20,30]"],
+        ["background", "0 cat", "1 dog"],
         ["name", "date", "place"],
         ["tench, Tinca tinca", "goldfish, Carassius auratus", "stingray"],
         ["n01440764", "n01443537", "n01484850"],
@@ -123,6 +129,8 @@ def test_a_python_list_is_taken_as_it_is(three):
 def test_a_reading_that_rests_on_the_count_is_announced(three):
     assert "its number 1 is the model's class 0" in hexane(*arguments(three, FORMS["from 1"])).stderr
     assert "fits the model if" not in hexane(*arguments(three, FORMS["colon"])).stderr
+    assert "no name for class 0" in hexane(*arguments(three, "1: green\n2: blue\n")).stderr
+    assert "'0 red' is read as a class's number" in hexane(*arguments(three, FORMS["space"])).stderr
 
 
 @pytest.mark.parametrize(
@@ -138,6 +146,10 @@ def test_a_reading_that_rests_on_the_count_is_announced(three):
         ('{"-1": "void", "0": "red", "1": "green"}', "'-1' for a class's number"),
         ("0 red\n2 blue\n1 green\n", "out of order"),
         ("name,id,trainId\nred,0,2\ngreen,1,1\nblue,2,0\n", "'id' and 'trainId'"),
+        ("name,count\nred,1\ngreen,0\nblue,2\n", "'count' could number"),
+        ('[{"name": "red", "rank": 2}, {"name": "green", "rank": 1}, {"name": "blue", "rank": 3}]', "'rank' could"),
+        ('[{"name": "red"}, {"nom": "green"}, {"name": "blue"}]', "has no 'name'"),
+        ("colours:\n- red\n- green\n- blue\n", "its map starts with 'colours'"),
         ("n02119789 1 red\nn02100735 2 green\nn02110185 3 blue\n", "both synsets and numbers"),
         ('{"n01440764": "red", "n01443537": "green", "n01484850": "blue"}', "from numbers to names"),
         ('["red",\n"green",\n"blue"', "not valid JSON"),

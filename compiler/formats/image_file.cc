@@ -13,7 +13,7 @@
 
 #define STB_IMAGE_IMPLEMENTATION
 #define STB_IMAGE_STATIC
-#define STBI_FAILURE_USERMSG
+#define STBI_NO_FAILURE_STRINGS
 #define STBI_NO_STDIO
 #define STBI_ONLY_BMP
 #include <stb/stb_image.h>
@@ -22,7 +22,9 @@
 #include <array>
 #include <climits>
 #include <cstring>
+#include <iomanip>
 #include <optional>
+#include <sstream>
 
 #include "runtime/base/error.h"
 #include "runtime/base/log.h"
@@ -103,6 +105,9 @@ class JpegReader {
     // Arithmetic coding takes the end of its data for zeros, without a warning.
     if (has_ended_early_ && jpeg_.arith_code) fail("cannot decode the JPEG: it is truncated; copy it again");
     jpeg_finish_decompress(&jpeg_);
+    // A download that was cut off may have its full length, and the zeros at its end pass for pixels.
+    if (has_ended_early_ && as_text(file).ends_with("\0\0\0\0\0\0\0\0"sv))
+      fail("cannot decode the JPEG: it is truncated; copy it again");
     return upright(std::move(image), orientation_.value_or(1));
   }
 
@@ -158,6 +163,25 @@ class JpegReader {
 
 Image decode_jpeg(Bytes file) { return JpegReader().read(file); }
 
+std::vector<uint8_t> exif_of(png_structp png, png_infop facts) {
+  png_bytep exif = nullptr;
+  png_uint_32 size = 0;
+  if (png_get_eXIf_1(png, facts, &size, &exif) != 0) return {exif, exif + size};
+
+  // Before PNG had that chunk, ImageMagick and others wrote a text: a name, a length, and lines of hexadecimal.
+  png_textp texts = nullptr;
+  const int count = png_get_text(png, facts, &texts, nullptr);
+  std::vector<uint8_t> bytes;
+  for (const png_text& text : std::span(texts, count)) {
+    if (text.key != "Raw profile type exif"sv && text.key != "Raw profile type APP1"sv) continue;
+    std::istringstream words(text.text);
+    std::string word;
+    words >> word >> word;
+    while (words >> std::setw(2) >> word) bytes.push_back(std::strtoul(word.c_str(), nullptr, 16));
+  }
+  return bytes;
+}
+
 // Not by libpng's simplified API, which corrects gamma; the libraries that models are trained with do not.
 Image decode_png(Bytes file) {
   struct Reader {
@@ -198,10 +222,7 @@ Image decode_png(Bytes file) {
   } catch (const Error& error) {
     log::debug("after its last pixel: {}", error.what());
   }
-  png_bytep exif = nullptr;
-  png_uint_32 size = 0;
-  png_get_eXIf_1(png, reader.facts, &size, &exif);
-  return upright(std::move(image), exif_orientation({exif, size}).value_or(1));
+  return upright(std::move(image), exif_orientation(exif_of(png, reader.facts)).value_or(1));
 }
 
 Image decode_webp(Bytes file) {
@@ -242,7 +263,7 @@ Image decode_bmp(Bytes file) {
   const std::unique_ptr<stbi_uc, void (*)(void*)> pixels(
       stbi_load_from_memory(file.data(), static_cast<int>(end), &unused, &unused, &unused, Image::kChannels),
       stbi_image_free);
-  if (!pixels) fail("cannot decode the BMP: {}; save it as a PNG", stbi_failure_reason());
+  if (!pixels) fail("the BMP is damaged, or of a kind that Hexane does not read; save it as a PNG");
   std::copy_n(pixels.get(), image.pixels.size(), image.pixels.begin());
   return image;
 }

@@ -43,13 +43,36 @@ size_t number_in(const YamlNode& node) {
   return *number;
 }
 
-Labels labels_of_list(const YamlNode& list) {
-  std::vector<NumberedLabel> entries;
-  for (const YamlNode& item : list.values) {
-    const YamlNode* number = find_any(item, {"index", "id"});
-    entries.push_back({number != nullptr ? number_in(*number) : entries.size(), label_in(item)});
+// A list of records is a table, with the first one's fields for columns.
+Labels labels_of_records(const std::vector<YamlNode>& records) {
+  std::vector<std::string> header;
+  std::vector<std::vector<std::string>> columns;
+  constexpr size_t kMaxFields = 64;
+  if (records.front().keys.size() > kMaxFields)
+    fail("line {} has a record of over {} fields", records.front().line, kMaxFields);
+  for (const YamlNode& key : records.front().keys) {
+    if (records.front().find(key.text)->kind != NodeKind::kScalar) continue;
+    header.push_back(key.text);
+    std::vector<std::string>& column = columns.emplace_back();
+    for (const YamlNode& record : records) {
+      const YamlNode* field = record.find(key.text);
+      if (field == nullptr && is_heading(key.text, "name|label|id|index"))
+        fail("the record on line {} has no '{}', as the first has", record.line, printable(key.text));
+      if (field != nullptr && is_heading(key.text, "id|index")) number_in(*field);
+      column.push_back(field == nullptr                           ? ""
+                       : field->quotes == YamlNode::Quotes::kNone ? field->text
+                                                                  : label_in(*field));
+    }
   }
-  return labels_by_number(entries);
+  if (std::optional<Labels> labels = labels_of_columns(header, columns)) return std::move(*labels);
+  fail("the record on line {} has no `name`, nor any other field that is known to name a class", records.front().line);
+}
+
+Labels labels_of_list(const YamlNode& list) {
+  if (!list.values.empty() && list.values.front().kind == NodeKind::kMap) return labels_of_records(list.values);
+  Labels labels;
+  std::ranges::transform(list.values, std::back_inserter(labels.names), label_in);
+  return labels;
 }
 
 Labels labels_of_map(const YamlNode& map) {
@@ -77,7 +100,7 @@ Labels labels_of_map(const YamlNode& map) {
 Labels labels_of_document(std::string_view text) {
   const YamlNode root = parse_yaml(text);
   const YamlNode* labels = &root;
-  for (const char* key : {"id2label", "names", "labels", "classes", "categories", "label2id"}) {
+  for (const char* key : kLabelKeys) {
     const YamlNode* value = root.find(key);
     if (labels == &root && value != nullptr && value->kind != NodeKind::kScalar) labels = value;
   }

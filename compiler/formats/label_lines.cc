@@ -8,6 +8,7 @@
 #include "compiler/formats/labels.h"
 #include "compiler/formats/text_file.h"
 #include "runtime/base/error.h"
+#include "runtime/base/log.h"
 
 namespace hexane {
 namespace {
@@ -47,23 +48,8 @@ Lines fields_of(std::string_view line, char delimiter) {
   return fields;
 }
 
-// Whatever its case and punctuation: "Class ID" matches "classid".
-bool is_heading(std::string_view text, const char* pattern) {
-  std::string letters = lowercase(text);
-  std::erase_if(letters, [](char c) { return std::string_view(" \t_-.,;:#\"").find(c) != std::string_view::npos; });
-  return std::regex_match(letters, std::regex(pattern));
-}
-
 bool is_header(std::string_view line) {
   return is_heading(line, "(id|idx|index|display|names?|labels?|class|classes|category|categories){1,4}");
-}
-
-// Whether they are `first`, `first + 1` and so on, in any order.
-bool counts_from(size_t first, const std::vector<NumberedLabel>& entries) {
-  std::set<size_t> numbers;
-  for (const NumberedLabel& entry : entries) numbers.insert(entry.number);
-  return numbers.size() == entries.size() && *numbers.begin() == first &&
-         *numbers.rbegin() == first + entries.size() - 1;
 }
 
 // CSV whose header says which column has the names.
@@ -78,36 +64,7 @@ std::optional<Labels> labels_of_table(const Lines& lines, char delimiter) {
     if (row.size() != header.size()) return std::nullopt;
     for (size_t i = 0; i < row.size(); ++i) columns[i].push_back(row[i]);
   }
-  const auto is_numbers = [](const Lines& column) {
-    return std::ranges::all_of(column, [](const std::string& field) { return class_number(field).has_value(); });
-  };
-  const Lines* names = nullptr;
-  for (const char* pattern :
-       {"displayname", "(class|label|category)?name", "label|class|category", ".+name|description"}) {
-    for (size_t i = 0; i < header.size() && names == nullptr; ++i) {
-      const bool may_be_numbers = is_heading(header[i], ".*name");
-      if (is_heading(header[i], pattern) && (may_be_numbers || !is_numbers(columns[i]))) names = &columns[i];
-    }
-  }
-  if (names == nullptr || names->empty()) return std::nullopt;
-
-  std::optional<size_t> numbers;
-  Labels labels{*names};
-  for (size_t i = 0; i < header.size(); ++i) {
-    if (&columns[i] == names || !is_numbers(columns[i])) continue;
-    std::vector<NumberedLabel> entries;
-    entries.reserve(names->size());
-    for (const std::string& name : *names) entries.push_back({*class_number(columns[i][entries.size()]), name});
-    if (!is_heading(header[i], ".*id|.*idx|.*index|no|number|label|class|category|") && !counts_from(0, entries))
-      continue;
-    if (numbers && columns[*numbers] != columns[i]) {
-      fail("its columns '{}' and '{}' could each number the classes; keep the model's, and remove the other",
-           printable(header[*numbers]), printable(header[i]));
-    }
-    numbers = i;
-    labels = labels_by_number(entries);
-  }
-  return labels;
+  return labels_of_columns(header, columns);
 }
 
 struct Numbering {
@@ -159,7 +116,12 @@ Labels labels_of_numbered(const Numbering& numbering, const Lines& lines) {
     fail("its numbers, as in '{}', are out of order, and could be the classes' or part of their names; write `0: name`",
          printable(lines.front()));
   }
-  if (counts_from(0, entries) || (is_dense && numbering.is_leading && !is_numeric)) return labels_by_number(entries);
+  if (counts_from(0, entries) || (is_dense && numbering.is_leading && !is_numeric)) {
+    log::note(
+        "the label '{}' is read as a class's number and a name; to keep such numbers in the names, give a JSON list",
+        printable(lines.front()));
+    return labels_by_number(entries);
+  }
   if (!is_in_order || entries.front().number > 1) return {lines};
   return {lines, labels_by_number(entries).names, "its numbers are the classes', and not part of their names"};
 }
@@ -215,7 +177,10 @@ Labels labels_of_lines(Lines lines) {
     const auto numbering = numbering_of(body, is_leading);
     const bool has_class_0 =
         numbering && counts_from(0, numbering->entries) && differ_without_numbers(numbering->entries);
-    if (has_class_0 || (numbering && is_header(lines.front()))) return labels_of_numbered(*numbering, body);
+    if (numbering && is_header(lines.front())) return labels_of_numbered(*numbering, body);
+    if (has_class_0)
+      return {labels_of_numbered(*numbering, body).names, lines,
+              "its first line is no title, and its numbers are part of the names"};
   }
   if (body.empty() && fields_of(lines.front(), ',').size() > 1)
     return {fields_of(lines.front(), ','), lines, "its one line is one name"};

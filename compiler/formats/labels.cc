@@ -28,10 +28,13 @@ bool is_document(const std::vector<std::string>& lines) {
     if (starting(pattern)(*first))
       fail("it is {}, which Hexane does not read; write a name to a line, or `0: name`", format);
   }
-  // [PAD] is a name.
+  // [PAD] is a name, and so are bins such as [0, 10).
+  if (rest.size() > 1 && std::ranges::all_of(rest, starting(R"([\[(][^\["']*[\])]$)"))) return false;
   if (starting(R"([\[{])")(*first)) return rest.size() == 1 || !starting(R"([\[{][^\[{"',:]*[\]}])")(*first);
-  return std::ranges::any_of(rest, starting(R"((names|labels|classes|id2label):\s*($|[\[{#]))")) ||
-         (rest.size() > 1 && std::ranges::all_of(rest, starting("- |---$|#")));
+  const std::string known_key = formatted(R"(({}):\s*($|[\[{{#]))", join(kLabelKeys, "|"));
+  const std::span items = rest.subspan(starting(R"(\w+:$)")(*first) ? 1 : 0);
+  return std::ranges::any_of(rest, starting(known_key.c_str())) ||
+         (items.size() > 1 && std::ranges::all_of(items, starting("- |---$|#")));
 }
 
 }  // namespace

@@ -31,6 +31,7 @@ std::optional<int64_t> choices_behind(const Graph& graph, ValueId value) {
 
 // The classes of scores may lie along any axis, and a map's one channel may tell two apart.
 std::set<int64_t> class_counts(const TensorSpec& scores) {
+  if (scores.type == DataType::kInt64) return {};  // indices, not scores
   std::set<int64_t> counts(scores.shape.begin(), scores.shape.end());
   if (is_class_vector(scores)) counts.erase(1);
   if (scores.shape.size() == 4 && (scores.shape[1] == 1 || scores.shape[3] == 1) && !is_class_vector(scores))
@@ -58,7 +59,11 @@ std::vector<std::string> labels_for_outputs(const Labels& labels, const Path& fi
     if (!choices && info(outputs[i].type).kind != 'f') opaque = &outputs[i];
   }
 
-  if (counts.contains(std::ssize(labels.names))) return labels.names;
+  if (counts.contains(std::ssize(labels.names))) {
+    if (labels.names.front().empty())
+      log::note("{} has no name for class 0, as if that were a background", file.string());
+    return labels.names;
+  }
   if (!labels.alternative.empty() && counts.contains(std::ssize(labels.alternative))) {
     log::note("{} fits the model if {}, so it is read so", file.string(), labels.supposition);
     return labels.alternative;

@@ -121,7 +121,7 @@ struct Tokenizer::Parts {
       }
       require_intact(token->id() < bpe.size() && (total += content.size()) < bytes.size(), "an added token is wrong");
       const auto id = static_cast<Token>(token->id());
-      const bool is_special = bpe.text(id).empty() || ends(id);
+      const bool is_special = bpe.text(id).empty() || ends(id) || token->reserved();
       if (token->normalised()) {
         const MarkedText own(content, MarkedText::kTrusted);
         normalised_entries.push_back({normalise(own.text, own.marks).text, token, is_special});

@@ -56,7 +56,7 @@ def download(repository: str, revision: str, file: str, is_patient: bool) -> str
 
     if not is_patient:  # One try shows whether the hub can be reached, where a download would try for minutes.
         with contextlib.suppress(errors.HfHubHTTPError):
-            hub.get_hf_file_metadata(hub.hf_hub_url(repository, file, revision=revision))
+            hub.get_hf_file_metadata(hub.hf_hub_url(repository, file, revision=revision), timeout=3)
     # transformers 4 holds huggingface_hub to releases that cannot tell of their progress.
     options: dict[str, Any] = {}
     if "tqdm_class" in inspect.signature(hub.hf_hub_download).parameters:

@@ -195,9 +195,11 @@ DecoderConfig config_of(const json& metadata, StoredTensors& tensors) {
 
   // Bookkeeping has other prefixes, so any further key of the family's describes the model.
   settings.ignore({"vocab_size", "rope.scale_linear", "rope.scaling.original_context_length", "rope.scaling.finetuned",
-                   "tensor_data_layout"});
+                   "tensor_data_layout", "attention.layer_norm_epsilon"});
   settings.ignore_at({{"expert_used_count", 0},
                       {"pooling_type", 0},
+                      {"logit_scale", 1},
+                      {"use_parallel_residual", false},
                       {"attention.max_alibi_bias", 0},
                       {"attention.clamp_kqv", 0},
                       {"attention.scale", 0}});

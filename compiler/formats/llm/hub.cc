@@ -1,5 +1,6 @@
 #include "compiler/formats/llm/hub.h"
 
+#include <nlohmann/json.hpp>
 #include <set>
 
 #include "compiler/formats/llm/downloader.h"
@@ -108,11 +109,21 @@ bool is_offline() {
   return value == "1" || value == "true" || value == "yes" || value == "on";
 }
 
-// Another program may have cached only the files that it needs. Those that the hub is known to lack are in .no_exist.
+// The cache marks a file that was asked for in vain, and newer ones keep a list of all of a commit's files.
+bool is_known_to_lack(const Path& snapshot, const std::string& name) {
+  const Path repository = snapshot.parent_path().parent_path();
+  if (is_there(repository / ".no_exist" / snapshot.filename() / name)) return true;
+  const Path list = repository / "trees" / (snapshot.filename() += ".json");
+  if (!is_there(list)) return false;
+  const auto tree = nlohmann::json::parse(MappedFile(list).text(), nullptr, false);
+  return tree.contains("files") && tree["files"].contains(kConfigFile) && !tree["files"].contains(name);
+}
+
+// Another program may have cached only the files that it needs.
 void complete(const std::string& repository, const Path& snapshot, const Progress& progress) {
-  const Path absent = snapshot.parent_path().parent_path() / ".no_exist" / snapshot.filename();
   std::set<std::string> unknown(kOptionalFiles.begin(), kOptionalFiles.end());
-  std::erase_if(unknown, [&](const std::string& name) { return is_there(snapshot / name) || is_there(absent / name); });
+  std::erase_if(unknown,
+                [&](const std::string& name) { return is_there(snapshot / name) || is_known_to_lack(snapshot, name); });
   if (unknown.empty()) return;
   try {
     if (is_offline()) fail("HF_HUB_OFFLINE is set");

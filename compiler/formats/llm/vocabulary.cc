@@ -190,7 +190,10 @@ class AddedTokens {
   uint32_t add(const Json& token, bool special) {
     const std::string content = token.is_object() ? text_at(token, "content") : text_of(token);
     if (flag_at(token, "single_word")) unsupported(formatted("single_word, which '{}' has,", content));
-    if (const auto known = ids_.find(content); known != ids_.end() && special) return known->second;
+    if (const auto known = ids_.find(content); known != ids_.end() && special) {
+      result_.added[known->second].reserved = true;
+      return known->second;
+    }
     const Json& listed = field(vocabulary_, content);
     if (!ids_.contains(content)) ids_[content] = listed.is_null() ? next_++ : id_of(listed);
     const uint32_t id = ids_[content];

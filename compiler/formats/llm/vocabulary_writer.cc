@@ -147,7 +147,7 @@ class Writer {
     added.reserve(source_.added.size());
     for (const auto& [id, token] : source_.added) {
       added.push_back(stored::CreateAddedToken(builder, id, builder.CreateString(token.content), token.normalised,
-                                               token.strips_left, token.strips_right));
+                                               token.strips_left, token.strips_right, token.reserved));
     }
     std::vector<flatbuffers::Offset<flatbuffers::String>> patterns;
     patterns.reserve(source_.patterns.size());

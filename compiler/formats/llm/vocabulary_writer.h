@@ -17,6 +17,7 @@ struct TokenizerDescription {
     bool normalised = false;
     bool strips_left = false;
     bool strips_right = false;
+    bool reserved = false;  // the configuration lists it as special, though it may decode to its text
   };
 
   // Tokens are spelt in GPT-2's alphabet of bytes, or else as SentencePiece spells them.
