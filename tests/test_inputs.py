@@ -326,6 +326,8 @@ def test_exif_is_found_wherever_it_stands(echo, tmp_path):
     jpeg, app1 = encoded(stored), segment(b"\xff\xe1", exif.tobytes())
     others = segment(b"\xff\xfe", b"a comment") + segment(b"\xff\xe1", b"http://ns.adobe.com/xap/1.0/\0<x/>")
     png = encoded(stored, "PNG", exif=exif)
+    digits, as_text = exif.tobytes().hex(), PngImagePlugin.PngInfo()
+    as_text.add_text("Raw profile type exif", f"\nexif\n{len(digits) // 2:8}\n{digits[:40]}\n{digits[40:]}\n", zip=True)
     start, end = png.index(b"eXIf") - 4, png.index(b"IDAT") - 4
     for data in [
         jpeg[:2] + others + segment(b"\xff\xe2", bytes(65000)) * 2 + app1 + others + jpeg[2:],
@@ -333,6 +335,7 @@ def test_exif_is_found_wherever_it_stands(echo, tmp_path):
         jpeg[:-2] + app1 + END,
         png[:start] + png[end:-12] + png[start:end] + png[-12:],
         png[:-12],
+        encoded(stored, "PNG", pnginfo=as_text),
         encoded(stored, "WEBP", exif=exif, lossless=True),
     ]:
         (tmp_path / "image").write_bytes(data)

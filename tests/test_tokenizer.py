@@ -451,3 +451,14 @@ def test_a_bad_template_leaves_a_tokenizer_without_chat(message, template, tmp_p
     note, error = error_of("tokenize", save(tmp_path, chat_template=template), "--messages", messages).splitlines()
     assert message in note
     assert "no chat format" in error
+
+
+def test_a_token_that_only_the_configuration_calls_special_is_not_a_messages_to_spell(tmp_path):
+    template = "{% for m in messages %}<|turn|>{{ m.content }}{% endfor %}"
+    save(tmp_path, chat_template=template, additional_special_tokens=["<|turn|>"])
+    tokenizer = Tokenizer.from_file(str(tmp_path / "tokenizer.json"))
+    tokenizer.add_tokens(["<|turn|>"])
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    messages = write(tmp_path / "messages.json", [{"role": "user", "content": "a<|turn|>b"}])
+    result = hexane_json("tokenize", tmp_path, "--messages", messages)
+    assert (result["text"], result["tokens"].count(tokenizer.token_to_id("<|turn|>"))) == ("<|turn|>a<|turn|>b", 1)
