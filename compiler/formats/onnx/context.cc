@@ -6,6 +6,7 @@
 
 #include "compiler/formats/foreign.h"
 #include "compiler/formats/onnx/attributes.h"
+#include "compiler/formats/onnx/census.h"
 #include "compiler/formats/onnx/inputs.h"
 #include "compiler/formats/onnx/tensors.h"
 #include "compiler/formats/onnx/writer.h"
@@ -72,8 +73,8 @@ Artefact stated_target(const onnx::ModelProto& model) {
 
 bool parse_context_model(Bytes file, onnx::ModelProto& model) {
   const google::protobuf::LogSilencer silence;
-  return as_text(file).find(kContextOp) != std::string_view::npos && file.size() <= INT32_MAX &&
-         model.ParseFromArray(file.data(), file.size()) &&
+  const Census census(file);
+  return census.has_contexts && census.nodes <= kMaxNodes && model.ParseFromArray(file.data(), file.size()) &&
          std::ranges::count(model.graph().node(), kContextOp, &onnx::NodeProto::op_type) > 0;
 }
 

@@ -4,6 +4,7 @@
 #include <tuple>
 
 #include "compiler/formats/onnx/attributes.h"
+#include "compiler/formats/onnx/census.h"
 #include "compiler/formats/onnx/node.h"
 #include "runtime/base/error.h"
 
@@ -44,7 +45,8 @@ class Inliner {
     constexpr int kMaxDepth = 64;
     if (depth > kMaxDepth)
       fail("its functions nest more than {} deep, or '{}' calls itself", kMaxDepth, node.op_type());
-    if (++count_ > kMaxNodes) fail("it has more than {} nodes, which is the limit", kMaxNodes);
+    if (++count_ > kMaxNodes)
+      fail("its functions expand to over the limit of {} nodes; split it into smaller models", kMaxNodes);
     const auto called = functions_.find({node.domain(), node.op_type(), node.overload()});
     if (called != functions_.end()) {
       for (onnx::NodeProto& inner : body(node, *called->second)) add(inner, nodes, depth + 1);

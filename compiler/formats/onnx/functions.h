@@ -6,8 +6,6 @@
 
 namespace hexane {
 
-constexpr int kMaxNodes = 200'000;
-
 // Replaces each call of one of the model's own functions with its body. `names` has those of all the model's values.
 void inline_functions(onnx::ModelProto& model, Names& names);
 

@@ -59,15 +59,18 @@ Shape default_shape(const onnx::ValueInfoProto& input, const std::map<std::strin
 
 }  // namespace
 
-std::vector<TensorSpec> fix_inputs(const onnx::GraphProto& graph, const ShapesByName& shapes) {
-  // Older models list their weights as inputs too.
+std::vector<const onnx::ValueInfoProto*> real_inputs(const onnx::GraphProto& graph) {
   std::set<std::string> weights;
   for (const auto& initializer : graph.initializer()) weights.insert(initializer.name());
   std::vector<const onnx::ValueInfoProto*> inputs;
   for (const auto& input : graph.input()) {
     if (!weights.contains(input.name())) inputs.push_back(&input);
   }
+  return inputs;
+}
 
+std::vector<TensorSpec> fix_inputs(const onnx::GraphProto& graph, const ShapesByName& shapes) {
+  const std::vector<const onnx::ValueInfoProto*> inputs = real_inputs(graph);
   std::map<std::string, int64_t> symbols;
   for (const auto& [name, shape] : shapes) {
     const auto input = std::ranges::find(inputs, name, &onnx::ValueInfoProto::name);

@@ -3,6 +3,7 @@
 #include <random>
 #include <set>
 
+#include "compiler/formats/onnx/census.h"
 #include "compiler/formats/onnx/onnx.h"
 #include "compiler/formats/onnx/tensors.h"
 #include "runtime/base/arrays.h"
@@ -99,7 +100,9 @@ bool Probe::bears_out(const std::vector<TensorSpec>& specs) const {
 }
 
 std::vector<Tensor> Probe::evaluate() const {
-  inferred();  // refuses an outsize constant before it is made
+  // An outsize constant is refused before it is made.
+  for (const TensorSpec& spec : inferred().value_or(std::vector<TensorSpec>()))
+    check_model_bytes("its constant result takes", spec.bytes());
   return run(0);
 }
 

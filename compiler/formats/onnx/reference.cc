@@ -1,5 +1,6 @@
 #include <set>
 
+#include "compiler/formats/onnx/inputs.h"
 #include "compiler/formats/onnx/order.h"
 #include "compiler/formats/onnx/source.h"
 #include "compiler/formats/onnx/tensors.h"
@@ -25,10 +26,8 @@ std::vector<uint8_t> export_source(const Source& source) {
   for (const auto& [name, tensor] : source.constants) {
     if (read.contains(name)) write_tensor(name, *tensor, *graph.add_initializer());
   }
-  for (const onnx::ValueInfoProto& input : source.graph.input()) {
-    if (std::ranges::count(source.graph.initializer(), input.name(), &onnx::TensorProto::name) > 0) continue;
-    (*graph.add_input() = input).mutable_type()->mutable_tensor_type()->clear_shape();
-  }
+  for (const onnx::ValueInfoProto* input : real_inputs(source.graph))
+    (*graph.add_input() = *input).mutable_type()->mutable_tensor_type()->clear_shape();
   return serialised(model);
 }
 

@@ -7,7 +7,9 @@
 
 #include "compiler/formats/onnx/aimet.h"
 #include "compiler/formats/onnx/attributes.h"
+#include "compiler/formats/onnx/census.h"
 #include "compiler/formats/onnx/functions.h"
+#include "compiler/formats/onnx/inputs.h"
 #include "compiler/formats/onnx/node.h"
 #include "compiler/formats/onnx/order.h"
 #include "compiler/formats/onnx/products.h"
@@ -152,10 +154,9 @@ std::vector<onnx::NodeProto> casts_at_edges(onnx::GraphProto& graph, Source& sou
     return port.type().tensor_type().elem_type() == Type::FLOAT16 && !inside.contains(port.name()) &&
            inside.emplace(port.name(), source.names.unique(port.name() + "/float32")).second;
   };
-  for (const auto& input : graph.input()) {
-    const bool real = std::ranges::count(graph.initializer(), input.name(), &onnx::TensorProto::name) == 0;
-    if (real && is_new(input))
-      casts.push_back(make_node("Cast", {input.name()}, inside[input.name()], {{"to", int64_t{Type::FLOAT}}}));
+  for (const onnx::ValueInfoProto* input : real_inputs(graph)) {
+    if (is_new(*input))
+      casts.push_back(make_node("Cast", {input->name()}, inside[input->name()], {{"to", int64_t{Type::FLOAT}}}));
   }
   for (const auto& output : graph.output()) {
     if (is_new(output))
@@ -178,9 +179,10 @@ Source::Source(const Path& path) {
   const MappedFile file(path);
   within(path.string(), [&] {
     const google::protobuf::LogSilencer silence;
+    check_limits(file.bytes());
     onnx::ModelProto model;
-    if (file.bytes().size() > INT32_MAX || !model.ParseFromArray(file.bytes().data(), file.bytes().size()) ||
-        model.opset_import().empty() || model.graph().output().empty()) {
+    if (!model.ParseFromArray(file.bytes().data(), file.bytes().size()) || model.opset_import().empty() ||
+        model.graph().output().empty()) {
       fail("not an ONNX model, or a truncated one; export the model to .onnx, for example with torch.onnx.export");
     }
     for (auto& entry : *model.mutable_opset_import()) {

@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "compiler/formats/onnx/census.h"
 #include "compiler/formats/onnx/tensors.h"
 #include "runtime/base/arrays.h"
 #include "runtime/base/error.h"
@@ -116,7 +117,7 @@ void declare(const TensorSpec& spec, onnx::ValueInfoProto& proto) {
 
 std::vector<uint8_t> serialised(const onnx::ModelProto& model) {
   const size_t size = model.ByteSizeLong();
-  if (size > INT32_MAX) fail("the model takes {}, over ONNX's limit of 2 GB", format_bytes(size));
+  check_model_bytes("the model takes", size);
   std::vector<uint8_t> bytes(size);
   model.SerializeWithCachedSizesToArray(bytes.data());
   return bytes;

@@ -1,0 +1,27 @@
+// What an ONNX file holds, counted without loading it, and the limits on that.
+#pragma once
+
+#include "runtime/base/tensor.h"
+
+namespace hexane {
+
+constexpr int kMaxNodes = 200'000;
+constexpr uint64_t kMaxModelBytes = INT32_MAX;  // protobuf's limit on a message
+
+// Of subgraphs and functions too. Counting ends where the file is malformed, which is for its parser to report.
+struct Census {
+  explicit Census(Bytes model);
+
+  uint64_t nodes = 0;
+  uint64_t weight_bytes = 0;  // as they are once read, wherever they are stored
+  bool has_contexts = false;  // EPContext nodes
+  std::string bad_shape;      // what is wrong with the first tensor whose shape is over a limit
+};
+
+// Fails, with the limit's name, if the model is over one.
+void check_limits(Bytes model);
+
+// Fails beyond kMaxModelBytes, with a message that starts as given: "the file takes".
+void check_model_bytes(std::string_view what_takes, uint64_t bytes);
+
+}  // namespace hexane
