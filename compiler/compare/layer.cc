@@ -154,8 +154,8 @@ Layer::Layer(const Graph& graph, const Probe& probe, ValueId output, std::vector
   std::vector results{output};
   if (is_weighted_ && nodes_.size() > 1) results.push_back(nodes_.back()->inputs[0]);
   // There are hundreds of these sessions, so none may keep threads or memory.
-  session_ = std::make_unique<ort::Session>(export_onnx(graph, copies, arguments, results),
-                                            ort::Options{.threads = 1, .optimise = false, .pools_memory = false});
+  session_ = std::make_unique<ChunkedSession>(export_onnx(graph, copies, arguments, results),
+                                              ort::Options{.threads = 1, .optimise = false, .pools_memory = false});
   if (probe.node != nullptr && !probe.on_cpu()) find_hidden_rounding(graph, arguments);
 }
 

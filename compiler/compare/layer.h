@@ -54,7 +54,7 @@ class Layer {
   bool judged_;
   std::vector<const Tensor*> constants_;  // the session's inputs after `inputs_`
   std::map<size_t, Rounding> hidden_;     // by position among the session's inputs
-  std::unique_ptr<ort::Session> session_;
+  std::unique_ptr<ChunkedSession> session_;
 };
 
 // For each probe its layer, unless the graph has no such value.

@@ -49,6 +49,7 @@ Tensor as_felt(Tensor tensor, const index::ValueT& value) {
 Tracer::Tracer(Session& session, size_t method) : session_(session), method_(method) {
   const Package& package = session.package();
   for (const auto& partition : session.target().plans[method]->partitions) {
+    first_probes_[partition.get()] = probes_.size();
     const auto* qnn = partition->program.AsQnnProgram();
     if (const auto* cpu = partition->program.AsCpuProgram()) {
       add_graph(*partition, package.read_blob(cpu->model));
@@ -112,8 +113,7 @@ void Tracer::replay(const index::PartitionT& partition, const std::map<std::stri
   auto result = results.begin();
   for (const uint32_t id : produced_by(partition)) tensors.emplace(id, std::move(*result++));
 
-  for (size_t i = 0; i < probes_.size(); ++i) {
-    if (probes_[i].partition != &partition) continue;
+  for (size_t i = first_probes_.at(&partition); i < probes_.size() && probes_[i].partition == &partition; ++i) {
     Tensor tensor = tensors.at(probes_[i].id);
     if (probes_[i].node == nullptr && tensor.type() == DataType::kFloat32) {
       const Grid grid(probes_[i].value());

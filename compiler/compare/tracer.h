@@ -6,7 +6,7 @@
 #include <map>
 #include <vector>
 
-#include "runtime/ort/session.h"
+#include "compiler/formats/onnx/chunked_session.h"
 #include "runtime/package/plans.h"
 #include "runtime/session/session.h"
 
@@ -64,8 +64,9 @@ class Tracer {
   Session& session_;
   size_t method_;
   std::vector<Probe> probes_;
+  std::map<const index::PartitionT*, size_t> first_probes_;
   std::map<std::pair<const index::PartitionT*, uint32_t>, size_t> positions_;
-  std::map<const index::PartitionT*, ort::Session> graphs_;
+  std::map<const index::PartitionT*, ChunkedSession> graphs_;
 };
 
 }  // namespace hexane::compare

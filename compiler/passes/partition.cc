@@ -24,6 +24,17 @@ std::vector<Piece> earliest_pieces(const Graph& graph, const std::vector<bool>& 
   return pieces;
 }
 
+std::vector<Piece> with_short_cpu_pieces(const std::vector<Piece>& pieces) {
+  std::vector<Piece> result;
+  for (const Piece& piece : pieces) {
+    for (size_t i = 0; i < piece.nodes.size(); ++i) {
+      if (i == 0 || (!piece.on_npu && i % kMostCpuNodes == 0)) result.push_back({piece.on_npu, {}});
+      result.back().nodes.push_back(piece.nodes[i]);
+    }
+  }
+  return result;
+}
+
 void find_boundaries(const Graph& graph, std::vector<Piece>& pieces) {
   std::map<ValueId, Piece*> producers;
   std::set<ValueId> exported;
@@ -67,6 +78,7 @@ std::vector<Piece> partition(const Graph& graph, const std::vector<bool>& on_npu
   std::vector<Piece> pieces = earliest_pieces(graph, on_npu, true);
   if (std::vector<Piece> other = earliest_pieces(graph, on_npu, false); other.size() < pieces.size())
     pieces = std::move(other);
+  pieces = with_short_cpu_pieces(pieces);
   find_boundaries(graph, pieces);
   return pieces;
 }

@@ -1,11 +1,13 @@
 #include "compiler/pipeline/reference.h"
 
+#include "compiler/formats/onnx/chunked_session.h"
+
 namespace hexane {
 
 // Unoptimised, since x86's fused 8-bit kernels can saturate.
 Reference::Reference(const OnnxModel& model, std::span<const Parts> parts, const Samples& samples)
     : parts_(parts), samples_(samples) {
-  const ort::Session source(model.reference(), {.optimise = false});
+  const ChunkedSession source(model.reference(), {.optimise = false});
   for_each_run(
       "running the source model", parts.size(), samples, std::identity(), [&](size_t sample, size_t method, size_t) {
         const std::vector<Tensor> inputs = samples.inputs(sample, method);

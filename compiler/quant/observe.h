@@ -5,9 +5,9 @@
 #include <map>
 #include <vector>
 
+#include "compiler/formats/onnx/chunked_session.h"
 #include "compiler/graph/graph.h"
 #include "runtime/base/error.h"
-#include "runtime/ort/session.h"
 
 namespace hexane {
 
@@ -98,7 +98,7 @@ class Runner {
   std::vector<ValueId> inputs_;
   std::vector<ValueId> outputs_;
   std::vector<TensorSpec> specs_;  // of the outputs
-  std::optional<ort::Session> session_;
+  std::optional<ChunkedSession> session_;
 };
 
 struct Observation {

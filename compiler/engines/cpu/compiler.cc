@@ -1,5 +1,7 @@
 #include "compiler/engines/cpu/compiler.h"
 
+#include <set>
+
 #include "compiler/formats/onnx/onnx.h"
 #include "runtime/base/error.h"
 #include "runtime/ort/session.h"
@@ -13,8 +15,16 @@ class CpuCompiler : public EngineCompiler {
   bool uses_npu() const override { return false; }
 
   void compile(const Job& job, PackageWriter& package, index::TargetT& target) const override {
-    for (const Graph& graph : job.methods)
-      compile_piece(graph, whole(graph), package, append(append(target.plans).partitions));
+    for (const Graph& graph : job.methods) {
+      index::PlanT& plan = append(target.plans);
+      if (graph.nodes.size() <= kMostCpuNodes) {
+        compile_piece(graph, whole(graph), package, append(plan.partitions));
+        continue;
+      }
+      for (const Piece& piece : partition(graph, std::vector<bool>(graph.nodes.size())))
+        compile_piece(graph, piece, package, append(plan.partitions));
+      compile_constant_outputs(graph, package, plan);
+    }
   }
 };
 
@@ -30,6 +40,12 @@ void compile_piece(const Graph& graph, const Piece& piece, PackageWriter& packag
   index::CpuProgramT program;
   program.model = package.add_blob(std::move(model));
   partition.program.Set(program);
+}
+
+void compile_constant_outputs(const Graph& graph, PackageWriter& package, index::PlanT& plan) {
+  std::set<ValueId> ids(graph.outputs.begin(), graph.outputs.end());
+  std::erase_if(ids, [&](ValueId id) { return !graph.values[id].constant; });
+  if (!ids.empty()) compile_piece(graph, {false, {}, {}, {ids.begin(), ids.end()}}, package, append(plan.partitions));
 }
 
 const EngineCompiler& compiler() {

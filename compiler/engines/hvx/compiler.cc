@@ -1,7 +1,5 @@
 #include "compiler/engines/hvx/compiler.h"
 
-#include <set>
-
 #include "compiler/engines/cpu/compiler.h"
 #include "compiler/engines/hvx/placement.h"
 #include "compiler/engines/hvx/schedule.h"
@@ -21,9 +19,11 @@ void record(const View& view, const Lowered& lowered, const Schedule& plan, inde
 
 // An input that the host writes in several forms is listed once for each.
 void record_inputs(const Piece& piece, const Lowered& lowered, const Schedule& plan, index::PartitionT& partition) {
+  std::map<ValueId, index::ValueT*> entries;
+  for (size_t i = 0; i < piece.inputs.size(); ++i)
+    entries[piece.inputs[i]] = partition.values[partition.inputs[i]].get();
   for (const HostInput& input : lowered.inputs) {
-    index::ValueT* value =
-        partition.values[partition.inputs[std::ranges::find(piece.inputs, input.value) - piece.inputs.begin()]].get();
+    index::ValueT* value = entries.at(input.value);
     if (value->arrangement) {
       partition.inputs.push_back(partition.values.size());
       value = partition.values.emplace_back(std::make_unique<index::ValueT>(*value)).get();
@@ -80,12 +80,7 @@ void compile_method(const Job& job, size_t method, Constants& constants, Package
     for (size_t n = 0; n < piece.nodes.size(); ++n)
       partition.nodes[n]->cpu_reason = placement.cpu_reasons.at(piece.nodes[n]);
   }
-
-  std::set<ValueId> constant_outputs(graph.outputs.begin(), graph.outputs.end());
-  std::erase_if(constant_outputs, [&](ValueId id) { return !in_float.values[id].constant; });
-  if (constant_outputs.empty()) return;
-  cpu::compile_piece(in_float, {false, {}, {}, {constant_outputs.begin(), constant_outputs.end()}}, package,
-                     append(plan.partitions));
+  cpu::compile_constant_outputs(in_float, package, plan);
 }
 
 class HvxCompiler : public EngineCompiler {
