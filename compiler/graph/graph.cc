@@ -9,6 +9,7 @@ using Slot = ops::Onnx::Slot;
 
 std::optional<ValueId> value_at(size_t position, std::span<const Slot> slots, std::span<const ValueId> ids) {
   if (position < slots.size() && slots[position] != Slot::kValue) return std::nullopt;
+  if (position < slots.size() && slots.size() == ids.size()) return ids[position];  // as for a wide Concat or Split
   const auto has_no_value = [](Slot slot) { return slot == Slot::kOmitted || slot == Slot::kUnused; };
   const size_t index = position - std::ranges::count_if(slots.first(std::min(position, slots.size())), has_no_value);
   return index < ids.size() ? std::optional(ids[index]) : std::nullopt;

@@ -11,11 +11,12 @@ double elements_of(const Value& value) { return static_cast<double>(element_coun
 }  // namespace
 
 Blame::Blame(const Ranges& ranges, const Goal& goal, const Abilities& abilities)
-    : ranges_(ranges), graph_(ranges.graph()), abilities_(abilities), producers_(graph_.values.size()) {
+    : ranges_(ranges), graph_(ranges.graph()), abilities_(abilities) {
   std::vector<ValueId> activations = graph_.inputs;
   for (size_t position = 0; position < graph_.nodes.size(); ++position) {
     const Node& node = graph_.nodes[position];
-    for (const ValueId id : node.outputs) producers_[activations.emplace_back(id)] = position;
+    activations.insert(activations.end(), node.outputs.begin(), node.outputs.end());
+    macs_.push_back(static_cast<double>(graph_.macs(node)));
     const bool has_narrow_operand = channels_of(graph_, node)
                                         ? abilities.wide_weights
                                         : !abilities.wide_matmul && multiplies_activations(graph_, node);
@@ -42,12 +43,12 @@ Blame::Blame(const Ranges& ranges, const Goal& goal, const Abilities& abilities)
 Step& Blame::value_step(ValueId leader, Steps& steps) const {
   const std::vector<ValueId>& members = values_.at(leader);
   Step& step = steps["value " + graph_.values[members.front()].name];
-  const auto macs_at = [&](size_t position) { return static_cast<double>(graph_.macs(graph_.nodes[position])); };
   for (const ValueId id : members) {
     step.widening.values.insert(graph_.values[id].name);
     step.cost += kByteCost * elements_of(graph_.values[id]);
-    for (const size_t position : ranges_.flow().readers[id]) step.cost += macs_at(position);
-    if (!abilities_.mixes_widths && producers_[id]) step.cost += macs_at(*producers_[id]);
+    for (const size_t position : ranges_.flow().readers[id]) step.cost += macs_[position];
+    const std::optional<size_t> producer = ranges_.flow().producer[id];
+    if (!abilities_.mixes_widths && producer) step.cost += macs_[*producer];
   }
   return step;
 }
@@ -58,7 +59,7 @@ Step& Blame::weights_step(size_t position, Steps& steps) const {
   step.widening.weights.insert(node.name);
   step.widening.values.insert(graph_.values[node.inputs[0]].name);
   if (!channels_of(graph_, node)) step.widening.values.insert(graph_.values[node.inputs[1]].name);
-  step.cost += 2 * static_cast<double>(graph_.macs(node)) + kByteCost * elements_of(graph_.values[node.inputs[1]]);
+  step.cost += 2 * macs_[position] + kByteCost * elements_of(graph_.values[node.inputs[1]]);
   return step;
 }
 
@@ -68,7 +69,7 @@ void Blame::add_steps(const Encoded& narrow, const Parts& parts, std::vector<Val
   for (const auto& [leader, members] : values_) {
     const ValueId first = graph_.values[leader].constant ? members.front() : leader;
     const std::vector<size_t>& readers = ranges_.flow().readers[first];
-    const size_t position = producers_[first].value_or(readers.empty() ? 0 : readers.front());
+    const size_t position = ranges_.flow().producer[first].value_or(readers.empty() ? 0 : readers.front());
     values.emplace(first, Suspect{position, ranges_.relative_noise(leader, 8), &value_step(leader, steps)});
   }
   std::map<ValueId, Suspect> weights;  // by their node's output

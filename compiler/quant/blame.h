@@ -42,7 +42,7 @@ class Blame {
   const Abilities& abilities_;
   std::map<ValueId, std::vector<ValueId>> values_;  // the groups that can be widened, by leader
   std::vector<size_t> weights_;                     // the positions of the nodes whose weights can
-  std::vector<std::optional<size_t>> producers_;
+  std::vector<double> macs_;                        // by position
 };
 
 }  // namespace hexane

@@ -45,7 +45,7 @@ class BoundsFinder {
     if (type == "Add" || type == "Sub" || type == "Mul" || type == "Div")
       return arithmetic(type, node.inputs[0], node.inputs[1]);
 
-    const std::vector<ValueId> inputs = enclosing_inputs(node);
+    const std::span inputs = enclosing_inputs(node);
     Interval all = inputs.empty() ? Interval{} : Interval{0, 0};  // zero, since a pool may count its padding
     for (const ValueId id : inputs) all = all.hull(interval_of(id));
     return all;
@@ -84,13 +84,13 @@ bool makes_probabilities(const Node& node) {
   return node.type() == "Sigmoid" || node.type() == "HardSigmoid" || node.type() == "Softmax";
 }
 
-std::vector<ValueId> enclosing_inputs(const Node& node) {
+std::span<const ValueId> enclosing_inputs(const Node& node) {
   static const std::set<std::string> within_first = {"AveragePool", "Cast",       "GlobalAveragePool",
                                                      "Identity",    "ReduceMean", "TopK"};
   const std::string type = node.type();
-  if (within_first.contains(type) || interpolates(node)) return {node.inputs[0]};
+  if (within_first.contains(type) || interpolates(node)) return std::span(node.inputs).first(1);
   if (type == "Max" || type == "Min" || type == "Mean") return node.inputs;
-  return type == "Pad" ? std::vector<ValueId>() : moved_inputs(node);
+  return type == "Pad" ? std::span<const ValueId>() : moved_inputs(node);
 }
 
 std::vector<Bounds> find_bounds(const Graph& graph) { return BoundsFinder(graph).run(); }

@@ -18,7 +18,7 @@ struct Bounds {
 bool makes_probabilities(const Node& node);
 
 // The inputs between whose extremes the node's first output lies.
-std::vector<ValueId> enclosing_inputs(const Node& node);
+std::span<const ValueId> enclosing_inputs(const Node& node);
 
 // For each value.
 std::vector<Bounds> find_bounds(const Graph& graph);

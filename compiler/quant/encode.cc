@@ -127,7 +127,7 @@ class Encoder {
 
     const std::optional<Encoding>& output = graph_.values[node.outputs[0]].encoding;
     if (role == Role::kWeights && !(value.given && value.given->bits == 16)) bits = 8;
-    const Encoding encoding = output && std::ranges::count(moved_inputs(node), node.inputs[input]) > 0 ? *output
+    const Encoding encoding = output && moves_input(node, node.inputs[input]) ? *output
                               : value.given && value.given->scales.size() == 1 && value.given->bits <= 16
                                   ? ranges_.encoding(node.inputs[input], bits)
                                   : Histogram(value.constant->values<float>()).within().full_range(bits);

@@ -69,8 +69,7 @@ class Analysis {
     const std::string type = node.type();
     if (type == "Softmax") return {softmax_floor(node), INFINITY};
     if (!is_activation(graph_.values[node.outputs[0]])) return {};
-    if (std::ranges::count(moved_inputs(node), node.inputs[input]) > 0 || type == "Cast" || type == "Max" ||
-        type == "Min") {
+    if (moves_input(node, node.inputs[input]) || type == "Cast" || type == "Max" || type == "Min") {
       Interval all{0, 0};
       for (const ValueId id : node.outputs) all = all.hull(felt(id));
       return all;

@@ -10,7 +10,7 @@ int64_t count_of(const Value& value) { return element_count(value.shape); }
 
 // Whether the outputs hold nothing but elements of the first input, and zeros, which every encoding holds.
 bool only_selects(const Graph& graph, const Node& node) {
-  if (node.type() != "Pad") return moved_inputs(node) == std::vector{node.inputs[0]} && node.type() != "Where";
+  if (node.type() != "Pad") return moved_inputs(node).size() == 1;
   const std::optional<ValueId> fill = node.onnx_input(2);
   if (!fill) return std::get<ops::Onnx>(node.op).real("value", 0) == 0;
   const Tensor* constant = graph.values[*fill].constant.get();
@@ -41,7 +41,8 @@ std::vector<ValueId> find_leaders(const Graph& graph, const Flow& flow) {
     }
   }
   for (ValueId& id : leader) {
-    while (leader[id] != id) id = leader[id];
+    while (leader[id] != id)
+      id = leader[id] = leader[leader[id]];  // Halving the path spares the next value its length.
   }
   return leader;
 }
@@ -68,16 +69,22 @@ std::vector<ValueId> activations_of(const Graph& graph, const Node& node) {
   return ids;
 }
 
-std::vector<ValueId> moved_inputs(const Node& node) {
+std::span<const ValueId> moved_inputs(const Node& node) {
   const std::string type = node.type();
-  if (type == "Concat") return node.inputs;
-  if (type == "Where") return {node.inputs[1], node.inputs[2]};
+  const std::span inputs = node.inputs;
+  if (type == "Concat") return inputs;
+  if (type == "Where") return inputs.subspan(1, 2);
   if (type == "Resize" || type == "Upsample") {
     const auto& op = std::get<ops::Onnx>(node.op);
-    if (op.text("mode", "nearest") == "nearest" && op.real("extrapolation_value", 0) == 0) return {node.inputs[0]};
+    if (op.text("mode", "nearest") == "nearest" && op.real("extrapolation_value", 0) == 0) return inputs.first(1);
   }
-  if (node.selects() || type == "Pad") return {node.inputs[0]};
+  if (node.selects() || type == "Pad") return inputs.first(1);
   return {};
+}
+
+bool moves_input(const Node& node, ValueId input) {
+  const std::span moved = moved_inputs(node);
+  return moved.size() == node.inputs.size() || std::ranges::count(moved, input) > 0;
 }
 
 bool interpolates(const Node& node) {
@@ -104,6 +111,7 @@ std::map<size_t, std::string> unquantised_nodes(const Graph& graph) {
 
 Flow::Flow(const Graph& graph)
     : readers(graph.values.size()),
+      producer(graph.values.size()),
       is_output(graph.values.size()),
       root(graph.values.size()),
       feeds_only_chain(graph.values.size(), true) {
@@ -120,6 +128,7 @@ Flow::Flow(const Graph& graph)
       readers[id].push_back(position);
       if (!source) feeds_only_chain[id] = false;
     }
+    for (const ValueId id : node.outputs) producer[id] = position;
   }
   leader = find_leaders(graph, *this);
 }

@@ -14,7 +14,10 @@ inline bool is_activation(const Value& value) { return value.type == DataType::k
 std::vector<ValueId> activations_of(const Graph& graph, const Node& node);
 
 // For a node that only moves data: the inputs whose elements its outputs hold.
-std::vector<ValueId> moved_inputs(const Node& node);
+std::span<const ValueId> moved_inputs(const Node& node);
+
+// Whether one of the node's inputs is among those. It takes no longer for a wide Concat.
+bool moves_input(const Node& node, ValueId input);
 
 // Whether the node is a Resize whose output lies within its input's range.
 bool interpolates(const Node& node);
@@ -35,6 +38,7 @@ struct Flow {
   explicit Flow(const Graph& graph);
 
   std::vector<std::vector<size_t>> readers;  // positions of nodes, once for each input that is the value
+  std::vector<std::optional<size_t>> producer;
   std::vector<bool> is_output;
 
   // Values with the same leader share the encoding that suits it, so data that only moves is rounded once. A constant

@@ -1,25 +1,11 @@
 #include "compiler/quant/gains.h"
 
 #include <map>
-#include <numeric>
+
+#include "compiler/graph/union_find.h"
 
 namespace hexane {
 namespace {
-
-class UnionFind {
- public:
-  explicit UnionFind(size_t values) : parents_(values) { std::iota(parents_.begin(), parents_.end(), 0); }
-
-  ValueId of(ValueId id) {
-    while (parents_[id] != id) id = parents_[id] = parents_[parents_[id]];
-    return id;
-  }
-
-  void unite(ValueId a, ValueId b) { parents_[of(a)] = of(b); }
-
- private:
-  std::vector<ValueId> parents_;
-};
 
 // For a norm, or a Mul by a vector: the axis along which its constants, all inputs but the first, scale its output.
 std::optional<size_t> scaled_axis(const Graph& graph, const Node& node) {

@@ -124,11 +124,12 @@ void Histogram::add(std::span<const float> values) {
   constexpr size_t kBlock = 16;
   constexpr size_t kLarge = 1 << 15;
   constexpr uint64_t kOneIn = 13;  // a prime, so as not to fall in step with rows
-  counts_.resize(kBins);
   if (extremes_.size() < kEnoughSamples && !values.empty()) extremes_.push_back(extremes_of(values));
   total_ += values.size();
   is_whole_ = is_whole_ && std::ranges::all_of(values, [](float value) { return value == std::trunc(value); });
 
+  std::array<uint16_t, kBins> places{};  // of each bin among the counts, from 1
+  for (size_t i = 0; i < bins_.size(); ++i) places[bins_[i]] = i + 1;
   float low = min_;
   float high = max_;
   for (size_t start = 0; start < values.size(); start += kBlock) {
@@ -147,7 +148,13 @@ void Histogram::add(std::span<const float> values) {
       has_nans_ |= std::isnan(value);
       low = std::min(low, value);
       high = std::max(high, value);
-      counts_[value == 0 ? i % kZeroBins : bin_of(value)] += weight;
+      const uint32_t bin = value == 0 ? i % kZeroBins : bin_of(value);
+      if (places[bin] == 0) [[unlikely]] {
+        bins_.push_back(bin);
+        counts_.push_back(0);
+        places[bin] = bins_.size();
+      }
+      counts_[places[bin] - 1] += weight;
     }
   }
   min_ = low;
@@ -157,10 +164,14 @@ void Histogram::add(std::span<const float> values) {
 Distribution Histogram::within(Interval limits) const {
   Distribution result{{}, {limits.clamp(min_), limits.clamp(max_)}, is_whole_};
   if (!is_finite_within(limits)) fail("it has infinities or NaNs, which cannot be quantised");
-  for (uint32_t bin = kZeroBins; bin < counts_.size(); ++bin) {
-    if (counts_[bin] == 0) continue;
+  std::vector<std::pair<uint32_t, uint64_t>> sorted;
+  for (size_t i = 0; i < bins_.size(); ++i) {
+    if (bins_[i] >= kZeroBins) sorted.emplace_back(bins_[i], counts_[i]);
+  }
+  std::ranges::sort(sorted, {}, [](const auto& entry) { return entry.first; });
+  for (const auto& [bin, count] : sorted) {
     const double value = result.range.clamp(middle_of(bin));
-    if (value != 0) result.bins.push_back({value, static_cast<double>(counts_[bin]) / static_cast<double>(total_)});
+    if (value != 0) result.bins.push_back({value, static_cast<double>(count) / static_cast<double>(total_)});
   }
   return result;
 }

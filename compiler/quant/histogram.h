@@ -63,6 +63,8 @@ class Histogram {
   Distribution within(Interval limits = {}) const;
 
  private:
+  // Only the bins that have values, in the order in which they got their first. A model has a histogram for each node.
+  std::vector<uint16_t> bins_;
   std::vector<uint64_t> counts_;
   std::vector<Interval> extremes_;
   uint64_t total_ = 0;

@@ -1,7 +1,6 @@
 #include "compiler/quant/magnitudes.h"
 
 #include <numeric>
-#include <ranges>
 
 #include "compiler/quant/flow.h"
 #include "compiler/quant/masks.h"
@@ -11,18 +10,6 @@ namespace {
 
 // Up to so many channels may each be a quantity of its own, such as a speed and an angle. More are mostly of one kind.
 constexpr size_t kFewChannels = 32;
-
-// The Conv or Linear node whose channels a value has, if no more than pools and resizes lie between.
-const Node* layer_behind(const Graph& graph, ValueId id) {
-  for (const Node& node : graph.nodes | std::views::reverse) {
-    if (node.outputs[0] != id) continue;
-    if (channels_of(graph, node)) return &node;
-    const std::string type = node.type();
-    if (type != "Resize" && type != "Upsample" && !type.ends_with("Pool")) break;
-    id = node.inputs[0];
-  }
-  return nullptr;
-}
 
 ChannelGroups grouped(size_t axis, std::vector<double> sizes) {
   constexpr double kSpread = 8;         // within a group
@@ -47,6 +34,17 @@ ChannelGroups grouped(size_t axis, std::vector<double> sizes) {
 
 }  // namespace
 
+std::vector<const Node*> layers_behind(const Graph& graph) {
+  std::vector<const Node*> layers(graph.values.size());
+  for (const Node& node : graph.nodes) {
+    const std::string type = node.type();
+    if (channels_of(graph, node)) layers[node.outputs[0]] = &node;
+    if (type == "Resize" || type == "Upsample" || type.ends_with("Pool"))
+      layers[node.outputs[0]] = layers[node.inputs[0]];
+  }
+  return layers;
+}
+
 std::set<size_t> channel_axes(const Shape& shape) {
   if (shape.empty()) return {};
   return {std::min<size_t>(shape.size() - 1, 1), shape.size() - 1};
@@ -57,12 +55,13 @@ Magnitudes::Magnitudes(std::span<const Graph> methods, const Samples& samples,
   std::vector<std::vector<ValueId>> computed(methods.size());
   for (size_t method = 0; method < methods.size(); ++method) {
     const Graph& graph = methods[method];
+    const std::vector<const Node*> layers = layers_behind(graph);
     for (const ValueId id : wanted[method]) {
       const Value& value = graph.values[id];
       if (value.type != DataType::kFloat32) continue;
       if (value.constant) add(value, value.constant->values<float>());
       if (!value.constant) computed[method].push_back(id);
-      if (const Node* layer = layer_behind(graph, id)) computed[method].push_back(layer->inputs[0]);
+      if (const Node* layer = layers[id]) computed[method].push_back(layer->inputs[0]);
     }
   }
   observe(methods, samples,
@@ -124,10 +123,9 @@ std::vector<double> Magnitudes::uncancelled_sizes(const Graph& graph, const Node
   return sizes;
 }
 
-ChannelGroups Magnitudes::channel_groups(const Graph& graph, ValueId id) const {
+ChannelGroups Magnitudes::channel_groups(const Graph& graph, ValueId id, const Node* layer) const {
   constexpr double kFewestValues = 6;
   const Value& value = graph.values[id];
-  const Node* layer = layer_behind(graph, id);
   for (const size_t axis : channel_axes(value.shape)) {
     const std::span seen = channels(value, axis);
     std::vector<double> sizes(seen.size());

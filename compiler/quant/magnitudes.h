@@ -10,6 +10,9 @@ namespace hexane {
 // Where models put their channels: second, or last.
 std::set<size_t> channel_axes(const Shape& shape);
 
+// For each value, the Conv or Linear node whose channels it has, if no more than pools and resizes lie between.
+std::vector<const Node*> layers_behind(const Graph& graph);
+
 // Both vectors are empty if all channels go together.
 struct ChannelGroups {
   size_t axis = 0;
@@ -28,7 +31,8 @@ class Magnitudes {
   double size(const Value& value) const;
   bool is_whole(const Value& value) const;
 
-  ChannelGroups channel_groups(const Graph& graph, ValueId id) const;
+  // `layer` is the one behind the value, or null.
+  ChannelGroups channel_groups(const Graph& graph, ValueId id, const Node* layer) const;
 
  private:
   struct Squares {

@@ -54,6 +54,7 @@ class PartFinder {
         bounds_(find_bounds(graph)),
         after_pinned_(downstream_of(graph, is_pinned)),
         after_indices_(find_cast_indices(graph, after_pinned_)),
+        layers_(layers_behind(graph)),
         producers_(graph.values.size()) {
     for (const Node& node : graph.nodes) {
       for (const ValueId id : node.outputs) producers_[id] = &node;
@@ -91,7 +92,8 @@ class PartFinder {
 
   Part grouped_part(ValueId id, Strided place) {
     Part part = plain_part(id, std::move(place));
-    if (is_activation(graph_.values[id]) && !part.is_probability) part.groups = magnitudes_.channel_groups(graph_, id);
+    if (is_activation(graph_.values[id]) && !part.is_probability)
+      part.groups = magnitudes_.channel_groups(graph_, id, layers_[id]);
     part.reading = reading_of(id);
     return part;
   }
@@ -183,17 +185,18 @@ class PartFinder {
   const std::vector<Bounds> bounds_;
   const std::vector<bool> after_pinned_;
   const std::vector<bool> after_indices_;
+  const std::vector<const Node*> layers_;
   std::vector<const Node*> producers_;
   std::vector<ValueId> visited_;
 };
 
 // The position of the Conv or Linear node that can scale the part's groups to one size.
-std::optional<size_t> scaling_layer(const Graph& graph, const Part& part) {
+std::optional<size_t> scaling_layer(const Graph& graph, const Flow& flow, const Part& part) {
   if (part.groups.sizes.empty() || graph.values[part.value].given) return std::nullopt;
-  const auto layer = std::ranges::find(graph.nodes, part.value, [](const Node& node) { return node.outputs[0]; });
-  if (layer == graph.nodes.end() || !channels_of(graph, *layer) || graph.values[layer->inputs[1]].given)
-    return std::nullopt;
-  return layer - graph.nodes.begin();
+  const std::optional<size_t> position = flow.producer[part.value];
+  if (!position) return std::nullopt;
+  const Node& layer = graph.nodes[*position];
+  return channels_of(graph, layer) && !graph.values[layer.inputs[1]].given ? position : std::nullopt;
 }
 
 // By powers of two, which keep whole numbers whole.
@@ -238,30 +241,33 @@ std::vector<Parts> find_parts(std::span<const Graph> methods, const Samples& sam
 }
 
 Parts separate_parts(Graph& graph, const Parts& parts) {
+  Flow flow(graph);
   std::set<size_t> separated;
   for (const Part& part : parts) {
     if (!part.output) continue;
     const Value& output = graph.values[graph.outputs[*part.output]];
     const bool is_cast_integer = !part.is_float() && part.spec.type != output.type;
-    if (element_count(part.spec.shape) < element_count(output.shape) || is_cast_integer || scaling_layer(graph, part))
+    if (element_count(part.spec.shape) < element_count(output.shape) || is_cast_integer ||
+        scaling_layer(graph, flow, part))
       separated.insert(*part.output);
   }
   if (separated.empty()) return {};
 
   const std::vector<ValueId> wholes = std::exchange(graph.outputs, {});
+  std::set<ValueId> outputs;
   for (const Part& part : parts) {
     if (!part.output) continue;
     const ValueId id = separated.contains(*part.output) ? part.value : wholes[*part.output];
-    if (std::ranges::count(graph.outputs, id) == 0) graph.outputs.push_back(id);
+    if (outputs.insert(id).second) graph.outputs.push_back(id);
   }
-  remove_dead_nodes(graph, {graph.outputs.begin(), graph.outputs.end()});
+  remove_dead_nodes(graph, std::move(outputs));
+  flow = Flow(graph);
 
   Parts to_join;
   for (const Part& part : parts) {
     if (!part.output || !separated.contains(*part.output)) continue;
-    const auto reads = [&](const Node& node) { return std::ranges::count(node.inputs, part.value) > 0; };
     const std::optional<size_t> layer =
-        std::ranges::none_of(graph.nodes, reads) ? scaling_layer(graph, part) : std::nullopt;
+        flow.readers[part.value].empty() ? scaling_layer(graph, flow, part) : std::nullopt;
     if (layer && graph.values[part.value].gains.empty())
       apply_gains(graph, {{{part.value, part.groups.axis}}, {*layer}, {}}, levelling_gains(part.groups));
     if (layer || part.value != wholes[*part.output]) to_join.push_back(part);

@@ -22,24 +22,27 @@ Encoding at_width(const Encoding& encoding, int bits) {
       {static_cast<float>(encoding.scale() / ratio)}, static_cast<int>(std::lround(encoding.zero_point * ratio)), bits};
 }
 
-// Of all the values that share the leader's encoding.
-Interval room_of(const Graph& graph, const Flow& flow, ValueId leader) {
-  Interval room{0, 0};
-  for (ValueId id = 0; id < flow.leader.size(); ++id) {
-    if (flow.leader[id] == leader) room = room.hull(graph.values[id].room);
-  }
-  return room;
+// For each leader, of all the values that share its encoding.
+std::vector<Interval> find_rooms(const Graph& graph, const Flow& flow) {
+  std::vector rooms(flow.leader.size(), Interval{0, 0});
+  for (ValueId id = 0; id < flow.leader.size(); ++id)
+    rooms[flow.leader[id]] = rooms[flow.leader[id]].hull(graph.values[id].room);
+  return rooms;
 }
 
-bool is_multiplied(const Graph& graph, const Flow& flow, ValueId leader) {
-  const auto is_led = [&](ValueId id) { return flow.leader[id] == leader; };
-  return std::ranges::any_of(graph.nodes, [&](const Node& node) {
-    return std::ranges::any_of(node.inputs, is_led) && multiplies_activations(graph, node);
-  });
+// The leaders that a MatMul of two activations reads.
+std::vector<bool> find_multiplied(const Graph& graph, const Flow& flow) {
+  std::vector<bool> is_multiplied(graph.values.size());
+  for (const Node& node : graph.nodes) {
+    if (!multiplies_activations(graph, node)) continue;
+    for (const ValueId id : node.inputs) is_multiplied[flow.leader[id]] = true;
+  }
+  return is_multiplied;
 }
 
 // Of the roots of chains, as far as they are known and finite.
 std::map<ValueId, Interval> root_ranges(const Graph& graph, const Flow& flow, const Statistics& statistics) {
+  const std::vector<Interval> rooms = find_rooms(graph, flow);
   std::map<ValueId, Interval> ranges;
   for (ValueId id = 0; id < graph.values.size(); ++id) {
     const ValueId root = flow.root[id];
@@ -51,7 +54,7 @@ std::map<ValueId, Interval> root_ranges(const Graph& graph, const Flow& flow, co
     } else if (leader.constant) {
       range = Histogram(leader.constant->values<float>()).range();
     } else if (statistics.histograms.contains(leader.name)) {
-      range = statistics.histograms.at(leader.name).range().hull(room_of(graph, flow, flow.leader[root]));
+      range = statistics.histograms.at(leader.name).range().hull(rooms[flow.leader[root]]);
     }
     if (range.is_finite()) ranges[root] = range;
   }
@@ -105,9 +108,8 @@ std::vector<bool> find_normalised(const Graph& graph, const Flow& flow) {
 bool is_only_float(const Graph& graph, const Flow& flow, ValueId id) {
   const auto reads_float = [&](size_t position) { return graph.nodes[position].stays_float(); };
   if (!std::ranges::all_of(flow.readers[id], reads_float)) return false;
-  const auto writes = [&](const Node& node) { return std::ranges::count(node.outputs, id) > 0; };
-  const auto producer = std::ranges::find_if(graph.nodes, writes);
-  return producer != graph.nodes.end() ? producer->stays_float() : !flow.readers[id].empty();
+  const std::optional<size_t> producer = flow.producer[id];
+  return producer ? graph.nodes[*producer].stays_float() : !flow.readers[id].empty();
 }
 
 // The leaders that a Log, a root or a division depends on, which may rely on their sign.
@@ -166,6 +168,8 @@ Ranges::Ranges(Graph& graph, const Statistics& statistics, HarmlessNoise harmles
     node.inputs[place.second] = graph.add_constant(node.name + "/mask", std::move(constant));
   }
   flow_ = Flow(graph);
+  rooms_ = find_rooms(graph, flow_);
+  is_multiplied_ = find_multiplied(graph, flow_);
   is_result_ = find_results(graph, flow_);
   is_normalised_ = find_normalised(graph, flow_);
   keeps_sign_ = find_sign_keepers(graph, flow_);
@@ -209,7 +213,7 @@ Distribution Ranges::distribution(ValueId leader, int bits) const {
   if (value.constant) return Histogram(value.constant->values<float>()).within(limits);
   if (const auto found = statistics_.histograms.find(value.name); found != statistics_.histograms.end()) {
     Distribution result = found->second.within(limits);
-    result.range = result.range.hull(limits.clamp(room_of(graph_, flow_, leader)));
+    result.range = result.range.hull(limits.clamp(rooms_[leader]));
     if (felt_.at(bits).is_masked[leader]) {
       if (std::isfinite(limits.low)) result.range.low = limits.low;
       if (std::isfinite(limits.high)) result.range.high = limits.high;
@@ -238,7 +242,7 @@ Encoding Ranges::sampled_encoding(ValueId leader, const Distribution& seen, int 
   if (bits == 16) {
     // A mask's floor would pass for the value's typical size, and make any headroom seem harmless. An engine may drop
     // the low bits of a product of two activations, so that both their headrooms count.
-    const bool is_touchy = felt_.at(bits).is_masked[leader] || is_multiplied(graph_, flow_, leader);
+    const bool is_touchy = felt_.at(bits).is_masked[leader] || is_multiplied_[leader];
     const size_t samples = is_touchy && extremes.size() > 1 ? kEnoughSamples : extremes.size();
     const Interval wanted = samples > 1 && !is_touchy && chain_reach_.contains(leader)
                                 ? chain_reach_.at(leader)
@@ -246,7 +250,7 @@ Encoding Ranges::sampled_encoding(ValueId leader, const Distribution& seen, int 
     return roomy_encoding(likely, furthest.clamp(wanted), harmless_.of(graph_.values[leader]));
   }
 
-  const Interval room = room_of(graph_, flow_, leader);
+  const Interval room = rooms_[leader];
   if (is_result_[leader] || felt_.at(bits).is_masked[leader] || room.low < room.high) return likely.full_range(bits);
   // A norm scales down the row that holds an outlier, and its error with it.
   return is_normalised_[leader] ? likely.least_relative_error(bits) : likely.least_error(bits);

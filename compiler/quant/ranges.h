@@ -53,6 +53,8 @@ class Ranges {
   std::map<ValueId, Curve> curves_;
   std::map<ValueId, Interval> chain_reach_;
   std::map<int, Felt> felt_;
+  std::vector<Interval> rooms_;
+  std::vector<bool> is_multiplied_;
   std::vector<bool> is_result_;
   std::vector<bool> is_normalised_;
   std::vector<bool> keeps_sign_;

@@ -59,7 +59,8 @@ class RoomMaker {
     if (bounds_[id].is_of_probabilities) return bounds_[id].interval;
     if (type == "Softmax") return {-kSureLogit / 2, seen(id).high + kSureLogit};
     if (makes_probabilities(node)) return {-kSureLogit, kSureLogit};
-    if (type == "Relu" || type == "ReduceSum" || std::ranges::count(enclosing_inputs(node), id) > 0) return room;
+    if (type == "Relu" || type == "ReduceSum" || type == "Concat" || std::ranges::count(enclosing_inputs(node), id) > 0)
+      return room;
     if (node.inputs.size() != 2) return {};
 
     const ValueId other = node.inputs[1 - input];

@@ -4,6 +4,7 @@
 #include <set>
 #include <utility>
 
+#include "compiler/graph/union_find.h"
 #include "compiler/quant/flow.h"
 
 namespace hexane::qnn {
@@ -12,21 +13,19 @@ namespace {
 // The connected components of the members, over the values that link them.
 std::vector<Group> connected_groups(const Graph& graph, const std::function<bool(const Node&)>& is_member,
                                     const std::function<bool(ValueId)>& links) {
-  std::vector<Group> groups;
-  std::map<ValueId, size_t> writers;  // groups
+  UnionFind sets(graph.nodes.size());  // each goes by its last member
+  std::vector<size_t> members;
+  std::map<ValueId, size_t> writers;
   for (size_t position = 0; position < graph.nodes.size(); ++position) {
     if (!is_member(graph.nodes[position])) continue;
-    Group group{position};
+    members.push_back(position);
     for (const ValueId id : graph.nodes[position].inputs) {
-      if (writers.contains(id) && links(id))
-        std::ranges::copy(std::exchange(groups[writers[id]], {}), std::back_inserter(group));
+      if (writers.contains(id) && links(id)) sets.unite(writers[id], position);
     }
-    std::ranges::sort(group);
-    for (const size_t member : group) {
-      for (const ValueId id : graph.nodes[member].outputs) writers[id] = groups.size();
-    }
-    groups.push_back(std::move(group));
+    for (const ValueId id : graph.nodes[position].outputs) writers[id] = position;
   }
+  std::vector<Group> groups(graph.nodes.size());
+  for (const size_t position : members) groups[sets.of(position)].push_back(position);
   std::erase_if(groups, [](const Group& group) { return group.empty(); });
   return groups;
 }

@@ -47,7 +47,7 @@ IntegerRange declared_range(const Value& value) {
 // The inputs that hold a node's data, rather than sizes or axes.
 std::vector<ValueId> data_inputs(const Node& node) {
   if (node.type() == "Pad" && node.onnx_input(2)) return {node.inputs[0], *node.onnx_input(2)};
-  if (std::vector<ValueId> moved = moved_inputs(node); !moved.empty()) return moved;
+  if (const std::span moved = moved_inputs(node); !moved.empty()) return {moved.begin(), moved.end()};
   return node.is_pointwise() || node.inputs.empty() ? node.inputs : std::vector{node.inputs[0]};
 }
 
