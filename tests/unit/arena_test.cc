@@ -43,5 +43,37 @@ TEST(Arena, BlocksThatLiveTogetherNeverOverlap) {
   });
 }
 
+TEST(Arena, FindsWhatASearchOfEveryByteDoes) {
+  check_property(200, [] {
+    constexpr uint32_t kBytes = 100;
+    const uint32_t steps = pick(1, 20);
+    Arena arena(steps);
+    std::vector<std::string> memory(steps, std::string(kBytes, '.'));
+    for (uint32_t left = pick(1, 60); left > 0; --left) {
+      const uint32_t size = pick(1, 12);
+      const uint32_t limit = pick(kBytes / 2, kBytes);
+      const uint32_t first = pick(0, steps - 1);
+      const Lifetime life{first, pick(first, steps - 1)};
+
+      Arena::Gap largest{0, 0};
+      for (size_t byte = 0, run = 0; byte < limit; ++byte) {
+        run = memory[first][byte] == '.' ? run + 1 : 0;
+        if (run > largest.size) largest = {byte + 1 - run, run};
+      }
+      RC_ASSERT(arena.largest_gap(first, limit).offset == largest.offset);
+      RC_ASSERT(arena.largest_gap(first, limit).size == largest.size);
+
+      std::string during(limit, '.');
+      for (size_t step = life.first; step <= life.last; ++step) {
+        for (size_t byte = 0; byte < limit; ++byte) during[byte] = std::max(during[byte], memory[step][byte]);
+      }
+      const size_t lowest = during.find(std::string(size, '.'));
+      RC_ASSERT(arena.allocate(size, life, limit).value_or(std::string::npos) == lowest);
+      for (size_t step = life.first; step <= life.last && lowest != std::string::npos; ++step)
+        memory[step].replace(lowest, size, size, 'x');
+    }
+  });
+}
+
 }  // namespace
 }  // namespace hexane::hvx

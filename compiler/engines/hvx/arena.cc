@@ -1,36 +1,83 @@
 #include "compiler/engines/hvx/arena.h"
 
 #include <algorithm>
+#include <bit>
 
 namespace hexane::hvx {
+namespace {
 
-std::vector<Arena::Gap> Arena::gaps(Lifetime lifetime, uint64_t limit) const {
-  std::map<uint64_t, uint64_t> blocks{{limit, limit}};
-  for (size_t step = lifetime.first; step <= lifetime.last; ++step) {
-    for (const auto& [start, end] : taken_[step]) blocks[start] = std::max(blocks[start], end);
+using Extents = Arena::Extents;
+
+void add_extent(Extents& extents, uint64_t start, uint64_t end) {
+  for (auto next = extents.lower_bound(start); next != extents.end() && next->second <= end;) {
+    start = std::min(start, next->second);
+    end = std::max(end, next->first);
+    next = extents.erase(next);
   }
-  std::vector<Gap> result;
-  uint64_t free_from = 0;
-  for (const auto& [start, end] : blocks) {
-    if (start > free_from && start <= limit) result.push_back({free_from, start - free_from});
-    free_from = std::max(free_from, end);
+  extents.emplace(end, start);
+}
+
+// The first gap from `offset` on that has so many bytes free in all the sets. The last gap ends with the addresses.
+Arena::Gap first_gap(const std::vector<const Extents*>& sets, uint64_t offset, uint64_t size) {
+  for (;;) {
+    const uint64_t start = offset;
+    uint64_t end = UINT64_MAX;
+    for (const Extents* extents : sets) {
+      auto next = extents->upper_bound(offset);
+      for (; next != extents->end() && next->second < offset + size; ++next) offset = next->first;
+      if (next != extents->end()) end = std::min(end, next->second);
+    }
+    if (offset == start) return {start, end - start};
   }
-  return result;
+}
+
+}  // namespace
+
+Arena::Arena(size_t steps) : tree_(2 * std::bit_ceil(steps)) {}
+
+void Arena::for_each_segment(Lifetime lifetime, const std::function<void(size_t, bool)>& visit) const {
+  const auto descend = [&](const auto& self, size_t segment, Lifetime steps) -> void {
+    if (steps.last < lifetime.first || lifetime.last < steps.first) return;
+    const bool is_inside = lifetime.first <= steps.first && steps.last <= lifetime.last;
+    visit(segment, is_inside);
+    if (is_inside) return;
+    const size_t middle = (steps.first + steps.last) / 2;
+    self(self, 2 * segment, Lifetime{steps.first, middle});
+    self(self, 2 * segment + 1, Lifetime{middle + 1, steps.last});
+  };
+  descend(descend, 1, {0, tree_.size() / 2 - 1});
+}
+
+std::vector<const Extents*> Arena::taken_during(Lifetime lifetime) const {
+  std::vector<const Extents*> sets;
+  for_each_segment(lifetime, [&](size_t segment, bool is_inside) {
+    sets.push_back(is_inside ? &tree_[segment].at_times : &tree_[segment].throughout);
+  });
+  return sets;
 }
 
 std::optional<uint64_t> Arena::allocate(uint64_t size, Lifetime lifetime, uint64_t limit) {
-  for (const Gap& gap : gaps(lifetime, limit)) {
-    if (gap.size < size) continue;
-    for (size_t step = lifetime.first; step <= lifetime.last; ++step) taken_[step][gap.offset] = gap.offset + size;
-    size_ = std::max(size_, gap.offset + size);
-    return gap.offset;
-  }
-  return std::nullopt;
+  const uint64_t offset = first_gap(taken_during(lifetime), 0, size).offset;
+  if (offset + size > limit) return std::nullopt;
+  for_each_segment(lifetime, [&](size_t segment, bool is_inside) {
+    add_extent(tree_[segment].at_times, offset, offset + size);
+    if (is_inside) add_extent(tree_[segment].throughout, offset, offset + size);
+  });
+  size_ = std::max(size_, offset + size);
+  return offset;
 }
 
 Arena::Gap Arena::largest_gap(size_t step, uint64_t limit) const {
-  const std::vector<Gap> all = gaps({step, step}, limit);
-  return all.empty() ? Gap{0, 0} : std::ranges::max(all, {}, &Gap::size);
+  const std::vector<const Extents*> sets = taken_during({step, step});
+  Gap largest{0, 0};
+  for (uint64_t offset = 0; offset < limit;) {
+    Gap gap = first_gap(sets, offset, largest.size + 1);
+    if (gap.offset >= limit) break;
+    gap.size = std::min(gap.size, limit - gap.offset);
+    if (gap.size > largest.size) largest = gap;
+    offset = gap.offset + gap.size;
+  }
+  return largest;
 }
 
 }  // namespace hexane::hvx

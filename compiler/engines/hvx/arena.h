@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <optional>
 #include <vector>
@@ -21,7 +22,10 @@ class Arena {
     uint64_t size;
   };
 
-  explicit Arena(size_t steps) : taken_(steps) {}
+  // Where runs of taken bytes start, by where they end. Those that touch are merged.
+  using Extents = std::map<uint64_t, uint64_t>;
+
+  explicit Arena(size_t steps);
 
   // The lowest offset at which the block is free throughout its life and ends within `limit`.
   std::optional<uint64_t> allocate(uint64_t size, Lifetime lifetime, uint64_t limit);
@@ -32,9 +36,17 @@ class Arena {
   uint64_t size() const { return size_; }
 
  private:
-  std::vector<Gap> gaps(Lifetime lifetime, uint64_t limit) const;
+  // A segment tree over the steps, so that neither a long life nor many blocks that live together are costly.
+  struct Segment {
+    Extents throughout;  // of the blocks whose lives span this segment, but not its parent
+    Extents at_times;    // of those, and of all the blocks in the segments below
+  };
 
-  std::vector<std::map<uint64_t, uint64_t>> taken_;  // at each step: where blocks start and end
+  // From the root down to the largest segments that are inside the lifetime.
+  void for_each_segment(Lifetime lifetime, const std::function<void(size_t segment, bool is_inside)>& visit) const;
+  std::vector<const Extents*> taken_during(Lifetime lifetime) const;
+
+  std::vector<Segment> tree_;  // the root is at 1, and the halves of segment i at 2i and 2i + 1
   uint64_t size_ = 0;
 };
 

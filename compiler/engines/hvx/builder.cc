@@ -125,12 +125,13 @@ std::optional<Form> Builder::form(const View& view) const {
 View Builder::arrange(const View& view, const Form& form) {
   if (view.strides == form.strides && is_aligned(view, form.zipped)) return with_zipping(view, form.zipped);
   const View key = view.reshaped({size_of(view.shape)});
-  for (auto [entry, end] = copies_.equal_range(view.storage); entry != end; ++entry) {
+  const std::tuple start(view.storage, view.row, view.column);
+  for (auto [entry, end] = copies_.equal_range(start); entry != end; ++entry) {
     if (entry->second.source == key && entry->second.form == form) return entry->second.result.reshaped(view.shape);
   }
   View result = is_constant(view) ? place_constant(view, form) : rearrange(view, {form.strides, form.zipped});
   result.saturated = view.saturated;
-  copies_.emplace(view.storage, Copy{key, form, result});
+  copies_.emplace(start, Copy{key, form, result});
   return result;
 }
 

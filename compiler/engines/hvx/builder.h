@@ -78,7 +78,8 @@ class Builder {
   Constants& constants_;
   Lowered result_;
   size_t node_ = 0;
-  std::multimap<StorageId, Copy> copies_;    // by their source, so that nothing is moved twice
+  // By where their source starts, so that nothing is moved twice.
+  std::multimap<std::tuple<StorageId, int64_t, int64_t>, Copy> copies_;
   std::map<StorageId, StorageId> rezipped_;  // the same matrix, zipped if this is not
 };
 

@@ -4,10 +4,10 @@
 
 #include "compiler/engines/hvx/site.h"
 #include "compiler/engines/hvx/tables.h"
+#include "compiler/formats/onnx/chunked_session.h"
 #include "compiler/formats/onnx/onnx.h"
 #include "runtime/base/arrays.h"
 #include "runtime/base/error.h"
-#include "runtime/ort/session.h"
 
 namespace hexane::hvx {
 namespace {
@@ -71,10 +71,14 @@ std::optional<ValueId> Chains::root_of(const Node& node) const {
 std::vector<float> Chains::evaluate(ValueId id, Grid grid) const {
   const ValueId start = root(id);
   std::set<size_t> positions;
+  std::set<ValueId> sources;
   for (std::vector<ValueId> pending{id}; !pending.empty();) {
-    const auto link = links_.find(pending.back());
+    const ValueId value = pending.back();
     pending.pop_back();
-    if (link != links_.end() && positions.insert(link->second.node).second) {
+    if (value == start || checkpoints_.contains(value)) {
+      sources.insert(value);
+    } else if (const auto link = links_.find(value);
+               link != links_.end() && positions.insert(link->second.node).second) {
       std::ranges::copy(graph_.nodes[link->second.node].inputs, std::back_inserter(pending));
     }
   }
@@ -107,9 +111,18 @@ std::vector<float> Chains::evaluate(ValueId id, Grid grid) const {
     number = grid.scale * static_cast<float>(type == DataType::kBool ? std::min(step++, 1) : step++ - grid.zero_point);
   }
   const Tensor input = converted(numbers, type);
-  const ort::Session session(export_onnx(chain, chain.nodes, {copies[start]}, {copies[id]}),
-                             {.threads = 1, .optimise = false});
-  const Tensor results = converted(session.run(std::array{&input}).front(), DataType::kFloat32);
+  std::vector<ValueId> inputs;
+  std::vector<const Tensor*> arguments;
+  for (const ValueId source : sources) {
+    inputs.push_back(copies[source]);
+    arguments.push_back(source == start ? &input : &checkpoints_.at(source));
+  }
+  const ChunkedSession session(export_onnx(chain, chain.nodes, inputs, {copies[id]}),
+                               {.threads = 1, .optimise = false});
+  Tensor output = std::move(session.run(arguments).front());
+  const Tensor results = converted(output, DataType::kFloat32);
+  constexpr size_t kCheckpointNodes = 32;
+  if (positions.size() >= kCheckpointNodes) checkpoints_.emplace(id, std::move(output));
   return {results.values<float>().begin(), results.values<float>().end()};
 }
 

@@ -35,6 +35,8 @@ class Chains {
   const Graph& graph_;
   std::map<ValueId, Link> links_;
   std::set<ValueId> needed_;
+  // Results from far down a chain, from which later ones start, lest each of many values run all that is before it.
+  mutable std::map<ValueId, Tensor> checkpoints_;
 };
 
 }  // namespace hexane::hvx
