@@ -144,10 +144,10 @@ class Follower {
   };
 
   OutputJudge::Lookup lookup(Tensor Live::* form) const {
-    return [this, form](const std::string& name) -> const Tensor* {
-      const auto found =
-          std::ranges::find(live_, name, [&](const auto& entry) { return graph_.values[entry.first].name; });
-      return found != live_.end() ? &(found->second.*form) : nullptr;
+    std::map<std::string_view, const Tensor*> tensors;
+    for (const auto& [id, value] : live_) tensors.emplace(graph_.values[id].name, &(value.*form));
+    return [tensors = std::move(tensors)](const std::string& name) {
+      return tensors.contains(name) ? tensors.at(name) : nullptr;
     };
   }
 

@@ -38,13 +38,10 @@ OutputJudge::OutputJudge(const Graph& graph, const index::PlanT& plan, Parts par
     reports_.push_back({.spec = part.spec,
                         .layer = layer != layers.end() ? std::optional(layer->second) : std::nullopt,
                         .remark = remark_on(part)});
+    if (!part.output) needed_.insert(part.spec.name);
   }
-}
-
-bool OutputJudge::needs(const Value& value) const {
-  return std::ranges::any_of(graph_.outputs, [&](ValueId id) { return graph_.values[id].name == value.name; }) ||
-         std::ranges::any_of(plan_.output_parts, [&](const auto& part) { return part->value->name == value.name; }) ||
-         std::ranges::any_of(parts_, [&](const Part& part) { return !part.output && part.spec.name == value.name; });
+  for (const ValueId id : graph.outputs) needed_.insert(graph.values[id].name);
+  for (const auto& part : plan.output_parts) needed_.insert(part->value->name);
 }
 
 // What cannot be found, as a constant cannot, is taken from `otherwise`.
@@ -88,22 +85,30 @@ void OutputJudge::add(const Run& run) {
 }
 
 // Floats that follow a choice cannot be compared, so the values that decide it are judged in their place.
-bool OutputJudge::belongs_to(size_t position, size_t output) const {
-  const Part& part = parts_[position];
-  const auto is_hidden = [&](const Part& other) { return other.output == output && other.follows_pinned; };
-  if (!std::ranges::any_of(parts_, is_hidden) || info(graph_.values[graph_.outputs[output]].type).kind != 'f')
-    return part.output == output;
-  return !part.output || (part.output == output &&
-                          (!part.follows_pinned || (part.is_float() && !reports_[position].accuracy.is_empty())));
+std::vector<std::vector<size_t>> OutputJudge::parts_by_output() const {
+  std::vector<std::vector<size_t>> lists(graph_.outputs.size());
+  std::vector<size_t> deciding;
+  for (size_t i = 0; i < parts_.size(); ++i) {
+    const std::optional<size_t> output = parts_[i].output;
+    (output ? lists[*output] : deciding).push_back(i);
+  }
+  const auto is_hidden = [&](size_t i) { return parts_[i].follows_pinned; };
+  for (size_t output = 0; output < lists.size(); ++output) {
+    std::vector<size_t>& list = lists[output];
+    if (std::ranges::none_of(list, is_hidden) || info(graph_.values[graph_.outputs[output]].type).kind != 'f') continue;
+    std::erase_if(list,
+                  [&](size_t i) { return is_hidden(i) && (!parts_[i].is_float() || reports_[i].accuracy.is_empty()); });
+    list.insert(list.end(), deciding.begin(), deciding.end());
+  }
+  return lists;
 }
 
 std::vector<OutputReport> OutputJudge::conclude() const {
+  const std::vector<std::vector<size_t>> lists = parts_by_output();
   std::vector<OutputReport> outputs;
   for (const TensorSpec& spec : graph_.specs(graph_.outputs)) {
     std::vector<OutputReport> parts;
-    for (size_t i = 0; i < parts_.size(); ++i) {
-      if (belongs_to(i, outputs.size())) parts.push_back(reports_[i]);
-    }
+    for (const size_t i : lists[outputs.size()]) parts.push_back(reports_[i]);
     OutputReport& output =
         outputs.emplace_back(parts.empty() ? OutputReport{.spec = {}, .layer = {}, .is_compared = false}
                                            : std::ranges::min(parts, {}, standing));

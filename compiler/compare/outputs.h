@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <set>
 
 #include "compiler/compare/report.h"
 #include "runtime/package/package.h"
@@ -28,19 +29,20 @@ class OutputJudge {
   OutputJudge(const Graph& graph, const index::PlanT& plan, Parts parts, const std::map<ValueId, size_t>& layers);
 
   // Whether it looks the value up.
-  bool needs(const Value& value) const;
+  bool needs(const Value& value) const { return needed_.contains(value.name); }
 
   void add(const Run& run);
   std::vector<OutputReport> conclude() const;
 
  private:
   std::vector<Tensor> outputs(const Lookup& find, std::span<const Tensor> otherwise) const;
-  bool belongs_to(size_t position, size_t output) const;
+  std::vector<std::vector<size_t>> parts_by_output() const;
 
   const Graph& graph_;
   const index::PlanT& plan_;
   Parts parts_;
   std::vector<OutputReport> reports_;  // for each part
+  std::set<std::string> needed_;
 };
 
 }  // namespace hexane::compare
