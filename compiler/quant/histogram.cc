@@ -3,6 +3,7 @@
 #include <array>
 #include <bit>
 #include <cmath>
+#include <utility>
 
 #include "runtime/base/error.h"
 
@@ -128,13 +129,16 @@ void Histogram::add(std::span<const float> values) {
   total_ += values.size();
   is_whole_ = is_whole_ && std::ranges::all_of(values, [](float value) { return value == std::trunc(value); });
 
-  std::array<uint16_t, kBins> places{};  // of each bin among the counts, from 1
-  for (size_t i = 0; i < bins_.size(); ++i) places[bins_[i]] = i + 1;
+  // This tensor's own counts are dense, for speed. Its bins are listed, so that a small one need not visit them all.
+  std::array<uint32_t, kBins> counts{};
+  std::vector<uint16_t> bins(std::min<size_t>(values.size(), kBins));
+  size_t listed = 0;
+  bool has_nans = false;
   float low = min_;
   float high = max_;
   for (size_t start = 0; start < values.size(); start += kBlock) {
     const std::span block = values.subspan(start, std::min(kBlock, values.size() - start));
-    uint64_t weight = 1;
+    uint32_t weight = 1;
     if (values.size() >= kLarge && block.size() == kBlock) {
       int inside = 0;
 #pragma omp simd reduction(+ : inside)
@@ -145,30 +149,29 @@ void Histogram::add(std::span<const float> values) {
     }
     for (size_t i = 0; i < block.size(); ++i) {
       const float value = block[i];
-      has_nans_ |= std::isnan(value);
+      has_nans |= std::isnan(value);
       low = std::min(low, value);
       high = std::max(high, value);
       const uint32_t bin = value == 0 ? i % kZeroBins : bin_of(value);
-      if (places[bin] == 0) [[unlikely]] {
-        bins_.push_back(bin);
-        counts_.push_back(0);
-        places[bin] = bins_.size();
-      }
-      counts_[places[bin] - 1] += weight;
+      if (counts[bin] == 0) [[unlikely]]
+        bins[listed++] = bin;
+      counts[bin] += weight;
     }
   }
   min_ = low;
   max_ = high;
+  has_nans_ |= has_nans;
+  for (Count& known : counts_) known.count += std::exchange(counts[known.bin], 0);
+  for (const uint16_t bin : std::span(bins).first(listed)) {
+    if (bin >= kZeroBins && counts[bin] > 0) counts_.push_back({bin, counts[bin]});
+  }
 }
 
 Distribution Histogram::within(Interval limits) const {
   Distribution result{{}, {limits.clamp(min_), limits.clamp(max_)}, is_whole_};
   if (!is_finite_within(limits)) fail("it has infinities or NaNs, which cannot be quantised");
-  std::vector<std::pair<uint32_t, uint64_t>> sorted;
-  for (size_t i = 0; i < bins_.size(); ++i) {
-    if (bins_[i] >= kZeroBins) sorted.emplace_back(bins_[i], counts_[i]);
-  }
-  std::ranges::sort(sorted, {}, [](const auto& entry) { return entry.first; });
+  std::vector<Count> sorted = counts_;
+  std::ranges::sort(sorted, {}, &Count::bin);
   for (const auto& [bin, count] : sorted) {
     const double value = result.range.clamp(middle_of(bin));
     if (value != 0) result.bins.push_back({value, static_cast<double>(count) / static_cast<double>(total_)});

@@ -63,9 +63,12 @@ class Histogram {
   Distribution within(Interval limits = {}) const;
 
  private:
-  // Only the bins that have values, in the order in which they got their first. A model has a histogram for each node.
-  std::vector<uint16_t> bins_;
-  std::vector<uint64_t> counts_;
+  struct Count {
+    uint16_t bin;
+    uint64_t count;
+  };
+
+  std::vector<Count> counts_;  // only of the bins that have values, since a model has a histogram for each node
   std::vector<Interval> extremes_;
   uint64_t total_ = 0;
   uint64_t ordinary_blocks_ = 0;

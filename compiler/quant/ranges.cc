@@ -155,8 +155,8 @@ Ranges::Ranges(Graph& graph, const Statistics& statistics, HarmlessNoise harmles
       harmless_(std::move(harmless)),
       flow_(graph),
       bounds_(find_bounds(graph)),
-      curves_(trace_curves(graph, flow_, root_ranges(graph, flow_, statistics))),
-      chain_reach_(find_chain_reach(graph, flow_, statistics)) {
+      chain_reach_(find_chain_reach(graph, flow_, statistics)),
+      curves_(trace_curves(graph, flow_, root_ranges(graph, flow_, statistics))) {
   const std::vector<bool> holders = find_mask_holders(graph, [&](ValueId id) {
     const auto found = statistics.histograms.find(graph.values[flow_.leader[id]].name);
     return found != statistics.histograms.end() ? found->second.range() : Interval{0, 0};

@@ -50,8 +50,8 @@ class Ranges {
   HarmlessNoise harmless_;
   Flow flow_;
   std::vector<Bounds> bounds_;
+  std::map<ValueId, Interval> chain_reach_;  // first, so that the curves that it traces are gone before these
   std::map<ValueId, Curve> curves_;
-  std::map<ValueId, Interval> chain_reach_;
   std::map<int, Felt> felt_;
   std::vector<Interval> rooms_;
   std::vector<bool> is_multiplied_;
