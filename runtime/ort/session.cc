@@ -3,6 +3,7 @@
 #define ORT_API_MANUAL_INIT
 #include <onnxruntime_cxx_api.h>
 
+#include <atomic>
 #include <mutex>
 #include <set>
 
@@ -82,10 +83,36 @@ void add_plugin(const Plugin& plugin, Ort::SessionOptions& settings) {
   settings.AppendExecutionProvider_V2(env, {best}, std::unordered_map(plugin.settings.begin(), plugin.settings.end()));
 }
 
-Ort::Session create(Bytes model, const Options& options) {
+// Each session has a thread pool of its own, and a model may fall into thousands of sessions. Lest the system run out
+// of threads, only so many pools are alive at once, and further sessions run on their caller's thread.
+class PoolClaim {
+ public:
+  explicit PoolClaim(int threads) : threads_(threads) {
+    constexpr int kMostPools = 256;
+    if (threads_ == 1 || ++pools() <= kMostPools) return;
+    --pools();
+    threads_ = 1;
+  }
+  PoolClaim(const PoolClaim&) = delete;
+  ~PoolClaim() {
+    if (threads_ != 1) --pools();
+  }
+
+  int threads() const { return threads_; }
+
+ private:
+  static std::atomic<int>& pools() {
+    static std::atomic<int> count;
+    return count;
+  }
+
+  int threads_;
+};
+
+Ort::Session create(Bytes model, const Options& options, int threads) {
   const Ort::Env& env = shared_env();
   Ort::SessionOptions settings;
-  settings.SetIntraOpNumThreads(options.threads);
+  settings.SetIntraOpNumThreads(threads);
   settings.SetGraphOptimizationLevel(options.optimise ? ORT_ENABLE_ALL : ORT_DISABLE_ALL);
   if (!options.pools_memory) settings.DisableCpuMemArena().DisableMemPattern();
   if (options.verbose) settings.SetLogSeverityLevel(ORT_LOGGING_LEVEL_VERBOSE);
@@ -140,13 +167,16 @@ LogWatcher::LogWatcher(Callback callback) { watchers.push_back(std::move(callbac
 LogWatcher::~LogWatcher() { watchers.pop_back(); }
 
 struct Session::State {
+  State(Bytes model, const Options& options) : pool(options.threads), session(create(model, options, pool.threads())) {}
+
+  PoolClaim pool;
   Ort::Session session;
   std::vector<std::string> inputs = session.GetInputNames();
   std::vector<std::string> outputs = session.GetOutputNames();
   Ort::Allocator allocator{nullptr};  // the plugin's
 };
 
-Session::Session(Bytes model, const Options& options) : state_(new State{create(model, options)}) {
+Session::Session(Bytes model, const Options& options) : state_(std::make_shared<State>(model, options)) {
   if (!options.plugin || options.plugin->allocator.empty()) return;
   state_->allocator = {state_->session,
                        Ort::MemoryInfo(options.plugin->allocator.c_str(), OrtDeviceAllocator, 0, OrtMemTypeDefault)};
