@@ -19,7 +19,7 @@ EXPORTED := $(patsubst %,$(MODELS)/%.onnx,minilm deeplabv3_mobilenetv3 deeplabv3
 PLATFORMS := linux-arm64 android-arm64 windows-arm64 windows-x86_64
 
 .PHONY: $(PLATFORMS) test-platforms test-threads test-torch fuzz examples wheel deb
-.PHONY: build setup setup-test test lint demo bench resnet resnet-qnn models accuracy language language-qnn clean
+.PHONY: build setup setup-test test lint demo bench scale resnet resnet-qnn models accuracy language language-qnn clean
 
 build: setup
 	cmake --preset release --log-level=WARNING
@@ -56,7 +56,7 @@ fuzz: build
 	PYTHONPATH=tests $(PYTHON) tests/fuzz/run.py $(ARGS)
 
 UNSANITIZED := bundles chat compare devices exports fallback install java language networks onnx_cases ops packets \
-  passes platforms python qdq quant random_graphs recovery remote skels subgraphs
+  passes platforms python qdq quant random_graphs recovery remote scale skels subgraphs
 
 # Everything on the release build; then what parses or walks memory again, under ASan and UBSan.
 test: setup-test build windows-x86_64
@@ -162,6 +162,10 @@ else
 bench: build $(patsubst %,$(MODELS)/%.onnx,resnet50 deeplabv3_resnet101 vit) $(LLM)/qwen3 $(LLM)/smollm2-q4_0.gguf
 	$(PYTHON) bench/speed.py --models $(MODELS) --imagenet $(IMAGENET) $(ARGS)
 endif
+
+# How compiling grows with a model's nodes, for docs/quantisation.md. ARGS="--form qdq --command 8a8w run" does others.
+scale: build
+	$(PYTHON) bench/scale.py $(ARGS)
 
 WITH_TORCH := PYTHONPATH=build/python $(MODELS)/torch/bin/python
 
