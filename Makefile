@@ -4,6 +4,10 @@ PYTHON := .venv/bin/python
 HEXANE := build/hexane
 PYTEST := $(PYTHON) -m pytest --quiet --numprocesses auto
 
+# For the tools that export models and measure the peers.
+export ORT_DISABLE_TELEMETRY := 1
+export HF_HUB_DISABLE_TELEMETRY := 1
+
 # Downloaded and converted models are kept outside the checkout.
 MODELS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/hexane/models
 # For the benchmarks: calib/ and eval/, of 224x224 ImageNet photographs whose names start with their class index.

@@ -1,8 +1,11 @@
 """ONNX Runtime's static quantiser, at its best: QDQ, per channel, on a model that it has prepared itself."""
 
 import contextlib
+import os
 import tempfile
 from pathlib import Path
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # it starts on import
 
 import onnx
 import onnxruntime as ort

@@ -7,12 +7,15 @@ QAIRT states none of these facts through its plugin, so each is read from its be
 """
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # it starts on import
 
 import numpy as np
 import onnx

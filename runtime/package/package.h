@@ -92,6 +92,7 @@ class PackageWriter {
   index::IndexT index_;
   std::vector<uint8_t> start_;
   std::vector<std::vector<uint8_t>> blobs_;
+  std::multimap<uint64_t, uint32_t> blobs_by_hash_;
   std::map<uint64_t, std::vector<uint8_t>> companions_;
 };
 

@@ -22,9 +22,10 @@ std::vector<uint8_t> serialise(const index::IndexT& index) {
 
 uint32_t PackageWriter::add_blob(std::vector<uint8_t> bytes) {
   const uint64_t checksum = hash(bytes);
-  for (uint32_t number = 0; number < blobs_.size(); ++number) {
-    if (index_.blobs[number]->hash == checksum && blobs_[number] == bytes) return number;
+  for (auto [entry, end] = blobs_by_hash_.equal_range(checksum); entry != end; ++entry) {
+    if (blobs_[entry->second] == bytes) return entry->second;
   }
+  blobs_by_hash_.emplace(checksum, blobs_.size());
   index::BlobT& blob = append(index_.blobs);
   blob.size = bytes.size();
   blob.hash = checksum;
