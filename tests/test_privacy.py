@@ -10,6 +10,8 @@ import pytest
 
 from harness import BUILD, HEXANE, Net, Project, hexane
 
+TESTS = Path(__file__).parent
+
 # It compiles, runs, and then asks the C library, since os.environ is only a copy.
 APP = """
 import ctypes, sys, numpy, hexane
@@ -25,7 +27,7 @@ def test_onnx_runtimes_telemetry_never_starts(choice, cnn, tmp_path):
     """It would store a device id under HOME. It also stays off where it sees signs of CI, so there are none."""
     home = tmp_path / "home"
     home.mkdir()
-    env = {"HOME": str(home), "PYTHONPATH": f"{BUILD / 'python'}:{Path(__file__).parent}"}
+    env = {"HOME": str(home), "PYTHONPATH": f"{TESTS.parent / 'build/python'}:{TESTS}"}
     env |= {} if choice is None else {"ORT_DISABLE_TELEMETRY": choice}
 
     def run(*command, **options):
