@@ -13,6 +13,7 @@ namespace hexane::cli {
 namespace {
 
 volatile std::sig_atomic_t interrupted = 0;
+struct sigaction usual_action{};
 
 // While it lives, Ctrl-C only sets the flag. A second one ends the program as usual.
 class Interruptible {
@@ -22,16 +23,13 @@ class Interruptible {
     struct sigaction action{};
     action.sa_handler = [](int) {
       interrupted = 1;
-      sigaction(SIGINT, &before_, nullptr);
+      sigaction(SIGINT, &usual_action, nullptr);
     };
     action.sa_flags = SA_RESTART;
-    sigaction(SIGINT, &action, &before_);
+    sigaction(SIGINT, &action, &usual_action);
   }
   Interruptible(const Interruptible&) = delete;
-  ~Interruptible() { sigaction(SIGINT, &before_, nullptr); }
-
- private:
-  static inline struct sigaction before_{};
+  ~Interruptible() { sigaction(SIGINT, &usual_action, nullptr); }
 };
 
 class Conversation {

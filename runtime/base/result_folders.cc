@@ -66,9 +66,9 @@ std::vector<std::string> ResultFolders::save(std::span<const std::string> names,
   Names stems;
   for (const std::string& name : names) stems.reserve(name);  // a name that is safe keeps its own file
   std::vector<std::string> paths;
-  for (size_t i = 0; i < names.size(); ++i) {
-    const std::string stem = safe_file_name(names[i]);
-    paths.push_back(text_of(folder / path_of(stem == names[i] ? stem : stems.unique(stem))));
+  for (const std::string& name : names) {
+    const std::string stem = safe_file_name(name);
+    paths.push_back(text_of(folder / path_of(stem == name ? stem : stems.unique(stem))));
     const Path file = path_of(paths.back() + ".npy");
     refuse_link(file);
     check_output(file, kNpyFile);
