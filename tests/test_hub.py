@@ -1,7 +1,6 @@
 """Language models come by name from a hub, which these tests serve on the loopback interface."""
 
 import hashlib
-import json
 import os
 import pty
 import shutil
@@ -13,13 +12,12 @@ from collections import namedtuple
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 from decoders import Decoder, write_json
-from harness import BUILD, HEXANE, hexane, sqnr, wait_for
+from harness import BUILD, HEXANE, wait_for
+from test_checkpoints import assert_logits, change_json, compile_model, refusal
 
-TOKENS = np.random.default_rng(0).integers(0, Decoder.vocabulary, 40)
 COMMIT = "c0ffee" * 6 + "1234"
 WEIGHTS = "model.safetensors"
 OPTIONAL = ["adapter_config.json", "generation_config.json"]
@@ -35,25 +33,6 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.chdir(tmp_path)
-
-
-def compile_model(model, quant="q8", **options):
-    flags = ["--quant", quant] if quant else []
-    return hexane("compile", model, "--soc", "SA8295", *flags, "--max-seq-len", 256, "-o", "m.hxn", **options).stderr
-
-
-def refusal(model, **options):
-    return compile_model(model, status=1, **options)
-
-
-def assert_logits(decoder, weights=None):
-    np.save("tokens.npy", TOKENS)
-    hexane("run", "m.hxn", "tokens.npy", "-o", "out", "--device", "host")
-    assert sqnr(np.load("out/Result_0/logits.npy"), decoder.logits(TOKENS, weights)) > 28
-
-
-def change_json(path, changes):
-    write_json(path, json.loads(path.read_text()) | changes)
 
 
 class Handler(BaseHTTPRequestHandler):
