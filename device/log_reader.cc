@@ -3,7 +3,6 @@
 #include <set>
 #include <utility>
 
-#include "compiler/formats/text_file.h"
 #include "runtime/base/utf8.h"
 #include "runtime/diagnosis/failures.h"
 

@@ -92,7 +92,7 @@ class JpegReader {
     const bool has_inks = jpeg_.out_color_space == JCS_CMYK;
     if (!has_inks) jpeg_.out_color_space = JCS_RGB;
     jpeg_start_decompress(&jpeg_);
-    if (has_ended_early_ && !has_every_scan()) fail("cannot decode the JPEG: it is truncated; copy it again");
+    if (has_ended_early_ && !has_every_scan()) refuse_truncated();
 
     const size_t pitch = static_cast<size_t>(image.width) * Image::kChannels;
     std::vector<uint8_t> inks(pitch / 3 * 4);  // inverted, as Adobe and everyone since writes them
@@ -103,22 +103,23 @@ class JpegReader {
         image.pixels[first + i] = (inks[i / 3 * 4 + i % 3] * inks[i / 3 * 4 + 3] + 127) / 255;
     }
     // Arithmetic coding takes the end of its data for zeros, without a warning.
-    if (has_ended_early_ && jpeg_.arith_code) fail("cannot decode the JPEG: it is truncated; copy it again");
+    if (has_ended_early_ && jpeg_.arith_code) refuse_truncated();
     jpeg_finish_decompress(&jpeg_);
     // A download that was cut off may have its full length, and the zeros at its end pass for pixels.
-    if (has_ended_early_ && as_text(file).ends_with("\0\0\0\0\0\0\0\0"sv))
-      fail("cannot decode the JPEG: it is truncated; copy it again");
+    if (has_ended_early_ && as_text(file).ends_with("\0\0\0\0\0\0\0\0"sv)) refuse_truncated();
     return upright(std::move(image), orientation_.value_or(1));
   }
 
  private:
   static JpegReader& reader_of(auto jpeg) { return *static_cast<JpegReader*>(jpeg->client_data); }
 
+  [[noreturn]] static void refuse_truncated() { fail("cannot decode the JPEG: it is truncated; copy it again"); }
+
   [[noreturn]] static void refuse(j_common_ptr jpeg) {
+    if (reader_of(jpeg).has_ended_early_) refuse_truncated();
     std::array<char, JMSG_LENGTH_MAX> message{};
     jpeg->err->format_message(jpeg, message.data());
-    fail("cannot decode the JPEG: {}",
-         reader_of(jpeg).has_ended_early_ ? "it is truncated; copy it again" : message.data());
+    fail("cannot decode the JPEG: {}", message.data());
   }
 
   static void on_message(j_common_ptr jpeg, int) {

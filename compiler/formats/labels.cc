@@ -5,6 +5,7 @@
 
 #include "compiler/formats/text_file.h"
 #include "runtime/base/error.h"
+#include "runtime/base/number.h"
 
 namespace hexane {
 namespace {
@@ -41,9 +42,7 @@ bool is_document(const std::vector<std::string>& lines) {
 
 std::optional<size_t> class_number(std::string_view text) {
   constexpr size_t kMaxDigits = 6;
-  if (text.empty() || text.size() > kMaxDigits || text.find_first_not_of("0123456789") != text.npos)
-    return std::nullopt;
-  return std::stoul(std::string(text));
+  return text.size() <= kMaxDigits ? whole_number<size_t>(text) : std::nullopt;
 }
 
 Labels labels_by_number(const std::vector<NumberedLabel>& entries) {

@@ -8,8 +8,6 @@
 
 namespace hexane {
 
-constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
-
 // UTF-8 text, without a byte order mark, and with line ends of any kind as line feeds.
 std::string read_text(const Path& path);
 

@@ -6,7 +6,9 @@
 
 namespace hexane {
 
-// Such a byte's code is this plus its value.
+constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
+
+// A stray byte's code is this plus its value.
 constexpr char32_t kStrayByte = 0x110000;
 
 struct Character {

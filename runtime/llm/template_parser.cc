@@ -405,7 +405,6 @@ class Parser {
 Node parse(std::string_view source) {
   if (source.size() > kMaxSourceBytes) fail("it has {} bytes, and the limit is {}", source.size(), kMaxSourceBytes);
   // An editor's byte order mark survives into tokenizer_config.json and GGUF files, as the template's first character.
-  constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
   if (source.starts_with(kByteOrderMark)) source.remove_prefix(kByteOrderMark.size());
   // Jinja makes every line end in a line feed, but for the last.
   std::string lines;
