@@ -1,10 +1,7 @@
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(Http REQUIRED IMPORTED_TARGET GLOBAL libmicrohttpd)
 
-add_library(hexane_commands STATIC bench.cc bundle.cc chat.cc compare.cc compile.cc doctor.cc foreign.cc inspect.cc
-            run.cc terminal.cc completion.cc grammar.cc http.cc main.cc perplexity.cc reply_queue.cc serve.cc socs.cc
-            timeline.cc tokenize.cc)
-target_link_libraries(hexane_commands PUBLIC hexane_compare hexane_device PRIVATE PkgConfig::Http)
+hexane_library(hexane_commands . PUBLIC hexane_app PRIVATE PkgConfig::Http)
 target_precompile_headers(hexane_commands PRIVATE pch.h)
 reuse_from_release(hexane_commands)
 

@@ -4,7 +4,7 @@
 #include "cli/json.h"
 #include "cli/timeline.h"
 #include "runtime/base/log.h"
-#include "runtime/llm/context.h"
+#include "runtime/text/context.h"
 
 namespace hexane::cli {
 namespace {

@@ -7,7 +7,7 @@
 #include "cli/json.h"
 #include "runtime/base/error.h"
 #include "runtime/base/log.h"
-#include "runtime/llm/generate.h"
+#include "runtime/text/generate.h"
 
 namespace hexane::cli {
 namespace {

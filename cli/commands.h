@@ -4,11 +4,11 @@
 #include <string>
 #include <vector>
 
-#include "compiler/formats/input_list.h"
+#include "app/files/input_list.h"
 #include "compiler/pipeline/options.h"
 #include "device/remote.h"
-#include "runtime/llm/sampler.h"
 #include "runtime/session/device.h"
+#include "runtime/text/sampler.h"
 
 namespace hexane::cli {
 

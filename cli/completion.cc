@@ -2,7 +2,7 @@
 
 #include <ctime>
 
-#include "compiler/formats/text_file.h"
+#include "compiler/import/text_file.h"
 #include "runtime/base/error.h"
 
 namespace hexane::cli {

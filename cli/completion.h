@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/json.h"
-#include "runtime/llm/generate.h"
+#include "runtime/text/generate.h"
 
 namespace hexane::cli {
 

@@ -1,6 +1,6 @@
+#include "app/files/log_file.h"
 #include "cli/commands.h"
 #include "cli/json.h"
-#include "compiler/formats/log_file.h"
 #include "device/log_reader.h"
 #include "device/toolchain.h"
 #include "runtime/base/log.h"

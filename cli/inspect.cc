@@ -3,11 +3,11 @@
 #include <cmath>
 
 #include "runtime/base/error.h"
-#include "runtime/llm/sampler.h"
 #include "runtime/package/plans.h"
 #include "runtime/session/fit.h"
 #include "runtime/session/memory.h"
 #include "runtime/session/session.h"
+#include "runtime/text/sampler.h"
 
 namespace hexane::cli {
 namespace {

@@ -2,6 +2,6 @@
 #pragma once
 
 #include <nlohmann/json.hpp>
-#include "compiler/graph/graph.h"
+#include "compiler/ir/graph.h"
 #include "runtime/base/error.h"
 #include "runtime/session/session.h"

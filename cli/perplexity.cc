@@ -1,8 +1,8 @@
-#include "runtime/llm/perplexity.h"
+#include "runtime/text/perplexity.h"
 
 #include "cli/commands.h"
 #include "cli/json.h"
-#include "compiler/formats/text_file.h"
+#include "compiler/import/text_file.h"
 
 namespace hexane::cli {
 

@@ -1,9 +1,9 @@
 #include <set>
 
+#include "app/files/samples.h"
+#include "app/mask.h"
 #include "cli/commands.h"
 #include "cli/json.h"
-#include "compiler/formats/samples.h"
-#include "compiler/pipeline/mask.h"
 #include "compiler/pipeline/results.h"
 #include "compiler/pipeline/texts.h"
 #include "runtime/base/arrays.h"

@@ -1,12 +1,12 @@
 #include "cli/tokenize.h"
 
 #include "cli/json.h"
-#include "compiler/formats/llm/open.h"
-#include "compiler/formats/llm/vocabulary.h"
-#include "compiler/formats/text_file.h"
+#include "compiler/import/checkpoint/open.h"
+#include "compiler/import/checkpoint/vocabulary.h"
+#include "compiler/import/text_file.h"
 #include "runtime/base/error.h"
-#include "runtime/llm/tokenizer.h"
 #include "runtime/package/package.h"
+#include "runtime/text/tokenizer.h"
 
 namespace hexane::cli {
 namespace {

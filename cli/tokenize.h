@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "runtime/llm/tokenizer.h"
+#include "runtime/text/tokenizer.h"
 
 namespace hexane::cli {
 

@@ -1,18 +1,12 @@
+find_package(Eigen3 3.4 REQUIRED NO_MODULE)
 find_package(Protobuf REQUIRED)
 find_package(PkgConfig REQUIRED)
-pkg_check_modules(FileFormats REQUIRED IMPORTED_TARGET libjpeg libpng libwebp libwebpdemux libexif libzip zlib yaml-0.1
-                  libutf8proc)
+pkg_check_modules(Archives REQUIRED IMPORTED_TARGET GLOBAL libzip zlib libutf8proc)
+pkg_check_modules(FileFormats REQUIRED IMPORTED_TARGET libjpeg libpng libwebp libwebpdemux libexif yaml-0.1)
 
-# add_folder_library(<target> <folder>...): a static library of every source in these folders, but for programs.
-function(add_folder_library target)
-  list(TRANSFORM ARGN APPEND /*.cc OUTPUT_VARIABLE patterns)
-  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${patterns})
-  list(FILTER sources EXCLUDE REGEX "_main\\.cc$")
-  add_library(${target} STATIC ${sources})
-endfunction()
+hexane_library(hexane_ir ir PUBLIC hexane_package)
 
-add_folder_library(hexane_graph graph decoder)
-target_link_libraries(hexane_graph PUBLIC hexane_base)
+hexane_library(hexane_models models PUBLIC hexane_ir)
 
 set(schema ${HEXANE_GENERATED_DIR}/onnx-ml.pb.cc ${HEXANE_GENERATED_DIR}/onnx-ml.pb.h)
 add_custom_command(
@@ -20,44 +14,40 @@ add_custom_command(
   COMMAND protobuf::protoc --cpp_out=lite:${HEXANE_GENERATED_DIR} -I ${ONNX_PACKAGE_DIR} onnx-ml.proto
   DEPENDS ${ONNX_PACKAGE_DIR}/onnx-ml.proto
   VERBATIM)
-set_property(SOURCE ${schema} PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)  # so that the linters can leave it out
-flatbuffers_header(formats/pte.fbs pte_header)
-add_folder_library(hexane_formats formats)
-target_sources(hexane_formats PRIVATE ${schema} ${pte_header})
-target_link_libraries(hexane_formats PUBLIC hexane_graph hexane_llm
-                      PRIVATE hexane_ort hexane_process protobuf::libprotobuf-lite PkgConfig::FileFormats)
-configure_file(formats/llm/download.py ${HEXANE_LIBRARY_DIR}/download.py COPYONLY)
+flatbuffers_header(import/foreign/pte.fbs pte_header)
+hexane_library(hexane_import import PUBLIC hexane_models hexane_text PRIVATE protobuf::libprotobuf-lite PkgConfig::Archives)
+target_sources(hexane_import PRIVATE ${schema} ${pte_header})
+configure_file(import/hf/download.py ${HEXANE_LIBRARY_DIR}/download.py COPYONLY)
 if(NOT SKBUILD)  # so that the build finds huggingface_hub in its .venv, activated or not
   file(CREATE_LINK ${Python_EXECUTABLE} ${HEXANE_LIBRARY_DIR}/venv-python SYMBOLIC)
 endif()
 
-add_folder_library(hexane_passes passes)
-target_link_libraries(hexane_passes PUBLIC hexane_graph)
+hexane_library(hexane_files ../app/files PUBLIC hexane_import PRIVATE PkgConfig::Archives PkgConfig::FileFormats)
 
-find_package(Eigen3 3.4 REQUIRED NO_MODULE)
-add_folder_library(hexane_quant quant)
-target_link_libraries(hexane_quant PUBLIC hexane_formats hexane_ort PRIVATE Eigen3::Eigen)
+hexane_library(hexane_interpreter interpreter PUBLIC hexane_import)
+
+hexane_library(hexane_transforms transforms PUBLIC hexane_interpreter)
+
+hexane_library(hexane_quant quant PUBLIC hexane_transforms PRIVATE Eigen3::Eigen)
 # These read every value of every sample. `omp simd` lets float sums be vectorised, and needs no runtime.
-set_source_files_properties(quant/blocks.cc quant/calibrate.cc quant/equalise.cc quant/histogram.cc quant/rotation.cc
-                            quant/static_decoder.cc quant/weights.cc
+set_source_files_properties(quant/weights/blocks.cc quant/calibration/calibrate.cc quant/equalise.cc
+                            quant/calibration/histogram.cc quant/rotation.cc quant/static_decoder.cc quant/weights/weights.cc
                             PROPERTIES COMPILE_OPTIONS "-O3;-fopenmp-simd;${HEXANE_UNINSTRUMENTED}" SKIP_PRECOMPILE_HEADERS ON)
-set_source_files_properties(quant/covariance.cc
+set_source_files_properties(quant/weights/hessian.cc
                             PROPERTIES COMPILE_OPTIONS "${HEXANE_UNINSTRUMENTED}" SKIP_PRECOMPILE_HEADERS ON)
 
-add_folder_library(hexane_engine_compilers engines)
-target_link_libraries(hexane_engine_compilers PUBLIC hexane_engines hexane_passes hexane_process hexane_quant)
+hexane_library(hexane_engine_compilers engines PUBLIC hexane_quant)
 
-add_executable(hexane_qnn_worker engines/qnn/worker_main.cc)
+add_executable(hexane_qnn_worker engines/qnn/plugin/worker_main.cc)
 target_link_libraries(hexane_qnn_worker PRIVATE hexane_ort)
+offer_headers(hexane_qnn_worker PRIVATE engines/qnn/plugin)
 set_target_properties(hexane_qnn_worker PROPERTIES OUTPUT_NAME hexane-qnn-worker RUNTIME_OUTPUT_DIRECTORY ${HEXANE_LIBRARY_DIR})
 
 embed_text(pipeline/calibration.txt)
 embed_text(pipeline/held_out.txt)
-add_folder_library(hexane_compiler pipeline)
-target_link_libraries(hexane_compiler PUBLIC hexane_engine_compilers hexane_session)
+hexane_library(hexane_compiler pipeline PUBLIC hexane_engine_compilers hexane_files)
 
-add_folder_library(hexane_compare compare)
-target_link_libraries(hexane_compare PUBLIC hexane_compiler)
+hexane_library(hexane_compare compare PUBLIC hexane_compiler)
 
-reuse_from_release(hexane_passes hexane_quant hexane_engine_compilers hexane_compare)
+reuse_from_release(hexane_interpreter hexane_transforms hexane_quant hexane_engine_compilers hexane_compare)
 precompile(DEPENDS hexane_index)

@@ -5,5 +5,5 @@
 #include <numeric>
 #include <random>
 #include <unordered_map>
-#include "compiler/graph/graph.h"
+#include "compiler/ir/graph.h"
 #include "runtime/pch.h"

@@ -1,9 +1,9 @@
 # What runs on a device.
-add_library(hexane_checks STATIC checks/checks.cc checks/self_test.cc manifest.cc protocol.cc)
-target_link_libraries(hexane_checks PUBLIC hexane_llm)
+hexane_library(hexane_checks checks manifest.cc manifest.h protocol.cc protocol.h PUBLIC hexane_text)
 
 add_executable(hexane_runner runner/main.cc runner/server.cc)
 target_link_libraries(hexane_runner PRIVATE hexane_checks)
+offer_headers(hexane_runner PRIVATE runner)
 set_target_properties(hexane_runner PROPERTIES OUTPUT_NAME hexane-run RUNTIME_OUTPUT_DIRECTORY ${HEXANE_PLATFORM_DIR})
 if(WIN32)
   enable_language(RC)
@@ -15,8 +15,7 @@ if(HEXANE_PLATFORM)
 endif()
 
 # What reaches one, or prepares for it.
-add_library(hexane_device STATIC bundle.cc link.cc log_reader.cc payload.cc remote.cc toolchain.cc verdict.cc)
-target_link_libraries(hexane_device PUBLIC hexane_checks hexane_formats hexane_process)
+hexane_library(hexane_device . EXCLUDE "/(checks/|runner/|manifest|protocol)" PUBLIC hexane_checks hexane_import)
 
 if(NOT CMAKE_DISABLE_PRECOMPILE_HEADERS)
   foreach(target hexane_checks hexane_device)

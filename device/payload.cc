@@ -3,7 +3,7 @@
 #include <set>
 #include <sstream>
 
-#include "compiler/formats/binary.h"
+#include "compiler/import/binary.h"
 #include "runtime/base/error.h"
 #include "runtime/base/library.h"
 #include "runtime/engines/qnn/qairt.h"

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "compiler/formats/foreign.h"
+#include "compiler/import/foreign/foreign.h"
 #include "runtime/soc/soc.h"
 
 namespace hexane::device {

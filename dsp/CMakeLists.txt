@@ -1,8 +1,11 @@
 set(kernels add blocks depthwise gemm gemv move patches pool product table)
 set(lanes lanes/arithmetic.cc lanes/attention.cc lanes/groups.cc lanes/lines.cc lanes/stream.cc)
 
-list(TRANSFORM kernels REPLACE ".+" "twin/\\0.cc" OUTPUT_VARIABLE twins)
-add_library(hexane_twins STATIC ${twins} ${lanes} twin/accumulate.cc)
+# All that the host and the DSP must agree on.
+add_library(hexane_wire INTERFACE)
+offer_headers(hexane_wire INTERFACE abi wire)
+
+hexane_library(hexane_twins kernels.h lanes twin PUBLIC hexane_wire)
 # Their speed comes from the auto-vectoriser. Sums wrap, as on HVX: the compiler keeps real ones in range, but twins must
 # agree on any command.
 target_compile_options(hexane_twins PRIVATE -O3 -fwrapv)

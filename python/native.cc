@@ -10,13 +10,13 @@
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
+#include "app/files/samples.h"
 #include "cli/grammar.h"
 #include "cli/inspect.h"
-#include "compiler/formats/samples.h"
 #include "compiler/pipeline/compile.h"
 #include "runtime/base/log.h"
-#include "runtime/llm/generate.h"
 #include "runtime/package/header.h"
+#include "runtime/text/generate.h"
 
 namespace nb = nanobind;
 

@@ -6,7 +6,7 @@
 
 #include "runtime/base/error.h"
 #include "runtime/base/log.h"
-#include "runtime/llm/generate.h"
+#include "runtime/text/generate.h"
 
 namespace hexane {
 namespace {

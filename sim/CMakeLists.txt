@@ -1,3 +1,5 @@
+include_directories(${PROJECT_SOURCE_DIR})
+
 set(sim_directory ${HEXANE_LIBRARY_DIR}/sim)
 if(HEXANE_PLATFORM)
   set(sim_directory ${HEXANE_PLATFORM_DIR}/sim)

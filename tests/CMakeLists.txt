@@ -1,6 +1,8 @@
 find_package(GTest REQUIRED)
 find_library(RAPIDCHECK rapidcheck REQUIRED)
 
+include_directories(${PROJECT_SOURCE_DIR})  # tests may look into any layer
+
 add_subdirectory(fuzz)
 
 add_compile_options(${HEXANE_UNINSTRUMENTED} -O0)
@@ -9,7 +11,7 @@ add_subdirectory(sim)
 
 add_executable(unit_tests unit/arena_test.cc unit/costs_test.cc unit/failures_test.cc unit/kernels_test.cc
                unit/package_test.cc unit/scale_test.cc)
-target_link_libraries(unit_tests PRIVATE hexane_engine_compilers hexane_checks GTest::gtest_main ${RAPIDCHECK})
+target_link_libraries(unit_tests PRIVATE hexane_compiler hexane_checks GTest::gtest_main ${RAPIDCHECK})
 set_target_properties(unit_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 add_dependencies(unit_tests hexane_skels hexane_sim)
 target_precompile_headers(unit_tests PRIVATE pch.h)

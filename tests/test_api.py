@@ -47,22 +47,3 @@ def test_the_library_exports_its_api_and_needs_only_the_language_runtimes():
     needed = re.findall(r"NEEDED.*\[(.*?)\.so", subprocess.check_output(["readelf", "-d", library], text=True))
     runtimes = {"libc", "libm", "libstdc++", "libgcc_s", "libasan", "libubsan"}
     assert {name for name in needed if not name.startswith(("ld-", "libclang_rt."))} <= runtimes
-
-
-def test_a_folder_includes_only_those_before_it():
-    order = [
-        "dsp",
-        "runtime/base",
-        "runtime/soc",
-        "runtime/diagnosis",
-        "runtime/package",
-        "runtime/ort",
-        "runtime/engines",
-    ]
-    order += ["runtime/session", "runtime/llm", "compiler/graph", "compiler/decoder"]
-    order += ["compiler/formats", "compiler/passes", "compiler/quant"]
-    order += ["compiler/engines", "compiler/pipeline", "compiler/compare", "device", "cli", "python"]
-    for position, folder in enumerate(order):
-        for file in [*(ROOT / folder).rglob("*.h"), *(ROOT / folder).rglob("*.cc")]:
-            for included in re.findall(r'#include "(.*)"', file.read_text()):
-                assert included.startswith(tuple(order[: position + 1])), f"{file} includes {included}"

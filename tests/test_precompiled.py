@@ -13,7 +13,7 @@ import pytest
 
 from harness import Net, Project, assert_same, error_of, foreign, hexane, hexane_json
 
-PTE_SCHEMA = Path(__file__).parents[1] / "compiler/formats/pte.fbs"
+PTE_SCHEMA = Path(__file__).parents[1] / "compiler/import/foreign/pte.fbs"
 NO_LIBRARIES = {"HEXANE_QNN_DIR": "/nonexistent"}
 
 # What a user of ONNX Runtime would do. In a process of its own, since the plugin stays loaded.

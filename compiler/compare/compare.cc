@@ -2,13 +2,13 @@
 
 #include <algorithm>
 
+#include "app/files/samples.h"
 #include "compiler/compare/judge.h"
 #include "compiler/compare/outputs.h"
 #include "compiler/compare/verdict.h"
-#include "compiler/formats/onnx/onnx.h"
-#include "compiler/formats/samples.h"
-#include "compiler/passes/prepare.h"
-#include "compiler/quant/observe.h"
+#include "compiler/import/onnx/onnx.h"
+#include "compiler/interpreter/observe.h"
+#include "compiler/transforms/passes.h"
 #include "runtime/base/error.h"
 #include "runtime/base/log.h"
 #include "runtime/package/plans.h"

@@ -4,8 +4,8 @@
 #include <functional>
 #include <span>
 
+#include "app/files/input_list.h"
 #include "compiler/compare/report.h"
-#include "compiler/formats/input_list.h"
 #include "runtime/session/session.h"
 
 namespace hexane::compare {

@@ -1,10 +1,10 @@
 #include "compiler/compare/decoder.h"
 
 #include "compiler/compare/verdict.h"
-#include "compiler/formats/llm/open.h"
+#include "compiler/import/checkpoint/open.h"
 #include "compiler/pipeline/texts.h"
-#include "compiler/quant/blocks.h"
 #include "compiler/quant/float_decoder.h"
+#include "compiler/quant/weights/blocks.h"
 #include "runtime/base/arrays.h"
 #include "runtime/base/error.h"
 #include "runtime/base/number.h"

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "compiler/quant/observe.h"
+#include "compiler/interpreter/observe.h"
 #include "runtime/base/log.h"
 
 namespace hexane::compare {

@@ -5,8 +5,8 @@
 #include <set>
 #include <unordered_map>
 
-#include "compiler/formats/onnx/onnx.h"
-#include "compiler/quant/pinned.h"
+#include "compiler/import/onnx/onnx.h"
+#include "compiler/quant/analysis/pinned.h"
 #include "runtime/base/error.h"
 #include "runtime/package/plans.h"
 

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "compiler/compare/tracer.h"
-#include "compiler/graph/graph.h"
+#include "compiler/ir/graph.h"
 
 namespace hexane::compare {
 

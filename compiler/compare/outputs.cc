@@ -1,6 +1,6 @@
 #include "compiler/compare/outputs.h"
 
-#include "compiler/quant/pinned.h"
+#include "compiler/quant/analysis/pinned.h"
 #include "runtime/base/error.h"
 
 namespace hexane::compare {

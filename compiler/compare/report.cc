@@ -4,7 +4,7 @@
 #include <array>
 #include <cmath>
 
-#include "compiler/quant/masks.h"
+#include "compiler/quant/analysis/masks.h"
 #include "runtime/base/arrays.h"
 #include "runtime/base/text.h"
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "compiler/quant/noise.h"
+#include "compiler/quant/mixed_precision/noise.h"
 
 namespace hexane::compare {
 

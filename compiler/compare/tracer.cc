@@ -4,7 +4,7 @@
 #include <set>
 #include <utility>
 
-#include "compiler/formats/onnx/outputs.h"
+#include "compiler/import/onnx/outputs.h"
 #include "runtime/base/error.h"
 #include "runtime/package/plans.h"
 

@@ -6,7 +6,7 @@
 #include <map>
 #include <vector>
 
-#include "compiler/formats/onnx/chunked_session.h"
+#include "compiler/import/onnx/chunked_session.h"
 #include "runtime/package/plans.h"
 #include "runtime/session/session.h"
 

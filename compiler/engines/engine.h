@@ -5,10 +5,10 @@
 #include <optional>
 #include <string>
 
-#include "compiler/graph/graph.h"
-#include "compiler/passes/partition.h"
-#include "compiler/quant/observe.h"
+#include "compiler/interpreter/observe.h"
+#include "compiler/ir/graph.h"
 #include "compiler/quant/recipe.h"
+#include "compiler/transforms/partition.h"
 #include "runtime/base/cache.h"
 #include "runtime/package/package.h"
 #include "runtime/soc/soc.h"

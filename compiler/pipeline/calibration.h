@@ -1,8 +1,8 @@
 #pragma once
 
-#include "compiler/formats/samples.h"
+#include "app/files/samples.h"
+#include "compiler/interpreter/observe.h"
 #include "compiler/pipeline/options.h"
-#include "compiler/quant/observe.h"
 
 namespace hexane {
 

@@ -3,7 +3,7 @@
 #include <ranges>
 #include <set>
 
-#include "compiler/formats/text_file.h"
+#include "compiler/import/text_file.h"
 #include "compiler/pipeline/results.h"
 #include "runtime/base/error.h"
 #include "runtime/base/log.h"

@@ -1,8 +1,8 @@
 // Holding labels against the number of classes that a model tells apart.
 #pragma once
 
-#include "compiler/formats/labels.h"
-#include "compiler/graph/graph.h"
+#include "app/files/labels.h"
+#include "compiler/ir/graph.h"
 
 namespace hexane {
 

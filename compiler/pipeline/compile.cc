@@ -2,9 +2,8 @@
 
 #include <set>
 
+#include "app/files/samples.h"
 #include "compiler/engines/qnn/compiler.h"
-#include "compiler/formats/samples.h"
-#include "compiler/passes/prepare.h"
 #include "compiler/pipeline/calibration.h"
 #include "compiler/pipeline/header.h"
 #include "compiler/pipeline/input_statistics.h"
@@ -12,6 +11,7 @@
 #include "compiler/pipeline/reuse.h"
 #include "compiler/pipeline/targets.h"
 #include "compiler/pipeline/wrap.h"
+#include "compiler/transforms/passes.h"
 #include "runtime/base/error.h"
 #include "runtime/base/log.h"
 

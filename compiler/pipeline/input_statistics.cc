@@ -1,6 +1,6 @@
 #include "compiler/pipeline/input_statistics.h"
 
-#include "compiler/formats/samples.h"
+#include "app/files/samples.h"
 #include "runtime/base/error.h"
 #include "runtime/package/ranges.h"
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "compiler/formats/input_list.h"
+#include "app/files/input_list.h"
 #include "runtime/package/package.h"
 
 namespace hexane {

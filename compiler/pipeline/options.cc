@@ -6,7 +6,7 @@
 #include "compiler/engines/cpu/compiler.h"
 #include "compiler/engines/hvx/compiler.h"
 #include "compiler/engines/qnn/compiler.h"
-#include "compiler/formats/llm/open.h"
+#include "compiler/import/checkpoint/open.h"
 #include "dsp/wire/decoder.h"
 #include "runtime/base/error.h"
 #include "runtime/base/log.h"

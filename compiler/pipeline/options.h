@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
+#include "app/files/labels.h"
 #include "compiler/engines/engine.h"
-#include "compiler/formats/labels.h"
-#include "compiler/formats/onnx/onnx.h"
+#include "compiler/import/onnx/onnx.h"
 
 namespace hexane {
 

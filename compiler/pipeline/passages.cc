@@ -2,8 +2,8 @@
 
 #include <set>
 
-#include "compiler/formats/text_file.h"
-#include "compiler/quant/observe.h"
+#include "compiler/import/text_file.h"
+#include "compiler/interpreter/observe.h"
 #include "runtime/base/error.h"
 #include "runtime/base/log.h"
 

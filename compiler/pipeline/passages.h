@@ -2,7 +2,7 @@
 #pragma once
 
 #include "compiler/quant/float_decoder.h"
-#include "runtime/llm/tokenizer.h"
+#include "runtime/text/tokenizer.h"
 
 namespace hexane {
 

@@ -1,6 +1,6 @@
 #include "compiler/pipeline/reference.h"
 
-#include "compiler/formats/onnx/chunked_session.h"
+#include "compiler/import/onnx/chunked_session.h"
 
 namespace hexane {
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "compiler/formats/onnx/onnx.h"
-#include "compiler/quant/noise.h"
+#include "compiler/import/onnx/onnx.h"
+#include "compiler/quant/mixed_precision/noise.h"
 #include "runtime/session/session.h"
 
 namespace hexane {

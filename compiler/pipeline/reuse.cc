@@ -1,6 +1,6 @@
 #include "compiler/pipeline/reuse.h"
 
-#include "compiler/engines/qnn/backend.h"
+#include "compiler/engines/qnn/plugin/backend.h"
 #include "runtime/base/text.h"
 
 namespace hexane {

@@ -2,7 +2,7 @@
 // little.
 #pragma once
 
-#include "compiler/formats/input_list.h"
+#include "app/files/input_list.h"
 #include "compiler/pipeline/options.h"
 #include "runtime/base/cache.h"
 

@@ -1,6 +1,6 @@
 #include "compiler/pipeline/texts.h"
 
-#include "compiler/formats/text_file.h"
+#include "compiler/import/text_file.h"
 #include "runtime/base/arrays.h"
 #include "runtime/base/error.h"
 #include "runtime/base/npy.h"

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "compiler/quant/float_decoder.h"
-#include "runtime/llm/context.h"
+#include "runtime/text/context.h"
 
 namespace hexane {
 

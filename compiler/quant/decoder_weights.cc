@@ -4,7 +4,7 @@
 #include <set>
 #include <thread>
 
-#include "compiler/quant/blocks.h"
+#include "compiler/quant/weights/blocks.h"
 #include "runtime/base/arrays.h"
 #include "runtime/base/text.h"
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "compiler/quant/ranges.h"
-#include "compiler/quant/weights.h"
+#include "compiler/quant/calibration/ranges.h"
+#include "compiler/quant/weights/weights.h"
 #include "compiler/quant/widths.h"
 
 namespace hexane {

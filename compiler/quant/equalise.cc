@@ -3,8 +3,8 @@
 #include <array>
 #include <cmath>
 
+#include "compiler/quant/calibration/histogram.h"
 #include "compiler/quant/gains.h"
-#include "compiler/quant/histogram.h"
 
 namespace hexane {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "compiler/quant/observe.h"
+#include "compiler/interpreter/observe.h"
 #include "compiler/quant/recipe.h"
 
 namespace hexane {

@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-#include "compiler/quant/observe.h"
+#include "compiler/interpreter/observe.h"
 #include "runtime/base/arrays.h"
 
 namespace hexane {

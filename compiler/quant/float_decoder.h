@@ -3,8 +3,8 @@
 
 #include <functional>
 
-#include "compiler/decoder/decoder.h"
-#include "compiler/quant/covariance.h"
+#include "compiler/models/transformer.h"
+#include "compiler/quant/weights/hessian.h"
 
 namespace hexane {
 

@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "compiler/graph/union_find.h"
+#include "compiler/ir/union_find.h"
 
 namespace hexane {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "compiler/graph/graph.h"
+#include "compiler/ir/graph.h"
 
 namespace hexane {
 

@@ -2,9 +2,9 @@
 
 #include <array>
 
+#include "compiler/quant/calibration/minimum_range.h"
 #include "compiler/quant/equalise.h"
-#include "compiler/quant/float_search.h"
-#include "compiler/quant/room.h"
+#include "compiler/quant/mixed_precision/float_search.h"
 
 namespace hexane {
 namespace {

@@ -1,8 +1,8 @@
 // The whole of quantisation, for the methods of one model. docs/quantisation.md describes it.
 #pragma once
 
-#include "compiler/quant/held_out.h"
-#include "compiler/quant/width_search.h"
+#include "compiler/quant/calibration/held_out.h"
+#include "compiler/quant/mixed_precision/width_search.h"
 
 namespace hexane {
 

@@ -5,8 +5,8 @@
 #include <thread>
 #include <utility>
 
-#include "compiler/quant/histogram.h"
-#include "compiler/quant/weights.h"
+#include "compiler/quant/calibration/histogram.h"
+#include "compiler/quant/weights/weights.h"
 #include "runtime/base/arrays.h"
 #include "runtime/base/error.h"
 

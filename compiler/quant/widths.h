@@ -3,7 +3,7 @@
 
 #include <set>
 
-#include "compiler/quant/flow.h"
+#include "compiler/quant/analysis/flow.h"
 #include "compiler/quant/recipe.h"
 
 namespace hexane {

@@ -13,7 +13,7 @@
 #include "runtime/base/npy.h"
 #include "runtime/base/number.h"
 #include "runtime/base/result_folders.h"
-#include "runtime/llm/generate.h"
+#include "runtime/text/generate.h"
 
 namespace hexane::device {
 namespace {

@@ -67,7 +67,7 @@ def pte(folder):
     }
     data = list(struct.pack("<I8xQ", 0x5678ABCD, 40) + bytes(40))
     (folder / "a.json").write_text(json.dumps({"plans": [plan], "inline_data": [{"data": data}]}))
-    subprocess.run(["flatc", "--binary", ROOT / "compiler/formats/pte.fbs", "a.json"], cwd=folder, check=True)
+    subprocess.run(["flatc", "--binary", ROOT / "compiler/import/foreign/pte.fbs", "a.json"], cwd=folder, check=True)
     return (folder / "a.bin").read_bytes()
 
 

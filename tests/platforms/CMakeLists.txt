@@ -9,5 +9,6 @@ foreach(source IN LISTS clients)
 endforeach()
 
 add_library(cdsprpc SHARED stub_driver.cc)
+target_link_libraries(cdsprpc PRIVATE hexane_wire)
 set_target_properties(cdsprpc PROPERTIES CXX_VISIBILITY_PRESET default)
 add_dependencies(wine_clients cdsprpc)

@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "compiler/formats/onnx/onnx.h"
+#include "compiler/import/onnx/onnx.h"
 #include "runtime/base/error.h"
 #include "runtime/ort/session.h"
 

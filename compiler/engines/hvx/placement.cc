@@ -1,6 +1,6 @@
 #include "compiler/engines/hvx/placement.h"
 
-#include "compiler/quant/flow.h"
+#include "compiler/quant/analysis/flow.h"
 
 namespace hexane::hvx {
 

@@ -1,7 +1,7 @@
 // Decides which nodes of a method the hvx engine runs.
 #pragma once
 
-#include "compiler/engines/hvx/lower.h"
+#include "compiler/engines/hvx/lowering/lower.h"
 
 namespace hexane::hvx {
 

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "compiler/engines/hvx/view.h"
-#include "compiler/graph/graph.h"
+#include "compiler/ir/graph.h"
 #include "dsp/wire/program.h"
 #include "runtime/package/package.h"
 

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "compiler/engines/hvx/program.h"
-#include "compiler/passes/partition.h"
+#include "compiler/transforms/partition.h"
 
 namespace hexane::hvx {
 

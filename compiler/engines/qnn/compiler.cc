@@ -2,11 +2,11 @@
 
 #include <set>
 
-#include "compiler/engines/qnn/pieces.h"
+#include "compiler/engines/qnn/checks/pieces.h"
 #include "compiler/engines/qnn/placement.h"
 #include "compiler/engines/qnn/sums.h"
-#include "compiler/formats/onnx/onnx.h"
-#include "compiler/quant/flow.h"
+#include "compiler/import/onnx/onnx.h"
+#include "compiler/quant/analysis/flow.h"
 #include "runtime/engines/qnn/qairt.h"
 #include "runtime/soc/architecture.h"
 

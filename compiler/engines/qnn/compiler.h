@@ -1,7 +1,7 @@
 #pragma once
 
 #include "compiler/engines/engine.h"
-#include "compiler/formats/precompiled.h"
+#include "compiler/import/foreign/precompiled.h"
 
 namespace hexane::qnn {
 

@@ -3,9 +3,9 @@
 #include <ranges>
 #include <set>
 
-#include "compiler/graph/builder.h"
-#include "compiler/passes/patterns.h"
-#include "compiler/quant/flow.h"
+#include "compiler/ir/builder.h"
+#include "compiler/quant/analysis/flow.h"
+#include "compiler/transforms/patterns.h"
 
 namespace hexane::qnn {
 namespace {

@@ -1,7 +1,7 @@
 // Which values FP16 can hold. QNN saturates the others, or flushes them to zero, without a word.
 #pragma once
 
-#include "compiler/engines/qnn/examples.h"
+#include "compiler/engines/qnn/checks/examples.h"
 #include "compiler/engines/qnn/limits.h"
 
 namespace hexane::qnn {

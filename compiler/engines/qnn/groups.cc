@@ -4,8 +4,8 @@
 #include <set>
 #include <utility>
 
-#include "compiler/graph/union_find.h"
-#include "compiler/quant/flow.h"
+#include "compiler/ir/union_find.h"
+#include "compiler/quant/analysis/flow.h"
 
 namespace hexane::qnn {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "compiler/quant/flow.h"
+#include "compiler/quant/analysis/flow.h"
 #include "runtime/base/element_types.h"
 
 namespace hexane::qnn {

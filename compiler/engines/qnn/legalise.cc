@@ -4,9 +4,9 @@
 
 #include "compiler/engines/qnn/sums.h"
 #include "compiler/engines/qnn/widths.h"
-#include "compiler/formats/onnx/onnx.h"
-#include "compiler/graph/builder.h"
-#include "compiler/quant/flow.h"
+#include "compiler/import/onnx/onnx.h"
+#include "compiler/ir/builder.h"
+#include "compiler/quant/analysis/flow.h"
 #include "runtime/base/arrays.h"
 
 namespace hexane::qnn {

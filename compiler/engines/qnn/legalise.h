@@ -1,8 +1,8 @@
 // Writes nodes in the forms that QNN computes rightly.
 #pragma once
 
-#include "compiler/engines/qnn/backend.h"
-#include "compiler/graph/graph.h"
+#include "compiler/engines/qnn/plugin/backend.h"
+#include "compiler/ir/graph.h"
 #include "runtime/soc/architecture.h"
 
 namespace hexane::qnn {

@@ -5,7 +5,7 @@
 #include <map>
 #include <string>
 
-#include "compiler/graph/graph.h"
+#include "compiler/ir/graph.h"
 
 namespace hexane::qnn {
 

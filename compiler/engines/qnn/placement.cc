@@ -2,13 +2,13 @@
 
 #include <utility>
 
-#include "compiler/engines/qnn/crop.h"
+#include "compiler/engines/qnn/checks/crop.h"
+#include "compiler/engines/qnn/checks/pieces.h"
 #include "compiler/engines/qnn/fp16.h"
 #include "compiler/engines/qnn/groups.h"
 #include "compiler/engines/qnn/legalise.h"
-#include "compiler/engines/qnn/pieces.h"
 #include "compiler/engines/qnn/sums.h"
-#include "compiler/quant/flow.h"
+#include "compiler/quant/analysis/flow.h"
 
 namespace hexane::qnn {
 namespace {

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "compiler/engines/engine.h"
-#include "compiler/engines/qnn/backend.h"
-#include "compiler/passes/partition.h"
+#include "compiler/engines/qnn/plugin/backend.h"
+#include "compiler/transforms/partition.h"
 
 namespace hexane::qnn {
 

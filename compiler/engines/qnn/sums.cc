@@ -5,7 +5,7 @@
 #include <numeric>
 #include <utility>
 
-#include "compiler/quant/flow.h"
+#include "compiler/quant/analysis/flow.h"
 #include "runtime/base/arrays.h"
 
 namespace hexane::qnn {

@@ -10,7 +10,7 @@
 
 #include <vector>
 
-#include "compiler/graph/graph.h"
+#include "compiler/ir/graph.h"
 #include "runtime/soc/architecture.h"
 
 namespace hexane::qnn {

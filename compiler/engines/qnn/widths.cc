@@ -6,9 +6,9 @@
 #include <utility>
 
 #include "compiler/engines/qnn/sums.h"
-#include "compiler/graph/builder.h"
-#include "compiler/graph/given.h"
-#include "compiler/quant/flow.h"
+#include "compiler/ir/builder.h"
+#include "compiler/ir/qdq.h"
+#include "compiler/quant/analysis/flow.h"
 #include "runtime/base/arrays.h"
 #include "runtime/base/quantisation.h"
 

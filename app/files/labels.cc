@@ -1,0 +1,83 @@
+#include "app/files/labels.h"
+
+#include <algorithm>
+#include <regex>
+
+#include "compiler/import/text_file.h"
+#include "runtime/base/error.h"
+#include "runtime/base/number.h"
+
+namespace hexane {
+namespace {
+
+// Whether it is JSON or YAML, rather than lines. Fails for what is neither, but could be taken for lines.
+bool is_document(const std::vector<std::string>& lines) {
+  constexpr size_t kEnough = 200;
+  const auto starting = [](const char* pattern) {
+    return [regex = std::regex(pattern)](const std::string& line) {
+      return std::regex_search(line.substr(0, kEnough), regex, std::regex_constants::match_continuous);
+    };
+  };
+  // Comments and fences must not hide what follows them.
+  const auto first = std::ranges::find_if_not(lines, starting("#|//|```"));
+  if (first == lines.end()) return false;
+  const std::span rest(first, lines.end());
+  for (const auto& [pattern, format] : {std::pair{R"((item:?|\w+)\s*\{\s*($|(id|name|display_name)\s*:))", "a .pbtxt"},
+                                        {R"(\w+\s*=\s*(\w*\(|[\[{]))", "source code"},
+                                        {R"(<\?xml|<!DOCTYPE|<html)", "XML or a web page"},
+                                        {"version https://git-lfs", "a Git LFS pointer"}}) {
+    if (starting(pattern)(*first))
+      fail("it is {}, which Hexane does not read; write a name to a line, or `0: name`", format);
+  }
+  // [PAD] is a name, and so are bins such as [0, 10).
+  if (rest.size() > 1 && std::ranges::all_of(rest, starting(R"([\[(][^\["']*[\])]$)"))) return false;
+  if (starting(R"([\[{])")(*first)) return rest.size() == 1 || !starting(R"([\[{][^\[{"',:]*[\]}])")(*first);
+  const std::string known_key = formatted(R"(({}):\s*($|[\[{{#]))", join(kLabelKeys, "|"));
+  const std::span items = rest.subspan(starting(R"(\w+:$)")(*first) ? 1 : 0);
+  return std::ranges::any_of(rest, starting(known_key.c_str())) ||
+         (items.size() > 1 && std::ranges::all_of(items, starting("- |---$|#")));
+}
+
+}  // namespace
+
+std::optional<size_t> class_number(std::string_view text) {
+  constexpr size_t kMaxDigits = 6;
+  return text.size() <= kMaxDigits ? whole_number<size_t>(text) : std::nullopt;
+}
+
+Labels labels_by_number(const std::vector<NumberedLabel>& entries) {
+  Labels labels;
+  std::vector<bool> is_taken;
+  for (const auto& [number, name] : entries) {
+    labels.names.resize(std::max(labels.names.size(), number + 1));
+    is_taken.resize(labels.names.size());
+    if (is_taken[number]) {
+      fail("both '{}' and '{}' have the number {}; a class has one name", printable(labels.names[number]),
+           printable(name), number);
+    }
+    labels.names[number] = name;
+    is_taken[number] = true;
+  }
+  if (labels.names.size() == entries.size() + 1 && !is_taken[0]) {
+    labels.alternative.assign(labels.names.begin() + 1, labels.names.end());
+    labels.supposition = "its number 1 is the model's class 0";
+  }
+  return labels;
+}
+
+Labels read_labels(const Path& path) {
+  constexpr size_t kMaxBytes = 8 << 20;
+  if (const size_t size = MappedFile(path).bytes().size(); size > kMaxBytes)
+    fail("{} has {}; the limit for labels is {}", path.string(), format_bytes(size), format_bytes(kMaxBytes));
+  const std::string text = read_text(path);
+  return within(path.string(), [&] {
+    std::vector<std::string> lines = lines_of(text);
+    std::erase(lines, "");
+    Labels labels = is_document(lines) ? labels_of_document(text) : labels_of_lines(std::move(lines));
+    if (std::ranges::all_of(labels.names, &std::string::empty))
+      fail("it has no labels; it needs a name for each class");
+    return labels;
+  });
+}
+
+}  // namespace hexane

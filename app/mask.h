@@ -1,0 +1,50 @@
+// Segmentation: recognising an output that gives each pixel a class, and painting it over the photograph.
+#pragma once
+
+#include <array>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "app/files/image.h"
+#include "runtime/package/package.h"
+
+namespace hexane {
+
+class Mask {
+ public:
+  // One inference, of a method that takes one image.
+  struct Context {
+    const index::PlanT& plan;
+    const std::vector<std::string>& labels;
+    const Tensor& input;
+    bool forced;  // every output of a suitable shape is a mask, whatever it looks like
+  };
+
+  // Of the batch's first image. None if the output is something else, such as a picture, depths or features.
+  static std::optional<Mask> of(const std::string& name, const Tensor& output, const Context& context);
+
+  struct Class {
+    int64_t index;
+    std::string label;
+    double share;                                  // of the pixels
+    std::optional<std::array<uint8_t, 3>> colour;  // the background has none
+  };
+  // Those that it has, largest first.
+  const std::vector<Class>& classes() const { return classes_; }
+
+  // Any part that cropping kept from the model is darkened.
+  Image painted_over(Image photograph, bool crop) const;
+
+ private:
+  int64_t class_at(double x, double y) const;
+
+  int width_ = 0;
+  int height_ = 0;
+  Shape input_;
+  std::vector<float> scores_;  // for each pixel and class; empty if the model gave only indices
+  std::vector<int64_t> indices_;
+  std::vector<Class> classes_;
+};
+
+}  // namespace hexane

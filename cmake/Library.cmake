@@ -1,0 +1,52 @@
+# hexane_library(<target> <folder or file>... [EXCLUDE <regex>] [PUBLIC <library>...] [PRIVATE <library>...])
+#
+# A static library of the sources in these places, but for programs (*_main.cc). It enforces the layers: a library can
+# include only its own headers and those of the libraries that it links.
+function(hexane_library target)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" EXCLUDE "PUBLIC;PRIVATE")
+  set(sources)
+  foreach(place IN LISTS arg_UNPARSED_ARGUMENTS)
+    cmake_path(ABSOLUTE_PATH place NORMALIZE)
+    if(IS_DIRECTORY ${place})
+      file(GLOB_RECURSE place CONFIGURE_DEPENDS ${place}/*.cc)
+    endif()
+    list(APPEND sources ${place})
+  endforeach()
+  list(FILTER sources EXCLUDE REGEX "_main\\.cc$")
+  if(arg_EXCLUDE)
+    list(FILTER sources EXCLUDE REGEX ${arg_EXCLUDE})
+  endif()
+  add_library(${target} STATIC ${sources})
+  target_link_libraries(${target} PUBLIC ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
+  offer_headers(${target} PUBLIC ${arg_UNPARSED_ARGUMENTS})
+  batch_by_folder(${target})
+endfunction()
+
+# offer_headers(<target> <scope> <folder or file>...): through a folder of links that mirrors just these places, so that
+# they are included by their paths from the project's root.
+function(offer_headers target scope)
+  set(mirror ${PROJECT_BINARY_DIR}/headers/${target})
+  file(REMOVE_RECURSE ${mirror})
+  foreach(place IN LISTS ARGN)
+    cmake_path(ABSOLUTE_PATH place NORMALIZE)
+    file(RELATIVE_PATH link ${PROJECT_SOURCE_DIR} ${place})
+    string(REGEX REPLACE "/$" "" link ${link})
+    cmake_path(GET link PARENT_PATH parent)
+    file(MAKE_DIRECTORY ${mirror}/${parent})
+    file(CREATE_LINK ${place} ${mirror}/${link} SYMBOLIC)
+  endforeach()
+  target_include_directories(${target} ${scope} ${mirror})
+endfunction()
+
+# In a unity build, the sources of each folder are one batch. A new file can then clash only with its neighbours, and
+# never makes two other files meet.
+function(batch_by_folder target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD_MODE GROUP)
+  get_target_property(sources ${target} SOURCES)
+  foreach(source IN LISTS sources)
+    cmake_path(ABSOLUTE_PATH source)
+    cmake_path(GET source PARENT_PATH folder)
+    cmake_path(GET folder FILENAME group)
+    set_property(SOURCE ${source} PROPERTY UNITY_GROUP ${group})
+  endforeach()
+endfunction()

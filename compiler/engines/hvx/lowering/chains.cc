@@ -1,0 +1,144 @@
+#include "compiler/engines/hvx/lowering/chains.h"
+
+#include <cmath>
+
+#include "compiler/engines/hvx/lowering/context.h"
+#include "compiler/engines/hvx/lowering/lut.h"
+#include "compiler/import/onnx/chunked_session.h"
+#include "compiler/import/onnx/onnx.h"
+#include "runtime/base/arrays.h"
+#include "runtime/base/error.h"
+
+namespace hexane::hvx {
+namespace {
+
+bool is_uniform(const Tensor& tensor) {
+  const Bytes bytes = tensor.bytes();
+  const size_t size = info(tensor.type()).size;
+  return !bytes.empty() && std::ranges::equal(bytes.subspan(size), bytes.first(bytes.size() - size));
+}
+
+Tensor first_of(const Tensor& tensor) { return {tensor.type(), {}, tensor.bytes().first(info(tensor.type()).size)}; }
+
+// Whether the node can tell, from an input of this type as the engine holds it, what it would from the real one.
+// Rounding hides a float's equality, and saturation all but how an integer compares with a small one.
+bool can_read(const Graph& graph, const Node& node, DataType type) {
+  static const std::set<std::string> exact_tests = {"Cast", "Equal", "IsInf", "IsNaN"};
+  const DataType output = graph.values[node.outputs[0]].type;
+  if (type == DataType::kBool) return output == DataType::kBool || output == DataType::kFloat32;
+  if (type == DataType::kFloat32) return !exact_tests.contains(node.type());
+  const auto is_small = [&](ValueId id) {
+    const Tensor* constant = graph.values[id].constant.get();
+    return constant == nullptr ||
+           std::abs(converted(first_of(*constant), DataType::kFloat64).values<double>()[0]) < INT16_MAX;
+  };
+  return (type == DataType::kInt32 || type == DataType::kInt64) && output == DataType::kBool &&
+         std::ranges::all_of(node.inputs, is_small);
+}
+
+}  // namespace
+
+Chains::Chains(const Graph& graph, const Piece& piece)
+    : graph_(graph), needed_(piece.outputs.begin(), piece.outputs.end()) {
+  for (const size_t position : piece.nodes) {
+    const Node& node = graph.nodes[position];
+    if (const std::optional<ValueId> found = root_of(node)) {
+      links_[node.outputs[0]] = {*found, position};
+    } else {
+      needed_.insert(node.inputs.begin(), node.inputs.end());
+    }
+  }
+}
+
+std::optional<ValueId> Chains::root_of(const Node& node) const {
+  const auto is_varied_constant = [&](ValueId id) {
+    return graph_.values[id].constant && !is_uniform(*graph_.values[id].constant);
+  };
+  if (!node.is_pointwise() || std::ranges::any_of(node.inputs, is_varied_constant)) return std::nullopt;
+  std::set<ValueId> roots;
+  for (const ValueId id : node.inputs) {
+    const Value& value = graph_.values[id];
+    if (value.constant) continue;
+    if (!can_read(graph_, node, value.type)) return std::nullopt;
+    roots.insert(root(id));
+  }
+  const bool broadcasts = roots.size() == 1 &&
+                          size_of(graph_.values[*roots.begin()].shape) != size_of(graph_.values[node.outputs[0]].shape);
+  return roots.size() == 1 && !broadcasts ? std::optional(*roots.begin()) : std::nullopt;
+}
+
+// Only a model that came quantised rounds inside a chain, since its encodings may stand for a Relu.
+std::vector<float> Chains::evaluate(ValueId id, Grid grid) const {
+  const ValueId start = root(id);
+  std::set<size_t> positions;
+  std::set<ValueId> sources;
+  for (std::vector<ValueId> pending{id}; !pending.empty();) {
+    const ValueId value = pending.back();
+    pending.pop_back();
+    if (value == start || checkpoints_.contains(value)) {
+      sources.insert(value);
+    } else if (const auto link = links_.find(value);
+               link != links_.end() && positions.insert(link->second.node).second) {
+      std::ranges::copy(graph_.nodes[link->second.node].inputs, std::back_inserter(pending));
+    }
+  }
+
+  Graph chain;
+  chain.onnx_header = graph_.onnx_header;
+  chain.opset = graph_.opset;
+  const Shape steps{grid.largest() + 1};
+  std::map<ValueId, ValueId> copies;
+  const auto copy_of = [&](ValueId original) {
+    if (!copies.contains(original)) {
+      const Value& value = graph_.values[original];
+      Value copy{{value.name, value.type, value.constant ? Shape{} : steps}};
+      if (value.constant) copy.constant = std::make_shared<Tensor>(first_of(*value.constant));
+      if (value.given && !value.constant && original != start && original != id) copy.encoding = value.given;
+      copies[original] = chain.add_value(std::move(copy));
+    }
+    return copies[original];
+  };
+  for (const size_t position : positions) {
+    Node& node = chain.nodes.emplace_back(graph_.nodes[position]);
+    std::ranges::transform(node.inputs, node.inputs.begin(), copy_of);
+    node.outputs = {copy_of(node.outputs[0])};
+    node.conversions.clear();
+  }
+
+  const DataType type = graph_.values[start].type;
+  Tensor numbers(DataType::kFloat32, steps);
+  for (int step = 0; float& number : numbers.values<float>()) {
+    number = grid.scale * static_cast<float>(type == DataType::kBool ? std::min(step++, 1) : step++ - grid.zero_point);
+  }
+  const Tensor input = converted(numbers, type);
+  std::vector<ValueId> inputs;
+  std::vector<const Tensor*> arguments;
+  for (const ValueId source : sources) {
+    inputs.push_back(copies[source]);
+    arguments.push_back(source == start ? &input : &checkpoints_.at(source));
+  }
+  const ChunkedSession session(export_onnx(chain, chain.nodes, inputs, {copies[id]}),
+                               {.threads = 1, .optimise = false});
+  Tensor output = std::move(session.run(arguments).front());
+  const Tensor results = converted(output, DataType::kFloat32);
+  constexpr size_t kCheckpointNodes = 32;
+  if (positions.size() >= kCheckpointNodes) checkpoints_.emplace(id, std::move(output));
+  return {results.values<float>().begin(), results.values<float>().end()};
+}
+
+View Chains::lower(Builder& builder, ValueId id) const {
+  const Value& value = graph_.values[id];
+  if (value.type != DataType::kFloat32 && value.type != DataType::kBool) fail("it gives {}", info(value.type).name);
+  const View& source = builder.result().views.at(root(id));
+  const Form form = builder.form(source).value_or(natural_form(source.shape));
+  const View input = builder.arrange(source, form);
+  const View result = builder.allocate(value.shape, form, grid_of(value));
+  for (const Window& window : fit_table(evaluate(id, input.grid), result.grid)) {
+    builder.emit(wire::Table{builder.operand(input), builder.operand(result),
+                             builder.add_constant(bytes_of(std::span(&window.segments, 1))), form.lines(),
+                             form.vectors(), window.origin, window.zoom});
+  }
+  return result;
+}
+
+}  // namespace hexane::hvx

@@ -1,0 +1,82 @@
+#include "compiler/engines/hvx/lowering/context.h"
+
+#include <cmath>
+
+#include "runtime/base/arrays.h"
+#include "runtime/base/error.h"
+
+namespace hexane::hvx {
+namespace {
+
+bool is_integer(DataType type) { return info(type).kind == 'i' || info(type).kind == 'u'; }
+
+Grid grid_of_constant(const Value& value) {
+  if (value.type == DataType::kBool) return kBoolGrid;
+  if (value.type != DataType::kFloat32) fail("its constant '{}' is {}, not float32", value.name, info(value.type).name);
+  float low = 0;
+  float high = 0;
+  for (const float number : value.constant->values<float>()) {
+    if (!std::isfinite(number)) fail("its constant '{}' has infinities or NaNs", value.name);
+    low = std::min(low, number);
+    high = std::max(high, number);
+  }
+  if (high == low) return {1, 0, 2};
+  // A step to spare, since the zero point is rounded.
+  const double scale = std::max<double>((double{high} - low) / (UINT16_MAX - 1), std::numeric_limits<float>::min());
+  return {static_cast<float>(scale), static_cast<int>(std::ceil(-low / scale - 0.01)), 2};
+}
+
+template <typename T>
+std::vector<T> parameter(const Site& site, size_t position, DataType type) {
+  const Value& value = site.value(position);
+  if (!value.constant) fail("its parameter '{}' is not constant", value.name);
+  const Tensor numbers = converted(*value.constant, type);
+  return {numbers.values<T>().begin(), numbers.values<T>().end()};
+}
+
+}  // namespace
+
+Grid grid_of(const Value& value) {
+  if (value.type == DataType::kBool) return kBoolGrid;
+  if (is_integer(value.type)) return kIntegerGrid;
+  if (!value.encoding) return {};
+  return {value.encoding->scale(), value.encoding->zero_point, value.encoding->bits / 8};
+}
+
+const Value& Site::value(size_t position) const {
+  if (!has(position)) fail("its input {} is missing or empty", position);
+  return graph.values[*node.onnx_input(position)];
+}
+
+View Site::input(size_t position) const {
+  const Value& given = value(position);
+  const ValueId id = *node.onnx_input(position);
+  return given.constant ? builder.unplaced(id, grid_of_constant(given)) : builder.result().views.at(id);
+}
+
+View Site::input_as_output(size_t position) const {
+  const Value& given = value(position);
+  if (given.constant && given.type == DataType::kFloat32) return builder.unplaced(*node.onnx_input(position), grid());
+  return regridded(builder, input(position), grid());
+}
+
+std::vector<int64_t> Site::integers(const std::string& attribute, size_t position) const {
+  return has(position) ? parameter<int64_t>(*this, position, DataType::kInt64) : onnx().integers(attribute);
+}
+
+std::vector<float> Site::reals(const std::string& attribute, size_t position) const {
+  return has(position) ? parameter<float>(*this, position, DataType::kFloat32) : onnx().reals(attribute);
+}
+
+size_t Site::axis(int64_t given) const {
+  const int64_t rank = std::ssize(value(0).shape);
+  if (given < -rank || given >= rank) fail("its axis is {}, but its input has {} dimensions", given, rank);
+  return given < 0 ? given + rank : given;
+}
+
+wire::Output Site::range() const {
+  return {
+      .zero_point = static_cast<uint8_t>(grid().zero_point), .min = static_cast<uint8_t>(floor()), .max = UINT8_MAX};
+}
+
+}  // namespace hexane::hvx

@@ -1,0 +1,316 @@
+// Arithmetic, comparisons and choices between tensors, with broadcasting.
+#include <cmath>
+
+#include "compiler/engines/hvx/lowering/context.h"
+#include "compiler/engines/hvx/packing.h"
+#include "compiler/ir/qdq.h"
+#include "runtime/base/error.h"
+
+namespace hexane::hvx {
+namespace {
+
+using wire::Arithmetic;
+using wire::Operand;
+
+// Repeats along a whole side of the form cost nothing. Any others are made in memory.
+Operand broadcast_operand(Builder& builder, const View& view, const Form& form) {
+  const std::optional<Pairs> pairs = paired(view.strides, form.strides);
+  if (!pairs) return builder.operand(builder.arrange(view, form));
+  const auto repeats_along = [&](int64_t Stride::* side) {
+    return std::ranges::all_of(*pairs,
+                               [&](const auto& pair) { return pair.second.*side == 0 || pair.first.repeats(); });
+  };
+  const bool one_row = repeats_along(&Stride::row) && form.rows() > 1;
+  const bool one_column = repeats_along(&Stride::column) && (form.columns() > 1 || builder.is_constant(view));
+
+  View kept = view;
+  Form smaller{{}, form.zipped, one_column && builder.is_constant(view)};
+  kept.strides.clear();
+  for (const auto& [source, target] : *pairs) {
+    if (target.row != 0 ? one_row : one_column) continue;
+    kept.strides.push_back(source);
+    smaller.strides.push_back(target);
+  }
+  if (one_row && !one_column && form.zipped) {
+    kept.strides.push_back({wire::kPlaneChannels});
+    smaller.strides.push_back({wire::kPlaneChannels, 1});
+  }
+  kept.shape = {1};
+  for (const Stride& stride : kept.strides) kept.shape[0] *= stride.size;
+  kept.strides = simplified(kept.strides);
+  smaller.strides = simplified(smaller.strides);
+
+  Operand operand = builder.operand(builder.arrange(kept, smaller));
+  if (one_row) operand.pitch = 0;
+  if (one_column) operand.repeat = form.zipped && !one_row ? Operand::kWord : Operand::kByte;
+  return operand;
+}
+
+int32_t to_weight(double fraction) {
+  return static_cast<int32_t>(std::clamp<double>(std::round(std::ldexp(fraction, 31)), -INT32_MAX, INT32_MAX));
+}
+
+// A term of an operation: a tensor, perhaps negated.
+struct Term {
+  View view;
+  double sign = 1;
+};
+
+class Combination {
+ public:
+  // The result is laid out like the first operand that is whole.
+  Combination(Builder& builder, const std::vector<Term>& terms, const Shape& shape, Grid grid, int floor)
+      : builder_(builder), terms_(terms) {
+    std::optional<Form> found;
+    for (Term& term : terms_) {
+      term.view = builder.broadcast(term.view, shape);
+      if (!found) found = builder.form(term.view);
+    }
+    const Form form = found.value_or(natural_form(shape));
+    for (size_t i = 0; i < std::size(command_.operands); ++i) {
+      command_.operands[i] =
+          i < terms_.size() ? broadcast_operand(builder, terms_[i].view, form) : command_.operands[0];
+    }
+    result_ = builder.allocate(shape, form, grid);
+    command_.output = builder.operand(result_);
+    command_.lines = form.lines();
+    command_.vectors = form.vectors();
+    command_.floor = floor;
+  }
+
+  // For operations that want their first two operands in one unit, with a bit to spare for their sum.
+  View level(Arithmetic::Operation operation) {
+    if (operation == Arithmetic::kSum && emit_narrow_sum()) return result_;
+    const size_t count = std::min<size_t>(terms_.size(), 2);
+    const double common = 2 * std::max(std::abs(unit(0)), std::abs(unit(count - 1)));
+    for (size_t i = 0; i < count; ++i) command_.weights[i] = to_weight(unit(i) / common);
+    if (operation == Arithmetic::kSelect) command_.weights[2] = INT32_MAX;
+    return emit(operation, operation >= Arithmetic::kGreater ? 1 : common);
+  }
+
+  View product(Arithmetic::Operation operation) {
+    const double finest = std::ldexp(unit(0) * unit(1), 31);
+    const double common = terms_.size() > 2 ? std::max(finest, 2 * unit(2)) : finest;
+    command_.weights[0] = to_weight(finest / common);
+    command_.weights[1] = INT32_MAX;
+    command_.weights[2] = terms_.size() > 2 ? to_weight(unit(2) / common) : 0;
+    return emit(operation, common);
+  }
+
+  View quotient() {
+    constexpr int kSpareBits = 8;  // below a step of the result
+    const double ratio = unit(0) / unit(1);
+    const int bits = std::ilogb(ratio / result_.grid.scale) + kSpareBits;
+    command_.weights[0] = command_.weights[1] = INT32_MAX;
+    command_.exponent = bits - 29;
+    return emit(Arithmetic::kDivide, std::ldexp(ratio, -bits));
+  }
+
+ private:
+  // What 1 stands for in an operand that has been shifted up.
+  double unit(size_t i) const {
+    return std::ldexp(terms_[i].sign * terms_[i].view.grid.scale, -Arithmetic::headroom(command_.operands[i]));
+  }
+
+  View emit(Arithmetic::Operation operation, double unit) {
+    command_.operation = operation;
+    command_.factor = to_factor(unit / result_.grid.scale);
+    builder_.emit(command_);
+    return result_;
+  }
+
+  // Whole 8-bit tensors have a faster kernel, which keeps to 16-bit lanes.
+  bool emit_narrow_sum() {
+    const auto ratio = [&](const Term& term) { return term.sign * term.view.grid.scale / result_.grid.scale; };
+    const double largest = std::max(std::abs(ratio(terms_.front())), std::abs(ratio(terms_.back())));
+    const auto is_plain = [&](const Operand& operand) {
+      return operand.high == 0 && operand.repeat == Operand::kNone && operand.pitch == command_.output.pitch;
+    };
+    constexpr double kLargestRatio = 8;  // beyond it, the weights' 15 bits are too few
+    if (largest > kLargestRatio || !is_plain(command_.output) || !std::ranges::all_of(command_.operands, is_plain))
+      return false;
+
+    wire::Add add{
+        .terms = {},
+        .output = command_.output.start,
+        .vectors = command_.lines * command_.vectors,
+        .shift = wire::Add::kMaxShift,
+        .range = {static_cast<uint8_t>(result_.grid.zero_point), static_cast<uint8_t>(command_.floor), UINT8_MAX}};
+    while (std::ldexp(largest, add.shift + 1) > INT16_MAX) --add.shift;
+    for (size_t i = 0; i < std::size(add.terms); ++i) {
+      const double weight = i < terms_.size() ? std::round(std::ldexp(ratio(terms_[i]), add.shift + 1)) : 0;
+      add.terms[i] = {.start = command_.operands[i].start,
+                      .zero_point = static_cast<uint8_t>(command_.operands[i].zero_point),
+                      .weight = static_cast<int16_t>(weight)};
+    }
+    builder_.emit(add);
+    return true;
+  }
+
+  Builder& builder_;
+  std::vector<Term> terms_;
+  Arithmetic command_{};
+  View result_;
+};
+
+void require_floats_or_bools(const Site& site) {
+  for (const ValueId id : site.node.inputs) {
+    const Value& value = site.graph.values[id];
+    if (value.type != DataType::kFloat32 && value.type != DataType::kBool)
+      fail("it computes on {}", info(value.type).name);
+  }
+}
+
+// A constant's 16 bits may be too few for its small elements. That matters if the result can show it.
+void require_fine_constant(const Site& site, size_t side, Arithmetic::Operation operation) {
+  constexpr double kRelative = 1.0 / 256;
+  constexpr double kOfTheRange = 1.0 / 1024;
+  const double step = site.input(side).grid.scale;
+  const Grid other = site.input(1 - side).grid;
+  const double reach = other.scale * std::max(other.zero_point, other.largest() - other.zero_point);
+  const auto effect = [&](double c) {
+    return operation == Arithmetic::kSum ? c : operation == Arithmetic::kDivide ? reach / c : reach * c;
+  };
+  for (const double exact : site.value(side).constant->values<float>()) {
+    const double rounded = std::rint(exact / step) * step;
+    if (std::abs(rounded - exact) > kRelative * std::abs(exact) &&
+        std::abs(effect(rounded) - effect(exact)) > kOfTheRange * site.grid().scale * site.grid().largest())
+      fail("the elements of its constant '{}' differ too much in size for 16 bits", site.value(side).name);
+  }
+}
+
+// On the steps of what it is compared with, so that ties stay ties, and with room beyond them.
+View threshold(const Site& site, size_t side) {
+  constexpr int kFiner = 128;
+  const Grid other = site.input(1 - side).grid;
+  const auto is_held = [&](float x) {
+    const float step = std::rint(x / other.scale) + static_cast<float>(other.zero_point);
+    return step >= 0 && step <= static_cast<float>(other.largest());
+  };
+  if (other.digits != 1 && !std::ranges::all_of(site.value(side).constant->values<float>(), is_held))
+    fail("its constant '{}' is outside the range of what it is compared with", site.value(side).name);
+  return regridded(site.builder, site.input(side),
+                   other.digits == 1 ? Grid{other.scale / kFiner, (other.zero_point + kFiner) * kFiner, 2} : other);
+}
+
+View operand_of(const Site& site, size_t side, Arithmetic::Operation operation) {
+  if (!site.value(side).constant) return site.input(side);
+  if (operation == Arithmetic::kLarger || operation == Arithmetic::kSmaller) return site.input_as_output(side);
+  if (site.value(side).type != DataType::kFloat32) return site.input(side);
+  if (operation >= Arithmetic::kGreater) return threshold(site, side);
+  // A dividend's error is only scaled, as the result is.
+  if (operation != Arithmetic::kDivide || side == 1) require_fine_constant(site, side, operation);
+  return site.input(side);
+}
+
+// The steps of a QuantizeLinear or DequantizeLinear, and the grid on which the same bytes are its stored integers.
+std::pair<Grid, Grid> quantiser_grids(const Site& site, const Value& stored) {
+  const std::optional<Encoding> steps = given_by(site.graph, site.node, stored.type);
+  if (!steps || steps->is_signed) fail("its encoding is not one constant scale, for 8 or 16 bits");
+  const int digits = steps->bits / 8;
+  return {{steps->scale(), steps->zero_point, digits},
+          {1, info(stored.type).kind == 'i' ? 1 << (steps->bits - 1) : 0, digits}};
+}
+
+// The bytes that hold the tensor on one grid, read on another.
+View reinterpreted(Builder& builder, View view, Grid held, Grid read) {
+  if (builder.is_unplaced(view)) {
+    view.grid = held;
+    view = builder.arrange(view, natural_form(view.shape));
+  }
+  view = regridded(builder, view, held);
+  view.grid = read;
+  view.saturated = false;
+  return view;
+}
+
+}  // namespace
+
+View regridded(Builder& builder, const View& view, Grid grid, bool relu) {
+  if (view.grid == grid && !relu) return view;
+  if (builder.is_constant(view) && !relu) {
+    View result = view;
+    result.grid = grid;
+    return result;
+  }
+  return Combination(builder, {{view}}, view.shape, grid, relu ? grid.zero_point : 0).level(Arithmetic::kSum);
+}
+
+View multiply_add(Builder& builder, const View& a, const View& b, const std::optional<View>& c, Grid grid) {
+  std::vector<Term> terms{{a}, {b}};
+  if (c) terms.push_back({*c});
+  return Combination(builder, terms, a.shape, grid, 0).product(Arithmetic::kMultiplyAdd);
+}
+
+View lower_arithmetic(const Site& site) {
+  using enum Arithmetic::Operation;
+  struct Rule {
+    Arithmetic::Operation operation;
+    double first = 1;
+    double second = 1;
+  };
+  static const std::map<std::string, Rule> rules = {{"Add", {kSum}},
+                                                    {"Sub", {kSum, 1, -1}},
+                                                    {"Max", {kLarger}},
+                                                    {"Min", {kSmaller}},
+                                                    {"Or", {kLarger}},
+                                                    {"And", {kSmaller}},
+                                                    {"Xor", {kDiffer}},
+                                                    {"Equal", {kEqual}},
+                                                    {"Greater", {kGreater}},
+                                                    {"GreaterOrEqual", {kGreaterOrEqual}},
+                                                    {"Less", {kGreater, -1, -1}},
+                                                    {"LessOrEqual", {kGreaterOrEqual, -1, -1}},
+                                                    {"Mul", {kMultiplyAdd}},
+                                                    {"PRelu", {kLeak}},
+                                                    {"Div", {kDivide}}};
+  const Rule& rule = rules.at(site.node.type());
+  require_floats_or_bools(site);
+  if (site.node.inputs.size() != 2) fail("it has {} inputs, not 2", site.node.inputs.size());
+  if (rule.operation == kEqual && site.value(0).type != DataType::kBool)
+    fail("rounding would make unequal values equal");
+
+  std::vector<Term> terms{{operand_of(site, 0, rule.operation), rule.first},
+                          {operand_of(site, 1, rule.operation), rule.second}};
+  if (rule.operation == kLeak) terms.push_back(terms.front());
+  Combination combination(site.builder, terms, site.output().shape, site.grid(), site.floor());
+  if (rule.operation == kDivide) return combination.quotient();
+  return rule.operation == kMultiplyAdd || rule.operation == kLeak ? combination.product(rule.operation)
+                                                                   : combination.level(rule.operation);
+}
+
+View lower_where(const Site& site) {
+  require_floats_or_bools(site);
+  const auto choice = [&](size_t i) { return site.value(i).constant ? site.input_as_output(i) : site.input(i); };
+  return Combination(site.builder, {{choice(1)}, {choice(2)}, {site.input(0)}}, site.output().shape, site.grid(), 0)
+      .level(Arithmetic::kSelect);
+}
+
+// The host converts inputs and outputs as it quantises them, so a cast at either end is free.
+View lower_cast(const Site& site) {
+  View view = site.input(0);
+  const TypeInfo& from = info(site.value(0).type);
+  const TypeInfo& to = info(site.output().type);
+  if (to.type == DataType::kFloat32 && from.type != to.type && site.builder.is_unplaced(view)) {
+    view.grid = site.grid();
+    view.saturated = false;
+  }
+  const bool keeps_value =
+      to.kind == 'f' ? !view.saturated : to.kind == 'i' && to.size >= sizeof(int32_t) && from.kind != 'f';
+  if (!keeps_value) fail("the hvx engine does not cast this {} to {}", from.name, to.name);
+  return view;
+}
+
+View lower_quantise(const Site& site) {
+  const auto [steps, integers] = quantiser_grids(site, site.output());
+  return reinterpreted(site.builder, site.input(0), steps, integers);
+}
+
+View lower_dequantise(const Site& site) {
+  const auto [steps, integers] = quantiser_grids(site, site.value(0));
+  const View input = site.input(0);
+  if (input.saturated && !site.builder.is_unplaced(input)) fail("its integers may not have fitted 16 bits");
+  return reinterpreted(site.builder, input, integers, steps);
+}
+
+}  // namespace hexane::hvx

@@ -1,0 +1,132 @@
+#include <cmath>
+
+#include "compiler/engines/hvx/lowering/context.h"
+#include "compiler/engines/hvx/lowering/windows.h"
+#include "compiler/engines/hvx/packing.h"
+#include "runtime/base/error.h"
+
+namespace hexane::hvx {
+namespace {
+
+// Up to here an 8-bit mean's sum fits 32 bits.
+constexpr int64_t kMaxNarrowMean = INT32_MAX / UINT8_MAX;
+
+// How many values each window along an axis averages.
+std::vector<int64_t> window_sizes(const ops::Window::Axis& axis, int64_t input, int64_t output, bool counts_padding) {
+  const int64_t first = counts_padding ? -axis.pad_before : 0;
+  const int64_t end = counts_padding ? input + axis.pad_after : input;
+  std::vector<int64_t> sizes(output);
+  for (int64_t position = 0; position < output; ++position) {
+    for (int64_t tap = 0; tap < axis.kernel; ++tap) {
+      const int64_t source = position * axis.stride - axis.pad_before + tap * axis.dilation;
+      sizes[position] += source >= first && source < end;
+    }
+  }
+  return sizes;
+}
+
+// For each output pixel, up to a whole vector: the product of the window's sizes along the axes.
+std::vector<double> divisors(const Site& site) {
+  const Shape& output = site.output().shape;
+  std::vector<double> sizes(output[0], 1);
+  const auto* op = std::get_if<ops::AveragePool>(&site.node.op);
+  for (size_t i = 0; op != nullptr && i < op->window.axes.size(); ++i) {
+    const std::vector along =
+        window_sizes(op->window.axes[i], site.value(0).shape[i + 2], output[i + 2], op->counts_padding);
+    std::vector<double> products;
+    for (const double size : sizes) {
+      for (const int64_t other : along) products.push_back(size * static_cast<double>(std::max<int64_t>(other, 1)));
+    }
+    sizes = std::move(products);
+  }
+  sizes.resize(image_form(output).vectors() * wire::kLanes, sizes.back());
+  return sizes;
+}
+
+}  // namespace
+
+View lower_pool(const Site& site) {
+  Builder& builder = site.builder;
+  const auto* mean = std::get_if<ops::AveragePool>(&site.node.op);
+  const ops::Window& window = mean != nullptr ? mean->window : std::get<ops::MaxPool>(site.node.op).window;
+  const wire::Reduction reduction = mean != nullptr ? wire::kMean : wire::kMax;
+  const View input = site.input(0);
+  const Shape& shape = site.output().shape;
+  const auto taps = static_cast<uint32_t>(window.taps());
+
+  std::vector<wire::Patches> patches =
+      patches_of(builder, input, window, shape, mean != nullptr ? input.grid.zero_point : 0);
+  const Form form = image_form(shape);
+  const View result = builder.allocate(shape, form, site.grid());
+  const double ratio = double{input.grid.scale} / result.grid.scale;
+  const std::vector<double> sizes = divisors(site);
+
+  if (mean != nullptr ? input.grid.digits + result.grid.digits == 2 && taps <= kMaxNarrowMean
+                      : input.grid.digits == 1 && input.grid == result.grid) {
+    std::vector<wire::Scale> scales;
+    std::ranges::transform(sizes, std::back_inserter(scales), [&](double size) { return to_scale(ratio / size); });
+    builder.emit(wire::Pool{.input = {},
+                            .output = builder.planes(result),
+                            .planes = form.lines(),
+                            .taps = taps,
+                            .vectors = 0,
+                            .reduction = reduction,
+                            .scales = mean != nullptr ? builder.add_constant(bytes_of(scales)) : wire::Address{},
+                            .bias = static_cast<int32_t>(-int64_t{taps} * input.grid.zero_point),
+                            .range = site.range()},
+                 std::move(patches));
+    return result;
+  }
+
+  using wire::WidePool;
+  if (taps > WidePool::kMaxTaps)
+    fail("its window has {} values; beyond 8 bits the limit is {}", taps, WidePool::kMaxTaps);
+  const double smallest = std::ranges::min(sizes);
+  std::vector<int32_t> weights;
+  std::ranges::transform(sizes, std::back_inserter(weights),
+                         [&](double size) { return std::lround(INT32_MAX * smallest / size); });
+  builder.emit(
+      WidePool{
+          .input = {.start = {}, .pitch = 0, .high = 0, .zero_point = static_cast<uint16_t>(input.grid.zero_point)},
+          .output = builder.operand(result),
+          .weights = builder.add_constant(bytes_of(weights)),
+          .planes = form.lines(),
+          .taps = taps,
+          .vectors = 0,
+          .reduction = reduction,
+          .factor = to_factor(std::ldexp(ratio / smallest, wire::ceil_log2(taps) - WidePool::kResultBits)),
+          .floor = site.floor()},
+      std::move(patches));
+  return result;
+}
+
+View lower_global_pool(const Site& site) {
+  Builder& builder = site.builder;
+  const bool mean = std::holds_alternative<ops::GlobalAveragePool>(site.node.op);
+  const View input = site.input(0);
+  const wire::Layout layout = ops::split_at(input.shape, 1);
+  const bool narrow = input.grid.digits == 1 &&
+                      (mean ? site.grid().digits == 1 && layout.inner <= kMaxNarrowMean : input.grid == site.grid());
+  // Where the pixels are channels already, as after a transformer, they are summed there.
+  const bool pixels_in_lanes = builder.is_unplaced(input) || input.strides.empty() || input.strides.back().row == 0;
+  if (!narrow || !pixels_in_lanes) {
+    std::vector<size_t> axes;
+    for (size_t axis = 2; axis < input.shape.size(); ++axis) axes.push_back(axis);
+    return reduce(site, axes, mean ? "Mean" : "Max");
+  }
+
+  const View image = builder.arrange(input, image_form(input.shape));
+  const View result = builder.allocate(site.output().shape, image_form(site.output().shape), site.grid());
+  builder.emit(wire::GlobalPool{.input = builder.planes(image),
+                                .output = builder.planes(result),
+                                .planes = layout.planes(),
+                                .batch = layout.outer,
+                                .pixels = layout.inner,
+                                .reduction = mean ? wire::kMean : wire::kMax,
+                                .scale = to_scale(double{input.grid.scale} / result.grid.scale / layout.inner),
+                                .bias = static_cast<int32_t>(-int64_t{layout.inner} * input.grid.zero_point),
+                                .range = site.range()});
+  return result;
+}
+
+}  // namespace hexane::hvx

@@ -1,0 +1,166 @@
+// Convolutions and matrix products.
+#include <cmath>
+
+#include "compiler/engines/hvx/lowering/context.h"
+#include "compiler/engines/hvx/lowering/windows.h"
+#include "compiler/engines/hvx/packing.h"
+#include "runtime/base/arrays.h"
+#include "runtime/base/error.h"
+
+namespace hexane::hvx {
+namespace {
+
+// Up to here Gemv takes fewer packets than Gemm, which pays for all 32 lanes.
+constexpr uint32_t kMaxGemvPixels = 8;
+
+// Given what Gemm would gather.
+std::optional<wire::Depthwise> as_depthwise(const wire::Patches& patches, const Filters& filters) {
+  const uint32_t dilation = patches.x.dilation;
+  const auto suits = [&](const wire::Axis& axis) {
+    return axis.kernel == wire::Depthwise::kSize && axis.stride == 1 && axis.dilation == dilation &&
+           axis.pad == dilation && axis.input == axis.output;
+  };
+  if (filters.groups != filters.inputs || filters.groups != filters.biases.size() || patches.batch != 1 ||
+      !suits(patches.y) || !suits(patches.x) || dilation > wire::Depthwise::kMaxDilation ||
+      patches.x.input > wire::Depthwise::kMaxWidth)
+    return std::nullopt;
+  return {{patches.input, {}, {}, patches.planes, patches.y.input, patches.x.input, dilation, patches.fill, {}}};
+}
+
+// `image` and `shape` are [batch, channels, ...].
+View convolve(const Site& site, const View& image, const ops::Window& window, const Shape& shape) {
+  const Value& weights = site.value(1);
+  if (!weights.encoding || weights.type == DataType::kFloat32) fail("its weights could not be quantised");
+  const Tensor wide = converted(*weights.constant, DataType::kInt16);
+  Filters filters{.weights = wide.values<int16_t>(),
+                  .biases = site.value(2).constant->values<int32_t>(),
+                  .factors = {},
+                  .inputs = static_cast<uint32_t>(image.shape[1]),
+                  .groups = channels_of(site.graph, site.node)->groups,
+                  .taps = static_cast<uint32_t>(window.taps()),
+                  .input = image.grid};
+  for (int64_t output = 0; output < shape[1]; ++output) {
+    const std::vector<float>& scales = weights.encoding->scales;
+    filters.factors.push_back(double{scales[output % scales.size()]} * image.grid.scale / site.grid().scale);
+  }
+
+  Builder& builder = site.builder;
+  std::vector<wire::Patches> patches = patches_of(builder, image, window, shape, image.grid.zero_point);
+  const Form form = image_form(shape);
+  const View result = builder.allocate(shape, form, site.grid());
+  const auto finish = [&](auto packed) {
+    packed.command.filters = builder.result().filters_of[site.node.inputs[1]] = builder.add_constant(packed.bytes);
+    if constexpr (requires { packed.command.range; }) {
+      packed.command.range = site.range();
+      packed.command.output = builder.planes(result);
+    } else {
+      packed.command.floor = site.floor();
+      packed.command.output = builder.operand(result);
+    }
+    builder.emit(packed.command, std::move(patches));
+  };
+
+  const std::optional<wire::Depthwise> depthwise = as_depthwise(patches.front(), filters);
+  if (result.grid.digits > 1 || !suits_gemm(filters)) {
+    finish(pack_for_product(filters));
+  } else if (const auto planes = depthwise ? pack_for_depthwise(filters) : std::nullopt) {
+    patches.clear();
+    const Bytes bytes = bytes_of(*planes);
+    finish(Packed<wire::Depthwise>{*depthwise, {bytes.begin(), bytes.end()}});
+  } else if (filters.groups == 1 && form.columns() <= kMaxGemvPixels) {
+    Packed<wire::Gemv> packed = pack_for_gemv(filters);
+    packed.command.pixels = form.columns();
+    finish(std::move(packed));
+  } else {
+    finish(pack_for_gemm(filters));
+  }
+  return result;
+}
+
+// [batches, rows, columns], for a product of so many batches.
+View as_matrices(Builder& builder, const View& view, Shape batches, bool is_first) {
+  Shape shape = view.shape;
+  if (shape.size() == 1) shape.insert(is_first ? shape.begin() : shape.end(), 1);
+  const int64_t count = size_of(batches);
+  batches.insert(batches.end(), shape.end() - 2, shape.end());
+  return builder.broadcast(view.reshaped(shape), batches).reshaped({count, shape[shape.size() - 2], shape.back()});
+}
+
+}  // namespace
+
+View lower_conv(const Site& site) {
+  return convolve(site, site.input(0), std::get<ops::Conv>(site.node.op).window, site.output().shape);
+}
+
+View lower_linear(const Site& site) {
+  const Channels channels = *channels_of(site.graph, site.node);
+  const View input = site.input(0);
+  const int64_t outer = channels.input.outer;
+  const int64_t inner = channels.input.inner;
+  const int64_t outputs = channels.output.channels;
+
+  // A flattened image is read where it lies, by a window that covers it.
+  const int64_t pixels = input.strides.empty() ? 1 : input.strides.back().size;
+  if (inner == 1 && pixels > 1 && pixels < channels.input.channels && channels.input.channels % pixels == 0) {
+    const Shape image{outer, channels.input.channels / pixels, pixels};
+    if (site.builder.form(input) == image_form(image))
+      return convolve(site, input.reshaped(image), {{{pixels}}}, {outer, outputs, 1});
+  }
+  const View result =
+      convolve(site, input.reshaped({outer, channels.input.channels, inner}), {{{1}}}, {outer, outputs, inner});
+  return site.builder.transposed(result, {0, 2, 1});
+}
+
+// The first operand's rows are the pixels, and the second is packed into filters as the program runs.
+View lower_matmul(const Site& site) {
+  if (site.value(0).type != DataType::kFloat32) fail("it multiplies {}", info(site.value(0).type).name);
+  Builder& builder = site.builder;
+  Shape batches = site.output().shape;
+  batches.resize(batches.size() - (site.value(0).shape.size() > 1) - (site.value(1).shape.size() > 1));
+  const View first = as_matrices(builder, site.input(0), batches, true);
+  View second = site.input(1);
+  // One that is not centred already loses least in 16 bits.
+  if (second.grid != second.grid.centred()) second = regridded(builder, second, second.grid.widened().centred());
+  second = as_matrices(builder, second, batches, false);
+
+  const int64_t groups = first.shape[0];
+  const int64_t length = first.shape[2];
+  if (length > wire::Product::kMaxLength)
+    fail("it sums {} products; the limit is {}", length, wire::Product::kMaxLength);
+  const Shape shape{groups, first.shape[1], second.shape[2]};
+  const int drop = bits_to_drop(static_cast<double>(length) * first.grid.reach() * second.grid.reach());
+
+  wire::Pack pack{
+      .input = builder.operand(builder.arrange(second, form_of(second.shape, "cpc", false))),
+      .output = {},
+      .groups = static_cast<uint32_t>(groups),
+      .outputs = static_cast<uint32_t>(shape[2]),
+      .length = static_cast<uint32_t>(length),
+      .other_zero_point = first.grid.zero_point,
+      .drop = drop,
+      .factor = to_factor(std::ldexp(double{first.grid.scale} * second.grid.scale / site.grid().scale, drop))};
+  const Shape bytes{groups * pack.group_planes() * pack.filter_bytes()};
+  pack.output = builder.operand(builder.allocate(bytes, flat_form(bytes), kBoolGrid, /*in_ddr=*/true)).start;
+  builder.emit(pack);
+
+  // As one image, whose channels are every group's planes.
+  const Form form = form_of(first.shape, "gpc", true);
+  View image = builder.arrange(first, form);
+  image.shape = {1, form.rows(), form.columns()};
+  image.strides = image_form(image.shape).strides;
+
+  const View result = builder.allocate(shape, form_of(shape, "gpc", true), site.grid());
+  builder.emit(wire::Product{.input = {},
+                             .output = builder.operand(result),
+                             .filters = pack.output,
+                             .vectors = 0,
+                             .depth = pack.depth(),
+                             .groups = pack.groups,
+                             .group_planes = pack.group_planes(),
+                             .weight_digits = pack.input.digits(),
+                             .floor = 0},
+               patches_of(builder, image, {{{1}}}, image.shape, 0));
+  return result;
+}
+
+}  // namespace hexane::hvx

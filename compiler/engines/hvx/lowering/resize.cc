@@ -1,0 +1,220 @@
+// A resize is one along each axis in turn, as ONNX's specification defines it.
+#include <cmath>
+#include <numeric>
+
+#include "compiler/engines/hvx/lowering/context.h"
+#include "compiler/engines/hvx/packing.h"
+#include "runtime/base/error.h"
+
+namespace hexane::hvx {
+namespace {
+
+using wire::Blend;
+
+struct Axis {
+  int64_t input;
+  int64_t output;
+  double scale;
+  double crop_start = 0;
+  double crop_end = 1;
+};
+
+// The weight of each input that an output reads. The place after the last input stands for the extrapolation value.
+using Taps = std::map<int64_t, double>;
+
+class Sampler {
+ public:
+  explicit Sampler(const Site& site)
+      : op_(site.onnx()),
+        old_(site.graph.opset < 11),
+        mode_(op_.text("mode", "nearest")),
+        coordinates_(op_.text("coordinate_transformation_mode", old_ ? "asymmetric" : "half_pixel")) {}
+
+  bool crops() const { return coordinates_ == "tf_crop_and_resize"; }
+
+  Taps taps(const Axis& axis, int64_t output) const {
+    // Rounding in the scale must not decide a tie.
+    const double exact = source(axis, static_cast<double>(output));
+    const double half = std::round(exact * 2) / 2;
+    const double x = std::abs(exact - half) < 1e-6 * (std::abs(exact) + 1) ? half : exact;
+    const int64_t last = axis.input - 1;
+    if (crops() && (x < 0 || x > static_cast<double>(last))) return {{axis.input, 1}};
+    if (mode_ == "nearest") return {{std::clamp<int64_t>(nearest(x, axis.scale), 0, last), 1}};
+
+    const double stretch = op_.integer("antialias", 0) != 0 ? std::min(axis.scale, 1.0) : 1;
+    const double reach = (mode_ == "cubic" ? 2 : 1) / stretch;
+    Taps taps;
+    double total = 0;
+    for (int64_t i = std::llround(std::floor(x - reach)) + 1; static_cast<double>(i) < x + reach; ++i) {
+      const double weight = kernel(std::abs(static_cast<double>(i) - x) * stretch);
+      if (weight == 0 || ((i < 0 || i > last) && op_.integer("exclude_outside", 0) != 0)) continue;
+      taps[std::clamp<int64_t>(i, 0, last)] += weight;
+      total += weight;
+    }
+    for (auto& [index, weight] : taps) weight /= total;
+    return taps;
+  }
+
+ private:
+  double source(const Axis& axis, double x) const {
+    const auto input = static_cast<double>(axis.input);
+    const double length = axis.scale * input;
+    const double centred = (x + 0.5) / axis.scale - 0.5;
+    const double fraction = axis.output > 1 ? x / static_cast<double>(axis.output - 1) : 0;
+    if (coordinates_ == "half_pixel") return centred;
+    if (coordinates_ == "pytorch_half_pixel") return axis.output > 1 ? centred : 0;
+    if (coordinates_ == "half_pixel_symmetric")
+      return centred + input / 2 * (1 - static_cast<double>(axis.output) / length);
+    if (coordinates_ == "tf_half_pixel_for_nn") return centred + 0.5;
+    if (coordinates_ == "asymmetric") return x / axis.scale;
+    if (coordinates_ == "align_corners") return fraction * (input - 1);
+    if (!crops()) fail("its coordinate mode is '{}'", coordinates_);
+    return std::lerp(axis.crop_start, axis.crop_end, axis.output > 1 ? fraction : 0.5) * (input - 1);
+  }
+
+  int64_t nearest(double x, double scale) const {
+    const std::string rounding = op_.text("nearest_mode", !old_ ? "round_prefer_floor" : scale < 1 ? "ceil" : "floor");
+    if (rounding == "floor") return std::llround(std::floor(x));
+    if (rounding == "ceil") return std::llround(std::ceil(x));
+    return std::llround(rounding == "round_prefer_ceil" ? std::floor(x + 0.5) : std::ceil(x - 0.5));
+  }
+
+  double kernel(double x) const {
+    if (mode_ != "cubic") return 1 - x;
+    const double a = op_.real("cubic_coeff_a", -0.75F);
+    return x <= 1 ? ((a + 2) * x - (a + 3)) * x * x + 1 : (((x - 5) * x + 8) * x - 4) * a;
+  }
+
+  const ops::Onnx& op_;
+  bool old_;
+  std::string mode_;
+  std::string coordinates_;
+};
+
+std::vector<Axis> axes_of(const Site& site, bool crops) {
+  const Shape& from = site.value(0).shape;
+  const Shape& to = site.output().shape;
+  std::vector<Axis> axes;
+  axes.reserve(from.size());
+  for (size_t i = 0; i < from.size(); ++i)
+    axes.push_back({from[i], to[i], static_cast<double>(to[i]) / static_cast<double>(from[i])});
+
+  std::vector<int64_t> named = site.onnx().integers("axes");
+  if (named.empty()) {
+    named.resize(from.size());
+    std::iota(named.begin(), named.end(), 0);
+  }
+  std::vector<double> scales;
+  std::ranges::copy(site.reals("scales", site.graph.opset < 11 ? 1 : 2), std::back_inserter(scales));
+  if (const std::string policy = site.onnx().text("keep_aspect_ratio_policy", "stretch");
+      scales.empty() && policy != "stretch") {
+    for (const int64_t size : site.integers("", 3))
+      scales.push_back(static_cast<double>(size) / static_cast<double>(from[site.axis(named.at(scales.size()))]));
+    std::ranges::fill(scales, policy == "not_larger" ? std::ranges::min(scales) : std::ranges::max(scales));
+  }
+  const std::vector<float> crop = crops ? site.reals("", 1) : std::vector<float>();
+  for (size_t i = 0; i < named.size(); ++i) {
+    Axis& axis = axes[site.axis(named[i])];
+    if (!scales.empty()) axis.scale = scales.at(i);
+    if (!crop.empty()) axis = {axis.input, axis.output, axis.scale, crop.at(i), crop.at(named.size() + i)};
+  }
+  return axes;
+}
+
+// How far beyond its inputs' range a result can lie, as a multiple of that range.
+double overshoot(const std::vector<Taps>& lines) {
+  double most = 0;
+  for (const Taps& taps : lines) {
+    double negative = 0;
+    for (const auto& [index, weight] : taps) negative -= std::min(weight, 0.0);
+    most = std::max(most, negative);
+  }
+  if (!(most < 1)) fail("its weights are too large");
+  return most;
+}
+
+// A 16-bit grid that holds any result.
+Grid roomy(Grid input, double overshoot) {
+  const Grid wide = input.widened();
+  const double growth = 1 + 2 * overshoot;
+  return {static_cast<float>(wide.scale * growth),
+          static_cast<int>(std::lround((wide.zero_point + overshoot * UINT16_MAX) / growth)), 2};
+}
+
+View blended(Builder& builder, const View& view, size_t axis, const std::vector<Taps>& lines, Grid grid) {
+  const size_t count = std::ranges::max(lines, {}, &Taps::size).size();
+  std::vector<Blend::Tap> weights;
+  for (const Taps& taps : lines) {
+    for (const auto& [index, weight] : taps) {
+      weights.push_back(
+          {static_cast<uint32_t>(index), static_cast<int32_t>(std::lround(std::ldexp(weight, Blend::kWeightBits)))});
+    }
+    weights.resize(weights.size() + count - taps.size());
+  }
+  const Form form = rows_form(view.shape, axis);
+  const wire::Operand input = builder.operand(builder.arrange(view, form));
+  Shape shape = view.shape;
+  shape[axis] = std::ssize(lines);
+  const View result = builder.allocate(shape, rows_form(shape, axis), grid);
+  builder.emit(Blend{.input = input,
+                     .output = builder.operand(result),
+                     .weights = builder.add_constant(bytes_of(weights)),
+                     .input_lines = form.lines(),
+                     .lines = static_cast<uint32_t>(lines.size()),
+                     .taps = static_cast<uint32_t>(count),
+                     .vectors = form.vectors(),
+                     .factor = to_factor(std::ldexp(double{view.grid.scale} / grid.scale, -Blend::kResultBits))});
+  return result;
+}
+
+// With one more place along the axis, which holds the value, in a grid that holds both.
+View extended(Builder& builder, const View& view, size_t axis, float value) {
+  const float low = std::min(value, view.grid.scale * static_cast<float>(-view.grid.zero_point));
+  const float high = std::max(value, view.grid.scale * static_cast<float>(view.grid.largest() - view.grid.zero_point));
+  if (!std::isfinite(value)) fail("its extrapolation value is {}", value);
+  const float scale = (high - low) / UINT16_MAX;
+  const Grid grid{scale, static_cast<int>(std::lround(-low / scale)), 2};
+  Shape shape = view.shape;
+  shape[axis] = 1;
+  return builder.joined({regridded(builder, view, grid), builder.filled(shape, value, grid)}, axis);
+}
+
+}  // namespace
+
+// The last axis goes first: making it the rows is a transpose, which is cheapest before the tensor has grown.
+View lower_resize(const Site& site) {
+  const Sampler sampler(site);
+  const std::vector<Axis> axes = axes_of(site, sampler.crops());
+  std::vector<std::vector<Taps>> passes(axes.size());
+  for (size_t axis = 0; axis < axes.size(); ++axis) {
+    // As in ONNX Runtime, which calibrates and runs what falls back.
+    const bool stays = !sampler.crops() && (axes[axis].scale == 1 || site.output().shape == site.value(0).shape);
+    for (int64_t output = 0; output < axes[axis].output; ++output)
+      passes[axis].push_back(stays ? Taps{{output, 1}} : sampler.taps(axes[axis], output));
+  }
+  const auto blends = [](const std::vector<Taps>& lines) {
+    return std::ranges::any_of(lines, [](const Taps& taps) { return taps.size() != 1; });
+  };
+  const size_t last_blend = std::ranges::find_if(passes, blends) - passes.begin();
+  if (last_blend < passes.size() && site.value(0).type != DataType::kFloat32)
+    fail("it interpolates {}", info(site.value(0).type).name);
+
+  View view = site.input(0);
+  for (size_t axis = axes.size(); axis-- > 0;) {
+    const std::vector<Taps>& lines = passes[axis];
+    if (std::ranges::any_of(lines, [&](const Taps& taps) { return taps.contains(axes[axis].input); })) {
+      view = extended(site.builder, view, axis, site.onnx().real("extrapolation_value", 0));
+    }
+    if (blends(lines)) {
+      const Grid between = roomy(view.grid, overshoot(lines));
+      view = blended(site.builder, view, axis, lines, axis == last_blend ? site.grid() : between);
+      continue;
+    }
+    std::vector<int32_t> indices;
+    std::ranges::transform(lines, std::back_inserter(indices), [](const Taps& taps) { return taps.begin()->first; });
+    view = taken(site.builder, view, axis, indices);
+  }
+  return view;
+}
+
+}  // namespace hexane::hvx

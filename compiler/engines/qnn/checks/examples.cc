@@ -1,0 +1,110 @@
+#include "compiler/engines/qnn/checks/examples.h"
+
+#include <set>
+
+#include "runtime/base/element_types.h"
+#include "runtime/base/error.h"
+
+namespace hexane::qnn {
+namespace {
+
+// The ranges to draw from. Integers are rounded down.
+struct Guess {
+  Interval floats;
+  Interval integers;
+};
+
+// From the most telling to the likeliest to suit a logarithm, a divisor or an index.
+constexpr std::array<Guess, 3> kGuesses{{{{-0.5F, 1.5F}, {0, 2}}, {{0.1F, 1}, {1, 2}}, {{0.1F, 1}, {0, 1}}}};
+
+Tensor made_up(const Value& value, const Guess& guess, std::mt19937& random) {
+  Interval range = info(value.type).kind == 'f' ? guess.floats : guess.integers;
+  if (const std::optional<Encoding>& encoding = value.encoding) {
+    range = {encoding->scale() * static_cast<float>(-encoding->zero_point),
+             encoding->scale() * static_cast<float>((1 << encoding->bits) - 1 - encoding->zero_point)};
+  }
+  Tensor tensor(value.type, value.shape);
+  with_type(value.type, [&]<typename T>(T) {
+    for (T& x : tensor.values<T>()) x = static_cast<T>(uniform(random, range.low, range.high));
+  });
+  return tensor;
+}
+
+bool has_nans(const ort::View& view) {
+  return view.type == DataType::kFloat32 &&
+         std::ranges::any_of(view.values<float>(), [](float x) { return std::isnan(x); });
+}
+
+}  // namespace
+
+Examples::Examples(const Graph& graph, const Graph& encoded, const Samples* samples, size_t method)
+    : graph_(graph), samples_(samples), method_(method) {
+  constexpr double kWork = 6e10;
+  constexpr double kMost = 64;
+  std::vector<size_t> fitting;
+  for (size_t sample = 0; samples != nullptr && sample < samples->size(); ++sample) {
+    if (samples->fits(sample, method)) fitting.push_back(sample);
+  }
+  const auto count = static_cast<size_t>(std::clamp(kWork / work_of({&graph, 1}), 4.0, kMost));
+  for (const size_t index : spread(count, fitting.size())) numbers_.push_back(fitting[index]);
+  if (!numbers_.empty()) return;
+
+  std::mt19937 random;  // NOLINT(bugprone-random-generator-seed): a package must not depend on chance
+  std::vector<Tensor> runnable;
+  std::optional<std::string> failure;
+  for (bool suits = false; const Guess& guess : kGuesses) {
+    made_up_.clear();
+    for (const ValueId id : graph.inputs) made_up_.push_back(made_up(encoded.values[id], guess, random));
+    try {
+      observe(graph.outputs, [&](std::span<const ort::View> outputs) {
+        suits = std::ranges::none_of(outputs, has_nans);
+        return false;
+      });
+      if (suits) return;
+      runnable = made_up_;
+    } catch (const std::exception& error) {
+      failure = error.what();
+    }
+  }
+  if (runnable.empty() && failure)
+    fail("QNN's results cannot be checked, since the model does not run on made-up inputs; give --calib a real one: {}",
+         *failure);
+  made_up_ = std::move(runnable);
+}
+
+std::vector<Tensor> Examples::inputs(size_t example) const {
+  return numbers_.empty() ? made_up_ : samples_->inputs(numbers_[example], method_);
+}
+
+Examples Examples::first_times(float factor) const {
+  Examples result = *this;
+  result.numbers_.clear();
+  result.made_up_ = inputs(0);
+  for (Tensor& input : result.made_up_) {
+    if (input.type() != DataType::kFloat32) continue;
+    for (float& x : input.values<float>()) x *= factor;
+  }
+  return result;
+}
+
+void Examples::observe(const std::vector<ValueId>& wanted, const Visitor& visit) const {
+  std::set<ValueId> computed(wanted.begin(), wanted.end());
+  for (const ValueId id : graph_.inputs) computed.erase(id);
+  const Runner runner(graph_, graph_.nodes, graph_.inputs, {computed.begin(), computed.end()});
+  bool goes_on = true;
+  for (size_t example = 0; example < size() && goes_on; ++example) {
+    const std::vector<Tensor> tensors = inputs(example);
+    const std::vector<ort::View> given(tensors.begin(), tensors.end());
+    runner.run(given, [&](std::span<const ort::View> results) {
+      std::map<ValueId, const ort::View*> seen;
+      for (size_t i = 0; i < given.size(); ++i) seen[graph_.inputs[i]] = &given[i];
+      for (size_t i = 0; i < results.size(); ++i) seen[runner.outputs()[i]] = &results[i];
+      std::vector<ort::View> views;
+      views.reserve(wanted.size());
+      for (const ValueId id : wanted) views.push_back(*seen.at(id));
+      goes_on = visit(views);
+    });
+  }
+}
+
+}  // namespace hexane::qnn

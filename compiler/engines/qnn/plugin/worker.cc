@@ -1,0 +1,68 @@
+#include "compiler/engines/qnn/plugin/worker.h"
+
+#include <csignal>
+#include <cstring>
+
+#include "compiler/engines/qnn/plugin/worker_protocol.h"
+#include "runtime/base/error.h"
+#include "runtime/base/library.h"
+#include "runtime/base/log.h"
+
+namespace hexane::qnn {
+namespace {
+
+std::string worker_program() {
+  constexpr const char* kName = "hexane-qnn-worker";
+  const std::optional<Path> path = find_installed(kName);
+  if (!path) fail("the qnn engine compiles with lib/hexane/{}, which is missing; install Hexane again", kName);
+  return text_of(*path);
+}
+
+bool send_request(const Process& process, std::span<const Worker::Session> sessions,
+                  const std::vector<Tensor>* inputs) {
+  nlohmann::json header;
+  std::vector<Bytes> blobs;
+  for (const auto& [model, options] : sessions) {
+    header["sessions"].push_back({{"settings", options.settings}, {"plugin", *options.plugin}});
+    blobs.push_back(model);
+  }
+  if (inputs != nullptr) header["inputs"] = pack_tensors(std::vector<ort::View>(inputs->begin(), inputs->end()), blobs);
+  return send_message(process, header, blobs);
+}
+
+}  // namespace
+
+Worker::Outcome Worker::perform(std::span<const Session> sessions, const std::vector<Tensor>* inputs) {
+  if (!process_) process_.emplace(std::vector{worker_program()});
+  Outcome outcome;
+  const bool sent = send_request(*process_, sessions, inputs);
+  while (const std::optional<Message> reply = sent ? receive_message(*process_) : std::nullopt) {
+    const nlohmann::json& header = reply->header;
+    if (header.contains("log")) {
+      const auto line = header.at("log").get<std::string>();
+      log::debug("ONNX Runtime: {}", line);
+      if (header.at("is_error").get<bool>()) outcome.errors.push_back(line);
+      continue;
+    }
+    if (header.contains("failure")) {
+      outcome.failure = header.at("failure").get<std::string>();
+    } else {
+      for (const ort::View& output : unpack_tensors(header.at("outputs"), *reply))
+        outcome.outputs.push_back(output.copy());
+    }
+    return outcome;
+  }
+  outcome.crashed = true;
+  outcome.failure = cause_of_death();
+  return outcome;
+}
+
+std::string Worker::cause_of_death() {
+  const Process::Ending ending = process_->finish();
+  process_.reset();
+  log::debug("QNN's last words: {}", ending.errors);
+  if (ending.signal == SIGINT) fail("interrupted");
+  return ending.signal != 0 ? lowercase(strsignal(ending.signal)) : "it exited";
+}
+
+}  // namespace hexane::qnn

@@ -1,0 +1,70 @@
+// hexane-qnn-worker: opens and runs ONNX Runtime sessions for the compiler, which is at the other end of its stdin.
+#include <sys/prctl.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdio>
+#include <list>
+
+#include "compiler/engines/qnn/plugin/worker_protocol.h"
+
+namespace hexane::qnn {
+namespace {
+
+struct Compiler {
+  bool write(Bytes bytes) const {
+    return (bytes.empty() || std::fwrite(bytes.data(), bytes.size(), 1, replies) == 1) && std::fflush(replies) == 0;
+  }
+  bool read(std::span<uint8_t> bytes) const {
+    return bytes.empty() || std::fread(bytes.data(), bytes.size(), 1, stdin) == 1;
+  }
+
+  std::FILE* replies;
+};
+
+std::vector<Tensor> perform(Message& request) {
+  std::list<ort::Session> sessions;  // a shared context lives in its first session until the last writes it
+  for (const nlohmann::json& session : request.header.at("sessions")) {
+    const std::vector<uint8_t> model = std::move(request.blobs.at(sessions.size()));
+    sessions.emplace_back(model, ort::Options{.threads = 1,
+                                              .settings = session.at("settings").get<ort::Settings>(),
+                                              .plugin = session.at("plugin").get<ort::Plugin>()});
+  }
+  std::vector<Tensor> outputs;
+  if (!request.header.contains("inputs")) return outputs;
+  sessions.back().run(unpack_tensors(request.header.at("inputs"), request), [&](std::span<const ort::View> results) {
+    std::ranges::transform(results, std::back_inserter(outputs), &ort::View::copy);
+  });
+  return outputs;
+}
+
+void serve(const Compiler& compiler) {
+  const ort::LogWatcher watcher(
+      [&](bool is_error, std::string_view line) { send_message(compiler, {{"log", line}, {"is_error", is_error}}); });
+  while (std::optional<Message> request = receive_message(compiler)) {
+    try {
+      const std::vector<Tensor> outputs = perform(*request);
+      std::vector<Bytes> blobs;
+      const nlohmann::json specs = pack_tensors(std::vector<ort::View>(outputs.begin(), outputs.end()), blobs);
+      send_message(compiler, {{"outputs", specs}}, blobs);
+    } catch (const std::exception& error) {
+      send_message(compiler, {{"failure", error.what()}});
+    }
+  }
+}
+
+}  // namespace
+}  // namespace hexane::qnn
+
+int main() try {
+  // One graph can take minutes and gigabytes, which a killed compiler has no use for.
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  // Qualcomm's libraries print to stdout.
+  std::FILE* replies = fdopen(dup(STDOUT_FILENO), "wb");
+  if (replies == nullptr || dup2(STDERR_FILENO, STDOUT_FILENO) < 0) return 1;
+  hexane::qnn::serve({replies});
+  _exit(0);  // the compiler is waiting, and their destructors have nothing to save
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "%s\n", error.what());
+  return 1;
+}

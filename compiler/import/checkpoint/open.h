@@ -1,0 +1,17 @@
+// Finding a language model: a GGUF file, a Hugging Face folder, or a name on the hub.
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "compiler/models/checkpoint.h"
+
+namespace hexane {
+
+// Whether this is meant as one, rather than as ONNX or a context binary. It reads little, and downloads nothing.
+bool is_language_model(const Path& model);
+
+// A name on the hub is downloaded, unless the cache has it.
+std::unique_ptr<Checkpoint> open_checkpoint(const Path& model, const Progress& progress);
+
+}  // namespace hexane

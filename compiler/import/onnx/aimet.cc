@@ -1,0 +1,200 @@
+#include "compiler/import/onnx/aimet.h"
+
+#include "compiler/import/onnx/attributes.h"
+#include "compiler/import/onnx/node.h"
+#include "compiler/import/text_file.h"
+#include "compiler/ir/builder.h"
+#include "runtime/base/arrays.h"
+#include "runtime/base/error.h"
+#include "runtime/base/log.h"
+
+namespace hexane {
+namespace {
+
+using aimet::Entry;
+
+constexpr int kWidestEncoding = 16;
+
+// From the op that has the tensor as its weights, perhaps through a Transpose.
+void find_axes(const onnx::GraphProto& graph, aimet::Entries& entries) {
+  std::map<std::string, std::string> transposes;
+  for (const onnx::NodeProto& node : graph.node()) {
+    if (node.op_type() == "Transpose" && node.output_size() == 1) transposes[node.output(0)] = input_at(node, 0);
+  }
+  for (const onnx::NodeProto& node : graph.node()) {
+    const std::string& type = node.op_type();
+    if (type != "ConvTranspose" && type != "Gemm" && type != "MatMul") continue;
+    std::pair<int64_t, int64_t> axes{1, 0};
+    if (type == "MatMul") axes = {-1, -2};
+    if (integer_attribute(node, "transB", 0) != 0) axes = {0, 1};
+    const std::string weights = input_at(node, 1);
+    if (const auto entry = entries.find(weights); entry != entries.end())
+      std::tie(entry->second.output_axis, entry->second.input_axis) = axes;
+    if (const auto entry = entries.find(transposes[weights]); entry != entries.end())
+      std::tie(entry->second.input_axis, entry->second.output_axis) = axes;
+  }
+}
+
+// Lays an entry's numbers out over its tensor.
+class Layout {
+ public:
+  Layout(const Entry& entry, Shape shape) : entry_(entry), shape_(std::move(shape)) {}
+
+  // One for each element.
+  Tensor spread(const Entry::Numbers& numbers, bool by_block) const {
+    const int64_t count = std::ssize(numbers.values);
+    const Tensor flat = make_tensor(DataType::kFloat32, {count}, numbers.values);
+    if (count == 1) return broadcast(flat.reshaped({}), shape_);
+    if (by_block) return over_blocks(flat, numbers.shape);
+    Shape grid(shape_.size(), 1);
+    grid[channel_axis(count)] = count;
+    return broadcast(flat.reshaped(grid), shape_);
+  }
+
+ private:
+  [[noreturn]] void misfit(int64_t count) const {
+    fail("its {} numbers do not suit a tensor of {}", count, to_string(shape_));
+  }
+
+  size_t channel_axis(int64_t count) const {
+    const bool is_stated = entry_.axis && entry_.block == 0;
+    const std::optional<size_t> axis = index_within(is_stated ? *entry_.axis : entry_.output_axis, shape_.size());
+    if (axis && shape_[*axis] == count) return *axis;
+    if (is_stated || std::ranges::count(shape_, count) != 1) misfit(count);
+    return std::ranges::find(shape_, count) - shape_.begin();
+  }
+
+  Tensor over_blocks(const Tensor& flat, Shape grid) const {
+    const int64_t count = flat.shape()[0];
+    const std::optional<size_t> axis = index_within(entry_.axis.value_or(entry_.input_axis), shape_.size());
+    if (!axis || shape_.size() < 2 || grid.size() > shape_.size()) misfit(count);
+    Shape blocks = shape_;
+    blocks[*axis] = (shape_[*axis] + entry_.block - 1) / entry_.block;
+
+    // Version 1.0.0 has a flat list, in which a matrix's outputs come first however it lies.
+    const bool is_turned = grid.empty() && shape_.size() == 2 && *axis == 0;
+    if (grid.empty()) grid = {blocks[0], blocks[1]};
+    grid.resize(shape_.size(), 1);
+    if (element_count(grid) != count ||
+        !std::ranges::equal(grid, blocks, [](int64_t a, int64_t b) { return a == 1 || a == b; }))
+      misfit(count);
+    const Tensor coarse =
+        broadcast(is_turned ? transposed(flat.reshaped({grid[1], grid[0]})) : flat.reshaped(grid), blocks);
+
+    Tensor result(DataType::kFloat32, shape_);
+    const wire::Layout parts = ops::split_at(shape_, *axis);
+    for (int64_t i = 0; float& value : result.values<float>()) {
+      const int64_t row = i / parts.inner;
+      const int64_t block = row / parts.channels * blocks[*axis] + row % parts.channels / entry_.block;
+      value = coarse.values<float>()[block * parts.inner + i++ % parts.inner];
+    }
+    return result;
+  }
+
+  const Entry& entry_;
+  Shape shape_;
+};
+
+Tensor rounded(const Entry& entry, Tensor tensor) {
+  const Layout layout(entry, tensor.shape());
+  const bool is_lpbq = entry.multiples.values.size() > 1;
+  const Tensor scales = layout.spread(entry.scales, entry.block > 0 && !is_lpbq);
+  const Tensor multiples = layout.spread(entry.multiples, entry.block > 0);
+  const Tensor offsets = layout.spread(entry.offsets, entry.block > 0);
+  const float largest = std::ldexp(1.0F, entry.bits) - 1;
+  const std::span values = tensor.values<float>();
+  for (size_t i = 0; i < values.size(); ++i) {
+    const float scale = scales.values<float>()[i];
+    const float multiple = multiples.values<float>()[i];
+    const float least = std::floor(offsets.values<float>()[i]);
+    const float shift = offsets.values<float>()[i] - least;
+    const float steps = std::clamp(std::rint(values[i] / (scale * multiple) - shift), least, least + largest) + shift;
+    values[i] = steps * multiple * scale;
+  }
+  return tensor;
+}
+
+// As an unsigned encoding of 8 or 16 bits. None unless it has one scale, and zero is one of its steps.
+std::optional<Encoding> per_tensor(const Entry& entry) {
+  const float zero_point = -entry.offsets.values.front();
+  const bool is_single = entry.scales.values.size() == 1 && entry.offsets.values.size() == 1 &&
+                         entry.multiples.values == std::vector{1.0F};
+  if (!is_single || zero_point != std::floor(zero_point) || zero_point < 0 ||
+      zero_point >= std::ldexp(1.0F, entry.bits))
+    return std::nullopt;
+  return Encoding{entry.scales.values, static_cast<int>(zero_point), entry.bits > 8 ? 16 : 8};
+}
+
+// Of several scales, only those for channels can be kept, which is all that `given_for_weights` needs.
+std::optional<Encoding> of_constant(const Entry& entry) {
+  if (std::optional<Encoding> encoding = per_tensor(entry)) return encoding;
+  if (entry.block > 0 && entry.multiples.values.size() == 1) return std::nullopt;
+  Encoding encoding{.scales = entry.scales.values, .bits = entry.bits > 8 ? 16 : 8, .is_signed = true};
+  if (std::ranges::any_of(entry.offsets.values, [](float offset) { return offset != std::floor(offset); })) {
+    for (float& scale : encoding.scales) scale /= 2;  // its levels lie half a step from zero
+  }
+  return encoding.scales.size() > 1 ? std::optional(encoding) : std::nullopt;
+}
+
+}  // namespace
+
+aimet::Entries read_encodings(const Path& path, const onnx::GraphProto& graph, const Names& names) {
+  const std::string text = read_text(path);
+  aimet::Entries entries = within(path.string(), [&] { return aimet::parse(text); });
+  std::vector<std::string> strangers;
+  for (const auto& [name, entry] : entries) {
+    if (!names.contains(name)) strangers.push_back(name);
+  }
+  for (const std::string& name : strangers) entries.erase(name);
+  if (entries.empty()) {
+    fail("{} names none of this model's tensors, but others such as '{}'; export the two together, or move it away",
+         path.string(), printable(strangers.front()));
+  }
+  log::note("using {} from {}", plural(entries.size(), "encoding"), path.string());
+  if (!strangers.empty()) {
+    log::note("{} also names {} that the model does not have, such as '{}'", path.filename().string(),
+              plural(strangers.size(), "tensor"), printable(strangers.front()));
+  }
+  find_axes(graph, entries);
+  return entries;
+}
+
+void apply_encoding(const Entry& entry, Value& value) {
+  // Wider ones are for biases, which get the same 32 bits from the engines.
+  if (value.type != DataType::kFloat32 || value.bytes() == 0 || entry.bits == 0 || entry.bits > kWidestEncoding) return;
+  if (value.constant) {
+    value.constant = std::make_shared<Tensor>(rounded(entry, *value.constant));
+    value.given = of_constant(entry);
+    return;
+  }
+  value.given = per_tensor(entry);
+  if (!value.given || value.given->bits != entry.bits) {
+    fail(
+        "it has {} bits, {} and an offset of {}; the NPU's activations have 8 or 16 bits, one scale, and a step at "
+        "zero",
+        entry.bits, plural(entry.scales.values.size(), "scale"), entry.offsets.values.front());
+  }
+}
+
+std::set<const onnx::NodeProto*> nodes_in_float(const Source& source, std::span<const onnx::NodeProto* const> nodes) {
+  static const std::set<std::string> reshapes = {"Flatten", "Identity", "MaxPool", "Reshape", "Squeeze", "Unsqueeze"};
+  std::set<std::string> floats;
+  for (const auto& [name, entry] : source.encodings) {
+    const bool is_bias = source.constant(name) != nullptr && source.constant(name)->shape().size() < 2;
+    if (!is_bias && (entry.bits == 0 || entry.bits > kWidestEncoding)) floats.insert(name);
+  }
+  const auto is_float = [&](const std::string& name) { return floats.contains(name); };
+  std::set<const onnx::NodeProto*> result;
+  for (const onnx::NodeProto* node : nodes) {
+    if (std::ranges::none_of(node->input(), is_float) && std::ranges::none_of(node->output(), is_float)) continue;
+    result.insert(node);
+    // AIMET lists no encoding for what is only rearranged.
+    if (!read_op(*node).selects() && !reshapes.contains(node->op_type())) continue;
+    for (const std::string& output : node->output()) {
+      if (!output.empty() && !source.encodings.contains(output)) floats.insert(output);
+    }
+  }
+  return result;
+}
+
+}  // namespace hexane

@@ -1,0 +1,178 @@
+#include <set>
+
+#include "compiler/import/onnx/node.h"
+#include "compiler/import/onnx/onnx.h"
+#include "compiler/import/onnx/tensors.h"
+#include "compiler/import/onnx/writer.h"
+#include "runtime/base/arrays.h"
+#include "runtime/base/error.h"
+
+namespace hexane {
+namespace {
+
+using Strings = OnnxWriter::Strings;
+
+class Exporter {
+ public:
+  Exporter(const Graph& graph, onnx::GraphProto& proto) : graph_(graph), proto_(proto), writer_(graph, proto) {}
+
+  // A constant that is an input is not stored.
+  void add_input(ValueId id) {
+    declare(graph_.values[id], *proto_.add_input());
+    written_.insert(id);
+  }
+
+  void add_node(const Node& node) {
+    writer_.name_nodes_after(node.name);
+    Strings inputs;
+    for (size_t i = 0; i < node.inputs.size(); ++i) inputs.push_back(read(node, i));
+    Strings outputs;
+    for (const ValueId id : node.outputs) {
+      const std::string& name = graph_.values[id].name;
+      outputs.push_back(encoding(node, id) != nullptr ? writer_.fresh_name(name) : name);
+    }
+
+    // An encoding that starts at zero does a Relu's work.
+    const Encoding* first = encoding(node, node.outputs[0]);
+    Strings results = outputs;
+    if (node.relu && (first == nullptr || first->zero_point != 0)) results[0] = writer_.fresh_name(outputs[0]);
+    std::visit([&](const auto& op) { write(op, node, inputs, results); }, node.op);
+    if (results[0] != outputs[0]) writer_.node("Relu", {results[0]}, outputs[0]);
+
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      const ValueId id = node.outputs[i];
+      const Value& value = graph_.values[id];
+      if (encoding(node, id) == nullptr) continue;
+      if (value.stays_quantised) {
+        writer_.quantise(outputs[i], *value.encoding, value.name);
+      } else {
+        writer_.round_trip(outputs[i], *encoding(node, id), rounded_[id] = value.name);
+      }
+    }
+  }
+
+  const std::string& read_float(ValueId id) {
+    const Value& value = graph_.values[id];
+    if (value.constant && written_.insert(id).second)
+      write_tensor(value.name, *value.constant, *proto_.add_initializer());
+    return value.name;
+  }
+
+ private:
+  const Encoding* encoding(const Node& node, ValueId id) const {
+    const Value& value = graph_.values[id];
+    if (node.quantised && value.encoding) return &*value.encoding;
+    if (node.type() == "EPContext") return nullptr;  // it rounds within itself
+    return value.given && !value.constant ? &*value.given : nullptr;
+  }
+
+  std::string read(const Node& node, size_t input) {
+    const ValueId id = node.inputs[input];
+    const Value& value = graph_.values[id];
+    if (encoding(node, id) == nullptr) return read_float(id);
+    if (!rounded_.contains(id)) {
+      const std::string& name = rounded_[id] = writer_.fresh_name(value.name);
+      if (value.constant) {
+        const bool inputs_first = input == 1 && node.type() == "ConvTranspose";
+        writer_.dequantise(*value.constant, *value.encoding, name, inputs_first ? 1 : 0);
+      } else if (value.stays_quantised) {
+        writer_.dequantise(value.name, *value.encoding, name);
+      } else {
+        writer_.round_trip(value.name, *encoding(node, id), name);
+      }
+    }
+    if (!node.conversions.contains(input)) return rounded_[id];
+    std::string converted = writer_.fresh_name(value.name);
+    writer_.round_trip(rounded_[id], node.conversions.at(input), converted);
+    return converted;
+  }
+
+  void write(const ops::Op&, const Node& node, const Strings& inputs, const Strings& outputs) {
+    writer_.node(node.type(), inputs, outputs[0], node.attributes()).set_name(node.name);
+  }
+
+  void write(const ops::Onnx& op, const Node& node, const Strings& inputs, const Strings& outputs) {
+    onnx::NodeProto& proto = *proto_.add_node();
+    write_op(op, inputs, outputs, [&] { return writer_.fresh_name(outputs[0]); }, proto);
+    proto.set_name(node.name);
+  }
+
+  void write(const ops::Reshape& op, const Node& node, const Strings& inputs, const Strings& outputs) {
+    reshape(inputs[0], op.shape, outputs[0]).set_name(node.name);
+  }
+
+  // Gemm takes only matrices.
+  void write(const ops::Linear& op, const Node& node, Strings inputs, const Strings& outputs) {
+    const auto rounded = [&](const std::string& name, const Encoding* steps) {
+      if (steps == nullptr) return name;
+      std::string result = writer_.fresh_name(name);
+      writer_.round_trip(name, *steps, result);
+      return result;
+    };
+    const Shape& shape = graph_.values[node.inputs[0]].shape;
+    const bool matrix = shape.size() == 2;
+    if (!matrix) {
+      inputs[0] = rounded(reshape(inputs[0], {-1, shape.back()}, writer_.fresh_name(outputs[0])).output(0),
+                          node.conversions.contains(0) ? &node.conversions.at(0) : encoding(node, node.inputs[0]));
+    }
+    const std::string product = matrix ? outputs[0] : writer_.fresh_name(outputs[0]);
+    writer_.node("Gemm", inputs, product, {{"transA", {op.transposed}}, {"transB", {1}}}).set_name(node.name);
+    if (!matrix)
+      reshape(rounded(product, encoding(node, node.outputs[0])), graph_.values[node.outputs[0]].shape, outputs[0]);
+  }
+
+  onnx::NodeProto& reshape(const std::string& input, const Shape& shape, const std::string& output) {
+    return writer_.node("Reshape",
+                        {input, writer_.constant(output, make_tensor(DataType::kInt64, {std::ssize(shape)}, shape))},
+                        output);
+  }
+
+  const Graph& graph_;
+  onnx::GraphProto& proto_;
+  OnnxWriter writer_;
+  std::set<ValueId> written_;
+  std::map<ValueId, std::string> rounded_;  // the names under which values have been through their encodings
+};
+
+}  // namespace
+
+std::vector<uint8_t> export_onnx(const Graph& graph, std::span<const Node> nodes, const std::vector<ValueId>& inputs,
+                                 const std::vector<ValueId>& outputs, const std::vector<ValueId>& declared) {
+  onnx::ModelProto model;
+  model.ParseFromString(graph.onnx_header);
+  if (graph.onnx_header.empty()) {
+    model.set_ir_version(onnx::IR_VERSION_2024_3_25);
+    model.add_opset_import()->set_version(graph.opset);
+  }
+  if (std::ranges::count(model.opset_import(), kMicrosoftDomain, &onnx::OperatorSetIdProto::domain) == 0) {
+    onnx::OperatorSetIdProto& opset = *model.add_opset_import();
+    opset.set_domain(kMicrosoftDomain);
+    opset.set_version(1);
+  }
+
+  onnx::GraphProto& proto = *model.mutable_graph();
+  proto.set_name("hexane");
+  Exporter exporter(graph, proto);
+  for (const ValueId id : inputs) exporter.add_input(id);
+  for (const Node& node : nodes) exporter.add_node(node);
+  for (const ValueId id : outputs) proto.add_output()->set_name(exporter.read_float(id));
+  for (const ValueId id : declared) {
+    const auto output = std::ranges::find(outputs, id);
+    declare(graph.values[id],
+            output != outputs.end() ? *proto.mutable_output(output - outputs.begin()) : *proto.add_value_info());
+  }
+
+  if (std::ranges::count(nodes, "EPContext", &Node::type) > 0) keep_other_nodes_from_qnn(model);
+  return serialised(model);
+}
+
+std::vector<std::string> op_types_in(const Node& node) {
+  std::vector<std::string> types{node.type()};
+  const auto* op = std::get_if<ops::Onnx>(&node.op);
+  onnx::NodeProto proto;
+  if (op != nullptr && op->has_subgraphs && proto.ParseFromString(op->node))
+    for_each_node(proto, [&](const onnx::NodeProto& inner) { types.push_back(inner.op_type()); });
+  return types;
+}
+
+}  // namespace hexane

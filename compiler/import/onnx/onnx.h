@@ -1,0 +1,49 @@
+// ONNX, in and out.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "compiler/ir/graph.h"
+
+namespace hexane {
+
+using ShapesByName = std::map<std::string, Shape>;
+
+class OnnxModel {
+ public:
+  // How to take a model that was quantised elsewhere.
+  enum class Reading {
+    kAsWritten,  // as ONNX Runtime runs the file
+    kEncoded,    // with the encodings of an AIMET file beside it
+    kForNpu,     // and with its integer ops as float ops on encoded values
+  };
+
+  explicit OnnxModel(const Path& path);
+  ~OnnxModel();
+
+  // Of the file, its external data and its encodings.
+  uint64_t hash() const;
+
+  // The model at these input shapes, with its constants folded. An input that is not named keeps the model's shape,
+  // with a batch of 1 if that is left open.
+  Graph import(const ShapesByName& shapes, Reading reading = Reading::kAsWritten) const;
+
+  // The model with none of the importer's work, for ONNX Runtime to give the right answers. It takes any shapes.
+  std::vector<uint8_t> reference() const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+// The node's type, and those of all the nodes in its subgraphs.
+std::vector<std::string> op_types_in(const Node& node);
+
+// A model that runs `nodes`, with QuantizeLinear and DequantizeLinear around the quantised ones. ONNX Runtime is left
+// to infer the types of all values but the inputs and the `declared`.
+std::vector<uint8_t> export_onnx(const Graph& graph, std::span<const Node> nodes, const std::vector<ValueId>& inputs,
+                                 const std::vector<ValueId>& outputs, const std::vector<ValueId>& declared = {});
+
+}  // namespace hexane

@@ -1,0 +1,205 @@
+#include "compiler/import/onnx/qoperator.h"
+
+#include <ranges>
+#include <set>
+
+#include "compiler/import/onnx/attributes.h"
+#include "compiler/import/onnx/node.h"
+#include "compiler/import/onnx/order.h"
+#include "runtime/base/arrays.h"
+
+namespace hexane {
+namespace {
+
+// Where an integer op has its inputs. Each operand is followed by its scale and its zero point.
+struct Signature {
+  std::string type;  // of the float op
+  std::vector<int> operands;
+  int output;    // its scale, and then its zero point
+  int bias = 0;  // if it may have one
+};
+
+std::optional<Signature> signature_of(const onnx::NodeProto& node) {
+  static const std::map<std::string, Signature> signatures = {
+      {"QGemm", {"Gemm", {0, 3}, 7, 6}},
+      {"QLinearAdd", {"Add", {0, 3}, 6}},
+      {"QLinearAveragePool", {"AveragePool", {0}, 3}},
+      {"QLinearConcat", {"Concat", {}, 0}},
+      {"QLinearConv", {"Conv", {0, 3}, 6, 8}},
+      {"QLinearGlobalAveragePool", {"GlobalAveragePool", {0}, 3}},
+      {"QLinearLeakyRelu", {"LeakyRelu", {0}, 3}},
+      {"QLinearMatMul", {"MatMul", {0, 3}, 6}},
+      {"QLinearMul", {"Mul", {0, 3}, 6}},
+      {"QLinearSigmoid", {"Sigmoid", {0}, 3}},
+      {"QLinearSoftmax", {"Softmax", {0}, 3}},
+      {"QLinearWhere", {"Where", {1, 4}, 7}}};
+  const auto found = signatures.find(node.op_type());
+  if (found == signatures.end() || node.output_size() != 1 || integer_attribute(node, "channels_last", 0) != 0)
+    return std::nullopt;
+  Signature signature = found->second;
+  for (int i = 2; signature.type == "Concat" && i < node.input_size(); i += 3) signature.operands.push_back(i);
+  return signature;
+}
+
+// The axis along which the second operand may have a scale for each output.
+int64_t output_axis(const onnx::NodeProto& node, const Signature& signature) {
+  return signature.type == "Conv" || integer_attribute(node, "transB", 0) != 0 ? 0 : -1;
+}
+
+// A bias counts in steps of the input times steps of the weights.
+std::string dequantised_bias(const onnx::NodeProto& node, const Signature& signature, Source& source) {
+  const float input_scale = source.constant(node.input(1))->values<float>()[0] * real_attribute(node, "alpha", 1);
+  const Tensor& scales = *source.constant(node.input(4));
+  const Tensor units = mapped<float>(scales.reshaped({element_count(scales.shape())}), DataType::kFloat32,
+                                     [&](float scale) { return scale * input_scale; });
+  const std::string& bias = node.input(signature.bias);
+  return source.add_node("Mul", {source.add_node("Cast", {bias}, {{"to", int64_t{onnx::TensorProto::FLOAT}}}),
+                                 source.add_constant(bias + "/scale", units)});
+}
+
+// The count of a constant float scale's elements; 0 for anything else.
+int64_t count_scales(const Source& source, const std::string& name) {
+  const Tensor* scales = source.constant(name);
+  return scales != nullptr && scales->type() == DataType::kFloat32 ? element_count(scales->shape()) : 0;
+}
+
+bool has_constant_steps(const onnx::NodeProto& node, const Signature& signature, const Source& source) {
+  const auto is_known = [&](int position) {
+    const int64_t count = count_scales(source, input_at(node, position));
+    const std::string zero_point = input_at(node, position + 1);
+    const bool by_output = position == 4 && count > 1 && source.constant(node.input(position))->shape().size() == 1;
+    return (count == 1 || by_output) && (zero_point.empty() || source.constant(zero_point) != nullptr);
+  };
+  const bool gives_float = signature.type == "Gemm" && input_at(node, signature.output).empty();
+  const bool has_output = is_known(signature.output) && !input_at(node, signature.output + 1).empty();
+  return (gives_float || has_output) && !signature.operands.empty() &&
+         std::ranges::all_of(signature.operands, [&](int operand) { return is_known(operand + 1); });
+}
+
+void add_quantiser(const std::vector<std::string>& inputs, const std::string& output, Source& source) {
+  *source.graph.add_node() = make_node("com.microsoft.QuantizeLinear", inputs, output);
+}
+
+bool expand_operator(const onnx::NodeProto& node, Source& source) {
+  const std::optional<Signature> signature = signature_of(node);
+  if (!signature || !has_constant_steps(node, *signature, source)) return false;
+  ops::Onnx::Settings settings = read_op(node).settings;
+  if (signature->type == "Softmax") {
+    // It names the opset that it follows, and the two kinds of Softmax agree only on the last axis.
+    const int64_t axis = integer_attribute(node, "axis", -1);
+    if ((integer_attribute(node, "opset", source.opset) < 13) != (source.opset < 13) && axis != -1) return false;
+    settings = {{"axis", axis}};
+  }
+  settings.erase("channels_last");
+
+  std::vector<std::string> inputs;
+  if (signature->type == "Where") inputs.push_back(node.input(0));
+  for (const int i : signature->operands) {
+    inputs.push_back(source.dequantised(node.input(i), *source.constant(node.input(i + 1)),
+                                        source.constant(input_at(node, i + 2)), output_axis(node, *signature)));
+  }
+  if (signature->bias != 0 && !input_at(node, signature->bias).empty())
+    inputs.push_back(dequantised_bias(node, *signature, source));
+
+  const std::string scale = input_at(node, signature->output);
+  const std::string result = scale.empty() ? node.output(0) : source.names.unique(node.output(0) + "/float");
+  (*source.graph.add_node() = make_node(signature->type, inputs, result, settings)).set_name(node.name());
+  if (!scale.empty()) add_quantiser({result, scale, node.input(signature->output + 1)}, node.output(0), source);
+  return true;
+}
+
+// For an op that does the same to stored integers as to what they stand for: which of its inputs are such data.
+std::vector<int> data_inputs(const onnx::NodeProto& node) {
+  static const std::set<std::string> unary = {
+      "ArgMax",   "ArgMin",  "DepthToSpace", "Expand",    "Flatten",   "Gather",  "GatherElements", "GatherND",
+      "Identity", "MaxPool", "ReduceMax",    "ReduceMin", "Reshape",   "Resize",  "Slice",          "SpaceToDepth",
+      "Split",    "Squeeze", "Tile",         "Transpose", "Unsqueeze", "Upsample"};
+  const std::string type = type_of(node);
+  std::vector<int> positions;
+  for (int i = 0; i < node.input_size(); ++i) {
+    const bool is_data = type == "Concat" || type == "Clip" || type == "Max" || type == "Min" ||
+                         (type == "Where" && i > 0) || (type == "Pad" && (i == 0 || i == 2)) ||
+                         (unary.contains(type) && i == 0);
+    if (is_data && !node.input(i).empty()) positions.push_back(i);
+  }
+  // These would fill with a stored 0, which stands for another number.
+  const bool fills = (type == "Pad" && positions.size() < 2 && read_op(node).text("mode", "constant") == "constant") ||
+                     text_attribute(node, "coordinate_transformation_mode") == "tf_crop_and_resize";
+  return fills || node.output().empty() ? std::vector<int>() : positions;
+}
+
+// The outputs that are data too. The others are indices.
+std::vector<std::string> data_outputs(const onnx::NodeProto& node) {
+  if (node.op_type() == "Split") return {node.output().begin(), node.output().end()};
+  return node.op_type().starts_with("ArgM") ? std::vector<std::string>() : std::vector{node.output(0)};
+}
+
+// Takes the nodes that move stored integers into float. Any scale would do for that, but with their neighbours' the
+// QuantizeLinear and DequantizeLinear between them cancel.
+class MoveExpander {
+ public:
+  explicit MoveExpander(Source& source) : source_(source) {
+    const std::vector<const onnx::NodeProto*> nodes = needed_nodes(source.graph);
+    for (const onnx::NodeProto* node : nodes) {
+      if (node->op_type() == "QuantizeLinear" && node->output_size() == 1) learn(*node, node->output(0));
+      if (node->op_type() == "DequantizeLinear") learn(*node, input_at(*node, 0));
+    }
+    for (const onnx::NodeProto* node : nodes) share(*node);
+    for (const onnx::NodeProto* node : nodes | std::views::reverse) share(*node);
+  }
+
+  bool expand(const onnx::NodeProto& node) {
+    const std::vector<int> positions = data_inputs(node);
+    if (positions.empty() || !steps_.contains(node.input(positions.front()))) return false;
+    const auto [scale, zero_point] = steps_.at(node.input(positions.front()));
+    onnx::NodeProto in_float = node;
+    for (const int i : positions)
+      in_float.set_input(i,
+                         source_.dequantised(node.input(i), *source_.constant(scale), source_.constant(zero_point), 0));
+    const std::vector<std::string> outputs = data_outputs(node);
+    for (int i = 0; i < std::ssize(outputs); ++i) in_float.set_output(i, source_.names.unique(outputs[i] + "/float"));
+    *source_.graph.add_node() = in_float;
+    for (int i = 0; i < std::ssize(outputs); ++i)
+      add_quantiser({in_float.output(i), scale, zero_point}, outputs[i], source_);
+    return true;
+  }
+
+ private:
+  struct Steps {
+    std::string scale;
+    std::string zero_point;
+  };
+
+  void learn(const onnx::NodeProto& quantiser, const std::string& stored) {
+    Steps steps{input_at(quantiser, 1), input_at(quantiser, 2)};
+    if (count_scales(source_, steps.scale) != 1 || !(source_.constant(steps.scale)->values<float>()[0] > 0)) return;
+    if (steps.zero_point.empty() && quantiser.op_type() == "QuantizeLinear" &&
+        integer_attribute(quantiser, "output_dtype", 0) == 0)
+      steps.zero_point = source_.add_constant(stored + "/zero_point", Tensor(DataType::kUint8, {}));
+    const Tensor* zero = source_.constant(steps.zero_point);
+    if (zero != nullptr && info(zero->type()).size <= 2) steps_.emplace(stored, steps);
+  }
+
+  void share(const onnx::NodeProto& node) {
+    std::vector<std::string> names;
+    for (const int i : data_inputs(node)) names.push_back(node.input(i));
+    if (names.empty()) return;
+    std::ranges::copy(data_outputs(node), std::back_inserter(names));
+    const auto known = std::ranges::find_if(names, [&](const std::string& name) { return steps_.contains(name); });
+    if (known == names.end()) return;
+    for (const std::string& name : names) steps_.emplace(name, steps_.at(*known));
+  }
+
+  Source& source_;
+  std::map<std::string, Steps> steps_;  // by the name of a tensor of stored integers
+};
+
+}  // namespace
+
+void convert_to_qdq(Source& source) {
+  source.rewrite([&](const onnx::NodeProto& node) { return expand_operator(node, source); });
+  MoveExpander moves(source);
+  source.rewrite([&](const onnx::NodeProto& node) { return moves.expand(node); });
+}
+
+}  // namespace hexane

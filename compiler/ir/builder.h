@@ -1,0 +1,70 @@
+// Reading a node's constant inputs, and writing the nodes that stand in for it.
+#pragma once
+
+#include "compiler/ir/graph.h"
+
+namespace hexane {
+
+// Null unless the value is a float32 constant.
+const Tensor* floats_of(const Graph& graph, ValueId id);
+// None unless it is a float32 constant of one element.
+std::optional<float> scalar_of(const Graph& graph, ValueId id);
+// None unless it is a constant of integers or bools.
+std::optional<Shape> integers_of(const Graph& graph, ValueId id);
+
+// Counts from the end if it is negative. None if it is out of range.
+std::optional<size_t> index_within(int64_t index, size_t count);
+
+// The numbers from `begin` up to `end`.
+Shape axes_between(size_t begin, size_t end);
+
+// The axes that one of ONNX's Reduce ops reduces, in order; none if they come at run time.
+std::optional<Shape> reduced_axes(const Graph& graph, const Node& node);
+
+// Appends nodes in the graph's opset, named after the one that they replace. A step that would change nothing returns
+// its input, and a constant is reshaped or transposed on the spot.
+class Builder {
+ public:
+  Builder(Graph& graph, std::string name, Names& node_names)
+      : graph_(graph), name_(std::move(name)), node_names_(node_names), first_node_(graph.nodes.size()) {}
+
+  Graph& graph() const { return graph_; }
+  Shape shape(ValueId id) const { return graph_.values[id].shape; }
+
+  ValueId constant(Tensor tensor);
+  ValueId scalar(float value);
+  ValueId integers(const Shape& values, const std::optional<Shape>& shape = {});
+
+  ValueId add(ops::Any op, std::vector<ValueId> inputs);
+  // The output has the last input's type if the op is a Where, and otherwise the first's.
+  ValueId onnx(const std::string& type, std::vector<ValueId> inputs, Shape shape, ops::Onnx::Settings settings = {});
+
+  ValueId unary(const std::string& type, ValueId input, ops::Onnx::Settings settings = {});
+  ValueId binary(const std::string& type, ValueId first, ValueId second);
+  ValueId scale(ValueId input, float factor);
+  // The second has two dimensions or more.
+  ValueId matmul(ValueId first, ValueId second);
+  // The axes stay, with a size of 1.
+  ValueId reduce(const std::string& type, ValueId input, const Shape& axes);
+
+  ValueId reshape(ValueId input, const Shape& to);
+  ValueId transpose(ValueId input, const Shape& order);
+  ValueId swap_last_axes(ValueId input);
+  ValueId slice(ValueId input, size_t axis, int64_t start, int64_t length);
+  ValueId pad(ValueId input, size_t axis, int64_t before, int64_t after);
+  ValueId gather(ValueId input, size_t axis, const Shape& indices);
+  // Rows of a matrix, in the shape of the indices. Both may be constants.
+  ValueId take(ValueId matrix, ValueId indices);
+  ValueId concat(const std::vector<ValueId>& inputs, size_t axis);
+
+  // The node with the most work to do, or else the last, gets the replaced one's very name.
+  void name_main_node();
+
+ private:
+  Graph& graph_;
+  std::string name_;
+  Names& node_names_;
+  size_t first_node_;
+};
+
+}  // namespace hexane

@@ -1,0 +1,136 @@
+#include "compiler/quant/analysis/flow.h"
+
+#include <numeric>
+#include <ranges>
+
+namespace hexane {
+namespace {
+
+int64_t count_of(const Value& value) { return element_count(value.shape); }
+
+// Whether the outputs hold nothing but elements of the first input, and zeros, which every encoding holds.
+bool only_selects(const Graph& graph, const Node& node) {
+  if (node.type() != "Pad") return moved_inputs(node).size() == 1;
+  const std::optional<ValueId> fill = node.onnx_input(2);
+  if (!fill) return std::get<ops::Onnx>(node.op).real("value", 0) == 0;
+  const Tensor* constant = graph.values[*fill].constant.get();
+  return constant != nullptr && std::ranges::all_of(constant->bytes(), [](uint8_t byte) { return byte == 0; });
+}
+
+std::vector<ValueId> find_leaders(const Graph& graph, const Flow& flow) {
+  std::vector<ValueId> leader(graph.values.size());
+  std::iota(leader.begin(), leader.end(), 0);
+
+  // What only goes into a Concat, say, may as well be written in its encoding.
+  for (const Node& node : graph.nodes | std::views::reverse) {
+    const ValueId output = node.outputs[0];
+    if (node.stays_float()) continue;
+    const bool is_settled = leader[output] != output || graph.values[output].given;
+    for (const ValueId id : moved_inputs(node)) {
+      const Value& input = graph.values[id];
+      const bool is_free = is_activation(input) && !input.given && flow.readers[id].size() == 1 && !flow.is_output[id];
+      if (is_free && (!only_selects(graph, node) || (is_settled && count_of(input) <= count_of(graph.values[output]))))
+        leader[id] = output;
+    }
+  }
+  for (const Node& node : graph.nodes) {
+    if (node.stays_float()) continue;
+    if (!(only_selects(graph, node) || interpolates(node)) || leader[node.inputs[0]] == node.outputs[0]) continue;
+    for (const ValueId id : node.outputs) {
+      if (is_activation(graph.values[id]) && !graph.values[id].given) leader[id] = node.inputs[0];
+    }
+  }
+  for (ValueId& id : leader) {
+    while (leader[id] != id)
+      id = leader[id] = leader[leader[id]];  // Halving the path spares the next value its length.
+  }
+  return leader;
+}
+
+// The one activation that a pointwise node depends on.
+std::optional<ValueId> chain_root(const Graph& graph, const Node& node, const std::vector<ValueId>& roots) {
+  if (!node.is_pointwise() || node.stays_float()) return std::nullopt;
+  std::optional<ValueId> root;
+  for (const ValueId id : node.inputs) {
+    const Value& input = graph.values[id];
+    if (input.constant && count_of(input) <= 1) continue;
+    if (!is_activation(graph.values[roots[id]]) || (root && root != roots[id])) return std::nullopt;
+    root = roots[id];
+  }
+  return root;
+}
+
+}  // namespace
+
+std::vector<ValueId> activations_of(const Graph& graph, const Node& node) {
+  std::vector<ValueId> ids = node.inputs;
+  ids.insert(ids.end(), node.outputs.begin(), node.outputs.end());
+  std::erase_if(ids, [&](ValueId id) { return !is_activation(graph.values[id]); });
+  return ids;
+}
+
+std::span<const ValueId> moved_inputs(const Node& node) {
+  const std::string type = node.type();
+  const std::span inputs = node.inputs;
+  if (type == "Concat") return inputs;
+  if (type == "Where") return inputs.subspan(1, 2);
+  if (type == "Resize" || type == "Upsample") {
+    const auto& op = std::get<ops::Onnx>(node.op);
+    if (op.text("mode", "nearest") == "nearest" && op.real("extrapolation_value", 0) == 0) return inputs.first(1);
+  }
+  if (node.selects() || type == "Pad") return inputs.first(1);
+  return {};
+}
+
+bool moves_input(const Node& node, ValueId input) {
+  const std::span moved = moved_inputs(node);
+  return moved.size() == node.inputs.size() || std::ranges::count(moved, input) > 0;
+}
+
+bool interpolates(const Node& node) {
+  if (node.type() != "Resize" && node.type() != "Upsample") return false;
+  const auto& op = std::get<ops::Onnx>(node.op);
+  return op.text("mode", "nearest") == "linear" && op.real("extrapolation_value", 0) == 0;
+}
+
+bool multiplies_activations(const Graph& graph, const Node& node) {
+  return node.type() == "MatMul" && activations_of(graph, node).size() == 3;
+}
+
+std::map<size_t, std::string> unquantised_nodes(const Graph& graph) {
+  std::map<size_t, std::string> reasons;
+  for (size_t position = 0; position < graph.nodes.size(); ++position) {
+    const Node& node = graph.nodes[position];
+    if (node.quantised) continue;
+    reasons[position] = node.stays_float()
+                            ? node.float_reason
+                            : "it reads or writes infinities, NaNs or a mask's huge numbers, which cannot be quantised";
+  }
+  return reasons;
+}
+
+Flow::Flow(const Graph& graph)
+    : readers(graph.values.size()),
+      producer(graph.values.size()),
+      is_output(graph.values.size()),
+      root(graph.values.size()),
+      feeds_only_chain(graph.values.size(), true) {
+  std::iota(root.begin(), root.end(), 0);
+  for (const ValueId id : graph.outputs) {
+    is_output[id] = true;
+    feeds_only_chain[id] = false;
+  }
+  for (size_t position = 0; position < graph.nodes.size(); ++position) {
+    const Node& node = graph.nodes[position];
+    const std::optional<ValueId> source = chain_root(graph, node, root);
+    if (source && !graph.values[node.outputs[0]].given) root[node.outputs[0]] = *source;
+    for (const ValueId id : node.inputs) {
+      readers[id].push_back(position);
+      if (!source) feeds_only_chain[id] = false;
+    }
+    for (const ValueId id : node.outputs) producer[id] = position;
+  }
+  leader = find_leaders(graph, *this);
+}
+
+}  // namespace hexane

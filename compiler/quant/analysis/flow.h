@@ -1,0 +1,57 @@
+// How values depend on each other, as far as their encodings care.
+#pragma once
+
+#include <vector>
+
+#include "compiler/ir/graph.h"
+
+namespace hexane {
+
+// A float value that is not a constant: one that gets an encoding.
+inline bool is_activation(const Value& value) { return value.type == DataType::kFloat32 && !value.constant; }
+
+// The activations among a node's inputs and outputs.
+std::vector<ValueId> activations_of(const Graph& graph, const Node& node);
+
+// For a node that only moves data: the inputs whose elements its outputs hold.
+std::span<const ValueId> moved_inputs(const Node& node);
+
+// Whether one of the node's inputs is among those. It takes no longer for a wide Concat.
+bool moves_input(const Node& node, ValueId input);
+
+// Whether the node is a Resize whose output lies within its input's range.
+bool interpolates(const Node& node);
+
+// Whether the node is a MatMul of two activations.
+bool multiplies_activations(const Graph& graph, const Node& node);
+
+// The encoding in which a quantised node reads an input.
+inline const Encoding& encoding_read(const Graph& graph, const Node& node, size_t input) {
+  return node.conversions.contains(input) ? node.conversions.at(input) : *graph.values[node.inputs[input]].encoding;
+}
+
+// The nodes that the quantiser has left in float, by position, each with the reason.
+std::map<size_t, std::string> unquantised_nodes(const Graph& graph);
+
+// Every vector is indexed by value.
+struct Flow {
+  explicit Flow(const Graph& graph);
+
+  std::vector<std::vector<size_t>> readers;  // positions of nodes, once for each input that is the value
+  std::vector<std::optional<size_t>> producer;
+  std::vector<bool> is_output;
+
+  // Values with the same leader share the encoding that suits it, so data that only moves is rounded once. A constant
+  // leads what is selected from it.
+  std::vector<ValueId> leader;
+
+  // The activation that this value is a pointwise function of, as x * Sigmoid(x) is of x; or else the value itself.
+  std::vector<ValueId> root;
+
+  // Whether nothing but further pointwise functions of its root reads the value.
+  std::vector<bool> feeds_only_chain;
+
+  bool is_inside_chain(ValueId id) const { return root[id] != id && feeds_only_chain[id]; }
+};
+
+}  // namespace hexane

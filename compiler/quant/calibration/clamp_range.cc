@@ -1,0 +1,184 @@
+#include "compiler/quant/calibration/clamp_range.h"
+
+namespace hexane {
+namespace {
+
+bool is_bounded(Interval interval) { return std::isfinite(interval.low) || std::isfinite(interval.high); }
+
+Interval scaled(Interval interval, float factor) {
+  return factor == 0 || !std::isfinite(factor) ? Interval{} : interval.scaled(factor);
+}
+
+// Goes from the outputs back, and asks of each node what it feels of each input.
+class Analysis {
+ public:
+  Analysis(const Graph& graph, const Flow& flow, const Statistics& statistics, const std::map<ValueId, Curve>& curves)
+      : graph_(graph),
+        flow_(flow),
+        statistics_(statistics),
+        curves_(curves),
+        felt_{std::vector(graph.values.size(), Interval{0, 0}), std::vector<bool>(graph.values.size()), {}} {}
+
+  Felt run(std::span<const Bounds> bounds, int bits) && {
+    const std::map<ValueId, Interval> live = live_parts(bits);
+    for (const ValueId id : graph_.outputs) felt(id) = felt(id).hull(bounds[id].interval);
+    for (size_t position = graph_.nodes.size(); position-- > 0;) {
+      const Node& node = graph_.nodes[position];
+      // A softened mask would be lost in the steps that a model has chosen for the real one.
+      if (graph_.values[node.outputs[0]].given) felt(node.outputs[0]) = {};
+      for (size_t i = 0; i < node.inputs.size(); ++i) {
+        const ValueId id = node.inputs[i];
+        if (graph_.values[id].type != DataType::kFloat32) continue;
+        Interval need = felt_by(position, i);
+        soften(position, i, need);
+        if (const auto part = live.find(id); part != live.end() && flow_.root[node.outputs[0]] == id)
+          need = {std::max(need.low, part->second.low), std::min(need.high, part->second.high)};
+        felt(id) = felt(id).hull(need);
+      }
+    }
+    spread_masks();
+    return std::move(felt_);
+  }
+
+ private:
+  Interval& felt(ValueId id) { return felt_.intervals[flow_.leader[id]]; }
+
+  // For each root, of the functions of it that are read outside its chain.
+  std::map<ValueId, Interval> live_parts(int bits) const {
+    std::map<ValueId, std::vector<const Curve*>> exits;
+    for (const Node& node : graph_.nodes) {
+      const ValueId id = node.outputs[0];
+      if (flow_.root[id] != id && !flow_.feeds_only_chain[id])
+        exits[flow_.root[id]].push_back(curves_.contains(id) ? &curves_.at(id) : nullptr);
+    }
+    for (const Node& node : graph_.nodes) {
+      // A given encoding ends a chain, so its node is a reader that has no curve.
+      for (const ValueId id : node.inputs) {
+        if (graph_.values[node.outputs[0]].given) exits[flow_.root[id]].push_back(nullptr);
+      }
+    }
+    std::map<ValueId, Interval> parts;
+    for (const auto& [root, functions] : exits) {
+      if (std::ranges::count(functions, nullptr) == 0) parts[root] = live_part(curves_.at(root), functions, bits);
+    }
+    return parts;
+  }
+
+  Interval felt_by(size_t position, size_t input) {
+    const Node& node = graph_.nodes[position];
+    const std::string type = node.type();
+    if (type == "Softmax") return {softmax_floor(node), INFINITY};
+    if (!is_activation(graph_.values[node.outputs[0]])) return {};
+    if (moves_input(node, node.inputs[input]) || type == "Cast" || type == "Max" || type == "Min") {
+      Interval all{0, 0};
+      for (const ValueId id : node.outputs) all = all.hull(felt(id));
+      return all;
+    }
+
+    const Interval output = felt(node.outputs[0]);
+    if (!is_bounded(output) || node.inputs.size() != 2) return {};
+    const ValueId other = node.inputs[1 - input];
+    if (type == "Add") return felt_of_term(output, other, 1);
+    if (type == "Sub") return input == 0 ? felt_of_term(output, other, -1) : scaled(felt_of_term(output, other, 1), -1);
+    const Tensor* constant = graph_.values[other].constant.get();
+    if (constant == nullptr || constant->type() != DataType::kFloat32 || constant->values<float>().size() != 1)
+      return {};
+    const float number = constant->values<float>()[0];
+    if (type == "Mul") return scaled(output, 1 / mask_factor(position, input, number, output));
+    return type == "Div" && input == 0 ? scaled(output, number) : Interval{};
+  }
+
+  // All scores this far below the least of the rows' largest are together too small for 16 bits. A row that is wholly
+  // masked does not count, unless by infinities: the model then wants its NaNs. The margin is for rows that the samples
+  // did not have.
+  float softmax_floor(const Node& node) const {
+    constexpr float kNegligible = 11;
+    constexpr float kMargin = 0.25F;
+    const auto peaks = statistics_.row_peaks.find(graph_.values[node.outputs[0]].name);
+    if (peaks == statistics_.row_peaks.end() || peaks->second.of_all == -INFINITY) return -INFINITY;
+    const float top = range_of(node.inputs[0]).high;
+    const bool has_masked_rows = top < kMaskSize / 2 && std::isfinite(peaks->second.of_unmasked);
+    const float peak = has_masked_rows ? peaks->second.of_unmasked : peaks->second.of_all;
+    const auto length = static_cast<float>(softmax_rows(graph_, node).channels);
+    const float floor = peak - kNegligible - std::log(length) - kMargin * (top - peak);
+    return std::isfinite(floor) ? std::min(floor, 0.0F) : -INFINITY;
+  }
+
+  // What x + sign * other feels of x. An activation may go further than in the samples.
+  Interval felt_of_term(Interval sum, ValueId other, float sign) const {
+    const Interval term = scaled(range_of(other), sign);
+    if (graph_.values[other].constant) return {sum.low - term.high, sum.high - term.low};
+    return {1.5F * sum.low - 2 * term.high, 1.5F * sum.high - 2 * term.low};
+  }
+
+  // In (1 - mask) * -3.4e38, a factor that just reaches the end of what is felt does as well.
+  float mask_factor(size_t position, size_t input, float factor, Interval product) {
+    const Node& node = graph_.nodes[position];
+    const Histogram* flags = histogram_of(node.inputs[input]);
+    if (!is_huge(factor) || flags == nullptr || !flags->is_whole()) return factor;
+    const bool reaches_low = std::isfinite(product.low);
+    const float end = reaches_low ? product.low : product.high;
+    const Interval seen = scaled(flags->range(), std::copysign(1.0F, factor));
+    if (end == 0 || std::abs(end) >= std::abs(factor) || (reaches_low ? seen.high : seen.low) != 0) return factor;
+
+    Tensor softer = *graph_.values[node.inputs[1 - input]].constant;
+    softer.values<float>()[0] = std::copysign(end, factor);
+    felt_.softer_constants.emplace(std::pair(position, 1 - input), std::move(softer));
+    felt_.is_masked[flow_.leader[node.inputs[input]]] = true;
+    return std::copysign(end, factor);
+  }
+
+  void soften(size_t position, size_t input, Interval need) {
+    const Tensor* constant = graph_.values[graph_.nodes[position].inputs[input]].constant.get();
+    if (constant == nullptr || !is_bounded(need)) return;
+    need = need.hull({0, 0});
+    const auto is_mask = [&](float x) { return is_huge(x) && need.clamp(x) != x; };
+    if (std::ranges::none_of(constant->values<float>(), is_mask)) return;
+    Tensor softer = *constant;
+    for (float& x : softer.values<float>()) x = need.clamp(x);
+    felt_.softer_constants.emplace(std::pair(position, input), std::move(softer));
+  }
+
+  void spread_masks() {
+    for (size_t position = 0; position < graph_.nodes.size(); ++position) {
+      const Node& node = graph_.nodes[position];
+      for (size_t i = 0; i < node.inputs.size(); ++i) {
+        if (!felt_.softer_constants.contains({position, i}) && !felt_.is_masked[flow_.leader[node.inputs[i]]]) continue;
+        // A mask may leave a single score, which then takes all.
+        const ValueId output = node.outputs[0];
+        if (node.type() == "Softmax" && flow_.leader[output] == output) felt(output) = {0, 1};
+        if (is_bounded(felt(output))) felt_.is_masked[flow_.leader[output]] = true;
+      }
+    }
+  }
+
+  const Histogram* histogram_of(ValueId id) const {
+    const auto found = statistics_.histograms.find(graph_.values[flow_.leader[id]].name);
+    return found != statistics_.histograms.end() ? &found->second : nullptr;
+  }
+
+  // It includes zero, and is unbounded if unknown.
+  Interval range_of(ValueId id) const {
+    if (const Tensor* constant = graph_.values[flow_.leader[id]].constant.get()) {
+      Interval range{0, 0};
+      for (const float x : constant->values<float>()) range = range.hull({x, x});
+      return range;
+    }
+    return histogram_of(id) != nullptr ? histogram_of(id)->range() : Interval{};
+  }
+
+  const Graph& graph_;
+  const Flow& flow_;
+  const Statistics& statistics_;
+  const std::map<ValueId, Curve>& curves_;
+  Felt felt_;
+};
+
+}  // namespace
+
+Felt find_felt(const Graph& graph, const Flow& flow, const Statistics& statistics,
+               const std::map<ValueId, Curve>& curves, std::span<const Bounds> bounds, int bits) {
+  return Analysis(graph, flow, statistics, curves).run(bounds, bits);
+}
+
+}  // namespace hexane

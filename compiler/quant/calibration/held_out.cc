@@ -1,0 +1,137 @@
+#include "compiler/quant/calibration/held_out.h"
+
+#include <ranges>
+#include <set>
+
+#include "compiler/quant/calibration/ranges.h"
+#include "runtime/base/element_types.h"
+
+namespace hexane {
+namespace {
+
+// With fewer, none can be spared.
+constexpr size_t kFewestToHoldOut = 8;
+
+bool has_float_weights(const Graph& graph) {
+  return std::ranges::any_of(
+      graph.nodes, [&](const Node& node) { return channels_of(graph, node) && !graph.values[node.inputs[1]].given; });
+}
+
+// Whether activations' ranges must come from the samples. Fails if there are too few for that.
+bool check_samples(std::span<const Graph> methods, const Samples& samples, const Recipe& recipe) {
+  for (const Graph& graph : methods) {
+    const std::optional<ValueId> id = first_to_calibrate(graph);
+    if (!id) continue;
+    const std::string cause =
+        std::ranges::any_of(graph.values, [](const Value& value) { return value.given.has_value(); })
+            ? formatted("the model has no encoding of its own for '{}', so ", graph.values[*id].name)
+            : "";
+    if (samples.size() == 0)
+      fail(Code::kUsage,
+           "{}quantising needs sample inputs; give --calib a folder of typical images, .npy or .npz files", cause);
+    if (recipe.is_auto() && samples.size() < kFewestToHoldOut) {
+      fail(Code::kUsage,
+           "{}auto needs at least {} calibration samples, to check its choices on some that it has not seen, but has "
+           "{}; "
+           "give more (100 is a good number), or name a recipe such as --quant 16a8w",
+           cause, kFewestToHoldOut, samples.size());
+    }
+    return true;
+  }
+  return false;
+}
+
+size_t most_to_measure(std::span<const Graph> methods) { return affordable(4e11, work_of(methods), 6, 32); }
+
+// The range of each input of each method, over some of the samples.
+class InputRanges {
+ public:
+  InputRanges(const Samples& samples, size_t methods) : samples_(samples), methods_(methods) {}
+
+  // Returns whether the sample was like those before it.
+  bool add(size_t sample) {
+    constexpr float kLeeway = 1.5F;
+    bool is_alike = true;
+    for (size_t method = 0; method < methods_; ++method) {
+      if (!samples_.fits(sample, method)) continue;
+      for (size_t input = 0; const Tensor& tensor : samples_.inputs(sample, method)) {
+        const auto [known, is_new] = ranges_.try_emplace({method, input++}, Interval{0, 0});
+        Interval& range = known->second;
+        const Interval usual = range.scaled(kLeeway);
+        is_alike &= !is_new;
+        with_type(tensor.type(), [&]<typename T>(T) {
+          for (const T element : tensor.values<T>()) {
+            const auto x = static_cast<float>(element);
+            is_alike &= x >= usual.low && x <= usual.high;
+            range = range.hull({x, x});
+          }
+        });
+      }
+    }
+    return is_alike;
+  }
+
+ private:
+  const Samples& samples_;
+  size_t methods_;
+  std::map<std::pair<size_t, size_t>, Interval> ranges_;
+};
+
+// Samples that fit the same methods go together.
+std::vector<std::vector<size_t>> by_methods(const Samples& samples, size_t methods) {
+  std::map<std::vector<bool>, std::vector<size_t>> groups;
+  for (size_t sample = 0; sample < samples.size(); ++sample) {
+    std::vector<bool> fits(methods);
+    for (size_t method = 0; method < methods; ++method) fits[method] = samples.fits(sample, method);
+    groups[fits].push_back(sample);
+  }
+  const auto lists = groups | std::views::values;
+  return {lists.begin(), lists.end()};
+}
+
+}  // namespace
+
+Division divide(const Samples& samples, std::span<const Graph> methods, const Recipe& recipe) {
+  if (!check_samples(methods, samples, recipe) && std::ranges::none_of(methods, has_float_weights))
+    return hold_all_out(samples, methods);
+  if (samples.size() < kFewestToHoldOut) return {{samples, samples.size()}, {samples, 0}, {samples, samples.size()}};
+
+  const size_t total = std::min(samples.size() / 4, most_to_measure(methods));
+  std::map<size_t, size_t> stand_ins;  // for each sample that is picked
+  std::set<size_t> judged;
+  for (const std::vector<size_t>& group : by_methods(samples, methods.size())) {
+    if (group.size() == 1) judged.insert(group.front());
+    for (const size_t i :
+         spread(group.size() > 1 ? std::max<size_t>(total * group.size() / samples.size(), 1) : 0, group.size()))
+      stand_ins[group[i]] = group[i - 1];
+  }
+  InputRanges ranges(samples, methods.size());
+  for (size_t sample = 0; sample < samples.size(); ++sample) {
+    if (!stand_ins.contains(sample)) ranges.add(sample);
+  }
+  // One that goes far beyond all the others was given for its range, so its neighbour stands in.
+  std::set<size_t> held_out;
+  for (const auto [sample, neighbour] : stand_ins) held_out.insert(ranges.add(sample) ? sample : neighbour);
+
+  std::vector<size_t> fitted = spread(samples.size(), samples.size());
+  std::erase_if(fitted, [&](size_t sample) { return held_out.contains(sample); });
+  constexpr size_t kFewestToJudge = 6;
+  for (const size_t i : spread(kFewestToJudge - std::min(held_out.size(), kFewestToJudge), fitted.size()))
+    judged.insert(fitted[i]);
+  judged.insert(held_out.begin(), held_out.end());
+  return {{samples, fitted},
+          {samples, std::vector(held_out.begin(), held_out.end())},
+          {samples, std::vector(judged.begin(), judged.end())}};
+}
+
+Division hold_all_out(const Samples& samples, std::span<const Graph> methods) {
+  std::vector<size_t> held_out;
+  for (const std::vector<size_t>& group : by_methods(samples, methods.size())) {
+    for (const size_t i :
+         spread(std::max<size_t>(most_to_measure(methods) * group.size() / samples.size(), 1), group.size()))
+      held_out.push_back(group[i]);
+  }
+  return {{samples, 0}, {samples, held_out}, {samples, held_out}};
+}
+
+}  // namespace hexane

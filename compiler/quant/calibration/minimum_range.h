@@ -1,0 +1,13 @@
+// A class that no sample showed must still be able to win, and its probability to reach 1.
+#pragma once
+
+#include "compiler/quant/analysis/parts.h"
+#include "compiler/quant/calibration/calibrate.h"
+
+namespace hexane {
+
+// Sets the `room` of the probabilities among the parts, of the scores that lead to them or to an ArgMax, and of the
+// floats that are cast from indices.
+void make_room(Graph& graph, const Parts& parts, const Statistics& statistics);
+
+}  // namespace hexane

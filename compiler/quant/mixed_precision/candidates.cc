@@ -1,0 +1,84 @@
+#include "compiler/quant/mixed_precision/candidates.h"
+
+#include "compiler/quant/mixed_precision/noise.h"
+
+namespace hexane {
+namespace {
+
+// Hundreds of values may each add this much. Whoever asks for 16-bit weights wants it finer.
+HarmlessNoise usual_harmless(const Calibrated& model, const Abilities& abilities) {
+  HarmlessNoise harmless{
+      to_noise(std::max(model.goal.recipe.weight_bits == 16 ? 80.0 : 70.0, model.goal.target_sqnr + 35))};
+  if (abilities.multiplier_bits == 0) return harmless;
+  // A model's own scales cannot make the multiplier exact, and its error grows with the output's range.
+  for (const Graph& graph : model.methods) {
+    for (const Node& node : graph.nodes) {
+      if (channels_of(graph, node) && graph.values[node.inputs[1]].given)
+        harmless.by_name[graph.values[node.outputs[0]].name] = 0;
+    }
+  }
+  return harmless;
+}
+
+}  // namespace
+
+Candidates::Candidates(Calibrated& model, const Abilities& abilities, const std::set<std::string>& in_float)
+    : model_(model), abilities_(abilities), methods_(model.methods) {
+  for (Graph& graph : methods_) {
+    for (Node& node : graph.nodes) {
+      if (in_float.contains(node.name)) node.float_reason = "auto keeps it in float, since 16 bits lose too much there";
+    }
+    ranges_.emplace_back(graph, model.statistics, usual_harmless(model, abilities));
+  }
+}
+
+void Candidates::share_headroom(std::span<const Step> steps) {
+  constexpr double kBelowTarget = 8;   // dB, for all the values together
+  constexpr double kMostFactor = 100;  // since a few samples may miss that a value matters
+  const auto is_value = [](const Step& step) { return step.widening.weights.empty(); };
+  const double share =
+      to_noise(goal().target_sqnr + kBelowTarget) / static_cast<double>(std::ranges::count_if(steps, is_value));
+  HarmlessNoise harmless = usual_harmless(model_, abilities_);
+  for (const Step& step : steps) {
+    if (!is_value(step) || step.sensitivity == 0) continue;
+    for (const std::string& name : step.widening.values)
+      harmless.by_name.emplace(name, std::min(share / step.sensitivity, kMostFactor * harmless.usual));
+  }
+  for (Ranges& ranges : ranges_) ranges.set_harmless(harmless);
+}
+
+void Candidates::drop_headroom() {
+  for (Ranges& ranges : ranges_) ranges.set_harmless({0});
+}
+
+Widening Candidates::all_activations() const {
+  Widening all;
+  for (const Graph& graph : methods_)
+    std::ranges::transform(graph.values, std::inserter(all.values, all.values.end()), &Value::name);
+  return all;
+}
+
+Widening Candidates::everything() const {
+  Widening all = all_activations();
+  for (const Graph& graph : methods_) {
+    for (const Node& node : graph.nodes) {
+      if (abilities_.wide_weights || !channels_of(graph, node)) all.weights.insert(node.name);
+    }
+  }
+  return all;
+}
+
+Encoded Candidates::method_at(size_t method, const Widening& widening) const {
+  const Ranges& ranges = ranges_[method];
+  return encode(ranges, Widths(ranges.graph(), ranges.flow(), goal(), widening, abilities_), abilities_,
+                model_.rounder);
+}
+
+Quantised Candidates::at(const Widening& widening) const {
+  Quantised result{methods_, {}};
+  for (size_t method = 0; method < methods_.size(); ++method)
+    result.methods.push_back(method_at(method, widening).graph);
+  return result;
+}
+
+}  // namespace hexane

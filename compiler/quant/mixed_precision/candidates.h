@@ -1,0 +1,56 @@
+#pragma once
+
+#include <deque>
+
+#include "compiler/quant/mixed_precision/sensitivity.h"
+
+namespace hexane {
+
+// The two have the same node positions and value ids.
+struct Quantised {
+  std::vector<Graph> equalised;  // still in float
+  // Every float activation has an unsigned encoding. Weights are signed, with a scale for each output channel, and
+  // biases int32 in units of that times the scale in which the input is read. With 8-bit activations, no sum can
+  // overflow 32 bits. Nodes that are kept in float, or meet infinities or NaNs, are not marked as quantised.
+  std::vector<Graph> methods;
+};
+
+// What calibration has learnt of a model's methods.
+struct Calibrated {
+  std::vector<Graph> methods;  // equalised
+  Goal goal;
+  Statistics statistics = {};
+  WeightRounder rounder{statistics};
+};
+
+// The methods for one engine, with certain nodes in float and the others at any widths.
+class Candidates {
+ public:
+  // Nodes are given by name. `model` must outlive this.
+  Candidates(Calibrated& model, const Abilities& abilities, const std::set<std::string>& in_float = {});
+  Candidates(const Candidates&) = delete;
+
+  const Goal& goal() const { return model_.goal; }
+  const Abilities& abilities() const { return abilities_; }
+  std::span<const Graph> methods() const { return methods_; }
+  const Ranges& ranges(size_t method) const { return ranges_[method]; }
+
+  // From now on, 16-bit values have the more headroom the less the outputs feel their rounding.
+  void share_headroom(std::span<const Step> steps);
+  // Or they only reach as far as inputs are likely to.
+  void drop_headroom();
+
+  Widening all_activations() const;
+  Widening everything() const;
+
+  Encoded method_at(size_t method, const Widening& widening) const;
+  Quantised at(const Widening& widening) const;
+
+ private:
+  Calibrated& model_;
+  Abilities abilities_;
+  std::vector<Graph> methods_;
+  std::deque<Ranges> ranges_;
+};
+
+}  // namespace hexane

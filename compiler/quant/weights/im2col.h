@@ -1,0 +1,36 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "compiler/ir/graph.h"
+
+namespace hexane {
+
+// What a node with weights multiplies them by: a patch of its input for each pixel of its output.
+class Patches {
+ public:
+  Patches(const Graph& graph, const Node& node);
+
+  const Channels& channels() const { return channels_; }
+  size_t pixels() const { return channels_.output.pixels(); }
+  size_t taps() const { return channels_.row * channels_.groups / channels_.input.channels; }
+
+  // The same for nodes that see the same patches, in any method.
+  const std::string& key() const { return key_; }
+
+  // The patches of `count` scattered pixels, as Covariance::add takes them. Each `turn` picks others.
+  void gather(std::span<const float> input, size_t count, size_t turn, std::vector<float>& result) const;
+
+ private:
+  // Where a tap of a pixel lies in the input's first channel; negative on padding.
+  int64_t offset(size_t pixel, size_t tap) const;
+
+  Channels channels_;
+  ops::Window window_;
+  Shape input_shape_;
+  Shape output_shape_;
+  std::string key_;
+};
+
+}  // namespace hexane

@@ -1,0 +1,185 @@
+#include "compiler/quant/weights/weights.h"
+
+#include <cmath>
+
+#include "compiler/quant/analysis/flow.h"
+#include "compiler/quant/weights/im2col.h"
+#include "runtime/base/error.h"
+
+namespace hexane {
+namespace {
+
+float largest_step(int bits) { return static_cast<float>(std::min((1 << (bits - 1)) - 1, kLargestWideWeight)); }
+
+// The scale that suits the weights, or a coarser one if the sum could otherwise overflow, as it can where batch norm
+// has left a channel tiny weights and an ordinary bias.
+double channel_scale(std::span<const float> weights, double bias, const Encoding& input, int bits) {
+  constexpr double kSumLimit = 1 << 30;  // half of the range: rounding and bias correction need some room
+  constexpr double kSmallestScale = 1e-20;
+  int32_t largest = 0;
+  double total = 0;
+#pragma omp simd reduction(max : largest) reduction(+ : total)
+  for (size_t i = 0; i < weights.size(); ++i) {  // NOLINT(modernize-loop-convert): GCC's omp simd needs an index
+    const float weight = weights[i];
+    largest = std::max(largest, magnitude_bits(weight));
+    total += std::abs(weight);
+  }
+
+  double scale = std::max(double{std::bit_cast<float>(largest)} / largest_step(bits), kSmallestScale);
+  if (bits < 8) scale = least_error_scale(weights, scale, -largest_step(bits), largest_step(bits));
+  // Engines sum 16-bit activations more widely, so then only the bias has to fit.
+  const double largest_sum = (input.bits == 8 ? total * 255 : 0) + std::abs(bias) / input.scale();
+  return std::max(scale, largest_sum / kSumLimit);
+}
+
+Encoding chosen_encoding(const Graph& graph, const Node& node, int bits, int multiplier_bits) {
+  const Encoding& input = encoding_read(graph, node, 0);
+  const double output_scale = graph.values[node.outputs[0]].encoding->scale();
+  const std::span weights = graph.values[node.inputs[1]].constant->values<float>();
+  const size_t row = channels_of(graph, node)->row;
+  Encoding encoding{.scales = {}, .bits = bits, .is_signed = true};
+  for (const float bias : graph.values[node.inputs[2]].constant->values<float>()) {
+    double scale = channel_scale(weights.subspan(encoding.scales.size() * row, row), bias, input, bits);
+    if (multiplier_bits > 0 && input.bits > 8)
+      scale = with_exact_multiplier(scale, input.scale() / output_scale, multiplier_bits);
+    if (scale > std::numeric_limits<float>::max()) fail("its weights or bias are too large to quantise");
+    encoding.scales.push_back(static_cast<float>(scale));
+  }
+  return encoding;
+}
+
+// The model's own scales, in as many bits as its weights need once they have no zero point. None if 16 are too few.
+std::optional<Encoding> given_encoding(const Value& weights) {
+  if (!weights.given) return std::nullopt;
+  Encoding encoding{.scales = weights.given->scales, .is_signed = true};
+  encoding.scales.resize(weights.shape[0], weights.given->scale());
+  const std::span values = weights.constant->values<float>();
+  Interval steps{0, 0};
+  for (size_t i = 0; i < values.size(); ++i) {
+    const float step = values[i] / encoding.scales[i / (values.size() / encoding.scales.size())];
+    steps = {std::min(steps.low, step), std::max(steps.high, step)};
+  }
+  for (const int bits : {4, 8, 16}) {
+    const float largest = largest_step(encoding.bits = bits);
+    if (bits >= weights.given->bits && steps.high < largest + 0.5F && steps.low > -largest - (bits < 16 ? 1.5F : 0.5F))
+      return encoding;
+  }
+  return std::nullopt;
+}
+
+// A bias has 32 bits, in steps of the input times steps of the weights. A channel whose bias is too large for that gets
+// coarser steps, which moves each of its products by under 2^-14 of the bias.
+void make_room_for_biases(const Graph& graph, const Node& node, Encoding& weights) {
+  const double input_scale = encoding_read(graph, node, 0).scale();
+  for (size_t output = 0; const float bias : graph.values[node.inputs[2]].constant->values<float>()) {
+    float& scale = weights.scales[output++];
+    const double steps = std::abs(bias) / input_scale / scale;
+    if (steps > INT32_MAX) scale = static_cast<float>(scale * steps * 0x1p-30);
+    if (!std::isfinite(scale)) fail("its bias of {} is too large to quantise", bias);
+  }
+}
+
+template <typename Stored>
+std::shared_ptr<const Tensor> stored_as(DataType type, const Tensor& steps) {
+  auto stored = std::make_shared<Tensor>(type, steps.shape());
+  std::ranges::transform(steps.values<float>(), stored->template values<Stored>().begin(),
+                         [](float x) { return static_cast<Stored>(x); });
+  return stored;
+}
+
+}  // namespace
+
+double least_error_scale(std::span<const float> weights, double full_scale, float lowest, float highest) {
+  const auto error = [&](double scale) {
+    const auto step = static_cast<float>(scale);
+    float total = 0;
+#pragma omp simd reduction(+ : total)
+    for (size_t i = 0; i < weights.size(); ++i) {  // NOLINT(modernize-loop-convert): GCC's omp simd needs an index
+      const float weight = weights[i];
+      const float largest = weight < 0 ? -lowest : highest;
+      const float steps = std::abs(weight) / step;
+      // NOLINTNEXTLINE(bugprone-incorrect-roundings): never negative
+      const float missed = steps - static_cast<float>(static_cast<int>((steps < largest ? steps : largest) + 0.5F));
+      total += missed * missed;
+    }
+    return total * scale * scale;
+  };
+  double best = full_scale;
+  double least = error(best);
+  for (int twentieths = 19; twentieths >= 8; --twentieths) {
+    const double scale = full_scale * twentieths / 20;
+    if (const double candidate = error(scale); candidate < least) {
+      least = candidate;
+      best = scale;
+    }
+  }
+  return best;
+}
+
+double with_exact_multiplier(double scale, double factor, int bits) {
+  int exponent = 0;
+  const double mantissa = std::ceil(std::ldexp(std::frexp(scale * factor, &exponent), bits));
+  return std::ldexp(mantissa, exponent - bits) * (1 + 0x1p-18) / factor;
+}
+
+int32_t quantise_bias(double bias, double scale) {
+  return static_cast<int32_t>(std::clamp<double>(std::nearbyint(bias / scale), INT32_MIN, INT32_MAX));
+}
+
+const WeightRounder::Rounded& WeightRounder::rounded(const Graph& graph, const Node& node, const Encoding& encoding) {
+  const Value& weights = graph.values[node.inputs[1]];
+  const Patches patches(graph, node);
+  const auto [entry, is_new] =
+      results_.try_emplace(formatted("{} {} {} {} {}", hash(weights.constant->bytes()), hash(bytes_of(encoding.scales)),
+                                     encoding.bits, weights.given.has_value(), patches.key()));
+  Rounded& result = entry->second;
+  if (!is_new) return result;
+
+  Tensor steps = *weights.constant;
+  const size_t row = patches.channels().row;
+  for (size_t output = 0; output < encoding.scales.size(); ++output) {
+    for (float& weight : steps.values<float>().subspan(output * row, row)) weight /= encoding.scales[output];
+  }
+  const float largest = largest_step(encoding.bits);
+  const auto covariance = statistics_.covariances.find(patches.key());
+  if (covariance != statistics_.covariances.end() && !weights.given) {
+    result.errors = covariance->second.round(steps.values<float>(), {-largest, largest});
+  } else {
+    result.errors.resize(encoding.scales.size());
+    const float least = weights.given && encoding.bits < 16 ? -largest - 1 : -largest;
+    for (float& weight : steps.values<float>()) weight = std::clamp(std::rint(weight), least, largest);
+  }
+  result.steps =
+      encoding.bits > 8 ? stored_as<int16_t>(DataType::kInt16, steps) : stored_as<int8_t>(DataType::kInt8, steps);
+  return result;
+}
+
+double WeightRounder::quantise(Graph& graph, Node& node, int bits, int multiplier_bits) {
+  const Value& weights = graph.values[node.inputs[1]];
+  const std::optional<Encoding> given = given_encoding(weights);
+  Encoding encoding = given ? *given : chosen_encoding(graph, node, weights.given ? 16 : bits, multiplier_bits);
+  if (given) make_room_for_biases(graph, node, encoding);
+  const Rounded& result = rounded(graph, node, encoding);
+
+  const Tensor& biases = *graph.values[node.inputs[2]].constant;
+  Tensor new_biases(DataType::kInt32, biases.shape());
+  Encoding bias_encoding{.scales = {}, .bits = 32, .is_signed = true};
+  double variance = 0;
+  for (size_t output = 0; output < encoding.scales.size(); ++output) {
+    const double scale = encoding.scales[output];
+    const double bias = biases.values<float>()[output] + result.errors[output].mean * scale;
+    const float unit =
+        bias_encoding.scales.emplace_back(static_cast<float>(scale * encoding_read(graph, node, 0).scale()));
+    new_biases.values<int32_t>()[output] = quantise_bias(bias, unit);
+    variance += result.errors[output].variance * scale * scale / static_cast<double>(encoding.scales.size());
+  }
+  node.inputs[1] =
+      graph.add_value({{graph.names.unique(node.name + "/weights"), result.steps->type(), result.steps->shape()},
+                       result.steps,
+                       std::move(encoding)});
+  node.inputs[2] = graph.add_constant(node.name + "/bias", std::move(new_biases));
+  graph.values[node.inputs[2]].encoding = std::move(bias_encoding);
+  return variance;
+}
+
+}  // namespace hexane

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <map>
+
+#include "compiler/quant/calibration/calibrate.h"
+
+namespace hexane {
+
+// The largest 16-bit weight. It is 127 * 256 + 127, so that engines can split weights into two signed bytes.
+constexpr int kLargestWideWeight = 32639;
+
+// Rounds weights so that their errors cancel in the layer's output, and corrects the bias for what is left. It
+// remembers its results, since a search for widths asks for most of them again.
+class WeightRounder {
+ public:
+  explicit WeightRounder(const Statistics& statistics) : statistics_(statistics) {}
+
+  // For a node with finite weights, whose input and output have their encodings. Returns the variance of the error in
+  // an output, averaged over the channels.
+  double quantise(Graph& graph, Node& node, int bits, int multiplier_bits);
+
+ private:
+  struct Rounded {
+    std::shared_ptr<const Tensor> steps;
+    std::vector<Covariance::Error> errors;  // in steps
+  };
+  const Rounded& rounded(const Graph& graph, const Node& node, const Encoding& encoding);
+
+  const Statistics& statistics_;
+  std::map<std::string, Rounded> results_;
+};
+
+// With few levels, from `lowest` to `highest`, clipping the largest weights is worth a finer step for the rest.
+double least_error_scale(std::span<const float> weights, double full_scale, float lowest, float highest);
+
+// The next scale up at which `scale * factor` lies just above a number of `bits` significant bits.
+double with_exact_multiplier(double scale, double factor, int bits);
+
+// The nearest int32.
+int32_t quantise_bias(double bias, double scale);
+
+}  // namespace hexane

@@ -1,0 +1,187 @@
+#include "compiler/transforms/canonicalise.h"
+
+#include <numeric>
+#include <utility>
+
+#include "compiler/ir/qdq.h"
+#include "compiler/transforms/patterns.h"
+
+namespace hexane {
+namespace {
+
+using Results = Rewriter::Results;
+
+bool is_all(const Graph& graph, ValueId id, float wanted) {
+  const Tensor* tensor = floats_of(graph, id);
+  return tensor != nullptr &&
+         std::ranges::all_of(tensor->values<float>(), [&](float value) { return value == wanted; });
+}
+
+// The input that the node may do no more than pass on, should their types and shapes agree.
+std::optional<ValueId> passed_input(const Graph& graph, const Node& node) {
+  const std::string type = node.type();
+  if (type == "Add" || type == "Mul" || type == "Sub" || type == "Div") {
+    const float neutral = type == "Add" || type == "Sub" ? 0 : 1;
+    if (is_all(graph, node.inputs[1], neutral)) return node.inputs[0];
+    if ((type == "Add" || type == "Mul") && is_all(graph, node.inputs[0], neutral)) return node.inputs[1];
+  }
+  if (type == "Cast" || type == "Expand" || type == "Tile") return node.inputs[0];
+  if (type == "Slice") {
+    const std::optional<Shape> steps = node.onnx_input(4) ? integers_of(graph, *node.onnx_input(4)) : Shape{};
+    if (steps && std::ranges::all_of(*steps, [](int64_t step) { return step > 0; })) return node.inputs[0];
+  }
+  if (const ops::Onnx* op = as_onnx(&node, "Transpose")) {
+    const Shape order = op->integers("perm");
+    if (!order.empty() && std::ranges::is_sorted(order)) return node.inputs[0];
+  }
+  if (const auto bounds = clip_bounds(graph, node); bounds && graph.values[node.outputs[0]].given) {
+    const Encoding& given = *graph.values[node.outputs[0]].given;
+    const auto level = [&](float stored) { return given.scale() * (stored - static_cast<float>(given.zero_point)); };
+    if (bounds->first < level(0.49F) && bounds->second > level(static_cast<float>(1 << given.bits) - 1.49F))
+      return node.inputs[0];
+  }
+  return std::nullopt;
+}
+
+Results drop_no_op(const Node& node, Rewriter& rewriter, Builder&) {
+  const Graph& graph = rewriter.graph();
+  const std::optional<ValueId> input = passed_input(graph, node);
+  const Value& output = graph.values[node.outputs[0]];
+  if (!input || node.relu || output.bytes() == 0) return {};
+  const Value& passed = graph.values[*input];
+  return passed.type == output.type && passed.shape == output.shape && !passed.constant ? Results{*input} : Results{};
+}
+
+Results drop_empty_parts(const Node& node, Rewriter& rewriter, Builder& build) {
+  const ops::Onnx* op = as_onnx(&node, "Concat");
+  if (op == nullptr) return {};
+  const Graph& graph = rewriter.graph();
+  std::vector<ValueId> parts = node.inputs;
+  std::erase_if(parts, [&](ValueId id) { return graph.values[id].bytes() == 0; });
+  if (std::ranges::all_of(parts, [&](ValueId id) { return graph.values[id].constant != nullptr; })) return {};
+  const std::optional<size_t> axis = index_within(op->integer("axis", 0), build.shape(parts[0]).size());
+  return axis && (parts.size() < node.inputs.size() || parts.size() == 1) ? Results{build.concat(parts, *axis)}
+                                                                          : Results{};
+}
+
+// Exporters write indexing by several axes so, as in a mask's mask[batch, key].
+Results flatten_gather(const Node& node, Rewriter& rewriter, Builder& build) {
+  const ops::Onnx* op = as_onnx(&node, "GatherND");
+  if (op == nullptr || op->integer("batch_dims", 0) != 0) return {};
+  const std::optional<Shape> places = integers_of(rewriter.graph(), node.inputs[1]);
+  if (!places || places->empty()) return {};
+  const Shape shape = build.shape(node.inputs[0]);
+  const auto depth = static_cast<size_t>(build.shape(node.inputs[1]).back());
+  Shape rows(places->size() / depth);
+  for (size_t i = 0; i < places->size(); ++i) {
+    const std::optional<size_t> index = index_within((*places)[i], shape[i % depth]);
+    if (!index) return {};
+    rows[i / depth] = rows[i / depth] * shape[i % depth] + static_cast<int64_t>(*index);
+  }
+  const int64_t count = element_count({shape.begin(), shape.begin() + static_cast<int64_t>(depth)});
+  const ValueId matrix = build.reshape(node.inputs[0], {count, element_count(shape) / count});
+  return {build.reshape(build.gather(matrix, 0, rows), build.shape(node.outputs[0]))};
+}
+
+Results join_reshapes(const Node& node, Rewriter& rewriter, Builder& build) {
+  const auto* reshape = std::get_if<ops::Reshape>(&node.op);
+  const Node* before = reshape != nullptr ? rewriter.inner(node.inputs[0]) : nullptr;
+  if (before == nullptr || !std::holds_alternative<ops::Reshape>(before->op)) return {};
+  return {build.reshape(before->inputs[0], reshape->shape)};
+}
+
+bool is_copy(const Graph& graph, const Node& node) {
+  return std::holds_alternative<ops::Reshape>(node.op) &&
+         graph.values[node.inputs[0]].shape == graph.values[node.outputs[0]].shape;
+}
+
+// A value takes the given encoding that all its readers round it to.
+void hoist_given(Graph& graph) {
+  const std::vector<int> uses = count_uses(graph);
+  std::map<ValueId, std::vector<ValueId>> copies;
+  for (const Node& node : graph.nodes) {
+    if (is_copy(graph, node)) copies[node.inputs[0]].push_back(node.outputs[0]);
+  }
+  for (const auto& [id, readers] : copies) {
+    const std::optional<Encoding> given = graph.values[readers[0]].given;
+    const auto agrees = [&](ValueId reader) { return same_steps(graph.values[reader].given, given); };
+    if (!graph.values[id].given && std::ssize(readers) == uses[id] && std::ranges::all_of(readers, agrees))
+      graph.values[id].given = given;
+  }
+}
+
+void drop_copies(Graph& graph) {
+  hoist_given(graph);
+  std::vector<ValueId> sources(graph.values.size());
+  std::iota(sources.begin(), sources.end(), 0);
+  for (Node& node : std::exchange(graph.nodes, {})) {
+    for (ValueId& input : node.inputs) input = sources[input];
+    if (is_copy(graph, node)) {
+      const ValueId from = node.inputs[0];
+      const ValueId to = node.outputs[0];
+      const bool rounds = graph.values[to].given && !same_steps(graph.values[from].given, graph.values[to].given);
+      const bool is_output = std::ranges::count(graph.outputs, to) > 0;
+      const bool keeps_name = std::ranges::count(graph.inputs, from) + std::ranges::count(graph.outputs, from) > 0;
+      if (!rounds && !graph.values[from].constant && !(is_output && keeps_name)) {
+        sources[to] = from;
+        if (is_output) std::swap(graph.values[from].name, graph.values[to].name);
+        std::ranges::replace(graph.outputs, to, from);
+        continue;
+      }
+    }
+    graph.nodes.push_back(std::move(node));
+  }
+}
+
+bool is_type(const Node* node, const std::string& type) {
+  return as_onnx(node, type) != nullptr || as_onnx(node, "com.microsoft." + type) != nullptr;
+}
+
+Results strip_pair(const Node& node, Rewriter& rewriter, Builder&) {
+  if (!is_type(&node, "DequantizeLinear")) return {};
+  Graph& graph = rewriter.graph();
+  const DataType stored = graph.values[node.inputs[0]].type;
+  const std::optional<Encoding> given = given_by(graph, node, stored);
+  if (!given || given->is_signed) return {};
+  graph.values[node.outputs[0]].given = given;
+
+  const Node* source = rewriter.producer(node.inputs[0]);
+  if (!is_type(source, "QuantizeLinear") || !same_steps(given, given_by(graph, *source, stored))) return {};
+  return graph.values[source->inputs[0]].type == DataType::kFloat32 ? Results{source->inputs[0]} : Results{};
+}
+
+// What only a QuantizeLinear reads takes its steps, even if the node stays, as it does to store an output as integers.
+void give_to_quantised(Graph& graph) {
+  const std::vector<int> uses = count_uses(graph);
+  for (const Node& node : graph.nodes) {
+    if (!is_type(&node, "QuantizeLinear")) continue;
+    Value& input = graph.values[node.inputs[0]];
+    const std::optional<Encoding> given = given_by(graph, node, graph.values[node.outputs[0]].type);
+    if (given && !given->is_signed && !input.given && input.type == DataType::kFloat32 && uses[node.inputs[0]] == 1)
+      input.given = given;
+  }
+}
+
+}  // namespace
+
+void tidy(Graph& graph) {
+  Rewriter::sweep(graph, {drop_no_op, drop_empty_parts, flatten_gather, join_reshapes});
+  drop_copies(graph);
+}
+
+void strip_quantisers(Graph& graph) {
+  give_to_quantised(graph);
+  Rewriter::sweep(graph, {strip_pair});
+  drop_copies(graph);
+}
+
+void give_to_clipped(Graph& graph) {
+  const std::vector<int> uses = count_uses(graph);
+  for (const Node& node : graph.nodes) {
+    if (!clip_bounds(graph, node)) continue;
+    Value& input = graph.values[node.inputs[0]];
+    if (!input.given && uses[node.inputs[0]] == 1) input.given = graph.values[node.outputs[0]].given;
+  }
+}
+
+}  // namespace hexane

@@ -1,0 +1,134 @@
+#include "compiler/transforms/fuse.h"
+
+#include <cmath>
+#include <unordered_map>
+#include <utility>
+
+#include "compiler/ir/qdq.h"
+#include "compiler/transforms/rewriter.h"
+#include "runtime/base/arrays.h"
+
+namespace hexane {
+namespace {
+
+// output = input * gain + offset, for each channel.
+struct Affine {
+  std::vector<float> gains;
+  std::vector<float> offsets;
+};
+
+std::vector<float> floats(const Tensor& tensor) {
+  return {tensor.values<float>().begin(), tensor.values<float>().end()};
+}
+
+std::optional<Affine> as_affine(const Graph& graph, const Node& node, ValueId input, size_t axis) {
+  const Shape& shape = graph.values[input].shape;
+  const int64_t channels = shape[axis];
+  if (graph.values[node.outputs[0]].shape != shape) return std::nullopt;
+
+  if (const auto* conv = std::get_if<ops::Conv>(&node.op)) {
+    const bool pointwise = std::ranges::all_of(conv->window.axes, [](const ops::Window::Axis& a) {
+      return a.kernel == 1 && a.stride == 1 && a.pad_before == 0;
+    });
+    if (axis != 1 || !pointwise || conv->groups != channels) return std::nullopt;
+    return Affine{floats(*graph.values[node.inputs[1]].constant), floats(*graph.values[node.inputs[2]].constant)};
+  }
+
+  const std::string type = node.type();
+  if (type != "Add" && type != "Sub" && type != "Mul" && type != "Div") return std::nullopt;
+  const bool first = node.inputs[0] == input;
+  const Tensor* operand = floats_of(graph, node.inputs[first ? 1 : 0]);
+  if (operand == nullptr || (type == "Div" && !first)) return std::nullopt;
+  const size_t missing = shape.size() - operand->shape().size();
+  const int64_t along_channels = axis >= missing ? operand->shape()[axis - missing] : 1;
+  if (element_count(operand->shape()) != along_channels) return std::nullopt;
+
+  std::vector<float> values = floats(broadcast(operand->reshaped({along_channels}), {channels}));
+  for (float& value : values) {
+    value = type == "Div" ? 1 / value : type == "Sub" && first ? -value : value;
+    if (!std::isfinite(value)) return std::nullopt;
+  }
+  if (type == "Mul" || type == "Div") return Affine{values, std::vector<float>(channels)};
+  return Affine{std::vector<float>(channels, type == "Sub" && !first ? -1 : 1), values};
+}
+
+void apply(const Affine& affine, Graph& graph, Node& node) {
+  Tensor weights = *graph.values[node.inputs[1]].constant;
+  Tensor bias = *graph.values[node.inputs[2]].constant;
+  const size_t row = weights.values<float>().size() / affine.gains.size();
+  for (size_t c = 0; c < affine.gains.size(); ++c) {
+    for (float& weight : weights.values<float>().subspan(c * row, row)) weight *= affine.gains[c];
+    bias.values<float>()[c] = bias.values<float>()[c] * affine.gains[c] + affine.offsets[c];
+  }
+  // The model's own integers stay, under other scales.
+  std::optional<Encoding> given = graph.values[node.inputs[1]].given;
+  if (given) {
+    for (size_t c = 0; c < affine.gains.size(); ++c)
+      given->scales[c] *= affine.gains[c] != 0 ? std::abs(affine.gains[c]) : 1;
+    given = given_for_weights(weights, given->scales);
+  }
+  graph.replace_weights(node, std::move(weights), std::move(bias));
+  graph.values[node.inputs[1]].given = given;
+}
+
+class Fuser {
+ public:
+  explicit Fuser(Graph& graph) : graph_(graph), uses_(count_uses(graph)) {}
+
+  void run() {
+    std::vector<Node> nodes = std::exchange(graph_.nodes, {});
+    for (Node& node : nodes) {
+      const auto absorbed = std::ranges::find_if(node.inputs, [&](ValueId id) { return absorb(id, node); });
+      const size_t position = absorbed != node.inputs.end() ? producers_[*absorbed] : graph_.nodes.size();
+      if (position == graph_.nodes.size()) graph_.nodes.push_back(node);
+      graph_.nodes[position].outputs = node.outputs;
+      if (node.stays_float()) graph_.nodes[position].float_reason = node.float_reason;
+      producers_[node.outputs[0]] = position;
+    }
+  }
+
+ private:
+  // Null unless a node produces the value and only one reads it, unrounded.
+  Node* sole_producer(ValueId id) {
+    return uses_[id] == 1 && producers_.contains(id) && !graph_.values[id].given ? &graph_.nodes[producers_[id]]
+                                                                                 : nullptr;
+  }
+
+  bool absorb(ValueId id, const Node& reader) {
+    Node* producer = sole_producer(id);
+    if (producer == nullptr) return false;
+    if (std::holds_alternative<ops::Relu>(reader.op)) return absorb_relu(producer);
+    const std::optional<Channels> channels = channels_of(graph_, *producer);
+    if (!channels || producer->relu) return false;
+    const std::optional<Affine> affine = as_affine(graph_, reader, id, channels->output_axis);
+    if (!affine || (channels_of(graph_, reader) && graph_.values[reader.inputs[1]].given)) return false;
+    apply(*affine, graph_, *producer);
+    producer->relu = reader.relu;
+    return true;
+  }
+
+  // A Relu may as well come before a max pool or a rearrangement, where it spares their encoding the negative values.
+  bool absorb_relu(Node* producer) {
+    std::vector<ValueId> passed;
+    while (producer != nullptr && producer->selects() && producer->outputs.size() == 1) {
+      producer = sole_producer(passed.emplace_back(producer->inputs[0]));
+    }
+    if (producer == nullptr || !producer->absorbs_relu()) return false;
+    producer->relu = true;
+    for (const ValueId id : passed) graph_.values[id].name = graph_.names.unique(graph_.values[id].name + "/relu");
+    return true;
+  }
+
+  Graph& graph_;
+  const std::vector<int> uses_;
+  std::unordered_map<ValueId, size_t> producers_;
+};
+
+}  // namespace
+
+void fuse(Graph& graph) {
+  Fuser(graph).run();
+  remove_unused(graph);
+}
+
+}  // namespace hexane

@@ -1,0 +1,261 @@
+#include "compiler/transforms/patterns.h"
+
+#include <cmath>
+#include <limits>
+#include <numbers>
+
+#include "runtime/base/arrays.h"
+
+namespace hexane {
+namespace {
+
+using Results = Rewriter::Results;
+
+constexpr float kLargest = std::numeric_limits<float>::max();
+
+// Wide enough for a constant that has been through float16.
+bool near(double value, double wanted) { return std::abs(value - wanted) <= 1e-3 * std::abs(wanted); }
+
+// A number times some values, in whatever order Mul, Div and Pow had them.
+struct Product {
+  double number = 1;
+  std::vector<ValueId> values = {};
+
+  bool is(double wanted, const std::vector<ValueId>& factors) const {
+    return near(number, wanted) && std::ranges::is_permutation(values, factors);
+  }
+};
+
+bool multiply(const Rewriter& rewriter, const Node* node, Product& product, int depth = 0) {
+  constexpr int kDeepest = 8;
+  const Graph& graph = rewriter.graph();
+  if (node == nullptr || node->inputs.size() != 2 || depth > kDeepest) return false;
+  const auto take = [&](ValueId id) {
+    if (const std::optional<float> number = scalar_of(graph, id)) {
+      product.number *= *number;
+    } else if (!multiply(rewriter, rewriter.inner(id), product, depth + 1)) {
+      product.values.push_back(id);
+    }
+  };
+  const std::optional<float> second = scalar_of(graph, node->inputs[1]);
+  if (node->type() == "Mul") {
+    std::ranges::for_each(node->inputs, take);
+  } else if (node->type() == "Div" && second) {
+    take(node->inputs[0]);
+    product.number /= *second;
+  } else if (node->type() == "Pow" && (second == 2.0F || second == 3.0F)) {
+    product.values.insert(product.values.end(), static_cast<size_t>(*second), node->inputs[0]);
+  } else {
+    return false;
+  }
+  return true;
+}
+
+Product product_of(const Rewriter& rewriter, ValueId id) {
+  Product product;
+  return multiply(rewriter, rewriter.inner(id), product) ? product : Product{1, {id}};
+}
+
+// The input of the inner node of this type that gives the value.
+std::optional<ValueId> argument(const Rewriter& rewriter, std::optional<ValueId> id, std::string_view type) {
+  const Node* node = id ? rewriter.inner(*id) : nullptr;
+  return as_onnx(node, type) != nullptr ? std::optional(node->inputs[0]) : std::nullopt;
+}
+
+// If the value is an inner sum of something that passes the test and something else: that something else.
+std::optional<ValueId> other_addend(const Rewriter& rewriter, std::optional<ValueId> id, auto test) {
+  const Node* node = id ? rewriter.inner(*id) : nullptr;
+  if (node == nullptr || !std::holds_alternative<ops::Add>(node->op)) return std::nullopt;
+  if (test(node->inputs[1])) return node->inputs[0];
+  return test(node->inputs[0]) ? std::optional(node->inputs[1]) : std::nullopt;
+}
+
+std::optional<ValueId> added_to(const Rewriter& rewriter, ValueId id, float number) {
+  return other_addend(rewriter, id, [&](ValueId addend) { return scalar_of(rewriter.graph(), addend) == number; });
+}
+
+// sqrt(2 / pi) (x + 0.044715 x^3), with or without x taken outside the bracket.
+bool is_gelu_cubic(const Rewriter& rewriter, ValueId id, ValueId x) {
+  constexpr double kCubic = 0.044715;
+  const double scale = std::sqrt(2 / std::numbers::pi);
+  const Product product = product_of(rewriter, id);
+  return std::ranges::any_of(product.values, [&](ValueId sum) {
+    const std::optional<ValueId> cube = other_addend(rewriter, sum, [&](ValueId addend) { return addend == x; });
+    const std::optional<ValueId> square = added_to(rewriter, sum, 1);
+    return (cube && product.is(scale, {sum}) && product_of(rewriter, *cube).is(kCubic, {x, x, x})) ||
+           (square && product.is(scale, {x, sum}) && product_of(rewriter, *square).is(kCubic, {x, x}));
+  });
+}
+
+// Those that are x times a gate made of x.
+Results gated_activation(const Node& node, Rewriter& rewriter, Builder& build) {
+  const Graph& graph = rewriter.graph();
+  Product product;
+  if (!multiply(rewriter, &node, product) || product.values.size() != 2) return {};
+  for (const size_t side : {0, 1}) {
+    const ValueId x = product.values[side];
+    const ValueId gate = product.values[1 - side];
+    if (graph.values[x].type != DataType::kFloat32 || build.shape(x) != build.shape(node.outputs[0])) continue;
+
+    const std::optional<ValueId> curve = near(product.number, 0.5) ? added_to(rewriter, gate, 1) : std::nullopt;
+    if (const auto inside = argument(rewriter, curve, "Erf");
+        inside && product_of(rewriter, *inside).is(1 / std::numbers::sqrt2, {x}))
+      return {build.unary(graph.opset >= 20 ? "Gelu" : "com.microsoft.Gelu", x)};
+    if (const auto inside = argument(rewriter, curve, "Tanh"); inside && is_gelu_cubic(rewriter, *inside, x))
+      return {graph.opset >= 20 ? build.unary("Gelu", x, {{"approximate", "tanh"}})
+                                : build.unary("com.microsoft.FastGelu", x)};
+
+    const Node* ramp = rewriter.inner(gate);
+    if (ramp == nullptr || graph.opset < 14) continue;
+    const ops::Onnx* sigmoid = as_onnx(ramp, "HardSigmoid");
+    if (sigmoid != nullptr ? product.number == 1 && ramp->inputs[0] == x &&
+                                 near(sigmoid->real("alpha", 0.2F), 1.0 / 6) && sigmoid->real("beta", 0.5F) == 0.5F
+                           : near(product.number, 1.0 / 6) && clip_bounds(graph, *ramp) == std::pair(0.0F, 6.0F) &&
+                                 added_to(rewriter, ramp->inputs[0], 3) == x) {
+      return {build.unary("HardSwish", x)};
+    }
+  }
+  return {};
+}
+
+// A mean over all the axes from one on, which it keeps.
+struct Mean {
+  ValueId of;
+  int64_t axis;
+};
+
+std::optional<Mean> mean_of(const Rewriter& rewriter, std::optional<ValueId> id) {
+  const Node* node = id ? rewriter.inner(*id) : nullptr;
+  if (node != nullptr && std::holds_alternative<ops::GlobalAveragePool>(node->op)) return Mean{node->inputs[0], 2};
+  const ops::Onnx* op = as_onnx(node, "ReduceMean");
+  if (op == nullptr || op->integer("keepdims", 1) == 0) return std::nullopt;
+  const std::optional<Shape> axes = reduced_axes(rewriter.graph(), *node);
+  if (!axes || axes->empty() || *axes != axes_between(axes->front(), rewriter.graph().values[*id].shape.size()))
+    return std::nullopt;
+  return Mean{node->inputs[0], axes->front()};
+}
+
+// What the value is the reciprocal of.
+std::optional<ValueId> inverted(const Rewriter& rewriter, ValueId id) {
+  const Node* node = rewriter.inner(id);
+  if (as_onnx(node, "Div") != nullptr && scalar_of(rewriter.graph(), node->inputs[0]) == 1.0F) return node->inputs[1];
+  return argument(rewriter, id, "Reciprocal");
+}
+
+// x / sqrt(mean(x^2) + epsilon), where x may be something less its mean.
+Results norm_of(ValueId x, std::optional<ValueId> divisor, Rewriter& rewriter, Builder& build) {
+  const Graph& graph = rewriter.graph();
+  std::optional<float> epsilon;
+  const auto is_epsilon = [&](ValueId id) { return (epsilon = scalar_of(graph, id)).has_value(); };
+  const std::optional<Mean> power =
+      mean_of(rewriter, other_addend(rewriter, argument(rewriter, divisor, "Sqrt"), is_epsilon));
+  if (!power || !epsilon || !product_of(rewriter, power->of).is(1, {x, x}) ||
+      graph.values[x].type != DataType::kFloat32)
+    return {};
+  const Shape shape = build.shape(x);
+  if (build.shape(*divisor).size() != shape.size()) return {};
+
+  const Node* difference = rewriter.inner(x, rewriter.producer(power->of)->type() == "Pow" ? 2 : 3);
+  const std::optional<Mean> mean =
+      as_onnx(difference, "Sub") != nullptr ? mean_of(rewriter, difference->inputs[1]) : std::nullopt;
+  const bool centred = mean && mean->of == difference->inputs[0] && mean->axis == power->axis;
+  const char* type = centred             ? "LayerNormalization"
+                     : graph.opset >= 23 ? "RMSNormalization"
+                                         : "SimplifiedLayerNormalization";
+  const Tensor ones =
+      broadcast(make_tensor(DataType::kFloat32, {}, std::vector{1.0F}), {shape.begin() + power->axis, shape.end()});
+  return {build.onnx(type, {centred ? mean->of : x, build.constant(ones)}, shape,
+                     {{"axis", power->axis - std::ssize(shape)}, {"epsilon", *epsilon}})};
+}
+
+Results norm(const Node& node, Rewriter& rewriter, Builder& build) {
+  if (node.type() == "Div") return norm_of(node.inputs[0], node.inputs[1], rewriter, build);
+  if (node.type() != "Mul") return {};
+  const size_t side = inverted(rewriter, node.inputs[1]) ? 1 : 0;
+  return norm_of(node.inputs[1 - side], inverted(rewriter, node.inputs[side]), rewriter, build);
+}
+
+// A gain or an offset after a norm goes into its parameters.
+Results norm_parameters(const Node& node, Rewriter& rewriter, Builder& build) {
+  const Graph& graph = rewriter.graph();
+  const bool adds = node.type() == "Add";
+  if ((!adds && node.type() != "Mul") || node.relu) return {};
+  const size_t side = floats_of(graph, node.inputs[1]) != nullptr ? 1 : 0;
+  const Tensor* operand = floats_of(graph, node.inputs[side]);
+  const Node* source = rewriter.inner(node.inputs[1 - side]);
+  const ops::Onnx* op = as_onnx(source, "LayerNormalization");
+  for (const char* type : {"RMSNormalization", "SimplifiedLayerNormalization"}) {
+    if (op == nullptr && !adds) op = as_onnx(source, type);
+  }
+  if (operand == nullptr || op == nullptr || source->outputs.size() != 1 || !source->onnx_output(0)) return {};
+
+  const Shape shape = build.shape(source->inputs[0]);
+  const Shape row = build.shape(source->inputs[1]);
+  Shape sizes = operand->shape();
+  sizes.erase(sizes.begin(), std::ranges::find_if(sizes, [](int64_t size) { return size != 1; }));
+  if (shape != build.shape(node.outputs[0]) || (!sizes.empty() && sizes != row)) return {};
+  std::vector<Tensor> parameters;
+  for (const ValueId id : std::span(source->inputs).subspan(1)) {
+    if (floats_of(graph, id) == nullptr || graph.values[id].given || build.shape(id) != row) return {};
+    parameters.push_back(*floats_of(graph, id));
+  }
+  if (adds) parameters.resize(2, Tensor(DataType::kFloat32, row));
+
+  const Tensor values = broadcast(operand->reshaped(sizes), row);
+  std::vector inputs{source->inputs[0]};
+  for (Tensor& parameter : parameters) {
+    const std::span changed = parameter.values<float>();
+    if (!adds) std::ranges::transform(changed, values.values<float>(), changed.begin(), std::multiplies());
+    if (adds && inputs.size() == 2)
+      std::ranges::transform(changed, values.values<float>(), changed.begin(), std::plus());
+    inputs.push_back(build.constant(std::move(parameter)));
+  }
+  return {build.onnx(std::string(op->onnx_type), inputs, shape, op->settings)};
+}
+
+Results clip_as_relu(const Node& node, Rewriter& rewriter, Builder& build) {
+  const auto bounds = clip_bounds(rewriter.graph(), node);
+  return bounds && bounds->first == 0 && bounds->second >= kLargest ? Results{build.add(ops::Relu{}, {node.inputs[0]})}
+                                                                    : Results{};
+}
+
+Results padded_convolution(const Node& node, Rewriter& rewriter, Builder& build) {
+  const Graph& graph = rewriter.graph();
+  const auto* conv = std::get_if<ops::Conv>(&node.op);
+  const Node* pad = conv != nullptr ? rewriter.inner(node.inputs[0]) : nullptr;
+  const ops::Onnx* op = as_onnx(pad, "Pad");
+  if (op == nullptr || op->text("mode", "constant") != "constant" || pad->onnx_input(3)) return {};
+  const std::optional<float> value = pad->onnx_input(2) ? scalar_of(graph, *pad->onnx_input(2)) : op->real("value", 0);
+  const std::optional<Shape> pads = pad->onnx_input(1) ? integers_of(graph, *pad->onnx_input(1)) : op->integers("pads");
+  const size_t rank = conv->window.axes.size() + 2;
+  if (value != 0.0F || !pads || pads->size() != 2 * rank || std::ranges::min(*pads) < 0 ||
+      graph.values[pad->inputs[0]].bytes() == 0)
+    return {};
+  if ((*pads)[0] + (*pads)[1] + (*pads)[rank] + (*pads)[rank + 1] != 0) return {};
+  ops::Conv padded = *conv;
+  for (size_t axis = 2; axis < rank; ++axis) {
+    padded.window.axes[axis - 2].pad_before += (*pads)[axis];
+    padded.window.axes[axis - 2].pad_after += (*pads)[rank + axis];
+  }
+  return {build.add(padded, {pad->inputs[0], node.inputs[1], node.inputs[2]})};
+}
+
+}  // namespace
+
+std::optional<std::pair<float, float>> clip_bounds(const Graph& graph, const Node& node) {
+  const ops::Onnx* op = as_onnx(&node, "Clip");
+  if (op == nullptr || graph.values[node.inputs[0]].type != DataType::kFloat32 || !node.onnx_input(0))
+    return std::nullopt;
+  const auto bound = [&](size_t position, const char* name, float fallback) {
+    return node.onnx_input(position) ? scalar_of(graph, *node.onnx_input(position)) : op->real(name, fallback);
+  };
+  const std::optional<float> low = bound(1, "min", -kLargest);
+  const std::optional<float> high = bound(2, "max", kLargest);
+  return low && high ? std::optional(std::pair(*low, *high)) : std::nullopt;
+}
+
+void fuse_patterns(Graph& graph) {
+  Rewriter::sweep(graph, {gated_activation, norm, norm_parameters, clip_as_relu, padded_convolution});
+}
+
+}  // namespace hexane

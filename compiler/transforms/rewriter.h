@@ -1,0 +1,50 @@
+// One sweep over a graph, in which a rule may replace each node.
+#pragma once
+
+#include <functional>
+#include <unordered_map>
+
+#include "compiler/ir/builder.h"
+
+namespace hexane {
+
+// For each value: how many inputs of nodes, and outputs of the graph, it is.
+std::vector<int> count_uses(const Graph& graph);
+
+// Removes the nodes that no output depends on, and frees the constants left unused.
+void remove_unused(Graph& graph);
+
+// The node's op, if it is an ONNX node of this type.
+const ops::Onnx* as_onnx(const Node* node, std::string_view type);
+
+class Rewriter {
+ public:
+  // Returns what stands for each of the node's outputs, or nothing to leave it be. Building moves the earlier nodes, so
+  // a rule is done with them before it builds.
+  using Results = std::vector<ValueId>;
+  using Rule = std::function<Results(const Node&, Rewriter&, Builder&)>;
+
+  // The first rule that takes a node replaces it. The values that it computes on the way become `delicate`.
+  static void sweep(Graph& graph, std::initializer_list<Rule> rules);
+
+  Graph& graph() const { return graph_; }
+
+  // Null for an input of the graph, or a constant.
+  Node* producer(ValueId id) const;
+
+  // The producer of a value that a fusion may do away with: it has just this many readers, and no given encoding.
+  Node* inner(ValueId id, int readers = 1) const;
+
+ private:
+  explicit Rewriter(Graph& graph);
+  void visit(Node node, std::initializer_list<Rule> rules);
+  void hand_over(ValueId made, ValueId output, const Node& replaced, size_t first_node);
+  void release(const Node& node);
+
+  Graph& graph_;
+  std::vector<int> uses_;
+  std::unordered_map<ValueId, size_t> producers_;
+  Names node_names_;
+};
+
+}  // namespace hexane

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <random>
+#include <span>
+
+#include "runtime/package/index_generated.h"
+#include "runtime/text/tokenizer.h"
+
+namespace hexane::llm {
+
+using Sampling = index::SamplingT;
+
+// What the package samples with, where a caller does not say.
+Sampling default_sampling(const index::IndexT& package);
+
+// Fails if a setting is out of range.
+void check_sampling(const Sampling& sampling);
+
+// What a caller says. Each value takes the place of its default alone.
+struct SamplingOptions {
+  std::optional<float> temperature = {};
+  std::optional<int32_t> top_k = {};
+  std::optional<float> top_p = {};
+  std::optional<float> min_p = {};
+  std::optional<float> repetition_penalty = {};
+  std::optional<uint64_t> seed = {};  // none differs from run to run
+};
+
+class Sampler {
+ public:
+  // Fails if a setting is out of range.
+  Sampler(const index::IndexT& package, const SamplingOptions& options);
+
+  // The token after `text`, all of whose tokens must have a logit. Among equals, the lowest id comes first.
+  Token pick(std::span<const float> logits, std::span<const Token> text);
+
+ private:
+  std::span<const float> penalise(std::span<const float> logits, std::span<const Token> text);
+
+  Sampling sampling_;
+  std::mt19937_64 random_;
+  std::vector<float> penalised_;  // these three are kept so that a pick allocates nothing
+  std::vector<Token> tokens_;
+  std::vector<double> ends_;  // of each token's share
+};
+
+}  // namespace hexane::llm

@@ -1,0 +1,61 @@
+// Text to tokens and back, as `transformers` does it.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "runtime/base/file.h"
+#include "runtime/text/marked_text.h"
+
+namespace hexane::llm {
+
+using Token = int32_t;
+
+struct Message {
+  std::string role;  // system, user or assistant
+  std::string content;
+  std::optional<std::string> name = {};  // of the speaker, which some templates write
+};
+
+struct ChatOptions {
+  std::optional<bool> thinking = {};  // the template's `enable_thinking`; none leaves it undefined
+};
+
+class Tokenizer {
+ public:
+  // The bytes must outlive it. They are not trusted.
+  explicit Tokenizer(Bytes vocabulary);
+  ~Tokenizer();
+
+  size_t size() const;
+
+  // Special tokens that the text spells out become those tokens. Nothing is added before or after.
+  std::vector<Token> encode(std::string_view text) const;
+
+  // The same, but a special token must be spelt by trusted bytes alone.
+  std::vector<Token> encode(const MarkedText& text) const;
+
+  // What the model wants before plain text, if anything. A chat's template writes it itself.
+  std::optional<Token> start_token() const;
+
+  // Whether it ends a text or a turn.
+  bool ends(Token token) const;
+
+  // A token's bytes, which may be part of a character. Control tokens, and ids beyond size(), have none. The first
+  // token of a text loses any space that encoding would have put before it.
+  std::string_view piece(Token token, bool first) const;
+
+  bool has_chat_format() const;
+
+  // The text that has the model answer these messages. Only the template's own part of it is trusted.
+  MarkedText chat_prompt(std::span<const Message> messages, const ChatOptions& options) const;
+
+ private:
+  struct Parts;
+  std::unique_ptr<const Parts> parts_;
+};
+
+}  // namespace hexane::llm
