@@ -209,8 +209,8 @@ Report compare(Session& session, std::span<const SampleFiles> samples, const Opt
     return import_source(model, *index.methods[method],
                          uses_npu ? OnnxModel::Reading::kForNpu : OnnxModel::Reading::kEncoded);
   });
-  const Graph graph =
-      prepare(source, std::ranges::any_of(index.targets, [](const auto& target) { return target->engine == "hvx"; }));
+  const bool for_hvx = std::ranges::any_of(index.targets, [](const auto& target) { return target->engine == "hvx"; });
+  const Graph graph = transform(source, [&](Op op) { return for_hvx || info(op).is(Trait::kFused); });
   if (!report.same_source) log::note("{}; whatever differs between the two will show as error", stranger);
 
   Tracer tracer(session, method);

@@ -102,8 +102,8 @@ class TextFollower {
   // What plain rounding to the package's bits would give, for a node with a matrix.
   std::optional<Tensor> rounded_result(const Decoder& decoder, size_t position, const LiveValues& live) const {
     const Node& node = decoder.graph().nodes[position];
-    const bool multiplies = node.type() == "Gemm";
-    if (!multiplies && node.type() != "Gather") return std::nullopt;
+    const bool multiplies = node.op == Op::kLinear;
+    if (!multiplies && node.op != Op::kGather) return std::nullopt;
     const ValueId input = node.inputs[multiplies ? 0 : 1];
     const ValueId id = node.inputs[multiplies ? 1 : 0];
     const int bits = partition_.values[partition_.nodes[position]->inputs.at(multiplies ? 1 : 0)]->bits == 4 ? 4 : 8;

@@ -16,9 +16,8 @@ namespace {
 // The float constants that an engine may store in fewer bits. A scalar loses nothing, since it sets its own range.
 bool may_be_rounded(const Graph& graph, const Node& node, size_t input) {
   const Value& value = graph.values[node.inputs[input]];
-  const auto* foreign = std::get_if<ops::Onnx>(&node.op);
   return value.constant && value.type == DataType::kFloat32 && element_count(value.shape) > 1 &&
-         (foreign == nullptr || foreign->role(input) != ops::Onnx::Role::kParameter);
+         node.role(input) != InputRole::kParameter;
 }
 
 float step_of(float span, int bits) { return span / (std::exp2f(static_cast<float>(bits)) - 1); }

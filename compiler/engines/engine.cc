@@ -3,9 +3,24 @@
 #include <cmath>
 #include <unordered_map>
 
+#include "compiler/import/onnx/onnx.h"
 #include "runtime/base/error.h"
 
 namespace hexane {
+
+namespace {
+
+// Packages have the attributes of weighted ops and pools, as lists of integers.
+std::map<std::string, Shape> recorded_attributes(const Node& node) {
+  std::map<std::string, Shape> lists;
+  if (!node.is(Trait::kWeighted | Trait::kPool)) return lists;
+  if (node.op == Op::kLinear) lists["transA"] = {0};
+  for (const auto& [name, value] : node.all_attributes())
+    lists[name] = std::holds_alternative<Shape>(value) ? std::get<Shape>(value) : Shape{std::get<int64_t>(value)};
+  return lists;
+}
+
+}  // namespace
 
 void record(const Value& value, index::ValueT& entry) {
   record_spec(value, entry);
@@ -38,11 +53,11 @@ std::vector<ValueId> describe(const Graph& graph, const Piece& piece, index::Par
     const Node& node = graph.nodes[position];
     index::NodeT& entry = append(partition.nodes);
     entry.name = node.name;
-    entry.type = node.type();
+    entry.type = onnx_type(graph, node);
     entry.inputs = refer_to(node.inputs);
     entry.outputs = refer_to(node.outputs);
     entry.macs = graph.macs(node);
-    ops::Attributes attributes = node.attributes();
+    std::map<std::string, Shape> attributes = recorded_attributes(node);
     if (node.relu) attributes["relu"] = {1};
     for (const auto& [input, encoding] : node.conversions) {
       attributes[formatted("input_{}_bits", input)] = {encoding.bits};

@@ -8,11 +8,6 @@
 #include "runtime/base/error.h"
 
 namespace hexane {
-namespace {
-
-Shape broadcast_shape(const Shape& first, const Shape& second) { return ops::Add{}.infer(std::vector{first, second}); }
-
-}  // namespace
 
 const Tensor* floats_of(const Graph& graph, ValueId id) {
   return graph.values[id].type == DataType::kFloat32 ? graph.values[id].constant.get() : nullptr;
@@ -42,18 +37,33 @@ Shape axes_between(size_t begin, size_t end) {
   return axes;
 }
 
+Shape broadcast_together(const Shape& first, const Shape& second) {
+  const bool first_is_longer = first.size() >= second.size();
+  Shape output = first_is_longer ? first : second;
+  const Shape& shorter = first_is_longer ? second : first;
+  auto size = output.rbegin();
+  for (auto other = shorter.rbegin(); other != shorter.rend(); ++other, ++size) {
+    if (*size == 1) *size = *other;
+    if (*other != 1 && *other != *size) fail("{} and {} do not broadcast", to_string(first), to_string(second));
+  }
+  return output;
+}
+
 std::optional<Shape> reduced_axes(const Graph& graph, const Node& node) {
-  const auto& op = std::get<ops::Onnx>(node.op);
   const size_t rank = graph.values[node.inputs[0]].shape.size();
-  const std::optional<Shape> given = node.onnx_input(1) ? integers_of(graph, *node.onnx_input(1)) : op.integers("axes");
+  const std::optional<Shape> given = node.input(1) ? integers_of(graph, *node.input(1)) : Shape{};
   if (!given) return std::nullopt;
-  if (given->empty()) return axes_between(0, op.integer("noop_with_empty_axes", 0) != 0 ? 0 : rank);
+  if (given->empty()) return axes_between(0, node.attributes.integer("noop_with_empty_axes", 0) != 0 ? 0 : rank);
   std::set<size_t> axes;
   for (const int64_t axis : *given) {
     if (!index_within(axis, rank)) return std::nullopt;
     axes.insert(*index_within(axis, rank));
   }
   return Shape(axes.begin(), axes.end());
+}
+
+size_t softmax_axis(const Graph& graph, const Node& node) {
+  return index_within(node.attributes.integer("axis", -1), graph.values[node.inputs[0]].shape.size()).value();
 }
 
 ValueId Builder::constant(Tensor tensor) { return graph_.add_constant(name_ + "/constant", std::move(tensor)); }
@@ -64,65 +74,43 @@ ValueId Builder::integers(const Shape& values, const std::optional<Shape>& shape
   return constant(make_tensor(DataType::kInt64, shape.value_or(Shape{std::ssize(values)}), values));
 }
 
-ValueId Builder::add(ops::Any op, std::vector<ValueId> inputs) {
-  const std::string name =
-      node_names_.unique(name_ + "/" + std::visit([](const auto& kind) { return kind.type(); }, op));
-  return graph_.add_node(name, std::move(op), std::move(inputs), graph_.names.unique(name));
+ValueId Builder::append(Node node, std::optional<Shape> shape) {
+  node.name = node_names_.unique(name_ + "/" + node.type());
+  std::string output = graph_.names.unique(node.name);
+  return graph_.add_node(std::move(node), std::move(output), std::move(shape));
 }
 
-ValueId Builder::onnx(const std::string& type, std::vector<ValueId> inputs, Shape shape, ops::Onnx::Settings settings) {
-  const std::string name = node_names_.unique(name_ + "/" + type);
-  TensorSpec output{graph_.names.unique(name), graph_.values[type == "Where" ? inputs.back() : inputs.front()].type,
-                    std::move(shape)};
-  return graph_.add_onnx_node(name, {{}, type, std::move(settings)}, std::move(inputs), std::move(output));
+ValueId Builder::add(Op op, std::vector<ValueId> inputs, Attributes attributes, Window window) {
+  return append({"", op, std::move(inputs), {}, std::move(attributes), std::move(window)});
 }
 
-ValueId Builder::unary(const std::string& type, ValueId input, ops::Onnx::Settings settings) {
-  return onnx(type, {input}, shape(input), std::move(settings));
-}
-
-ValueId Builder::binary(const std::string& type, ValueId first, ValueId second) {
-  if (type == "Add") return add(ops::Add{}, {first, second});
-  return onnx(type, {first, second}, broadcast_shape(shape(first), shape(second)));
-}
+ValueId Builder::add_reshape(ValueId input, Shape to) { return append({"", Op::kReshape, {input}}, std::move(to)); }
 
 ValueId Builder::scale(ValueId input, float factor) {
-  return factor == 1 ? input : binary("Mul", input, scalar(factor));
+  return factor == 1 ? input : add(Op::kMul, {input, scalar(factor)});
 }
 
 ValueId Builder::matmul(ValueId first, ValueId second) {
-  const Shape left = shape(first);
   const Shape right = shape(second);
-  if (left.back() != right[right.size() - 2]) fail("it cannot multiply {} by {}", to_string(left), to_string(right));
-  if (const Tensor* matrix = floats_of(graph_, second); matrix != nullptr && right.size() == 2) {
-    const std::optional<Encoding> given = graph_.values[second].given;
-    const ValueId weights = constant(transposed(*matrix));
-    if (given) graph_.values[weights].given = given_for_weights(*graph_.values[weights].constant, given->scales);
-    return add(ops::Linear{}, {first, weights, constant(Tensor(DataType::kFloat32, {right[1]}))});
-  }
-  Shape result(right.begin(), right.end() - 2);
-  if (left.size() > 1) {
-    result = broadcast_shape({left.begin(), left.end() - 2}, result);
-    result.push_back(left[left.size() - 2]);
-  }
-  result.push_back(right.back());
-  return onnx("MatMul", {first, second}, result);
+  const Tensor* matrix = floats_of(graph_, second);
+  if (matrix == nullptr || right.size() != 2) return add(Op::kMatMul, {first, second});
+  const std::optional<Encoding> qdq = graph_.values[second].qdq;
+  const ValueId weights = constant(transposed(*matrix));
+  if (qdq) graph_.values[weights].qdq = qdq_for_weights(*graph_.values[weights].constant, qdq->scales);
+  return add(Op::kLinear, {first, weights, constant(Tensor(DataType::kFloat32, {right[1]}))});
 }
 
-ValueId Builder::reduce(const std::string& type, ValueId input, const Shape& axes) {
-  Shape result = shape(input);
-  for (const int64_t axis : axes) result[axis] = 1;
-  if (result == shape(input)) return input;
-  if (graph_.opset >= (type == "ReduceSum" ? 13 : 18)) return onnx(type, {input, integers(axes)}, result);
-  return onnx(type, {input}, result, {{"axes", axes}});
+ValueId Builder::reduce(Op op, ValueId input, const Shape& axes) {
+  if (std::ranges::all_of(axes, [&](int64_t axis) { return shape(input)[axis] == 1; })) return input;
+  return add(op, {input, integers(axes)});
 }
 
 ValueId Builder::reshape(ValueId input, const Shape& to) {
   if (to == shape(input)) return input;
   const Value value = graph_.values[input];
-  if (!value.constant) return add(ops::Reshape{{}, to}, {input});
+  if (!value.constant) return add_reshape(input, to);
   const ValueId result = constant(value.constant->reshaped(to));
-  graph_.values[result].given = value.given;
+  graph_.values[result].qdq = value.qdq;
   return result;
 }
 
@@ -134,9 +122,9 @@ ValueId Builder::transpose(ValueId input, const Shape& order) {
     if (result.emplace_back(value.shape[axis]) != 1) moved.push_back(axis);
   }
   if (std::ranges::is_sorted(moved)) return reshape(input, result);
-  if (!value.constant) return onnx("Transpose", {input}, result, {{"perm", order}});
+  if (!value.constant) return add(Op::kTranspose, {input}, {{"perm", order}});
   const ValueId id = constant(permuted(*value.constant, order));
-  graph_.values[id].given = value.given;
+  graph_.values[id].qdq = value.qdq;
   return id;
 }
 
@@ -147,32 +135,23 @@ ValueId Builder::swap_last_axes(ValueId input) {
 }
 
 ValueId Builder::slice(ValueId input, size_t axis, int64_t start, int64_t length) {
-  Shape result = shape(input);
-  if (result[axis] == length) return input;
-  result[axis] = length;
-  const Shape starts{start};
-  const Shape ends{start + length};
-  const Shape axes{static_cast<int64_t>(axis)};
-  if (graph_.opset >= 10) return onnx("Slice", {input, integers(starts), integers(ends), integers(axes)}, result);
-  return onnx("Slice", {input}, result, {{"starts", starts}, {"ends", ends}, {"axes", axes}});
+  if (shape(input)[axis] == length) return input;
+  return add(Op::kSlice,
+             {input, integers({start}), integers({start + length}), integers({static_cast<int64_t>(axis)})});
 }
 
 ValueId Builder::pad(ValueId input, size_t axis, int64_t before, int64_t after) {
   if (before == 0 && after == 0) return input;
-  Shape result = shape(input);
-  result[axis] += before + after;
-  Shape pads(2 * result.size());
+  const size_t rank = shape(input).size();
+  Shape pads(2 * rank);
   pads[axis] = before;
-  pads[result.size() + axis] = after;
-  return graph_.opset >= 11 ? onnx("Pad", {input, integers(pads)}, result)
-                            : onnx("Pad", {input}, result, {{"pads", pads}});
+  pads[rank + axis] = after;
+  return add(Op::kPad, {input, integers(pads)});
 }
 
 ValueId Builder::gather(ValueId input, size_t axis, const Shape& indices) {
-  Shape result = shape(input);
-  if (indices == axes_between(0, result[axis])) return input;
-  result[axis] = std::ssize(indices);
-  return onnx("Gather", {input, integers(indices)}, result, {{"axis", static_cast<int64_t>(axis)}});
+  if (indices == axes_between(0, shape(input)[axis])) return input;
+  return add(Op::kGather, {input, integers(indices)}, {{"axis", static_cast<int64_t>(axis)}});
 }
 
 ValueId Builder::take(ValueId matrix, ValueId indices) {
@@ -181,7 +160,7 @@ ValueId Builder::take(ValueId matrix, ValueId indices) {
   result.push_back(from[1]);
   const Tensor* table = floats_of(graph_, matrix);
   const std::optional<Shape> rows = integers_of(graph_, indices);
-  if (table == nullptr || !rows) return onnx("Gather", {matrix, indices}, result);
+  if (table == nullptr || !rows) return add(Op::kGather, {matrix, indices});
   std::vector<float> values;
   for (const int64_t index : *rows) {
     const std::optional<size_t> row = index_within(index, from[0]);
@@ -192,10 +171,7 @@ ValueId Builder::take(ValueId matrix, ValueId indices) {
 }
 
 ValueId Builder::concat(const std::vector<ValueId>& inputs, size_t axis) {
-  if (inputs.size() == 1) return inputs[0];
-  Shape result = shape(inputs[0]);
-  for (const ValueId id : std::span(inputs).subspan(1)) result[axis] += shape(id)[axis];
-  return onnx("Concat", inputs, result, {{"axis", static_cast<int64_t>(axis)}});
+  return inputs.size() == 1 ? inputs[0] : add(Op::kConcat, inputs, {{"axis", static_cast<int64_t>(axis)}});
 }
 
 void Builder::name_main_node() {

@@ -18,11 +18,17 @@ std::optional<size_t> index_within(int64_t index, size_t count);
 // The numbers from `begin` up to `end`.
 Shape axes_between(size_t begin, size_t end);
 
-// The axes that one of ONNX's Reduce ops reduces, in order; none if they come at run time.
+// The shape that both broadcast to. Fails if there is none.
+Shape broadcast_together(const Shape& first, const Shape& second);
+
+// The axes that a reduction reduces, in order; none if they come at run time.
 std::optional<Shape> reduced_axes(const Graph& graph, const Node& node);
 
-// Appends nodes in the graph's opset, named after the one that they replace. A step that would change nothing returns
-// its input, and a constant is reshaped or transposed on the spot.
+// The axis of a Softmax or LogSoftmax, counted from the front.
+size_t softmax_axis(const Graph& graph, const Node& node);
+
+// Appends nodes, named after the one that they replace. A step that would change nothing returns its input, and a
+// constant is reshaped or transposed on the spot.
 class Builder {
  public:
   Builder(Graph& graph, std::string name, Names& node_names)
@@ -35,17 +41,15 @@ class Builder {
   ValueId scalar(float value);
   ValueId integers(const Shape& values, const std::optional<Shape>& shape = {});
 
-  ValueId add(ops::Any op, std::vector<ValueId> inputs);
-  // The output has the last input's type if the op is a Where, and otherwise the first's.
-  ValueId onnx(const std::string& type, std::vector<ValueId> inputs, Shape shape, ops::Onnx::Settings settings = {});
+  // These two always add a node. `add` takes any op that has a shape rule, but for Reshape.
+  ValueId add(Op op, std::vector<ValueId> inputs, Attributes attributes = {}, Window window = {});
+  ValueId add_reshape(ValueId input, Shape to);
 
-  ValueId unary(const std::string& type, ValueId input, ops::Onnx::Settings settings = {});
-  ValueId binary(const std::string& type, ValueId first, ValueId second);
   ValueId scale(ValueId input, float factor);
   // The second has two dimensions or more.
   ValueId matmul(ValueId first, ValueId second);
   // The axes stay, with a size of 1.
-  ValueId reduce(const std::string& type, ValueId input, const Shape& axes);
+  ValueId reduce(Op op, ValueId input, const Shape& axes);
 
   ValueId reshape(ValueId input, const Shape& to);
   ValueId transpose(ValueId input, const Shape& order);
@@ -61,6 +65,8 @@ class Builder {
   void name_main_node();
 
  private:
+  ValueId append(Node node, std::optional<Shape> shape = {});
+
   Graph& graph_;
   std::string name_;
   Names& node_names_;

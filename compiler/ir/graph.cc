@@ -5,8 +5,6 @@
 namespace hexane {
 namespace {
 
-using Slot = ops::Onnx::Slot;
-
 std::optional<ValueId> value_at(size_t position, std::span<const Slot> slots, std::span<const ValueId> ids) {
   if (position < slots.size() && slots[position] != Slot::kValue) return std::nullopt;
   if (position < slots.size() && slots.size() == ids.size()) return ids[position];  // as for a wide Concat or Split
@@ -15,39 +13,36 @@ std::optional<ValueId> value_at(size_t position, std::span<const Slot> slots, st
   return index < ids.size() ? std::optional(ids[index]) : std::nullopt;
 }
 
+DataType output_type(const Graph& graph, const Node& node) {
+  if (node.is(Trait::kGivesBools)) return DataType::kBool;
+  if (node.op == Op::kCast) return static_cast<DataType>(node.attributes.integer("to", 0));
+  return graph.values[node.op == Op::kWhere ? node.inputs.back() : node.inputs.front()].type;
+}
+
 }  // namespace
 
-std::string Node::type() const {
-  return std::visit([](const auto& kind) { return kind.type(); }, op);
+InputRole Node::role(size_t input) const {
+  if (has_subgraphs() || (input > 0 && is(Trait::kTakesParameters))) return InputRole::kParameter;
+  if (input > 0 && is(Trait::kTakesWeights)) return input == 1 ? InputRole::kWeights : InputRole::kBias;
+  return InputRole::kOperand;
 }
 
-ops::Attributes Node::attributes() const {
-  return std::visit([](const auto& kind) { return kind.attributes(); }, op);
+Attributes Node::all_attributes() const {
+  Attributes all = window.attributes();
+  all.insert(attributes.begin(), attributes.end());
+  return all;
 }
 
-bool Node::selects() const {
-  if (const auto* onnx = std::get_if<ops::Onnx>(&op)) return onnx->selects();
-  return std::visit([](const auto& kind) { return kind.kSelects; }, op);
-}
-
-bool Node::absorbs_relu() const {
-  return std::visit([](const auto& kind) { return kind.kAbsorbsRelu; }, op);
-}
-
-bool Node::keeps_gains() const {
-  return std::visit([](const auto& kind) { return kind.kKeepsGains; }, op);
-}
-
-std::optional<ValueId> Node::onnx_input(size_t position) const {
-  const auto* onnx = std::get_if<ops::Onnx>(&op);
-  if (onnx == nullptr) return value_at(position, {}, inputs);
+std::optional<ValueId> Node::input(size_t position) const {
+  if (!onnx) return value_at(position, {}, inputs);
   return value_at(position, onnx->input_slots, std::span(inputs).first(inputs.size() - onnx->captures.size()));
 }
 
-std::optional<ValueId> Node::onnx_output(size_t position) const {
-  const auto* onnx = std::get_if<ops::Onnx>(&op);
-  return value_at(position, onnx != nullptr ? onnx->output_slots : std::span<const Slot>(), outputs);
+std::optional<ValueId> Node::output(size_t position) const {
+  return value_at(position, onnx ? onnx->output_slots : std::span<const Slot>(), outputs);
 }
+
+std::string Node::type() const { return onnx ? onnx->type : op == Op::kLinear ? "Gemm" : std::string(info(op).name); }
 
 std::string Node::description() const { return formatted("node '{}' ({})", name, type()); }
 
@@ -68,25 +63,15 @@ void Graph::replace_weights(Node& node, Tensor weights, Tensor bias) {
   node.inputs[2] = add_constant(node.name + "/bias", std::move(bias));
 }
 
-ValueId Graph::add_node(std::string name, ops::Any op, std::vector<ValueId> node_inputs, std::string output_name) {
-  const Shape shape = std::visit(
-      [&](const auto& kind) -> Shape {
-        if constexpr (requires { kind.infer({}); }) {
-          return kind.infer(shapes(node_inputs));
-        } else {
-          fail("only ONNX Runtime can infer the outputs of {}", kind.type());
-        }
-      },
-      op);
-  const ValueId output = add_value({{std::move(output_name), values[node_inputs[0]].type, shape}});
-  nodes.push_back({std::move(name), std::move(op), std::move(node_inputs), {output}});
+ValueId Graph::add_node(Node node, std::string output_name, std::optional<Shape> shape) {
+  ShapeRule* rule = info(node.op).shape;
+  if (!shape && rule != nullptr) shape = rule(*this, node);
+  if (!shape) fail("the shape of a {} cannot be inferred", node.type());
+  const ValueId output = add_value({{std::move(output_name), output_type(*this, node), std::move(*shape)}});
+  node.outputs = {output};
+  if (node.op == Op::kReshape) rule(*this, node);  // which checks the shape that it is given
+  nodes.push_back(std::move(node));
   return output;
-}
-
-ValueId Graph::add_onnx_node(std::string name, ops::Onnx op, std::vector<ValueId> node_inputs, TensorSpec output) {
-  const ValueId id = add_value({std::move(output)});
-  nodes.push_back({std::move(name), std::move(op), std::move(node_inputs), {id}});
-  return id;
 }
 
 std::vector<Shape> Graph::shapes(const std::vector<ValueId>& ids) const {
@@ -104,34 +89,30 @@ std::vector<TensorSpec> Graph::specs(const std::vector<ValueId>& ids) const {
 }
 
 int64_t Graph::macs(const Node& node) const {
-  return std::visit([&](const auto& kind) { return kind.macs(shapes(node.inputs), values[node.outputs[0]].shape); },
-                    node.op);
+  MacCount* count = info(node.op).macs;
+  return count != nullptr ? static_cast<int64_t>(std::min(count(*this, node), 0x1p56)) : 0;
+}
+
+wire::Layout split_at(const Shape& shape, size_t axis) {
+  const auto count = [&](size_t begin, size_t end) {
+    return static_cast<uint32_t>(element_count(std::span(shape).subspan(begin, end - begin)));
+  };
+  return {count(0, axis), count(axis, axis + 1), count(axis + 1, shape.size())};
 }
 
 std::optional<Channels> channels_of(const Graph& graph, const Node& node) {
-  return std::visit(
-      [&]<typename Kind>(const Kind& kind) -> std::optional<Channels> {
-        if constexpr (std::derived_from<Kind, ops::Weighted>) {
-          const Shape& input = graph.values[node.inputs[0]].shape;
-          const Shape& output = graph.values[node.outputs[0]].shape;
-          const size_t from = kind.input_channel_axis(input);
-          const size_t to = kind.output_channel_axis(output);
-          return Channels{ops::split_at(input, from),
-                          ops::split_at(output, to),
-                          from,
-                          to,
-                          static_cast<uint32_t>(kind.groups),
-                          static_cast<size_t>(element_count(std::span(graph.values[node.inputs[1]].shape).subspan(1)))};
-        } else {
-          return std::nullopt;
-        }
-      },
-      node.op);
-}
-
-bool Node::is_pointwise() const {
-  if (const auto* onnx = std::get_if<ops::Onnx>(&op)) return onnx->is_pointwise() && outputs.size() == 1;
-  return std::holds_alternative<ops::Add>(op) || std::holds_alternative<ops::Relu>(op);
+  if (!node.is(Trait::kWeighted)) return std::nullopt;
+  const Shape& input = graph.values[node.inputs[0]].shape;
+  const Shape& output = graph.values[node.outputs[0]].shape;
+  const bool is_conv = node.op == Op::kConv;
+  const size_t from = is_conv ? 1 : node.attributes.integer("transA", 0) != 0 ? 0 : input.size() - 1;
+  const size_t to = is_conv ? 1 : output.size() - 1;
+  return Channels{split_at(input, from),
+                  split_at(output, to),
+                  from,
+                  to,
+                  static_cast<uint32_t>(node.attributes.integer("group", 1)),
+                  static_cast<size_t>(element_count(std::span(graph.values[node.inputs[1]].shape).subspan(1)))};
 }
 
 }  // namespace hexane

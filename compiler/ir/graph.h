@@ -8,12 +8,12 @@
 #include <vector>
 
 #include "compiler/ir/ops.h"
+#include "compiler/ir/window.h"
+#include "dsp/wire/memory.h"
 #include "runtime/base/names.h"
 #include "runtime/base/tensor.h"
 
 namespace hexane {
-
-using ValueId = uint32_t;
 
 // real = scale * (stored - zero_point). Weights and biases have a scale for each index of their first axis.
 struct Encoding {
@@ -56,7 +56,7 @@ struct Value : TensorSpec {
   // Its readers cannot tell anything beyond this from its ends, so its encoding may saturate there.
   Interval felt = {};
   // The encoding that a model which is already quantised rounds this value to. A constant stays float, on its steps.
-  std::optional<Encoding> given = {};
+  std::optional<Encoding> qdq = {};
   // An intermediate of an op that a pass has spelt out, which keeps 16 bits under any recipe.
   bool delicate = false;
   // Its encoding spans this even if the samples do not.
@@ -65,30 +65,61 @@ struct Value : TensorSpec {
   bool stays_quantised = false;
 };
 
+// What is at one of a node's positions. The node has a value for those that are kValue or kEmpty.
+enum class Slot : uint8_t { kValue, kEmpty, kOmitted, kUnused };
+
+// What import found out about a node, and export needs to write it again.
+struct OnnxDetails {
+  std::string type;                    // after its domain, unless that is the standard one: "com.microsoft.Gelu"
+  std::string rest = {};               // a serialised NodeProto with its other attributes, such as subgraphs
+  std::vector<Slot> input_slots = {};  // any further ones are kValue
+  std::vector<Slot> output_slots = {};
+  bool has_subgraphs = false;
+  std::vector<std::string> captures = {};  // what its subgraphs call the last of the node's inputs
+
+  // These stand in for an opaque node's row in the op table.
+  std::string reason = {};  // why it is opaque; empty if every node of its type is
+  Trait traits = Trait::kNone;
+  double macs = 0;
+};
+
+// What a constant float input is, which decides how it is quantised.
+enum class InputRole { kOperand, kWeights, kBias, kParameter };
+
 struct Node {
   std::string name;
-  ops::Any op;
+  Op op;
   std::vector<ValueId> inputs;
-  std::vector<ValueId> outputs;
-  bool relu = false;                            // applied to the output
-  bool quantised = false;                       // it reads and writes its values in their encodings
-  std::map<size_t, Encoding> conversions = {};  // the inputs that it reads in another encoding
-  std::string float_reason = {};                // why the user or auto keeps it in float, if they do
+  std::vector<ValueId> outputs = {};
+  Attributes attributes = {};
+  Window window = {};                            // of a convolution or a pool
+  std::shared_ptr<const OnnxDetails> onnx = {};  // may be null, unless the node is opaque
+  bool relu = false;                             // applied to the output
+  bool quantised = false;                        // it reads and writes its values in their encodings
+  std::map<size_t, Encoding> conversions = {};   // the inputs that it reads in another encoding
+  std::string float_reason = {};                 // why the user or auto keeps it in float, if they do
 
-  std::string type() const;
-  ops::Attributes attributes() const;
-  bool is_pointwise() const;
-  bool selects() const;
-  bool absorbs_relu() const;
-  bool keeps_gains() const;
+  // Whether it has any of these traits.
+  bool is(Trait traits) const { return overlap(op == Op::kOpaque ? onnx->traits : info(op).traits, traits); }
+  bool is_any(std::initializer_list<Op> ops) const { return std::ranges::count(ops, op) > 0; }
+  bool has_subgraphs() const { return onnx && onnx->has_subgraphs; }
   bool stays_float() const { return !float_reason.empty(); }
+  InputRole role(size_t input) const;
+  Attributes all_attributes() const;  // with those of its window
 
-  // By ONNX's positions. None where one is left out, an input is an empty tensor, or an output is unused.
-  std::optional<ValueId> onnx_input(size_t position) const;
-  std::optional<ValueId> onnx_output(size_t position) const;
+  // By position, counting those that are left out. None for such, for an empty input and for an unused output.
+  std::optional<ValueId> input(size_t position) const;
+  std::optional<ValueId> output(size_t position) const;
 
-  // "node 'conv1' (Conv)"
+  // For messages: the op as the model names it, and "node 'conv1' (Conv)".
+  std::string type() const;
   std::string description() const;
+};
+
+// The opsets that a graph is exported in. Only import and export look inside.
+struct OnnxHeader {
+  std::string model = {};  // a serialised ModelProto with no graph; empty unless the graph was imported
+  int opset = 23;          // of the standard domain
 };
 
 // Nodes are in an order that they can run in. Every shape is static.
@@ -97,9 +128,8 @@ struct Graph {
   std::vector<Node> nodes;
   std::vector<ValueId> inputs;
   std::vector<ValueId> outputs;
-  Names names;              // of values
-  std::string onnx_header;  // a serialised ModelProto with no graph: the opsets of an imported model
-  int opset = 0;            // of the standard domain
+  Names names;  // of values
+  OnnxHeader onnx;
 
   // The name must be new; `names` gives such.
   ValueId add_value(Value value);
@@ -108,15 +138,17 @@ struct Graph {
   // Gives the node constants of its own, since others may share the old ones.
   void replace_weights(Node& node, Tensor weights, Tensor bias);
 
-  // Checks the inputs against the op, and infers its output.
-  ValueId add_node(std::string name, ops::Any op, std::vector<ValueId> node_inputs, std::string output_name);
-  // The op is as `opset` has it: {{}, "Softmax", {{"axis", int64_t{1}}}}. Nothing is checked.
-  ValueId add_onnx_node(std::string name, ops::Onnx op, std::vector<ValueId> node_inputs, TensorSpec output);
+  // Appends a node, with one new output whose shape comes from the op's rule. A Reshape, or an op with no rule, is
+  // given its shape.
+  ValueId add_node(Node node, std::string output_name, std::optional<Shape> shape = {});
 
   std::vector<Shape> shapes(const std::vector<ValueId>& ids) const;
   std::vector<TensorSpec> specs(const std::vector<ValueId>& ids) const;
   int64_t macs(const Node& node) const;
 };
+
+// A shape, split around one of its axes.
+wire::Layout split_at(const Shape& shape, size_t axis);
 
 // For an op with weights: its input and output, split around their channel axes.
 struct Channels {

@@ -6,11 +6,10 @@
 
 namespace hexane {
 
-std::optional<Encoding> given_by(const Graph& graph, const Node& node, DataType stored) {
-  const auto* op = std::get_if<ops::Onnx>(&node.op);
-  if (op == nullptr || op->integer("block_size", 0) != 0 || !node.onnx_input(1)) return std::nullopt;
-  const Tensor* scales = floats_of(graph, *node.onnx_input(1));
-  const std::optional<Shape> zeros = node.onnx_input(2) ? integers_of(graph, *node.onnx_input(2)) : Shape{0};
+std::optional<Encoding> qdq_of(const Graph& graph, const Node& node, DataType stored) {
+  if (node.attributes.integer("block_size", 0) != 0 || !node.input(1)) return std::nullopt;
+  const Tensor* scales = floats_of(graph, *node.input(1));
+  const std::optional<Shape> zeros = node.input(2) ? integers_of(graph, *node.input(2)) : Shape{0};
   const TypeInfo& type = info(stored);
   if (scales == nullptr || !zeros || type.size > 2 || (type.kind != 'i' && type.kind != 'u')) return std::nullopt;
 
@@ -24,16 +23,7 @@ std::optional<Encoding> given_by(const Graph& graph, const Node& node, DataType 
   return encoding;
 }
 
-std::optional<Encoding> given_by_folding(const Graph& graph, const Node& node) {
-  if (node.inputs.empty()) return std::nullopt;
-  const Value& input = graph.values[node.inputs[0]];
-  const std::string type = node.type();
-  if (type.ends_with("DequantizeLinear")) return given_by(graph, node, input.type);
-  const bool moves = node.selects() || type == "Reshape" || type == "Squeeze" || type == "Unsqueeze";
-  return moves ? input.given : std::nullopt;
-}
-
-std::optional<Encoding> given_for_weights(const Tensor& weights, std::vector<float> scales) {
+std::optional<Encoding> qdq_for_weights(const Tensor& weights, std::vector<float> scales) {
   constexpr float kFloatRounding = 1e-6F;
   const size_t outputs = weights.shape()[0];
   if (scales.size() == 1) scales.resize(outputs, float{scales.front()});

@@ -6,7 +6,6 @@ namespace hexane {
 
 Decoder::Decoder(const Checkpoint& checkpoint, int64_t tokens) : checkpoint_(checkpoint), tokens_(tokens) {
   const DecoderConfig& sizes = config();
-  graph_.opset = 23;
   graph_.inputs = {graph_.add_value({{"tokens", DataType::kInt32, {1, tokens}}})};
   for (const bool sine : {false, true}) {
     Tensor table(DataType::kFloat32, {1, tokens, sizes.head_size / 2});
@@ -20,10 +19,8 @@ Decoder::Decoder(const Checkpoint& checkpoint, int64_t tokens) : checkpoint_(che
 
   const std::string table = "model.embed_tokens.weight";
   const ValueId rows = add_weights(table, {{table, sizes.vocabulary}}, {sizes.vocabulary, sizes.width});
-  ValueId stream = onnx("model.embed_tokens", "Gather", {rows, graph_.inputs[0]}, {1, tokens, sizes.width});
-  const auto add = [&](const std::string& name, ValueId term) {
-    stream = graph_.add_node(name, ops::Add{}, {stream, term}, name);
-  };
+  ValueId stream = add_op("model.embed_tokens", Op::kGather, {rows, graph_.inputs[0]});
+  const auto add = [&](const std::string& name, ValueId term) { stream = add_op(name, Op::kAdd, {stream, term}); };
   for (int64_t layer = 0; layer < sizes.layers; ++layer) {
     layer_starts_.push_back(graph_.nodes.size());
     const std::string prefix = layer_prefix(layer);
@@ -35,7 +32,7 @@ Decoder::Decoder(const Checkpoint& checkpoint, int64_t tokens) : checkpoint_(che
   const ValueId last = norm("model.norm", stream);
   graph_.outputs = {checkpoint.has("lm_head.weight")
                         ? project("lm_head", last, {{"lm_head", sizes.vocabulary}})
-                        : graph_.add_node("lm_head", ops::Linear{}, {last, rows, zeros(sizes.vocabulary)}, "lm_head")};
+                        : add_op("lm_head", Op::kLinear, {last, rows, zeros(sizes.vocabulary)})};
   graph_.values[graph_.outputs[0]].name = "logits";
 }
 
@@ -46,11 +43,10 @@ ValueId Decoder::attend(const std::string& prefix, ValueId input) {
   const ValueId all = project(prefix + "qkv_proj", input,
                               {{prefix + "q_proj", queries}, {prefix + "k_proj", keys}, {prefix + "v_proj", keys}});
   const std::vector<ValueId> parts = split(prefix + "qkv", all, {queries, keys, keys});
-  ops::Onnx::Settings settings{
-      {"is_causal", int64_t{1}}, {"q_num_heads", sizes.heads}, {"kv_num_heads", sizes.kv_heads}};
+  Attributes settings{{"is_causal", int64_t{1}}, {"q_num_heads", sizes.heads}, {"kv_num_heads", sizes.kv_heads}};
   if (!sizes.scales_scores) settings["scale"] = 1.0F;
-  const ValueId heads = onnx(prefix + "attention", "Attention",
-                             {turn(prefix + "q_", parts[0]), turn(prefix + "k_", parts[1]), parts[2]}, {}, settings);
+  const ValueId heads = add_op(prefix + "attention", Op::kAttention,
+                               {turn(prefix + "q_", parts[0]), turn(prefix + "k_", parts[1]), parts[2]}, settings);
   return project(prefix + "o_proj", heads, {{prefix + "o_proj", sizes.width}});
 }
 
@@ -58,11 +54,11 @@ ValueId Decoder::turn(const std::string& name, ValueId heads) {
   const Shape shape = graph_.values[heads].shape;
   const int64_t count = shape.back() / config().head_size;
   if (checkpoint_.has(name + "norm.weight")) {
-    heads = graph_.add_node(name + "heads", ops::Reshape{{}, {1, tokens_, count, config().head_size}}, {heads},
-                            name + "heads");
-    heads = graph_.add_node(name + "row", ops::Reshape{{}, shape}, {norm(name + "norm", heads)}, name + "row");
+    heads = graph_.add_node({name + "heads", Op::kReshape, {heads}}, name + "heads",
+                            Shape{1, tokens_, count, config().head_size});
+    heads = graph_.add_node({name + "row", Op::kReshape, {norm(name + "norm", heads)}}, name + "row", shape);
   }
-  return onnx(name + "rope", "RotaryEmbedding", {heads, turns_[0], turns_[1]}, {}, {{"num_heads", count}});
+  return add_op(name + "rope", Op::kRotaryEmbedding, {heads, turns_[0], turns_[1]}, {{"num_heads", count}});
 }
 
 ValueId Decoder::feed_forward(const std::string& prefix, ValueId input) {
@@ -70,14 +66,15 @@ ValueId Decoder::feed_forward(const std::string& prefix, ValueId input) {
   const ValueId both =
       project(prefix + "gate_up_proj", input, {{prefix + "gate_proj", hidden}, {prefix + "up_proj", hidden}});
   const std::vector<ValueId> parts = split(prefix + "gate_up", both, {hidden, hidden});
-  const ValueId gate = onnx(prefix + "silu", "Mul", {parts[0], onnx(prefix + "sigmoid", "Sigmoid", {parts[0]})});
-  return project(prefix + "down_proj", onnx(prefix + "gated", "Mul", {gate, parts[1]}),
+  const ValueId gate =
+      add_op(prefix + "silu", Op::kMul, {parts[0], add_op(prefix + "sigmoid", Op::kSigmoid, {parts[0]})});
+  return project(prefix + "down_proj", add_op(prefix + "gated", Op::kMul, {gate, parts[1]}),
                  {{prefix + "down_proj", config().width}});
 }
 
 ValueId Decoder::norm(const std::string& name, ValueId input) {
   const ValueId gains = add_weights(name + ".weight", {{name + ".weight", 1}}, {graph_.values[input].shape.back()});
-  return onnx(name, "RMSNormalization", {input, gains}, {}, {{"epsilon", config().epsilon}});
+  return add_op(name, Op::kRMSNormalization, {input, gains}, {{"epsilon", config().epsilon}});
 }
 
 ValueId Decoder::project(const std::string& name, ValueId input, const std::vector<Part>& projections) {
@@ -92,7 +89,7 @@ ValueId Decoder::project(const std::string& name, ValueId input, const std::vect
   const ValueId weights = add_weights(name + ".weight", matrices, {rows, graph_.values[input].shape.back()});
   const bool has_bias = std::ranges::any_of(biases, [&](const Part& part) { return checkpoint_.has(part.name); });
   const ValueId bias = has_bias ? add_weights(name + ".bias", biases, {rows}) : zeros(rows);
-  return graph_.add_node(name, ops::Linear{}, {input, weights, bias}, name);
+  return add_op(name, Op::kLinear, {input, weights, bias});
 }
 
 std::vector<ValueId> Decoder::split(const std::string& name, ValueId input, const Shape& sizes) {
@@ -101,15 +98,12 @@ std::vector<ValueId> Decoder::split(const std::string& name, ValueId input, cons
   for (const int64_t size : sizes)
     parts.push_back(
         graph_.add_value({{name + "." + std::to_string(parts.size()), DataType::kFloat32, {1, tokens_, size}}}));
-  graph_.nodes.push_back({name, ops::Onnx{{}, "Split", {{"axis", int64_t{-1}}}}, {input, lengths}, parts});
+  graph_.nodes.push_back({name, Op::kSplit, {input, lengths}, parts, {{"axis", int64_t{-1}}}});
   return parts;
 }
 
-// With the first input's shape, unless it is given.
-ValueId Decoder::onnx(const std::string& name, const std::string& type, std::vector<ValueId> inputs, Shape shape,
-                      ops::Onnx::Settings settings) {
-  TensorSpec output{name, DataType::kFloat32, shape.empty() ? graph_.values[inputs[0]].shape : std::move(shape)};
-  return graph_.add_onnx_node(name, {{}, type, std::move(settings)}, std::move(inputs), std::move(output));
+ValueId Decoder::add_op(const std::string& name, Op op, std::vector<ValueId> inputs, Attributes attributes) {
+  return graph_.add_node({name, op, std::move(inputs), {}, std::move(attributes)}, name);
 }
 
 ValueId Decoder::add_weights(const std::string& name, std::vector<Part> parts, Shape shape) {

@@ -37,8 +37,7 @@ class Decoder {
 
  private:
   ValueId add_weights(const std::string& name, std::vector<Part> parts, Shape shape);
-  ValueId onnx(const std::string& name, const std::string& type, std::vector<ValueId> inputs, Shape shape = {},
-               ops::Onnx::Settings settings = {});
+  ValueId add_op(const std::string& name, Op op, std::vector<ValueId> inputs, Attributes attributes = {});
   std::vector<ValueId> split(const std::string& name, ValueId input, const Shape& sizes);
   ValueId norm(const std::string& name, ValueId input);
   ValueId project(const std::string& name, ValueId input, const std::vector<Part>& projections);

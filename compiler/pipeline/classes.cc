@@ -13,17 +13,16 @@ namespace {
 
 // How many an ArgMax or its like chose among, if this value holds its indices.
 std::optional<int64_t> choices_behind(const Graph& graph, ValueId value) {
-  static const std::set<std::string> keep_indices = {"Cast",   "Expand", "Flatten", "Gather",    "Identity", "Reshape",
-                                                     "Resize", "Slice",  "Squeeze", "Transpose", "Unsqueeze"};
   for (const Node& node : graph.nodes | std::views::reverse) {
     if (node.inputs.empty() || std::ranges::count(node.outputs, value) == 0) continue;
-    const std::string type = node.type();
-    if (type == "ArgMax" || type == "ArgMin" || (type == "TopK" && node.onnx_output(1) == value)) {
+    const Op op = node.op;
+    if (node.is(Trait::kArgExtreme) || (op == Op::kTopK && node.output(1) == value)) {
       const Shape& shape = graph.values[node.inputs[0]].shape;
-      const int64_t axis = std::get<ops::Onnx>(node.op).integer("axis", type == "TopK" ? -1 : 0);
+      const int64_t axis = node.attributes.integer("axis", op == Op::kTopK ? -1 : 0);
       return shape.at(axis < 0 ? axis + std::ssize(shape) : axis);
     }
-    if (!keep_indices.contains(type)) break;
+    if (!node.is_any({Op::kCast, Op::kExpand, Op::kGather, Op::kReshape, Op::kResize, Op::kSlice, Op::kTranspose}))
+      break;
     value = node.inputs[0];
   }
   return std::nullopt;

@@ -23,7 +23,9 @@ std::vector<Graph> import_methods(const OnnxModel& model, const Request& request
   methods.reserve(request.shapes.size());
   const bool for_hvx = std::ranges::count(request.engines, "hvx", &EngineCompiler::name) > 0;
   const auto reading = request.uses_npu() ? OnnxModel::Reading::kForNpu : OnnxModel::Reading::kEncoded;
-  for (const ShapesByName& shapes : request.shapes) methods.push_back(prepare(model.import(shapes, reading), for_hvx));
+  const auto decomposes = [&](Op op) { return for_hvx || info(op).is(Trait::kFused); };
+  for (const ShapesByName& shapes : request.shapes)
+    methods.push_back(transform(model.import(shapes, reading), decomposes));
   return methods;
 }
 

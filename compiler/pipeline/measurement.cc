@@ -37,7 +37,7 @@ std::string producer_of(const Part& part, std::span<const Graph> methods) {
 }  // namespace
 
 bool has_own_encodings(std::span<const Graph> methods) {
-  return std::ranges::any_of(methods.front().values, [](const Value& value) { return value.given.has_value(); });
+  return std::ranges::any_of(methods.front().values, [](const Value& value) { return value.qdq.has_value(); });
 }
 
 void report(const Measurement& measurement, const Decision* decision, const Goal& goal, std::span<const Graph> methods,

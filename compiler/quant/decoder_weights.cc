@@ -123,7 +123,7 @@ void DecoderWeights::calibrate(const Passages& passages, const Progress& progres
     progress("calibrating", position + 1, graph.nodes.size() - 1);
     const Node& node = graph.nodes[position];
     std::optional<Tensor> matrix;
-    if (node.type() == "Gemm" && is_rounded(node.inputs[1])) {
+    if (node.op == Op::kLinear && is_rounded(node.inputs[1])) {
       const ValueId id = node.inputs[1];
       const Shape& shape = graph.values[id].shape;
       const Covariance products = products_of(node.inputs[0], live);

@@ -9,8 +9,6 @@
 namespace hexane {
 namespace {
 
-using Role = ops::Onnx::Role;
-
 Encoding symmetric(const Encoding& encoding) {
   const int largest = (1 << encoding.bits) - 1;
   const int middle = centred_zero_point(largest);
@@ -18,15 +16,10 @@ Encoding symmetric(const Encoding& encoding) {
   return {{encoding.scale() * static_cast<float>(reach) / static_cast<float>(largest - middle)}, middle, encoding.bits};
 }
 
-Role role_of(const Node& node, size_t input) {
-  const auto* onnx = std::get_if<ops::Onnx>(&node.op);
-  return onnx != nullptr ? onnx->role(input) : Role::kOperand;
-}
-
 bool has_finite_constants(const Graph& graph, const Node& node) {
   for (size_t i = 0; i < node.inputs.size(); ++i) {
     const Value& value = graph.values[node.inputs[i]];
-    if (!value.constant || value.type != DataType::kFloat32 || role_of(node, i) == Role::kParameter) continue;
+    if (!value.constant || value.type != DataType::kFloat32 || node.role(i) == InputRole::kParameter) continue;
     if (!std::ranges::all_of(value.constant->values<float>(), [](float x) { return std::isfinite(x); })) return false;
   }
   return true;
@@ -34,8 +27,7 @@ bool has_finite_constants(const Graph& graph, const Node& node) {
 
 // Engines apply the gain and bias of such a norm at 16 bits, in steps of their own.
 bool is_wide_norm(const Graph& graph, const Node& node, int bits) {
-  const bool is_norm = node.type().ends_with("LayerNormalization") || node.type() == "RMSNormalization";
-  return bits == 16 && is_norm && !node.type().starts_with("com.") && activations_of(graph, node).size() == 2;
+  return bits == 16 && node.is(Trait::kRowNorm) && activations_of(graph, node).size() == 2;
 }
 
 // The leaders that nothing reads but MatMuls, as their second operand.
@@ -82,8 +74,7 @@ class Encoder {
     if (!is_activation(value) || !ranges_.is_finite(id)) return;
     value.encoding = ranges_.encoding(id, widths_.values[id]);
     value.felt = ranges_.felt(id, widths_.values[id]);
-    if (symmetric_.contains(leader(id)) && !graph_.values[leader(id)].given)
-      value.encoding = symmetric(*value.encoding);
+    if (symmetric_.contains(leader(id)) && !graph_.values[leader(id)].qdq) value.encoding = symmetric(*value.encoding);
   }
 
   double encode_node(size_t position) {
@@ -111,14 +102,14 @@ class Encoder {
   // With one scale for the whole tensor.
   void encode_constant(Node& node, size_t input, int bits) {
     const Value value = graph_.values[node.inputs[input]];
-    const Role role = role_of(node, input);
-    if (!value.constant || value.type != DataType::kFloat32 || role == Role::kParameter) return;
+    const InputRole role = node.role(input);
+    if (!value.constant || value.type != DataType::kFloat32 || role == InputRole::kParameter) return;
 
     const auto replace = [&](Tensor stored, const Encoding& encoding) {
       node.inputs[input] = graph_.add_constant(node.name + "/operand", std::move(stored));
       graph_.values[node.inputs[input]].encoding = encoding;
     };
-    if (role == Role::kBias && graph_.values[node.inputs[0]].encoding && graph_.values[node.inputs[1]].encoding) {
+    if (role == InputRole::kBias && graph_.values[node.inputs[0]].encoding && graph_.values[node.inputs[1]].encoding) {
       const float scale = encoding_read(graph_, node, 0).scale() * encoding_read(graph_, node, 1).scale();
       return replace(
           mapped<int32_t>(*value.constant, DataType::kInt32, [&](float x) { return quantise_bias(x, scale); }),
@@ -126,9 +117,9 @@ class Encoder {
     }
 
     const std::optional<Encoding>& output = graph_.values[node.outputs[0]].encoding;
-    if (role == Role::kWeights && !(value.given && value.given->bits == 16)) bits = 8;
+    if (role == InputRole::kWeights && !(value.qdq && value.qdq->bits == 16)) bits = 8;
     const Encoding encoding = output && moves_input(node, node.inputs[input]) ? *output
-                              : value.given && value.given->scales.size() == 1 && value.given->bits <= 16
+                              : value.qdq && value.qdq->scales.size() == 1 && value.qdq->bits <= 16
                                   ? ranges_.encoding(node.inputs[input], bits)
                                   : Histogram(value.constant->values<float>()).within().full_range(bits);
     const auto stored = [&]<typename T>(T, DataType type) {

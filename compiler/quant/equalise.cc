@@ -188,7 +188,7 @@ void equalise(std::span<Graph> methods, const Samples& samples, const Recipe& re
   const auto visit = [&](size_t sample, size_t method, const Seen& seen) {
     for (const GainGroup& group : groups[method]) {
       for (const auto [id, axis] : group.values) {
-        const wire::Layout layout = ops::split_at(methods[method].values[id].shape, axis);
+        const wire::Layout layout = split_at(methods[method].values[id].shape, axis);
         std::vector<Moments>& channels = measured[methods[method].values[id].name];
         channels.resize(std::max<size_t>(channels.size(), layout.channels));
         const float* next = seen.at(id).data();
@@ -207,7 +207,7 @@ void equalise(std::span<Graph> methods, const Samples& samples, const Recipe& re
     for (const GainGroup& group : groups[method]) {
       gains.push_back(best_gains(graph, group, measured, recipe));
       const Node& writer = graph.nodes[group.writers.front()];
-      if (group.writers.size() == 1 && writer.type().ends_with("Normalization"))
+      if (group.writers.size() == 1 && writer.is(Trait::kRowNorm | Trait::kChannelNorm))
         snap_to_steps(*graph.values[writer.inputs[1]].constant, gains.back());
     }
     for (size_t i = 0; i < gains.size(); ++i) {

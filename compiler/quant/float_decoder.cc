@@ -29,7 +29,7 @@ void run_in_float(const Decoder& decoder, size_t position, std::span<LiveValues>
   const Graph& graph = decoder.graph();
   const Node& node = graph.nodes[position];
   LiveValues weights;
-  if (matrix) weights.emplace(node.inputs[node.type() == "Gather" ? 0 : 1], std::move(*matrix));
+  if (matrix) weights.emplace(node.inputs[node.op == Op::kGather ? 0 : 1], std::move(*matrix));
   std::vector<ValueId> inputs;
   for (const ValueId id : node.inputs) {
     if (!graph.values[id].constant) inputs.push_back(id);
@@ -70,10 +70,10 @@ Covariance products_of(ValueId input, std::span<const LiveValues> texts) {
   const Shape shape = texts.front().at(input).shape();
   const int64_t columns = shape[2];
   Graph graph;
-  graph.opset = 13;
   const ValueId rows = graph.add_value({{"rows", DataType::kFloat32, {shape[1], columns}}});
-  const ValueId square = graph.add_onnx_node("square", {{}, "Gemm", {{"transA", int64_t{1}}}}, {rows, rows},
-                                             {"square", DataType::kFloat32, {columns, columns}});
+  Node gemm{"square", Op::kOpaque, {rows, rows}, {}, {{"transA", int64_t{1}}}};
+  gemm.onnx = std::make_shared<OnnxDetails>(OnnxDetails{"Gemm"});
+  const ValueId square = graph.add_node(gemm, "square", Shape{columns, columns});
   const Runner runner(graph, graph.nodes, {rows}, {square});
 
   Covariance products(1, columns, wire::ceil_div(columns, wire::ceil_div(columns, kLargestBlock)));

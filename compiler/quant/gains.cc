@@ -9,17 +9,14 @@ namespace {
 
 // For a norm, or a Mul by a vector: the axis along which its constants, all inputs but the first, scale its output.
 std::optional<size_t> scaled_axis(const Graph& graph, const Node& node) {
-  const std::string type = node.type();
-  const bool is_last = type.ends_with("LayerNormalization") || type == "RMSNormalization" || type == "Mul";
+  const bool is_last = node.is(Trait::kRowNorm) || node.op == Op::kMul;
   const Shape& shape = graph.values[node.outputs[0]].shape;
-  if ((!is_last && type != "InstanceNormalization" && type != "GroupNormalization") || shape.size() < 2)
-    return std::nullopt;
-  if (node.inputs.size() < 2 || node.onnx_output(0) != node.outputs.back() || type.starts_with("com."))
-    return std::nullopt;
+  if ((!is_last && !node.is(Trait::kChannelNorm)) || shape.size() < 2) return std::nullopt;
+  if (node.inputs.size() < 2 || node.output(0) != node.outputs.back()) return std::nullopt;
   const size_t axis = is_last ? shape.size() - 1 : 1;
   const auto is_along_axis = [&](ValueId id) {
     const Value& value = graph.values[id];
-    return value.constant && !value.given && value.type == DataType::kFloat32 && !value.shape.empty() &&
+    return value.constant && !value.qdq && value.type == DataType::kFloat32 && !value.shape.empty() &&
            value.shape.back() == shape[axis] && element_count(value.shape) == shape[axis];
   };
   return std::ranges::all_of(std::span(node.inputs).subspan(1), is_along_axis) ? std::optional(axis) : std::nullopt;
@@ -27,14 +24,14 @@ std::optional<size_t> scaled_axis(const Graph& graph, const Node& node) {
 
 // Where an axis of an input is in the output of a node that keeps gains.
 std::optional<size_t> axis_after(const Node& node, const Shape& input, size_t axis, const Shape& output) {
-  if (!std::holds_alternative<ops::Reshape>(node.op)) {
-    const bool is_pool = node.type().ends_with("Pool");
+  if (node.op != Op::kReshape) {
+    const bool is_pool = node.is(Trait::kPool);
     return input.size() == output.size() && input[axis] == output[axis] && (!is_pool || axis == 1) ? std::optional(axis)
                                                                                                    : std::nullopt;
   }
-  const wire::Layout layout = ops::split_at(input, axis);
+  const wire::Layout layout = split_at(input, axis);
   for (size_t candidate = 0; candidate < output.size(); ++candidate) {
-    if (ops::split_at(output, candidate) == layout) return candidate;
+    if (split_at(output, candidate) == layout) return candidate;
   }
   return std::nullopt;
 }
@@ -65,10 +62,10 @@ std::vector<GainGroup> find_gain_groups(const Graph& graph) {
       return axes[id] ? axis_after(node, graph.values[id].shape, *axes[id], graph.values[output].shape) : std::nullopt;
     };
     const std::optional<Channels> channels = channels_of(graph, node);
-    if (channels && !graph.values[node.inputs[1]].given) {
+    if (channels && !graph.values[node.inputs[1]].qdq) {
       if (axes[node.inputs[0]] != channels->input_axis) fix(node.inputs[0]);
       axes[output] = channels->output_axis;
-    } else if (node.keeps_gains() && passed_axis(node.inputs.front()) &&
+    } else if (node.is(Trait::kKeepsGains) && passed_axis(node.inputs.front()) &&
                passed_axis(node.inputs.front()) == passed_axis(node.inputs.back())) {
       axes[output] = passed_axis(node.inputs[0]);
       for (const ValueId id : node.inputs) sets.unite(id, output);
@@ -76,7 +73,7 @@ std::vector<GainGroup> find_gain_groups(const Graph& graph) {
       std::ranges::for_each(node.inputs, fix);
       axes[output] = scaled_axis(graph, node);
     }
-    if (graph.values[output].given || element_count(graph.values[output].shape) == 0) fix(output);
+    if (graph.values[output].qdq || element_count(graph.values[output].shape) == 0) fix(output);
   }
 
   std::map<ValueId, GainGroup> groups;
@@ -88,7 +85,7 @@ std::vector<GainGroup> find_gain_groups(const Graph& graph) {
     if (!is_free(node.outputs[0])) continue;
     GainGroup& group = groups[sets.of(node.outputs[0])];
     group.values.push_back({node.outputs[0], *axes[node.outputs[0]]});
-    if (!node.keeps_gains()) group.writers.push_back(position);
+    if (!node.is(Trait::kKeepsGains)) group.writers.push_back(position);
   }
   std::vector<GainGroup> result;
   result.reserve(groups.size());

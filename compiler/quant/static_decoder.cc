@@ -176,9 +176,9 @@ void StaticDecoder::calibrate(const Passages& passages, const Progress& progress
     const Node& node = graph.nodes[position];
     const ValueId output = node.outputs[0];
     const Value* matrix = nullptr;
-    if (node.type() == "Gather") matrix = &round(node.inputs[0], [] { return std::nullopt; });
-    if (node.type() == "Gemm") matrix = &round(node.inputs[1], [&] { return products_of(node.inputs[0], live); });
-    if (node.type() == "Attention") {
+    if (node.op == Op::kGather) matrix = &round(node.inputs[0], [] { return std::nullopt; });
+    if (node.op == Op::kLinear) matrix = &round(node.inputs[1], [&] { return products_of(node.inputs[0], live); });
+    if (node.op == Op::kAttention) {
       const size_t head_size = checkpoint_.config().head_size;
       score_ranges_[output] = power_of_two_above(score_bound(node.inputs[0], live, head_size));
       query_lengths_[output] = longest_head(node.inputs[0], live, head_size);
@@ -188,14 +188,14 @@ void StaticDecoder::calibrate(const Passages& passages, const Progress& progress
       break;
     }
 
-    const bool is_coarse = matrix != nullptr && (node.type() == "Gather" || !has_two_terms(node.inputs[1]));
+    const bool is_coarse = matrix != nullptr && (node.op == Op::kGather || !has_two_terms(node.inputs[1]));
     run_in_float(decoder_, position, live, is_coarse ? std::optional(decoded(*matrix)) : std::nullopt);
     for (const ValueId id : node.outputs) {
       const float largest = largest_magnitude(id, live);
       if (!std::isfinite(largest)) fail("{} overflows on the calibration text", node.description());
       ranges_[id] = power_of_two_above(kHeadroom * largest);
     }
-    if (node.type() == "Gather") ranges_[output] = power_of_two_above(128 * std::ranges::max(matrix->encoding->scales));
+    if (node.op == Op::kGather) ranges_[output] = power_of_two_above(128 * std::ranges::max(matrix->encoding->scales));
   }
   memo_.keep<float>("ranges", {ranges_, score_ranges_, query_lengths_});
 }

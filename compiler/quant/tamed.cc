@@ -51,7 +51,7 @@ std::vector<Floats> measure_layers(const Checkpoint& checkpoint, const Passages&
   for (size_t position = 0; position + 1 < nodes.size(); ++position) {
     progress("finding outliers", position + 1, nodes.size() - 1);
     const Node& node = nodes[position];
-    if (node.type() == "Attention") {
+    if (node.op == Op::kAttention) {
       Floats& reach = measures.emplace_back(live.front().at(node.inputs[1]).shape().back());
       for_each_pair(node.inputs[1], live, checkpoint.config().head_size,
                     [&](size_t channel, float length) { reach[channel] = std::max(reach[channel], length); });

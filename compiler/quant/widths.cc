@@ -23,7 +23,7 @@ std::vector<Claim> claims_of_values(const Graph& graph, const Flow& flow, const 
     Claim& claim = claims[flow.leader[id]];
     if (widening.values.contains(value.name)) claim.consider({Claim::kRecipe, 16});
     if (value.delicate) claim.consider({Claim::kDelicate, 16});
-    if (value.given) claim.consider({Claim::kGiven, value.given->bits > 8 ? 16 : 8});
+    if (value.qdq) claim.consider({Claim::kGiven, value.qdq->bits > 8 ? 16 : 8});
   }
   return claims;
 }

@@ -9,8 +9,6 @@
 namespace hexane {
 namespace {
 
-using Results = Rewriter::Results;
-
 bool is_all(const Graph& graph, ValueId id, float wanted) {
   const Tensor* tensor = floats_of(graph, id);
   return tensor != nullptr &&
@@ -19,23 +17,23 @@ bool is_all(const Graph& graph, ValueId id, float wanted) {
 
 // The input that the node may do no more than pass on, should their types and shapes agree.
 std::optional<ValueId> passed_input(const Graph& graph, const Node& node) {
-  const std::string type = node.type();
-  if (type == "Add" || type == "Mul" || type == "Sub" || type == "Div") {
-    const float neutral = type == "Add" || type == "Sub" ? 0 : 1;
+  const Op op = node.op;
+  if (op == Op::kAdd || op == Op::kMul || op == Op::kSub || op == Op::kDiv) {
+    const float neutral = op == Op::kAdd || op == Op::kSub ? 0 : 1;
     if (is_all(graph, node.inputs[1], neutral)) return node.inputs[0];
-    if ((type == "Add" || type == "Mul") && is_all(graph, node.inputs[0], neutral)) return node.inputs[1];
+    if ((op == Op::kAdd || op == Op::kMul) && is_all(graph, node.inputs[0], neutral)) return node.inputs[1];
   }
-  if (type == "Cast" || type == "Expand" || type == "Tile") return node.inputs[0];
-  if (type == "Slice") {
-    const std::optional<Shape> steps = node.onnx_input(4) ? integers_of(graph, *node.onnx_input(4)) : Shape{};
+  if (op == Op::kCast || op == Op::kExpand || op == Op::kTile) return node.inputs[0];
+  if (op == Op::kSlice) {
+    const std::optional<Shape> steps = node.input(4) ? integers_of(graph, *node.input(4)) : Shape{};
     if (steps && std::ranges::all_of(*steps, [](int64_t step) { return step > 0; })) return node.inputs[0];
   }
-  if (const ops::Onnx* op = as_onnx(&node, "Transpose")) {
-    const Shape order = op->integers("perm");
+  if (op == Op::kTranspose) {
+    const Shape order = node.attributes.integers("perm");
     if (!order.empty() && std::ranges::is_sorted(order)) return node.inputs[0];
   }
-  if (const auto bounds = clip_bounds(graph, node); bounds && graph.values[node.outputs[0]].given) {
-    const Encoding& given = *graph.values[node.outputs[0]].given;
+  if (const auto bounds = clip_bounds(graph, node); bounds && graph.values[node.outputs[0]].qdq) {
+    const Encoding& given = *graph.values[node.outputs[0]].qdq;
     const auto level = [&](float stored) { return given.scale() * (stored - static_cast<float>(given.zero_point)); };
     if (bounds->first < level(0.49F) && bounds->second > level(static_cast<float>(1 << given.bits) - 1.49F))
       return node.inputs[0];
@@ -43,31 +41,30 @@ std::optional<ValueId> passed_input(const Graph& graph, const Node& node) {
   return std::nullopt;
 }
 
-Results drop_no_op(const Node& node, Rewriter& rewriter, Builder&) {
+Replacement drop_no_op(const Node& node, Rewriter& rewriter, Builder&) {
   const Graph& graph = rewriter.graph();
   const std::optional<ValueId> input = passed_input(graph, node);
   const Value& output = graph.values[node.outputs[0]];
   if (!input || node.relu || output.bytes() == 0) return {};
   const Value& passed = graph.values[*input];
-  return passed.type == output.type && passed.shape == output.shape && !passed.constant ? Results{*input} : Results{};
+  return passed.type == output.type && passed.shape == output.shape && !passed.constant ? Replacement{*input}
+                                                                                        : Replacement{};
 }
 
-Results drop_empty_parts(const Node& node, Rewriter& rewriter, Builder& build) {
-  const ops::Onnx* op = as_onnx(&node, "Concat");
-  if (op == nullptr) return {};
+Replacement drop_empty_parts(const Node& node, Rewriter& rewriter, Builder& build) {
+  if (node.op != Op::kConcat) return {};
   const Graph& graph = rewriter.graph();
   std::vector<ValueId> parts = node.inputs;
   std::erase_if(parts, [&](ValueId id) { return graph.values[id].bytes() == 0; });
   if (std::ranges::all_of(parts, [&](ValueId id) { return graph.values[id].constant != nullptr; })) return {};
-  const std::optional<size_t> axis = index_within(op->integer("axis", 0), build.shape(parts[0]).size());
-  return axis && (parts.size() < node.inputs.size() || parts.size() == 1) ? Results{build.concat(parts, *axis)}
-                                                                          : Results{};
+  const std::optional<size_t> axis = index_within(node.attributes.integer("axis", 0), build.shape(parts[0]).size());
+  return axis && (parts.size() < node.inputs.size() || parts.size() == 1) ? Replacement{build.concat(parts, *axis)}
+                                                                          : Replacement{};
 }
 
 // Exporters write indexing by several axes so, as in a mask's mask[batch, key].
-Results flatten_gather(const Node& node, Rewriter& rewriter, Builder& build) {
-  const ops::Onnx* op = as_onnx(&node, "GatherND");
-  if (op == nullptr || op->integer("batch_dims", 0) != 0) return {};
+Replacement flatten_gather(const Node& node, Rewriter& rewriter, Builder& build) {
+  if (node.op != Op::kGatherND || node.attributes.integer("batch_dims", 0) != 0) return {};
   const std::optional<Shape> places = integers_of(rewriter.graph(), node.inputs[1]);
   if (!places || places->empty()) return {};
   const Shape shape = build.shape(node.inputs[0]);
@@ -83,35 +80,33 @@ Results flatten_gather(const Node& node, Rewriter& rewriter, Builder& build) {
   return {build.reshape(build.gather(matrix, 0, rows), build.shape(node.outputs[0]))};
 }
 
-Results join_reshapes(const Node& node, Rewriter& rewriter, Builder& build) {
-  const auto* reshape = std::get_if<ops::Reshape>(&node.op);
-  const Node* before = reshape != nullptr ? rewriter.inner(node.inputs[0]) : nullptr;
-  if (before == nullptr || !std::holds_alternative<ops::Reshape>(before->op)) return {};
-  return {build.reshape(before->inputs[0], reshape->shape)};
+Replacement join_reshapes(const Node& node, Rewriter& rewriter, Builder& build) {
+  const Node* before = node.op == Op::kReshape ? rewriter.inner(node.inputs[0]) : nullptr;
+  if (!has_op(before, Op::kReshape)) return {};
+  return {build.reshape(before->inputs[0], build.shape(node.outputs[0]))};
 }
 
 bool is_copy(const Graph& graph, const Node& node) {
-  return std::holds_alternative<ops::Reshape>(node.op) &&
-         graph.values[node.inputs[0]].shape == graph.values[node.outputs[0]].shape;
+  return node.op == Op::kReshape && graph.values[node.inputs[0]].shape == graph.values[node.outputs[0]].shape;
 }
 
 // A value takes the given encoding that all its readers round it to.
-void hoist_given(Graph& graph) {
+void hoist_qdq(Graph& graph) {
   const std::vector<int> uses = count_uses(graph);
   std::map<ValueId, std::vector<ValueId>> copies;
   for (const Node& node : graph.nodes) {
     if (is_copy(graph, node)) copies[node.inputs[0]].push_back(node.outputs[0]);
   }
   for (const auto& [id, readers] : copies) {
-    const std::optional<Encoding> given = graph.values[readers[0]].given;
-    const auto agrees = [&](ValueId reader) { return same_steps(graph.values[reader].given, given); };
-    if (!graph.values[id].given && std::ssize(readers) == uses[id] && std::ranges::all_of(readers, agrees))
-      graph.values[id].given = given;
+    const std::optional<Encoding> given = graph.values[readers[0]].qdq;
+    const auto agrees = [&](ValueId reader) { return same_steps(graph.values[reader].qdq, given); };
+    if (!graph.values[id].qdq && std::ssize(readers) == uses[id] && std::ranges::all_of(readers, agrees))
+      graph.values[id].qdq = given;
   }
 }
 
 void drop_copies(Graph& graph) {
-  hoist_given(graph);
+  hoist_qdq(graph);
   std::vector<ValueId> sources(graph.values.size());
   std::iota(sources.begin(), sources.end(), 0);
   for (Node& node : std::exchange(graph.nodes, {})) {
@@ -119,7 +114,7 @@ void drop_copies(Graph& graph) {
     if (is_copy(graph, node)) {
       const ValueId from = node.inputs[0];
       const ValueId to = node.outputs[0];
-      const bool rounds = graph.values[to].given && !same_steps(graph.values[from].given, graph.values[to].given);
+      const bool rounds = graph.values[to].qdq && !same_steps(graph.values[from].qdq, graph.values[to].qdq);
       const bool is_output = std::ranges::count(graph.outputs, to) > 0;
       const bool keeps_name = std::ranges::count(graph.inputs, from) + std::ranges::count(graph.outputs, from) > 0;
       if (!rounds && !graph.values[from].constant && !(is_output && keeps_name)) {
@@ -133,38 +128,34 @@ void drop_copies(Graph& graph) {
   }
 }
 
-bool is_type(const Node* node, const std::string& type) {
-  return as_onnx(node, type) != nullptr || as_onnx(node, "com.microsoft." + type) != nullptr;
-}
-
-Results strip_pair(const Node& node, Rewriter& rewriter, Builder&) {
-  if (!is_type(&node, "DequantizeLinear")) return {};
+Replacement strip_pair(const Node& node, Rewriter& rewriter, Builder&) {
+  if (node.op != Op::kDequantizeLinear) return {};
   Graph& graph = rewriter.graph();
   const DataType stored = graph.values[node.inputs[0]].type;
-  const std::optional<Encoding> given = given_by(graph, node, stored);
+  const std::optional<Encoding> given = qdq_of(graph, node, stored);
   if (!given || given->is_signed) return {};
-  graph.values[node.outputs[0]].given = given;
+  graph.values[node.outputs[0]].qdq = given;
 
   const Node* source = rewriter.producer(node.inputs[0]);
-  if (!is_type(source, "QuantizeLinear") || !same_steps(given, given_by(graph, *source, stored))) return {};
-  return graph.values[source->inputs[0]].type == DataType::kFloat32 ? Results{source->inputs[0]} : Results{};
+  if (!has_op(source, Op::kQuantizeLinear) || !same_steps(given, qdq_of(graph, *source, stored))) return {};
+  return graph.values[source->inputs[0]].type == DataType::kFloat32 ? Replacement{source->inputs[0]} : Replacement{};
 }
 
 // What only a QuantizeLinear reads takes its steps, even if the node stays, as it does to store an output as integers.
 void give_to_quantised(Graph& graph) {
   const std::vector<int> uses = count_uses(graph);
   for (const Node& node : graph.nodes) {
-    if (!is_type(&node, "QuantizeLinear")) continue;
+    if (node.op != Op::kQuantizeLinear) continue;
     Value& input = graph.values[node.inputs[0]];
-    const std::optional<Encoding> given = given_by(graph, node, graph.values[node.outputs[0]].type);
-    if (given && !given->is_signed && !input.given && input.type == DataType::kFloat32 && uses[node.inputs[0]] == 1)
-      input.given = given;
+    const std::optional<Encoding> given = qdq_of(graph, node, graph.values[node.outputs[0]].type);
+    if (given && !given->is_signed && !input.qdq && input.type == DataType::kFloat32 && uses[node.inputs[0]] == 1)
+      input.qdq = given;
   }
 }
 
 }  // namespace
 
-void tidy(Graph& graph) {
+void canonicalise(Graph& graph) {
   Rewriter::sweep(graph, {drop_no_op, drop_empty_parts, flatten_gather, join_reshapes});
   drop_copies(graph);
 }
@@ -175,12 +166,12 @@ void strip_quantisers(Graph& graph) {
   drop_copies(graph);
 }
 
-void give_to_clipped(Graph& graph) {
+void share_qdq_across_clips(Graph& graph) {
   const std::vector<int> uses = count_uses(graph);
   for (const Node& node : graph.nodes) {
     if (!clip_bounds(graph, node)) continue;
     Value& input = graph.values[node.inputs[0]];
-    if (!input.given && uses[node.inputs[0]] == 1) input.given = graph.values[node.outputs[0]].given;
+    if (!input.qdq && uses[node.inputs[0]] == 1) input.qdq = graph.values[node.outputs[0]].qdq;
   }
 }
 

@@ -5,12 +5,12 @@
 namespace hexane {
 
 // Removes the nodes that change nothing, and the copies that passes leave behind.
-void tidy(Graph& graph);
+void canonicalise(Graph& graph);
 
-// Turns each pair of QuantizeLinear and DequantizeLinear into the given encoding of a value.
+// Turns each pair of QuantizeLinear and DequantizeLinear into the QDQ encoding of a value.
 void strip_quantisers(Graph& graph);
 
 // Gives what only a Clip reads the encoding of the Clip's output. Rounding to the same steps twice changes no result.
-void give_to_clipped(Graph& graph);
+void share_qdq_across_clips(Graph& graph);
 
 }  // namespace hexane

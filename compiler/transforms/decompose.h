@@ -1,15 +1,14 @@
-// Rules that rewrite what the hvx engine lacks into what it has.
 #pragma once
 
-#include "compiler/transforms/rewriter.h"
+#include <functional>
+
+#include "compiler/ir/graph.h"
 
 namespace hexane {
 
-void spell_out(Graph& graph);
+using OpPredicate = std::function<bool(Op)>;
 
-// Each takes a node whose values are float32 and not empty.
-Rewriter::Results spell_transposed_convolution(const Node& node, Builder& build);
-Rewriter::Results spell_3d_convolution(const Node& node, Builder& build);
-Rewriter::Results spell_einsum(const Node& node, Builder& build);
+// Replaces the nodes of the ops that are picked by their decompositions, where those apply.
+void decompose(Graph& graph, const OpPredicate& picks);
 
 }  // namespace hexane

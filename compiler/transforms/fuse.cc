@@ -26,30 +26,29 @@ std::optional<Affine> as_affine(const Graph& graph, const Node& node, ValueId in
   const int64_t channels = shape[axis];
   if (graph.values[node.outputs[0]].shape != shape) return std::nullopt;
 
-  if (const auto* conv = std::get_if<ops::Conv>(&node.op)) {
-    const bool pointwise = std::ranges::all_of(conv->window.axes, [](const ops::Window::Axis& a) {
-      return a.kernel == 1 && a.stride == 1 && a.pad_before == 0;
-    });
-    if (axis != 1 || !pointwise || conv->groups != channels) return std::nullopt;
+  if (node.op == Op::kConv) {
+    const bool pointwise = std::ranges::all_of(
+        node.window.axes, [](const Window::Axis& a) { return a.kernel == 1 && a.stride == 1 && a.pad_before == 0; });
+    if (axis != 1 || !pointwise || node.attributes.integer("group", 1) != channels) return std::nullopt;
     return Affine{floats(*graph.values[node.inputs[1]].constant), floats(*graph.values[node.inputs[2]].constant)};
   }
 
-  const std::string type = node.type();
-  if (type != "Add" && type != "Sub" && type != "Mul" && type != "Div") return std::nullopt;
+  const Op op = node.op;
+  if (op != Op::kAdd && op != Op::kSub && op != Op::kMul && op != Op::kDiv) return std::nullopt;
   const bool first = node.inputs[0] == input;
   const Tensor* operand = floats_of(graph, node.inputs[first ? 1 : 0]);
-  if (operand == nullptr || (type == "Div" && !first)) return std::nullopt;
+  if (operand == nullptr || (op == Op::kDiv && !first)) return std::nullopt;
   const size_t missing = shape.size() - operand->shape().size();
   const int64_t along_channels = axis >= missing ? operand->shape()[axis - missing] : 1;
   if (element_count(operand->shape()) != along_channels) return std::nullopt;
 
   std::vector<float> values = floats(broadcast(operand->reshaped({along_channels}), {channels}));
   for (float& value : values) {
-    value = type == "Div" ? 1 / value : type == "Sub" && first ? -value : value;
+    value = op == Op::kDiv ? 1 / value : op == Op::kSub && first ? -value : value;
     if (!std::isfinite(value)) return std::nullopt;
   }
-  if (type == "Mul" || type == "Div") return Affine{values, std::vector<float>(channels)};
-  return Affine{std::vector<float>(channels, type == "Sub" && !first ? -1 : 1), values};
+  if (op == Op::kMul || op == Op::kDiv) return Affine{values, std::vector<float>(channels)};
+  return Affine{std::vector<float>(channels, op == Op::kSub && !first ? -1 : 1), values};
 }
 
 void apply(const Affine& affine, Graph& graph, Node& node) {
@@ -61,14 +60,14 @@ void apply(const Affine& affine, Graph& graph, Node& node) {
     bias.values<float>()[c] = bias.values<float>()[c] * affine.gains[c] + affine.offsets[c];
   }
   // The model's own integers stay, under other scales.
-  std::optional<Encoding> given = graph.values[node.inputs[1]].given;
+  std::optional<Encoding> given = graph.values[node.inputs[1]].qdq;
   if (given) {
     for (size_t c = 0; c < affine.gains.size(); ++c)
       given->scales[c] *= affine.gains[c] != 0 ? std::abs(affine.gains[c]) : 1;
-    given = given_for_weights(weights, given->scales);
+    given = qdq_for_weights(weights, given->scales);
   }
   graph.replace_weights(node, std::move(weights), std::move(bias));
-  graph.values[node.inputs[1]].given = given;
+  graph.values[node.inputs[1]].qdq = given;
 }
 
 class Fuser {
@@ -90,18 +89,18 @@ class Fuser {
  private:
   // Null unless a node produces the value and only one reads it, unrounded.
   Node* sole_producer(ValueId id) {
-    return uses_[id] == 1 && producers_.contains(id) && !graph_.values[id].given ? &graph_.nodes[producers_[id]]
-                                                                                 : nullptr;
+    return uses_[id] == 1 && producers_.contains(id) && !graph_.values[id].qdq ? &graph_.nodes[producers_[id]]
+                                                                               : nullptr;
   }
 
   bool absorb(ValueId id, const Node& reader) {
     Node* producer = sole_producer(id);
     if (producer == nullptr) return false;
-    if (std::holds_alternative<ops::Relu>(reader.op)) return absorb_relu(producer);
+    if (reader.op == Op::kRelu) return absorb_relu(producer);
     const std::optional<Channels> channels = channels_of(graph_, *producer);
     if (!channels || producer->relu) return false;
     const std::optional<Affine> affine = as_affine(graph_, reader, id, channels->output_axis);
-    if (!affine || (channels_of(graph_, reader) && graph_.values[reader.inputs[1]].given)) return false;
+    if (!affine || (channels_of(graph_, reader) && graph_.values[reader.inputs[1]].qdq)) return false;
     apply(*affine, graph_, *producer);
     producer->relu = reader.relu;
     return true;
@@ -110,10 +109,10 @@ class Fuser {
   // A Relu may as well come before a max pool or a rearrangement, where it spares their encoding the negative values.
   bool absorb_relu(Node* producer) {
     std::vector<ValueId> passed;
-    while (producer != nullptr && producer->selects() && producer->outputs.size() == 1) {
+    while (producer != nullptr && producer->is(Trait::kSelects) && producer->outputs.size() == 1) {
       producer = sole_producer(passed.emplace_back(producer->inputs[0]));
     }
-    if (producer == nullptr || !producer->absorbs_relu()) return false;
+    if (producer == nullptr || !producer->is(Trait::kAbsorbsRelu)) return false;
     producer->relu = true;
     for (const ValueId id : passed) graph_.values[id].name = graph_.names.unique(graph_.values[id].name + "/relu");
     return true;

@@ -1,26 +1,35 @@
 #include "compiler/transforms/passes.h"
 
+#include "compiler/ir/verifier.h"
 #include "compiler/transforms/attention.h"
 #include "compiler/transforms/canonicalise.h"
-#include "compiler/transforms/decompose.h"
 #include "compiler/transforms/fuse.h"
 #include "compiler/transforms/patterns.h"
+#include "runtime/base/error.h"
 
 namespace hexane {
 
-Graph prepare(Graph graph, bool for_hvx) {
-  const auto run = [&](auto pass) {
-    pass(graph);
-    tidy(graph);
+Graph transform(Graph graph, const OpPredicate& decomposes, const PassObserver& observer) {
+  // Fused ops go before the patterns, which may match their parts. Others go after, lest the patterns undo them.
+  const auto decomposing = [&](bool fused) {
+    return [&, fused](Graph& changed) {
+      decompose(changed, [&](Op op) { return info(op).is(Trait::kFused) == fused && decomposes(op); });
+    };
   };
-  tidy(graph);
-  run(strip_quantisers);
-  run(unfuse_transformer_ops);
-  run(fuse_patterns);
-  if (for_hvx) run(spell_out);
-  run(fuse);
-  run(simplify_attention);
-  give_to_clipped(graph);
+  const std::pair<std::string_view, std::function<void(Graph&)>> passes[] = {
+      {"canonicalise", canonicalise}, {"strip_quantisers", strip_quantisers},
+      {"canonicalise", canonicalise}, {"decompose_fused_ops", decomposing(true)},
+      {"canonicalise", canonicalise}, {"fuse_patterns", fuse_patterns},
+      {"canonicalise", canonicalise}, {"decompose", decomposing(false)},
+      {"canonicalise", canonicalise}, {"fuse", fuse},
+      {"canonicalise", canonicalise}, {"simplify_attention", simplify_attention},
+      {"canonicalise", canonicalise}, {"share_qdq_across_clips", share_qdq_across_clips},
+  };
+  for (const auto& [name, pass] : passes) {
+    pass(graph);
+    if (observer) observer(name, graph);
+    within(formatted("a bug in Hexane left the graph invalid after the pass '{}'", name), [&] { verify(graph); });
+  }
   return graph;
 }
 

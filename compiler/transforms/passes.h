@@ -1,10 +1,13 @@
 #pragma once
 
-#include "compiler/ir/graph.h"
+#include "compiler/transforms/decompose.h"
 
 namespace hexane {
 
-// Every pass between importing a model and calibrating it. A value that keeps its name keeps its meaning.
-Graph prepare(Graph graph, bool for_hvx);
+using PassObserver = std::function<void(std::string_view pass, const Graph&)>;
+
+// Every pass between importing a model and calibrating it. A value that keeps its name keeps its meaning. `decomposes`
+// picks the ops to replace by simpler ones. The graph is verified after each pass, and shown to any observer.
+Graph transform(Graph graph, const OpPredicate& decomposes, const PassObserver& observer = {});
 
 }  // namespace hexane

@@ -4,12 +4,11 @@
 #include <limits>
 #include <numbers>
 
+#include "compiler/import/onnx/onnx.h"
 #include "runtime/base/arrays.h"
 
 namespace hexane {
 namespace {
-
-using Results = Rewriter::Results;
 
 constexpr float kLargest = std::numeric_limits<float>::max();
 
@@ -38,12 +37,12 @@ bool multiply(const Rewriter& rewriter, const Node* node, Product& product, int 
     }
   };
   const std::optional<float> second = scalar_of(graph, node->inputs[1]);
-  if (node->type() == "Mul") {
+  if (node->op == Op::kMul) {
     std::ranges::for_each(node->inputs, take);
-  } else if (node->type() == "Div" && second) {
+  } else if (node->op == Op::kDiv && second) {
     take(node->inputs[0]);
     product.number /= *second;
-  } else if (node->type() == "Pow" && (second == 2.0F || second == 3.0F)) {
+  } else if (node->op == Op::kPow && (second == 2.0F || second == 3.0F)) {
     product.values.insert(product.values.end(), static_cast<size_t>(*second), node->inputs[0]);
   } else {
     return false;
@@ -56,16 +55,16 @@ Product product_of(const Rewriter& rewriter, ValueId id) {
   return multiply(rewriter, rewriter.inner(id), product) ? product : Product{1, {id}};
 }
 
-// The input of the inner node of this type that gives the value.
-std::optional<ValueId> argument(const Rewriter& rewriter, std::optional<ValueId> id, std::string_view type) {
+// The input of the inner node of this op that gives the value.
+std::optional<ValueId> argument(const Rewriter& rewriter, std::optional<ValueId> id, Op op) {
   const Node* node = id ? rewriter.inner(*id) : nullptr;
-  return as_onnx(node, type) != nullptr ? std::optional(node->inputs[0]) : std::nullopt;
+  return has_op(node, op) ? std::optional(node->inputs[0]) : std::nullopt;
 }
 
 // If the value is an inner sum of something that passes the test and something else: that something else.
 std::optional<ValueId> other_addend(const Rewriter& rewriter, std::optional<ValueId> id, auto test) {
   const Node* node = id ? rewriter.inner(*id) : nullptr;
-  if (node == nullptr || !std::holds_alternative<ops::Add>(node->op)) return std::nullopt;
+  if (!has_op(node, Op::kAdd)) return std::nullopt;
   if (test(node->inputs[1])) return node->inputs[0];
   return test(node->inputs[0]) ? std::optional(node->inputs[1]) : std::nullopt;
 }
@@ -88,7 +87,7 @@ bool is_gelu_cubic(const Rewriter& rewriter, ValueId id, ValueId x) {
 }
 
 // Those that are x times a gate made of x.
-Results gated_activation(const Node& node, Rewriter& rewriter, Builder& build) {
+Replacement gated_activation(const Node& node, Rewriter& rewriter, Builder& build) {
   const Graph& graph = rewriter.graph();
   Product product;
   if (!multiply(rewriter, &node, product) || product.values.size() != 2) return {};
@@ -98,21 +97,20 @@ Results gated_activation(const Node& node, Rewriter& rewriter, Builder& build) {
     if (graph.values[x].type != DataType::kFloat32 || build.shape(x) != build.shape(node.outputs[0])) continue;
 
     const std::optional<ValueId> curve = near(product.number, 0.5) ? added_to(rewriter, gate, 1) : std::nullopt;
-    if (const auto inside = argument(rewriter, curve, "Erf");
+    if (const auto inside = argument(rewriter, curve, Op::kErf);
         inside && product_of(rewriter, *inside).is(1 / std::numbers::sqrt2, {x}))
-      return {build.unary(graph.opset >= 20 ? "Gelu" : "com.microsoft.Gelu", x)};
-    if (const auto inside = argument(rewriter, curve, "Tanh"); inside && is_gelu_cubic(rewriter, *inside, x))
-      return {graph.opset >= 20 ? build.unary("Gelu", x, {{"approximate", "tanh"}})
-                                : build.unary("com.microsoft.FastGelu", x)};
+      return {build.add(Op::kGelu, {x})};
+    if (const auto inside = argument(rewriter, curve, Op::kTanh); inside && is_gelu_cubic(rewriter, *inside, x))
+      return {build.add(Op::kGelu, {x}, {{"approximate", "tanh"}})};
 
     const Node* ramp = rewriter.inner(gate);
-    if (ramp == nullptr || graph.opset < 14) continue;
-    const ops::Onnx* sigmoid = as_onnx(ramp, "HardSigmoid");
-    if (sigmoid != nullptr ? product.number == 1 && ramp->inputs[0] == x &&
-                                 near(sigmoid->real("alpha", 0.2F), 1.0 / 6) && sigmoid->real("beta", 0.5F) == 0.5F
-                           : near(product.number, 1.0 / 6) && clip_bounds(graph, *ramp) == std::pair(0.0F, 6.0F) &&
-                                 added_to(rewriter, ramp->inputs[0], 3) == x) {
-      return {build.unary("HardSwish", x)};
+    if (ramp == nullptr || !can_export(graph, Op::kHardSwish)) continue;
+    if (ramp->op == Op::kHardSigmoid
+            ? product.number == 1 && ramp->inputs[0] == x && near(ramp->attributes.real("alpha", 0.2F), 1.0 / 6) &&
+                  ramp->attributes.real("beta", 0.5F) == 0.5F
+            : near(product.number, 1.0 / 6) && clip_bounds(graph, *ramp) == std::pair(0.0F, 6.0F) &&
+                  added_to(rewriter, ramp->inputs[0], 3) == x) {
+      return {build.add(Op::kHardSwish, {x})};
     }
   }
   return {};
@@ -126,9 +124,8 @@ struct Mean {
 
 std::optional<Mean> mean_of(const Rewriter& rewriter, std::optional<ValueId> id) {
   const Node* node = id ? rewriter.inner(*id) : nullptr;
-  if (node != nullptr && std::holds_alternative<ops::GlobalAveragePool>(node->op)) return Mean{node->inputs[0], 2};
-  const ops::Onnx* op = as_onnx(node, "ReduceMean");
-  if (op == nullptr || op->integer("keepdims", 1) == 0) return std::nullopt;
+  if (has_op(node, Op::kGlobalAveragePool)) return Mean{node->inputs[0], 2};
+  if (!has_op(node, Op::kReduceMean) || node->attributes.integer("keepdims", 1) == 0) return std::nullopt;
   const std::optional<Shape> axes = reduced_axes(rewriter.graph(), *node);
   if (!axes || axes->empty() || *axes != axes_between(axes->front(), rewriter.graph().values[*id].shape.size()))
     return std::nullopt;
@@ -138,56 +135,51 @@ std::optional<Mean> mean_of(const Rewriter& rewriter, std::optional<ValueId> id)
 // What the value is the reciprocal of.
 std::optional<ValueId> inverted(const Rewriter& rewriter, ValueId id) {
   const Node* node = rewriter.inner(id);
-  if (as_onnx(node, "Div") != nullptr && scalar_of(rewriter.graph(), node->inputs[0]) == 1.0F) return node->inputs[1];
-  return argument(rewriter, id, "Reciprocal");
+  if (has_op(node, Op::kDiv) && scalar_of(rewriter.graph(), node->inputs[0]) == 1.0F) return node->inputs[1];
+  return argument(rewriter, id, Op::kReciprocal);
 }
 
 // x / sqrt(mean(x^2) + epsilon), where x may be something less its mean.
-Results norm_of(ValueId x, std::optional<ValueId> divisor, Rewriter& rewriter, Builder& build) {
+Replacement norm_of(ValueId x, std::optional<ValueId> divisor, Rewriter& rewriter, Builder& build) {
   const Graph& graph = rewriter.graph();
   std::optional<float> epsilon;
   const auto is_epsilon = [&](ValueId id) { return (epsilon = scalar_of(graph, id)).has_value(); };
   const std::optional<Mean> power =
-      mean_of(rewriter, other_addend(rewriter, argument(rewriter, divisor, "Sqrt"), is_epsilon));
+      mean_of(rewriter, other_addend(rewriter, argument(rewriter, divisor, Op::kSqrt), is_epsilon));
   if (!power || !epsilon || !product_of(rewriter, power->of).is(1, {x, x}) ||
       graph.values[x].type != DataType::kFloat32)
     return {};
   const Shape shape = build.shape(x);
   if (build.shape(*divisor).size() != shape.size()) return {};
 
-  const Node* difference = rewriter.inner(x, rewriter.producer(power->of)->type() == "Pow" ? 2 : 3);
+  const Node* difference = rewriter.inner(x, rewriter.producer(power->of)->op == Op::kPow ? 2 : 3);
   const std::optional<Mean> mean =
-      as_onnx(difference, "Sub") != nullptr ? mean_of(rewriter, difference->inputs[1]) : std::nullopt;
+      has_op(difference, Op::kSub) ? mean_of(rewriter, difference->inputs[1]) : std::nullopt;
   const bool centred = mean && mean->of == difference->inputs[0] && mean->axis == power->axis;
-  const char* type = centred             ? "LayerNormalization"
-                     : graph.opset >= 23 ? "RMSNormalization"
-                                         : "SimplifiedLayerNormalization";
   const Tensor ones =
       broadcast(make_tensor(DataType::kFloat32, {}, std::vector{1.0F}), {shape.begin() + power->axis, shape.end()});
-  return {build.onnx(type, {centred ? mean->of : x, build.constant(ones)}, shape,
-                     {{"axis", power->axis - std::ssize(shape)}, {"epsilon", *epsilon}})};
+  return {build.add(centred ? Op::kLayerNormalization : Op::kRMSNormalization,
+                    {centred ? mean->of : x, build.constant(ones)},
+                    {{"axis", power->axis - std::ssize(shape)}, {"epsilon", *epsilon}})};
 }
 
-Results norm(const Node& node, Rewriter& rewriter, Builder& build) {
-  if (node.type() == "Div") return norm_of(node.inputs[0], node.inputs[1], rewriter, build);
-  if (node.type() != "Mul") return {};
+Replacement norm(const Node& node, Rewriter& rewriter, Builder& build) {
+  if (node.op == Op::kDiv) return norm_of(node.inputs[0], node.inputs[1], rewriter, build);
+  if (node.op != Op::kMul) return {};
   const size_t side = inverted(rewriter, node.inputs[1]) ? 1 : 0;
   return norm_of(node.inputs[1 - side], inverted(rewriter, node.inputs[side]), rewriter, build);
 }
 
 // A gain or an offset after a norm goes into its parameters.
-Results norm_parameters(const Node& node, Rewriter& rewriter, Builder& build) {
+Replacement norm_parameters(const Node& node, Rewriter& rewriter, Builder& build) {
   const Graph& graph = rewriter.graph();
-  const bool adds = node.type() == "Add";
-  if ((!adds && node.type() != "Mul") || node.relu) return {};
+  const bool adds = node.op == Op::kAdd;
+  if ((!adds && node.op != Op::kMul) || node.relu) return {};
   const size_t side = floats_of(graph, node.inputs[1]) != nullptr ? 1 : 0;
   const Tensor* operand = floats_of(graph, node.inputs[side]);
   const Node* source = rewriter.inner(node.inputs[1 - side]);
-  const ops::Onnx* op = as_onnx(source, "LayerNormalization");
-  for (const char* type : {"RMSNormalization", "SimplifiedLayerNormalization"}) {
-    if (op == nullptr && !adds) op = as_onnx(source, type);
-  }
-  if (operand == nullptr || op == nullptr || source->outputs.size() != 1 || !source->onnx_output(0)) return {};
+  const bool is_norm = has_op(source, Op::kLayerNormalization) || (!adds && has_op(source, Op::kRMSNormalization));
+  if (operand == nullptr || !is_norm || source->outputs.size() != 1 || !source->output(0)) return {};
 
   const Shape shape = build.shape(source->inputs[0]);
   const Shape row = build.shape(source->inputs[1]);
@@ -196,7 +188,7 @@ Results norm_parameters(const Node& node, Rewriter& rewriter, Builder& build) {
   if (shape != build.shape(node.outputs[0]) || (!sizes.empty() && sizes != row)) return {};
   std::vector<Tensor> parameters;
   for (const ValueId id : std::span(source->inputs).subspan(1)) {
-    if (floats_of(graph, id) == nullptr || graph.values[id].given || build.shape(id) != row) return {};
+    if (floats_of(graph, id) == nullptr || graph.values[id].qdq || build.shape(id) != row) return {};
     parameters.push_back(*floats_of(graph, id));
   }
   if (adds) parameters.resize(2, Tensor(DataType::kFloat32, row));
@@ -210,47 +202,45 @@ Results norm_parameters(const Node& node, Rewriter& rewriter, Builder& build) {
       std::ranges::transform(changed, values.values<float>(), changed.begin(), std::plus());
     inputs.push_back(build.constant(std::move(parameter)));
   }
-  return {build.onnx(std::string(op->onnx_type), inputs, shape, op->settings)};
+  return {build.add(source->op, inputs, source->attributes)};
 }
 
-Results clip_as_relu(const Node& node, Rewriter& rewriter, Builder& build) {
+Replacement clip_as_relu(const Node& node, Rewriter& rewriter, Builder& build) {
   const auto bounds = clip_bounds(rewriter.graph(), node);
-  return bounds && bounds->first == 0 && bounds->second >= kLargest ? Results{build.add(ops::Relu{}, {node.inputs[0]})}
-                                                                    : Results{};
+  return bounds && bounds->first == 0 && bounds->second >= kLargest
+             ? Replacement{build.add(Op::kRelu, {node.inputs[0]})}
+             : Replacement{};
 }
 
-Results padded_convolution(const Node& node, Rewriter& rewriter, Builder& build) {
+Replacement padded_convolution(const Node& node, Rewriter& rewriter, Builder& build) {
   const Graph& graph = rewriter.graph();
-  const auto* conv = std::get_if<ops::Conv>(&node.op);
-  const Node* pad = conv != nullptr ? rewriter.inner(node.inputs[0]) : nullptr;
-  const ops::Onnx* op = as_onnx(pad, "Pad");
-  if (op == nullptr || op->text("mode", "constant") != "constant" || pad->onnx_input(3)) return {};
-  const std::optional<float> value = pad->onnx_input(2) ? scalar_of(graph, *pad->onnx_input(2)) : op->real("value", 0);
-  const std::optional<Shape> pads = pad->onnx_input(1) ? integers_of(graph, *pad->onnx_input(1)) : op->integers("pads");
-  const size_t rank = conv->window.axes.size() + 2;
+  const Node* pad = node.op == Op::kConv ? rewriter.inner(node.inputs[0]) : nullptr;
+  if (!has_op(pad, Op::kPad) || pad->attributes.text("mode", "constant") != "constant" || pad->input(3)) return {};
+  const std::optional<float> value = pad->input(2) ? scalar_of(graph, *pad->input(2)) : 0.0F;
+  const std::optional<Shape> pads = integers_of(graph, pad->inputs[1]);
+  const size_t rank = node.window.axes.size() + 2;
   if (value != 0.0F || !pads || pads->size() != 2 * rank || std::ranges::min(*pads) < 0 ||
       graph.values[pad->inputs[0]].bytes() == 0)
     return {};
   if ((*pads)[0] + (*pads)[1] + (*pads)[rank] + (*pads)[rank + 1] != 0) return {};
-  ops::Conv padded = *conv;
+  Window padded = node.window;
   for (size_t axis = 2; axis < rank; ++axis) {
-    padded.window.axes[axis - 2].pad_before += (*pads)[axis];
-    padded.window.axes[axis - 2].pad_after += (*pads)[rank + axis];
+    padded.axes[axis - 2].pad_before += (*pads)[axis];
+    padded.axes[axis - 2].pad_after += (*pads)[rank + axis];
   }
-  return {build.add(padded, {pad->inputs[0], node.inputs[1], node.inputs[2]})};
+  return {build.add(Op::kConv, {pad->inputs[0], node.inputs[1], node.inputs[2]}, node.attributes, padded)};
 }
 
 }  // namespace
 
 std::optional<std::pair<float, float>> clip_bounds(const Graph& graph, const Node& node) {
-  const ops::Onnx* op = as_onnx(&node, "Clip");
-  if (op == nullptr || graph.values[node.inputs[0]].type != DataType::kFloat32 || !node.onnx_input(0))
+  if (node.op != Op::kClip || graph.values[node.inputs[0]].type != DataType::kFloat32 || !node.input(0))
     return std::nullopt;
-  const auto bound = [&](size_t position, const char* name, float fallback) {
-    return node.onnx_input(position) ? scalar_of(graph, *node.onnx_input(position)) : op->real(name, fallback);
+  const auto bound = [&](size_t position, float fallback) {
+    return node.input(position) ? scalar_of(graph, *node.input(position)) : fallback;
   };
-  const std::optional<float> low = bound(1, "min", -kLargest);
-  const std::optional<float> high = bound(2, "max", kLargest);
+  const std::optional<float> low = bound(1, -kLargest);
+  const std::optional<float> high = bound(2, kLargest);
   return low && high ? std::optional(std::pair(*low, *high)) : std::nullopt;
 }
 

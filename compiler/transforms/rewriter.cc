@@ -6,11 +6,6 @@
 #include "runtime/base/error.h"
 
 namespace hexane {
-namespace {
-
-bool only_moves(const Node& node) { return node.selects() || node.type() == "Pad"; }
-
-}  // namespace
 
 std::vector<int> count_uses(const Graph& graph) {
   std::vector<int> uses(graph.values.size());
@@ -37,11 +32,6 @@ void remove_unused(Graph& graph) {
   }
 }
 
-const ops::Onnx* as_onnx(const Node* node, std::string_view type) {
-  const auto* op = node != nullptr ? std::get_if<ops::Onnx>(&node->op) : nullptr;
-  return op != nullptr && op->onnx_type == type ? op : nullptr;
-}
-
 Rewriter::Rewriter(Graph& graph) : graph_(graph), uses_(count_uses(graph)) {
   for (const Node& node : graph.nodes) node_names_.reserve(node.name);
 }
@@ -60,19 +50,17 @@ Node* Rewriter::producer(ValueId id) const {
 
 Node* Rewriter::inner(ValueId id, int readers) const {
   Node* node = producer(id);
-  return node != nullptr && uses_[id] == readers && !graph_.values[id].given && !node->relu ? node : nullptr;
+  return node != nullptr && uses_[id] == readers && !graph_.values[id].qdq && !node->relu ? node : nullptr;
 }
 
 void Rewriter::visit(Node node, std::initializer_list<Rule> rules) {
   const size_t first = graph_.nodes.size();
   Builder build(graph_, node.name, node_names_);
-  Results results;
+  Replacement results;
   for (const Rule& rule : rules) {
     if (results.empty()) results = rule(node, *this, build);
   }
   if (results.empty()) graph_.nodes.push_back(node);
-  for (size_t i = first; i < graph_.nodes.size() && !results.empty(); ++i)
-    graph_.values[graph_.nodes[i].outputs[0]].delicate = !only_moves(graph_.nodes[i]);
   for (size_t i = 0; i < results.size(); ++i) hand_over(results[i], node.outputs[i], node, first);
   build.name_main_node();
   for (Node& built : std::span(graph_.nodes).subspan(first)) built.float_reason = node.float_reason;
@@ -89,19 +77,17 @@ void Rewriter::visit(Node node, std::initializer_list<Rule> rules) {
 void Rewriter::hand_over(ValueId made, ValueId output, const Node& replaced, size_t first_node) {
   const std::span built = std::span(graph_.nodes).subspan(first_node);
   if (std::ranges::none_of(built, [&](const Node& node) { return node.outputs[0] == made; })) {
-    graph_.nodes.push_back(
-        {node_names_.unique(replaced.name), ops::Reshape{{}, graph_.values[output].shape}, {made}, {output}});
+    graph_.nodes.push_back({node_names_.unique(replaced.name), Op::kReshape, {made}, {output}});
     return;
   }
-  // What is only rearranged into the output is no more delicate than it.
+  // What is only rearranged into the output takes its QDQ encoding.
   ValueId source = made;
   for (Node& node : built | std::views::reverse) {
     std::ranges::replace(node.inputs, made, output);
     if (node.outputs[0] != source) continue;
-    graph_.values[source].delicate = graph_.values[output].delicate;
-    graph_.values[source].given = graph_.values[output].given;
+    graph_.values[source].qdq = graph_.values[output].qdq;
     if (source == made) node.outputs[0] = output;
-    if (node.selects()) {
+    if (node.is(Trait::kSelects)) {
       source = node.inputs[0];
     } else {
       node.relu |= replaced.relu;

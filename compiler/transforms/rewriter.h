@@ -14,17 +14,15 @@ std::vector<int> count_uses(const Graph& graph);
 // Removes the nodes that no output depends on, and frees the constants left unused.
 void remove_unused(Graph& graph);
 
-// The node's op, if it is an ONNX node of this type.
-const ops::Onnx* as_onnx(const Node* node, std::string_view type);
+inline bool has_op(const Node* node, Op op) { return node != nullptr && node->op == op; }
 
 class Rewriter {
  public:
   // Returns what stands for each of the node's outputs, or nothing to leave it be. Building moves the earlier nodes, so
   // a rule is done with them before it builds.
-  using Results = std::vector<ValueId>;
-  using Rule = std::function<Results(const Node&, Rewriter&, Builder&)>;
+  using Rule = std::function<Replacement(const Node&, Rewriter&, Builder&)>;
 
-  // The first rule that takes a node replaces it. The values that it computes on the way become `delicate`.
+  // The first rule that takes a node replaces it.
   static void sweep(Graph& graph, std::initializer_list<Rule> rules);
 
   Graph& graph() const { return graph_; }
@@ -32,7 +30,7 @@ class Rewriter {
   // Null for an input of the graph, or a constant.
   Node* producer(ValueId id) const;
 
-  // The producer of a value that a fusion may do away with: it has just this many readers, and no given encoding.
+  // The producer of a value that a fusion may do away with: it has just this many readers, and no QDQ encoding.
   Node* inner(ValueId id, int readers = 1) const;
 
  private:

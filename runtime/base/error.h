@@ -15,6 +15,9 @@ class Error : public std::runtime_error {
  public:
   Error(Code code, const std::string& message) : std::runtime_error(message), code_(code) {}
   Code code() const { return code_; }
+  void add_context(std::string_view context) {
+    runtime_error::operator=(runtime_error(formatted("{}: {}", context, what())));
+  }
 
  private:
   Code code_;
@@ -36,13 +39,15 @@ inline Error as_error(const std::exception& exception) {
   return {Code::kFailed, dynamic_cast<const std::bad_alloc*>(&exception) ? "out of memory" : exception.what()};
 }
 
-// Runs `body`, and puts `context` before the message of any failure.
+// Runs `body`, and puts `context` before the message of any failure. An Error keeps its type.
 auto within(std::string_view context, auto body) {
   try {
     return body();
+  } catch (Error& error) {
+    error.add_context(context);
+    throw;
   } catch (const std::exception& exception) {
-    const Error error = as_error(exception);
-    fail(error.code(), "{}: {}", context, error.what());
+    fail("{}: {}", context, as_error(exception).what());
   }
 }
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "compiler/ir/unsupported.h"
 #include "runtime/base/arrays.h"
-#include "runtime/base/error.h"
 #include "runtime/base/quantisation.h"
 #include "runtime/engines/hvx/arrangement.h"
 
@@ -55,10 +55,11 @@ View Builder::filled(const Shape& shape, float value, Grid grid) {
 }
 
 View Builder::allocate(const Shape& shape, const Form& form, Grid grid, bool in_ddr) {
-  if (grid.digits == 0) fail("the hvx engine cannot hold one of its values, by its type or for want of a finite range");
+  if (grid.digits == 0)
+    refuse("the hvx engine cannot hold one of its values, by its type or for want of a finite range");
   const uint64_t pitch = form.tight ? (form.zipped ? kPlaneChannels : 1) : uint64_t{form.vectors()} * kVectorBytes;
   if (wire::product(form.lines(), pitch, grid.digits) > wire::kMaxBufferBytes) {
-    fail("a tensor of {} would be over the DSP's limit of {}", to_string(shape), format_bytes(wire::kMaxBufferBytes));
+    refuse("a tensor of {} would be over the DSP's limit of {}", to_string(shape), format_bytes(wire::kMaxBufferBytes));
   }
   result_.storages.push_back(
       {form.zipped, form.rows(), form.columns(), form.lines(), static_cast<uint32_t>(pitch), grid.digits, in_ddr});
@@ -92,13 +93,13 @@ View Builder::broadcast(const View& view, const Shape& shape) {
   result.strides = joined_up(axes);
   int64_t count = 1;
   for (const Stride& stride : result.strides) count *= stride.size;
-  if (count != size_of(shape)) fail("{} does not broadcast to {}", to_string(view.shape), to_string(shape));
+  if (count != size_of(shape)) refuse("{} does not broadcast to {}", to_string(view.shape), to_string(shape));
   return result;
 }
 
 View Builder::sliced(const View& view, size_t axis, int64_t start, int64_t size) {
   if (start < 0 || size < 1 || start + size > view.shape[axis])
-    fail("it takes nothing, or more than there is, of an axis");
+    refuse("it takes nothing, or more than there is, of an axis");
   if (size == view.shape[axis]) return view;
   auto [result, axes] = with_axes(view);
   if (axes[axis].size() > 1) return sliced(arrange(view, flat_form(view.shape)), axis, start, size);
@@ -235,7 +236,7 @@ wire::Address Builder::indices(const View& view, int64_t limit) {
   bytes.grid = kBoolGrid;
   const std::optional<View> placed =
       is_unplaced(view) ? place_input(bytes, {flat_form(view.shape).strides, true}) : std::nullopt;
-  if (!placed) fail("its indices are computed; the hvx engine takes a constant, or the whole of an input");
+  if (!placed) refuse("its indices are computed; the hvx engine takes a constant, or the whole of an input");
   result_.inputs.back().index_limit = limit;
   return operand(*placed).start;
 }

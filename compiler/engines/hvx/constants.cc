@@ -1,8 +1,8 @@
 #include "compiler/engines/hvx/constants.h"
 
-#include <algorithm>
+#include "compiler/ir/unsupported.h"
 
-#include "runtime/base/error.h"
+#include <algorithm>
 
 namespace hexane::hvx {
 
@@ -18,7 +18,7 @@ wire::Address Constants::add(Bytes bytes) {
   if (pieces_.empty() || pieces_.back().size() + bytes.size() > kPieceBytes) pieces_.emplace_back();
   constexpr size_t kMaxPieces = wire::kBufferCount - wire::kFirstConstants;
   if (bytes.size() > wire::kMaxBufferBytes || pieces_.size() > kMaxPieces) {
-    fail("the weights exceed what the DSP can map: {} pieces of {}", kMaxPieces, format_bytes(kPieceBytes));
+    refuse("the weights exceed what the DSP can map: {} pieces of {}", kMaxPieces, format_bytes(kPieceBytes));
   }
   std::vector<uint8_t>& piece = pieces_.back();
   const wire::Address address{static_cast<uint32_t>(wire::kFirstConstants + pieces_.size() - 1),

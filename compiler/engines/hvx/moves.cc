@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "compiler/engines/hvx/builder.h"
-#include "runtime/base/error.h"
+#include "compiler/ir/unsupported.h"
 
 namespace hexane::hvx {
 namespace {
@@ -45,7 +45,7 @@ void emit_nested(Builder& builder, auto command, Nest nest) {
   if (nest.size() <= wire::Loops::kDepth) {
     std::ranges::copy(nest, command.loops.levels);
     if (command.loops.steps() > wire::Loops::kMaxSteps)
-      fail("moving its data takes more than {} steps", wire::Loops::kMaxSteps);
+      refuse("moving its data takes more than {} steps", wire::Loops::kMaxSteps);
     return builder.emit(command);
   }
   const auto shortest = std::ranges::min_element(nest, {}, &Loop::count);

@@ -1,10 +1,10 @@
 #include "compiler/engines/hvx/packing.h"
 
+#include "compiler/ir/unsupported.h"
+
 #include <algorithm>
 #include <cmath>
 #include <numeric>
-
-#include "runtime/base/error.h"
 
 namespace hexane::hvx {
 namespace {
@@ -34,7 +34,7 @@ double largest_sum(const Filters& filters, size_t output) {
 
 uint32_t weight_digits(const Filters& filters) {
   const auto [low, high] = std::ranges::minmax(filters.weights);
-  if (high > 0x7f7f) fail("it has a weight of {} steps; the limit is {}", high, 0x7f7f);
+  if (high > 0x7f7f) refuse("it has a weight of {} steps; the limit is {}", high, 0x7f7f);
   return low >= INT8_MIN && high <= INT8_MAX ? 1 : 2;
 }
 
@@ -85,7 +85,7 @@ class PlaneFilters {
 
 std::vector<uint8_t> zeros(uint64_t bytes) {
   if (bytes > wire::kMaxBufferBytes)
-    fail("its packed weights are over the limit of {}", format_bytes(wire::kMaxBufferBytes));
+    refuse("its packed weights are over the limit of {}", format_bytes(wire::kMaxBufferBytes));
   return std::vector<uint8_t>(bytes);
 }
 
@@ -116,7 +116,7 @@ Packed<wire::Product> pack_for_product(const Filters& filters) {
   using wire::Product;
   const PlaneFilters planes(filters);
   if (const size_t length = row_of(filters, 0).size(); length > Product::kMaxLength) {
-    fail("it sums {} products; beyond 8 bits the limit is {}", length, Product::kMaxLength);
+    refuse("it sums {} products; beyond 8 bits the limit is {}", length, Product::kMaxLength);
   }
   Product command{};
   command.depth = planes.depth();

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "compiler/ir/unsupported.h"
 #include "dsp/wire/memory.h"
-#include "runtime/base/error.h"
 #include "runtime/base/quantisation.h"
 
 namespace hexane::hvx {
@@ -117,7 +117,7 @@ Grid Grid::centred() const {
 
 View View::reshaped(Shape new_shape) const {
   if (size_of(new_shape) != size_of(shape))
-    fail("its result would be {}, not {}", to_string(shape), to_string(new_shape));
+    refuse("its result would be {}, not {}", to_string(shape), to_string(new_shape));
   View result = *this;
   result.shape = std::move(new_shape);
   return result;

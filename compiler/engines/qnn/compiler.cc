@@ -148,8 +148,11 @@ bool should_share(const Soc& soc, size_t methods, std::optional<bool> wish, std:
 }
 
 Node call_of(const ContextGraph& context, bool main, const Graph& graph, const Piece& piece) {
-  return {context.name, ops::Onnx{{}, "EPContext", {}, context_node(context, main)},
-          values_named(context.inputs, graph, piece.inputs), values_named(context.outputs, graph, piece.outputs)};
+  return {.name = context.name,
+          .op = Op::kOpaque,
+          .inputs = values_named(context.inputs, graph, piece.inputs),
+          .outputs = values_named(context.outputs, graph, piece.outputs),
+          .onnx = std::make_shared<OnnxDetails>(OnnxDetails{"EPContext", context_node(context, main)})};
 }
 
 index::QnnProgramT store(std::vector<uint8_t> wrapper, std::span<const ContextGraph> graphs, PackageWriter& package,

@@ -47,9 +47,9 @@ std::vector<bool> find_softmax_operands(const Graph& graph) {
   std::vector<bool> operands(graph.values.size(), true);
   for (const ValueId id : graph.outputs) operands[id] = false;
   for (const Node& node : graph.nodes | std::views::reverse) {
-    const bool passes_on = (node.type() == "Add" || !moved_inputs(node).empty()) &&
+    const bool passes_on = (node.op == Op::kAdd || !moved_inputs(node).empty()) &&
                            std::ranges::all_of(node.outputs, [&](ValueId id) { return operands[id]; });
-    if (passes_on || node.type() == "Softmax") continue;
+    if (passes_on || node.op == Op::kSoftmax) continue;
     for (const ValueId id : node.inputs) operands[id] = false;
   }
   return operands;
@@ -76,10 +76,9 @@ class Fp16Survey {
       if (underflows_.contains(id) || (peak > 0 && seen_.at(id).peak(false) < kLeastNormalFp16))
         return formatted("'{}' can be {:.3g}, too little for FP16", name, seen_.at(id).least);
     }
-    const auto* op = std::get_if<ops::Onnx>(&node.op);
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       const Tensor* constant = floats_of(graph_, node.inputs[i]);
-      if (constant == nullptr || (op != nullptr && op->role(i) == ops::Onnx::Role::kParameter)) continue;
+      if (constant == nullptr || node.role(i) == InputRole::kParameter) continue;
       const float peak = Magnitudes(constant->values<float>()).peak(masks_[node.outputs[0]]);
       if (peak > kLargestFp16) return formatted("its constant of {:.3g} is too much for FP16", peak);
     }
@@ -91,13 +90,13 @@ class Fp16Survey {
   void lower_to_floor(const Node& node) {
     if (!seen_.contains(node.outputs[0])) return;
     float& least = seen_[node.outputs[0]].least;
-    const std::string type = node.type();
+    const Op op = node.op;
     if (const auto bounds = clip_bounds(graph_, node); bounds && bounds->first > 0)
       least = std::min(least, bounds->first);
     for (const ValueId id : node.inputs) {
       const float constant = scalar_of(graph_, id).value_or(0);
-      if ((type == "Add" || type == "Max") && constant > 0) least = std::min(least, constant);
-      if ((node.selects() || type == "Sqrt") && seen_.contains(id)) least = std::min(least, seen_[id].least);
+      if ((op == Op::kAdd || op == Op::kMax) && constant > 0) least = std::min(least, constant);
+      if ((node.is(Trait::kSelects) || op == Op::kSqrt) && seen_.contains(id)) least = std::min(least, seen_[id].least);
     }
   }
 
@@ -106,8 +105,8 @@ class Fp16Survey {
     const auto consider = [&](ValueId id) {
       if (seen_.contains(id) && seen_[id].least < kLeastUsable) underflows_.insert(id);
     };
-    if (node.type() == "Log" || node.type() == "Reciprocal") consider(node.inputs[0]);
-    if (node.type() == "Div") consider(node.inputs[1]);
+    if (node.op == Op::kLog || node.op == Op::kReciprocal) consider(node.inputs[0]);
+    if (node.op == Op::kDiv) consider(node.inputs[1]);
     if (!underflows_.contains(node.outputs[0])) return;
     for (const ValueId id : node.inputs) {
       if (seen_.contains(id) && seen_[id].low == 0) consider(id);

@@ -41,10 +41,10 @@ std::vector<Group> find_pointwise_chains(const Graph& graph) {
   const Flow flow(graph);
   std::set<ValueId> cast;  // a Cast to float is not worth a trip to the NPU by itself
   for (const Node& node : graph.nodes) {
-    if (node.type() == "Cast") cast.insert(node.outputs[0]);
+    if (node.op == Op::kCast) cast.insert(node.outputs[0]);
   }
   return connected_groups(
-      graph, [](const Node& node) { return node.quantised && node.is_pointwise(); },
+      graph, [](const Node& node) { return node.quantised && node.is(Trait::kPointwise); },
       [&](ValueId id) { return flow.is_inside_chain(id) || (cast.contains(id) && flow.feeds_only_chain[id]); });
 }
 

@@ -1,7 +1,5 @@
 #include "compiler/engines/qnn/integers.h"
 
-#include <set>
-
 #include "compiler/quant/analysis/flow.h"
 #include "runtime/base/element_types.h"
 
@@ -46,21 +44,18 @@ IntegerRange declared_range(const Value& value) {
 
 // The inputs that hold a node's data, rather than sizes or axes.
 std::vector<ValueId> data_inputs(const Node& node) {
-  if (node.type() == "Pad" && node.onnx_input(2)) return {node.inputs[0], *node.onnx_input(2)};
+  if (node.op == Op::kPad && node.input(2)) return {node.inputs[0], *node.input(2)};
   if (const std::span moved = moved_inputs(node); !moved.empty()) return {moved.begin(), moved.end()};
-  return node.is_pointwise() || node.inputs.empty() ? node.inputs : std::vector{node.inputs[0]};
+  return node.is(Trait::kPointwise) || node.inputs.empty() ? node.inputs : std::vector{node.inputs[0]};
 }
 
 bool gives_indices(const Node& node, ValueId output) {
-  return node.type().starts_with("ArgM") || node.type() == "NonZero" ||
-         (node.type() == "TopK" && node.onnx_output(1) == output);
+  return node.is(Trait::kArgExtreme) || (node.op == Op::kTopK && node.output(1) == output);
 }
 
 // Each element of the output is one of the data's, or zero.
 bool only_picks(const Node& node) {
-  static const std::set<std::string> types = {"Clip",    "Flatten", "Identity", "Max",      "Min",
-                                              "Reshape", "Squeeze", "TopK",     "Unsqueeze"};
-  return !moved_inputs(node).empty() || types.contains(node.type());
+  return !moved_inputs(node).empty() || node.is_any({Op::kClip, Op::kMax, Op::kMin, Op::kTopK});
 }
 
 class IntegerRanges {
@@ -83,21 +78,20 @@ class IntegerRanges {
   std::optional<IntegerRange> infer(const Node& node, ValueId output) const {
     if (gives_indices(node, output)) return IntegerRange{0, kMaxElements};
     if (node.inputs.empty()) return std::nullopt;
-    const std::string type = node.type();
+    const Op op = node.op;
     const IntegerRange a = of(node.inputs.front());
     const IntegerRange b = of(node.inputs.back());
-    if (type == "Cast") return a;
-    if (type == "QuantizeLinear" || type == "com.microsoft.QuantizeLinear")
-      return declared_range(graph_.values[output]);
+    if (op == Op::kCast) return a;
+    if (op == Op::kQuantizeLinear) return declared_range(graph_.values[output]);
     if (only_picks(node)) {
       IntegerRange all{0, 0};
       for (const ValueId id : data_inputs(node)) all = all.with(of(id));
       return all;
     }
-    if (type == "Add") return IntegerRange{a.low + b.low, a.high + b.high};
-    if (type == "Sub") return IntegerRange{a.low - b.high, a.high - b.low};
-    if (type == "Abs" || type == "Div") return a.with({-a.high, -a.low});
-    if (type != "Mul") return std::nullopt;
+    if (op == Op::kAdd) return IntegerRange{a.low + b.low, a.high + b.high};
+    if (op == Op::kSub) return IntegerRange{a.low - b.high, a.high - b.low};
+    if (op == Op::kAbs || op == Op::kDiv) return a.with({-a.high, -a.low});
+    if (op != Op::kMul) return std::nullopt;
     const auto [low, high] = std::minmax({a.low * b.low, a.low * b.high, a.high * b.low, a.high * b.high});
     return IntegerRange{low, high};
   }
@@ -112,7 +106,7 @@ std::optional<std::string> check_integer_output(const Graph& graph, const Intege
   const Value& value = graph.values[output];
   const std::optional<IntegerRange> range = ranges.infer(node, output);
   if (!range) return "QNN does not compute it exactly for integers";
-  const bool is_cast = node.type() == "Cast";
+  const bool is_cast = node.op == Op::kCast;
   if (is_cast && info(graph.values[node.inputs[0]].type).kind == 'f' && !range->within(kWholeInFp16))
     return "QNN may convert through FP16, which rounds integers over 2048";
   // Arithmetic that overflows an int32 has no right answer to keep.

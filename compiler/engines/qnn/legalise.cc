@@ -13,10 +13,10 @@ namespace hexane::qnn {
 namespace {
 
 // QNN rounds a pool's size up differently from ONNX, and miscounts the last windows.
-void pad_instead_of_rounding(ops::Window& window, const Shape& input) {
+void pad_instead_of_rounding(Window& window, const Shape& input) {
   const Shape output = window.slide(input);
-  for (size_t i = 0; i < window.axes.size() && window.round_up; ++i) {
-    ops::Window::Axis& axis = window.axes[i];
+  for (size_t i = 0; i < window.axes.size(); ++i) {
+    Window::Axis& axis = window.axes[i];
     axis.pad_after =
         std::max<int64_t>((output[i + 2] - 1) * axis.stride + axis.reach() - axis.pad_before - input[i + 2], 0);
   }
@@ -28,7 +28,7 @@ void pad_instead_of_rounding(ops::Window& window, const Shape& input) {
 void grow_strided_filter(Graph& graph, Node& node) {
   constexpr int64_t kSide = 5;
   if (!node.quantised || !is_depthwise(graph, node) || !channels_of(graph, node)) return;
-  std::vector<ops::Window::Axis>& axes = std::get<ops::Conv>(node.op).window.axes;
+  std::vector<Window::Axis>& axes = node.window.axes;
   const auto is_faulty = [](const auto& axis) {
     return axis.kernel == kSide && axis.stride == 2 && axis.dilation == 1;
   };
@@ -37,7 +37,7 @@ void grow_strided_filter(Graph& graph, Node& node) {
       std::max(input.bits, graph.values[node.outputs[0]].encoding->bits) == 8)
     return;
 
-  for (ops::Window::Axis& axis : axes) {
+  for (Window::Axis& axis : axes) {
     ++axis.kernel;
     ++axis.pad_after;
   }
@@ -68,15 +68,15 @@ class Decomposer {
 
   std::vector<Node> decompose(Form form) && {
     const bool is_wide = encoding(node_.outputs[0]).bits == 16;
-    if (node_.type() == "Softmax" && is_wide && (form == Form::kExact || loses_mass())) {
+    if (node_.op == Op::kSoftmax && is_wide && (form == Form::kExact || loses_mass())) {
       softmax();
-    } else if (node_.type() == "Softplus" && is_wide) {
+    } else if (node_.op == Op::kSoftplus && is_wide) {
       softplus(node_.outputs[0]);
-    } else if (node_.type() == "Log" && is_wide && encoding(node_.outputs[0]).scale() * UINT16_MAX < kLeastLogRange) {
+    } else if (node_.op == Op::kLog && is_wide && encoding(node_.outputs[0]).scale() * UINT16_MAX < kLeastLogRange) {
       narrow_log();
-    } else if (node_.type() == "HardSigmoid" && form == Form::kExact) {
+    } else if (node_.op == Op::kHardSigmoid && form == Form::kExact) {
       hard_sigmoid();
-    } else if (node_.type() == "Mish") {
+    } else if (node_.op == Op::kMish) {
       mish();
     } else {
       return {node_};
@@ -95,23 +95,16 @@ class Decomposer {
     return graph_.add_value(std::move(value));
   }
 
-  ValueId add(ops::Any op, const std::vector<ValueId>& inputs, ValueId output) {
-    Node& node = nodes_.emplace_back(Node{node_.name, std::move(op), inputs, {output}});
+  ValueId add(Op op, const std::vector<ValueId>& inputs, ValueId output) {
+    Node& node = nodes_.emplace_back(Node{node_.name, op, inputs, {output}});
     node.quantised = true;
     if (inputs[0] == x_) node.conversions = node_.conversions;
     return output;
   }
-  ValueId add(const char* type, const std::vector<ValueId>& inputs, ValueId output) {
-    return add(ops::Onnx{{}, type}, inputs, output);
-  }
-
   // QNN's Softmax truncates, so a row loses half a step for each element. Short rows lose no more than FP16 would.
   bool loses_mass() const {
     constexpr double kMostLost = 0x1p-9;
-    const Shape& shape = graph_.values[x_].shape;
-    const auto [given, flattens] = std::get<ops::Onnx>(node_.op).softmax_axis(graph_.opset);
-    const size_t axis = index_within(given, shape.size()).value();
-    const int64_t length = flattens ? element_count(std::span(shape).subspan(axis)) : shape[axis];
+    const int64_t length = graph_.values[x_].shape[softmax_axis(graph_, node_)];
     return static_cast<double>(length) * encoding(node_.outputs[0]).scale() / 2 > kMostLost;
   }
 
@@ -119,44 +112,44 @@ class Decomposer {
   void softmax() {
     constexpr float kLeastLog = -24;
     const ValueId half = add_scalar(graph_, 0.5F, 16);
-    const ValueId log =
-        add(ops::Onnx{{}, "LogSoftmax", std::get<ops::Onnx>(node_.op).settings}, {x_}, between(kLeastLog, 0));
-    const ValueId halved = add("Mul", {log, half}, between(kLeastLog / 2, 0));
-    const ValueId root = add("Exp", {halved}, between(0, 1));
-    add("Mul", {root, root}, node_.outputs[0]);
+    const ValueId log = add(Op::kLogSoftmax, {x_}, between(kLeastLog, 0));
+    nodes_.back().attributes = node_.attributes;
+    const ValueId halved = add(Op::kMul, {log, half}, between(kLeastLog / 2, 0));
+    const ValueId root = add(Op::kExp, {halved}, between(0, 1));
+    add(Op::kMul, {root, root}, node_.outputs[0]);
   }
 
   void narrow_log() {
     const Encoding& result = encoding(node_.outputs[0]);
     const float low = -result.scale() * static_cast<float>(result.zero_point);
-    const ValueId log = add("Log", {x_}, between(low, low + kLeastLogRange));
-    add("Mul", {log, add_scalar(graph_, 1, 16)}, node_.outputs[0]);
+    const ValueId log = add(Op::kLog, {x_}, between(low, low + kLeastLogRange));
+    add(Op::kMul, {log, add_scalar(graph_, 1, 16)}, node_.outputs[0]);
   }
 
   // QNN's own is a coarse table. This is max(x, 0) - log(sigmoid(|x|)).
   ValueId softplus(ValueId output) {
     constexpr float kFlatFrom = 16;
     const float largest = encoding(output).scale() * static_cast<float>(UINT16_MAX - encoding(output).zero_point);
-    const ValueId magnitude = add("Abs", {x_}, between(0, kFlatFrom));
-    const ValueId sigmoid = add("Sigmoid", {magnitude}, between(0, 1));
-    const ValueId log = add("Log", {sigmoid}, between(-kLeastLogRange, 0));
-    const ValueId ramp = add(ops::Relu{}, {x_}, between(0, largest));
-    return add("Sub", {ramp, log}, output);
+    const ValueId magnitude = add(Op::kAbs, {x_}, between(0, kFlatFrom));
+    const ValueId sigmoid = add(Op::kSigmoid, {magnitude}, between(0, 1));
+    const ValueId log = add(Op::kLog, {sigmoid}, between(-kLeastLogRange, 0));
+    const ValueId ramp = add(Op::kRelu, {x_}, between(0, largest));
+    return add(Op::kSub, {ramp, log}, output);
   }
 
   // The product's encoding does the clipping.
   void hard_sigmoid() {
-    const auto& op = std::get<ops::Onnx>(node_.op);
-    const float beta = op.real("beta", 0.5F);
-    const ValueId product = add("Mul", {x_, add_scalar(graph_, op.real("alpha", 0.2F), 16)}, between(-beta, 1 - beta));
-    add(ops::Add{}, {product, add_scalar(graph_, beta, 16)}, node_.outputs[0]);
+    const float alpha = node_.attributes.real("alpha", 0.2F);
+    const float beta = node_.attributes.real("beta", 0.5F);
+    const ValueId product = add(Op::kMul, {x_, add_scalar(graph_, alpha, 16)}, between(-beta, 1 - beta));
+    add(Op::kAdd, {product, add_scalar(graph_, beta, 16)}, node_.outputs[0]);
   }
 
   void mish() {
     constexpr float kFlatFrom = 8;
     const ValueId soft = softplus(between(0, kFlatFrom));
-    const ValueId gate = add("Tanh", {soft}, between(-1, 1));
-    add("Mul", {x_, gate}, node_.outputs[0]);
+    const ValueId gate = add(Op::kTanh, {soft}, between(-1, 1));
+    add(Op::kMul, {x_, gate}, node_.outputs[0]);
   }
 
   Graph& graph_;
@@ -177,13 +170,12 @@ std::vector<Node> with_inputs_saturated(Graph& graph, const std::vector<Node>& n
   for (Node node : nodes) {
     const bool reads_raw = node.quantised && !node.inputs.empty() && raw.contains(node.inputs[0]);
     if (reads_raw && !moved_inputs(node).empty()) raw.insert(node.outputs.begin(), node.outputs.end());
-    if (reads_raw && (node.type() == "Relu" || node.type() == "Clip")) {
+    if (reads_raw && (node.op == Op::kRelu || node.op == Op::kClip)) {
       Value saturated = graph.values[node.inputs[0]];
       saturated.name = graph.names.unique(saturated.name + "/saturated");
       const std::vector operands{node.inputs[0], add_scalar(graph, 1, saturated.encoding.value().bits)};
       node.inputs[0] = graph.add_value(std::move(saturated));
-      result.emplace_back(Node{node.name + "_saturate", ops::Onnx{{}, "Mul"}, operands, {node.inputs[0]}}).quantised =
-          true;
+      result.emplace_back(Node{node.name + "_saturate", Op::kMul, operands, {node.inputs[0]}}).quantised = true;
     }
     result.push_back(std::move(node));
   }
@@ -194,21 +186,20 @@ std::vector<Node> with_inputs_saturated(Graph& graph, const std::vector<Node>& n
 
 bool has_exact_form(const Graph& graph, const Node& node) {
   const std::optional<Encoding>& encoding = graph.values[node.outputs[0]].encoding;
-  const auto* op = std::get_if<ops::Onnx>(&node.op);
-  if (!node.quantised || !encoding || op == nullptr) return false;
-  if (op->onnx_type == "Softmax") return encoding->bits == 16;
-  const float beta = op->real("beta", 0.5F);
-  return op->onnx_type == "HardSigmoid" && op->real("alpha", 0.2F) > 0 && beta > 0 && beta < 1;
+  if (!node.quantised || !encoding) return false;
+  if (node.op == Op::kSoftmax) return encoding->bits == 16;
+  const float beta = node.attributes.real("beta", 0.5F);
+  return node.op == Op::kHardSigmoid && node.attributes.real("alpha", 0.2F) > 0 && beta > 0 && beta < 1;
 }
 
 std::vector<Node> legalise(Graph& graph, Node node, const Node& source, const Architecture& architecture, Form form) {
-  if (auto* pool = std::get_if<ops::MaxPool>(&node.op))
-    pad_instead_of_rounding(pool->window, graph.values[node.inputs[0]].shape);
-  if (auto* pool = std::get_if<ops::AveragePool>(&node.op))
-    pad_instead_of_rounding(pool->window, graph.values[node.inputs[0]].shape);
+  if (node.window.round_up) pad_instead_of_rounding(node.window, graph.values[node.inputs[0]].shape);
   grow_strided_filter(graph, node);
   // QNN has only the exact GELU, which is within 5e-4 of this one.
-  if (node.type() == "com.microsoft.FastGelu" && node.inputs.size() == 1) node.op = ops::Onnx{{}, "com.microsoft.Gelu"};
+  if (node.op == Op::kGelu && node.attributes.text("approximate", "") == "tanh") {
+    node.attributes.clear();
+    node.onnx.reset();
+  }
 
   const auto is_encoded = [&](ValueId id) { return graph.values[id].encoding.has_value(); };
   const bool is_unary =

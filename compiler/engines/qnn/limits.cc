@@ -21,7 +21,7 @@ const Tensor* float_parameter(const Graph& graph, const Node& node, size_t count
   return found;
 }
 
-Reason check_resize(const Graph& graph, const Node& node, const ops::Onnx& op) {
+Reason check_resize(const Graph& graph, const Node& node) {
   const Shape& from = graph.values[node.inputs[0]].shape;
   const Shape& to = graph.values[node.outputs[0]].shape;
   const Tensor* scales = float_parameter(graph, node, from.size());
@@ -32,13 +32,14 @@ Reason check_resize(const Graph& graph, const Node& node, const ops::Onnx& op) {
       return "QNN samples other pixels when a size times its scale is not whole";
     }
   }
-  if (op.text("mode", "nearest") == "cubic" &&
-      (op.real("cubic_coeff_a", -0.75F) != -0.75F || op.integer("exclude_outside", 0) != 0))
+  if (node.attributes.text("mode", "nearest") == "cubic" &&
+      (node.attributes.real("cubic_coeff_a", -0.75F) != -0.75F || node.attributes.integer("exclude_outside", 0) != 0))
     return "QNN ignores cubic_coeff_a and exclude_outside";
-  const std::string coordinates = op.text("coordinate_transformation_mode", "half_pixel");
-  const std::string rounding = op.text("nearest_mode", "round_prefer_floor");
+  const std::string coordinates = node.attributes.text("coordinate_transformation_mode", "half_pixel");
+  const std::string rounding = node.attributes.text("nearest_mode", "round_prefer_floor");
   const bool repeats_pixels = whole_factors && coordinates.ends_with("half_pixel") && rounding.starts_with("round");
-  if (op.text("mode", "nearest") != "nearest" || repeats_pixels || (coordinates == "asymmetric" && rounding == "floor"))
+  if (node.attributes.text("mode", "nearest") != "nearest" || repeats_pixels ||
+      (coordinates == "asymmetric" && rounding == "floor"))
     return std::nullopt;
   return "QNN picks other nearest pixels in this mode; asymmetric with floor suits it";
 }
@@ -52,12 +53,12 @@ Reason check_pad(const Graph& graph, const Node& node) {
   return "QNN would clamp its constant to the input's range";
 }
 
-Reason check_transposed_convolution(const Graph& graph, const Node& node, const ops::Onnx& op) {
+Reason check_transposed_convolution(const Graph& graph, const Node& node) {
   const Shape& from = graph.values[node.inputs[0]].shape;
   const Shape& kernel = graph.values[node.inputs[1]].shape;
   const Shape& to = graph.values[node.outputs[0]].shape;
   const auto setting = [&](const char* name, size_t axis, int64_t fallback) {
-    const Shape values = op.integers(name);
+    const Shape values = node.attributes.integers(name);
     return axis - 2 < values.size() ? values[axis - 2] : fallback;
   };
   for (size_t axis = 2; axis < to.size(); ++axis) {
@@ -69,20 +70,21 @@ Reason check_transposed_convolution(const Graph& graph, const Node& node, const 
   return std::nullopt;
 }
 
-Reason check_foreign(const Graph& graph, const Node& node, const ops::Onnx& op) {
-  if (op.has_subgraphs) return "it has subgraphs";
-  if (op.onnx_type == "Resize") return check_resize(graph, node, op);
-  if (op.onnx_type == "ConvTranspose") return check_transposed_convolution(graph, node, op);
-  if (op.onnx_type == "Pad") return check_pad(graph, node);
-  const bool has_indices = op.onnx_type.starts_with("Gather") || op.onnx_type.starts_with("Scatter");
-  if (has_indices && !graph.values[node.inputs.at(1)].constant)
+Reason check_op(const Graph& graph, const Node& node) {
+  if (node.has_subgraphs()) return "it has subgraphs";
+  if (node.op == Op::kResize) return check_resize(graph, node);
+  if (node.op == Op::kConvTranspose) return check_transposed_convolution(graph, node);
+  if (node.op == Op::kPad) return check_pad(graph, node);
+  if (node.window.round_up && node.attributes.integer("count_include_pad", 0) != 0)
+    return "QNN miscounts windows with both ceil_mode and count_include_pad";
+  if (node.is(Trait::kIndexed) && !graph.values[node.inputs.at(1)].constant)
     return "QNN misreads negative indices that are given at run time";
   return std::nullopt;
 }
 
 // A softmax feels differences of one, which a mask's huge constant can push below a step.
 bool is_too_coarse_for_softmax(const Graph& graph, const Node& node) {
-  if (!node.type().ends_with("Softmax")) return false;
+  if (!node.is(Trait::kSoftmax)) return false;
   const std::optional<Encoding>& encoding = graph.values[node.inputs[0]].encoding;
   return encoding && encoding->scale() > 1;
 }
@@ -95,12 +97,7 @@ Reasons beyond_limits(const Graph& graph) {
   for (size_t position = 0; position < graph.nodes.size(); ++position) {
     const Node& node = graph.nodes[position];
     producers[node.outputs[0]] = position;
-    const auto* pool = std::get_if<ops::AveragePool>(&node.op);
-    if (pool != nullptr && pool->window.round_up && pool->counts_padding)
-      reasons[position] = "QNN miscounts windows with both ceil_mode and count_include_pad";
-    if (const auto* op = std::get_if<ops::Onnx>(&node.op)) {
-      if (const Reason reason = check_foreign(graph, node, *op)) reasons[position] = *reason;
-    }
+    if (const Reason reason = check_op(graph, node)) reasons[position] = *reason;
     const auto is_double = [&](ValueId id) { return graph.values[id].type == DataType::kFloat64; };
     if (std::ranges::any_of(node.inputs, is_double) || std::ranges::any_of(node.outputs, is_double))
       reasons[position] = "QNN has no float64";

@@ -8,6 +8,7 @@
 #include "compiler/engines/qnn/groups.h"
 #include "compiler/engines/qnn/legalise.h"
 #include "compiler/engines/qnn/sums.h"
+#include "compiler/import/onnx/onnx.h"
 #include "compiler/quant/analysis/flow.h"
 
 namespace hexane::qnn {
@@ -70,7 +71,7 @@ class Placer {
         const auto is_float = [&](ValueId id) { return graph.values[id].type == DataType::kFloat32; };
         if (job_.soc.fp16 != true) {
           reasons[position] = formatted("{} is not known to have FP16", job_.soc.name);
-        } else if (!std::ranges::all_of(node.outputs, is_float) || node.type() == "Cast") {
+        } else if (!std::ranges::all_of(node.outputs, is_float) || node.op == Op::kCast) {
           reasons[position] = "FP16 could change its whole numbers";
         }
       }
@@ -129,7 +130,7 @@ class Placer {
     Reasons reasons;
     for (const size_t position : piece.nodes) {
       const Node& node = source_.nodes[position];
-      if (node.type().starts_with("ArgM") && std::ranges::count(piece.outputs, node.outputs[0]) > 0)
+      if (node.is(Trait::kArgExtreme) && std::ranges::count(piece.outputs, node.outputs[0]) > 0)
         reasons[position] = "a stored QNN graph cannot return its int64 indices; a Cast to int32 after it would do";
     }
     if (!reasons.empty()) return reasons;
@@ -147,7 +148,8 @@ class Placer {
     Reasons reasons = verdict.refused;
     for (const size_t position : piece.nodes) {
       for (const Node& node : result_.forms[position]) {
-        if (verdict.spelt_out.contains(node.type())) reasons.emplace(position, formatted("QNN has no {}", node.type()));
+        const std::string type = onnx_type(graph, node);
+        if (verdict.spelt_out.contains(type)) reasons.emplace(position, formatted("QNN has no {}", type));
       }
     }
     if (reasons.empty() && verdict.otherwise) return compiler_.find_refusal(piece, *verdict.otherwise);

@@ -40,7 +40,7 @@ Kernel kernel_of(const Graph& graph, const Node& node) {
   if (encoding_read(graph, node, 0).bits != 16 || weights.bits > 8 || weights.block > 0 || !weights.is_signed)
     return Kernel::kOther;
   if (!is_depthwise(graph, node)) return Kernel::kTruncating;
-  const ops::Window& window = std::get<ops::Conv>(node.op).window;
+  const Window& window = node.window;
   const auto has_stride = [&](int64_t stride) {
     return std::ranges::all_of(window.axes, [&](const auto& axis) { return axis.stride == stride; });
   };
@@ -123,14 +123,14 @@ void coarsen(Graph& graph, ValueId& id, const std::vector<double>& factors) {
 }  // namespace
 
 bool is_depthwise(const Graph& graph, const Node& node) {
-  const auto* conv = std::get_if<ops::Conv>(&node.op);
-  return conv != nullptr && conv->groups == graph.values[node.inputs[0]].shape[1] &&
-         conv->groups == graph.values[node.outputs[0]].shape[1];
+  const int64_t groups = node.attributes.integer("group", 1);
+  return node.op == Op::kConv && groups == graph.values[node.inputs[0]].shape[1] &&
+         groups == graph.values[node.outputs[0]].shape[1];
 }
 
 bool is_too_faint(const Graph& graph, const Node& node) {
   const auto is_encoded = [&](ValueId id) { return graph.values[id].encoding.has_value(); };
-  if (!node.quantised || node.type() != "MatMul" || !std::ranges::all_of(node.inputs, is_encoded)) return false;
+  if (!node.quantised || node.op != Op::kMatMul || !std::ranges::all_of(node.inputs, is_encoded)) return false;
   const Encoding& second = encoding_read(graph, node, 1);
   return double{encoding_read(graph, node, 0).scale()} * second.scale() <
          least_multiplier(second.bits) * graph.values[node.outputs[0]].encoding->scale();
@@ -193,18 +193,23 @@ std::vector<Node> with_truncated_sums(Graph& graph, Node node, const Architectur
   const ValueId unit = constant([](const Sums& sums) { return sums.step * kUnit; });
 
   std::vector nodes{node};
-  const auto then = [&](const char* type, std::vector<ValueId> inputs) {
+  const auto then = [&](Op op, std::vector<ValueId> inputs) {
     const Value& like = graph.values[result];
     nodes.back().outputs = {graph.add_value({{graph.names.unique(like.name), DataType::kFloat32, like.shape}})};
     nodes.back().relu = false;
     inputs.insert(inputs.begin(), nodes.back().outputs[0]);
-    nodes.push_back({node.name, ops::Onnx{{}, type}, std::move(inputs), {result}, node.relu, true});
+    nodes.push_back({.name = node.name,
+                     .op = op,
+                     .inputs = std::move(inputs),
+                     .outputs = {result},
+                     .relu = node.relu,
+                     .quantised = true});
   };
-  then("Div", {unit});
-  then("Add", {constant([&](const Sums& sums) { return phase(sums) + 0.5 / kUnit; })});
-  then("Floor", {});
-  then("Add", {constant([&](const Sums& sums) { return 0.5 - phase(sums); })});
-  then("Mul", {unit});
+  then(Op::kDiv, {unit});
+  then(Op::kAdd, {constant([&](const Sums& sums) { return phase(sums) + 0.5 / kUnit; })});
+  then(Op::kFloor, {});
+  then(Op::kAdd, {constant([&](const Sums& sums) { return 0.5 - phase(sums); })});
+  then(Op::kMul, {unit});
   return nodes;
 }
 

@@ -83,14 +83,14 @@ class Rewriter {
       node.outputs[0] = add_value(result, encoding(result));
     }
     add(node);
-    if (parts_relu) add_node(ops::Relu{}, {node.outputs[0]}, result);
+    if (parts_relu) add_node(Op::kRelu, {node.outputs[0]}, result);
     return std::move(nodes_);
   }
 
  private:
   void add(Node node) {
     if (has_weights(node)) restore_zero_point(node);
-    if (std::holds_alternative<ops::AveragePool>(node.op)) part_from_pad(node);
+    if (node.op == Op::kAveragePool) part_from_pad(node);
     if (cannot_rescale(node)) {
       keep_encoding(node);
     } else if (is_wide(node)) {
@@ -99,22 +99,22 @@ class Rewriter {
       nodes_.push_back(std::move(node));
     }
     for (Node& added : nodes_) {
-      if (added.type() == "ConvTranspose") restore_channel_scales(added);
+      if (added.op == Op::kConvTranspose) restore_channel_scales(added);
     }
   }
 
   // The quantiser gives a ConvTranspose's weights one scale. QNN also takes a model's own for each output.
   void restore_channel_scales(Node& node) {
     const Value weights = graph_.values[source_.inputs[1]];
-    if (!weights.constant || !weights.given || std::get<ops::Onnx>(node.op).integer("group", 1) != 1) return;
-    const std::vector<float>& scales = weights.given->scales;
-    const Tensor* bias = source_.onnx_input(2) ? floats_of(graph_, source_.inputs[2]) : nullptr;
+    if (!weights.constant || !weights.qdq || node.attributes.integer("group", 1) != 1) return;
+    const std::vector<float>& scales = weights.qdq->scales;
+    const Tensor* bias = source_.input(2) ? floats_of(graph_, source_.inputs[2]) : nullptr;
     Shape order = axes_between(0, weights.shape.size());
     std::swap(order.at(0), order.at(1));
-    const std::optional<Encoding> own = given_for_weights(permuted(*weights.constant, order), scales);
-    if (scales.size() == 1 || !own || own->bits > 8 || (source_.onnx_input(2) && bias == nullptr)) return;
+    const std::optional<Encoding> own = qdq_for_weights(permuted(*weights.constant, order), scales);
+    if (scales.size() == 1 || !own || own->bits > 8 || (source_.input(2) && bias == nullptr)) return;
 
-    const wire::Layout parts = ops::split_at(weights.shape, 1);
+    const wire::Layout parts = split_at(weights.shape, 1);
     size_t i = 0;
     const auto steps = [&](float x) { return std::rint(x / scales[i++ / parts.inner % parts.channels]); };
     Tensor stored = mapped<int8_t>(*weights.constant, DataType::kInt8, steps);
@@ -153,10 +153,10 @@ class Rewriter {
   // QNN would merge a Pad into the average pool after it, and get the means wrong. A multiplication by one stops that.
   void part_from_pad(Node& pool) {
     const ValueId padded = pool.inputs[0];
-    const auto pads = [&](const Node& node) { return node.outputs[0] == padded && node.type() == "Pad"; };
+    const auto pads = [&](const Node& node) { return node.outputs[0] == padded && node.op == Op::kPad; };
     if (std::ranges::none_of(graph_.nodes, pads)) return;
     pool.inputs[0] = add_value(padded, encoding(padded));
-    add_node(ops::Onnx{{}, "Mul"}, {padded, add_ones({1}, bits(padded))}, pool.inputs[0]);
+    add_node(Op::kMul, {padded, add_ones({1}, bits(padded))}, pool.inputs[0]);
   }
 
   void add_wide(Node node) {
@@ -168,7 +168,7 @@ class Rewriter {
 
     if (has_weights(node) && bits(node.inputs[1]) == 16 && !suits_wide_kernel(node.inputs[1])) {
       split_weights(node);
-    } else if (node.type() == "MatMul" && bits_read(node, 1) == 16) {
+    } else if (node.op == Op::kMatMul && bits_read(node, 1) == 16) {
       multiply_wide(node);
     } else if (has_constant_gain(node)) {
       normalise(node);
@@ -227,19 +227,17 @@ class Rewriter {
     return add_constant(broadcast(one, shape), {.scales = {1 / static_cast<float>(largest)}, .bits = width});
   }
 
-  Node& add_node(ops::Any op, std::vector<ValueId> inputs, ValueId output) {
-    Node& node = nodes_.emplace_back(Node{source_.name, std::move(op), std::move(inputs), {output}});
+  Node& add_node(Op op, std::vector<ValueId> inputs, ValueId output) {
+    Node& node = nodes_.emplace_back(Node{source_.name, op, std::move(inputs), {output}});
     node.quantised = true;
     return node;
   }
 
-  void convert(ValueId from, ValueId to) {
-    add_node(ops::Reshape{{}, graph_.values[to].shape}, {from}, to).conversions[0] = encoding(to);
-  }
+  void convert(ValueId from, ValueId to) { add_node(Op::kReshape, {from}, to).conversions[0] = encoding(to); }
 
   bool cannot_rescale(const Node& node) const {
-    return (node.selects() || node.type() == "Resize" || node.type() == "Upsample") && !node.inputs.empty() &&
-           bits(node.inputs[0]) != 0 && !node.type().starts_with("Reduce");
+    return (node.is(Trait::kSelects) || node.op == Op::kResize) && !node.inputs.empty() && bits(node.inputs[0]) != 0 &&
+           !node.is(Trait::kReduction);
   }
 
   // The node writes what it reads, and a conversion follows if need be. ONNX Runtime would merge a plain one of the
@@ -254,7 +252,7 @@ class Rewriter {
     for (size_t i = 0; i < outputs.size(); ++i) {
       if (node.outputs[i] == outputs[i]) continue;
       if (bits(outputs[i]) == kept.bits) {
-        add_node(ops::Onnx{{}, "Mul"}, {node.outputs[i], add_ones({1}, kept.bits)}, outputs[i]);
+        add_node(Op::kMul, {node.outputs[i], add_ones({1}, kept.bits)}, outputs[i]);
       } else {
         convert(node.outputs[i], outputs[i]);
       }
@@ -263,10 +261,9 @@ class Rewriter {
 
   // All but weights, and a MatMul's second operand, must be as wide as the output.
   void widen_inputs(Node& node) {
-    const auto* op = std::get_if<ops::Onnx>(&node.op);
     const bool weighted = has_weights(node);
     for (size_t i = 0; i < (weighted ? 1 : node.inputs.size()); ++i) {
-      const bool is_weights = op != nullptr && op->role(i) == ops::Onnx::Role::kWeights;
+      const bool is_weights = node.role(i) == InputRole::kWeights;
       if (bits_read(node, i) != 8 || is_weights) continue;
       node.conversions[i] = widened(read(node, i), weighted ? refine_bias(node) : kByte);
     }
@@ -299,7 +296,7 @@ class Rewriter {
     const std::vector parts{major.outputs[0], minor.outputs[0]};
     nodes_.push_back(std::move(major));
     nodes_.push_back(std::move(minor));
-    add_node(ops::Add{}, parts, node.outputs[0]).relu = node.relu;
+    add_node(Op::kAdd, parts, node.outputs[0]).relu = node.relu;
   }
 
   // One node for the weights' high bytes and one for their low bytes.
@@ -351,7 +348,7 @@ class Rewriter {
     const ValueId nearest = add_value(operand, coarse);
     const ValueId rest = add_value(operand, widened(fine));
     convert(operand, nearest);
-    Node& difference = add_node(ops::Onnx{{}, "Sub"}, {operand, nearest}, rest);
+    Node& difference = add_node(Op::kSub, {operand, nearest}, rest);
     difference.conversions[1] = widened(coarse);
     if (bits(operand) != 16) difference.conversions[0] = wide;
 
@@ -379,8 +376,7 @@ class Rewriter {
       const Value& value = graph_.values[id];
       return value.constant && value.type == DataType::kFloat32 && element_count(value.shape) > 0;
     };
-    return (node.type().ends_with("LayerNormalization") || node.type() == "RMSNormalization") &&
-           !node.type().starts_with("com.") && node.outputs.size() == 1 &&
+    return node.is(Trait::kRowNorm) && node.outputs.size() == 1 &&
            std::all_of(source_.inputs.begin() + 1, source_.inputs.end(), is_constant);
   }
 
@@ -390,25 +386,25 @@ class Rewriter {
     const std::shared_ptr<const Tensor> gain = graph_.values[source_.inputs[1]].constant;
     const ValueId result = node.outputs[0];
     const Shape shape = graph_.values[result].shape;
-    const int64_t axis = std::get<ops::Onnx>(node.op).integer("axis", -1);
+    const int64_t axis = node.attributes.integer("axis", -1);
     const Shape row(shape.begin() + (axis < 0 ? axis + std::ssize(shape) : axis), shape.end());
 
     // No element of a normalised row exceeds the root of its length.
     const ValueId unit = add_value(result, centred(std::sqrt(static_cast<float>(element_count(row))) / INT16_MAX));
     Node& norm = add_node(node.op, {node.inputs[0], add_ones(row, 8)}, unit);
-    std::get<ops::Onnx>(norm.op).input_slots.clear();
+    norm.attributes = node.attributes;
     if (node.conversions.contains(0)) norm.conversions[0] = node.conversions.at(0);
 
     if (source_.inputs.size() < 3) {
-      add_node(ops::Onnx{{}, "Mul"}, {unit, add_operand(*gain)}, result).relu = node.relu;
+      add_node(Op::kMul, {unit, add_operand(*gain)}, result).relu = node.relu;
       return;
     }
     const std::shared_ptr<const Tensor> bias = graph_.values[source_.inputs[2]].constant;
     const auto [least_bias, greatest_bias] = std::ranges::minmax(bias->values<float>());
     const auto [low, high] = range_of(encoding(result));
     const ValueId product = add_value(result, spanning(low - greatest_bias, high - least_bias));
-    add_node(ops::Onnx{{}, "Mul"}, {unit, add_operand(*gain)}, product);
-    add_node(ops::Add{}, {product, add_operand(*bias)}, result).relu = node.relu;
+    add_node(Op::kMul, {unit, add_operand(*gain)}, product);
+    add_node(Op::kAdd, {product, add_operand(*bias)}, result).relu = node.relu;
   }
 
   Graph& graph_;

@@ -1,7 +1,7 @@
 #include "compiler/import/onnx/aimet.h"
 
 #include "compiler/import/onnx/attributes.h"
-#include "compiler/import/onnx/node.h"
+#include "compiler/import/onnx/forms.h"
 #include "compiler/import/text_file.h"
 #include "compiler/ir/builder.h"
 #include "runtime/base/arrays.h"
@@ -82,7 +82,7 @@ class Layout {
         broadcast(is_turned ? transposed(flat.reshaped({grid[1], grid[0]})) : flat.reshaped(grid), blocks);
 
     Tensor result(DataType::kFloat32, shape_);
-    const wire::Layout parts = ops::split_at(shape_, *axis);
+    const wire::Layout parts = split_at(shape_, *axis);
     for (int64_t i = 0; float& value : result.values<float>()) {
       const int64_t row = i / parts.inner;
       const int64_t block = row / parts.channels * blocks[*axis] + row % parts.channels / entry_.block;
@@ -125,7 +125,7 @@ std::optional<Encoding> per_tensor(const Entry& entry) {
   return Encoding{entry.scales.values, static_cast<int>(zero_point), entry.bits > 8 ? 16 : 8};
 }
 
-// Of several scales, only those for channels can be kept, which is all that `given_for_weights` needs.
+// Of several scales, only those for channels can be kept, which is all that `qdq_for_weights` needs.
 std::optional<Encoding> of_constant(const Entry& entry) {
   if (std::optional<Encoding> encoding = per_tensor(entry)) return encoding;
   if (entry.block > 0 && entry.multiples.values.size() == 1) return std::nullopt;
@@ -164,11 +164,11 @@ void apply_encoding(const Entry& entry, Value& value) {
   if (value.type != DataType::kFloat32 || value.bytes() == 0 || entry.bits == 0 || entry.bits > kWidestEncoding) return;
   if (value.constant) {
     value.constant = std::make_shared<Tensor>(rounded(entry, *value.constant));
-    value.given = of_constant(entry);
+    value.qdq = of_constant(entry);
     return;
   }
-  value.given = per_tensor(entry);
-  if (!value.given || value.given->bits != entry.bits) {
+  value.qdq = per_tensor(entry);
+  if (!value.qdq || value.qdq->bits != entry.bits) {
     fail(
         "it has {} bits, {} and an offset of {}; the NPU's activations have 8 or 16 bits, one scale, and a step at "
         "zero",
@@ -189,7 +189,8 @@ std::set<const onnx::NodeProto*> nodes_in_float(const Source& source, std::span<
     if (std::ranges::none_of(node->input(), is_float) && std::ranges::none_of(node->output(), is_float)) continue;
     result.insert(node);
     // AIMET lists no encoding for what is only rearranged.
-    if (!read_op(*node).selects() && !reshapes.contains(node->op_type())) continue;
+    const OpInfo& op = info(op_of_type(type_of(*node)));
+    if ((!op.is(Trait::kSelects) || op.is(Trait::kPool)) && !reshapes.contains(node->op_type())) continue;
     for (const std::string& output : node->output()) {
       if (!output.empty() && !source.encodings.contains(output)) floats.insert(output);
     }

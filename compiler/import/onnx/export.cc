@@ -1,5 +1,6 @@
 #include <set>
 
+#include "compiler/import/onnx/forms.h"
 #include "compiler/import/onnx/node.h"
 #include "compiler/import/onnx/onnx.h"
 #include "compiler/import/onnx/tensors.h"
@@ -22,7 +23,8 @@ class Exporter {
     written_.insert(id);
   }
 
-  void add_node(const Node& node) {
+  void add_node(const Node& own) {
+    const Node node = in_onnx_form(graph_, own);
     writer_.name_nodes_after(node.name);
     Strings inputs;
     for (size_t i = 0; i < node.inputs.size(); ++i) inputs.push_back(read(node, i));
@@ -36,7 +38,7 @@ class Exporter {
     const Encoding* first = encoding(node, node.outputs[0]);
     Strings results = outputs;
     if (node.relu && (first == nullptr || first->zero_point != 0)) results[0] = writer_.fresh_name(outputs[0]);
-    std::visit([&](const auto& op) { write(op, node, inputs, results); }, node.op);
+    write(node, inputs, results).set_name(node.name);
     if (results[0] != outputs[0]) writer_.node("Relu", {results[0]}, outputs[0]);
 
     for (size_t i = 0; i < outputs.size(); ++i) {
@@ -63,7 +65,7 @@ class Exporter {
     const Value& value = graph_.values[id];
     if (node.quantised && value.encoding) return &*value.encoding;
     if (node.type() == "EPContext") return nullptr;  // it rounds within itself
-    return value.given && !value.constant ? &*value.given : nullptr;
+    return value.qdq && !value.constant ? &*value.qdq : nullptr;
   }
 
   std::string read(const Node& node, size_t input) {
@@ -87,22 +89,18 @@ class Exporter {
     return converted;
   }
 
-  void write(const ops::Op&, const Node& node, const Strings& inputs, const Strings& outputs) {
-    writer_.node(node.type(), inputs, outputs[0], node.attributes()).set_name(node.name);
-  }
-
-  void write(const ops::Onnx& op, const Node& node, const Strings& inputs, const Strings& outputs) {
+  // Returns the ONNX node that does the work.
+  onnx::NodeProto& write(const Node& node, const Strings& inputs, const Strings& outputs) {
+    if (node.op == Op::kReshape) return reshape(inputs[0], graph_.values[node.outputs[0]].shape, outputs[0]);
+    if (node.op == Op::kLinear) return write_linear(node, inputs, outputs);
+    if (node.op != Op::kOpaque) return writer_.node(node.type(), inputs, outputs[0], node.all_attributes());
     onnx::NodeProto& proto = *proto_.add_node();
-    write_op(op, inputs, outputs, [&] { return writer_.fresh_name(outputs[0]); }, proto);
-    proto.set_name(node.name);
-  }
-
-  void write(const ops::Reshape& op, const Node& node, const Strings& inputs, const Strings& outputs) {
-    reshape(inputs[0], op.shape, outputs[0]).set_name(node.name);
+    write_opaque(node, inputs, outputs, [&] { return writer_.fresh_name(outputs[0]); }, proto);
+    return proto;
   }
 
   // Gemm takes only matrices.
-  void write(const ops::Linear& op, const Node& node, Strings inputs, const Strings& outputs) {
+  onnx::NodeProto& write_linear(const Node& node, Strings inputs, const Strings& outputs) {
     const auto rounded = [&](const std::string& name, const Encoding* steps) {
       if (steps == nullptr) return name;
       std::string result = writer_.fresh_name(name);
@@ -116,9 +114,11 @@ class Exporter {
                           node.conversions.contains(0) ? &node.conversions.at(0) : encoding(node, node.inputs[0]));
     }
     const std::string product = matrix ? outputs[0] : writer_.fresh_name(outputs[0]);
-    writer_.node("Gemm", inputs, product, {{"transA", {op.transposed}}, {"transB", {1}}}).set_name(node.name);
+    onnx::NodeProto& gemm = writer_.node("Gemm", inputs, product,
+                                         {{"transA", node.attributes.integer("transA", 0)}, {"transB", int64_t{1}}});
     if (!matrix)
       reshape(rounded(product, encoding(node, node.outputs[0])), graph_.values[node.outputs[0]].shape, outputs[0]);
+    return gemm;
   }
 
   onnx::NodeProto& reshape(const std::string& input, const Shape& shape, const std::string& output) {
@@ -139,10 +139,10 @@ class Exporter {
 std::vector<uint8_t> export_onnx(const Graph& graph, std::span<const Node> nodes, const std::vector<ValueId>& inputs,
                                  const std::vector<ValueId>& outputs, const std::vector<ValueId>& declared) {
   onnx::ModelProto model;
-  model.ParseFromString(graph.onnx_header);
-  if (graph.onnx_header.empty()) {
+  model.ParseFromString(graph.onnx.model);
+  if (graph.onnx.model.empty()) {
     model.set_ir_version(onnx::IR_VERSION_2024_3_25);
-    model.add_opset_import()->set_version(graph.opset);
+    model.add_opset_import()->set_version(graph.onnx.opset);
   }
   if (std::ranges::count(model.opset_import(), kMicrosoftDomain, &onnx::OperatorSetIdProto::domain) == 0) {
     onnx::OperatorSetIdProto& opset = *model.add_opset_import();
@@ -164,15 +164,6 @@ std::vector<uint8_t> export_onnx(const Graph& graph, std::span<const Node> nodes
 
   if (std::ranges::count(nodes, "EPContext", &Node::type) > 0) keep_other_nodes_from_qnn(model);
   return serialised(model);
-}
-
-std::vector<std::string> op_types_in(const Node& node) {
-  std::vector<std::string> types{node.type()};
-  const auto* op = std::get_if<ops::Onnx>(&node.op);
-  onnx::NodeProto proto;
-  if (op != nullptr && op->has_subgraphs && proto.ParseFromString(op->node))
-    for_each_node(proto, [&](const onnx::NodeProto& inner) { types.push_back(inner.op_type()); });
-  return types;
 }
 
 }  // namespace hexane

@@ -4,8 +4,9 @@
 #include "compiler/import/onnx/aimet.h"
 #include "compiler/import/onnx/attributes.h"
 #include "compiler/import/onnx/dependence.h"
+#include "compiler/import/onnx/forms.h"
+#include "compiler/import/onnx/importers.h"
 #include "compiler/import/onnx/inputs.h"
-#include "compiler/import/onnx/lift.h"
 #include "compiler/import/onnx/node.h"
 #include "compiler/import/onnx/order.h"
 #include "compiler/import/onnx/probe.h"
@@ -20,7 +21,6 @@
 namespace hexane {
 namespace {
 
-using Slot = ops::Onnx::Slot;
 using Strings = std::vector<std::string>;
 
 Probe::Specs as_declared(const onnx::ValueInfoProto& output) {
@@ -32,12 +32,21 @@ Probe::Specs as_declared(const onnx::ValueInfoProto& output) {
   return std::vector{spec};
 }
 
+// For the output of a node whose inputs are all constant.
+std::optional<Encoding> qdq_of_folded(const Graph& graph, const Node& node) {
+  if (node.inputs.empty()) return std::nullopt;
+  const Value& input = graph.values[node.inputs[0]];
+  const Op op = op_of_type(node.type());
+  if (op == Op::kDequantizeLinear) return qdq_of(graph, node, input.type);
+  const bool moves = info(op).is(Trait::kSelects) || node.type() == "Squeeze" || node.type() == "Unsqueeze";
+  return moves && !info(op).is(Trait::kPool) ? input.qdq : std::nullopt;
+}
+
 class Importer {
  public:
   explicit Importer(const Source& source) : source_(source) {
     graph_.names = source.names;
-    graph_.onnx_header = source.header;
-    graph_.opset = source.opset;
+    graph_.onnx = {source.header, source.opset};
   }
 
   Graph import(const ShapesByName& shapes) && {
@@ -73,7 +82,7 @@ class Importer {
   ValueId define_constant(const std::string& name, const std::shared_ptr<const Tensor>& tensor,
                           std::optional<Encoding> given = {}) {
     Value value{{name, tensor->type(), tensor->shape()}, tensor};
-    value.given = std::move(given);
+    value.qdq = std::move(given);
     return define(std::move(value));
   }
 
@@ -89,16 +98,17 @@ class Importer {
 
   // With no outputs yet, and with its deferred inputs left out.
   Node read_node(const onnx::NodeProto& proto, const std::string& name) const {
-    ops::Onnx op = read_op(proto);
+    Node node = read_opaque(proto);
+    node.name = name;
+    OnnxDetails& details = edit_details(node);
     for (int i = 0; i < proto.input_size(); ++i) {
-      if (is_deferred(proto.input(i))) op.input_slots[i] = Slot::kOmitted;
-      if (op.input_slots[i] == Slot::kValue && graph_.values[find(proto.input(i))].bytes() == 0)
-        op.input_slots[i] = Slot::kEmpty;
+      if (is_deferred(proto.input(i))) details.input_slots[i] = Slot::kOmitted;
+      if (details.input_slots[i] == Slot::kValue && graph_.values[find(proto.input(i))].bytes() == 0)
+        details.input_slots[i] = Slot::kEmpty;
     }
     for (int i = 0; i < proto.output_size(); ++i) {
-      if (!proto.output(i).empty() && !used_.contains(proto.output(i))) op.output_slots[i] = Slot::kUnused;
+      if (!proto.output(i).empty() && !used_.contains(proto.output(i))) details.output_slots[i] = Slot::kUnused;
     }
-    Node node{name, std::move(op), {}, {}};
     for (const std::string& input : names_read_by(proto)) {
       if (!is_deferred(input)) node.inputs.push_back(find(input));
     }
@@ -134,12 +144,12 @@ class Importer {
     }
     if (fold_simply(proto, node)) return;
     if (!std::ranges::all_of(node.inputs, [&](ValueId id) { return is_constant(id); })) {
-      const Lifted lifted = try_to_lift(proto, node);
-      if (const ValueId* output = std::get_if<ValueId>(&lifted)) {
+      const Imported imported = try_to_import(proto, node);
+      if (const ValueId* output = std::get_if<ValueId>(&imported)) {
         remember(*output);
         return;
       }
-      std::get<ops::Onnx>(node.op).reason = std::get<std::string>(lifted);
+      edit_details(node).reason = std::get<std::string>(imported);
     }
     if (!add_if_static(std::move(node), {&proto}, outputs)) regions_.defer(proto);
   }
@@ -152,7 +162,7 @@ class Importer {
         std::ranges::all_of(node.inputs, [&](ValueId id) { return is_constant(id); })) {
       std::vector<Tensor> results = probe.evaluate();
       for (size_t i = 0; i < results.size(); ++i)
-        define_constant(outputs[i], std::make_shared<Tensor>(std::move(results[i])), given_by_folding(graph_, node));
+        define_constant(outputs[i], std::make_shared<Tensor>(std::move(results[i])), qdq_of_folded(graph_, node));
       return true;
     }
     Probe::Specs specs = probe.inferred();
@@ -166,20 +176,19 @@ class Importer {
   }
 
   void add_with_outputs(Node node, const Regions::Nodes& protos, const std::vector<TensorSpec>& specs) {
-    if (auto& op = std::get<ops::Onnx>(node.op); op.has_subgraphs)
-      op.subgraph_macs = count_macs(protos, graph_, node.inputs);
+    if (node.has_subgraphs()) edit_details(node).macs = count_macs(protos, graph_, node.inputs);
     for (const TensorSpec& spec : specs) node.outputs.push_back(define({spec}));
-    graph_.nodes.push_back(std::move(node));
+    add_in_own_form(std::move(node), graph_, node_names_);
   }
 
   Node region_node(const Regions::Nodes& region, const Strings& outputs, const std::string& name) {
     const std::string condition = graph_.names.unique(name + "/always");
     define_constant(condition, std::make_shared<Tensor>(make_tensor(DataType::kBool, {}, std::vector<uint8_t>{1})));
     Node node = read_node(as_one_node(region, outputs, condition, graph_.names), name);
-    auto& op = std::get<ops::Onnx>(node.op);
-    op.node += make_node("If", {}, "").SerializeAsString();  // Joined messages merge, which frees `onnx_type`.
-    op.onnx_type = formatted("{}..{}", region.front()->op_type(), region.back()->op_type());
-    op.reason =
+    OnnxDetails& details = edit_details(node);
+    details.rest += make_node("If", {}, "").SerializeAsString();  // Joined messages merge, which frees `type`.
+    details.type = formatted("{}..{}", region.front()->op_type(), region.back()->op_type());
+    details.reason =
         formatted("it stands for {}, whose values are not all tensors of static shapes", plural(region.size(), "node"));
     return node;
   }
@@ -210,7 +219,7 @@ class Importer {
 
   // An If whose condition is constant.
   bool take_branch(const onnx::NodeProto& proto, const Node& node) {
-    if (node.type() != "If" || !node.onnx_input(0)) return false;
+    if (node.type() != "If" || !node.input(0)) return false;
     const std::optional<Shape> condition = integers_of(graph_, node.inputs[0]);
     if (!condition || condition->size() != 1) return false;
     const auto* taken = find_attribute(proto, condition->front() != 0 ? "then_branch" : "else_branch");
@@ -253,7 +262,7 @@ class Importer {
                       std::make_shared<Tensor>(make_tensor(DataType::kInt64, std::move(shape), values)));
     };
     if (node.type() == "Identity" && input.constant) {
-      define_constant(proto.output(0), input.constant, input.given);
+      define_constant(proto.output(0), input.constant, input.qdq);
     } else if (node.type() == "Size") {
       define_integers({}, {element_count(input.shape)});
     } else if (node.type() == "Shape") {
@@ -271,17 +280,17 @@ class Importer {
     return true;
   }
 
-  Lifted try_to_lift(const onnx::NodeProto& proto, const Node& unlifted) {
-    if (!has_lifter(proto)) return "";
-    OnnxNode node{proto, unlifted.name, {}, [&] {
-                    const Probe::Specs specs = Probe(graph_, unlifted, used_outputs(proto)).inferred();
+  Imported try_to_import(const onnx::NodeProto& proto, const Node& opaque) {
+    if (!has_importer(proto)) return "";
+    OnnxNode node{proto, opaque.name, opaque.attributes, {}, [&] {
+                    const Probe::Specs specs = Probe(graph_, opaque, used_outputs(proto)).inferred();
                     if (!specs) fail("ONNX Runtime cannot infer the shape of its output");
                     return specs->front().shape;
                   }};
     for (const std::string& name : proto.input())
       node.inputs.push_back(name.empty() ? std::nullopt : std::optional(find(name)));
     if (node.inputs.empty() || !node.inputs[0]) fail("it has no input");
-    for (const ValueId id : unlifted.inputs) {
+    for (const ValueId id : opaque.inputs) {
       const Value& input = graph_.values[id];
       if (input.bytes() == 0 && (input.type == DataType::kFloat32 || id == node.inputs[0])) return "an input is empty";
       if (id == node.inputs[0] && only_reshapes(proto)) continue;
@@ -290,7 +299,7 @@ class Importer {
       }
     }
     if (used_outputs(proto) != Strings{proto.output(0)}) return "more than its first output is used";
-    return lift(node, graph_, node_names_);
+    return import_node(node, graph_, node_names_);
   }
 
   const Source& source_;

@@ -38,8 +38,11 @@ class OnnxModel {
   std::unique_ptr<State> state_;
 };
 
-// The node's type, and those of all the nodes in its subgraphs.
-std::vector<std::string> op_types_in(const Node& node);
+// The node's type as the graph's opset has it, after its domain unless that is the standard one.
+std::string onnx_type(const Graph& graph, const Node& node);
+
+// Whether the graph's opset has a form of an op that a pass might add.
+bool can_export(const Graph& graph, Op op);
 
 // A model that runs `nodes`, with QuantizeLinear and DequantizeLinear around the quantised ones. ONNX Runtime is left
 // to infer the types of all values but the inputs and the `declared`.

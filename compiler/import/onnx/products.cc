@@ -171,7 +171,7 @@ class ProductExpander {
     if (first.empty() || second.empty()) return false;
     const std::string product = bias.empty() ? output : source_.names.unique(output + "/product");
     onnx::NodeProto& added = *source_.graph.add_node();
-    added = node.op_type() == "ConvInteger" ? make_node("Conv", {first, second}, product, read_op(node).settings)
+    added = node.op_type() == "ConvInteger" ? make_node("Conv", {first, second}, product, read_attributes(node))
                                             : make_node("MatMul", {first, second}, product);
     added.set_name(node.name());
     if (!bias.empty()) *source_.graph.add_node() = make_node("Add", {product, bias}, output);

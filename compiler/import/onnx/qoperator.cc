@@ -83,7 +83,7 @@ void add_quantiser(const std::vector<std::string>& inputs, const std::string& ou
 bool expand_operator(const onnx::NodeProto& node, Source& source) {
   const std::optional<Signature> signature = signature_of(node);
   if (!signature || !has_constant_steps(node, *signature, source)) return false;
-  ops::Onnx::Settings settings = read_op(node).settings;
+  Attributes settings = read_attributes(node);
   if (signature->type == "Softmax") {
     // It names the opset that it follows, and the two kinds of Softmax agree only on the last axis.
     const int64_t axis = integer_attribute(node, "axis", -1);
@@ -123,8 +123,9 @@ std::vector<int> data_inputs(const onnx::NodeProto& node) {
     if (is_data && !node.input(i).empty()) positions.push_back(i);
   }
   // These would fill with a stored 0, which stands for another number.
-  const bool fills = (type == "Pad" && positions.size() < 2 && read_op(node).text("mode", "constant") == "constant") ||
-                     text_attribute(node, "coordinate_transformation_mode") == "tf_crop_and_resize";
+  const bool fills =
+      (type == "Pad" && positions.size() < 2 && read_attributes(node).text("mode", "constant") == "constant") ||
+      text_attribute(node, "coordinate_transformation_mode") == "tf_crop_and_resize";
   return fills || node.output().empty() ? std::vector<int>() : positions;
 }
 

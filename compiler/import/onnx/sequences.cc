@@ -8,11 +8,11 @@ namespace {
 
 using Elements = std::vector<ValueId>;
 
-std::optional<Elements> split(const Node& node, const ops::Onnx& op, Builder& build) {
+std::optional<Elements> split(const Node& node, Builder& build) {
   const ValueId input = node.inputs[0];
   Shape shape = build.shape(input);
-  const std::optional<size_t> axis = index_within(op.integer("axis", 0), shape.size());
-  const std::optional<ValueId> given = node.onnx_input(1);
+  const std::optional<size_t> axis = index_within(node.attributes.integer("axis", 0), shape.size());
+  const std::optional<ValueId> given = node.input(1);
   std::optional<Shape> lengths = given ? integers_of(build.graph(), *given) : Shape{1};
   if (!axis || !lengths || lengths->empty() || std::ranges::min(*lengths) < 1 || build.graph().values[input].constant)
     return std::nullopt;
@@ -29,17 +29,17 @@ std::optional<Elements> split(const Node& node, const ops::Onnx& op, Builder& bu
   int64_t start = 0;
   for (const int64_t length : *lengths) {
     const ValueId part = build.slice(input, *axis, std::exchange(start, start + length), length);
-    elements.push_back(given || op.integer("keepdims", 1) != 0 ? part : build.reshape(part, shape));
+    elements.push_back(given || node.attributes.integer("keepdims", 1) != 0 ? part : build.reshape(part, shape));
   }
   return elements;
 }
 
-std::optional<ValueId> concatenate(Elements elements, const ops::Onnx& op, Builder& build) {
+std::optional<ValueId> concatenate(Elements elements, const Node& node, Builder& build) {
   if (std::ranges::all_of(elements, [&](ValueId id) { return build.graph().values[id].constant != nullptr; }))
     return std::nullopt;
-  const bool stacks = op.integer("new_axis", 0) != 0;
+  const bool stacks = node.attributes.integer("new_axis", 0) != 0;
   const size_t rank = build.shape(elements[0]).size();
-  const std::optional<size_t> axis = index_within(op.integer("axis", 0), rank + stacks);
+  const std::optional<size_t> axis = index_within(node.attributes.integer("axis", 0), rank + stacks);
   if (!axis || std::ranges::any_of(elements, [&](ValueId id) { return build.shape(id).size() != rank; }))
     return std::nullopt;
   for (ValueId& element : elements) {
@@ -53,7 +53,7 @@ std::optional<ValueId> concatenate(Elements elements, const ops::Onnx& op, Build
 // The constant position in a sequence that is this input of the node.
 std::optional<int64_t> position(const Node& node, size_t input, const Elements& elements, const Graph& graph) {
   const std::optional<Shape> given =
-      node.onnx_input(input) ? integers_of(graph, *node.onnx_input(input)) : Shape{std::ssize(elements)};
+      node.input(input) ? integers_of(graph, *node.input(input)) : Shape{std::ssize(elements)};
   if (!given || given->size() != 1 || given->front() < -std::ssize(elements) || given->front() > std::ssize(elements))
     return std::nullopt;
   return given->front() < 0 ? given->front() + std::ssize(elements) : given->front();
@@ -63,23 +63,23 @@ std::optional<int64_t> position(const Node& node, size_t input, const Elements& 
 
 std::optional<ValueId> Sequences::follow(const Node& node, const std::string& read, const std::string& written,
                                          Builder& build) {
-  const auto& op = std::get<ops::Onnx>(node.op);
-  if (op.onnx_type == "SequenceConstruct" || op.onnx_type == "SequenceEmpty") elements_[written] = node.inputs;
-  if (op.onnx_type == "SplitToSequence" && node.onnx_input(0)) {
-    if (const std::optional<Elements> parts = split(node, op, build)) elements_[written] = *parts;
+  const std::string type = node.type();
+  if (type == "SequenceConstruct" || type == "SequenceEmpty") elements_[written] = node.inputs;
+  if (type == "SplitToSequence" && node.input(0)) {
+    if (const std::optional<Elements> parts = split(node, build)) elements_[written] = *parts;
   }
   if (!elements_.contains(read)) return std::nullopt;
 
   Elements elements = elements_[read];
-  if (op.onnx_type == "SequenceLength") return build.integers({std::ssize(elements)}, Shape{});
-  if (op.onnx_type == "ConcatFromSequence") return concatenate(elements, op, build);
-  if (op.onnx_type == "SequenceAt") {
+  if (type == "SequenceLength") return build.integers({std::ssize(elements)}, Shape{});
+  if (type == "ConcatFromSequence") return concatenate(elements, node, build);
+  if (type == "SequenceAt") {
     const std::optional<int64_t> at = position(node, 1, elements, build.graph());
     if (at && *at < std::ssize(elements)) return elements[*at];
   }
-  if (op.onnx_type == "SequenceInsert" && node.onnx_input(1)) {
+  if (type == "SequenceInsert" && node.input(1)) {
     if (const std::optional<int64_t> at = position(node, 2, elements, build.graph())) {
-      elements.insert(elements.begin() + *at, *node.onnx_input(1));
+      elements.insert(elements.begin() + *at, *node.input(1));
       elements_[written] = elements;
     }
   }

@@ -237,7 +237,7 @@ std::string Source::add_constant(const std::string& name_wish, Tensor tensor) {
 }
 
 std::string Source::add_node(const std::string& type, const std::vector<std::string>& inputs,
-                             const ops::Onnx::Settings& settings) {
+                             const Attributes& settings) {
   std::string output = names.unique(inputs.front() + "/" + type.substr(type.rfind('.') + 1));
   *graph.add_node() = make_node(type, inputs, output, settings);
   return output;

@@ -20,7 +20,7 @@ struct Source {
   // These return the new value's name.
   std::string add_constant(const std::string& name_wish, Tensor tensor);
   std::string add_node(const std::string& type, const std::vector<std::string>& inputs,
-                       const ops::Onnx::Settings& settings = {});
+                       const Attributes& settings = {});
   // `axis` is for several scales. There may be no zero point, or one for all of them.
   std::string dequantised(const std::string& name, const Tensor& scales, const Tensor* zero_points, int64_t axis);
 

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "compiler/import/onnx/attributes.h"
+#include "compiler/import/onnx/macs.h"
 #include "compiler/import/onnx/node.h"
 #include "compiler/import/onnx/order.h"
 #include "compiler/import/onnx/probe.h"
@@ -17,14 +18,11 @@ namespace {
 // Finds shapes one node at a time. A copy is an inner scope.
 class MacCounter {
  public:
-  explicit MacCounter(const Graph& outer) {
-    scope_.onnx_header = outer.onnx_header;
-    scope_.opset = outer.opset;
-  }
+  explicit MacCounter(const Graph& outer) { scope_.onnx = outer.onnx; }
 
   void define(const std::string& name, Value value) {
     value.name = name;
-    value.given.reset();
+    value.qdq.reset();
     ids_[name] = scope_.add_value(std::move(value));
   }
 
@@ -83,7 +81,7 @@ class MacCounter {
 
   double enter_scan(const onnx::NodeProto& proto, const onnx::GraphProto& body) {
     const int64_t states = body.input_size() - integer_attribute(proto, "num_scan_inputs", 0);
-    const Shape axes = read_op(proto).integers("scan_input_axes");
+    const Shape axes = read_attributes(proto).integers("scan_input_axes");
     int64_t iterations = 1;
     for (int i = 0; i < body.input_size(); ++i) {
       const Value* whole = find(input_at(proto, i));
@@ -108,7 +106,8 @@ class MacCounter {
 
   // Returns the node's own MACs.
   double define_outputs(const onnx::NodeProto& proto) {
-    Node node{"counted", read_op(proto), {}, {}};
+    Node node = read_opaque(proto);
+    node.name = "counted";
     for (const std::string& name : names_read_by(proto)) {
       if (!ids_.contains(name)) fail("'{}' is not a tensor of a known shape", name);
       node.inputs.push_back(ids_[name]);
@@ -128,7 +127,7 @@ class MacCounter {
       for (const TensorSpec& spec : *specs) define(spec.name, {spec});
     }
     node.outputs = {ids_[outputs.front()]};
-    return static_cast<double>(scope_.macs(node));
+    return onnx_macs(scope_, node);
   }
 
   Graph scope_;

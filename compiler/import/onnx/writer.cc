@@ -1,8 +1,7 @@
 #include "compiler/import/onnx/writer.h"
 
-#include <set>
-
 #include "compiler/import/onnx/census.h"
+#include "compiler/import/onnx/node.h"
 #include "compiler/import/onnx/tensors.h"
 #include "runtime/base/arrays.h"
 #include "runtime/base/error.h"
@@ -30,24 +29,13 @@ std::string OnnxWriter::fresh_name(const std::string& near) {
 }
 
 onnx::NodeProto& OnnxWriter::node(const std::string& type, const Strings& inputs, const std::string& output,
-                                  const ops::Attributes& attributes) {
-  static const std::set<std::string> lists = {"kernel_shape", "strides", "dilations", "pads"};
+                                  const Attributes& attributes) {
   onnx::NodeProto& node = *proto_.add_node();
   node.set_name(formatted("{}/{}{}", prefix_, type, ++count_));
   node.set_op_type(type);
   node.mutable_input()->Assign(inputs.begin(), inputs.end());
   node.add_output(output);
-  for (const auto& [name, values] : attributes) {
-    onnx::AttributeProto& attribute = *node.add_attribute();
-    attribute.set_name(name);
-    if (lists.contains(name)) {
-      attribute.set_type(onnx::AttributeProto::INTS);
-      attribute.mutable_ints()->Assign(values.begin(), values.end());
-    } else {
-      attribute.set_type(onnx::AttributeProto::INT);
-      attribute.set_i(values.front());
-    }
-  }
+  write_attributes(attributes, node);
   return node;
 }
 
@@ -73,10 +61,9 @@ void OnnxWriter::convert(const char* type, const std::string& input, const Encod
   const Strings inputs{input, constant(output, make_tensor(DataType::kFloat32, shape, encoding.scales)),
                        stored_constant(output, broadcast(zero, shape), encoding)};
   if (blocks.empty()) {
-    node(type, inputs, output, by_row ? ops::Attributes{{"axis", {axis}}} : ops::Attributes{})
-        .set_domain(kMicrosoftDomain);
+    node(type, inputs, output, by_row ? Attributes{{"axis", axis}} : Attributes{}).set_domain(kMicrosoftDomain);
   } else {
-    node(type, inputs, output, {{"axis", {1}}, {"block_size", {encoding.block}}});
+    node(type, inputs, output, {{"axis", int64_t{1}}, {"block_size", encoding.block}});
   }
 }
 

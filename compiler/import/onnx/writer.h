@@ -24,7 +24,7 @@ class OnnxWriter {
   std::string fresh_name(const std::string& near);
 
   onnx::NodeProto& node(const std::string& type, const Strings& inputs, const std::string& output,
-                        const ops::Attributes& attributes = {});
+                        const Attributes& attributes = {});
   std::string constant(const std::string& near, const Tensor& tensor);
 
   // These write `output` as what `input` stands for in the encoding: rounded to it, stored in it, or decoded from it.

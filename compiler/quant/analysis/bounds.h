@@ -15,8 +15,6 @@ struct Bounds {
   }
 };
 
-bool makes_probabilities(const Node& node);
-
 // The inputs between whose extremes the node's first output lies.
 std::span<const ValueId> enclosing_inputs(const Node& node);
 

@@ -10,11 +10,17 @@ int64_t count_of(const Value& value) { return element_count(value.shape); }
 
 // Whether the outputs hold nothing but elements of the first input, and zeros, which every encoding holds.
 bool only_selects(const Graph& graph, const Node& node) {
-  if (node.type() != "Pad") return moved_inputs(node).size() == 1;
-  const std::optional<ValueId> fill = node.onnx_input(2);
-  if (!fill) return std::get<ops::Onnx>(node.op).real("value", 0) == 0;
+  if (node.op != Op::kPad) return moved_inputs(node).size() == 1;
+  const std::optional<ValueId> fill = node.input(2);
+  if (!fill) return true;
   const Tensor* constant = graph.values[*fill].constant.get();
   return constant != nullptr && std::ranges::all_of(constant->bytes(), [](uint8_t byte) { return byte == 0; });
+}
+
+// And with no fill but zeros.
+bool resizes_by(const Node& node, std::string_view mode) {
+  return node.op == Op::kResize && node.attributes.text("mode", "nearest") == mode &&
+         node.attributes.real("extrapolation_value", 0) == 0;
 }
 
 std::vector<ValueId> find_leaders(const Graph& graph, const Flow& flow) {
@@ -25,10 +31,10 @@ std::vector<ValueId> find_leaders(const Graph& graph, const Flow& flow) {
   for (const Node& node : graph.nodes | std::views::reverse) {
     const ValueId output = node.outputs[0];
     if (node.stays_float()) continue;
-    const bool is_settled = leader[output] != output || graph.values[output].given;
+    const bool is_settled = leader[output] != output || graph.values[output].qdq;
     for (const ValueId id : moved_inputs(node)) {
       const Value& input = graph.values[id];
-      const bool is_free = is_activation(input) && !input.given && flow.readers[id].size() == 1 && !flow.is_output[id];
+      const bool is_free = is_activation(input) && !input.qdq && flow.readers[id].size() == 1 && !flow.is_output[id];
       if (is_free && (!only_selects(graph, node) || (is_settled && count_of(input) <= count_of(graph.values[output]))))
         leader[id] = output;
     }
@@ -37,7 +43,7 @@ std::vector<ValueId> find_leaders(const Graph& graph, const Flow& flow) {
     if (node.stays_float()) continue;
     if (!(only_selects(graph, node) || interpolates(node)) || leader[node.inputs[0]] == node.outputs[0]) continue;
     for (const ValueId id : node.outputs) {
-      if (is_activation(graph.values[id]) && !graph.values[id].given) leader[id] = node.inputs[0];
+      if (is_activation(graph.values[id]) && !graph.values[id].qdq) leader[id] = node.inputs[0];
     }
   }
   for (ValueId& id : leader) {
@@ -49,7 +55,7 @@ std::vector<ValueId> find_leaders(const Graph& graph, const Flow& flow) {
 
 // The one activation that a pointwise node depends on.
 std::optional<ValueId> chain_root(const Graph& graph, const Node& node, const std::vector<ValueId>& roots) {
-  if (!node.is_pointwise() || node.stays_float()) return std::nullopt;
+  if (!node.is(Trait::kPointwise) || node.stays_float()) return std::nullopt;
   std::optional<ValueId> root;
   for (const ValueId id : node.inputs) {
     const Value& input = graph.values[id];
@@ -70,15 +76,11 @@ std::vector<ValueId> activations_of(const Graph& graph, const Node& node) {
 }
 
 std::span<const ValueId> moved_inputs(const Node& node) {
-  const std::string type = node.type();
+  const Op op = node.op;
   const std::span inputs = node.inputs;
-  if (type == "Concat") return inputs;
-  if (type == "Where") return inputs.subspan(1, 2);
-  if (type == "Resize" || type == "Upsample") {
-    const auto& op = std::get<ops::Onnx>(node.op);
-    if (op.text("mode", "nearest") == "nearest" && op.real("extrapolation_value", 0) == 0) return inputs.first(1);
-  }
-  if (node.selects() || type == "Pad") return inputs.first(1);
+  if (op == Op::kConcat) return inputs;
+  if (op == Op::kWhere) return inputs.subspan(1, 2);
+  if (node.is(Trait::kSelects) || op == Op::kPad || resizes_by(node, "nearest")) return inputs.first(1);
   return {};
 }
 
@@ -87,14 +89,10 @@ bool moves_input(const Node& node, ValueId input) {
   return moved.size() == node.inputs.size() || std::ranges::count(moved, input) > 0;
 }
 
-bool interpolates(const Node& node) {
-  if (node.type() != "Resize" && node.type() != "Upsample") return false;
-  const auto& op = std::get<ops::Onnx>(node.op);
-  return op.text("mode", "nearest") == "linear" && op.real("extrapolation_value", 0) == 0;
-}
+bool interpolates(const Node& node) { return resizes_by(node, "linear"); }
 
 bool multiplies_activations(const Graph& graph, const Node& node) {
-  return node.type() == "MatMul" && activations_of(graph, node).size() == 3;
+  return node.op == Op::kMatMul && activations_of(graph, node).size() == 3;
 }
 
 std::map<size_t, std::string> unquantised_nodes(const Graph& graph) {
@@ -123,7 +121,7 @@ Flow::Flow(const Graph& graph)
   for (size_t position = 0; position < graph.nodes.size(); ++position) {
     const Node& node = graph.nodes[position];
     const std::optional<ValueId> source = chain_root(graph, node, root);
-    if (source && !graph.values[node.outputs[0]].given) root[node.outputs[0]] = *source;
+    if (source && !graph.values[node.outputs[0]].qdq) root[node.outputs[0]] = *source;
     for (const ValueId id : node.inputs) {
       readers[id].push_back(position);
       if (!source) feeds_only_chain[id] = false;

@@ -37,10 +37,8 @@ ChannelGroups grouped(size_t axis, std::vector<double> sizes) {
 std::vector<const Node*> layers_behind(const Graph& graph) {
   std::vector<const Node*> layers(graph.values.size());
   for (const Node& node : graph.nodes) {
-    const std::string type = node.type();
     if (channels_of(graph, node)) layers[node.outputs[0]] = &node;
-    if (type == "Resize" || type == "Upsample" || type.ends_with("Pool"))
-      layers[node.outputs[0]] = layers[node.inputs[0]];
+    if (node.op == Op::kResize || node.is(Trait::kPool)) layers[node.outputs[0]] = layers[node.inputs[0]];
   }
   return layers;
 }
@@ -83,7 +81,7 @@ void Magnitudes::add(const Value& value, std::span<const float> values) {
   for (const float x : values) count(record.all, x);
   record.is_whole = record.is_whole && std::ranges::all_of(values, [](float x) { return x == std::trunc(x); });
   for (const size_t axis : channel_axes(value.shape)) {
-    const wire::Layout layout = ops::split_at(value.shape, axis);
+    const wire::Layout layout = split_at(value.shape, axis);
     std::vector<Squares>& channels = record.channels[{axis, layout.channels}];
     channels.resize(layout.channels);
     for_each_element(layout, [&](size_t channel, size_t i) { count(channels[channel], values[i]); });

@@ -37,7 +37,7 @@ std::vector<bool> find_cast_indices(const Graph& graph, const std::vector<bool>&
   std::vector<bool> holds(graph.values.size());
   for (const Node& node : graph.nodes) {
     const bool casts =
-        node.type() == "Cast" && after_pinned[node.inputs[0]] && info(graph.values[node.inputs[0]].type).kind == 'i';
+        node.op == Op::kCast && after_pinned[node.inputs[0]] && info(graph.values[node.inputs[0]].type).kind == 'i';
     const bool passes =
         graph.macs(node) == 0 && std::ranges::any_of(node.inputs, [&](ValueId id) { return bool{holds[id]}; });
     for (const ValueId id : node.outputs) holds[id] = casts || passes;
@@ -109,7 +109,7 @@ class PartFinder {
     if (shape.size() == 4 && shape[1] > 1 && shape[1] != 3 && shape[1] <= kMostClasses &&
         shape[2] * shape[3] >= kFewestPixels)
       return Part::Reading::kClassMap;
-    const bool is_projection = producers_[id] != nullptr && std::holds_alternative<ops::Linear>(producers_[id]->op);
+    const bool is_projection = producers_[id] != nullptr && producers_[id]->op == Op::kLinear;
     return is_projection && shape.size() > 2 && shape.back() > 4 && magnitudes_.size(value) < kLargestLogits
                ? Part::Reading::kRowsOfLogits
                : Part::Reading::kNumbers;
@@ -122,11 +122,11 @@ class PartFinder {
       place.strides = *strides;
     }
     const Node* node = open_producer(id);
-    if (node == nullptr || node->type() != "Concat" || node->inputs.size() > kMostJoined ||
+    if (node == nullptr || node->op != Op::kConcat || node->inputs.size() > kMostJoined ||
         visited_.size() > kMostVisits)
       return {grouped_part(id, place)};
 
-    const size_t axis = *index_within(std::get<ops::Onnx>(node->op).integer("axis", 0), place.strides.size());
+    const size_t axis = *index_within(node->attributes.integer("axis", 0), place.strides.size());
     Parts parts;
     Strided next = place;
     for (const ValueId input : node->inputs) {
@@ -143,7 +143,7 @@ class PartFinder {
   // Null where the search ends: integers are exact, and a model's own encoding must stay.
   const Node* open_producer(ValueId id) const {
     const Value& value = graph_.values[id];
-    return info(value.type).kind == 'f' && !value.given && value.bytes() > 0 ? producers_[id] : nullptr;
+    return info(value.type).kind == 'f' && !value.qdq && value.bytes() > 0 ? producers_[id] : nullptr;
   }
 
   // If the value's producer only rearranges or converts its input: where that lies in the output.
@@ -151,13 +151,13 @@ class PartFinder {
     const Node* node = open_producer(id);
     if (node == nullptr || node->inputs.empty()) return std::nullopt;
     const Value& input = graph_.values[node->inputs[0]];
-    if (node->type() == "Reshape") return reshaped_strides(graph_.values[id].shape, strides, input.shape);
-    if (node->type() == "Cast") {
+    if (node->op == Op::kReshape) return reshaped_strides(graph_.values[id].shape, strides, input.shape);
+    if (node->op == Op::kCast) {
       const bool is_computed_integer = info(input.type).kind != 'f' && producers_[node->inputs[0]] != nullptr;
       return input.type == DataType::kFloat32 || is_computed_integer ? std::optional(strides) : std::nullopt;
     }
-    if (node->type() != "Transpose") return std::nullopt;
-    const Shape order = std::get<ops::Onnx>(node->op).integers("perm");
+    if (node->op != Op::kTranspose) return std::nullopt;
+    const Shape order = node->attributes.integers("perm");
     Shape result(strides.rbegin(), strides.rend());
     for (size_t axis = 0; axis < order.size(); ++axis) result[*index_within(order[axis], order.size())] = strides[axis];
     return result;
@@ -192,11 +192,11 @@ class PartFinder {
 
 // The position of the Conv or Linear node that can scale the part's groups to one size.
 std::optional<size_t> scaling_layer(const Graph& graph, const Flow& flow, const Part& part) {
-  if (part.groups.sizes.empty() || graph.values[part.value].given) return std::nullopt;
+  if (part.groups.sizes.empty() || graph.values[part.value].qdq) return std::nullopt;
   const std::optional<size_t> position = flow.producer[part.value];
   if (!position) return std::nullopt;
   const Node& layer = graph.nodes[*position];
-  return channels_of(graph, layer) && !graph.values[layer.inputs[1]].given ? position : std::nullopt;
+  return channels_of(graph, layer) && !graph.values[layer.inputs[1]].qdq ? position : std::nullopt;
 }
 
 // By powers of two, which keep whole numbers whole.

@@ -3,23 +3,13 @@
 #include <ranges>
 #include <set>
 
-#include "compiler/import/onnx/onnx.h"
 #include "compiler/quant/analysis/flow.h"
 
 namespace hexane {
 
-bool draws_at_random(const Node& node) {
-  if (node.type() == "Dropout") return true;  // one that is not training has been removed
-  return std::ranges::any_of(op_types_in(node), [](const std::string& type) {
-    return type.starts_with("Random") || type == "Bernoulli" || type == "Multinomial";
-  });
-}
+bool draws_at_random(const Node& node) { return node.is(Trait::kRandom); }
 
-bool is_pinned(const Node& node) {
-  static const std::set<std::string> choosing = {"ArgMax", "ArgMin", "Hardmax", "NonMaxSuppression", "TopK"};
-  return draws_at_random(node) ||
-         std::ranges::any_of(op_types_in(node), [](const std::string& type) { return choosing.contains(type); });
-}
+bool is_pinned(const Node& node) { return node.is(Trait::kRandom | Trait::kChooses); }
 
 std::vector<Node> unpinned(std::span<const Node> nodes) {
   std::vector<Node> others;
@@ -49,7 +39,7 @@ std::vector<ValueId> deciding_values(const Graph& graph, std::span<const ValueId
   std::ranges::remove_copy_if(results, std::inserter(ids, ids.end()), is_float);
   const auto is_decided = [&](ValueId id) { return ids.contains(id) && !is_float(id); };
   for (const Node& node : graph.nodes | std::views::reverse) {
-    const bool chooses = is_pinned(node) && !node.type().starts_with("Random");
+    const bool chooses = node.is(Trait::kChooses);
     if (chooses || std::ranges::any_of(node.outputs, is_decided)) ids.insert(node.inputs.begin(), node.inputs.end());
   }
   std::erase_if(ids, is_decided);

@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "compiler/ir/builder.h"
 #include "compiler/quant/analysis/flow.h"
 #include "compiler/quant/weights/im2col.h"
 #include "runtime/base/error.h"
@@ -41,7 +42,7 @@ std::vector<Reader> find_readers(const Graph& graph) {
   std::vector<Reader> readers;
   std::set<std::string> keys;
   for (const Node& node : graph.nodes) {
-    if (!channels_of(graph, node) || graph.values[node.inputs[1]].given) continue;
+    if (!channels_of(graph, node) || graph.values[node.inputs[1]].qdq) continue;
     const Patches patches(graph, node);
     if (patches.pixels() > 0 && patches.channels().row > 0 && keys.insert(patches.key()).second)
       readers.push_back({node.inputs[0], patches});
@@ -77,7 +78,7 @@ void add_rows(const wire::Layout& layout, std::span<const float> scores, RowPeak
 }
 
 bool is_softmax(const Graph& graph, const Node& node) {
-  return node.type() == "Softmax" && is_activation(graph.values[node.inputs[0]]);
+  return node.op == Op::kSoftmax && is_activation(graph.values[node.inputs[0]]);
 }
 
 class Calibrator {
@@ -156,10 +157,7 @@ class Calibrator {
 }  // namespace
 
 wire::Layout softmax_rows(const Graph& graph, const Node& node) {
-  const Shape& shape = graph.values[node.inputs[0]].shape;
-  const auto [axis, flattens] = std::get<ops::Onnx>(node.op).softmax_axis(graph.opset);
-  const wire::Layout layout = ops::split_at(shape, axis < 0 ? axis + std::ssize(shape) : axis);
-  return flattens ? wire::Layout{layout.outer, layout.channels * layout.inner, 1} : layout;
+  return split_at(graph.values[node.inputs[0]].shape, softmax_axis(graph, node));
 }
 
 Statistics calibrate(std::span<const Graph> methods, const Samples& samples) {

@@ -25,7 +25,7 @@ class Analysis {
     for (size_t position = graph_.nodes.size(); position-- > 0;) {
       const Node& node = graph_.nodes[position];
       // A softened mask would be lost in the steps that a model has chosen for the real one.
-      if (graph_.values[node.outputs[0]].given) felt(node.outputs[0]) = {};
+      if (graph_.values[node.outputs[0]].qdq) felt(node.outputs[0]) = {};
       for (size_t i = 0; i < node.inputs.size(); ++i) {
         const ValueId id = node.inputs[i];
         if (graph_.values[id].type != DataType::kFloat32) continue;
@@ -54,7 +54,7 @@ class Analysis {
     for (const Node& node : graph_.nodes) {
       // A given encoding ends a chain, so its node is a reader that has no curve.
       for (const ValueId id : node.inputs) {
-        if (graph_.values[node.outputs[0]].given) exits[flow_.root[id]].push_back(nullptr);
+        if (graph_.values[node.outputs[0]].qdq) exits[flow_.root[id]].push_back(nullptr);
       }
     }
     std::map<ValueId, Interval> parts;
@@ -66,10 +66,10 @@ class Analysis {
 
   Interval felt_by(size_t position, size_t input) {
     const Node& node = graph_.nodes[position];
-    const std::string type = node.type();
-    if (type == "Softmax") return {softmax_floor(node), INFINITY};
+    const Op op = node.op;
+    if (op == Op::kSoftmax) return {softmax_floor(node), INFINITY};
     if (!is_activation(graph_.values[node.outputs[0]])) return {};
-    if (moves_input(node, node.inputs[input]) || type == "Cast" || type == "Max" || type == "Min") {
+    if (moves_input(node, node.inputs[input]) || op == Op::kCast || op == Op::kMax || op == Op::kMin) {
       Interval all{0, 0};
       for (const ValueId id : node.outputs) all = all.hull(felt(id));
       return all;
@@ -78,14 +78,15 @@ class Analysis {
     const Interval output = felt(node.outputs[0]);
     if (!is_bounded(output) || node.inputs.size() != 2) return {};
     const ValueId other = node.inputs[1 - input];
-    if (type == "Add") return felt_of_term(output, other, 1);
-    if (type == "Sub") return input == 0 ? felt_of_term(output, other, -1) : scaled(felt_of_term(output, other, 1), -1);
+    if (op == Op::kAdd) return felt_of_term(output, other, 1);
+    if (op == Op::kSub)
+      return input == 0 ? felt_of_term(output, other, -1) : scaled(felt_of_term(output, other, 1), -1);
     const Tensor* constant = graph_.values[other].constant.get();
     if (constant == nullptr || constant->type() != DataType::kFloat32 || constant->values<float>().size() != 1)
       return {};
     const float number = constant->values<float>()[0];
-    if (type == "Mul") return scaled(output, 1 / mask_factor(position, input, number, output));
-    return type == "Div" && input == 0 ? scaled(output, number) : Interval{};
+    if (op == Op::kMul) return scaled(output, 1 / mask_factor(position, input, number, output));
+    return op == Op::kDiv && input == 0 ? scaled(output, number) : Interval{};
   }
 
   // All scores this far below the least of the rows' largest are together too small for 16 bits. A row that is wholly
@@ -146,7 +147,7 @@ class Analysis {
         if (!felt_.softer_constants.contains({position, i}) && !felt_.is_masked[flow_.leader[node.inputs[i]]]) continue;
         // A mask may leave a single score, which then takes all.
         const ValueId output = node.outputs[0];
-        if (node.type() == "Softmax" && flow_.leader[output] == output) felt(output) = {0, 1};
+        if (node.op == Op::kSoftmax && flow_.leader[output] == output) felt(output) = {0, 1};
         if (is_bounded(felt(output))) felt_.is_masked[flow_.leader[output]] = true;
       }
     }

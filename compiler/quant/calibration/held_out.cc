@@ -14,7 +14,7 @@ constexpr size_t kFewestToHoldOut = 8;
 
 bool has_float_weights(const Graph& graph) {
   return std::ranges::any_of(
-      graph.nodes, [&](const Node& node) { return channels_of(graph, node) && !graph.values[node.inputs[1]].given; });
+      graph.nodes, [&](const Node& node) { return channels_of(graph, node) && !graph.values[node.inputs[1]].qdq; });
 }
 
 // Whether activations' ranges must come from the samples. Fails if there are too few for that.
@@ -23,7 +23,7 @@ bool check_samples(std::span<const Graph> methods, const Samples& samples, const
     const std::optional<ValueId> id = first_to_calibrate(graph);
     if (!id) continue;
     const std::string cause =
-        std::ranges::any_of(graph.values, [](const Value& value) { return value.given.has_value(); })
+        std::ranges::any_of(graph.values, [](const Value& value) { return value.qdq.has_value(); })
             ? formatted("the model has no encoding of its own for '{}', so ", graph.values[*id].name)
             : "";
     if (samples.size() == 0)

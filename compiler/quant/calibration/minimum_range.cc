@@ -21,12 +21,12 @@ class RoomMaker {
       if (part.is_probability) widen(part.value, bounds_[part.value].interval);
     }
     for (const Node& node : graph_.nodes | std::views::reverse) {
-      if (node.type().starts_with("ArgM")) let_any_win(node);
+      if (node.is(Trait::kArgExtreme)) let_any_win(node);
       for (const ValueId output : node.outputs) {
         for (size_t input = 0; input < node.inputs.size() && rooms_.contains(output); ++input)
           widen(node.inputs[input], room_before(node, input, rooms_.at(output)));
       }
-      if (node.type() == "Cast" && info(graph_.values[node.inputs[0]].type).kind != 'f')
+      if (node.op == Op::kCast && info(graph_.values[node.inputs[0]].type).kind != 'f')
         widen(node.outputs[0], bounds_[node.inputs[0]].interval);
     }
     return std::move(rooms_);
@@ -49,32 +49,33 @@ class RoomMaker {
     const auto [low, high] = seen(node.inputs[0]);
     if (is_huge(low) || is_huge(high)) return;  // as a mask is
     const float lead = (high - low) / 8;
-    widen(node.inputs[0], node.type() == "ArgMax" ? Interval{0, high + lead} : Interval{low - lead, 0});
+    widen(node.inputs[0], node.op == Op::kArgMax ? Interval{0, high + lead} : Interval{low - lead, 0});
   }
 
   // What a node needs of an input for its output to span `room`.
   Interval room_before(const Node& node, size_t input, Interval room) const {
     const ValueId id = node.inputs[input];
-    const std::string type = node.type();
+    const Op op = node.op;
     if (bounds_[id].is_of_probabilities) return bounds_[id].interval;
-    if (type == "Softmax") return {-kSureLogit / 2, seen(id).high + kSureLogit};
-    if (makes_probabilities(node)) return {-kSureLogit, kSureLogit};
-    if (type == "Relu" || type == "ReduceSum" || type == "Concat" || std::ranges::count(enclosing_inputs(node), id) > 0)
+    if (op == Op::kSoftmax) return {-kSureLogit / 2, seen(id).high + kSureLogit};
+    if (node.is(Trait::kGivesProbabilities)) return {-kSureLogit, kSureLogit};
+    if (op == Op::kRelu || op == Op::kReduceSum || op == Op::kConcat ||
+        std::ranges::count(enclosing_inputs(node), id) > 0)
       return room;
     if (node.inputs.size() != 2) return {};
 
     const ValueId other = node.inputs[1 - input];
-    if (type == "Add" || type == "Sub") {
+    if (op == Op::kAdd || op == Op::kSub) {
       const Tensor* constant = floats_of(graph_, other);
       const Interval term = constant != nullptr ? Histogram(constant->values<float>()).range() : Interval{0, 0};
       if (is_huge(term.low) || is_huge(term.high)) return room;
-      const Interval added = term.scaled(type == "Sub" && input == 0 ? -1 : 1);
-      return Interval{room.low - added.high, room.high - added.low}.scaled(type == "Sub" && input == 1 ? -1 : 1);
+      const Interval added = term.scaled(op == Op::kSub && input == 0 ? -1 : 1);
+      return Interval{room.low - added.high, room.high - added.low}.scaled(op == Op::kSub && input == 1 ? -1 : 1);
     }
     const std::optional<float> factor = scalar_of(graph_, other);
     if (!factor || !std::isnormal(*factor)) return {};
-    if (type == "Mul") return room.scaled(1 / *factor);
-    return type == "Div" && input == 0 ? room.scaled(*factor) : Interval{};
+    if (op == Op::kMul) return room.scaled(1 / *factor);
+    return op == Op::kDiv && input == 0 ? room.scaled(*factor) : Interval{};
   }
 
   const Graph& graph_;

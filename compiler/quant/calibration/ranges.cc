@@ -49,8 +49,8 @@ std::map<ValueId, Interval> root_ranges(const Graph& graph, const Flow& flow, co
     if (root == id || ranges.contains(root)) continue;
     const Value& leader = graph.values[flow.leader[root]];
     Interval range;
-    if (leader.given) {
-      range = range_of(as_unsigned(*leader.given));
+    if (leader.qdq) {
+      range = range_of(as_unsigned(*leader.qdq));
     } else if (leader.constant) {
       range = Histogram(leader.constant->values<float>()).range();
     } else if (statistics.histograms.contains(leader.name)) {
@@ -84,8 +84,7 @@ std::vector<bool> find_results(const Graph& graph, const Flow& flow) {
   for (const Node& node : graph.nodes | std::views::reverse) {
     const ValueId output = node.outputs[0];
     const bool passes_on = flow.root[output] != output || !moved_inputs(node).empty();
-    if (node.type().ends_with("Softmax") || node.type().starts_with("ArgM") ||
-        (passes_on && is_result[flow.leader[output]])) {
+    if (node.is(Trait::kSoftmax | Trait::kArgExtreme) || (passes_on && is_result[flow.leader[output]])) {
       for (const ValueId id : node.inputs) is_result[flow.leader[id]] = true;
     }
   }
@@ -96,9 +95,8 @@ std::vector<bool> find_results(const Graph& graph, const Flow& flow) {
 std::vector<bool> find_normalised(const Graph& graph, const Flow& flow) {
   std::vector<bool> is_normalised(graph.values.size());
   for (const Node& node : graph.nodes | std::views::reverse) {
-    if (node.type().ends_with("LayerNormalization") || node.type() == "RMSNormalization")
-      is_normalised[flow.leader[node.inputs[0]]] = true;
-    if (node.type() != "Add" || !is_normalised[flow.leader[node.outputs[0]]]) continue;
+    if (node.is(Trait::kRowNorm)) is_normalised[flow.leader[node.inputs[0]]] = true;
+    if (node.op != Op::kAdd || !is_normalised[flow.leader[node.outputs[0]]]) continue;
     for (const ValueId id : node.inputs) is_normalised[flow.leader[id]] = true;
   }
   return is_normalised;
@@ -116,9 +114,9 @@ bool is_only_float(const Graph& graph, const Flow& flow, ValueId id) {
 std::vector<bool> find_sign_keepers(const Graph& graph, const Flow& flow) {
   std::vector<bool> keeps_sign(graph.values.size());
   for (const Node& node : graph.nodes | std::views::reverse) {
-    const std::string type = node.type();
-    if (type == "Log" || type == "Sqrt" || type == "Pow" || type == "Reciprocal" || type == "Div")
-      keeps_sign[flow.leader[node.inputs[type == "Div" ? 1 : 0]]] = true;
+    const Op op = node.op;
+    if (op == Op::kLog || op == Op::kSqrt || op == Op::kPow || op == Op::kReciprocal || op == Op::kDiv)
+      keeps_sign[flow.leader[node.inputs[op == Op::kDiv ? 1 : 0]]] = true;
     if (!keeps_sign[flow.leader[node.outputs[0]]] || graph.macs(node) > 0) continue;
     for (const ValueId id : node.inputs) keeps_sign[flow.leader[id]] = true;
   }
@@ -136,7 +134,7 @@ std::optional<ValueId> first_to_calibrate(const Graph& graph) {
   const Flow flow(graph);
   const auto is_known = [&](ValueId id) {
     const Value& leader = graph.values[flow.leader[id]];
-    return !is_activation(leader) || leader.given;
+    return !is_activation(leader) || leader.qdq;
   };
   const auto needs_samples = [&](ValueId id) {
     return !is_known(id) && !is_known(flow.root[flow.leader[id]]) && !is_only_float(graph, flow, id);
@@ -192,7 +190,7 @@ bool Ranges::is_finite(const Node& node) const {
 
 bool Ranges::stays_finite(ValueId id, bool may_hold_mask) const {
   const Value& leader = graph_.values[id];
-  if (leader.given) return true;
+  if (leader.qdq) return true;
   if (leader.constant) return Histogram(leader.constant->values<float>()).is_finite_within(felt(id, 16));
   const auto found = statistics_.histograms.find(leader.name);
   if (found == statistics_.histograms.end()) return !is_only_float(graph_, flow_, id);
@@ -258,7 +256,7 @@ Encoding Ranges::sampled_encoding(ValueId leader, const Distribution& seen, int 
 
 Ranges::Choice Ranges::choose(ValueId leader, int bits) const {
   const Value& value = graph_.values[leader];
-  if (value.given && value.given->scales.size() == 1) return {at_width(as_unsigned(*value.given), bits), 0};
+  if (value.qdq && value.qdq->scales.size() == 1) return {at_width(as_unsigned(*value.qdq), bits), 0};
   const Distribution seen = distribution(leader, bits);
   const bool is_sampled = !value.constant && statistics_.histograms.contains(value.name);
   const Encoding encoding = is_sampled ? sampled_encoding(leader, seen, bits) : seen.full_range(bits);

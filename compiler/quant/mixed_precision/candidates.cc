@@ -13,7 +13,7 @@ HarmlessNoise usual_harmless(const Calibrated& model, const Abilities& abilities
   // A model's own scales cannot make the multiplier exact, and its error grows with the output's range.
   for (const Graph& graph : model.methods) {
     for (const Node& node : graph.nodes) {
-      if (channels_of(graph, node) && graph.values[node.inputs[1]].given)
+      if (channels_of(graph, node) && graph.values[node.inputs[1]].qdq)
         harmless.by_name[graph.values[node.outputs[0]].name] = 0;
     }
   }

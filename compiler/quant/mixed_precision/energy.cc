@@ -39,7 +39,7 @@ Energy probability_energy(std::span<const float> actual, std::span<const float> 
 Energy wholeness(const Shape& shape, std::span<const float> actual, std::span<const float> expected) {
   Energy energy;
   for (const size_t axis : channel_axes(shape)) {
-    const wire::Layout layout = ops::split_at(shape, axis);
+    const wire::Layout layout = split_at(shape, axis);
     std::vector<bool> is_whole(layout.channels, true);
     for_each_element(layout, [&](size_t channel, size_t i) {
       if (expected[i] != std::trunc(expected[i])) is_whole[channel] = false;
@@ -90,10 +90,10 @@ double strictness(const Part& part, std::span<const float> actual, std::span<con
   const Shape& shape = part.spec.shape;
   if (part.reading == Part::Reading::kClassMap) {
     constexpr double kNoisePerChange = 50;  // so that 37 dB stand for 0.2% of pixels
-    const double changed = share_that_changes_class(ops::split_at(shape, 1), actual, expected);
+    const double changed = share_that_changes_class(split_at(shape, 1), actual, expected);
     return std::clamp(kNoisePerChange * changed * changed / energy.ratio(), 1.0, 6.3);
   }
-  const wire::Layout rows = ops::split_at(shape, shape.size() - 1);
+  const wire::Layout rows = split_at(shape, shape.size() - 1);
   return std::clamp(
       probability_energy(softmax(rows, actual), softmax(rows, expected)).cautious_ratio() / energy.ratio(), 1.0, 100.0);
 }
@@ -120,7 +120,7 @@ std::vector<Energy> energies_of(const Part& part, const Tensor& actual, const Te
 
   const Masked masked(should);
   const wire::Layout layout = groups.sizes.empty() ? wire::Layout{1, 1, static_cast<uint32_t>(should.size())}
-                                                   : ops::split_at(part.spec.shape, groups.axis);
+                                                   : split_at(part.spec.shape, groups.axis);
   std::vector<Spread> spreads(energies.size());
   for_each_element(layout, [&](size_t channel, size_t i) {
     if (masked(is[i], should[i])) return;

@@ -12,7 +12,7 @@ std::vector<std::string> free_nodes(const Calibrated& model) {
   for (const Graph& graph : model.methods) {
     for (const Node& node : graph.nodes) {
       const bool is_given =
-          graph.values[node.outputs[0]].given || (channels_of(graph, node) && graph.values[node.inputs[1]].given);
+          graph.values[node.outputs[0]].qdq || (channels_of(graph, node) && graph.values[node.inputs[1]].qdq);
       const bool is_free = !is_given && model.goal.override_for(node.name) == nullptr;
       if (is_free && !activations_of(graph, node).empty() && seen.insert(node.name).second) names.push_back(node.name);
     }

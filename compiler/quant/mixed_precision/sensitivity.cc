@@ -20,7 +20,7 @@ Blame::Blame(const Ranges& ranges, const Goal& goal, const Abilities& abilities)
     const bool has_narrow_operand = channels_of(graph_, node)
                                         ? abilities.wide_weights
                                         : !abilities.wide_matmul && multiplies_activations(graph_, node);
-    if (has_narrow_operand && ranges.is_finite(node) && !graph_.values[node.inputs[1]].given &&
+    if (has_narrow_operand && ranges.is_finite(node) && !graph_.values[node.inputs[1]].qdq &&
         goal.override_for(node.name) == nullptr)
       weights_.push_back(position);
   }
@@ -32,9 +32,8 @@ Blame::Blame(const Ranges& ranges, const Goal& goal, const Abilities& abilities)
   const Widths wide(graph_, ranges.flow(), goal, all, abilities);
   for (const ValueId id : activations) {
     const auto reads_wider = [&](size_t position) { return wide.nodes[position] > narrow.nodes[position]; };
-    if (wide.values[id] > narrow.values[id] ||
-        (wide.values[id] == 16 && !graph_.values[ranges.flow().leader[id]].given &&
-         std::ranges::any_of(ranges.flow().readers[id], reads_wider)))
+    if (wide.values[id] > narrow.values[id] || (wide.values[id] == 16 && !graph_.values[ranges.flow().leader[id]].qdq &&
+                                                std::ranges::any_of(ranges.flow().readers[id], reads_wider)))
       values_[ranges.flow().leader[id]].push_back(id);
   }
 }
@@ -90,7 +89,7 @@ void Blame::add_steps(const Encoded& narrow, const Parts& parts, std::vector<Val
     for (size_t stretch = 0; stretch < stretches.size(); ++stretch) {
       Graph variant = narrow.graph;
       for (Value& value : variant.values) {
-        if (!value.constant && !value.given) value.encoding.reset();
+        if (!value.constant && !value.qdq) value.encoding.reset();
       }
       std::ranges::copy(graph_.nodes, variant.nodes.begin());
       for (Node& node : variant.nodes) node.quantised = true;

@@ -1,5 +1,6 @@
 #include "compiler/quant/weights/im2col.h"
 
+#include "compiler/ir/printer.h"
 #include "runtime/base/text.h"
 
 namespace hexane {
@@ -9,8 +10,8 @@ Patches::Patches(const Graph& graph, const Node& node)
       input_shape_(graph.values[node.inputs[0]].shape),
       output_shape_(graph.values[node.outputs[0]].shape),
       key_(formatted("{} {} {}", graph.values[node.inputs[0]].name, channels_.input_axis, channels_.row)) {
-  if (const auto* conv = std::get_if<ops::Conv>(&node.op)) window_ = conv->window;
-  for (const auto& [name, values] : node.attributes()) key_ += formatted(" {} {}", name, join(values));
+  window_ = node.window;
+  key_ += formatted(" {} {}", channels_.groups, attributes_text(node));
 }
 
 int64_t Patches::offset(size_t pixel, size_t tap) const {
@@ -23,7 +24,7 @@ int64_t Patches::offset(size_t pixel, size_t tap) const {
   int64_t result = image;
   int64_t stride = 1;
   for (size_t i = window_.axes.size(); i-- > 0; stride *= input_shape_[i + 2]) {
-    const ops::Window::Axis& axis = window_.axes[i];
+    const Window::Axis& axis = window_.axes[i];
     const int64_t position = static_cast<int64_t>(pixel % output_shape_[i + 2]) * axis.stride - axis.pad_before +
                              static_cast<int64_t>(tap % axis.kernel) * axis.dilation;
     if (position < 0 || position >= input_shape_[i + 2]) return -1;

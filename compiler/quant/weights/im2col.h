@@ -27,7 +27,7 @@ class Patches {
   int64_t offset(size_t pixel, size_t tap) const;
 
   Channels channels_;
-  ops::Window window_;
+  Window window_;
   Shape input_shape_;
   Shape output_shape_;
   std::string key_;

@@ -50,9 +50,9 @@ Encoding chosen_encoding(const Graph& graph, const Node& node, int bits, int mul
 
 // The model's own scales, in as many bits as its weights need once they have no zero point. None if 16 are too few.
 std::optional<Encoding> given_encoding(const Value& weights) {
-  if (!weights.given) return std::nullopt;
-  Encoding encoding{.scales = weights.given->scales, .is_signed = true};
-  encoding.scales.resize(weights.shape[0], weights.given->scale());
+  if (!weights.qdq) return std::nullopt;
+  Encoding encoding{.scales = weights.qdq->scales, .is_signed = true};
+  encoding.scales.resize(weights.shape[0], weights.qdq->scale());
   const std::span values = weights.constant->values<float>();
   Interval steps{0, 0};
   for (size_t i = 0; i < values.size(); ++i) {
@@ -61,7 +61,7 @@ std::optional<Encoding> given_encoding(const Value& weights) {
   }
   for (const int bits : {4, 8, 16}) {
     const float largest = largest_step(encoding.bits = bits);
-    if (bits >= weights.given->bits && steps.high < largest + 0.5F && steps.low > -largest - (bits < 16 ? 1.5F : 0.5F))
+    if (bits >= weights.qdq->bits && steps.high < largest + 0.5F && steps.low > -largest - (bits < 16 ? 1.5F : 0.5F))
       return encoding;
   }
   return std::nullopt;
@@ -131,7 +131,7 @@ const WeightRounder::Rounded& WeightRounder::rounded(const Graph& graph, const N
   const Patches patches(graph, node);
   const auto [entry, is_new] =
       results_.try_emplace(formatted("{} {} {} {} {}", hash(weights.constant->bytes()), hash(bytes_of(encoding.scales)),
-                                     encoding.bits, weights.given.has_value(), patches.key()));
+                                     encoding.bits, weights.qdq.has_value(), patches.key()));
   Rounded& result = entry->second;
   if (!is_new) return result;
 
@@ -142,11 +142,11 @@ const WeightRounder::Rounded& WeightRounder::rounded(const Graph& graph, const N
   }
   const float largest = largest_step(encoding.bits);
   const auto covariance = statistics_.covariances.find(patches.key());
-  if (covariance != statistics_.covariances.end() && !weights.given) {
+  if (covariance != statistics_.covariances.end() && !weights.qdq) {
     result.errors = covariance->second.round(steps.values<float>(), {-largest, largest});
   } else {
     result.errors.resize(encoding.scales.size());
-    const float least = weights.given && encoding.bits < 16 ? -largest - 1 : -largest;
+    const float least = weights.qdq && encoding.bits < 16 ? -largest - 1 : -largest;
     for (float& weight : steps.values<float>()) weight = std::clamp(std::rint(weight), least, largest);
   }
   result.steps =
@@ -157,7 +157,7 @@ const WeightRounder::Rounded& WeightRounder::rounded(const Graph& graph, const N
 double WeightRounder::quantise(Graph& graph, Node& node, int bits, int multiplier_bits) {
   const Value& weights = graph.values[node.inputs[1]];
   const std::optional<Encoding> given = given_encoding(weights);
-  Encoding encoding = given ? *given : chosen_encoding(graph, node, weights.given ? 16 : bits, multiplier_bits);
+  Encoding encoding = given ? *given : chosen_encoding(graph, node, weights.qdq ? 16 : bits, multiplier_bits);
   if (given) make_room_for_biases(graph, node, encoding);
   const Rounded& result = rounded(graph, node, encoding);
 

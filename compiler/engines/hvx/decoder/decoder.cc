@@ -84,14 +84,14 @@ class DecoderLowerer {
 
   void lower(size_t position) {
     const Node& node = graph_.nodes[position];
-    const std::string type = node.type();
-    const std::string next = position + 1 < graph_.nodes.size() ? graph_.nodes[position + 1].type() : "";
-    if (type == "Gather") return embed(node);
-    if (type == "Gemm") return multiply(node, next);
-    if (type == "Add") return normalise(graph_.nodes[position + 1], &node);
-    if (type == "RMSNormalization" && position == 1) return normalise(node, nullptr);
-    if (type == "Attention") return attend(node);
-    if (type == "Mul" && next == "Gemm") return gate(node);
+    const Op op = node.op;
+    const Op next = position + 1 < graph_.nodes.size() ? graph_.nodes[position + 1].op : Op::kOpaque;
+    if (op == Op::kGather) return embed(node);
+    if (op == Op::kLinear) return multiply(node, next);
+    if (op == Op::kAdd) return normalise(graph_.nodes[position + 1], &node);
+    if (op == Op::kRMSNormalization && position == 1) return normalise(node, nullptr);
+    if (op == Op::kAttention) return attend(node);
+    if (op == Op::kMul && next == Op::kLinear) return gate(node);
   }
 
   void embed(const Node& node) {
@@ -109,14 +109,14 @@ class DecoderLowerer {
     keep(norm, normalised, width_);
   }
 
-  void multiply(const Node& node, const std::string& next) {
+  void multiply(const Node& node, Op next) {
     const size_t parts = decoder_.weights().at(node.inputs[1]).size();
-    Spacing outputs = next != "Split" ? Spacing(graph_.values[node.outputs[0]].shape.back())
-                      : parts == 3    ? all_heads()
-                                      : hidden_;
-    if (next == "Split" && parts == 2) outputs.add(config_.hidden);
+    Spacing outputs = next != Op::kSplit ? Spacing(graph_.values[node.outputs[0]].shape.back())
+                      : parts == 3       ? all_heads()
+                                         : hidden_;
+    if (next == Op::kSplit && parts == 2) outputs.add(config_.hidden);
     wire::BlockProduct command{codes_,
-                               matrix(node.inputs[1], outputs, producer(node.inputs[0]).type() == "Attention"),
+                               matrix(node.inputs[1], outputs, producer(node.inputs[0]).op == Op::kAttention),
                                {},
                                {},
                                decoder_.weights().contains(node.inputs[2]),
@@ -134,7 +134,7 @@ class DecoderLowerer {
     heads.cache = compiler_.caches_.at(layer_++);
     const auto turning = [&](ValueId turned) {
       const Node& before = producer(producer(turned).inputs[0]);
-      heads.normalises = before.type() == "Reshape";
+      heads.normalises = before.op == Op::kReshape;
       heads.norm = heads.normalises != 0 ? norm_of(producer(before.inputs[0]), turned_heads(1)) : wire::Norm{};
       return heads;
     };

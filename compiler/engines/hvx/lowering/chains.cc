@@ -6,8 +6,8 @@
 #include "compiler/engines/hvx/lowering/lut.h"
 #include "compiler/import/onnx/chunked_session.h"
 #include "compiler/import/onnx/onnx.h"
+#include "compiler/ir/unsupported.h"
 #include "runtime/base/arrays.h"
-#include "runtime/base/error.h"
 
 namespace hexane::hvx {
 namespace {
@@ -23,10 +23,9 @@ Tensor first_of(const Tensor& tensor) { return {tensor.type(), {}, tensor.bytes(
 // Whether the node can tell, from an input of this type as the engine holds it, what it would from the real one.
 // Rounding hides a float's equality, and saturation all but how an integer compares with a small one.
 bool can_read(const Graph& graph, const Node& node, DataType type) {
-  static const std::set<std::string> exact_tests = {"Cast", "Equal", "IsInf", "IsNaN"};
   const DataType output = graph.values[node.outputs[0]].type;
   if (type == DataType::kBool) return output == DataType::kBool || output == DataType::kFloat32;
-  if (type == DataType::kFloat32) return !exact_tests.contains(node.type());
+  if (type == DataType::kFloat32) return !node.is_any({Op::kCast, Op::kEqual, Op::kIsInf, Op::kIsNaN});
   const auto is_small = [&](ValueId id) {
     const Tensor* constant = graph.values[id].constant.get();
     return constant == nullptr ||
@@ -54,7 +53,7 @@ std::optional<ValueId> Chains::root_of(const Node& node) const {
   const auto is_varied_constant = [&](ValueId id) {
     return graph_.values[id].constant && !is_uniform(*graph_.values[id].constant);
   };
-  if (!node.is_pointwise() || std::ranges::any_of(node.inputs, is_varied_constant)) return std::nullopt;
+  if (!node.is(Trait::kPointwise) || std::ranges::any_of(node.inputs, is_varied_constant)) return std::nullopt;
   std::set<ValueId> roots;
   for (const ValueId id : node.inputs) {
     const Value& value = graph_.values[id];
@@ -84,8 +83,7 @@ std::vector<float> Chains::evaluate(ValueId id, Grid grid) const {
   }
 
   Graph chain;
-  chain.onnx_header = graph_.onnx_header;
-  chain.opset = graph_.opset;
+  chain.onnx = graph_.onnx;
   const Shape steps{grid.largest() + 1};
   std::map<ValueId, ValueId> copies;
   const auto copy_of = [&](ValueId original) {
@@ -93,7 +91,7 @@ std::vector<float> Chains::evaluate(ValueId id, Grid grid) const {
       const Value& value = graph_.values[original];
       Value copy{{value.name, value.type, value.constant ? Shape{} : steps}};
       if (value.constant) copy.constant = std::make_shared<Tensor>(first_of(*value.constant));
-      if (value.given && !value.constant && original != start && original != id) copy.encoding = value.given;
+      if (value.qdq && !value.constant && original != start && original != id) copy.encoding = value.qdq;
       copies[original] = chain.add_value(std::move(copy));
     }
     return copies[original];
@@ -128,12 +126,12 @@ std::vector<float> Chains::evaluate(ValueId id, Grid grid) const {
 
 View Chains::lower(Builder& builder, ValueId id) const {
   const Value& value = graph_.values[id];
-  if (value.type != DataType::kFloat32 && value.type != DataType::kBool) fail("it gives {}", info(value.type).name);
+  if (value.type != DataType::kFloat32 && value.type != DataType::kBool) refuse("it gives {}", info(value.type).name);
   const View& source = builder.result().views.at(root(id));
   const Form form = builder.form(source).value_or(natural_form(source.shape));
   const View input = builder.arrange(source, form);
   const View result = builder.allocate(value.shape, form, grid_of(value));
-  for (const Window& window : fit_table(evaluate(id, input.grid), result.grid)) {
+  for (const LutWindow& window : fit_table(evaluate(id, input.grid), result.grid)) {
     builder.emit(wire::Table{builder.operand(input), builder.operand(result),
                              builder.add_constant(bytes_of(std::span(&window.segments, 1))), form.lines(),
                              form.vectors(), window.origin, window.zoom});

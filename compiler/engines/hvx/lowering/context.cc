@@ -2,8 +2,8 @@
 
 #include <cmath>
 
+#include "compiler/ir/unsupported.h"
 #include "runtime/base/arrays.h"
-#include "runtime/base/error.h"
 
 namespace hexane::hvx {
 namespace {
@@ -12,11 +12,12 @@ bool is_integer(DataType type) { return info(type).kind == 'i' || info(type).kin
 
 Grid grid_of_constant(const Value& value) {
   if (value.type == DataType::kBool) return kBoolGrid;
-  if (value.type != DataType::kFloat32) fail("its constant '{}' is {}, not float32", value.name, info(value.type).name);
+  if (value.type != DataType::kFloat32)
+    refuse("its constant '{}' is {}, not float32", value.name, info(value.type).name);
   float low = 0;
   float high = 0;
   for (const float number : value.constant->values<float>()) {
-    if (!std::isfinite(number)) fail("its constant '{}' has infinities or NaNs", value.name);
+    if (!std::isfinite(number)) refuse("its constant '{}' has infinities or NaNs", value.name);
     low = std::min(low, number);
     high = std::max(high, number);
   }
@@ -29,7 +30,7 @@ Grid grid_of_constant(const Value& value) {
 template <typename T>
 std::vector<T> parameter(const Site& site, size_t position, DataType type) {
   const Value& value = site.value(position);
-  if (!value.constant) fail("its parameter '{}' is not constant", value.name);
+  if (!value.constant) refuse("its parameter '{}' is not constant", value.name);
   const Tensor numbers = converted(*value.constant, type);
   return {numbers.values<T>().begin(), numbers.values<T>().end()};
 }
@@ -44,33 +45,33 @@ Grid grid_of(const Value& value) {
 }
 
 const Value& Site::value(size_t position) const {
-  if (!has(position)) fail("its input {} is missing or empty", position);
-  return graph.values[*node.onnx_input(position)];
+  if (!has(position)) refuse("its input {} is missing or empty", position);
+  return graph.values[*node.input(position)];
 }
 
 View Site::input(size_t position) const {
   const Value& given = value(position);
-  const ValueId id = *node.onnx_input(position);
+  const ValueId id = *node.input(position);
   return given.constant ? builder.unplaced(id, grid_of_constant(given)) : builder.result().views.at(id);
 }
 
 View Site::input_as_output(size_t position) const {
   const Value& given = value(position);
-  if (given.constant && given.type == DataType::kFloat32) return builder.unplaced(*node.onnx_input(position), grid());
+  if (given.constant && given.type == DataType::kFloat32) return builder.unplaced(*node.input(position), grid());
   return regridded(builder, input(position), grid());
 }
 
-std::vector<int64_t> Site::integers(const std::string& attribute, size_t position) const {
-  return has(position) ? parameter<int64_t>(*this, position, DataType::kInt64) : onnx().integers(attribute);
+std::vector<int64_t> Site::integers(size_t position) const {
+  return has(position) ? parameter<int64_t>(*this, position, DataType::kInt64) : std::vector<int64_t>();
 }
 
-std::vector<float> Site::reals(const std::string& attribute, size_t position) const {
-  return has(position) ? parameter<float>(*this, position, DataType::kFloat32) : onnx().reals(attribute);
+std::vector<float> Site::reals(size_t position) const {
+  return has(position) ? parameter<float>(*this, position, DataType::kFloat32) : std::vector<float>();
 }
 
 size_t Site::axis(int64_t given) const {
   const int64_t rank = std::ssize(value(0).shape);
-  if (given < -rank || given >= rank) fail("its axis is {}, but its input has {} dimensions", given, rank);
+  if (given < -rank || given >= rank) refuse("its axis is {}, but its input has {} dimensions", given, rank);
   return given < 0 ? given + rank : given;
 }
 

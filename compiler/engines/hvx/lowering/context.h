@@ -1,4 +1,4 @@
-// One output of one node, as the function that lowers it sees it. Such a function fails, saying why, if the engine
+// One output of one node, as the function that lowers it sees it. Such a function refuses, saying why, if the engine
 // cannot do the node; it then runs on the CPU.
 #pragma once
 
@@ -15,24 +15,22 @@ struct Site {
   const Node& node;
   size_t output_position = 0;  // as ONNX numbers them
 
-  const ops::Onnx& onnx() const { return std::get<ops::Onnx>(node.op); }
-
   // Inputs are by ONNX's positions too.
-  bool has(size_t position) const { return node.onnx_input(position).has_value(); }
+  bool has(size_t position) const { return node.input(position).has_value(); }
   const Value& value(size_t position) const;
   // A constant gets 16 bits over its own range.
   View input(size_t position) const;
   // A constant gets the output's grid, where any that is too large saturates.
   View input_as_output(size_t position) const;
 
-  // A parameter that older opsets have as an attribute, and newer ones as a constant input. Empty if it is neither.
-  std::vector<int64_t> integers(const std::string& attribute, size_t position) const;
-  std::vector<float> reals(const std::string& attribute, size_t position) const;
+  // A parameter, which must be constant. Empty if it is left out.
+  std::vector<int64_t> integers(size_t position) const;
+  std::vector<float> reals(size_t position) const;
 
   // Counted from the front of the first input.
   size_t axis(int64_t given) const;
 
-  const Value& output() const { return graph.values[*node.onnx_output(output_position)]; }
+  const Value& output() const { return graph.values[*node.output(output_position)]; }
   Grid grid() const { return grid_of(output()); }
   // The least value that the node may store.
   int floor() const { return node.relu ? grid().zero_point : 0; }
@@ -62,7 +60,7 @@ View lower_softmax(const Site& site);
 View lower_norm(const Site& site);
 View lower_reduction(const Site& site);
 View lower_arg_extreme(const Site& site);
-View reduce(const Site& site, const std::vector<size_t>& axes, std::string_view kind);
+View reduce(const Site& site, const std::vector<size_t>& axes, Op op);
 
 // In movement.cc.
 View lower_transpose(const Site& site);

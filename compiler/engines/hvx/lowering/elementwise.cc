@@ -4,7 +4,7 @@
 #include "compiler/engines/hvx/lowering/context.h"
 #include "compiler/engines/hvx/packing.h"
 #include "compiler/ir/qdq.h"
-#include "runtime/base/error.h"
+#include "compiler/ir/unsupported.h"
 
 namespace hexane::hvx {
 namespace {
@@ -157,7 +157,7 @@ void require_floats_or_bools(const Site& site) {
   for (const ValueId id : site.node.inputs) {
     const Value& value = site.graph.values[id];
     if (value.type != DataType::kFloat32 && value.type != DataType::kBool)
-      fail("it computes on {}", info(value.type).name);
+      refuse("it computes on {}", info(value.type).name);
   }
 }
 
@@ -175,7 +175,7 @@ void require_fine_constant(const Site& site, size_t side, Arithmetic::Operation 
     const double rounded = std::rint(exact / step) * step;
     if (std::abs(rounded - exact) > kRelative * std::abs(exact) &&
         std::abs(effect(rounded) - effect(exact)) > kOfTheRange * site.grid().scale * site.grid().largest())
-      fail("the elements of its constant '{}' differ too much in size for 16 bits", site.value(side).name);
+      refuse("the elements of its constant '{}' differ too much in size for 16 bits", site.value(side).name);
   }
 }
 
@@ -188,7 +188,7 @@ View threshold(const Site& site, size_t side) {
     return step >= 0 && step <= static_cast<float>(other.largest());
   };
   if (other.digits != 1 && !std::ranges::all_of(site.value(side).constant->values<float>(), is_held))
-    fail("its constant '{}' is outside the range of what it is compared with", site.value(side).name);
+    refuse("its constant '{}' is outside the range of what it is compared with", site.value(side).name);
   return regridded(site.builder, site.input(side),
                    other.digits == 1 ? Grid{other.scale / kFiner, (other.zero_point + kFiner) * kFiner, 2} : other);
 }
@@ -205,8 +205,8 @@ View operand_of(const Site& site, size_t side, Arithmetic::Operation operation) 
 
 // The steps of a QuantizeLinear or DequantizeLinear, and the grid on which the same bytes are its stored integers.
 std::pair<Grid, Grid> quantiser_grids(const Site& site, const Value& stored) {
-  const std::optional<Encoding> steps = given_by(site.graph, site.node, stored.type);
-  if (!steps || steps->is_signed) fail("its encoding is not one constant scale, for 8 or 16 bits");
+  const std::optional<Encoding> steps = qdq_of(site.graph, site.node, stored.type);
+  if (!steps || steps->is_signed) refuse("its encoding is not one constant scale, for 8 or 16 bits");
   const int digits = steps->bits / 8;
   return {{steps->scale(), steps->zero_point, digits},
           {1, info(stored.type).kind == 'i' ? 1 << (steps->bits - 1) : 0, digits}};
@@ -249,26 +249,26 @@ View lower_arithmetic(const Site& site) {
     double first = 1;
     double second = 1;
   };
-  static const std::map<std::string, Rule> rules = {{"Add", {kSum}},
-                                                    {"Sub", {kSum, 1, -1}},
-                                                    {"Max", {kLarger}},
-                                                    {"Min", {kSmaller}},
-                                                    {"Or", {kLarger}},
-                                                    {"And", {kSmaller}},
-                                                    {"Xor", {kDiffer}},
-                                                    {"Equal", {kEqual}},
-                                                    {"Greater", {kGreater}},
-                                                    {"GreaterOrEqual", {kGreaterOrEqual}},
-                                                    {"Less", {kGreater, -1, -1}},
-                                                    {"LessOrEqual", {kGreaterOrEqual, -1, -1}},
-                                                    {"Mul", {kMultiplyAdd}},
-                                                    {"PRelu", {kLeak}},
-                                                    {"Div", {kDivide}}};
-  const Rule& rule = rules.at(site.node.type());
+  static const std::map<Op, Rule> rules = {{Op::kAdd, {kSum}},
+                                           {Op::kSub, {kSum, 1, -1}},
+                                           {Op::kMax, {kLarger}},
+                                           {Op::kMin, {kSmaller}},
+                                           {Op::kOr, {kLarger}},
+                                           {Op::kAnd, {kSmaller}},
+                                           {Op::kXor, {kDiffer}},
+                                           {Op::kEqual, {kEqual}},
+                                           {Op::kGreater, {kGreater}},
+                                           {Op::kGreaterOrEqual, {kGreaterOrEqual}},
+                                           {Op::kLess, {kGreater, -1, -1}},
+                                           {Op::kLessOrEqual, {kGreaterOrEqual, -1, -1}},
+                                           {Op::kMul, {kMultiplyAdd}},
+                                           {Op::kPRelu, {kLeak}},
+                                           {Op::kDiv, {kDivide}}};
+  const Rule& rule = rules.at(site.node.op);
   require_floats_or_bools(site);
-  if (site.node.inputs.size() != 2) fail("it has {} inputs, not 2", site.node.inputs.size());
+  if (site.node.inputs.size() != 2) refuse("it has {} inputs, not 2", site.node.inputs.size());
   if (rule.operation == kEqual && site.value(0).type != DataType::kBool)
-    fail("rounding would make unequal values equal");
+    refuse("rounding would make unequal values equal");
 
   std::vector<Term> terms{{operand_of(site, 0, rule.operation), rule.first},
                           {operand_of(site, 1, rule.operation), rule.second}};
@@ -297,7 +297,7 @@ View lower_cast(const Site& site) {
   }
   const bool keeps_value =
       to.kind == 'f' ? !view.saturated : to.kind == 'i' && to.size >= sizeof(int32_t) && from.kind != 'f';
-  if (!keeps_value) fail("the hvx engine does not cast this {} to {}", from.name, to.name);
+  if (!keeps_value) refuse("the hvx engine does not cast this {} to {}", from.name, to.name);
   return view;
 }
 
@@ -309,7 +309,7 @@ View lower_quantise(const Site& site) {
 View lower_dequantise(const Site& site) {
   const auto [steps, integers] = quantiser_grids(site, site.value(0));
   const View input = site.input(0);
-  if (input.saturated && !site.builder.is_unplaced(input)) fail("its integers may not have fitted 16 bits");
+  if (input.saturated && !site.builder.is_unplaced(input)) refuse("its integers may not have fitted 16 bits");
   return reinterpreted(site.builder, input, integers, steps);
 }
 

@@ -8,7 +8,7 @@
 #include "compiler/engines/hvx/lowering/context.h"
 #include "compiler/engines/hvx/packing.h"
 #include "compiler/ir/builder.h"
-#include "runtime/base/error.h"
+#include "compiler/ir/unsupported.h"
 
 namespace hexane::hvx {
 namespace {
@@ -44,7 +44,7 @@ std::vector<size_t> axes_from(size_t first, size_t rank) {
 
 View reduced(const Site& site, const std::vector<size_t>& axes, wire::Reduce command, Grid grid, auto factor) {
   const View input = site.input(0);
-  if (site.value(0).type != DataType::kFloat32) fail("it reduces {}", info(site.value(0).type).name);
+  if (site.value(0).type != DataType::kFloat32) refuse("it reduces {}", info(site.value(0).type).name);
   const Grouped grouped = group_along(site.builder, input, axes);
   Shape shape = input.shape;
   for (const size_t axis : axes) shape[axis] = 1;
@@ -62,10 +62,10 @@ View normalised(Builder& builder, const View& input, size_t first_axis, bool cen
   using wire::Normalise;
   constexpr uint32_t kMaxLength = 1 << 24;  // the kernel's sums are exact up to here
   const double root_epsilon = std::ldexp(std::sqrt(epsilon) / input.grid.scale, Normalise::kStepBits);
-  if (!(root_epsilon < 1 << 29)) fail("its epsilon outweighs its whole input");
+  if (!(root_epsilon < 1 << 29)) refuse("its epsilon outweighs its whole input");
   const Grouped grouped = group_along(builder, input, axes_from(first_axis, input.shape.size()));
   const uint32_t length = grouped.groups.length;
-  if (length > kMaxLength) fail("it normalises {} values at once; the limit is {}", length, kMaxLength);
+  if (length > kMaxLength) refuse("it normalises {} values at once; the limit is {}", length, kMaxLength);
   const Grid grid{static_cast<float>(reach / INT16_MAX), 1 << 15, 2};
 
   const View result = builder.allocate(input.shape, form_of(input.shape, grouped.roles, true), grid);
@@ -82,8 +82,8 @@ View normalised(Builder& builder, const View& input, size_t first_axis, bool cen
 
 // The deviations beyond which a norm's output saturates in every channel.
 double felt_deviations(const Site& site) {
-  const Tensor* gains = floats_of(site.graph, *site.node.onnx_input(1));
-  const Tensor* offsets = site.has(2) ? floats_of(site.graph, *site.node.onnx_input(2)) : nullptr;
+  const Tensor* gains = floats_of(site.graph, *site.node.input(1));
+  const Tensor* offsets = site.has(2) ? floats_of(site.graph, *site.node.input(2)) : nullptr;
   if (gains == nullptr || (site.has(2) && offsets == nullptr)) return INFINITY;
   double least_gain = INFINITY;
   for (const float gain : gains->values<float>()) {
@@ -121,9 +121,7 @@ View lower_softmax(const Site& site) {
   using wire::Softmax;
   Builder& builder = site.builder;
   const View input = site.input(0);
-  const auto [given, flattens] = site.onnx().softmax_axis(site.graph.opset);
-  const size_t axis = site.axis(given);
-  const Grouped grouped = group_along(builder, input, axes_from(axis, flattens ? input.shape.size() : axis + 1));
+  const Grouped grouped = group_along(builder, input, {softmax_axis(site.graph, site.node)});
 
   const Form form = form_of(input.shape, grouped.roles, true);
   const View result = builder.allocate(input.shape, form, site.grid());
@@ -140,27 +138,26 @@ View lower_softmax(const Site& site) {
 }
 
 View lower_norm(const Site& site) {
-  if (site.output_position != 0) fail("its mean or deviation is used");
+  if (site.output_position != 0) refuse("its mean or deviation is used");
   Builder& builder = site.builder;
-  const std::string type = site.node.type();
-  const double epsilon = site.onnx().real("epsilon", 1e-5F);
+  const double epsilon = site.node.attributes.real("epsilon", 1e-5F);
   const View input = site.input(0);
   const View gain = site.input(1);
   std::optional<View> offset = site.has(2) ? std::optional(site.input(2)) : std::nullopt;
-  if (type != "InstanceNormalization" && type != "GroupNormalization") {
-    const size_t axis = site.axis(site.onnx().integer("axis", -1));
+  if (site.node.is(Trait::kRowNorm)) {
+    const size_t axis = site.axis(site.node.attributes.integer("axis", -1));
     const auto within_rows = [&](double reach) {
-      return normalised(builder, input, axis, type == "LayerNormalization", epsilon, reach);
+      return normalised(builder, input, axis, site.node.op == Op::kLayerNormalization, epsilon, reach);
     };
     return apply_gains(site, size_of(std::span(input.shape).subspan(axis)), within_rows, gain, offset);
   }
 
   // Opset 18 has a gain for each group, and later ones for each channel. They are applied with the channels as planes.
   const int64_t batch = input.shape.at(0);
-  const int64_t groups = site.onnx().integer("num_groups", input.shape.at(1));
+  const int64_t groups = site.node.attributes.integer("num_groups", input.shape.at(1));
   const int64_t gains = size_of(gain.shape);
   const int64_t image = size_of(input.shape) / batch;
-  if (groups < 1 || image % groups != 0) fail("its {} groups do not divide its channels", groups);
+  if (groups < 1 || image % groups != 0) refuse("its {} groups do not divide its channels", groups);
   const auto within_groups = [&](double reach) {
     const View normal = normalised(builder, input.reshaped({batch, groups, image / groups}), 2, true, epsilon, reach);
     return builder.arrange(normal.reshaped(input.shape), image_form(input.shape))
@@ -170,36 +167,36 @@ View lower_norm(const Site& site) {
   return apply_gains(site, image / groups, within_groups, gain.reshaped({gains, 1}), offset);
 }
 
-View reduce(const Site& site, const std::vector<size_t>& axes, std::string_view kind) {
+View reduce(const Site& site, const std::vector<size_t>& axes, Op op) {
   using wire::Reduce;
-  const bool sums = kind == "Sum" || kind == "Mean";
+  const bool sums = op == Op::kReduceSum || op == Op::kReduceMean;
   Reduce command{};
   command.operation = sums ? Reduce::kSum : Reduce::kExtreme;
-  command.least = kind == "Min";
+  command.least = op == Op::kReduceMin;
   command.floor = site.floor();
   return reduced(site, axes, command, site.grid(), [&](double scale, uint32_t length) {
-    return std::ldexp(scale / site.grid().scale / (kind == "Mean" ? length : 1),
+    return std::ldexp(scale / site.grid().scale / (op == Op::kReduceMean ? length : 1),
                       (sums ? wire::ceil_log2(length) : 0) - Reduce::kResultBits);
   });
 }
 
 View lower_reduction(const Site& site) {
   std::vector<size_t> axes;
-  for (const int64_t axis : site.integers("axes", 1)) axes.push_back(site.axis(axis));
-  if (axes.empty() && site.onnx().integer("noop_with_empty_axes", 0) != 0) return site.input(0);
-  return reduce(site, axes.empty() ? axes_from(0, site.value(0).shape.size()) : axes,
-                site.node.type().substr(std::size("Reduce") - 1));
+  for (const int64_t axis : site.integers(1)) axes.push_back(site.axis(axis));
+  if (axes.empty() && site.node.attributes.integer("noop_with_empty_axes", 0) != 0) return site.input(0);
+  return reduce(site, axes.empty() ? axes_from(0, site.value(0).shape.size()) : axes, site.node.op);
 }
 
 View lower_arg_extreme(const Site& site) {
   using wire::Reduce;
-  const size_t axis = site.axis(site.onnx().integer("axis", 0));
+  const size_t axis = site.axis(site.node.attributes.integer("axis", 0));
   if (const int64_t length = site.value(0).shape[axis]; length > Reduce::kMaxIndexed) {
-    fail("it chooses among {} values; the limit is {}", length, Reduce::kMaxIndexed);
+    refuse("it chooses among {} values; the limit is {}", length, Reduce::kMaxIndexed);
   }
   Reduce command{};
-  command.operation = site.onnx().integer("select_last_index", 0) != 0 ? Reduce::kLastIndex : Reduce::kFirstIndex;
-  command.least = site.node.type() == "ArgMin";
+  command.operation =
+      site.node.attributes.integer("select_last_index", 0) != 0 ? Reduce::kLastIndex : Reduce::kFirstIndex;
+  command.least = site.node.op == Op::kArgMin;
   return reduced(site, {axis}, command, kIntegerGrid, [](double, uint32_t) { return 1; });
 }
 

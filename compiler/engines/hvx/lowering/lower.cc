@@ -5,7 +5,7 @@
 
 #include "compiler/engines/hvx/lowering/chains.h"
 #include "compiler/engines/hvx/lowering/context.h"
-#include "runtime/base/error.h"
+#include "compiler/ir/unsupported.h"
 
 namespace hexane::hvx {
 namespace {
@@ -16,69 +16,47 @@ View lower_reshape(const Site& site) { return site.input(0); }
 View lower_relu(const Site& site) { return regridded(site.builder, site.input(0), site.grid(), true); }
 
 Lowering lowering_of(const Node& node) {
-  static const std::map<std::string, Lowering> own_ops = {
-      {"Add", lower_arithmetic},
-      {"AveragePool", lower_pool},
-      {"Conv", lower_conv},
-      {"Gemm", lower_linear},
-      {"GlobalAveragePool", lower_global_pool},
-      {"GlobalMaxPool", lower_global_pool},
-      {"MaxPool", lower_pool},
-      {"Relu", lower_relu},
-      {"Reshape", lower_reshape},
-  };
-  static const std::map<std::string, Lowering> onnx_ops = {
-      {"And", lower_arithmetic},
-      {"ArgMax", lower_arg_extreme},
-      {"ArgMin", lower_arg_extreme},
-      {"Cast", lower_cast},
-      {"Concat", lower_concat},
-      {"DepthToSpace", lower_depth_to_space},
-      {"DequantizeLinear", lower_dequantise},
-      {"Div", lower_arithmetic},
-      {"Equal", lower_arithmetic},
-      {"Expand", lower_expand},
-      {"Gather", lower_gather},
-      {"Greater", lower_arithmetic},
-      {"GreaterOrEqual", lower_arithmetic},
-      {"GroupNormalization", lower_norm},
-      {"InstanceNormalization", lower_norm},
-      {"LayerNormalization", lower_norm},
-      {"Less", lower_arithmetic},
-      {"LessOrEqual", lower_arithmetic},
-      {"MatMul", lower_matmul},
-      {"Max", lower_arithmetic},
-      {"Min", lower_arithmetic},
-      {"Mul", lower_arithmetic},
-      {"Or", lower_arithmetic},
-      {"PRelu", lower_arithmetic},
-      {"Pad", lower_pad},
-      {"QuantizeLinear", lower_quantise},
-      {"RMSNormalization", lower_norm},
-      {"ReduceMax", lower_reduction},
-      {"ReduceMean", lower_reduction},
-      {"ReduceMin", lower_reduction},
-      {"ReduceSum", lower_reduction},
-      {"Resize", lower_resize},
-      {"SimplifiedLayerNormalization", lower_norm},
-      {"Slice", lower_slice},
-      {"Softmax", lower_softmax},
-      {"SpaceToDepth", lower_space_to_depth},
-      {"Split", lower_split},
-      {"Sub", lower_arithmetic},
-      {"Tile", lower_tile},
-      {"Transpose", lower_transpose},
-      {"Upsample", lower_resize},
-      {"Where", lower_where},
-      {"Xor", lower_arithmetic},
-      {"com.microsoft.DequantizeLinear", lower_dequantise},
-      {"com.microsoft.QuantizeLinear", lower_quantise},
-  };
-  const auto* onnx = std::get_if<ops::Onnx>(&node.op);
-  const auto& table = onnx != nullptr ? onnx_ops : own_ops;
-  if (const auto found = table.find(node.type()); found != table.end()) return found->second;
-  fail("{}", onnx != nullptr && !onnx->reason.empty() ? onnx->reason
-                                                      : formatted("the hvx engine has no such {}", node.type()));
+  // clang-format off
+  switch (node.op) {
+    using enum Op;
+    case kConv: return lower_conv;
+    case kLinear: return lower_linear;
+    case kMatMul: return lower_matmul;
+    case kMaxPool: case kAveragePool: return lower_pool;
+    case kGlobalMaxPool: case kGlobalAveragePool: return lower_global_pool;
+
+    case kAdd: case kSub: case kMul: case kDiv: case kMax: case kMin: case kPRelu: case kAnd: case kOr: case kXor:
+    case kEqual: case kGreater: case kGreaterOrEqual: case kLess: case kLessOrEqual: return lower_arithmetic;
+    case kRelu: return lower_relu;
+    case kWhere: return lower_where;
+    case kCast: return lower_cast;
+    case kQuantizeLinear: return lower_quantise;
+    case kDequantizeLinear: return lower_dequantise;
+
+    case kSoftmax: return lower_softmax;
+    case kLayerNormalization: case kRMSNormalization:
+    case kInstanceNormalization: case kGroupNormalization: return lower_norm;
+    case kReduceMax: case kReduceMin: case kReduceSum: case kReduceMean: return lower_reduction;
+    case kArgMax: case kArgMin: return lower_arg_extreme;
+
+    case kReshape: return lower_reshape;
+    case kTranspose: return lower_transpose;
+    case kConcat: return lower_concat;
+    case kSplit: return lower_split;
+    case kSlice: return lower_slice;
+    case kPad: return lower_pad;
+    case kGather: return lower_gather;
+    case kExpand: return lower_expand;
+    case kTile: return lower_tile;
+    case kDepthToSpace: return lower_depth_to_space;
+    case kSpaceToDepth: return lower_space_to_depth;
+    case kResize: return lower_resize;
+
+    default: break;
+  }
+  // clang-format on
+  if (node.op == Op::kOpaque && !node.onnx->reason.empty()) refuse("{}", node.onnx->reason);
+  refuse("the hvx engine has no such {}", node.type());
 }
 
 class Lowerer {
@@ -97,9 +75,11 @@ class Lowerer {
       builder_.start_node(i);
       try {
         lower(node);
-      } catch (const std::exception& exception) {
-        refusals.emplace(piece_.nodes[i], as_error(exception).what());
+      } catch (const Unsupported& refusal) {
+        refusals.emplace(piece_.nodes[i], refusal.what());
         for (const ValueId id : node.outputs) take_from_host(id);
+      } catch (const std::exception& exception) {
+        fail("lowering {}: {}", node.description(), as_error(exception).what());
       }
     }
     return std::move(builder_.result());
@@ -114,18 +94,18 @@ class Lowerer {
 
   void lower(const Node& node) {
     if (std::ranges::any_of(node.outputs, [&](ValueId id) { return size_of(graph_.values[id].shape) == 0; }))
-      fail("its output is empty");
+      refuse("its output is empty");
     if (chains_.has(node)) {
       const ValueId id = node.outputs[0];
       if (!chains_.is_needed(id)) return;
       // A table would only be slower.
-      const bool plain = !std::holds_alternative<ops::Onnx>(node.op) &&
+      const bool plain = node.is_any({Op::kAdd, Op::kRelu}) &&
                          std::ranges::all_of(node.inputs, [&](ValueId input) { return chains_.root(input) == input; });
       if (!plain) return define(id, chains_.lower(builder_, id));
     }
     const Lowering lowering = lowering_of(node);
     for (size_t position = 0, done = 0; done < node.outputs.size(); ++position) {
-      const std::optional<ValueId> id = node.onnx_output(position);
+      const std::optional<ValueId> id = node.output(position);
       if (!id) continue;
       define(*id, lowering({builder_, graph_, node, position}));
       ++done;
@@ -137,7 +117,7 @@ class Lowerer {
     View view = result.reshaped(value.shape);
     if (value.type == DataType::kFloat32) view = regridded(builder_, view, grid_of(value));
     if (outputs_.contains(id)) {
-      if (view.saturated) fail("it passes on integers that may not fit 16 bits");
+      if (view.saturated) refuse("it passes on integers that may not fit 16 bits");
       if (builder_.is_unplaced(view)) view = builder_.arrange(view, flat_form(view.shape));
     }
     Lowered& lowered = builder_.result();

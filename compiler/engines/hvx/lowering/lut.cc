@@ -1,9 +1,9 @@
 #include "compiler/engines/hvx/lowering/lut.h"
 
+#include "compiler/ir/unsupported.h"
+
 #include <algorithm>
 #include <cmath>
-
-#include "runtime/base/error.h"
 
 namespace hexane::hvx {
 namespace {
@@ -32,8 +32,8 @@ void set(uint8_t (&digits)[2][Table::kSegments], size_t segment, double value) {
 }
 
 // Each segment is the chord of its values, moved to lie midway between the furthest on either side.
-Window fit(std::span<const double> targets, uint16_t origin, uint16_t zoom) {
-  Window window{{}, origin, zoom};
+LutWindow fit(std::span<const double> targets, uint16_t origin, uint16_t zoom) {
+  LutWindow window{{}, origin, zoom};
   const size_t count = targets.size() / Table::kSegments;
   for (size_t segment = 0; segment < Table::kSegments; ++segment) {
     const std::span values = targets.subspan(segment * count, count);
@@ -52,25 +52,25 @@ Window fit(std::span<const double> targets, uint16_t origin, uint16_t zoom) {
 
 }  // namespace
 
-std::vector<Window> fit_table(const std::vector<float>& results, Grid grid) {
+std::vector<LutWindow> fit_table(const std::vector<float>& results, Grid grid) {
   const std::vector<double> targets = targets_of(results, grid);
-  std::vector<Window> windows{fit(targets, 0, 0)};
+  std::vector<LutWindow> windows{fit(targets, 0, 0)};
   if (targets.size() == Table::kSegments) return windows;
 
   // Where outliers set the range, most results are a few steps from zero, and a chord's error would bias them all.
   constexpr double kSmall = 256;
-  const auto is_close = [&](const Window& window, size_t input) {
+  const auto is_close = [&](const LutWindow& window, size_t input) {
     const double tolerance = grid.digits == 1 ? 16 : std::abs(targets[input] - grid.zero_point) < kSmall ? 1 : 2;
     return std::abs(window.segments.at((input - window.origin) << window.zoom) - targets[input]) <= tolerance;
   };
   // From each input that is too far off, the widest window that is close throughout. The narrowest is exact.
   for (size_t input = 0; input < targets.size(); ++input) {
     if (is_close(windows.front(), input)) continue;
-    if (windows.size() == kMaxWindows) fail("it jumps or bends too often for a table of 16 bits");
+    if (windows.size() == kMaxWindows) refuse("it jumps or bends too often for a table of 16 bits");
     for (uint16_t zoom = 1;; ++zoom) {
       const size_t size = targets.size() >> zoom;
       const size_t origin = std::min(input, targets.size() - size);
-      const Window window = fit(std::span(targets).subspan(origin, size), origin, zoom);
+      const LutWindow window = fit(std::span(targets).subspan(origin, size), origin, zoom);
       size_t end = origin;
       while (end < origin + size && is_close(window, end)) ++end;
       if (end < origin + size) continue;

@@ -2,7 +2,7 @@
 #include <numeric>
 
 #include "compiler/engines/hvx/lowering/context.h"
-#include "runtime/base/error.h"
+#include "compiler/ir/unsupported.h"
 
 namespace hexane::hvx {
 namespace {
@@ -34,8 +34,8 @@ std::vector<int64_t> axes_or_first(std::vector<int64_t> axes, size_t count) {
 }
 
 View padded_by_constant(const Site& site, const View& view, size_t axis, int64_t before, int64_t after) {
-  if (site.value(0).type != DataType::kFloat32) fail("it pads {}", info(site.value(0).type).name);
-  const float value = site.has(2) ? site.reals("", 2).at(0) : site.onnx().real("value", 0);
+  if (site.value(0).type != DataType::kFloat32) refuse("it pads {}", info(site.value(0).type).name);
+  const float value = site.has(2) ? site.reals(2).at(0) : 0;
   const auto fill = [&](int64_t size) {
     Shape shape = view.shape;
     shape[axis] = size;
@@ -52,7 +52,7 @@ int64_t mirrored(const std::string& mode, int64_t index, int64_t size) {
   const auto modulo = [&](int64_t period) { return (index % period + period) % period; };
   if (mode == "edge" || size == 1) return std::clamp<int64_t>(index, 0, size - 1);
   if (mode == "wrap") return modulo(size);
-  if (mode != "reflect") fail("its mode is '{}'", mode);
+  if (mode != "reflect") refuse("its mode is '{}'", mode);
   return size - 1 - std::abs(modulo(2 * size - 2) - (size - 1));
 }
 
@@ -73,7 +73,7 @@ View taken(Builder& builder, const View& view, size_t axis, const std::vector<in
 
 View lower_transpose(const Site& site) {
   const View input = site.input(0);
-  std::vector<int64_t> order = site.onnx().integers("perm");
+  std::vector<int64_t> order = site.node.attributes.integers("perm");
   if (order.empty()) std::ranges::reverse(order = axes_or_first({}, input.shape.size()));
   return site.builder.transposed(input, order);
 }
@@ -84,16 +84,16 @@ View lower_concat(const Site& site) {
   for (size_t i = 0; i < site.node.inputs.size(); ++i) {
     if (site.has(i)) parts.push_back(site.input_as_output(i));
   }
-  return site.builder.joined(parts, (site.onnx().integer("axis", 0) + rank) % rank);
+  return site.builder.joined(parts, (site.node.attributes.integer("axis", 0) + rank) % rank);
 }
 
 // Without sizes, the parts are equal but for a shorter last one.
 View lower_split(const Site& site) {
-  const size_t axis = site.axis(site.onnx().integer("axis", 0));
+  const size_t axis = site.axis(site.node.attributes.integer("axis", 0));
   const int64_t whole = site.value(0).shape[axis];
   const int64_t size = site.output().shape[axis];
-  const std::vector<int64_t> sizes = site.integers("split", 1);
-  const int64_t parts = site.onnx().integer("num_outputs", whole / size);
+  const std::vector<int64_t> sizes = site.integers(1);
+  const int64_t parts = site.node.attributes.integer("num_outputs", whole / size);
   const int64_t start = sizes.empty()
                             ? wire::ceil_div(whole, parts) * static_cast<int64_t>(site.output_position)
                             : std::accumulate(sizes.begin(), sizes.begin() + site.output_position, int64_t{0});
@@ -101,9 +101,9 @@ View lower_split(const Site& site) {
 }
 
 View lower_slice(const Site& site) {
-  const std::vector<int64_t> starts = site.integers("starts", 1);
-  const std::vector<int64_t> axes = axes_or_first(site.integers("axes", 3), starts.size());
-  const std::vector<int64_t> steps = site.integers("", 4);
+  const std::vector<int64_t> starts = site.integers(1);
+  const std::vector<int64_t> axes = axes_or_first(site.integers(3), starts.size());
+  const std::vector<int64_t> steps = site.integers(4);
   View view = site.input(0);
   for (size_t i = 0; i < axes.size(); ++i) {
     const size_t axis = site.axis(axes[i]);
@@ -118,9 +118,9 @@ View lower_slice(const Site& site) {
 
 // Negative pads crop, and do so first.
 View lower_pad(const Site& site) {
-  const std::vector<int64_t> pads = site.integers("pads", 1);
-  const std::vector<int64_t> axes = axes_or_first(site.integers("", 3), pads.size() / 2);
-  const std::string mode = site.onnx().text("mode", "constant");
+  const std::vector<int64_t> pads = site.integers(1);
+  const std::vector<int64_t> axes = axes_or_first(site.integers(3), pads.size() / 2);
+  const std::string mode = site.node.attributes.text("mode", "constant");
   View view = site.input_as_output(0);
   for (size_t i = 0; i < axes.size(); ++i) {
     const size_t axis = site.axis(axes[i]);
@@ -137,17 +137,17 @@ View lower_pad(const Site& site) {
 }
 
 View lower_gather(const Site& site) {
-  const size_t axis = site.axis(site.onnx().integer("axis", 0));
+  const size_t axis = site.axis(site.node.attributes.integer("axis", 0));
   const View data = site.value(0).constant ? site.input_as_output(0) : site.input(0);
   const int64_t size = data.shape[axis];
   if (!site.value(1).constant) {
     const View indices = site.input(1);
     return looked_up(site.builder, data, axis, site.builder.indices(indices, size), size_of(indices.shape));
   }
-  const std::vector<int64_t> given = site.integers("", 1);
+  const std::vector<int64_t> given = site.integers(1);
   return taken(site.builder, data, axis, indices_of(std::ssize(given), [&](int64_t n) {
                  if (given[n] < -size || given[n] >= size)
-                   fail("its index {} is outside an axis of {}", given[n], size);
+                   refuse("its index {} is outside an axis of {}", given[n], size);
                  return (given[n] + size) % size;
                }));
 }
@@ -168,9 +168,9 @@ View lower_tile(const Site& site) {
 View lower_depth_to_space(const Site& site) {
   const View input = site.input(0);
   const Shape& from = input.shape;
-  const int64_t block = site.onnx().integer("blocksize", 1);
+  const int64_t block = site.node.attributes.integer("blocksize", 1);
   const int64_t channels = site.output().shape[1];
-  if (site.onnx().text("mode", "DCR") == "DCR") {
+  if (site.node.attributes.text("mode", "DCR") == "DCR") {
     return site.builder.transposed(input.reshaped({from[0], block, block, channels, from[2], from[3]}),
                                    {0, 3, 4, 1, 5, 2});
   }
@@ -181,10 +181,10 @@ View lower_depth_to_space(const Site& site) {
 View lower_space_to_depth(const Site& site) {
   const View input = site.input(0);
   const Shape& to = site.output().shape;
-  const int64_t block = site.onnx().integer("blocksize", 1);
+  const int64_t block = site.node.attributes.integer("blocksize", 1);
   const View blocks = input.reshaped({to[0], input.shape[1], to[2], block, to[3], block});
   return site.builder.transposed(
-      blocks, site.onnx().text("mode", "DCR") == "DCR" ? Shape{0, 3, 5, 1, 2, 4} : Shape{0, 1, 3, 5, 2, 4});
+      blocks, site.node.attributes.text("mode", "DCR") == "DCR" ? Shape{0, 3, 5, 1, 2, 4} : Shape{0, 1, 3, 5, 2, 4});
 }
 
 }  // namespace hexane::hvx

@@ -3,7 +3,7 @@
 #include "compiler/engines/hvx/lowering/context.h"
 #include "compiler/engines/hvx/lowering/windows.h"
 #include "compiler/engines/hvx/packing.h"
-#include "runtime/base/error.h"
+#include "compiler/ir/unsupported.h"
 
 namespace hexane::hvx {
 namespace {
@@ -12,7 +12,7 @@ namespace {
 constexpr int64_t kMaxNarrowMean = INT32_MAX / UINT8_MAX;
 
 // How many values each window along an axis averages.
-std::vector<int64_t> window_sizes(const ops::Window::Axis& axis, int64_t input, int64_t output, bool counts_padding) {
+std::vector<int64_t> window_sizes(const Window::Axis& axis, int64_t input, int64_t output, bool counts_padding) {
   const int64_t first = counts_padding ? -axis.pad_before : 0;
   const int64_t end = counts_padding ? input + axis.pad_after : input;
   std::vector<int64_t> sizes(output);
@@ -29,10 +29,10 @@ std::vector<int64_t> window_sizes(const ops::Window::Axis& axis, int64_t input, 
 std::vector<double> divisors(const Site& site) {
   const Shape& output = site.output().shape;
   std::vector<double> sizes(output[0], 1);
-  const auto* op = std::get_if<ops::AveragePool>(&site.node.op);
-  for (size_t i = 0; op != nullptr && i < op->window.axes.size(); ++i) {
-    const std::vector along =
-        window_sizes(op->window.axes[i], site.value(0).shape[i + 2], output[i + 2], op->counts_padding);
+  const std::vector<Window::Axis>& axes = site.node.window.axes;
+  const bool counts_padding = site.node.attributes.integer("count_include_pad", 0) != 0;
+  for (size_t i = 0; site.node.op == Op::kAveragePool && i < axes.size(); ++i) {
+    const std::vector along = window_sizes(axes[i], site.value(0).shape[i + 2], output[i + 2], counts_padding);
     std::vector<double> products;
     for (const double size : sizes) {
       for (const int64_t other : along) products.push_back(size * static_cast<double>(std::max<int64_t>(other, 1)));
@@ -47,22 +47,21 @@ std::vector<double> divisors(const Site& site) {
 
 View lower_pool(const Site& site) {
   Builder& builder = site.builder;
-  const auto* mean = std::get_if<ops::AveragePool>(&site.node.op);
-  const ops::Window& window = mean != nullptr ? mean->window : std::get<ops::MaxPool>(site.node.op).window;
-  const wire::Reduction reduction = mean != nullptr ? wire::kMean : wire::kMax;
+  const bool mean = site.node.op == Op::kAveragePool;
+  const Window& window = site.node.window;
+  const wire::Reduction reduction = mean ? wire::kMean : wire::kMax;
   const View input = site.input(0);
   const Shape& shape = site.output().shape;
   const auto taps = static_cast<uint32_t>(window.taps());
 
-  std::vector<wire::Patches> patches =
-      patches_of(builder, input, window, shape, mean != nullptr ? input.grid.zero_point : 0);
+  std::vector<wire::Patches> patches = patches_of(builder, input, window, shape, mean ? input.grid.zero_point : 0);
   const Form form = image_form(shape);
   const View result = builder.allocate(shape, form, site.grid());
   const double ratio = double{input.grid.scale} / result.grid.scale;
   const std::vector<double> sizes = divisors(site);
 
-  if (mean != nullptr ? input.grid.digits + result.grid.digits == 2 && taps <= kMaxNarrowMean
-                      : input.grid.digits == 1 && input.grid == result.grid) {
+  if (mean ? input.grid.digits + result.grid.digits == 2 && taps <= kMaxNarrowMean
+           : input.grid.digits == 1 && input.grid == result.grid) {
     std::vector<wire::Scale> scales;
     std::ranges::transform(sizes, std::back_inserter(scales), [&](double size) { return to_scale(ratio / size); });
     builder.emit(wire::Pool{.input = {},
@@ -71,7 +70,7 @@ View lower_pool(const Site& site) {
                             .taps = taps,
                             .vectors = 0,
                             .reduction = reduction,
-                            .scales = mean != nullptr ? builder.add_constant(bytes_of(scales)) : wire::Address{},
+                            .scales = mean ? builder.add_constant(bytes_of(scales)) : wire::Address{},
                             .bias = static_cast<int32_t>(-int64_t{taps} * input.grid.zero_point),
                             .range = site.range()},
                  std::move(patches));
@@ -80,7 +79,7 @@ View lower_pool(const Site& site) {
 
   using wire::WidePool;
   if (taps > WidePool::kMaxTaps)
-    fail("its window has {} values; beyond 8 bits the limit is {}", taps, WidePool::kMaxTaps);
+    refuse("its window has {} values; beyond 8 bits the limit is {}", taps, WidePool::kMaxTaps);
   const double smallest = std::ranges::min(sizes);
   std::vector<int32_t> weights;
   std::ranges::transform(sizes, std::back_inserter(weights),
@@ -102,9 +101,9 @@ View lower_pool(const Site& site) {
 
 View lower_global_pool(const Site& site) {
   Builder& builder = site.builder;
-  const bool mean = std::holds_alternative<ops::GlobalAveragePool>(site.node.op);
+  const bool mean = site.node.op == Op::kGlobalAveragePool;
   const View input = site.input(0);
-  const wire::Layout layout = ops::split_at(input.shape, 1);
+  const wire::Layout layout = split_at(input.shape, 1);
   const bool narrow = input.grid.digits == 1 &&
                       (mean ? site.grid().digits == 1 && layout.inner <= kMaxNarrowMean : input.grid == site.grid());
   // Where the pixels are channels already, as after a transformer, they are summed there.
@@ -112,7 +111,7 @@ View lower_global_pool(const Site& site) {
   if (!narrow || !pixels_in_lanes) {
     std::vector<size_t> axes;
     for (size_t axis = 2; axis < input.shape.size(); ++axis) axes.push_back(axis);
-    return reduce(site, axes, mean ? "Mean" : "Max");
+    return reduce(site, axes, mean ? Op::kReduceMean : Op::kReduceMax);
   }
 
   const View image = builder.arrange(input, image_form(input.shape));

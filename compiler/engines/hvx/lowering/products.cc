@@ -4,8 +4,8 @@
 #include "compiler/engines/hvx/lowering/context.h"
 #include "compiler/engines/hvx/lowering/windows.h"
 #include "compiler/engines/hvx/packing.h"
+#include "compiler/ir/unsupported.h"
 #include "runtime/base/arrays.h"
-#include "runtime/base/error.h"
 
 namespace hexane::hvx {
 namespace {
@@ -28,9 +28,9 @@ std::optional<wire::Depthwise> as_depthwise(const wire::Patches& patches, const 
 }
 
 // `image` and `shape` are [batch, channels, ...].
-View convolve(const Site& site, const View& image, const ops::Window& window, const Shape& shape) {
+View convolve(const Site& site, const View& image, const Window& window, const Shape& shape) {
   const Value& weights = site.value(1);
-  if (!weights.encoding || weights.type == DataType::kFloat32) fail("its weights could not be quantised");
+  if (!weights.encoding || weights.type == DataType::kFloat32) refuse("its weights could not be quantised");
   const Tensor wide = converted(*weights.constant, DataType::kInt16);
   Filters filters{.weights = wide.values<int16_t>(),
                   .biases = site.value(2).constant->values<int32_t>(),
@@ -88,9 +88,7 @@ View as_matrices(Builder& builder, const View& view, Shape batches, bool is_firs
 
 }  // namespace
 
-View lower_conv(const Site& site) {
-  return convolve(site, site.input(0), std::get<ops::Conv>(site.node.op).window, site.output().shape);
-}
+View lower_conv(const Site& site) { return convolve(site, site.input(0), site.node.window, site.output().shape); }
 
 View lower_linear(const Site& site) {
   const Channels channels = *channels_of(site.graph, site.node);
@@ -113,7 +111,7 @@ View lower_linear(const Site& site) {
 
 // The first operand's rows are the pixels, and the second is packed into filters as the program runs.
 View lower_matmul(const Site& site) {
-  if (site.value(0).type != DataType::kFloat32) fail("it multiplies {}", info(site.value(0).type).name);
+  if (site.value(0).type != DataType::kFloat32) refuse("it multiplies {}", info(site.value(0).type).name);
   Builder& builder = site.builder;
   Shape batches = site.output().shape;
   batches.resize(batches.size() - (site.value(0).shape.size() > 1) - (site.value(1).shape.size() > 1));
@@ -126,7 +124,7 @@ View lower_matmul(const Site& site) {
   const int64_t groups = first.shape[0];
   const int64_t length = first.shape[2];
   if (length > wire::Product::kMaxLength)
-    fail("it sums {} products; the limit is {}", length, wire::Product::kMaxLength);
+    refuse("it sums {} products; the limit is {}", length, wire::Product::kMaxLength);
   const Shape shape{groups, first.shape[1], second.shape[2]};
   const int drop = bits_to_drop(static_cast<double>(length) * first.grid.reach() * second.grid.reach());
 

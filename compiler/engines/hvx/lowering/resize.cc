@@ -4,7 +4,7 @@
 
 #include "compiler/engines/hvx/lowering/context.h"
 #include "compiler/engines/hvx/packing.h"
-#include "runtime/base/error.h"
+#include "compiler/ir/unsupported.h"
 
 namespace hexane::hvx {
 namespace {
@@ -25,10 +25,9 @@ using Taps = std::map<int64_t, double>;
 class Sampler {
  public:
   explicit Sampler(const Site& site)
-      : op_(site.onnx()),
-        old_(site.graph.opset < 11),
-        mode_(op_.text("mode", "nearest")),
-        coordinates_(op_.text("coordinate_transformation_mode", old_ ? "asymmetric" : "half_pixel")) {}
+      : attributes_(site.node.attributes),
+        mode_(attributes_.text("mode", "nearest")),
+        coordinates_(attributes_.text("coordinate_transformation_mode", "half_pixel")) {}
 
   bool crops() const { return coordinates_ == "tf_crop_and_resize"; }
 
@@ -41,13 +40,13 @@ class Sampler {
     if (crops() && (x < 0 || x > static_cast<double>(last))) return {{axis.input, 1}};
     if (mode_ == "nearest") return {{std::clamp<int64_t>(nearest(x, axis.scale), 0, last), 1}};
 
-    const double stretch = op_.integer("antialias", 0) != 0 ? std::min(axis.scale, 1.0) : 1;
+    const double stretch = attributes_.integer("antialias", 0) != 0 ? std::min(axis.scale, 1.0) : 1;
     const double reach = (mode_ == "cubic" ? 2 : 1) / stretch;
     Taps taps;
     double total = 0;
     for (int64_t i = std::llround(std::floor(x - reach)) + 1; static_cast<double>(i) < x + reach; ++i) {
       const double weight = kernel(std::abs(static_cast<double>(i) - x) * stretch);
-      if (weight == 0 || ((i < 0 || i > last) && op_.integer("exclude_outside", 0) != 0)) continue;
+      if (weight == 0 || ((i < 0 || i > last) && attributes_.integer("exclude_outside", 0) != 0)) continue;
       taps[std::clamp<int64_t>(i, 0, last)] += weight;
       total += weight;
     }
@@ -68,12 +67,13 @@ class Sampler {
     if (coordinates_ == "tf_half_pixel_for_nn") return centred + 0.5;
     if (coordinates_ == "asymmetric") return x / axis.scale;
     if (coordinates_ == "align_corners") return fraction * (input - 1);
-    if (!crops()) fail("its coordinate mode is '{}'", coordinates_);
+    if (!crops()) refuse("its coordinate mode is '{}'", coordinates_);
     return std::lerp(axis.crop_start, axis.crop_end, axis.output > 1 ? fraction : 0.5) * (input - 1);
   }
 
   int64_t nearest(double x, double scale) const {
-    const std::string rounding = op_.text("nearest_mode", !old_ ? "round_prefer_floor" : scale < 1 ? "ceil" : "floor");
+    const std::string rounding = attributes_.text("nearest_mode", "round_prefer_floor");
+    if (rounding == "ceil_if_shrinking") return std::llround(scale < 1 ? std::ceil(x) : std::floor(x));
     if (rounding == "floor") return std::llround(std::floor(x));
     if (rounding == "ceil") return std::llround(std::ceil(x));
     return std::llround(rounding == "round_prefer_ceil" ? std::floor(x + 0.5) : std::ceil(x - 0.5));
@@ -81,12 +81,11 @@ class Sampler {
 
   double kernel(double x) const {
     if (mode_ != "cubic") return 1 - x;
-    const double a = op_.real("cubic_coeff_a", -0.75F);
+    const double a = attributes_.real("cubic_coeff_a", -0.75F);
     return x <= 1 ? ((a + 2) * x - (a + 3)) * x * x + 1 : (((x - 5) * x + 8) * x - 4) * a;
   }
 
-  const ops::Onnx& op_;
-  bool old_;
+  const Attributes& attributes_;
   std::string mode_;
   std::string coordinates_;
 };
@@ -99,20 +98,20 @@ std::vector<Axis> axes_of(const Site& site, bool crops) {
   for (size_t i = 0; i < from.size(); ++i)
     axes.push_back({from[i], to[i], static_cast<double>(to[i]) / static_cast<double>(from[i])});
 
-  std::vector<int64_t> named = site.onnx().integers("axes");
+  std::vector<int64_t> named = site.node.attributes.integers("axes");
   if (named.empty()) {
     named.resize(from.size());
     std::iota(named.begin(), named.end(), 0);
   }
   std::vector<double> scales;
-  std::ranges::copy(site.reals("scales", site.graph.opset < 11 ? 1 : 2), std::back_inserter(scales));
-  if (const std::string policy = site.onnx().text("keep_aspect_ratio_policy", "stretch");
+  std::ranges::copy(site.reals(2), std::back_inserter(scales));
+  if (const std::string policy = site.node.attributes.text("keep_aspect_ratio_policy", "stretch");
       scales.empty() && policy != "stretch") {
-    for (const int64_t size : site.integers("", 3))
+    for (const int64_t size : site.integers(3))
       scales.push_back(static_cast<double>(size) / static_cast<double>(from[site.axis(named.at(scales.size()))]));
     std::ranges::fill(scales, policy == "not_larger" ? std::ranges::min(scales) : std::ranges::max(scales));
   }
-  const std::vector<float> crop = crops ? site.reals("", 1) : std::vector<float>();
+  const std::vector<float> crop = crops ? site.reals(1) : std::vector<float>();
   for (size_t i = 0; i < named.size(); ++i) {
     Axis& axis = axes[site.axis(named[i])];
     if (!scales.empty()) axis.scale = scales.at(i);
@@ -129,7 +128,7 @@ double overshoot(const std::vector<Taps>& lines) {
     for (const auto& [index, weight] : taps) negative -= std::min(weight, 0.0);
     most = std::max(most, negative);
   }
-  if (!(most < 1)) fail("its weights are too large");
+  if (!(most < 1)) refuse("its weights are too large");
   return most;
 }
 
@@ -171,7 +170,7 @@ View blended(Builder& builder, const View& view, size_t axis, const std::vector<
 View extended(Builder& builder, const View& view, size_t axis, float value) {
   const float low = std::min(value, view.grid.scale * static_cast<float>(-view.grid.zero_point));
   const float high = std::max(value, view.grid.scale * static_cast<float>(view.grid.largest() - view.grid.zero_point));
-  if (!std::isfinite(value)) fail("its extrapolation value is {}", value);
+  if (!std::isfinite(value)) refuse("its extrapolation value is {}", value);
   const float scale = (high - low) / UINT16_MAX;
   const Grid grid{scale, static_cast<int>(std::lround(-low / scale)), 2};
   Shape shape = view.shape;
@@ -197,13 +196,13 @@ View lower_resize(const Site& site) {
   };
   const size_t last_blend = std::ranges::find_if(passes, blends) - passes.begin();
   if (last_blend < passes.size() && site.value(0).type != DataType::kFloat32)
-    fail("it interpolates {}", info(site.value(0).type).name);
+    refuse("it interpolates {}", info(site.value(0).type).name);
 
   View view = site.input(0);
   for (size_t axis = axes.size(); axis-- > 0;) {
     const std::vector<Taps>& lines = passes[axis];
     if (std::ranges::any_of(lines, [&](const Taps& taps) { return taps.contains(axes[axis].input); })) {
-      view = extended(site.builder, view, axis, site.onnx().real("extrapolation_value", 0));
+      view = extended(site.builder, view, axis, site.node.attributes.real("extrapolation_value", 0));
     }
     if (blends(lines)) {
       const Grid between = roomy(view.grid, overshoot(lines));

@@ -24,7 +24,7 @@ class DimensionFinder {
       : graph_(graph), node_(node), in_(node.inputs.at(0)), out_(node.outputs[0]) {}
 
   std::vector<Dimension> find() && {
-    std::visit([&](const auto& op) { find(op); }, node_.op);
+    add_dimensions();
     return std::move(found_);
   }
 
@@ -43,7 +43,7 @@ class DimensionFinder {
     }
   }
 
-  void add_window(const ops::Window& window) {
+  void add_window(const Window& window) {
     add_aligned(0, 1, {in_});
     for (size_t axis = 2; axis < rank(); ++axis)
       found_.push_back({{out_, axis}, {in_, axis, window.axes[axis - 2].stride}});
@@ -60,42 +60,35 @@ class DimensionFinder {
     }
   }
 
-  void find(const ops::Op&) {
-    if (node_.is_pointwise()) add_aligned(0, rank(), node_.inputs);
-  }
-  void find(const ops::Conv& op) { add_window(op.window); }
-  void find(const ops::MaxPool& op) { add_window(op.window); }
-  void find(const ops::AveragePool& op) { add_window(op.window); }
-  void find(const ops::GlobalPool&) { add_aligned(0, 2, {in_}); }
-  void find(const ops::Linear& op) { add_aligned(0, op.transposed ? 0 : rank() - 1, {in_}); }
-
-  void find(const ops::Onnx& op) {
-    const std::string& type = op.onnx_type;
-    if (node_.is_pointwise()) return add_aligned(0, rank(), node_.inputs);
-    if (type == "Concat") return add_untouched(node_.inputs);
-    if (type == "Split" || type == "Slice" || type.starts_with("Reduce")) return add_untouched({in_});
+  void add_dimensions() {
+    const Op op = node_.op;
+    const Attributes& attributes = node_.attributes;
+    if (node_.is(Trait::kPointwise)) return add_aligned(0, rank(), node_.inputs);
+    if (!node_.window.axes.empty()) return add_window(node_.window);
+    if (node_.is(Trait::kPool)) return add_aligned(0, 2, {in_});
+    if (op == Op::kLinear) return add_aligned(0, attributes.integer("transA", 0) != 0 ? 0 : rank() - 1, {in_});
+    if (op == Op::kConcat) return add_untouched(node_.inputs);
+    if (op == Op::kSplit || op == Op::kSlice || node_.is(Trait::kReduction)) return add_untouched({in_});
     if (node_.outputs.size() > 1 || shape(in_).size() != rank()) return;
-    if (type == "MatMul") return find_in_product();
-    if (type == "Transpose") return find_in_transpose(op.integers("perm"));
-    if (type == "Resize") return find_in_resize(op);
-    if (type == "Pad") return add_untouched({in_});
+    if (op == Op::kMatMul) return find_in_product();
+    if (op == Op::kTranspose) return find_in_transpose(attributes.integers("perm"));
+    if (op == Op::kResize) return find_in_resize();
+    if (op == Op::kPad) return add_untouched({in_});
     for (size_t axis = 2; axis < rank(); ++axis) {
-      if (type == "DepthToSpace") found_.push_back({{in_, axis}, {out_, axis, op.integer("blocksize", 1)}});
-      if (type == "SpaceToDepth") found_.push_back({{out_, axis}, {in_, axis, op.integer("blocksize", 1)}});
+      if (op == Op::kDepthToSpace) found_.push_back({{in_, axis}, {out_, axis, attributes.integer("blocksize", 1)}});
+      if (op == Op::kSpaceToDepth) found_.push_back({{out_, axis}, {in_, axis, attributes.integer("blocksize", 1)}});
     }
-    if (type == "ConvTranspose" && op.integers("output_shape").empty()) {
-      const Shape strides = op.integers("strides");
+    if (op == Op::kConvTranspose && attributes.integers("output_shape").empty()) {
+      const Shape strides = attributes.integers("strides");
       for (size_t axis = 2; axis < rank(); ++axis)
         found_.push_back({{in_, axis}, {out_, axis, strides.empty() ? 1 : strides.at(axis - 2)}});
     }
-    if (type.ends_with("Softmax")) {
-      const auto [given, flattens] = op.softmax_axis(graph_.opset);
-      const size_t axis = index_within(given, rank()).value();
-      add_aligned(0, axis, {in_});
-      add_aligned(axis + 1, flattens ? 0 : rank(), {in_});
+    if (node_.is(Trait::kSoftmax)) {
+      add_aligned(0, softmax_axis(graph_, node_), {in_});
+      add_aligned(softmax_axis(graph_, node_) + 1, rank(), {in_});
     }
-    if ((type.ends_with("LayerNormalization") && !type.starts_with("com.")) || type == "RMSNormalization")
-      add_aligned(0, index_within(op.integer("axis", -1), rank()).value(), node_.inputs);
+    if (node_.is(Trait::kRowNorm))
+      add_aligned(0, index_within(attributes.integer("axis", -1), rank()).value(), node_.inputs);
   }
 
   void find_in_product() {
@@ -110,8 +103,10 @@ class DimensionFinder {
       found_.push_back({{out_, axis}, {in_, static_cast<size_t>(order[axis])}});
   }
 
-  void find_in_resize(const ops::Onnx& op) {
-    if (!op.integers("axes").empty() || op.text("keep_aspect_ratio_policy", "stretch") != "stretch") return;
+  void find_in_resize() {
+    const Attributes& attributes = node_.attributes;
+    if (!attributes.integers("axes").empty() || attributes.text("keep_aspect_ratio_policy", "stretch") != "stretch")
+      return;
     for (size_t axis = 0; axis < rank(); ++axis) {
       const int64_t from = shape(in_)[axis];
       if (from > 0 && shape(out_)[axis] >= from && shape(out_)[axis] % from == 0)
@@ -185,9 +180,9 @@ Node cropped(Graph& graph, const Node& node, double most) {
 
   const std::vector<Dimension> dimensions = DimensionFinder(graph, copy).find();
   while (halve_longest(graph, dimensions) && emulation_cost(graph, copy) > most) continue;
-  if (copy.type() == "Resize" && copy.onnx_input(3)) {
+  if (copy.op == Op::kResize && copy.input(3)) {
     const Shape& sizes = graph.values[copy.outputs[0]].shape;
-    Value& operand = graph.values[*copy.onnx_input(3)];
+    Value& operand = graph.values[*copy.input(3)];
     if (!dimensions.empty())
       operand.constant = std::make_shared<Tensor>(make_tensor(DataType::kInt64, operand.shape, sizes));
   }

@@ -5,6 +5,7 @@
 
 #include "compiler/engines/qnn/checks/crop.h"
 #include "compiler/engines/qnn/checks/tolerance.h"
+#include "compiler/ir/printer.h"
 #include "compiler/quant/analysis/flow.h"
 #include "compiler/transforms/partition.h"
 
@@ -29,20 +30,7 @@ struct NodeProbe {
 
 // Two nodes with the same signature get the same kernel.
 std::string signature_of(const Graph& graph, const Node& node) {
-  std::string text = formatted("{} {} {}", node.type(), node.relu, node.quantised);
-  for (const auto& [name, values] : node.attributes()) text += formatted(" {}={}", name, to_string(values));
-  if (const auto* op = std::get_if<ops::Onnx>(&node.op)) {
-    for (const auto& [name, setting] : op->settings) {
-      const auto bytes = [](const auto& value) {
-        if constexpr (std::is_arithmetic_v<std::decay_t<decltype(value)>>) {
-          return hash(bytes_of(std::array{value}));
-        } else {
-          return hash(bytes_of(value));
-        }
-      };
-      text += formatted(" {}={}", name, std::visit(bytes, setting));
-    }
-  }
+  std::string text = formatted("{} {} {} {}", node.type(), node.relu, node.quantised, attributes_text(node));
   for (const auto* ids : {&node.inputs, &node.outputs}) {
     for (const ValueId id : *ids) {
       const Value& value = graph.values[id];
@@ -63,8 +51,8 @@ ValueId add_stored_port(Graph& graph, ValueId like) {
   return graph.add_value(std::move(port));
 }
 
-Node copying(const Graph& graph, ValueId from, ValueId to) {
-  Node node{"", ops::Reshape{{}, graph.values[to].shape}, {from}, {to}};
+Node copying(ValueId from, ValueId to) {
+  Node node{"", Op::kReshape, {from}, {to}};
   node.quantised = true;
   return node;
 }
@@ -106,7 +94,7 @@ class Prober {
       for (auto* ids : {&node.inputs, &node.outputs}) std::ranges::transform(*ids, ids->begin(), copy_of);
     }
     const auto is_quantised = [&](size_t position) { return whole.nodes[position].quantised; };
-    const auto round = [&](ValueId id) { graph_.values[own[id]].given = whole.values[id].encoding; };
+    const auto round = [&](ValueId id) { graph_.values[own[id]].qdq = whole.values[id].encoding; };
     for (const ValueId id : piece.inputs) {
       probe.inputs.push_back(own[id]);
       if (std::ranges::count(whole.inputs, id) == 0) round(id);
@@ -169,13 +157,13 @@ class Prober {
       if (!quantised.contains(id)) continue;
       probe.data[i] = stored(probe.data[i], *graph.values[id].encoding);
       probe.inputs[i] = add_stored_port(graph, id);
-      nodes.insert(nodes.begin(), copying(graph, probe.inputs[i], id));
+      nodes.insert(nodes.begin(), copying(probe.inputs[i], id));
     }
     std::vector<ValueId> ports = probe.outputs;
     for (ValueId& id : ports) {
       if (!quantised.contains(id)) continue;
       const ValueId own = std::exchange(id, add_stored_port(graph, id));
-      nodes.push_back(copying(graph, own, id));
+      nodes.push_back(copying(own, id));
     }
     for (size_t i = 0; Node& node : nodes) node.name = formatted("probe{}", i++);
 
@@ -213,7 +201,7 @@ class Prober {
     for (size_t i = 0; const NodeProbe& probe : probes) {
       for (const ValueId id : probe.outputs) {
         if (probe.stands_for_float) {
-          const std::optional<Encoding>& given = graph_.values[id].given;
+          const std::optional<Encoding>& given = graph_.values[id].qdq;
           if (const auto error = departure_from_float(actual[i], expected[i], given ? given->scale() : 0))
             blame(probe, formatted("FP16 would leave a result {}", *error), reasons);
         } else if (const auto error = disagreement(probe.nodes[0].description(), actual[i], expected[i], noisy[i],
@@ -246,7 +234,7 @@ Reasons probe_nodes(const Bench& bench, const std::vector<size_t>& positions, Fo
   for (const size_t position : positions) {
     NodeProbe probe = prober.of_node(position);
     const double cost = emulation_cost(prober.graph(), probe.nodes[0]);
-    if (probe.nodes[0].type() == "Reshape" && cost > kProbeCost)
+    if (probe.nodes[0].op == Op::kReshape && cost > kProbeCost)
       continue;  // it cannot be cropped, and does next to nothing
     const auto [kind, is_first] =
         spared.try_emplace(signatures[position] = signature_of(prober.graph(), probe.nodes[0]));

@@ -115,7 +115,7 @@ std::vector<Node> with_dither(Graph& graph, std::span<const Node> nodes, std::mt
       const std::string name = clean.name = graph.names.unique(clean.name);
       const std::vector inputs{graph.add_value(std::move(clean)), graph.add_constant(name, std::move(noise))};
       result[position].outputs[i] = inputs[0];
-      result.push_back({name + "/dither", ops::Onnx{{}, is_encoded ? "Add" : "Mul"}, inputs, {node.outputs[i]}});
+      result.push_back({name + "/dither", is_encoded ? Op::kAdd : Op::kMul, inputs, {node.outputs[i]}});
     }
   }
   return result;

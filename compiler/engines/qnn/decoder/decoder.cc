@@ -89,7 +89,7 @@ class DecoderTarget {
     const Decoder decoder(job_.weights.checkpoint(), 1);
     std::vector<uint64_t> sizes;
     for (const Node& node : decoder.graph().nodes) {
-      if (node.type() == "Attention")
+      if (node.op == Op::kAttention)
         sizes.push_back(plane * (has_two_key_planes(job_.weights, node.outputs[0], architecture_) ? 3 : 2));
     }
     return sizes;
@@ -116,7 +116,7 @@ class DecoderTarget {
   Model model_for_chip(StepGraph step, size_t shard) const {
     for (const size_t position : step.shards[shard].nodes) {
       Node& node = step.graph.nodes[position];
-      if (node.type() == "Conv" && node.inputs.size() > 2) offset_truncation(step.graph, node, architecture_);
+      if (node.op == Op::kConv && node.inputs.size() > 2) offset_truncation(step.graph, node, architecture_);
     }
     return model_of(step, shard);
   }

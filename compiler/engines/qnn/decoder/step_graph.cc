@@ -25,9 +25,7 @@ class StepLowerer {
         config_(decoder.config()),
         tokens_(decoder.tokens()),
         weights_(weights),
-        architecture_(architecture) {
-    graph_.opset = source_.opset;
-  }
+        architecture_(architecture) {}
 
   StepGraph layers(int64_t context, std::span<const int64_t> ends) && {
     past_ = context - 1;  // nothing reads the last position's key after its own step
@@ -93,9 +91,9 @@ class StepLowerer {
       const Node& node = source_.nodes[position];
       const size_t start = graph_.nodes.size();
       Builder builder(graph_, node.name, node_names_);
-      if (node.type() == "Gemm") {
+      if (node.op == Op::kLinear) {
         project(builder, node, position);
-      } else if (node.type() != "Split") {
+      } else if (node.op != Op::kSplit) {
         lowered_[node.outputs[0]] = lower(builder, node);
       }
       for (size_t i = start; i < graph_.nodes.size(); ++i) {
@@ -105,7 +103,7 @@ class StepLowerer {
         // A node that was given no encoding only moves data.
         std::optional<Encoding>& encoding = graph_.values[part.outputs[0]].encoding;
         if (!encoding) encoding = graph_.values[part.inputs[0]].encoding;
-        if (part.type() != "Conv") continue;
+        if (part.op != Op::kConv) continue;
         raise_tiny_multipliers(graph_, part);
         if (graph_.values[part.inputs[1]].encoding->block > 0) part.inputs.pop_back();
       }
@@ -113,16 +111,16 @@ class StepLowerer {
   }
 
   ValueId lower(Builder& builder, const Node& node) {
-    const std::string type = node.type();
+    const Op op = node.op;
     const ValueId input = lowered_.at(node.inputs[0]);
     const Encoding result = encoding_of(node.outputs[0]);
-    if (type == "Reshape") return builder.reshape(input, source_.values[node.outputs[0]].shape);
-    if (type == "Sigmoid") return as(shares(), builder.unary(type, input));
-    if (type == "RMSNormalization") return normalise(builder, node);
-    if (type == "RotaryEmbedding") return turn(builder, input, turned_range(node.outputs[0]));
-    if (type == "Attention") return attend(builder, node);
-    if (type == "Add") return accumulate(builder, node);
-    return as(result, builder.binary(type, input, lowered_.at(node.inputs[1])));
+    if (op == Op::kReshape) return builder.reshape(input, source_.values[node.outputs[0]].shape);
+    if (op == Op::kSigmoid) return as(shares(), builder.add(op, {input}));
+    if (op == Op::kRMSNormalization) return normalise(builder, node);
+    if (op == Op::kRotaryEmbedding) return turn(builder, input, turned_range(node.outputs[0]));
+    if (op == Op::kAttention) return attend(builder, node);
+    if (op == Op::kAdd) return accumulate(builder, node);
+    return as(result, builder.add(op, {input, lowered_.at(node.inputs[1])}));
   }
 
   // A few tokens' outliers make the residual stream's steps coarse. Small terms are summed apart, in finer steps, and
@@ -136,16 +134,16 @@ class StepLowerer {
     if (recent_reach_ > weights_.range(node.outputs[0]) / 4) {
       recent_reach_ = 0;
       recent_.reset();
-      return as(result, builder.binary("Add", stream, term));
+      return as(result, builder.add(Op::kAdd, {stream, term}));
     }
     if (recent_) {
       const Encoding fine = within_range(std::exp2(std::ceil(std::log2(recent_reach_))));
-      term = as(fine, builder.binary("Add", fetch(*recent_), term));
+      term = as(fine, builder.add(Op::kAdd, {fetch(*recent_), term}));
     } else {
       base_ = {stream, shard};
     }
     recent_ = {term, shard};
-    return as(result, builder.binary("Add", fetch(base_), term));
+    return as(result, builder.add(Op::kAdd, {fetch(base_), term}));
   }
 
   // Makes it an input of this shard, if an earlier one has it.
@@ -189,9 +187,7 @@ class StepLowerer {
 
   // A real Transpose even for one token, since ONNX Runtime cancels those against the ones that it adds for QNN.
   static ValueId reorder(Builder& builder, ValueId input, const Shape& order) {
-    Shape shape;
-    for (const int64_t axis : order) shape.push_back(builder.shape(input)[axis]);
-    return builder.onnx("Transpose", {input}, shape, {{"perm", order}});
+    return builder.add(Op::kTranspose, {input}, {{"perm", order}});
   }
 
   // A 1x1 convolution for each of the stacked matrices, which then has a range of its own. Biases are added after,
@@ -212,12 +208,12 @@ class StepLowerer {
       };
       ValueId product = term(first, range);
       if (weights_.has_two_terms(node.inputs[1]))
-        product = as(within_range(range), builder.binary("Add", product, term(rows, range / 16)));
+        product = as(within_range(range), builder.add(Op::kAdd, {product, term(rows, range / 16)}));
       lowered_[output] = builder.reshape(reorder(builder, product, {0, 2, 3, 1}), {1, tokens_, rows});
       if (!has_bias) continue;
       const Tensor biases = decoder_.load(node.inputs[2]);
       const Tensor own(DataType::kFloat32, {rows}, bytes_of(biases.values<float>().subspan(first, rows)));
-      lowered_[output] = as(encoding_of(output), builder.binary("Add", lowered_[output], operand(builder, own)));
+      lowered_[output] = as(encoding_of(output), builder.add(Op::kAdd, {lowered_[output], operand(builder, own)}));
     }
   }
 
@@ -231,9 +227,10 @@ class StepLowerer {
     for (int64_t row = 0; row < rows; ++row)
       sums.scales.push_back(encoding.scales[row * blocks] * graph_.values[like].encoding->scale());
     const Bytes steps = matrix.constant->bytes().subspan(first * columns, rows * columns);
-    return builder.add(ops::Conv{{}, {{{1}, {1}}}},
+    return builder.add(Op::kConv,
                        {input, as(encoding, builder.constant({DataType::kInt8, {rows, columns, 1, 1}, steps})),
-                        as(sums, builder.constant({DataType::kInt32, {rows}}))});
+                        as(sums, builder.constant({DataType::kInt32, {rows}}))},
+                       {{"group", int64_t{1}}}, {{{1}, {1}}});
   }
 
   // QNN's gains have 8 bits, so any but ones follow the norm.
@@ -244,11 +241,10 @@ class StepLowerer {
     const ValueId ones =
         as({{1.0F / UINT8_MAX}}, builder.constant(make_tensor(DataType::kUint8, gains.shape(), largest)));
     const ValueId input = lowered_.at(node.inputs[0]);
-    const ValueId unit =
-        builder.onnx(node.type(), {input, ones}, builder.shape(input), std::get<ops::Onnx>(node.op).settings);
+    const ValueId unit = builder.add(node.op, {input, ones}, node.attributes);
     if (is_plain) return as(encoding_of(node.outputs[0]), unit);
     as(within_range(std::sqrt(static_cast<float>(largest.size()))), unit);
-    return as(encoding_of(node.outputs[0]), builder.binary("Mul", unit, operand(builder, gains)));
+    return as(encoding_of(node.outputs[0]), builder.add(Op::kMul, {unit, operand(builder, gains)}));
   }
 
   // To [1, heads, tokens, head size].
@@ -263,11 +259,11 @@ class StepLowerer {
     const ValueId heads = by_head(builder, rows);
     const ValueId low = builder.slice(heads, 3, 0, half);
     const ValueId high = builder.slice(heads, 3, half, half);
-    const auto combine = [&](const std::string& type, ValueId first, ValueId second) {
-      const ValueId along = as(result, builder.binary("Mul", first, cosines_));
-      return as(result, builder.binary(type, along, as(result, builder.binary("Mul", second, sines_))));
+    const auto combine = [&](Op op, ValueId first, ValueId second) {
+      const ValueId along = as(result, builder.add(Op::kMul, {first, cosines_}));
+      return as(result, builder.add(op, {along, as(result, builder.add(Op::kMul, {second, sines_}))}));
     };
-    return builder.concat({combine("Sub", low, high), combine("Add", high, low)}, 3);
+    return builder.concat({combine(Op::kSub, low, high), combine(Op::kAdd, high, low)}, 3);
   }
 
   // The cache, with this step's own after it. Those also leave the graph.
@@ -282,26 +278,26 @@ class StepLowerer {
   }
 
   ValueId convert(Builder& builder, ValueId input, const Encoding& encoding) {
-    const ValueId output = as(encoding, builder.add(ops::Reshape{{}, builder.shape(input)}, {input}));
+    const ValueId output = as(encoding, builder.add_reshape(input, builder.shape(input)));
     graph_.nodes.back().conversions[0] = encoding;
     return output;
   }
 
   ValueId times(Builder& builder, ValueId input, float factor) {
-    return builder.binary("Mul", input, operand(builder, make_tensor(DataType::kFloat32, {1}, std::vector{factor})));
+    return builder.add(Op::kMul, {input, operand(builder, make_tensor(DataType::kFloat32, {1}, std::vector{factor}))});
   }
 
   // QNN's Softmax truncates, so a row loses half a step for each position: a quarter of its sum at 32,768. A small
   // share's root has bits to spare, and the Mul that squares it rounds.
   ValueId softmax(Builder& builder, ValueId scores) {
     constexpr int64_t kLongestPlainRow = 2048;
-    if (past_ < kLongestPlainRow) return as(shares(), builder.unary("Softmax", scores));
+    if (past_ < kLongestPlainRow) return as(shares(), builder.add(Op::kSoftmax, {scores}));
     const auto down_to = [](float least) {
       return Encoding{.scales = {-least / UINT16_MAX}, .zero_point = UINT16_MAX, .bits = 16};
     };
-    const ValueId log = as(down_to(-24), builder.unary("LogSoftmax", scores));
-    const ValueId root = as(shares(), builder.unary("Exp", as(down_to(-12), times(builder, log, 0.5F))));
-    return as(shares(), builder.binary("Mul", root, root));
+    const ValueId log = as(down_to(-24), builder.add(Op::kLogSoftmax, {scores}));
+    const ValueId root = as(shares(), builder.add(Op::kExp, {as(down_to(-12), times(builder, log, 0.5F))}));
+    return as(shares(), builder.add(Op::kMul, {root, root}));
   }
 
   // The query heads that share a key head are rows of one product, so that the cache is never repeated (GQA).
@@ -315,7 +311,7 @@ class StepLowerer {
       of_keys.scales[0] *= 2;  // room to spare for other texts
       const Encoding fine = turned_range(node.inputs[1]);
       const ValueId rounded = convert(builder, convert(builder, keys, of_keys), fine);
-      const ValueId rest = as(fine, builder.binary("Sub", keys, rounded));
+      const ValueId rest = as(fine, builder.add(Op::kSub, {keys, rounded}));
       keys = builder.concat({keys, as(fine, times(builder, rest, kGain))}, 3);
       queries = builder.concat({queries, as(turned_range(node.inputs[0]), times(builder, queries, 1 / kGain))}, 3);
     }
@@ -327,7 +323,7 @@ class StepLowerer {
     };
     const Encoding wide = within_range(score_range(node.outputs[0]));
     const ValueId scores = as(wide, builder.matmul(reshape(queries, config_.kv_heads), keys));
-    const ValueId masked = as(wide, builder.binary("Add", reshape(scores, config_.heads), mask_));
+    const ValueId masked = as(wide, builder.add(Op::kAdd, {reshape(scores, config_.heads), mask_}));
     const ValueId weights = softmax(builder, masked);
     const ValueId mixed = as(encoding_of(node.outputs[0]), builder.matmul(reshape(weights, config_.kv_heads), values));
     return builder.reshape(builder.transpose(reshape(mixed, config_.heads), {0, 2, 1, 3}),

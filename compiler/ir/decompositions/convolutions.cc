@@ -1,36 +1,35 @@
 #include <numeric>
 #include <utility>
 
+#include "compiler/ir/decompositions/decompositions.h"
 #include "compiler/ir/qdq.h"
-#include "compiler/transforms/decompose.h"
 #include "runtime/base/arrays.h"
 
 namespace hexane {
 namespace {
 
-using Results = Rewriter::Results;
-
 // `source` had the weights, and each of these outputs has the scale of one of its channels.
 ValueId add_weights(Tensor weights, ValueId source, auto channel_of, Builder& build) {
-  std::optional<Encoding> given = build.graph().values[source].given;
+  std::optional<Encoding> given = build.graph().values[source].qdq;
   if (given) {
     std::vector<float> scales(weights.shape()[0]);
     for (size_t i = 0; i < scales.size(); ++i) scales[i] = given->scales[channel_of(i) % given->scales.size()];
-    given = given_for_weights(weights, scales);
+    given = qdq_for_weights(weights, scales);
   }
   const ValueId id = build.constant(std::move(weights));
-  build.graph().values[id].given = given;
+  build.graph().values[id].qdq = given;
   return id;
 }
 
-// The hvx engine has no window of three dimensions, so the taps in depth become channels and depths become the batch.
-ValueId convolve(ops::Conv op, ValueId input, ValueId weights, ValueId bias, Builder& build) {
-  if (op.window.axes.size() != 3) return build.add(op, {input, weights, bias});
+// In two dimensions at most: of three, the taps in depth become channels and depths become the batch.
+ValueId convolve(Window window, int64_t groups, ValueId input, ValueId weights, ValueId bias, Builder& build) {
+  const Attributes attributes{{"group", groups}};
+  if (window.axes.size() != 3) return build.add(Op::kConv, {input, weights, bias}, attributes, window);
   const Shape in = build.shape(input);
-  const Shape out = op.window.slide(in);
+  const Shape out = window.slide(in);
   const Shape kernel = build.shape(weights);
-  const ops::Window::Axis depth = op.window.axes[0];
-  op.window.axes.erase(op.window.axes.begin());
+  const Window::Axis depth = window.axes[0];
+  window.axes.erase(window.axes.begin());
   Shape taps;
   for (int64_t position = 0; position < out[2]; ++position) {
     for (int64_t tap = 0; tap < depth.kernel; ++tap) taps.push_back(position * depth.stride + tap * depth.dilation);
@@ -38,7 +37,8 @@ ValueId convolve(ops::Conv op, ValueId input, ValueId weights, ValueId bias, Bui
   ValueId x = build.gather(build.pad(input, 2, depth.pad_before, depth.pad_after), 2, taps);
   x = build.transpose(build.reshape(x, {in[0], in[1], out[2], depth.kernel, in[3], in[4]}), {0, 2, 1, 3, 4, 5});
   x = build.reshape(x, {in[0] * out[2], in[1] * depth.kernel, in[3], in[4]});
-  x = build.add(op, {x, build.reshape(weights, {kernel[0], kernel[1] * kernel[2], kernel[3], kernel[4]}), bias});
+  weights = build.reshape(weights, {kernel[0], kernel[1] * kernel[2], kernel[3], kernel[4]});
+  x = build.add(Op::kConv, {x, weights, bias}, attributes, window);
   return build.transpose(build.reshape(x, {in[0], out[2], kernel[0], out[3], out[4]}), {0, 2, 1, 3, 4});
 }
 
@@ -47,7 +47,7 @@ ValueId convolve(ops::Conv op, ValueId input, ValueId weights, ValueId bias, Bui
 struct Phases {
   int64_t stride;
   int64_t dilation;
-  ops::Window::Axis window{1};
+  Window::Axis window{1};
   int64_t start = 0;  // of the output, in the interleaved phases
 
   // `first` is the position of the first output.
@@ -66,19 +66,19 @@ struct Phases {
   int64_t tap(int64_t k) const { return window.kernel - 1 - k * dilation / stride / window.dilation; }
 };
 
-std::vector<Phases> plan_phases(const ops::Onnx& op, const Shape& in, const Shape& kernel, const Shape& out) {
+std::vector<Phases> plan_phases(const Attributes& attributes, const Shape& in, const Shape& kernel, const Shape& out) {
   const auto setting = [&](const char* name, size_t axis, int64_t fallback) {
-    const Shape values = op.integers(name);
+    const Shape values = attributes.integers(name);
     return axis < values.size() ? values[axis] : fallback;
   };
-  const std::string mode = op.text("auto_pad", "NOTSET");
+  const std::string mode = attributes.text("auto_pad", "NOTSET");
   std::vector<Phases> axes;
   for (size_t axis = 0; axis + 2 < in.size(); ++axis) {
     Phases& phases = axes.emplace_back(Phases{setting("strides", axis, 1), setting("dilations", axis, 1)});
-    const ops::Window::Axis written{kernel[axis + 2], phases.stride, phases.dilation};
+    const Window::Axis written{kernel[axis + 2], phases.stride, phases.dilation};
     written.check();
     int64_t first = setting("pads", axis, 0);
-    if (mode.starts_with("SAME") || op.settings.contains("output_shape")) {
+    if (mode.starts_with("SAME") || attributes.contains("output_shape")) {
       const int64_t whole = (in[axis + 2] - 1) * phases.stride + written.reach() + setting("output_padding", axis, 0);
       const int64_t excess = std::max<int64_t>(whole - out[axis + 2], 0);
       first = mode == "SAME_UPPER" ? excess / 2 : excess - excess / 2;
@@ -118,31 +118,30 @@ Tensor phase_weights(const Tensor& weights, int64_t groups, const std::vector<Ph
 
 }  // namespace
 
-Results spell_3d_convolution(const Node& node, Builder& build) {
-  const auto* conv = std::get_if<ops::Conv>(&node.op);
-  if (conv == nullptr || conv->window.axes.size() != 3) return {};
-  return {convolve(*conv, node.inputs[0], node.inputs[1], node.inputs[2], build)};
+Replacement decompose_conv_3d(const Node& node, Builder& build) {
+  if (node.window.axes.size() != 3) return {};
+  return {convolve(node.window, node.attributes.integer("group", 1), node.inputs[0], node.inputs[1], node.inputs[2],
+                   build)};
 }
 
-Results spell_transposed_convolution(const Node& node, Builder& build) {
-  const auto& op = std::get<ops::Onnx>(node.op);
+Replacement decompose_conv_transpose(const Node& node, Builder& build) {
   const Shape in = build.shape(node.inputs[0]);
   const Shape kernel = build.shape(node.inputs[1]);
   const Shape out = build.shape(node.outputs[0]);
-  const int64_t groups = op.integer("group", 1);
+  const int64_t groups = node.attributes.integer("group", 1);
   const Tensor* weights = floats_of(build.graph(), node.inputs[1]);
   const Tensor no_bias(DataType::kFloat32, {out[1]});
-  const Tensor* bias = node.onnx_input(2) ? floats_of(build.graph(), *node.onnx_input(2)) : &no_bias;
+  const Tensor* bias = node.input(2) ? floats_of(build.graph(), *node.input(2)) : &no_bias;
   if (weights == nullptr || bias == nullptr || in.size() > 5 || kernel.size() != in.size() || groups < 1 ||
       kernel[0] != in[1] || in[1] % groups != 0 || bias->shape() != Shape{groups * kernel[1]}) {
     return {};
   }
 
-  const std::vector<Phases> axes = plan_phases(op, in, kernel, out);
-  ops::Conv conv{{}, {}, groups};
+  const std::vector<Phases> axes = plan_phases(node.attributes, in, kernel, out);
+  Window window;
   Shape view{in[0] * groups};  // then the phases, a group's outputs, and the positions
   for (const Phases& axis : axes) {
-    conv.window.axes.push_back(axis.window);
+    window.axes.push_back(axis.window);
     view.push_back(axis.stride);
   }
   const int64_t phases = element_count(std::span(view).subspan(1));
@@ -151,7 +150,7 @@ Results spell_transposed_convolution(const Node& node, Builder& build) {
   const ValueId offsets = build.constant(
       broadcast(bias->reshaped({groups, 1, outputs}), {groups, phases, outputs}).reshaped({out[1] * phases}));
   const ValueId taps = add_weights(phase_weights(*weights, groups, axes, phases), node.inputs[1], channel_of, build);
-  ValueId x = convolve(conv, node.inputs[0], taps, offsets, build);
+  ValueId x = convolve(window, groups, node.inputs[0], taps, offsets, build);
 
   const int64_t count = std::ssize(axes);
   Shape order{0, count + 1};

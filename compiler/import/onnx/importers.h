@@ -1,10 +1,11 @@
-// Turns ONNX nodes into the graph's own ops.
+// Imports the ONNX nodes that become other ops, or ops whose forms are the graph's own: Conv, Linear, pools, Reshape.
 #pragma once
 
 #include <onnx-ml.pb.h>
 
 #include <functional>
 #include <optional>
+#include <variant>
 
 #include "compiler/ir/graph.h"
 
@@ -14,19 +15,20 @@ namespace hexane {
 struct OnnxNode {
   const onnx::NodeProto& proto;
   std::string name;
+  const Attributes& attributes;
   std::vector<std::optional<ValueId>> inputs;  // by position; none where ONNX leaves one out
   std::function<Shape()> infer_shape;          // asks ONNX Runtime
 };
 
-// Either the value that now stands for the node's output, or why it cannot be lifted.
-using Lifted = std::variant<ValueId, std::string>;
+// Either the value that now stands for the node's output, or why it cannot be imported so.
+using Imported = std::variant<ValueId, std::string>;
 
 // `node_names` names any further nodes that it takes.
-Lifted lift(const OnnxNode& node, Graph& graph, Names& node_names);
+Imported import_node(const OnnxNode& node, Graph& graph, Names& node_names);
 
-bool has_lifter(const onnx::NodeProto& node);
+bool has_importer(const onnx::NodeProto& node);
 
-// Such a node lifts whatever the type of its first input.
+// Such a node is imported whatever the type of its first input.
 bool only_reshapes(const onnx::NodeProto& node);
 
 }  // namespace hexane

@@ -1,4 +1,4 @@
-#include "compiler/transforms/decompose.h"
+#include "compiler/ir/decompositions/decompositions.h"
 
 namespace hexane {
 namespace {
@@ -38,13 +38,13 @@ ValueId arrange(const Term& term, const std::string& wanted, Builder& build) {
     if (std::ranges::count(order, axis) == 0) summed.push_back(axis);
   }
   order.insert(order.end(), summed.begin(), summed.end());
-  return build.transpose(build.reduce("ReduceSum", term.value, summed), order);
+  return build.transpose(build.reduce(Op::kReduceSum, term.value, summed), order);
 }
 
 }  // namespace
 
-Rewriter::Results spell_einsum(const Node& node, Builder& build) {
-  std::string equation = std::get<ops::Onnx>(node.op).text("equation", "");
+Replacement decompose_einsum(const Node& node, Builder& build) {
+  std::string equation = node.attributes.text("equation", "");
   std::erase(equation, ' ');
   const size_t arrow = equation.find("->");
   const std::string left = equation.substr(0, arrow);

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "compiler/ir/graph.h"
+
+namespace hexane {
+
+// The graph as text for people to read, with a line for each input, constant and node:
+//   %y: float32[1,8] {u8, scale 0.02, zero 0} = Linear(%x, %w, %b) transA=0 relu quantised  # fc1
+std::string to_string(const Graph& graph);
+
+// "axis=1 perm=[0,2,1]", with those of its window.
+std::string attributes_text(const Node& node);
+
+}  // namespace hexane

@@ -1,0 +1,36 @@
+// The shape rules and MAC counts that the op table names.
+#pragma once
+
+#include "compiler/ir/graph.h"
+
+namespace hexane {
+
+// In shapes.cc.
+ShapeRule same_shape, broadcast_shape, conv_shape, linear_shape, matmul_shape, pool_shape, global_pool_shape,
+    reduced_shape, reshaped_shape, transposed_shape, concat_shape, sliced_shape, padded_shape, gathered_shape,
+    attention_shape;
+
+// In macs.cc.
+MacCount imported_macs, weighted_macs, matmul_macs, einsum_macs, conv_transpose_macs, attention_macs;
+
+// The sizes of a node's inputs, by position, for counting MACs. An input that is left out has no elements.
+struct Sizes {
+  const Graph& graph;
+  const Node& node;
+
+  Shape shape(size_t input) const { return node.input(input) ? graph.values[*node.input(input)].shape : Shape{}; }
+  double count(size_t input) const { return node.input(input) ? static_cast<double>(element_count(shape(input))) : 0; }
+  // One along an axis that the input lacks.
+  double size(size_t input, int64_t axis) const { return size_along(shape(input), axis); }
+  // How many vectors an input has along an axis.
+  double rows(size_t input, int64_t axis = -1) const { return count(input) / size(input, axis); }
+  const Shape& output() const { return graph.values[node.outputs[0]].shape; }
+  double outputs() const { return static_cast<double>(element_count(output())); }
+
+  static double size_along(const Shape& shape, int64_t axis);
+};
+
+// Of the scores, and the values that they weigh, where any cached keys are at input `past`.
+double cached_attention_macs(const Sizes& sizes, size_t past);
+
+}  // namespace hexane
