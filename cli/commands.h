@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "app/compile.h"
 #include "app/files/input_list.h"
-#include "compiler/pipeline/options.h"
 #include "device/remote.h"
 #include "runtime/session/device.h"
 #include "runtime/text/sampler.h"
@@ -94,17 +94,19 @@ struct BundleArguments {
   std::vector<Path> libraries;
 };
 
-struct CompileArguments : CompileOptions {
-  std::string device;  // that --soc auto asks
-
-  // With the chip that the device has in place of "auto".
-  CompileOptions resolved() const;
+struct TokenizeArguments {
+  Path model;
+  std::vector<std::string> texts;
+  std::vector<Path> files;
+  std::vector<Path> conversations;
+  llm::ChatOptions chat;
 };
 
 void doctor(const DoctorArguments& arguments, bool json);
 void bundle(const BundleArguments& arguments, bool json);
 void socs(const SocsArguments& arguments, bool json);
-void compile(const CompileArguments& arguments, bool json);
+void compile(CompileArguments arguments, bool json);
+void tokenize(const TokenizeArguments& arguments, bool json);
 void inspect(const InspectArguments& arguments, bool json);
 void run(const RunArguments& arguments, bool json);
 void compare_layers(const CompareArguments& arguments, bool json);

@@ -2,6 +2,8 @@
 
 #include <array>
 
+#include "app/calibration.h"
+#include "app/files/texts.h"
 #include "cli/commands.h"
 #include "cli/json.h"
 #include "compiler/compare/decoder.h"
@@ -14,8 +16,6 @@ using compare::Blame;
 using compare::LayerReport;
 using compare::OutputReport;
 using compare::Report;
-
-Json text_or_null(std::string_view text) { return text.empty() ? Json() : Json(text); }
 
 Json blame_json(Blame blame) { return blame == Blame::kNone ? Json() : Json(name_of(blame)); }
 
@@ -93,16 +93,26 @@ void print_report(const Report& report) {
   std::ranges::for_each(report.verdict.details, print_line);
 }
 
+Report compare_files(Session& session, const CompareArguments& arguments) {
+  const compare::Options options{arguments.model, arguments.package, arguments.min_sqnr, show_progress};
+  const Package& package = session.package();
+  if (!package.index().language_model) {
+    const std::vector<SampleFiles> files = arguments.samples();
+    const size_t method = Sample(files.front()).choose_method(package, arguments.method);
+    return compare::compare(session, method, MethodSamples(files, package.index(), method), options);
+  }
+  std::vector<std::vector<llm::Token>> texts;
+  for (const llm::Context context(session); const Path& file : arguments.texts())
+    texts.push_back(read_tokens(file, context));
+  return compare::compare_decoder(session, texts, options);
+}
+
 }  // namespace
 
 void compare_layers(const CompareArguments& arguments, bool json) {
   if (!arguments.page.empty()) check_output(arguments.page, compare::page_file());
   Session session = device::open_session(arguments.package, arguments.device);
-  const compare::Options options{arguments.model, arguments.package, arguments.method, arguments.min_sqnr,
-                                 show_progress};
-  const Report report = session.package().index().language_model
-                            ? compare::compare_decoder(session, arguments.texts(), options)
-                            : compare::compare(session, arguments.samples(), options);
+  const Report report = compare_files(session, arguments);
   report_placement(session, session.package().find_method(report.method));
   if (!arguments.page.empty())
     write_output(arguments.page, compare::page_file(), std::array{bytes_of(compare::page_of(report))});

@@ -1,10 +1,12 @@
 #include <set>
 
 #include "app/files/samples.h"
+#include "app/files/texts.h"
 #include "app/mask.h"
+#include "app/top_classes.h"
 #include "cli/commands.h"
 #include "cli/json.h"
-#include "compiler/pipeline/results.h"
+#include "compiler/pipeline/classes.h"
 #include "compiler/pipeline/texts.h"
 #include "runtime/base/arrays.h"
 #include "runtime/base/error.h"

@@ -1,5 +1,4 @@
-#include "cli/tokenize.h"
-
+#include "cli/commands.h"
 #include "cli/json.h"
 #include "compiler/import/checkpoint/open.h"
 #include "compiler/import/checkpoint/vocabulary.h"

@@ -2,7 +2,8 @@ find_package(Eigen3 3.4 REQUIRED NO_MODULE)
 find_package(Protobuf REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(Archives REQUIRED IMPORTED_TARGET GLOBAL libzip zlib libutf8proc)
-pkg_check_modules(FileFormats REQUIRED IMPORTED_TARGET libjpeg libpng libwebp libwebpdemux libexif yaml-0.1)
+
+hexane_library(hexane_options flags.inc options.cc options.h PUBLIC hexane_package hexane_soc)
 
 hexane_library(hexane_ir ir PUBLIC hexane_package)
 
@@ -22,8 +23,6 @@ if(NOT SKBUILD)  # so that the build finds huggingface_hub in its .venv, activat
   file(CREATE_LINK ${Python_EXECUTABLE} ${HEXANE_LIBRARY_DIR}/venv-python SYMBOLIC)
 endif()
 
-hexane_library(hexane_files ../app/files PUBLIC hexane_import PRIVATE PkgConfig::Archives PkgConfig::FileFormats)
-
 hexane_library(hexane_interpreter interpreter PUBLIC hexane_import)
 
 hexane_library(hexane_transforms transforms PUBLIC hexane_interpreter)
@@ -36,7 +35,7 @@ set_source_files_properties(quant/weights/blocks.cc quant/calibration/calibrate.
 set_source_files_properties(quant/weights/hessian.cc
                             PROPERTIES COMPILE_OPTIONS "${HEXANE_UNINSTRUMENTED}" SKIP_PRECOMPILE_HEADERS ON)
 
-hexane_library(hexane_engine_compilers engines PUBLIC hexane_quant)
+hexane_library(hexane_engine_compilers engines PUBLIC hexane_options hexane_quant)
 
 add_executable(hexane_qnn_worker engines/qnn/plugin/worker_main.cc)
 target_link_libraries(hexane_qnn_worker PRIVATE hexane_ort)
@@ -45,7 +44,7 @@ set_target_properties(hexane_qnn_worker PROPERTIES OUTPUT_NAME hexane-qnn-worker
 
 embed_text(pipeline/calibration.txt)
 embed_text(pipeline/held_out.txt)
-hexane_library(hexane_compiler pipeline PUBLIC hexane_engine_compilers hexane_files)
+hexane_library(hexane_compiler compile.cc compile.h pipeline PUBLIC hexane_engine_compilers)
 
 hexane_library(hexane_compare compare PUBLIC hexane_compiler)
 

@@ -4,7 +4,7 @@ find_package(nanobind CONFIG REQUIRED PATHS ${nanobind_package}/cmake NO_DEFAULT
 
 set(CMAKE_UNITY_BUILD OFF)
 nanobind_add_module(hexane_python NB_SUPPRESS_WARNINGS NOMINSIZE native.cc)
-target_link_libraries(hexane_python PRIVATE hexane_commands)
+target_link_libraries(hexane_python PRIVATE hexane_app)
 target_link_options(hexane_python PRIVATE LINKER:--exclude-libs,ALL LINKER:--as-needed)
 add_dependencies(hexane_python hexane_cli)
 

@@ -10,10 +10,12 @@
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
+#include <sstream>
+
+#include "app/compile.h"
 #include "app/files/samples.h"
-#include "cli/grammar.h"
-#include "cli/inspect.h"
-#include "compiler/pipeline/compile.h"
+#include "app/report.h"
+#include "device/remote.h"
 #include "runtime/base/log.h"
 #include "runtime/package/header.h"
 #include "runtime/text/generate.h"
@@ -42,6 +44,8 @@ Notes& notes() {
 nb::str to_python(std::string_view text) {
   return nb::steal<nb::str>(PyUnicode_DecodeUTF8(text.data(), static_cast<Py_ssize_t>(text.size()), "replace"));
 }
+
+Bytes bytes_in(const nb::bytes& bytes) { return {static_cast<const uint8_t*>(bytes.data()), bytes.size()}; }
 
 // Not a std::exception, so that it passes through the code that adds context to those.
 struct Raised {
@@ -167,17 +171,60 @@ class Stream {
   std::string fresh_;
 };
 
-void compile_words(const std::vector<nb::bytes>& given, const nb::callable& progress) {
-  std::vector<std::string> words;
-  words.reserve(given.size());
-  for (const nb::bytes& word : given) words.emplace_back(word.c_str(), word.size());
-  without_gil([&] {
-    CompileOptions options = cli::parse_compile(words).resolved();
-    options.progress = [&](std::string_view activity, size_t done, size_t total) {
-      call_python([&] { progress(to_python(activity), done, total); });
+// Sets a flag's field from a value's text, or appends to it. Returns false if the text is not of the field's type.
+template <typename T>
+bool assign(T& field, const std::string& text) {
+  if constexpr (std::is_same_v<T, bool>) {
+    field = text == "on";
+    return field || text == "off";
+  } else if constexpr (std::is_arithmetic_v<T>) {
+    std::istringstream stream(text);
+    return stream >> field && stream.eof();
+  } else if constexpr (requires { field.given; }) {
+    return assign(field.given, text);
+  } else if constexpr (requires { field.has_value(); }) {
+    return assign(field.emplace(), text);
+  } else if constexpr (requires { field.emplace_back(); }) {
+    return assign(field.emplace_back(), text);
+  } else {
+    field = text;
+    return true;
+  }
+}
+
+void set_flag(CompileArguments& arguments, const std::string& flag, const Strings& values) {
+  bool is_known = false;
+  arguments.for_each_flag([&](auto& field, const std::string& names, std::string_view placeholder, const char*) {
+    if (("," + names + ",").find("," + flag + ",") == names.npos) return;
+    is_known = true;
+    if (values.size() > 1 && !requires { field.emplace_back(); })
+      fail(Code::kUsage, "{} takes one value, not {}", flag, values.size());
+    const auto set = [&](const std::string& text) {
+      if (!assign(field, text))
+        fail(Code::kUsage, "{} takes {}, not '{}'", flag, placeholder.empty() ? "True or False" : placeholder, text);
     };
-    compile(options);
+    if (placeholder.find(',') == placeholder.npos) return void(std::ranges::for_each(values, set));
+    std::istringstream items(join(values, ","));
+    for (std::string item; std::getline(items, item, ',');) set(item);
   });
+  if (!is_known) fail(Code::kUsage, "there is no flag {}; `hexane compile --help` lists them", flag);
+}
+
+// Texts come as bytes, since a file's name need not be UTF-8.
+void compile_model(const Path& name, const std::optional<nb::bytes>& contents,
+                   const std::vector<std::pair<std::string, std::vector<nb::bytes>>>& flags,
+                   const nb::callable& progress) {
+  CompileArguments arguments;
+  arguments.model = {name, contents ? std::optional(bytes_in(*contents)) : std::nullopt};
+  arguments.progress = [&](std::string_view activity, size_t done, size_t total) {
+    call_python([&] { progress(to_python(activity), done, total); });
+  };
+  for (const auto& [flag, given] : flags) {
+    Strings values;
+    for (const nb::bytes& value : given) values.emplace_back(as_text(bytes_in(value)));
+    without_gil([&] { set_flag(arguments, flag, values); });
+  }
+  without_gil([&] { compile_to_file(std::move(arguments)); });
 }
 
 void copy_package(const Path& from, const Path& to) {
@@ -204,12 +251,11 @@ void define(nb::module_& module) {
     for (const auto& [is_note, text] : taken) messages.append(nb::make_tuple(is_note, to_python(text)));
     return messages;
   });
-  module.def("compile", compile_words);
+  module.def("compile", compile_model, nb::arg(), nb::arg().none(), nb::arg(), nb::arg());
   module.def("copy", [](const Path& from, const Path& to) { without_gil([&] { copy_package(from, to); }); });
   module.def("describe", [](const Path& file) {
-    return without_gil([&] {
-      return cli::package_json({file, {}, {}}, Package(file)).dump(-1, ' ', true, cli::Json::error_handler_t::replace);
-    });
+    return without_gil(
+        [&] { return package_json(file, Package(file)).dump(-1, ' ', true, Json::error_handler_t::replace); });
   });
 
   nb::class_<Model>(module, "Model")

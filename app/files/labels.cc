@@ -76,6 +76,7 @@ Labels read_labels(const Path& path) {
     Labels labels = is_document(lines) ? labels_of_document(text) : labels_of_lines(std::move(lines));
     if (std::ranges::all_of(labels.names, &std::string::empty))
       fail("it has no labels; it needs a name for each class");
+    labels.origin = path.string();
     return labels;
   });
 }

@@ -6,20 +6,9 @@
 #include <string>
 #include <vector>
 
-#include "runtime/base/file.h"
+#include "compiler/options.h"
 
 namespace hexane {
-
-struct Labels {
-  std::vector<std::string> names;  // by class; empty for one that a numbered file leaves out
-
-  // Some files can be read in a second way, as when they count from 1. Only the number of classes tells which is meant.
-  std::vector<std::string> alternative = {};
-  std::string supposition = {};  // of that reading: "its first line is a header"
-
-  auto begin() const { return names.begin(); }
-  auto end() const { return names.end(); }
-};
 
 // Lines, CSV, JSON or YAML, whatever the file is called.
 Labels read_labels(const Path& path);

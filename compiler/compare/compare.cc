@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "app/files/samples.h"
 #include "compiler/compare/judge.h"
 #include "compiler/compare/outputs.h"
 #include "compiler/compare/verdict.h"
@@ -52,26 +51,6 @@ LayerReport describe(const Layer& layer) {
   report.widths = widths_of(*probe.partition, *probe.node);
   return report;
 }
-
-// The inputs, for the one method that they go through.
-class Inputs : public Samples {
- public:
-  Inputs(std::span<const SampleFiles> files, const index::IndexT& index, size_t method)
-      : files_(files), index_(index), method_(method) {}
-
-  size_t size() const override { return files_.size(); }
-  bool fits(size_t, size_t) const override { return true; }
-  std::vector<Tensor> inputs(size_t sample, size_t) const override {
-    return Sample(files_[sample]).tensors(index_, method_);
-  }
-  std::string origin(size_t sample) const override { return files_[sample].name(); }
-  void show_progress(std::string_view, size_t, size_t) const override {}
-
- private:
-  std::span<const SampleFiles> files_;
-  const index::IndexT& index_;
-  size_t method_;
-};
 
 // Follows a run, and takes the float model along one layer at a time. It holds only the values still to be read.
 class Follower {
@@ -197,10 +176,9 @@ class Follower {
 
 }  // namespace
 
-Report compare(Session& session, std::span<const SampleFiles> samples, const Options& options) {
+Report compare(Session& session, size_t method, const Samples& samples, const Options& options) {
   const index::IndexT& index = session.package().index();
-  const size_t method = Sample(samples.front()).choose_method(session.package(), options.method);
-  const OnnxModel model(options.model);
+  const OnnxModel model(ModelFile{options.model});
   Report report = start_report(session, options, method, samples.size(), model.hash());
   const std::string stranger = formatted("{} is not the source of {}, which was compiled from another file, named {}",
                                          report.model, report.package, index.source_name);
@@ -214,14 +192,13 @@ Report compare(Session& session, std::span<const SampleFiles> samples, const Opt
   if (!report.same_source) log::note("{}; whatever differs between the two will show as error", stranger);
 
   Tracer tracer(session, method);
-  const Inputs inputs(samples, index, method);
-  Follower follower(source, graph, *session.target().plans[method], find_parts({&graph, 1}, inputs).front(), tracer,
+  Follower follower(source, graph, *session.target().plans[method], find_parts({&graph, 1}, samples).front(), tracer,
                     report);
   const bool check_device = report.engine == "qnn" && session.device().kind != Device::Kind::kHost &&
                             std::ranges::none_of(tracer.probes(), &Probe::sealed);
   for (size_t n = 0; n < samples.size(); ++n) {
     options.progress("comparing", n, samples.size());
-    follower.follow(inputs.inputs(n, 0), check_device);
+    follower.follow(samples.inputs(n, 0), check_device);
   }
   options.progress("comparing", samples.size(), samples.size());
   follower.conclude();

@@ -4,8 +4,8 @@
 #include <functional>
 #include <span>
 
-#include "app/files/input_list.h"
 #include "compiler/compare/report.h"
+#include "compiler/interpreter/observe.h"
 #include "runtime/session/session.h"
 
 namespace hexane::compare {
@@ -13,12 +13,12 @@ namespace hexane::compare {
 struct Options {
   Path model;
   Path package;
-  std::string method;  // by default the one that the first sample fits best
-  double min_sqnr;     // an output below it has gone wrong
+  double min_sqnr;  // an output below it has gone wrong
   std::function<void(std::string_view activity, size_t done, size_t total)> progress;
 };
 
-Report compare(Session& session, std::span<const SampleFiles> samples, const Options& options);
+// The samples have one method, which stands for the package's `method`.
+Report compare(Session& session, size_t method, const Samples& samples, const Options& options);
 
 // With no layers or verdict yet.
 Report start_report(const Session& session, const Options& options, size_t method, size_t samples,

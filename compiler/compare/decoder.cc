@@ -143,7 +143,7 @@ class TextFollower {
 
 }  // namespace
 
-Report compare_decoder(Session& session, std::span<const Path> inputs, const Options& options) {
+Report compare_decoder(Session& session, std::span<const std::vector<int32_t>> inputs, const Options& options) {
   constexpr size_t kMostTokens = 128;
   llm::Context context(session);
   const std::unique_ptr<Checkpoint> checkpoint = open_checkpoint(options.model, options.progress);
@@ -156,7 +156,7 @@ Report compare_decoder(Session& session, std::span<const Path> inputs, const Opt
   }
   for (size_t n = 0; n < inputs.size(); ++n) {
     options.progress("comparing", n, inputs.size());
-    std::vector<int32_t> tokens = read_tokens(inputs[n], context);
+    std::vector<int32_t> tokens = inputs[n];
     tokens.resize(std::min({tokens.size(), kMostTokens, context.capacity()}));
     const auto all = [](const auto&) { return true; };
     const auto traced = trace_text(context, tokens, all);

@@ -22,6 +22,23 @@ std::map<std::string, Shape> recorded_attributes(const Node& node) {
 
 }  // namespace
 
+void add_method(std::string name, std::span<const TensorSpec> inputs, std::span<const TensorSpec> outputs,
+                index::IndexT& index) {
+  index::MethodT& method = append(index.methods);
+  method.name = std::move(name);
+  for (const TensorSpec& spec : inputs) record_spec(spec, append(method.inputs));
+  for (const TensorSpec& spec : outputs) record_spec(spec, append(method.outputs));
+}
+
+index::TargetT& add_target(const std::string& engine, const Soc& soc, index::IndexT& index) {
+  index::TargetT& target = append(index.targets);
+  target.soc = soc.name;
+  target.engine = engine;
+  target.arch = soc.arch.value_or(0);
+  target.vtcm_mb = soc.vtcm_mb();
+  return target;
+}
+
 void record(const Value& value, index::ValueT& entry) {
   record_spec(value, entry);
   entry.gains = value.gains;

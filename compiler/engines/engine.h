@@ -5,8 +5,10 @@
 #include <optional>
 #include <string>
 
+#include "compiler/import/model_file.h"
 #include "compiler/interpreter/observe.h"
 #include "compiler/ir/graph.h"
+#include "compiler/options.h"
 #include "compiler/quant/recipe.h"
 #include "compiler/transforms/partition.h"
 #include "runtime/base/cache.h"
@@ -48,7 +50,20 @@ class EngineCompiler {
 
   // Fills in a plan for each method, and what the target needs of the device.
   virtual void compile(const Job& job, PackageWriter& package, index::TargetT& target) const = 0;
+
+  // What identifies the outside tools that it compiles with, if it uses any.
+  virtual std::string toolchain() const { return ""; }
+
+  // If the model was compiled for this engine elsewhere, adds its methods and its one target, and returns true.
+  virtual bool wrap(const ModelFile& /*model*/, const CompileOptions& /*options*/, PackageWriter& /*package*/) const {
+    return false;
+  }
 };
+
+void add_method(std::string name, std::span<const TensorSpec> inputs, std::span<const TensorSpec> outputs,
+                index::IndexT& index);
+
+index::TargetT& add_target(const std::string& engine, const Soc& soc, index::IndexT& index);
 
 void record(const Value& value, index::ValueT& entry);
 

@@ -4,7 +4,6 @@
 #include <set>
 
 #include "compiler/import/text_file.h"
-#include "compiler/pipeline/results.h"
 #include "runtime/base/error.h"
 #include "runtime/base/log.h"
 
@@ -46,7 +45,12 @@ std::string summary_of(const std::vector<std::string>& names) {
 
 }  // namespace
 
-std::vector<std::string> labels_for_outputs(const Labels& labels, const Path& file, std::span<const TensorSpec> outputs,
+bool is_class_vector(const TensorSpec& output) {
+  return output.type == DataType::kFloat32 && element_count(output.shape) > 1 && class_count(output.shape) > 1 &&
+         (output.shape.size() == 2 || class_count(output.shape) == element_count(output.shape));
+}
+
+std::vector<std::string> labels_for_outputs(const Labels& labels, std::span<const TensorSpec> outputs,
                                             const Graph* graph) {
   std::set<int64_t> counts;
   std::vector<std::string> described;
@@ -60,27 +64,27 @@ std::vector<std::string> labels_for_outputs(const Labels& labels, const Path& fi
 
   if (counts.contains(std::ssize(labels.names))) {
     if (labels.names.front().empty())
-      log::note("{} has no name for class 0, as if that were a background", file.string());
+      log::note("{} has no name for class 0, as if that were a background", labels.origin);
     return labels.names;
   }
   if (!labels.alternative.empty() && counts.contains(std::ssize(labels.alternative))) {
-    log::note("{} fits the model if {}, so it is read so", file.string(), labels.supposition);
+    log::note("{} fits the model if {}, so it is read so", labels.origin, labels.supposition);
     return labels.alternative;
   }
   if (opaque == nullptr) {
     fail(
         "{} has {}, but no output has that many classes ({}); it needs one name for each. Lines that start with '# ' "
         "are comments if the first does, and any other header counts as a label",
-        file.string(), summary_of(labels.names), join(described, "; "));
+        labels.origin, summary_of(labels.names), join(described, "; "));
   }
   if (!labels.alternative.empty()) {
     fail(
         "the output '{}' does not show how many classes there are, and so whether, in {}, {}; give a JSON list with a "
         "name for each class from 0",
-        opaque->name, file.string(), labels.supposition);
+        opaque->name, labels.origin, labels.supposition);
   }
   log::note("{} has {}; the output '{}' does not show how many classes there are, so that is not checked",
-            file.string(), summary_of(labels.names), opaque->name);
+            labels.origin, summary_of(labels.names), opaque->name);
   return labels.names;
 }
 

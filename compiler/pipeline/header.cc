@@ -1,7 +1,6 @@
 #include "compiler/pipeline/header.h"
 
 #include "compiler/pipeline/classes.h"
-#include "compiler/pipeline/results.h"
 #include "runtime/base/log.h"
 
 namespace hexane {
@@ -16,23 +15,16 @@ void check_scaling(const CompileOptions& options, const std::vector<TensorSpec>&
 
 }  // namespace
 
-void add_method(std::string name, std::span<const TensorSpec> inputs, std::span<const TensorSpec> outputs,
-                index::IndexT& index) {
-  index::MethodT& method = append(index.methods);
-  method.name = std::move(name);
-  for (const TensorSpec& spec : inputs) record_spec(spec, append(method.inputs));
-  for (const TensorSpec& spec : outputs) record_spec(spec, append(method.outputs));
-}
-
 void describe_model(const CompileOptions& options, const Request& request, uint64_t source_hash, index::IndexT& index,
                     const Graph* graph) {
   index.generator = "Hexane " HEXANE_VERSION;
-  index.source_name = (options.model.has_filename() ? options.model : options.model.parent_path()).filename().string();
+  const Path& model = request.model.path;
+  index.source_name = (model.has_filename() ? model : model.parent_path()).filename().string();
   index.source_hash = source_hash;
 
   const std::vector<TensorSpec> outputs = specs_of(index.methods.front()->outputs);
   check_scaling(options, specs_of(index.methods.front()->inputs));
-  if (!options.labels.empty()) index.labels = labels_for_outputs(request.labels, options.labels, outputs, graph);
+  if (options.labels) index.labels = labels_for_outputs(*options.labels, outputs, graph);
   index.preprocessing = std::make_unique<index::PreprocessingT>();
   index.preprocessing->mean = request.mean;
   index.preprocessing->has_mean = !options.mean.empty();
@@ -47,15 +39,6 @@ void add_option(std::string name, std::string value, index::IndexT& index) {
   index::OptionT& option = append(index.options);
   option.name = std::move(name);
   option.value = std::move(value);
-}
-
-index::TargetT& add_target(const std::string& engine, const Soc& soc, index::IndexT& index) {
-  index::TargetT& target = append(index.targets);
-  target.soc = soc.name;
-  target.engine = engine;
-  target.arch = soc.arch.value_or(0);
-  target.vtcm_mb = soc.vtcm_mb();
-  return target;
 }
 
 }  // namespace hexane

@@ -1,7 +1,5 @@
 #include "compiler/pipeline/input_statistics.h"
 
-#include "app/files/samples.h"
-#include "runtime/base/error.h"
 #include "runtime/package/ranges.h"
 
 namespace hexane {
@@ -34,19 +32,9 @@ class InputObserver {
 
 }  // namespace
 
-void record_input_statistics(const std::vector<SampleFiles>& files, index::IndexT& index) {
+void record_input_statistics(const CalibrationData& data, index::IndexT& index) {
   std::map<std::string, InputObserver> observers;  // by name, since the methods differ only in their shapes
-  for (const SampleFiles& file : files) {
-    const Sample sample(file);
-    const auto fits = [&](const auto& method) { return sample.count(specs_of(method->inputs)) > 0; };
-    const auto method = std::ranges::find_if(index.methods, fits);
-    if (method == index.methods.end()) fail("{}", *sample.misfit(specs_of(index.methods.front()->inputs)));
-    const std::vector<TensorSpec> specs = specs_of((*method)->inputs);
-    for (size_t position = 0, count = sample.count(specs); position < count; ++position) {
-      const std::vector<Tensor> tensors = sample.unstacked(specs, position).tensors(specs, *index.preprocessing);
-      for (size_t i = 0; i < specs.size(); ++i) observers[specs[i].name].add(tensors[i]);
-    }
-  }
+  data.for_each_input(index, [&](const std::string& name, const Tensor& tensor) { observers[name].add(tensor); });
   for (const auto& method : index.methods) {
     for (const auto& input : method->inputs) {
       if (observers.contains(input->name)) input->statistics = observers.at(input->name).statistics();

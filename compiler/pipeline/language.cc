@@ -167,7 +167,7 @@ class LanguageBuilder {
 
   void add_qnn() {
     calibrated_ |= text_.has_value();
-    if (options_.use_cache && !cache_) cache_.emplace(options_.cache_folder);
+    if (!options_.no_cache && !cache_) cache_.emplace(options_.cache_folder);
     const Cache* cache = cache_ ? &*cache_ : nullptr;
     const Passages passages = varied_passages(text_, tokenizer_, decoder_.config().vocabulary);
     const Memo memo(cache, formatted("decoder\n{}\n{}\n{}", qnn::toolchain_identity(), source_hash_,
@@ -211,10 +211,9 @@ class LanguageBuilder {
   const std::span<const Soc> socs_;
   PackageWriter& package_;
   const std::optional<std::string> text_ =
-      options_.calibration.empty()
-          ? std::nullopt
-          : std::optional(within("--calib", [&] { return calibration_text(options_.calibration); }));
-  const std::unique_ptr<Checkpoint> checkpoint_ = open_checkpoint(options_.model, options_.progress);
+      options_.calibration == nullptr ? std::nullopt
+                                      : std::optional(within("--calib", [&] { return options_.calibration->text(); }));
+  const std::unique_ptr<Checkpoint> checkpoint_ = open_checkpoint(request_.model.path, options_.progress);
   const Decoder decoder_{*checkpoint_, 1};
   const std::vector<uint8_t> vocabulary_ = checkpoint_->vocabulary();
   const llm::Tokenizer tokenizer_{vocabulary_};

@@ -1,8 +1,5 @@
 #include "compiler/pipeline/passages.h"
 
-#include <set>
-
-#include "compiler/import/text_file.h"
 #include "compiler/interpreter/observe.h"
 #include "runtime/base/error.h"
 #include "runtime/base/log.h"
@@ -49,24 +46,6 @@ std::vector<llm::Token> chat_tokens(const llm::Tokenizer& tokenizer) try {
 }
 
 }  // namespace
-
-std::string calibration_text(const std::vector<Path>& paths) {
-  std::string text;
-  for (const Path& path : paths) {
-    std::set<Path> files;
-    if (!std::filesystem::is_directory(path)) {
-      files.insert(path);
-    } else {
-      for (const Path& file : std::filesystem::recursive_directory_iterator(path)) {
-        if (lowercase(file.extension().string()) == ".txt" && !file.filename().string().starts_with('.'))
-          files.insert(file);
-      }
-      if (files.empty()) fail("{} holds no .txt file", path.string());
-    }
-    for (const Path& file : files) text += read_text(file);
-  }
-  return text;
-}
 
 Passages passages_of(std::string_view text, const llm::Tokenizer& tokenizer, int64_t vocabulary) {
   constexpr size_t kEnoughBytes = 16 * kPassageLength;

@@ -6,9 +6,6 @@
 
 namespace hexane {
 
-// A folder stands for the .txt files in and below it.
-std::string calibration_text(const std::vector<Path>& paths);
-
 // From all over the text. The work does not grow with a text beyond them.
 Passages passages_of(std::string_view text, const llm::Tokenizer& tokenizer, int64_t vocabulary);
 

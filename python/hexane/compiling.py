@@ -1,7 +1,8 @@
-"""Compiling takes the command's own grammar, so every flag is a keyword here."""
+"""Compiling. The keywords come from the same table as the command's flags."""
 
 import json
 import os
+import sys
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
@@ -15,14 +16,13 @@ from hexane.messages import Bar, log_waiting, logged
 from hexane.package import Package
 
 Progress = Callable[[str, int, int], None]
-SWITCHES = {"weight_sharing"}  # Flags that take on or off.
 
 
 def values_of(name: str, given: Any) -> Iterator[object]:
-    """One for each time that the flag is given."""
+    """A keyword's values, one for each time that the command would be given its flag."""
     value = given.tolist() if hasattr(given, "tolist") else given
     if isinstance(value, bool):
-        yield ("off", "on")[value] if name in SWITCHES else str(value).lower()
+        yield "on" if value else "off"
     elif isinstance(value, str | os.PathLike | int | float):
         yield os.fspath(value) if isinstance(value, os.PathLike) else value
     elif isinstance(value, Mapping):
@@ -36,6 +36,19 @@ def values_of(name: str, given: Any) -> Iterator[object]:
             yield from values_of(name, item)
     elif value is not None:
         raise UsageError(f"compile has no keyword '{name}' that takes such a {type(given).__name__}")
+
+
+def bytes_of(model: object) -> bytes:
+    """Of a model that is in memory. Whoever has a ModelProto has imported onnx already."""
+    if isinstance(model, bytes | bytearray | memoryview):
+        return bytes(model)
+    if (onnx := sys.modules.get("onnx")) is None or not isinstance(model, onnx.ModelProto):
+        kinds = "a path, bytes, an onnx.ModelProto, a torch.nn.Module or an ExportedProgram"
+        raise UsageError(f"a model is {kinds}, not {type(model).__name__}")
+    try:
+        return bytes(model.SerializeToString())
+    except Exception as error:
+        raise UsageError(f"cannot serialise the model ({error}); over 2 GB, save it with external data") from error
 
 
 def as_batch(example: object) -> samples.Batch | None:
@@ -56,7 +69,8 @@ def compile(
     progress: Progress | bool = True,
     **flags: object,
 ) -> Package:
-    """Compiles a torch.nn.Module, an ExportedProgram, a .pt2 file, or whatever `hexane compile` takes.
+    """Compiles a torch.nn.Module, an ExportedProgram, a .pt2 file, an onnx.ModelProto, or whatever `hexane compile`
+    takes; an ONNX file, a .pte or a context binary may be given as its bytes.
 
     `example_inputs` is an array, a tuple of them, or a dict of them by name; only their shapes and types count.
     `calibration`, which quantising needs, is a path, or an iterable of paths or of batches in those forms, such as a
@@ -71,19 +85,21 @@ def compile(
             flags["labels"] = file = Path(folder, "labels.json")
             file.write_text(json.dumps([str(label) for label in labels]))
         options = {"soc": soc, "engine": engine, "quant": quant, "output": package, **flags}
-        words = [f"--{name.replace('_', '-')}={value}" for name in options for value in values_of(name, options[name])]
+        given = {name: list(values_of(name, value)) for name, value in options.items() if value is not None}
+        contents, ports = None, samples.ports_of(example)
 
         if pytorch.is_pytorch(model):
             name = Path(model).stem if isinstance(model, str | os.PathLike) else type(model).__name__
             source = f"{folder}/{name}.onnx"
             ports = pytorch.export(model, example, Path(source))
         elif isinstance(model, str | os.PathLike):
-            source, ports = os.fspath(model), samples.ports_of(example)  # A Path would make ./a/b into a hub's name.
+            source = os.fspath(model)  # A Path would make ./a/b into a hub's name.
         else:
-            raise UsageError(f"a model is a path, a torch.nn.Module or an ExportedProgram, not {type(model).__name__}")
+            source, contents = "model", bytes_of(model)
         if calibration is not None:
             files = samples.save(calibration, calibration_batches, ports, Path(folder))
-            words += [f"--calib={os.fspath(file)}" for file in files]
+            given.setdefault("calib", []).extend(map(os.fspath, files))
+        texts = [(f"--{name.replace('_', '-')}", [os.fsencode(str(value)) for value in given[name]]) for name in given]
 
         def report(activity: str, done: int, total: int) -> None:
             log_waiting()
@@ -91,7 +107,7 @@ def compile(
                 (bar if progress is True else progress)(activity, done, total)
 
         try:
-            _native.compile([os.fsencode(word) for word in (*words, "--", source)], report)
+            _native.compile(source, contents, texts, report)
         except UsageError as error:
             if calibration is None and "needs sample inputs" in str(error):
                 need = str(error).partition("; give --calib")[0]

@@ -20,6 +20,9 @@ class Package(os.PathLike[str]):
     def __fspath__(self) -> str:
         return str(self._folder / "model.hxn")
 
+    def __bytes__(self) -> bytes:
+        return Path(self).read_bytes()
+
     def __reduce__(self) -> NoReturn:
         raise TypeError("a Package is a temporary file; save() it, and pass its path")
 

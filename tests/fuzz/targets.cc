@@ -106,12 +106,12 @@ void fuzz_template(Bytes bytes) {
 
 void fuzz_foreign(Bytes bytes) {
   survey(bytes);
-  const Path path = saved(bytes);
-  if (!read_pte(path)) read_context_model(path);
+  const ModelFile file{saved(bytes)};
+  if (!read_pte(file)) read_context_model(file);
 }
 
 void import_model(const Path& path) {
-  within("model", [&] { return OnnxModel(path).import({}, OnnxModel::Reading::kForNpu); });
+  within("model", [&] { return OnnxModel(ModelFile{path}).import({}, OnnxModel::Reading::kForNpu); });
 }
 
 // The parser comes first by itself, since `within` would turn any of its exceptions into an Error.

@@ -5,6 +5,7 @@
 #include "compiler/engines/qnn/checks/pieces.h"
 #include "compiler/engines/qnn/placement.h"
 #include "compiler/engines/qnn/sums.h"
+#include "compiler/engines/qnn/wrap.h"
 #include "compiler/import/onnx/onnx.h"
 #include "compiler/quant/analysis/flow.h"
 #include "runtime/engines/qnn/qairt.h"
@@ -87,6 +88,11 @@ class QnnCompiler : public EngineCompiler {
   std::string name() const override { return "qnn"; }
   bool uses_npu() const override { return true; }
   bool host_is_exact() const override { return false; }
+  std::string toolchain() const override { return toolchain_identity(); }
+
+  bool wrap(const ModelFile& model, const CompileOptions& options, PackageWriter& package) const override {
+    return wrap_precompiled(model, options, package);
+  }
 
   Abilities abilities(const Soc& soc) const override {
     const Architecture& architecture = architecture_for(soc.required_arch());

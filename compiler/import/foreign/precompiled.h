@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "compiler/import/model_file.h"
 #include "runtime/base/tensor.h"
 
 namespace hexane {
@@ -38,11 +39,11 @@ struct Precompiled {
 };
 
 // An ONNX model with EPContext nodes; none if the file is anything else.
-std::optional<Precompiled> read_context_model(const Path& path);
+std::optional<Precompiled> read_context_model(const ModelFile& file);
 
 // Of an ExecuTorch program, the methods that are one call to QNN, with their inputs and outputs in ExecuTorch's order;
 // none if the file is anything else.
-std::optional<Precompiled> read_pte(const Path& path);
+std::optional<Precompiled> read_pte(const ModelFile& file);
 
 // A method that is one graph. The plugin matches inputs and outputs to the binary's by position alone.
 Precompiled::Method wrap_graph(ContextGraph graph, std::vector<TensorSpec> inputs, std::vector<TensorSpec> outputs);

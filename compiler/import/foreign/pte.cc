@@ -164,16 +164,15 @@ std::optional<std::vector<Artefact>> survey_pte(Bytes file) {
   return artefacts;
 }
 
-std::optional<Precompiled> read_pte(const Path& path) {
-  const MappedFile file(path);
-  return within(path.string(), [&]() -> std::optional<Precompiled> {
-    const pte::Program* program = program_in(file.bytes());
+std::optional<Precompiled> read_pte(const ModelFile& file) {
+  return file.read([](Bytes bytes) -> std::optional<Precompiled> {
+    const pte::Program* program = program_in(bytes);
     if (program == nullptr) return std::nullopt;
     Precompiled result;
     std::vector<std::string> left_out;
     for (const pte::Plan* plan : *program->plans()) {
       if (instructions_of(*plan).empty()) continue;  // it only returns a constant
-      if (const auto reason = add_method(file.bytes(), *program, *plan, result))
+      if (const auto reason = add_method(bytes, *program, *plan, result))
         left_out.push_back(formatted("'{}': {}", plan->name()->str(), *reason));
     }
     if (result.methods.empty()) {

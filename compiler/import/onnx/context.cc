@@ -19,7 +19,7 @@ namespace {
 
 constexpr std::string_view kContextOp = "EPContext";
 
-ContextGraph read_graph(const onnx::NodeProto& node, const Path& model, const std::vector<ContextGraph>& earlier) {
+ContextGraph read_graph(const onnx::NodeProto& node, const ModelFile& model, const std::vector<ContextGraph>& earlier) {
   if (!lowercase(text_attribute(node, "source")).starts_with("qnn"))
     fail("it was made by '{}', not by QNN", text_attribute(node, "source"));
   ContextGraph graph{
@@ -154,16 +154,16 @@ std::optional<Artefact> survey_context_model(Bytes file) {
   return artefact;
 }
 
-std::optional<Precompiled> read_context_model(const Path& path) {
+std::optional<Precompiled> read_context_model(const ModelFile& file) {
   onnx::ModelProto model;
-  if (!parse_context_model(MappedFile(path).bytes(), model)) return std::nullopt;
-  return within(path.string(), [&] {
+  if (!file.read([&](Bytes bytes) { return parse_context_model(bytes, model); })) return std::nullopt;
+  return within(file.path.string(), [&] {
     const Artefact target = stated_target(model);
     Precompiled result{{{"forward", fix_inputs(model.graph(), {}), {}, {}}}, target.soc_model, target.vtcm_mb};
     Precompiled::Method& method = result.methods.front();
     std::ranges::transform(model.graph().output(), std::back_inserter(method.outputs), static_spec);
 
-    TensorReader tensors(path);
+    TensorReader tensors(file);
     for (onnx::TensorProto& initializer : *model.mutable_graph()->mutable_initializer()) {
       if (initializer.data_location() != onnx::TensorProto::EXTERNAL) continue;
       onnx::TensorProto inlined;
@@ -176,7 +176,7 @@ std::optional<Precompiled> read_context_model(const Path& path) {
         continue;
       }
       method.graphs.push_back(
-          within(formatted("node '{}'", node.name()), [&] { return read_graph(node, path, method.graphs); }));
+          within(formatted("node '{}'", node.name()), [&] { return read_graph(node, file, method.graphs); }));
       node.ParseFromString(context_node(method.graphs.back(), integer_attribute(node, "main_context", 1) != 0));
     }
     if (!method.cpu_nodes.empty()) keep_other_nodes_from_qnn(model);

@@ -5,6 +5,7 @@
 #include <memory>
 #include <vector>
 
+#include "compiler/import/model_file.h"
 #include "compiler/ir/graph.h"
 
 namespace hexane {
@@ -20,7 +21,7 @@ class OnnxModel {
     kForNpu,     // and with its integer ops as float ops on encoded values
   };
 
-  explicit OnnxModel(const Path& path);
+  explicit OnnxModel(const ModelFile& file);
   ~OnnxModel();
 
   // Of the file, its external data and its encodings.

@@ -175,13 +175,12 @@ std::vector<onnx::NodeProto> casts_at_edges(onnx::GraphProto& graph, Source& sou
 
 }  // namespace
 
-Source::Source(const Path& path) {
-  const MappedFile file(path);
-  within(path.string(), [&] {
+Source::Source(const ModelFile& file) {
+  file.read([&](Bytes bytes) {
     const google::protobuf::LogSilencer silence;
-    check_limits(file.bytes());
+    check_limits(bytes);
     onnx::ModelProto model;
-    if (!model.ParseFromArray(file.bytes().data(), file.bytes().size()) || model.opset_import().empty() ||
+    if (!model.ParseFromArray(bytes.data(), bytes.size()) || model.opset_import().empty() ||
         model.graph().output().empty()) {
       fail("not an ONNX model, or a truncated one; export the model to .onnx, for example with torch.onnx.export");
     }
@@ -200,14 +199,14 @@ Source::Source(const Path& path) {
     }
     header = bare.SerializeAsString();
 
-    const Path beside = Path(path).replace_extension(".encodings");
-    const bool has_encodings = beside != path && std::filesystem::exists(beside);
+    const Path beside = Path(file.path).replace_extension(".encodings");
+    const bool has_encodings = !file.bytes && beside != file.path && std::filesystem::exists(beside);
     if (has_encodings) encodings = read_encodings(beside, graph, names);
 
     initialisers_to_nodes(graph);
     const std::vector<onnx::NodeProto> casts = casts_at_edges(graph, *this);
     widen_quantisers(graph, *this);
-    TensorReader reader(path);
+    TensorReader reader(file);
     for (auto& node : *graph.mutable_node()) {
       if (const onnx::TensorProto* tensor = constant_of(node); tensor != nullptr && is_readable(*tensor)) {
         constants[node.output(0)] = std::make_shared<Tensor>(reader.read_widened(*tensor));
@@ -219,7 +218,7 @@ Source::Source(const Path& path) {
     graph.mutable_node()->Add(casts.begin(), casts.end());
 
     std::vector<uint64_t> hashes = reader.hashes();
-    hashes.push_back(hexane::hash(file.bytes()));
+    hashes.push_back(hexane::hash(bytes));
     if (has_encodings) hashes.push_back(hexane::hash(MappedFile(beside).bytes()));
     hash = hashes.size() == 1 ? hashes.front() : hexane::hash(bytes_of(hashes));
   });
@@ -270,10 +269,10 @@ void Source::rewrite(const std::function<bool(const onnx::NodeProto&)>& replace)
 
 struct OnnxModel::State {
   Path path;
-  Source source{path};
+  Source source;
 };
 
-OnnxModel::OnnxModel(const Path& path) : state_(new State{path}) {}
+OnnxModel::OnnxModel(const ModelFile& file) : state_(new State{file.path, Source(file)}) {}
 
 OnnxModel::~OnnxModel() = default;
 

@@ -12,7 +12,7 @@ namespace hexane {
 
 // It has no functions, no initialisers in subgraphs, and no 16-bit floats but its own inputs and outputs.
 struct Source {
-  explicit Source(const Path& path);
+  explicit Source(const ModelFile& file);
 
   // Null unless the file has the value as a constant.
   const Tensor* constant(const std::string& name) const;

@@ -48,12 +48,18 @@ Tensor from_nibbles(Bytes pairs, const Shape& shape, bool is_signed) {
 }  // namespace
 
 // Judged by its spelling only: model caches link each file of a model to a blob outside its folder.
-Path beside_model(const Path& model, const Path& location) {
+Path beside_model(const ModelFile& model, const Path& location) {
+  if (model.bytes) {
+    fail(
+        "its data is in the external file '{}', but a model given as bytes has no folder; give the model's path, or "
+        "embed the data in it",
+        location.string());
+  }
   const Path normal = location.lexically_normal();
   if (normal.empty() || normal.has_root_path() || *normal.begin() == "..") {
     fail("its data is said to be at '{}', which is not inside the model's folder", location.string());
   }
-  return fs::absolute(model).parent_path() / normal;
+  return fs::absolute(model.path).parent_path() / normal;
 }
 
 bool is_half(int64_t type) { return type == onnx::TensorProto::FLOAT16 || type == onnx::TensorProto::BFLOAT16; }

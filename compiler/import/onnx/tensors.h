@@ -4,12 +4,13 @@
 
 #include <map>
 
+#include "compiler/import/model_file.h"
 #include "runtime/base/tensor.h"
 
 namespace hexane {
 
-// The file that a model names. Fails unless it lies inside the model's folder.
-Path beside_model(const Path& model, const Path& location);
+// The file that a model names. Fails for a model in memory, and unless the file lies inside the model's folder.
+Path beside_model(const ModelFile& model, const Path& location);
 
 // Of ONNX's element types: float16 and bfloat16; int4 and uint4; those that are a DataType.
 bool is_half(int64_t type);
@@ -19,7 +20,7 @@ bool is_known_type(int64_t type);
 // Reads a model's tensors, wherever their data is.
 class TensorReader {
  public:
-  explicit TensorReader(Path model) : model_(std::move(model)) {}
+  explicit TensorReader(ModelFile model) : model_(std::move(model)) {}
 
   Tensor read(const onnx::TensorProto& proto);
   // Halves become float32, and nibbles bytes.
@@ -32,7 +33,7 @@ class TensorReader {
   Tensor read_as(const onnx::TensorProto& proto, DataType type, const Shape& shape);
   Bytes external_data(const onnx::TensorProto& proto, size_t size);
 
-  Path model_;
+  ModelFile model_;
   std::map<Path, MappedFile> files_;
 };
 

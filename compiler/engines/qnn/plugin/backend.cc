@@ -111,7 +111,7 @@ ort::Settings storing_in(const Path& file) {
   return {{"ep.context_enable", "1"}, {"ep.context_embed_mode", "0"}, {"ep.context_file_path", file.string()}};
 }
 
-ContextGraph read_graph(const Path& file) { return read_context_model(file).value().methods.at(0).graphs.at(0); }
+ContextGraph read_graph(const Path& file) { return read_context_model({file}).value().methods.at(0).graphs.at(0); }
 
 }  // namespace
 

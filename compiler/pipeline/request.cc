@@ -1,12 +1,12 @@
-#include "compiler/pipeline/options.h"
+#include "compiler/pipeline/request.h"
 
-#include <charconv>
 #include <cmath>
 
-#include "compiler/engines/cpu/compiler.h"
 #include "compiler/engines/hvx/compiler.h"
 #include "compiler/engines/qnn/compiler.h"
+#include "compiler/engines/registry.h"
 #include "compiler/import/checkpoint/open.h"
+#include "compiler/import/gguf/gguf.h"
 #include "dsp/wire/decoder.h"
 #include "runtime/base/error.h"
 #include "runtime/base/log.h"
@@ -15,26 +15,13 @@ namespace hexane {
 namespace {
 
 std::vector<const EngineCompiler*> find_engines(const std::vector<std::string>& names) {
-  const std::vector<const EngineCompiler*> all = {&hvx::compiler(), &qnn::compiler(), &cpu::compiler()};
   std::vector<const EngineCompiler*> engines;
   for (const std::string& name : names) {
-    const auto found = std::ranges::find(all, lowercase(name), &EngineCompiler::name);
-    if (found == all.end())
-      fail(Code::kUsage, "unknown engine '{}'; the engines are {}", name, join(all, ", ", &EngineCompiler::name));
-    if (std::ranges::count(engines, *found) == 0) engines.push_back(*found);
+    const EngineCompiler* engine = &find_engine(name);
+    if (std::ranges::count(engines, engine) == 0) engines.push_back(engine);
   }
-  if (engines.empty()) engines.push_back(all.front());
+  if (engines.empty()) engines.push_back(all_engines().front());
   return engines;
-}
-
-std::vector<Soc> find_socs(const CompileOptions& options) {
-  const SocTable table(options.soc_file);
-  std::vector<Soc> socs;
-  for (const std::string& name : options.socs) {
-    const Soc& soc = table.find(name);
-    if (std::ranges::count(socs, soc.name, &Soc::name) == 0) socs.push_back(soc);
-  }
-  return socs;
 }
 
 constexpr Recipe kRecipes[] = {{"auto", 8, 8},   {"8a8w", 8, 8},     {"16a8w", 16, 8},
@@ -61,17 +48,16 @@ Override parse_override(const std::string& text) {
 }
 
 Goal find_goal(const CompileOptions& options) {
-  constexpr double kDefaultSqnr = 35;
-  Goal goal{find_recipe(options.recipe, "--quant", kRecipes), {}, options.target_sqnr.value_or(kDefaultSqnr)};
+  Goal goal{find_recipe(options.recipe, "--quant", kRecipes), {}, *options.target_sqnr};
   std::ranges::transform(options.node_recipes, std::back_inserter(goal.overrides), parse_override);
-  goal.is_default = goal.recipe.is_auto() && !options.target_sqnr &&
+  goal.is_default = goal.recipe.is_auto() && !options.target_sqnr.given &&
                     std::ranges::none_of(goal.overrides, &Recipe::is_integer, &Override::recipe);
   goal.may_use_float = !options.no_fallback;
   if (!goal.recipe.is_integer() && !goal.overrides.empty())
     fail(Code::kUsage, "--quant-node needs an integer recipe for the other nodes, not {}", goal.recipe.name);
   if (!(goal.target_sqnr > 0 && goal.target_sqnr <= 200))
     fail(Code::kUsage, "--target-sqnr takes decibels above 0 and up to 200, not {}", goal.target_sqnr);
-  if (options.target_sqnr && !goal.recipe.is_auto())
+  if (options.target_sqnr.given && !goal.recipe.is_auto())
     log::note("--target-sqnr steers only --quant auto, so with {} it has no effect", goal.recipe.name);
   return goal;
 }
@@ -91,33 +77,6 @@ Enum find_choice(const char* flag, const std::string& name, const Enum (&all)[kC
     if (lowercase(name) == names.emplace_back(lowercase(name_of(choice)))) return choice;
   }
   fail(Code::kUsage, "{} takes {} or {}, not '{}'", flag, join(std::span(names).first(kCount - 1)), names.back(), name);
-}
-
-std::pair<std::string, Shape> parse_shape(const std::string& text) {
-  const size_t equals = text.rfind('=');
-  Shape shape;
-  bool valid = equals != text.npos && equals > 0;
-  for (const char *at = text.data() + equals, *end = text.data() + text.size(); valid && at != end;) {
-    const auto result = std::from_chars(at + 1, end, shape.emplace_back());
-    at = result.ptr;
-    valid = result.ec == std::errc{} && shape.back() > 0 && (at == end || *at == 'x' || *at == 'X' || *at == ',');
-  }
-  if (!valid) fail(Code::kUsage, "'{}' is not of the form NAME=1x3x224x224", text);
-  return {text.substr(0, equals), shape};
-}
-
-// NAME=TYPE:SHAPE, where a float32 needs no type.
-TensorSpec parse_spec(std::string text) {
-  DataType type = DataType::kFloat32;
-  for (const TypeInfo& candidate : all_types()) {
-    const size_t at = text.find(formatted("={}:", candidate.name));
-    if (at == text.npos) continue;
-    type = candidate.type;
-    text.erase(at + 1, candidate.name.size() + 1);
-  }
-  auto [name, shape] = parse_shape(text);
-  element_count(shape);
-  return {std::move(name), type, std::move(shape)};
 }
 
 // The nth shape of a name belongs to the nth method. A name that is given once serves all.
@@ -154,10 +113,9 @@ std::vector<float> per_channel(const char* flag, std::vector<float> values, floa
   return values;
 }
 
-int64_t count_within(const char* flag, std::optional<int64_t> given, int64_t fallback, int64_t least, int64_t most) {
+void check_range(const char* flag, std::optional<int64_t> given, int64_t least, int64_t most) {
   if (given && (*given < least || *given > most))
     fail(Code::kUsage, "{} takes {} to {}, not {}", flag, least, most, *given);
-  return given.value_or(fallback);
 }
 
 struct LanguageRecipe {
@@ -169,10 +127,13 @@ struct LanguageRecipe {
 constexpr LanguageRecipe kLanguageRecipes[] = {{"auto"},     {"q8", 8},           {"q4", 4},
                                                {"16a8w", 8}, {"16a4w", 4, false}, {"16a4w_block", 4, true}};
 
-std::optional<LanguageRequest> find_language(const CompileOptions& options,
+std::optional<LanguageRequest> find_language(const ModelFile& model, const CompileOptions& options,
                                              std::span<const EngineCompiler* const> engines) {
-  if (!is_language_model(options.model)) {
-    if (!options.mode.empty() || options.prefill_tokens || options.context || options.group || options.shards)
+  if (model.bytes && as_text(*model.bytes).starts_with(kGgufMagic))
+    fail(Code::kUsage, "{} is a GGUF file, and a language model is not read from bytes; give its path",
+         model.path.string());
+  if (model.bytes || !is_language_model(model.path)) {
+    if (options.mode.given || options.prefill_tokens.given || options.context || options.group.given || options.shards)
       log::note(
           "this is no language model, so --model-mode, --prefill-ar-len, --max-seq-len, --group-size and "
           "--num-sharding have no effect");
@@ -180,55 +141,45 @@ std::optional<LanguageRequest> find_language(const CompileOptions& options,
   }
   if (!std::ranges::all_of(engines, &EngineCompiler::uses_npu))
     fail(Code::kUsage, "language models run only on --engine hvx or qnn");
-  if (!options.node_recipes.empty() || options.target_sqnr || !options.shapes.empty() || !options.labels.empty())
+  if (!options.node_recipes.empty() || options.target_sqnr.given || !options.shapes.empty() || options.labels)
     fail(Code::kUsage, "--quant-node, --target-sqnr, --shape and --labels are not for language models");
   const auto* recipe = std::ranges::find(kLanguageRecipes, lowercase(options.recipe), &LanguageRecipe::name);
   if (recipe == std::end(kLanguageRecipes)) {
     fail(Code::kUsage, "for a language model, --quant takes {}; not '{}'",
          join(kLanguageRecipes, ", ", &LanguageRecipe::name), options.recipe);
   }
-  const int64_t group = options.group.value_or(32);
+  const int64_t group = *options.group;
   if (group != 32 && group != 64 && group != 128) fail(Code::kUsage, "--group-size takes 32, 64 or 128, not {}", group);
-  if (options.group && std::ranges::count(engines, &hvx::compiler()) == 0)
+  if (options.group.given && std::ranges::count(engines, &hvx::compiler()) == 0)
     log::note("--group-size is for the hvx engine, so it has no effect");
   if (options.shards && std::ranges::count(engines, &qnn::compiler()) == 0)
     log::note("--num-sharding is for the qnn engine, so it has no effect");
   if (recipe->name.starts_with("16a") && std::ranges::count(engines, &hvx::compiler()) > 0)
     log::note("on hvx, products take 8-bit activations in groups, so {} means q{}", recipe->name, *recipe->bits);
-  count_within("--num-sharding", options.shards, 1, 1, 64);
-  count_within("--max-seq-len", options.context, 2, 2, wire::kMaxContext);
+  check_range("--num-sharding", options.shards, 1, 64);
+  check_range("--max-seq-len", options.context, 2, wire::kMaxContext);
+  check_range("--prefill-ar-len", options.prefill_tokens.given, 1, 1024);
   return LanguageRequest{recipe->bits,
                          recipe->blockwise,
-                         find_choice("--model-mode", options.mode.empty() ? "hybrid" : options.mode,
-                                     index::EnumValuesMode(), index::EnumNameMode),
-                         count_within("--prefill-ar-len", options.prefill_tokens, 128, 1, 1024),
+                         find_choice("--model-mode", *options.mode, index::EnumValuesMode(), index::EnumNameMode),
+                         *options.prefill_tokens,
                          options.context,
                          group,
                          options.shards};
 }
 
-// A folder's or a hub's name has no extension, though it may have a dot, as Qwen3-0.6B does.
-Path default_output(const Path& model, bool is_language) {
-  Path name = std::filesystem::absolute(model / "").lexically_normal().parent_path().filename();
-  return is_language && !std::filesystem::is_regular_file(model) && name.extension() != ".gguf"
-             ? name += ".hxn"
-             : name.replace_extension(".hxn");
-}
-
 }  // namespace
 
-Request::Request(const CompileOptions& options)
-    : engines(find_engines(options.engines)),
-      language(find_language(options, engines)),
-      output(options.output.empty() ? default_output(options.model, language.has_value()) : options.output),
+Request::Request(const ModelFile& file, const CompileOptions& options)
+    : model(file),
+      engines(find_engines(options.engines)),
+      language(find_language(model, options, engines)),
       socs(find_socs(options)),
       goal(find_goal(language ? CompileOptions() : options)),
       weight_sharing(find_weight_sharing(options.weight_sharing)),
       shapes(shapes_of_methods(options.shapes)) {
   if (!uses_npu() && (!goal.recipe.is_auto() || !goal.overrides.empty()))
     log::note("the cpu engine runs the float model, so --quant has no effect");
-  std::ranges::transform(options.graph_inputs, std::back_inserter(graph_inputs), parse_spec);
-  std::ranges::transform(options.graph_outputs, std::back_inserter(graph_outputs), parse_spec);
 
   const size_t channels = std::max({options.mean.size(), options.std.size(), size_t{1}});
   mean = per_channel("--mean", options.mean, 0, channels);
@@ -238,10 +189,6 @@ Request::Request(const CompileOptions& options)
     fail(Code::kUsage, "--mean and --std apply to images scaled to 0..1; yours are for 0..255, so divide both by 255");
   if (!options.fit.empty())
     fit = find_choice("--fit", options.fit, index::EnumValuesImageFit(), index::EnumNameImageFit);
-  if (!options.labels.empty()) labels = read_labels(options.labels);
-
-  record_input(options.model);
-  check_output(output, kPackageFile);
 }
 
 std::vector<std::string> Request::overrides() const {

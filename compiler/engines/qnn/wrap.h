@@ -1,11 +1,11 @@
 #pragma once
 
-#include "compiler/pipeline/options.h"
+#include "compiler/engines/engine.h"
 
-namespace hexane {
+namespace hexane::qnn {
 
 // If the model is a context binary that was made elsewhere, bare or in an ONNX or ExecuTorch file, makes a package of
 // it and returns true. That needs no Qualcomm library.
-bool wrap_precompiled(const CompileOptions& options, const Request& request, PackageWriter& package);
+bool wrap_precompiled(const ModelFile& file, const CompileOptions& options, PackageWriter& package);
 
-}  // namespace hexane
+}  // namespace hexane::qnn

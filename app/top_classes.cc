@@ -1,21 +1,11 @@
-#include "compiler/pipeline/results.h"
+#include "app/top_classes.h"
 
 #include <cmath>
 #include <numeric>
 
-#include "runtime/base/error.h"
+#include "compiler/pipeline/classes.h"
 
 namespace hexane {
-namespace {
-
-int64_t class_count(const Shape& shape) { return shape[shape.size() > 1 ? 1 : 0]; }
-
-}  // namespace
-
-bool is_class_vector(const TensorSpec& output) {
-  return output.type == DataType::kFloat32 && element_count(output.shape) > 1 && class_count(output.shape) > 1 &&
-         (output.shape.size() == 2 || class_count(output.shape) == element_count(output.shape));
-}
 
 std::vector<ClassScore> top_classes(const Tensor& scores, const std::vector<std::string>& labels) {
   constexpr size_t kShown = 5;

@@ -1,0 +1,134 @@
+#include "app/calibration.h"
+
+#include "app/files/texts.h"
+#include "runtime/base/error.h"
+#include "runtime/base/log.h"
+
+namespace hexane {
+namespace {
+
+// Each axis is cropped or repeated to its size in `shape`.
+Tensor tiled(const Tensor& tensor, const Shape& shape) {
+  const Shape& from = tensor.shape();
+  if (from.size() != shape.size() || tensor.bytes().empty())
+    fail("a sample of {} cannot stand for one of {}; give --calib samples of that shape too", to_string(from),
+         to_string(shape));
+  Tensor result(tensor.type(), shape);
+  const size_t size = info(tensor.type()).size;
+  for (int64_t element = 0, count = element_count(shape); element < count; ++element) {
+    int64_t source = 0;
+    int64_t rest = element;
+    int64_t stride = 1;
+    for (size_t axis = shape.size(); axis-- > 0; rest /= shape[axis], stride *= from[axis])
+      source += rest % shape[axis] % from[axis] * stride;
+    std::ranges::copy(tensor.bytes().subspan(source * size, size), &result.values<uint8_t>()[element * size]);
+  }
+  return result;
+}
+
+// A file may hold many samples, and serve several methods. Only one file is in memory at a time.
+class CalibrationSet : public Samples {
+ public:
+  CalibrationSet(const CompileOptions& options, const index::IndexT& index, std::span<const SampleFiles> files)
+      : options_(options), preprocessing_(*index.preprocessing), files_(files) {
+    if (options.mean.empty() && options.std.empty() && open(0).is_image())
+      log::note("without --mean and --std, images are only scaled to 0..1; most models were trained with both");
+
+    for (const auto& method : index.methods) inputs_.push_back(specs_of(method->inputs));
+    for (size_t file = 0; file < files_.size(); ++file) {
+      options.progress("reading samples", file, files_.size());
+      std::vector<size_t>& counts = counts_.emplace_back();
+      for (const std::vector<TensorSpec>& inputs : inputs_) counts.push_back(open(file).count(inputs));
+      if (std::ranges::max(counts) == 0) fail("{}", *open(file).misfit(inputs_.front()));
+      for (size_t position = 0; position < std::ranges::max(counts); ++position) places_.emplace_back(file, position);
+    }
+    options.progress("reading samples", files_.size(), files_.size());
+
+    for (size_t method = 0; method < inputs_.size(); ++method) {
+      is_sampled_.push_back(std::ranges::any_of(counts_, [&](const auto& counts) { return counts[method] > 0; }));
+      if (is_sampled_.back()) continue;
+      log::note("no calibration sample fits {}, so that method's samples are the others', cropped or repeated",
+                join(inputs_[method], ", ", [](const TensorSpec& input) { return to_string(input); }));
+    }
+  }
+
+  size_t size() const override { return places_.size(); }
+
+  bool fits(size_t sample, size_t method) const override {
+    const auto [file, position] = places_[sample];
+    return !is_sampled_[method] || position < counts_[file][method];
+  }
+
+  std::vector<Tensor> inputs(size_t sample, size_t method) const override {
+    const auto [file, position] = places_[sample];
+    // The method of which the file has most samples has one at every position.
+    const size_t fitted =
+        is_sampled_[method] ? method : std::ranges::max_element(counts_[file]) - counts_[file].begin();
+    std::vector<Tensor> tensors =
+        open(file).unstacked(inputs_[fitted], position).tensors(inputs_[fitted], preprocessing_);
+    for (size_t i = 0; fitted != method && i < tensors.size(); ++i)
+      tensors[i] = tiled(tensors[i], inputs_[method][i].shape);
+    return tensors;
+  }
+
+  std::string origin(size_t sample) const override { return files_[places_[sample].first].name(); }
+
+  void show_progress(std::string_view activity, size_t done, size_t total) const override {
+    options_.progress(activity, done, total);
+  }
+
+ private:
+  const Sample& open(size_t file) const {
+    if (!open_ || open_->first != file) {
+      open_.reset();  // first, so that two are never in memory
+      open_.emplace(file, Sample(files_[file]));
+    }
+    return open_->second;
+  }
+
+  const CompileOptions& options_;
+  const index::PreprocessingT& preprocessing_;
+  std::span<const SampleFiles> files_;
+  std::vector<std::vector<TensorSpec>> inputs_;    // of each method
+  std::vector<std::vector<size_t>> counts_;        // of samples, in each file for each method
+  std::vector<bool> is_sampled_;                   // whether any file fits the method
+  std::vector<std::pair<size_t, size_t>> places_;  // each sample's file, and its position there
+  mutable std::optional<std::pair<size_t, Sample>> open_;
+};
+
+}  // namespace
+
+CalibrationFiles::CalibrationFiles(std::vector<Path> paths, bool is_text, const CompileOptions& options)
+    : paths_(std::move(paths)), options_(options) {
+  if (!is_text) files_ = within("--calib", [&] { return list_calibration_samples(paths_); });
+}
+
+std::unique_ptr<Samples> CalibrationFiles::samples(const index::IndexT& index) const {
+  return std::make_unique<CalibrationSet>(options_, index, files_);
+}
+
+void CalibrationFiles::for_each_input(const index::IndexT& index,
+                                      const std::function<void(const std::string&, const Tensor&)>& visit) const {
+  for (const SampleFiles& file : files_) {
+    const Sample sample(file);
+    const auto fits = [&](const auto& method) { return sample.count(specs_of(method->inputs)) > 0; };
+    const auto method = std::ranges::find_if(index.methods, fits);
+    if (method == index.methods.end()) fail("{}", *sample.misfit(specs_of(index.methods.front()->inputs)));
+    const std::vector<TensorSpec> specs = specs_of((*method)->inputs);
+    for (size_t position = 0, count = sample.count(specs); position < count; ++position) {
+      const std::vector<Tensor> tensors = sample.unstacked(specs, position).tensors(specs, *index.preprocessing);
+      for (size_t i = 0; i < specs.size(); ++i) visit(specs[i].name, tensors[i]);
+    }
+  }
+}
+
+std::string CalibrationFiles::text() const { return read_texts(paths_); }
+
+std::string CalibrationFiles::identity() const {
+  const auto of_file = [](const SampleFiles::File& file) {
+    return formatted("{}:={}{}", file.input, hash(MappedFile(file.path).bytes()), file.path.extension().string());
+  };
+  return join(files_, "\n", [&](const SampleFiles& sample) { return join(sample.files, " ", of_file); });
+}
+
+}  // namespace hexane

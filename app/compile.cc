@@ -1,0 +1,68 @@
+#include "app/compile.h"
+
+#include <set>
+
+#include "app/calibration.h"
+#include "app/files/labels.h"
+#include "compiler/import/checkpoint/open.h"
+#include "device/remote.h"
+#include "runtime/base/log.h"
+
+namespace hexane {
+namespace {
+
+// A folder's or a hub's name has no extension, though it may have a dot, as Qwen3-0.6B does.
+Path default_output(const Path& model, bool is_language) {
+  Path name = std::filesystem::absolute(model / "").lexically_normal().parent_path().filename();
+  return is_language && !std::filesystem::is_regular_file(model) && name.extension() != ".gguf"
+             ? name += ".hxn"
+             : name.replace_extension(".hxn");
+}
+
+// Logs each target's notes and CPU fallbacks. They come from the package, so a cached compile says as much as the
+// first.
+void log_notes(const Package& package) {
+  for (const auto& target : package.index().targets) {
+    std::set<std::string> said;
+    const auto say = [&](const std::string& text) {
+      if (said.insert(text).second) log::note("{}: {}", target->soc, text);
+    };
+    std::ranges::for_each(target->notes, say);
+    for (const auto& plan : target->plans) {
+      for (const auto& partition : plan->partitions) {
+        for (const auto& node : partition->nodes) {
+          if (!node->cpu_reason.empty())
+            say(formatted("node '{}' ({}) runs on the CPU: {}", node->name, node->type, node->cpu_reason));
+        }
+      }
+    }
+  }
+}
+
+}  // namespace
+
+std::pair<Path, Package> compile_to_file(CompileArguments arguments) {
+  const std::string device = arguments.serial.empty() ? arguments.device : "adb:" + arguments.serial;
+  if (!arguments.serial.empty() && !arguments.device.empty())
+    fail(Code::kUsage, "--device excludes --serial; give one of them");
+  for (std::string& soc : arguments.socs) {
+    if (lowercase(soc) == "auto") soc = device::detect_soc(device, SocTable(arguments.soc_file)).name;
+  }
+
+  const ModelFile& model = arguments.model;
+  const bool is_language = !model.bytes && is_language_model(model.path);
+  const Path output = arguments.output.empty() ? default_output(model.path, is_language) : arguments.output;
+  // The compiler refuses labels for a language model, whatever their file holds.
+  if (!arguments.labels_file.empty()) arguments.labels = is_language ? Labels() : read_labels(arguments.labels_file);
+  if (!model.bytes) record_input(model.path);
+  check_output(output, kPackageFile);
+  const CalibrationFiles calibration(arguments.calibration_paths, is_language, arguments);
+  if (!arguments.calibration_paths.empty()) arguments.calibration = &calibration;
+
+  compile(model, arguments).files.write(output);
+  Package package(output);
+  log_notes(package);
+  return {output, std::move(package)};
+}
+
+}  // namespace hexane

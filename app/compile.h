@@ -1,0 +1,25 @@
+// A compile as the command and Python ask for it: with files and a device, which the compiler knows nothing of.
+#pragma once
+
+#include "compiler/compile.h"
+
+namespace hexane {
+
+struct CompileArguments : CompileOptions {
+  ModelFile model;
+#define HEXANE_FILE_FLAG(type, field, initial, ...) type field = initial;  // NOLINT(bugprone-macro-parentheses)
+#include "app/flags.inc"
+
+  // Calls `visit` with each flag's field, names, placeholder and help.
+  void for_each_flag(auto visit) {
+#define HEXANE_FILE_FLAG(type, field, initial, ...) visit(field, __VA_ARGS__);
+#include "app/flags.inc"
+#define HEXANE_FLAG(type, field, initial, key, ...) visit(field, __VA_ARGS__);
+#include "compiler/flags.inc"
+  }
+};
+
+// Writes the package, and returns its file with the package as it was read back from there.
+std::pair<Path, Package> compile_to_file(CompileArguments arguments);
+
+}  // namespace hexane

@@ -1,0 +1,162 @@
+#include "app/report.h"
+
+#include "runtime/package/plans.h"
+#include "runtime/session/memory.h"
+#include "runtime/session/session.h"
+#include "runtime/text/sampler.h"
+
+namespace hexane {
+namespace {
+
+Json ports_json(const List<index::PortT>& ports) {
+  Json list = Json::array();
+  for (const TensorSpec& spec : specs_of(ports)) list.push_back(spec_json(spec));
+  return list;
+}
+
+Json sampling_json(const index::IndexT& index) {
+  const llm::Sampling sampling = llm::default_sampling(index);
+  llm::check_sampling(sampling);
+  const auto shortest = [](float value) { return Json::parse(formatted("{}", value)); };  // 0.8, not 0.800000011920929
+  return {{"temperature", shortest(sampling.temperature)},
+          {"top_k", sampling.top_k},
+          {"top_p", shortest(sampling.top_p)},
+          {"min_p", shortest(sampling.min_p)},
+          {"repetition_penalty", shortest(sampling.repetition_penalty)},
+          {"repetition_window", sampling.repetition_window},
+          {"temperature_first", sampling.temperature_first}};
+}
+
+// Calls `visit` with each node of a plan, and its partition.
+void for_each_node(const index::PlanT& plan, auto visit) {
+  for (const auto& partition : plan.partitions) {
+    for (const auto& node : partition->nodes) visit(*node, *partition);
+  }
+}
+
+Json nodes_json(const index::PlanT& plan) {
+  Json list = Json::array();
+  for_each_node(plan, [&](const index::NodeT& node, const index::PartitionT& partition) {
+    const index::ValueT& value = *partition.values[node.outputs.at(0)];
+    Json output = spec_json(spec_of(value));
+    if (!value.scales.empty())
+      output.update({{"scale", value.scales[0]}, {"zero_point", value.zero_point}, {"bits", value.bits}});
+    const index::ValueT* weights = weights_of(partition, node);
+    list.push_back({{"name", node.name},
+                    {"type", node.type},
+                    {"macs", node.macs},
+                    {"output", output},
+                    {"weight_bits", weights != nullptr ? Json(weights->bits) : Json()}});
+  });
+  return list;
+}
+
+Json cpu_reasons_json(const index::TargetT& target) {
+  Json reasons = Json::object();
+  for (const auto& plan : target.plans) {
+    for_each_node(*plan, [&](const index::NodeT& node, const index::PartitionT&) {
+      if (!node.cpu_reason.empty()) reasons[node.name] = node.cpu_reason;
+    });
+  }
+  return reasons;
+}
+
+// Of the method that has least.
+double least_npu_share(const index::TargetT& target) {
+  double least = 1;
+  for (const auto& plan : target.plans) least = std::min(least, npu_share(*plan));
+  return least;
+}
+
+Json qnn_json(const index::TargetT& target) {
+  Json json = {{"soc_model", target.soc_model},
+               {"qairt_version", target.qairt_version},
+               {"needs_fp16", target.needs_fp16},
+               {"shares_weights", target.shares_weights},
+               {"graphs", Json::array()}};
+  for (const auto& plan : target.plans) {
+    for (const auto& partition : plan->partitions) {
+      const auto* program = partition->program.AsQnnProgram();
+      if (program == nullptr) continue;
+      for (const std::string& name : program->graphs) json["graphs"].push_back(name);
+      if (!program->step) continue;
+      json["shards"] = program->graphs.size();
+      if (plan != target.plans.back()) continue;
+      for (const std::string& name : program->step->head->graphs) json["graphs"].push_back(name);
+    }
+  }
+  return json;
+}
+
+Json memory_json(const Memory& memory) {
+  return {{"weights", memory.weights}, {"cache", memory.cache}, {"work", memory.work}, {"total", memory.total()}};
+}
+
+}  // namespace
+
+Json package_json(const Path& file, const Package& package, bool with_nodes) {
+  const index::IndexT& index = package.index();
+  Json json = {{"file", file.string()},
+               {"format", package.format_version()},
+               {"bytes", package.size()},
+               {"generator", index.generator},
+               {"source", {{"name", index.source_name}, {"hash", formatted("{:016x}", index.source_hash)}}},
+               {"options", Json::object()},
+               {"preprocessing",
+                {{"mean", index.preprocessing->mean},
+                 {"std", index.preprocessing->std},
+                 {"fit", lowercase(index::EnumNameImageFit(index.preprocessing->fit))}}},
+               {"labels", index.labels.size()}};
+  for (const auto& option : index.options) json["options"][option->name] = option->value;
+  if (const auto& model = index.language_model) {
+    json["language_model"] = {{"family", model->family},
+                              {"context", model->context},
+                              {"mode", lowercase(index::EnumNameMode(model->mode))},
+                              {"cache_bytes", memory_of(package, *index.targets[0]).cache},
+                              {"sampling", sampling_json(index)}};
+  }
+  for (const auto& method : index.methods) {
+    json["methods"].push_back(
+        {{"name", method->name}, {"inputs", ports_json(method->inputs)}, {"outputs", ports_json(method->outputs)}});
+  }
+  for (const auto& target : index.targets) {
+    Json entry = {{"soc", target->soc},
+                  {"arch", target->arch},
+                  {"engine", target->engine},
+                  {"vtcm_mb", target->vtcm_mb},
+                  {"spill_fill_bytes", target->spill_fill_bytes},
+                  {"memory_bytes", memory_json(memory_of(package, *target))},
+                  {"cpu_nodes", cpu_nodes(*target)},
+                  {"cpu_reasons", cpu_reasons_json(*target)},
+                  {"npu_share", least_npu_share(*target)},
+                  {"measured_sqnr", or_null(target->measured_sqnr)},
+                  {"notes", target->notes}};
+    if (target->engine == "qnn") entry.update(qnn_json(*target));
+    for (size_t i = 0; with_nodes && i < index.methods.size(); ++i)
+      entry["nodes"][index.methods[i]->name] = nodes_json(*target->plans[i]);
+    json["targets"].push_back(entry);
+  }
+  return json;
+}
+
+Json foreign_json(const Path& file, const Foreign& foreign) {
+  Json json = {
+      {"file", file.string()}, {"format", foreign.format}, {"methods", Json::array()}, {"targets", Json::array()}};
+  for (const Artefact& artefact : foreign.artefacts) {
+    for (const std::string& name : artefact.methods) json["methods"].push_back({{"name", name}});
+    json["targets"].push_back({{"member", text_or_null(artefact.member)},
+                               {"kind", artefact.kind},
+                               {"soc", text_or_null(artefact.soc)},
+                               {"soc_model", or_null(artefact.soc_model)},
+                               {"arch", or_null(artefact.arch)},
+                               {"engine", text_or_null(artefact.engine)},
+                               {"vtcm_mb", or_null(artefact.vtcm_mb)},
+                               {"spill_fill_bytes", artefact.spill_fill_bytes},
+                               {"binary_bytes", artefact.binary_bytes},
+                               {"qairt_version", text_or_null(artefact.sdk_version)},
+                               {"cpu_nodes", artefact.cpu_nodes}});
+  }
+  return json;
+}
+
+}  // namespace hexane

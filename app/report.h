@@ -1,0 +1,30 @@
+// What `inspect --json` and Python's `info` say of a file.
+#pragma once
+
+#include <nlohmann/json.hpp>
+#include <optional>
+
+#include "compiler/import/foreign/foreign.h"
+#include "runtime/package/package.h"
+
+namespace hexane {
+
+using Json = nlohmann::ordered_json;
+
+template <typename T>
+Json or_null(const std::optional<T>& value) {
+  return value ? Json(*value) : Json();
+}
+
+inline Json spec_json(const TensorSpec& spec) {
+  return {{"name", spec.name}, {"type", info(spec.type).name}, {"shape", spec.shape}};
+}
+
+inline Json text_or_null(std::string_view text) { return text.empty() ? Json() : Json(text); }
+
+Json package_json(const Path& file, const Package& package, bool with_nodes = false);
+
+// Of another tool's file.
+Json foreign_json(const Path& file, const Foreign& foreign);
+
+}  // namespace hexane
