@@ -229,8 +229,8 @@ Findings examine_remote(const Path& path, const DeviceOptions& options) {
 }  // namespace
 
 Session open_session(const Path& path, const DeviceOptions& options) {
-  if (!Link::is_address(options.device)) return {path, options};
   Package package(path);
+  if (!Link::is_address(options.device)) return {std::move(package), options};
   auto engine = std::make_unique<RemoteEngine>(options.device);
   const Device device = engine->runner.device(options);
   const std::string name = engine->runner.install(&package, path, device.soc);

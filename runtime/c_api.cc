@@ -159,7 +159,7 @@ hexane_status hexane_open(const char* path, const hexane_options* options, hexan
   return guarded([&] {
     if (model != nullptr) *model = nullptr;
     if (path == nullptr || model == nullptr) fail(Code::kUsage, "hexane_open needs a path and a place for the model");
-    *model = new hexane_model{{path_of(path), read_options(options)}};
+    *model = new hexane_model{{Package(path_of(path)), read_options(options)}};
   });
 }
 

@@ -152,7 +152,7 @@ Report compare_decoder(Session& session, std::span<const std::vector<int32_t>> i
   std::optional<Session> host;
   if (report.engine == "qnn" && session.device().kind != Device::Kind::kHost) {
     qnn::check_available(session.package(), session.target(), session.on_host());
-    host.emplace(options.package, session.on_host());
+    host.emplace(session.package(), session.on_host());
   }
   for (size_t n = 0; n < inputs.size(); ++n) {
     options.progress("comparing", n, inputs.size());

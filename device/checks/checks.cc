@@ -104,7 +104,7 @@ void check_package(const Device& device, const Path& path, Findings& findings) {
   if (!fit.remark.empty()) findings.push_back({kWarning, "it was " + fit.remark});
   if (fit.target->engine == "qnn" && device.kind == Device::Kind::kLocal)
     attempt(findings, [&] { check_qnn_files(device, findings); }, kWarning);
-  const Session session(path, device);
+  const Session session(package, device);
   findings.push_back({kOk, formatted("its {} target loads, and takes about {}", session.target().engine,
                                      format_bytes(memory_of(session.package(), session.target()).total()))});
 }

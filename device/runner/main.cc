@@ -156,7 +156,7 @@ Tensor logits_of(llm::Context& context, const Tensor& ids) {
 }
 
 void run_inputs(const Arguments& arguments) {
-  Session session(path_of(arguments.words[1]), arguments.device);
+  Session session(Package(path_of(arguments.words[1])), arguments.device);
   const index::IndexT& index = session.package().index();
   const size_t method = arguments.method.empty() ? 0 : session.package().find_method(arguments.method);
   const std::vector<TensorSpec> specs = specs_of(index.methods[method]->inputs);
@@ -188,7 +188,7 @@ void run_inputs(const Arguments& arguments) {
 }
 
 void reply_once(const Arguments& arguments) {
-  Session session(path_of(arguments.words[1]), arguments.device);
+  Session session(Package(path_of(arguments.words[1])), arguments.device);
   llm::Context context(session);
   llm::Sampler sampler(session.package().index(), arguments.sampling);
   const llm::Tokenizer& tokenizer = context.tokenizer();

@@ -76,7 +76,7 @@ class Server {
       if (!outcome_of(findings)) std::ranges::copy(check_device(device, package), std::back_inserter(findings));
       return send(reply.put(findings));
     }
-    const auto& targets = session_.emplace(package, device).package().index().targets;
+    const auto& targets = session_.emplace(Package(package), device).package().index().targets;
     if (session_->package().identity() != request.take<uint64_t>())
       fail("another command has just put its own {} there; rename one of them, or try again", text_of(package));
     partitions_ = session_->partitions();

@@ -34,6 +34,19 @@ void require_regular(const Path& path) {
   if (!fs::is_regular_file(status)) fail("cannot read {}: it is not a regular file", text_of(path));
 }
 
+// Copies from the piece that `offset` lies in, as far as that goes. Returns how many bytes it copied.
+size_t read_at(std::span<const Bytes> pieces, uint64_t offset, std::span<uint8_t> bytes) {
+  for (const Bytes piece : pieces) {
+    if (offset < piece.size()) {
+      const size_t count = std::min(piece.size() - offset, bytes.size());
+      std::copy_n(&piece[offset], count, bytes.data());
+      return count;
+    }
+    offset -= piece.size();
+  }
+  return 0;
+}
+
 }  // namespace
 
 uint64_t hash(Bytes bytes) { return XXH3_64bits(bytes.data(), bytes.size()); }
@@ -56,10 +69,14 @@ OpenFile::OpenFile(const Path& path) {
   file_.reset(file, [](std::FILE* gone) { std::fclose(gone); });
 }
 
+OpenFile::OpenFile(std::vector<Bytes> pieces) : pieces_(std::move(pieces)) {
+  for (const Bytes piece : pieces_) size_ += piece.size();
+}
+
 void OpenFile::read(uint64_t offset, std::span<uint8_t> bytes) const {
   while (!bytes.empty()) {
     std::error_code error;
-    const size_t count = native::read_at(file_.get(), offset, bytes, error);
+    const size_t count = file_ ? native::read_at(file_.get(), offset, bytes, error) : read_at(pieces_, offset, bytes);
     if (error) fail("cannot read the file: {}", error.message());
     if (count == 0) fail("the file was overwritten while it was open; open it again");
     offset += count;

@@ -50,6 +50,9 @@ class OpenFile {
  public:
   explicit OpenFile(const Path& path);
 
+  // A file in memory: these pieces, one after another. Their bytes must outlive it.
+  explicit OpenFile(std::vector<Bytes> pieces);
+
   // When it was opened.
   uint64_t size() const { return size_; }
 
@@ -63,6 +66,7 @@ class OpenFile {
 
  private:
   std::shared_ptr<std::FILE> file_;
+  std::vector<Bytes> pieces_;  // if there is no file
   uint64_t size_ = 0;
 };
 

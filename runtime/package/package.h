@@ -35,12 +35,28 @@ void record_spec(const TensorSpec& spec, auto& entry) {
 
 std::vector<TensorSpec> specs_of(const List<index::PortT>& ports);
 
+// A package and its companions, as bytes that belong to another.
+struct PackageFiles {
+  std::vector<Bytes> pieces;  // of the package itself
+  std::vector<Bytes> companions;
+
+  // Refuses to replace an input or a file of another kind. Also removes the companions of the package that this one
+  // replaces.
+  void write(const Path& path) const;
+};
+
 // A package, wholly verified: every byte is as it was written, and every index in it is in range. `cp` and `adb push`
 // overwrite a file in place, so nothing is mapped: what is read later is a copy, and is verified again.
 class Package {
  public:
   explicit Package(const Path& path);
 
+  // From memory, with the same checks. The bytes must outlive the package, unchanged.
+  explicit Package(PackageFiles files);
+  explicit Package(Bytes bytes) : Package(PackageFiles{{bytes}, {}}) {}
+
+  // For messages: its path, if it has one.
+  std::string name() const { return path_.empty() ? "the package in memory" : text_of(path_); }
   uint32_t format_version() const { return format_version_; }
   uint64_t size() const { return file_.size(); }
   // The checksum of its index, which has those of the blobs.
@@ -59,20 +75,14 @@ class Package {
   size_t find_method(std::string_view name) const;
 
  private:
+  void verify();
+
   Path path_;
   OpenFile file_;
+  std::vector<Bytes> companions_;  // of a package in memory
   uint32_t format_version_ = 0;
   uint64_t identity_ = 0;
   index::IndexT index_;
-};
-
-struct PackageFiles {
-  std::vector<Bytes> pieces;  // of the package itself
-  std::vector<Bytes> companions;
-
-  // Refuses to replace an input or a file of another kind. Also removes the companions of the package that this one
-  // replaces.
-  void write(const Path& path) const;
 };
 
 class PackageWriter {

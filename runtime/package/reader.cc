@@ -175,7 +175,15 @@ std::vector<TensorSpec> specs_of(const List<index::PortT>& ports) {
 
 Package::Package(const Path& path) : path_(path), file_(path) {
   record_input(path);
-  within(text_of(path), [&] {
+  verify();
+}
+
+Package::Package(PackageFiles files) : file_(std::move(files.pieces)), companions_(std::move(files.companions)) {
+  verify();
+}
+
+void Package::verify() {
+  within(name(), [&] {
     const std::vector<uint8_t> start = read_start(file_);
     const PackageHeader header = header_of(start);
     format_version_ = header.format_version;
@@ -207,14 +215,14 @@ std::vector<uint8_t> Package::read_blob(uint32_t number) const {
 
 void Package::read_blob(uint32_t number, std::span<uint8_t> bytes) const {
   bytes = bytes.first(blob_size(number));
-  within(text_of(path_), [&] {
+  within(name(), [&] {
     file_.read(index_.blobs[number]->offset, bytes);
     require_unchanged(hash(bytes) == index_.blobs[number]->hash);
   });
 }
 
 std::vector<uint8_t> Package::read_whole() const {
-  std::vector<uint8_t> bytes = within(text_of(path_), [&] {
+  std::vector<uint8_t> bytes = within(name(), [&] {
     std::vector<uint8_t> start = read_start(file_);
     require_unchanged(header_of(start).hash == identity_);
     return start;
@@ -225,6 +233,11 @@ std::vector<uint8_t> Package::read_whole() const {
 }
 
 std::vector<uint8_t> Package::read_companion(uint64_t expected) const {
+  if (path_.empty()) {
+    const auto found = std::ranges::find(companions_, expected, hash);
+    if (found == companions_.end()) fail("{} has no companion {:016x}.onnx; open it from its file", name(), expected);
+    return {found->begin(), found->end()};
+  }
   // They are written beside the package itself, but a store such as the hub's cache links each file on its own.
   const Path beside_link = companion_path(path_, expected);
   const Path path = std::filesystem::exists(beside_link) ? beside_link : companion_path(link_target(path_), expected);

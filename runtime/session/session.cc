@@ -69,12 +69,14 @@ const index::TargetT& choose_target(const Package& package, const Device& device
 
 }  // namespace
 
-Session::Session(const Path& package, const DeviceOptions& options)
-    : package_(package), device_(choose_device(options, package_.index())) {
-  load(package);
+Session::Session(Package package, const DeviceOptions& options)
+    : package_(std::move(package)), device_(choose_device(options, package_.index())) {
+  load_target();
 }
 
-Session::Session(const Path& package, Device device) : package_(package), device_(std::move(device)) { load(package); }
+Session::Session(Package package, Device device) : package_(std::move(package)), device_(std::move(device)) {
+  load_target();
+}
 
 Session::Session(Package package, Device device, size_t target)
     : package_(std::move(package)), device_(std::move(device)), target_(package_.index().targets.at(target).get()) {
@@ -98,12 +100,8 @@ std::vector<Session::Loaded> Session::partitions() const {
   return all;
 }
 
-void Session::load(const Path& package) {
-  target_ = within(text_of(package), [&] { return &choose_target(package_, device_); });
-  load_target();
-}
-
 void Session::load_target() {
+  if (target_ == nullptr) target_ = within(package_.name(), [&] { return &choose_target(package_, device_); });
   for (const auto& plan : target_->plans) {
     for (const auto& partition : plan->partitions) {
       std::unique_ptr<Engine>& engine = engines_[partition->program.type];

@@ -15,8 +15,8 @@ namespace hexane {
 class Session {
  public:
   // Fails with Code::kDoesNotFit, before anything is loaded on the DSP, if no target can run on the device.
-  Session(const Path& package, const DeviceOptions& options);
-  Session(const Path& package, Device device);
+  Session(Package package, const DeviceOptions& options);
+  Session(Package package, Device device);
 
   // With the target at this position, whether or not it is the best for the device.
   Session(Package package, Device device, size_t target);
@@ -53,7 +53,6 @@ class Session {
   std::vector<Loaded> partitions() const;
 
  private:
-  void load(const Path& package);
   void load_target();
   NamedTensors bind(size_t method, std::span<const Tensor> inputs) const;
   void run_partition(const index::PartitionT& partition, NamedTensors& values, Profile* profile);

@@ -32,16 +32,20 @@ class PackageTest : public testing::Test {
     return {file.bytes().begin(), file.bytes().end()};
   }
 
-  // Why these bytes do not open; empty if they do.
+  // Why these bytes do not open, which must be the same from a file and from memory; empty if they do.
   std::string refusal(Bytes bytes) const {
     std::filesystem::remove(path);
     std::ofstream(path, std::ios::binary) << as_text(bytes);
-    try {
-      const Package package(path);
-      return "";
-    } catch (const Error& error) {
-      return error.what();
-    }
+    const auto reason = [](const auto& source) -> std::string {
+      try {
+        const Package package(source);
+        return "";
+      } catch (const Error& error) {
+        return std::strstr(error.what(), ": ");
+      }
+    };
+    EXPECT_EQ(reason(bytes), reason(path));
+    return reason(path);
   }
 
   static void seal(std::vector<uint8_t>& bytes) {
@@ -64,6 +68,17 @@ TEST_F(PackageTest, StoresEqualBlobsOnceAndOnPages) {
   EXPECT_EQ(as_text(package.read_blob(1)), "\4\5");
   EXPECT_EQ(package.index().blobs[1]->offset % 4096, 0);
   EXPECT_THROW(package.read_blob(2), Error);
+}
+
+TEST_F(PackageTest, OpensFromTheWritersPiecesWithItsCompanions) {
+  writer.add_blob({4, 5});
+  const uint64_t companion = writer.add_companion({7, 8});
+  const std::vector<uint8_t> whole = written();
+  const Package package(writer.files());
+  EXPECT_EQ(package.read_whole(), whole);
+  EXPECT_EQ(as_text(package.read_companion(companion)), "\7\10");
+  EXPECT_THROW(Package(Bytes(whole)).read_companion(companion), Error);
+  std::filesystem::remove_all(companion_folder(path));
 }
 
 TEST_F(PackageTest, GivesItsOldBytesOrAnErrorOnceTheFileChanges) {
