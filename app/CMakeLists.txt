@@ -5,7 +5,7 @@ hexane_library(hexane_files files PUBLIC hexane_import hexane_options PRIVATE Pk
 
 hexane_library(hexane_report report.cc report.h PUBLIC hexane_import)
 
-hexane_library(hexane_app . EXCLUDE "/app/(files/|report)" PUBLIC hexane_compare hexane_device hexane_files hexane_report)
+hexane_library(hexane_app . EXCLUDE "/app/+(files/|report)" PUBLIC hexane_compare hexane_device hexane_files hexane_report)
 
 if(NOT CMAKE_DISABLE_PRECOMPILE_HEADERS)
   foreach(target hexane_files hexane_report hexane_app)

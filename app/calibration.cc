@@ -7,7 +7,7 @@
 namespace hexane {
 namespace {
 
-// Each axis is cropped or repeated to its size in `shape`.
+// The tensor, with each axis cropped or repeated to its size in `shape`.
 Tensor tiled(const Tensor& tensor, const Shape& shape) {
   const Shape& from = tensor.shape();
   if (from.size() != shape.size() || tensor.bytes().empty())

@@ -41,7 +41,7 @@ void log_notes(const Package& package) {
 
 }  // namespace
 
-std::pair<Path, Package> compile_to_file(CompileArguments arguments) {
+Package compile_to_file(CompileArguments arguments) {
   const std::string device = arguments.serial.empty() ? arguments.device : "adb:" + arguments.serial;
   if (!arguments.serial.empty() && !arguments.device.empty())
     fail(Code::kUsage, "--device excludes --serial; give one of them");
@@ -62,7 +62,7 @@ std::pair<Path, Package> compile_to_file(CompileArguments arguments) {
   compile(model, arguments).files.write(output);
   Package package(output);
   log_notes(package);
-  return {output, std::move(package)};
+  return package;
 }
 
 }  // namespace hexane

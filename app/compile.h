@@ -19,7 +19,7 @@ struct CompileArguments : CompileOptions {
   }
 };
 
-// Writes the package, and returns its file with the package as it was read back from there.
-std::pair<Path, Package> compile_to_file(CompileArguments arguments);
+// Writes the package, and returns it as it was read back from its file.
+Package compile_to_file(CompileArguments arguments);
 
 }  // namespace hexane

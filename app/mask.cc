@@ -13,8 +13,8 @@ namespace hexane {
 namespace {
 
 // The batch's first image, with its channels last.
-struct Map {
-  Map(const Tensor& tensor, const ImageLayout& layout)
+struct FeatureMap {
+  FeatureMap(const Tensor& tensor, const ImageLayout& layout)
       : channels(layout.channels), height(layout.height), width(layout.width), values(pixels() * channels) {
     const Tensor numbers = converted(tensor, DataType::kFloat32);
     for (size_t i = 0; i < values.size(); ++i)
@@ -32,7 +32,7 @@ struct Map {
   std::vector<float> values;
 };
 
-// Strided networks round a size either way, and unpadded ones lose a border.
+// Whether a map has the image's proportions. Strided networks round a size either way, and unpadded ones lose a border.
 bool covers(const ImageLayout& map, const ImageLayout& image, bool forced) {
   constexpr int kCoarsest = 16;  // any coarser map is a backbone's features
   if (map.height < 2 || map.width < 2 || map.channels < 1) return false;
@@ -41,7 +41,7 @@ bool covers(const ImageLayout& map, const ImageLayout& image, bool forced) {
          (forced || (map.height <= image.height && map.height >= image.height / kCoarsest));
 }
 
-std::optional<ImageLayout> map_layout(Shape shape, const Shape& input, const Mask::Context& context) {
+std::optional<ImageLayout> map_layout(Shape shape, const Shape& input, const Mask::Inference& inference) {
   const ImageLayout image = *image_layout(input);
   const int64_t batch = input.size() == 4 ? input[0] : 1;
   if (shape.size() > 2 && shape[0] == batch) shape.erase(shape.begin());
@@ -50,21 +50,21 @@ std::optional<ImageLayout> map_layout(Shape shape, const Shape& input, const Mas
 
   std::vector<ImageLayout> layouts{{shape[0], static_cast<int>(shape[1]), static_cast<int>(shape[2]), false},
                                    {shape[2], static_cast<int>(shape[0]), static_cast<int>(shape[1]), true}};
-  std::erase_if(layouts, [&](const ImageLayout& layout) { return !covers(layout, image, context.forced); });
+  std::erase_if(layouts, [&](const ImageLayout& layout) { return !covers(layout, image, inference.forced); });
   if (layouts.empty()) return std::nullopt;
   return std::ranges::min(layouts, {}, [&](const ImageLayout& layout) {
-    return std::tuple(layout.channels != std::ssize(context.labels),
+    return std::tuple(layout.channels != std::ssize(inference.labels),
                       std::abs(layout.width * image.height - layout.height * image.width),
                       layout.channels_last != image.channels_last);
   });
 }
 
-// As a denoiser's or a style's output does, in every channel.
-bool resembles(const Map& output, const Map& input) {
+// Whether every channel correlates with the input's, as in the output of denoising or style transfer.
+bool correlates(const FeatureMap& output, const FeatureMap& input) {
   if (output.channels != input.channels || output.pixels() != input.pixels()) return false;
   const auto count = static_cast<double>(output.pixels());
   for (size_t c = 0; c < output.channels; ++c) {
-    const auto covariance = [&](const Map& a, const Map& b) {
+    const auto covariance = [&](const FeatureMap& a, const FeatureMap& b) {
       double sum_a = 0;
       double sum_b = 0;
       double products = 0;
@@ -97,7 +97,7 @@ bool comes_from_sigmoid(std::string name, const index::PlanT& plan) {
 bool is_probability(float x) { return x > -0.01F && x < 1.01F; }
 
 // One channel is a mask if it holds logits or probabilities. Depths are positive, and spread evenly.
-bool looks_like_foreground(const std::string& name, const Map& map, const index::PlanT& plan) {
+bool looks_like_foreground(const std::string& name, const FeatureMap& map, const index::PlanT& plan) {
   if (map.share(is_probability) == 1)
     return comes_from_sigmoid(name, plan) || map.share([](float x) { return x < 0.05F || x > 0.95F; }) > 0.8;
   const auto [low, high] = std::ranges::minmax(map.values);
@@ -108,8 +108,9 @@ bool looks_like_foreground(const std::string& name, const Map& map, const index:
 std::array<uint8_t, 3> colour_of(int64_t index) {
   const double hue = std::fmod(static_cast<double>(index) * 0.381966 + 0.62, 1) * 6;
   const auto channel = [&](int offset) {
-    const double turn = std::fmod(offset + hue, 6);
-    return static_cast<uint8_t>((index % 2 == 1 ? 255 : 200) * (1 - std::clamp(std::min(turn, 4 - turn), 0.0, 1.0)));
+    const double sector = std::fmod(offset + hue, 6);
+    return static_cast<uint8_t>((index % 2 == 1 ? 255 : 200) *
+                                (1 - std::clamp(std::min(sector, 4 - sector), 0.0, 1.0)));
   };
   return {channel(5), channel(3), channel(1)};
 }
@@ -130,29 +131,29 @@ std::vector<Mask::Class> classes_of(const std::vector<int64_t>& indices, const s
 
 }  // namespace
 
-std::optional<Mask> Mask::of(const std::string& name, const Tensor& output, const Context& context) {
+std::optional<Mask> Mask::of(const std::string& name, const Tensor& output, const Inference& inference) {
   constexpr size_t kMostClasses = 200;
-  const std::optional<ImageLayout> layout = map_layout(output.shape(), context.input.shape(), context);
+  const std::optional<ImageLayout> layout = map_layout(output.shape(), inference.input.shape(), inference);
   if (!layout) return std::nullopt;
-  Map map(output, *layout);
-  std::vector<std::string> labels = context.labels;
+  FeatureMap map(output, *layout);
+  std::vector<std::string> labels = inference.labels;
   const bool is_float = info(output.type()).kind == 'f';
   const bool has_indices =
       map.channels == 1 && map.share([](float x) { return x >= 0 && x < 1e6F && x == std::trunc(x); }) == 1;
 
-  if (!context.forced && labels.size() != map.channels) {
+  if (!inference.forced && labels.size() != map.channels) {
     const auto named = [&](std::string_view word) { return lowercase(name).find(word) != name.npos; };
     if (map.channels > kMostClasses || named("depth") || named("disp")) return std::nullopt;
-    if (map.channels == 1 && !has_indices && !looks_like_foreground(name, map, context.plan)) return std::nullopt;
+    if (map.channels == 1 && !has_indices && !looks_like_foreground(name, map, inference.plan)) return std::nullopt;
     if (map.channels == Image::kChannels && !is_float) return std::nullopt;
-    const bool is_picture = resembles(map, Map(context.input, *image_layout(context.input.shape())));
-    if (is_picture && !has_indices && !comes_from_sigmoid(name, context.plan)) return std::nullopt;
+    const bool is_picture = correlates(map, FeatureMap(inference.input, *image_layout(inference.input.shape())));
+    if (is_picture && !has_indices && !comes_from_sigmoid(name, inference.plan)) return std::nullopt;
   }
 
   Mask mask;
   mask.width_ = map.width;
   mask.height_ = map.height;
-  mask.input_ = context.input.shape();
+  mask.input_ = inference.input.shape();
   if (map.channels == 1 && labels.size() == 1) labels.insert(labels.begin(), "background");
   if (has_indices) {
     mask.indices_.assign(map.values.begin(), map.values.end());
@@ -169,7 +170,7 @@ std::optional<Mask> Mask::of(const std::string& name, const Tensor& output, cons
     mask.indices_.push_back(std::ranges::max_element(scores) - scores.begin());
   }
   mask.classes_ = classes_of(mask.indices_, labels);
-  if (!context.forced && mask.classes_.size() > std::max(kMostClasses / 2, labels.size())) return std::nullopt;
+  if (!inference.forced && mask.classes_.size() > std::max(kMostClasses / 2, labels.size())) return std::nullopt;
   return mask;
 }
 

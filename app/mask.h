@@ -14,7 +14,7 @@ namespace hexane {
 class Mask {
  public:
   // One inference, of a method that takes one image.
-  struct Context {
+  struct Inference {
     const index::PlanT& plan;
     const std::vector<std::string>& labels;
     const Tensor& input;
@@ -22,7 +22,7 @@ class Mask {
   };
 
   // Of the batch's first image. None if the output is something else, such as a picture, depths or features.
-  static std::optional<Mask> of(const std::string& name, const Tensor& output, const Context& context);
+  static std::optional<Mask> of(const std::string& name, const Tensor& output, const Inference& inference);
 
   struct Class {
     int64_t index;
@@ -30,7 +30,7 @@ class Mask {
     double share;                                  // of the pixels
     std::optional<std::array<uint8_t, 3>> colour;  // the background has none
   };
-  // Those that it has, largest first.
+  // The classes that appear in the mask, largest first.
   const std::vector<Class>& classes() const { return classes_; }
 
   // Any part that cropping kept from the model is darkened.

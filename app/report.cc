@@ -94,9 +94,9 @@ Json memory_json(const Memory& memory) {
 
 }  // namespace
 
-Json package_json(const Path& file, const Package& package, bool with_nodes) {
+Json package_json(const Package& package, bool with_nodes) {
   const index::IndexT& index = package.index();
-  Json json = {{"file", file.string()},
+  Json json = {{"file", package.name()},
                {"format", package.format_version()},
                {"bytes", package.size()},
                {"generator", index.generator},

@@ -22,7 +22,7 @@ inline Json spec_json(const TensorSpec& spec) {
 
 inline Json text_or_null(std::string_view text) { return text.empty() ? Json() : Json(text); }
 
-Json package_json(const Path& file, const Package& package, bool with_nodes = false);
+Json package_json(const Package& package, bool with_nodes = false);
 
 // Of another tool's file.
 Json foreign_json(const Path& file, const Foreign& foreign);

@@ -94,7 +94,7 @@ void print_report(const Report& report) {
 }
 
 Report compare_files(Session& session, const CompareArguments& arguments) {
-  const compare::Options options{arguments.model, arguments.package, arguments.min_sqnr, show_progress};
+  const compare::Options options{arguments.model, arguments.min_sqnr, show_progress};
   const Package& package = session.package();
   if (!package.index().language_model) {
     const std::vector<SampleFiles> files = arguments.samples();

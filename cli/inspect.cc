@@ -43,8 +43,8 @@ void print_nodes(const index::PlanT& plan) {
 
 void print_package(const InspectArguments& arguments, const Package& package, const Json& report) {
   const index::IndexT& index = package.index();
-  print("{}: {}, format {}, made by {} from {}", arguments.file.string(), format_bytes(package.size()),
-        package.format_version(), index.generator, index.source_name);
+  print("{}: {}, format {}, made by {} from {}", package.name(), format_bytes(package.size()), package.format_version(),
+        index.generator, index.source_name);
   print("options: {}",
         join(index.options, ", ", [](const auto& option) { return formatted("{} {}", option->name, option->value); }));
   if (const auto& model = index.language_model) {
@@ -87,7 +87,7 @@ void print_package(const InspectArguments& arguments, const Package& package, co
 }
 
 void inspect_package(const InspectArguments& arguments, const Package& package, bool json) {
-  Json report = package_json(arguments.file, package, json && arguments.nodes);
+  Json report = package_json(package, json && arguments.nodes);
   std::optional<Fit> fit;
   if (!arguments.soc.empty()) {
     fit = best_fit(package.index(), SocTable(arguments.soc_file).find(arguments.soc));
@@ -95,7 +95,7 @@ void inspect_package(const InspectArguments& arguments, const Package& package, 
     if (fit->target != nullptr) report["fit"].update({{"soc", fit->target->soc}, {"engine", fit->target->engine}});
   }
   json ? print_json(report) : print_package(arguments, package, report);
-  if (fit && fit->target == nullptr) fail(Code::kDoesNotFit, "{}: {}", arguments.file.string(), fit->remark);
+  if (fit && fit->target == nullptr) fail(Code::kDoesNotFit, "{}: {}", package.name(), fit->remark);
   if (!fit || json) return;
   print("");
   print("{} runs the {} target for {}{}{}", arguments.soc, fit->target->engine,
@@ -149,8 +149,7 @@ void inspect(const InspectArguments& arguments, bool json) {
 
 void compile(CompileArguments arguments, bool json) {
   arguments.progress = show_progress;
-  const auto [file, package] = compile_to_file(std::move(arguments));
-  inspect_package({.file = file, .soc = {}, .soc_file = {}}, package, json);
+  inspect_package({}, compile_to_file(std::move(arguments)), json);
 }
 
 }  // namespace hexane::cli

@@ -9,6 +9,7 @@
 namespace hexane::cli {
 namespace {
 
+// The flags that every command takes.
 struct Common {
   bool json = false;
   bool verbose = false;

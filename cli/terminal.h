@@ -15,7 +15,7 @@ namespace hexane::cli {
 // Keeps stdout for results alone. Qualcomm's libraries print there, which would spoil JSON.
 void claim_stdout();
 
-// Each writes one line. Names from models and files may hold newlines and other controls, which never pass.
+// Each writes one line. Control characters are replaced, since names from models and files may hold them.
 void print_line(std::string_view line);
 void print_message(std::string_view message);
 // Text that has lines of its own, such as what a language model writes.

@@ -15,6 +15,7 @@
 #include "app/compile.h"
 #include "app/files/samples.h"
 #include "app/report.h"
+#include "device/link.h"
 #include "device/remote.h"
 #include "runtime/base/log.h"
 #include "runtime/package/header.h"
@@ -29,44 +30,46 @@ using Input = nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>;
 using Output = nb::ndarray<nb::numpy>;
 using Chat = std::vector<std::tuple<std::string, std::string, std::optional<std::string>>>;
 
-// Python collects them: calling it from the log's handler could deadlock with the GIL. Never destroyed, like the models
-// that may still log at exit.
-struct Notes {
+// Log messages wait here until Python takes them, since calling Python from the log's handler could deadlock on the
+// GIL. The queue is never destroyed, because models may still log at exit.
+struct LogQueue {
   std::mutex mutex;
   std::vector<std::pair<bool, std::string>> waiting;
 };
-Notes& notes() {
-  static auto* const all = new Notes;
+LogQueue& log_queue() {
+  static auto* const all = new LogQueue;
   return *all;
 }
 
-// Names in files may be any bytes.
+// Replaces what is not UTF-8, since a name from a file may hold any bytes.
 nb::str to_python(std::string_view text) {
   return nb::steal<nb::str>(PyUnicode_DecodeUTF8(text.data(), static_cast<Py_ssize_t>(text.size()), "replace"));
 }
 
 Bytes bytes_in(const nb::bytes& bytes) { return {static_cast<const uint8_t*>(bytes.data()), bytes.size()}; }
 
-// Not a std::exception, so that it passes through the code that adds context to those.
-struct Raised {
+// A Python exception on its way through C++. It is no std::exception, so that `within` leaves it as it is.
+struct PythonError {
   nb::python_error error;
 };
 
+// Runs `body` with the GIL, after raising any pending signal such as Ctrl-C.
 void call_python(const std::function<void()>& body) {
   const nb::gil_scoped_acquire gil;
   try {
     if (PyErr_CheckSignals() != 0) throw nb::python_error();
     body();
   } catch (nb::python_error& error) {
-    throw Raised{std::move(error)};
+    throw PythonError{std::move(error)};
   }
 }
 
+// Runs `body` without the GIL, and turns its errors into those of hexane.errors.
 auto without_gil(auto body) {
   try {
     const nb::gil_scoped_release released;
     return body();
-  } catch (Raised& raised) {
+  } catch (PythonError& raised) {
     throw std::move(raised.error);
   } catch (const std::exception& exception) {
     const Error error = as_error(exception);
@@ -131,14 +134,15 @@ struct Model {
   }
 };
 
+// A reply that is generated one step at a time, as Python iterates over it.
 class Stream {
  public:
   Stream(Model& model, const std::variant<std::string, Chat>& prompt, const llm::SamplingOptions& sampling,
-         std::optional<size_t> most_tokens, llm::ChatOptions options)
+         std::optional<size_t> max_tokens, llm::ChatOptions options)
       : model_(model),
         sampler_(model.session.package().index(), sampling),
-        generation_{most_tokens.value_or(SIZE_MAX), 0, prompt.index() == 1} {
-    generation_.emit = [this](llm::Token, const std::string& text) { fresh_ += text; };
+        generation_{max_tokens.value_or(SIZE_MAX), 0, prompt.index() == 1} {
+    generation_.emit = [this](llm::Token, const std::string& text) { unread_text_ += text; };
     generation_.goes_on = [] { return call_python([] {}), true; };
     const std::lock_guard lock(model.generating);
     llm::Context& context = model.context ? *model.context : model.context.emplace(model.session);
@@ -157,7 +161,7 @@ class Stream {
     return without_gil([&] {
       const std::lock_guard lock(model_.generating);
       const bool goes_on = generator_->advance();
-      return std::pair(std::exchange(fresh_, ""), goes_on);
+      return std::pair(std::exchange(unread_text_, ""), goes_on);
     });
   }
 
@@ -168,7 +172,7 @@ class Stream {
   llm::Sampler sampler_;
   llm::Generation generation_;
   std::optional<llm::Generator> generator_;
-  std::string fresh_;
+  std::string unread_text_;
 };
 
 // Sets a flag's field from a value's text, or appends to it. Returns false if the text is not of the field's type.
@@ -236,36 +240,51 @@ void copy_package(const Path& from, const Path& to) {
   files.write(to);
 }
 
+std::string describe(const Package& package) {
+  return package_json(package).dump(-1, ' ', true, Json::error_handler_t::replace);
+}
+
+Session open_bytes(Bytes package, const DeviceOptions& options) {
+  if (!device::Link::is_address(options.device)) return {Package(package), options};
+  const TemporaryFolder folder;  // adb and ssh copy only files
+  write_file(folder.path() / "model.hxn", {&package, 1});
+  return device::open_session(folder.path() / "model.hxn", options);
+}
+
 void define(nb::module_& module) {
   nb::set_leak_warnings(false);  // a model that lives until exit is no leak
   log::set_handler([](log::Level level, const std::string& message) {
-    const std::lock_guard lock(notes().mutex);
-    notes().waiting.emplace_back(level == log::Level::kNote, message);
+    const std::lock_guard lock(log_queue().mutex);
+    log_queue().waiting.emplace_back(level == log::Level::kNote, message);
   });
   module.attr("version") = HEXANE_VERSION;
   module.def("take_messages", [] {
     nb::list messages;
-    std::unique_lock lock(notes().mutex);
-    const auto taken = std::exchange(notes().waiting, {});
+    std::unique_lock lock(log_queue().mutex);
+    const auto taken = std::exchange(log_queue().waiting, {});
     lock.unlock();
     for (const auto& [is_note, text] : taken) messages.append(nb::make_tuple(is_note, to_python(text)));
     return messages;
   });
   module.def("compile", compile_model, nb::arg(), nb::arg().none(), nb::arg(), nb::arg());
   module.def("copy", [](const Path& from, const Path& to) { without_gil([&] { copy_package(from, to); }); });
-  module.def("describe", [](const Path& file) {
-    return without_gil(
-        [&] { return package_json(file, Package(file)).dump(-1, ' ', true, Json::error_handler_t::replace); });
-  });
+  module.def("describe", [](const Path& file) { return without_gil([&] { return describe(Package(file)); }); });
 
   nb::class_<Model>(module, "Model")
-      .def("__init__",
-           [](Model* self, const Path& file, const std::string& device, const std::string& soc, const Path& soc_file,
-              int threads, const std::string& mode, const std::string& priority, const Path& cache) {
-             without_gil([&] {
-               new (self) Model{device::open_session(file, {device, soc, soc_file, threads, mode, priority, cache})};
-             });
-           })
+      .def(
+          "__init__",
+          [](Model* self, const std::variant<nb::bytes, Path>& package, const std::string& device,
+             const std::string& soc, const Path& soc_file, int threads, const std::string& mode,
+             const std::string& priority, const Path& cache) {
+            const DeviceOptions options{device, soc, soc_file, threads, mode, priority, cache};
+            const Path* file = std::get_if<Path>(&package);
+            const Bytes bytes = file != nullptr ? Bytes() : bytes_in(std::get<nb::bytes>(package));
+            without_gil([&] {
+              new (self) Model{file != nullptr ? device::open_session(*file, options) : open_bytes(bytes, options)};
+            });
+          },
+          nb::keep_alive<1, 2>())
+      .def("describe", [](const Model& model) { return describe(model.session.package()); })
       .def("run", &Model::run)
       .def("read", &Model::read)
       .def("placement",
@@ -276,11 +295,11 @@ void define(nb::module_& module) {
       .def(
           "__init__",
           [](Stream* self, Model& model, const std::variant<std::string, Chat>& prompt,
-             std::optional<size_t> most_tokens, std::optional<float> temperature, std::optional<int32_t> top_k,
+             std::optional<size_t> max_tokens, std::optional<float> temperature, std::optional<int32_t> top_k,
              std::optional<float> top_p, std::optional<float> min_p, std::optional<float> repetition_penalty,
              std::optional<uint64_t> seed, std::optional<bool> thinking) {
             const llm::SamplingOptions sampling{temperature, top_k, top_p, min_p, repetition_penalty, seed};
-            without_gil([&] { new (self) Stream(model, prompt, sampling, most_tokens, {thinking}); });
+            without_gil([&] { new (self) Stream(model, prompt, sampling, max_tokens, {thinking}); });
           },
           nb::keep_alive<1, 2>())
       .def("advance", &Stream::advance)

@@ -21,6 +21,7 @@ SCALING = ["--mean", "0.5", "--std", "0.125"]  # so that an image is like the sa
 
 # Each command that writes, and its flag for the place.
 WRITERS = {"compile": "--output", "run": "--output", "bundle": "--output", "bench": "--trace", "compare": "--html"}
+DEBUG_WRITERS = {("compile", "--dump-graphs")}
 ONLY_READ = {"--soc-file", "--labels", "--input-list", "--libraries", "--log", "--file", "--messages", "--cache-dir"}
 
 
@@ -87,7 +88,7 @@ def test_every_flag_that_names_a_file_is_known_to_write_or_only_to_read():
         for name in commands
         for flag in re.findall(r"^  (?:-\w,)?(--[\w-]+)\S* (?:FILE|DIR)", helps[name], re.M)
     }
-    assert {(command, flag) for command, flag in flags if flag not in ONLY_READ} == set(WRITERS.items())
+    assert {(command, flag) for command, flag in flags if flag not in ONLY_READ} == WRITERS.items() | DEBUG_WRITERS
     assert {command.split()[0] for command in READS} == WRITERS.keys()
 
 

@@ -143,9 +143,7 @@ PTE_LAYOUTS = {
 }
 
 
-@pytest.mark.qairt
-@pytest.mark.parametrize("release", PTE_LAYOUTS)
-def test_an_executorch_method_with_one_input_and_output_runs(release, made):
+def executorch_program(data):
     tensor = lambda sizes: {"content_type": "Tensor", "content": {"scalar_type": 6, "sizes": sizes}}  # noqa: E731
     spec = {"key": "qnn_compile_spec", "value": list(flatbuffer("QnnOptions", {"soc": {"model": 57}}))}
     plan = {
@@ -156,8 +154,13 @@ def test_an_executorch_method_with_one_input_and_output_runs(release, made):
         "chains": [{"instructions": [{"action_type": "DelegateCall", "action": {"arguments": [0, 1]}}]}],
         "delegates": [{"id": "QnnBackend", "data": {}, "compile_specs": [spec]}],
     }
-    data = PTE_LAYOUTS[release](Path("context_qnn.bin").read_bytes())
-    Path("a.pte").write_bytes(flatbuffer("Program", {"plans": [plan], "inline_data": [{"data": list(data)}]}))
+    return flatbuffer("Program", {"plans": [plan], "inline_data": [{"data": list(data)}]})
+
+
+@pytest.mark.qairt
+@pytest.mark.parametrize("release", PTE_LAYOUTS)
+def test_an_executorch_method_with_one_input_and_output_runs(release, made):
+    Path("a.pte").write_bytes(executorch_program(PTE_LAYOUTS[release](Path("context_qnn.bin").read_bytes())))
     (target,) = hexane_json("inspect", "a.pte", env=NO_LIBRARIES)["targets"]
     assert (target["soc"], target["arch"], target["binary_bytes"]) == (
         "SM8650",

@@ -3,6 +3,7 @@
 import gc
 import logging
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -11,12 +12,15 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from PIL import Image
 
 import hexane
 from decoders import SAMPLING, Decoder, Language
-from harness import BUILD, Net, Project, hexane_json, reference, small_cnn, sqnr
+from harness import BUILD, HEXANE, Net, Project, hexane_json, reference, small_cnn, sqnr
+from test_precompiled import executorch_program
+from test_remote import Adb
 
 
 class Foreign:
@@ -90,6 +94,59 @@ def test_flags_are_keywords_and_images_are_prepared(cnn, tmp_path):
         model.run(image)
 
 
+def test_every_flag_of_the_command_is_a_keyword(cnn):
+    names = re.findall(r"^  (\S*--\S+)", subprocess.check_output([HEXANE, "compile", "--help"], text=True), re.M)
+    flags = {name[2:].replace("-", "_") for name in ",".join(names).split(",") if name.startswith("--")}
+    keywords = {flag: [] for flag in flags - {"help", "json", "verbose", "output", "engine"}}
+    assert {"soc_model", "serial", "dump_graphs"} <= keywords.keys()
+    given = {"engine": "cpu", "std": "1,2,4", "weight_sharing": False, "no_cache": True, "target_sqnr": 1e-05}
+    assert hexane.compile(cnn.onnx, **keywords | given).info["preprocessing"]["std"] == [1, 2, 4]
+    for text, wrong in [
+        ("--max-seq-len takes N, not '1.5'", {"max_seq_len": 1.5}),
+        ("--no-cache takes True or False", {"no_cache": "never"}),
+        ("--fit takes one value, not 2", {"fit": ["crop", "stretch"]}),
+        ("--device excludes --serial", {"device": "adb", "serial": "1"}),
+    ]:
+        with pytest.raises(hexane.UsageError, match=text):
+            hexane.compile(cnn.onnx, engine="cpu", **wrong)
+
+
+def test_a_model_in_memory_gives_its_files_package(cnn, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    flags = {"soc": "SA8295", "quant": "8a8w", "calibration": cnn.calib}
+    expected = bytes(hexane.compile(cnn.onnx.rename("model"), **flags))
+    # Files of the name that it is given are not its own.
+    Path("model").unlink()
+    Path("model").mkdir()
+    Path("model.encodings").write_text("damaged")
+    contents = cnn.model.SerializeToString()
+    for model in [cnn.model, contents, memoryview(contents)]:
+        assert bytes(hexane.compile(model, **flags)) == expected
+
+    onnx.save(cnn.model, "outer.onnx", save_as_external_data=True, location="weights", size_threshold=0)
+    for text, model in [
+        ("external file 'weights'.*give the model's path", Path("outer.onnx").read_bytes()),
+        ("not an ONNX model", b""),
+        ("not an ONNX model", contents[:100]),
+        ("GGUF.*give its path", b"GGUF\3\0\0\0"),
+    ]:
+        with pytest.raises(hexane.Error, match=text):
+            hexane.compile(model, **flags)
+
+
+def test_a_package_loads_from_its_bytes(compiled, tmp_path, monkeypatch):
+    for name, value in Adb(tmp_path).env.items():
+        monkeypatch.setenv(name, value)
+    expected, contents = compiled.run()["logits"], bytearray(compiled.package.read_bytes())
+    models = [hexane.load(bytes(contents)), hexane.load(contents, "host"), hexane.load(memoryview(contents), "adb")]
+    contents[-1] ^= 1
+    with pytest.raises(hexane.Error, match=r"in memory.*checksum"):
+        hexane.load(contents)
+    for model in models:
+        np.testing.assert_array_equal(model.run(compiled.samples[0]), expected)
+        assert model.info["bytes"] == len(contents)
+
+
 def test_several_inputs_and_outputs_keep_their_names_and_types(tmp_path):
     net = Net()
     rows = net.Gather(net.normal(9, 8), net.input(1, 4, name="ids", dtype=np.int64))
@@ -107,9 +164,31 @@ def test_several_inputs_and_outputs_keep_their_names_and_types(tmp_path):
 
 @pytest.mark.qairt
 def test_a_saved_qnn_package_still_runs_on_the_host(cnn, tmp_path):
-    hexane.compile(cnn.onnx, soc="SA8295", engine="qnn", quant="8a8w", calibration=cnn.calib).save(tmp_path / "q.hxn")
+    package = hexane.compile(cnn.onnx, soc="SA8295", engine="qnn", quant="8a8w", calibration=cnn.calib)
+    with pytest.raises(hexane.Error, match="open it from its file"):
+        hexane.load(bytes(package), "host")
+    package.save(tmp_path / "q.hxn")
     logits = hexane.load(tmp_path / "q.hxn", "host").run(cnn.samples[0])
     assert sqnr(logits, reference(cnn.model, cnn.samples[0])["logits"]) > 25
+
+
+def test_precompiled_models_are_wrapped_from_bytes(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    ports = {"graph_input": "x=1", "graph_output": "y=1"}
+    context = {"domain": "com.microsoft", "source": "QNN", "ep_cache_context": "binary"}
+
+    def context_model(embed_mode):
+        node = onnx.helper.make_node("EPContext", ["x"], ["y"], "graph", embed_mode=embed_mode, **context)
+        x, y = (onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [1]) for name in "xy")
+        return onnx.helper.make_model(onnx.helper.make_graph([node], "graph", [x], [y])).SerializeToString()
+
+    for contents, flags in [(context_model(embed_mode=1), {}), (b"binary", ports), (executorch_program(b"binary"), {})]:
+        (file := tmp_path / "model").write_bytes(contents)
+        package = hexane.compile(contents, soc="SM8650", **flags)
+        assert package.info["targets"][0]["engine"] == "qnn"
+        assert bytes(package) == bytes(hexane.compile(file, soc="SM8650", **flags))
+    with pytest.raises(hexane.Error, match="external file 'binary'"):
+        hexane.compile(context_model(embed_mode=0), soc="SM8650")
 
 
 def test_errors_are_exceptions_that_say_what_to_do(cnn, tmp_path):

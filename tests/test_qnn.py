@@ -348,6 +348,10 @@ def test_the_cache_serves_only_the_very_same_compile(on_qnn):
     assert accuracy(on_qnn, "--device", "host") > 30
 
     assert not was_cached(on_qnn, "--no-cache")
+    assert not was_cached(on_qnn, "--dump-graphs", on_qnn.folder / "graphs")
+    for last in "jk":
+        (on_qnn.folder / "labels.txt").write_text("\n".join("abcdefghi" + last))
+        assert not was_cached(on_qnn, "--labels", on_qnn.folder / "labels.txt")
     assert not was_cached(on_qnn, "--quant", "16a8w")
     assert not was_cached(on_qnn, "--mean", "0.5")
     assert not was_cached(on_qnn, soc="SA8540")

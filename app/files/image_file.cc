@@ -36,7 +36,7 @@ using namespace std::string_view_literals;
 
 constexpr std::string_view kExifMark = "Exif\0\0"sv;
 
-// The data may start with that mark, or after it.
+// The EXIF data may start with its marker, or just after it.
 std::optional<int> exif_orientation(Bytes data) {
   std::string marked(as_text(data));
   if (!marked.starts_with(kExifMark)) marked.insert(0, kExifMark);
@@ -89,18 +89,18 @@ class JpegReader {
     jpeg_mem_src(&jpeg_, file.data(), file.size());
     jpeg_read_header(&jpeg_, TRUE);
     Image image = blank_image(jpeg_.image_width, jpeg_.image_height);
-    const bool has_inks = jpeg_.out_color_space == JCS_CMYK;
-    if (!has_inks) jpeg_.out_color_space = JCS_RGB;
+    const bool is_cmyk = jpeg_.out_color_space == JCS_CMYK;
+    if (!is_cmyk) jpeg_.out_color_space = JCS_RGB;
     jpeg_start_decompress(&jpeg_);
     if (has_ended_early_ && !has_every_scan()) refuse_truncated();
 
     const size_t pitch = static_cast<size_t>(image.width) * Image::kChannels;
-    std::vector<uint8_t> inks(pitch / 3 * 4);  // inverted, as Adobe and everyone since writes them
+    std::vector<uint8_t> cmyk(pitch / 3 * 4);  // inverted, as Adobe and everyone since writes them
     for (size_t first = 0; first < image.pixels.size(); first += pitch) {
-      JSAMPROW row = has_inks ? inks.data() : &image.pixels[first];
+      JSAMPROW row = is_cmyk ? cmyk.data() : &image.pixels[first];
       jpeg_read_scanlines(&jpeg_, &row, 1);
-      for (size_t i = 0; has_inks && i < pitch; ++i)
-        image.pixels[first + i] = (inks[i / 3 * 4 + i % 3] * inks[i / 3 * 4 + 3] + 127) / 255;
+      for (size_t i = 0; is_cmyk && i < pitch; ++i)
+        image.pixels[first + i] = (cmyk[i / 3 * 4 + i % 3] * cmyk[i / 3 * 4 + 3] + 127) / 255;
     }
     // Arithmetic coding takes the end of its data for zeros, without a warning.
     if (has_ended_early_ && jpeg_.arith_code) refuse_truncated();
@@ -164,14 +164,14 @@ class JpegReader {
 
 Image decode_jpeg(Bytes file) { return JpegReader().read(file); }
 
-std::vector<uint8_t> exif_of(png_structp png, png_infop facts) {
+std::vector<uint8_t> exif_of(png_structp png, png_infop info) {
   png_bytep exif = nullptr;
   png_uint_32 size = 0;
-  if (png_get_eXIf_1(png, facts, &size, &exif) != 0) return {exif, exif + size};
+  if (png_get_eXIf_1(png, info, &size, &exif) != 0) return {exif, exif + size};
 
   // Before PNG had that chunk, ImageMagick and others wrote a text: a name, a length, and lines of hexadecimal.
   png_textp texts = nullptr;
-  const int count = png_get_text(png, facts, &texts, nullptr);
+  const int count = png_get_text(png, info, &texts, nullptr);
   std::vector<uint8_t> bytes;
   for (const png_text& text : std::span(texts, count)) {
     if (text.key != "Raw profile type exif"sv && text.key != "Raw profile type APP1"sv) continue;
@@ -183,28 +183,28 @@ std::vector<uint8_t> exif_of(png_structp png, png_infop facts) {
   return bytes;
 }
 
-// Not by libpng's simplified API, which corrects gamma; the libraries that models are trained with do not.
+// This avoids libpng's simplified API, which corrects gamma; the libraries that models are trained with do not.
 Image decode_png(Bytes file) {
   struct Reader {
     png_structp png = png_create_read_struct(
         PNG_LIBPNG_VER_STRING, nullptr,
         [](png_structp, png_const_charp message) { fail("cannot decode the PNG: {}", message); },
         [](png_structp, png_const_charp) {});
-    png_infop facts = png_create_info_struct(png);
-    ~Reader() { png_destroy_read_struct(&png, &facts, nullptr); }
+    png_infop info = png_create_info_struct(png);
+    ~Reader() { png_destroy_read_struct(&png, &info, nullptr); }
   };
   const Reader reader;
   png_structp png = reader.png;
-  if (reader.facts == nullptr) throw std::bad_alloc();
+  if (reader.info == nullptr) throw std::bad_alloc();
   png_set_read_fn(png, &file, [](png_structp from, png_bytep data, size_t size) {
     Bytes& rest = *static_cast<Bytes*>(png_get_io_ptr(from));
     if (size > rest.size()) png_error(from, "it is truncated");
     std::ranges::copy(rest.first(size), data);
     rest = rest.subspan(size);
   });
-  png_read_info(png, reader.facts);
-  Image image = blank_image(png_get_image_width(png, reader.facts), png_get_image_height(png, reader.facts));
-  const bool is_deep = png_get_bit_depth(png, reader.facts) == 16;
+  png_read_info(png, reader.info);
+  Image image = blank_image(png_get_image_width(png, reader.info), png_get_image_height(png, reader.info));
+  const bool is_deep = png_get_bit_depth(png, reader.info) == 16;
   if (is_deep) image.deep_pixels.resize(image.pixels.size());
   png_set_expand(png);
   png_set_swap(png);  // to little-endian
@@ -219,11 +219,11 @@ Image decode_png(Bytes file) {
   std::ranges::transform(image.deep_pixels, image.pixels.begin(), [](int level) { return (level + 128) / 257; });
 
   try {
-    png_read_end(png, reader.facts);  // EXIF may follow the pixels
+    png_read_end(png, reader.info);  // EXIF may follow the pixels
   } catch (const Error& error) {
     log::debug("after its last pixel: {}", error.what());
   }
-  return upright(std::move(image), exif_orientation(exif_of(png, reader.facts)).value_or(1));
+  return upright(std::move(image), exif_orientation(exif_of(png, reader.info)).value_or(1));
 }
 
 Image decode_webp(Bytes file) {
@@ -243,7 +243,7 @@ Image decode_webp(Bytes file) {
   return upright(std::move(image), exif_orientation({exif.chunk.bytes, exif.chunk.size}).value_or(1));
 }
 
-// stb_image would take whatever a file lacks for black, so the header is held against the file's size first.
+// stb_image reads missing pixels as black, so the header is first checked against the file's size.
 Image decode_bmp(Bytes file) {
   struct [[gnu::packed]] Header {
     char start[10];

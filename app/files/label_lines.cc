@@ -15,7 +15,7 @@ namespace {
 
 using Lines = std::vector<std::string>;
 
-// Only in a file that starts with one: a charset has '#' for a class, and a palette '#ff0000'.
+// Comments count only in a file that starts with one: a charset has '#' for a class, and a palette '#ff0000'.
 void remove_comments(Lines& lines) {
   static const std::regex blank_comment("#+"), comment(R"(#+\s.*)");
   const auto is_comment = [](const std::string& line) { return std::regex_match(line, comment); };

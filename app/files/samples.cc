@@ -57,7 +57,7 @@ Tensor image_tensor(const Image& original, const TensorSpec& input, const index:
   return broadcast(converted(tensor, input.type), input.shape);
 }
 
-// What images from black to white become.
+// The range of values that preprocessing makes of pixels from black to white.
 ValueRange image_range(const index::PreprocessingT& preprocessing) {
   ValueRange range{0, 0};
   for (size_t c = 0; c < preprocessing.mean.size(); ++c) {
@@ -196,7 +196,8 @@ std::optional<std::string> Sample::misfit(Specs inputs) const {
   return std::nullopt;
 }
 
-// Distorting or cropping an image does more harm than scaling it, and a larger batch would only repeat it.
+// How badly the images suit these inputs. Distorting or cropping an image does more harm than scaling it, and a larger
+// batch would only repeat it.
 double Sample::distance(Specs inputs) const {
   double total = 0;
   for (size_t i = 0; i < inputs.size(); ++i) {

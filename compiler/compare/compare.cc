@@ -210,7 +210,7 @@ Report start_report(const Session& session, const Options& options, size_t metho
                     uint64_t source_hash) {
   const index::IndexT& index = session.package().index();
   return {.model = options.model.string(),
-          .package = options.package.string(),
+          .package = session.package().name(),
           .engine = session.target().engine,
           .device = name_of(session.device()),
           .soc = session.device().soc.name,

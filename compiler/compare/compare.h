@@ -12,7 +12,6 @@ namespace hexane::compare {
 
 struct Options {
   Path model;
-  Path package;
   double min_sqnr;  // an output below it has gone wrong
   std::function<void(std::string_view activity, size_t done, size_t total)> progress;
 };

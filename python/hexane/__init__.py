@@ -9,4 +9,4 @@ from hexane.package import Package
 __all__ = ["DoesNotFitError", "Error", "Model", "Package", "Reply", "RunWarning", "UsageError", "compile", "load"]
 __version__ = _native.version
 
-libraries.announce()
+libraries.export_paths()

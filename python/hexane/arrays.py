@@ -31,13 +31,13 @@ def as_array(value: object) -> Array:
 
 
 def fits(array: Array, shape: list[int]) -> bool:
-    """Leading dimensions of 1 do not count, as for the command."""
+    """Whether the array has this shape. Leading dimensions of 1 do not count, as for the command."""
     rank = max(array.ndim, len(shape))
     return [1] * (rank - array.ndim) + list(array.shape) == [1] * (rank - len(shape)) + shape
 
 
 def converted(array: Array, name: str, kind: str) -> Array:
-    """Floats may be rounded, but no other value may change."""
+    """The array, contiguous and of this type. Floats may be rounded, but no other value may change."""
     with np.errstate(all="ignore"):
         result = np.ascontiguousarray(array, kind)
     if result.dtype == array.dtype:

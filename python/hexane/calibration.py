@@ -24,7 +24,7 @@ Arrays = dict[str | int, Array]  # By name, or by position.
 
 
 def leaves(value: object) -> Iterator[Array]:
-    """Flags, texts and None are no inputs."""
+    """The arrays in a nested value. Flags, texts and None are not inputs, and are skipped."""
     if isinstance(value, Mapping | tuple | list):
         for item in value.values() if isinstance(value, Mapping) else value:
             yield from leaves(item)
@@ -39,7 +39,7 @@ def ports_of(example: Batch | None) -> Ports:
 
 
 def inputs_in(batch: object, ports: Ports) -> Arrays:
-    """Without what else a loader gives, such as labels."""
+    """The model's inputs in a batch, without whatever else a loader gives, such as labels."""
     if not isinstance(batch, Mapping):
         arrays: Arrays = dict(enumerate(islice(leaves(batch), len(ports) or None)))
         if len(arrays) < max(len(ports), 1):
@@ -67,7 +67,7 @@ def batches_of(calibration: Any, most: int) -> Iterator[object]:
 
 
 def regrouped(batches: Iterable[object], ports: Ports) -> Iterator[Arrays | AnyPath]:
-    """Into multiples of the model's own batch, where all its inputs have one."""
+    """The batches, regrouped into multiples of the model's batch size if all its inputs share one."""
     sizes = {tuple(port.shape[:1]) for port in ports}
     size = ports[0].shape[0] if len(sizes) == 1 and ports[0].shape else 1
     left: Arrays = {}

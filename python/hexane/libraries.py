@@ -11,8 +11,8 @@ def folder_of(package: str) -> Path | None:
     return Path(spec.origin).parent if spec and spec.origin else None
 
 
-def announce() -> None:
-    """Tells the native code where they are, unless the user has."""
+def export_paths() -> None:
+    """Tells the native code where those libraries are, through any environment variable that is not set."""
     if runtime := folder_of("onnxruntime"):
         for library in runtime.glob("capi/libonnxruntime.so.*"):
             os.environ.setdefault("HEXANE_ONNXRUNTIME", str(library))

@@ -25,7 +25,7 @@ def logged() -> Iterator[None]:
 
 
 class Bar:
-    """Shows in a terminal and in a notebook, and nowhere else."""
+    """A progress bar, which shows in a terminal and in a notebook, and nowhere else."""
 
     def __init__(self) -> None:
         self.activity = ""
@@ -36,17 +36,11 @@ class Bar:
 
         if activity != self.activity or self.bar.total != total:
             self.close()
-            self.activity, self.bar = (
-                activity,
-                tqdm(desc=activity, total=total, leave=False, disable=None if is_plain() else False),
-            )
+            # With None, tqdm shows only on a terminal. A notebook's stderr is no terminal, but can show a bar.
+            disable = False if "ipykernel" in sys.modules else None
+            self.activity, self.bar = activity, tqdm(desc=activity, total=total, leave=False, disable=disable)
         self.bar.update(done - self.bar.n)
 
     def close(self) -> None:
         if self.bar is not None:
             self.bar.close()
-
-
-def is_plain() -> bool:
-    """A notebook's stderr is no terminal, but can show a bar."""
-    return "ipykernel" not in sys.modules

@@ -36,14 +36,14 @@ class Reply(Iterator[str]):
     """A language model's text, made as it is read. A piece is never part of a character."""
 
     def __init__(self, stream: _native.Stream) -> None:
-        self._stream, self._goes_on = stream, True
+        self._stream, self._has_more = stream, True
         self.text = ""  # So far.
 
     def __next__(self) -> str:
-        while self._goes_on:
-            self._goes_on = False  # An exception ends it, as it does a generator.
+        while self._has_more:
+            self._has_more = False  # An exception ends it, as it does a generator.
             with logged():
-                piece, self._goes_on = self._stream.advance()
+                piece, self._has_more = self._stream.advance()
             if piece:
                 self.text += piece
                 return piece
@@ -56,16 +56,16 @@ class Reply(Iterator[str]):
     @property
     def stop(self) -> Literal["end", "limit", "full", "cancelled"] | None:
         """Why it ended, once it has."""
-        return None if self._goes_on else self._stream.stop()
+        return None if self._has_more else self._stream.stop()
 
 
 class Model:
     """A package, loaded on a device. Threads may share one, and take turns."""
 
-    def __init__(self, native: _native.Model, info: dict[str, Any]) -> None:
+    def __init__(self, native: _native.Model) -> None:
         self._native: _native.Model | None = native
         self._placed: set[int] = set()
-        self.info = info  # As `hexane inspect --json` gives it.
+        self.info: dict[str, Any] = json.loads(native.describe())  # As `hexane inspect --json` gives it.
         self.labels = native.labels()
 
     def run(self, *inputs: object, method: str | None = None) -> Any:
@@ -109,7 +109,7 @@ class Model:
         with logged():
             asked = chat[0][1] if raw else chat
             stream = _native.Stream(self._open(), asked, max_tokens, *sampling, thinking)
-        self._say_where(0)
+        self._log_placement(0)
         return Reply(stream)
 
     def close(self) -> None:
@@ -136,18 +136,18 @@ class Model:
             else:
                 number, arrays = self._bind(inputs, method)
             outputs, warnings = self._open().run(number, arrays, checks)
-        self._say_where(number)
+        self._log_placement(number)
         names = [output["name"] for output in self.info["methods"][number]["outputs"]]
         result = outputs[0] if len(outputs) == 1 else dict(zip(names, outputs, strict=True))
         return result, [RunWarning(*warning) for warning in warnings]
 
-    def _say_where(self, method: int) -> None:
+    def _log_placement(self, method: int) -> None:
         if method not in self._placed and self._native is not None:
             self._placed.add(method)
             logger.warning("%s", self._native.placement(method))
 
     def _bind(self, inputs: Sequence[object], name: str | None) -> tuple[int, list[Array]]:
-        """The first method that takes them."""
+        """The first method that takes these inputs, and the inputs in its order and types."""
         named = inputs[0] if len(inputs) == 1 and isinstance(inputs[0], Mapping) else None
         given = {key: as_array(value) for key, value in (enumerate(inputs) if named is None else named.items())}
         methods = self.info["methods"]
@@ -170,7 +170,7 @@ class Model:
 
 
 def load(
-    package: AnyPath,
+    package: AnyPath | bytes | bytearray | memoryview,
     device: str = "",
     *,
     soc: str = "",
@@ -180,7 +180,7 @@ def load(
     priority: str = "",
     cache_dir: AnyPath = "",
 ) -> Model:
-    """Loads a package on `sim`, `host`, `local`, `adb[:SERIAL]` or `ssh:HOST`, with the defaults of `hexane run`."""
+    """Loads a package or its bytes on `sim`, `host`, `local`, `adb[:SERIAL]` or `ssh:HOST`, as `hexane run` does."""
+    source = bytes(package) if isinstance(package, bytearray | memoryview) else package
     with logged():
-        native = _native.Model(package, device, soc, soc_file, threads, performance_mode, priority, cache_dir)
-        return Model(native, json.loads(_native.describe(package)))
+        return Model(_native.Model(source, device, soc, soc_file, threads, performance_mode, priority, cache_dir))

@@ -22,12 +22,12 @@ def is_pytorch(model: object) -> bool:
 
 
 def in_order(named: Mapping[str, object], function: Any) -> dict[str, object]:
-    """The exporter orders its inputs as the keywords come, and users as the function has them."""
+    """Sorts keywords as the function declares them, since the exporter orders the inputs as the keywords come."""
     return {name: named[name] for name in (*inspect.signature(function).parameters, *named) if name in named}
 
 
 def name_outputs(program: Any) -> None:
-    """After the keys of a dict that the model returns."""
+    """Names the outputs after the keys of the dict that the model returns, if it returns one."""
     returned, outputs = program.exported_program.call_spec.out_spec, program.model.graph.outputs
     keys = returned.context if returned.type is not None and issubclass(returned.type, dict) else None
     if not isinstance(keys, list) or not len(keys) == len(outputs) == len(set(outputs)):
@@ -43,7 +43,7 @@ def name_outputs(program: Any) -> None:
 
 
 def export(model: Any, example: Batch | None, file: Path) -> Ports:
-    """Writes it as it runs in evaluation mode."""
+    """Writes the model as ONNX, as it runs in evaluation mode, and returns its inputs."""
     try:
         import onnxscript  # noqa: F401
         import torch
