@@ -1,5 +1,5 @@
-// The flags that name a compile's files and device, as in compiler/flags.inc but with no column for the cache's key: the
-// compiler is given the files' contents, and keys those.
+// The flags that name a compile's files and device, as in compiler/flags.inc but with no column for the cache's key:
+// the compiler is given the files' contents, and keys those.
 HEXANE_FILE_FLAG(Path, output, {}, "-o,--output", "FILE", "The package; by default the model's name with .hxn")
 HEXANE_FILE_FLAG(std::vector<Path>, calibration_paths, {}, "--calib,--input-list", "PATH",
                  "Typical inputs: an image or array, a folder of them, or an input list; for a language model, text")

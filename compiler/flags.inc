@@ -1,4 +1,4 @@
-// The compiler's flags. CompileOptions, the command line, Python's keywords and the cache's key all come from these rows:
+// The compiler's flags. CompileOptions, the command line, Python's keywords and the cache's key come from these rows:
 //
 //   HEXANE_FLAG(type, field, default, key, names, placeholder, help)
 //

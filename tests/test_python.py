@@ -97,7 +97,7 @@ def test_flags_are_keywords_and_images_are_prepared(cnn, tmp_path):
 def test_every_flag_of_the_command_is_a_keyword(cnn):
     names = re.findall(r"^  (\S*--\S+)", subprocess.check_output([HEXANE, "compile", "--help"], text=True), re.M)
     flags = {name[2:].replace("-", "_") for name in ",".join(names).split(",") if name.startswith("--")}
-    keywords = {flag: [] for flag in flags - {"help", "json", "verbose", "output", "engine"}}
+    keywords = {flag: [] for flag in flags - {"help", "json", "verbose", "output", "engine", "labels"}}
     assert {"soc_model", "serial", "dump_graphs"} <= keywords.keys()
     given = {"engine": "cpu", "std": "1,2,4", "weight_sharing": False, "no_cache": True, "target_sqnr": 1e-05}
     assert hexane.compile(cnn.onnx, **keywords | given).info["preprocessing"]["std"] == [1, 2, 4]

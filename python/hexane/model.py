@@ -181,6 +181,6 @@ def load(
     cache_dir: AnyPath = "",
 ) -> Model:
     """Loads a package or its bytes on `sim`, `host`, `local`, `adb[:SERIAL]` or `ssh:HOST`, as `hexane run` does."""
-    source = bytes(package) if isinstance(package, bytearray | memoryview) else package
+    source = bytes(package) if isinstance(package, bytearray | memoryview) else os.fspath(package)
     with logged():
         return Model(_native.Model(source, device, soc, soc_file, threads, performance_mode, priority, cache_dir))
