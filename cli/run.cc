@@ -7,7 +7,7 @@
 #include "cli/commands.h"
 #include "cli/json.h"
 #include "compiler/pipeline/classes.h"
-#include "compiler/pipeline/texts.h"
+#include "compiler/pipeline/text_accuracy.h"
 #include "runtime/base/arrays.h"
 #include "runtime/base/error.h"
 #include "runtime/base/log.h"

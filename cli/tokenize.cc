@@ -12,7 +12,7 @@ namespace {
 
 std::vector<uint8_t> vocabulary_of(const Path& model) {
   if (std::filesystem::is_directory(model)) return vocabulary_of_folder(model);
-  if (is_language_model(model)) return open_checkpoint(model, show_progress)->vocabulary();
+  if (is_language_model(model)) return open_checkpoint(model, show_progress).vocabulary();
   const Package package(model);
   if (!package.index().language_model) fail("{} is not a language model, so it has no tokenizer", model.string());
   return package.read_blob(package.index().language_model->vocabulary);

@@ -29,13 +29,19 @@ hexane_library(hexane_transforms transforms PUBLIC hexane_interpreter)
 
 hexane_library(hexane_quant quant PUBLIC hexane_transforms PRIVATE Eigen3::Eigen)
 # These read every value of every sample. `omp simd` lets float sums be vectorised, and needs no runtime.
-set_source_files_properties(quant/weights/blocks.cc quant/calibration/calibrate.cc quant/equalise.cc
-                            quant/calibration/histogram.cc quant/rotation.cc quant/static_decoder.cc quant/weights/weights.cc
+set_source_files_properties(ir/weights.cc transforms/hadamard.cc quant/equalise.cc quant/calibration/calibrate.cc
+                            quant/calibration/histogram.cc quant/weights/matrix.cc quant/weights/weights.cc
                             PROPERTIES COMPILE_OPTIONS "-O3;-fopenmp-simd;${HEXANE_UNINSTRUMENTED}" SKIP_PRECOMPILE_HEADERS ON)
 set_source_files_properties(quant/weights/hessian.cc
                             PROPERTIES COMPILE_OPTIONS "${HEXANE_UNINSTRUMENTED}" SKIP_PRECOMPILE_HEADERS ON)
 
-hexane_library(hexane_engine_compilers engines PUBLIC hexane_options hexane_quant)
+# Only the registry links the engines, so nothing else can name one.
+hexane_library(hexane_engine_interface engines/engine.cc engines/engine.h PUBLIC hexane_options hexane_quant)
+hexane_library(hexane_cpu_compiler engines/cpu PUBLIC hexane_engine_interface)
+hexane_library(hexane_hvx_compiler engines/hvx PUBLIC hexane_engine_interface PRIVATE hexane_cpu_compiler)
+hexane_library(hexane_qnn_compiler engines/qnn PUBLIC hexane_engine_interface)
+hexane_library(hexane_engine_compilers engines/registry.cc engines/registry.h PUBLIC hexane_engine_interface
+               PRIVATE hexane_cpu_compiler hexane_hvx_compiler hexane_qnn_compiler)
 
 add_executable(hexane_qnn_worker engines/qnn/plugin/worker_main.cc)
 target_link_libraries(hexane_qnn_worker PRIVATE hexane_ort)
@@ -48,5 +54,5 @@ hexane_library(hexane_compiler compile.cc compile.h pipeline PUBLIC hexane_engin
 
 hexane_library(hexane_compare compare PUBLIC hexane_compiler)
 
-reuse_from_release(hexane_interpreter hexane_transforms hexane_quant hexane_engine_compilers hexane_compare)
+reuse_from_release(hexane_interpreter hexane_transforms hexane_quant hexane_hvx_compiler hexane_qnn_compiler hexane_compare)
 precompile(DEPENDS hexane_index)

@@ -26,7 +26,7 @@ HEXANE_FLAG(Defaulted<std::string>, mode, {"hybrid"}, kInKey, "--model-mode", "M
             "Language models: kv, hybrid (the default) or lookahead")
 HEXANE_FLAG(Defaulted<int64_t>, prefill_tokens, {128}, kInKey, "--prefill-ar-len", "N",
             "Tokens of a prompt in one step; by default 128")
-HEXANE_FLAG(std::optional<int64_t>, context, {}, kInKey, "--max-seq-len", "N",
+HEXANE_FLAG(Defaulted<int64_t>, context, {1024}, kInKey, "--max-seq-len", "N",
             "The most tokens of a text; by default 1024")
 HEXANE_FLAG(Defaulted<int64_t>, group, {32}, kInKey, "--group-size", "32|64|128",
             "Activations that share a scale; by default 32")

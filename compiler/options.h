@@ -4,6 +4,7 @@
 #include <functional>
 #include <optional>
 
+#include "runtime/base/progress.h"
 #include "runtime/package/package.h"
 #include "runtime/soc/soc.h"
 
@@ -52,7 +53,7 @@ struct CompileOptions {
 
   const CalibrationData* calibration = nullptr;  // may be null
   std::optional<Labels> labels;
-  std::function<void(std::string_view activity, size_t done, size_t total)> progress = [](auto...) {};
+  Progress progress = [](auto...) {};
 };
 
 // Everything in the options that a package depends on.

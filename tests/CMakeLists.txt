@@ -9,7 +9,7 @@ add_compile_options(${HEXANE_UNINSTRUMENTED} -O0)
 
 add_subdirectory(sim)
 
-add_executable(unit_tests unit/arena_test.cc unit/costs_test.cc unit/failures_test.cc unit/kernels_test.cc
+add_executable(unit_tests unit/arena_test.cc unit/costs_test.cc unit/failures_test.cc unit/ir_test.cc unit/kernels_test.cc
                unit/package_test.cc unit/scale_test.cc)
 target_link_libraries(unit_tests PRIVATE hexane_compiler hexane_checks GTest::gtest_main ${RAPIDCHECK})
 set_target_properties(unit_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
@@ -32,3 +32,7 @@ add_executable(surviving_client clients/surviving_client.cc)
 foreach(client c_client chat_client counting_client cpp_client cycling_client surviving_client)
   target_link_libraries(${client} PRIVATE hexane Threads::Threads)
 endforeach()
+
+add_executable(changed_decoder clients/changed_decoder.cc)
+target_link_libraries(changed_decoder PRIVATE hexane_compiler)
+set_target_properties(changed_decoder PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

@@ -213,3 +213,21 @@ def test_ops_that_hvx_lacks(tmp_path):
     pointwise = {"Abs", "Exp", "Log", "Reciprocal", "Sqrt", "Add", "Sub", "Mul", "Div", "Max"}
     others = {"Conv", "Gemm", "MatMul", "Pad", "Gather", "ReduceSum", "ReduceMax", "ReduceMean", "LayerNormalization"}
     assert set(types(spelt(tmp_path, net, *results, *statistics))) == VIEWS | pointwise | others
+
+
+OLD_FORMS = {
+    "clip": (9, lambda n, x: n.Clip(x, max=0.5)),
+    "pad": (9, lambda n, x: n.Pad(x, pads=[0, 0, 1, 0, 0, 0, 0, 2], value=0.5)),
+    "slice": (9, lambda n, x: n.Slice(x, starts=[1], ends=[3], axes=[2])),
+    "reduce": (11, lambda n, x: n.ReduceL2(n.ReduceSum(x, axes=[2]), axes=[1], keepdims=0)),
+    "flattening softmax": (11, lambda n, x: n.Softmax(x)),
+    "flattening log softmax": (11, lambda n, x: n.LogSoftmax(x, axis=2)),
+    "upsample": (7, lambda n, x: n.Upsample(x, scales=[1.0, 1.0, 2.0, 1.5])),
+    "resize": (10, lambda n, x: n.Resize(x, F([1, 1, 0.6, 1.5]))),
+}
+
+
+@pytest.mark.parametrize(("opset", "build"), OLD_FORMS.values(), ids=OLD_FORMS)
+def test_old_forms_survive_import_and_export(opset, build, tmp_path):
+    net = Net(opset)
+    check(tmp_path, net, build(net, net.input(1, 3, 5, 4)))

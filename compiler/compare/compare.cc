@@ -5,6 +5,7 @@
 #include "compiler/compare/judge.h"
 #include "compiler/compare/outputs.h"
 #include "compiler/compare/verdict.h"
+#include "compiler/engines/registry.h"
 #include "compiler/import/onnx/onnx.h"
 #include "compiler/interpreter/observe.h"
 #include "compiler/transforms/passes.h"
@@ -182,13 +183,15 @@ Report compare(Session& session, size_t method, const Samples& samples, const Op
   Report report = start_report(session, options, method, samples.size(), model.hash());
   const std::string stranger = formatted("{} is not the source of {}, which was compiled from another file, named {}",
                                          report.model, report.package, index.source_name);
-  const bool uses_npu = std::ranges::any_of(index.targets, [](const auto& target) { return target->engine != "cpu"; });
+  std::vector<const EngineCompiler*> engines;
+  for (const auto& target : index.targets) engines.push_back(&find_engine(target->engine));
+  const bool uses_npu = std::ranges::any_of(engines, &EngineCompiler::uses_npu);
   const Graph source = within(report.same_source ? report.model : stranger, [&] {
     return import_source(model, *index.methods[method],
                          uses_npu ? OnnxModel::Reading::kForNpu : OnnxModel::Reading::kEncoded);
   });
-  const bool for_hvx = std::ranges::any_of(index.targets, [](const auto& target) { return target->engine == "hvx"; });
-  const Graph graph = transform(source, [&](Op op) { return for_hvx || info(op).is(Trait::kFused); });
+  Graph graph = source;
+  transform(graph, [&](Op op) { return any_decomposes(engines, op); });
   if (!report.same_source) log::note("{}; whatever differs between the two will show as error", stranger);
 
   Tracer tracer(session, method);

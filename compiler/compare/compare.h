@@ -6,6 +6,7 @@
 
 #include "compiler/compare/report.h"
 #include "compiler/interpreter/observe.h"
+#include "runtime/base/progress.h"
 #include "runtime/session/session.h"
 
 namespace hexane::compare {
@@ -13,7 +14,7 @@ namespace hexane::compare {
 struct Options {
   Path model;
   double min_sqnr;  // an output below it has gone wrong
-  std::function<void(std::string_view activity, size_t done, size_t total)> progress;
+  Progress progress;
 };
 
 // The samples have one method, which stands for the package's `method`.

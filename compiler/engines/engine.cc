@@ -30,21 +30,19 @@ void add_method(std::string name, std::span<const TensorSpec> inputs, std::span<
   for (const TensorSpec& spec : outputs) record_spec(spec, append(method.outputs));
 }
 
-index::TargetT& add_target(const std::string& engine, const Soc& soc, index::IndexT& index) {
-  index::TargetT& target = append(index.targets);
-  target.soc = soc.name;
-  target.engine = engine;
-  target.arch = soc.arch.value_or(0);
-  target.vtcm_mb = soc.vtcm_mb();
+std::unique_ptr<index::TargetT> new_target(const std::string& engine, const Soc& soc) {
+  auto target = std::make_unique<index::TargetT>();
+  target->soc = soc.name;
+  target->engine = engine;
+  target->arch = soc.arch.value_or(0);
+  target->vtcm_mb = soc.vtcm_mb();
   return target;
 }
 
 void record(const Value& value, index::ValueT& entry) {
   record_spec(value, entry);
-  entry.gains = value.gains;
-  entry.gain_axis = value.gain_axis;
-  if (std::isfinite(value.felt.low) || std::isfinite(value.felt.high)) entry.felt = {value.felt.low, value.felt.high};
   if (!value.encoding) return;
+  if (value.weights) entry.type = static_cast<int>(value.encoding->stored_type());
   entry.bits = value.encoding->bits;
   entry.scales = value.encoding->scales;
   entry.zero_point = value.encoding->zero_point;

@@ -1,12 +1,14 @@
 // The compile half of an engine.
 #pragma once
 
+#include <set>
+
 #include <map>
 #include <optional>
 #include <string>
 
 #include "compiler/import/model_file.h"
-#include "compiler/interpreter/observe.h"
+#include "compiler/interpreter/tokens.h"
 #include "compiler/ir/graph.h"
 #include "compiler/options.h"
 #include "compiler/quant/recipe.h"
@@ -17,18 +19,23 @@
 
 namespace hexane {
 
-// One target to compile.
+struct Target {
+  const Soc& soc;
+  index::TargetT& entry;  // in the package
+};
+
+// The methods of a model, to compile for chips on which the engine has the same abilities.
 struct Job {
   std::span<const Graph> methods;
   // These two are for an integer recipe. They have the same node positions and value ids.
-  std::span<const Graph> equalised;  // in float
+  std::span<const Graph> equalised;  // in float, for the nodes that run on the CPU
   std::span<const Graph> quantised;  // within the engine's abilities
+  const CompileOptions& options;
   Recipe recipe;
-  const Soc& soc;
-  bool no_fallback;
   std::optional<bool> weight_sharing;  // none leaves it to the engine
   const Cache* cache;                  // may be null
-  const Samples* samples = nullptr;    // the user's typical inputs; null or empty if there are none
+  const Samples* samples;              // the user's typical inputs; null or empty if there are none
+  std::vector<Target> targets = {};
 };
 
 class EngineCompiler {
@@ -36,20 +43,31 @@ class EngineCompiler {
   virtual ~EngineCompiler() = default;
 
   virtual std::string name() const = 0;
-
   // If not, it needs neither a chip nor a recipe.
   virtual bool uses_npu() const = 0;
-
-  virtual Abilities abilities(const Soc& /*soc*/) const { return {}; }
-
   // Whether `--device host` gives the very bits that a chip would.
   virtual bool host_is_exact() const { return true; }
+  // Whether it alone obeys this flag.
+  virtual bool owns_flag(std::string_view /*flag*/) const { return false; }
 
-  // Fails if the engine cannot serve this chip with this recipe.
+  // Whether nodes of this op are to be decomposed for it.
+  virtual bool decomposes(Op op) const { return info(op).is(Trait::kFused); }
+  // How such a graph is to be quantised for this chip.
+  virtual Abilities abilities(const Soc& /*soc*/, const Graph& /*method*/) const { return {}; }
+
+  // These fail, before any long work, if the engine cannot serve this chip with this recipe; or a language model whose
+  // weights have these encodings.
   virtual void check(const Soc& /*soc*/, const Recipe& /*recipe*/) const {}
-
-  // Fills in a plan for each method, and what the target needs of the device.
-  virtual void compile(const Job& job, PackageWriter& package, index::TargetT& target) const = 0;
+  virtual void check_decoder(const Graph& /*quantised*/, const CompileOptions& /*options*/) const {}
+  // Fills in each target: a plan for each method, and what it needs of the device. Every node is lowered or refused.
+  // One that is refused runs on the CPU, with the reason recorded; but if the graph has state, this throws Unsupported.
+  virtual void compile(const Job& job, PackageWriter& package) const = 0;
+  // For an engine whose packages do not show a language model's inner values: those of these names, by simulation.
+  virtual TextTrace simulate_decoder(const Graph& /*quantised*/, const Soc& /*soc*/,
+                                     const std::vector<int32_t>& /*tokens*/,
+                                     const std::set<std::string>& /*names*/) const {
+    return {};
+  }
 
   // What identifies the outside tools that it compiles with, if it uses any.
   virtual std::string toolchain() const { return ""; }
@@ -60,10 +78,14 @@ class EngineCompiler {
   }
 };
 
+inline bool any_decomposes(std::span<const EngineCompiler* const> engines, Op op) {
+  return std::ranges::any_of(engines, [&](const EngineCompiler* engine) { return engine->decomposes(op); });
+}
+
 void add_method(std::string name, std::span<const TensorSpec> inputs, std::span<const TensorSpec> outputs,
                 index::IndexT& index);
 
-index::TargetT& add_target(const std::string& engine, const Soc& soc, index::IndexT& index);
+std::unique_ptr<index::TargetT> new_target(const std::string& engine, const Soc& soc);
 
 void record(const Value& value, index::ValueT& entry);
 

@@ -38,13 +38,26 @@ Runner::Runner(const Graph& graph, std::span<const Node> nodes, std::vector<Valu
     : inputs_(std::move(inputs)), outputs_(std::move(outputs)), specs_(graph.specs(outputs_)) {
   constexpr unsigned kMostThreads = 8;  // since dozens of runners may be alive
   const auto threads = static_cast<int>(std::min(std::thread::hardware_concurrency(), kMostThreads));
-  if (!outputs_.empty())
-    session_.emplace(export_onnx(graph, nodes, inputs_, outputs_), ort::Options{.threads = threads, .optimise = false});
+  if (outputs_.empty()) return;
+  if (nodes.size() == 1 && nodes[0].op == Op::kGather) table_ = graph.values[nodes[0].inputs[0]].weights;
+  if (table_) return;
+  std::vector<ValueId> arguments = inputs_;
+  for (const Node& node : nodes) {
+    for (const ValueId id : node.inputs) {
+      if (!graph.values[id].weights || std::ranges::count(arguments, id) > 0) continue;
+      arguments.push_back(id);
+      weights_.push_back(graph.values[id].load());
+    }
+  }
+  session_.emplace(export_onnx(graph, nodes, arguments, outputs_), ort::Options{.threads = threads, .optimise = false});
 }
 
 void Runner::run(std::span<const ort::View> inputs, const std::function<void(std::span<const ort::View>)>& read) const {
+  if (table_) return read(std::array{ort::View(table_->take(inputs[0].values<int32_t>()))});
   if (!session_) return read({});
-  session_->run(inputs, [&](std::span<const ort::View> results) {
+  std::vector<ort::View> arguments(inputs.begin(), inputs.end());
+  for (const Tensor& weights : weights_) arguments.emplace_back(weights);
+  session_->run(arguments, [&](std::span<const ort::View> results) {
     for (size_t i = 0; i < results.size(); ++i) {
       if (results[i].shape == specs_[i].shape) continue;
       fail("ONNX Runtime makes '{}' {}, where ONNX's rules give {}", specs_[i].name, to_string(results[i].shape),
@@ -54,27 +67,109 @@ void Runner::run(std::span<const ort::View> inputs, const std::function<void(std
   });
 }
 
+void Runner::advance(Values& values, const Values& others) const {
+  std::vector<ort::View> inputs;
+  for (const ValueId id : inputs_) inputs.emplace_back((values.contains(id) ? values : others).at(id));
+  run(inputs, [&](std::span<const ort::View> results) {
+    for (size_t i = 0; i < results.size(); ++i) values.insert_or_assign(outputs_[i], results[i].copy());
+  });
+}
+
+namespace {
+
+// One method's part of `observe`.
+class StagedRun {
+ public:
+  StagedRun(const Graph& graph, size_t method, const Samples& samples, const Observation& observation)
+      : graph_(graph), method_(method), samples_(samples), observation_(observation), last_read_(graph.values.size()) {
+    for (size_t sample = 0; sample < samples.size(); ++sample) {
+      if (samples.fits(sample, method)) fitting_.push_back(sample);
+    }
+    live_.resize(fitting_.size());
+    for (size_t position = 0; position < graph.nodes.size(); ++position) {
+      for (const ValueId id : graph.nodes[position].inputs) last_read_[id] = position;
+    }
+  }
+
+  // `show_progress` is told how many samples' worth of the work is done.
+  void run(const std::function<void(size_t)>& show_progress) {
+    if (fitting_.empty()) return;
+    std::ranges::copy(observation_.wanted(method_), std::inserter(wanted_, wanted_.end()));
+    const bool streams =
+        std::ranges::any_of(graph_.values, [](const Value& value) { return value.weights != nullptr; });
+    const size_t stages = streams ? graph_.nodes.size() : 1;
+    for (size_t stage = 0; stage < stages; ++stage) {
+      const std::span nodes = std::span(graph_.nodes).subspan(stage, streams ? 1 : graph_.nodes.size());
+      if (!nodes.empty()) observation_.before_node(nodes.front(), live_);
+      const Runner runner = runner_of(nodes, stage + nodes.size());
+      for (size_t i = 0; i < fitting_.size(); ++i) {
+        show_progress((stage * samples_.size() + fitting_[i]) / stages);
+        within(samples_.origin(fitting_[i]), [&] { run_stage(runner, i, stage, stage + nodes.size()); });
+      }
+    }
+  }
+
+ private:
+  // `end` is the position after the nodes.
+  Runner runner_of(std::span<const Node> nodes, size_t end) const {
+    std::set<ValueId> inputs;
+    std::vector<ValueId> outputs;
+    std::vector<bool> is_made(graph_.values.size());
+    for (const Node& node : nodes) {
+      for (const ValueId id : node.inputs) {
+        if (!is_made[id] && graph_.values[id].is_computed()) inputs.insert(id);
+      }
+      for (const ValueId id : node.outputs) {
+        is_made[id] = true;
+        if (wanted_.contains(id) || last_read_[id] >= end) outputs.push_back(id);
+      }
+    }
+    return {graph_, nodes, {inputs.begin(), inputs.end()}, outputs};
+  }
+
+  void run_stage(const Runner& runner, size_t number, size_t first, size_t end) {
+    Values& live = live_[number];
+    Seen seen;
+    if (first == 0) {
+      for (size_t i = 0; Tensor& tensor : samples_.inputs(fitting_[number], method_)) {
+        const ValueId id = graph_.inputs[i++];
+        const Tensor& input = live.emplace(id, std::move(tensor)).first->second;
+        if (wanted_.contains(id)) seen[id] = input.values<float>();
+      }
+    }
+    std::vector<ort::View> inputs;
+    for (const ValueId id : runner.inputs()) inputs.emplace_back(live.at(id));
+    runner.run(inputs, [&](std::span<const ort::View> results) {
+      for (size_t i = 0; const ValueId id : runner.outputs()) {
+        if (wanted_.contains(id)) seen[id] = results[i].values<float>();
+        if (last_read_[id] >= end) live.emplace(id, results[i].copy());
+        ++i;
+      }
+      observation_.visit(fitting_[number], method_, seen);
+    });
+    std::erase_if(live, [&](const auto& entry) { return last_read_[entry.first] < end || end == 0; });
+  }
+
+  const Graph& graph_;
+  const size_t method_;
+  const Samples& samples_;
+  const Observation& observation_;
+  std::vector<size_t> last_read_;  // for each value, a node's position
+  std::set<ValueId> wanted_;
+  std::vector<size_t> fitting_;
+  std::vector<Values> live_;  // for each of those samples
+};
+
+}  // namespace
+
 void observe(std::span<const Graph> methods, const Samples& samples, const Observation& observation) {
-  std::set<ValueId> wanted;
-  const auto load = [&](size_t method) {
-    const Graph& graph = methods[method];
-    const std::vector<ValueId> list = observation.wanted(method);
-    std::set<ValueId> computed = wanted = {list.begin(), list.end()};
-    for (const ValueId id : graph.inputs) computed.erase(id);
-    return Runner(graph, graph.nodes, graph.inputs, {computed.begin(), computed.end()});
-  };
-  for_each_run(
-      observation.activity, methods.size(), samples, load, [&](size_t sample, size_t method, const Runner& runner) {
-        const std::vector<Tensor> inputs = samples.inputs(sample, method);
-        runner.run(std::vector<ort::View>(inputs.begin(), inputs.end()), [&](std::span<const ort::View> results) {
-          Seen seen;
-          for (size_t i = 0; i < inputs.size(); ++i) {
-            if (wanted.contains(runner.inputs()[i])) seen[runner.inputs()[i]] = inputs[i].values<float>();
-          }
-          for (size_t i = 0; i < results.size(); ++i) seen[runner.outputs()[i]] = results[i].values<float>();
-          observation.visit(sample, method, seen);
-        });
-      });
+  const size_t total = methods.size() * samples.size();
+  for (size_t method = 0; method < methods.size(); ++method) {
+    StagedRun(methods[method], method, samples, observation).run([&](size_t done) {
+      samples.show_progress(observation.activity, method * samples.size() + done, total);
+    });
+  }
+  if (total > 0) samples.show_progress(observation.activity, total, total);
 }
 
 }  // namespace hexane

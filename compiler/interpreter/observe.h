@@ -80,16 +80,19 @@ void for_each_element(const wire::Layout& layout, auto visit) {
   }
 }
 
+using Values = std::map<ValueId, Tensor>;
 // Elements that are valid only during the call that shows them.
 using Seen = std::map<ValueId, std::span<const float>>;
 
-// Some nodes of a graph, in ONNX Runtime.
+// Some nodes of a graph, in ONNX Runtime. It holds those of their weights that are read on demand.
 class Runner {
  public:
   Runner(const Graph& graph, std::span<const Node> nodes, std::vector<ValueId> inputs, std::vector<ValueId> outputs);
 
   // Calls `read` with each output.
   void run(std::span<const ort::View> inputs, const std::function<void(std::span<const ort::View>)>& read) const;
+  // Adds its outputs to `values`. It reads those, or else `others`.
+  void advance(Values& values, const Values& others = {}) const;
 
   const std::vector<ValueId>& inputs() const { return inputs_; }
   const std::vector<ValueId>& outputs() const { return outputs_; }
@@ -98,16 +101,23 @@ class Runner {
   std::vector<ValueId> inputs_;
   std::vector<ValueId> outputs_;
   std::vector<TensorSpec> specs_;  // of the outputs
+  std::vector<Tensor> weights_;    // the session's inputs after `inputs_`
   std::optional<ChunkedSession> session_;
+  std::shared_ptr<const LazyWeights> table_;  // instead, for a lone lookup, which needs only some of its rows
 };
 
 struct Observation {
   std::string_view activity;
-  std::function<std::vector<ValueId>(size_t method)> wanted;  // activations
-  std::function<void(size_t sample, size_t method, const Seen& seen)> visit;
+  std::function<std::vector<ValueId>(size_t method)> wanted = [](size_t) { return std::vector<ValueId>(); };
+  // Is shown the wanted activations of each stage.
+  std::function<void(size_t sample, size_t method, const Seen& seen)> visit = [](auto&&...) {};
+  // Before each stage, with its first node and what each sample has made that is still to be read. It may change those
+  // values, and the node's weights.
+  std::function<void(const Node& node, std::span<Values> live)> before_node = [](auto&&...) {};
 };
 
-// Runs each of the samples through every method that it fits.
+// Takes each sample through every method that it fits, a stage at a time. All nodes are one stage, so that only one
+// sample is in memory; but if weights are read on demand, each node is a stage, so that only its own are.
 void observe(std::span<const Graph> methods, const Samples& samples, const Observation& observation);
 
 }  // namespace hexane

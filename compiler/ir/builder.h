@@ -61,6 +61,9 @@ class Builder {
   ValueId take(ValueId matrix, ValueId indices);
   ValueId concat(const std::vector<ValueId>& inputs, size_t axis);
 
+  // For some of the values built: what their encodings must span, even if the samples do not.
+  std::map<ValueId, Interval> minimum_ranges;
+
   // The node with the most work to do, or else the last, gets the replaced one's very name.
   void name_main_node();
 

@@ -42,7 +42,13 @@ std::optional<ValueId> Node::output(size_t position) const {
   return value_at(position, onnx ? onnx->output_slots : std::span<const Slot>(), outputs);
 }
 
-std::string Node::type() const { return onnx ? onnx->type : op == Op::kLinear ? "Gemm" : std::string(info(op).name); }
+std::string Node::type() const {
+  if (onnx) return onnx->type;
+  // These are exported as ops of other names.
+  static const std::map<Op, std::string> exported = {
+      {Op::kLinear, "Gemm"}, {Op::kRope, "RotaryEmbedding"}, {Op::kCachedAttention, "Attention"}};
+  return exported.contains(op) ? exported.at(op) : std::string(info(op).name);
+}
 
 std::string Node::description() const { return formatted("node '{}' ({})", name, type()); }
 
@@ -101,7 +107,7 @@ wire::Layout split_at(const Shape& shape, size_t axis) {
 }
 
 std::optional<Channels> channels_of(const Graph& graph, const Node& node) {
-  if (!node.is(Trait::kWeighted)) return std::nullopt;
+  if (!node.is(Trait::kWeighted) || graph.values[node.inputs[1]].weights) return std::nullopt;
   const Shape& input = graph.values[node.inputs[0]].shape;
   const Shape& output = graph.values[node.outputs[0]].shape;
   const bool is_conv = node.op == Op::kConv;

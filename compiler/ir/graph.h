@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "compiler/ir/ops.h"
+#include "compiler/ir/weights.h"
 #include "compiler/ir/window.h"
 #include "dsp/wire/memory.h"
 #include "runtime/base/names.h"
@@ -50,19 +51,19 @@ struct Interval {
 struct Value : TensorSpec {
   std::shared_ptr<const Tensor> constant = {};
   std::optional<Encoding> encoding = {};
-  // After equalising: the source model's value is this one times a gain for each index of an axis.
-  std::vector<float> gains = {};
-  size_t gain_axis = 1;
-  // Its readers cannot tell anything beyond this from its ends, so its encoding may saturate there.
-  Interval felt = {};
-  // The encoding that a model which is already quantised rounds this value to. A constant stays float, on its steps.
+  // The QDQ encoding: what a model that came quantised rounds this value to. A constant stays float, on its steps.
   std::optional<Encoding> qdq = {};
-  // An intermediate of an op that a pass has spelt out, which keeps 16 bits under any recipe.
-  bool delicate = false;
-  // Its encoding spans this even if the samples do not.
-  Interval room = {0, 0};
   // An input or output that holds its stored integers.
   bool stays_quantised = false;
+  // In place of a constant: weights that are read on demand. They stay float, whatever their encoding.
+  std::shared_ptr<const LazyWeights> weights = {};
+  // The engine keeps it from one run to the next, and the node that reads it updates it in place: a KV cache, say.
+  bool is_state = false;
+
+  // Whether each run gives it anew, as an input or by a node.
+  bool is_computed() const { return !constant && !weights && !is_state; }
+  // Of a constant, or of weights.
+  Tensor load() const { return weights ? weights->load(shape) : *constant; }
 };
 
 // What is at one of a node's positions. The node has a value for those that are kValue or kEmpty.
@@ -128,7 +129,8 @@ struct Graph {
   std::vector<Node> nodes;
   std::vector<ValueId> inputs;
   std::vector<ValueId> outputs;
-  Names names;  // of values
+  std::string name = "forward";  // of the method
+  Names names;                   // of values
   OnnxHeader onnx;
 
   // The name must be new; `names` gives such.
@@ -145,12 +147,13 @@ struct Graph {
   std::vector<Shape> shapes(const std::vector<ValueId>& ids) const;
   std::vector<TensorSpec> specs(const std::vector<ValueId>& ids) const;
   int64_t macs(const Node& node) const;
+  bool has_state() const { return std::ranges::any_of(values, &Value::is_state); }
 };
 
 // A shape, split around one of its axes.
 wire::Layout split_at(const Shape& shape, size_t axis);
 
-// For an op with weights: its input and output, split around their channel axes.
+// For an op with constant weights: its input and output, split around their channel axes.
 struct Channels {
   wire::Layout input;
   wire::Layout output;

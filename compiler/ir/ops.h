@@ -42,7 +42,8 @@ enum class Trait : uint32_t {
   kTakesParameters = 1 << 15,  // the inputs after its first are settings, such as bounds, and are never quantised
   kGivesBools = 1 << 16,
   kGivesProbabilities = 1 << 17,
-  kFused = 1 << 18,  // it stands for ops that a model could as well have listed, whose results need no extra bits
+  kFused = 1 << 18,       // it stands for ops that a model could as well have listed, whose results need no extra bits
+  kPositional = 1 << 19,  // it depends on where in a text the run's tokens are; exported, they are at its start
 };
 constexpr Trait operator|(Trait a, Trait b) { return Trait{static_cast<uint32_t>(a) | static_cast<uint32_t>(b)}; }
 constexpr bool overlap(Trait a, Trait b) { return (static_cast<uint32_t>(a) & static_cast<uint32_t>(b)) != 0; }

@@ -156,4 +156,10 @@ HEXANE_OP(SkipLayerNormalization, kFused, "epsilon",                            
 HEXANE_OP(SkipRMSNormalization,   kFused, "epsilon",                                    same_shape,      none,           decompose_skip_norm)
 HEXANE_OP(BiasGelu,               kFused, "approximate",                                same_shape,      none,           decompose_bias_gelu)
 
+// A language model's own. Rope takes heads [1, tokens, heads * size] and a constant inv_freq [size / 2]. CachedAttention
+// takes queries, keys and values in that form, and a KV cache [2, kv_heads, positions, size], which is state. It appends
+// to that, and attends causally over it.
+HEXANE_OP(Rope,            kPositional, "interleaved",                            same_shape, none,           none)
+HEXANE_OP(CachedAttention, kPositional, "scale softcap score_range query_length", same_shape, attention_macs, none)
+
 // clang-format on

@@ -7,6 +7,7 @@ namespace hexane {
 namespace {
 
 std::string encoding_text(const Encoding& encoding) {
+  if (encoding.scales.empty()) return formatted("{{i{}}}", encoding.bits);  // weights that are yet to be rounded
   const std::string scales =
       encoding.scales.size() == 1 ? formatted("scale {}", encoding.scale()) : plural(encoding.scales.size(), "scale");
   return formatted("{{{}{}, {}, zero {}}}", encoding.is_signed ? 'i' : 'u', encoding.bits, scales, encoding.zero_point);
@@ -23,6 +24,7 @@ std::string declaration(const Value& value) {
 std::string constant_line(const Graph& graph, ValueId id) {
   constexpr int64_t kMostShown = 8;
   const Value& value = graph.values[id];
+  if (!value.constant) return (value.is_state ? "state " : "weights ") + declaration(value) + "\n";
   std::string text = "constant " + declaration(value);
   if (element_count(value.shape) <= kMostShown) {
     if (const Tensor* floats = floats_of(graph, id)) text += formatted(" = [{}]", join(floats->values<float>(), ","));
@@ -51,11 +53,11 @@ std::string attributes_text(const Node& node) {
 std::string to_string(const Graph& graph) {
   const auto name = [&](ValueId id) { return "%" + one_line(graph.values[id].name); };
   const auto declare = [&](ValueId id) { return declaration(graph.values[id]); };
-  std::string text;
+  std::string text = formatted("{}{}\n", kGraphSignature, one_line(graph.name));
   std::vector<bool> shown(graph.values.size());
   const auto show_constants = [&](const std::vector<ValueId>& ids) {
     for (const ValueId id : ids) {
-      if (graph.values[id].constant && !shown[id]) text += constant_line(graph, id);
+      if (!graph.values[id].is_computed() && !shown[id]) text += constant_line(graph, id);
       shown[id] = true;
     }
   };

@@ -34,7 +34,7 @@ class Verifier {
   void read(ValueId id) {
     const Value& value = graph_.values.at(id);
     if (defined_[id]) return;
-    if (!value.constant) fail("'{}' is read before it is defined", value.name);
+    if (value.is_computed()) fail("'{}' is read before it is defined", value.name);
     define(id);
   }
 

@@ -1,135 +1,145 @@
 #include "compiler/models/transformer.h"
 
 #include "runtime/base/arrays.h"
+#include "runtime/base/text.h"
 
 namespace hexane {
+namespace {
 
-Decoder::Decoder(const Checkpoint& checkpoint, int64_t tokens) : checkpoint_(checkpoint), tokens_(tokens) {
-  const DecoderConfig& sizes = config();
-  graph_.inputs = {graph_.add_value({{"tokens", DataType::kInt32, {1, tokens}}})};
-  for (const bool sine : {false, true}) {
-    Tensor table(DataType::kFloat32, {1, tokens, sizes.head_size / 2});
-    for (size_t i = 0; float& value : table.values<float>()) {
-      const size_t position = i / sizes.frequencies.size();
-      const double angle = static_cast<double>(position) * sizes.frequencies[i++ % sizes.frequencies.size()];
-      value = static_cast<float>(sine ? std::sin(angle) : std::cos(angle));
+// Nodes and their outputs have the names that `transformers` gives its modules.
+class TransformerBuilder {
+ public:
+  TransformerBuilder(const Checkpoint& checkpoint, int64_t context)
+      : checkpoint_(checkpoint), config_(checkpoint.config), context_(context) {}
+
+  Graph build() && {
+    graph_.inputs = {graph_.add_value({{"tokens", DataType::kInt32, {1, 1}}})};
+    inv_freq_ =
+        graph_.add_constant("inv_freq", make_tensor(DataType::kFloat32, {config_.head_dim / 2}, config_.inv_freq));
+    const ValueId table = weights("model.embed_tokens.weight", {config_.hidden_size});
+    ValueId stream = add("model.embed_tokens", Op::kGather, {table, graph_.inputs[0]});
+    for (int64_t layer = 0; layer < config_.layers; ++layer) {
+      const std::string prefix = formatted("model.layers.{}.", layer);
+      const ValueId attended = attention(prefix + "self_attn.", norm(prefix + "input_layernorm", stream));
+      stream = add(prefix + "attended", Op::kAdd, {stream, attended});
+      const ValueId fed = feed_forward(prefix + "mlp.", norm(prefix + "post_attention_layernorm", stream));
+      stream = add(prefix + "output", Op::kAdd, {stream, fed});
     }
-    turns_.push_back(graph_.add_constant(sine ? "sines" : "cosines", std::move(table)));
+    const ValueId last = norm("model.norm", stream);
+    const ValueId head =
+        checkpoint_.tensors.contains("lm_head.weight") ? weights("lm_head.weight", {config_.hidden_size}) : table;
+    graph_.outputs = {graph_.add_node({"lm_head", Op::kLinear, {last, head, zeros(config_.vocab_size)}}, "logits")};
+    return std::move(graph_);
   }
 
-  const std::string table = "model.embed_tokens.weight";
-  const ValueId rows = add_weights(table, {{table, sizes.vocabulary}}, {sizes.vocabulary, sizes.width});
-  ValueId stream = add_op("model.embed_tokens", Op::kGather, {rows, graph_.inputs[0]});
-  const auto add = [&](const std::string& name, ValueId term) { stream = add_op(name, Op::kAdd, {stream, term}); };
-  for (int64_t layer = 0; layer < sizes.layers; ++layer) {
-    layer_starts_.push_back(graph_.nodes.size());
-    const std::string prefix = layer_prefix(layer);
-    add(prefix + "attended", attend(prefix + "self_attn.", norm(prefix + "input_layernorm", stream)));
-    add(prefix + "output", feed_forward(prefix + "mlp.", norm(prefix + "post_attention_layernorm", stream)));
+ private:
+  ValueId attention(const std::string& prefix, ValueId input) {
+    const std::vector qkv = projections(prefix, "qkv", input, {"q_proj", "k_proj", "v_proj"});
+    const ValueId queries = rope(prefix + "q_", qkv[0]);
+    const ValueId keys = rope(prefix + "k_", qkv[1]);
+    Value cache{{prefix + "kv_cache", DataType::kFloat32, {2, config_.kv_heads, context_, config_.head_dim}}};
+    cache.is_state = true;
+    const ValueId heads =
+        add(prefix + "attention", Op::kCachedAttention, {queries, keys, qkv[2], graph_.add_value(std::move(cache))});
+    return projections(prefix, "o", heads, {"o_proj"})[0];
   }
 
-  layer_starts_.push_back(graph_.nodes.size());
-  const ValueId last = norm("model.norm", stream);
-  graph_.outputs = {checkpoint.has("lm_head.weight")
-                        ? project("lm_head", last, {{"lm_head", sizes.vocabulary}})
-                        : add_op("lm_head", Op::kLinear, {last, rows, zeros(sizes.vocabulary)})};
-  graph_.values[graph_.outputs[0]].name = "logits";
-}
-
-ValueId Decoder::attend(const std::string& prefix, ValueId input) {
-  const DecoderConfig& sizes = config();
-  const int64_t queries = sizes.heads * sizes.head_size;
-  const int64_t keys = sizes.kv_heads * sizes.head_size;
-  const ValueId all = project(prefix + "qkv_proj", input,
-                              {{prefix + "q_proj", queries}, {prefix + "k_proj", keys}, {prefix + "v_proj", keys}});
-  const std::vector<ValueId> parts = split(prefix + "qkv", all, {queries, keys, keys});
-  Attributes settings{{"is_causal", int64_t{1}}, {"q_num_heads", sizes.heads}, {"kv_num_heads", sizes.kv_heads}};
-  if (!sizes.scales_scores) settings["scale"] = 1.0F;
-  const ValueId heads = add_op(prefix + "attention", Op::kAttention,
-                               {turn(prefix + "q_", parts[0]), turn(prefix + "k_", parts[1]), parts[2]}, settings);
-  return project(prefix + "o_proj", heads, {{prefix + "o_proj", sizes.width}});
-}
-
-ValueId Decoder::turn(const std::string& name, ValueId heads) {
-  const Shape shape = graph_.values[heads].shape;
-  const int64_t count = shape.back() / config().head_size;
-  if (checkpoint_.has(name + "norm.weight")) {
-    heads = graph_.add_node({name + "heads", Op::kReshape, {heads}}, name + "heads",
-                            Shape{1, tokens_, count, config().head_size});
-    heads = graph_.add_node({name + "row", Op::kReshape, {norm(name + "norm", heads)}}, name + "row", shape);
+  ValueId rope(const std::string& prefix, ValueId heads) {
+    if (config_.family->qk_norm) {
+      const Shape shape = graph_.values[heads].shape;
+      heads = reshape(prefix + "heads", heads, {1, 1, shape.back() / config_.head_dim, config_.head_dim});
+      heads = reshape(prefix + "row", norm(prefix + "norm", heads), shape);
+    }
+    return add(prefix + "rope", Op::kRope, {heads, inv_freq_});
   }
-  return add_op(name + "rope", Op::kRotaryEmbedding, {heads, turns_[0], turns_[1]}, {{"num_heads", count}});
-}
 
-ValueId Decoder::feed_forward(const std::string& prefix, ValueId input) {
-  const int64_t hidden = config().hidden;
-  const ValueId both =
-      project(prefix + "gate_up_proj", input, {{prefix + "gate_proj", hidden}, {prefix + "up_proj", hidden}});
-  const std::vector<ValueId> parts = split(prefix + "gate_up", both, {hidden, hidden});
-  const ValueId gate =
-      add_op(prefix + "silu", Op::kMul, {parts[0], add_op(prefix + "sigmoid", Op::kSigmoid, {parts[0]})});
-  return project(prefix + "down_proj", add_op(prefix + "gated", Op::kMul, {gate, parts[1]}),
-                 {{prefix + "down_proj", config().width}});
-}
-
-ValueId Decoder::norm(const std::string& name, ValueId input) {
-  const ValueId gains = add_weights(name + ".weight", {{name + ".weight", 1}}, {graph_.values[input].shape.back()});
-  return add_op(name, Op::kRMSNormalization, {input, gains}, {{"epsilon", config().epsilon}});
-}
-
-ValueId Decoder::project(const std::string& name, ValueId input, const std::vector<Part>& projections) {
-  std::vector<Part> matrices;
-  std::vector<Part> biases;
-  int64_t rows = 0;
-  for (const auto& [projection, count] : projections) {
-    matrices.push_back({projection + ".weight", count});
-    biases.push_back({projection + ".bias", count});
-    rows += count;
+  // SwiGLU.
+  ValueId feed_forward(const std::string& prefix, ValueId input) {
+    const std::vector gate_up = projections(prefix, "gate_up", input, {"gate_proj", "up_proj"});
+    const ValueId gate =
+        add(prefix + "silu", Op::kMul, {gate_up[0], add(prefix + "sigmoid", Op::kSigmoid, {gate_up[0]})});
+    return projections(prefix, "down", add(prefix + "gated", Op::kMul, {gate, gate_up[1]}), {"down_proj"})[0];
   }
-  const ValueId weights = add_weights(name + ".weight", matrices, {rows, graph_.values[input].shape.back()});
-  const bool has_bias = std::ranges::any_of(biases, [&](const Part& part) { return checkpoint_.has(part.name); });
-  const ValueId bias = has_bias ? add_weights(name + ".bias", biases, {rows}) : zeros(rows);
-  return add_op(name, Op::kLinear, {input, weights, bias});
-}
 
-std::vector<ValueId> Decoder::split(const std::string& name, ValueId input, const Shape& sizes) {
-  const ValueId lengths = graph_.add_constant("sizes", make_tensor(DataType::kInt64, {std::ssize(sizes)}, sizes));
-  std::vector<ValueId> parts;
-  for (const int64_t size : sizes)
-    parts.push_back(
-        graph_.add_value({{name + "." + std::to_string(parts.size()), DataType::kFloat32, {1, tokens_, size}}}));
-  graph_.nodes.push_back({name, Op::kSplit, {input, lengths}, parts, {{"axis", int64_t{-1}}}});
-  return parts;
-}
-
-ValueId Decoder::add_op(const std::string& name, Op op, std::vector<ValueId> inputs, Attributes attributes) {
-  return graph_.add_node({name, op, std::move(inputs), {}, std::move(attributes)}, name);
-}
-
-ValueId Decoder::add_weights(const std::string& name, std::vector<Part> parts, Shape shape) {
-  const ValueId id = graph_.add_value({{name, DataType::kFloat32, std::move(shape)}});
-  weights_[id] = std::move(parts);
-  return id;
-}
-
-ValueId Decoder::zeros(int64_t count) {
-  if (!zeros_.contains(count)) zeros_[count] = graph_.add_constant("zeros", Tensor(DataType::kFloat32, {count}));
-  return zeros_[count];
-}
-
-Tensor Decoder::load(ValueId weights) const {
-  const Shape& shape = graph_.values[weights].shape;
-  Tensor tensor(DataType::kFloat32, shape);
-  const bool is_matrix = shape.size() == 2;
-  constexpr int64_t kRows = 1 << 15;  // so that an embedding is not in memory twice
-  for (float* next = tensor.values<float>().data(); const auto& [name, size] : weights_.at(weights)) {
-    const int64_t rows = is_matrix ? size : 1;
-    const int64_t columns = is_matrix ? shape[1] : size;
-    for (int64_t first = 0; first < rows && checkpoint_.has(name); first += kRows)
-      std::ranges::copy(checkpoint_.floats(name, first, std::min(kRows, rows - first)), next + first * columns);
-    next += rows * columns;
+  ValueId norm(const std::string& name, ValueId input) {
+    return add(name, Op::kRMSNormalization, {input, weights(name + ".weight", {})},
+               {{"epsilon", config_.rms_norm_eps}});
   }
-  return tensor;
+
+  // Those of one input are a single product, whose output is split.
+  std::vector<ValueId> projections(const std::string& prefix, const std::string& stem, ValueId input,
+                                   const std::vector<std::string>& modules) {
+    std::vector<LazyWeights::Part> matrices;
+    std::vector<LazyWeights::Part> biases;
+    Shape sizes;
+    bool has_bias = false;
+    for (const std::string& module : modules) {
+      sizes.push_back(matrices.emplace_back(checkpoint_.tensors.at(prefix + module + ".weight")).rows);
+      const auto bias = checkpoint_.tensors.find(prefix + module + ".bias");
+      has_bias |= bias != checkpoint_.tensors.end();
+      biases.push_back(bias != checkpoint_.tensors.end() ? bias->second : filled_vector("zeros", sizes.back(), 0));
+    }
+    const std::string name = prefix + stem + "_proj";
+    const ValueId matrix = stacked(name + ".weight", matrices, {graph_.values[input].shape.back()});
+    const ValueId bias = has_bias ? stacked(name + ".bias", biases, {}) : zeros(graph_.values[matrix].shape[0]);
+    const ValueId product = add(name, Op::kLinear, {input, matrix, bias});
+    if (modules.size() == 1) return {product};
+
+    const ValueId lengths = graph_.add_constant("sizes", make_tensor(DataType::kInt64, {std::ssize(sizes)}, sizes));
+    std::vector<ValueId> parts;
+    for (const int64_t size : sizes)
+      parts.push_back(
+          graph_.add_value({{formatted("{}{}.{}", prefix, stem, parts.size()), DataType::kFloat32, {1, 1, size}}}));
+    graph_.nodes.push_back({prefix + stem, Op::kSplit, {product, lengths}, parts, {{"axis", int64_t{-1}}}});
+    return parts;
+  }
+
+  ValueId add(const std::string& name, Op op, std::vector<ValueId> inputs, Attributes attributes = {}) {
+    return graph_.add_node({name, op, std::move(inputs), {}, std::move(attributes)}, name);
+  }
+
+  ValueId reshape(const std::string& name, ValueId input, const Shape& to) {
+    return graph_.add_node({name, Op::kReshape, {input}}, name, to);
+  }
+
+  // `row` is the shape of one: empty for a vector.
+  ValueId weights(const std::string& name, const Shape& row) {
+    return stacked(name, {checkpoint_.tensors.at(name)}, row);
+  }
+
+  ValueId stacked(const std::string& name, std::vector<LazyWeights::Part> parts, const Shape& row) {
+    Value value{{name, DataType::kFloat32, {0}}};
+    for (const LazyWeights::Part& part : parts) value.shape[0] += part.rows;
+    value.shape.insert(value.shape.end(), row.begin(), row.end());
+    value.weights = std::make_shared<LazyWeights>(LazyWeights{std::move(parts)});
+    return graph_.add_value(std::move(value));
+  }
+
+  ValueId zeros(int64_t count) {
+    if (!zeros_.contains(count)) zeros_[count] = graph_.add_constant("zeros", Tensor(DataType::kFloat32, {count}));
+    return zeros_[count];
+  }
+
+  const Checkpoint& checkpoint_;
+  const TransformerConfig& config_;
+  const int64_t context_;
+  Graph graph_;
+  ValueId inv_freq_ = 0;
+  std::map<int64_t, ValueId> zeros_;
+};
+
+}  // namespace
+
+Graph transformer_graph(const Checkpoint& checkpoint, int64_t context) {
+  return TransformerBuilder(checkpoint, context).build();
+}
+
+Graph with_tokens(Graph graph, int64_t tokens) {
+  for (const ValueId id : graph.inputs) graph.values[id].shape.at(1) = tokens;
+  for (const Node& node : graph.nodes) {
+    for (const ValueId id : node.outputs) graph.values[id].shape.at(1) = tokens;
+  }
+  return graph;
 }
 
 }  // namespace hexane

@@ -15,8 +15,8 @@ void check_scaling(const CompileOptions& options, const std::vector<TensorSpec>&
 
 }  // namespace
 
-void describe_model(const CompileOptions& options, const Request& request, uint64_t source_hash, index::IndexT& index,
-                    const Graph* graph) {
+void describe_model(const Request& request, uint64_t source_hash, index::IndexT& index, const Graph* graph) {
+  const CompileOptions& options = request.options;
   index.generator = "Hexane " HEXANE_VERSION;
   const Path& model = request.model.path;
   index.source_name = (model.has_filename() ? model : model.parent_path()).filename().string();
@@ -32,6 +32,15 @@ void describe_model(const CompileOptions& options, const Request& request, uint6
   // Classifiers are trained on crops. Any other output describes places in the image, so none may be cut off.
   index.preprocessing->fit = request.fit.value_or(
       std::ranges::all_of(outputs, is_class_vector) ? index::ImageFit::Crop : index::ImageFit::Stretch);
+}
+
+void describe_methods(const Request& request, std::span<const Graph> methods, uint64_t source_hash,
+                      index::IndexT& index) {
+  for (const Graph& graph : methods)
+    add_method(graph.name, graph.specs(graph.inputs), graph.specs(graph.outputs), index);
+  describe_model(request, source_hash, index, &methods.front());
+  add_option("soc", join(request.socs, ",", &Soc::name), index);
+  add_option("engine", join(request.engines, ",", &EngineCompiler::name), index);
 }
 
 void add_option(std::string name, std::string value, index::IndexT& index) {

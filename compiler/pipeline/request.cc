@@ -2,8 +2,6 @@
 
 #include <cmath>
 
-#include "compiler/engines/hvx/compiler.h"
-#include "compiler/engines/qnn/compiler.h"
 #include "compiler/engines/registry.h"
 #include "compiler/import/checkpoint/open.h"
 #include "compiler/import/gguf/gguf.h"
@@ -133,14 +131,18 @@ std::optional<LanguageRequest> find_language(const ModelFile& model, const Compi
     fail(Code::kUsage, "{} is a GGUF file, and a language model is not read from bytes; give its path",
          model.path.string());
   if (model.bytes || !is_language_model(model.path)) {
-    if (options.mode.given || options.prefill_tokens.given || options.context || options.group.given || options.shards)
+    if (options.mode.given || options.prefill_tokens.given || options.context.given || options.group.given ||
+        options.shards)
       log::note(
           "this is no language model, so --model-mode, --prefill-ar-len, --max-seq-len, --group-size and "
           "--num-sharding have no effect");
     return std::nullopt;
   }
-  if (!std::ranges::all_of(engines, &EngineCompiler::uses_npu))
-    fail(Code::kUsage, "language models run only on --engine hvx or qnn");
+  if (!std::ranges::all_of(engines, &EngineCompiler::uses_npu)) {
+    auto able = all_engines() | std::views::filter(&EngineCompiler::uses_npu);
+    fail(Code::kUsage, "language models run only on --engine {}",
+         join(std::vector(able.begin(), able.end()), " or ", &EngineCompiler::name));
+  }
   if (!options.node_recipes.empty() || options.target_sqnr.given || !options.shapes.empty() || options.labels)
     fail(Code::kUsage, "--quant-node, --target-sqnr, --shape and --labels are not for language models");
   const auto* recipe = std::ranges::find(kLanguageRecipes, lowercase(options.recipe), &LanguageRecipe::name);
@@ -150,28 +152,25 @@ std::optional<LanguageRequest> find_language(const ModelFile& model, const Compi
   }
   const int64_t group = *options.group;
   if (group != 32 && group != 64 && group != 128) fail(Code::kUsage, "--group-size takes 32, 64 or 128, not {}", group);
-  if (options.group.given && std::ranges::count(engines, &hvx::compiler()) == 0)
-    log::note("--group-size is for the hvx engine, so it has no effect");
-  if (options.shards && std::ranges::count(engines, &qnn::compiler()) == 0)
-    log::note("--num-sharding is for the qnn engine, so it has no effect");
-  if (recipe->name.starts_with("16a") && std::ranges::count(engines, &hvx::compiler()) > 0)
-    log::note("on hvx, products take 8-bit activations in groups, so {} means q{}", recipe->name, *recipe->bits);
+  for (const auto& [flag, is_given] : {std::pair("--group-size", options.group.given.has_value()),
+                                       std::pair("--num-sharding", options.shards.has_value())}) {
+    for (const EngineCompiler* owner : all_engines()) {
+      if (is_given && owner->owns_flag(flag) && std::ranges::count(engines, owner) == 0)
+        log::note("{} is for the {} engine, so it has no effect", flag, owner->name());
+    }
+  }
   check_range("--num-sharding", options.shards, 1, 64);
-  check_range("--max-seq-len", options.context, 2, wire::kMaxContext);
+  check_range("--max-seq-len", options.context.given, 2, wire::kMaxContext);
   check_range("--prefill-ar-len", options.prefill_tokens.given, 1, 1024);
-  return LanguageRequest{recipe->bits,
-                         recipe->blockwise,
-                         find_choice("--model-mode", *options.mode, index::EnumValuesMode(), index::EnumNameMode),
-                         *options.prefill_tokens,
-                         options.context,
-                         group,
-                         options.shards};
+  return LanguageRequest{recipe->bits, recipe->blockwise,
+                         find_choice("--model-mode", *options.mode, index::EnumValuesMode(), index::EnumNameMode)};
 }
 
 }  // namespace
 
-Request::Request(const ModelFile& file, const CompileOptions& options)
+Request::Request(const ModelFile& file, const CompileOptions& given)
     : model(file),
+      options(given),
       engines(find_engines(options.engines)),
       language(find_language(model, options, engines)),
       socs(find_socs(options)),
@@ -189,6 +188,16 @@ Request::Request(const ModelFile& file, const CompileOptions& options)
     fail(Code::kUsage, "--mean and --std apply to images scaled to 0..1; yours are for 0..255, so divide both by 255");
   if (!options.fit.empty())
     fit = find_choice("--fit", options.fit, index::EnumValuesImageFit(), index::EnumNameImageFit);
+}
+
+void Request::settle_chips() {
+  if (socs.empty() && uses_npu())
+    fail(Code::kUsage, "say which chip to compile for, such as --soc SA8295; `hexane socs` lists them");
+  for (const Soc& soc : socs) {
+    for (const EngineCompiler* engine : engines) engine->check(soc, goal.recipe);
+    if (!soc.known_vtcm_mb) log::note("the VTCM size of {} is not known; planning for {} MB", soc.name, soc.vtcm_mb());
+  }
+  if (socs.empty()) socs.emplace_back();
 }
 
 std::vector<std::string> Request::overrides() const {

@@ -10,19 +10,16 @@ namespace hexane {
 
 struct LanguageRequest {
   std::optional<int> bits;        // of the weights; none for auto
-  std::optional<bool> blockwise;  // for 4 bits on qnn; none leaves it to the chip
+  std::optional<bool> blockwise;  // for 4 bits with static scales; none leaves it to the chip
   index::Mode mode;
-  int64_t prefill_tokens;
-  std::optional<int64_t> context;  // none leaves it to the model
-  int64_t group;
-  std::optional<int64_t> shards;
 };
 
 // A model and its options, checked and looked up. Making one is quick, so that mistakes show before any long work.
 struct Request {
-  Request(const ModelFile& file, const CompileOptions& options);
+  Request(const ModelFile& file, const CompileOptions& given);
 
   ModelFile model;
+  const CompileOptions& options;
   std::vector<const EngineCompiler*> engines;
   std::optional<LanguageRequest> language;
   std::vector<Soc> socs;
@@ -35,6 +32,10 @@ struct Request {
 
   bool uses_npu() const { return std::ranges::any_of(engines, &EngineCompiler::uses_npu); }
   bool quantises() const { return uses_npu() && goal.recipe.is_integer(); }
+  // Whether any engine has these ops decomposed.
+  bool decomposes(Op op) const { return any_decomposes(engines, op); }
+  // Fails unless every engine can serve every chip. With none, as the CPU needs, there is one that has no name.
+  void settle_chips();
   // As --quant-node takes them.
   std::vector<std::string> overrides() const;
 };

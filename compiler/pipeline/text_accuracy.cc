@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "compiler/models/transformer.h"
 #include "compiler/quant/recipe.h"
 #include "runtime/base/text.h"
 
@@ -31,25 +32,14 @@ struct Energies {
 };
 
 // Every row weighs the same, or the few tokens with outliers would hide all others.
-Energies by_row(std::span<const float> actual, const Tensor& expected) {
-  const size_t size = expected.shape().back();
+Energies by_row(std::span<const float> actual, std::span<const float> expected, size_t size) {
   Energies all;
   for (size_t start = 0; start < actual.size(); start += size) {
     Energies row;
-    row.add(actual.subspan(start, size), expected.values<float>().subspan(start, size));
+    row.add(actual.subspan(start, size), expected.subspan(start, size));
     if (row.has_signal()) all = {all.signal + 1, all.noise + row.noise / row.signal};
   }
   return all;
-}
-
-// The decoder's first node, without reading the whole table.
-LiveValues embedded(const Decoder& decoder, const std::vector<int32_t>& tokens) {
-  const ValueId id = decoder.graph().nodes.front().outputs[0];
-  const std::string& table = decoder.weights().at(decoder.embedding()).front().name;
-  Tensor rows(DataType::kFloat32, decoder.graph().values[id].shape);
-  for (float* next = rows.values<float>().data(); const int32_t token : tokens)
-    next = std::ranges::copy(decoder.checkpoint().floats(table, token, 1), next).out;
-  return {{id, std::move(rows)}};
 }
 
 std::vector<float> log_softmax(std::span<const float> logits) {
@@ -83,29 +73,23 @@ std::string TextAccuracy::text() const {
       sqnr, tokens, divergence, 100 * agreement);
 }
 
-FloatLogits::FloatLogits(const Checkpoint& checkpoint, Passages passages, const Progress& progress)
-    : passages_(std::move(passages)) {
-  if (passages_.empty()) return;
-  const Decoder decoder(checkpoint, std::ssize(passages_.front()));
-  const Graph& graph = decoder.graph();
-  std::vector<LiveValues> live;
-  live.reserve(passages_.size());
-  for (const std::vector<int32_t>& tokens : passages_) live.push_back(embedded(decoder, tokens));
-  for (size_t position = 1; position < graph.nodes.size(); ++position) {
-    progress("measuring", position + 1, graph.nodes.size());
-    run_in_float(decoder, position, live);
-  }
-  for (LiveValues& values : live) logits_.push_back(std::move(values.at(graph.outputs[0])));
+FloatLogits::FloatLogits(const Graph& model, TokenSamples samples) : samples_(std::move(samples)) {
+  if (samples_.size() == 0) return;
+  const Graph graph = with_tokens(model, samples_.length());
+  const auto keep = [&](size_t, size_t, const Seen& seen) {
+    for (const auto& [id, logits] : seen) logits_.emplace_back(logits.begin(), logits.end());
+  };
+  observe({&graph, 1}, samples_, {"measuring", [&](size_t) { return graph.outputs; }, keep});
 }
 
 std::optional<TextAccuracy> FloatLogits::compare(llm::Context& context) const {
   Energies energies;
   TextAccuracy sums{};
   double gain = 0;  // of the float model over chance, less half of what a perfect one would have
-  for (size_t number = 0; number < passages_.size(); ++number) {
-    const std::vector<int32_t>& tokens = passages_[number];
+  for (size_t number = 0; number < samples_.size(); ++number) {
+    const std::vector<int32_t>& tokens = sequences()[number];
     const auto add = [&](size_t position, std::span<const float> actual) {
-      const std::span expected = logits_[number].values<float>().subspan(position * actual.size(), actual.size());
+      const std::span expected = std::span(logits_[number]).subspan(position * actual.size(), actual.size());
       const std::vector<float> ours = log_softmax(actual);
       const std::vector<float> theirs = log_softmax(expected);
       energies.add(actual, expected);
@@ -122,22 +106,43 @@ std::optional<TextAccuracy> FloatLogits::compare(llm::Context& context) const {
                       gain > 0};
 }
 
-bool is_branch_output(const std::string& name) { return name.ends_with("o_proj") || name.ends_with("down_proj"); }
+TextTrace trace_text(llm::Context& context, std::span<const llm::Token> tokens,
+                     const std::function<bool(const std::string&)>& is_wanted) {
+  TextTrace traced;
+  llm::Context::Evaluation evaluation{tokens.size()};
+  evaluation.trace = [&](const index::PartitionT& partition, uint32_t id, const Tensor& rows) {
+    const std::string& name = partition.values[id]->name;
+    if (is_wanted(name)) std::ranges::copy(rows.values<float>(), std::back_inserter(traced[name]));
+  };
+  context.evaluate(tokens, evaluation);
+  return traced;
+}
 
-std::string first_poor_layer(const Checkpoint& checkpoint, const std::vector<int32_t>& tokens, const TextTrace& trace) {
-  const Decoder decoder(checkpoint, std::ssize(tokens));
-  const Graph& graph = decoder.graph();
-  LiveValues live = embedded(decoder, tokens);
-  for (size_t position = 1; position + 1 < graph.nodes.size(); ++position) {
-    run_in_float(decoder, position, {&live, 1});
-    const ValueId id = graph.nodes[position].outputs[0];
-    const std::string& name = graph.values[id].name;
-    if (!trace.contains(name)) continue;
-    const Energies energies = by_row(trace.at(name), live.at(id));
-    if (energies.has_signal() && energies.sqnr() < kLeastUsableSqnr)
-      return formatted("'{}', with {:.1f} dB", name.substr(0, name.rfind('.')), energies.sqnr());
+std::set<std::string> branch_outputs(const Graph& model) {
+  std::set<std::string> names;
+  for (const Node& node : model.nodes) {
+    if (node.op == Op::kAdd) names.insert(model.values[node.inputs[1]].name);
   }
-  return formatted("'{}'", graph.nodes.back().name);
+  return names;
+}
+
+std::string first_poor_layer(const Graph& model, const std::vector<int32_t>& tokens, const TextTrace& trace) {
+  const Graph graph = with_tokens(model, std::ssize(tokens));
+  std::vector<ValueId> traced;
+  for (const Node& node : graph.nodes) {
+    if (trace.contains(graph.values[node.outputs[0]].name)) traced.push_back(node.outputs[0]);
+  }
+  std::optional<std::string> first;
+  const auto judge = [&](size_t, size_t, const Seen& seen) {
+    for (const auto& [id, expected] : seen) {
+      const std::string& name = graph.values[id].name;
+      const Energies energies = by_row(trace.at(name), expected, graph.values[id].shape.back());
+      if (!first && energies.has_signal() && energies.sqnr() < kLeastUsableSqnr)
+        first = formatted("'{}', with {:.1f} dB", name.substr(0, name.rfind('.')), energies.sqnr());
+    }
+  };
+  observe({&graph, 1}, TokenSamples({tokens}, [](auto...) {}), {"", [&](size_t) { return traced; }, judge});
+  return first.value_or(formatted("'{}'", graph.nodes.back().name));
 }
 
 }  // namespace hexane

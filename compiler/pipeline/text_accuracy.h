@@ -1,7 +1,9 @@
 // How close a language model's package is to its checkpoint in float, on a text.
 #pragma once
 
-#include "compiler/quant/float_decoder.h"
+#include <set>
+
+#include "compiler/interpreter/tokens.h"
 #include "runtime/text/context.h"
 
 namespace hexane {
@@ -21,22 +23,25 @@ struct TextAccuracy {
 
 class FloatLogits {
  public:
-  FloatLogits(const Checkpoint& checkpoint, Passages passages, const Progress& progress);
+  FloatLogits(const Graph& model, TokenSamples samples);
 
-  const Passages& passages() const { return passages_; }
-
+  const TokenSequences& sequences() const { return samples_.sequences(); }
   // None if there is no text, or no signal in the float model's logits.
   std::optional<TextAccuracy> compare(llm::Context& context) const;
 
  private:
-  Passages passages_;
-  std::vector<Tensor> logits_;  // of each passage
+  TokenSamples samples_;
+  std::vector<std::vector<float>> logits_;  // of each sequence
 };
 
-// Whether a value is what an attention or a feed-forward network adds to the residual stream.
-bool is_branch_output(const std::string& name);
+// The values that the engine keeps, and that are wanted.
+TextTrace trace_text(llm::Context& context, std::span<const llm::Token> tokens,
+                     const std::function<bool(const std::string&)>& is_wanted);
+
+// The names of what each attention and feed-forward network adds to the residual stream.
+std::set<std::string> branch_outputs(const Graph& model);
 
 // Says which of the traced values is the first to be under the least SQNR, or else that the head is.
-std::string first_poor_layer(const Checkpoint& checkpoint, const std::vector<int32_t>& tokens, const TextTrace& trace);
+std::string first_poor_layer(const Graph& model, const std::vector<int32_t>& tokens, const TextTrace& trace);
 
 }  // namespace hexane

@@ -63,7 +63,7 @@ class Encoder {
       for (const ValueId id : graph_.nodes[position].outputs) encode_activation(id);
       weight_noise.push_back(within(graph_.nodes[position].description(), [&] { return encode_node(position); }));
     }
-    return {std::move(graph_), std::move(weight_noise)};
+    return {std::move(graph_), std::move(clamp_ranges_), std::move(weight_noise)};
   }
 
  private:
@@ -73,7 +73,8 @@ class Encoder {
     Value& value = graph_.values[id];
     if (!is_activation(value) || !ranges_.is_finite(id)) return;
     value.encoding = ranges_.encoding(id, widths_.values[id]);
-    value.felt = ranges_.felt(id, widths_.values[id]);
+    const Interval range = ranges_.felt(id, widths_.values[id]);
+    if (std::isfinite(range.low) || std::isfinite(range.high)) clamp_ranges_[id] = range;
     if (symmetric_.contains(leader(id)) && !graph_.values[leader(id)].qdq) value.encoding = symmetric(*value.encoding);
   }
 
@@ -134,6 +135,7 @@ class Encoder {
   const Abilities& abilities_;
   WeightRounder& rounder_;
   Graph graph_;
+  ClampRanges clamp_ranges_;
   std::set<ValueId> symmetric_;  // leaders
 };
 

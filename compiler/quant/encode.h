@@ -6,8 +6,13 @@
 
 namespace hexane {
 
+// Clamping a value to its range changes no output (a Sigmoid is flat beyond it, say), so its encoding may saturate
+// there.
+using ClampRanges = std::map<ValueId, Interval>;
+
 struct Encoded {
   Graph graph;
+  ClampRanges clamp_ranges;
   std::vector<double> weight_noise;  // for each node: what its weights' rounding adds to the variance of an output
 };
 

@@ -172,7 +172,7 @@ void drop_unread_constants(Graph& graph) {
 
 }  // namespace
 
-void equalise(std::span<Graph> methods, const Samples& samples, const Recipe& recipe) {
+void equalise(std::span<Graph> methods, const Samples& samples, const Recipe& recipe, std::span<Gains> applied) {
   constexpr size_t kFewestSamples = 6;
   std::vector<std::vector<GainGroup>> groups;
   std::ranges::transform(methods, std::back_inserter(groups), find_gain_groups);
@@ -211,7 +211,7 @@ void equalise(std::span<Graph> methods, const Samples& samples, const Recipe& re
         snap_to_steps(*graph.values[writer.inputs[1]].constant, gains.back());
     }
     for (size_t i = 0; i < gains.size(); ++i) {
-      if (!gains[i].empty()) apply_gains(graph, groups[method][i], gains[i]);
+      if (!gains[i].empty()) apply_gains(graph, groups[method][i], gains[i], applied[method]);
     }
     drop_unread_constants(graph);
   }

@@ -93,11 +93,8 @@ std::vector<GainGroup> find_gain_groups(const Graph& graph) {
   return result;
 }
 
-void apply_gains(Graph& graph, const GainGroup& group, const std::vector<float>& gains) {
-  for (const auto [id, axis] : group.values) {
-    graph.values[id].gains = gains;
-    graph.values[id].gain_axis = axis;
-  }
+void apply_gains(Graph& graph, const GainGroup& group, const std::vector<float>& gains, Gains& applied) {
+  for (const auto [id, axis] : group.values) applied[id] = {axis, gains};
   for (const size_t position : group.writers) {
     for (size_t input = 1; input < graph.nodes[position].inputs.size(); ++input)
       divide(graph, graph.nodes[position], input, gains);

@@ -20,7 +20,14 @@ struct GainGroup {
 
 std::vector<GainGroup> find_gain_groups(const Graph& graph);
 
-// Divides the group's channels by the gains.
-void apply_gains(Graph& graph, const GainGroup& group, const std::vector<float>& gains);
+// The source model's value is the graph's times a factor for each index of an axis.
+struct ChannelGains {
+  size_t axis;
+  std::vector<float> factors;
+};
+using Gains = std::map<ValueId, ChannelGains>;
+
+// Divides the group's channels by the gains, and adds those to `applied`.
+void apply_gains(Graph& graph, const GainGroup& group, const std::vector<float>& gains, Gains& applied);
 
 }  // namespace hexane

@@ -67,8 +67,11 @@ double margin_for(size_t samples) { return std::clamp(96.0 / static_cast<double>
 
 }  // namespace
 
-Quantiser::Quantiser(std::vector<Graph> methods, std::span<const Parts> parts, const Division& samples, Goal goal)
-    : model_{std::move(methods), std::move(goal)}, parts_(parts), samples_(samples) {
+Quantiser::Quantiser(std::vector<Graph> methods, std::span<const QuantHints> hints, std::vector<Gains> gains,
+                     std::span<const Parts> parts, const Division& samples, Goal goal)
+    : model_{std::move(methods), {hints.begin(), hints.end()}, std::move(gains), std::move(goal)},
+      parts_(parts),
+      samples_(samples) {
   for (Graph& graph : model_.methods) {
     for (Node& node : graph.nodes) {
       const Recipe* chosen = model_.goal.override_for(node.name);
@@ -77,10 +80,10 @@ Quantiser::Quantiser(std::vector<Graph> methods, std::span<const Parts> parts, c
   }
   if (samples.fitted.size() == 0) return;
   equalise(model_.methods, Subset(samples.fitted, affordable(4e11, work_of(model_.methods), 8, 256)),
-           model_.goal.recipe);
+           model_.goal.recipe, model_.gains);
   model_.statistics = calibrate(model_.methods, samples.fitted);
   for (size_t method = 0; method < parts.size(); ++method)
-    make_room(model_.methods[method], parts[method], model_.statistics);
+    add_minimum_ranges(model_.methods[method], parts[method], model_.statistics, model_.hints[method]);
 }
 
 const Judge& Quantiser::judge() {

@@ -19,8 +19,9 @@ std::string abridged(std::span<const std::string> nodes);
 class Quantiser {
  public:
   // Equalises and calibrates. There need be no samples if `first_to_calibrate` finds nothing in any method. The parts
-  // and the samples must outlive it.
-  Quantiser(std::vector<Graph> methods, std::span<const Parts> parts, const Division& samples, Goal goal);
+  // and the samples must outlive it. `gains` are those that the methods already have.
+  Quantiser(std::vector<Graph> methods, std::span<const QuantHints> hints, std::vector<Gains> gains,
+            std::span<const Parts> parts, const Division& samples, Goal goal);
 
   // auto tries its candidates in simulation, unless it is given another trial.
   Decision decide(const Abilities& abilities, const Trial& trial = {});

@@ -56,6 +56,11 @@ struct Abilities {
   bool wide_matmul = true;
   // Weights can have 16 bits.
   bool wide_weights = true;
+  // These two are for a graph with state. It finds the scales of each token's activations as it runs; if not, each
+  // activation has one scale, from calibration.
+  bool dynamic_scales = false;
+  // With static scales, 4-bit weights can still have a scale for each block.
+  bool block_weights = false;
 
   auto operator<=>(const Abilities&) const = default;
 };

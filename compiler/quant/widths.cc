@@ -7,7 +7,7 @@ namespace {
 
 // Of several reasons for a width, the strongest counts, and among equals the widest.
 struct Claim {
-  enum Reason { kRecipe, kOverride, kDelicate, kGiven };
+  enum Reason { kRecipe, kOverride, kHint, kQdq };
   Reason reason;
   int bits;
 
@@ -16,24 +16,25 @@ struct Claim {
 };
 
 // For each leader.
-std::vector<Claim> claims_of_values(const Graph& graph, const Flow& flow, const Goal& goal, const Widening& widening) {
+std::vector<Claim> claims_of_values(const Graph& graph, const Flow& flow, const QuantHints& hints, const Goal& goal,
+                                    const Widening& widening) {
   std::vector<Claim> claims(graph.values.size(), {Claim::kRecipe, goal.recipe.activation_bits});
   for (ValueId id = 0; id < graph.values.size(); ++id) {
     const Value& value = graph.values[id];
     Claim& claim = claims[flow.leader[id]];
     if (widening.values.contains(value.name)) claim.consider({Claim::kRecipe, 16});
-    if (value.delicate) claim.consider({Claim::kDelicate, 16});
-    if (value.qdq) claim.consider({Claim::kGiven, value.qdq->bits > 8 ? 16 : 8});
+    if (hints.keep_16_bits.contains(id)) claim.consider({Claim::kHint, 16});
+    if (value.qdq) claim.consider({Claim::kQdq, value.qdq->bits > 8 ? 16 : 8});
   }
   return claims;
 }
 
 }  // namespace
 
-Widths::Widths(const Graph& graph, const Flow& flow, const Goal& goal, const Widening& widening,
-               const Abilities& abilities)
+Widths::Widths(const Graph& graph, const Flow& flow, const QuantHints& hints, const Goal& goal,
+               const Widening& widening, const Abilities& abilities)
     : values(graph.values.size()), nodes(graph.nodes.size()) {
-  std::vector<Claim> claims = claims_of_values(graph, flow, goal, widening);
+  std::vector<Claim> claims = claims_of_values(graph, flow, hints, goal, widening);
   for (size_t position = 0; position < graph.nodes.size(); ++position) {
     const Node& node = graph.nodes[position];
     const Recipe* chosen = node.stays_float() ? nullptr : goal.override_for(node.name);
@@ -49,13 +50,13 @@ Widths::Widths(const Graph& graph, const Flow& flow, const Goal& goal, const Wid
       if (abilities.mixes_widths) {
         claim.consider(own);
       } else {
-        // An input that is given can be converted like any other.
-        own.consider(claim.reason == Claim::kGiven ? Claim{Claim::kRecipe, claim.bits} : claim);
+        // An input with a QDQ encoding can be converted like any other.
+        own.consider(claim.reason == Claim::kQdq ? Claim{Claim::kRecipe, claim.bits} : claim);
       }
     }
     if (abilities.mixes_widths) continue;
     const Claim& output = claims[flow.leader[node.outputs[0]]];
-    nodes[position] = output.reason == Claim::kGiven ? output.bits : own.bits;
+    nodes[position] = output.reason == Claim::kQdq ? output.bits : own.bits;
     for (const ValueId id : node.outputs) values[id] = nodes[position];
   }
 
@@ -63,7 +64,7 @@ Widths::Widths(const Graph& graph, const Flow& flow, const Goal& goal, const Wid
     const Claim& claim = claims[flow.leader[id]];
     if (abilities.fuses_pointwise && flow.is_inside_chain(id)) values[id] = 16;
     if (values[id] != 0) continue;
-    if (!abilities.mixes_widths && claim.reason != Claim::kGiven) {
+    if (!abilities.mixes_widths && claim.reason != Claim::kQdq) {
       for (const size_t position : flow.readers[id]) values[id] = std::max(values[id], nodes[position]);
     }
     if (values[id] == 0) values[id] = claim.bits;

@@ -5,6 +5,7 @@
 
 #include "compiler/quant/analysis/flow.h"
 #include "compiler/quant/recipe.h"
+#include "compiler/transforms/decompose.h"
 
 namespace hexane {
 
@@ -15,7 +16,8 @@ struct Widening {
 };
 
 struct Widths {
-  Widths(const Graph& graph, const Flow& flow, const Goal& goal, const Widening& widening, const Abilities& abilities);
+  Widths(const Graph& graph, const Flow& flow, const QuantHints& hints, const Goal& goal, const Widening& widening,
+         const Abilities& abilities);
 
   std::vector<int> values;   // as each activation is stored
   std::vector<int> nodes;    // as each reads its inputs; 0 for as they are stored

@@ -90,7 +90,7 @@ bool is_copy(const Graph& graph, const Node& node) {
   return node.op == Op::kReshape && graph.values[node.inputs[0]].shape == graph.values[node.outputs[0]].shape;
 }
 
-// A value takes the given encoding that all its readers round it to.
+// A value takes the QDQ encoding that all its readers round it to.
 void hoist_qdq(Graph& graph) {
   const std::vector<int> uses = count_uses(graph);
   std::map<ValueId, std::vector<ValueId>> copies;

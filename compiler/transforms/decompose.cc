@@ -1,7 +1,6 @@
 #include "compiler/transforms/decompose.h"
 
 #include <ranges>
-#include <set>
 
 #include "compiler/transforms/rewriter.h"
 
@@ -17,19 +16,18 @@ bool has_float_data(const Graph& graph, const Node& node) {
 
 // Rounding what is computed on the way would add noise that the op itself has not. That leaves out the results, what is
 // only rearranged into them, and what is only moved, which shares its input's encoding.
-void keep_16_bits(Graph& graph, std::span<const Node> built, const Replacement& results) {
+void keep_16_bits(std::span<const Node> built, const Replacement& results, QuantHints& hints) {
   std::set<ValueId> delivered(results.begin(), results.end());
   for (const Node& node : built | std::views::reverse) {
     const bool is_delivered = delivered.contains(node.outputs[0]);
     if (is_delivered && node.is(Trait::kSelects)) delivered.insert(node.inputs[0]);
-    if (!is_delivered && !node.is(Trait::kSelects) && node.op != Op::kPad)
-      graph.values[node.outputs[0]].delicate = true;
+    if (!is_delivered && !node.is(Trait::kSelects) && node.op != Op::kPad) hints.keep_16_bits.insert(node.outputs[0]);
   }
 }
 
 }  // namespace
 
-void decompose(Graph& graph, const OpPredicate& picks) {
+void decompose(Graph& graph, const OpPredicate& picks, QuantHints& hints) {
   const auto is_picked = [&](const Node& node) {
     return info(node.op).decompose != nullptr && picks(node.op) &&
            (node.is(Trait::kFused) || has_float_data(graph, node));
@@ -39,7 +37,8 @@ void decompose(Graph& graph, const OpPredicate& picks) {
     if (!is_picked(node)) return Replacement();
     const size_t first = graph.nodes.size();
     Replacement results = info(node.op).decompose(node, build);
-    if (!node.is(Trait::kFused)) keep_16_bits(graph, std::span(graph.nodes).subspan(first), results);
+    if (!node.is(Trait::kFused)) keep_16_bits(std::span(graph.nodes).subspan(first), results, hints);
+    hints.minimum_ranges.merge(build.minimum_ranges);
     return results;
   };
   Rewriter::sweep(graph, {rule});

@@ -45,7 +45,7 @@ void find_boundaries(const Graph& graph, std::vector<Piece>& pieces) {
     std::set<ValueId> known;
     for (const size_t position : piece.nodes) {
       for (const ValueId id : graph.nodes[position].inputs) {
-        if (graph.values[id].constant || !known.insert(id).second) continue;
+        if (!graph.values[id].is_computed() || !known.insert(id).second) continue;
         piece.inputs.push_back(id);
         hand_over(id);
       }

@@ -9,11 +9,12 @@
 
 namespace hexane {
 
-Graph transform(Graph graph, const OpPredicate& decomposes, const PassObserver& observer) {
+QuantHints transform(Graph& graph, const OpPredicate& decomposes, const PassObserver& observer) {
+  QuantHints hints;
   // Fused ops go before the patterns, which may match their parts. Others go after, lest the patterns undo them.
   const auto decomposing = [&](bool fused) {
     return [&, fused](Graph& changed) {
-      decompose(changed, [&](Op op) { return info(op).is(Trait::kFused) == fused && decomposes(op); });
+      decompose(changed, [&](Op op) { return info(op).is(Trait::kFused) == fused && decomposes(op); }, hints);
     };
   };
   const std::pair<std::string_view, std::function<void(Graph&)>> passes[] = {
@@ -30,7 +31,7 @@ Graph transform(Graph graph, const OpPredicate& decomposes, const PassObserver& 
     if (observer) observer(name, graph);
     within(formatted("a bug in Hexane left the graph invalid after the pass '{}'", name), [&] { verify(graph); });
   }
-  return graph;
+  return hints;
 }
 
 }  // namespace hexane

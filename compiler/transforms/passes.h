@@ -8,6 +8,6 @@ using PassObserver = std::function<void(std::string_view pass, const Graph&)>;
 
 // Every pass between importing a model and calibrating it. A value that keeps its name keeps its meaning. `decomposes`
 // picks the ops to replace by simpler ones. The graph is verified after each pass, and shown to any observer.
-Graph transform(Graph graph, const OpPredicate& decomposes, const PassObserver& observer = {});
+QuantHints transform(Graph& graph, const OpPredicate& decomposes, const PassObserver& observer = {});
 
 }  // namespace hexane

@@ -90,10 +90,10 @@ void fuzz_tokenizer(Bytes bytes) {
   use_vocabulary(within("folder", [&] { return vocabulary_of_folder(folder); }));
 }
 
-std::unique_ptr<Checkpoint> read_weights(const Path& path) {
+Checkpoint read_weights(const Path& path) {
   auto checkpoint = open_checkpoint(path, {});
-  checkpoint->floats("model.layers.0.self_attn.q_proj.weight", 0, 1);
-  checkpoint->blocks("model.layers.0.mlp.down_proj.weight");
+  checkpoint.tensors.at("model.layers.0.self_attn.q_proj.weight").read(0, 1);
+  if (const auto& blocks = checkpoint.tensors.at("model.layers.0.mlp.down_proj.weight").blocks) blocks();
   return checkpoint;
 }
 
@@ -157,7 +157,7 @@ const std::map<std::string, void (*)(Bytes)>& targets() {
       {"command", fuzz_command},
       {"encodings", fuzz_encodings},
       {"foreign", fuzz_foreign},
-      {"gguf", [](Bytes bytes) { use_vocabulary(read_weights(saved(bytes, "model.gguf"))->vocabulary()); }},
+      {"gguf", [](Bytes bytes) { use_vocabulary(read_weights(saved(bytes, "model.gguf")).vocabulary()); }},
       {"image", [](Bytes bytes) { decode_image(bytes); }},
       {"labels", fuzz_labels},
       {"lines", fuzz_lines},

@@ -9,21 +9,21 @@
 namespace hexane::cpu {
 namespace {
 
+void compile_method(const Graph& graph, PackageWriter& package, index::PlanT& plan) {
+  if (graph.nodes.size() <= kMostCpuNodes) return compile_piece(graph, whole(graph), package, append(plan.partitions));
+  for (const Piece& piece : partition(graph, std::vector<bool>(graph.nodes.size())))
+    compile_piece(graph, piece, package, append(plan.partitions));
+  compile_constant_outputs(graph, package, plan);
+}
+
 class CpuCompiler : public EngineCompiler {
  public:
   std::string name() const override { return "cpu"; }
   bool uses_npu() const override { return false; }
 
-  void compile(const Job& job, PackageWriter& package, index::TargetT& target) const override {
-    for (const Graph& graph : job.methods) {
-      index::PlanT& plan = append(target.plans);
-      if (graph.nodes.size() <= kMostCpuNodes) {
-        compile_piece(graph, whole(graph), package, append(plan.partitions));
-        continue;
-      }
-      for (const Piece& piece : partition(graph, std::vector<bool>(graph.nodes.size())))
-        compile_piece(graph, piece, package, append(plan.partitions));
-      compile_constant_outputs(graph, package, plan);
+  void compile(const Job& job, PackageWriter& package) const override {
+    for (const Target& target : job.targets) {
+      for (const Graph& graph : job.methods) compile_method(graph, package, append(target.entry.plans));
     }
   }
 };

@@ -1,6 +1,7 @@
 #include "compiler/engines/hvx/compiler.h"
 
 #include "compiler/engines/cpu/compiler.h"
+#include "compiler/engines/hvx/decoder/decoder.h"
 #include "compiler/engines/hvx/placement.h"
 #include "compiler/engines/hvx/schedule.h"
 #include "runtime/base/error.h"
@@ -38,7 +39,7 @@ void record_inputs(const Piece& piece, const Lowered& lowered, const Schedule& p
 
 void compile_piece(const Graph& graph, const Piece& piece, const Lowered& lowered, const Soc& soc,
                    PackageWriter& package, index::PartitionT& partition) {
-  const Schedule plan = schedule(graph, piece, lowered, soc.vtcm_mb() * kMegabyte);
+  const Schedule plan = schedule(graph, piece, lowered, soc);
 
   const std::vector<ValueId> values = describe(graph, piece, partition);
   for (size_t i = 0; i < values.size(); ++i) {
@@ -51,36 +52,30 @@ void compile_piece(const Graph& graph, const Piece& piece, const Lowered& lowere
     }
   }
   record_inputs(piece, lowered, plan, partition);
-  for (size_t i = 0; i < piece.nodes.size(); ++i) partition.nodes[i]->commands_end = plan.commands_end[i];
-
-  index::HvxProgramT program;
-  const Bytes commands = bytes_of(plan.commands);
-  program.commands = package.add_blob({commands.begin(), commands.end()});
-  program.input_bytes = plan.input_bytes;
-  program.output_bytes = plan.output_bytes;
-  program.vtcm_bytes = plan.vtcm_bytes;
-  program.spill_bytes = plan.spill_bytes;
-  partition.program.Set(std::move(program));
+  write_program(plan, package, partition);
 }
 
-void compile_method(const Job& job, size_t method, Constants& constants, PackageWriter& package, index::PlanT& plan) {
+void compile_method(const Job& job, size_t method, Constants& constants, PackageWriter& package) {
   const Graph& graph = job.quantised[method];
   const Graph& in_float = job.equalised[method];
   const Placement placement = place(graph, constants);
-  if (job.no_fallback) refuse_fallback(graph, placement.cpu_reasons);
+  if (job.options.no_fallback) refuse_fallback(graph, placement.cpu_reasons);
 
-  for (size_t i = 0; i < placement.pieces.size(); ++i) {
-    const Piece& piece = placement.pieces[i];
-    index::PartitionT& partition = append(plan.partitions);
-    if (piece.on_npu) {
-      compile_piece(graph, piece, placement.programs[i], job.soc, package, partition);
-      continue;
+  for (const auto& [soc, target] : job.targets) {
+    index::PlanT& plan = append(target.plans);
+    for (size_t i = 0; i < placement.pieces.size(); ++i) {
+      const Piece& piece = placement.pieces[i];
+      index::PartitionT& partition = append(plan.partitions);
+      if (piece.on_npu) {
+        compile_piece(graph, piece, placement.programs[i], soc, package, partition);
+        continue;
+      }
+      cpu::compile_piece(in_float, piece, package, partition);
+      for (size_t n = 0; n < piece.nodes.size(); ++n)
+        partition.nodes[n]->cpu_reason = placement.cpu_reasons.at(piece.nodes[n]);
     }
-    cpu::compile_piece(in_float, piece, package, partition);
-    for (size_t n = 0; n < piece.nodes.size(); ++n)
-      partition.nodes[n]->cpu_reason = placement.cpu_reasons.at(piece.nodes[n]);
+    cpu::compile_constant_outputs(in_float, package, plan);
   }
-  cpu::compile_constant_outputs(in_float, package, plan);
 }
 
 class HvxCompiler : public EngineCompiler {
@@ -88,7 +83,11 @@ class HvxCompiler : public EngineCompiler {
   std::string name() const override { return "hvx"; }
   bool uses_npu() const override { return true; }
 
-  Abilities abilities(const Soc&) const override {
+  bool owns_flag(std::string_view flag) const override { return flag == "--group-size"; }
+  bool decomposes(Op) const override { return true; }
+
+  Abilities abilities(const Soc&, const Graph& method) const override {
+    if (method.has_state()) return {.dynamic_scales = true};
     return {.mixes_widths = true, .takes_float_constants = true, .fuses_pointwise = true, .symmetric_matmul = true};
   }
 
@@ -101,11 +100,13 @@ class HvxCompiler : public EngineCompiler {
       log::note("{} is v{}; the hvx engine serves it with its v{} kernels", soc.name, arch, served_by);
   }
 
-  void compile(const Job& job, PackageWriter& package, index::TargetT& target) const override {
+  void check_decoder(const Graph& quantised, const CompileOptions&) const override { hvx::check_decoder(quantised); }
+
+  void compile(const Job& job, PackageWriter& package) const override {
+    if (job.methods.front().has_state()) return compile_decoder(job, package);
     Constants constants;
-    for (size_t method = 0; method < job.quantised.size(); ++method)
-      compile_method(job, method, constants, package, append(target.plans));
-    finish_target(target, std::move(constants).store(package));
+    for (size_t method = 0; method < job.quantised.size(); ++method) compile_method(job, method, constants, package);
+    std::move(constants).store(package, job.targets);
   }
 };
 

@@ -29,20 +29,18 @@ wire::Address Constants::add(Bytes bytes) {
   return address;
 }
 
-std::vector<uint32_t> Constants::store(PackageWriter& package) && {
+void Constants::store(PackageWriter& package, std::span<const Target> targets) && {
   std::vector<uint32_t> blobs;
   blobs.reserve(pieces_.size());
   for (std::vector<uint8_t>& piece : pieces_) blobs.push_back(package.add_blob(std::move(piece)));
-  return blobs;
-}
-
-void finish_target(index::TargetT& target, const std::vector<uint32_t>& constants) {
-  for (const auto& plan : target.plans) {
-    for (const auto& partition : plan->partitions) {
-      index::HvxProgramT* program = partition->program.AsHvxProgram();
-      if (program == nullptr) continue;
-      program->constants = constants;
-      target.spill_fill_bytes = std::max<uint64_t>(target.spill_fill_bytes, program->spill_bytes);
+  for (const auto& [soc, target] : targets) {
+    for (const auto& plan : target.plans) {
+      for (const auto& partition : plan->partitions) {
+        index::HvxProgramT* program = partition->program.AsHvxProgram();
+        if (program == nullptr) continue;
+        program->constants = blobs;
+        target.spill_fill_bytes = std::max<uint64_t>(target.spill_fill_bytes, program->spill_bytes);
+      }
     }
   }
 }

@@ -3,6 +3,7 @@
 #include <map>
 #include <vector>
 
+#include "compiler/engines/engine.h"
 #include "dsp/wire/memory.h"
 #include "runtime/package/package.h"
 
@@ -14,15 +15,12 @@ class Constants {
  public:
   wire::Address add(Bytes bytes);
 
-  // Returns the blobs' numbers.
-  std::vector<uint32_t> store(PackageWriter& package) &&;
+  // Gives the targets' programs their constants, and records the most that any of those spills.
+  void store(PackageWriter& package, std::span<const Target> targets) &&;
 
  private:
   std::vector<std::vector<uint8_t>> pieces_;
   std::multimap<uint64_t, wire::Address> by_hash_;
 };
-
-// Gives a target's hvx programs their constants, and records the most that any spills.
-void finish_target(index::TargetT& target, const std::vector<uint32_t>& constants);
 
 }  // namespace hexane::hvx

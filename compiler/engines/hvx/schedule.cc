@@ -20,13 +20,10 @@ constexpr uint32_t kTileVectors = 4;
 Address& start_of(Address& address) { return address; }
 Address& start_of(auto& located) { return located.start; }
 
-// A language model's commands name their memory otherwise, and are never scheduled.
 void edit(wire::Command& command, auto change) {
-  command.visit([&]<typename Kind>(Kind kind) {
-    if constexpr (Kind::kOpcode < wire::Embed::kOpcode || Kind::kOpcode > wire::Gate::kOpcode) {
-      change(kind);
-      command = wire::Command::from(kind);
-    }
+  command.visit([&](auto kind) {
+    change(kind);
+    command = wire::Command::from(kind);
   });
 }
 
@@ -44,7 +41,15 @@ void for_each_address(Step& step, auto visit) {
     if constexpr (requires { kind.operands; }) {
       for (auto& operand : kind.operands) visit(operand.start);
     }
-    visit(start_of(kind.output));
+    if constexpr (requires { kind.output; }) visit(start_of(kind.output));
+    // Those of a language model.
+    if constexpr (requires { kind.stream; }) {
+      for (wire::Rows* rows : {&kind.stream, &kind.term, &kind.normalised}) visit(rows->start);
+    }
+    if constexpr (requires { kind.heads; }) visit(kind.heads.input.start);
+    if constexpr (requires { kind.joined; }) visit(kind.joined.start);
+    if constexpr (requires { kind.gated; }) visit(kind.gated.start);
+    if constexpr (requires { kind.codes; }) visit(kind.codes.start);
   });
 }
 
@@ -76,12 +81,12 @@ void set_input(wire::Operand& input, const Band& band) {
 wire::Command narrowed(wire::Command command, const Band& band) {
   edit(command, [&](auto& kind) {
     const uint32_t skipped = band.first_vector * kVectorBytes;
-    if constexpr (requires { kind.input; }) set_input(kind.input, band);
+    if constexpr (requires { set_input(kind.input, band); }) set_input(kind.input, band);
     if constexpr (requires { kind.vectors = 0; }) kind.vectors = band.vectors;
     if constexpr (requires { kind.tail; }) kind.tail = tail_of(kind, band);
     if constexpr (requires { kind.scales; }) kind.scales.offset += skipped;
     if constexpr (requires { kind.weights.offset; }) kind.weights.offset += skipped;
-    start_of(kind.output).offset += skipped;
+    if constexpr (requires { kind.output; }) start_of(kind.output).offset += skipped;
   });
   return command;
 }
@@ -101,13 +106,8 @@ class Scheduler {
     for (const ValueId id : piece.outputs)
       place_at_end(lowered.views.at(id).storage, wire::kOutput, result_.output_bytes);
     place_activations();
-    for (Step& step : steps_) {
-      for_each_address(step, [&](Address& address) {
-        if (address.buffer < kFirstStorage) return;
-        const Address start = *storages_[address.buffer - kFirstStorage].address;
-        address = {start.buffer, start.offset + address.offset};
-      });
-    }
+    for (const Storage& storage : storages_) result_.addresses.push_back(storage.address.value_or(Address{}));
+    for (Step& step : steps_) for_each_address(step, [&](Address& address) { address = result_.resolved(address); });
   }
 
   Schedule run(const Graph& graph, const Piece& piece) && {
@@ -117,7 +117,6 @@ class Scheduler {
       });
       result_.commands_end.push_back(result_.commands.size());
     }
-    for (const Storage& storage : storages_) result_.addresses.push_back(storage.address.value_or(Address{}));
     result_.vtcm_bytes = vtcm_.size();
     result_.spill_bytes = spill_.size();
     return std::move(result_);
@@ -154,7 +153,8 @@ class Scheduler {
     std::vector<std::pair<StorageId, Lifetime>> order(lifetimes.begin(), lifetimes.end());
     std::ranges::stable_sort(order, std::greater(), [&](const auto& entry) { return storages_[entry.first].bytes(); });
 
-    const uint32_t kept_for_bands = vtcm_limit_ / 8;
+    const bool has_bands = std::ranges::any_of(steps_, [](const Step& step) { return !step.patches.empty(); });
+    const uint32_t kept_for_bands = has_bands ? vtcm_limit_ / 8 : 0;
     for (const auto& [id, lifetime] : order) {
       Storage& storage = storages_[id];
       const std::optional<uint64_t> offset =
@@ -215,8 +215,21 @@ class Scheduler {
 
 }  // namespace
 
-Schedule schedule(const Graph& graph, const Piece& piece, const Lowered& lowered, uint32_t vtcm_bytes) {
-  return Scheduler(piece, lowered, vtcm_bytes).run(graph, piece);
+Schedule schedule(const Graph& graph, const Piece& piece, const Lowered& lowered, const Soc& soc) {
+  return Scheduler(piece, lowered, soc.vtcm_mb() * kMegabyte).run(graph, piece);
+}
+
+index::HvxProgramT& write_program(const Schedule& plan, PackageWriter& package, index::PartitionT& partition) {
+  for (size_t i = 0; i < partition.nodes.size(); ++i) partition.nodes[i]->commands_end = plan.commands_end[i];
+  index::HvxProgramT program;
+  const Bytes commands = bytes_of(plan.commands);
+  program.commands = package.add_blob({commands.begin(), commands.end()});
+  program.input_bytes = plan.input_bytes;
+  program.output_bytes = plan.output_bytes;
+  program.vtcm_bytes = plan.vtcm_bytes;
+  program.spill_bytes = plan.spill_bytes;
+  partition.program.Set(std::move(program));
+  return *partition.program.AsHvxProgram();
 }
 
 }  // namespace hexane::hvx

@@ -3,6 +3,8 @@
 #include <set>
 
 #include "compiler/engines/qnn/checks/pieces.h"
+#include "compiler/engines/qnn/decoder/decoder.h"
+#include "compiler/engines/qnn/decoder/trace.h"
 #include "compiler/engines/qnn/placement.h"
 #include "compiler/engines/qnn/sums.h"
 #include "compiler/engines/qnn/wrap.h"
@@ -94,8 +96,11 @@ class QnnCompiler : public EngineCompiler {
     return wrap_precompiled(model, options, package);
   }
 
-  Abilities abilities(const Soc& soc) const override {
+  bool owns_flag(std::string_view flag) const override { return flag == "--num-sharding"; }
+
+  Abilities abilities(const Soc& soc, const Graph& method) const override {
     const Architecture& architecture = architecture_for(soc.required_arch());
+    if (method.has_state()) return {.block_weights = architecture.block_weights};
     return {.multiplier_bits = architecture.multiplier_bits, .wide_matmul = architecture.wide_matmul};
   }
 
@@ -110,17 +115,37 @@ class QnnCompiler : public EngineCompiler {
     }
   }
 
-  void compile(const Job& job, PackageWriter& package, index::TargetT& target) const override {
-    const Backend backend(job.soc, job.soc.fp16 == true, job.cache);
-    target.shares_weights = should_share(job.soc, job.methods.size(), job.weight_sharing, target.notes);
+  void check_decoder(const Graph& quantised, const CompileOptions& options) const override {
+    qnn::check_decoder(quantised, options.shards);
+  }
+
+  void compile(const Job& job, PackageWriter& package) const override {
+    for (const Target& target : job.targets) {
+      if (job.methods.front().has_state()) {
+        compile_decoder(job, target, package);
+      } else {
+        compile_methods(job, target.soc, package, target.entry);
+      }
+    }
+  }
+
+  TextTrace simulate_decoder(const Graph& quantised, const Soc& soc, const std::vector<int32_t>& tokens,
+                             const std::set<std::string>& names) const override {
+    return trace_layers(quantised, soc, tokens, names);
+  }
+
+ private:
+  static void compile_methods(const Job& job, const Soc& soc, PackageWriter& package, index::TargetT& target) {
+    const Backend backend(soc, soc.fp16 == true, job.cache);
+    target.shares_weights = should_share(soc, job.methods.size(), job.weight_sharing, target.notes);
     std::vector<Placement> placements;
     for (size_t method = 0; method < job.methods.size(); ++method) {
-      placements.push_back(place(method, job, backend));
-      note_narrowing(placements.back().graph, job.soc.required_arch(), target.notes);
-      if (job.no_fallback) refuse_fallback(placements.back().graph, placements.back().cpu_reasons);
+      placements.push_back(place(method, job, soc, backend));
+      note_narrowing(placements.back().graph, soc.required_arch(), target.notes);
+      if (job.options.no_fallback) refuse_fallback(placements.back().graph, placements.back().cpu_reasons);
     }
 
-    target.soc_model = *job.soc.soc_model;
+    target.soc_model = *soc.soc_model;
     target.needs_fp16 = !job.recipe.is_integer() || std::ranges::any_of(placements, &Placement::uses_fp16);
     const std::vector<ContextGraph> graphs = graphs_of(placements, backend, target);
 
@@ -130,11 +155,13 @@ class QnnCompiler : public EngineCompiler {
       remaining = remaining.subspan(own.size());
       const Graph& graph = placement.graph;
       index::PartitionT& partition = append(append(target.plans).partitions);
-      describe(graph, whole(graph), partition);
+      const std::vector<ValueId> ids = describe(graph, whole(graph), partition);
+      for (const auto& [id, limits] : placement.input_limits)
+        partition.values[std::ranges::find(ids, id) - ids.begin()]->felt = {limits.low, limits.high};
       for (const auto& [position, reason] : placement.cpu_reasons) partition.nodes[position]->cpu_reason = reason;
       partition.program.Set(store(wrapper_of(placement, own), own, package, target));
       partition.program.AsQnnProgram()->qdq_hash =
-          package.add_companion(qdq_model_of(placement, architecture_for(job.soc.required_arch())));
+          package.add_companion(qdq_model_of(placement, architecture_for(soc.required_arch())));
     }
   }
 };

@@ -19,12 +19,13 @@ constexpr double kWholeRunsCost = 1e10;
 
 class Placer {
  public:
-  Placer(size_t method, const Job& job, const Backend& backend)
+  Placer(size_t method, const Job& job, const Soc& soc, const Backend& backend)
       : job_(job),
+        soc_(soc),
         source_((job.recipe.is_integer() ? job.equalised : job.methods)[method]),
         result_{job.recipe.is_integer() ? job.quantised[method] : source_},
         examples_(source_, result_.graph, job.samples, method),
-        bench_{result_.graph, examples_, backend, architecture_for(job.soc.required_arch())},
+        bench_{result_.graph, examples_, backend, architecture_for(soc.required_arch())},
         compiler_(bench_, result_.forms) {
     if (!job.recipe.is_integer()) return;
     float_groups_ = find_float_groups(result_.graph);
@@ -39,9 +40,7 @@ class Placer {
     move_to_cpu(unfit_for_fp16(examples_, on_npu([](const Node& node) { return !node.quantised; })));
     while (compile_pieces() || probe() || move_to_cpu(check_binaries())) continue;
 
-    if (!job_.recipe.is_integer()) {
-      for (const auto& [id, limits] : fp16_input_limits(examples_, on_npu())) graph.values[id].felt = limits;
-    }
+    if (!job_.recipe.is_integer()) result_.input_limits = fp16_input_limits(examples_, on_npu());
     return std::move(result_);
   }
 
@@ -69,8 +68,8 @@ class Placer {
         reasons.erase(position);
         const Node& node = graph.nodes[position];
         const auto is_float = [&](ValueId id) { return graph.values[id].type == DataType::kFloat32; };
-        if (job_.soc.fp16 != true) {
-          reasons[position] = formatted("{} is not known to have FP16", job_.soc.name);
+        if (soc_.fp16 != true) {
+          reasons[position] = formatted("{} is not known to have FP16", soc_.name);
         } else if (!std::ranges::all_of(node.outputs, is_float) || node.op == Op::kCast) {
           reasons[position] = "FP16 could change its whole numbers";
         }
@@ -159,8 +158,8 @@ class Placer {
       const Node& node = graph.nodes.at(position);
       const auto is_float = [&](ValueId id) { return graph.values[id].type == DataType::kFloat32; };
       if (std::ranges::none_of(node.inputs, is_float) && std::ranges::none_of(node.outputs, is_float)) continue;
-      if (job_.soc.fp16 != true) {
-        reasons.emplace(position, formatted("QNN would run it in FP16, which {} is not known to have", job_.soc.name));
+      if (soc_.fp16 != true) {
+        reasons.emplace(position, formatted("QNN would run it in FP16, which {} is not known to have", soc_.name));
       } else if (node.quantised && exceeds_fp16(graph, node)) {
         reasons.emplace(position, "QNN would run it in FP16, which its range does not fit");
       }
@@ -208,6 +207,7 @@ class Placer {
   }
 
   const Job& job_;
+  const Soc& soc_;
   const Graph& source_;
   Placement result_;
   const Examples examples_;
@@ -221,6 +221,8 @@ class Placer {
 
 }  // namespace
 
-Placement place(size_t method, const Job& job, const Backend& backend) { return Placer(method, job, backend).run(); }
+Placement place(size_t method, const Job& job, const Soc& soc, const Backend& backend) {
+  return Placer(method, job, soc, backend).run();
+}
 
 }  // namespace hexane::qnn

@@ -16,12 +16,13 @@ struct Placement {
   std::vector<std::vector<Node>> forms = {};  // for each node, those that do its work where it runs
   std::map<size_t, std::string> cpu_reasons = {};
   std::vector<Piece> pieces = {};
-  std::vector<Model> models = {};         // one for each piece on the NPU
-  std::vector<ContextGraph> graphs = {};  // those models compiled, each by itself
-  bool uses_fp16 = false;                 // for a node that QNN runs without its encodings
+  std::vector<Model> models = {};                 // one for each piece on the NPU
+  std::vector<ContextGraph> graphs = {};          // those models compiled, each by itself
+  std::map<ValueId, Interval> input_limits = {};  // beyond which FP16 would overflow
+  bool uses_fp16 = false;                         // for a node that QNN runs without its encodings
 };
 
 // Moves nodes to the CPU until QNN takes every remaining piece whole, and computes it rightly on its emulator.
-Placement place(size_t method, const Job& job, const Backend& backend);
+Placement place(size_t method, const Job& job, const Soc& soc, const Backend& backend);
 
 }  // namespace hexane::qnn

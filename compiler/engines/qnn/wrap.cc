@@ -122,7 +122,7 @@ bool wrap_precompiled(const ModelFile& file, const CompileOptions& options, Pack
 
   index::IndexT& index = package.index();
   const Soc soc = soc_of(*model, file, options);
-  index::TargetT& target = add_target(compiler().name(), soc, index);
+  index::TargetT& target = *index.targets.emplace_back(new_target(compiler().name(), soc));
   target.soc_model = soc.required_soc_model();
   for (Precompiled::Method& method : model->methods) {
     if (options.no_fallback && !method.cpu_nodes.empty()) {

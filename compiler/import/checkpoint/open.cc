@@ -21,13 +21,13 @@ bool is_gguf(const Path& path) try {
 
 bool is_pickle(const Path& name) { return name.string().starts_with("pytorch_model") && name.extension() == ".bin"; }
 
-std::unique_ptr<Checkpoint> open_with_config(const Path& folder, const std::vector<std::string>& weights) {
+Checkpoint open_with_config(const Path& folder, const std::vector<std::string>& weights) {
   if (!fs::exists(folder / kConfigFile)) fail("there is no {} beside the weights; download it too", kConfigFile);
   return open_folder(folder, weights);
 }
 
 // For a folder without the usual names.
-std::unique_ptr<Checkpoint> open_only_model(const Path& folder) {
+Checkpoint open_only_model(const Path& folder) {
   std::set<std::string> safetensors, ggufs;
   bool pickled = false;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
@@ -50,7 +50,7 @@ std::unique_ptr<Checkpoint> open_only_model(const Path& folder) {
   fail("it holds no language model: no {}, no {} and no GGUF file", kWeightsFile, kShardIndexFile);
 }
 
-std::unique_ptr<Checkpoint> open_path(const Path& path) {
+Checkpoint open_path(const Path& path) {
   if (!fs::exists(path)) fail("there is no such file or folder");
   const bool is_folder = fs::is_directory(path);
   if (!is_folder && is_gguf(path)) return open_gguf(path);
@@ -75,7 +75,7 @@ bool is_language_model(const Path& model) {
          name.extension() == ".safetensors" || is_pickle(name) || is_gguf(model) || is_hub_name(model);
 }
 
-std::unique_ptr<Checkpoint> open_checkpoint(const Path& model, const Progress& progress) {
+Checkpoint open_checkpoint(const Path& model, const Progress& progress) {
   return within(model.string(),
                 [&] { return open_path(is_hub_name(model) ? fetch_from_hub(model, progress) : model); });
 }

@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "compiler/models/checkpoint.h"
+#include "runtime/base/progress.h"
 
 namespace hexane {
 
@@ -12,6 +13,6 @@ namespace hexane {
 bool is_language_model(const Path& model);
 
 // A name on the hub is downloaded, unless the cache has it.
-std::unique_ptr<Checkpoint> open_checkpoint(const Path& model, const Progress& progress);
+Checkpoint open_checkpoint(const Path& model, const Progress& progress);
 
 }  // namespace hexane

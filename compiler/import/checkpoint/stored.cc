@@ -15,39 +15,39 @@ struct WantedTensor {
   std::string gguf_name;
   Shape shape;
   Presence presence = Presence::kAlways;
-  bool turned = false;  // by RoPE
+  bool has_rope = false;
 };
 
 std::vector<WantedTensor> wanted_tensors(const StoredModel& model) {
-  const DecoderConfig& c = model.config;
-  const int64_t queries = c.heads * c.head_size, keys = c.kv_heads * c.head_size;
-  const Presence input_biases = c.family == "qwen2" ? Presence::kAlways : model.attention_biases;
-  const Presence head_norms = c.family == "qwen3" ? Presence::kAlways : Presence::kNever;
+  const TransformerConfig& c = model.config;
+  const int64_t queries = c.heads * c.head_dim, keys = c.kv_heads * c.head_dim;
+  const Presence input_biases = c.family->qkv_bias ? Presence::kAlways : model.attention_biases;
+  const Presence head_norms = c.family->qk_norm ? Presence::kAlways : Presence::kNever;
   // A row's presence is its bias's if it is a matrix, else its own.
   const WantedTensor parts[] = {
-      {"input_layernorm", "attn_norm", {c.width}},
-      {"self_attn.q_proj", "attn_q", {queries, c.width}, input_biases, true},
-      {"self_attn.k_proj", "attn_k", {keys, c.width}, input_biases, true},
-      {"self_attn.v_proj", "attn_v", {keys, c.width}, input_biases},
-      {"self_attn.q_norm", "attn_q_norm", {c.head_size}, head_norms},
-      {"self_attn.k_norm", "attn_k_norm", {c.head_size}, head_norms},
-      {"self_attn.o_proj", "attn_output", {c.width, queries}, model.attention_biases},
-      {"post_attention_layernorm", "ffn_norm", {c.width}},
-      {"mlp.gate_proj", "ffn_gate", {c.hidden, c.width}, model.mlp_biases},
-      {"mlp.up_proj", "ffn_up", {c.hidden, c.width}, model.mlp_biases},
-      {"mlp.down_proj", "ffn_down", {c.width, c.hidden}, model.mlp_biases},
+      {"input_layernorm", "attn_norm", {c.hidden_size}},
+      {"self_attn.q_proj", "attn_q", {queries, c.hidden_size}, input_biases, true},
+      {"self_attn.k_proj", "attn_k", {keys, c.hidden_size}, input_biases, true},
+      {"self_attn.v_proj", "attn_v", {keys, c.hidden_size}, input_biases},
+      {"self_attn.q_norm", "attn_q_norm", {c.head_dim}, head_norms},
+      {"self_attn.k_norm", "attn_k_norm", {c.head_dim}, head_norms},
+      {"self_attn.o_proj", "attn_output", {c.hidden_size, queries}, model.attention_biases},
+      {"post_attention_layernorm", "ffn_norm", {c.hidden_size}},
+      {"mlp.gate_proj", "ffn_gate", {c.intermediate_size, c.hidden_size}, model.mlp_biases},
+      {"mlp.up_proj", "ffn_up", {c.intermediate_size, c.hidden_size}, model.mlp_biases},
+      {"mlp.down_proj", "ffn_down", {c.hidden_size, c.intermediate_size}, model.mlp_biases},
   };
 
   std::vector<WantedTensor> wanted = {
-      {"model.embed_tokens.weight", "token_embd.weight", {c.vocabulary, c.width}},
-      {"model.norm.weight", "output_norm.weight", {c.width}},
-      {"lm_head.weight", "output.weight", {c.vocabulary, c.width}, model.head},
+      {"model.embed_tokens.weight", "token_embd.weight", {c.vocab_size, c.hidden_size}},
+      {"model.norm.weight", "output_norm.weight", {c.hidden_size}},
+      {"lm_head.weight", "output.weight", {c.vocab_size, c.hidden_size}, model.head},
   };
   for (int64_t layer = 0; layer < c.layers; ++layer) {
     for (const WantedTensor& part : parts) {
       const auto add = [&](std::string_view kind, const Shape& shape, Presence presence) {
         wanted.push_back({formatted("model.layers.{}.{}.{}", layer, part.name, kind),
-                          formatted("blk.{}.{}.{}", layer, part.gguf_name, kind), shape, presence, part.turned});
+                          formatted("blk.{}.{}.{}", layer, part.gguf_name, kind), shape, presence, part.has_rope});
       };
       const bool matrix = part.shape.size() == 2;
       add("weight", part.shape, matrix ? Presence::kAlways : part.presence);
@@ -71,20 +71,21 @@ StoredTensors checked_tensors(StoredModel& model) {
       fail("tensor {} is {}, but the configuration calls for {}", name, to_string(tensor.shape),
            to_string(wanted.shape));
     }
-    if (wanted.turned && model.gguf && model.config.family == "llama") tensor.paired_head = model.config.head_size;
+    if (wanted.has_rope && model.gguf && model.config.family->gguf_interleaves_heads)
+      tensor.interleaved_head = model.config.head_dim;
     checked.emplace(wanted.name, std::move(tensor));
   }
   if (!model.tensors.empty()) {
     fail("tensor {} has no place in the {} model that its configuration describes; without it, results would be wrong",
-         printable(model.tensors.begin()->first), model.config.family);
+         printable(model.tensors.begin()->first), model.config.family->name);
   }
   return checked;
 }
 
 // Where a row of a matrix, or an element of a vector, is in the file.
 int64_t place_of(const StoredTensor& tensor, int64_t index) {
-  if (tensor.paired_head == 0) return index;
-  const int64_t within_head = index % tensor.paired_head, half = tensor.paired_head / 2;
+  if (tensor.interleaved_head == 0) return index;
+  const int64_t within_head = index % tensor.interleaved_head, half = tensor.interleaved_head / 2;
   return index - within_head + within_head % half * 2 + within_head / half;
 }
 
@@ -95,69 +96,51 @@ void check_finite(const std::string& name, std::span<const float> values) {
   if (carries >> 31 != 0) fail("tensor {} holds a value that is not finite; download or convert the model again", name);
 }
 
-class StoredCheckpoint : public Checkpoint {
- public:
-  explicit StoredCheckpoint(StoredModel model) : model_(std::move(model)), tensors_(checked_tensors(model_)) {}
-
-  const DecoderConfig& config() const override { return model_.config; }
-  std::vector<uint8_t> vocabulary() const override { return model_.vocabulary(); }
-  bool has(const std::string& name) const override { return tensors_.contains(name); }
-  std::string type_of(const std::string& name) const override { return std::string(find(name).storage->name); }
-
-  uint64_t hash() const override {
-    std::vector<uint64_t> hashes;
-    hashes.reserve(model_.files.size());
-    for (const MappedFile& file : model_.files) hashes.push_back(hexane::hash(file.bytes()));
-    return hexane::hash(bytes_of(hashes));
+std::vector<float> read_rows(const std::string& name, const StoredTensor& tensor, int64_t first, int64_t count) {
+  const Storage& storage = *tensor.storage;
+  const int64_t columns = tensor.shape.back();
+  const int64_t blocks = columns / storage.block;
+  const auto decode = [&](int64_t row, float* to) {
+    storage.decode(&tensor.bytes[row * blocks * storage.block_bytes], blocks, to);
+    check_finite(name, {to, static_cast<size_t>(columns)});
+  };
+  if (tensor.shape.size() == 2) {
+    std::vector<float> rows(count * columns);
+    for (int64_t row = 0; row < count; ++row) decode(place_of(tensor, first + row), &rows[row * columns]);
+    return rows;
   }
+  std::vector<float> all(columns);
+  decode(0, all.data());
+  std::vector<float> elements(count);
+  for (int64_t i = 0; i < count; ++i) elements[i] = all[place_of(tensor, first + i)];
+  return elements;
+}
 
-  std::vector<float> floats(const std::string& name, int64_t first_row, int64_t rows) const override {
-    const StoredTensor& tensor = find(name);
-    const bool matrix = tensor.shape.size() == 2;
-    const int64_t all_rows = matrix ? tensor.shape[0] : 1, columns = tensor.shape.back();
-    if (first_row < 0 || rows < 0 || rows > all_rows - first_row)
-      fail("tensor {} has {}, not {} from row {}", name, plural(all_rows, "row"), rows, first_row);
-
-    const int64_t blocks = columns / tensor.storage->block;
-    std::vector<float> values(rows * columns);
-    for (int64_t row = 0; row < rows; ++row) {
-      const uint8_t* from = &tensor.bytes[place_of(tensor, first_row + row) * blocks * tensor.storage->block_bytes];
-      tensor.storage->decode(from, blocks, &values[row * columns]);
-      check_finite(name, {&values[row * columns], static_cast<size_t>(columns)});
-    }
-    if (matrix) return values;
-    std::vector<float> ordered(values.size());
-    for (size_t i = 0; i < values.size(); ++i) ordered[i] = values[place_of(tensor, i)];
-    return ordered;
+QuantisedMatrix read_blocks(const std::string& name, const StoredTensor& tensor) {
+  const Storage& storage = *tensor.storage;
+  QuantisedMatrix matrix{.rows = tensor.shape[0], .columns = tensor.shape[1], .bits = storage.bits};
+  const int64_t across = matrix.columns / matrix.group;
+  matrix.integers.resize(matrix.rows * matrix.columns);
+  matrix.scales.resize(matrix.rows * across);
+  for (int64_t row = 0; row < matrix.rows; ++row) {
+    const uint8_t* from = &tensor.bytes[place_of(tensor, row) * across * storage.block_bytes];
+    for (int64_t i = row * across; i < (row + 1) * across; ++i, from += storage.block_bytes)
+      matrix.scales[i] = storage.split(from, &matrix.integers[i * matrix.group]);
   }
+  check_finite(name, matrix.scales);
+  return matrix;
+}
 
-  std::optional<BlockMatrix> blocks(const std::string& name) const override {
-    const StoredTensor& tensor = find(name);
-    const Storage& storage = *tensor.storage;
-    if (storage.split == nullptr || tensor.shape.size() != 2) return std::nullopt;
-    BlockMatrix matrix{.rows = tensor.shape[0], .columns = tensor.shape[1], .bits = storage.bits};
-    const int64_t across = matrix.columns / BlockMatrix::kBlock;
-    matrix.steps.resize(matrix.rows * matrix.columns);
-    matrix.scales.resize(matrix.rows * across);
-    for (int64_t row = 0; row < matrix.rows; ++row) {
-      const uint8_t* from = &tensor.bytes[place_of(tensor, row) * across * storage.block_bytes];
-      for (int64_t i = row * across; i < (row + 1) * across; ++i, from += storage.block_bytes)
-        matrix.scales[i] = storage.split(from, &matrix.steps[i * BlockMatrix::kBlock]);
-    }
-    check_finite(name, matrix.scales);
-    return matrix;
-  }
-
- private:
-  const StoredTensor& find(const std::string& name) const {
-    const auto found = tensors_.find(name);
-    if (found == tensors_.end()) fail("the model has no tensor {}", name);
-    return found->second;
-  }
-
-  StoredModel model_;
-  StoredTensors tensors_;
-};
+// It keeps the files mapped.
+LazyWeights::Part lazy_part(const std::string& name, const StoredTensor& tensor, const std::shared_ptr<void>& files) {
+  LazyWeights::Part part{name, tensor.shape[0], [name, tensor, files](int64_t first, int64_t count) {
+                           return read_rows(name, tensor, first, count);
+                         }};
+  if (tensor.storage->block > 1) part.quantised_as = tensor.storage->name;
+  part.block_bits = tensor.storage->bits;
+  if (part.block_bits != 0) part.blocks = [name, tensor, files] { return read_blocks(name, tensor); };
+  return part;
+}
 
 }  // namespace
 
@@ -168,9 +151,13 @@ MappedFile map_model_file(const Path& path) {
   return file;
 }
 
-void check_family(const std::string& family) {
-  if (family != "llama" && family != "qwen2" && family != "qwen3")
-    fail("its family is '{}'; the language models that Hexane reads are llama, qwen2 and qwen3", printable(family));
+const Family& find_family(const std::string& name) {
+  const auto found = std::ranges::find(families(), name, &Family::name);
+  if (found == families().end()) {
+    fail("its family is '{}'; the language models that Hexane reads are {}", printable(name),
+         join(families(), ", ", &Family::name));
+  }
+  return *found;
 }
 
 std::vector<float> rope_frequencies(double base, int64_t head_size) {
@@ -213,14 +200,22 @@ void add_tensors(StoredTensors& all, StoredTensors more) {
   if (all.size() > kMaxTensors) fail("the model has more than the limit of {} tensors", kMaxTensors);
 }
 
-std::unique_ptr<Checkpoint> checkpoint_of(StoredModel model) {
-  const DecoderConfig& config = model.config;
+Checkpoint checkpoint_of(StoredModel model) {
+  const TransformerConfig& config = model.config;
   if (config.heads % config.kv_heads != 0)
     fail("it has {} heads, which is not a multiple of its {} key and value heads", config.heads, config.kv_heads);
-  for (const float frequency : config.frequencies) {
+  for (const float frequency : config.inv_freq) {
     if (!std::isfinite(frequency) || frequency < 0) fail("its RoPE settings give a frequency of {}", frequency);
   }
-  return std::make_unique<StoredCheckpoint>(std::move(model));
+  const auto files = std::make_shared<std::vector<MappedFile>>(std::move(model.files));
+  Checkpoint checkpoint{.config = config, .vocabulary = model.vocabulary};
+  for (const auto& [name, tensor] : checked_tensors(model)) checkpoint.tensors[name] = lazy_part(name, tensor, files);
+  checkpoint.hash = [files] {
+    std::vector<uint64_t> hashes;
+    for (const MappedFile& file : *files) hashes.push_back(hash(file.bytes()));
+    return hash(bytes_of(hashes));
+  };
+  return checkpoint;
 }
 
 }  // namespace hexane

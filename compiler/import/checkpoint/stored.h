@@ -24,8 +24,9 @@ struct StoredTensor {
   const Storage* storage;
   Shape shape;
   Bytes bytes;
-  // If not 0, each head of this size has the two elements that RoPE turns together side by side, not half a head apart.
-  int64_t paired_head = 0;
+  // If not 0, each head of this size has the two elements that RoPE rotates together side by side, not half a head
+  // apart.
+  int64_t interleaved_head = 0;
 };
 
 using StoredTensors = std::map<std::string, StoredTensor>;
@@ -33,7 +34,7 @@ using StoredTensors = std::map<std::string, StoredTensor>;
 struct StoredModel {
   enum class Presence { kNever, kOptional, kAlways };
 
-  DecoderConfig config;
+  TransformerConfig config;
   bool gguf = false;  // which has its own names for tensors
   Presence attention_biases = Presence::kOptional;
   Presence mlp_biases = Presence::kOptional;
@@ -46,7 +47,8 @@ struct StoredModel {
 // Fails for a Git LFS pointer, which is what a plain clone leaves in place of a large file.
 MappedFile map_model_file(const Path& path);
 
-void check_family(const std::string& family);
+// Fails, listing the families, if there is none of that name.
+const Family& find_family(const std::string& name);
 
 // With no scaling.
 std::vector<float> rope_frequencies(double base, int64_t head_size);
@@ -58,6 +60,6 @@ StoredTensor tensor_at(Bytes data, uint64_t offset, const Storage& storage, cons
 void add_tensors(StoredTensors& all, StoredTensors more);
 
 // Fails unless the model has exactly the tensors that its configuration calls for.
-std::unique_ptr<Checkpoint> checkpoint_of(StoredModel model);
+Checkpoint checkpoint_of(StoredModel model);
 
 }  // namespace hexane

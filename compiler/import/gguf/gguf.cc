@@ -115,7 +115,7 @@ json add_gguf(StoredTensors& all, Bytes file) {
     metadata[key] = within(printable(key), [&] { return reader.value(reader.number<uint32_t>()); });
   }
   const Settings general(metadata, "general.");
-  if (general.has("architecture")) check_family(general.text("architecture"));
+  if (general.has("architecture")) find_family(general.text("architecture"));
   const uint64_t alignment = general.count("alignment", 1 << 30, 32);
   if (!std::has_single_bit(alignment)) general.refuse("alignment", "it must be a power of two");
 
@@ -170,24 +170,24 @@ std::vector<float> scaled_frequencies(const Settings& settings, int64_t head_siz
   return frequencies;
 }
 
-DecoderConfig config_of(const json& metadata, StoredTensors& tensors) {
+TransformerConfig config_of(const json& metadata, StoredTensors& tensors) {
   const Settings general(metadata, "general.");
   general.expect("type", "model", "Hexane reads whole models; merge an adapter into its model first");
-  DecoderConfig config{.family = general.text("architecture")};
-  const Settings settings(metadata, config.family + ".");
+  TransformerConfig config{.family = &find_family(general.text("architecture"))};
+  const Settings settings(metadata, config.family->name + ".");
   settings.expect("expert_count", 0, kNoExperts);
   settings.expect("attention.causal", true, kOnlyCausal);
 
   config.layers = settings.count("block_count", kMaxLayers);
-  config.width = settings.count("embedding_length", kMaxWidth);
-  config.hidden = settings.count("feed_forward_length", kMaxWidth);
+  config.hidden_size = settings.count("embedding_length", kMaxWidth);
+  config.intermediate_size = settings.count("feed_forward_length", kMaxWidth);
   config.heads = settings.count("attention.head_count", kMaxHeads);
   config.kv_heads = settings.count("attention.head_count_kv", kMaxHeads, config.heads);
-  config.head_size = settings.count("attention.key_length", kMaxHeadSize, config.width / config.heads);
-  settings.expect("attention.value_length", config.head_size, "Hexane needs values and keys of one size");
+  config.head_dim = settings.count("attention.key_length", kMaxHeadSize, config.hidden_size / config.heads);
+  settings.expect("attention.value_length", config.head_dim, "Hexane needs values and keys of one size");
   config.context = settings.count("context_length", kMaxContext);
-  config.epsilon = settings.positive("attention.layer_norm_rms_epsilon");
-  config.frequencies = scaled_frequencies(settings, config.head_size, tensors);
+  config.rms_norm_eps = settings.positive("attention.layer_norm_rms_epsilon");
+  config.inv_freq = scaled_frequencies(settings, config.head_dim, tensors);
   if (const char* key = "attention.sliding_window";
       settings[key] != 0 && settings.count(key, kMaxContext, config.context) < config.context) {
     settings.refuse(key, kNoWindows);
@@ -211,9 +211,9 @@ DecoderConfig config_of(const json& metadata, StoredTensors& tensors) {
 
   // Not every file states this.
   const auto embedding = tensors.find("token_embd.weight");
-  if (embedding != tensors.end() && !embedding->second.shape.empty()) config.vocabulary = embedding->second.shape[0];
-  if (config.vocabulary > kMaxVocabulary)
-    fail("its vocabulary has {} tokens; the limit is {}", config.vocabulary, kMaxVocabulary);
+  if (embedding != tensors.end() && !embedding->second.shape.empty()) config.vocab_size = embedding->second.shape[0];
+  if (config.vocab_size > kMaxVocabulary)
+    fail("its vocabulary has {} tokens; the limit is {}", config.vocab_size, kMaxVocabulary);
   return config;
 }
 
@@ -231,7 +231,7 @@ std::vector<std::string> gguf_parts(const std::string& name) {
   return parts;
 }
 
-std::unique_ptr<Checkpoint> open_gguf(const Path& path) {
+Checkpoint open_gguf(const Path& path) {
   const std::vector<std::string> parts = gguf_parts(path.filename().string());
   StoredModel model{.config = {}, .gguf = true};
   const auto metadata = std::make_shared<json>();

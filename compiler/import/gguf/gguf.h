@@ -12,6 +12,6 @@ constexpr std::string_view kGgufMagic = "GGUF";
 // Every part of a split model, given a name such as "x-00002-of-00003.gguf". Any other name stands alone.
 std::vector<std::string> gguf_parts(const std::string& name);
 
-std::unique_ptr<Checkpoint> open_gguf(const Path& path);
+Checkpoint open_gguf(const Path& path);
 
 }  // namespace hexane

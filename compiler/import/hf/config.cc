@@ -9,7 +9,7 @@ namespace {
 using nlohmann::json;
 using Presence = StoredModel::Presence;
 
-std::vector<float> config_frequencies(const Settings& settings, const DecoderConfig& config) {
+std::vector<float> config_frequencies(const Settings& settings, const TransformerConfig& config) {
   // transformers 4 has the first, with the base beside it; transformers 5 has all in the second.
   settings.ignore({"rope_parameters", "original_max_position_embeddings"});
   const std::string key = settings["rope_scaling"].empty() ? "rope_parameters" : "rope_scaling";
@@ -22,7 +22,7 @@ std::vector<float> config_frequencies(const Settings& settings, const DecoderCon
   rope.expect("partial_rotary_factor", 1, kNoPartialRope);
 
   std::vector<float> frequencies =
-      rope_frequencies(rope.positive("rope_theta", settings.positive("rope_theta", 10000)), config.head_size);
+      rope_frequencies(rope.positive("rope_theta", settings.positive("rope_theta", 10000)), config.head_dim);
   const std::string kind_key = rope.has("rope_type") ? "rope_type" : "type";
   const std::string kind = rope.text(kind_key, "default");
   within(key, [&] {
@@ -49,7 +49,7 @@ std::vector<float> config_frequencies(const Settings& settings, const DecoderCon
   return frequencies;
 }
 
-void check_full_attention(const Settings& settings, const DecoderConfig& config) {
+void check_full_attention(const Settings& settings, const TransformerConfig& config) {
   for (const json& kind : settings["layer_types"]) {
     if (kind != "full_attention") settings.refuse("layer_types", kNoWindows);
   }
@@ -58,20 +58,21 @@ void check_full_attention(const Settings& settings, const DecoderConfig& config)
 
   // Qwen's files give a window whether or not any layer uses it.
   settings.ignore({"use_sliding_window", "max_window_layers", "sliding_window"});
-  const bool is_qwen = config.family != "llama";
-  const bool in_use = !is_qwen || (settings.flag("use_sliding_window") && !settings.has("layer_types") &&
-                                   settings.real("max_window_layers", 28) < config.layers);
-  const int64_t usual_window = is_qwen && settings.is_absent("sliding_window") ? 4096 : config.context;
+  const bool is_optional = config.family->optional_window;
+  const bool in_use = !is_optional || (settings.flag("use_sliding_window") && !settings.has("layer_types") &&
+                                       settings.real("max_window_layers", 28) < config.layers);
+  const int64_t usual_window = is_optional && settings.is_absent("sliding_window") ? 4096 : config.context;
   if (in_use && settings.count("sliding_window", kMaxContext, usual_window) < config.context)
     settings.refuse(settings.has("sliding_window") ? "sliding_window" : "use_sliding_window", kNoWindows);
 }
 
 // Any other class, or code that comes with the model, may compute anything.
 void check_model_class(const Settings& settings) {
-  constexpr std::array kClasses{"llamaforcausallm", "mistralforcausallm", "qwen2forcausallm", "qwen3forcausallm"};
+  std::vector<std::string> classes;
+  for (const Family& family : families()) classes.insert(classes.end(), family.classes.begin(), family.classes.end());
   for (const json& name : settings["architectures"]) {
-    if (!name.is_string() || std::ranges::count(kClasses, lowercase(name.get<std::string>())) == 0)
-      settings.refuse("architectures", "Hexane runs LlamaForCausalLM, Qwen2ForCausalLM and Qwen3ForCausalLM");
+    if (!name.is_string() || std::ranges::count(classes, lowercase(name.get<std::string>()), lowercase) == 0)
+      settings.refuse("architectures", "Hexane runs " + join(classes));
   }
   for (const char* kind : {"AutoConfig", "AutoModel", "AutoModelForCausalLM"}) {
     if (settings["auto_map"].contains(kind))
@@ -117,30 +118,31 @@ void ignore_bookkeeping(const Settings& settings) {
 
 // The defaults are those of `transformers`.
 StoredModel model_of_config(const Settings& settings) {
-  DecoderConfig config{.family = settings.text("model_type")};
-  check_family(config.family);
+  const Family& family = find_family(settings.text("model_type"));
+  TransformerConfig config{.family = &family};
   check_model_class(settings);
   check_weights(settings);
   check_arithmetic(settings);
   ignore_bookkeeping(settings);
 
   config.layers = settings.count("num_hidden_layers", kMaxLayers);
-  config.width = settings.count("hidden_size", kMaxWidth);
-  config.hidden = settings.count("intermediate_size", kMaxWidth);
+  config.hidden_size = settings.count("hidden_size", kMaxWidth);
+  config.intermediate_size = settings.count("intermediate_size", kMaxWidth);
   config.heads = settings.count("num_attention_heads", kMaxHeads);
   config.kv_heads = settings.count("num_key_value_heads", kMaxHeads, config.heads);
-  config.head_size =
-      settings.count("head_dim", kMaxHeadSize, config.family == "qwen3" ? 128 : config.width / config.heads);
-  config.vocabulary = settings.count("vocab_size", kMaxVocabulary);
-  config.context = settings.count("max_position_embeddings", kMaxContext, config.family == "llama" ? 2048 : 32768);
-  config.epsilon = settings.positive("rms_norm_eps", 1e-6);
-  config.frequencies = config_frequencies(settings, config);
+  config.head_dim =
+      settings.count("head_dim", kMaxHeadSize,
+                     family.default_head_dim > 0 ? family.default_head_dim : config.hidden_size / config.heads);
+  config.vocab_size = settings.count("vocab_size", kMaxVocabulary);
+  config.context = settings.count("max_position_embeddings", kMaxContext, family.default_context);
+  config.rms_norm_eps = settings.positive("rms_norm_eps", 1e-6);
+  config.inv_freq = config_frequencies(settings, config);
   check_full_attention(settings, config);
 
   const auto presence = [](bool present) { return present ? Presence::kAlways : Presence::kNever; };
   return {.config = config,
-          .attention_biases = presence(config.family != "qwen2" && settings.flag("attention_bias")),
-          .mlp_biases = presence(config.family == "llama" && settings.flag("mlp_bias")),
+          .attention_biases = presence(!family.qkv_bias && settings.flag("attention_bias")),
+          .mlp_biases = presence(family.mlp_bias && settings.flag("mlp_bias")),
           .head = settings.flag("tie_word_embeddings") ? Presence::kOptional : Presence::kAlways};
 }
 

@@ -3,8 +3,8 @@
 
 #include <optional>
 
-#include "compiler/models/checkpoint.h"
 #include "runtime/base/process.h"
+#include "runtime/base/progress.h"
 
 namespace hexane {
 

@@ -173,7 +173,7 @@ std::vector<std::string> shard_names(const Path& folder) {
   });
 }
 
-std::unique_ptr<Checkpoint> open_folder(const Path& folder, const std::vector<std::string>& weight_files) {
+Checkpoint open_folder(const Path& folder, const std::vector<std::string>& weight_files) {
   refuse_adapter(folder);
   StoredModel model = read_config(folder);
   for (const std::string& name : weight_files) {

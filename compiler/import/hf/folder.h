@@ -24,6 +24,6 @@ void check_config(const Path& folder);
 // The files that the folder's index names, each once, and each inside the folder.
 std::vector<std::string> shard_names(const Path& folder);
 
-std::unique_ptr<Checkpoint> open_folder(const Path& folder, const std::vector<std::string>& weight_files);
+Checkpoint open_folder(const Path& folder, const std::vector<std::string>& weight_files);
 
 }  // namespace hexane

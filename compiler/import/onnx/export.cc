@@ -5,6 +5,7 @@
 #include "compiler/import/onnx/onnx.h"
 #include "compiler/import/onnx/tensors.h"
 #include "compiler/import/onnx/writer.h"
+#include "compiler/ir/decompositions/attention.h"
 #include "runtime/base/arrays.h"
 #include "runtime/base/error.h"
 
@@ -93,6 +94,8 @@ class Exporter {
   onnx::NodeProto& write(const Node& node, const Strings& inputs, const Strings& outputs) {
     if (node.op == Op::kReshape) return reshape(inputs[0], graph_.values[node.outputs[0]].shape, outputs[0]);
     if (node.op == Op::kLinear) return write_linear(node, inputs, outputs);
+    if (node.op == Op::kRope) return write_rope(node, inputs[0], outputs[0]);
+    if (node.op == Op::kCachedAttention) return write_attention(node, inputs, outputs[0]);
     if (node.op != Op::kOpaque) return writer_.node(node.type(), inputs, outputs[0], node.all_attributes());
     onnx::NodeProto& proto = *proto_.add_node();
     write_opaque(node, inputs, outputs, [&] { return writer_.fresh_name(outputs[0]); }, proto);
@@ -119,6 +122,28 @@ class Exporter {
     if (!matrix)
       reshape(rounded(product, encoding(node, node.outputs[0])), graph_.values[node.outputs[0]].shape, outputs[0]);
     return gemm;
+  }
+
+  onnx::NodeProto& write_rope(const Node& node, const std::string& input, const std::string& output) {
+    const Shape& shape = graph_.values[node.inputs[0]].shape;
+    const std::span inv_freq = graph_.values[node.inputs[1]].constant->values<float>();
+    const auto [cosines, sines] = rope_tables(inv_freq, shape[1]);
+    Attributes attributes = node.attributes;
+    attributes["num_heads"] = shape[2] / (2 * std::ssize(inv_freq));
+    return writer_.node(node.type(), {input, writer_.constant(output, cosines), writer_.constant(output, sines)},
+                        output, attributes);
+  }
+
+  // At the start of a text, the KV cache holds nothing.
+  onnx::NodeProto& write_attention(const Node& node, const Strings& inputs, const std::string& output) {
+    const Shape& cache = graph_.values[node.inputs[3]].shape;
+    Attributes attributes{{"is_causal", int64_t{1}},
+                          {"kv_num_heads", cache[1]},
+                          {"q_num_heads", graph_.values[node.inputs[0]].shape[2] / cache[3]}};
+    for (const char* name : {"scale", "softcap"}) {
+      if (node.attributes.contains(name)) attributes[name] = node.attributes.at(name);
+    }
+    return writer_.node(node.type(), {inputs[0], inputs[1], inputs[2]}, output, attributes);
   }
 
   onnx::NodeProto& reshape(const std::string& input, const Shape& shape, const std::string& output) {

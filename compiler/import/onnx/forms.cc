@@ -162,7 +162,7 @@ std::string unknown_attribute(const Node& node) {
 Op op_of_type(std::string_view type) {
   if (const Spelling* spelling = find_spelling(type)) return spelling->op;
   const auto found = std::ranges::find(all_ops(), type, &OpInfo::name);
-  return found != all_ops().end() ? found->op : Op::kOpaque;
+  return found != all_ops().end() && !found->is(Trait::kPositional) ? found->op : Op::kOpaque;
 }
 
 void add_in_own_form(Node node, Graph& graph, Names& node_names) {
@@ -200,7 +200,7 @@ std::string onnx_type(const Graph& graph, const Node& node) {
 bool can_export(const Graph& graph, Op op) { return op != Op::kHardSwish || graph.onnx.opset >= 14; }
 
 Node in_onnx_form(const Graph& graph, const Node& node) {
-  if (node.op == Op::kOpaque || has_own_form(node.op)) return node;
+  if (node.op == Op::kOpaque || node.is(Trait::kPositional) || has_own_form(node.op)) return node;
   Node written = node;
   OnnxDetails& details = edit_details(written);
   details.type = onnx_type(graph, node);

@@ -54,6 +54,18 @@ ValueId grouped_matmul(Builder& build, ValueId left, ValueId right) {
   return build.reshape(build.matmul(grouped, right), {shape[0], shape[1], shape[2], build.shape(right)[3]});
 }
 
+std::pair<Tensor, Tensor> rope_tables(std::span<const float> inv_freq, int64_t positions) {
+  Tensor cosines(DataType::kFloat32, {1, positions, std::ssize(inv_freq)});
+  Tensor sines = cosines;
+  for (size_t i = 0; i < positions * inv_freq.size(); ++i) {
+    const size_t position = i / inv_freq.size();
+    const double angle = static_cast<double>(position) * inv_freq[i % inv_freq.size()];
+    cosines.values<float>()[i] = static_cast<float>(std::cos(angle));
+    sines.values<float>()[i] = static_cast<float>(std::sin(angle));
+  }
+  return {std::move(cosines), std::move(sines)};
+}
+
 ValueId rotate_halves(Builder& build, ValueId pairs, ValueId cos, ValueId sin) {
   const size_t axis = build.shape(pairs).size() - 1;
   const int64_t half = build.shape(pairs).back() / 2;

@@ -21,6 +21,9 @@ ValueId merge_heads(Builder& build, ValueId heads);
 // rows of one product, so the right operand is never repeated: grouped-query attention (GQA).
 ValueId grouped_matmul(Builder& build, ValueId left, ValueId right);
 
+// RoPE's cosines and sines from the start of a text, each [1, positions, frequencies].
+std::pair<Tensor, Tensor> rope_tables(std::span<const float> inv_freq, int64_t positions);
+
 // Takes the two halves of the last axis as real and imaginary parts, and multiplies them by cos + i sin.
 ValueId rotate_halves(Builder& build, ValueId pairs, ValueId cos, ValueId sin);
 

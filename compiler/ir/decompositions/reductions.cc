@@ -8,8 +8,8 @@ namespace {
 ValueId square(ValueId x, Builder& build) { return build.add(Op::kMul, {x, x}); }
 
 // The value's encoding reaches this high, whatever the samples do.
-ValueId with_room(ValueId id, float high, Builder& build) {
-  build.graph().values[id].room.high = high;
+ValueId reaching(ValueId id, float high, Builder& build) {
+  build.minimum_ranges[id] = {0, high};
   return id;
 }
 
@@ -19,8 +19,8 @@ ValueId with_room(ValueId id, float high, Builder& build) {
 ValueId log_sum_exp(ValueId x, const Shape& axes, Builder& build) {
   constexpr float kLeastKnee = 16;
   const ValueId powers = build.add(Op::kExp, {x});
-  const auto sum = [&](float most) { return with_room(build.reduce(Op::kReduceSum, powers, axes), most, build); };
-  const auto log = [&](ValueId id, float most) { return with_room(build.add(Op::kLog, {id}), std::log(most), build); };
+  const auto sum = [&](float most) { return reaching(build.reduce(Op::kReduceSum, powers, axes), most, build); };
+  const auto log = [&](ValueId id, float most) { return reaching(build.add(Op::kLog, {id}), std::log(most), build); };
   float length = 1;
   for (const int64_t axis : axes) length *= static_cast<float>(build.shape(x)[axis]);
   if (length <= kLeastKnee) return log(sum(length), length);
@@ -28,7 +28,7 @@ ValueId log_sum_exp(ValueId x, const Shape& axes, Builder& build) {
   const float knee = std::max(kLeastKnee, std::sqrt(length));
   const ValueId fine = log(build.add(Op::kMin, {sum(knee), build.scalar(knee)}), knee);
   const ValueId coarse = log(build.add(Op::kMax, {build.scale(sum(length), 1 / knee), build.scalar(1)}), length / knee);
-  return with_room(build.add(Op::kAdd, {fine, coarse}), std::log(length), build);
+  return reaching(build.add(Op::kAdd, {fine, coarse}), std::log(length), build);
 }
 
 // By halves, so that the depth grows only with the logarithm of the length.

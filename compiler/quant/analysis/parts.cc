@@ -240,7 +240,7 @@ std::vector<Parts> find_parts(std::span<const Graph> methods, const Samples& sam
   return parts;
 }
 
-Parts separate_parts(Graph& graph, const Parts& parts) {
+Parts separate_parts(Graph& graph, const Parts& parts, Gains& gains) {
   Flow flow(graph);
   std::set<size_t> separated;
   for (const Part& part : parts) {
@@ -268,8 +268,8 @@ Parts separate_parts(Graph& graph, const Parts& parts) {
     if (!part.output || !separated.contains(*part.output)) continue;
     const std::optional<size_t> layer =
         flow.readers[part.value].empty() ? scaling_layer(graph, flow, part) : std::nullopt;
-    if (layer && graph.values[part.value].gains.empty())
-      apply_gains(graph, {{{part.value, part.groups.axis}}, {*layer}, {}}, levelling_gains(part.groups));
+    if (layer && !gains.contains(part.value))
+      apply_gains(graph, {{{part.value, part.groups.axis}}, {*layer}, {}}, levelling_gains(part.groups), gains);
     if (layer || part.value != wholes[*part.output]) to_join.push_back(part);
   }
   return to_join;

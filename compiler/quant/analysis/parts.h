@@ -3,6 +3,7 @@
 #pragma once
 
 #include "compiler/quant/analysis/magnitudes.h"
+#include "compiler/quant/gains.h"
 #include "runtime/base/arrays.h"
 
 namespace hexane {
@@ -37,6 +38,6 @@ std::vector<Parts> find_parts(std::span<const Graph> methods, const Samples& sam
 
 // Makes the graph give the parts in place of the outputs that have several, and scales groups of channels to one size
 // where weights can do so. Values keep their ids. Returns the parts that are left to join.
-Parts separate_parts(Graph& graph, const Parts& parts);
+Parts separate_parts(Graph& graph, const Parts& parts, Gains& gains);
 
 }  // namespace hexane

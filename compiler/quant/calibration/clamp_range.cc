@@ -52,7 +52,7 @@ class Analysis {
         exits[flow_.root[id]].push_back(curves_.contains(id) ? &curves_.at(id) : nullptr);
     }
     for (const Node& node : graph_.nodes) {
-      // A given encoding ends a chain, so its node is a reader that has no curve.
+      // A QDQ encoding ends a chain, so its node is a reader that has no curve.
       for (const ValueId id : node.inputs) {
         if (graph_.values[node.outputs[0]].qdq) exits[flow_.root[id]].push_back(nullptr);
       }

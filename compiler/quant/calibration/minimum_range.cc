@@ -87,9 +87,11 @@ class RoomMaker {
 
 }  // namespace
 
-void make_room(Graph& graph, const Parts& parts, const Statistics& statistics) {
-  for (const auto& [id, room] : RoomMaker(graph, statistics).run(parts))
-    graph.values[id].room = graph.values[id].room.hull(room);
+void add_minimum_ranges(const Graph& graph, const Parts& parts, const Statistics& statistics, QuantHints& hints) {
+  for (const auto& [id, room] : RoomMaker(graph, statistics).run(parts)) {
+    Interval& range = hints.minimum_ranges.try_emplace(id, Interval{0, 0}).first->second;
+    range = range.hull(room);
+  }
 }
 
 }  // namespace hexane

@@ -3,11 +3,12 @@
 
 #include "compiler/quant/analysis/parts.h"
 #include "compiler/quant/calibration/calibrate.h"
+#include "compiler/transforms/decompose.h"
 
 namespace hexane {
 
-// Sets the `room` of the probabilities among the parts, of the scores that lead to them or to an ArgMax, and of the
-// floats that are cast from indices.
-void make_room(Graph& graph, const Parts& parts, const Statistics& statistics);
+// Widens the minimum ranges of the probabilities among the parts, of the scores that lead to them or to an ArgMax, and
+// of the floats that are cast from indices.
+void add_minimum_ranges(const Graph& graph, const Parts& parts, const Statistics& statistics, QuantHints& hints);
 
 }  // namespace hexane

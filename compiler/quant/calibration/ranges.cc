@@ -23,10 +23,9 @@ Encoding at_width(const Encoding& encoding, int bits) {
 }
 
 // For each leader, of all the values that share its encoding.
-std::vector<Interval> find_rooms(const Graph& graph, const Flow& flow) {
+std::vector<Interval> find_rooms(const QuantHints& hints, const Flow& flow) {
   std::vector rooms(flow.leader.size(), Interval{0, 0});
-  for (ValueId id = 0; id < flow.leader.size(); ++id)
-    rooms[flow.leader[id]] = rooms[flow.leader[id]].hull(graph.values[id].room);
+  for (const auto& [id, range] : hints.minimum_ranges) rooms[flow.leader[id]] = rooms[flow.leader[id]].hull(range);
   return rooms;
 }
 
@@ -41,8 +40,9 @@ std::vector<bool> find_multiplied(const Graph& graph, const Flow& flow) {
 }
 
 // Of the roots of chains, as far as they are known and finite.
-std::map<ValueId, Interval> root_ranges(const Graph& graph, const Flow& flow, const Statistics& statistics) {
-  const std::vector<Interval> rooms = find_rooms(graph, flow);
+std::map<ValueId, Interval> root_ranges(const Graph& graph, const Flow& flow, const QuantHints& hints,
+                                        const Statistics& statistics) {
+  const std::vector<Interval> rooms = find_rooms(hints, flow);
   std::map<ValueId, Interval> ranges;
   for (ValueId id = 0; id < graph.values.size(); ++id) {
     const ValueId root = flow.root[id];
@@ -62,8 +62,9 @@ std::map<ValueId, Interval> root_ranges(const Graph& graph, const Flow& flow, co
 }
 
 // What the values in chains come to when their roots use up their headroom. A gate that no sample opened is such a one.
-std::map<ValueId, Interval> find_chain_reach(const Graph& graph, const Flow& flow, const Statistics& statistics) {
-  std::map<ValueId, Interval> roots = root_ranges(graph, flow, statistics);
+std::map<ValueId, Interval> find_chain_reach(const Graph& graph, const Flow& flow, const QuantHints& hints,
+                                             const Statistics& statistics) {
+  std::map<ValueId, Interval> roots = root_ranges(graph, flow, hints, statistics);
   for (auto& [root, range] : roots) {
     const auto found = statistics.histograms.find(graph.values[flow.leader[root]].name);
     if (found != statistics.histograms.end()) range = with_headroom(range, found->second.extremes().size());
@@ -147,14 +148,15 @@ std::optional<ValueId> first_to_calibrate(const Graph& graph) {
   return std::nullopt;
 }
 
-Ranges::Ranges(Graph& graph, const Statistics& statistics, HarmlessNoise harmless)
+Ranges::Ranges(Graph& graph, const QuantHints& hints, const Statistics& statistics, HarmlessNoise harmless)
     : graph_(graph),
+      hints_(hints),
       statistics_(statistics),
       harmless_(std::move(harmless)),
       flow_(graph),
       bounds_(find_bounds(graph)),
-      chain_reach_(find_chain_reach(graph, flow_, statistics)),
-      curves_(trace_curves(graph, flow_, root_ranges(graph, flow_, statistics))) {
+      chain_reach_(find_chain_reach(graph, flow_, hints, statistics)),
+      curves_(trace_curves(graph, flow_, root_ranges(graph, flow_, hints, statistics))) {
   const std::vector<bool> holders = find_mask_holders(graph, [&](ValueId id) {
     const auto found = statistics.histograms.find(graph.values[flow_.leader[id]].name);
     return found != statistics.histograms.end() ? found->second.range() : Interval{0, 0};
@@ -166,7 +168,7 @@ Ranges::Ranges(Graph& graph, const Statistics& statistics, HarmlessNoise harmles
     node.inputs[place.second] = graph.add_constant(node.name + "/mask", std::move(constant));
   }
   flow_ = Flow(graph);
-  rooms_ = find_rooms(graph, flow_);
+  rooms_ = find_rooms(hints, flow_);
   is_multiplied_ = find_multiplied(graph, flow_);
   is_result_ = find_results(graph, flow_);
   is_normalised_ = find_normalised(graph, flow_);

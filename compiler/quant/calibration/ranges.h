@@ -3,6 +3,7 @@
 #include <map>
 
 #include "compiler/quant/calibration/clamp_range.h"
+#include "compiler/transforms/decompose.h"
 
 namespace hexane {
 
@@ -17,12 +18,13 @@ struct HarmlessNoise {
 // The best encodings for the activations of one method, at either width.
 class Ranges {
  public:
-  // Softens the masks in the graph, which must outlive this.
-  Ranges(Graph& graph, const Statistics& statistics, HarmlessNoise harmless);
+  // Softens the masks in the graph, which must outlive this, as must the hints.
+  Ranges(Graph& graph, const QuantHints& hints, const Statistics& statistics, HarmlessNoise harmless);
 
   void set_harmless(HarmlessNoise harmless);
 
   const Graph& graph() const { return graph_; }
+  const QuantHints& hints() const { return hints_; }
   const Flow& flow() const { return flow_; }
 
   // Whether no activation of the node has NaNs, or infinities or masks that are felt. Only such values have encodings.
@@ -46,6 +48,7 @@ class Ranges {
   Encoding sampled_encoding(ValueId leader, const Distribution& seen, int bits) const;
 
   const Graph& graph_;
+  const QuantHints& hints_;
   const Statistics& statistics_;
   HarmlessNoise harmless_;
   Flow flow_;

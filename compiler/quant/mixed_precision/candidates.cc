@@ -28,7 +28,7 @@ Candidates::Candidates(Calibrated& model, const Abilities& abilities, const std:
     for (Node& node : graph.nodes) {
       if (in_float.contains(node.name)) node.float_reason = "auto keeps it in float, since 16 bits lose too much there";
     }
-    ranges_.emplace_back(graph, model.statistics, usual_harmless(model, abilities));
+    ranges_.emplace_back(graph, model.hints[ranges_.size()], model.statistics, usual_harmless(model, abilities));
   }
 }
 
@@ -70,14 +70,17 @@ Widening Candidates::everything() const {
 
 Encoded Candidates::method_at(size_t method, const Widening& widening) const {
   const Ranges& ranges = ranges_[method];
-  return encode(ranges, Widths(ranges.graph(), ranges.flow(), goal(), widening, abilities_), abilities_,
+  return encode(ranges, Widths(ranges.graph(), ranges.flow(), ranges.hints(), goal(), widening, abilities_), abilities_,
                 model_.rounder);
 }
 
 Quantised Candidates::at(const Widening& widening) const {
-  Quantised result{methods_, {}};
-  for (size_t method = 0; method < methods_.size(); ++method)
-    result.methods.push_back(method_at(method, widening).graph);
+  Quantised result{methods_, {}, model_.gains, {}};
+  for (size_t method = 0; method < methods_.size(); ++method) {
+    Encoded encoded = method_at(method, widening);
+    result.methods.push_back(std::move(encoded.graph));
+    result.clamp_ranges.push_back(std::move(encoded.clamp_ranges));
+  }
   return result;
 }
 

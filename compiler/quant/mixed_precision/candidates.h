@@ -2,22 +2,27 @@
 
 #include <deque>
 
+#include "compiler/quant/gains.h"
 #include "compiler/quant/mixed_precision/sensitivity.h"
 
 namespace hexane {
 
-// The two have the same node positions and value ids.
+// For each method. Its two graphs have the same node positions and value ids.
 struct Quantised {
   std::vector<Graph> equalised;  // still in float
   // Every float activation has an unsigned encoding. Weights are signed, with a scale for each output channel, and
   // biases int32 in units of that times the scale in which the input is read. With 8-bit activations, no sum can
   // overflow 32 bits. Nodes that are kept in float, or meet infinities or NaNs, are not marked as quantised.
   std::vector<Graph> methods;
+  std::vector<Gains> gains;
+  std::vector<ClampRanges> clamp_ranges;
 };
 
 // What calibration has learnt of a model's methods.
 struct Calibrated {
   std::vector<Graph> methods;  // equalised
+  std::vector<QuantHints> hints;
+  std::vector<Gains> gains;
   Goal goal;
   Statistics statistics = {};
   WeightRounder rounder{statistics};

@@ -10,15 +10,6 @@
 namespace hexane {
 namespace {
 
-// Adds the runner's outputs to `values`. It reads those, or `otherwise`.
-void advance(const Runner& runner, const Values& otherwise, Values& values) {
-  std::vector<ort::View> inputs;
-  for (const ValueId id : runner.inputs()) inputs.emplace_back((values.contains(id) ? values : otherwise).at(id));
-  runner.run(inputs, [&](std::span<const ort::View> results) {
-    for (size_t i = 0; i < results.size(); ++i) values.emplace(runner.outputs()[i], results[i].copy());
-  });
-}
-
 void tally_parts(const Parts& parts, const Values& actual, const Values& expected, Tally& tally) {
   for (const Part& part : parts) {
     if (part.is_float() && actual.contains(part.value))
@@ -72,7 +63,7 @@ Judge::Judge(std::span<const Graph> methods, std::span<const Parts> parts, const
   for_each_run("running in float", methods.size(), samples, load,
                [&](size_t sample, size_t method, const Runner& runner) {
                  Values answers;
-                 advance(runner, start(sample, method), answers);
+                 runner.advance(answers, start(sample, method));
                  answers_[{sample, method}] = std::move(answers);
                });
 }
@@ -98,7 +89,7 @@ Tally Judge::measure(std::span<const Graph> quantised) const {
                [&](size_t sample, size_t method, const Runner& runner) {
                  const Values inputs = start(sample, method);
                  Values values;
-                 advance(runner, inputs, values);
+                 runner.advance(values, inputs);
                  tally_inputs(quantised[method], parts_[method], inputs, tally);
                  tally_parts(parts_[method], values, answers_.at({sample, method}), tally);
                });
@@ -128,7 +119,7 @@ Stretches::Stretches(const Graph& graph, const Parts& parts, size_t count, std::
     runners_.emplace_back(graph, nodes, std::vector(inputs.begin(), inputs.end()), outputs);
   }
   for (Values& values : floats_) {
-    for (const Runner& runner : runners_) advance(runner, {}, values);
+    for (const Runner& runner : runners_) runner.advance(values);
   }
 }
 
@@ -144,7 +135,7 @@ double Stretches::noise(size_t stretch, const Graph& variant) const {
   for (const Values& floats : floats_) {
     Values values;
     for (size_t next = stretch; next < size(); ++next)
-      advance(next == stretch ? changed : runners_[next], floats, values);
+      (next == stretch ? changed : runners_[next]).advance(values, floats);
     tally_parts(parts_, values, floats, tally);
   }
   return tally.total_noise();

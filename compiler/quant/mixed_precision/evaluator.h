@@ -7,8 +7,6 @@
 
 namespace hexane {
 
-using Values = std::map<ValueId, Tensor>;
-
 class Judge {
  public:
   // The parts and the samples must outlive it.

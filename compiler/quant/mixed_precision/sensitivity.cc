@@ -28,8 +28,8 @@ Blame::Blame(const Ranges& ranges, const Goal& goal, const Abilities& abilities)
 
   Widening all;
   for (const ValueId id : activations) all.values.insert(graph_.values[id].name);
-  const Widths narrow(graph_, ranges.flow(), goal, {}, abilities);
-  const Widths wide(graph_, ranges.flow(), goal, all, abilities);
+  const Widths narrow(graph_, ranges.flow(), ranges.hints(), goal, {}, abilities);
+  const Widths wide(graph_, ranges.flow(), ranges.hints(), goal, all, abilities);
   for (const ValueId id : activations) {
     const auto reads_wider = [&](size_t position) { return wide.nodes[position] > narrow.nodes[position]; };
     if (wide.values[id] > narrow.values[id] || (wide.values[id] == 16 && !graph_.values[ranges.flow().leader[id]].qdq &&

@@ -145,10 +145,8 @@ std::vector<Covariance::Error> Covariance::round(std::span<float> weights, const
     means.reserve(block.size);
     for (const size_t i : block.order) means.push_back(origins_[block.start + i] + sums_[block.start + i] / count_);
 
-    // A few outputs at a time stay in the cache.
-    constexpr size_t kOutputs = 96;
-    for (size_t base = 0; base < outputs; base += kOutputs) {
-      Matrix part(std::min(kOutputs, outputs - base), block.size);
+    for (size_t base = 0; base < outputs; base += kPanelOutputs) {
+      Matrix part(std::min(kPanelOutputs, outputs - base), block.size);
       Matrix scales(part.rows(), part.cols());
       for (Index i = 0; i < part.rows(); ++i) {
         for (size_t j = 0; j < block.size; ++j) {

@@ -10,6 +10,8 @@ namespace hexane {
 // Of the inputs that a layer's weights multiply, about their means. Only blocks along the diagonal are kept.
 class Covariance {
  public:
+  static constexpr size_t kPanelOutputs = 96;  // are rounded together, and stay in the cache
+
   // Each group of outputs has `row` inputs of its own, in blocks of at most `block`.
   Covariance(size_t groups, size_t row, size_t block);
 

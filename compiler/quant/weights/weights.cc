@@ -4,6 +4,7 @@
 
 #include "compiler/quant/analysis/flow.h"
 #include "compiler/quant/weights/im2col.h"
+#include "compiler/quant/weights/matrix.h"
 #include "runtime/base/error.h"
 
 namespace hexane {
@@ -89,39 +90,6 @@ std::shared_ptr<const Tensor> stored_as(DataType type, const Tensor& steps) {
 
 }  // namespace
 
-double least_error_scale(std::span<const float> weights, double full_scale, float lowest, float highest) {
-  const auto error = [&](double scale) {
-    const auto step = static_cast<float>(scale);
-    float total = 0;
-#pragma omp simd reduction(+ : total)
-    for (size_t i = 0; i < weights.size(); ++i) {  // NOLINT(modernize-loop-convert): GCC's omp simd needs an index
-      const float weight = weights[i];
-      const float largest = weight < 0 ? -lowest : highest;
-      const float steps = std::abs(weight) / step;
-      // NOLINTNEXTLINE(bugprone-incorrect-roundings): never negative
-      const float missed = steps - static_cast<float>(static_cast<int>((steps < largest ? steps : largest) + 0.5F));
-      total += missed * missed;
-    }
-    return total * scale * scale;
-  };
-  double best = full_scale;
-  double least = error(best);
-  for (int twentieths = 19; twentieths >= 8; --twentieths) {
-    const double scale = full_scale * twentieths / 20;
-    if (const double candidate = error(scale); candidate < least) {
-      least = candidate;
-      best = scale;
-    }
-  }
-  return best;
-}
-
-double with_exact_multiplier(double scale, double factor, int bits) {
-  int exponent = 0;
-  const double mantissa = std::ceil(std::ldexp(std::frexp(scale * factor, &exponent), bits));
-  return std::ldexp(mantissa, exponent - bits) * (1 + 0x1p-18) / factor;
-}
-
 int32_t quantise_bias(double bias, double scale) {
   return static_cast<int32_t>(std::clamp<double>(std::nearbyint(bias / scale), INT32_MIN, INT32_MAX));
 }
@@ -141,14 +109,11 @@ const WeightRounder::Rounded& WeightRounder::rounded(const Graph& graph, const N
     for (float& weight : steps.values<float>().subspan(output * row, row)) weight /= encoding.scales[output];
   }
   const float largest = largest_step(encoding.bits);
-  const auto covariance = statistics_.covariances.find(patches.key());
-  if (covariance != statistics_.covariances.end() && !weights.qdq) {
-    result.errors = covariance->second.round(steps.values<float>(), {-largest, largest});
-  } else {
-    result.errors.resize(encoding.scales.size());
-    const float least = weights.qdq && encoding.bits < 16 ? -largest - 1 : -largest;
-    for (float& weight : steps.values<float>()) weight = std::clamp(std::rint(weight), least, largest);
-  }
+  const float least = weights.qdq && encoding.bits < 16 ? -largest - 1 : -largest;
+  const auto hessian = statistics_.covariances.find(patches.key());
+  const bool has_hessian = hessian != statistics_.covariances.end() && !weights.qdq;
+  result.errors = round_weights(steps.values<float>(), row, {least, largest}, has_hessian ? &hessian->second : nullptr);
+  result.errors.resize(encoding.scales.size());
   result.steps =
       encoding.bits > 8 ? stored_as<int16_t>(DataType::kInt16, steps) : stored_as<int8_t>(DataType::kInt8, steps);
   return result;

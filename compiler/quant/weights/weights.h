@@ -30,12 +30,6 @@ class WeightRounder {
   std::map<std::string, Rounded> results_;
 };
 
-// With few levels, from `lowest` to `highest`, clipping the largest weights is worth a finer step for the rest.
-double least_error_scale(std::span<const float> weights, double full_scale, float lowest, float highest);
-
-// The next scale up at which `scale * factor` lies just above a number of `bits` significant bits.
-double with_exact_multiplier(double scale, double factor, int bits);
-
 // The nearest int32.
 int32_t quantise_bias(double bias, double scale);
 

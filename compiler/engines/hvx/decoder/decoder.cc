@@ -1,30 +1,24 @@
 #include "compiler/engines/hvx/decoder/decoder.h"
 
 #include <numbers>
-#include <numeric>
 
-#include "compiler/engines/engine.h"
-#include "compiler/quant/weights/blocks.h"
-#include "dsp/wire/program.h"
-#include "runtime/base/error.h"
+#include "compiler/engines/hvx/decoder/fusion.h"
+#include "compiler/engines/hvx/schedule.h"
+#include "compiler/quant/weights/matrix.h"
 
 namespace hexane::hvx {
+namespace {
 
-using wire::Address;
 using wire::kBlock;
 using wire::Rows;
 
-namespace {
-
-// A DSP process has about 3 GB of addresses, and its code, heap and activations need some.
-constexpr uint64_t kMostMapped = uint64_t{11} << 28;
-
-wire::Heads common_heads(const DecoderConfig& config, int64_t context) {
+// All but the addresses and norms.
+wire::Heads heads_of(const AttentionLayer& layer) {
   wire::Heads heads{};
-  heads.queries = config.heads;
-  heads.keys = config.kv_heads;
-  heads.pairs = wire::ceil_div(config.head_size / 2, kBlock);
-  heads.capacity = wire::ceil_div(context, kBlock) * kBlock;
+  heads.queries = layer.heads;
+  heads.keys = layer.kv_heads;
+  heads.pairs = rope_vectors(layer.head_dim);
+  heads.capacity = wire::ceil_div(layer.context, kBlock) * kBlock;
   return heads;
 }
 
@@ -32,257 +26,244 @@ uint64_t kv_cache_bytes(const wire::Heads& heads) {
   return uint64_t{heads.keys} * heads.head_words() * sizeof(int32_t);
 }
 
-}  // namespace
+// What a model's methods share.
+struct SharedWeights {
+  Constants constants;
+  std::map<ValueId, wire::Matrix> matrices;
+  std::map<std::pair<ValueId, uint32_t>, wire::Address> rope_tables;  // by their frequencies and positions
+};
 
-bool can_map(const DecoderConfig& config, const DecoderWeights& weights, int64_t context) {
-  const uint64_t layer_bytes = kv_cache_bytes(common_heads(config, context));
-  return weights.bytes() + layer_bytes * config.layers <= kMostMapped && layer_bytes <= wire::kMaxBufferBytes / 4;
-}
-
-// A command does the work of several nodes, and belongs to the last of them whose value it keeps, or else the first.
 class DecoderLowerer {
  public:
-  DecoderLowerer(DecoderCompiler& compiler, const Decoder& decoder, uint64_t vtcm_bytes)
-      : compiler_(compiler),
-        decoder_(decoder),
-        config_(decoder.config()),
-        graph_(decoder.graph()),
-        tokens_(graph_.values[graph_.inputs[0]].shape[1]),
-        pairs_(compiler.heads_.pairs) {
-    const uint32_t widest = std::max({width_.blocks(), hidden_.blocks(), joined().blocks()});
-    codes_ = {allocate(wire::Codes{{}, widest, 1}.pitch(), 0), 0, compiler.group_};
-    stream_ = {allocate(Rows{{}, width_.blocks()}.pitch(), vtcm_bytes), width_.blocks()};
-    // Products write one buffer and all else the other, but for the joined heads, which are made from the other.
-    const uint32_t outputs = std::max({width_.blocks() + 1, 2 * hidden_.blocks(), all_heads().blocks()});
-    products_ = allocate(Rows{{}, outputs}.pitch(), vtcm_bytes);
-    others_ = allocate(std::max<uint64_t>(Rows{{}, widest}.pitch(), config_.heads * Rows{{}, 2 * pairs_}.pitch()),
-                       vtcm_bytes);
+  // Activations are quantised in groups of so many values.
+  DecoderLowerer(const Graph& graph, SharedWeights& shared, int64_t group, const Progress& progress)
+      : graph_(graph),
+        fusion_(graph),
+        shared_(shared),
+        tokens_(graph.values[graph.inputs[0]].shape[1]),
+        group_(group / kBlock) {
+    for (const Node& node : graph.nodes) {
+      progress("compiling", position_ + 1, graph.nodes.size());
+      if (!fusion_.absorbed.contains(&node)) within(node.description(), [&] { lower(node); });
+      // An observer reads a value after its node.
+      if (const auto kept = kept_.find(node.outputs[0]); kept != kept_.end() && !gives_logits(node))
+        lowered_.storages[kept->second.rows.start.buffer - kFirstStorage].kept_until = lowered_.steps.size() - 1;
+      ++position_;
+    }
   }
 
-  void lower(PackageWriter& package, index::PartitionT& partition, const Progress& progress) {
-    const std::vector<ValueId> ids = describe(graph_, whole(graph_), partition);
-    for (size_t position = 0; position < graph_.nodes.size(); ++position) {
-      progress("compiling", position + 1, graph_.nodes.size());
-      within(graph_.nodes[position].description(), [&] { lower(position); });
-      partition.nodes[position]->commands_end = commands_.size();
-    }
-    for (size_t i = 0; i < ids.size(); ++i) record(ids[i], *partition.values[i]);
-
-    const Bytes commands = bytes_of(commands_);
-    program_.commands = package.add_blob({commands.begin(), commands.end()});
-    program_.input_bytes = wire::ceil_div(tokens_, kBlock) * wire::kVectorBytes;
-    program_.state_bytes = compiler_.state_bytes_;
-    partition.program.Set(std::move(program_));
+  void write(const Soc& soc, PackageWriter& package, index::PartitionT& partition) const {
+    Piece piece = whole(graph_);
+    const std::vector<ValueId> ids = describe(graph_, piece, partition);
+    piece.outputs.clear();  // each step sizes its own logits
+    const Schedule plan = schedule(graph_, piece, lowered_, soc);
+    for (size_t i = 0; i < ids.size(); ++i) record(ids[i], plan, *partition.values[i]);
+    index::HvxProgramT& program = write_program(plan, package, partition);
+    program.input_bytes = wire::ceil_div(tokens_, kBlock) * wire::kVectorBytes;
+    program.state_bytes = state_bytes_;
   }
 
  private:
+  // An activation, and its quantised copy if products read it.
   struct Kept {
     Rows rows;
     Spacing spacing;
-    bool for_logits;
+    wire::Codes codes = {};
+    bool for_logits = false;
   };
 
-  void lower(size_t position) {
-    const Node& node = graph_.nodes[position];
-    const Op op = node.op;
-    const Op next = position + 1 < graph_.nodes.size() ? graph_.nodes[position + 1].op : Op::kOpaque;
-    if (op == Op::kGather) return embed(node);
-    if (op == Op::kLinear) return multiply(node, next);
-    if (op == Op::kAdd) return normalise(graph_.nodes[position + 1], &node);
-    if (op == Op::kRMSNormalization && position == 1) return normalise(node, nullptr);
-    if (op == Op::kAttention) return attend(node);
-    if (op == Op::kMul && next == Op::kLinear) return gate(node);
+  bool gives_logits(const Node& node) const { return fusion_.links.is_output(node.outputs[0]); }
+
+  // Fusion has refused any other op.
+  void lower(const Node& node) {
+    if (node.op == Op::kGather) embed(node);
+    if (node.op == Op::kRMSNormalization) normalise(node, nullptr);
+    if (node.op == Op::kAdd) normalise(norm_after(fusion_.links, node.outputs[0]), &node);
+    if (node.op == Op::kLinear) multiply(node);
+    if (node.op == Op::kCachedAttention) attend(node);
+    if (node.op == Op::kMul) swiglu(node);
   }
 
   void embed(const Node& node) {
-    emit(wire::Embed{{wire::kInput, 0}, matrix(node.inputs[0], Spacing(config_.vocabulary)), stream_});
-    keep(node, stream_, width_);
+    const Spacing row(width_of(node.outputs[0]));
+    const Kept& stream = kept_[node.outputs[0]] = {allocate(row.blocks(), tokens_), row};
+    emit(wire::Embed{
+        {wire::kInput, 0}, matrix(node.inputs[0], Spacing(graph_.values[node.inputs[0]].shape[0])), stream.rows});
   }
 
   void normalise(const Node& norm, const Node* sum) {
-    for_logits_ = &norm == &graph_.nodes.end()[-2];
-    const Rows normalised{others_, width_.blocks()};
-    codes_.blocks = width_.blocks();
-    emit(wire::Residual{stream_, sum != nullptr ? kept_.at(sum->inputs[1]).rows : stream_, sum != nullptr,
-                        norm_of(norm, width_), normalised, codes_, for_logits_});
-    if (sum != nullptr) kept_.emplace(sum->outputs[0], Kept{stream_, width_, false});
-    keep(norm, normalised, width_);
+    const Kept& stream = kept_[norm.inputs[0]] = Kept(kept_.at((sum != nullptr ? *sum : norm).inputs[0]));
+    const Node* reader = fusion_.links.sole_reader(norm.outputs[0]);
+    Kept& result = keep_quantised(norm, stream.spacing);
+    result.for_logits = reader != nullptr && gives_logits(*reader);
+    emit(wire::Residual{stream.rows, sum != nullptr ? kept_.at(sum->inputs[1]).rows : stream.rows, sum != nullptr,
+                        norm_of(norm, stream.spacing), result.rows, result.codes, result.for_logits});
   }
 
-  void multiply(const Node& node, Op next) {
-    const size_t parts = decoder_.weights().at(node.inputs[1]).size();
-    Spacing outputs = next != Op::kSplit ? Spacing(graph_.values[node.outputs[0]].shape.back())
-                      : parts == 3       ? all_heads()
-                                         : hidden_;
-    if (next == Op::kSplit && parts == 2) outputs.add(config_.hidden);
-    wire::BlockProduct command{codes_,
-                               matrix(node.inputs[1], outputs, producer(node.inputs[0]).op == Op::kAttention),
-                               {},
-                               {},
-                               decoder_.weights().contains(node.inputs[2]),
-                               for_logits_};
-    command.output = {for_logits_ ? Address{wire::kOutput, 0} : products_, 2 * command.matrix.tiles};
-    if (command.has_bias != 0)
-      command.bias = add_row(compiler_.constants_, decoder_.load(node.inputs[2]).values<float>(), outputs);
+  void multiply(const Node& node) {
+    const Kept& input = kept_.at(node.inputs[0]);
+    const Spacing outputs =
+        fusion_.spacings.contains(&node) ? fusion_.spacings.at(&node) : Spacing(width_of(node.outputs[0]));
+    const Value& bias = graph_.values[node.inputs[2]];
+    wire::BlockProduct command{
+        input.codes,     matrix(node.inputs[1], outputs, &input.spacing), {}, {}, bias.weights != nullptr,
+        input.for_logits};
+    const uint32_t blocks = 2 * command.matrix.tiles;
+    command.output = input.for_logits ? Rows{{wire::kOutput, 0}, blocks} : allocate(blocks, tokens_);
+    if (bias.weights) command.bias = add_row(shared_.constants, bias.load().values<float>(), outputs);
     emit(command);
-    keep(node, command.output, outputs);
+    kept_[node.outputs[0]] = {command.output, outputs, {}, input.for_logits};
   }
 
   void attend(const Node& node) {
-    wire::Heads heads = compiler_.heads_;
-    heads.input = {products_, all_heads().blocks()};
-    heads.cache = compiler_.caches_.at(layer_++);
-    const auto turning = [&](ValueId turned) {
-      const Node& before = producer(producer(turned).inputs[0]);
-      heads.normalises = before.op == Op::kReshape;
-      heads.norm = heads.normalises != 0 ? norm_of(producer(before.inputs[0]), turned_heads(1)) : wire::Norm{};
+    const AttentionLayer layer(graph_, fusion_.links, node);
+    wire::Heads heads = heads_of(layer);
+    heads.input = kept_.at(layer.queries.linear->outputs[0]).rows;
+    heads.cache = allocate_state(kv_cache_bytes(heads));
+    const auto heads_for = [&](const Projection& projection) {
+      heads.turns = rope_table(projection.rope->inputs[1], heads.capacity);
+      heads.normalises = projection.norm != nullptr;
+      heads.norm =
+          projection.norm != nullptr ? norm_of(*projection.norm, rope_spacing(1, layer.head_dim)) : wire::Norm{};
       return heads;
     };
-    emit(wire::Remember{turning(node.inputs[1])});
-    const Rows apart{others_, 2 * pairs_};
-    emit(wire::Attend{turning(node.inputs[0]), to_real(std::numbers::log2e / std::sqrt(config_.head_size)), apart});
-    const Rows together{products_, codes_.blocks = joined().blocks()};
-    emit(wire::Join{apart, heads.queries, together, codes_});
-    keep(node, together, joined());
+    emit(wire::Remember{heads_for(layer.keys)});
+
+    const float given = node.attributes.real("scale", 0);
+    const double scale = given != 0 ? std::numbers::log2e * given : std::numbers::log2e / std::sqrt(layer.head_dim);
+    const Rows apart = allocate(2 * heads.pairs, tokens_ * heads.queries);
+    emit(wire::Attend{heads_for(layer.queries), to_real(scale), apart});
+
+    Spacing joined;
+    for (int64_t head = 0; head < layer.heads; ++head) joined.add(layer.head_dim);
+    const Kept& result = keep_quantised(node, joined);
+    emit(wire::Join{apart, heads.queries, result.rows, result.codes});
   }
 
-  void gate(const Node& node) {
-    const Rows gated{others_, codes_.blocks = hidden_.blocks()};
-    const Rows input{products_, 2 * hidden_.blocks()};
+  void swiglu(const Node& node) {
+    const Rows input = kept_.at(projection_behind(graph_, fusion_.links, node.inputs[1]).linear->outputs[0]).rows;
+    const Kept& result = keep_quantised(node, Spacing(width_of(node.outputs[0])));
     const bool splits = tokens_ < wire::kMaxThreads;
-    if (splits) emit(wire::Gate{input, gated, codes_, wire::Gate::kMultiply});
-    emit(wire::Gate{input, gated, codes_, splits ? wire::Gate::kQuantise : wire::Gate::kBoth});
-    keep(node, gated, hidden_);
+    if (splits) emit(wire::Gate{input, result.rows, result.codes, wire::Gate::kMultiply});
+    emit(wire::Gate{input, result.rows, result.codes, splits ? wire::Gate::kQuantise : wire::Gate::kBoth});
   }
 
-  Spacing turned_heads(int64_t count) const {
-    Spacing spacing;
-    for (int64_t half = 0; half < 2 * count; ++half) spacing.add(config_.head_size / 2);
-    return spacing;
-  }
+  wire::Matrix matrix(ValueId id, const Spacing& outputs, const Spacing* inputs = nullptr) {
+    if (shared_.matrices.contains(id)) return shared_.matrices[id];
+    const std::shared_ptr<const QuantisedMatrix> weights = graph_.values[id].weights->quantised();
+    if (inputs == nullptr || inputs->runs().size() == 1)
+      return shared_.matrices[id] = add_matrix(shared_.constants, *weights, outputs);
 
-  Spacing all_heads() const {
-    Spacing spacing = turned_heads(config_.heads + config_.kv_heads);
-    for (int64_t head = 0; head < config_.kv_heads; ++head) spacing.add(config_.head_size, 2 * pairs_);
-    return spacing;
-  }
-
-  Spacing joined() const {
-    Spacing spacing;
-    for (int64_t head = 0; head < config_.heads; ++head) spacing.add(config_.head_size);
-    return spacing;
-  }
-
-  wire::Matrix matrix(ValueId id, const Spacing& outputs, bool reads_heads = false) {
-    if (const auto found = compiler_.matrices_.find(id); found != compiler_.matrices_.end()) return found->second;
-    BlockMatrix weights = compiler_.weights_.take(id);
-    // Heads that do not fill their blocks would share scales.
-    if (reads_heads && config_.head_size % kBlock != 0) {
-      const std::vector<uint32_t> places = joined().places();
-      const std::vector<float> dense = to_floats(weights, std::ssize(places));
-      const size_t columns = joined().blocks() * kBlock;
-      std::vector<float> spaced(weights.rows * columns);
-      for (size_t i = 0; i < dense.size(); ++i)
-        spaced[i / places.size() * columns + places[i % places.size()]] = dense[i];
-      weights = to_blocks(spaced, columns, 8);
-    }
-    return compiler_.matrices_[id] = add_matrix(compiler_.constants_, weights, outputs);
+    // The input has gaps, after heads that do not fill their blocks. So the columns are spaced out, and rounded again.
+    const std::vector<uint32_t> places = inputs->places();
+    const std::vector<float> dense = weights->dequantised(0, weights->rows, std::ssize(places));
+    Tensor spaced(DataType::kFloat32, {weights->rows, inputs->blocks() * kBlock});
+    for (size_t i = 0; i < dense.size(); ++i)
+      spaced.values<float>()[i / places.size() * spaced.shape()[1] + places[i % places.size()]] = dense[i];
+    return shared_.matrices[id] =
+               add_matrix(shared_.constants, quantise_matrix(spaced, {8, WeightFormat::Scales::kBlock}), outputs);
   }
 
   wire::Norm norm_of(const Node& node, const Spacing& spacing) const {
-    const Tensor gains = decoder_.load(node.inputs[1]);
-    return {add_row(compiler_.constants_, gains.values<float>(), spacing),
-            to_real(1.0 / static_cast<double>(gains.shape()[0])), to_real(config_.epsilon)};
+    const Tensor gains = graph_.values[node.inputs[1]].load();
+    return {add_row(shared_.constants, gains.values<float>(), spacing),
+            to_real(1.0 / static_cast<double>(gains.shape()[0])), to_real(node.attributes.real("epsilon", 1e-5F))};
   }
 
-  // For every token, in VTCM if that has the room.
-  Address allocate(uint64_t pitch, uint64_t vtcm_bytes) {
-    const bool is_near = program_.vtcm_bytes + pitch * tokens_ <= vtcm_bytes;
-    uint32_t& used = is_near ? program_.vtcm_bytes : program_.spill_bytes;
-    if (used + pitch * tokens_ > wire::kMaxBufferBytes)
-      fail(Code::kUsage, "the activations of {} tokens take over 1 GB; lower --prefill-ar-len", tokens_);
-    return {is_near ? wire::kVtcm : wire::kSpill, std::exchange(used, used + pitch * tokens_)};
+  wire::Address rope_table(ValueId inv_freq, uint32_t positions) {
+    const auto [entry, is_new] = shared_.rope_tables.try_emplace({inv_freq, positions});
+    if (is_new)
+      entry->second = add_rope_table(shared_.constants, graph_.values[inv_freq].load().values<float>(), positions);
+    return entry->second;
   }
 
-  const Node& producer(ValueId id) const {
-    return *std::ranges::find_if(graph_.nodes,
-                                 [&](const Node& node) { return std::ranges::count(node.outputs, id) > 0; });
+  wire::Address add_storage(uint32_t lines, uint32_t pitch, bool in_ddr) {
+    lowered_.storages.push_back({.lines = lines, .pitch = pitch, .in_ddr = in_ddr});
+    return {static_cast<uint32_t>(kFirstStorage + lowered_.storages.size() - 1), 0};
   }
 
-  void emit(const auto& command) { commands_.push_back(wire::Command::from(command)); }
+  Rows allocate(uint32_t blocks, uint32_t rows) { return {add_storage(rows, Rows{{}, blocks}.pitch(), false), blocks}; }
 
-  void keep(const Node& node, Rows rows, const Spacing& spacing) {
-    kept_.emplace(node.outputs[0], Kept{rows, spacing, for_logits_});
+  // Products read the quantised copy by scalar loads, so it is in DDR.
+  Kept& keep_quantised(const Node& node, const Spacing& spacing) {
+    wire::Codes codes{{}, spacing.blocks(), group_};
+    codes.start = add_storage(tokens_, codes.pitch(), true);
+    return kept_[node.outputs[0]] = {allocate(spacing.blocks(), tokens_), spacing, codes};
   }
 
-  void record(ValueId id, index::ValueT& value) const {
-    if (const auto found = compiler_.matrices_.find(id); found != compiler_.matrices_.end()) {
+  wire::Address allocate_state(uint64_t bytes) {
+    if (state_bytes_.empty() || state_bytes_.back() + bytes > wire::kMaxBufferBytes) state_bytes_.push_back(0);
+    return {static_cast<uint32_t>(wire::kFirstState + state_bytes_.size() - 1),
+            std::exchange(state_bytes_.back(), state_bytes_.back() + bytes)};
+  }
+
+  int64_t width_of(ValueId id) const { return graph_.values[id].shape.back(); }
+  void emit(const auto& command) { lowered_.steps.push_back({position_, wire::Command::from(command)}); }
+
+  void record(ValueId id, const Schedule& plan, index::ValueT& value) const {
+    if (const auto found = shared_.matrices.find(id); found != shared_.matrices.end()) {
       const wire::Matrix& packed = found->second;
-      value.type = static_cast<int>(DataType::kInt8);
       value.bits = static_cast<int>(packed.bits);
       value.scales = {std::ldexp(1.0F, packed.exponent)};
       value.placement = std::make_unique<index::Placement>(packed.start.buffer, packed.start.offset, 0, 0, 0);
     }
     if (!kept_.contains(id)) return;
-    const auto& [rows, spacing, for_logits] = kept_.at(id);
+    const Kept& kept = kept_.at(id);
+    const wire::Address start = plan.resolved(kept.rows.start);
     value.rows = std::make_unique<index::RowsT>();
-    value.rows->buffer = rows.start.buffer;
-    value.rows->offset = rows.start.offset;
-    value.rows->blocks = rows.blocks;
-    value.rows->for_logits = for_logits;
-    for (const auto [start, length] : spacing.runs()) value.rows->runs.emplace_back(start, length);
+    value.rows->buffer = start.buffer;
+    value.rows->offset = start.offset;
+    value.rows->blocks = kept.rows.blocks;
+    value.rows->for_logits = kept.for_logits;
+    for (const auto [first, length] : kept.spacing.runs()) value.rows->runs.emplace_back(first, length);
   }
 
-  DecoderCompiler& compiler_;
-  const Decoder& decoder_;
-  const DecoderConfig& config_;
   const Graph& graph_;
+  const Fusion fusion_;
+  SharedWeights& shared_;
   const uint32_t tokens_;
-  const uint32_t pairs_;
-  const Spacing width_{config_.width};
-  const Spacing hidden_{config_.hidden};
-  index::HvxProgramT program_;
-  wire::Codes codes_{};  // in DDR, since products read them by scalar loads
-  Rows stream_{};
-  Address products_{};
-  Address others_{};
-  size_t layer_ = 0;
-  bool for_logits_ = false;
-  std::vector<wire::Command> commands_;
+  const uint32_t group_;
+  size_t position_ = 0;
+  Lowered lowered_;
+  std::vector<uint32_t> state_bytes_;
   std::map<ValueId, Kept> kept_;
 };
 
-DecoderCompiler::DecoderCompiler(const Decoder& decoder, DecoderWeights& weights, int64_t context, int64_t group)
-    : weights_(weights), group_(group / kBlock), heads_(common_heads(decoder.config(), context)) {
-  const DecoderConfig& config = decoder.config();
-  if (config.heads * wire::ceil_div(config.head_size, kBlock) > wire::kMaxBlocks)
-    fail("its heads have over {} elements together", wire::kMaxBlocks * kBlock);
+}  // namespace
 
-  const uint64_t layer_bytes = kv_cache_bytes(heads_);
-  if (!can_map(config, weights, context)) {
-    fail("its weights take {} and a cache of {} tokens {}, but the DSP can map {}; use {}",
-         format_bytes(weights.bytes()), context, format_bytes(layer_bytes * config.layers), format_bytes(kMostMapped),
-         weights.bytes() < kMostMapped ? "a lower --max-seq-len"
-         : weights.bits() == 8         ? "--quant q4"
-                                       : "a smaller model");
+void check_decoder(const Graph& quantised) {
+  // A DSP process has about 3 GB of addresses, and its code, heap and activations need some.
+  constexpr uint64_t kMostMapped = uint64_t{11} << 28;
+  const Fusion fusion(quantised);
+  const std::vector<AttentionLayer> layers = attention_layers(quantised, fusion.links);
+  uint64_t cache = 0;
+  bool has_huge_layer = false;
+  for (const AttentionLayer& layer : layers) {
+    cache += kv_cache_bytes(heads_of(layer));
+    has_huge_layer |= kv_cache_bytes(heads_of(layer)) > wire::kMaxBufferBytes / 4;
   }
-  for (int64_t layer = 0; layer < config.layers; ++layer) {
-    if (state_bytes_.empty() || state_bytes_.back() + layer_bytes > wire::kMaxBufferBytes) state_bytes_.push_back(0);
-    caches_.push_back({static_cast<uint32_t>(wire::kFirstState + state_bytes_.size() - 1), state_bytes_.back()});
-    state_bytes_.back() += layer_bytes;
+  uint64_t weights = 0;
+  bool has_four_bits = false;
+  for (const Value& value : quantised.values) {
+    if (!value.weights || !value.encoding) continue;
+    weights += element_count(value.shape) * (2 * value.encoding->bits + 1) / 16;
+    has_four_bits |= value.encoding->bits == 4;
   }
-  heads_.turns = add_turns(constants_, config.frequencies, heads_.capacity);
+  if (weights + cache <= kMostMapped && !has_huge_layer) return;
+  fail("its weights take {} and a cache of {} tokens {}, but the DSP can map {}; use {}", format_bytes(weights),
+       layers.at(0).context, format_bytes(cache), format_bytes(kMostMapped),
+       weights < kMostMapped ? "a lower --max-seq-len"
+       : has_four_bits       ? "a smaller model"
+                             : "--quant q4");
 }
 
-void DecoderCompiler::add_plan(const Decoder& method, PackageWriter& package, index::TargetT& target,
-                               const Progress& progress) {
-  index::PartitionT& partition = append(append(target.plans).partitions);
-  DecoderLowerer(*this, method, static_cast<uint64_t>(target.vtcm_mb) << 20).lower(package, partition, progress);
-}
-
-void DecoderCompiler::store_weights(PackageWriter& package) && {
-  const std::vector<uint32_t> blobs = std::move(constants_).store(package);
-  for (const auto& target : package.index().targets) finish_target(*target, blobs);
+void compile_decoder(const Job& job, PackageWriter& package) {
+  SharedWeights shared;
+  for (const Graph& graph : job.quantised) {
+    const DecoderLowerer lowerer(graph, shared, *job.options.group, job.options.progress);
+    for (const auto& [soc, target] : job.targets) lowerer.write(soc, package, append(append(target.plans).partitions));
+  }
+  std::move(shared.constants).store(package, job.targets);
 }
 
 }  // namespace hexane::hvx

@@ -48,7 +48,7 @@ wire::Real to_real(double value) {
 }
 
 // An output's multiplier is rounded up first, and its scales then make up for that. A gap's multiplier is 0.
-Matrix add_matrix(Constants& constants, const BlockMatrix& matrix, const Spacing& outputs) {
+Matrix add_matrix(Constants& constants, const QuantisedMatrix& matrix, const Spacing& outputs) {
   const auto bits = static_cast<uint32_t>(matrix.bits);
   const auto blocks = static_cast<uint32_t>(matrix.columns / kBlock);
   const double largest_scale = Matrix::largest_scale(bits);
@@ -59,7 +59,7 @@ Matrix add_matrix(Constants& constants, const BlockMatrix& matrix, const Spacing
                 std::ilogb(largest_of(matrix.scales) / largest_scale / INT16_MAX) + 1};
 
   std::vector<uint8_t> bytes(size_t{packed.tiles} * packed.tile_bytes());
-  const int8_t* step = matrix.steps.data();
+  const int8_t* step = matrix.integers.data();
   for (size_t row = 0; const uint32_t place : outputs.places()) {
     const std::span scales = std::span(matrix.scales).subspan(row++ * blocks, blocks);
     const double multiplier = std::ceil(std::ldexp(largest_of(scales) / largest_scale, -packed.exponent));
@@ -92,19 +92,19 @@ wire::Address add_row(Constants& constants, std::span<const float> values, const
   return constants.add(bytes_of(words));
 }
 
-wire::Address add_turns(Constants& constants, std::span<const float> frequencies, uint32_t capacity) {
-  const size_t pitch = wire::ceil_div(frequencies.size(), kLanes) * kLanes;
-  std::vector<std::array<int16_t, 2>> turns(capacity * pitch);
+wire::Address add_rope_table(Constants& constants, std::span<const float> inv_freq, uint32_t capacity) {
+  const size_t pitch = wire::ceil_div(inv_freq.size(), kLanes) * kLanes;
+  std::vector<std::array<int16_t, 2>> table(capacity * pitch);
   const auto q15 = [](double value) {
     return static_cast<int16_t>(std::min<int64_t>(std::lround(value * 0x8000), INT16_MAX));
   };
   for (size_t position = 0; position < capacity; ++position) {
-    for (size_t i = 0; i < frequencies.size(); ++i) {
-      const double angle = static_cast<double>(position) * frequencies[i];
-      turns[position * pitch + i] = {q15(std::sin(angle)), q15(std::cos(angle))};
+    for (size_t i = 0; i < inv_freq.size(); ++i) {
+      const double angle = static_cast<double>(position) * inv_freq[i];
+      table[position * pitch + i] = {q15(std::sin(angle)), q15(std::cos(angle))};
     }
   }
-  return constants.add(bytes_of(turns));
+  return constants.add(bytes_of(table));
 }
 
 }  // namespace hexane::hvx

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "compiler/engines/hvx/constants.h"
-#include "compiler/models/checkpoint.h"
+#include "compiler/ir/weights.h"
 #include "dsp/wire/decoder.h"
 
 namespace hexane::hvx {
@@ -32,8 +32,8 @@ class Spacing {
 
 wire::Real to_real(double value);
 
-wire::Matrix add_matrix(Constants& constants, const BlockMatrix& matrix, const Spacing& outputs);
+wire::Matrix add_matrix(Constants& constants, const QuantisedMatrix& matrix, const Spacing& outputs);
 wire::Address add_row(Constants& constants, std::span<const float> values, const Spacing& spacing);
-wire::Address add_turns(Constants& constants, std::span<const float> frequencies, uint32_t capacity);
+wire::Address add_rope_table(Constants& constants, std::span<const float> inv_freq, uint32_t capacity);
 
 }  // namespace hexane::hvx

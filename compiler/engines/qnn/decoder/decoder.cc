@@ -7,6 +7,7 @@
 #include "compiler/engines/qnn/plugin/backend.h"
 #include "compiler/engines/qnn/sums.h"
 #include "compiler/import/onnx/onnx.h"
+#include "compiler/models/transformer.h"
 #include "runtime/base/error.h"
 
 namespace hexane::qnn {
@@ -20,33 +21,49 @@ constexpr int64_t kHeadRows = 8;
 constexpr uint64_t kMostShardBytes = 1 << 30;
 
 // 4-bit weights count in full, since QNN's compiler and ONNX Runtime hold them as bytes.
-uint64_t layer_weight_bytes(const DecoderConfig& config) {
-  return config.width * (2 * (config.heads + config.kv_heads) * config.head_size + 3 * config.hidden);
+uint64_t layer_weight_bytes(const Graph& model) {
+  const std::vector<size_t> starts = layer_starts(model);
+  std::vector<uint64_t> bytes(starts.size() - 1);
+  for (size_t layer = 0; layer < bytes.size(); ++layer) {
+    for (const Node& node : std::span(model.nodes).subspan(starts[layer], starts[layer + 1] - starts[layer]))
+      bytes[layer] += node.op == Op::kLinear ? element_count(model.values[node.inputs[1]].shape) : 0;
+  }
+  return std::ranges::max(bytes);
 }
 
 class DecoderTarget {
  public:
-  DecoderTarget(const DecoderJob& job, PackageWriter& package, index::TargetT& target)
+  DecoderTarget(const Job& job, const Target& target, PackageWriter& package)
       : job_(job),
-        config_(job.weights.checkpoint().config()),
-        architecture_(architecture_for(job.soc.required_arch())),
-        backend_(job.soc, false, job.cache, true),
+        model_(job.quantised.front()),
+        soc_(target.soc),
+        architecture_(architecture_for(soc_.required_arch())),
+        backend_(soc_, false, job.cache, true),
         package_(package),
-        target_(target) {}
+        target_(target.entry) {
+    for (const AttentionLayer& layer : attention_layers(model_, Links(model_))) {
+      const uint64_t plane =
+          layer.kv_heads * layer.head_dim * (layer.context - 1) * cache_encoding(architecture_).bits / 8;
+      cache_bytes_.push_back(plane * (has_two_key_planes(*layer.node, architecture_) ? 3 : 2));
+    }
+  }
 
   void compile(const Progress& progress) && {
-    target_.soc_model = *job_.soc.soc_model;
-    target_.shares_weights = should_share(job_.soc, job_.methods.size(), job_.weight_sharing, target_.notes);
+    target_.soc_model = *soc_.soc_model;
+    target_.shares_weights = should_share(soc_, job_.quantised.size(), job_.weight_sharing, target_.notes);
     const std::vector<int64_t> ends = shard_ends();
     std::vector<Method> methods;
-    for (const auto& [name, tokens] : job_.methods) {
-      const Decoder decoder(job_.weights.checkpoint(), tokens);
-      require_layers_taken(name, decoder);
-      methods.push_back({layers_graph(name, decoder, job_.weights, architecture_, job_.context, ends)});
-      describe_step(decoder, append(append(target_.plans).partitions));
+    for (const Graph& graph : job_.quantised) {
+      require_layers_taken(graph);
+      methods.push_back({layers_graph(graph, architecture_, ends)});
+      // The package lists the model's own nodes, rather than the many that QNN is given for each.
+      index::PartitionT& partition = append(append(target_.plans).partitions);
+      describe(graph, whole(graph), partition);
+      partition.nodes.front()->cpu_reason =
+          "it only looks up a row, and each graph would need its own copy of the table";
     }
 
-    const std::string activity = formatted("compiling for {}", job_.soc.name);
+    const std::string activity = formatted("compiling for {}", soc_.name);
     const size_t together = target_.shares_weights ? methods.size() : 1;
     const size_t contexts = ends.size() * methods.size() / together + 1;
     size_t done = 0;
@@ -57,13 +74,14 @@ class DecoderTarget {
       }
     }
     progress(activity, done++, contexts);
-    const Decoder last(job_.weights.checkpoint(), kHeadRows);
-    Method head{head_graph(last, job_.weights, architecture_)};
+    Graph last = with_tokens(model_, kHeadRows);
+    last.name = "head";
+    Method head{head_graph(last, architecture_)};
     require_taken(head.step, 0);
     compile_shard({&head, 1}, 0);
     progress(activity, done, contexts);
 
-    index::QnnStepT step = common_step(last);
+    index::QnnStepT step = common_step();
     step.head = std::make_unique<index::QnnProgramT>(program_of(head));
     step.head->qdq_hash = head.companions.front();
     for (size_t i = 0; i < methods.size(); ++i) {
@@ -82,27 +100,15 @@ class DecoderTarget {
     std::vector<uint64_t> companions = {};
   };
 
-  // Of each layer's keys and values.
-  std::vector<uint64_t> cache_sizes() const {
-    const uint64_t plane =
-        config_.kv_heads * config_.head_size * (job_.context - 1) * cache_encoding(architecture_).bits / 8;
-    const Decoder decoder(job_.weights.checkpoint(), 1);
-    std::vector<uint64_t> sizes;
-    for (const Node& node : decoder.graph().nodes) {
-      if (node.op == Op::kAttention)
-        sizes.push_back(plane * (has_two_key_planes(job_.weights, node.outputs[0], architecture_) ? 3 : 2));
-    }
-    return sizes;
-  }
-
   std::vector<int64_t> shard_ends() const {
-    const int64_t most_layers = kMostShardBytes / (layer_weight_bytes(config_) + std::ranges::max(cache_sizes()));
-    const int64_t least = wire::ceil_div(config_.layers, std::max<int64_t>(most_layers, 1));
-    const int64_t count = job_.shards.value_or(least);
+    const int64_t layers = std::ssize(cache_bytes_);
+    const int64_t most_layers = kMostShardBytes / (layer_weight_bytes(model_) + std::ranges::max(cache_bytes_));
+    const int64_t least = wire::ceil_div(layers, std::max<int64_t>(most_layers, 1));
+    const int64_t count = job_.options.shards.value_or(least);
     if (count < least)
       target_.notes.push_back(formatted("a device may refuse shards this large; {} would be safe", least));
     std::vector<int64_t> ends;
-    for (int64_t shard = 1; shard <= count; ++shard) ends.push_back(config_.layers * shard / count);
+    for (int64_t shard = 1; shard <= count; ++shard) ends.push_back(layers * shard / count);
     return ends;
   }
 
@@ -122,13 +128,12 @@ class DecoderTarget {
   }
 
   // Layers differ in little but their keys' planes, so the first of each kind answers for all.
-  void require_layers_taken(const std::string& method, const Decoder& decoder) const {
-    const std::vector<uint64_t> caches = cache_sizes();
+  void require_layers_taken(const Graph& graph) const {
     std::set<uint64_t> kinds;
-    for (int64_t layer = 0; layer < config_.layers; ++layer) {
-      if (!kinds.insert(caches[layer]).second) continue;
+    for (int64_t layer = 0; layer < std::ssize(cache_bytes_); ++layer) {
+      if (!kinds.insert(cache_bytes_[layer]).second) continue;
       const std::vector<int64_t> ends = layer == 0 ? std::vector{layer + 1} : std::vector{layer, layer + 1};
-      require_taken(layers_graph(method, decoder, job_.weights, architecture_, job_.context, ends), ends.size() - 1);
+      require_taken(layers_graph(graph, architecture_, ends), ends.size() - 1);
     }
   }
 
@@ -136,7 +141,7 @@ class DecoderTarget {
   void require_taken(const StepGraph& step, size_t shard) const {
     const Backend::Verdict verdict = backend_.examine(model_of(step, shard), false);
     if (verdict.otherwise || !verdict.unquantised.empty() || !verdict.spelt_out.empty()) {
-      fail("the model cannot run on the NPU of {}: {}; upgrade onnxruntime-qnn, or use --engine hvx", job_.soc.name,
+      fail("the model cannot run on the NPU of {}: {}; upgrade onnxruntime-qnn, or use --engine hvx", soc_.name,
            verdict.otherwise.value_or("QNN would not keep it in integers"));
     }
   }
@@ -172,70 +177,56 @@ class DecoderTarget {
     return bytes;
   }
 
-  index::QnnStepT common_step(const Decoder& decoder) {
-    const Value& table = job_.weights.matrix(decoder.embedding());
-    std::vector<float> scales = table.encoding->scales;
-    const float step_size = within_range(job_.weights.range(decoder.graph().nodes.front().outputs[0])).scale();
-    for (float& scale : scales) scale /= step_size;
+  index::QnnStepT common_step() {
+    const Node& embedding = model_.nodes.front();
+    const std::shared_ptr<const QuantisedMatrix> table = model_.values[embedding.inputs[0]].weights->quantised();
+    std::vector<float> scales = table->scales;
+    for (float& scale : scales) scale /= model_.values[embedding.outputs[0]].encoding->scale();
     const auto add_blob = [&](Bytes bytes) { return package_.add_blob({bytes.begin(), bytes.end()}); };
     index::QnnStepT step;
-    step.embedding = add_blob(table.constant->bytes());
+    step.embedding = add_blob(bytes_of(table->integers));
     step.embedding_scales = add_blob(bytes_of(scales));
-    step.frequencies = config_.frequencies;
-    for (const uint64_t size : cache_sizes()) step.cache_bytes += size;
+    std::ranges::copy(inv_freq_of(model_), std::back_inserter(step.frequencies));
+    for (const uint64_t size : cache_bytes_) step.cache_bytes += size;
     return step;
   }
 
-  // The decoder's own nodes, rather than the many that QNN is given for each. Of a matrix's scales, only the largest.
-  void describe_step(const Decoder& decoder, index::PartitionT& partition) const {
-    const Graph& graph = decoder.graph();
-    const std::vector<ValueId> ids = describe(graph, whole(graph), partition);
-    partition.nodes.front()->cpu_reason = "it only looks up a row, and each graph would need its own copy of the table";
-    for (size_t i = 0; i < ids.size(); ++i) {
-      index::ValueT& value = *partition.values[i];
-      if (decoder.weights().contains(ids[i]) && value.shape.size() == 2) {
-        const Encoding& encoding = *job_.weights.matrix(ids[i]).encoding;
-        value.type = static_cast<int>(DataType::kInt8);
-        value.bits = encoding.bits;
-        value.scales = {std::ranges::max(encoding.scales)};
-      } else if (job_.weights.range(ids[i]) > 0) {
-        const Encoding encoding = within_range(job_.weights.range(ids[i]));
-        std::tie(value.bits, value.scales, value.zero_point) =
-            std::tie(encoding.bits, encoding.scales, encoding.zero_point);
-      }
-    }
-  }
-
-  const DecoderJob& job_;
-  const DecoderConfig& config_;
+  const Job& job_;
+  const Graph& model_;  // any method's
+  const Soc& soc_;
   const Architecture& architecture_;
   const Backend backend_;
   PackageWriter& package_;
   index::TargetT& target_;
+  std::vector<uint64_t> cache_bytes_;  // of each layer's keys and values
 };
 
 }  // namespace
 
-void check_decoder(const DecoderConfig& config, int64_t tokens, int64_t context, std::optional<int64_t> shards) {
-  if (shards > config.layers)
-    fail(Code::kUsage, "--num-sharding is {}, but the model has only {}", *shards, plural(config.layers, "layer"));
+void check_decoder(const Graph& model, std::optional<int64_t> shards) {
+  const std::vector<AttentionLayer> layers = attention_layers(model, Links(model));
+  const int64_t count = std::ssize(layers);
+  if (shards > count)
+    fail(Code::kUsage, "--num-sharding is {}, but the model has only {}", *shards, plural(count, "layer"));
   constexpr uint64_t kMostOnnxBytes = INT32_MAX - (64 << 20);
   const uint64_t largest =
-      std::max<uint64_t>(config.vocabulary * config.width,
-                         layer_weight_bytes(config) * wire::ceil_div(config.layers, shards.value_or(config.layers)));
+      std::max<uint64_t>(element_count(model.values[model.nodes.front().inputs[0]].shape),
+                         layer_weight_bytes(model) * wire::ceil_div(count, shards.value_or(count)));
   if (largest > kMostOnnxBytes) {
     fail("one graph would have {} of weights, over the limit of 2 GB; use {}", format_bytes(largest),
          shards ? "a higher --num-sharding" : "a smaller model");
   }
-  const uint64_t scores = 2 * config.heads * tokens * (context + tokens);
-  if (scores > kMostShardBytes) {
-    fail("a layer's scores would take {}, over the limit of 1 GB; use a lower --prefill-ar-len or --max-seq-len",
-         format_bytes(scores));
+  const int64_t tokens = model.values[model.inputs[0]].shape[1];
+  for (const AttentionLayer& layer : layers) {
+    if (const uint64_t scores = 2 * layer.heads * tokens * (layer.context + tokens); scores > kMostShardBytes) {
+      fail("a layer's scores would take {}, over the limit of 1 GB; use a lower --prefill-ar-len or --max-seq-len",
+           format_bytes(scores));
+    }
   }
 }
 
-void compile_decoder(const DecoderJob& job, PackageWriter& package, index::TargetT& target, const Progress& progress) {
-  DecoderTarget(job, package, target).compile(progress);
+void compile_decoder(const Job& job, const Target& target, PackageWriter& package) {
+  DecoderTarget(job, target, package).compile(job.options.progress);
 }
 
 }  // namespace hexane::qnn

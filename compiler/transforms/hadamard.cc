@@ -1,4 +1,4 @@
-#include "compiler/quant/rotation.h"
+#include "compiler/transforms/hadamard.h"
 
 #include <algorithm>
 #include <bit>
@@ -8,7 +8,8 @@
 
 namespace hexane {
 
-Rotation::Rotation(size_t size) : run_(size_t{1} << std::countr_zero(size)), signs_(size), waves_(size / run_) {
+HadamardRotation::HadamardRotation(size_t size)
+    : run_(size_t{1} << std::countr_zero(size)), signs_(size), waves_(size / run_) {
   std::mt19937 random(size);
   for (float& sign : signs_) sign = (random() % 2 == 0 ? 1.0F : -1.0F) / std::sqrt(static_cast<float>(size));
   for (size_t i = 0; i < waves_.size(); ++i) {
@@ -17,13 +18,13 @@ Rotation::Rotation(size_t size) : run_(size_t{1} << std::countr_zero(size)), sig
   }
 }
 
-void Rotation::apply(std::span<float> values) const {
+void HadamardRotation::apply(std::span<float> values) const {
   std::vector<float> copy(signs_.size());
   for (size_t start = 0; start < values.size(); start += copy.size())
     apply_once(values.subspan(start, copy.size()), copy);
 }
 
-void Rotation::apply_once(std::span<float> values, std::vector<float>& copy) const {
+void HadamardRotation::apply_once(std::span<float> values, std::vector<float>& copy) const {
   std::ranges::transform(values, signs_, copy.begin(), std::multiplies());
   for (size_t half = 1; half < run_; half *= 2) {
     for (size_t start = 0; start < copy.size(); start += 2 * half) {

@@ -1,4 +1,4 @@
-#include "compiler/pipeline/passages.h"
+#include "compiler/pipeline/sequences.h"
 
 #include "compiler/interpreter/observe.h"
 #include "runtime/base/error.h"
@@ -7,8 +7,8 @@
 namespace hexane {
 namespace {
 
-constexpr size_t kPassageLength = 512;
-constexpr size_t kMostPassages = 24;
+constexpr size_t kSequenceLength = 512;
+constexpr size_t kMostSequences = 24;
 constexpr size_t kFewestTokens = 32;
 
 constexpr std::string_view kBuiltInText =
@@ -19,19 +19,20 @@ constexpr std::string_view kHeldOutText =
 #include "compiler/pipeline/held_out.txt.inc"
     ;
 
-Passages cut(std::vector<llm::Token> tokens, size_t length, size_t most, const llm::Tokenizer& tokenizer,
-             int64_t vocabulary) {
+TokenSequences cut(std::vector<llm::Token> tokens, size_t length, size_t most, const llm::Tokenizer& tokenizer,
+                   int64_t vocabulary) {
   std::erase_if(tokens, [&](llm::Token token) { return token >= vocabulary; });
   if (tokens.size() < kFewestTokens)
     fail("it has {}; give at least {}, and better ten thousand", plural(tokens.size(), "token"), kFewestTokens);
   length = std::min(length, tokens.size());
-  Passages passages;
+  TokenSequences sequences;
   for (const size_t number : spread(most, tokens.size() / length)) {
-    std::vector<int32_t>& passage = passages.emplace_back(&tokens[number * length], &tokens[number * length] + length);
+    std::vector<int32_t>& sequence =
+        sequences.emplace_back(&tokens[number * length], &tokens[number * length] + length);
     if (const std::optional<llm::Token> start = tokenizer.start_token(); start && *start < vocabulary)
-      passage[0] = *start;
+      sequence[0] = *start;
   }
-  return passages;
+  return sequences;
 }
 
 std::vector<llm::Token> chat_tokens(const llm::Tokenizer& tokenizer) try {
@@ -47,42 +48,44 @@ std::vector<llm::Token> chat_tokens(const llm::Tokenizer& tokenizer) try {
 
 }  // namespace
 
-Passages passages_of(std::string_view text, const llm::Tokenizer& tokenizer, int64_t vocabulary) {
-  constexpr size_t kEnoughBytes = 16 * kPassageLength;
+TokenSequences sequences_of(std::string_view text, const llm::Tokenizer& tokenizer, int64_t vocabulary) {
+  constexpr size_t kEnoughBytes = 16 * kSequenceLength;
   std::vector<llm::Token> tokens;
-  if (text.size() <= 2 * kMostPassages * kEnoughBytes) {
+  if (text.size() <= 2 * kMostSequences * kEnoughBytes) {
     tokens = tokenizer.encode(text);
   } else {
-    for (const size_t start : spread(kMostPassages, text.size()))
+    for (const size_t start : spread(kMostSequences, text.size()))
       std::ranges::copy(tokenizer.encode(text.substr(start, kEnoughBytes)), std::back_inserter(tokens));
   }
-  return cut(std::move(tokens), kPassageLength, kMostPassages, tokenizer, vocabulary);
+  return cut(std::move(tokens), kSequenceLength, kMostSequences, tokenizer, vocabulary);
 }
 
-Passages varied_passages(const std::optional<std::string>& text, const llm::Tokenizer& tokenizer, int64_t vocabulary) {
+TokenSequences varied_sequences(const std::optional<std::string>& text, const llm::Tokenizer& tokenizer,
+                                int64_t vocabulary) {
   constexpr size_t kBesideTheUsers = 4;
   constexpr size_t kAlone = 20;
-  Passages passages = text ? within("--calib", [&] { return passages_of(*text, tokenizer, vocabulary); }) : Passages();
-  const size_t wanted = std::max(kBesideTheUsers, kAlone - std::min(kAlone, passages.size()));
-  const Passages own = cut(tokenizer.encode(kBuiltInText), kPassageLength, wanted, tokenizer, vocabulary);
-  for (std::vector<int32_t>& passage : passages) {
-    const size_t given = std::min(passage.size(), own.front().size());
-    passage.resize(given);
-    passage.insert(passage.end(), own.front().begin() + given, own.front().end());
+  TokenSequences sequences =
+      text ? within("--calib", [&] { return sequences_of(*text, tokenizer, vocabulary); }) : TokenSequences();
+  const size_t wanted = std::max(kBesideTheUsers, kAlone - std::min(kAlone, sequences.size()));
+  const TokenSequences own = cut(tokenizer.encode(kBuiltInText), kSequenceLength, wanted, tokenizer, vocabulary);
+  for (std::vector<int32_t>& sequence : sequences) {
+    const size_t given = std::min(sequence.size(), own.front().size());
+    sequence.resize(given);
+    sequence.insert(sequence.end(), own.front().begin() + given, own.front().end());
   }
-  passages.insert(passages.end(), own.begin(), own.end());
+  sequences.insert(sequences.end(), own.begin(), own.end());
   std::vector<llm::Token> chat = chat_tokens(tokenizer);
   std::erase_if(chat, [&](llm::Token token) { return token >= vocabulary; });
-  std::ranges::copy(std::span(chat).first(std::min(chat.size(), passages.back().size())), passages.back().begin());
-  return passages;
+  std::ranges::copy(std::span(chat).first(std::min(chat.size(), sequences.back().size())), sequences.back().begin());
+  return sequences;
 }
 
 // It has no chat, since any chat starts with the same tokens as the one in calibration.
-Passages held_out_passages(const llm::Tokenizer& tokenizer, int64_t vocabulary, size_t context, size_t tokens) {
+TokenSequences held_out_sequences(const llm::Tokenizer& tokenizer, int64_t vocabulary, size_t context, size_t tokens) {
   std::vector<llm::Token> text = tokenizer.encode(kHeldOutText);
   std::erase_if(text, [&](llm::Token token) { return token >= vocabulary; });
   text.resize(std::min(text.size(), tokens));
-  return text.size() < kFewestTokens ? Passages() : cut(std::move(text), context, tokens, tokenizer, vocabulary);
+  return text.size() < kFewestTokens ? TokenSequences() : cut(std::move(text), context, tokens, tokenizer, vocabulary);
 }
 
 }  // namespace hexane

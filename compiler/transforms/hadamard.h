@@ -7,11 +7,11 @@ namespace hexane {
 
 // An orthogonal map that spreads any one element evenly over all: random signs, then Hadamard's transform over the
 // size's factors of two, and Hartley's over what is left. A size always gives the same map.
-class Rotation {
+class HadamardRotation {
  public:
-  explicit Rotation(size_t size);
+  explicit HadamardRotation(size_t size);
 
-  // Turns each run of `size` values.
+  // Rotates each run of `size` values.
   void apply(std::span<float> values) const;
 
  private:

@@ -37,7 +37,11 @@ class Memo {
     std::vector<Bytes> values;
     values.reserve(arrays.size());
     for (const std::vector<T>& array : arrays) values.push_back(bytes_of(array));
-    if (cache_ != nullptr) cache_->put(under(name).key_, values);
+    keep_bytes(name, values);
+  }
+
+  void keep_bytes(const std::string& name, const std::vector<Bytes>& arrays) const {
+    if (cache_ != nullptr) cache_->put(under(name).key_, arrays);
   }
 
   template <typename T>

@@ -1,0 +1,187 @@
+#include "compiler/quant/weights/matrix.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <future>
+#include <limits>
+
+namespace hexane {
+namespace {
+
+constexpr int64_t kBlock = QuantisedMatrix::kBlock;
+using Block = std::array<float, kBlock>;
+
+// Without a call, so that it vectorises: adding this much leaves a float no fraction.
+float nearest(float value, float least, float largest) {
+  constexpr float kWhole = 0x1.8p23F;
+  return std::min(std::max(value, least), largest) + kWhole - kWhole;
+}
+
+// The largest weight takes the negative end, which has a step more. With 4 bits it pays to try it a little either side
+// of that end, and to fit the scale to the steps that come of each.
+float best_scale(const Block& weights, const Block& importance, int bits) {
+  const float extreme = *std::ranges::max_element(weights, {}, [](float x) { return std::abs(x); });
+  const auto least = static_cast<float>(-(1 << (bits - 1)));
+  float best = extreme / least;
+  if (bits == 8 || std::abs(best) < std::numeric_limits<float>::min()) return best;
+
+  float most_explained = 0;
+  for (const float end : {-8.0F, -7.0F, -7.35F, -7.7F, -8.3F, -8.6F, -9.0F}) {
+    float products = 0;
+    float squares = 0;
+#pragma omp simd reduction(+ : products, squares)
+    for (int64_t i = 0; i < kBlock; ++i) {
+      const float relative = weights[i] / extreme;
+      const float step = nearest(relative * end, least, -least - 1);
+      products += importance[i] * step * relative;
+      squares += importance[i] * step * step;
+    }
+    if (products * products <= most_explained * squares) continue;
+    most_explained = products * products / squares;
+    best = products / squares * extreme;
+  }
+  return best;
+}
+
+// With nothing known of the inputs, large weights are taken to matter more.
+Block guessed_importance(const Block& weights) {
+  float largest = std::numeric_limits<float>::min();
+  for (const float weight : weights) largest = std::max(largest, std::abs(weight));
+  Block importance;
+  std::ranges::transform(weights, importance.begin(), [&](float x) { return 0.1F + x / largest * (x / largest); });
+  return importance;
+}
+
+Block block_of(std::span<const float> row, int64_t first) {
+  Block block{};
+  std::ranges::copy(row.subspan(first, std::min<size_t>(kBlock, row.size() - first)), block.begin());
+  return block;
+}
+
+// With a Hessian, the scales favour the inputs that are large.
+void add_block_scales(std::span<const float> row, int bits, const Covariance* hessian, std::vector<float>& scales) {
+  for (int64_t first = 0; first < std::ssize(row); first += kBlock) {
+    const Block block = block_of(row, first);
+    scales.push_back(
+        best_scale(block, hessian != nullptr ? block_of(hessian->powers(), first) : guessed_importance(block), bits));
+  }
+}
+
+void add_row_scales(std::span<const float> row, int bits, size_t group, float most_factor, std::vector<float>& scales) {
+  constexpr int kScaleBits = 10;
+  const auto largest = static_cast<float>((1 << (bits - 1)) - 1);
+  std::vector<double> best;
+  for (size_t start = 0; start < row.size(); start += group) {
+    const std::span weights = row.subspan(start, group);
+    const auto [low, high] = std::ranges::minmax(weights);
+    const double full = std::max({high / largest, -low / (largest + 1), 1e-15F});
+    best.push_back(bits < 8 ? least_error_scale(weights, full, -largest - 1, largest) : full);
+  }
+  const auto unit = static_cast<float>(with_exact_multiplier(std::ranges::max(best) / most_factor, 1, kScaleBits));
+  for (const double scale : best) scales.push_back(unit * std::clamp<float>(std::rint(scale / unit), 1, most_factor));
+}
+
+QuantisedMatrix quantise_rows(std::vector<float> weights, int64_t columns, WeightFormat format,
+                              const Covariance* hessian) {
+  constexpr auto kRow = WeightFormat::Scales::kRow;
+  const int64_t group = format.scales == kRow ? columns : kBlock;
+  QuantisedMatrix matrix{std::ssize(weights) / columns, (columns + group - 1) / group * group, format.bits, group};
+  const auto row = [&](int64_t number) { return std::span(weights).subspan(number * columns, columns); };
+  for (int64_t number = 0; number < matrix.rows; ++number) {
+    if (format.scales == WeightFormat::Scales::kBlock) {
+      add_block_scales(row(number), format.bits, hessian, matrix.scales);
+    } else {
+      add_row_scales(row(number), format.bits, group, format.scales == kRow ? 1 : 16, matrix.scales);
+    }
+  }
+  const auto least = static_cast<float>(-(1 << (format.bits - 1)));
+  round_weights(weights, columns, {least, -least - 1, matrix.scales, static_cast<size_t>(group)}, hessian);
+  matrix.integers.resize(matrix.rows * matrix.columns);
+  for (int64_t number = 0; number < matrix.rows; ++number) {
+    std::ranges::transform(row(number), &matrix.integers[number * matrix.columns],
+                           [](float integer) { return static_cast<int8_t>(integer); });
+  }
+  return matrix;
+}
+
+}  // namespace
+
+std::vector<Covariance::Error> round_weights(std::span<float> weights, size_t columns, const Covariance::Steps& steps,
+                                             const Covariance* hessian) {
+  std::vector<Covariance::Error> errors;
+  if (hessian != nullptr) errors = hessian->round(weights, steps);
+  const size_t group = steps.scales.empty() ? columns : steps.run;
+  for (size_t row = 0, next = 0; row < weights.size(); row += columns) {
+    for (size_t start = 0; start < columns; start += group) {
+      const float scale = steps.scales.empty() ? 1 : steps.scales[next++];
+      const bool is_zero = std::abs(scale) < std::numeric_limits<float>::min();
+      for (float& weight : weights.subspan(row + start, std::min(group, columns - start)))
+        weight = is_zero ? 0 : nearest(weight / scale, steps.least, steps.largest);
+    }
+  }
+  return errors;
+}
+
+QuantisedMatrix quantise_matrix(const RowReader& read, int64_t rows, int64_t columns, WeightFormat format,
+                                const Covariance* hessian) {
+  // Whole panels of GPTQ's, so that no sum depends on the number of cores.
+  constexpr int64_t kPanel = Covariance::kPanelOutputs;
+  const int64_t cores = std::max(std::thread::hardware_concurrency(), 1U);
+  const int64_t share = std::min<int64_t>(rows / cores / kPanel + 1, 5) * kPanel;
+  QuantisedMatrix matrix;
+  for (int64_t first = 0; first < rows;) {
+    std::vector<std::future<QuantisedMatrix>> shares;
+    for (; first < rows && std::ssize(shares) <= cores; first += share) {
+      shares.push_back(std::async(std::launch::async, [&, first] {
+        return quantise_rows(read(first, std::min(share, rows - first)), columns, format, hessian);
+      }));
+    }
+    for (std::future<QuantisedMatrix>& done : shares) matrix.append_rows(done.get());
+  }
+  return matrix;
+}
+
+QuantisedMatrix quantise_matrix(const Tensor& matrix, WeightFormat format, const Covariance* hessian) {
+  const int64_t columns = matrix.shape()[1];
+  const auto read = [&](int64_t first, int64_t count) {
+    const std::span rows = matrix.values<float>().subspan(first * columns, count * columns);
+    return std::vector(rows.begin(), rows.end());
+  };
+  return quantise_matrix(read, matrix.shape()[0], columns, format, hessian);
+}
+
+double least_error_scale(std::span<const float> weights, double full_scale, float lowest, float highest) {
+  const auto error = [&](double scale) {
+    const auto step = static_cast<float>(scale);
+    float total = 0;
+#pragma omp simd reduction(+ : total)
+    for (size_t i = 0; i < weights.size(); ++i) {  // NOLINT(modernize-loop-convert): GCC's omp simd needs an index
+      const float weight = weights[i];
+      const float largest = weight < 0 ? -lowest : highest;
+      const float steps = std::abs(weight) / step;
+      // NOLINTNEXTLINE(bugprone-incorrect-roundings): never negative
+      const float missed = steps - static_cast<float>(static_cast<int>((steps < largest ? steps : largest) + 0.5F));
+      total += missed * missed;
+    }
+    return total * scale * scale;
+  };
+  double best = full_scale;
+  double least = error(best);
+  for (int twentieths = 19; twentieths >= 8; --twentieths) {
+    const double scale = full_scale * twentieths / 20;
+    if (const double candidate = error(scale); candidate < least) {
+      least = candidate;
+      best = scale;
+    }
+  }
+  return best;
+}
+
+double with_exact_multiplier(double scale, double factor, int bits) {
+  int exponent = 0;
+  const double mantissa = std::ceil(std::ldexp(std::frexp(scale * factor, &exponent), bits));
+  return std::ldexp(mantissa, exponent - bits) * (1 + 0x1p-18) / factor;
+}
+
+}  // namespace hexane

@@ -1,0 +1,11 @@
+#pragma once
+
+#include <functional>
+#include <string_view>
+
+namespace hexane {
+
+// Is told how far a long task has come. It may throw, to cancel the task.
+using Progress = std::function<void(std::string_view activity, size_t done, size_t total)>;
+
+}  // namespace hexane
