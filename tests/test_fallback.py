@@ -161,3 +161,13 @@ def test_any_nodes_can_be_kept_in_float(tmp_path):
         flags = [f"--quant-node={name}=float" for name in kept]
         assert set(project.compile("--quant", "16a16w", *flags)["targets"][0]["cpu_nodes"]) >= set(kept)
         assert sqnr(project.run("--device", "host")["y"], expected) > 55, kept
+
+
+@pytest.mark.parametrize("op", ["Abs", "Relu", "MaxPool"])
+def test_an_unknown_attribute_is_not_passed_over(op, tmp_path):
+    """ONNX Runtime lets a name with two underscores through, as it might one from a newer opset."""
+    net = Net()
+    window = {"kernel_shape": [2]} if op == "MaxPool" else {}
+    getattr(net, op)(net.input(1, 4, 8), __twist=1, **window)
+    message = error_of(*Project(tmp_path, net).compile_arguments(), "--no-fallback")
+    assert f"({op}): Hexane does not know its attribute '__twist'" in message

@@ -25,7 +25,7 @@ constexpr Spelling kSpellings[] = {
     {"Scatter", Op::kScatterElements},
     {"SimplifiedLayerNormalization", Op::kRMSNormalization, 23},
     {"Upsample", Op::kResize},
-    {"com.microsoft.BiasGelu", Op::kBiasGelu},
+    {"com.microsoft.BiasGelu", Op::kBiasGelu, kAnyOpset},
     {"com.microsoft.DequantizeLinear", Op::kDequantizeLinear},
     {"com.microsoft.FastGelu", Op::kGelu, 20, true},  // with a second input, it is a BiasGelu
     {"com.microsoft.Gelu", Op::kGelu, 20},

@@ -268,28 +268,34 @@ class NodeImporter {
   Names& node_names_;
 };
 
-const std::map<std::string, Imported (NodeImporter::*)()>& importers() {
-  static const std::map<std::string, Imported (NodeImporter::*)()> table = {
-      {"Add", &NodeImporter::sum},
-      {"AveragePool", &NodeImporter::average_pool},
-      {"BatchNormalization", &NodeImporter::batch_norm},
-      {"Conv", &NodeImporter::conv},
-      {"Dropout", &NodeImporter::dropout},
-      {"Expm1", &NodeImporter::expm1},
-      {"Flatten", &NodeImporter::any_reshape},
-      {"Gemm", &NodeImporter::gemm},
-      {"GlobalAveragePool", &NodeImporter::unary<Op::kGlobalAveragePool>},
-      {"GlobalMaxPool", &NodeImporter::unary<Op::kGlobalMaxPool>},
-      {"Identity", &NodeImporter::identity},
-      {"Log1p", &NodeImporter::log1p},
-      {"MatMul", &NodeImporter::matmul},
-      {"MaxPool", &NodeImporter::max_pool},
-      {"ReduceMax", &NodeImporter::reduce<Op::kGlobalMaxPool>},
-      {"ReduceMean", &NodeImporter::reduce<Op::kGlobalAveragePool>},
-      {"Relu", &NodeImporter::unary<Op::kRelu>},
-      {"Reshape", &NodeImporter::any_reshape},
-      {"Squeeze", &NodeImporter::any_reshape},
-      {"Unsqueeze", &NodeImporter::any_reshape},
+struct ImportRule {
+  Imported (NodeImporter::*import)();
+  std::string_view attributes = {};  // those that it understands, each between spaces
+};
+
+const std::map<std::string, ImportRule>& importers() {
+  static const std::map<std::string, ImportRule> table = {
+      {"Add", {&NodeImporter::sum}},
+      {"AveragePool",
+       {&NodeImporter::average_pool, " auto_pad ceil_mode count_include_pad dilations kernel_shape pads strides "}},
+      {"BatchNormalization", {&NodeImporter::batch_norm, " epsilon momentum spatial training_mode "}},
+      {"Conv", {&NodeImporter::conv, " auto_pad dilations group kernel_shape pads strides "}},
+      {"Dropout", {&NodeImporter::dropout, " ratio seed "}},
+      {"Expm1", {&NodeImporter::expm1}},
+      {"Flatten", {&NodeImporter::any_reshape, " axis "}},
+      {"Gemm", {&NodeImporter::gemm, " alpha beta transA transB "}},
+      {"GlobalAveragePool", {&NodeImporter::unary<Op::kGlobalAveragePool>}},
+      {"GlobalMaxPool", {&NodeImporter::unary<Op::kGlobalMaxPool>}},
+      {"Identity", {&NodeImporter::identity}},
+      {"Log1p", {&NodeImporter::log1p}},
+      {"MatMul", {&NodeImporter::matmul}},
+      {"MaxPool", {&NodeImporter::max_pool, " auto_pad ceil_mode dilations kernel_shape pads storage_order strides "}},
+      {"ReduceMax", {&NodeImporter::reduce<Op::kGlobalMaxPool>, " axes keepdims noop_with_empty_axes "}},
+      {"ReduceMean", {&NodeImporter::reduce<Op::kGlobalAveragePool>, " axes keepdims noop_with_empty_axes "}},
+      {"Relu", {&NodeImporter::unary<Op::kRelu>}},
+      {"Reshape", {&NodeImporter::any_reshape, " allowzero "}},
+      {"Squeeze", {&NodeImporter::any_reshape, " axes "}},
+      {"Unsqueeze", {&NodeImporter::any_reshape, " axes "}},
   };
   return table;
 }
@@ -299,12 +305,17 @@ const std::map<std::string, Imported (NodeImporter::*)()>& importers() {
 bool has_importer(const onnx::NodeProto& node) { return node.domain().empty() && importers().contains(node.op_type()); }
 
 bool only_reshapes(const onnx::NodeProto& node) {
-  const auto importer = importers().at(node.op_type());
+  const auto importer = importers().at(node.op_type()).import;
   return importer == &NodeImporter::any_reshape || importer == &NodeImporter::identity;
 }
 
 Imported import_node(const OnnxNode& node, Graph& graph, Names& node_names) {
-  return (NodeImporter(node, graph, node_names).*importers().at(node.proto.op_type()))();
+  const ImportRule& rule = importers().at(node.proto.op_type());
+  for (const onnx::AttributeProto& attribute : node.proto.attribute()) {
+    if (rule.attributes.find(" " + attribute.name() + " ") == rule.attributes.npos)
+      return formatted("Hexane does not know its attribute '{}'", attribute.name());
+  }
+  return (NodeImporter(node, graph, node_names).*rule.import)();
 }
 
 }  // namespace hexane
