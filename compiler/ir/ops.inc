@@ -1,8 +1,9 @@
 // The op table: one row for each op. An op means what ONNX's newest op of the same name does, unless a comment says
 // otherwise. A node whose op or attributes are not listed here is opaque.
 //
-// HEXANE_OP(name, traits, attributes, shape rule, MAC count, decomposition), where `none` stands for a missing function.
-// The traits are in ops.h, the shape rules and MAC counts in rules.h, and the decompositions in decompositions/.
+// HEXANE_OP(name, traits, attributes, shape rule, MAC count, decomposition)
+// The traits are in ops.h, the longer lists of attributes in ops.cc, the shape rules and MAC counts in rules.h, and the
+// decompositions in decompositions/. `none` stands for a missing function.
 
 // clang-format off
 
@@ -107,28 +108,32 @@ HEXANE_OP(QuantizeLinear,   kTakesParameters, "axis block_size output_dtype prec
 HEXANE_OP(DequantizeLinear, kTakesParameters, "axis block_size output_dtype",                    none,       none, none)
 
 // Reductions.
-HEXANE_OP(ReduceMax,       kReduction | kSelects,  kReduceAttributes,                 reduced_shape, none, decompose_reduction)
-HEXANE_OP(ReduceMin,       kReduction | kSelects,  kReduceAttributes,                 reduced_shape, none, decompose_reduction)
-HEXANE_OP(ReduceSum,       kReduction,             kReduceAttributes,                 reduced_shape, none, decompose_reduction)
-HEXANE_OP(ReduceMean,      kReduction,             kReduceAttributes,                 reduced_shape, none, decompose_reduction)
-HEXANE_OP(ReduceProd,      kReduction,             kReduceAttributes,                 reduced_shape, none, decompose_reduction)
-HEXANE_OP(ReduceL1,        kReduction,             kReduceAttributes,                 reduced_shape, none, decompose_reduction)
-HEXANE_OP(ReduceL2,        kReduction,             kReduceAttributes,                 reduced_shape, none, decompose_reduction)
-HEXANE_OP(ReduceSumSquare, kReduction,             kReduceAttributes,                 reduced_shape, none, decompose_reduction)
-HEXANE_OP(ReduceLogSum,    kReduction,             kReduceAttributes,                 reduced_shape, none, decompose_reduction)
-HEXANE_OP(ReduceLogSumExp, kReduction,             kReduceAttributes,                 reduced_shape, none, decompose_reduction)
-HEXANE_OP(ArgMax,          kArgExtreme | kChooses, "axis keepdims select_last_index", none,          none, none)
-HEXANE_OP(ArgMin,          kArgExtreme | kChooses, "axis keepdims select_last_index", none,          none, none)
-HEXANE_OP(TopK,            kChooses,               "axis largest sorted",             none,          none, none)
+HEXANE_OP(ReduceMax,       kReduction | kSelects, kReduceAttributes, reduced_shape, none, decompose_reduction)
+HEXANE_OP(ReduceMin,       kReduction | kSelects, kReduceAttributes, reduced_shape, none, decompose_reduction)
+HEXANE_OP(ReduceSum,       kReduction,            kReduceAttributes, reduced_shape, none, decompose_reduction)
+HEXANE_OP(ReduceMean,      kReduction,            kReduceAttributes, reduced_shape, none, decompose_reduction)
+HEXANE_OP(ReduceProd,      kReduction,            kReduceAttributes, reduced_shape, none, decompose_reduction)
+HEXANE_OP(ReduceL1,        kReduction,            kReduceAttributes, reduced_shape, none, decompose_reduction)
+HEXANE_OP(ReduceL2,        kReduction,            kReduceAttributes, reduced_shape, none, decompose_reduction)
+HEXANE_OP(ReduceSumSquare, kReduction,            kReduceAttributes, reduced_shape, none, decompose_reduction)
+HEXANE_OP(ReduceLogSum,    kReduction,            kReduceAttributes, reduced_shape, none, decompose_reduction)
+HEXANE_OP(ReduceLogSumExp, kReduction,            kReduceAttributes, reduced_shape, none, decompose_reduction)
 
-// Softmax and norms.
-HEXANE_OP(Softmax,               kSoftmax | kGivesProbabilities, "axis",                          same_shape, none, none)
-HEXANE_OP(LogSoftmax,            kSoftmax,                       "axis",                          same_shape, none, decompose_log_softmax)
-HEXANE_OP(LayerNormalization,    kRowNorm | kTakesWeights,       "axis epsilon stash_type",       same_shape, none, decompose_norm_statistics)
-HEXANE_OP(RMSNormalization,      kRowNorm | kTakesWeights,       "axis epsilon stash_type",       same_shape, none, none)
-HEXANE_OP(InstanceNormalization, kChannelNorm | kTakesWeights,   "epsilon",                       same_shape, none, none)
-HEXANE_OP(GroupNormalization,    kChannelNorm | kTakesWeights,   "epsilon num_groups stash_type", same_shape, none, none)
-HEXANE_OP(LpNormalization,       kNone,                          "axis p",                        same_shape, none, decompose_lp_normalisation)
+// Choices.
+HEXANE_OP(ArgMax, kArgExtreme | kChooses, "axis keepdims select_last_index", none, none, none)
+HEXANE_OP(ArgMin, kArgExtreme | kChooses, "axis keepdims select_last_index", none, none, none)
+HEXANE_OP(TopK,   kChooses,               "axis largest sorted",             none, none, none)
+
+// Softmax.
+HEXANE_OP(Softmax,    kSoftmax | kGivesProbabilities, "axis", same_shape, none, none)
+HEXANE_OP(LogSoftmax, kSoftmax,                       "axis", same_shape, none, decompose_log_softmax)
+
+// Norms.
+HEXANE_OP(LayerNormalization,    kRowNorm | kTakesWeights,     "axis epsilon stash_type",       same_shape, none, decompose_norm_statistics)
+HEXANE_OP(RMSNormalization,      kRowNorm | kTakesWeights,     "axis epsilon stash_type",       same_shape, none, none)
+HEXANE_OP(InstanceNormalization, kChannelNorm | kTakesWeights, "epsilon",                       same_shape, none, none)
+HEXANE_OP(GroupNormalization,    kChannelNorm | kTakesWeights, "epsilon num_groups stash_type", same_shape, none, none)
+HEXANE_OP(LpNormalization,       kNone,                        "axis p",                        same_shape, none, decompose_lp_normalisation)
 
 // Data movement. A Reshape has one input, and its shape is that of its output.
 HEXANE_OP(Reshape,         kSelects | kKeepsGains, "",                 reshaped_shape,   none, none)
@@ -146,8 +151,9 @@ HEXANE_OP(GatherElements,  kSelects | kIndexed,    "axis",             none,    
 HEXANE_OP(GatherND,        kSelects | kIndexed,    "batch_dims",       none,             none, none)
 HEXANE_OP(ScatterElements, kIndexed,               "axis reduction",   same_shape,       none, none)
 HEXANE_OP(ScatterND,       kIndexed,               "reduction",        same_shape,       none, none)
+
 // Beside ONNX's values, nearest_mode may be "ceil_if_shrinking", which otherwise floors.
-HEXANE_OP(Resize,          kTakesParameters,       kResizeAttributes,  none,             none, none)
+HEXANE_OP(Resize, kTakesParameters, kResizeAttributes, none, none, none)
 
 // Fused ops of transformers. The skip norms are ONNX Runtime's, and BiasGelu is Gelu(first input + second).
 HEXANE_OP(Attention,              kFused, kAttentionAttributes,                         attention_shape, attention_macs, decompose_attention)
