@@ -8,6 +8,7 @@
 #include "app/files/samples.h"
 #include "runtime/base/arrays.h"
 #include "runtime/base/text.h"
+#include "runtime/package/node_traits.h"
 
 namespace hexane {
 namespace {
@@ -86,8 +87,7 @@ bool comes_from_sigmoid(std::string name, const index::PlanT& plan) {
   for (const auto& partition : plan.partitions | std::views::reverse) {
     for (const auto& node : partition->nodes | std::views::reverse) {
       if (node->inputs.empty() || partition->values[node->outputs.at(0)]->name != name) continue;
-      if (node->type != "Resize" && node->type != "Reshape" && node->type != "Transpose")
-        return node->type == "Sigmoid";
+      if (!has_trait(*node, NodeTrait::kRearranges)) return has_trait(*node, NodeTrait::kSigmoid);
       name = partition->values[node->inputs[0]]->name;
     }
   }

@@ -1,5 +1,6 @@
 #include "app/report.h"
 
+#include "runtime/engines/registry.h"
 #include "runtime/package/plans.h"
 #include "runtime/session/memory.h"
 #include "runtime/session/session.h"
@@ -68,26 +69,6 @@ double least_npu_share(const index::TargetT& target) {
   return least;
 }
 
-Json qnn_json(const index::TargetT& target) {
-  Json json = {{"soc_model", target.soc_model},
-               {"qairt_version", target.qairt_version},
-               {"needs_fp16", target.needs_fp16},
-               {"shares_weights", target.shares_weights},
-               {"graphs", Json::array()}};
-  for (const auto& plan : target.plans) {
-    for (const auto& partition : plan->partitions) {
-      const auto* program = partition->program.AsQnnProgram();
-      if (program == nullptr) continue;
-      for (const std::string& name : program->graphs) json["graphs"].push_back(name);
-      if (!program->step) continue;
-      json["shards"] = program->graphs.size();
-      if (plan != target.plans.back()) continue;
-      for (const std::string& name : program->step->head->graphs) json["graphs"].push_back(name);
-    }
-  }
-  return json;
-}
-
 Json memory_json(const Memory& memory) {
   return {{"weights", memory.weights}, {"cache", memory.cache}, {"work", memory.work}, {"total", memory.total()}};
 }
@@ -131,7 +112,8 @@ Json package_json(const Package& package, bool with_nodes) {
                   {"npu_share", least_npu_share(*target)},
                   {"measured_sqnr", or_null(target->measured_sqnr)},
                   {"notes", target->notes}};
-    if (target->engine == "qnn") entry.update(qnn_json(*target));
+    for (const auto& [key, field] : engine_of(*target).details(*target).fields)
+      entry[key] = std::visit([](const auto& value) { return Json(value); }, field);
     for (size_t i = 0; with_nodes && i < index.methods.size(); ++i)
       entry["nodes"][index.methods[i]->name] = nodes_json(*target->plans[i]);
     json["targets"].push_back(entry);

@@ -26,7 +26,7 @@ struct Result {
     return sums;
   }
 
-  // Whole calls' packets. What lies between the commands is spread evenly, but for the checking, which is little.
+  // Whole calls' packets. What lies between the commands is spread evenly.
   Profile::Entry total() const {
     Profile::Entry sum{nullptr};
     for (const Profile::Entry& entry : profile.nodes) sum.add(entry);
@@ -46,7 +46,7 @@ double milliseconds_of(const Profile& profile, const std::function<void()>& work
 }
 
 bool is_emulated(const Session& session) {
-  return session.device().kind == Device::Kind::kSim && session.target().engine != "cpu";
+  return session.device().kind == Device::Kind::kSim && session.engine().uses_npu;
 }
 
 // The kernels do the same work whatever the data, so zeros serve. The first run starts threads and warms caches.
@@ -192,7 +192,7 @@ void bench(const BenchArguments& arguments, bool json) {
   const Result result = index.language_model ? total_of(phases) : measure(session, method);
   report_placement(session, method);
   if (!arguments.trace.empty())
-    write_timeline(arguments.trace,
+    write_timeline(arguments.trace, session.engine(),
                    phases.empty() ? std::vector{&result.profile} : std::vector{&phases[0].profile, &phases[1].profile});
 
   if (!json) {

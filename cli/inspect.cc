@@ -5,6 +5,7 @@
 #include "cli/json.h"
 #include "device/verdict.h"
 #include "runtime/base/error.h"
+#include "runtime/engines/registry.h"
 #include "runtime/package/plans.h"
 #include "runtime/session/fit.h"
 
@@ -17,15 +18,6 @@ std::string calibration_summary(const index::PortT& input) {
 }
 
 // Of a target's entry in package_json.
-std::string qnn_summary(const Json& target) {
-  if (!target.contains("qairt_version")) return "";
-  const auto version = target["qairt_version"].get<std::string>();
-  return formatted(
-      "QAIRT {}, {}{}{}{}", version.empty() ? "unknown" : version, plural(target["graphs"].size(), "graph"),
-      target.contains("shards") ? ", " + plural(target["shards"].get<size_t>(), "shard") : "",
-      target["shares_weights"] == true ? ", shared weights" : "", target["needs_fp16"] == true ? ", FP16" : "");
-}
-
 void print_nodes(const index::PlanT& plan) {
   std::vector<std::vector<std::string>> rows{{"Node", "Type", "Output", "Shape", "Widths", "Scale", "Zero"}};
   for (const auto& partition : plan.partitions) {
@@ -68,13 +60,14 @@ void print_package(const InspectArguments& arguments, const Package& package, co
       {"SoC", "Arch", "Engine", "VTCM", "Spill-fill", "Memory", "Nodes on the CPU", "MACs on the NPU", "Measured"}};
   for (const auto& target : index.targets) {
     const Json& entry = report["targets"][rows.size() - 1];
-    const bool npu = target->engine != "cpu";
+    const bool npu = engine_of(*target).uses_npu;
     rows.push_back(
         {target->soc.empty() ? "any" : target->soc, npu ? formatted("v{}", target->arch) : "-", target->engine,
          npu ? formatted("{} MB", target->vtcm_mb) : "-", npu ? format_bytes(target->spill_fill_bytes) : "-",
          format_bytes(entry["memory_bytes"]["total"].get<uint64_t>()), formatted("{}", entry["cpu_nodes"].size()),
          formatted("{:g}%", std::floor(entry["npu_share"].get<double>() * 1000) / 10),
-         target->measured_sqnr ? formatted("{:.1f} dB", *target->measured_sqnr) : "-", qnn_summary(entry)});
+         target->measured_sqnr ? formatted("{:.1f} dB", *target->measured_sqnr) : "-",
+         engine_of(*target).details(*target).summary});
   }
   print("");
   print_table("<<<>>>>>><", rows);

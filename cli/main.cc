@@ -3,6 +3,7 @@
 
 #include "cli/commands.h"
 #include "cli/terminal.h"
+#include "device/flags.h"
 #include "runtime/base/error.h"
 #include "runtime/base/log.h"
 
@@ -279,6 +280,7 @@ void execute(int argc, char** argv) {
 int main(int argc, char** argv) try {
   hexane::Temporary::remove_all_on_signals();
   hexane::track_inputs();
+  hexane::set_option_spelling(hexane::device::as_flag);
   hexane::cli::execute(argc, argv);
   return 0;
 } catch (const std::exception& exception) {

@@ -1,3 +1,4 @@
+#include <ranges>
 #include <set>
 
 #include "app/files/samples.h"
@@ -12,6 +13,8 @@
 #include "runtime/base/error.h"
 #include "runtime/base/log.h"
 #include "runtime/base/result_folders.h"
+#include "runtime/package/node_traits.h"
+#include "runtime/package/plans.h"
 #include "runtime/session/session.h"
 
 namespace hexane::cli {
@@ -75,6 +78,34 @@ Json report_warnings(const std::string& file, const std::vector<Warning>& warnin
   return list;
 }
 
+// The output of the node that has this name, or whose output has it.
+Tensor tap(Session& session, size_t method, std::span<const Tensor> inputs, const std::string& name) {
+  for (const auto& partition : session.target().plans[method]->partitions) {
+    const auto node = std::ranges::find_if(partition->nodes, [&](const auto& other) {
+      return other->name == name || partition->values[other->outputs.at(0)]->name == name;
+    });
+    if (node == partition->nodes.end()) continue;
+    // An engine may keep a reshape's output only in the form of its input.
+    const Engine& engine = engine_of(*partition);
+    const index::ValueT& output = *partition->values[(*node)->outputs.at(0)];
+    uint32_t wanted = (*node)->outputs[0];
+    for (const auto& earlier : partition->nodes | std::views::reverse) {
+      const bool is_shown =
+          engine.can_show(*partition->values[wanted]) || std::ranges::count(partition->outputs, wanted) > 0;
+      if (!is_shown && has_trait(*earlier, NodeTrait::kReshapes) && earlier->outputs.at(0) == wanted)
+        wanted = earlier->inputs.at(0);
+    }
+    std::optional<Tensor> result;
+    const Observer observer{
+        [&](const auto&, uint32_t, const Tensor& tensor) { result = tensor.reshaped(output.shape); },
+        [&](const auto& other, uint32_t id) { return &other == partition.get() && id == wanted; }};
+    session.run(method, inputs, nullptr, nullptr, &observer);
+    if (!result) fail("node '{}' {}", (*node)->name, engine.why_hidden);
+    return with_gains(std::move(*result), output);
+  }
+  fail(Code::kUsage, "the package has no node or value '{}'; `hexane inspect --nodes` lists them", name);
+}
+
 // Runs one inference, and saves and summarises its outputs.
 Json infer(Session& session, size_t method, const Sample& sample, const RunArguments& arguments,
            std::optional<ResultFolders>& folders, std::vector<Warning>& warnings) {
@@ -89,7 +120,8 @@ Json infer(Session& session, size_t method, const Sample& sample, const RunArgum
   std::vector<std::string> names;
   for (const auto& port : index.methods[method]->outputs) names.push_back(port->name);
   const size_t masks = sample.is_image() && inputs.size() == 1 && arguments.mask != "off" ? names.size() : 0;
-  for (const std::string& tap : arguments.taps) outputs.push_back(session.tap(method, inputs, names.emplace_back(tap)));
+  for (const std::string& name : arguments.taps)
+    outputs.push_back(tap(session, method, inputs, names.emplace_back(name)));
 
   const std::vector<std::string> stems = folders ? folders->save(names, outputs) : std::vector<std::string>();
   Json summaries = Json::array();

@@ -1,17 +1,10 @@
 #include "cli/timeline.h"
 
 #include "cli/json.h"
-#include "dsp/wire/program.h"
 #include "runtime/base/error.h"
 
 namespace hexane::cli {
 namespace {
-
-const char* kernel_name(uint32_t opcode) {
-  const char* name = "unknown";
-  wire::Command{opcode, {}}.visit([&](const auto& kind) { name = kind.kName; });
-  return name;
-}
 
 Json naming(const char* what, int thread, const std::string& name) {
   return {{"ph", "M"}, {"name", what}, {"pid", 1}, {"tid", thread}, {"args", {{"name", name}}}};
@@ -19,7 +12,7 @@ Json naming(const char* what, int thread, const std::string& name) {
 
 }  // namespace
 
-void write_timeline(const Path& file, std::span<const Profile* const> profiles) {
+void write_timeline(const Path& file, const Engine& engine, std::span<const Profile* const> profiles) {
   Profile::Entry all{nullptr};
   int threads = 0;
   for (const Profile* profile : profiles) {
@@ -42,7 +35,7 @@ void write_timeline(const Path& file, std::span<const Profile* const> profiles) 
       for (const Profile::Span& span : entry.spans) {
         events.push_back({{"ph", "X"},
                           {"name", entry.node->name},
-                          {"cat", kernel_name(span.opcode)},
+                          {"cat", engine.kernel_name(span.opcode)},
                           {"pid", 1},
                           {"tid", span.thread + 1},
                           {"ts", static_cast<double>(origin + span.start) * microseconds},

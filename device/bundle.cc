@@ -1,11 +1,10 @@
 #include "device/bundle.h"
 
-#include <set>
-
 #include "device/payload.h"
 #include "runtime/base/error.h"
 #include "runtime/base/log.h"
 #include "runtime/base/names.h"
+#include "runtime/engines/registry.h"
 #include "runtime/soc/architecture.h"
 
 namespace hexane::device {
@@ -53,18 +52,16 @@ std::string full_name(const std::string& given) {
 // gets only its own. Windows' catalogue lists every skel.
 Payload files_for(const Package& package, const std::string& platform, const std::vector<Path>& libraries) {
   std::vector<const index::TargetT*> targets;
-  std::set<int> qnn_archs;
   int oldest = INT32_MAX;
   for (const auto& target : package.index().targets) {
     targets.push_back(target.get());
-    if (target->engine == "qnn") qnn_archs.insert(target->arch);
-    if (target->engine != "cpu") oldest = std::min(oldest, architecture_for(target->arch).version);
+    if (engine_of(*target).uses_npu) oldest = std::min(oldest, architecture_for(target->arch).version);
   }
   Payload payload = runtime_files(platform);
   if (oldest != INT32_MAX) payload.merge(skel_files(platform.starts_with("windows") ? 0 : oldest));
   if (oldest != INT32_MAX && platform.starts_with("windows") && !payload.contains("hexane.cat"))
     log::note("Windows will not load Hexane's skels until they are signed; see docs/platforms.md");
-  payload.merge(library_files(platform, targets, std::vector(qnn_archs.begin(), qnn_archs.end()), libraries));
+  payload.merge(library_files(platform, targets, std::nullopt, libraries));
   return payload;
 }
 

@@ -90,7 +90,7 @@ Findings explain_log(std::string_view log) {
     if (failure == nullptr && seen.empty() && error.empty() && is_error_line(line)) error = cited(number, line);
     if (failure == nullptr || !seen.insert(failure).second) continue;
     (failure->kind == Failure::Kind::kSymptom ? symptoms : causes)
-        .push_back({kError, formatted("{} ({})", failure->cause, cited(number, line)), std::string(failure->remedy)});
+        .push_back({kError, formatted("{} ({})", failure->cause, cited(number, line)), failure->remedy});
   }
   if (causes.empty() && !first_error.empty()) causes.push_back(unknown(kError, "the cause is unknown", first_error));
   std::ranges::move(symptoms, std::back_inserter(causes));

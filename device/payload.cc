@@ -4,9 +4,11 @@
 #include <sstream>
 
 #include "compiler/import/binary.h"
+#include "device/engines/registry.h"
 #include "runtime/base/error.h"
 #include "runtime/base/library.h"
-#include "runtime/engines/qnn/qairt.h"
+#include "runtime/engines/registry.h"
+#include "runtime/ort/session.h"
 #include "runtime/soc/architecture.h"
 
 namespace hexane::device {
@@ -34,9 +36,10 @@ std::string how_to_get(const std::string& platform) {
       platform.starts_with("windows") ? "win_arm64" : "manylinux_2_28_aarch64 --platform manylinux_2_34_aarch64");
 }
 
-class LibraryFinder {
+class FolderFinder : public LibraryFinder {
  public:
-  LibraryFinder(std::string platform, std::vector<Path> folders) : platform_(std::move(platform)) {
+  FolderFinder(std::string platform, std::vector<Path> folders)
+      : LibraryFinder(platform.starts_with("windows")), platform_(std::move(platform)) {
     std::istringstream listed(environment("HEXANE_DEVICE_LIBRARIES").value_or(""));
     for (std::string folder; std::getline(listed, folder, ':');) {
       if (!folder.empty()) folders.emplace_back(folder);
@@ -51,42 +54,37 @@ class LibraryFinder {
     if (const auto own = find_installed("libonnxruntime.so")) files_.emplace_back(*own, -1);
   }
 
-  std::string library(const std::string& stem) const {
-    return platform_.starts_with("windows") ? stem + ".dll" : "lib" + stem + ".so";
-  }
-
-  // Returns which folder it came from. A wheel's file has its version after the name.
-  int64_t add(const std::string& name, Payload& payload, std::optional<int64_t> only_from = {}) const {
+  // A wheel's file has its version after the name.
+  Path add(const std::string& name, const std::string& same_release_as) override {
     for (const auto& [file, folder] : files_) {
       const std::string own = file.filename().string();
-      if ((own != name && !own.starts_with(name + ".")) || only_from.value_or(folder) != folder) continue;
+      if (own != name && !own.starts_with(name + ".")) continue;
+      if (!same_release_as.empty() && folder != sources_.at(same_release_as)) continue;
       if (!fs::is_regular_file(file) || !suits(platform_, file)) continue;
-      payload[name] = file;
-      return folder;
+      sources_[name] = folder;
+      return payload[name] = file;
     }
     fail(
         "the package needs {} for {}{}; {}, and name that folder in HEXANE_DEVICE_LIBRARIES, or for a bundle with "
         "--libraries",
-        name, platform_, only_from ? ", from the same release as QNN's backend" : "", how_to_get(platform_));
+        name, platform_, same_release_as.empty() ? "" : ", from the same release as " + same_release_as,
+        how_to_get(platform_));
   }
 
-  // Windows loads no skel without its catalogue.
-  void add_catalogue(const Path& skel, int arch, Payload& payload) const {
-    const Path catalogue = skel.parent_path() / formatted("libqnnhtpv{}.cat", arch);
-    if (platform_.starts_with("windows") && fs::exists(catalogue)) payload[catalogue.filename()] = catalogue;
-  }
+  void add_path(const Path& file) override { payload[file.filename()] = file; }
+
+  Payload payload;
 
  private:
   std::string platform_;
-  std::vector<std::pair<Path, int64_t>> files_;
+  std::vector<std::pair<Path, int64_t>> files_;  // each with the number of the folder that it was found under
+  std::map<std::string, int64_t> sources_;       // that number, for each file that has been added
 };
 
-bool has_program(std::span<const index::TargetT* const> targets, index::Program kind) {
-  return std::ranges::any_of(targets, [&](const index::TargetT* target) {
-    return std::ranges::any_of(target->plans, [&](const auto& plan) {
-      return std::ranges::any_of(plan->partitions,
-                                 [&](const auto& partition) { return partition->program.type == kind; });
-    });
+bool uses_onnxruntime(const index::TargetT& target) {
+  return std::ranges::any_of(target.plans, [](const auto& plan) {
+    return std::ranges::any_of(plan->partitions,
+                               [](const auto& partition) { return engine_of(*partition).uses_onnxruntime; });
   });
 }
 
@@ -95,34 +93,20 @@ void check_onnxruntime(const Path& library) {
   const MappedFile file(library);
   constexpr std::string_view kMark = "VERS_";
   const size_t at = file.text().find(kMark);
-  const std::string version =
-      at != std::string_view::npos ? qnn::short_version(file.text().substr(at + kMark.size())) : "";
-  if (!version.empty() && qnn::is_older(version, ort::oldest_version()))
+  const std::string version = at != std::string_view::npos ? short_version(file.text().substr(at + kMark.size())) : "";
+  if (!version.empty() && is_older(version, ort::oldest_version()))
     fail("{} is ONNX Runtime {}; Hexane needs {} or newer", library.string(), version, ort::oldest_version());
-}
-
-void check_qairt(const Path& backend, std::span<const index::TargetT* const> targets) {
-  const std::string version = qnn::version_in(backend);
-  for (const index::TargetT* target : targets) {
-    if (version.empty() || !qnn::is_older(version, target->qairt_version)) continue;
-    fail("the package was built with QAIRT {}, and {} is the older {}; get that release or a newer one",
-         target->qairt_version, backend.string(), version);
-  }
 }
 
 }  // namespace
 
 bool may_need_libraries(const index::IndexT& index) {
-  return std::ranges::any_of(index.targets, [](const auto& target) {
-    const std::array<const index::TargetT*, 1> one{target.get()};
-    return has_program(one, index::Program::QnnProgram) || has_program(one, index::Program::CpuProgram);
-  });
+  return std::ranges::any_of(index.targets, [](const auto& target) { return uses_onnxruntime(*target); });
 }
 
 bool is_library_file(std::string_view name) {
-  return name == "libonnxruntime.so" || name == "libonnxruntime_providers_qnn.so" || name == "libQnnHtp.so" ||
-         name == "libQnnSystem.so" ||
-         (name.starts_with("libQnnHtpV") && (name.ends_with("Stub.so") || name.ends_with("Skel.so")));
+  return name == "libonnxruntime.so" ||
+         std::ranges::any_of(engine_supports(), [&](const auto* support) { return support->is_library(name); });
 }
 
 Payload runtime_files(const std::string& platform) {
@@ -148,27 +132,14 @@ Payload skel_files(int oldest) {
   return payload;
 }
 
-// All of Qualcomm's libraries come from one folder, since those of two releases do not work together.
 Payload library_files(const std::string& platform, std::span<const index::TargetT* const> targets,
-                      std::span<const int> archs, std::vector<Path> folders) {
-  Payload payload;
-  const bool needs_qnn = has_program(targets, index::Program::QnnProgram);
-  if (!needs_qnn && !has_program(targets, index::Program::CpuProgram)) return payload;
-  const LibraryFinder finder(platform, std::move(folders));
-  finder.add(finder.library("onnxruntime"), payload);
-  check_onnxruntime(payload.at(finder.library("onnxruntime")));
-  if (!needs_qnn) return payload;
-  finder.add(finder.library("onnxruntime_providers_qnn"), payload);
-  const int64_t release = finder.add(finder.library("QnnHtp"), payload);
-  check_qairt(payload.at(finder.library("QnnHtp")), targets);
-  finder.add(finder.library("QnnSystem"), payload, release);
-  for (const int arch : archs) {
-    const std::string skel = formatted("libQnnHtpV{}Skel.so", arch);
-    finder.add(finder.library(formatted("QnnHtpV{}Stub", arch)), payload, release);
-    finder.add(skel, payload, release);
-    finder.add_catalogue(payload.at(skel), arch, payload);
-  }
-  return payload;
+                      std::optional<int> arch, std::vector<Path> folders) {
+  if (std::ranges::none_of(targets, [](const auto* target) { return uses_onnxruntime(*target); })) return {};
+  FolderFinder finder(platform, std::move(folders));
+  check_onnxruntime(finder.add(finder.library("onnxruntime"), ""));
+  for (const index::TargetT* target : targets)
+    support_for(engine_of(*target)).add_libraries(*target, arch.value_or(target->arch), finder);
+  return finder.payload;
 }
 
 }  // namespace hexane::device

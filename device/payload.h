@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 
 #include "runtime/package/package.h"
 
@@ -19,11 +20,11 @@ Payload skel_files(int oldest);
 // Whether any target needs the following.
 bool may_need_libraries(const index::IndexT& index);
 
-// The ONNX Runtime, plugin and Qualcomm libraries that these targets need on chips of these architectures. It looks in
-// and below the folders, then those of HEXANE_DEVICE_LIBRARIES and QNN_SDK_ROOT, and passes over other platforms'
-// files.
+// The ONNX Runtime, plugin and Qualcomm libraries that these targets need on a chip of this architecture, or each on
+// its own. It looks in and below the folders, then those of HEXANE_DEVICE_LIBRARIES and QNN_SDK_ROOT, and passes over
+// other platforms' files.
 Payload library_files(const std::string& platform, std::span<const index::TargetT* const> targets,
-                      std::span<const int> archs, std::vector<Path> folders);
+                      std::optional<int> arch, std::vector<Path> folders);
 
 // Whether library_files ever gives a file this name, on Linux or Android.
 bool is_library_file(std::string_view name);

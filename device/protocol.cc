@@ -46,7 +46,7 @@ Bytes Message::consume(uint64_t count, size_t size) {
 }
 
 void write_fields(Message& message, const Tensor& tensor) {
-  message.put(tensor.type()).put(tensor.shape()).put(std::vector(tensor.bytes().begin(), tensor.bytes().end()));
+  message.put(tensor.type()).put(tensor.shape()).put(tensor.bytes());
 }
 
 Tensor read_fields(Message& message, std::type_identity<Tensor>) {

@@ -5,7 +5,7 @@
 #include <cstring>
 #include <functional>
 
-#include "device/checks/checks.h"
+#include "device/checks.h"
 #include "runtime/engines/engine.h"
 
 namespace hexane::device {
@@ -22,10 +22,9 @@ enum class Tag : uint32_t {
   kRead,    // -> a Reading
   kDoctor,  // a package or nothing, a Device -> Findings
   kOpen,    // a package, a Device, the package's identity -> the number of its target
-  kRun,     // a partition's number, inputs, whether to profile -> outputs, a Profile
-  kTap,     // a partition's number, inputs, a node's number -> a Tensor
-  kTrace,   // a partition's number, inputs
-  kStep,    // a partition's number, tokens, position, logits, whether to profile and to trace -> logits, a Profile
+  // A partition's number, the inputs, the outputs' sizes, position, tokens, rows of logits, whether to profile, and the
+  // values to observe -> outputs, a Profile
+  kRun,
   kLog,     // a level, a text
   kValue,   // a value's number, a Tensor
   kDone,    // the milliseconds that it took, and the result
@@ -45,15 +44,15 @@ class Message {
 
   template <typename T>
   Message& put(const T& value) {
-    if constexpr (std::is_trivially_copyable_v<T>) {
-      append(bytes_of(std::span(&value, 1)));
-    } else if constexpr (requires { value.data(); }) {
+    if constexpr (requires { value.data(); }) {
       put(uint64_t{value.size()});
       if constexpr (std::is_trivially_copyable_v<typename T::value_type>) {
         append(bytes_of(value));
       } else {
         for (const auto& item : value) put(item);
       }
+    } else if constexpr (std::is_trivially_copyable_v<T>) {
+      append(bytes_of(std::span(&value, 1)));
     } else {
       write_fields(*this, value);
     }

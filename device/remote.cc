@@ -61,7 +61,8 @@ class Runner {
   }
 
   // Returns the result. The profile, if there is one, is told how long the journey took.
-  Message ask(const Message& request, const Executable::Visitor& visit = {}, Profile* profile = nullptr) {
+  Message ask(const Message& request, const std::function<void(uint32_t, Tensor)>& visit = {},
+              Profile* profile = nullptr) {
     const auto start = std::chrono::steady_clock::now();
     const auto require = [&](bool moved) {
       if (!moved) link_.explain("go on with", process_->finish());
@@ -127,7 +128,7 @@ class Runner {
   Payload libraries_for(const index::IndexT& index, const Soc& soc) const {
     Payload payload;
     usable_fit(index, soc, [&](const index::TargetT& target) {
-      payload = library_files(link_.platform(), std::array{&target}, std::array{soc.required_arch()}, {});
+      payload = library_files(link_.platform(), std::array{&target}, soc.required_arch(), {});
     });
     return payload;
   }
@@ -141,57 +142,45 @@ class RemoteExecutable : public Executable {
   RemoteExecutable(Runner& runner, const index::PartitionT& partition, uint64_t number)
       : runner_(runner), partition_(partition), number_(number) {}
 
-  std::vector<Tensor> run(Inputs inputs, Profile* profile) override {
-    return result_of<std::vector<Tensor>>(request(Tag::kRun, inputs, profile), {}, profile);
-  }
+  void run(const Bindings& bindings, const RunOptions& options) override {
+    const Observer* observer = options.observer;
+    std::vector<uint32_t> wanted;
+    for (uint32_t id = 0; observer != nullptr && id < partition_.values.size(); ++id) {
+      if (observer->wants(partition_, id)) wanted.push_back(id);
+    }
+    Message request(Tag::kRun);
+    request.put(number_);
+    for (const Bytes input : bindings.inputs) request.put(input);
+    for (const Bytes output : bindings.outputs) request.put(uint64_t{output.size()});
+    request.put(options.position)
+        .put(options.tokens)
+        .put(options.logit_rows)
+        .put(int{options.profile != nullptr})
+        .put(wanted);
 
-  Tensor tap(Inputs inputs, size_t node) override {
-    return result_of<Tensor>(request(Tag::kTap, inputs, nullptr).put(uint64_t{node}), {}, nullptr);
-  }
-
-  void trace(Inputs inputs, const Visitor& visit) override {
-    runner_.ask(request(Tag::kTrace, inputs, nullptr), checked(visit));
-  }
-
-  void step(const Step& step, std::vector<float>& logits) override {
-    Message message(Tag::kStep);
-    message.put(number_).put(int{step.profile != nullptr}).put(std::vector(step.tokens.begin(), step.tokens.end()));
-    message.put(step.position).put(step.logits).put(int{step.visit != nullptr});
-    logits = result_of<std::vector<float>>(message, checked(step.visit), step.profile);
+    const auto show = [&](uint32_t id, Tensor tensor) {
+      if (!std::ranges::binary_search(wanted, id)) fail("the device sent a value that was not asked for");
+      observer->visit(partition_, id, std::move(tensor));
+    };
+    Message reply = runner_.ask(request, show, options.profile);
+    for (const std::span<uint8_t> output : bindings.outputs) {
+      const auto bytes = reply.take<std::vector<uint8_t>>();
+      if (bytes.size() != output.size())
+        fail("the device sent an output of {} bytes, not {}", bytes.size(), output.size());
+      std::ranges::copy(bytes, output.begin());
+    }
+    if (options.profile != nullptr) add_profile(reply, partition_, *options.profile);
   }
 
  private:
-  Message request(Tag tag, Inputs inputs, const Profile* profile) const {
-    Message message(tag);
-    message.put(number_).put(int{profile != nullptr}).put(uint64_t{inputs.size()});
-    for (const Tensor* input : inputs) message.put(*input);
-    return message;
-  }
-
-  Visitor checked(const Visitor& visit) const {
-    if (!visit) return {};
-    return [&](uint32_t id, Tensor tensor) {
-      if (id >= partition_.values.size()) fail("the device sent a value that the package lacks");
-      visit(id, std::move(tensor));
-    };
-  }
-
-  template <typename Result>
-  Result result_of(const Message& message, const Visitor& visit, Profile* profile) {
-    Message reply = runner_.ask(message, visit, profile);
-    auto result = reply.take<Result>();
-    if (profile != nullptr) add_profile(reply, partition_, *profile);
-    return result;
-  }
-
   Runner& runner_;
   const index::PartitionT& partition_;
   uint64_t number_;
 };
 
-class RemoteEngine : public Engine {
+class RemoteInstance : public EngineInstance {
  public:
-  explicit RemoteEngine(const std::string& address) : runner(address) {}
+  explicit RemoteInstance(const std::string& address) : runner(address) {}
 
   std::unique_ptr<Executable> load(const index::PartitionT& partition) override {
     return std::make_unique<RemoteExecutable>(runner, partition, loaded_++);
@@ -231,12 +220,12 @@ Findings examine_remote(const Path& path, const DeviceOptions& options) {
 Session open_session(const Path& path, const DeviceOptions& options) {
   Package package(path);
   if (!Link::is_address(options.device)) return {std::move(package), options};
-  auto engine = std::make_unique<RemoteEngine>(options.device);
-  const Device device = engine->runner.device(options);
-  const std::string name = engine->runner.install(&package, path, device.soc);
+  auto remote = std::make_unique<RemoteInstance>(options.device);
+  const Device device = remote->runner.device(options);
+  const std::string name = remote->runner.install(&package, path, device.soc);
   const auto target =
-      engine->runner.ask(Message(Tag::kOpen).put(name).put(device).put(package.identity())).take<uint64_t>();
-  return {std::move(package), device, target, std::move(engine)};
+      remote->runner.ask(Message(Tag::kOpen).put(name).put(device).put(package.identity())).take<uint64_t>();
+  return {std::move(package), device, target, std::move(remote)};
 }
 
 Soc detect_soc(const std::string& name, const SocTable& table) {

@@ -2,7 +2,7 @@
 // choosing a token, stays here.
 #pragma once
 
-#include "device/checks/checks.h"
+#include "device/checks.h"
 #include "runtime/session/session.h"
 
 namespace hexane::device {

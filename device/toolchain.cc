@@ -1,8 +1,9 @@
 #include "device/toolchain.h"
 
+#include "device/engines/registry.h"
 #include "device/payload.h"
 #include "runtime/base/process.h"
-#include "runtime/engines/qnn/qairt.h"
+#include "runtime/ort/session.h"
 
 namespace hexane::device {
 
@@ -15,7 +16,9 @@ Findings check_toolchain() {
     ort::version();
     return "ONNX Runtime loads";
   });
-  check([] { return formatted("QAIRT {} loads", qnn::qairt_version()); });
+  for (const EngineSupport* support : engine_supports()) {
+    if (support->describe_toolchain != nullptr) check(support->describe_toolchain);
+  }
   for (const std::vector<std::string>& command : {std::vector<std::string>{"adb", "--version"}, {"ssh", "-V"}}) {
     check([&] {
       const Process::Ending ending = Process(command).finish();

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "device/checks/checks.h"
+#include "device/checks.h"
 
 namespace hexane::device {
 

@@ -38,18 +38,6 @@ void run(const wire::Attend& command, const Memory& memory, Share share);
 void run(const wire::Join& command, const Memory& memory, Share share);
 void run(const wire::Gate& command, const Memory& memory, Share share);
 
-// This one moves single bytes, and serves as its own twin.
-inline void run(const wire::Relayout& command, const Memory& memory, Share share) {
-  if (share.index != 0) return;
-  const uint8_t* input = memory.at(command.input);
-  uint8_t* output = memory.at(command.output);
-  wire::Cursor from(command.from, command.from.vectors());
-  wire::Cursor to(command.to, command.to.vectors());
-  for (uint32_t left = command.from.pixels() * command.from.channels; left > 0; --left) {
-    output[to.next()] = input[from.next()];
-  }
-}
-
 // Cuts a share out of a grid of vectors. Calls `visit` with each of its lines, and the bytes where its part starts and
 // ends.
 [[gnu::always_inline]] inline void for_each_part(Share share, uint32_t lines, uint32_t vectors, auto visit) {

@@ -23,7 +23,15 @@ add_dependencies(hexane_package hexane_index)
 hexane_library(hexane_ort ort PUBLIC hexane_base)
 target_include_directories(hexane_ort SYSTEM PRIVATE ${ONNXRUNTIME_INCLUDE_DIR})
 
-hexane_library(hexane_engines engines PUBLIC hexane_diagnosis hexane_ort hexane_package hexane_soc PRIVATE hexane_twins)
+# The interface and what engines share; each engine; and the registry, which alone sees the engines' headers.
+file(GLOB shared CONFIGURE_DEPENDS engines/*.h engines/*.cc)
+list(FILTER shared EXCLUDE REGEX "/registry\\.[a-z]+$")
+hexane_library(hexane_engine ${shared} PUBLIC hexane_diagnosis hexane_ort hexane_package hexane_soc)
+hexane_library(hexane_engine_hvx engines/hvx PUBLIC hexane_engine PRIVATE hexane_twins)
+hexane_library(hexane_engine_qnn engines/qnn PUBLIC hexane_engine)
+hexane_library(hexane_engine_cpu engines/cpu PUBLIC hexane_engine)
+hexane_library(hexane_engines engines/registry.cc engines/registry.h
+               PUBLIC hexane_engine PRIVATE hexane_engine_hvx hexane_engine_qnn hexane_engine_cpu)
 
 hexane_library(hexane_session session PUBLIC hexane_engines)
 

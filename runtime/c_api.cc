@@ -71,18 +71,13 @@ std::vector<llm::Token> prompt_of(const hexane_generation& generation, const llm
   return context.tokenizer().encode(context.tokenizer().chat_prompt(messages, {thinking}));
 }
 
-template <typename Buffer>
-void check_buffers(const char* kind, const Buffer* buffers, size_t count, const std::vector<TensorSpec>& specs) {
-  if (count != specs.size() || (count > 0 && buffers == nullptr)) {
-    fail(Code::kUsage, "the method has {} {}s, but {} were given", specs.size(), kind, buffers != nullptr ? count : 0);
-  }
-  for (size_t i = 0; i < count; ++i) {
-    const size_t bytes = buffers[i].data != nullptr ? buffers[i].bytes : 0;
-    if (bytes != specs[i].bytes()) {
-      fail(Code::kUsage, "{} {} takes {} bytes, but its buffer has {}", kind, to_string(specs[i]), specs[i].bytes(),
-           bytes);
-    }
-  }
+// A null list or buffer is an empty one.
+template <typename Byte>
+std::vector<std::span<Byte>> spans_of(const auto* buffers, size_t count) {
+  std::vector<std::span<Byte>> spans;
+  for (const auto& [data, bytes] : std::span(buffers, buffers != nullptr ? count : 0))
+    spans.emplace_back(static_cast<Byte*>(data), data != nullptr ? bytes : 0);
+  return spans;
 }
 
 // The C view of a session. Lists, because their elements never move.
@@ -163,6 +158,15 @@ hexane_status hexane_open(const char* path, const hexane_options* options, hexan
   });
 }
 
+hexane_status hexane_open_memory(const void* data, size_t bytes, const hexane_options* options, hexane_model** model) {
+  return guarded([&] {
+    if (model != nullptr) *model = nullptr;
+    if (data == nullptr || model == nullptr)
+      fail(Code::kUsage, "hexane_open_memory needs a package's bytes and a place for the model");
+    *model = new hexane_model{{Package(Bytes(static_cast<const uint8_t*>(data), bytes)), read_options(options)}};
+  });
+}
+
 void hexane_close(hexane_model* model) { delete model; }
 
 const hexane_model_info* hexane_describe(const hexane_model* model) {
@@ -179,23 +183,10 @@ hexane_status hexane_run_checked(hexane_model* model, const char* method, const 
                                  hexane_warning_handler handler, void* context) {
   return guarded([&] {
     if (model == nullptr) fail(Code::kUsage, "hexane_run needs a model");
-    const Package& package = model->session.package();
-    const size_t number = method != nullptr ? package.find_method(method) : 0;
-    const std::vector<TensorSpec> specs = specs_of(package.index().methods[number]->inputs);
-    check_buffers("input", inputs, input_count, specs);
-    check_buffers("output", outputs, output_count, specs_of(package.index().methods[number]->outputs));
-
-    std::vector<Tensor> tensors;
-    tensors.reserve(input_count);
-    for (size_t i = 0; i < input_count; ++i) {
-      tensors.emplace_back(specs[i].type, specs[i].shape,
-                           Bytes(static_cast<const uint8_t*>(inputs[i].data), specs[i].bytes()));
-    }
     std::vector<Warning> warnings;
-    const std::vector<Tensor> results =
-        model->session.run(number, tensors, nullptr, handler != nullptr ? &warnings : nullptr);
-    for (size_t i = 0; i < output_count; ++i)
-      std::ranges::copy(results[i].bytes(), static_cast<uint8_t*>(outputs[i].data));
+    model->session.run(method != nullptr ? model->session.package().find_method(method) : 0,
+                       {spans_of<const uint8_t>(inputs, input_count), spans_of<uint8_t>(outputs, output_count)}, {},
+                       handler != nullptr ? &warnings : nullptr);
     if (handler == nullptr) return;
     for (const auto& [kind, tensor, message] : warnings)
       handler(static_cast<hexane_warning_kind>(kind), tensor.c_str(), message.c_str(), context);

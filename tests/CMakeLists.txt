@@ -9,9 +9,10 @@ add_compile_options(${HEXANE_UNINSTRUMENTED} -O0)
 
 add_subdirectory(sim)
 
-add_executable(unit_tests unit/arena_test.cc unit/costs_test.cc unit/failures_test.cc unit/ir_test.cc unit/kernels_test.cc
-               unit/package_test.cc unit/scale_test.cc)
+file(GLOB units CONFIGURE_DEPENDS unit/*.cc)
+add_executable(unit_tests ${units})
 target_link_libraries(unit_tests PRIVATE hexane_compiler hexane_checks GTest::gtest_main ${RAPIDCHECK})
+target_compile_definitions(unit_tests PRIVATE HEXANE_RELEASED="${CMAKE_CURRENT_SOURCE_DIR}/released")
 set_target_properties(unit_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 add_dependencies(unit_tests hexane_skels hexane_sim)
 target_precompile_headers(unit_tests PRIVATE pch.h)
@@ -28,8 +29,9 @@ add_executable(chat_client clients/chat_client.cc)
 add_executable(counting_client clients/counting_client.cc)
 add_executable(cpp_client clients/cpp_client.cc)
 add_executable(cycling_client clients/cycling_client.c)
+add_executable(memory_client clients/memory_client.c)
 add_executable(surviving_client clients/surviving_client.cc)
-foreach(client c_client chat_client counting_client cpp_client cycling_client surviving_client)
+foreach(client c_client chat_client counting_client cpp_client cycling_client memory_client surviving_client)
   target_link_libraries(${client} PRIVATE hexane Threads::Threads)
 endforeach()
 

@@ -32,7 +32,39 @@ def test_c_is_told_when_a_package_does_not_fit(cnn):
     cnn.compile(soc="SM8450")
     status, said = c_client(cnn, "SA8295")
     assert status == 3
-    assert said["open"].endswith("recompile with --soc SA8295")
+    assert said["open"].endswith("recompile with soc=SA8295")
+
+
+def test_c_opens_bytes_with_a_files_checks_and_runs_in_any_buffers(compiled):
+    lines = subprocess.check_output([BUILD / "tests/memory_client", compiled.package], text=True).splitlines()
+    said = dict(line.split(": ", 1) for line in lines)
+    assert said.pop("null").startswith("2 hexane_open_memory needs")
+    for case, reason in {
+        "empty": "not a Hexane package",
+        "header cut": "truncated inside its header",
+        "truncated": "truncated to",
+        "too long": "bytes, not",
+        "index flipped": "the index fails its checksum",
+        "blob flipped": "the data near byte",
+    }.items():
+        assert re.match(f"1 the package in memory: .*{reason}", said.pop(case))
+    assert said == {"whole": "0 ", "all zeros": "0", "equal": "1", "equal unaligned": "1", "equal in place": "1"}
+
+
+def test_the_librarys_messages_name_no_flags():
+    sources = [file for file in (ROOT / "runtime").rglob("*") if file.suffix in (".cc", ".h")]
+    texts = [text for file in sources for text in re.findall(r'"(?:[^"\\\n]|\\.)*"', file.read_text())]
+    assert len(texts) > 100
+    assert [text for text in texts if re.search(r'[" `]--?[a-z]', text)] == []
+
+
+def test_only_an_engines_own_folders_and_the_registries_name_it():
+    named = re.compile(r'== "(hvx|qnn|cpu)"|!= "(hvx|qnn|cpu)"|\b(hvx|qnn|cpu)::|(Hvx|Qnn|Cpu)Program')
+    allowed = re.compile(r"/engines/(hvx/|qnn/|cpu/|registry)|/package/schema\.")
+    sources = [file for folder in ("runtime", "device", "java") for file in (ROOT / folder).rglob("*")]
+    naming = [str(file) for file in sources if file.suffix in (".cc", ".h") and named.search(file.read_text())]
+    assert naming
+    assert [file for file in naming if not allowed.search(file)] == []
 
 
 def test_models_and_threads_share_the_dsp(compiled):

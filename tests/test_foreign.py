@@ -71,7 +71,7 @@ def test_an_app_that_lacks_part_of_its_runtime_is_refused(names, fault, tmp_path
 
 
 def test_an_apk_may_hold_a_package_and_may_be_damaged(tmp_path):
-    app = apk(tmp_path, {"assets/model.hxn": Path(__file__).parent / "released/format2.hxn"})
+    app = apk(tmp_path, {"assets/model.hxn": Path(__file__).parent / "released/6fad6e0/hvx-8a8w.hxn"})
     assert hexane_json("inspect", app, "--soc", "SM8650")["targets"][0]["kind"] == "hxn"
     app.write_bytes(app.read_bytes()[:-30])
     assert "damaged or truncated" in error_of("inspect", app)

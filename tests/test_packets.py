@@ -87,7 +87,8 @@ def test_every_kernel_has_a_record():
     recorded = {
         name for case, counts in json.loads(RECORD.read_text()).items() if "stalls" not in case for name in counts
     }
-    assert names - recorded == {"Relayout"}  # The compiler no longer writes it.
+    assert names
+    assert names <= recorded
 
 
 @pytest.mark.parametrize("arch", CHIPS)

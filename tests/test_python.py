@@ -196,7 +196,7 @@ def test_errors_are_exceptions_that_say_what_to_do(cnn, tmp_path):
     model = hexane.load(cnn.package, "host")
     Image.new("RGB", (16, 16)).save(tmp_path / "a.png")
     for kind, text, call in [
-        (hexane.DoesNotFitError, "recompile with --soc SA8295", lambda: hexane.load(cnn.package, soc="SA8295")),
+        (hexane.DoesNotFitError, "recompile with soc=SA8295", lambda: hexane.load(cnn.package, soc="SA8295")),
         (hexane.Error, "missing.hxn", lambda: hexane.load(tmp_path / "missing.hxn")),
         (hexane.UsageError, "--colour", lambda: hexane.compile(cnn.onnx, soc="SA8295", colour="red")),
         (hexane.UsageError, "needs sample inputs", lambda: hexane.compile(cnn.onnx, soc="SA8295")),
@@ -265,7 +265,7 @@ def test_replies_are_the_commands_even_in_turns_and_threads(language):
 
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(answer, prompts * 2)) == [reply["text"] for reply in expected] * 2
-    with pytest.raises(hexane.Error, match="--max-seq-len"):
+    with pytest.raises(hexane.Error, match="a larger max_seq_len"):
         model.generate("x" * 600)
 
 

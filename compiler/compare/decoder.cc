@@ -8,7 +8,6 @@
 #include "runtime/base/arrays.h"
 #include "runtime/base/error.h"
 #include "runtime/base/number.h"
-#include "runtime/engines/qnn/engine.h"
 #include "runtime/package/plans.h"
 
 namespace hexane::compare {
@@ -172,8 +171,8 @@ Report compare_decoder(Session& session, std::span<const std::vector<int32_t>> i
   const Graph model = transformer_graph(checkpoint, static_cast<int64_t>(context.capacity()));
   TextFollower follower(model, session, report);
   std::optional<Session> host;
-  if (report.engine == "qnn" && session.device().kind != Device::Kind::kHost) {
-    qnn::check_available(session.package(), session.target(), session.on_host());
+  if (!session.engine().is_exact && session.device().kind != Device::Kind::kHost) {
+    session.engine().check_available(session.package(), session.target(), session.on_host());
     host.emplace(session.package(), session.on_host());
   }
   for (size_t n = 0; n < inputs.size(); ++n) {

@@ -3,7 +3,8 @@
 
 #include <cstdio>
 
-#include "device/checks/checks.h"
+#include "device/checks.h"
+#include "device/flags.h"
 #include "device/manifest.h"
 #include "device/runner/server.h"
 #include "runtime/base/arrays.h"
@@ -211,7 +212,7 @@ int examine(const Arguments& arguments) {
 
 // Never the simulator. A package that is all for the CPU needs no driver.
 std::string default_device(std::span<const std::string> words) try {
-  const auto is_for_cpu = [](const auto& target) { return target->engine == "cpu"; };
+  const auto is_for_cpu = [](const auto& target) { return !engine_of(*target).uses_npu; };
   const bool on_cpu = words.size() > 1 && std::ranges::all_of(Package(path_of(words[1])).index().targets, is_for_cpu);
   return on_cpu ? "host" : "local";
 } catch (const Error&) {
@@ -247,6 +248,7 @@ int main(int argc, char** argv) try {
   hexane::native::use_utf8_console();
   hexane::Temporary::remove_all_on_signals();
   hexane::track_inputs();
+  hexane::set_option_spelling(hexane::device::as_flag);
   return hexane::device::execute(hexane::device::parse_arguments(argc, argv));
 } catch (const std::exception& exception) {
   const hexane::Error error = hexane::as_error(exception);

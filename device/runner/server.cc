@@ -5,7 +5,7 @@
 #include <chrono>
 #include <cstdio>
 
-#include "device/checks/checks.h"
+#include "device/checks.h"
 #include "device/protocol.h"
 #include "runtime/base/library.h"
 #include "runtime/base/log.h"
@@ -79,7 +79,6 @@ class Server {
     const auto& targets = session_.emplace(Package(package), device).package().index().targets;
     if (session_->package().identity() != request.take<uint64_t>())
       fail("another command has just put its own {} there; rename one of them, or try again", text_of(package));
-    partitions_ = session_->partitions();
     const auto chosen =
         std::ranges::find(targets, &session_->target(), [](const auto& target) { return target.get(); });
     send(reply.put(static_cast<uint64_t>(chosen - targets.begin())));
@@ -99,49 +98,35 @@ class Server {
   }
 
   Message execute(Message& request) {
-    const auto [partition, executable] = partitions_.at(request.take<uint64_t>());
-    const Executable::Visitor show = [&](uint32_t id, const Tensor& tensor) {
-      send(Message(Tag::kValue).put(id).put(tensor));
-    };
-    Message reply(Tag::kDone);
+    const auto& [partition, executable] = session_.value().partitions().at(request.take<uint64_t>());
+    std::vector<std::vector<uint8_t>> inputs(partition->inputs.size());
+    std::vector<std::vector<uint8_t>> outputs(partition->outputs.size());
+    for (auto& input : inputs) input = request.take<std::vector<uint8_t>>();
+    for (auto& output : outputs) output.resize(request.take<uint64_t>());
     Profile profile;
-    const auto timed = [&](auto work) {
-      const auto start = std::chrono::steady_clock::now();
-      const auto result = work();
-      reply.put(std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count())
-          .put(result);
-      put_profile(reply, profile);
-      return std::move(reply);
-    };
-    Profile* wanted = request.take<int>() != 0 ? &profile : nullptr;
-    if (request.tag() == Tag::kStep) {
-      const auto tokens = request.take<std::vector<int32_t>>();
-      const Executable::Step step{tokens, request.take<uint32_t>(), request.take<uint32_t>(), wanted,
-                                  request.take<int>() != 0 ? show : nullptr};
-      return timed([&] {
-        std::vector<float> logits;
-        executable->step(step, logits);
-        return logits;
-      });
-    }
+    RunOptions options{request.take<uint32_t>(), request.take<uint32_t>(), request.take<uint32_t>(),
+                       request.take<int>() != 0 ? &profile : nullptr};
+    const auto wanted = request.take<std::vector<uint32_t>>();
+    const Observer observer{
+        [&](const auto&, uint32_t id, const Tensor& tensor) { send(Message(Tag::kValue).put(id).put(tensor)); },
+        [&](const auto&, uint32_t id) { return std::ranges::binary_search(wanted, id); }};
+    if (!wanted.empty()) options.observer = &observer;
 
-    const auto tensors = request.take<std::vector<Tensor>>();
-    std::vector<const Tensor*> inputs;
-    for (const uint32_t id : partition->inputs) {
-      const Tensor* input = inputs.emplace_back(&tensors.at(inputs.size()));
-      if (input->bytes().size() != spec_of(*partition->values[id]).bytes()) fail("an input has the wrong size");
-    }
-    if (request.tag() == Tag::kRun) return timed([&] { return executable->run(inputs, wanted); });
-    if (request.tag() == Tag::kTap) return timed([&] { return executable->tap(inputs, request.take<uint64_t>()); });
-    executable->trace(inputs, show);
-    return reply.put(0.0);
+    const auto start = std::chrono::steady_clock::now();
+    executable->run({std::vector<Bytes>(inputs.begin(), inputs.end()),
+                     std::vector<std::span<uint8_t>>(outputs.begin(), outputs.end())},
+                    options);
+    Message reply(Tag::kDone);
+    reply.put(std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count());
+    for (const auto& output : outputs) reply.put(output);
+    put_profile(reply, profile);
+    return reply;
   }
 
   std::FILE* replies_;
   std::mutex sending_;
   const Path home_ = own_binary().parent_path();
   std::optional<Session> session_;
-  std::vector<Session::Loaded> partitions_;
 };
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include "dsp/skel/executor.h"
 #include "dsp/skel/mappings.h"
 #include "dsp/skel/power.h"
+#include "dsp/skel/programs.h"
 #include "dsp/skel/vtcm.h"
 #include "dsp/skel/workers.h"
 #include "dsp/wire/protocol.h"
@@ -18,11 +19,13 @@ using wire::Report;
 
 struct Session {
   Workers workers;
+  Programs programs;
   Mappings mappings;
   PowerVote power;
 
   void stop() {
     workers.stop();
+    programs.unload_all();
     mappings.detach_all();
     power.withdraw();
   }
@@ -46,52 +49,66 @@ uint32_t thread_count(uint32_t requested) {
   return requested == 0 || requested > contexts ? contexts : requested;
 }
 
-int run(Session& session, const Argument* arguments) {
-  const auto* request = as<wire::Request>(arguments[0]);
+int load(Session& session, const Argument* arguments) {
+  const auto* request = as<wire::Load>(arguments[0]);
   const uint32_t count = arguments[1].buffer.size / sizeof(wire::Command);
   const auto* commands = as<wire::Command>(arguments[1], count);
-  auto* report = as<Report>(arguments[4]);
+  auto* report = as<Report>(arguments[2]);
   if (report == nullptr || count > wire::kMaxCommands) return on_dsp(fastrpc::kBadParameter);
 
-  *report = {};
+  Report result{};  // its own, since the host can write to its arguments at any time
   if (request == nullptr || request->protocol != wire::kProtocol) {
-    report->status = Report::kOtherProtocol;
-    return 0;
-  }
-  if ((count > 0 && commands == nullptr) || request->vtcm_bytes > wire::kMaxBufferBytes) {
+    result.status = Report::kOtherProtocol;
+  } else if (count > 0 && commands == nullptr) {
     return on_dsp(fastrpc::kBadParameter);
+  } else if (!session.programs.load(*request, commands, count, result)) {
+    return on_dsp(fastrpc::kNoMemory);
+  } else if (result.status == Report::kBadCommand) {
+    debug("hexane: refused command %u, opcode %u", result.command, commands[result.command].opcode);
   }
+  *report = result;
+  return 0;
+}
+
+int run(Session& session, const Argument* arguments) {
+  const auto* request = as<wire::Request>(arguments[0]);
+  auto* report = as<Report>(arguments[3]);
+  Program* const program = request != nullptr ? session.programs.find(request->slot) : nullptr;
+  if (report == nullptr || program == nullptr) return on_dsp(fastrpc::kBadParameter);
+  const uint32_t count = program->count;
+  const uint32_t vtcm_bytes = program->bounds.bytes[wire::kVtcm];
+  if (vtcm_bytes > wire::kMaxBufferBytes) return on_dsp(fastrpc::kBadParameter);
 
   session.power.cast();
-  report->threads = session.workers.reserve(thread_count(request->threads));
-  const Vtcm vtcm(request->vtcm_bytes);
+  const uint32_t threads = session.workers.reserve(thread_count(request->threads));
+  const Vtcm vtcm(vtcm_bytes);
+  *report = {};
+  report->threads = threads;
   report->got_vtcm = vtcm.granted();
-  debug("hexane: %u commands on %u threads; %u bytes of VTCM asked for, granted: %d", count, report->threads,
-        request->vtcm_bytes, vtcm.granted());
-  if (report->threads == 0 || (request->vtcm_bytes > 0 && vtcm.data() == nullptr)) return on_dsp(fastrpc::kNoMemory);
+  debug("hexane: %u commands on %u threads; %u bytes of VTCM asked for, granted: %d", count, threads, vtcm_bytes,
+        vtcm.granted());
+  if (threads == 0 || (vtcm_bytes > 0 && vtcm.data() == nullptr)) return on_dsp(fastrpc::kNoMemory);
 
   wire::Memory memory;
   memory.step = request->step;
-  memory.regions[wire::kVtcm] = {vtcm.data(), request->vtcm_bytes};
-  memory.regions[wire::kInput] = vector_region(arguments[2]);
-  memory.regions[wire::kOutput] = vector_region(arguments[3]);
+  memory.regions[wire::kVtcm] = {vtcm.data(), vtcm_bytes};
+  memory.regions[wire::kInput] = vector_region(arguments[1]);
+  memory.regions[wire::kOutput] = vector_region(arguments[2]);
   for (uint32_t buffer = wire::kSpill; buffer < wire::kBufferCount; ++buffer) {
     memory.regions[buffer] = session.mappings.find(request->fds[buffer]);
   }
-
-  report->command = wire::first_misfit(commands, count, memory);
-  if (report->command < count) {
-    debug("hexane: refused command %u, opcode %u", report->command, commands[report->command].opcode);
-    report->status = Report::kBadCommand;
+  if (!program->bounds.admit(memory)) {
+    report->status = Report::kOutOfBounds;
     return 0;
   }
-  auto* timings = as<wire::Timing>(arguments[5], count * wire::kMaxThreads);
+
+  auto* timings = as<wire::Timing>(arguments[4], count * wire::kMaxThreads);
   const auto read_clocks = [&] {
     if (timings == nullptr) return;
     report->cycles = HAP_perf_get_pcycles() - report->cycles;
     report->microseconds = HAP_perf_get_time_us() - report->microseconds;
   };
-  Executor executor{commands, count, memory, report->threads, timings};
+  Executor executor{program->commands(), count, memory, threads, timings};
   read_clocks();
   if (!executor.run(session.workers)) report->status = Report::kNoHvx;
   read_clocks();
@@ -112,6 +129,8 @@ int invoke(fastrpc::Handle handle, uint32_t scalars, Argument* arguments) {
   auto* session = reinterpret_cast<Session*>(scalars == fastrpc::kClose ? arguments[0].handle : handle);
   if (session == nullptr) return on_dsp(fastrpc::kInvalidHandle);
   switch (scalars) {
+    case wire::kLoad:
+      return load(*session, arguments);
     case wire::kRun:
       return run(*session, arguments);
     case wire::kAttach:

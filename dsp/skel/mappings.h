@@ -33,7 +33,7 @@ class Mappings {
     while (count_ > 0) detach(entries_[0].fd);
   }
 
-  // Empty for an unknown fd, so that no command fits it.
+  // Empty for an unknown fd, so that no program that uses it runs.
   wire::Memory::Region find(int32_t fd) const {
     for (uint32_t i = 0; i < count_; ++i) {
       if (entries_[i].fd == fd) return entries_[i].region;

@@ -227,21 +227,6 @@ struct GlobalPool {
   }
 };
 
-// Copies a tensor into another layout, byte by byte. Only packages of format 1 have it.
-struct Relayout {
-  static constexpr uint32_t kOpcode = 7;
-  static constexpr const char* kName = "Relayout";
-  Address input;
-  Address output;
-  Layout from;
-  Layout to;
-
-  bool fits(const Memory& memory) const {
-    const uint64_t elements = product(from.outer, from.channels, from.inner);
-    return elements > 0 && elements <= kMaxBufferBytes && elements == product(to.outer, to.channels, to.inner) &&
-           memory.can_read({input, from.vectors()}, from.planes(), from.vectors()) &&
-           memory.can_write({output, to.vectors()}, to.planes(), to.vectors());
-  }
-};
+// No command has opcode 7, and none may take it: packages from before the first release used it.
 
 }  // namespace hexane::wire

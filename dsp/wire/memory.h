@@ -53,32 +53,6 @@ struct Layout {
   bool operator==(const Layout&) const = default;
 };
 
-// Visits the byte offsets of a tensor's elements in row-major order.
-class Cursor {
- public:
-  constexpr Cursor(Layout layout, uint32_t pitch) : layout_(layout), pitch_(pitch) {}
-
-  constexpr uint32_t next() {
-    const uint32_t offset = channel_ / kPlaneChannels * pitch_ * kVectorBytes +
-                            (first_pixel_ + inner_) * kPlaneChannels + channel_ % kPlaneChannels;
-    if (++inner_ == layout_.inner) {
-      inner_ = 0;
-      if (++channel_ == layout_.channels) {
-        channel_ = 0;
-        first_pixel_ += layout_.inner;
-      }
-    }
-    return offset;
-  }
-
- private:
-  Layout layout_;
-  uint32_t pitch_;
-  uint32_t first_pixel_ = 0;
-  uint32_t channel_ = 0;
-  uint32_t inner_ = 0;
-};
-
 // Multiplies untrusted sizes. A result too large for any buffer stays too large instead of wrapping.
 constexpr uint64_t product(auto... factors) {
   const auto capped = [](uint64_t value) { return value <= kMaxBufferBytes ? value : kMaxBufferBytes + 1; };

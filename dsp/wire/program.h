@@ -14,9 +14,9 @@ template <typename... Kinds>
 struct KindList {};
 
 // The one list of kernels: checking, dispatch on every device and the kernel tests all come from it.
-using Kinds = KindList<Patches, Gemm, Gemv, Add, Pool, GlobalPool, Relayout, Copy, Transpose, Zip, Lookup, Product,
-                       Pack, Table, Arithmetic, Softmax, Normalise, Reduce, WidePool, Blend, Embed, Residual,
-                       BlockProduct, Remember, Attend, Join, Gate, Depthwise>;
+using Kinds = KindList<Patches, Gemm, Gemv, Add, Pool, GlobalPool, Copy, Transpose, Zip, Lookup, Product, Pack, Table,
+                       Arithmetic, Softmax, Normalise, Reduce, WidePool, Blend, Embed, Residual, BlockProduct, Remember,
+                       Attend, Join, Gate, Depthwise>;
 
 struct Command {
   uint32_t opcode;
@@ -45,12 +45,43 @@ struct Command {
   }
 };
 
-// The index of the first command that is unsafe to run, or `count` if there is none.
-inline uint32_t first_misfit(const Command* commands, uint32_t count, const Memory& memory) {
-  uint32_t index = 0;
-  while (index < count && commands[index].fits(memory)) ++index;
-  return index;
-}
+// The limits within which a program's calls stay. Its commands are checked against them once, when it is loaded, and a
+// call is then checked against them alone. That is enough because a command's reach never shrinks as a step grows.
+struct Bounds {
+  uint32_t bytes[kBufferCount] = {};  // the least that each buffer has
+  uint32_t logit_row_bytes = 0;       // what kOutput has besides, for each row of logits
+  Step largest = {};                  // the most tokens and logits, ending the longest text; zeros if it takes no steps
+
+  constexpr uint64_t bytes_of(uint32_t buffer, uint32_t logits) const {
+    return bytes[buffer] + (buffer == kOutput ? uint64_t{logits} * logit_row_bytes : 0);
+  }
+
+  // The index of the first command that is unsafe in some call within the bounds, or `count` if there is none.
+  uint32_t first_misfit(const Command* commands, uint32_t count) const {
+    // From one row of logits on, both a command's reach and kOutput grow linearly, so the ends stand for all between.
+    const uint32_t ends[] = {largest.logits, 0, 1};
+    for (uint32_t end = 0; end < 3 && end <= largest.logits; ++end) {
+      Memory memory{.step = {largest.position, largest.tokens, ends[end]}};
+      for (uint32_t buffer = 0; buffer < kBufferCount; ++buffer) {
+        const uint64_t size = bytes_of(buffer, ends[end]);
+        memory.regions[buffer].size = size < UINT32_MAX ? size : UINT32_MAX;
+      }
+      uint32_t index = 0;
+      while (index < count && commands[index].fits(memory)) ++index;
+      count = index;
+    }
+    return count;
+  }
+
+  bool admit(const Memory& memory) const {
+    const Step step = memory.step;
+    for (uint32_t buffer = 0; buffer < kBufferCount; ++buffer) {
+      if (memory.regions[buffer].size < bytes_of(buffer, step.logits)) return false;
+    }
+    return step.valid() == largest.valid() && step.tokens <= largest.tokens && step.logits <= largest.logits &&
+           uint64_t{step.position} + step.tokens <= uint64_t{largest.position} + largest.tokens;
+  }
+};
 
 constexpr uint32_t kMaxThreads = 8;
 constexpr uint32_t kMaxCommands = 1U << 20;

@@ -8,7 +8,7 @@
 
 namespace hexane::wire {
 
-constexpr uint32_t kProtocol = 3;
+constexpr uint32_t kProtocol = 4;
 constexpr uint32_t kMaxMappings = 16;
 constexpr int32_t kNoMapping = -1;
 
@@ -17,17 +17,24 @@ struct Mapping {
   uint32_t size;
 };
 
-struct Request {
+// Has the skel check a program, and keep it in place of any other in the slot.
+struct Load {
   uint32_t protocol = kProtocol;
-  uint32_t threads = 0;  // 0 means one for each HVX context
-  uint32_t vtcm_bytes = 0;
+  uint32_t slot = 0;
+  Bounds bounds = {};
+};
+
+// Has the skel run the program in a slot.
+struct Request {
+  uint32_t slot = 0;
+  uint32_t threads = 0;            // 0 means one for each HVX context
   int32_t fds[kBufferCount] = {};  // from kSpill on: an attached mapping, or kNoMapping
   Step step = {};
 };
 
 // FastRPC returns no buffers from a failed call, so a refusal that needs explaining is a status here instead.
 struct Report {
-  enum Status : uint32_t { kDone, kOtherProtocol, kBadCommand, kNoHvx };
+  enum Status : uint32_t { kDone, kOtherProtocol, kBadCommand, kOutOfBounds, kNoHvx };
   uint32_t status;
   uint32_t command;  // the bad one
   uint32_t threads;
@@ -46,9 +53,11 @@ struct Timing {
 constexpr uint32_t kAttach = fastrpc::Scalars{.method = 2, .inputs = 2}.word();
 // In: a Mapping.
 constexpr uint32_t kDetach = fastrpc::Scalars{.method = 3, .inputs = 1}.word();
-// In: a Request, the commands, kInput. Out: kOutput, a Report, and nothing or Timing[commands][kMaxThreads].
-constexpr uint32_t kRun = fastrpc::Scalars{.method = 4, .inputs = 3, .outputs = 3}.word();
-// Releases threads, mappings and the power vote, since the driver does not always send kClose.
+// In: a Load, the commands. Out: a Report.
+constexpr uint32_t kLoad = fastrpc::Scalars{.method = 6, .inputs = 2, .outputs = 1}.word();
+// In: a Request, kInput. Out: kOutput, a Report, and nothing or Timing[commands][kMaxThreads].
+constexpr uint32_t kRun = fastrpc::Scalars{.method = 4, .inputs = 2, .outputs = 3}.word();
+// Releases threads, programs, mappings and the power vote, since the driver does not always send kClose.
 constexpr uint32_t kStop = fastrpc::Scalars{.method = 5}.word();
 
 }  // namespace hexane::wire

@@ -165,11 +165,18 @@ HEXANE_API void hexane_set_log_handler(void (*handler)(hexane_log_level level, c
 /* Verifies the package, picks its best target for the device, and loads that. `options` may be null. */
 HEXANE_API hexane_status hexane_open(const char* path, const hexane_options* options, hexane_model** model);
 
+/* The same, for a package in memory, at any alignment. The bytes stay the caller's, who must keep them readable and
+ * unchanged until hexane_close: the model reads them again, as when the DSP restarts. A qnn target cannot run on "host"
+ * this way, since that takes the files that were written beside the package. */
+HEXANE_API hexane_status hexane_open_memory(const void* data, size_t bytes, const hexane_options* options,
+                                            hexane_model** model);
+
 HEXANE_API void hexane_close(hexane_model* model);
 
 HEXANE_API const hexane_model_info* hexane_describe(const hexane_model* model);
 
-/* Runs one inference. A null `method` means the first. */
+/* Runs one inference. A null `method` means the first. The buffers are the caller's, and are used only during the call.
+ * An output may share an input's buffer, as a stream's state does. After a failure, the outputs hold nothing of use. */
 HEXANE_API hexane_status hexane_run(hexane_model* model, const char* method, const hexane_input* inputs,
                                     size_t input_count, const hexane_output* outputs, size_t output_count);
 

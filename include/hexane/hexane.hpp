@@ -3,6 +3,7 @@
 
 #include <hexane/hexane.h>
 
+#include <cstddef>
 #include <exception>
 #include <memory>
 #include <span>
@@ -34,6 +35,14 @@ class Model {
     options.size = sizeof(options);
     hexane_model* model = nullptr;
     check(hexane_open(path, &options, &model));
+    model_.reset(model);
+  }
+
+  // From memory. The bytes must outlive the model, unchanged.
+  explicit Model(std::span<const std::byte> package, hexane_options options = {}) {
+    options.size = sizeof(options);
+    hexane_model* model = nullptr;
+    check(hexane_open_memory(package.data(), package.size(), &options, &model));
     model_.reset(model);
   }
 

@@ -57,10 +57,12 @@ std::optional<MappedFile> open_if_present(const Path& path) try {
 }
 
 void write_entry(const Path& path, std::span<const Bytes> pieces) {
-  within("the cache cannot be written; name another folder with --cache-dir or HEXANE_CACHE_DIR", [&] {
-    fs::create_directories(path.parent_path());
-    write_file(path, pieces);
-  });
+  within(formatted("the cache cannot be written; name another folder with {} or HEXANE_CACHE_DIR",
+                   option_text("cache_dir")),
+         [&] {
+           fs::create_directories(path.parent_path());
+           write_file(path, pieces);
+         });
 }
 
 }  // namespace

@@ -43,7 +43,8 @@ bool is_result(const fs::directory_entry& entry) {
 // The user did not choose this name, and so has not asked for what it leads to to be replaced.
 void refuse_link(const Path& path) {
   if (fs::is_symlink(path))
-    fail(Code::kUsage, "the results would replace what {} leads to; choose another folder with -o", text_of(path));
+    fail(Code::kUsage, "the results would replace what {} leads to; choose another folder with {}", text_of(path),
+         option_text("output"));
 }
 
 }  // namespace
@@ -53,7 +54,8 @@ ResultFolders::ResultFolders(Path root, std::span<const Path> inputs) : root_(st
   for (const auto& [number, folder] : result_folders_in(root_))
     std::ranges::copy_if(fs::directory_iterator(folder), std::back_inserter(earlier_), is_result);
   if (const auto input = std::ranges::find_if(earlier_, is_input); input != earlier_.end())
-    fail(Code::kUsage, "the input {} would be replaced by the results; choose another folder with -o", text_of(*input));
+    fail(Code::kUsage, "the input {} would be replaced by the results; choose another folder with {}", text_of(*input),
+         option_text("output"));
 }
 
 std::vector<std::string> ResultFolders::save(std::span<const std::string> names, std::span<const Tensor> tensors) {

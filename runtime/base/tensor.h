@@ -75,11 +75,11 @@ class Tensor {
 
   template <typename T>
   std::span<T> values() {
-    return {reinterpret_cast<T*>(data_.data()), data_.size() / sizeof(T)};
+    return values_in<T>(std::span(data_));
   }
   template <typename T>
   std::span<const T> values() const {
-    return {reinterpret_cast<const T*>(data_.data()), data_.size() / sizeof(T)};
+    return values_in<const T>(bytes());
   }
 
   Tensor reshaped(Shape shape) const { return {type_, std::move(shape), data_}; }
@@ -88,6 +88,22 @@ class Tensor {
   DataType type_;
   Shape shape_;
   std::vector<uint8_t> data_;
+};
+
+// A tensor whose bytes belong to another.
+struct TensorView {
+  TensorView(DataType type, Shape shape, Bytes bytes) : type(type), shape(std::move(shape)), bytes(bytes) {}
+  TensorView(const Tensor& tensor) : TensorView(tensor.type(), tensor.shape(), tensor.bytes()) {}
+
+  template <typename T>
+  std::span<const T> values() const {
+    return values_in<const T>(bytes);
+  }
+  Tensor copy() const { return {type, shape, bytes}; }
+
+  DataType type;
+  Shape shape;
+  Bytes bytes;
 };
 
 }  // namespace hexane

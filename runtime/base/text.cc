@@ -4,6 +4,8 @@
 #include <algorithm>
 #include <cctype>
 
+#include <charconv>
+
 #include "runtime/base/utf8.h"
 
 namespace hexane {
@@ -34,6 +36,35 @@ std::string one_line(std::string_view text) {
   std::string line(text);
   std::ranges::replace(line, '\n', ' ');  // other programs' messages have several lines
   return replace_controls(line, '?');
+}
+
+static OptionSpelling option_spelling = [](std::string_view name, std::string_view value) {
+  return formatted("{}{}{}", name, value.empty() ? "" : "=", value);
+};
+
+std::string option_text(std::string_view name, std::string_view value) { return option_spelling(name, value); }
+void set_option_spelling(OptionSpelling spelling) { option_spelling = spelling; }
+
+std::string short_version(std::string_view build) {
+  if (build.starts_with('v')) build.remove_prefix(1);
+  std::string version;
+  for (int dots = 0; const char c : build) {
+    dots += c == '.';
+    if (dots == 3 || (c != '.' && (c < '0' || c > '9'))) break;
+    version += c;
+  }
+  return version;
+}
+
+bool is_older(std::string_view version, std::string_view other) {
+  const auto major_and_minor = [](std::string_view text) {
+    std::pair<int, int> numbers{};
+    std::from_chars(text.data(), text.data() + text.size(), numbers.first);
+    text.remove_prefix(text.find('.') + 1);
+    std::from_chars(text.data(), text.data() + text.size(), numbers.second);
+    return numbers;
+  };
+  return major_and_minor(version) < major_and_minor(other);
 }
 
 std::string format_bytes(uint64_t bytes) {

@@ -36,6 +36,18 @@ std::string replace_controls(std::string_view text, char replacement, std::strin
 // For a terminal or a log, where a name from a file could otherwise forge a line or move the cursor.
 std::string one_line(std::string_view text);
 
+// How a message names one of the caller's options: "soc=SA8295", as the C and Python APIs have it, unless a program
+// with flags has set its own spelling, before it started any threads.
+using OptionSpelling = std::string (*)(std::string_view name, std::string_view value);
+std::string option_text(std::string_view name, std::string_view value = {});
+void set_option_spelling(OptionSpelling spelling);
+
+// "2.51.0" for "v2.51.0.260929181845"; empty if the text has no version.
+std::string short_version(std::string_view build);
+
+// By major and minor number.
+bool is_older(std::string_view version, std::string_view other);
+
 // "1 file", "2 files"
 inline std::string plural(size_t count, std::string_view noun) {
   return formatted("{} {}{}", count, noun, count == 1 ? "" : "s");

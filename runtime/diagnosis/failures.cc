@@ -1,5 +1,7 @@
 #include "runtime/diagnosis/failures.h"
 
+#include "runtime/base/text.h"
+
 namespace hexane {
 
 // From public reports against ExecuTorch, llama.cpp, ONNX Runtime, LiteRT and Qualcomm's tools. "Probably" marks a
@@ -12,13 +14,13 @@ std::span<const Failure> known_failures() {
        "recompile for this one, and check which file was packaged"},
       {{{"Request feature vtcm size", "unsupported"}, {"5005"}},
        "the model needs more VTCM than this chip grants",
-       "recompile with this chip's --soc"},
+       "recompile with this chip's " + option_text("soc")},
       {{{"has incorrect Value 0", "expected"}},
        "QAIRT is probably older than this chip",
        "use a newer QAIRT; SA8797 needs 2.42"},
       {{{"has incorrect Value", "expected"}, {"3110"}},
        "an op needs a newer architecture at this precision",
-       "use another --quant recipe"},
+       formatted("use another {} recipe", option_text("quant"))},
       {{{"RX VA", "outside ELF segment"}},
        "the folders in ADSP_LIBRARY_PATH are joined with ':'",
        "join them with ';'"},
@@ -33,7 +35,7 @@ std::span<const Failure> known_failures() {
        "put its folder first in ADSP_LIBRARY_PATH"},
       {{{"0x80000414"}},
        "the DSP refused a clock vote",
-       "make the vote optional; in Hexane, use --htp-performance-mode default"},
+       "make the vote optional; in Hexane, use " + option_text("performance_mode", "default")},
       {{{"libcdsprpc.so", "not found"}},
        "Android's linker hides the DSP driver from this app",
        "declare libcdsprpc.so with uses-native-library in the manifest"},
@@ -61,7 +63,7 @@ std::span<const Failure> known_failures() {
        "upgrade QAIRT, or recompile for this chip with this one"},
       {{{"requires", "bytes of TCM"}},
        "one op is too large for VTCM",
-       "split it, shrink its input, or use --engine hvx"},
+       "split it, shrink its input, or use " + option_text("engine", "hvx")},
       {{{"Failed to map weights buffer"}, {"fastrpc memory map", "failed"}},
        "there is probably too little memory, or one buffer is too large",
        "split the model into smaller parts, or close others"},
@@ -89,7 +91,7 @@ std::span<const Failure> known_failures() {
        "describe each one, in the binary's order, with its own type and shape"},
       {{{"context node name not exists"}},
        "the context binary has several graphs, and none of this name",
-       "name the right one with --graph"},
+       "name the right one with " + option_text("graph")},
       {{{"0x80000406"}},
        "the DSP would not load the skel; it is probably missing or for another architecture",
        "see the dlerror line in the DSP's log",
@@ -104,11 +106,11 @@ std::span<const Failure> known_failures() {
        kSymptom},
       {{{"Failed to finalize", "graph"}, {"1002"}},
        "QNN could not prepare the graph, usually for want of VTCM or memory",
-       "shrink the input or split the model, or use --engine hvx",
+       "shrink the input or split the model, or use " + option_text("engine", "hvx"),
        kSymptom},
       {{{"6001"}, {"1100"}, {"1009"}},
        "no cause of this error has been confirmed",
-       "run with -v, and report the log to Qualcomm",
+       formatted("run with {}, and report the log to Qualcomm", option_text("a log handler")),
        kSymptom},
   };
   return table;

@@ -18,7 +18,7 @@ struct Failure {
   // part of a word.
   std::vector<std::vector<std::string_view>> signs;
   std::string_view cause;
-  std::string_view remedy;
+  std::string remedy;
   Kind kind = Kind::kCause;
 };
 

@@ -1,9 +1,10 @@
-// The run half of an engine.
+// The run half of an engine: what the rest of the runtime knows of it.
 #pragma once
 
 #include <functional>
 #include <memory>
 #include <optional>
+#include <variant>
 #include <vector>
 
 #include "runtime/base/error.h"
@@ -20,7 +21,7 @@ struct Device {
   Kind kind;
   Soc soc;          // detected, or emulated
   int threads = 0;  // 0 means as many as there are HVX contexts or cores
-  // The rest are for qnn.
+  // The rest are for engines that run on Qualcomm's libraries.
   std::string performance_mode = {};
   std::string priority = {};
   Path cache_folder = {};
@@ -28,68 +29,107 @@ struct Device {
   std::string address = {};  // if it is local to another machine: "adb:SERIAL" or "ssh:HOST"
 };
 
-// From a step: the DSP has restarted since the text before it was computed. A step at position 0 works again.
+// The DSP has restarted, and lost a language model's KV cache. A run at position 0 works again.
 class CacheLost : public Error {
  public:
   CacheLost() : Error(Code::kFailed, "the DSP keeps restarting, and loses the model's cache; see the kernel's log") {}
 };
 
-using Inputs = std::span<const Tensor* const>;
+// The caller's buffers, in the order of a method's or a partition's inputs and outputs. Each holds a dense row-major
+// tensor. A language model's are the ids of the run's tokens, and its rows of logits.
+struct Bindings {
+  std::span<const Bytes> inputs;
+  std::span<const std::span<uint8_t>> outputs;
+};
 
-// A loaded partition. Tensors are in the partition's order, and have been checked against its values.
+// Is shown the values that it wants, of those that the engine can show, as the engine holds them (see `with_gains`).
+// They come in the order of the run: a partition's quantised inputs, then what its nodes produce. Any engine can show
+// a partition's outputs. A language model's values have a row for each token.
+struct Observer {
+  using Visitor = std::function<void(const index::PartitionT& partition, uint32_t value, Tensor tensor)>;
+  Visitor visit;
+  std::function<bool(const index::PartitionT& partition, uint32_t value)> wants = [](const auto&...) { return true; };
+};
+
+struct RunOptions {
+  // For a language model, whose KV cache is state that the engine keeps. It must hold the text up to `position`.
+  uint32_t position = 0;
+  uint32_t tokens = 0;
+  uint32_t logit_rows = 0;  // for how many of the last tokens
+  // One of these at most, since observing changes what a run costs.
+  Profile* profile = nullptr;  // which is added to
+  const Observer* observer = nullptr;
+};
+
+// A loaded partition.
 class Executable {
  public:
   virtual ~Executable() = default;
 
-  // Adds to `profile`, if there is one.
-  virtual std::vector<Tensor> run(Inputs /*inputs*/, Profile* /*profile*/) { only_steps(); }
-
-  // The value that a node produces. Fails if the engine does not keep it.
-  virtual Tensor tap(Inputs /*inputs*/, size_t /*node*/) { only_steps(); }
-
-  // Runs once, and shows every value that the engine keeps, by its position in the partition: first the inputs, if it
-  // quantises them, then what the nodes produce, in their order. The partition's outputs are always among them.
-  using Visitor = std::function<void(uint32_t value, Tensor tensor)>;
-  virtual void trace(Inputs /*inputs*/, const Visitor& /*visit*/) { only_steps(); }
-
-  // A language model is run by this instead. The cache must hold the text up to `position`; what it held after that is
-  // lost. Gives the logits of the last tokens, one row after another.
-  struct Step {
-    std::span<const int32_t> tokens;
-    uint32_t position;
-    uint32_t logits;
-    Profile* profile = nullptr;
-    Visitor visit = {};  // shown each value that the engine keeps, with a row for each token
-  };
-  virtual void step(const Step& /*step*/, std::vector<float>& /*logits*/) {
-    fail("this engine runs no language models");
-  }
-
- private:
-  [[noreturn]] static void only_steps() { fail("a language model runs only by steps"); }
+  // There is a buffer for each input and output, aligned for its elements. No output overlaps another buffer.
+  virtual void run(const Bindings& bindings, const RunOptions& options) = 0;
 };
 
-// Those that so many rows of a language model's node really need.
-inline uint64_t step_macs(const index::PartitionT& partition, const index::NodeT& node, uint64_t position,
-                          uint64_t rows) {
-  const Shape& shape = partition.values[node.outputs.at(0)]->shape;
-  if (shape.size() != 3) return 0;
-  // For each position that a token sees, a score and a weighted value.
-  if (node.type == "Attention") return shape[2] * rows * (2 * position + rows + 1);
-  return node.macs / std::max<int64_t>(shape[1], 1) * rows;
-}
-
-// The whole trace of an engine that keeps nothing else.
-inline void visit_outputs(const index::PartitionT& partition, std::vector<Tensor> outputs,
-                          const Executable::Visitor& visit) {
-  for (size_t i = 0; i < partition.outputs.size(); ++i) visit(partition.outputs[i], std::move(outputs.at(i)));
-}
-
-// Holds what a target's partitions share. It outlives them, and the package outlives it.
-class Engine {
+// An engine on one device, with what a target's partitions share. It outlives them, and the package outlives it.
+class EngineInstance {
  public:
-  virtual ~Engine() = default;
+  virtual ~EngineInstance() = default;
   virtual std::unique_ptr<Executable> load(const index::PartitionT& partition) = 0;
+};
+
+template <typename Instance>
+std::unique_ptr<EngineInstance> open_instance(const Package& package, const index::TargetT& target,
+                                              const Device& device) {
+  return std::make_unique<Instance>(package, target, device);
+}
+
+// The memory that a loaded partition takes.
+struct Footprint {
+  std::vector<uint32_t> blobs = {};
+  uint64_t state_bytes = 0;        // which all methods share
+  uint64_t own_work_bytes = 0;     // inputs, outputs and spill-fill buffers
+  uint64_t shared_work_bytes = 0;  // the same, where partitions take turns in one area
+};
+
+// What `inspect` shows of a target, beyond what all targets have.
+struct TargetDetails {
+  std::string summary;
+  std::vector<std::pair<std::string, std::variant<bool, int64_t, std::string, std::vector<std::string>>>> fields;
+};
+
+// Each engine is one of these, listed in registry.cc.
+struct Engine {
+  using Target = const index::TargetT&;
+  using Partition = const index::PartitionT&;
+
+  std::string_view name;
+  index::Program program;  // the kind that it runs
+  bool uses_npu = true;
+  bool uses_onnxruntime = false;
+  bool is_exact = true;                       // the host gives a device's results, rather than an approximation
+  bool can_rewind = true;                     // its state, to any earlier position; if not, only to position 0
+  std::string_view emulator = "an emulated";  // what the `sim` device is, before the chip's name
+  std::string_view why_hidden = {};           // of a node whose output an observer cannot be shown
+
+  std::unique_ptr<EngineInstance> (*open)(const Package&, Target, const Device&);
+  Footprint (*footprint)(Target, Partition);
+
+  // What the target needs, besides its architecture, that the chip lacks: "FP16", say. Empty if there is nothing.
+  std::string (*lack)(Target, const Soc&) = [](Target, const Soc&) { return std::string(); };
+
+  // Fails if something other than the chip keeps the target from running, such as a missing library.
+  void (*check_available)(const Package&, Target, const Device&) = [](const Package&, Target, const Device&) {};
+
+  // Whether an observer can be shown this value, if it is not one of the partition's outputs.
+  bool (*can_show)(const index::ValueT&) = [](const index::ValueT&) { return false; };
+
+  // The partition as an ONNX model, from which the values that cannot be shown can be computed. Empty if there is none.
+  std::vector<uint8_t> (*onnx_graph)(const Package&, Partition) = [](const Package&, Partition) {
+    return std::vector<uint8_t>();
+  };
+
+  TargetDetails (*details)(Target) = [](Target) { return TargetDetails(); };
+  const char* (*kernel_name)(uint32_t opcode) = [](uint32_t) { return "unknown"; };  // of a Profile::Span
 };
 
 }  // namespace hexane

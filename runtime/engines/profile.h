@@ -12,7 +12,7 @@ namespace hexane {
 struct Profile {
   using Count = std::optional<uint64_t>;
 
-  // One thread's share of a command of the hvx engine, in packets if there are any, else in cycles.
+  // One thread's share of a kernel, in packets if there are any, else in cycles.
   struct Span {
     uint64_t start;
     uint32_t length;
@@ -25,7 +25,7 @@ struct Profile {
     uint64_t macs = node != nullptr ? node->macs : 0;  // a language model's depend on the step
     Count packets = {};
     Count cycles = {};
-    // The rest are of the hvx engine alone.
+    // The rest are of engines that time their own kernels.
     Count busiest_packets = {};  // of a thread that did the largest share of every command
     Count least_packets = {};    // that the multipliers would need for the MACs
     Count nanoseconds = {};
@@ -51,7 +51,7 @@ struct Profile {
   // Where the next span can start.
   uint64_t clock = 0;
   std::vector<Entry> nodes;
-  Count packets;  // of whole calls: the nodes, and the checking and waiting around them
+  Count packets;  // of whole calls: the nodes, and the waiting around them
   Count cycles;   // of whole calls, where QNN reports that
   int threads = 0;
   double transport_milliseconds = 0;  // spent reaching another machine

@@ -41,21 +41,7 @@ class LogWatcher {
   ~LogWatcher();
 };
 
-// A tensor whose bytes belong to another.
-struct View {
-  View(DataType type, Shape shape, Bytes bytes) : type(type), shape(std::move(shape)), bytes(bytes) {}
-  explicit View(const Tensor& tensor) : View(tensor.type(), tensor.shape(), tensor.bytes()) {}
-
-  template <typename T>
-  std::span<const T> values() const {
-    return {reinterpret_cast<const T*>(bytes.data()), bytes.size() / sizeof(T)};
-  }
-  Tensor copy() const { return {type, shape, bytes}; }
-
-  DataType type;
-  Shape shape;
-  Bytes bytes;
-};
+using View = TensorView;
 
 // An input or output that stays from run to run. It keeps the session that made it alive.
 class Buffer {

@@ -13,6 +13,7 @@
 namespace hexane {
 
 constexpr uint32_t kFormatVersion = 3;
+constexpr uint32_t kOldestFormatVersion = 2;
 constexpr FileKind kPackageFile{"a package", "\x89HXN", ".hxn"};
 
 // The index's own representation of a list of tables.

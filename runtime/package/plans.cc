@@ -5,6 +5,8 @@
 
 #include "runtime/base/arrays.h"
 #include "runtime/base/text.h"
+#include "runtime/package/node_traits.h"
+#include "runtime/package/schema.h"
 
 namespace hexane {
 
@@ -23,7 +25,7 @@ void join_part(const index::OutputPartT& part, const Tensor& tensor, Tensor& out
 }
 
 bool on_cpu(const index::PartitionT& partition, const index::NodeT& node) {
-  return partition.program.type == index::Program::CpuProgram || !node.cpu_reason.empty();
+  return on_cpu(partition) || !node.cpu_reason.empty();
 }
 
 const index::ValueT* weights_of(const index::PartitionT& partition, const index::NodeT& node) {
@@ -35,14 +37,23 @@ const index::ValueT* weights_of(const index::PartitionT& partition, const index:
 
 std::string widths_of(const index::PartitionT& partition, const index::NodeT& node) {
   const index::ValueT& output = *partition.values[node.outputs.at(0)];
-  if (const auto* program = partition.program.AsHvxProgram(); program != nullptr && !program->state_bytes.empty()) {
+  // A language model whose activations are rows of 32-bit integers, each with a scale of its own.
+  if (!partition.outputs.empty() && partition.values[partition.outputs[0]]->rows) {
     const index::ValueT* blocks = weights_of(partition, node);
-    return blocks != nullptr ? formatted("8a{}w", blocks->bits) : node.type == "Attention" ? "16a" : "32a";
+    return blocks != nullptr ? formatted("8a{}w", blocks->bits) : has_trait(node, NodeTrait::kAttends) ? "16a" : "32a";
   }
   if (on_cpu(partition, node) || output.scales.empty() || spec_of(output).type != DataType::kFloat32)
     return std::string(info(spec_of(output).type).name);
   const index::ValueT* weights = weights_of(partition, node);
   return formatted("{}a{}", output.bits, weights != nullptr ? formatted("{}w", weights->bits) : "");
+}
+
+uint64_t step_macs(const index::PartitionT& partition, const index::NodeT& node, uint64_t position, uint64_t rows) {
+  const Shape& shape = partition.values[node.outputs.at(0)]->shape;
+  if (shape.size() != 3) return 0;
+  // For each position that a token sees, a score and a weighted value.
+  if (has_trait(node, NodeTrait::kAttends)) return shape[2] * rows * (2 * position + rows + 1);
+  return node.macs / std::max<int64_t>(shape[1], 1) * rows;
 }
 
 std::vector<std::string> cpu_nodes(const index::TargetT& target) {

@@ -19,7 +19,10 @@ const index::ValueT* weights_of(const index::PartitionT& partition, const index:
 // Of its output and weights, as recipes are named: "16a8w", "8a" or "float32".
 std::string widths_of(const index::PartitionT& partition, const index::NodeT& node);
 
-// The names of a target's nodes that run on the cpu engine.
+// The MACs that a language model's node needs for so many tokens, from this position on.
+uint64_t step_macs(const index::PartitionT& partition, const index::NodeT& node, uint64_t position, uint64_t rows);
+
+// The names of a target's nodes that run on the CPU.
 std::vector<std::string> cpu_nodes(const index::TargetT& target);
 
 // The fraction of a plan's MACs that run on the NPU. A node without any counts as one.

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "runtime/base/element_types.h"
+#include "runtime/package/node_traits.h"
 #include "runtime/package/plans.h"
 
 namespace hexane {
@@ -11,16 +12,15 @@ namespace {
 
 // Whether its output has the numbers of its first input.
 bool keeps_numbers(const index::PartitionT& partition, const index::NodeT& node) {
-  constexpr std::string_view kTypes[] = {"Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"};
-  return std::ranges::count(kTypes, node.type) > 0 && !node.inputs.empty() && !node.outputs.empty() &&
+  return has_trait(node, NodeTrait::kKeepsNumbers) && !node.inputs.empty() && !node.outputs.empty() &&
          spec_of(*partition.values[node.outputs[0]]).type != DataType::kBool;
 }
 
 }  // namespace
 
-Extent extent_of(const Tensor& tensor) {
+Extent extent_of(const TensorView& tensor) {
   Extent extent;
-  with_type(tensor.type(), [&]<typename T>(T) {
+  with_type(tensor.type, [&]<typename T>(T) {
     for (const T element : tensor.values<T>()) {
       const auto x = static_cast<double>(element);
       if (std::isfinite(x)) {
@@ -55,8 +55,7 @@ InputUse use_of(const index::PlanT& plan, const std::string& input) {
         const index::ValueT& value = *partition->values[node->inputs[position]];
         if (!aliases.contains(value.name)) continue;
         if (use.encoded == nullptr && is_encoded(value) && !on_cpu(*partition, *node)) use.encoded = &value;
-        if (position == 1 && (node->type.starts_with("Gather") || node->type.starts_with("Scatter")))
-          use.is_index = true;
+        if (position == 1 && has_trait(*node, NodeTrait::kTakesIndices)) use.is_index = true;
         if (position == 0 && keeps_numbers(*partition, *node))
           aliases.insert(partition->values[node->outputs[0]]->name);
       }

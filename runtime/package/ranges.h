@@ -24,7 +24,7 @@ struct Extent {
   size_t nans = 0;
   size_t infinities = 0;
 };
-Extent extent_of(const Tensor& tensor);
+Extent extent_of(const TensorView& tensor);
 
 // Whether it is a float that the NPU holds in integers.
 bool is_encoded(const index::ValueT& value);

@@ -4,7 +4,7 @@
 
 #include "dsp/wire/program.h"
 #include "runtime/base/error.h"
-#include "runtime/engines/hvx/driver.h"
+#include "runtime/engines/driver.h"
 
 namespace hexane {
 namespace {
@@ -22,10 +22,11 @@ Soc first_soc(const index::IndexT& index) {
 }
 
 // The first choice is the default.
-std::string one_of(const char* flag, const std::string& given, const std::vector<std::string>& choices) {
+std::string one_of(const char* option, const std::string& given, const std::vector<std::string>& choices) {
   std::string name = given.empty() ? choices.front() : lowercase(given);
   std::ranges::replace(name, '-', '_');
-  if (std::ranges::count(choices, name) == 0) fail(Code::kUsage, "{} takes {}; not '{}'", flag, join(choices), given);
+  if (std::ranges::count(choices, name) == 0)
+    fail(Code::kUsage, "{} takes {}; not '{}'", option_text(option), join(choices), given);
   return name;
 }
 
@@ -37,7 +38,7 @@ std::string performance_mode(const std::string& given) {
   if (given.size() == 1 && given[0] >= '0' && given[0] <= '8') return numbered[given[0] - '0'];
   std::vector<std::string> names = numbered;
   names.emplace_back("extreme_power_saver");
-  return one_of("--htp-performance-mode", given.empty() ? "burst" : given, names);
+  return one_of("performance_mode", given.empty() ? "burst" : given, names);
 }
 
 Soc choose_soc(Kind kind, const DeviceOptions& options, const index::IndexT& index) {
@@ -54,7 +55,7 @@ const char* name_of(Kind kind) { return kind == Kind::kSim ? "sim" : kind == Kin
 std::string name_of(const Device& device) { return device.address.empty() ? name_of(device.kind) : device.address; }
 
 Kind choose_kind(const std::string& name) {
-  if (name.empty()) return hvx::Driver::local() != nullptr ? Kind::kLocal : Kind::kSim;
+  if (name.empty()) return Driver::local() != nullptr ? Kind::kLocal : Kind::kSim;
   for (const Kind kind : {Kind::kSim, Kind::kHost, Kind::kLocal}) {
     if (lowercase(name) == name_of(kind)) return kind;
   }
@@ -62,7 +63,7 @@ Kind choose_kind(const std::string& name) {
 }
 
 Reading read_chip() {
-  const hvx::Driver& driver = hvx::Driver::of(Kind::kLocal);
+  const Driver& driver = Driver::of(Kind::kLocal);
   Reading reading{-1, driver.arch(), driver.vtcm_mb().value_or(0)};
   std::ifstream("/sys/devices/soc0/soc_id") >> reading.soc_id;
   return reading;
@@ -89,13 +90,15 @@ Device configure_device(Kind kind, Soc soc, const DeviceOptions& options) {
           std::move(soc),
           options.threads,
           performance_mode(options.performance_mode),
-          one_of("--priority", options.priority, {"normal", "low", "normal_high", "high"}),
+          one_of("priority", options.priority, {"normal", "low", "normal_high", "high"}),
           options.cache_folder,
           options.profile};
 }
 
 void refuse_soc(const DeviceOptions& options) {
-  if (!options.soc.empty()) fail(Code::kUsage, "--soc chooses the chip to emulate, so it needs --device sim or host");
+  if (!options.soc.empty())
+    fail(Code::kUsage, "{} chooses the chip to emulate, so it needs {} or host", option_text("soc"),
+         option_text("device", "sim"));
 }
 
 }  // namespace hexane

@@ -5,13 +5,14 @@
 
 #include "runtime/base/error.h"
 #include "runtime/base/text.h"
+#include "runtime/engines/registry.h"
 
 namespace hexane {
 namespace {
 
 std::string advice(const Soc& soc) {
-  return soc.name.empty() ? "add it with --soc-file and recompile for it"
-                          : formatted("recompile with --soc {}", soc.name);
+  return soc.name.empty() ? formatted("add it with {} and recompile for it", option_text("soc_file"))
+                          : "recompile with " + option_text("soc", soc.name);
 }
 
 std::string mismatch(const std::string& built_for, const Soc& soc) {
@@ -19,15 +20,11 @@ std::string mismatch(const std::string& built_for, const Soc& soc) {
 }
 
 // What the target needs that the chip lacks: empty for just its architecture, none if it can run.
-// QNN itself notices a want of VTCM or FP16 only on the device, or not at all.
 std::optional<std::string> lack(const index::TargetT& target, const Soc& soc) {
-  if (target.engine == "cpu") return std::nullopt;
-  if (target.arch > soc.required_arch()) return "";
-  if (target.engine == "hvx") return std::nullopt;
-  if (target.engine != "qnn") return " with an engine that this Hexane lacks";
-  if (target.vtcm_mb > soc.vtcm_mb()) return formatted(" with {} MB of VTCM, not {}", target.vtcm_mb, soc.vtcm_mb());
-  if (target.needs_fp16 && soc.fp16 == false) return " with FP16";
-  return std::nullopt;
+  const Engine& engine = engine_of(target);
+  if (engine.uses_npu && target.arch > soc.required_arch()) return "";
+  const std::string need = engine.lack(target, soc);
+  return need.empty() ? std::nullopt : std::optional(" with " + need);
 }
 
 // Larger is better: the engine that the package prefers, then a plan that has its VTCM, then the nearest chip.
@@ -38,7 +35,7 @@ auto merit(const index::IndexT& index, const index::TargetT& target, const Soc& 
 }
 
 std::string remark(const index::TargetT& target, const Soc& soc) {
-  if (target.engine == "cpu") return "";
+  if (!engine_of(target).uses_npu) return "";
   const std::string both = mismatch(chip_name(target.soc, target.arch), soc);
   if (target.vtcm_mb > soc.vtcm_mb()) {
     return formatted("{}, with {} MB of VTCM rather than {}; it runs, but for full speed {}", both, soc.vtcm_mb(),
@@ -74,15 +71,19 @@ Fit best_fit(const index::IndexT& index, const Soc& soc, const std::set<const in
 Fit usable_fit(const index::IndexT& index, const Soc& soc, const std::function<void(const index::TargetT&)>& check) {
   std::set<const index::TargetT*> excluded;
   std::optional<Error> obstacle;
+  std::string passed_over;
   for (;;) {
     Fit fit = best_fit(index, soc, excluded);
     if (fit.target == nullptr) throw obstacle.value_or(Error(Code::kDoesNotFit, fit.remark));
     try {
       check(*fit.target);
-      if (obstacle) fit.passed_over = obstacle->what();
+      fit.passed_over = passed_over;
       return fit;
     } catch (const Error& error) {
-      if (!obstacle) obstacle = error;
+      if (!obstacle) {
+        obstacle = error;
+        passed_over = formatted("the {} target: {}", fit.target->engine, error.what());
+      }
       excluded.insert(fit.target);
     }
   }

@@ -16,7 +16,7 @@ std::string chip_name(const std::string& soc, int arch);
 struct Fit {
   const index::TargetT* target;  // null if none can run
   std::string remark;            // why none can, or what is lost by running this one; empty for an exact fit
-  std::string passed_over = {};  // why a better one could not be used
+  std::string passed_over = {};  // a better one, and why it could not be used
 };
 
 Fit best_fit(const index::IndexT& index, const Soc& soc, const std::set<const index::TargetT*>& excluded = {});

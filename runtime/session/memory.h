@@ -8,7 +8,7 @@ namespace hexane {
 // driver keep for themselves.
 struct Memory {
   uint64_t weights = 0;
-  uint64_t cache = 0;  // of a language model's keys and values
+  uint64_t cache = 0;  // a language model's KV cache
   uint64_t work = 0;   // inputs, outputs and spill-fill buffers
 
   uint64_t total() const { return weights + cache + work; }

@@ -5,7 +5,7 @@
 #include <mutex>
 #include <vector>
 
-#include "runtime/engines/engine.h"
+#include "runtime/engines/registry.h"
 #include "runtime/session/device.h"
 #include "runtime/session/warnings.h"
 
@@ -16,13 +16,11 @@ class Session {
  public:
   // Fails with Code::kDoesNotFit, before anything is loaded on the DSP, if no target can run on the device.
   Session(Package package, const DeviceOptions& options);
-  Session(Package package, Device device);
 
-  // With the target at this position, whether or not it is the best for the device.
-  Session(Package package, Device device, size_t target);
-
-  // With an engine that takes partitions of any kind, as another machine does.
-  Session(Package package, Device device, size_t target, std::unique_ptr<Engine> engine);
+  // With the target at this position, if one is given, whether or not it is the best for the device. An instance, if
+  // one is given, loads the partitions of every engine, as another machine does.
+  Session(Package package, Device device, std::optional<size_t> target = {},
+          std::unique_ptr<EngineInstance> instance = nullptr);
 
   // The same chip, with this machine's CPU standing in.
   Device on_host() const { return {Device::Kind::kHost, device_.soc}; }
@@ -30,38 +28,38 @@ class Session {
   const Package& package() const { return package_; }
   const Device& device() const { return device_; }
   const index::TargetT& target() const { return *target_; }
+  const Engine& engine() const { return engine_of(*target_); }
 
-  // Inputs and outputs are in the method's order, types and layout. The run is checked only if there is a place for
-  // its warnings.
+  // But for a language model's, the buffers may have any alignment, and may overlap. The run is checked only if there
+  // is a place for its warnings.
+  void run(size_t method, const Bindings& bindings, const RunOptions& options,
+           std::vector<Warning>* warnings = nullptr);
+
+  // The same, with outputs of its own making.
   std::vector<Tensor> run(size_t method, std::span<const Tensor> inputs, Profile* profile = nullptr,
-                          std::vector<Warning>* warnings = nullptr);
+                          std::vector<Warning>* warnings = nullptr, const Observer* observer = nullptr);
 
-  // The output of the node that has this name, or whose output has it.
-  Tensor tap(size_t method, std::span<const Tensor> inputs, std::string_view name);
+  // The same, for every value that the engines can show.
+  using Visitor = Observer::Visitor;
+  void trace(size_t method, std::span<const Tensor> inputs, const Visitor& visit) {
+    const Observer observer{visit};
+    run(method, inputs, nullptr, nullptr, &observer);
+  }
 
-  // Runs once, and shows every value that the engines keep, partition by partition, as they hold it: see `with_gains`.
-  using Visitor = std::function<void(const index::PartitionT& partition, uint32_t value, Tensor tensor)>;
-  void trace(size_t method, std::span<const Tensor> inputs, const Visitor& visit);
-
-  // For a language model: the most tokens of a step, and the smallest method that takes so many.
-  size_t most_tokens() const;
-  size_t method_for(size_t tokens) const;
-  void step(const Executable::Step& step, std::vector<float>& logits);
-
-  // Each partition of each method, in the order that they were loaded in, for such an engine's other end.
-  using Loaded = std::pair<const index::PartitionT*, Executable*>;
-  std::vector<Loaded> partitions() const;
+  // Each partition of each method, in the order that they were loaded in, for such an instance's other end.
+  using Loaded = std::pair<const index::PartitionT*, std::unique_ptr<Executable>>;
+  const std::vector<Loaded>& partitions() const { return partitions_; }
 
  private:
-  void load_target();
-  NamedTensors bind(size_t method, std::span<const Tensor> inputs) const;
-  void run_partition(const index::PartitionT& partition, NamedTensors& values, Profile* profile);
+  void load(std::optional<size_t> target, EngineInstance* given);
+  void require_kind(bool has_tokens) const;
+  Executable& executable_of(const index::PartitionT& partition) const;
 
   const Package package_;
   const Device device_;
   const index::TargetT* target_ = nullptr;
-  std::map<index::Program, std::unique_ptr<Engine>> engines_;
-  std::map<const index::PartitionT*, std::unique_ptr<Executable>> executables_;
+  std::map<const Engine*, std::unique_ptr<EngineInstance>> instances_;
+  std::vector<Loaded> partitions_;
   std::mutex mutex_;
 };
 

@@ -2,7 +2,9 @@
 
 #include "runtime/base/element_types.h"
 #include "runtime/base/text.h"
+#include "runtime/package/node_traits.h"
 #include "runtime/package/ranges.h"
+#include "runtime/package/schema.h"
 
 namespace hexane {
 namespace {
@@ -28,10 +30,10 @@ struct Portion {
 };
 
 // Of the elements to which `amount_of` gives other than zero, once they are clamped. NaNs are left out.
-Portion portion_of(const Tensor& tensor, const ValueRange& clamp, auto amount_of) {
+Portion portion_of(const TensorView& tensor, const ValueRange& clamp, auto amount_of) {
   Portion result;
   double all = 0;
-  with_type(tensor.type(), [&]<typename T>(T) {
+  with_type(tensor.type, [&]<typename T>(T) {
     for (const T element : tensor.values<T>()) {
       if (std::isnan(static_cast<double>(element))) continue;
       const double x = ValueRange{-1e100, 1e100}.clamp(clamp.clamp(static_cast<double>(element)));  // so squares add up
@@ -42,11 +44,11 @@ Portion portion_of(const Tensor& tensor, const ValueRange& clamp, auto amount_of
     }
   });
   if (result.count == 0) return result;
-  return {result.count, static_cast<double>(result.count) / element_count(tensor.shape()), result.energy / all};
+  return {result.count, static_cast<double>(result.count) / element_count(tensor.shape), result.energy / all};
 }
 
 // What clipping to a range would cut off. Values within a tenth of its span do no harm.
-Portion excess(const Tensor& tensor, const ValueRange& range, const ValueRange& clamp = {}) {
+Portion excess(const TensorView& tensor, const ValueRange& range, const ValueRange& clamp = {}) {
   return portion_of(tensor, clamp, [&](double x) {
     const double beyond = std::abs(x - range.clamp(x));
     return beyond > range.span() / 10 ? beyond : 0;
@@ -67,7 +69,7 @@ MaybeWarning check_finite(const index::PortT& input, const InputUse& use, const 
   return warning(Warning::Kind::kNotFinite, input.name, "has {}", plural(extent.infinities, "infinite value"));
 }
 
-bool is_too_large(const index::PortT& input, const InputUse& use, const ValueRange& usual, const Tensor& tensor) {
+bool is_too_large(const index::PortT& input, const InputUse& use, const ValueRange& usual, const TensorView& tensor) {
   if (use.encoded != nullptr &&
       is_harmful(excess(tensor, usual.joined(encoded_range(*use.encoded)), clamp_range(*use.encoded))))
     return true;
@@ -95,12 +97,12 @@ bool is_unnormalised(const index::PortT& input, const Extent& extent) {
          extent.finite.span() > 0.75;
 }
 
-MaybeWarning check_input(const index::PortT& input, const index::PlanT& plan, const Tensor& tensor) {
+MaybeWarning check_input(const index::PortT& input, const index::PlanT& plan, const TensorView& tensor) {
   const InputUse use = use_of(plan, input.name);
   const Extent extent = extent_of(tensor);
   if (MaybeWarning found = check_finite(input, use, extent)) return found;
   const std::optional<ValueRange> usual = calibrated_range(input, use);
-  if (!usual || use.is_index || tensor.type() == DataType::kBool) return std::nullopt;
+  if (!usual || use.is_index || tensor.type == DataType::kBool) return std::nullopt;
   const auto unlike = [&](Warning::Kind kind, const char* relation) {
     return warning(kind, input.name, "is from {}, {} its calibrated range, {}; is it scaled as the samples were?",
                    in_words(extent.finite), relation, in_words(*usual));
@@ -111,15 +113,8 @@ MaybeWarning check_input(const index::PortT& input, const index::PlanT& plan, co
   return std::nullopt;
 }
 
-// Where a package records no bounds, an op may still have some, as a Clip does. These have none but 0, -1 and 1.
-bool has_no_hidden_bounds(const index::NodeT& node) {
-  constexpr std::string_view kTypes[] = {"Add", "Conv",    "ConvTranspose", "Gemm", "MatMul",
-                                         "Sub", "Sigmoid", "Softmax",       "Tanh"};
-  return std::ranges::count(kTypes, node.type) > 0 || node.type.ends_with("Normalization") || node.type == "Relu";
-}
-
 // The elements at an end of their encoding, unless that end is by design.
-Portion saturated(const Tensor& tensor, const index::ValueT& value) {
+Portion saturated(const TensorView& tensor, const index::ValueT& value) {
   const ValueRange ends = encoded_range(value);
   const ValueRange natural = clamp_range(value);
   // Near enough to allow for a cast to float16, or for a value that was clipped and then scaled.
@@ -159,7 +154,7 @@ class RunChecker {
   // The first value that was spoilt on its way between the CPU and the NPU.
   MaybeWarning crossing() const {
     for (const auto& partition : plan_.partitions) {
-      if (partition->program.type == index::Program::CpuProgram) continue;
+      if (on_cpu(*partition)) continue;
       for (const uint32_t id : partition->inputs) {
         if (MaybeWarning found = entering(*partition->values[id])) return found;
       }
@@ -172,8 +167,8 @@ class RunChecker {
 
  private:
   MaybeWarning result(const std::string& port, const std::string& name) const {
-    const Tensor& tensor = *tensors_.at(name);
-    if (info(tensor.type()).kind != 'f') return std::nullopt;
+    const TensorView& tensor = tensors_.at(name);
+    if (info(tensor.type).kind != 'f') return std::nullopt;
     const Extent extent = extent_of(tensor);
     if (extent.nans > 0) return warning(Warning::Kind::kNotFinite, port, "has {}", plural(extent.nans, "NaN"));
     const ValueSource source = source_of(plan_, name);
@@ -183,8 +178,8 @@ class RunChecker {
         return std::nullopt;
       return warning(Warning::Kind::kClipped, port, "overflowed the NPU's float16; compile with an integer recipe");
     }
-    const bool is_judged =
-        (knows_bounds_ && source.encoded->name == name) || source.node == nullptr || has_no_hidden_bounds(*source.node);
+    const bool is_judged = (knows_bounds_ && source.encoded->name == name) || source.node == nullptr ||
+                           has_trait(*source.node, NodeTrait::kNoHiddenBounds);
     // A few pixels of a large map are no harm, but a classifier's best score is.
     constexpr double kHarmlessEnergy = 0.01;
     const Portion found = is_judged ? saturated(tensor, *source.encoded) : Portion();
@@ -193,7 +188,7 @@ class RunChecker {
 
   MaybeWarning entering(const index::ValueT& value) const {
     if (!is_encoded(value) || source_of(plan_, value.name).node == nullptr) return std::nullopt;
-    const Tensor& tensor = *tensors_.at(value.name);
+    const TensorView& tensor = tensors_.at(value.name);
     if (const size_t nans = extent_of(tensor).nans; nans > 0)
       return warning(Warning::Kind::kNotFinite, value.name, "has {}", plural(nans, "NaN"));
     const Portion found = excess(tensor, encoded_range(value), clamp_range(value));
@@ -203,8 +198,9 @@ class RunChecker {
 
   MaybeWarning leaving(const std::string& name) const {
     const ValueSource source = source_of(plan_, name);
-    if (source.encoded == nullptr || source.node == nullptr || !has_no_hidden_bounds(*source.node)) return std::nullopt;
-    const Portion found = saturated(*tensors_.at(name), *source.encoded);
+    if (source.encoded == nullptr || source.node == nullptr || !has_trait(*source.node, NodeTrait::kNoHiddenBounds))
+      return std::nullopt;
+    const Portion found = saturated(tensors_.at(name), *source.encoded);
     return found.share > kHarmlessInnerShare ? MaybeWarning(clipped(name, found, *source.encoded)) : std::nullopt;
   }
 
@@ -229,7 +225,7 @@ std::vector<Warning> warnings_of(const index::MethodT& method, const index::Targ
     found->message = one_line(found->message);  // apps log it
     warnings.push_back(std::move(*found));
   };
-  for (const auto& input : method.inputs) add(check_input(*input, plan, *tensors.at(input->name)));
+  for (const auto& input : method.inputs) add(check_input(*input, plan, tensors.at(input->name)));
   // Bounds came into packages with the inputs' statistics.
   const bool knows_bounds = std::ranges::any_of(method.inputs, [](const auto& input) { return !!input->statistics; });
   const RunChecker checker(target, plan, tensors, knows_bounds);

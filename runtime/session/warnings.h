@@ -2,7 +2,6 @@
 #pragma once
 
 #include <map>
-#include <memory>
 #include <vector>
 
 #include "runtime/package/package.h"
@@ -21,7 +20,7 @@ struct Warning {
 const char* name_of(Warning::Kind kind);
 
 // A run's inputs, and the outputs of each of its partitions, by name.
-using NamedTensors = std::map<std::string, std::shared_ptr<const Tensor>>;
+using NamedTensors = std::map<std::string, TensorView>;
 
 // At most one for each tensor.
 std::vector<Warning> warnings_of(const index::MethodT& method, const index::TargetT& target, const index::PlanT& plan,

@@ -18,8 +18,8 @@ const Architecture& architecture_for(int version) {
   for (const Architecture& architecture : architectures() | std::views::reverse) {
     if (architecture.version <= version) return architecture;
   }
-  fail("Hexagon v{} is too old: the NPU engines need v{} or newer; use --engine cpu", version,
-       architectures().front().version);
+  fail("Hexagon v{} is too old: the NPU engines need v{} or newer; use {}", version, architectures().front().version,
+       option_text("engine", "cpu"));
 }
 
 std::string skel_name(int version) { return formatted("libhexane_v{}_skel.so", architecture_for(version).version); }

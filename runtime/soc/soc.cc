@@ -97,8 +97,8 @@ const Soc& SocTable::find(std::string_view name) const {
   for (const Soc& soc : rows_ | std::views::reverse) {
     if (std::ranges::count(spellings(soc), wanted, key) > 0) return soc;
   }
-  fail(Code::kUsage, "unknown SoC '{}'; {}`hexane socs` lists the known ones, and --soc-file adds more", name,
-       suggestion(rows_, wanted));
+  fail(Code::kUsage, "unknown SoC '{}'; {}`hexane socs` lists the known ones, and {} adds more", name,
+       suggestion(rows_, wanted), option_text("soc_file"));
 }
 
 const Soc* SocTable::find_by_soc_id(int soc_id) const {

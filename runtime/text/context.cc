@@ -13,6 +13,15 @@ const index::LanguageModelT& language_model_of(const Package& package) {
   return *package.index().language_model;
 }
 
+// The most that a step of the method takes.
+size_t tokens_of(const std::unique_ptr<index::MethodT>& method) { return method->inputs[0]->shape[1]; }
+
+// The smallest that takes so many. Too small a method has the most to spare, once that wraps.
+size_t method_for(const List<index::MethodT>& methods, size_t tokens) {
+  return std::ranges::min_element(methods, {}, [&](const auto& method) { return tokens_of(method) - tokens; }) -
+         methods.begin();
+}
+
 }  // namespace
 
 Context::Context(Session& session)
@@ -21,14 +30,14 @@ Context::Context(Session& session)
       tokenizer_blob_(session.package().read_blob(model_.vocabulary)),
       tokenizer_(tokenizer_blob_),
       vocabulary_(session.package().index().methods[0]->outputs[0]->shape.back()) {
-  held_.reserve(capacity());
-  logits_.reserve((guesses() + 1) * vocabulary_);
+  prefix_.reserve(capacity());
+  logits_.reserve((draft_tokens() + 1) * vocabulary_);
 }
 
-size_t Context::guesses() const {
+size_t Context::draft_tokens() const {
   if (model_.mode != index::Mode::Lookahead) return 0;
   const Package& package = session_.package();
-  return package.index().methods[package.find_method("decode")]->inputs[0]->shape[1] - 1;
+  return tokens_of(package.index().methods[package.find_method("decode")]) - 1;
 }
 
 std::vector<Token> Context::encode_plain(std::string_view text) const {
@@ -40,8 +49,8 @@ std::vector<Token> Context::encode_plain(std::string_view text) const {
 
 void Context::require_room(size_t tokens, std::string_view what) const {
   if (tokens > capacity()) {
-    fail("{} takes {} tokens, but the package's context holds {}; shorten it, or compile with a larger --max-seq-len",
-         what, tokens, capacity());
+    fail("{} takes {} tokens, but the package's context holds {}; shorten it, or compile with a larger {}", what,
+         tokens, capacity(), option_text("max_seq_len"));
   }
 }
 
@@ -52,34 +61,36 @@ size_t Context::evaluate(std::span<const Token> text, const Evaluation& evaluati
       fail(Code::kUsage, "there is no token {}; the model has {}", token, vocabulary_);
   }
   size_t first_wanted = text.size() - std::min(evaluation.logits, text.size());
-  const size_t shared = cached(text.first(first_wanted));
-  held_.resize(shared);
+  size_t shared = cached(text.first(first_wanted));
+  if (shared < prefix_.size() && !session_.engine().can_rewind) shared = 0;
+  prefix_.resize(shared);
+  const List<index::MethodT>& methods = session_.package().index().methods;
+  const size_t most_tokens = tokens_of(*std::ranges::max_element(methods, {}, tokens_of));
+  const Observer observer{evaluation.trace};
   size_t lost_at = 0;
-  while (held_.size() < text.size() && evaluation.goes_on()) {
-    const size_t start = held_.size();
-    const size_t end = std::min(start + session_.most_tokens(), text.size());
+  while (prefix_.size() < text.size() && evaluation.goes_on()) {
+    const size_t start = prefix_.size();
+    const size_t end = std::min(start + most_tokens, text.size());
     const size_t first_row = std::clamp(first_wanted, start, end);
-    Executable::Step step{text.subspan(start, end - start), static_cast<uint32_t>(start),
-                          static_cast<uint32_t>(end - first_row), evaluation.profile};
-    if (evaluation.trace) {
-      step.visit = std::bind_front(
-          evaluation.trace, std::cref(*session_.target().plans[session_.method_for(end - start)]->partitions[0]));
-    }
+    const std::span tokens = text.subspan(start, end - start);
+    logits_.resize((end - first_row) * vocabulary_);
     try {
-      session_.step(step, logits_);
+      session_.run(
+          method_for(methods, tokens.size()), {std::array{bytes_of(tokens)}, std::array{writable_bytes_of(logits_)}},
+          {static_cast<uint32_t>(start), static_cast<uint32_t>(tokens.size()), static_cast<uint32_t>(end - first_row),
+           evaluation.profile, evaluation.trace ? &observer : nullptr});
     } catch (const CacheLost&) {
-      held_.clear();
+      prefix_.clear();
       // Values that have been traced cannot be taken back, and it must get further each time.
       if (evaluation.trace || start <= std::exchange(lost_at, start)) throw;
       first_wanted = std::max(first_wanted, start);
       continue;
     }
-    if (logits_.size() != step.logits * vocabulary_) fail("the package's logits are not as it says; compile it again");
-    held_.insert(held_.end(), step.tokens.begin(), step.tokens.end());
-    for (size_t row = 0; row < step.logits; ++row)
+    prefix_.insert(prefix_.end(), tokens.begin(), tokens.end());
+    for (size_t row = 0; first_row + row < end; ++row)
       evaluation.visit(first_row + row, std::span(logits_).subspan(row * vocabulary_, vocabulary_));
   }
-  return held_.size() - std::min(shared, held_.size());
+  return prefix_.size() - std::min(shared, prefix_.size());
 }
 
 std::vector<float> Context::all_logits(std::span<const Token> text) {

@@ -8,7 +8,8 @@
 
 namespace hexane::llm {
 
-// A language model, and the text whose keys and values its engine holds. A session has one at most.
+// A language model, and its prefix cache: the text whose keys and values are in the engine's KV cache, which a text
+// that starts the same way need not compute again. A session has one at most.
 class Context {
  public:
   // Fails if the package is no language model.
@@ -19,8 +20,8 @@ class Context {
   size_t capacity() const { return model_.context; }
   size_t vocabulary() const { return vocabulary_; }
 
-  // How many guessed tokens a step of decoding checks.
-  size_t guesses() const;
+  // How many draft tokens a step of speculative decoding verifies; 0 if the package does not speculate.
+  size_t draft_tokens() const;
 
   // With what the model wants before it.
   std::vector<Token> encode_plain(std::string_view text) const;
@@ -43,14 +44,16 @@ class Context {
   // The same, for a row of logits after each token.
   std::vector<float> all_logits(std::span<const Token> text);
 
-  // How many of the text's first tokens the cache holds.
-  size_t cached(std::span<const Token> text) const { return std::ranges::mismatch(held_, text).in1 - held_.begin(); }
+  // How many of the text's first tokens the KV cache holds.
+  size_t cached(std::span<const Token> text) const {
+    return std::ranges::mismatch(prefix_, text).in1 - prefix_.begin();
+  }
 
   // All but so many of the first.
-  void forget(size_t kept = 0) { held_.resize(std::min(kept, held_.size())); }
+  void forget(size_t kept = 0) { prefix_.resize(std::min(kept, prefix_.size())); }
 
-  // For benchmarks: takes whatever the cache holds for the keys and values of this text.
-  void assume(std::span<const Token> text) { held_.assign(text.begin(), text.end()); }
+  // For benchmarks: takes whatever the KV cache holds for the keys and values of this text.
+  void assume(std::span<const Token> text) { prefix_.assign(text.begin(), text.end()); }
 
  private:
   Session& session_;
@@ -58,7 +61,7 @@ class Context {
   const std::vector<uint8_t> tokenizer_blob_;
   const Tokenizer tokenizer_;
   const size_t vocabulary_;
-  std::vector<Token> held_;
+  std::vector<Token> prefix_;
   std::vector<float> logits_;
 };
 

@@ -9,9 +9,9 @@
 namespace hexane::llm {
 namespace {
 
-// Appends what followed the latest of the longest earlier matches of the text's end. One token is too weak a match to
-// pay.
-void guess(std::span<const Token> text, size_t most, std::vector<Token>& guesses) {
+// Drafts tokens for speculative decoding by prompt lookup: appends what followed the latest of the longest earlier
+// matches of the text's end. One token is too weak a match to pay.
+void draft(std::span<const Token> text, size_t most, std::vector<Token>& drafts) {
   constexpr size_t kShortest = 2;
   constexpr size_t kLongest = 4;
   size_t longest = kShortest - 1;
@@ -21,8 +21,8 @@ void guess(std::span<const Token> text, size_t most, std::vector<Token>& guesses
     while (length < std::min(end, kLongest) && text[end - 1 - length] == text[text.size() - 1 - length]) ++length;
     if (length > longest) std::tie(longest, after) = std::pair(length, end);
   }
-  // A match near the end is a loop, which goes on into the guesses themselves.
-  for (size_t i = 0; after < text.size() && i < most; ++i) guesses.push_back(text[after + i % (text.size() - after)]);
+  // A match near the end is a loop, which goes on into the draft itself.
+  for (size_t i = 0; after < text.size() && i < most; ++i) drafts.push_back(text[after + i % (text.size() - after)]);
 }
 
 // How many of the bytes end with a whole character.
@@ -60,7 +60,7 @@ Generator::Generator(Context& context, std::span<const Token> prompt, Sampler& s
   // So that a step allocates nothing, unless tokens are far longer than usual.
   constexpr size_t kUsualBytes = 16;
   constexpr size_t kLongestBytes = 1024;
-  for (std::vector<Token>* tokens : {&text_, &tried_, &reply_.tokens}) tokens->reserve(context.capacity());
+  for (std::vector<Token>* tokens : {&text_, &drafted_, &reply_.tokens}) tokens->reserve(context.capacity());
   for (std::string* text : {&pending_, &completed_}) text->reserve(kLongestBytes);
   reply_.text.reserve(context.capacity() * kUsualBytes);
 }
@@ -72,7 +72,7 @@ bool Generator::advance() {
     if (!reply_.tokens.empty()) reply_.cached_tokens = prompt_size - computed;
   } else if (!stop_) {
     const size_t left = std::min(context_.capacity() - text_.size(), generation_.most_tokens - reply_.tokens.size());
-    step(std::min(context_.guesses(), left - 1));
+    step(std::min(context_.draft_tokens(), left - 1));
     ++reply_.steps;
   }
   if (!stop_ && (reply_.tokens.empty() || !generation_.goes_on())) stop_ = Stop::kCancelled;
@@ -80,15 +80,15 @@ bool Generator::advance() {
   return !stop_;
 }
 
-// The logits after a guess count only if the guess, and each before it, was what got picked.
-size_t Generator::step(size_t most_guesses) {
-  tried_ = text_;
-  guess(text_, most_guesses, tried_);
+// The logits after a draft token count only if it, and each before it, was what got picked.
+size_t Generator::step(size_t most_drafts) {
+  drafted_ = text_;
+  draft(text_, most_drafts, drafted_);
   const auto visit = [this](size_t position, std::span<const float> logits) {
-    if (!stop_ && position + 1 == text_.size() && text_.back() == tried_[position])
+    if (!stop_ && position + 1 == text_.size() && text_.back() == drafted_[position])
       accept(sampler_.pick(logits, text_));
   };
-  return context_.evaluate(tried_, {tried_.size() - text_.size() + 1, visit, std::cref(generation_.goes_on)});
+  return context_.evaluate(drafted_, {drafted_.size() - text_.size() + 1, visit, std::cref(generation_.goes_on)});
 }
 
 void Generator::accept(Token token) {

@@ -26,11 +26,11 @@ struct Reply {
   std::string text = {};
   Stop stop = Stop::kCancelled;
   size_t cached_tokens = 0;  // of the prompt, which the engine held already
-  size_t steps = 0;          // of decoding; right guesses make them fewer than the tokens
+  size_t steps = 0;          // of decoding; accepted draft tokens make them fewer than the tokens
 };
 
-// Makes a reply a step at a time. Guessing never changes it, nor does other use of the context between steps. Its
-// arguments must outlive it.
+// Makes a reply a step at a time. Speculative decoding never changes it, nor does other use of the context between
+// steps. Its arguments must outlive it.
 class Generator {
  public:
   // Fails if the prompt is empty, or leaves no room for a reply.
@@ -44,7 +44,7 @@ class Generator {
  private:
   using Clock = std::chrono::steady_clock;
 
-  size_t step(size_t most_guesses);
+  size_t step(size_t most_drafts);
   void accept(Token token);
   bool wait_for_turn();
 
@@ -52,7 +52,7 @@ class Generator {
   Sampler& sampler_;
   const Generation& generation_;
   std::vector<Token> text_;
-  std::vector<Token> tried_;  // with guesses
+  std::vector<Token> drafted_;  // the text, and then the draft tokens
   Reply reply_;
   std::optional<Stop> stop_;
   std::string pending_;  // the start of a character

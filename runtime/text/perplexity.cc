@@ -23,8 +23,8 @@ Perplexity perplexity(Context& context, std::string_view text, size_t length, st
   const std::vector<Token> tokens = context.encode_plain(text);
   Perplexity result{0, 0, std::min(tokens.size() / length, most_chunks.value_or(SIZE_MAX))};
   if (result.chunks == 0)
-    fail("the text has {}, less than one chunk of {}; give more, or a lower --ctx", plural(tokens.size(), "token"),
-         length);
+    fail("the text has {}, less than one chunk of {}; give more, or a lower {}", plural(tokens.size(), "token"), length,
+         option_text("ctx"));
 
   double total = 0;
   for (size_t number = 0; number < result.chunks; ++number) {

@@ -1,6 +1,8 @@
-// cpp_client PACKAGE [DEVICE]: two models in one process, each shared by two threads, must all give the host's answer.
+// cpp_client PACKAGE [DEVICE]: two models in one process, from a file and from memory and each shared by two threads,
+// must all give the host's answer.
 #include <cmath>
 #include <cstdio>
+#include <fstream>
 #include <future>
 #include <hexane/hexane.hpp>
 #include <vector>
@@ -31,7 +33,9 @@ int main(int, char** argv) try {
 
   options.device = argv[2];
   hexane::Model first(argv[1], options);
-  hexane::Model second(argv[1], options);
+  std::ifstream file(argv[1], std::ios::binary);
+  const std::vector<char> package(std::istreambuf_iterator<char>(file), {});
+  hexane::Model second(std::as_bytes(std::span(package)), options);
   std::vector<std::future<std::vector<float>>> results;
   for (hexane::Model* model : {&first, &second, &first, &second})
     results.push_back(std::async(std::launch::async, run, std::ref(*model)));

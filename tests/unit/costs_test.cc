@@ -18,7 +18,7 @@ TEST(Costs, ADevicesCyclesBecomeTimesAndKeepTheirGaps) {
   measurement.timings[wire::kMaxThreads + 1] = {20, 40};
 
   Profile profile;
-  record(partition, {.commands = commands}, measurement, profile);
+  record(partition, {.commands = commands}, {}, measurement, profile);
   std::vector<uint64_t> starts;
   for (const Profile::Entry& entry : profile.nodes) {
     for (const Profile::Span& span : entry.spans) starts.push_back(span.start);

@@ -57,10 +57,10 @@ TEST(Restart, RebuildsAndRetriesOnceAndOnlyAfterARestart) {
 }
 
 TEST(QairtVersion, ComparesAsNumbers) {
-  EXPECT_EQ(qnn::short_version("v2.22.0.240425235059_92863"), "2.22.0");
-  EXPECT_TRUE(qnn::is_older("2.9.0", "2.51.0"));
-  EXPECT_FALSE(qnn::is_older("2.51.0", "2.51.3"));
-  EXPECT_FALSE(qnn::is_older("2.51.0", ""));
+  EXPECT_EQ(short_version("v2.22.0.240425235059_92863"), "2.22.0");
+  EXPECT_TRUE(is_older("2.9.0", "2.51.0"));
+  EXPECT_FALSE(is_older("2.51.0", "2.51.3"));
+  EXPECT_FALSE(is_older("2.51.0", ""));
 }
 
 }  // namespace

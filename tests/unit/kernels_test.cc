@@ -2,8 +2,8 @@
 // including those that the command should leave alone.
 #include <algorithm>
 
-#include "device/checks/random_steps.h"
-#include "device/checks/self_test.h"
+#include "device/engines/hvx/random_steps.h"
+#include "device/engines/hvx/support.h"
 #include "dsp/twin/accumulate.h"
 #include "dsp/twin/blocks.h"
 #include "runtime/base/error.h"
@@ -127,12 +127,60 @@ TEST(Program, RefusesAStepBeyondItsCache) {
   });
 }
 
-TEST(Program, RefusesAnUnknownOpcode) {
+TEST(Program, RefusesAnUnknownOpcodeAndEmptiesItsSlot) {
   const Command command{999, {}};
-  const Program program{.commands = {&command, 1}};
+  for (const auto& processor : {simulated(68, 1), make_host_processor(1)}) {
+    processor->load(0, {});
+    EXPECT_THROW(processor->load(0, {.commands = {&command, 1}}), Error);
+    EXPECT_ANY_THROW(processor->run(0, {}, false));
+  }
+}
+
+TEST(Program, RefusesAStepBeyondTheBoundsThatItWasLoadedWith) {
+  for (const auto& processor : {simulated(68, 1), make_host_processor(1)}) {
+    processor->load(3, {.commands = {}, .bounds = {.largest = {28, 4, 2}}});
+    for (const Step step : {Step{28, 4, 2}, Step{31, 1, 1}, Step{0, 1, 0}})
+      EXPECT_NO_THROW(processor->run(3, step, false));
+    for (const Step step :
+         {Step{29, 4, 2}, Step{0, 5, 1}, Step{0, 4, 3}, Step{0, 1, 2}, Step{UINT32_MAX, 2, 1}, Step{}})
+      EXPECT_THROW(processor->run(3, step, false), Error);
+  }
+}
+
+TEST(Program, RunsTheDspsOwnCopyOfItsCommands) {
+  Command command = Command::from(Copy{{kInput, 0}, {kOutput, 0}, kVectorBytes, 0, {}});
   const std::unique_ptr<Processor> dsp = simulated(68, 1);
-  dsp->prepare(program);
-  EXPECT_THROW(dsp->run(program, false), Error);
+  dsp->load(0, {{&command, 1}, {.bytes = {0, kVectorBytes, kVectorBytes}}});
+  command = Command::from(Copy{{kInput, 0}, {kOutput, 1 << 29}, kVectorBytes, 0, {}});
+  const Processor::Buffers buffers = dsp->prepare(0, {});
+  std::ranges::fill(buffers.input, 7);
+  dsp->run(0, {}, false);
+  EXPECT_EQ(std::ranges::count(buffers.output, 7), kVectorBytes);
+}
+
+// What lets a program be checked only once. The output buffer is about as large as the command needs.
+TYPED_TEST(Kernel, FitsEveryCallThatItsBoundsAdmit) {
+  int admitted = 0;
+  check_property(100, [&] {
+    Scene scene = new_scene();
+    const Command command = Command::from(any(TypeParam{}, scene));
+    Bounds bounds{.logit_row_bytes = pick(0, 8) * kVectorBytes, .largest = scene.step};
+    bounds.bytes[kInput] = scene.input.size();
+    bounds.bytes[kOutput] =
+        scene.output_bytes - std::min(scene.output_bytes, bounds.logit_row_bytes * pick(0, scene.step.logits));
+    if (bounds.first_misfit(&command, 1) == 0) return;
+
+    const uint32_t tokens = pick(0, scene.step.tokens);
+    Memory memory{.step = {pick(0, scene.step.position + scene.step.tokens), tokens, pick(0, tokens)}};
+    for (const Buffer buffer : {kInput, kOutput})
+      memory.regions[buffer].size = bounds.bytes_of(buffer, memory.step.logits);
+    if (!bounds.admit(memory)) return;
+    ++admitted;
+    RC_ASSERT(command.fits(memory));
+    memory.regions[kOutput].size -= 1;
+    RC_ASSERT(!bounds.admit(memory));
+  });
+  EXPECT_GT(admitted, 3);
 }
 
 }  // namespace

@@ -117,6 +117,13 @@ TEST_F(PackageTest, AsksForAnUpgradeOnANewerFormat) {
   EXPECT_NE(refusal(bytes).find("upgrade Hexane"), std::string::npos);
 }
 
+TEST_F(PackageTest, RefusesAFormatFromBeforeTheFirstRelease) {
+  std::vector<uint8_t> bytes = written();
+  bytes[offsetof(PackageHeader, format_version)] = 1;
+  seal(bytes);
+  EXPECT_NE(refusal(bytes).find("format 1, from before"), std::string::npos);
+}
+
 // A checksum stops accidents only. The sanitizers watch what the reader does with a false index.
 TEST_F(PackageTest, ChecksAnIndexThatHasTheRightChecksum) {
   const std::vector<uint8_t> original = written();

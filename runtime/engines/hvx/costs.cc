@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "runtime/engines/hvx/traffic.h"
+#include "runtime/package/plans.h"
 
 namespace hexane::hvx {
 namespace {
@@ -45,23 +46,26 @@ void add_timings(const Measurement& measurement, size_t command, uint32_t opcode
 
 }  // namespace
 
-void record(const index::PartitionT& partition, const Program& program, const Measurement& measurement,
-            Profile& profile, const std::function<uint64_t(const index::NodeT&)>& macs) {
+void record(const index::PartitionT& partition, const Program& program, wire::Step step, const Measurement& measurement,
+            Profile& profile) {
   profile.threads = measurement.threads;
   Profile::add(profile.packets, measurement.packets);
   uint32_t last_end = 0;  // the device's clock at `profile.clock`
   for (size_t next = 0; const auto& node : partition.nodes) {
-    Profile::Entry& entry = profile.nodes.emplace_back(Profile::Entry{node.get(), macs(*node)});
+    Profile::Entry& entry = profile.nodes.emplace_back(Profile::Entry{node.get()});
+    if (step.valid()) {
+      const index::RowsT* rows = partition.values[node->outputs.at(0)]->rows.get();
+      entry.macs = rows != nullptr ? step_macs(partition, *node, step.position, step.rows(rows->for_logits)) : 0;
+    }
     entry.ddr_read = entry.ddr_written = 0;
     if (measurement.packets) entry.packets = entry.busiest_packets = 0;
     if (!measurement.packets && !measurement.timings.empty()) entry.cycles = 0;
     for (; next < node->commands_end; ++next) {
       const wire::Command& command = program.commands[next];
-      const Traffic traffic = traffic_of(command, program.step);
+      const Traffic traffic = traffic_of(command, step);
       Profile::add(entry.ddr_read, traffic.read);
       Profile::add(entry.ddr_written, traffic.written);
-      if (const uint32_t ceiling = ceiling_of(command, program.step); ceiling > 0)
-        entry.least_packets = entry.macs / ceiling;
+      if (const uint32_t ceiling = ceiling_of(command, step); ceiling > 0) entry.least_packets = entry.macs / ceiling;
       if (!measurement.timings.empty()) add_timings(measurement, next, command.opcode, last_end, entry, profile.clock);
     }
     if (entry.cycles)

@@ -5,8 +5,8 @@
 
 namespace hexane::hvx {
 
-// Adds an entry for each node. A step of a language model gives its own `macs`.
-void record(const index::PartitionT& partition, const Program& program, const Measurement& measurement,
-            Profile& profile, const std::function<uint64_t(const index::NodeT&)>& macs = &index::NodeT::macs);
+// Adds an entry for each node.
+void record(const index::PartitionT& partition, const Program& program, wire::Step step, const Measurement& measurement,
+            Profile& profile);
 
 }  // namespace hexane::hvx

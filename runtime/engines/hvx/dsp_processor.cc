@@ -10,20 +10,49 @@
 #include "dsp/wire/protocol.h"
 #include "runtime/base/error.h"
 #include "runtime/base/log.h"
-#include "runtime/engines/hvx/driver.h"
+#include "runtime/engines/driver.h"
 #include "runtime/engines/hvx/processor.h"
+#include "runtime/soc/architecture.h"
 
 namespace hexane::hvx {
 namespace {
 
 fastrpc::Argument argument(const void* data, size_t size) { return {.buffer = {const_cast<void*>(data), size}}; }
 
-constexpr size_t kMostArguments = 6;
+constexpr size_t kMostArguments = 5;
+
+// Opens the skel for the architecture that the device reports, in an unsigned process.
+fastrpc::Handle open_skel(const Driver& driver, const Device& device) {
+  static std::mutex mutex;  // the emulated chip and the search path belong to the whole process
+  const std::lock_guard lock(mutex);
+  if (device.kind == Device::Kind::kSim) {
+    constexpr int kSimulatedHvxContexts = 4;
+    const sim::Chip chip{static_cast<uint32_t>(device.soc.required_arch()), device.soc.vtcm_mb() * kMegabyte,
+                         static_cast<uint32_t>(std::max(kSimulatedHvxContexts, device.threads))};
+    driver.hexane_sim_set_chip(&chip);
+  }
+
+  const int reported = driver.arch();
+  const int version = architecture_for(reported).version;
+  if (version != reported) log::note("this device is v{}; the v{} kernels run on it", reported, version);
+  const std::string name = skel_name(version);
+  if (const std::optional<Path> skel = find_installed(name)) put_on_dsp_path(skel->parent_path());
+
+  fastrpc::UnsignedModules request{fastrpc::kComputeDomain, 1};
+  const int error = driver.remote_session_control(request.kRequest, &request, sizeof(request));
+  // That error means another library in this process opened the domain first.
+  if (error != fastrpc::kAlreadyLoaded) driver.check(error, "ask for an unsigned DSP process");
+
+  fastrpc::Handle handle = 0;
+  const std::string uri = formatted("file:///{}?hexane_invoke&_modver=1.0&_dom=cdsp", name);
+  driver.check(driver.remote_handle64_open(uri.c_str(), &handle), formatted("load {}", name));
+  return handle;
+}
 
 // An open handle to the skel.
 class Skel {
  public:
-  explicit Skel(const Device& device) : driver(Driver::of(device.kind)), handle(driver.open_skel(device)) {}
+  explicit Skel(const Device& device) : driver(Driver::of(device.kind)), handle(open_skel(driver, device)) {}
   Skel(const Skel&) = delete;
   ~Skel() {
     call(wire::kStop);
@@ -119,21 +148,32 @@ class DspProcessor : public Processor {
     return {data, bytes};
   }
 
-  Buffers prepare(const Program& program) override {
+  void load(uint32_t slot, const Program& program) override {
+    programs_.erase(slot);
     when_connected([&] {
-      grow(spill_, program.spill_bytes);
-      for (size_t i = 0; i < program.state_bytes.size(); ++i) grow(state_[i], program.state_bytes[i]);
-      attach_all();
+      for (uint32_t buffer = wire::kSpill; buffer < wire::kFirstConstants; ++buffer) {
+        if (program.bounds.bytes[buffer] > 0) reserve(buffer, program.bounds.bytes[buffer]);
+      }
+      on_dsp_.erase(slot);
+      provide(slot, program);
     });
-    return {reserve(input_, program.input_bytes), reserve(output_, program.output_bytes)};
+    programs_[slot] = program;
+    prepare(slot, {});
   }
 
-  Measurement run(const Program& program, bool measure) override {
+  Buffers prepare(uint32_t slot, wire::Step step) override {
+    const wire::Bounds& bounds = programs_.at(slot).bounds;
+    return {reserve(wire::kInput, bounds.bytes[wire::kInput]),
+            reserve(wire::kOutput, bounds.bytes_of(wire::kOutput, step.logits))};
+  }
+
+  Measurement run(uint32_t slot, wire::Step step, bool measure) override {
+    const Program& program = programs_.at(slot);
     Measurement result;
     when_connected([&] {
-      if (!program.state_bytes.empty() && program.step.position > 0 && lost_state_) throw CacheLost();
-      attach_all();
-      result = call(program, measure);
+      if (program.bounds.bytes[wire::kFirstState] > 0 && step.position > 0 && lost_state_) throw CacheLost();
+      provide(slot, program);
+      result = call(slot, step, measure);
       lost_state_ = false;
     });
     return result;
@@ -174,6 +214,7 @@ class DspProcessor : public Processor {
   void disconnect() {
     for_each_mapping([](SharedBuffer& buffer) { buffer.detach(); });
     skel_.reset();
+    on_dsp_.clear();
     lost_state_ = true;
     const std::lock_guard lock(connections().list);
     connections().open.erase(this);
@@ -189,22 +230,33 @@ class DspProcessor : public Processor {
 
   void for_each_mapping(const std::function<void(SharedBuffer&)>& visit) {
     for (const auto& [source, buffer] : constants_) visit(*buffer);
-    if (spill_) visit(*spill_);
-    for (const Shared& buffer : state_) {
+    for (const Shared& buffer : std::span(buffers_).subspan(wire::kSpill)) {
       if (buffer) visit(*buffer);
     }
   }
 
-  void attach_all() {
+  // Gives the DSP whatever it lacks to run a program: at first, and again after a restart.
+  void provide(uint32_t slot, const Program& program) {
     for_each_mapping([&](SharedBuffer& buffer) { buffer.attach(*skel_); });
+    if (on_dsp_.contains(slot)) return;
+    const wire::Load load{.slot = slot, .bounds = program.bounds};
+    wire::Report report{};
+    const int error = skel_->call(
+        wire::kLoad, {argument(&load, sizeof(load)), argument(program.commands.data(), program.commands.size_bytes()),
+                      argument(&report, sizeof(report))});
+    if (error == fastrpc::on_dsp(fastrpc::kUnsupported) || report.status == wire::Report::kOtherProtocol)
+      fail("the skel is from another release of Hexane; install the matching one");
+    driver_.check(error, "load the model");
+    if (report.status != wire::Report::kDone) refuse_command(program, report.command);
+    on_dsp_.insert(slot);
   }
 
-  Measurement call(const Program& program, bool measure) {
-    wire::Request request{.threads = threads_, .vtcm_bytes = program.vtcm_bytes, .step = program.step};
+  Measurement call(uint32_t slot, wire::Step step, bool measure) {
+    const Program& program = programs_.at(slot);
+    wire::Request request{.slot = slot, .threads = threads_, .step = step};
     std::ranges::fill(request.fds, wire::kNoMapping);
-    if (spill_) request.fds[wire::kSpill] = spill_->fd();
-    for (size_t i = 0; i < std::size(state_); ++i) {
-      if (state_[i]) request.fds[wire::kFirstState + i] = state_[i]->fd();
+    for (uint32_t buffer = wire::kSpill; buffer < wire::kFirstConstants; ++buffer) {
+      if (buffers_[buffer]) request.fds[buffer] = buffers_[buffer]->fd();
     }
     for (size_t i = 0; i < program.constants.size(); ++i) {
       request.fds[wire::kFirstConstants + i] = constants_.at(program.constants[i].data())->fd();
@@ -212,13 +264,17 @@ class DspProcessor : public Processor {
 
     wire::Report report{};
     Measurement result{.timings = std::vector<wire::Timing>(measure ? program.commands.size() * wire::kMaxThreads : 0)};
-    const int error = skel_->call(
-        wire::kRun,
-        {argument(&request, sizeof(request)), argument(program.commands.data(), program.commands.size_bytes()),
-         argument(input_->data(), program.input_bytes), argument(output_->data(), program.output_bytes),
-         argument(&report, sizeof(report)), argument(result.timings.data(), bytes_of(result.timings).size())});
+    const auto [input, output] = prepare(slot, step);
+    const int error =
+        skel_->call(wire::kRun, {argument(&request, sizeof(request)), argument(input.data(), input.size()),
+                                 argument(output.data(), output.size()), argument(&report, sizeof(report)),
+                                 argument(result.timings.data(), bytes_of(result.timings).size())});
     driver_.check(error, "run the model");
-    check(report, program);
+    if (report.status == wire::Report::kNoHvx) fail("the DSP granted no HVX context");
+    if (report.status != wire::Report::kDone) refuse_step(program, step);
+    const uint32_t vtcm_bytes = program.bounds.bytes[wire::kVtcm];
+    if (vtcm_bytes > 0 && report.got_vtcm == 0 && !std::exchange(warned_of_vtcm_, true))
+      log::note("the DSP did not grant {} of VTCM, so the model runs from DDR, more slowly", format_bytes(vtcm_bytes));
 
     result.threads = static_cast<int>(report.threads);
     if (report.cycles > 0)
@@ -228,26 +284,11 @@ class DspProcessor : public Processor {
     return result;
   }
 
-  void grow(Shared& buffer, uint32_t size) const {
-    if (size <= (buffer ? buffer->size() : 0)) return;
-    buffer.reset();
-    buffer = std::make_unique<SharedBuffer>(driver_, size);
-  }
-
-  std::span<uint8_t> reserve(Shared& buffer, uint32_t size) const {
-    if (!buffer || size > buffer->size()) buffer = std::make_unique<SharedBuffer>(driver_, size);
+  std::span<uint8_t> reserve(uint32_t number, uint32_t size) {
+    Shared& buffer = buffers_[number];
+    if (buffer && size > buffer->size()) buffer.reset();  // first, so that the two never take memory together
+    if (!buffer) buffer = std::make_unique<SharedBuffer>(driver_, size);
     return {buffer->data(), size};
-  }
-
-  void check(const wire::Report& report, const Program& program) {
-    if (report.status == wire::Report::kBadCommand) refuse_command(program, report.command);
-    if (report.status == wire::Report::kNoHvx) fail("the DSP granted no HVX context");
-    if (report.status != wire::Report::kDone)
-      fail("the skel is from another release of Hexane; install the matching one");
-    if (program.vtcm_bytes > 0 && report.got_vtcm == 0 && !std::exchange(warned_of_vtcm_, true)) {
-      log::note("the DSP did not grant {} of VTCM, so the model runs from DDR, more slowly",
-                format_bytes(program.vtcm_bytes));
-    }
   }
 
   const Device device_;
@@ -255,10 +296,9 @@ class DspProcessor : public Processor {
   std::optional<Skel> skel_;
   uint32_t threads_;
   std::map<const uint8_t*, Shared> constants_;
-  Shared spill_;
-  Shared state_[wire::kFirstConstants - wire::kFirstState];
-  Shared input_;
-  Shared output_;
+  Shared buffers_[wire::kFirstConstants];  // but for VTCM; those from kSpill on stay mapped
+  std::map<uint32_t, Program> programs_;
+  std::set<uint32_t> on_dsp_;  // the slots that have been loaded since the DSP started
   bool lost_state_ = false;
   bool failed_to_connect_ = false;
   bool warned_of_vtcm_ = false;

@@ -2,182 +2,203 @@
 
 #include <algorithm>
 #include <map>
-#include <ranges>
+#include <numeric>
 #include <utility>
 
-#include "runtime/base/error.h"
 #include "runtime/engines/hvx/costs.h"
-#include "runtime/engines/hvx/splicer.h"
-#include "runtime/engines/hvx/stepper.h"
 #include "runtime/engines/hvx/stored.h"
 
 namespace hexane::hvx {
 namespace {
 
-// A package's blobs, each read once however many programs use it. Constants go straight to the processor's memory.
-class Blobs {
- public:
-  Blobs(const Package& package, Processor& processor) : package_(package), processor_(processor) {}
-
-  std::span<const wire::Command> commands(uint32_t blob) {
-    if (!commands_.contains(blob)) commands_[blob] = package_.read_blob(blob);
-    const Bytes bytes = commands_[blob];
-    return {reinterpret_cast<const wire::Command*>(bytes.data()), bytes.size() / sizeof(wire::Command)};
-  }
-
-  Bytes constants(uint32_t blob) {
-    if (constants_.contains(blob)) return constants_[blob];
-    require(package_.blob_size(blob) <= wire::kMaxBufferBytes);
-    const std::span<uint8_t> memory = processor_.allocate(package_.blob_size(blob));
-    package_.read_blob(blob, memory);
-    return constants_[blob] = memory;
-  }
-
- private:
-  const Package& package_;
-  Processor& processor_;
-  std::map<uint32_t, std::vector<uint8_t>> commands_;
-  std::map<uint32_t, Bytes> constants_;
-};
-
-Program read_program(Blobs& blobs, const index::HvxProgramT& stored) {
-  Program program{.commands = blobs.commands(stored.commands),
-                  .input_bytes = stored.input_bytes,
-                  .output_bytes = stored.output_bytes,
-                  .vtcm_bytes = stored.vtcm_bytes,
-                  .spill_bytes = stored.spill_bytes,
-                  .state_bytes = stored.state_bytes};
-  for (const uint32_t blob : stored.constants) program.constants.push_back(blobs.constants(blob));
-  require(program.constants.size() <= wire::kBufferCount - wire::kFirstConstants &&
-          std::max({stored.input_bytes, stored.output_bytes, stored.vtcm_bytes, stored.spill_bytes}) <=
-              wire::kMaxBufferBytes);
-  require(stored.state_bytes.size() <= wire::kFirstConstants - wire::kFirstState &&
-          std::ranges::all_of(stored.state_bytes, [](uint32_t bytes) { return bytes <= wire::kMaxBufferBytes; }));
-  return program;
-}
+// For the programs that observed runs make. Each partition's own program has a slot after it.
+constexpr uint32_t kObservedSlot = 0;
 
 class HvxExecutable : public Executable {
  public:
-  HvxExecutable(Blobs& blobs, const index::PartitionT& partition, Processor& processor)
-      : partition_(partition), program_(read_program(blobs, *partition.program.AsHvxProgram())), processor_(processor) {
+  HvxExecutable(const index::PartitionT& partition, Processor& processor, uint32_t slot, std::vector<uint8_t> commands,
+                Program program)
+      : partition_(partition),
+        processor_(processor),
+        slot_(slot),
+        commands_(std::move(commands)),
+        program_(std::move(program)) {
+    program_.commands = values_in<const wire::Command>(Bytes(commands_));
     require(std::ranges::is_sorted(partition.nodes, {}, &index::NodeT::commands_end) &&
             (partition.nodes.empty() || partition.nodes.back()->commands_end == program_.commands.size()));
-    processor_.prepare(program_);
+    processor_.load(slot_, program_);
   }
 
-  std::vector<Tensor> run(Inputs inputs, Profile* profile) override {
-    const Processor::Buffers buffers = prepare(program_, inputs);
-    const Measurement measurement = processor_.run(program_, profile != nullptr);
-    if (profile != nullptr) record(partition_, program_, measurement, *profile);
-    std::vector<Tensor> outputs;
-    outputs.reserve(partition_.outputs.size());
-    for (const uint32_t id : partition_.outputs) outputs.push_back(stored(id).read(buffers));
-    return outputs;
+  void run(const Bindings& bindings, const RunOptions& options) override {
+    const wire::Step step{options.position, options.tokens, options.logit_rows};
+    require_room(program_.bounds.bytes_of(wire::kOutput, step.logits));
+    const Processor::Buffers buffers = options.observer != nullptr ? observe(bindings, step, *options.observer)
+                                                                   : call(slot_, bindings, step, options.profile);
+    for (size_t i = 0; i < partition_.outputs.size(); ++i)
+      Stored(*partition_.values[partition_.outputs[i]], step).read(buffers, bindings.outputs[i]);
   }
 
-  Tensor tap(Inputs inputs, size_t node_index) override {
-    const index::NodeT& node = *partition_.nodes[node_index];
-    // The host writes an input straight into the forms that its reshapes need.
-    uint32_t id = node.outputs.at(0);
-    for (const auto& earlier : partition_.nodes | std::views::reverse) {
-      if (!partition_.values[id]->arrangement && earlier->type == "Reshape" && earlier->outputs.at(0) == id)
-        id = earlier->inputs.at(0);
+ private:
+  // An observed value, and how many commands run before it is read.
+  struct Tap {
+    uint32_t value;
+    uint32_t commands_end;
+  };
+
+  static void require_room(uint64_t bytes) {
+    if (bytes > wire::kMaxBufferBytes)
+      fail("one run's results take {}, over the limit of 1 GB; ask for fewer", format_bytes(bytes));
+  }
+
+  Processor::Buffers call(uint32_t slot, const Bindings& bindings, wire::Step step, Profile* profile) {
+    const Processor::Buffers buffers = processor_.prepare(slot, step);
+    for (size_t i = 0; i < partition_.inputs.size(); ++i) {
+      const index::ValueT& input = *partition_.values[partition_.inputs[i]];
+      if (step.tokens > 0) {
+        require(bindings.inputs[i].size() <= buffers.input.size());
+        std::ranges::copy(bindings.inputs[i], buffers.input.begin());
+      } else if (is_stored(input)) {  // or else nothing reads it
+        Stored(input, step).write(bindings.inputs[i], buffers);
+      }
     }
-    if (!partition_.values[id]->arrangement)
-      fail("node '{}' is fused with its neighbours, so its output is never stored", node.name);
-    std::optional<Tensor> result;
-    const Probe probe{id, node.commands_end};
-    run_probed(inputs, {&probe, 1}, [&](uint32_t, Tensor tensor) { result = std::move(tensor); });
-    return result->reshaped(partition_.values[node.outputs[0]]->shape);
+    const Measurement measurement = processor_.run(slot, step, profile != nullptr);
+    if (profile != nullptr) record(partition_, program_, step, measurement, *profile);
+    return buffers;
   }
 
-  // In as few runs as the output buffer allows.
-  void trace(Inputs inputs, const Visitor& visit) override {
-    constexpr uint64_t kBytesInOneRun = 256 << 20;
-    std::vector<Probe> probes;
+  // In as few calls as the output buffer allows. The last runs the whole program.
+  Processor::Buffers observe(const Bindings& bindings, wire::Step step, const Observer& observer) {
+    constexpr uint64_t kBytesInOneCall = 256 << 20;
+    std::vector<Tap> taps;
     uint64_t bytes = 0;
     const auto add = [&](uint32_t id, uint32_t commands_end) {
-      if (!partition_.values[id]->arrangement) return;
-      bytes += stored(id).bytes();
-      if (bytes > kBytesInOneRun && !probes.empty()) {
-        run_probed(inputs, std::exchange(probes, {}), visit);
-        bytes = stored(id).bytes();
+      if (!is_stored(*partition_.values[id]) || !observer.wants(partition_, id)) return;
+      const uint32_t more = Stored(*partition_.values[id], step).bytes();
+      if (bytes + more > kBytesInOneCall && !taps.empty()) {
+        call_tapped(taps, taps.back().commands_end, bindings, step, observer);
+        taps.clear();
+        bytes = 0;
       }
-      probes.push_back({id, commands_end});
+      taps.push_back({id, commands_end});
+      bytes += more;
     };
     for (const uint32_t id : partition_.inputs) add(id, 0);
     for (const auto& node : partition_.nodes) {
       for (const uint32_t id : node->outputs) add(id, node->commands_end);
     }
-    run_probed(inputs, probes, visit);
+    return call_tapped(taps, program_.commands.size(), bindings, step, observer);
   }
 
-  void step(const Step& step, std::vector<float>& logits) override { stepper_.run(step, processor_, logits); }
+  // Runs the commands up to `end`, with others between them that copy each value to the end of the output buffer
+  // before its memory is used again.
+  Processor::Buffers call_tapped(std::span<const Tap> taps, uint32_t end, const Bindings& bindings, wire::Step step,
+                                 const Observer& observer) {
+    std::vector<wire::Command> commands;
+    uint32_t done = 0;
+    const auto run_to = [&](uint32_t next) {
+      std::ranges::copy(program_.commands.first(next).subspan(std::exchange(done, next)), std::back_inserter(commands));
+    };
+    wire::Bounds bounds = program_.bounds;
+    uint32_t& output_bytes = bounds.bytes[wire::kOutput] = bounds.bytes_of(wire::kOutput, step.logits);
+    bounds.logit_row_bytes = 0;
+    bounds.largest = step;
 
- private:
-  // A value, and how many commands run before it is read.
-  struct Probe {
-    uint32_t value;
-    uint32_t commands_end;
-  };
-
-  Stored stored(uint32_t id) const { return Stored(*partition_.values[id]); }
-
-  // An input that has no arrangement is not read.
-  Processor::Buffers prepare(const Program& program, Inputs inputs) {
-    const Processor::Buffers buffers = processor_.prepare(program);
-    for (size_t i = 0; i < inputs.size(); ++i) {
-      if (partition_.values[partition_.inputs[i]]->arrangement) stored(partition_.inputs[i]).write(*inputs[i], buffers);
+    std::vector<Stored> places;
+    for (const Tap& tap : taps) {
+      run_to(tap.commands_end);
+      Stored& value = places.emplace_back(*partition_.values[tap.value], step);
+      if (value.address().buffer == wire::kOutput && std::ranges::count(partition_.outputs, tap.value) > 0) continue;
+      const wire::Address copy{wire::kOutput, output_bytes};
+      if (value.bytes() > 0)
+        commands.push_back(wire::Command::from(wire::Copy{value.address(), copy, value.bytes(), 0, {}}));
+      value.move_to(copy);
+      require_room(output_bytes += wire::ceil_div(value.bytes(), wire::kVectorBytes) * wire::kVectorBytes);
     }
+    run_to(end);
+
+    processor_.load(kObservedSlot, {commands, bounds, program_.constants});
+    const Processor::Buffers buffers = call(kObservedSlot, bindings, step, nullptr);
+    for (size_t i = 0; i < taps.size(); ++i) observer.visit(partition_, taps[i].value, places[i].read(buffers));
     return buffers;
   }
 
-  // Runs as far as the last probe, copying each value to the end of the output buffer before its memory is reused.
-  void run_probed(Inputs inputs, std::span<const Probe> probes, const Visitor& visit) {
-    Program program = program_;
-    Splicer splicer{program_.commands};
-    std::vector<Stored> copies;
-    for (const Probe& probe : probes) {
-      splicer.run_to(probe.commands_end);
-      const Stored value = stored(probe.value);
-      const wire::Address end{wire::kOutput, program.output_bytes};
-      splicer.copy(value.address(), end, value.bytes());
-      copies.push_back(value.moved_to(end));
-      program.output_bytes += wire::ceil_div(value.bytes(), wire::kVectorBytes) * wire::kVectorBytes;
-      require(program.output_bytes <= wire::kMaxBufferBytes);
-    }
-    program.commands = splicer.commands;
-    const Processor::Buffers buffers = prepare(program, inputs);
-    processor_.run(program, false);
-    for (size_t i = 0; i < probes.size(); ++i) visit(probes[i].value, copies[i].read(buffers));
-  }
-
   const index::PartitionT& partition_;
-  const Program program_;
   Processor& processor_;
-  Stepper stepper_{partition_, program_};
+  const uint32_t slot_;
+  const std::vector<uint8_t> commands_;
+  Program program_;
 };
 
-class HvxEngine : public Engine {
+// A language model's program takes as many tokens as its input has, anywhere in the context.
+void allow_steps(const index::PartitionT& partition, uint32_t context, wire::Bounds& bounds) {
+  require(partition.values[partition.outputs[0]]->rows != nullptr);
+  const auto tokens = static_cast<uint32_t>(std::min<int64_t>(
+      {element_count(partition.values[partition.inputs[0]]->shape), context, wire::Step::kMaxTokens}));
+  bounds.bytes[wire::kOutput] = 0;
+  bounds.logit_row_bytes = Stored(*partition.values[partition.outputs[0]], {0, 1, 1}).bytes();
+  bounds.largest = {context - tokens, tokens, std::min(tokens, wire::kMaxBufferBytes / bounds.logit_row_bytes)};
+}
+
+class Instance : public EngineInstance {
  public:
-  HvxEngine(const Package& package, const Device& device)
-      : processor_(device.kind == Device::Kind::kHost ? make_host_processor(device.threads)
-                                                      : make_dsp_processor(device)),
-        blobs_(package, *processor_) {}
+  Instance(const Package& package, const index::TargetT&, const Device& device)
+      : package_(package),
+        processor_(device.kind == Device::Kind::kHost ? make_host_processor(device.threads)
+                                                      : make_dsp_processor(device)) {}
 
   std::unique_ptr<Executable> load(const index::PartitionT& partition) override {
-    return std::make_unique<HvxExecutable>(blobs_, partition, *processor_);
+    const index::HvxProgramT& stored = *partition.program.AsHvxProgram();
+    require(stored.state_bytes.size() <= wire::kFirstConstants - wire::kFirstState &&
+            stored.constants.size() <= wire::kBufferCount - wire::kFirstConstants);
+    Program program{{}, {.bytes = {stored.vtcm_bytes, stored.input_bytes, stored.output_bytes, stored.spill_bytes}}};
+    std::ranges::copy(stored.state_bytes, &program.bounds.bytes[wire::kFirstState]);
+    require(std::ranges::max(program.bounds.bytes) <= wire::kMaxBufferBytes);
+    for (uint32_t buffer = wire::kFirstConstants; const uint32_t blob : stored.constants)
+      program.bounds.bytes[buffer++] = program.constants.emplace_back(constants(blob)).size();
+    if (const auto& model = package_.index().language_model) allow_steps(partition, model->context, program.bounds);
+    return std::make_unique<HvxExecutable>(partition, *processor_, ++last_slot_, package_.read_blob(stored.commands),
+                                           std::move(program));
   }
 
  private:
+  // Read once, however many programs use them, and straight into the processor's memory.
+  Bytes constants(uint32_t blob) {
+    if (constants_.contains(blob)) return constants_[blob];
+    require(package_.blob_size(blob) <= wire::kMaxBufferBytes);
+    const std::span<uint8_t> memory = processor_->allocate(package_.blob_size(blob));
+    package_.read_blob(blob, memory);
+    return constants_[blob] = memory;
+  }
+
+  const Package& package_;
   std::unique_ptr<Processor> processor_;
-  Blobs blobs_;
+  std::map<uint32_t, Bytes> constants_;
+  uint32_t last_slot_ = kObservedSlot;
 };
+
+Footprint footprint(const index::TargetT&, const index::PartitionT& partition) {
+  const index::HvxProgramT& program = *partition.program.AsHvxProgram();
+  return {.blobs = program.constants,
+          .state_bytes = std::accumulate(program.state_bytes.begin(), program.state_bytes.end(), uint64_t{0}),
+          .shared_work_bytes = uint64_t{program.input_bytes} + program.output_bytes + program.spill_bytes};
+}
+
+const char* kernel_name(uint32_t opcode) {
+  const char* name = "unknown";
+  wire::Command{opcode, {}}.visit([&](const auto& kind) { name = kind.kName; });
+  return name;
+}
 
 }  // namespace
 
-std::unique_ptr<Engine> make_engine(const Package& package, const Device& device) {
-  return std::make_unique<HvxEngine>(package, device);
-}
+constexpr Engine kEngine{
+    .name = "hvx",
+    .program = index::Program::HvxProgram,
+    .why_hidden = "is fused with its neighbours, so its output is never stored",
+    .open = open_instance<Instance>,
+    .footprint = footprint,
+    .can_show = is_stored,
+    .kernel_name = kernel_name,
+};
 
 }  // namespace hexane::hvx

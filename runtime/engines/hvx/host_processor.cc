@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <list>
+#include <map>
 #include <thread>
 
 #include "dsp/kernels.h"
@@ -18,28 +19,29 @@ class HostProcessor : public Processor {
 
   std::span<uint8_t> allocate(uint32_t bytes) override { return constants_.emplace_back(bytes); }
 
-  Buffers prepare(const Program& program) override {
-    memory_ = {};
-    for (size_t i = 0; i < program.constants.size(); ++i) {
-      const Bytes constants = program.constants[i];
-      memory_.regions[wire::kFirstConstants + i] = {const_cast<uint8_t*>(constants.data()),
-                                                    static_cast<uint32_t>(constants.size())};
-    }
-    memory_.step = program.step;
-    for (size_t i = 0; i < program.state_bytes.size(); ++i) reserve(wire::kFirstState + i, program.state_bytes[i]);
-    reserve(wire::kVtcm, program.vtcm_bytes);
-    reserve(wire::kSpill, program.spill_bytes);
-    return {reserve(wire::kInput, program.input_bytes), reserve(wire::kOutput, program.output_bytes)};
+  void load(uint32_t slot, const Program& program) override {
+    programs_.erase(slot);
+    const uint32_t misfit = program.bounds.first_misfit(program.commands.data(), program.commands.size());
+    if (misfit < program.commands.size()) refuse_command(program, misfit);
+    programs_[slot] = program;
+    memory_for(program, {});
   }
 
-  Measurement run(const Program& program, bool) override {
-    const uint32_t misfit = wire::first_misfit(program.commands.data(), program.commands.size(), memory_);
-    if (misfit < program.commands.size()) refuse_command(program, misfit);
+  Buffers prepare(uint32_t slot, wire::Step step) override {
+    const wire::Memory memory = memory_for(programs_.at(slot), step);
+    const auto span_of = [](wire::Memory::Region region) { return std::span(region.data, region.size); };
+    return {span_of(memory.regions[wire::kInput]), span_of(memory.regions[wire::kOutput])};
+  }
+
+  Measurement run(uint32_t slot, wire::Step step, bool) override {
+    const Program& program = programs_.at(slot);
+    const wire::Memory memory = memory_for(program, step);
+    if (!program.bounds.admit(memory)) refuse_step(program, step);
 
     Barrier finished(threads_);
     const auto work = [&](uint32_t index) {
       for (const wire::Command& command : program.commands) {
-        kernels::run(command, memory_, {index, threads_});
+        kernels::run(command, memory, {index, threads_});
         finished.arrive_and_wait();
       }
     };
@@ -55,17 +57,24 @@ class HostProcessor : public Processor {
   }
 
  private:
-  std::span<uint8_t> reserve(uint32_t buffer, uint32_t bytes) {
-    std::vector<uint8_t>& storage = storage_[buffer];
-    if (storage.size() < bytes) storage.resize(bytes);
-    memory_.regions[buffer] = {storage.data(), bytes};
-    return {storage.data(), bytes};
+  // Grows the buffers that are too small.
+  wire::Memory memory_for(const Program& program, wire::Step step) {
+    wire::Memory memory{.step = step};
+    uint32_t buffer = 0;
+    for (std::vector<uint8_t>& storage : storage_) {
+      const auto bytes = static_cast<uint32_t>(program.bounds.bytes_of(buffer, step.logits));
+      if (storage.size() < bytes) storage.resize(bytes);
+      memory.regions[buffer++] = {storage.data(), bytes};
+    }
+    for (const Bytes constants : program.constants)
+      memory.regions[buffer++] = {const_cast<uint8_t*>(constants.data()), static_cast<uint32_t>(constants.size())};
+    return memory;
   }
 
   uint32_t threads_;
   std::list<std::vector<uint8_t>> constants_;
   std::vector<uint8_t> storage_[wire::kFirstConstants];
-  wire::Memory memory_;
+  std::map<uint32_t, Program> programs_;
 };
 
 }  // namespace
@@ -75,6 +84,12 @@ std::unique_ptr<Processor> make_host_processor(int threads) { return std::make_u
 void refuse_command(const Program& program, uint32_t command) {
   fail("command {} (opcode {}) is unknown or reaches outside its buffers; compile the package again with this Hexane",
        command, command < program.commands.size() ? program.commands[command].opcode : 0);
+}
+
+void refuse_step(const Program& program, wire::Step step) {
+  const wire::Step largest = program.bounds.largest;
+  fail("a step of {} tokens at position {} is beyond its program, which takes {} in a context of {}; compile it again",
+       step.tokens, step.position, largest.tokens, uint64_t{largest.position} + largest.tokens);
 }
 
 }  // namespace hexane::hvx

@@ -12,14 +12,9 @@
 namespace hexane::hvx {
 
 struct Program {
-  std::span<const wire::Command> commands;
-  std::vector<Bytes> constants = {};  // each from the processor's `allocate`
-  uint32_t input_bytes = 0;
-  uint32_t output_bytes = 0;
-  uint32_t vtcm_bytes = 0;
-  uint32_t spill_bytes = 0;
-  std::vector<uint32_t> state_bytes = {};  // a buffer keeps its contents unless a program needs it larger
-  wire::Step step = {};
+  std::span<const wire::Command> commands;  // which must last until its last run
+  wire::Bounds bounds = {};                 // a buffer of state keeps its contents unless a program needs it larger
+  std::vector<Bytes> constants = {};        // each from the processor's `allocate`
 };
 
 struct Measurement {
@@ -38,20 +33,23 @@ class Processor {
 
   virtual ~Processor() = default;
 
-  // Memory for constants, which lasts as long as the processor. Fill it before a program is prepared.
+  // Memory for constants, which lasts as long as the processor. Fill it before a program is loaded.
   virtual std::span<uint8_t> allocate(uint32_t bytes) = 0;
 
-  // Makes the program's memory ready. The buffers are valid until another program is prepared.
-  virtual Buffers prepare(const Program& program) = 0;
+  // Checks every command, and keeps the program in place of any other in the slot.
+  virtual void load(uint32_t slot, const Program& program) = 0;
 
-  // Runs the program that was prepared last.
-  virtual Measurement run(const Program& program, bool measure) = 0;
+  // The buffers for the next run, which all programs share.
+  virtual Buffers prepare(uint32_t slot, wire::Step step) = 0;
+
+  virtual Measurement run(uint32_t slot, wire::Step step, bool measure) = 0;
 };
 
 std::unique_ptr<Processor> make_host_processor(int threads);
 std::unique_ptr<Processor> make_dsp_processor(const Device& device);
 
-// What either says of a command that does not fit its memory.
+// What either says of a command that does not fit its program's bounds, and of a step that does not.
 [[noreturn]] void refuse_command(const Program& program, uint32_t command);
+[[noreturn]] void refuse_step(const Program& program, wire::Step step);
 
 }  // namespace hexane::hvx

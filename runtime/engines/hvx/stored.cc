@@ -1,5 +1,7 @@
 #include "runtime/engines/hvx/stored.h"
 
+#include <cmath>
+
 #include "runtime/base/element_types.h"
 #include "runtime/base/error.h"
 #include "runtime/base/quantisation.h"
@@ -11,7 +13,21 @@ void require(bool condition) {
   if (!condition) fail("the package's hvx program is inconsistent; compile it again");
 }
 
-Stored::Stored(const index::ValueT& value) : value_(&value) {
+Stored::Stored(const index::ValueT& value, wire::Step step) : value_(&value) {
+  if (const index::RowsT* rows = value.rows.get()) {
+    require(rows->blocks < wire::kMaxBufferBytes / wire::kVectorBytes && rows->offset % wire::kVectorBytes == 0);
+    const int64_t room = int64_t{rows->blocks} * wire::kBlock;
+    int64_t width = 0;
+    for (const index::Run& run : rows->runs) {
+      require(int64_t{run.start()} + run.length() <= room);
+      width += run.length();
+    }
+    require(!value.shape.empty() && width == value.shape.back() && width <= room);
+    address_ = {rows->buffer, rows->offset};
+    rows_ = step.rows(rows->for_logits);
+    bytes_ = wire::product(rows_, wire::Rows{{}, rows->blocks}.pitch());
+    return;
+  }
   require(value.arrangement != nullptr && value.scales.size() == 1 && std::isfinite(value.scales[0]) &&
           value.zero_point >= 0 && value.zero_point <= UINT16_MAX);
   const index::ArrangementT& at = *value.arrangement;
@@ -25,12 +41,6 @@ Stored::Stored(const index::ValueT& value) : value_(&value) {
   bytes_ = bytes;
 }
 
-Stored Stored::moved_to(wire::Address address) const {
-  Stored result = *this;
-  result.address_ = address;
-  return result;
-}
-
 uint8_t* Stored::find(Processor::Buffers buffers) const {
   const std::span<uint8_t> buffer = address_.buffer == wire::kInput ? buffers.input : buffers.output;
   require((address_.buffer == wire::kInput || address_.buffer == wire::kOutput) &&
@@ -38,7 +48,8 @@ uint8_t* Stored::find(Processor::Buffers buffers) const {
   return buffer.data() + address_.offset;
 }
 
-void Stored::write(const Tensor& tensor, Processor::Buffers buffers) const {
+void Stored::write(Bytes tensor, Processor::Buffers buffers) const {
+  require(!value_->rows && tensor.size() == spec_of(*value_).bytes());
   const index::ArrangementT& at = *value_->arrangement;
   const int digits = value_->bits / 8;
   const auto limit = static_cast<double>(at.index_limit);
@@ -54,8 +65,8 @@ void Stored::write(const Tensor& tensor, Processor::Buffers buffers) const {
   };
   uint8_t* const matrix = find(buffers);
   Cursor cursor(at);
-  with_type(tensor.type(), [&]<typename T>(T) {
-    for (const T number : tensor.values<T>()) {
+  with_type(static_cast<DataType>(value_->type), [&]<typename T>(T) {
+    for (const T number : values_in<const T>(tensor)) {
       uint8_t* const low = matrix + cursor.next();
       const uint32_t bits = stored(number);
       for (int digit = 0; digit < digits; ++digit) low[digit * at.digit_pitch] = bits >> 8 * digit;
@@ -63,14 +74,15 @@ void Stored::write(const Tensor& tensor, Processor::Buffers buffers) const {
   });
 }
 
-Tensor Stored::read(Processor::Buffers buffers) const {
+void Stored::read(Processor::Buffers buffers, std::span<uint8_t> tensor) const {
+  if (value_->rows) return read_rows(find(buffers), values_in<float>(tensor));
+  require(tensor.size() == spec_of(*value_).bytes());
   const index::ArrangementT& at = *value_->arrangement;
   const int digits = value_->bits / 8;
   const uint8_t* const matrix = find(buffers);
   Cursor cursor(at);
-  Tensor tensor(static_cast<DataType>(value_->type), value_->shape);
-  with_type(tensor.type(), [&]<typename T>(T) {
-    for (T& number : tensor.values<T>()) {
+  with_type(static_cast<DataType>(value_->type), [&]<typename T>(T) {
+    for (T& number : values_in<T>(tensor)) {
       const uint8_t* const low = matrix + cursor.next();
       uint32_t bits = 0;
       for (int digit = 0; digit < digits; ++digit) bits |= uint32_t{low[digit * at.digit_pitch]} << 8 * digit;
@@ -79,7 +91,26 @@ Tensor Stored::read(Processor::Buffers buffers) const {
           std::is_integral_v<T> ? static_cast<T>(steps) : static_cast<T>(static_cast<float>(steps) * value_->scales[0]);
     }
   });
+}
+
+Tensor Stored::read(Processor::Buffers buffers) const {
+  Tensor tensor = value_->rows ? Tensor(DataType::kFloat32, {rows_, value_->shape.back()})
+                               : Tensor(static_cast<DataType>(value_->type), value_->shape);
+  read(buffers, tensor.values<uint8_t>());
   return tensor;
+}
+
+void Stored::read_rows(const uint8_t* start, std::span<float> numbers) const {
+  require(std::ssize(numbers) == rows_ * value_->shape.back());
+  auto next = numbers.begin();
+  for (uint32_t row = 0; row < rows_; ++row) {
+    const auto* words = reinterpret_cast<const int32_t*>(start + row * wire::Rows{{}, value_->rows->blocks}.pitch());
+    const float unit = std::ldexp(1.0F, std::clamp(words[0], -126, 90));  // finite, whatever the DSP wrote
+    for (const index::Run& run : value_->rows->runs) {
+      const std::span integers(words + wire::kLanes + run.start(), run.length());
+      next = std::ranges::transform(integers, next, [&](int32_t x) { return static_cast<float>(x) * unit; }).out;
+    }
+  }
 }
 
 }  // namespace hexane::hvx

@@ -7,28 +7,35 @@ namespace hexane::hvx {
 // Fails, saying that the program is inconsistent, unless the condition holds.
 void require(bool condition);
 
-// A value as a program keeps it, and the host's way to and from that.
+// Whether the program keeps the value in memory, rather than fusing it away.
+inline bool is_stored(const index::ValueT& value) { return value.arrangement || value.rows; }
+
+// A value as a program keeps it, and the host's way to and from that: in matrices of quantised bytes or, for a language
+// model, in a row of 32-bit integers for each token of the step.
 class Stored {
  public:
-  explicit Stored(const index::ValueT& value);
+  Stored(const index::ValueT& value, wire::Step step);
 
-  // Where its matrices start, and how many bytes from there hold it.
+  // Where it starts, and how many bytes from there hold it.
   wire::Address address() const { return address_; }
   uint32_t bytes() const { return bytes_; }
 
-  // The same, once those bytes have been copied.
-  Stored moved_to(wire::Address address) const;
+  // Once those bytes have been copied.
+  void move_to(wire::Address address) { address_ = address; }
 
   // Numbers saturate, but an index out of range is an error.
-  void write(const Tensor& tensor, Processor::Buffers buffers) const;
+  void write(Bytes tensor, Processor::Buffers buffers) const;
+  void read(Processor::Buffers buffers, std::span<uint8_t> tensor) const;
   Tensor read(Processor::Buffers buffers) const;
 
  private:
   uint8_t* find(Processor::Buffers buffers) const;
+  void read_rows(const uint8_t* start, std::span<float> numbers) const;
 
   const index::ValueT* value_;
   wire::Address address_;
   uint32_t bytes_;
+  uint32_t rows_ = 0;
 };
 
 }  // namespace hexane::hvx

@@ -60,7 +60,6 @@ struct Meter {
     moves(c, c.planes * wire::ceil_div(c.batch * c.pixels, wire::kLanes),
           c.planes * wire::ceil_div(c.batch, wire::kLanes));
   }
-  void operator()(const wire::Relayout& c) { moves(c, c.from.bytes(), c.to.bytes()); }
   void operator()(const wire::Copy& c) {
     moves(c, c.loops.steps() * (c.fills != 0 ? 1 : c.bytes), c.loops.steps() * c.bytes);
   }

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "runtime/base/quantisation.h"
+#include "runtime/package/plans.h"
 
 namespace hexane::qnn {
 namespace {
@@ -20,7 +21,7 @@ bool is_cache(std::string_view name) { return name.starts_with("keys.") || name.
 struct Matrix {
   explicit Matrix(ort::Buffer& buffer) : columns(buffer.spec().shape.empty() ? 0 : buffer.spec().shape.back()) {
     expect(buffer.spec().type == DataType::kUint16 && !buffer.bytes().empty() && columns > 0);
-    values = {reinterpret_cast<uint16_t*>(buffer.bytes().data()), buffer.bytes().size() / sizeof(uint16_t)};
+    values = values_in<uint16_t>(buffer.bytes());
   }
 
   size_t rows() const { return values.size() / columns; }
@@ -32,8 +33,7 @@ struct Matrix {
 
 const index::QnnProgramT& program_of(const index::PartitionT& partition) {
   const index::QnnProgramT* program = partition.program.AsQnnProgram();
-  expect(program != nullptr && program->step && partition.outputs.size() == 1 &&
-         !partition.values[partition.outputs[0]]->shape.empty());
+  expect(program != nullptr && program->step && !partition.values[partition.outputs[0]]->shape.empty());
   return *program;
 }
 
@@ -59,7 +59,7 @@ void StaticModel::when_loaded(const std::function<void()>& body) {
   loader_.persist(run, [&] { unload(); });
 }
 
-// The cache is in the application's memory, so it outlives the DSP's process.
+// The KV cache is in the application's memory, so it outlives the DSP's process.
 void StaticModel::unload() {
   for (auto& [name, buffer] : buffers_) {
     if (is_cache(name)) saved_.insert_or_assign(name, Tensor(buffer.spec().type, buffer.spec().shape, buffer.bytes()));
@@ -107,29 +107,27 @@ std::vector<ort::Buffer*> StaticModel::bind(const Stage& stage, const std::vecto
   return buffers;
 }
 
-std::vector<float> StaticModel::step(const index::PartitionT& partition, const Executable::Step& step) {
+void StaticModel::run(const index::PartitionT& partition, const Bindings& bindings, const RunOptions& options) {
   const index::QnnProgramT& program = program_of(partition);
-  std::vector<float> result;
   when_loaded([&] {
     const Stages& stages = stages_of(program);
-    write_inputs(*program.step, stages.front(), step);
+    write_inputs(*program.step, stages.front(), values_in<const int32_t>(bindings.inputs[0]), options.position);
     for (const Stage& stage : stages) stage.run();
-    for (const Stage& stage : stages) append_to_cache(stage, step);
-    result = logits(partition, stages.back(), step);
+    for (const Stage& stage : stages) append_to_cache(stage, options);
+    if (options.logit_rows > 0) write_logits(partition, stages.back(), options, values_in<float>(bindings.outputs[0]));
   });
 
-  if (step.visit) {
-    const int64_t vocabulary = partition.values[partition.outputs[0]]->shape.back();
-    step.visit(partition.outputs[0], {DataType::kFloat32, {step.logits, vocabulary}, bytes_of(result)});
+  if (const uint32_t id = partition.outputs[0]; options.observer != nullptr && options.observer->wants(partition, id)) {
+    const Shape shape{options.logit_rows, partition.values[id]->shape.back()};
+    options.observer->visit(partition, id, {DataType::kFloat32, shape, bindings.outputs[0]});
   }
-  if (step.profile != nullptr) {
+  if (options.profile != nullptr) {
     for (const auto& node : partition.nodes) {
-      const size_t rows = node == partition.nodes.back() ? step.logits : step.tokens.size();
-      step.profile->nodes.push_back({node.get(), step_macs(partition, *node, step.position, rows)});
+      const size_t rows = node == partition.nodes.back() ? options.logit_rows : options.tokens;
+      options.profile->nodes.push_back({node.get(), step_macs(partition, *node, options.position, rows)});
     }
-    loader_.add_cycles(*step.profile, partition.nodes.size());
+    loader_.add_cycles(*options.profile, partition.nodes.size());
   }
-  return result;
 }
 
 Bytes StaticModel::blob(uint32_t number) {
@@ -138,7 +136,8 @@ Bytes StaticModel::blob(uint32_t number) {
 }
 
 // Rows after the last token repeat it. No token sees them.
-void StaticModel::write_inputs(const index::QnnStepT& model, const Stage& first, const Executable::Step& step) {
+void StaticModel::write_inputs(const index::QnnStepT& model, const Stage& first, std::span<const int32_t> tokens,
+                               uint32_t position) {
   expect(first.inputs.size() >= 4);
   const Matrix stream(*first.inputs[0]);
   const Matrix cosines(*first.inputs[1]);
@@ -147,13 +146,13 @@ void StaticModel::write_inputs(const index::QnnStepT& model, const Stage& first,
   const Bytes table = blob(model.embedding);
   const Bytes scales = blob(model.embedding_scales);
   const size_t rows = stream.rows();
-  expect(!step.tokens.empty() && step.tokens.size() <= rows && mask.rows() == rows &&
-         step.position + rows <= mask.columns && cosines.columns == model.frequencies.size() &&
-         cosines.rows() == rows && sines.rows() == rows && sines.columns == cosines.columns);
+  expect(!tokens.empty() && tokens.size() <= rows && mask.rows() == rows && position + rows <= mask.columns &&
+         cosines.columns == model.frequencies.size() && cosines.rows() == rows && sines.rows() == rows &&
+         sines.columns == cosines.columns);
 
   for (size_t row = 0; row < rows; ++row) {
-    const size_t index = std::min(row, step.tokens.size() - 1);
-    const size_t token = step.tokens[index];
+    const size_t index = std::min(row, tokens.size() - 1);
+    const size_t token = tokens[index];
     expect(token < table.size() / stream.columns && token < scales.size() / sizeof(float));
     const float scale = reinterpret_cast<const float*>(scales.data())[token];
     std::ranges::transform(
@@ -161,18 +160,18 @@ void StaticModel::write_inputs(const index::QnnStepT& model, const Stage& first,
           return quantise_to<uint16_t>(static_cast<float>(static_cast<int8_t>(steps)) * scale, 1, kZeroPoint);
         });
     for (size_t i = 0; i < cosines.columns; ++i) {
-      const double angle = static_cast<double>(step.position + index) * model.frequencies[i];
+      const double angle = static_cast<double>(position + index) * model.frequencies[i];
       cosines.row(row)[i] = quantise_to<uint16_t>(static_cast<float>(std::cos(angle)), 1.0F / kZeroPoint, kZeroPoint);
       sines.row(row)[i] = quantise_to<uint16_t>(static_cast<float>(std::sin(angle)), 1.0F / kZeroPoint, kZeroPoint);
     }
     std::ranges::fill(mask.row(row), 0);
-    std::ranges::fill(mask.row(row).first(step.position), kZeroPoint);
+    std::ranges::fill(mask.row(row).first(position), kZeroPoint);
     std::ranges::fill(mask.row(row).last(rows).first(index + 1), kZeroPoint);
   }
 }
 
 // Positions run along the last axis of keys, and the one before of values.
-void StaticModel::append_to_cache(const Stage& stage, const Executable::Step& step) {
+void StaticModel::append_to_cache(const Stage& stage, const RunOptions& options) {
   for (ort::Buffer* fresh : stage.outputs) {
     const std::string name = fresh->spec().name.substr(fresh->spec().name.find('.') + 1);
     if (!is_cache(name)) continue;
@@ -181,39 +180,37 @@ void StaticModel::append_to_cache(const Stage& stage, const Executable::Step& st
     const size_t axis = name.starts_with("keys") ? 3 : 2;
     Shape shape = fresh->spec().shape;
     const size_t rows = shape[axis];
-    expect(cache.spec().type == fresh->spec().type && cache.spec().shape.size() == 4 && step.tokens.size() <= rows);
+    expect(cache.spec().type == fresh->spec().type && cache.spec().shape.size() == 4 && options.tokens <= rows);
     const size_t slots = shape[axis] = cache.spec().shape[axis];
-    expect(shape == cache.spec().shape && step.position <= slots);
+    expect(shape == cache.spec().shape && options.position <= slots);
 
     const size_t bytes = element_count(std::span(shape).subspan(axis + 1)) * info(cache.spec().type).size;
-    const size_t count = std::min(step.tokens.size(), slots - step.position);
+    const size_t count = std::min<size_t>(options.tokens, slots - options.position);
     for (int64_t run = element_count(std::span(shape).first(axis)); run-- > 0;) {
       std::ranges::copy(fresh->bytes().subspan(run * rows * bytes, count * bytes),
-                        cache.bytes().subspan((run * slots + step.position) * bytes).begin());
+                        cache.bytes().subspan((run * slots + options.position) * bytes).begin());
     }
   }
 }
 
-std::vector<float> StaticModel::logits(const index::PartitionT& partition, const Stage& last,
-                                       const Executable::Step& step) {
-  std::vector<float> result;
-  if (step.logits == 0) return result;
+void StaticModel::write_logits(const index::PartitionT& partition, const Stage& last, const RunOptions& options,
+                               std::span<float> logits) {
   const Stage& head = stages_of(*program_of(partition).step->head).front();
   const Matrix stream(*last.outputs.back());
   const Matrix input(*head.inputs[0]);
   const Matrix output(*head.outputs[0]);
   const index::ValueT& value = *partition.values[partition.outputs[0]];
   expect(stream.columns == input.columns && input.rows() == output.rows() && value.scales.size() == 1 &&
-         step.logits <= step.tokens.size() && step.tokens.size() <= stream.rows());
-  result.reserve(step.logits * output.columns);
-  for (size_t row = step.tokens.size() - step.logits; row < step.tokens.size(); row += input.rows()) {
-    const size_t rows = std::min(input.rows(), step.tokens.size() - row);
+         options.logit_rows <= options.tokens && options.tokens <= stream.rows() &&
+         logits.size() == options.logit_rows * output.columns);
+  auto next = logits.begin();
+  for (size_t row = options.tokens - options.logit_rows; row < options.tokens; row += input.rows()) {
+    const size_t rows = std::min(input.rows(), options.tokens - row);
     std::ranges::copy(stream.values.subspan(row * stream.columns, rows * stream.columns), input.values.begin());
     head.run();
     for (const uint16_t stored : output.values.first(rows * output.columns))
-      result.push_back(static_cast<float>(stored - kZeroPoint) * value.scales[0]);
+      *next++ = static_cast<float>(stored - kZeroPoint) * value.scales[0];
   }
-  return result;
 }
 
 }  // namespace hexane::qnn

@@ -4,13 +4,13 @@
 
 namespace hexane::qnn {
 
-// A language model's graphs, and the cache that its methods share. Tensors stay where QNN reads and writes them, so a
-// step copies only its own keys and values. Its arguments must outlive it.
+// A language model's graphs, and the KV cache that its methods share. Tensors stay where QNN reads and writes them, so
+// a step copies only its own keys and values. Its arguments must outlive it.
 class StaticModel {
  public:
   StaticModel(const Package& package, const index::TargetT& target, const Device& device);
 
-  std::vector<float> step(const index::PartitionT& partition, const Executable::Step& step);
+  void run(const index::PartitionT& partition, const Bindings& bindings, const RunOptions& options);
 
  private:
   struct Stage {
@@ -30,9 +30,11 @@ class StaticModel {
   void unload();
 
   Bytes blob(uint32_t number);
-  void write_inputs(const index::QnnStepT& model, const Stage& first, const Executable::Step& step);
-  void append_to_cache(const Stage& stage, const Executable::Step& step);
-  std::vector<float> logits(const index::PartitionT& partition, const Stage& last, const Executable::Step& step);
+  void write_inputs(const index::QnnStepT& model, const Stage& first, std::span<const int32_t> tokens,
+                    uint32_t position);
+  void append_to_cache(const Stage& stage, const RunOptions& options);
+  void write_logits(const index::PartitionT& partition, const Stage& last, const RunOptions& options,
+                    std::span<float> logits);
 
   const Package& package_;
   const index::TargetT& target_;
@@ -41,7 +43,7 @@ class StaticModel {
   std::map<uint32_t, std::vector<uint8_t>> blobs_;  // the embedding table and its scales
   std::map<uint32_t, Stages> stages_;               // by their wrappers
   std::map<std::string, ort::Buffer> buffers_;      // by name
-  std::map<std::string, Tensor> saved_;             // the cache, while there are no buffers
+  std::map<std::string, Tensor> saved_;             // the KV cache, while there are no buffers
 };
 
 }  // namespace hexane::qnn

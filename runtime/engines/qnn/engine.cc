@@ -1,18 +1,19 @@
 #include "runtime/engines/qnn/engine.h"
 
-#include "runtime/engines/cpu/engine.h"
+#include "runtime/engines/onnx_executable.h"
 #include "runtime/engines/qnn/decoder.h"
 #include "runtime/engines/qnn/qairt.h"
+#include "runtime/package/node_traits.h"
 
 namespace hexane::qnn {
 namespace {
 
 // The least and the greatest of a tensor's numbers, and zero. NaNs do not count.
 template <typename T>
-std::pair<double, double> extremes(const Tensor& tensor) {
+std::pair<double, double> extremes(Bytes tensor) {
   T low = 0;
   T high = 0;
-  for (const T value : tensor.values<T>()) {
+  for (const T value : values_in<const T>(tensor)) {
     low = std::min(low, value);
     high = std::max(high, value);
   }
@@ -20,53 +21,44 @@ std::pair<double, double> extremes(const Tensor& tensor) {
 }
 
 // QNN wraps an int64 to 32 bits and saturates in FP16, both without a word.
-void check_input(const index::PartitionT& partition, uint32_t position, const Tensor& tensor) {
+void check_input(const index::PartitionT& partition, uint32_t position, Bytes tensor) {
   const index::ValueT& value = *partition.values[position];
   const auto reads_on_npu = [&](const auto& node) {
-    return node->type == "EPContext" || (node->cpu_reason.empty() && std::ranges::count(node->inputs, position) > 0);
+    return has_trait(*node, NodeTrait::kOpaque) ||
+           (node->cpu_reason.empty() && std::ranges::count(node->inputs, position) > 0);
   };
-  if (tensor.type() == DataType::kInt64 && std::ranges::any_of(partition.nodes, reads_on_npu)) {
+  if (spec_of(value).type == DataType::kInt64 && std::ranges::any_of(partition.nodes, reads_on_npu)) {
     const auto [low, high] = extremes<int64_t>(tensor);
     if (low >= INT32_MIN && high <= INT32_MAX) return;
-    fail(
-        "input '{}' holds {:.0f}, but QNN has only 32 bits for an int64; compile the float model again, or use "
-        "--engine hvx",
-        value.name, low < INT32_MIN ? low : high);
+    fail("input '{}' holds {:.0f}, but QNN has only 32 bits for an int64; compile the float model again, or use {}",
+         value.name, low < INT32_MIN ? low : high, option_text("engine", "hvx"));
   }
-  if (tensor.type() == DataType::kFloat32 && value.bits == 0 && value.felt.size() == 2) {
+  if (spec_of(value).type == DataType::kFloat32 && value.bits == 0 && value.felt.size() == 2) {
     const auto [low, high] = extremes<float>(tensor);
     if (low >= value.felt[0] && high <= value.felt[1]) return;
     fail(
         "input '{}' holds {:g}, but beyond {:.4g} this model may overflow FP16; compile it with such inputs as "
-        "samples, "
-        "and the nodes that overflow will run on the CPU",
+        "samples, and the nodes that overflow will run on the CPU",
         value.name, low < value.felt[0] ? low : high, low < value.felt[0] ? value.felt[0] : value.felt[1]);
   }
 }
 
-class QnnExecutable : public Executable {
+class QnnExecutable : public OnnxExecutable {
  public:
   QnnExecutable(const Package& package, const index::TargetT& target, const index::PartitionT& partition,
                 const Device& device)
-      : partition_(partition), loader_(package, target, device) {
+      : OnnxExecutable(partition, nullptr), loader_(package, target, device) {
     with_session([] {});
   }
+  ~QnnExecutable() override { session_.reset(); }  // before its loader
 
-  std::vector<Tensor> run(Inputs inputs, Profile* profile) override {
-    for (size_t i = 0; i < inputs.size(); ++i) check_input(partition_, partition_.inputs[i], *inputs[i]);
-    std::vector<Tensor> outputs;
-    with_session([&] { outputs = session_->run(inputs); });
-    if (profile == nullptr) return outputs;
-    for (const auto& node : partition_.nodes) profile->nodes.push_back({node.get()});
-    loader_.add_cycles(*profile, partition_.nodes.size());
-    return outputs;
+  void run(const Bindings& bindings, const RunOptions& options) override {
+    for (size_t i = 0; i < bindings.inputs.size(); ++i)
+      check_input(partition_, partition_.inputs[i], bindings.inputs[i]);
+    with_session([&] { compute(bindings); });
+    report(bindings, options);
+    if (options.profile != nullptr) loader_.add_cycles(*options.profile, partition_.nodes.size());
   }
-
-  Tensor tap(Inputs, size_t node) override {
-    fail("node '{}' is inside a context binary, which gives only its outputs", partition_.nodes[node]->name);
-  }
-
-  void trace(Inputs inputs, const Visitor& visit) override { visit_outputs(partition_, run(inputs, nullptr), visit); }
 
  private:
   void with_session(const std::function<void()>& body) {
@@ -77,25 +69,23 @@ class QnnExecutable : public Executable {
     loader_.persist(run, [&] { session_.reset(); });
   }
 
-  const index::PartitionT& partition_;
   Loader loader_;
-  std::unique_ptr<ort::Session> session_;
 };
 
 class StepExecutable : public Executable {
  public:
   StepExecutable(StaticModel& model, const index::PartitionT& partition) : model_(model), partition_(partition) {}
 
-  void step(const Step& step, std::vector<float>& logits) override { logits = model_.step(partition_, step); }
+  void run(const Bindings& bindings, const RunOptions& options) override { model_.run(partition_, bindings, options); }
 
  private:
   StaticModel& model_;
   const index::PartitionT& partition_;
 };
 
-class QnnEngine : public Engine {
+class Instance : public EngineInstance {
  public:
-  QnnEngine(const Package& package, const index::TargetT& target, const Device& device)
+  Instance(const Package& package, const index::TargetT& target, const Device& device)
       : package_(package), target_(target), device_(device) {}
 
   std::unique_ptr<Executable> load(const index::PartitionT& partition) override {
@@ -106,8 +96,9 @@ class QnnEngine : public Engine {
     if (device_.kind != Device::Kind::kHost)
       return std::make_unique<QnnExecutable>(package_, target_, partition, device_);
     // Unoptimised, because x86's fused 8-bit kernels can saturate.
-    return cpu::make_executable(partition, qdq_graph(package_, partition.program.AsQnnProgram()->qdq_hash),
-                                {.threads = device_.threads, .optimise = false});
+    const ort::Options options{.threads = device_.threads, .optimise = false};
+    const std::vector<uint8_t> graph = qdq_graph(package_, partition.program.AsQnnProgram()->qdq_hash);
+    return std::make_unique<OnnxExecutable>(partition, std::make_unique<ort::Session>(graph, options));
   }
 
  private:
@@ -117,22 +108,33 @@ class QnnEngine : public Engine {
   std::optional<StaticModel> model_;
 };
 
-}  // namespace
+// In the order of the methods.
+std::vector<const index::QnnProgramT*> programs_of(const index::TargetT& target) {
+  std::vector<const index::QnnProgramT*> programs;
+  for (const auto& plan : target.plans) {
+    for (const auto& partition : plan->partitions) {
+      if (const auto* program = partition->program.AsQnnProgram()) programs.push_back(program);
+    }
+  }
+  return programs;
+}
+
+// QNN itself notices a want of VTCM or FP16 only on the device, or not at all.
+std::string lack(const index::TargetT& target, const Soc& soc) {
+  if (target.vtcm_mb > soc.vtcm_mb()) return formatted("{} MB of VTCM, not {}", target.vtcm_mb, soc.vtcm_mb());
+  return target.needs_fp16 && soc.fp16 == false ? "FP16" : "";
+}
 
 void check_available(const Package& package, const index::TargetT& target, const Device& device) {
   if (device.kind == Device::Kind::kHost) {
-    for (const auto& plan : target.plans) {
-      for (const auto& partition : plan->partitions) {
-        const auto* program = partition->program.AsQnnProgram();
-        if (program != nullptr) qdq_graph(package, (program->step ? *program->step->head : *program).qdq_hash);
-      }
-    }
+    for (const auto* program : programs_of(target))
+      qdq_graph(package, (program->step ? *program->step->head : *program).qdq_hash);
     return;
   }
   if (device.kind == Device::Kind::kSim && target.shares_weights) {
     fail(Code::kDoesNotFit,
-         "its methods share their weights, which Qualcomm's emulator cannot load; recompile with "
-         "--weight-sharing off, or use --device host");
+         "its methods share their weights, which Qualcomm's emulator cannot load; recompile with {}, or use {}",
+         option_text("weight_sharing", "off"), option_text("device", "host"));
   }
   if (device.kind == Device::Kind::kLocal) expose_skel(device.soc.required_arch());
   if (is_older(qairt_version(), target.qairt_version)) {
@@ -142,8 +144,66 @@ void check_available(const Package& package, const index::TargetT& target, const
   }
 }
 
-std::unique_ptr<Engine> make_engine(const Package& package, const index::TargetT& target, const Device& device) {
-  return std::make_unique<QnnEngine>(package, target, device);
+// Each method has a work area of its own.
+Footprint footprint(const index::TargetT& target, const index::PartitionT& partition) {
+  const index::QnnProgramT& program = *partition.program.AsQnnProgram();
+  const index::QnnStepT* step = program.step.get();
+  Footprint result{
+      .blobs = program.contexts,
+      .own_work_bytes = target.spill_fill_bytes + (step != nullptr ? step->io_bytes : boundary_bytes(partition))};
+  result.blobs.push_back(program.wrapper);
+  if (step == nullptr) return result;
+  result.blobs.insert(result.blobs.end(), step->head->contexts.begin(), step->head->contexts.end());
+  result.blobs.insert(result.blobs.end(), {step->embedding, step->embedding_scales});
+  result.state_bytes = step->cache_bytes;
+  return result;
 }
+
+std::vector<uint8_t> onnx_graph(const Package& package, const index::PartitionT& partition) {
+  const uint64_t hash = partition.program.AsQnnProgram()->qdq_hash;
+  if (hash == 0) return {};
+  return within("a qnn target's layers come from the QDQ graphs that were written beside the package; copy those too",
+                [&] { return package.read_companion(hash); });
+}
+
+TargetDetails details(const index::TargetT& target) {
+  std::vector<std::string> graphs;
+  const std::vector programs = programs_of(target);
+  for (const auto* program : programs) std::ranges::copy(program->graphs, std::back_inserter(graphs));
+  // A language model's methods share the head, and have a graph for each shard.
+  const index::QnnStepT* step = programs.empty() ? nullptr : programs.back()->step.get();
+  if (step != nullptr) std::ranges::copy(step->head->graphs, std::back_inserter(graphs));
+  TargetDetails result{formatted("QAIRT {}, {}", target.qairt_version.empty() ? "unknown" : target.qairt_version,
+                                 plural(graphs.size(), "graph")),
+                       {{"soc_model", target.soc_model},
+                        {"qairt_version", target.qairt_version},
+                        {"needs_fp16", target.needs_fp16},
+                        {"shares_weights", target.shares_weights},
+                        {"graphs", graphs}}};
+  if (step != nullptr) {
+    result.fields.emplace_back("shards", std::ssize(programs.back()->graphs));
+    result.summary += ", " + plural(programs.back()->graphs.size(), "shard");
+  }
+  if (target.shares_weights) result.summary += ", shared weights";
+  if (target.needs_fp16) result.summary += ", FP16";
+  return result;
+}
+
+}  // namespace
+
+constexpr Engine kEngine{
+    .name = "qnn",
+    .program = index::Program::QnnProgram,
+    .uses_onnxruntime = true,
+    .is_exact = false,
+    .emulator = "Qualcomm's emulated",
+    .why_hidden = "is inside a context binary, which gives only its outputs",
+    .open = open_instance<Instance>,
+    .footprint = footprint,
+    .lack = lack,
+    .check_available = check_available,
+    .onnx_graph = onnx_graph,
+    .details = details,
+};
 
 }  // namespace hexane::qnn

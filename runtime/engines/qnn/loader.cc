@@ -82,8 +82,9 @@ void Loader::add_cycles(Profile& profile, size_t nodes) {
 }
 
 std::vector<uint8_t> qdq_graph(const Package& package, uint64_t hash) {
-  if (hash == 0) fail("its context binary was made elsewhere, so there is no graph for --device host to run; use sim");
-  return within("--device host runs the QDQ graphs that were written beside the package; copy those too, or use sim",
+  const std::string host = option_text("device", "host");
+  if (hash == 0) fail("its context binary was made elsewhere, so there is no graph for {} to run; use sim", host);
+  return within(host + " runs the QDQ graphs that were written beside the package; copy those too, or use sim",
                 [&] { return package.read_companion(hash); });
 }
 

@@ -1,11 +1,9 @@
 #include "runtime/engines/qnn/qairt.h"
 
-#include <charconv>
-
 #include "runtime/base/library.h"
 #include "runtime/base/log.h"
 #include "runtime/base/native.h"
-#include "runtime/engines/dsp_path.h"
+#include "runtime/engines/driver.h"
 
 namespace hexane::qnn {
 namespace {
@@ -44,14 +42,6 @@ std::string ask_version() {
     if (version.empty()) fail("its backend did not load");
   });
   return version;
-}
-
-std::pair<int, int> major_and_minor(std::string_view version) {
-  std::pair<int, int> numbers{};
-  std::from_chars(version.data(), version.data() + version.size(), numbers.first);
-  const std::string_view rest = version.substr(version.find('.') + 1);
-  std::from_chars(rest.data(), rest.data() + rest.size(), numbers.second);
-  return numbers;
 }
 
 }  // namespace
@@ -99,17 +89,6 @@ const std::string& qairt_version() {
   return version;
 }
 
-std::string short_version(std::string_view build) {
-  if (build.starts_with('v')) build.remove_prefix(1);
-  std::string version;
-  for (int dots = 0; const char c : build) {
-    dots += c == '.';
-    if (dots == 3 || (c != '.' && (c < '0' || c > '9'))) break;
-    version += c;
-  }
-  return version;
-}
-
 // Each has its build's name, which is a version and then a time.
 std::string version_in(const Path& library) {
   constexpr size_t kLongest = 32;
@@ -124,14 +103,11 @@ std::string version_in(const Path& library) {
   return "";
 }
 
-bool is_older(std::string_view version, std::string_view other) {
-  return major_and_minor(version) < major_and_minor(other);
-}
-
 QnnError explanation(std::string_view action, const std::vector<std::string>& errors) {
   const Failure* failure = diagnose(errors);
-  const std::string why = failure != nullptr ? formatted("{}; {}", failure->cause, failure->remedy)
-                                             : "the cause is not known; -v shows its log";
+  const std::string why = failure != nullptr
+                              ? formatted("{}; {}", failure->cause, failure->remedy)
+                              : formatted("the cause is not known; {} shows its log", option_text("a log handler"));
   return {formatted("QNN could not {}: {}. It said: {}", action, why, errors.front()),
           failure != nullptr && failure->kind == Failure::Kind::kRestart};
 }

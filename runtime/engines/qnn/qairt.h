@@ -30,14 +30,8 @@ Bytes least_model();
 // Of the installed libraries, such as "2.51.0".
 const std::string& qairt_version();
 
-// "2.51.0" for "v2.51.0.260929181845"; empty if the text has no version.
-std::string short_version(std::string_view build);
-
 // Of a backend, stub or skel for any platform, without loading it. Empty if it does not say.
 std::string version_in(const Path& library);
-
-// By major and minor number.
-bool is_older(std::string_view version, std::string_view other);
 
 class QnnError : public Error {
  public:

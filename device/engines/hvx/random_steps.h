@@ -3,7 +3,7 @@
 
 #include <cstring>
 
-#include "device/checks/random_commands.h"
+#include "device/engines/hvx/random_commands.h"
 
 namespace hexane::wire {
 

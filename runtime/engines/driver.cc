@@ -1,4 +1,4 @@
-#include "runtime/engines/hvx/driver.h"
+#include "runtime/engines/driver.h"
 
 #include <algorithm>
 #include <mutex>
@@ -7,10 +7,8 @@
 #include "runtime/base/log.h"
 #include "runtime/base/native.h"
 #include "runtime/diagnosis/failures.h"
-#include "runtime/engines/dsp_path.h"
-#include "runtime/soc/architecture.h"
 
-namespace hexane::hvx {
+namespace hexane {
 namespace {
 
 using fastrpc::Capability;
@@ -21,7 +19,6 @@ constexpr const char* kDriverName = "libcdsprpc.dll";
 constexpr const char* kDriverName = "libcdsprpc.so";
 #endif
 constexpr const char* kDriverService = "qcnspmcdm";
-constexpr int kSimulatedHvxContexts = 4;
 
 std::string cause(int error) {
   if (fastrpc::process_is_gone(error)) return "the DSP process keeps dying or being restarted; see the kernel's log";
@@ -48,16 +45,17 @@ const Driver& Driver::of(Device::Kind kind) {
   if (kind == Device::Kind::kLocal) {
     if (local() == nullptr) {
       fail(
-          "{} cannot be loaded, so this machine has no NPU within reach; use --device sim or host, or in an Android "
+          "{} cannot be loaded, so this machine has no NPU within reach; use {} or host, or in an Android "
           "app declare it with uses-native-library",
-          kDriverName);
+          kDriverName, option_text("device", "sim"));
     }
     return *local();
   }
   static const Driver simulator([] {
     const std::optional<Path> path = find_installed(Path("sim") / kDriverName);
     if (!path)
-      fail("the simulator (sim/{}) is not installed; set HEXANE_LIBRARY_DIR or use --device host", kDriverName);
+      fail("the simulator (sim/{}) is not installed; set HEXANE_LIBRARY_DIR or use {}", kDriverName,
+           option_text("device", "host"));
     return *path;
   }());
   return simulator;
@@ -81,32 +79,6 @@ std::optional<int> Driver::vtcm_mb() const {
   return uint64_t{*page_bytes} * capability(Capability::kVtcmPages).value_or(1) / kMegabyte;
 }
 
-fastrpc::Handle Driver::open_skel(const Device& device) const {
-  static std::mutex mutex;  // the emulated chip and the search path belong to the whole process
-  const std::lock_guard lock(mutex);
-  if (device.kind == Device::Kind::kSim) {
-    const sim::Chip chip{static_cast<uint32_t>(device.soc.required_arch()), device.soc.vtcm_mb() * kMegabyte,
-                         static_cast<uint32_t>(std::max(kSimulatedHvxContexts, device.threads))};
-    hexane_sim_set_chip(&chip);
-  }
-
-  const int reported = arch();
-  const int version = architecture_for(reported).version;
-  if (version != reported) log::note("this device is v{}; the v{} kernels run on it", reported, version);
-  const std::string name = skel_name(version);
-  if (const std::optional<Path> skel = find_installed(name)) put_on_dsp_path(skel->parent_path());
-
-  fastrpc::UnsignedModules request{fastrpc::kComputeDomain, 1};
-  const int error = remote_session_control(request.kRequest, &request, sizeof(request));
-  // That error means another library in this process opened the domain first.
-  if (error != fastrpc::kAlreadyLoaded) check(error, "ask for an unsigned DSP process");
-
-  fastrpc::Handle handle = 0;
-  check(remote_handle64_open(formatted("file:///{}?hexane_invoke&_modver=1.0&_dom=cdsp", name).c_str(), &handle),
-        formatted("load {}", name));
-  return handle;
-}
-
 void Driver::check(int error, std::string_view action) const {
   const std::string_view simulated = hexane_sim_last_error != nullptr ? hexane_sim_last_error() : "";
   if (error == 0) {
@@ -120,4 +92,21 @@ void Driver::check(int error, std::string_view action) const {
   throw Error(failure);
 }
 
-}  // namespace hexane::hvx
+void put_on_dsp_path(const Path& folder) {
+  if (text_of(folder).find(';') != std::string::npos)
+    fail("the DSP cannot load from {}, since ';' separates the folders of its path; rename it", text_of(folder));
+  static std::mutex mutex;
+  const std::lock_guard lock(mutex);
+  // The driver reads the first of these that is set.
+  const char* variable = native::variable("DSP_LIBRARY_PATH") ? "DSP_LIBRARY_PATH" : "ADSP_LIBRARY_PATH";
+  const std::optional<std::string> old = environment(variable);
+  const std::string entry = ';' + text_of(folder) + ';';
+  std::string rest = old ? ';' + *old + ';' : ";";
+  const size_t at = rest.find(entry);
+  if (at == 0) return;
+  if (at != rest.npos) rest.erase(at, entry.size() - 1);  // or engines that take turns would lengthen it without end
+  rest.pop_back();
+  native::set_variable(variable, text_of(folder) + rest);
+}
+
+}  // namespace hexane

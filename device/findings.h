@@ -1,10 +1,12 @@
-// What `doctor` checks on the machine that has the NPU, or that emulates one.
+// What `doctor` reports, and the checks that its parts share.
 #pragma once
 
 #include <functional>
+#include <optional>
+#include <vector>
 
 #include "runtime/base/error.h"
-#include "runtime/session/device.h"
+#include "runtime/base/file.h"
 
 namespace hexane::device {
 
@@ -29,13 +31,10 @@ std::optional<Code> outcome_of(const Findings& findings);
 bool attempt(Findings& findings, const std::function<void()>& check,
              Finding::Severity on_failure = Finding::Severity::kError);
 
-// This machine's driver, its permissions and the DSP's path.
-Findings check_driver();
+// The folders where the DSP's driver looks for skels.
+std::vector<Path> dsp_path();
 
-// The chip, the skel with all its kernels, and the package if one is named.
-Findings check_device(const Device& device, const Path& package);
-
-// Both, as far as they apply to the device that the options choose on this machine.
-Findings examine_here(const Path& package, const DeviceOptions& options);
+// Warns of any other copy of the skel there that differs from it.
+void check_copies(const Path& skel, Findings& findings);
 
 }  // namespace hexane::device

@@ -9,7 +9,7 @@
 #include "runtime/base/library.h"
 #include "runtime/engines/engine.h"
 
-namespace hexane::hvx {
+namespace hexane {
 
 // The DSP's process has died or been restarted.
 class DspGone : public Error {
@@ -26,9 +26,6 @@ class Driver {
   // 68 for v68.
   int arch() const;
   std::optional<int> vtcm_mb() const;
-
-  // Opens the skel for the architecture that the device reports, in an unsigned process.
-  fastrpc::Handle open_skel(const Device& device) const;
 
   // Fails, with the cause where it is known, unless `error` is zero.
   void check(int error, std::string_view action) const;
@@ -58,4 +55,7 @@ class Driver {
 #undef HEXANE_FUNCTION
 };
 
-}  // namespace hexane::hvx
+// Has the driver look for skels in this folder before any other, so that no stale copy wins.
+void put_on_dsp_path(const Path& folder);
+
+}  // namespace hexane

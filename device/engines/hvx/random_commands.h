@@ -225,14 +225,6 @@ inline GlobalPool any(GlobalPool command, Scene& scene) {
   return command;
 }
 
-inline Relayout any(Relayout command, Scene& scene) {
-  command.from = {draw(1, 5), draw(1, 9), draw(1, 20)};
-  command.to = {command.from.inner, command.from.outer, command.from.channels};
-  command.input = scene.read(command.from.bytes());
-  command.output = scene.write(command.to.planes(), command.to.vectors(), 0).start;
-  return command;
-}
-
 // Lays loops around a body that reads and writes these many bytes. No two steps write the same byte.
 inline void add_loops(auto& command, Scene& scene, uint32_t read, uint32_t written) {
   for (uint32_t count = draw(0, 3); Loop& level : std::span(command.loops.levels).first(count)) {

@@ -1,0 +1,9 @@
+#pragma once
+
+#include "device/engines/support.h"
+
+namespace hexane::device {
+
+extern const EngineSupport kQnnSupport;
+
+}  // namespace hexane::device
