@@ -43,7 +43,7 @@ Judge::Judge(const Graph& graph, const Layer& layer)
 void Judge::observe_output(std::span<const float> expected, std::span<const float> held) {
   if (!grid_) return;
   const Grid grid = *grid_;
-  const std::vector<float>& felt = layer_.probe().value().felt;
+  const std::vector<float>& felt = layer_.probe().value().clamp_range;
   double error = 0;
   double clipping = 0;
   double rounding = 0;

@@ -41,8 +41,8 @@ Tensor without_gains(Tensor tensor, const index::ValueT& value) {
 }
 
 Tensor as_felt(Tensor tensor, const index::ValueT& value) {
-  if (value.felt.size() != 2 || tensor.type() != DataType::kFloat32) return tensor;
-  for (float& x : tensor.values<float>()) x = std::min(std::max(x, value.felt[0]), value.felt[1]);
+  if (value.clamp_range.size() != 2 || tensor.type() != DataType::kFloat32) return tensor;
+  for (float& x : tensor.values<float>()) x = std::min(std::max(x, value.clamp_range[0]), value.clamp_range[1]);
   return tensor;
 }
 

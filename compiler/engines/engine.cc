@@ -48,7 +48,7 @@ void record(const Value& value, index::ValueT& entry) {
   entry.zero_point = value.encoding->zero_point;
 }
 
-std::vector<ValueId> describe(const Graph& graph, const Piece& piece, index::PartitionT& partition) {
+std::vector<ValueId> describe(const Graph& graph, const Partition& piece, index::PartitionT& partition) {
   std::vector<ValueId> recorded;
   std::unordered_map<ValueId, uint32_t> positions;
   const auto refer_to = [&](const std::vector<ValueId>& ids) {

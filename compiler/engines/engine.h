@@ -24,12 +24,12 @@ struct Target {
   index::TargetT& entry;  // in the package
 };
 
-// The methods of a model, to compile for chips on which the engine has the same abilities.
+// The methods of a model, to compile for chips on which the engine has the same capabilities.
 struct Job {
   std::span<const Graph> methods;
   // These two are for an integer recipe. They have the same node positions and value ids.
   std::span<const Graph> equalised;  // in float, for the nodes that run on the CPU
-  std::span<const Graph> quantised;  // within the engine's abilities
+  std::span<const Graph> quantised;  // within the engine's capabilities
   const CompileOptions& options;
   Recipe recipe;
   std::optional<bool> weight_sharing;  // none leaves it to the engine
@@ -53,7 +53,7 @@ class EngineCompiler {
   // Whether nodes of this op are to be decomposed for it.
   virtual bool decomposes(Op op) const { return info(op).is(Trait::kFused); }
   // How such a graph is to be quantised for this chip.
-  virtual Abilities abilities(const Soc& /*soc*/, const Graph& /*method*/) const { return {}; }
+  virtual Capabilities capabilities(const Soc& /*soc*/, const Graph& /*method*/) const { return {}; }
 
   // These fail, before any long work, if the engine cannot serve this chip with this recipe; or a language model whose
   // weights have these encodings.
@@ -91,7 +91,7 @@ void record(const Value& value, index::ValueT& entry);
 
 // Records a piece of the graph in a partition, all but its program. Returns, for each of the partition's values, which
 // of the graph's it is.
-std::vector<ValueId> describe(const Graph& graph, const Piece& piece, index::PartitionT& partition);
+std::vector<ValueId> describe(const Graph& graph, const Partition& piece, index::PartitionT& partition);
 
 // For --no-fallback: fails if there are any nodes, given by position, with a reason to run on the CPU.
 void refuse_fallback(const Graph& graph, const std::map<size_t, std::string>& cpu_reasons);

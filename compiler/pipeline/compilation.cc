@@ -6,12 +6,12 @@ std::vector<TargetGroup> group_targets(const Request& request, const Graph& meth
   std::vector<TargetGroup> groups;
   for (size_t position = 0; const EngineCompiler* engine : request.engines) {
     for (const Soc& soc : request.socs) {
-      const Abilities abilities = engine->abilities(soc, method);
+      const Capabilities capabilities = engine->capabilities(soc, method);
       const auto serves = [&](const TargetGroup& group) {
-        return group.engine == engine && group.abilities == abilities;
+        return group.engine == engine && group.capabilities == capabilities;
       };
       const auto found = std::ranges::find_if(groups, serves);
-      (found != groups.end() ? *found : groups.emplace_back(TargetGroup{engine, abilities, {}}))
+      (found != groups.end() ? *found : groups.emplace_back(TargetGroup{engine, capabilities, {}}))
           .chips.emplace_back(position++, &soc);
     }
   }

@@ -11,7 +11,7 @@ namespace hexane {
 // The targets of one engine whose chips quantise alike, so that one quantisation serves them all.
 struct TargetGroup {
   const EngineCompiler* engine;
-  Abilities abilities;
+  Capabilities capabilities;
   std::vector<std::pair<size_t, const Soc*>> chips;  // each with its target's position in the package
 };
 

@@ -47,7 +47,7 @@ class LanguageModel : public Model {
   }
 
   std::shared_ptr<const Quantised> quantise(const TargetGroup& group) override {
-    const Graph quantised = group.abilities.dynamic_scales ? with_dynamic_scales(group) : with_static_scales(group);
+    const Graph quantised = group.capabilities.dynamic_scales ? with_dynamic_scales(group) : with_static_scales(group);
     const auto result = std::make_shared<Quantised>();
     for (const Graph& method : compilation_.methods)
       result->methods.emplace_back(with_tokens(quantised, method.values[method.inputs[0]].shape[1])).name = method.name;
@@ -65,7 +65,7 @@ class LanguageModel : public Model {
       const WeightPlan plan = plan_for(group, graph());
       if (!measure(group, plan, package)) return false;
       if (std::ranges::count(recipes, plan.recipe()) == 0) recipes.push_back(plan.recipe());
-      if (group.abilities.dynamic_scales) group_size = formatted("{}", *options_.group);
+      if (group.capabilities.dynamic_scales) group_size = formatted("{}", *options_.group);
     }
     add_option("quant", join(recipes, ","), package.index());
     add_option("calibrated", is_calibrated_ ? "yes" : "", package.index());
@@ -80,7 +80,7 @@ class LanguageModel : public Model {
 
   WeightPlan plan_for(const TargetGroup& group, const Graph& model, std::set<ValueId> uneven = {}) const {
     WeightPlan::Wish wish{widened_.contains(group.engine) ? 8 : language_.bits, language_.blockwise};
-    return {model, group.abilities, wish, std::move(uneven)};
+    return {model, group.capabilities, wish, std::move(uneven)};
   }
 
   // The engine scales each token's activations as it runs, so only the weights are quantised here.
@@ -120,7 +120,7 @@ class LanguageModel : public Model {
   }
 
   bool can_widen(const TargetGroup& group, const WeightPlan& plan) const try {
-    const WeightPlan widest(graph(), group.abilities, {8, std::nullopt});
+    const WeightPlan widest(graph(), group.capabilities, {8, std::nullopt});
     group.engine->check_decoder(widest.uncalibrated(), options_);
     return widest.total_bits() > plan.total_bits();
   } catch (const Error&) {
@@ -158,7 +158,7 @@ class LanguageModel : public Model {
 
   [[noreturn]] void reject(const TargetGroup& group, const Soc& soc, const TextAccuracy& accuracy,
                            llm::Context& context) {
-    const bool is_static = !group.abilities.dynamic_scales;
+    const bool is_static = !group.capabilities.dynamic_scales;
     const Graph& in_float = is_static ? smoothed_->graph : graph();
     const std::vector<int32_t>& tokens = reference_->sequences().front();
     const std::set<std::string> names = branch_outputs(in_float);
@@ -167,7 +167,7 @@ class LanguageModel : public Model {
                                 : trace_text(context, tokens, [&](const auto& name) { return names.contains(name); });
     std::string advice;
     for (const EngineCompiler* other : all_engines()) {
-      if (is_static && other->abilities(soc, graph()).dynamic_scales)
+      if (is_static && other->capabilities(soc, graph()).dynamic_scales)
         advice = formatted("; or try --engine {}, which scales each token apart", other->name());
     }
     fail(

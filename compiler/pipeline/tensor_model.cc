@@ -62,7 +62,7 @@ void record_gains_and_clamps(const Quantised& quantised, size_t method, index::P
   }
   for (const auto& [id, range] : quantised.clamp_ranges[method]) {
     for (index::ValueT* entry : entries[values[id].name]) {
-      if (!entry->scales.empty()) entry->felt = {range.low, range.high};
+      if (!entry->scales.empty()) entry->clamp_range = {range.low, range.high};
     }
   }
 }
@@ -115,7 +115,7 @@ class TensorModel : public Model {
   std::shared_ptr<const Quantised> quantise(const TargetGroup& group) override {
     if (!quantiser_ || !group.engine->uses_npu()) return nullptr;
     std::shared_ptr<Decision>& decision = decisions_[&group];
-    if (!decision) decision = std::make_shared<Decision>(quantiser_->decide(group.abilities));
+    if (!decision) decision = std::make_shared<Decision>(quantiser_->decide(group.capabilities));
     return {decision, &decision->quantised};
   }
 
@@ -206,7 +206,7 @@ class TensorModel : public Model {
   // Has auto choose again, and try each candidate on the engine itself. That may take a hundred trials, so unless the
   // model is tiny, an emulator's noise is added to the simulation's instead.
   void reconsider(const TargetGroup& group, const Soc& soc, const Measurement& measurement) {
-    const TargetGroup alone{group.engine, group.abilities, {{0, &soc}}};
+    const TargetGroup alone{group.engine, group.capabilities, {{0, &soc}}};
     const Trial on_engine = [&](const Quantised& candidate) {
       const Decision tried{candidate};
       PackageWriter package = compilation_.header;
@@ -217,7 +217,7 @@ class TensorModel : public Model {
     const bool is_quick = group.engine->host_is_exact() || 100 * held_out_work() <= kEmulatorBudget;
     Decision& decision = *decision_of(group);
     const double excess = measurement.verdict.noise - decision.verdict.value().noise;
-    decision = quantiser_->decide(group.abilities, is_quick ? on_engine : quantiser_->simulation(excess));
+    decision = quantiser_->decide(group.capabilities, is_quick ? on_engine : quantiser_->simulation(excess));
   }
 
   double held_out_work() const { return work_of(methods_) * static_cast<double>(samples_->held_out.size()); }

@@ -50,9 +50,9 @@ std::set<ValueId> second_operands(const Graph& graph, const Flow& flow) {
 
 class Encoder {
  public:
-  Encoder(const Ranges& ranges, const Widths& widths, const Abilities& abilities, WeightRounder& rounder)
-      : ranges_(ranges), widths_(widths), abilities_(abilities), rounder_(rounder), graph_(ranges.graph()) {
-    if (abilities.symmetric_matmul) symmetric_ = second_operands(graph_, ranges.flow());
+  Encoder(const Ranges& ranges, const Widths& widths, const Capabilities& capabilities, WeightRounder& rounder)
+      : ranges_(ranges), widths_(widths), capabilities_(capabilities), rounder_(rounder), graph_(ranges.graph()) {
+    if (capabilities.symmetric_matmul) symmetric_ = second_operands(graph_, ranges.flow());
   }
 
   Encoded run() && {
@@ -82,20 +82,20 @@ class Encoder {
     Node& node = graph_.nodes[position];
     if (channels_of(graph_, node) && !has_finite_constants(graph_, node)) fail("its weights have infinities or NaNs");
     node.quantised =
-        ranges_.is_finite(node) && (abilities_.takes_float_constants || has_finite_constants(graph_, node));
+        ranges_.is_finite(node) && (capabilities_.takes_float_constants || has_finite_constants(graph_, node));
     if (!node.quantised) return 0;
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       const ValueId id = node.inputs[i];
-      const bool is_narrowed =
-          i == 1 && !abilities_.wide_matmul && widths_.weights[position] < 16 && multiplies_activations(graph_, node);
+      const bool is_narrowed = i == 1 && !capabilities_.wide_matmul && widths_.weights[position] < 16 &&
+                               multiplies_activations(graph_, node);
       const int bits = is_narrowed ? 8 : widths_.nodes[position];
       if (is_activation(graph_.values[id]) && bits != 0 && bits != widths_.values[id])
         node.conversions[i] = ranges_.encoding(id, bits);
     }
     if (channels_of(graph_, node))
-      return rounder_.quantise(graph_, node, widths_.weights[position], abilities_.multiplier_bits);
+      return rounder_.quantise(graph_, node, widths_.weights[position], capabilities_.multiplier_bits);
     const int bits = widths_.values[node.outputs[0]];
-    if (abilities_.takes_float_constants || is_wide_norm(graph_, node, bits)) return 0;
+    if (capabilities_.takes_float_constants || is_wide_norm(graph_, node, bits)) return 0;
     for (size_t i = 0; i < node.inputs.size(); ++i) encode_constant(node, i, bits);
     return 0;
   }
@@ -132,7 +132,7 @@ class Encoder {
 
   const Ranges& ranges_;
   const Widths& widths_;
-  const Abilities& abilities_;
+  const Capabilities& capabilities_;
   WeightRounder& rounder_;
   Graph graph_;
   ClampRanges clamp_ranges_;
@@ -141,8 +141,8 @@ class Encoder {
 
 }  // namespace
 
-Encoded encode(const Ranges& ranges, const Widths& widths, const Abilities& abilities, WeightRounder& rounder) {
-  return Encoder(ranges, widths, abilities, rounder).run();
+Encoded encode(const Ranges& ranges, const Widths& widths, const Capabilities& capabilities, WeightRounder& rounder) {
+  return Encoder(ranges, widths, capabilities, rounder).run();
 }
 
 }  // namespace hexane

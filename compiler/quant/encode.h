@@ -17,6 +17,6 @@ struct Encoded {
 };
 
 // The method at these widths, as Quantiser::quantise describes it.
-Encoded encode(const Ranges& ranges, const Widths& widths, const Abilities& abilities, WeightRounder& rounder);
+Encoded encode(const Ranges& ranges, const Widths& widths, const Capabilities& capabilities, WeightRounder& rounder);
 
 }  // namespace hexane

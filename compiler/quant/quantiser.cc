@@ -104,21 +104,21 @@ Trial Quantiser::simulation(double engine_noise) {
   };
 }
 
-Decision Quantiser::decide(const Abilities& abilities, const Trial& trial) {
-  if (!model_.goal.recipe.is_auto()) return {Candidates(model_, abilities).at({})};
-  if (samples_.fitted.size() > 0) return search(abilities, trial ? trial : simulation());
-  const Candidates candidates(model_, abilities);
+Decision Quantiser::decide(const Capabilities& capabilities, const Trial& trial) {
+  if (!model_.goal.recipe.is_auto()) return {Candidates(model_, capabilities).at({})};
+  if (samples_.fitted.size() > 0) return search(capabilities, trial ? trial : simulation());
+  const Candidates candidates(model_, capabilities);
   return {candidates.at(candidates.all_activations()),
           {},
           {"auto had nothing to calibrate: any encodings that the model has are kept, and other values have 16 bits"}};
 }
 
-Decision Quantiser::search(const Abilities& abilities, const Trial& trial) {
+Decision Quantiser::search(const Capabilities& capabilities, const Trial& trial) {
   // A few dB are not worth taking more of the multiplications than this off the NPU.
   constexpr double kSmallShare = 0.25;
   const Goal& goal = model_.goal;
   const double margin = margin_for(samples_.fitted.size() + samples_.held_out.size());
-  Decision integers = decision_of(cheapest_widths(Candidates(model_, abilities), judge(), trial, margin));
+  Decision integers = decision_of(cheapest_widths(Candidates(model_, capabilities), judge(), trial, margin));
   const double sqnr = to_decibels(integers.verdict.value().assured_noise());
   const bool is_usable = sqnr >= kLeastUsableSqnr;
   if (sqnr >= goal.target_sqnr || (!goal.may_use_float && is_usable)) return integers;
@@ -126,7 +126,7 @@ Decision Quantiser::search(const Abilities& abilities, const Trial& trial) {
   complete_histograms(model_.methods, samples_.fitted, model_.statistics);
   const double work = work_of(model_.methods) * static_cast<double>(judge().samples().size());
   const std::set<std::string> in_float = fewest_float_nodes(
-      model_, abilities, trial, to_noise(goal.target_sqnr + kLeastMargin), affordable(1e12, work, 40, 400));
+      model_, capabilities, trial, to_noise(goal.target_sqnr + kLeastMargin), affordable(1e12, work, 40, 400));
   const std::vector<std::string> culprits = describe_nodes(model_.methods, in_float);
   if (in_float.empty() || (is_usable && share_of_macs(model_.methods, in_float) > kSmallShare)) return integers;
   if (!goal.may_use_float) {
@@ -134,7 +134,7 @@ Decision Quantiser::search(const Abilities& abilities, const Trial& trial) {
     return integers;
   }
 
-  Decision mixed = decision_of(cheapest_widths(Candidates(model_, abilities, in_float), judge(), trial, margin));
+  Decision mixed = decision_of(cheapest_widths(Candidates(model_, capabilities, in_float), judge(), trial, margin));
   mixed.notes.push_back(formatted("auto keeps {} in float, since integers alone give {:.1f} dB: {}",
                                   plural(culprits.size(), "node"), sqnr, abridged(culprits)));
   return mixed;

@@ -24,7 +24,7 @@ class Quantiser {
             std::span<const Parts> parts, const Division& samples, Goal goal);
 
   // auto tries its candidates in simulation, unless it is given another trial.
-  Decision decide(const Abilities& abilities, const Trial& trial = {});
+  Decision decide(const Capabilities& capabilities, const Trial& trial = {});
 
   // auto's usual trial, with the noise that an engine is known to add.
   Trial simulation(double engine_noise = 0);
@@ -34,7 +34,7 @@ class Quantiser {
 
  private:
   const Judge& judge();
-  Decision search(const Abilities& abilities, const Trial& trial);
+  Decision search(const Capabilities& capabilities, const Trial& trial);
 
   Calibrated model_;
   std::span<const Parts> parts_;

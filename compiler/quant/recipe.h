@@ -41,7 +41,7 @@ struct Goal {
 };
 
 // Of an engine on one chip.
-struct Abilities {
+struct Capabilities {
   // If it keeps only this many bits of a requantising multiplier, weight scales are chosen to make them exact.
   int multiplier_bits = 0;
   // A node's inputs and output may differ in width. If not, nodes get conversions.
@@ -62,7 +62,7 @@ struct Abilities {
   // With static scales, 4-bit weights can still have a scale for each block.
   bool block_weights = false;
 
-  auto operator<=>(const Abilities&) const = default;
+  auto operator<=>(const Capabilities&) const = default;
 };
 
 }  // namespace hexane

@@ -32,7 +32,7 @@ std::vector<Claim> claims_of_values(const Graph& graph, const Flow& flow, const 
 }  // namespace
 
 Widths::Widths(const Graph& graph, const Flow& flow, const QuantHints& hints, const Goal& goal,
-               const Widening& widening, const Abilities& abilities)
+               const Widening& widening, const Capabilities& capabilities)
     : values(graph.values.size()), nodes(graph.nodes.size()) {
   std::vector<Claim> claims = claims_of_values(graph, flow, hints, goal, widening);
   for (size_t position = 0; position < graph.nodes.size(); ++position) {
@@ -41,20 +41,20 @@ Widths::Widths(const Graph& graph, const Flow& flow, const QuantHints& hints, co
     weights.push_back(chosen != nullptr                      ? chosen->weight_bits
                       : widening.weights.contains(node.name) ? 16
                                                              : goal.recipe.weight_bits);
-    if (weights.back() == 16 && !abilities.wide_weights && channels_of(graph, node))
+    if (weights.back() == 16 && !capabilities.wide_weights && channels_of(graph, node))
       fail(Code::kUsage, "{} cannot have 16-bit weights on this chip; use 16a8w", node.description());
 
     Claim own = chosen != nullptr ? Claim{Claim::kOverride, chosen->activation_bits} : Claim{Claim::kRecipe, 8};
     for (const ValueId id : activations_of(graph, node)) {
       Claim& claim = claims[flow.leader[id]];
-      if (abilities.mixes_widths) {
+      if (capabilities.mixes_widths) {
         claim.consider(own);
       } else {
         // An input with a QDQ encoding can be converted like any other.
         own.consider(claim.reason == Claim::kQdq ? Claim{Claim::kRecipe, claim.bits} : claim);
       }
     }
-    if (abilities.mixes_widths) continue;
+    if (capabilities.mixes_widths) continue;
     const Claim& output = claims[flow.leader[node.outputs[0]]];
     nodes[position] = output.reason == Claim::kQdq ? output.bits : own.bits;
     for (const ValueId id : node.outputs) values[id] = nodes[position];
@@ -62,9 +62,9 @@ Widths::Widths(const Graph& graph, const Flow& flow, const QuantHints& hints, co
 
   for (ValueId id = 0; id < graph.values.size(); ++id) {
     const Claim& claim = claims[flow.leader[id]];
-    if (abilities.fuses_pointwise && flow.is_inside_chain(id)) values[id] = 16;
+    if (capabilities.fuses_pointwise && flow.is_inside_chain(id)) values[id] = 16;
     if (values[id] != 0) continue;
-    if (!abilities.mixes_widths && claim.reason != Claim::kQdq) {
+    if (!capabilities.mixes_widths && claim.reason != Claim::kQdq) {
       for (const size_t position : flow.readers[id]) values[id] = std::max(values[id], nodes[position]);
     }
     if (values[id] == 0) values[id] = claim.bits;

@@ -17,7 +17,7 @@ struct Widening {
 
 struct Widths {
   Widths(const Graph& graph, const Flow& flow, const QuantHints& hints, const Goal& goal, const Widening& widening,
-         const Abilities& abilities);
+         const Capabilities& capabilities);
 
   std::vector<int> values;   // as each activation is stored
   std::vector<int> nodes;    // as each reads its inputs; 0 for as they are stored

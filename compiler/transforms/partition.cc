@@ -8,9 +8,9 @@ namespace hexane {
 namespace {
 
 // Pieces alternate, so a node's earliest piece is that of its latest input, or the one after. That is also the best.
-std::vector<Piece> earliest_pieces(const Graph& graph, const std::vector<bool>& on_npu, bool npu_first) {
+std::vector<Partition> earliest_pieces(const Graph& graph, const std::vector<bool>& on_npu, bool npu_first) {
   std::vector<size_t> ready_in(graph.values.size());
-  std::vector<Piece> pieces;
+  std::vector<Partition> pieces;
   const auto side_of = [&](size_t piece) { return (piece % 2 == 0) == npu_first; };
   for (size_t position = 0; position < graph.nodes.size(); ++position) {
     size_t piece = 0;
@@ -20,13 +20,13 @@ std::vector<Piece> earliest_pieces(const Graph& graph, const std::vector<bool>& 
     while (pieces.size() <= piece) pieces.push_back({side_of(pieces.size()), {}});
     pieces[piece].nodes.push_back(position);
   }
-  std::erase_if(pieces, [](const Piece& piece) { return piece.nodes.empty(); });
+  std::erase_if(pieces, [](const Partition& piece) { return piece.nodes.empty(); });
   return pieces;
 }
 
-std::vector<Piece> with_short_cpu_pieces(const std::vector<Piece>& pieces) {
-  std::vector<Piece> result;
-  for (const Piece& piece : pieces) {
+std::vector<Partition> with_short_cpu_pieces(const std::vector<Partition>& pieces) {
+  std::vector<Partition> result;
+  for (const Partition& piece : pieces) {
     for (size_t i = 0; i < piece.nodes.size(); ++i) {
       if (i == 0 || (!piece.on_npu && i % kMostCpuNodes == 0)) result.push_back({piece.on_npu, {}});
       result.back().nodes.push_back(piece.nodes[i]);
@@ -35,13 +35,13 @@ std::vector<Piece> with_short_cpu_pieces(const std::vector<Piece>& pieces) {
   return result;
 }
 
-void find_boundaries(const Graph& graph, std::vector<Piece>& pieces) {
-  std::map<ValueId, Piece*> producers;
+void find_boundaries(const Graph& graph, std::vector<Partition>& pieces) {
+  std::map<ValueId, Partition*> producers;
   std::set<ValueId> exported;
   const auto hand_over = [&](ValueId id) {
     if (producers.contains(id) && exported.insert(id).second) producers[id]->outputs.push_back(id);
   };
-  for (Piece& piece : pieces) {
+  for (Partition& piece : pieces) {
     std::set<ValueId> known;
     for (const size_t position : piece.nodes) {
       for (const ValueId id : graph.nodes[position].inputs) {
@@ -60,23 +60,23 @@ void find_boundaries(const Graph& graph, std::vector<Piece>& pieces) {
 
 }  // namespace
 
-Piece whole(const Graph& graph) {
-  Piece piece{false, std::vector<size_t>(graph.nodes.size()), graph.inputs, graph.outputs};
+Partition whole(const Graph& graph) {
+  Partition piece{false, std::vector<size_t>(graph.nodes.size()), graph.inputs, graph.outputs};
   std::iota(piece.nodes.begin(), piece.nodes.end(), 0);
   return piece;
 }
 
-Piece piece_of(const Graph& graph, std::vector<size_t> nodes) {
-  std::vector<Piece> pieces{{true, std::move(nodes)}, whole(graph)};
+Partition partition_of(const Graph& graph, std::vector<size_t> nodes) {
+  std::vector<Partition> pieces{{true, std::move(nodes)}, whole(graph)};
   const std::set<size_t> chosen(pieces[0].nodes.begin(), pieces[0].nodes.end());
   std::erase_if(pieces[1].nodes, [&](size_t position) { return chosen.contains(position); });
   find_boundaries(graph, pieces);
   return std::move(pieces[0]);
 }
 
-std::vector<Piece> partition(const Graph& graph, const std::vector<bool>& on_npu) {
-  std::vector<Piece> pieces = earliest_pieces(graph, on_npu, true);
-  if (std::vector<Piece> other = earliest_pieces(graph, on_npu, false); other.size() < pieces.size())
+std::vector<Partition> partition(const Graph& graph, const std::vector<bool>& on_npu) {
+  std::vector<Partition> pieces = earliest_pieces(graph, on_npu, true);
+  if (std::vector<Partition> other = earliest_pieces(graph, on_npu, false); other.size() < pieces.size())
     pieces = std::move(other);
   pieces = with_short_cpu_pieces(pieces);
   find_boundaries(graph, pieces);

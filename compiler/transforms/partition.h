@@ -7,7 +7,7 @@
 namespace hexane {
 
 // Nodes that run together, on the NPU or on the CPU.
-struct Piece {
+struct Partition {
   bool on_npu;
   std::vector<size_t> nodes;  // positions in the graph
   std::vector<ValueId> inputs = {};
@@ -15,15 +15,15 @@ struct Piece {
 };
 
 // All the nodes, with the graph's own inputs and outputs.
-Piece whole(const Graph& graph);
+Partition whole(const Graph& graph);
 
 // Some nodes for the NPU, in order, with what they read from the others and give to them.
-Piece piece_of(const Graph& graph, std::vector<size_t> nodes);
+Partition partition_of(const Graph& graph, std::vector<size_t> nodes);
 
 // In a piece for the CPU, since the time that ONNX Runtime takes to optimise one grows with the square of its nodes.
 constexpr size_t kMostCpuNodes = 2048;
 
 // Orders the nodes so that they change sides as seldom as possible.
-std::vector<Piece> partition(const Graph& graph, const std::vector<bool>& on_npu);
+std::vector<Partition> partition(const Graph& graph, const std::vector<bool>& on_npu);
 
 }  // namespace hexane

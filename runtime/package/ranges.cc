@@ -43,7 +43,7 @@ ValueRange encoded_range(const index::ValueT& value) {
 }
 
 ValueRange clamp_range(const index::ValueT& value) {
-  return value.felt.size() == 2 ? ValueRange{value.felt[0], value.felt[1]} : ValueRange{};
+  return value.clamp_range.size() == 2 ? ValueRange{value.clamp_range[0], value.clamp_range[1]} : ValueRange{};
 }
 
 InputUse use_of(const index::PlanT& plan, const std::string& input) {

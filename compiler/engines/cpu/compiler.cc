@@ -10,9 +10,10 @@ namespace hexane::cpu {
 namespace {
 
 void compile_method(const Graph& graph, PackageWriter& package, index::PlanT& plan) {
-  if (graph.nodes.size() <= kMostCpuNodes) return compile_piece(graph, whole(graph), package, append(plan.partitions));
-  for (const Piece& piece : partition(graph, std::vector<bool>(graph.nodes.size())))
-    compile_piece(graph, piece, package, append(plan.partitions));
+  if (graph.nodes.size() <= kMostCpuNodes)
+    return compile_partition(graph, whole(graph), package, append(plan.partitions));
+  for (const Partition& piece : partition(graph, std::vector<bool>(graph.nodes.size())))
+    compile_partition(graph, piece, package, append(plan.partitions));
   compile_constant_outputs(graph, package, plan);
 }
 
@@ -30,7 +31,8 @@ class CpuCompiler : public EngineCompiler {
 
 }  // namespace
 
-void compile_piece(const Graph& graph, const Piece& piece, PackageWriter& package, index::PartitionT& partition) {
+void compile_partition(const Graph& graph, const Partition& piece, PackageWriter& package,
+                       index::PartitionT& partition) {
   std::vector<Node> nodes;
   std::ranges::transform(piece.nodes, std::back_inserter(nodes),
                          [&](size_t position) { return graph.nodes[position]; });
@@ -45,7 +47,8 @@ void compile_piece(const Graph& graph, const Piece& piece, PackageWriter& packag
 void compile_constant_outputs(const Graph& graph, PackageWriter& package, index::PlanT& plan) {
   std::set<ValueId> ids(graph.outputs.begin(), graph.outputs.end());
   std::erase_if(ids, [&](ValueId id) { return !graph.values[id].constant; });
-  if (!ids.empty()) compile_piece(graph, {false, {}, {}, {ids.begin(), ids.end()}}, package, append(plan.partitions));
+  if (!ids.empty())
+    compile_partition(graph, {false, {}, {}, {ids.begin(), ids.end()}}, package, append(plan.partitions));
 }
 
 const EngineCompiler& compiler() {

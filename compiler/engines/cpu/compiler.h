@@ -8,7 +8,8 @@ namespace hexane::cpu {
 const EngineCompiler& compiler();
 
 // Stores a piece of a method, which may be what an NPU engine has left over.
-void compile_piece(const Graph& graph, const Piece& piece, PackageWriter& package, index::PartitionT& partition);
+void compile_partition(const Graph& graph, const Partition& piece, PackageWriter& package,
+                       index::PartitionT& partition);
 
 // No piece of a partitioned graph gives an output that is a constant. This adds one that does, if there are such.
 void compile_constant_outputs(const Graph& graph, PackageWriter& package, index::PlanT& plan);

@@ -19,7 +19,7 @@ void record(const View& view, const Lowered& lowered, const Schedule& plan, inde
 }
 
 // An input that the host writes in several forms is listed once for each.
-void record_inputs(const Piece& piece, const Lowered& lowered, const Schedule& plan, index::PartitionT& partition) {
+void record_inputs(const Partition& piece, const Lowered& lowered, const Schedule& plan, index::PartitionT& partition) {
   std::map<ValueId, index::ValueT*> entries;
   for (size_t i = 0; i < piece.inputs.size(); ++i)
     entries[piece.inputs[i]] = partition.values[partition.inputs[i]].get();
@@ -37,8 +37,8 @@ void record_inputs(const Piece& piece, const Lowered& lowered, const Schedule& p
   }
 }
 
-void compile_piece(const Graph& graph, const Piece& piece, const Lowered& lowered, const Soc& soc,
-                   PackageWriter& package, index::PartitionT& partition) {
+void compile_partition(const Graph& graph, const Partition& piece, const Lowered& lowered, const Soc& soc,
+                       PackageWriter& package, index::PartitionT& partition) {
   const Schedule plan = schedule(graph, piece, lowered, soc);
 
   const std::vector<ValueId> values = describe(graph, piece, partition);
@@ -64,13 +64,13 @@ void compile_method(const Job& job, size_t method, Constants& constants, Package
   for (const auto& [soc, target] : job.targets) {
     index::PlanT& plan = append(target.plans);
     for (size_t i = 0; i < placement.pieces.size(); ++i) {
-      const Piece& piece = placement.pieces[i];
+      const Partition& piece = placement.pieces[i];
       index::PartitionT& partition = append(plan.partitions);
       if (piece.on_npu) {
-        compile_piece(graph, piece, placement.programs[i], soc, package, partition);
+        compile_partition(graph, piece, placement.programs[i], soc, package, partition);
         continue;
       }
-      cpu::compile_piece(in_float, piece, package, partition);
+      cpu::compile_partition(in_float, piece, package, partition);
       for (size_t n = 0; n < piece.nodes.size(); ++n)
         partition.nodes[n]->cpu_reason = placement.cpu_reasons.at(piece.nodes[n]);
     }
@@ -86,7 +86,7 @@ class HvxCompiler : public EngineCompiler {
   bool owns_flag(std::string_view flag) const override { return flag == "--group-size"; }
   bool decomposes(Op) const override { return true; }
 
-  Abilities abilities(const Soc&, const Graph& method) const override {
+  Capabilities capabilities(const Soc&, const Graph& method) const override {
     if (method.has_state()) return {.dynamic_scales = true};
     return {.mixes_widths = true, .takes_float_constants = true, .fuses_pointwise = true, .symmetric_matmul = true};
   }

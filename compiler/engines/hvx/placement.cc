@@ -15,7 +15,7 @@ Placement place(const Graph& graph, Constants& constants) {
 
     Constants attempt = constants;
     Refusals refusals;
-    for (const Piece& piece : result.pieces) {
+    for (const Partition& piece : result.pieces) {
       result.programs.push_back(piece.on_npu ? lower(graph, piece, attempt, refusals) : Lowered{});
     }
     // Between nodes on the CPU, a piece that computes nothing would only round its values.

@@ -7,7 +7,7 @@ namespace hexane::hvx {
 
 struct Placement {
   Refusals cpu_reasons;
-  std::vector<Piece> pieces;
+  std::vector<Partition> pieces;
   std::vector<Lowered> programs;  // for each piece; empty for one on the CPU
 };
 

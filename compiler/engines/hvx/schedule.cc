@@ -100,7 +100,7 @@ bool only_copies(const wire::Patches& patches) {
 
 class Scheduler {
  public:
-  Scheduler(const Piece& piece, const Lowered& lowered, uint32_t vtcm_bytes)
+  Scheduler(const Partition& piece, const Lowered& lowered, uint32_t vtcm_bytes)
       : steps_(lowered.steps), storages_(lowered.storages), vtcm_limit_(vtcm_bytes) {
     for (const HostInput& input : lowered.inputs) place_at_end(input.view.storage, wire::kInput, result_.input_bytes);
     for (const ValueId id : piece.outputs)
@@ -110,7 +110,7 @@ class Scheduler {
     for (Step& step : steps_) for_each_address(step, [&](Address& address) { address = result_.resolved(address); });
   }
 
-  Schedule run(const Graph& graph, const Piece& piece) && {
+  Schedule run(const Graph& graph, const Partition& piece) && {
     for (size_t step = 0, node = 0; node < piece.nodes.size(); ++node) {
       within(graph.nodes[piece.nodes[node]].description(), [&] {
         for (; step < steps_.size() && steps_[step].node == node; ++step) emit(step);
@@ -215,7 +215,7 @@ class Scheduler {
 
 }  // namespace
 
-Schedule schedule(const Graph& graph, const Piece& piece, const Lowered& lowered, const Soc& soc) {
+Schedule schedule(const Graph& graph, const Partition& piece, const Lowered& lowered, const Soc& soc) {
   return Scheduler(piece, lowered, soc.vtcm_mb() * kMegabyte).run(graph, piece);
 }
 

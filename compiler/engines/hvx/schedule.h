@@ -28,7 +28,7 @@ struct Schedule {
 
 // Activations live in VTCM while they fit, and the rest in the spill-fill buffer. A kernel that reads patches, or a
 // spilled input many times over, is cut into bands that are gathered into whatever VTCM is free at that step.
-Schedule schedule(const Graph& graph, const Piece& piece, const Lowered& lowered, const Soc& soc);
+Schedule schedule(const Graph& graph, const Partition& piece, const Lowered& lowered, const Soc& soc);
 
 // Into a partition that lists its nodes.
 index::HvxProgramT& write_program(const Schedule& plan, PackageWriter& package, index::PartitionT& partition);

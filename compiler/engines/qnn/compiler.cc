@@ -73,7 +73,7 @@ std::vector<uint8_t> wrapper_of(const Placement& placement, std::span<const Cont
   std::vector<ValueId> declared;
   std::set<const void*> loaded;
   auto context = graphs.begin();
-  for (const Piece& piece : placement.pieces) {
+  for (const Partition& piece : placement.pieces) {
     if (!piece.on_npu) {
       for (const size_t position : piece.nodes) nodes.push_back(graph.nodes[position]);
       continue;
@@ -98,7 +98,7 @@ class QnnCompiler : public EngineCompiler {
 
   bool owns_flag(std::string_view flag) const override { return flag == "--num-sharding"; }
 
-  Abilities abilities(const Soc& soc, const Graph& method) const override {
+  Capabilities capabilities(const Soc& soc, const Graph& method) const override {
     const Architecture& architecture = architecture_for(soc.required_arch());
     if (method.has_state()) return {.block_weights = architecture.block_weights};
     return {.multiplier_bits = architecture.multiplier_bits, .wide_matmul = architecture.wide_matmul};
@@ -157,7 +157,7 @@ class QnnCompiler : public EngineCompiler {
       index::PartitionT& partition = append(append(target.plans).partitions);
       const std::vector<ValueId> ids = describe(graph, whole(graph), partition);
       for (const auto& [id, limits] : placement.input_limits)
-        partition.values[std::ranges::find(ids, id) - ids.begin()]->felt = {limits.low, limits.high};
+        partition.values[std::ranges::find(ids, id) - ids.begin()]->clamp_range = {limits.low, limits.high};
       for (const auto& [position, reason] : placement.cpu_reasons) partition.nodes[position]->cpu_reason = reason;
       partition.program.Set(store(wrapper_of(placement, own), own, package, target));
       partition.program.AsQnnProgram()->qdq_hash =
@@ -180,7 +180,7 @@ bool should_share(const Soc& soc, size_t methods, std::optional<bool> wish, std:
   return methods > 1 && wish.value_or(able);
 }
 
-Node call_of(const ContextGraph& context, bool main, const Graph& graph, const Piece& piece) {
+Node call_of(const ContextGraph& context, bool main, const Graph& graph, const Partition& piece) {
   return {.name = context.name,
           .op = Op::kOpaque,
           .inputs = values_named(context.inputs, graph, piece.inputs),

@@ -12,7 +12,7 @@ const EngineCompiler& compiler();
 bool should_share(const Soc& soc, size_t methods, std::optional<bool> wish, std::vector<std::string>& notes);
 
 // The EPContext node that stands for a piece of the graph.
-Node call_of(const ContextGraph& context, bool main, const Graph& graph, const Piece& piece);
+Node call_of(const ContextGraph& context, bool main, const Graph& graph, const Partition& piece);
 
 // Stores a wrapper over these graphs, and records in the target what they need.
 index::QnnProgramT store(std::vector<uint8_t> wrapper, std::span<const ContextGraph> graphs, PackageWriter& package,

@@ -112,9 +112,9 @@ class Placer {
     result_.graphs.clear();
     result_.uses_fp16 = false;
     Reasons reasons;
-    for (const Piece& piece : result_.pieces) {
+    for (const Partition& piece : result_.pieces) {
       try {
-        if (piece.on_npu) reasons.merge(compile_piece(piece));
+        if (piece.on_npu) reasons.merge(compile_partition(piece));
       } catch (const ModelError& error) {
         // Probes find every node that fails by itself, and sooner.
         if (!probe()) reasons.merge(compiler_.find_failure(piece, error.what()));
@@ -125,7 +125,7 @@ class Placer {
     return move_to_cpu(reasons);
   }
 
-  Reasons compile_piece(const Piece& piece) {
+  Reasons compile_partition(const Partition& piece) {
     Reasons reasons;
     for (const size_t position : piece.nodes) {
       const Node& node = source_.nodes[position];
@@ -142,7 +142,7 @@ class Placer {
     return reasons;
   }
 
-  Reasons objections(const Piece& piece, const Backend::Verdict& verdict) {
+  Reasons objections(const Partition& piece, const Backend::Verdict& verdict) {
     const Graph& graph = result_.graph;
     Reasons reasons = verdict.refused;
     for (const size_t position : piece.nodes) {
@@ -191,7 +191,7 @@ class Placer {
   Reasons check_binaries() const {
     Reasons reasons;
     double budget = kWholeRunsCost;
-    for (auto binary = result_.graphs.begin(); const Piece& piece : result_.pieces) {
+    for (auto binary = result_.graphs.begin(); const Partition& piece : result_.pieces) {
       if (!piece.on_npu) continue;
       double cost = 0;
       for (const size_t position : piece.nodes) {

@@ -15,7 +15,7 @@ struct Placement {
   Graph graph;                                // quantised, but for the nodes on the CPU
   std::vector<std::vector<Node>> forms = {};  // for each node, those that do its work where it runs
   std::map<size_t, std::string> cpu_reasons = {};
-  std::vector<Piece> pieces = {};
+  std::vector<Partition> pieces = {};
   std::vector<Model> models = {};                 // one for each piece on the NPU
   std::vector<ContextGraph> graphs = {};          // those models compiled, each by itself
   std::map<ValueId, Interval> input_limits = {};  // beyond which FP16 would overflow

@@ -97,7 +97,7 @@ class Calibrator {
     }
     plan_blocks(layers_);
     for (const auto& [key, layer] : layers_)
-      statistics_.covariances.try_emplace(key, layer.groups, layer.row, layer.block);
+      statistics_.hessians.try_emplace(key, layer.groups, layer.row, layer.block);
   }
 
   std::vector<ValueId> wanted(size_t method) const {
@@ -136,12 +136,12 @@ class Calibrator {
       const Layer& layer = layers_.at(patches.key());
       const size_t count = (layer.observations * patches.pixels() + layer.pixels - 1) / layer.pixels;
       patches.gather(seen.at(input), count, sample, buffer_);
-      statistics_.covariances.at(patches.key()).add(buffer_, count);
+      statistics_.hessians.at(patches.key()).add(buffer_, count);
     }
   }
 
   Statistics finish() && {
-    for (auto& [key, covariance] : statistics_.covariances) covariance.factorise();
+    for (auto& [key, covariance] : statistics_.hessians) covariance.factorise();
     return std::move(statistics_);
   }
 

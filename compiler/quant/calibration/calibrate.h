@@ -19,9 +19,9 @@ struct RowPeaks {
 
 // By name, so that the methods of one model pool their samples and come to share their weights.
 struct Statistics {
-  std::map<std::string, Histogram> histograms;    // of the leaders
-  std::map<std::string, RowPeaks> row_peaks;      // by a Softmax's output
-  std::map<std::string, Covariance> covariances;  // by the key of a layer's patches
+  std::map<std::string, Histogram> histograms;  // of the leaders
+  std::map<std::string, RowPeaks> row_peaks;    // by a Softmax's output
+  std::map<std::string, Hessian> hessians;      // by the key of a layer's patches
 };
 
 Statistics calibrate(std::span<const Graph> methods, const Samples& samples);

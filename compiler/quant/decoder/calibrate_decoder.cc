@@ -14,7 +14,7 @@ float power_of_two_above(float value) { return std::exp2(std::ceil(std::log2(std
 
 // A token with outliers counts for only a few others, or it would hide them all. ONNX Runtime multiplies, since it has
 // code for the widest vectors of the machine.
-Covariance hessian_of(ValueId input, std::span<const Values> samples) {
+Hessian hessian_of(ValueId input, std::span<const Values> samples) {
   constexpr size_t kLargestBlock = 4096;
   const float longest = 8 * median_row_length(input, samples);
   const int64_t tokens = samples.front().at(input).shape()[1];
@@ -25,7 +25,7 @@ Covariance hessian_of(ValueId input, std::span<const Values> samples) {
   gemm.onnx = std::make_shared<OnnxDetails>(OnnxDetails{"Gemm"});
   const ValueId square = graph.add_node(gemm, "square", Shape{columns, columns});
   const Runner runner(graph, graph.nodes, {rows}, {square});
-  Covariance hessian(1, columns, wire::ceil_div(columns, wire::ceil_div(columns, kLargestBlock)));
+  Hessian hessian(1, columns, wire::ceil_div(columns, wire::ceil_div(columns, kLargestBlock)));
   for (const Values& sample : samples) {
     Tensor capped = sample.at(input).reshaped({tokens, columns});
     for (int64_t row = 0; const float length : row_lengths(capped)) {
@@ -143,7 +143,7 @@ class DecoderCalibrator {
     } else if (plan_.has_two_terms(*id)) {
       matrix = in_two_terms(value.weights->load(value.shape));
     } else {
-      const Covariance hessian = hessian_of(node.inputs[0], live);
+      const Hessian hessian = hessian_of(node.inputs[0], live);
       matrix = quantise_matrix(value.weights->load(value.shape), plan_.format(*id), &hessian);
     }
     memo_.keep_bytes(value.name, {bytes_of(matrix.integers), bytes_of(matrix.scales)});

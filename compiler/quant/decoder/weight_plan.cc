@@ -6,8 +6,8 @@ namespace hexane {
 
 using Scales = WeightFormat::Scales;
 
-WeightPlan::WeightPlan(const Graph& graph, const Abilities& abilities, Wish wish, std::set<ValueId> uneven)
-    : graph_(graph), links_(graph), abilities_(abilities), wish_(wish), uneven_(std::move(uneven)) {
+WeightPlan::WeightPlan(const Graph& graph, const Capabilities& capabilities, Wish wish, std::set<ValueId> uneven)
+    : graph_(graph), links_(graph), capabilities_(capabilities), wish_(wish), uneven_(std::move(uneven)) {
   int64_t weights = 0;
   for (ValueId id = 0; id < graph.values.size(); ++id) {
     const Value& value = graph.values[id];
@@ -19,7 +19,7 @@ WeightPlan::WeightPlan(const Graph& graph, const Abilities& abilities, Wish wish
   }
   // Small models lose most by 4 bits, and are quick enough with 8. With one scale for a row, any model loses much.
   constexpr int64_t kMostAtEightBits = 400 << 20;
-  const bool has_blocks = abilities.dynamic_scales || abilities.block_weights;
+  const bool has_blocks = capabilities.dynamic_scales || capabilities.block_weights;
   bits_ = wish.bits.value_or(has_blocks && weights * 17 / 16 > kMostAtEightBits ? 4 : 8);
 }
 
@@ -32,7 +32,7 @@ bool WeightPlan::splits_blocks(ValueId matrix) const {
 // The head keeps 8 bits, since 4 hurt it most. Weights that are quantised already are not made coarser unless the user
 // asks.
 WeightFormat WeightPlan::format(ValueId matrix, const LazyWeights::Part& part) const {
-  if (abilities_.dynamic_scales) {
+  if (capabilities_.dynamic_scales) {
     if (part.block_bits == 4) return {4, Scales::kBlock};
     if (is_head(matrix) || splits_blocks(matrix)) return {8, Scales::kBlock};
     return {part.quantised_as.empty() ? bits_ : wish_.bits.value_or(8), Scales::kBlock};
@@ -43,9 +43,9 @@ WeightFormat WeightPlan::format(ValueId matrix, const LazyWeights::Part& part) c
 }
 
 WeightFormat WeightPlan::format() const {
-  if (abilities_.dynamic_scales) return format(matrices_.at(1));
+  if (capabilities_.dynamic_scales) return format(matrices_.at(1));
   return {bits_,
-          bits_ == 4 && wish_.blockwise.value_or(abilities_.block_weights) ? Scales::kRowTimesBlock : Scales::kRow};
+          bits_ == 4 && wish_.blockwise.value_or(capabilities_.block_weights) ? Scales::kRowTimesBlock : Scales::kRow};
 }
 
 uint64_t WeightPlan::total_bits() const {
@@ -61,7 +61,7 @@ WeightFormat WeightPlan::format(ValueId matrix) const {
 }
 
 std::string WeightPlan::recipe() const {
-  if (abilities_.dynamic_scales) return formatted("q{}", format().bits);
+  if (capabilities_.dynamic_scales) return formatted("q{}", format().bits);
   return formatted("16a{}w{}", format().bits, format().scales == Scales::kRowTimesBlock ? "_block" : "");
 }
 
@@ -95,7 +95,7 @@ std::vector<std::string> WeightPlan::notes(int arch) const {
   }
   std::vector<std::string> notes;
   if (has_static_scales()) {
-    if (bits_ == 4 && !abilities_.block_weights && wish_.blockwise != false) {
+    if (bits_ == 4 && !capabilities_.block_weights && wish_.blockwise != false) {
       notes.push_back(formatted("blockwise weights are not known to work on a v{} device{}", arch,
                                 wish_.blockwise ? "" : ", so each row has one scale"));
     }

@@ -18,7 +18,7 @@ class WeightPlan {
   };
 
   // The graph must outlive this. `uneven` has the matrices that 8 bits cannot hold.
-  WeightPlan(const Graph& graph, const Abilities& abilities, Wish wish, std::set<ValueId> uneven = {});
+  WeightPlan(const Graph& graph, const Capabilities& capabilities, Wish wish, std::set<ValueId> uneven = {});
 
   // Of most of the weights.
   WeightFormat format() const;
@@ -29,7 +29,7 @@ class WeightPlan {
   // What the user of this chip should know of the weights.
   std::vector<std::string> notes(int arch) const;
 
-  bool has_static_scales() const { return !abilities_.dynamic_scales; }
+  bool has_static_scales() const { return !capabilities_.dynamic_scales; }
   // Such a matrix is quantised as the sum of two: its rows, and then what rounding left of each.
   bool has_two_terms(ValueId matrix) const { return uneven_.contains(matrix); }
   // Whether calibration rounds the matrix, and whether it rounds any.
@@ -49,7 +49,7 @@ class WeightPlan {
 
   const Graph& graph_;
   const Links links_;
-  const Abilities abilities_;
+  const Capabilities capabilities_;
   const Wish wish_;
   const std::set<ValueId> uneven_;
   std::vector<ValueId> matrices_;

@@ -6,10 +6,10 @@ namespace hexane {
 namespace {
 
 // Hundreds of values may each add this much. Whoever asks for 16-bit weights wants it finer.
-HarmlessNoise usual_harmless(const Calibrated& model, const Abilities& abilities) {
+HarmlessNoise usual_harmless(const Calibrated& model, const Capabilities& capabilities) {
   HarmlessNoise harmless{
       to_noise(std::max(model.goal.recipe.weight_bits == 16 ? 80.0 : 70.0, model.goal.target_sqnr + 35))};
-  if (abilities.multiplier_bits == 0) return harmless;
+  if (capabilities.multiplier_bits == 0) return harmless;
   // A model's own scales cannot make the multiplier exact, and its error grows with the output's range.
   for (const Graph& graph : model.methods) {
     for (const Node& node : graph.nodes) {
@@ -22,13 +22,13 @@ HarmlessNoise usual_harmless(const Calibrated& model, const Abilities& abilities
 
 }  // namespace
 
-Candidates::Candidates(Calibrated& model, const Abilities& abilities, const std::set<std::string>& in_float)
-    : model_(model), abilities_(abilities), methods_(model.methods) {
+Candidates::Candidates(Calibrated& model, const Capabilities& capabilities, const std::set<std::string>& in_float)
+    : model_(model), capabilities_(capabilities), methods_(model.methods) {
   for (Graph& graph : methods_) {
     for (Node& node : graph.nodes) {
       if (in_float.contains(node.name)) node.float_reason = "auto keeps it in float, since 16 bits lose too much there";
     }
-    ranges_.emplace_back(graph, model.hints[ranges_.size()], model.statistics, usual_harmless(model, abilities));
+    ranges_.emplace_back(graph, model.hints[ranges_.size()], model.statistics, usual_harmless(model, capabilities));
   }
 }
 
@@ -38,7 +38,7 @@ void Candidates::share_headroom(std::span<const Step> steps) {
   const auto is_value = [](const Step& step) { return step.widening.weights.empty(); };
   const double share =
       to_noise(goal().target_sqnr + kBelowTarget) / static_cast<double>(std::ranges::count_if(steps, is_value));
-  HarmlessNoise harmless = usual_harmless(model_, abilities_);
+  HarmlessNoise harmless = usual_harmless(model_, capabilities_);
   for (const Step& step : steps) {
     if (!is_value(step) || step.sensitivity == 0) continue;
     for (const std::string& name : step.widening.values)
@@ -62,7 +62,7 @@ Widening Candidates::everything() const {
   Widening all = all_activations();
   for (const Graph& graph : methods_) {
     for (const Node& node : graph.nodes) {
-      if (abilities_.wide_weights || !channels_of(graph, node)) all.weights.insert(node.name);
+      if (capabilities_.wide_weights || !channels_of(graph, node)) all.weights.insert(node.name);
     }
   }
   return all;
@@ -70,8 +70,8 @@ Widening Candidates::everything() const {
 
 Encoded Candidates::method_at(size_t method, const Widening& widening) const {
   const Ranges& ranges = ranges_[method];
-  return encode(ranges, Widths(ranges.graph(), ranges.flow(), ranges.hints(), goal(), widening, abilities_), abilities_,
-                model_.rounder);
+  return encode(ranges, Widths(ranges.graph(), ranges.flow(), ranges.hints(), goal(), widening, capabilities_),
+                capabilities_, model_.rounder);
 }
 
 Quantised Candidates::at(const Widening& widening) const {

@@ -32,11 +32,11 @@ struct Calibrated {
 class Candidates {
  public:
   // Nodes are given by name. `model` must outlive this.
-  Candidates(Calibrated& model, const Abilities& abilities, const std::set<std::string>& in_float = {});
+  Candidates(Calibrated& model, const Capabilities& capabilities, const std::set<std::string>& in_float = {});
   Candidates(const Candidates&) = delete;
 
   const Goal& goal() const { return model_.goal; }
-  const Abilities& abilities() const { return abilities_; }
+  const Capabilities& capabilities() const { return capabilities_; }
   std::span<const Graph> methods() const { return methods_; }
   const Ranges& ranges(size_t method) const { return ranges_[method]; }
 
@@ -53,7 +53,7 @@ class Candidates {
 
  private:
   Calibrated& model_;
-  Abilities abilities_;
+  Capabilities capabilities_;
   std::vector<Graph> methods_;
   std::deque<Ranges> ranges_;
 };

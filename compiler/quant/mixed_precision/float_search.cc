@@ -24,10 +24,10 @@ std::vector<std::string> free_nodes(const Calibrated& model) {
 
 // It starts with every node in float, and quantises ever shorter runs of them. A run may take up only half of the noise
 // that is still allowed, lest one that nearly fails leave nothing for the harmless runs after it.
-std::set<std::string> fewest_float_nodes(Calibrated& model, const Abilities& abilities, const Trial& trial,
+std::set<std::string> fewest_float_nodes(Calibrated& model, const Capabilities& capabilities, const Trial& trial,
                                          double allowed, size_t most_trials) {
   const auto noise_with = [&](const std::set<std::string>& in_float) {
-    const Candidates candidates(model, abilities, in_float);
+    const Candidates candidates(model, capabilities, in_float);
     const double noise = trial(candidates.at(candidates.everything())).assured_noise();
     log::debug("with {} in float: {:.2f} dB", plural(in_float.size(), "node"), to_decibels(noise));
     return noise;

@@ -10,16 +10,16 @@ double elements_of(const Value& value) { return static_cast<double>(element_coun
 
 }  // namespace
 
-Blame::Blame(const Ranges& ranges, const Goal& goal, const Abilities& abilities)
-    : ranges_(ranges), graph_(ranges.graph()), abilities_(abilities) {
+Blame::Blame(const Ranges& ranges, const Goal& goal, const Capabilities& capabilities)
+    : ranges_(ranges), graph_(ranges.graph()), capabilities_(capabilities) {
   std::vector<ValueId> activations = graph_.inputs;
   for (size_t position = 0; position < graph_.nodes.size(); ++position) {
     const Node& node = graph_.nodes[position];
     activations.insert(activations.end(), node.outputs.begin(), node.outputs.end());
     macs_.push_back(static_cast<double>(graph_.macs(node)));
     const bool has_narrow_operand = channels_of(graph_, node)
-                                        ? abilities.wide_weights
-                                        : !abilities.wide_matmul && multiplies_activations(graph_, node);
+                                        ? capabilities.wide_weights
+                                        : !capabilities.wide_matmul && multiplies_activations(graph_, node);
     if (has_narrow_operand && ranges.is_finite(node) && !graph_.values[node.inputs[1]].qdq &&
         goal.override_for(node.name) == nullptr)
       weights_.push_back(position);
@@ -28,8 +28,8 @@ Blame::Blame(const Ranges& ranges, const Goal& goal, const Abilities& abilities)
 
   Widening all;
   for (const ValueId id : activations) all.values.insert(graph_.values[id].name);
-  const Widths narrow(graph_, ranges.flow(), ranges.hints(), goal, {}, abilities);
-  const Widths wide(graph_, ranges.flow(), ranges.hints(), goal, all, abilities);
+  const Widths narrow(graph_, ranges.flow(), ranges.hints(), goal, {}, capabilities);
+  const Widths wide(graph_, ranges.flow(), ranges.hints(), goal, all, capabilities);
   for (const ValueId id : activations) {
     const auto reads_wider = [&](size_t position) { return wide.nodes[position] > narrow.nodes[position]; };
     if (wide.values[id] > narrow.values[id] || (wide.values[id] == 16 && !graph_.values[ranges.flow().leader[id]].qdq &&
@@ -47,7 +47,7 @@ Step& Blame::value_step(ValueId leader, Steps& steps) const {
     step.cost += kByteCost * elements_of(graph_.values[id]);
     for (const size_t position : ranges_.flow().readers[id]) step.cost += macs_[position];
     const std::optional<size_t> producer = ranges_.flow().producer[id];
-    if (!abilities_.mixes_widths && producer) step.cost += macs_[*producer];
+    if (!capabilities_.mixes_widths && producer) step.cost += macs_[*producer];
   }
   return step;
 }

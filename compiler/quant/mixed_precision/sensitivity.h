@@ -22,7 +22,7 @@ using Steps = std::map<std::string, Step>;
 // by rounding only their activations or only their weights, and shared within each by how coarse its roundings are.
 class Blame {
  public:
-  Blame(const Ranges& ranges, const Goal& goal, const Abilities& abilities);
+  Blame(const Ranges& ranges, const Goal& goal, const Capabilities& capabilities);
 
   // `narrow` is the method with nothing widened. Without `starts` for its runs, no step gets any blame.
   void add_steps(const Encoded& narrow, const Parts& parts, std::vector<Values> starts, size_t stretch_count,
@@ -39,7 +39,7 @@ class Blame {
 
   const Ranges& ranges_;
   const Graph& graph_;
-  const Abilities& abilities_;
+  const Capabilities& capabilities_;
   std::map<ValueId, std::vector<ValueId>> values_;  // the groups that can be widened, by leader
   std::vector<size_t> weights_;                     // the positions of the nodes whose weights can
   std::vector<double> macs_;                        // by position

@@ -17,7 +17,7 @@ std::vector<Step> ranked_steps(const Candidates& candidates, const Judge& judge)
     for (size_t sample = 0; sample < samples.size() && starts.size() < affordable(5e9, work, 1, 4); ++sample) {
       if (samples.fits(sample, method)) starts.push_back(judge.start(sample, method));
     }
-    Blame(candidates.ranges(method), candidates.goal(), candidates.abilities())
+    Blame(candidates.ranges(method), candidates.goal(), candidates.capabilities())
         .add_steps(candidates.method_at(method, {}), judge.parts(method), std::move(starts),
                    affordable(5e11, work, 4, 32), steps);
   }

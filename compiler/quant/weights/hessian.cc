@@ -34,7 +34,7 @@ double trust(const Matrix& covariance, double count) {
 // With H = L L', an output's error is the length of L' e, for the weights' errors e. Term j of that depends only on
 // e[j] and those after it. So going from the last weight to the first, each is rounded to make its term least.
 // `weights` has a row for each output; their squared errors are added to `variances`.
-void round_against(const Eigen::Map<const Matrix>& factor, const Covariance::Steps& steps, const Matrix& scales,
+void round_against(const Eigen::Map<const Matrix>& factor, const Hessian::Steps& steps, const Matrix& scales,
                    Matrix& weights, Eigen::VectorXf& variances) {
   constexpr Index kPanel = 48;
   const Index size = factor.rows();
@@ -59,7 +59,7 @@ void round_against(const Eigen::Map<const Matrix>& factor, const Covariance::Ste
 
 }  // namespace
 
-Covariance::Covariance(size_t groups, size_t row, size_t block)
+Hessian::Hessian(size_t groups, size_t row, size_t block)
     : groups_(groups), row_(row), powers_(groups * row), origins_(groups * row), sums_(groups * row) {
   for (size_t group = 0; group < groups; ++group) {
     for (size_t start = 0; start < row; start += block) {
@@ -69,7 +69,7 @@ Covariance::Covariance(size_t groups, size_t row, size_t block)
   }
 }
 
-void Covariance::add(std::span<float> inputs, size_t count) {
+void Hessian::add(std::span<float> inputs, size_t count) {
   Eigen::Map<Matrix> columns(inputs.data(), count, origins_.size());
   for (Index i = 0; i < columns.cols(); ++i) {
     if (count_ == 0) origins_[i] = columns.col(i).mean();
@@ -84,7 +84,7 @@ void Covariance::add(std::span<float> inputs, size_t count) {
   }
 }
 
-void Covariance::add_products(std::span<const float> products, size_t count) {
+void Hessian::add_products(std::span<const float> products, size_t count) {
   const Eigen::Map<const Matrix> all(products.data(), origins_.size(), origins_.size());
   count_ += static_cast<double>(count);
   for (Block& block : blocks_) {
@@ -93,12 +93,12 @@ void Covariance::add_products(std::span<const float> products, size_t count) {
   }
 }
 
-void Covariance::factorise() {
+void Hessian::factorise() {
   count_ = std::max(count_, 1.0);
   for (Block& block : blocks_) factorise(block);
 }
 
-void Covariance::factorise(Block& block) {
+void Hessian::factorise(Block& block) {
   constexpr float kDamping = 1e-3F;
   Eigen::Map<Matrix> stored(block.matrix.data(), block.size, block.size);
   const auto entry = [&](size_t a, size_t b) {
@@ -128,7 +128,7 @@ void Covariance::factorise(Block& block) {
   }
 }
 
-std::vector<Covariance::Error> Covariance::round(std::span<float> weights, const Steps& steps) const {
+std::vector<Hessian::Error> Hessian::round(std::span<float> weights, const Steps& steps) const {
   std::vector<Error> errors(weights.size() / row_);
   const size_t outputs = errors.size() / groups_;
   for (const Block& block : blocks_) {

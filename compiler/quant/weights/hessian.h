@@ -8,12 +8,12 @@
 namespace hexane {
 
 // Of the inputs that a layer's weights multiply, about their means. Only blocks along the diagonal are kept.
-class Covariance {
+class Hessian {
  public:
   static constexpr size_t kPanelOutputs = 96;  // are rounded together, and stay in the cache
 
   // Each group of outputs has `row` inputs of its own, in blocks of at most `block`.
-  Covariance(size_t groups, size_t row, size_t block);
+  Hessian(size_t groups, size_t row, size_t block);
 
   // `inputs` has `count` observations of the first input, then of the second, and so on. It is overwritten.
   void add(std::span<float> inputs, size_t count);

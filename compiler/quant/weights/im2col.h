@@ -19,7 +19,7 @@ class Patches {
   // The same for nodes that see the same patches, in any method.
   const std::string& key() const { return key_; }
 
-  // The patches of `count` scattered pixels, as Covariance::add takes them. Each `turn` picks others.
+  // The patches of `count` scattered pixels, as Hessian::add takes them. Each `turn` picks others.
   void gather(std::span<const float> input, size_t count, size_t turn, std::vector<float>& result) const;
 
  private:

@@ -60,7 +60,7 @@ Block block_of(std::span<const float> row, int64_t first) {
 }
 
 // With a Hessian, the scales favour the inputs that are large.
-void add_block_scales(std::span<const float> row, int bits, const Covariance* hessian, std::vector<float>& scales) {
+void add_block_scales(std::span<const float> row, int bits, const Hessian* hessian, std::vector<float>& scales) {
   for (int64_t first = 0; first < std::ssize(row); first += kBlock) {
     const Block block = block_of(row, first);
     scales.push_back(
@@ -83,7 +83,7 @@ void add_row_scales(std::span<const float> row, int bits, size_t group, float mo
 }
 
 QuantisedMatrix quantise_rows(std::vector<float> weights, int64_t columns, WeightFormat format,
-                              const Covariance* hessian) {
+                              const Hessian* hessian) {
   constexpr auto kRow = WeightFormat::Scales::kRow;
   const int64_t group = format.scales == kRow ? columns : kBlock;
   QuantisedMatrix matrix{std::ssize(weights) / columns, (columns + group - 1) / group * group, format.bits, group};
@@ -107,9 +107,9 @@ QuantisedMatrix quantise_rows(std::vector<float> weights, int64_t columns, Weigh
 
 }  // namespace
 
-std::vector<Covariance::Error> round_weights(std::span<float> weights, size_t columns, const Covariance::Steps& steps,
-                                             const Covariance* hessian) {
-  std::vector<Covariance::Error> errors;
+std::vector<Hessian::Error> round_weights(std::span<float> weights, size_t columns, const Hessian::Steps& steps,
+                                          const Hessian* hessian) {
+  std::vector<Hessian::Error> errors;
   if (hessian != nullptr) errors = hessian->round(weights, steps);
   const size_t group = steps.scales.empty() ? columns : steps.run;
   for (size_t row = 0, next = 0; row < weights.size(); row += columns) {
@@ -124,9 +124,9 @@ std::vector<Covariance::Error> round_weights(std::span<float> weights, size_t co
 }
 
 QuantisedMatrix quantise_matrix(const RowReader& read, int64_t rows, int64_t columns, WeightFormat format,
-                                const Covariance* hessian) {
+                                const Hessian* hessian) {
   // Whole panels of GPTQ's, so that no sum depends on the number of cores.
-  constexpr int64_t kPanel = Covariance::kPanelOutputs;
+  constexpr int64_t kPanel = Hessian::kPanelOutputs;
   const int64_t cores = std::max(std::thread::hardware_concurrency(), 1U);
   const int64_t share = std::min<int64_t>(rows / cores / kPanel + 1, 5) * kPanel;
   QuantisedMatrix matrix;
@@ -142,7 +142,7 @@ QuantisedMatrix quantise_matrix(const RowReader& read, int64_t rows, int64_t col
   return matrix;
 }
 
-QuantisedMatrix quantise_matrix(const Tensor& matrix, WeightFormat format, const Covariance* hessian) {
+QuantisedMatrix quantise_matrix(const Tensor& matrix, WeightFormat format, const Hessian* hessian) {
   const int64_t columns = matrix.shape()[1];
   const auto read = [&](int64_t first, int64_t count) {
     const std::span rows = matrix.values<float>().subspan(first * columns, count * columns);

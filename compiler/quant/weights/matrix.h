@@ -21,14 +21,14 @@ struct WeightFormat {
 
 // Replaces weights [outputs, columns] by their integers: by GPTQ if there is a Hessian, and otherwise the nearest.
 // Returns what each output then lacks, which only a Hessian can tell.
-std::vector<Covariance::Error> round_weights(std::span<float> weights, size_t columns, const Covariance::Steps& steps,
-                                             const Covariance* hessian);
+std::vector<Hessian::Error> round_weights(std::span<float> weights, size_t columns, const Hessian::Steps& steps,
+                                          const Hessian* hessian);
 
 // Chooses the scales, and rounds. It reads a few rows on each core at a time, so an embedding is never all in float.
 using RowReader = std::function<std::vector<float>(int64_t first, int64_t count)>;
 QuantisedMatrix quantise_matrix(const RowReader& read, int64_t rows, int64_t columns, WeightFormat format,
-                                const Covariance* hessian = nullptr);
-QuantisedMatrix quantise_matrix(const Tensor& matrix, WeightFormat format, const Covariance* hessian = nullptr);
+                                const Hessian* hessian = nullptr);
+QuantisedMatrix quantise_matrix(const Tensor& matrix, WeightFormat format, const Hessian* hessian = nullptr);
 
 // With few levels, from `lowest` to `highest`, clipping the largest weights is worth a finer step for the rest.
 double least_error_scale(std::span<const float> weights, double full_scale, float lowest, float highest);

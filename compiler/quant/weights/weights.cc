@@ -110,8 +110,8 @@ const WeightRounder::Rounded& WeightRounder::rounded(const Graph& graph, const N
   }
   const float largest = largest_step(encoding.bits);
   const float least = weights.qdq && encoding.bits < 16 ? -largest - 1 : -largest;
-  const auto hessian = statistics_.covariances.find(patches.key());
-  const bool has_hessian = hessian != statistics_.covariances.end() && !weights.qdq;
+  const auto hessian = statistics_.hessians.find(patches.key());
+  const bool has_hessian = hessian != statistics_.hessians.end() && !weights.qdq;
   result.errors = round_weights(steps.values<float>(), row, {least, largest}, has_hessian ? &hessian->second : nullptr);
   result.errors.resize(encoding.scales.size());
   result.steps =

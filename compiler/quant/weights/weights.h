@@ -22,7 +22,7 @@ class WeightRounder {
  private:
   struct Rounded {
     std::shared_ptr<const Tensor> steps;
-    std::vector<Covariance::Error> errors;  // in steps
+    std::vector<Hessian::Error> errors;  // in steps
   };
   const Rounded& rounded(const Graph& graph, const Node& node, const Encoding& encoding);
 

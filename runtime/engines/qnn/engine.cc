@@ -33,13 +33,14 @@ void check_input(const index::PartitionT& partition, uint32_t position, Bytes te
     fail("input '{}' holds {:.0f}, but QNN has only 32 bits for an int64; compile the float model again, or use {}",
          value.name, low < INT32_MIN ? low : high, option_text("engine", "hvx"));
   }
-  if (spec_of(value).type == DataType::kFloat32 && value.bits == 0 && value.felt.size() == 2) {
+  if (spec_of(value).type == DataType::kFloat32 && value.bits == 0 && value.clamp_range.size() == 2) {
     const auto [low, high] = extremes<float>(tensor);
-    if (low >= value.felt[0] && high <= value.felt[1]) return;
+    if (low >= value.clamp_range[0] && high <= value.clamp_range[1]) return;
     fail(
         "input '{}' holds {:g}, but beyond {:.4g} this model may overflow FP16; compile it with such inputs as "
         "samples, and the nodes that overflow will run on the CPU",
-        value.name, low < value.felt[0] ? low : high, low < value.felt[0] ? value.felt[0] : value.felt[1]);
+        value.name, low < value.clamp_range[0] ? low : high,
+        low < value.clamp_range[0] ? value.clamp_range[0] : value.clamp_range[1]);
   }
 }
 

@@ -53,7 +53,7 @@ class DecoderLowerer {
   }
 
   void write(const Soc& soc, PackageWriter& package, index::PartitionT& partition) const {
-    Piece piece = whole(graph_);
+    Partition piece = whole(graph_);
     const std::vector<ValueId> ids = describe(graph_, piece, partition);
     piece.outputs.clear();  // each step sizes its own logits
     const Schedule plan = schedule(graph_, piece, lowered_, soc);

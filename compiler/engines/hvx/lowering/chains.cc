@@ -37,7 +37,7 @@ bool can_read(const Graph& graph, const Node& node, DataType type) {
 
 }  // namespace
 
-Chains::Chains(const Graph& graph, const Piece& piece)
+Chains::Chains(const Graph& graph, const Partition& piece)
     : graph_(graph), needed_(piece.outputs.begin(), piece.outputs.end()) {
   for (const size_t position : piece.nodes) {
     const Node& node = graph.nodes[position];

@@ -11,7 +11,7 @@ namespace hexane::hvx {
 
 class Chains {
  public:
-  Chains(const Graph& graph, const Piece& piece);
+  Chains(const Graph& graph, const Partition& piece);
 
   bool has(const Node& node) const { return links_.contains(node.outputs[0]); }
 

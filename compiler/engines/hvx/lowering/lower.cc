@@ -61,7 +61,7 @@ Lowering lowering_of(const Node& node) {
 
 class Lowerer {
  public:
-  Lowerer(const Graph& graph, const Piece& piece, Constants& constants)
+  Lowerer(const Graph& graph, const Partition& piece, Constants& constants)
       : graph_(graph),
         piece_(piece),
         builder_(graph, constants),
@@ -126,7 +126,7 @@ class Lowerer {
   }
 
   const Graph& graph_;
-  const Piece& piece_;
+  const Partition& piece_;
   Builder builder_;
   const Chains chains_;
   const std::set<ValueId> outputs_;
@@ -134,7 +134,7 @@ class Lowerer {
 
 }  // namespace
 
-Lowered lower(const Graph& graph, const Piece& piece, Constants& constants, Refusals& refusals) {
+Lowered lower(const Graph& graph, const Partition& piece, Constants& constants, Refusals& refusals) {
   return Lowerer(graph, piece, constants).run(refusals);
 }
 

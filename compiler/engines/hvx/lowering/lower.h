@@ -14,6 +14,6 @@ namespace hexane::hvx {
 using Refusals = std::map<size_t, std::string>;
 
 // Goes on past a node that it cannot lower, so that one call finds them all. If it adds any, its result is of no use.
-Lowered lower(const Graph& graph, const Piece& piece, Constants& constants, Refusals& refusals);
+Lowered lower(const Graph& graph, const Partition& piece, Constants& constants, Refusals& refusals);
 
 }  // namespace hexane::hvx

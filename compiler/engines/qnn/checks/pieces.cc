@@ -23,7 +23,7 @@ std::vector<ValueId> values_named(const std::vector<std::string>& names, const G
   return ordered;
 }
 
-std::vector<Node> PieceCompiler::nodes_of(const Piece& piece) const {
+std::vector<Node> PieceCompiler::nodes_of(const Partition& piece) const {
   std::vector<Node> nodes;
   for (const size_t position : piece.nodes) {
     for (size_t part = 0; const Node& node : forms_[position])
@@ -32,36 +32,36 @@ std::vector<Node> PieceCompiler::nodes_of(const Piece& piece) const {
   return nodes;
 }
 
-Model PieceCompiler::model_of(const Piece& piece) const {
+Model PieceCompiler::model_of(const Partition& piece) const {
   Graph graph = bench_.graph;
   for (const ValueId id : piece.inputs) graph.values[id].name = input_name(bench_.graph, id);
   return export_for_qnn(std::move(graph), nodes_of(piece), piece.inputs, piece.outputs, bench_.architecture);
 }
 
-Reasons PieceCompiler::find_failure(const Piece& piece, const std::string& failure) const {
-  return bisect(piece, std::pair(piece.nodes.back(), failure), [&](const Piece& start) {
+Reasons PieceCompiler::find_failure(const Partition& piece, const std::string& failure) const {
+  return bisect(piece, std::pair(piece.nodes.back(), failure), [&](const Partition& start) {
     bench_.backend.examine(model_of(start), true);
     return Fault();
   });
 }
 
-Reasons PieceCompiler::find_refusal(const Piece& piece, const std::string& refusal) const {
-  return bisect(piece, std::pair(piece.nodes.back(), refusal), [&](const Piece& start) {
+Reasons PieceCompiler::find_refusal(const Partition& piece, const std::string& refusal) const {
+  return bisect(piece, std::pair(piece.nodes.back(), refusal), [&](const Partition& start) {
     const std::optional<std::string> reason = bench_.backend.examine(model_of(start), false).otherwise;
     return reason ? Fault({start.nodes.back(), *reason}) : std::nullopt;
   });
 }
 
-Reasons PieceCompiler::find_error(const Piece& piece, const ContextGraph& binary) const {
+Reasons PieceCompiler::find_error(const Partition& piece, const ContextGraph& binary) const {
   const Fault fault = error_of(piece, binary);
   if (!fault) return {};
-  return bisect(piece, fault, [&](const Piece& start) {
+  return bisect(piece, fault, [&](const Partition& start) {
     const std::optional<ContextGraph> own = bench_.backend.examine(model_of(start), true).graph;
     return own ? error_of(start, *own) : std::nullopt;
   });
 }
 
-PieceCompiler::Fault PieceCompiler::error_of(const Piece& piece, const ContextGraph& binary) const try {
+PieceCompiler::Fault PieceCompiler::error_of(const Partition& piece, const ContextGraph& binary) const try {
   const std::vector<ValueId> inputs = values_named(binary.inputs, bench_.graph, piece.inputs);
   const std::vector<ValueId> outputs = values_named(binary.outputs, bench_.graph, piece.outputs);
   std::vector<Tensor> data;
@@ -103,15 +103,15 @@ PieceCompiler::Fault PieceCompiler::error_of(const Piece& piece, const ContextGr
 }
 
 // Finds the fault of the shortest start of the piece that has one.
-Reasons PieceCompiler::bisect(const Piece& piece, Fault fault,
-                              const std::function<Fault(const Piece&)>& fault_of) const {
+Reasons PieceCompiler::bisect(const Partition& piece, Fault fault,
+                              const std::function<Fault(const Partition&)>& fault_of) const {
   size_t sound = 0;
   size_t faulty = piece.nodes.size();
   while (faulty - sound > 1) {
     const size_t middle = (sound + faulty) / 2;
     Fault found;
     try {
-      found = fault_of(piece_of(bench_.graph, {piece.nodes.begin(), piece.nodes.begin() + middle}));
+      found = fault_of(partition_of(bench_.graph, {piece.nodes.begin(), piece.nodes.begin() + middle}));
     } catch (const ModelError& error) {
       found = {piece.nodes[middle - 1], error.what()};
     }

@@ -19,24 +19,24 @@ class PieceCompiler {
   // `forms` has, for each node of the bench's graph, those that do its work.
   PieceCompiler(const Bench& bench, const std::vector<std::vector<Node>>& forms) : bench_(bench), forms_(forms) {}
 
-  Model model_of(const Piece& piece) const;
+  Model model_of(const Partition& piece) const;
 
   // The node that QNN fails on, in a piece that it cannot compile.
-  Reasons find_failure(const Piece& piece, const std::string& failure) const;
+  Reasons find_failure(const Partition& piece, const std::string& failure) const;
 
   // The same, in a piece that it refuses without naming a node.
-  Reasons find_refusal(const Piece& piece, const std::string& refusal) const;
+  Reasons find_refusal(const Partition& piece, const std::string& refusal) const;
 
   // The node from which the binary's results are wrong, if they are.
-  Reasons find_error(const Piece& piece, const ContextGraph& binary) const;
+  Reasons find_error(const Partition& piece, const ContextGraph& binary) const;
 
  private:
   // A position, and what is wrong there.
   using Fault = std::optional<std::pair<size_t, std::string>>;
 
-  std::vector<Node> nodes_of(const Piece& piece) const;
-  Fault error_of(const Piece& piece, const ContextGraph& binary) const;
-  Reasons bisect(const Piece& piece, Fault fault, const std::function<Fault(const Piece&)>& fault_of) const;
+  std::vector<Node> nodes_of(const Partition& piece) const;
+  Fault error_of(const Partition& piece, const ContextGraph& binary) const;
+  Reasons bisect(const Partition& piece, Fault fault, const std::function<Fault(const Partition&)>& fault_of) const;
 
   Bench bench_;
   const std::vector<std::vector<Node>>& forms_;

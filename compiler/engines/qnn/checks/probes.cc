@@ -80,7 +80,7 @@ class Prober {
   // Its neighbours' conversions are part of it, since QNN may merge them into its nodes.
   NodeProbe of_group(const std::vector<size_t>& positions, const Flow& flow) {
     const Graph& whole = bench_.graph;
-    const Piece piece = piece_of(whole, positions);
+    const Partition piece = partition_of(whole, positions);
     NodeProbe probe{.positions = positions, .originals = piece.inputs, .stands_for_float = true};
     std::map<ValueId, ValueId> own;
     const auto copy_of = [&](ValueId id) {

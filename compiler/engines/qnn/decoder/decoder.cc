@@ -113,7 +113,7 @@ class DecoderTarget {
   }
 
   static Model model_of(const StepGraph& step, size_t shard) {
-    const Piece& piece = step.shards[shard];
+    const Partition& piece = step.shards[shard];
     const std::span nodes = std::span(step.graph.nodes).subspan(piece.nodes.front(), piece.nodes.size());
     return export_onnx(step.graph, nodes, piece.inputs, piece.outputs, piece.outputs);
   }
@@ -162,7 +162,7 @@ class DecoderTarget {
     const Graph& graph = method.step.graph;
     std::vector<Node> calls;
     std::vector<ValueId> declared;
-    for (const Piece& piece : method.step.shards) {
+    for (const Partition& piece : method.step.shards) {
       calls.push_back(call_of(method.graphs[calls.size()], true, graph, piece));
       declared.insert(declared.end(), piece.outputs.begin(), piece.outputs.end());
     }

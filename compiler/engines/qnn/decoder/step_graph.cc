@@ -72,7 +72,7 @@ class StepLowerer {
     return graph_.inputs.emplace_back(graph_.add_value(std::move(value)));
   }
 
-  ValueId expose(ValueId id, std::string name, Piece& shard) {
+  ValueId expose(ValueId id, std::string name, Partition& shard) {
     graph_.values[id].name = std::move(name);
     graph_.values[id].stays_quantised = true;
     return shard.outputs.emplace_back(id);
@@ -157,7 +157,7 @@ class StepLowerer {
 
   // Makes it an input of this shard, if an earlier one has it.
   ValueId fetch(const Term& term) {
-    Piece& shard = shards_.back();
+    Partition& shard = shards_.back();
     if (&shards_[term.shard] == &shard || std::ranges::count(shard.inputs, term.id) > 0) return term.id;
     if (!graph_.values[term.id].stays_quantised)
       expose(term.id, formatted("{}.term.{}", source_.name, term.id), shards_[term.shard]);
@@ -354,7 +354,7 @@ class StepLowerer {
   Graph graph_;
   Names node_names_;
   std::map<ValueId, ValueId> lowered_;
-  std::vector<Piece> shards_;
+  std::vector<Partition> shards_;
   ValueId stream_ = 0;          // the model's own
   Term base_{};                 // the residual stream before the recent terms
   std::optional<Term> recent_;  // their sum

@@ -12,7 +12,7 @@ namespace hexane::qnn {
 // Its nodes' names are tagged with their positions in the model. Inputs and outputs are as index::QnnStep says.
 struct StepGraph {
   Graph graph;
-  std::vector<Piece> shards;
+  std::vector<Partition> shards;
   std::map<ValueId, ValueId> lowered;  // what stands for each value of the model
 };
 

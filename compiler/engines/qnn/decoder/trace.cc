@@ -49,7 +49,7 @@ TextTrace trace_layers(const Graph& quantised, const Soc& soc, const std::vector
   }
 
   Values values = first_inputs(model, step.graph, tokens);
-  for (Piece& layer : step.shards) {
+  for (Partition& layer : step.shards) {
     const std::span nodes = std::span(step.graph.nodes).subspan(layer.nodes.front(), layer.nodes.size());
     for (const Node& node : nodes) {
       if (wanted.contains(node.outputs[0]) && std::ranges::count(layer.outputs, node.outputs[0]) == 0)
