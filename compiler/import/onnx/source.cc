@@ -59,6 +59,15 @@ int readable_opset(int64_t wanted) {
   return opset;
 }
 
+// The mean is a new value of an old attribute, and ONNX Runtime takes a reduction that it does not know for "none".
+void check_reduction(const onnx::NodeProto& node, int opset) {
+  constexpr int kOpsetOfMean = 29;
+  if (opset < kOpsetOfMean && node.op_type().starts_with("Scatter") && text_attribute(node, "reduction") == "mean") {
+    fail("node '{}' ({}): its reduction is 'mean', which opset {} lacks; scatter with 'add' and divide by the counts",
+         node.name(), node.op_type(), opset);
+  }
+}
+
 Names names_in(onnx::GraphProto& graph) {
   Names names;
   for (const auto& input : graph.input()) names.reserve(input.name());
@@ -212,7 +221,10 @@ Source::Source(const ModelFile& file) {
         constants[node.output(0)] = std::make_shared<Tensor>(reader.read_widened(*tensor));
         node = onnx::NodeProto();  // which nothing needs
       } else {
-        for_each_node(node, [&](onnx::NodeProto& inner) { widen(inner, reader); });
+        for_each_node(node, [&](onnx::NodeProto& inner) {
+          check_reduction(inner, opset);
+          widen(inner, reader);
+        });
       }
     }
     graph.mutable_node()->Add(casts.begin(), casts.end());
