@@ -161,9 +161,10 @@ class Case:
         return replace(self, name=f"{self.name}_as_float32").with_inputs(operands)
 
 
-def collect():
+def collect(modules):
+    """The cases of these modules, and of all that were collected before."""
     with warnings.catch_warnings(action="ignore"):
-        for module in MODULES.split():
+        for module in modules.split():
             importlib.import_module(f"{onnx_cases.__name__}.{module}")
     for source in onnx_cases._NodeTestCases:
         if "_expanded" in source.name:
@@ -182,7 +183,7 @@ def collect():
             yield case.as_float32()
 
 
-CASES = list(collect())
+CASES = list(collect(MODULES))
 
 
 def extent(x):
