@@ -1,5 +1,6 @@
 #include "compiler/ir/builder.h"
 
+#include <cfloat>
 #include <numeric>
 #include <set>
 
@@ -17,6 +18,12 @@ std::optional<float> scalar_of(const Graph& graph, ValueId id) {
   const Tensor* tensor = floats_of(graph, id);
   return tensor != nullptr && tensor->values<float>().size() == 1 ? std::optional(tensor->values<float>()[0])
                                                                   : std::nullopt;
+}
+
+bool is_all(const Graph& graph, ValueId id, float wanted) {
+  const Tensor* tensor = floats_of(graph, id);
+  return tensor != nullptr &&
+         std::ranges::all_of(tensor->values<float>(), [&](float value) { return value == wanted; });
 }
 
 std::optional<Shape> integers_of(const Graph& graph, ValueId id) {
@@ -62,11 +69,26 @@ std::optional<Shape> reduced_axes(const Graph& graph, const Node& node) {
   return Shape(axes.begin(), axes.end());
 }
 
+std::optional<std::pair<float, float>> clip_bounds(const Graph& graph, const Node& node) {
+  if (node.op != Op::kClip || graph.values[node.inputs[0]].type != DataType::kFloat32 || !node.input(0))
+    return std::nullopt;
+  const auto bound = [&](size_t position, float fallback) {
+    return node.input(position) ? scalar_of(graph, *node.input(position)) : fallback;
+  };
+  const std::optional<float> low = bound(1, -FLT_MAX);
+  const std::optional<float> high = bound(2, FLT_MAX);
+  return low && high ? std::optional(std::pair(*low, *high)) : std::nullopt;
+}
+
 size_t softmax_axis(const Graph& graph, const Node& node) {
   return index_within(node.attributes.integer("axis", -1), graph.values[node.inputs[0]].shape.size()).value();
 }
 
-ValueId Builder::constant(Tensor tensor) { return graph_.add_constant(name_ + "/constant", std::move(tensor)); }
+ValueId Builder::constant(Tensor tensor, std::optional<Encoding> qdq) {
+  const ValueId id = graph_.add_constant(name_ + "/constant", std::move(tensor));
+  graph_.values[id].qdq = std::move(qdq);
+  return id;
+}
 
 ValueId Builder::scalar(float value) { return constant(make_tensor(DataType::kFloat32, {}, std::vector{value})); }
 
@@ -108,10 +130,7 @@ ValueId Builder::reduce(Op op, ValueId input, const Shape& axes) {
 ValueId Builder::reshape(ValueId input, const Shape& to) {
   if (to == shape(input)) return input;
   const Value value = graph_.values[input];
-  if (!value.constant) return add_reshape(input, to);
-  const ValueId result = constant(value.constant->reshaped(to));
-  graph_.values[result].qdq = value.qdq;
-  return result;
+  return value.constant ? constant(value.constant->reshaped(to), value.qdq) : add_reshape(input, to);
 }
 
 ValueId Builder::transpose(ValueId input, const Shape& order) {
@@ -123,9 +142,7 @@ ValueId Builder::transpose(ValueId input, const Shape& order) {
   }
   if (std::ranges::is_sorted(moved)) return reshape(input, result);
   if (!value.constant) return add(Op::kTranspose, {input}, {{"perm", order}});
-  const ValueId id = constant(permuted(*value.constant, order));
-  graph_.values[id].qdq = value.qdq;
-  return id;
+  return constant(permuted(*value.constant, order), value.qdq);
 }
 
 ValueId Builder::swap_last_axes(ValueId input) {

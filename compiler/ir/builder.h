@@ -9,6 +9,8 @@ namespace hexane {
 const Tensor* floats_of(const Graph& graph, ValueId id);
 // None unless it is a float32 constant of one element.
 std::optional<float> scalar_of(const Graph& graph, ValueId id);
+// Whether the value is a float32 constant whose every element is `wanted`.
+bool is_all(const Graph& graph, ValueId id, float wanted);
 // None unless it is a constant of integers or bools.
 std::optional<Shape> integers_of(const Graph& graph, ValueId id);
 
@@ -24,6 +26,8 @@ Shape broadcast_together(const Shape& first, const Shape& second);
 // The axes that a reduction reduces, in order; none if they come at run time.
 std::optional<Shape> reduced_axes(const Graph& graph, const Node& node);
 
+// None unless the node is a Clip with constant float bounds.
+std::optional<std::pair<float, float>> clip_bounds(const Graph& graph, const Node& node);
 // The axis of a Softmax or LogSoftmax, counted from the front.
 size_t softmax_axis(const Graph& graph, const Node& node);
 
@@ -37,7 +41,7 @@ class Builder {
   Graph& graph() const { return graph_; }
   Shape shape(ValueId id) const { return graph_.values[id].shape; }
 
-  ValueId constant(Tensor tensor);
+  ValueId constant(Tensor tensor, std::optional<Encoding> qdq = {});
   ValueId scalar(float value);
   ValueId integers(const Shape& values, const std::optional<Shape>& shape = {});
 

@@ -150,6 +150,10 @@ struct Graph {
   bool has_state() const { return std::ranges::any_of(values, &Value::is_state); }
 };
 
+// Fails, naming the node or value, unless: each value is defined once and before it is read; no two nodes, or values
+// in use, share a name; and each node has only its op's attributes, and the shape that its op's rule gives.
+void verify(const Graph& graph);
+
 // A shape, split around one of its axes.
 wire::Layout split_at(const Shape& shape, size_t axis);
 

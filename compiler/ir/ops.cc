@@ -1,6 +1,5 @@
 #include "compiler/ir/ops.h"
 
-#include "compiler/ir/decompositions/decompositions.h"
 #include "compiler/ir/rules.h"
 
 namespace hexane {

@@ -2,8 +2,7 @@
 // otherwise. A node whose op or attributes are not listed here is opaque.
 //
 // HEXANE_OP(name, traits, attributes, shape rule, MAC count, decomposition)
-// The traits are in ops.h, the longer lists of attributes in ops.cc, the shape rules and MAC counts in rules.h, and the
-// decompositions in decompositions/. `none` stands for a missing function.
+// The traits are in ops.h, the longer lists of attributes in ops.cc, and the functions in rules.h. `none` is no function.
 
 // clang-format off
 

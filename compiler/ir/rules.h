@@ -1,7 +1,7 @@
-// The shape rules and MAC counts that the op table names.
+// The functions that the op table names: shape rules, MAC counts and decompositions.
 #pragma once
 
-#include "compiler/ir/graph.h"
+#include "compiler/ir/builder.h"
 
 namespace hexane {
 
@@ -12,6 +12,11 @@ ShapeRule same_shape, broadcast_shape, conv_shape, linear_shape, matmul_shape, p
 
 // In macs.cc.
 MacCount imported_macs, weighted_macs, matmul_macs, einsum_macs, conv_transpose_macs, attention_macs;
+
+// In decompositions/. All but those of fused ops are given only nodes whose data is float32 and not empty.
+Decomposition decompose_attention, decompose_rope, decompose_skip_norm, decompose_bias_gelu, decompose_conv_3d,
+    decompose_conv_transpose, decompose_einsum, decompose_variadic, decompose_reduction, decompose_log_softmax,
+    decompose_lp_normalisation, decompose_norm_statistics;
 
 // The sizes of a node's inputs, by position, for counting MACs. An input that is left out has no elements.
 struct Sizes {

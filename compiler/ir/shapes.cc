@@ -1,4 +1,3 @@
-#include "compiler/ir/builder.h"
 #include "compiler/ir/rules.h"
 #include "runtime/base/error.h"
 

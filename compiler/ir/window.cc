@@ -39,28 +39,6 @@ Shape Window::kernel() const {
   return sizes;
 }
 
-std::vector<double> Window::coverage(const Shape& input) const {
-  const Shape output = slide(input);
-  std::vector<double> shares{1};
-  for (size_t i = 0; i < axes.size(); ++i) {
-    const Axis& axis = axes[i];
-    std::vector<double> finer;
-    for (const double share : shares) {
-      for (int64_t tap = 0; tap < axis.kernel; ++tap) {
-        // How many windows put this tap before a position.
-        const auto before = [&](int64_t position) {
-          return std::clamp<int64_t>((position + axis.pad_before - tap * axis.dilation + axis.stride - 1) / axis.stride,
-                                     0, output[i + 2]);
-        };
-        finer.push_back(share * static_cast<double>(before(input[i + 2]) - before(0)) /
-                        static_cast<double>(output[i + 2]));
-      }
-    }
-    shares = std::move(finer);
-  }
-  return shares;
-}
-
 Attributes Window::attributes() const {
   Attributes result;
   const auto collect = [&](const char* name, int64_t Axis::* field) {

@@ -23,8 +23,6 @@ struct Window {
   Shape slide(const Shape& input) const;
   Shape kernel() const;
   int64_t taps() const { return element_count(kernel()); }
-  // For each tap, the share of the windows in which it lies on the input rather than on padding.
-  std::vector<double> coverage(const Shape& input) const;
   Attributes attributes() const;  // as ONNX names them; none if there are no axes
 };
 

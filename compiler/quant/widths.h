@@ -5,7 +5,7 @@
 
 #include "compiler/quant/analysis/flow.h"
 #include "compiler/quant/recipe.h"
-#include "compiler/transforms/decompose.h"
+#include "compiler/transforms/passes.h"
 
 namespace hexane {
 

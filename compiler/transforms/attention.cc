@@ -1,8 +1,8 @@
-#include "compiler/transforms/attention.h"
-
+// Simplifies attention as exporters write it: its scale factors, and its guard against fully masked rows.
 #include <cmath>
 
 #include "compiler/ir/decompositions/attention.h"
+#include "compiler/transforms/passes.h"
 #include "compiler/transforms/rewriter.h"
 
 namespace hexane {
@@ -122,9 +122,7 @@ Replacement drop_guard(const Node& node, Rewriter& rewriter, Builder& build) {
     return {};
   const int enough = is_over_last_axis(rewriter.graph(), *softmax) ? kEnoughForARow : 1;
   if (count_masks(rewriter, softmax->inputs[0]) < enough) return {weights};
-  const Tensor* fill = floats_of(rewriter.graph(), node.inputs[1]);
-  const bool zeroes = fill != nullptr && std::ranges::all_of(fill->values<float>(), [](float x) { return x == 0; });
-  return zeroes ? zero_masked_rows(*softmax, rewriter, build) : Replacement{};
+  return is_all(rewriter.graph(), node.inputs[1], 0) ? zero_masked_rows(*softmax, rewriter, build) : Replacement{};
 }
 
 }  // namespace

@@ -1,19 +1,13 @@
-#include "compiler/transforms/canonicalise.h"
-
+// The passes that remove nodes: no-ops, copies and QDQ pairs.
 #include <numeric>
 #include <utility>
 
 #include "compiler/ir/qdq.h"
-#include "compiler/transforms/patterns.h"
+#include "compiler/transforms/passes.h"
+#include "compiler/transforms/rewriter.h"
 
 namespace hexane {
 namespace {
-
-bool is_all(const Graph& graph, ValueId id, float wanted) {
-  const Tensor* tensor = floats_of(graph, id);
-  return tensor != nullptr &&
-         std::ranges::all_of(tensor->values<float>(), [&](float value) { return value == wanted; });
-}
 
 // The input that the node may do no more than pass on, should their types and shapes agree.
 std::optional<ValueId> passed_input(const Graph& graph, const Node& node) {

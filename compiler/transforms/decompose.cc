@@ -1,7 +1,7 @@
-#include "compiler/transforms/decompose.h"
-
+// Applies the op table's decompositions.
 #include <ranges>
 
+#include "compiler/transforms/passes.h"
 #include "compiler/transforms/rewriter.h"
 
 namespace hexane {

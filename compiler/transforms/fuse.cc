@@ -1,10 +1,10 @@
-#include "compiler/transforms/fuse.h"
-
+// Folds per-channel affine ops into weights, and Relus into their producers.
 #include <cmath>
 #include <unordered_map>
 #include <utility>
 
 #include "compiler/ir/qdq.h"
+#include "compiler/transforms/passes.h"
 #include "compiler/transforms/rewriter.h"
 #include "runtime/base/arrays.h"
 
@@ -75,8 +75,7 @@ class Fuser {
   explicit Fuser(Graph& graph) : graph_(graph), uses_(count_uses(graph)) {}
 
   void run() {
-    std::vector<Node> nodes = std::exchange(graph_.nodes, {});
-    for (Node& node : nodes) {
+    for (const Node& node : std::exchange(graph_.nodes, {})) {
       const auto absorbed = std::ranges::find_if(node.inputs, [&](ValueId id) { return absorb(id, node); });
       const size_t position = absorbed != node.inputs.end() ? producers_[*absorbed] : graph_.nodes.size();
       if (position == graph_.nodes.size()) graph_.nodes.push_back(node);

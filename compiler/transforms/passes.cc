@@ -1,10 +1,5 @@
 #include "compiler/transforms/passes.h"
 
-#include "compiler/ir/verifier.h"
-#include "compiler/transforms/attention.h"
-#include "compiler/transforms/canonicalise.h"
-#include "compiler/transforms/fuse.h"
-#include "compiler/transforms/patterns.h"
 #include "runtime/base/error.h"
 
 namespace hexane {

@@ -1,16 +1,15 @@
-#include "compiler/transforms/patterns.h"
-
+// Matches the subgraphs that stand for one op, and replaces each by that op.
+#include <cfloat>
 #include <cmath>
-#include <limits>
 #include <numbers>
 
 #include "compiler/import/onnx/onnx.h"
+#include "compiler/transforms/passes.h"
+#include "compiler/transforms/rewriter.h"
 #include "runtime/base/arrays.h"
 
 namespace hexane {
 namespace {
-
-constexpr float kLargest = std::numeric_limits<float>::max();
 
 // Wide enough for a constant that has been through float16.
 bool near(double value, double wanted) { return std::abs(value - wanted) <= 1e-3 * std::abs(wanted); }
@@ -207,9 +206,8 @@ Replacement norm_parameters(const Node& node, Rewriter& rewriter, Builder& build
 
 Replacement clip_as_relu(const Node& node, Rewriter& rewriter, Builder& build) {
   const auto bounds = clip_bounds(rewriter.graph(), node);
-  return bounds && bounds->first == 0 && bounds->second >= kLargest
-             ? Replacement{build.add(Op::kRelu, {node.inputs[0]})}
-             : Replacement{};
+  return bounds && bounds->first == 0 && bounds->second >= FLT_MAX ? Replacement{build.add(Op::kRelu, {node.inputs[0]})}
+                                                                   : Replacement{};
 }
 
 Replacement padded_convolution(const Node& node, Rewriter& rewriter, Builder& build) {
@@ -232,17 +230,6 @@ Replacement padded_convolution(const Node& node, Rewriter& rewriter, Builder& bu
 }
 
 }  // namespace
-
-std::optional<std::pair<float, float>> clip_bounds(const Graph& graph, const Node& node) {
-  if (node.op != Op::kClip || graph.values[node.inputs[0]].type != DataType::kFloat32 || !node.input(0))
-    return std::nullopt;
-  const auto bound = [&](size_t position, float fallback) {
-    return node.input(position) ? scalar_of(graph, *node.input(position)) : fallback;
-  };
-  const std::optional<float> low = bound(1, -kLargest);
-  const std::optional<float> high = bound(2, kLargest);
-  return low && high ? std::optional(std::pair(*low, *high)) : std::nullopt;
-}
 
 void fuse_patterns(Graph& graph) {
   Rewriter::sweep(graph, {gated_activation, norm, norm_parameters, clip_as_relu, padded_convolution});

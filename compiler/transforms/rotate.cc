@@ -2,7 +2,6 @@
 
 #include "compiler/ir/unsupported.h"
 #include "compiler/models/layers.h"
-#include "compiler/transforms/hadamard.h"
 
 namespace hexane {
 namespace {
@@ -13,7 +12,7 @@ using Side = EditedGraph::Side;
 std::vector<float> edited(std::vector<float> values, const Side& side) {
   for (size_t start = 0; start < values.size() && !side.scales.empty(); start += side.scales.size())
     std::ranges::transform(std::span(values).subspan(start), side.scales, &values[start], std::multiplies());
-  if (side.rotation != 0) HadamardRotation(side.rotation).apply(values);
+  if (side.rotation != 0) hadamard_rotate(values, side.rotation);
   return values;
 }
 
@@ -36,64 +35,53 @@ void edit_part(Value& value, size_t number, const EditedGraph::Edit& edit) {
   value.weights = weights;
 }
 
-class Rotator {
- public:
-  explicit Rotator(EditedGraph& result) : result_(result), graph_(result.graph), links_(graph_) {}
+// Has the matrices that read a value undo what is done to it.
+void undo_in_readers(EditedGraph& model, const Links& links, ValueId id, const Side& side) {
+  const Graph& graph = model.graph;
+  for (const Node* reader : links.readers(id)) {
+    if (reader->op != Op::kLinear || !graph.values[reader->inputs[1]].weights)
+      refuse("{} cannot read '{}' once that is rotated", reader->description(), graph.values[id].name);
+    for (size_t part = 0; part < graph.values[reader->inputs[1]].weights->parts.size(); ++part)
+      model.edits[{reader, part}].inputs = side;
+  }
+}
 
-  void run() {
-    for (const AttentionLayer& layer : attention_layers(graph_, links_)) {
-      result_.edits[{layer.values.linear, layer.values.part}].outputs.rotation = layer.head_dim;
-      undo_in_readers(layer.node->outputs[0], {{}, static_cast<size_t>(layer.head_dim)});
-    }
-    const Node& embedding = graph_.nodes.front();
-    if (embedding.op != Op::kGather) refuse("the graph does not start with an embedding");
-    const size_t size = graph_.values[embedding.outputs[0]].shape.back();
-    result_.edits[{&embedding, 0}].inputs.rotation = size;
-    for (std::vector streams{embedding.outputs[0]}; !streams.empty();) {
-      const ValueId stream = streams.back();
-      streams.pop_back();
-      for (const Node* reader : links_.readers(stream)) {
-        if (reader->op == Op::kRMSNormalization) {
-          move_gains_to_readers(*reader, size);
-        } else {
-          rotate_term(*reader, stream, size);
-          streams.push_back(reader->outputs[0]);
-        }
+// Only a norm without gains commutes with a rotation.
+void move_gains_to_readers(EditedGraph& model, const Links& links, const Node& norm, size_t size) {
+  require_plain(norm, {"epsilon"});
+  Value& gains = model.graph.values[norm.inputs[1]];
+  undo_in_readers(model, links, norm.outputs[0], {gains.weights->read(0, gains.shape[0]), size});
+  gains.weights = std::make_shared<LazyWeights>(LazyWeights{{filled_vector(gains.name, gains.shape[0], 1)}});
+}
+
+// Rotates the outputs of the projection that a node adds to the stream.
+void rotate_term(EditedGraph& model, const Links& links, const Node& sum, ValueId stream, size_t size) {
+  if (sum.op != Op::kAdd || sum.inputs[0] != stream || links.sole_reader(sum.inputs[1]) == nullptr)
+    refuse("{} cannot read the residual stream once that is rotated", sum.description());
+  require_plain(sum);
+  const Projection term = projection_behind(model.graph, links, sum.inputs[1]);
+  if (!term.is_direct()) refuse("{} adds more than a projection to the residual stream", sum.description());
+  model.edits[{term.linear, term.part}].outputs.rotation = size;
+}
+
+void rotate_residual_stream(EditedGraph& model, const Links& links) {
+  const Node& embedding = model.graph.nodes.front();
+  if (embedding.op != Op::kGather) refuse("the graph does not start with an embedding");
+  const size_t size = model.graph.values[embedding.outputs[0]].shape.back();
+  model.edits[{&embedding, 0}].inputs.rotation = size;
+  for (std::vector streams{embedding.outputs[0]}; !streams.empty();) {
+    const ValueId stream = streams.back();
+    streams.pop_back();
+    for (const Node* reader : links.readers(stream)) {
+      if (reader->op == Op::kRMSNormalization) {
+        move_gains_to_readers(model, links, *reader, size);
+      } else {
+        rotate_term(model, links, *reader, stream, size);
+        streams.push_back(reader->outputs[0]);
       }
     }
   }
-
- private:
-  void undo_in_readers(ValueId id, const Side& side) {
-    for (const Node* reader : links_.readers(id)) {
-      if (reader->op != Op::kLinear || !graph_.values[reader->inputs[1]].weights)
-        refuse("{} cannot read '{}' once that is rotated", reader->description(), graph_.values[id].name);
-      for (size_t part = 0; part < graph_.values[reader->inputs[1]].weights->parts.size(); ++part)
-        result_.edits[{reader, part}].inputs = side;
-    }
-  }
-
-  // Only a norm without gains commutes with a rotation.
-  void move_gains_to_readers(const Node& norm, size_t size) {
-    require_plain(norm, {"epsilon"});
-    Value& gains = graph_.values[norm.inputs[1]];
-    undo_in_readers(norm.outputs[0], {gains.weights->read(0, gains.shape[0]), size});
-    gains.weights = std::make_shared<LazyWeights>(LazyWeights{{filled_vector(gains.name, gains.shape[0], 1)}});
-  }
-
-  void rotate_term(const Node& sum, ValueId stream, size_t size) {
-    if (sum.op != Op::kAdd || sum.inputs[0] != stream || links_.sole_reader(sum.inputs[1]) == nullptr)
-      refuse("{} cannot read the residual stream once that is rotated", sum.description());
-    require_plain(sum);
-    const Projection term = projection_behind(graph_, links_, sum.inputs[1]);
-    if (!term.is_direct()) refuse("{} adds more than a projection to the residual stream", sum.description());
-    result_.edits[{term.linear, term.part}].outputs.rotation = size;
-  }
-
-  EditedGraph& result_;
-  Graph& graph_;
-  const Links links_;
-};
+}
 
 }  // namespace
 
@@ -116,9 +104,14 @@ EditedGraph rotate(Graph graph) {
     copy.name = graph.names.unique(head.name + ".weight");
     head.inputs[1] = graph.add_value(std::move(copy));
   }
-  EditedGraph result{std::move(graph)};
-  Rotator(result).run();
-  return result;
+  EditedGraph model{std::move(graph)};
+  const Links links(model.graph);
+  for (const AttentionLayer& layer : attention_layers(model.graph, links)) {
+    model.edits[{layer.values.linear, layer.values.part}].outputs.rotation = layer.head_dim;
+    undo_in_readers(model, links, layer.node->outputs[0], {{}, static_cast<size_t>(layer.head_dim)});
+  }
+  rotate_residual_stream(model, links);
+  return model;
 }
 
 }  // namespace hexane

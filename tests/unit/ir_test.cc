@@ -4,7 +4,6 @@
 #include "compiler/ir/builder.h"
 #include "compiler/ir/printer.h"
 #include "compiler/ir/unsupported.h"
-#include "compiler/ir/verifier.h"
 #include "compiler/transforms/passes.h"
 
 namespace hexane {

@@ -10,6 +10,7 @@ class Builder {
  public:
   Builder(const Graph& graph, Constants& constants) : graph_(graph), constants_(constants) {}
 
+  const Graph& graph() const { return graph_; }
   Lowered& result() { return result_; }
   const Storage& storage(const View& view) const { return result_.storages[view.storage]; }
   bool is_unplaced(const View& view) const { return storage(view).unplaced.has_value(); }

@@ -2,7 +2,7 @@
 
 #include "compiler/engines/cpu/compiler.h"
 #include "compiler/engines/hvx/decoder/decoder.h"
-#include "compiler/engines/hvx/placement.h"
+#include "compiler/engines/hvx/lowering/lower.h"
 #include "compiler/engines/hvx/schedule.h"
 #include "runtime/base/error.h"
 #include "runtime/base/log.h"
@@ -11,15 +11,16 @@
 namespace hexane::hvx {
 namespace {
 
-void record(const View& view, const Lowered& lowered, const Schedule& plan, index::ValueT& value) {
-  value.arrangement = std::make_unique<index::ArrangementT>(lowered.arrangement(view, plan.addresses[view.storage]));
+void record(const View& view, const Lowered& lowered, const Addresses& starts, index::ValueT& value) {
+  value.arrangement = std::make_unique<index::ArrangementT>(lowered.arrangement(view, starts[view.storage]));
   value.scales = {view.grid.scale};
   value.zero_point = view.grid.zero_point;
   value.bits = 8 * view.grid.digits;
 }
 
 // An input that the host writes in several forms is listed once for each.
-void record_inputs(const Partition& piece, const Lowered& lowered, const Schedule& plan, index::PartitionT& partition) {
+void record_inputs(const Partition& piece, const Lowered& lowered, const Addresses& starts,
+                   index::PartitionT& partition) {
   std::map<ValueId, index::ValueT*> entries;
   for (size_t i = 0; i < piece.inputs.size(); ++i)
     entries[piece.inputs[i]] = partition.values[partition.inputs[i]].get();
@@ -29,7 +30,7 @@ void record_inputs(const Partition& piece, const Lowered& lowered, const Schedul
       partition.inputs.push_back(partition.values.size());
       value = partition.values.emplace_back(std::make_unique<index::ValueT>(*value)).get();
     }
-    record(input.view, lowered, plan, *value);
+    record(input.view, lowered, starts, *value);
     if (input.index_limit == 0) continue;
     value->arrangement->index_limit = input.index_limit;
     value->arrangement->digit_pitch = 1;
@@ -39,20 +40,18 @@ void record_inputs(const Partition& piece, const Lowered& lowered, const Schedul
 
 void compile_partition(const Graph& graph, const Partition& piece, const Lowered& lowered, const Soc& soc,
                        PackageWriter& package, index::PartitionT& partition) {
-  const Schedule plan = schedule(graph, piece, lowered, soc);
-
   const std::vector<ValueId> values = describe(graph, piece, partition);
+  const Addresses starts = schedule(graph, piece, lowered, soc, package, partition);
   for (size_t i = 0; i < values.size(); ++i) {
     index::ValueT& value = *partition.values[i];
     const auto view = lowered.views.find(values[i]);
     if (view != lowered.views.end() && !lowered.storages[view->second.storage].unplaced)
-      record(view->second, lowered, plan, value);
+      record(view->second, lowered, starts, value);
     if (const auto filters = lowered.filters_of.find(values[i]); filters != lowered.filters_of.end()) {
       value.placement = std::make_unique<index::Placement>(filters->second.buffer, filters->second.offset, 0, 0, 0);
     }
   }
-  record_inputs(piece, lowered, plan, partition);
-  write_program(plan, package, partition);
+  record_inputs(piece, lowered, starts, partition);
 }
 
 void compile_method(const Job& job, size_t method, Constants& constants, PackageWriter& package) {

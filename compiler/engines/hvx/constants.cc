@@ -1,8 +1,8 @@
 #include "compiler/engines/hvx/constants.h"
 
-#include "compiler/ir/unsupported.h"
-
 #include <algorithm>
+
+#include "compiler/ir/unsupported.h"
 
 namespace hexane::hvx {
 

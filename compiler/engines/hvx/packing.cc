@@ -1,10 +1,10 @@
 #include "compiler/engines/hvx/packing.h"
 
-#include "compiler/ir/unsupported.h"
-
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+
+#include "compiler/ir/unsupported.h"
 
 namespace hexane::hvx {
 namespace {
@@ -46,8 +46,7 @@ class PlaneFilters {
       : filters_(filters),
         group_inputs_(filters.inputs / filters.groups),
         group_outputs_(filters.biases.size() / filters.groups) {
-    const uint32_t needed = kPlaneChannels / std::gcd(std::gcd(group_inputs_, group_outputs_), kPlaneChannels);
-    merged_ = needed;
+    merged_ = kPlaneChannels / std::gcd(std::gcd(group_inputs_, group_outputs_), kPlaneChannels);
     // The last merged group may be short, but not by a whole plane, since the tensors have no such plane.
     const uint32_t missing = groups() * merged_ - filters.groups;
     if (missing * std::max(group_inputs_, group_outputs_) >= kPlaneChannels) merged_ = filters.groups;
@@ -164,8 +163,18 @@ Packed<wire::Gemm> pack_for_gemm(const Filters& filters) {
   return {command, std::move(bytes)};
 }
 
-std::optional<std::vector<wire::Depthwise::Filter>> pack_for_depthwise(const Filters& filters) {
+std::optional<Packed<wire::Depthwise>> pack_for_depthwise(const Filters& filters, const wire::Patches& patches) {
   constexpr uint32_t kSize = wire::Depthwise::kSize;
+  const uint32_t dilation = patches.x.dilation;
+  const auto suits = [&](const wire::Axis& axis) {
+    return axis.kernel == kSize && axis.stride == 1 && axis.dilation == dilation && axis.pad == dilation &&
+           axis.input == axis.output;
+  };
+  if (filters.groups != filters.inputs || filters.groups != filters.biases.size() || patches.batch != 1 ||
+      !suits(patches.y) || !suits(patches.x) || dilation > wire::Depthwise::kMaxDilation ||
+      patches.x.input > wire::Depthwise::kMaxWidth)
+    return std::nullopt;
+
   std::vector<wire::Depthwise::Filter> planes(ceil_div(filters.groups, kPlaneChannels));
   for (uint32_t output = 0; output < filters.groups; ++output) {
     wire::Depthwise::Filter& filter = planes[output / kPlaneChannels];
@@ -176,7 +185,9 @@ std::optional<std::vector<wire::Depthwise::Filter>> pack_for_depthwise(const Fil
     for (uint32_t tap = 0; tap < kSize * kSize; ++tap)
       filter.weights[tap % kSize][c][filter.place(tap / kSize, c)] = static_cast<int8_t>(row_of(filters, output)[tap]);
   }
-  return planes;
+  const Bytes bytes = bytes_of(planes);
+  return {{{patches.input, {}, {}, patches.planes, patches.y.input, patches.x.input, dilation, patches.fill, {}},
+           {bytes.begin(), bytes.end()}}};
 }
 
 Packed<wire::Gemv> pack_for_gemv(const Filters& filters) {

@@ -42,8 +42,8 @@ bool suits_gemm(const Filters& filters);
 
 Packed<wire::Gemm> pack_for_gemm(const Filters& filters);
 
-// For a 3x3 window that suits Gemm and has a group for each channel. None if a factor is a half or more.
-std::optional<std::vector<wire::Depthwise::Filter>> pack_for_depthwise(const Filters& filters);
+// For filters that suit Gemm. None unless Depthwise can do their window and groups, and every factor is under a half.
+std::optional<Packed<wire::Depthwise>> pack_for_depthwise(const Filters& filters, const wire::Patches& patches);
 
 // For one group only.
 Packed<wire::Gemv> pack_for_gemv(const Filters& filters);

@@ -1,7 +1,6 @@
 #include "compiler/engines/hvx/schedule.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "compiler/engines/hvx/arena.h"
 #include "runtime/base/error.h"
@@ -102,24 +101,28 @@ class Scheduler {
  public:
   Scheduler(const Partition& piece, const Lowered& lowered, uint32_t vtcm_bytes)
       : steps_(lowered.steps), storages_(lowered.storages), vtcm_limit_(vtcm_bytes) {
-    for (const HostInput& input : lowered.inputs) place_at_end(input.view.storage, wire::kInput, result_.input_bytes);
+    for (const HostInput& input : lowered.inputs) place_at_end(input.view.storage, wire::kInput, program_.input_bytes);
     for (const ValueId id : piece.outputs)
-      place_at_end(lowered.views.at(id).storage, wire::kOutput, result_.output_bytes);
+      place_at_end(lowered.views.at(id).storage, wire::kOutput, program_.output_bytes);
     place_activations();
-    for (const Storage& storage : storages_) result_.addresses.push_back(storage.address.value_or(Address{}));
-    for (Step& step : steps_) for_each_address(step, [&](Address& address) { address = result_.resolved(address); });
+    for (const Storage& storage : storages_) addresses_.push_back(storage.address.value_or(Address{}));
+    for (Step& step : steps_)
+      for_each_address(step, [&](Address& address) { address = resolved(addresses_, address); });
   }
 
-  Schedule run(const Graph& graph, const Partition& piece) && {
+  Addresses write(const Graph& graph, const Partition& piece, PackageWriter& package, index::PartitionT& partition) && {
     for (size_t step = 0, node = 0; node < piece.nodes.size(); ++node) {
       within(graph.nodes[piece.nodes[node]].description(), [&] {
         for (; step < steps_.size() && steps_[step].node == node; ++step) emit(step);
       });
-      result_.commands_end.push_back(result_.commands.size());
+      partition.nodes[node]->commands_end = commands_.size();
     }
-    result_.vtcm_bytes = vtcm_.size();
-    result_.spill_bytes = spill_.size();
-    return std::move(result_);
+    const Bytes commands = bytes_of(commands_);
+    program_.commands = package.add_blob({commands.begin(), commands.end()});
+    program_.vtcm_bytes = vtcm_.size();
+    program_.spill_bytes = spill_.size();
+    partition.program.Set(std::move(program_));
+    return std::move(addresses_);
   }
 
  private:
@@ -200,9 +203,8 @@ class Scheduler {
   }
 
   void push(const wire::Command& command) {
-    result_.commands.push_back(command);
-    if (result_.commands.size() > wire::kMaxCommands)
-      fail("the program is over the limit of {} commands", wire::kMaxCommands);
+    commands_.push_back(command);
+    if (commands_.size() > wire::kMaxCommands) fail("the program is over the limit of {} commands", wire::kMaxCommands);
   }
 
   std::vector<Step> steps_;
@@ -210,26 +212,22 @@ class Scheduler {
   uint32_t vtcm_limit_;
   Arena vtcm_{steps_.size()};
   Arena spill_{steps_.size()};
-  Schedule result_;
+  Addresses addresses_;
+  std::vector<wire::Command> commands_;
+  index::HvxProgramT program_;
 };
 
 }  // namespace
 
-Schedule schedule(const Graph& graph, const Partition& piece, const Lowered& lowered, const Soc& soc) {
-  return Scheduler(piece, lowered, soc.vtcm_mb() * kMegabyte).run(graph, piece);
+Address resolved(const Addresses& storages, Address address) {
+  if (address.buffer < kFirstStorage) return address;
+  const Address start = storages[address.buffer - kFirstStorage];
+  return {start.buffer, start.offset + address.offset};
 }
 
-index::HvxProgramT& write_program(const Schedule& plan, PackageWriter& package, index::PartitionT& partition) {
-  for (size_t i = 0; i < partition.nodes.size(); ++i) partition.nodes[i]->commands_end = plan.commands_end[i];
-  index::HvxProgramT program;
-  const Bytes commands = bytes_of(plan.commands);
-  program.commands = package.add_blob({commands.begin(), commands.end()});
-  program.input_bytes = plan.input_bytes;
-  program.output_bytes = plan.output_bytes;
-  program.vtcm_bytes = plan.vtcm_bytes;
-  program.spill_bytes = plan.spill_bytes;
-  partition.program.Set(std::move(program));
-  return *partition.program.AsHvxProgram();
+Addresses schedule(const Graph& graph, const Partition& piece, const Lowered& lowered, const Soc& soc,
+                   PackageWriter& package, index::PartitionT& partition) {
+  return Scheduler(piece, lowered, soc.vtcm_mb() * kMegabyte).write(graph, piece, package, partition);
 }
 
 }  // namespace hexane::hvx

@@ -9,28 +9,16 @@
 
 namespace hexane::hvx {
 
-struct Schedule {
-  std::vector<wire::Command> commands;
-  std::vector<uint32_t> commands_end;    // for each node
-  std::vector<wire::Address> addresses;  // for each storage
-  uint32_t input_bytes = 0;
-  uint32_t output_bytes = 0;
-  uint32_t vtcm_bytes = 0;
-  uint32_t spill_bytes = 0;
+// Where each storage starts.
+using Addresses = std::vector<wire::Address>;
 
-  // An address that may name a storage, as the commands have it.
-  wire::Address resolved(wire::Address address) const {
-    if (address.buffer < kFirstStorage) return address;
-    const wire::Address start = addresses[address.buffer - kFirstStorage];
-    return {start.buffer, start.offset + address.offset};
-  }
-};
+// Turns an address that names a storage into one in a real buffer.
+wire::Address resolved(const Addresses& storages, wire::Address address);
 
-// Activations live in VTCM while they fit, and the rest in the spill-fill buffer. A kernel that reads patches, or a
-// spilled input many times over, is cut into bands that are gathered into whatever VTCM is free at that step.
-Schedule schedule(const Graph& graph, const Partition& piece, const Lowered& lowered, const Soc& soc);
-
-// Into a partition that lists its nodes.
-index::HvxProgramT& write_program(const Schedule& plan, PackageWriter& package, index::PartitionT& partition);
+// Gives an entry that lists its nodes their program. Activations live in VTCM while they fit, and the rest in the
+// spill-fill buffer. A kernel that needs im2col, or that reads a spilled input many times over, is cut into bands of
+// pixels, which are gathered into whatever VTCM is free at that point.
+Addresses schedule(const Graph& graph, const Partition& piece, const Lowered& lowered, const Soc& soc,
+                   PackageWriter& package, index::PartitionT& partition);
 
 }  // namespace hexane::hvx

@@ -5,7 +5,6 @@
 
 #include "compiler/ir/builder.h"
 #include "compiler/quant/analysis/flow.h"
-#include "compiler/transforms/patterns.h"
 
 namespace hexane::qnn {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "compiler/ir/decompositions/decompositions.h"
+#include "compiler/ir/rules.h"
 #include "runtime/base/arrays.h"
 
 namespace hexane {
@@ -143,9 +143,8 @@ Replacement decompose_rope(const Node& node, Builder& build) {
   const bool packed = given.size() == 3;
   const int64_t heads = std::max<int64_t>(node.attributes.integer("num_heads", 1), 1);
   const Shape shape = packed ? Shape{given[0], given[1], heads, given[2] / heads} : given;
-  const int64_t turned = node.attributes.integer("rotary_embedding_dim", 0) > 0
-                             ? node.attributes.integer("rotary_embedding_dim", 0)
-                             : shape[3];
+  const int64_t rotary_dim = node.attributes.integer("rotary_embedding_dim", 0);
+  const int64_t turned = rotary_dim > 0 ? rotary_dim : shape[3];
   const int64_t half = turned / 2;
   if (build.shape(node.inputs[1]).back() != half) return {};
 

@@ -1,8 +1,8 @@
 #include <numeric>
 #include <utility>
 
-#include "compiler/ir/decompositions/decompositions.h"
 #include "compiler/ir/qdq.h"
+#include "compiler/ir/rules.h"
 #include "runtime/base/arrays.h"
 
 namespace hexane {
@@ -16,9 +16,7 @@ ValueId add_weights(Tensor weights, ValueId source, auto channel_of, Builder& bu
     for (size_t i = 0; i < scales.size(); ++i) scales[i] = given->scales[channel_of(i) % given->scales.size()];
     given = qdq_for_weights(weights, scales);
   }
-  const ValueId id = build.constant(std::move(weights));
-  build.graph().values[id].qdq = given;
-  return id;
+  return build.constant(std::move(weights), given);
 }
 
 // In two dimensions at most: of three, the taps in depth become channels and depths become the batch.

@@ -1,4 +1,4 @@
-#include "compiler/ir/decompositions/decompositions.h"
+#include "compiler/ir/rules.h"
 
 namespace hexane {
 namespace {

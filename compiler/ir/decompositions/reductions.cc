@@ -1,6 +1,6 @@
 #include <limits>
 
-#include "compiler/ir/decompositions/decompositions.h"
+#include "compiler/ir/rules.h"
 
 namespace hexane {
 namespace {

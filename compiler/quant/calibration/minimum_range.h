@@ -3,7 +3,7 @@
 
 #include "compiler/quant/analysis/parts.h"
 #include "compiler/quant/calibration/calibrate.h"
-#include "compiler/transforms/decompose.h"
+#include "compiler/transforms/passes.h"
 
 namespace hexane {
 

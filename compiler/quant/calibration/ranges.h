@@ -3,7 +3,7 @@
 #include <map>
 
 #include "compiler/quant/calibration/clamp_range.h"
-#include "compiler/transforms/decompose.h"
+#include "compiler/transforms/passes.h"
 
 namespace hexane {
 

@@ -11,18 +11,12 @@ namespace hexane::hvx {
 // Visits the elements in row-major order, giving each one's distance in bytes from the start of its matrix.
 class Cursor {
  public:
-  explicit Cursor(const index::ArrangementT& arrangement)
-      : strides_(arrangement.strides),
-        indices_(strides_.size()),
-        pitch_(arrangement.pitch),
-        zipped_(arrangement.zipped),
-        row_(arrangement.row),
-        column_(arrangement.column) {}
+  explicit Cursor(const index::ArrangementT& arrangement) : arrangement_(arrangement) {}
 
   uint64_t next() {
     const uint64_t offset = offset_of(row_, column_);
-    for (size_t i = strides_.size(); i-- > 0;) {
-      const index::Stride& stride = strides_[i];
+    for (size_t i = arrangement_.strides.size(); i-- > 0;) {
+      const index::Stride& stride = arrangement_.strides[i];
       row_ += stride.row();
       column_ += stride.column();
       if (++indices_[i] < stride.size()) break;
@@ -37,28 +31,27 @@ class Cursor {
   uint64_t reach() const {
     uint64_t row = row_;
     uint64_t column = column_;
-    for (const index::Stride& stride : strides_) {
+    for (const index::Stride& stride : arrangement_.strides) {
       row += wire::product(stride.size() - 1, stride.row());
       column += wire::product(stride.size() - 1, stride.column());
     }
     if (row > wire::kMaxBufferBytes) return row;
     // With several planes, any channel may be the furthest.
-    return offset_of(zipped_ && row >= wire::kPlaneChannels ? row | (wire::kPlaneChannels - 1) : row, column);
+    return offset_of(arrangement_.zipped && row >= wire::kPlaneChannels ? row | (wire::kPlaneChannels - 1) : row,
+                     column);
   }
 
  private:
   uint64_t offset_of(uint64_t row, uint64_t column) const {
     using wire::kPlaneChannels;
-    return zipped_ ? row / kPlaneChannels * pitch_ + column * kPlaneChannels + row % kPlaneChannels
-                   : row * pitch_ + column;
+    if (!arrangement_.zipped) return row * arrangement_.pitch + column;
+    return row / kPlaneChannels * arrangement_.pitch + column * kPlaneChannels + row % kPlaneChannels;
   }
 
-  std::vector<index::Stride> strides_;
-  std::vector<uint32_t> indices_;
-  uint64_t pitch_;
-  bool zipped_;
-  uint64_t row_;
-  uint64_t column_;
+  const index::ArrangementT arrangement_;
+  std::vector<uint32_t> indices_ = std::vector<uint32_t>(arrangement_.strides.size());
+  uint64_t row_ = arrangement_.row;
+  uint64_t column_ = arrangement_.column;
 };
 
 }  // namespace hexane::hvx

@@ -1,28 +1,148 @@
 #include "runtime/engines/hvx/costs.h"
 
+#include <algorithm>
 #include <cmath>
 
-#include "runtime/engines/hvx/traffic.h"
 #include "runtime/package/plans.h"
 
 namespace hexane::hvx {
 namespace {
 
-// The most MACs that a packet can do, or 0 if the command is no product. Two vrmpy fit in a packet, but only one load.
-uint32_t ceiling_of(const wire::Command& command, wire::Step step) {
-  constexpr uint32_t kOne = wire::kVectorBytes;
-  uint32_t ceiling = 0;
-  command.visit([&]<typename Kind>(const Kind& kind) {
-    if constexpr (std::is_same_v<Kind, wire::Gemm>) ceiling = 2 * kOne;
-    if constexpr (std::is_same_v<Kind, wire::Gemv>) ceiling = kOne;
-    if constexpr (std::is_same_v<Kind, wire::Depthwise>) ceiling = 2 * kOne * kind.kSize / wire::kPlaneChannels;
-    if constexpr (std::is_same_v<Kind, wire::Product>) ceiling = 2 * kOne / kind.input.digits() / kind.weight_digits;
-    if constexpr (std::is_same_v<Kind, wire::Attend>) ceiling = kOne / 2;
-    if constexpr (std::is_same_v<Kind, wire::BlockProduct>)
-      ceiling = kind.matrix.bits == 8 && step.rows(kind.for_logits) == 1 ? kOne : 2 * kOne;
-  });
-  return ceiling;
-}
+using wire::kVectorBytes;
+
+// The most MACs that one vrmpy does. Two fit in a packet, but only one vector load.
+constexpr uint32_t kVrmpyMacs = kVectorBytes;
+
+// Visits a command that fits its memory, to find its costs. DDR traffic counts each byte once, as if the caches kept
+// whatever the command uses again, and nothing from one command to the next.
+struct Meter {
+  wire::Step step;
+  uint64_t read = 0;
+  uint64_t written = 0;
+  uint32_t peak_macs = 0;  // in a packet; 0 if the command is not a product
+
+  // A place and a size in bytes; or planes or an operand, and a size in vectors; or rows or codes, and how many.
+  static uint64_t bytes(wire::Address address, uint64_t count) { return address.buffer != wire::kVtcm ? count : 0; }
+  static uint64_t bytes(wire::Planes planes, uint64_t vectors) { return bytes(planes.start, vectors * kVectorBytes); }
+  static uint64_t bytes(const wire::Operand& operand, uint64_t vectors) {
+    return bytes(operand.start, operand.repeat == operand.kNone ? vectors * operand.digits() * kVectorBytes : 0);
+  }
+  static uint64_t bytes(wire::Rows rows, uint64_t count) { return bytes(rows.start, count * rows.pitch()); }
+  static uint64_t bytes(wire::Codes codes, uint64_t count) { return bytes(codes.start, count * codes.pitch()); }
+
+  void reads(const auto& place, uint64_t size) { read += bytes(place, size); }
+  void writes(const auto& place, uint64_t size) { written += bytes(place, size); }
+  void moves(const auto& command, uint64_t from, uint64_t to) {
+    reads(command.input, from);
+    writes(command.output, to);
+  }
+
+  void operator()(const wire::Patches& c) {
+    const uint64_t output_rows = wire::ceil_div(uint64_t{c.vectors} * wire::kLanes, c.x.output);
+    const uint64_t rows = std::min<uint64_t>(
+        output_rows * std::min(c.y.stride, c.y.kernel) + (c.y.kernel - 1) * c.y.dilation, c.batch * c.y.input);
+    moves(c, c.planes * wire::ceil_div(rows * c.x.input, wire::kLanes), c.planes * c.y.kernel * c.x.kernel * c.vectors);
+  }
+  template <typename Kind>
+    requires std::is_same_v<Kind, wire::Gemm> || std::is_same_v<Kind, wire::Product>
+  void operator()(const Kind& c) {
+    moves(c, c.groups * c.depth * c.vectors, c.groups * c.group_planes * c.vectors);
+    reads(c.filters, c.groups * c.group_planes * c.filter_bytes());
+    peak_macs = 2 * kVrmpyMacs;
+    if constexpr (std::is_same_v<Kind, wire::Product>) peak_macs /= c.input.digits() * c.weight_digits;
+  }
+  void operator()(const wire::Gemv& c) {
+    moves(c, c.depth, c.planes);
+    reads(c.filters, c.blocks() * c.filter_bytes());
+    peak_macs = kVrmpyMacs;
+  }
+  void operator()(const wire::Depthwise& c) {
+    moves(c, c.planes * c.vectors(), c.planes * c.vectors());
+    reads(c.filters, c.planes * sizeof(wire::Depthwise::Filter));
+    peak_macs = 2 * kVrmpyMacs * c.kSize / wire::kPlaneChannels;
+  }
+  void operator()(const wire::Add& c) {
+    for (const wire::Add::Term& term : c.terms) reads(term.start, c.vectors * kVectorBytes);
+    writes(c.output, c.vectors * kVectorBytes);
+  }
+  template <typename Kind>
+    requires std::is_same_v<Kind, wire::Pool> || std::is_same_v<Kind, wire::WidePool>
+  void operator()(const Kind& c) {
+    moves(c, c.planes * c.taps * c.vectors, c.planes * c.vectors);
+  }
+  void operator()(const wire::GlobalPool& c) {
+    moves(c, c.planes * wire::ceil_div(c.batch * c.pixels, wire::kLanes),
+          c.planes * wire::ceil_div(c.batch, wire::kLanes));
+  }
+  void operator()(const wire::Copy& c) {
+    moves(c, c.loops.steps() * (c.fills != 0 ? 1 : c.bytes), c.loops.steps() * c.bytes);
+  }
+  void operator()(const wire::Transpose& c) {
+    moves(c, c.loops.steps() * c.rows * c.columns, c.loops.steps() * c.rows * c.columns);
+  }
+  void operator()(const wire::Zip& c) { moves(c, c.planes() * c.vectors, c.planes() * c.vectors); }
+  void operator()(const wire::Lookup& c) { moves(c, c.lines * c.vectors, c.lines * c.vectors); }
+  void operator()(const wire::Table& c) { moves(c, c.lines * c.vectors, c.lines * c.vectors); }
+  void operator()(const wire::Blend& c) { moves(c, c.input_lines * c.vectors, c.lines * c.vectors); }
+  void operator()(const wire::Pack& c) {
+    moves(c, c.groups * c.outputs * wire::ceil_div(c.length, kVectorBytes),
+          c.groups * c.group_planes() * c.filter_bytes());
+  }
+  void operator()(const wire::Arithmetic& c) {
+    for (uint32_t i = 0; i < std::size(c.operands); ++i) {
+      const uint32_t lines = c.operands[i].pitch != 0 ? c.lines : 1;
+      if (c.weights[i] != 0) reads(c.operands[i], lines * c.vectors);
+    }
+    writes(c.output, c.lines * c.vectors);
+  }
+  template <typename Kind>
+    requires std::is_same_v<decltype(Kind::groups), wire::Groups>
+  void operator()(const Kind& c) {
+    const uint64_t vectors = c.groups.count * c.groups.vectors;
+    moves(c, vectors * c.groups.planes(), vectors * (std::is_same_v<Kind, wire::Reduce> ? 1 : c.groups.planes()));
+  }
+
+  // A row is a lane of its tile, and memory comes in whole vectors.
+  void operator()(const wire::Embed& c) {
+    reads(c.matrix.start, uint64_t{step.tokens} * c.matrix.tile_bytes() * 4 / c.matrix.bits);
+    writes(c.output, step.tokens);
+  }
+  void operator()(const wire::Residual& c) {
+    const uint32_t rows = step.rows(c.for_logits);
+    reads(c.stream, rows);
+    reads(c.term, c.adds != 0 ? rows : 0);
+    reads(wire::Rows{c.norm.gains, c.codes.blocks}, std::min(rows, 1U));
+    writes(c.stream, rows);
+    writes(c.normalised, rows);
+    writes(c.codes, rows);
+  }
+  void operator()(const wire::BlockProduct& c) {
+    const uint32_t rows = step.rows(c.for_logits);
+    moves(c, rows, rows);
+    reads(c.matrix.start, rows > 0 ? c.matrix.tiles * c.matrix.tile_bytes() : 0);
+    peak_macs = c.matrix.bits == 8 && rows == 1 ? kVrmpyMacs : 2 * kVrmpyMacs;
+  }
+  static uint64_t cached(const wire::Heads& heads, uint64_t positions) {
+    return positions * heads.keys * (heads.head_words() / heads.capacity) * sizeof(int32_t);
+  }
+  void operator()(const wire::Remember& c) { writes(c.heads.cache, cached(c.heads, step.tokens)); }
+  void operator()(const wire::Attend& c) {
+    reads(c.heads.input, step.tokens);
+    reads(c.heads.cache, cached(c.heads, wire::ceil_div(step.position + step.tokens, wire::kLanes) * wire::kLanes));
+    writes(c.output, step.tokens * c.heads.queries);
+    peak_macs = kVrmpyMacs / 2;
+  }
+  void operator()(const wire::Join& c) {
+    reads(c.input, step.tokens * c.parts);
+    writes(c.joined, step.tokens);
+    writes(c.codes, step.tokens);
+  }
+  void operator()(const wire::Gate& c) {
+    if (c.work != c.kQuantise) reads(c.input, step.tokens);
+    if (c.work != c.kQuantise) writes(c.gated, step.tokens);
+    if (c.work != c.kMultiply) writes(c.codes, step.tokens);
+  }
+};
 
 // A device's threads share a clock. In the simulator each counts its own packets, so a command starts when the longest
 // share before it ends.
@@ -30,9 +150,8 @@ void add_timings(const Measurement& measurement, size_t command, uint32_t opcode
                  Profile::Entry& entry, uint64_t& clock) {
   const std::span shares(&measurement.timings[command * wire::kMaxThreads], measurement.threads);
   const uint64_t origin = clock;
-  const uint32_t first = command > 0 ? last_end : std::ranges::min(shares, {}, [&](wire::Timing share) {
-                                                    return static_cast<int32_t>(share.start - shares[0].start);
-                                                  }).start;
+  const auto unwrapped = [&](wire::Timing share) { return static_cast<int32_t>(share.start - shares[0].start); };
+  const uint32_t first = command > 0 ? last_end : std::ranges::min(shares, {}, unwrapped).start;
   for (uint16_t thread = 0; const wire::Timing& share : shares) {
     const uint64_t start = origin + (measurement.packets ? 0 : share.start - first);
     entry.spans.push_back({start, share.length, thread++, static_cast<uint16_t>(opcode)});
@@ -62,10 +181,11 @@ void record(const index::PartitionT& partition, const Program& program, wire::St
     if (!measurement.packets && !measurement.timings.empty()) entry.cycles = 0;
     for (; next < node->commands_end; ++next) {
       const wire::Command& command = program.commands[next];
-      const Traffic traffic = traffic_of(command, step);
-      Profile::add(entry.ddr_read, traffic.read);
-      Profile::add(entry.ddr_written, traffic.written);
-      if (const uint32_t ceiling = ceiling_of(command, step); ceiling > 0) entry.least_packets = entry.macs / ceiling;
+      Meter meter{step};
+      command.visit(std::ref(meter));
+      Profile::add(entry.ddr_read, meter.read);
+      Profile::add(entry.ddr_written, meter.written);
+      if (meter.peak_macs > 0) entry.least_packets = entry.macs / meter.peak_macs;
       if (!measurement.timings.empty()) add_timings(measurement, next, command.opcode, last_end, entry, profile.clock);
     }
     if (entry.cycles)

@@ -4,6 +4,7 @@
 
 #include "compiler/engines/hvx/decoder/fusion.h"
 #include "compiler/engines/hvx/schedule.h"
+#include "compiler/ir/unsupported.h"
 #include "compiler/quant/weights/matrix.h"
 
 namespace hexane::hvx {
@@ -56,9 +57,9 @@ class DecoderLowerer {
     Partition piece = whole(graph_);
     const std::vector<ValueId> ids = describe(graph_, piece, partition);
     piece.outputs.clear();  // each step sizes its own logits
-    const Schedule plan = schedule(graph_, piece, lowered_, soc);
-    for (size_t i = 0; i < ids.size(); ++i) record(ids[i], plan, *partition.values[i]);
-    index::HvxProgramT& program = write_program(plan, package, partition);
+    const Addresses starts = schedule(graph_, piece, lowered_, soc, package, partition);
+    for (size_t i = 0; i < ids.size(); ++i) record(ids[i], starts, *partition.values[i]);
+    index::HvxProgramT& program = *partition.program.AsHvxProgram();
     program.input_bytes = wire::ceil_div(tokens_, kBlock) * wire::kVectorBytes;
     program.state_bytes = state_bytes_;
   }
@@ -74,19 +75,23 @@ class DecoderLowerer {
 
   bool gives_logits(const Node& node) const { return fusion_.links.is_output(node.outputs[0]); }
 
-  // Fusion has refused any other op.
   void lower(const Node& node) {
-    if (node.op == Op::kGather) embed(node);
-    if (node.op == Op::kRMSNormalization) normalise(node, nullptr);
-    if (node.op == Op::kAdd) normalise(norm_after(fusion_.links, node.outputs[0]), &node);
-    if (node.op == Op::kLinear) multiply(node);
-    if (node.op == Op::kCachedAttention) attend(node);
-    if (node.op == Op::kMul) swiglu(node);
+    // clang-format off
+    switch (node.op) {
+      case Op::kGather: return embed(node);
+      case Op::kRMSNormalization: return normalise(node, nullptr);
+      case Op::kAdd: return normalise(norm_after(fusion_.links, node.outputs[0]), &node);
+      case Op::kLinear: return multiply(node);
+      case Op::kCachedAttention: return attend(node);
+      case Op::kMul: return swiglu(node);
+      default: refuse("the hvx engine has no kernel for it in a language model");
+    }
+    // clang-format on
   }
 
   void embed(const Node& node) {
     const Spacing row(width_of(node.outputs[0]));
-    const Kept& stream = kept_[node.outputs[0]] = {allocate(row.blocks(), tokens_), row};
+    const Kept& stream = kept_[node.outputs[0]] = {allocate(row.blocks, tokens_), row};
     emit(wire::Embed{
         {wire::kInput, 0}, matrix(node.inputs[0], Spacing(graph_.values[node.inputs[0]].shape[0])), stream.rows});
   }
@@ -151,13 +156,13 @@ class DecoderLowerer {
   wire::Matrix matrix(ValueId id, const Spacing& outputs, const Spacing* inputs = nullptr) {
     if (shared_.matrices.contains(id)) return shared_.matrices[id];
     const std::shared_ptr<const QuantisedMatrix> weights = graph_.values[id].weights->quantised();
-    if (inputs == nullptr || inputs->runs().size() == 1)
+    if (inputs == nullptr || inputs->runs.size() == 1)
       return shared_.matrices[id] = add_matrix(shared_.constants, *weights, outputs);
 
     // The input has gaps, after heads that do not fill their blocks. So the columns are spaced out, and rounded again.
     const std::vector<uint32_t> places = inputs->places();
     const std::vector<float> dense = weights->dequantised(0, weights->rows, std::ssize(places));
-    Tensor spaced(DataType::kFloat32, {weights->rows, inputs->blocks() * kBlock});
+    Tensor spaced(DataType::kFloat32, {weights->rows, inputs->blocks * kBlock});
     for (size_t i = 0; i < dense.size(); ++i)
       spaced.values<float>()[i / places.size() * spaced.shape()[1] + places[i % places.size()]] = dense[i];
     return shared_.matrices[id] =
@@ -186,9 +191,9 @@ class DecoderLowerer {
 
   // Products read the quantised copy by scalar loads, so it is in DDR.
   Kept& keep_quantised(const Node& node, const Spacing& spacing) {
-    wire::Codes codes{{}, spacing.blocks(), group_};
+    wire::Codes codes{{}, spacing.blocks, group_};
     codes.start = add_storage(tokens_, codes.pitch(), true);
-    return kept_[node.outputs[0]] = {allocate(spacing.blocks(), tokens_), spacing, codes};
+    return kept_[node.outputs[0]] = {allocate(spacing.blocks, tokens_), spacing, codes};
   }
 
   wire::Address allocate_state(uint64_t bytes) {
@@ -200,7 +205,7 @@ class DecoderLowerer {
   int64_t width_of(ValueId id) const { return graph_.values[id].shape.back(); }
   void emit(const auto& command) { lowered_.steps.push_back({position_, wire::Command::from(command)}); }
 
-  void record(ValueId id, const Schedule& plan, index::ValueT& value) const {
+  void record(ValueId id, const Addresses& starts, index::ValueT& value) const {
     if (const auto found = shared_.matrices.find(id); found != shared_.matrices.end()) {
       const wire::Matrix& packed = found->second;
       value.bits = static_cast<int>(packed.bits);
@@ -209,13 +214,13 @@ class DecoderLowerer {
     }
     if (!kept_.contains(id)) return;
     const Kept& kept = kept_.at(id);
-    const wire::Address start = plan.resolved(kept.rows.start);
+    const wire::Address start = resolved(starts, kept.rows.start);
     value.rows = std::make_unique<index::RowsT>();
     value.rows->buffer = start.buffer;
     value.rows->offset = start.offset;
     value.rows->blocks = kept.rows.blocks;
     value.rows->for_logits = kept.for_logits;
-    for (const auto [first, length] : kept.spacing.runs()) value.rows->runs.emplace_back(first, length);
+    for (const auto [first, length] : kept.spacing.runs) value.rows->runs.emplace_back(first, length);
   }
 
   const Graph& graph_;

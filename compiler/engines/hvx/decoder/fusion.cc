@@ -12,22 +12,17 @@ class PatternMatcher {
 
   // Each pattern is matched from its last node.
   void match(const Node& node) {
+    // clang-format off
     switch (node.op) {
-      case Op::kGather:
-        return match_embed(node);
-      case Op::kRMSNormalization:
-        return match_residual(node);
-      case Op::kAdd:
-        return match_sum(node);
-      case Op::kLinear:
-        return match_product(node);
-      case Op::kCachedAttention:
-        return match_attention(node);
-      case Op::kMul:
-        return match_swiglu(node);
-      default:
-        refuse("the hvx engine has no kernel for it in a language model");
+      case Op::kGather: return match_embed(node);
+      case Op::kRMSNormalization: return match_residual(node);
+      case Op::kAdd: return match_sum(node);
+      case Op::kLinear: return match_product(node);
+      case Op::kCachedAttention: return match_attention(node);
+      case Op::kMul: return match_swiglu(node);
+      default: refuse("the hvx engine has no kernel for it in a language model");
     }
+    // clang-format on
   }
 
  private:
@@ -66,9 +61,8 @@ class PatternMatcher {
 
   void match_product(const Node& node) const {
     require_plain(node);
-    const Tensor* bias = floats_of(graph_, node.inputs[2]);
-    if (!graph_.values[node.inputs[1]].weights ||
-        (bias != nullptr && std::ranges::any_of(bias->values<float>(), [](float x) { return x != 0; })))
+    const ValueId bias = node.inputs[2];
+    if (!graph_.values[node.inputs[1]].weights || (floats_of(graph_, bias) != nullptr && !is_all(graph_, bias, 0)))
       refuse("its weights and bias must be the checkpoint's");
     const Node* source = links_.producer(node.inputs[0]);
     const bool is_head = links_.is_output(node.outputs[0]);

@@ -26,16 +26,16 @@ void put_half(uint8_t* vector, uint32_t output, double value) {
 
 }  // namespace
 
-void Spacing::add(int64_t length, uint32_t blocks) {
-  const uint32_t start = blocks_ * kBlock;
-  if (runs_.empty() || runs_.back().start + runs_.back().length != start) runs_.push_back({start, 0});
-  runs_.back().length += length;
-  blocks_ += std::max<uint32_t>(blocks, wire::ceil_div(length, kBlock));
+void Spacing::add(int64_t length, uint32_t least_blocks) {
+  const uint32_t start = blocks * kBlock;
+  if (runs.empty() || runs.back().start + runs.back().length != start) runs.push_back({start, 0});
+  runs.back().length += length;
+  blocks += std::max<uint32_t>(least_blocks, wire::ceil_div(length, kBlock));
 }
 
 std::vector<uint32_t> Spacing::places() const {
   std::vector<uint32_t> result;
-  for (const auto [start, length] : runs_) {
+  for (const auto [start, length] : runs) {
     for (uint32_t i = 0; i < length; ++i) result.push_back(start + i);
   }
   return result;
@@ -53,7 +53,7 @@ Matrix add_matrix(Constants& constants, const QuantisedMatrix& matrix, const Spa
   const auto blocks = static_cast<uint32_t>(matrix.columns / kBlock);
   const double largest_scale = Matrix::largest_scale(bits);
   Matrix packed{{},
-                wire::ceil_div(outputs.blocks(), 2),
+                wire::ceil_div(outputs.blocks, 2),
                 blocks,
                 bits,
                 std::ilogb(largest_of(matrix.scales) / largest_scale / INT16_MAX) + 1};
@@ -85,7 +85,7 @@ Matrix add_matrix(Constants& constants, const QuantisedMatrix& matrix, const Spa
 
 wire::Address add_row(Constants& constants, std::span<const float> values, const Spacing& spacing) {
   // A bias is read in whole tiles.
-  std::vector<int32_t> words((1 + wire::ceil_div(spacing.blocks(), 2) * 2) * kLanes);
+  std::vector<int32_t> words((1 + wire::ceil_div(spacing.blocks, 2) * 2) * kLanes);
   words[0] = std::ilogb(largest_of(values)) + 1 - 30;
   for (size_t i = 0; const uint32_t place : spacing.places())
     words[kLanes + place] = static_cast<int32_t>(std::ldexp(double{values[i++]}, -words[0]));

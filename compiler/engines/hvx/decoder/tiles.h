@@ -8,8 +8,7 @@
 namespace hexane::hvx {
 
 // Where a value's elements are in a row that has gaps of zeros: runs of them, each of which starts on a vector.
-class Spacing {
- public:
+struct Spacing {
   struct Run {
     uint32_t start;
     uint32_t length;
@@ -18,16 +17,12 @@ class Spacing {
   Spacing() = default;
   explicit Spacing(int64_t length) { add(length); }
 
-  // The run takes up at least so many vectors.
-  void add(int64_t length, uint32_t blocks = 0);
+  // Appends a run, which takes up at least `least_blocks` vectors.
+  void add(int64_t length, uint32_t least_blocks = 0);
+  std::vector<uint32_t> places() const;  // of each element
 
-  const std::vector<Run>& runs() const { return runs_; }
-  uint32_t blocks() const { return blocks_; }
-  std::vector<uint32_t> places() const;
-
- private:
-  std::vector<Run> runs_;
-  uint32_t blocks_ = 0;
+  std::vector<Run> runs;
+  uint32_t blocks = 0;  // of the whole row
 };
 
 wire::Real to_real(double value);

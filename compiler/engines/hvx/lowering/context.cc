@@ -2,13 +2,10 @@
 
 #include <cmath>
 
-#include "compiler/ir/unsupported.h"
 #include "runtime/base/arrays.h"
 
 namespace hexane::hvx {
 namespace {
-
-bool is_integer(DataType type) { return info(type).kind == 'i' || info(type).kind == 'u'; }
 
 Grid grid_of_constant(const Value& value) {
   if (value.type == DataType::kBool) return kBoolGrid;
@@ -39,7 +36,7 @@ std::vector<T> parameter(const Site& site, size_t position, DataType type) {
 
 Grid grid_of(const Value& value) {
   if (value.type == DataType::kBool) return kBoolGrid;
-  if (is_integer(value.type)) return kIntegerGrid;
+  if (info(value.type).kind == 'i' || info(value.type).kind == 'u') return kIntegerGrid;
   if (!value.encoding) return {};
   return {value.encoding->scale(), value.encoding->zero_point, value.encoding->bits / 8};
 }
@@ -70,9 +67,13 @@ std::vector<float> Site::reals(size_t position) const {
 }
 
 size_t Site::axis(int64_t given) const {
-  const int64_t rank = std::ssize(value(0).shape);
-  if (given < -rank || given >= rank) refuse("its axis is {}, but its input has {} dimensions", given, rank);
-  return given < 0 ? given + rank : given;
+  const std::optional<size_t> index = index_within(given, value(0).shape.size());
+  if (!index) refuse("its axis is {}, but its input has {} dimensions", given, value(0).shape.size());
+  return *index;
+}
+
+void Site::require_float(std::string_view verb) const {
+  if (value(0).type != DataType::kFloat32) refuse("it {} {}", verb, info(value(0).type).name);
 }
 
 wire::Output Site::range() const {

@@ -3,6 +3,9 @@
 #pragma once
 
 #include "compiler/engines/hvx/builder.h"
+#include "compiler/engines/hvx/packing.h"
+#include "compiler/ir/builder.h"
+#include "compiler/ir/unsupported.h"
 
 namespace hexane::hvx {
 
@@ -14,6 +17,7 @@ struct Site {
   const Graph& graph;
   const Node& node;
   size_t output_position = 0;  // as ONNX numbers them
+  const Attributes& attributes = node.attributes;
 
   // Inputs are by ONNX's positions too.
   bool has(size_t position) const { return node.input(position).has_value(); }
@@ -30,6 +34,9 @@ struct Site {
   // Counted from the front of the first input.
   size_t axis(int64_t given) const;
 
+  // Refuses unless the first input is float32. The verb says what the node does to it.
+  void require_float(std::string_view verb) const;
+
   const Value& output() const { return graph.values[*node.output(output_position)]; }
   Grid grid() const { return grid_of(output()); }
   // The least value that the node may store.
@@ -37,47 +44,36 @@ struct Site {
   wire::Output range() const;
 };
 
+// Emits the commands for the context's output, and returns the view that holds it.
+using Lowering = View(const Site&);
+
 // In products.cc.
-View lower_conv(const Site& site);
-View lower_linear(const Site& site);
-View lower_matmul(const Site& site);
+Lowering lower_conv, lower_linear, lower_matmul;
+// For each byte plane of an image [batch, channels, ...], the Im2col that gathers its windows. Padding reads as `fill`.
+std::vector<wire::Patches> patches_of(Builder& builder, const View& image, const Window& window, const Shape& output,
+                                      int fill);
 
 // In pools.cc.
-View lower_pool(const Site& site);
-View lower_global_pool(const Site& site);
+Lowering lower_pool, lower_global_pool;
 
 // In elementwise.cc.
-View lower_arithmetic(const Site& site);
-View lower_where(const Site& site);
-View lower_cast(const Site& site);
-View lower_quantise(const Site& site);
-View lower_dequantise(const Site& site);
+Lowering lower_arithmetic, lower_where, lower_cast, lower_quantise, lower_dequantise;
 View multiply_add(Builder& builder, const View& a, const View& b, const std::optional<View>& c, Grid grid);
 View regridded(Builder& builder, const View& view, Grid grid, bool relu = false);
 
 // In groups.cc.
-View lower_softmax(const Site& site);
-View lower_norm(const Site& site);
-View lower_reduction(const Site& site);
-View lower_arg_extreme(const Site& site);
-View reduce(const Site& site, const std::vector<size_t>& axes, Op op);
+Lowering lower_softmax, lower_norm, lower_reduction, lower_arg_extreme;
+View reduce(const Site& site, const Shape& axes, Op op);
 
 // In movement.cc.
-View lower_transpose(const Site& site);
-View lower_concat(const Site& site);
-View lower_split(const Site& site);
-View lower_slice(const Site& site);
-View lower_pad(const Site& site);
-View lower_gather(const Site& site);
-View lower_expand(const Site& site);
-View lower_tile(const Site& site);
-View lower_depth_to_space(const Site& site);
-View lower_space_to_depth(const Site& site);
-// With an axis over the rows, and all the others over the columns.
+Lowering lower_transpose, lower_concat, lower_split, lower_slice, lower_pad, lower_gather, lower_expand, lower_tile,
+    lower_depth_to_space, lower_space_to_depth;
+// The layout with one axis over the rows, and all the others over the columns.
 Form rows_form(const Shape& shape, size_t axis);
+// Gathers along an axis. Consecutive indices make only a view.
 View taken(Builder& builder, const View& view, size_t axis, const std::vector<int32_t>& indices);
 
 // In resize.cc.
-View lower_resize(const Site& site);
+Lowering lower_resize;
 
 }  // namespace hexane::hvx

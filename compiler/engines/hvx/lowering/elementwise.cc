@@ -2,9 +2,7 @@
 #include <cmath>
 
 #include "compiler/engines/hvx/lowering/context.h"
-#include "compiler/engines/hvx/packing.h"
 #include "compiler/ir/qdq.h"
-#include "compiler/ir/unsupported.h"
 
 namespace hexane::hvx {
 namespace {

@@ -2,13 +2,9 @@
 #include <cmath>
 #include <functional>
 #include <numbers>
-#include <numeric>
 #include <utility>
 
 #include "compiler/engines/hvx/lowering/context.h"
-#include "compiler/engines/hvx/packing.h"
-#include "compiler/ir/builder.h"
-#include "compiler/ir/unsupported.h"
 
 namespace hexane::hvx {
 namespace {
@@ -20,10 +16,10 @@ struct Grouped {
 };
 
 // Leading axes become groups if the tensor lies that way already, as attention scores do. All others become pixels.
-Grouped group_along(Builder& builder, const View& view, const std::vector<size_t>& axes) {
+Grouped group_along(Builder& builder, const View& view, const Shape& axes) {
   std::string roles(view.shape.size(), 'p');
   int64_t length = 1;
-  for (const size_t axis : axes) {
+  for (const int64_t axis : axes) {
     if (std::exchange(roles[axis], 'c') == 'p') length *= view.shape[axis];
   }
   for (std::string other = roles; other.find('p') != other.npos;) {
@@ -36,18 +32,12 @@ Grouped group_along(Builder& builder, const View& view, const std::vector<size_t
   return {roles, builder.operand(builder.arrange(view, form)), groups};
 }
 
-std::vector<size_t> axes_from(size_t first, size_t rank) {
-  std::vector<size_t> axes(rank - first);
-  std::iota(axes.begin(), axes.end(), first);
-  return axes;
-}
-
-View reduced(const Site& site, const std::vector<size_t>& axes, wire::Reduce command, Grid grid, auto factor) {
+View reduced(const Site& site, const Shape& axes, wire::Reduce command, Grid grid, auto factor) {
   const View input = site.input(0);
-  if (site.value(0).type != DataType::kFloat32) refuse("it reduces {}", info(site.value(0).type).name);
+  site.require_float("reduces");
   const Grouped grouped = group_along(site.builder, input, axes);
   Shape shape = input.shape;
-  for (const size_t axis : axes) shape[axis] = 1;
+  for (const int64_t axis : axes) shape[axis] = 1;
   const View result = site.builder.allocate(shape, form_of(shape, grouped.roles, true), grid);
   command.input = grouped.input;
   command.output = site.builder.operand(result);
@@ -63,7 +53,7 @@ View normalised(Builder& builder, const View& input, size_t first_axis, bool cen
   constexpr uint32_t kMaxLength = 1 << 24;  // the kernel's sums are exact up to here
   const double root_epsilon = std::ldexp(std::sqrt(epsilon) / input.grid.scale, Normalise::kStepBits);
   if (!(root_epsilon < 1 << 29)) refuse("its epsilon outweighs its whole input");
-  const Grouped grouped = group_along(builder, input, axes_from(first_axis, input.shape.size()));
+  const Grouped grouped = group_along(builder, input, axes_between(first_axis, input.shape.size()));
   const uint32_t length = grouped.groups.length;
   if (length > kMaxLength) refuse("it normalises {} values at once; the limit is {}", length, kMaxLength);
   const Grid grid{static_cast<float>(reach / INT16_MAX), 1 << 15, 2};
@@ -121,7 +111,7 @@ View lower_softmax(const Site& site) {
   using wire::Softmax;
   Builder& builder = site.builder;
   const View input = site.input(0);
-  const Grouped grouped = group_along(builder, input, {softmax_axis(site.graph, site.node)});
+  const Grouped grouped = group_along(builder, input, Shape(1, softmax_axis(site.graph, site.node)));
 
   const Form form = form_of(input.shape, grouped.roles, true);
   const View result = builder.allocate(input.shape, form, site.grid());
@@ -140,12 +130,12 @@ View lower_softmax(const Site& site) {
 View lower_norm(const Site& site) {
   if (site.output_position != 0) refuse("its mean or deviation is used");
   Builder& builder = site.builder;
-  const double epsilon = site.node.attributes.real("epsilon", 1e-5F);
+  const double epsilon = site.attributes.real("epsilon", 1e-5F);
   const View input = site.input(0);
   const View gain = site.input(1);
   std::optional<View> offset = site.has(2) ? std::optional(site.input(2)) : std::nullopt;
   if (site.node.is(Trait::kRowNorm)) {
-    const size_t axis = site.axis(site.node.attributes.integer("axis", -1));
+    const size_t axis = site.axis(site.attributes.integer("axis", -1));
     const auto within_rows = [&](double reach) {
       return normalised(builder, input, axis, site.node.op == Op::kLayerNormalization, epsilon, reach);
     };
@@ -154,7 +144,7 @@ View lower_norm(const Site& site) {
 
   // Opset 18 has a gain for each group, and later ones for each channel. They are applied with the channels as planes.
   const int64_t batch = input.shape.at(0);
-  const int64_t groups = site.node.attributes.integer("num_groups", input.shape.at(1));
+  const int64_t groups = site.attributes.integer("num_groups", input.shape.at(1));
   const int64_t gains = size_of(gain.shape);
   const int64_t image = size_of(input.shape) / batch;
   if (groups < 1 || image % groups != 0) refuse("its {} groups do not divide its channels", groups);
@@ -167,7 +157,7 @@ View lower_norm(const Site& site) {
   return apply_gains(site, image / groups, within_groups, gain.reshaped({gains, 1}), offset);
 }
 
-View reduce(const Site& site, const std::vector<size_t>& axes, Op op) {
+View reduce(const Site& site, const Shape& axes, Op op) {
   using wire::Reduce;
   const bool sums = op == Op::kReduceSum || op == Op::kReduceMean;
   Reduce command{};
@@ -181,21 +171,20 @@ View reduce(const Site& site, const std::vector<size_t>& axes, Op op) {
 }
 
 View lower_reduction(const Site& site) {
-  std::vector<size_t> axes;
+  Shape axes;
   for (const int64_t axis : site.integers(1)) axes.push_back(site.axis(axis));
-  if (axes.empty() && site.node.attributes.integer("noop_with_empty_axes", 0) != 0) return site.input(0);
-  return reduce(site, axes.empty() ? axes_from(0, site.value(0).shape.size()) : axes, site.node.op);
+  if (axes.empty() && site.attributes.integer("noop_with_empty_axes", 0) != 0) return site.input(0);
+  return reduce(site, axes.empty() ? axes_between(0, site.value(0).shape.size()) : axes, site.node.op);
 }
 
 View lower_arg_extreme(const Site& site) {
   using wire::Reduce;
-  const size_t axis = site.axis(site.node.attributes.integer("axis", 0));
+  const int64_t axis = site.axis(site.attributes.integer("axis", 0));
   if (const int64_t length = site.value(0).shape[axis]; length > Reduce::kMaxIndexed) {
     refuse("it chooses among {} values; the limit is {}", length, Reduce::kMaxIndexed);
   }
   Reduce command{};
-  command.operation =
-      site.node.attributes.integer("select_last_index", 0) != 0 ? Reduce::kLastIndex : Reduce::kFirstIndex;
+  command.operation = site.attributes.integer("select_last_index", 0) != 0 ? Reduce::kLastIndex : Reduce::kFirstIndex;
   command.least = site.node.op == Op::kArgMin;
   return reduced(site, {axis}, command, kIntegerGrid, [](double, uint32_t) { return 1; });
 }

@@ -1,21 +1,18 @@
 #include "compiler/engines/hvx/lowering/lower.h"
 
-#include <algorithm>
 #include <set>
 
 #include "compiler/engines/hvx/lowering/chains.h"
 #include "compiler/engines/hvx/lowering/context.h"
-#include "compiler/ir/unsupported.h"
+#include "compiler/quant/analysis/flow.h"
 
 namespace hexane::hvx {
 namespace {
 
-using Lowering = View (*)(const Site&);
-
 View lower_reshape(const Site& site) { return site.input(0); }
 View lower_relu(const Site& site) { return regridded(site.builder, site.input(0), site.grid(), true); }
 
-Lowering lowering_of(const Node& node) {
+Lowering* lowering_of(const Node& node) {
   // clang-format off
   switch (node.op) {
     using enum Op;
@@ -59,83 +56,95 @@ Lowering lowering_of(const Node& node) {
   refuse("the hvx engine has no such {}", node.type());
 }
 
-class Lowerer {
- public:
-  Lowerer(const Graph& graph, const Partition& piece, Constants& constants)
-      : graph_(graph),
-        piece_(piece),
-        builder_(graph, constants),
-        chains_(graph, piece),
-        outputs_(piece.outputs.begin(), piece.outputs.end()) {}
+void take_from_host(Builder& builder, ValueId id) {
+  const Value& value = builder.graph().values[id];
+  View& view = builder.result().views[id] = builder.unplaced(id, grid_of(value));
+  view.saturated = info(value.type).kind != 'f' && info(value.type).size > 1;
+}
 
-  Lowered run(Refusals& refusals) && {
-    for (const ValueId id : piece_.inputs) take_from_host(id);
-    for (size_t i = 0; i < piece_.nodes.size(); ++i) {
-      const Node& node = graph_.nodes[piece_.nodes[i]];
-      builder_.start_node(i);
-      try {
-        lower(node);
-      } catch (const Unsupported& refusal) {
-        refusals.emplace(piece_.nodes[i], refusal.what());
-        for (const ValueId id : node.outputs) take_from_host(id);
-      } catch (const std::exception& exception) {
-        fail("lowering {}: {}", node.description(), as_error(exception).what());
-      }
-    }
-    return std::move(builder_.result());
+// Records the view that holds a value, requantised if it is not in the value's own encoding.
+void define(Builder& builder, ValueId id, const View& result, bool is_output) {
+  const Value& value = builder.graph().values[id];
+  View view = result.reshaped(value.shape);
+  if (value.type == DataType::kFloat32) view = regridded(builder, view, grid_of(value));
+  if (is_output && view.saturated) refuse("it passes on integers that may not fit 16 bits");
+  if (is_output && builder.is_unplaced(view)) view = builder.arrange(view, flat_form(view.shape));
+  Lowered& lowered = builder.result();
+  lowered.storages[view.storage].kept_until = std::max<size_t>(lowered.steps.size(), 1) - 1;
+  lowered.views[id] = view;
+}
+
+void lower_node(Builder& builder, const Node& node, const Chains& chains, const std::set<ValueId>& outputs) {
+  const Graph& graph = builder.graph();
+  if (std::ranges::any_of(node.outputs, [&](ValueId id) { return size_of(graph.values[id].shape) == 0; }))
+    refuse("its output is empty");
+  if (chains.has(node)) {
+    const ValueId id = node.outputs[0];
+    if (!chains.is_needed(id)) return;
+    // A lone Add or Relu has a kernel that is faster than a LUT.
+    const bool plain = node.is_any({Op::kAdd, Op::kRelu}) &&
+                       std::ranges::all_of(node.inputs, [&](ValueId input) { return chains.root(input) == input; });
+    if (!plain) return define(builder, id, chains.lower(builder, id), outputs.contains(id));
   }
-
- private:
-  void take_from_host(ValueId id) {
-    View& view = builder_.result().views[id] = builder_.unplaced(id, grid_of(graph_.values[id]));
-    const TypeInfo& type = info(graph_.values[id].type);
-    view.saturated = type.kind != 'f' && type.size > 1;
+  Lowering* const lowering = lowering_of(node);
+  for (size_t position = 0, done = 0; done < node.outputs.size(); ++position) {
+    const std::optional<ValueId> id = node.output(position);
+    if (!id) continue;
+    define(builder, *id, lowering({builder, graph, node, position}), outputs.contains(*id));
+    ++done;
   }
+}
 
-  void lower(const Node& node) {
-    if (std::ranges::any_of(node.outputs, [&](ValueId id) { return size_of(graph_.values[id].shape) == 0; }))
-      refuse("its output is empty");
-    if (chains_.has(node)) {
-      const ValueId id = node.outputs[0];
-      if (!chains_.is_needed(id)) return;
-      // A table would only be slower.
-      const bool plain = node.is_any({Op::kAdd, Op::kRelu}) &&
-                         std::ranges::all_of(node.inputs, [&](ValueId input) { return chains_.root(input) == input; });
-      if (!plain) return define(id, chains_.lower(builder_, id));
-    }
-    const Lowering lowering = lowering_of(node);
-    for (size_t position = 0, done = 0; done < node.outputs.size(); ++position) {
-      const std::optional<ValueId> id = node.output(position);
-      if (!id) continue;
-      define(*id, lowering({builder_, graph_, node, position}));
-      ++done;
+// Goes on past a refused node, so that one call finds them all. If it adds any refusal, its result is of no use.
+Lowered lower(const Graph& graph, const Partition& piece, Constants& constants, Refusals& refusals) {
+  Builder builder(graph, constants);
+  const Chains chains(graph, piece);
+  const std::set<ValueId> outputs(piece.outputs.begin(), piece.outputs.end());
+  for (const ValueId id : piece.inputs) take_from_host(builder, id);
+  for (size_t i = 0; i < piece.nodes.size(); ++i) {
+    const Node& node = graph.nodes[piece.nodes[i]];
+    builder.start_node(i);
+    try {
+      lower_node(builder, node, chains, outputs);
+    } catch (const Unsupported& refusal) {
+      refusals.emplace(piece.nodes[i], refusal.what());
+      for (const ValueId id : node.outputs) take_from_host(builder, id);
+    } catch (const std::exception& exception) {
+      fail("lowering {}: {}", node.description(), as_error(exception).what());
     }
   }
-
-  void define(ValueId id, const View& result) {
-    const Value& value = graph_.values[id];
-    View view = result.reshaped(value.shape);
-    if (value.type == DataType::kFloat32) view = regridded(builder_, view, grid_of(value));
-    if (outputs_.contains(id)) {
-      if (view.saturated) refuse("it passes on integers that may not fit 16 bits");
-      if (builder_.is_unplaced(view)) view = builder_.arrange(view, flat_form(view.shape));
-    }
-    Lowered& lowered = builder_.result();
-    lowered.storages[view.storage].kept_until = std::max<size_t>(lowered.steps.size(), 1) - 1;
-    lowered.views[id] = view;
-  }
-
-  const Graph& graph_;
-  const Partition& piece_;
-  Builder builder_;
-  const Chains chains_;
-  const std::set<ValueId> outputs_;
-};
+  return std::move(builder.result());
+}
 
 }  // namespace
 
-Lowered lower(const Graph& graph, const Partition& piece, Constants& constants, Refusals& refusals) {
-  return Lowerer(graph, piece, constants).run(refusals);
+Placement place(const Graph& graph, Constants& constants) {
+  Placement result;
+  result.cpu_reasons = unquantised_nodes(graph);
+  for (;;) {
+    std::vector<bool> on_npu(graph.nodes.size(), true);
+    for (const auto& [position, reason] : result.cpu_reasons) on_npu[position] = false;
+    result.pieces = partition(graph, on_npu);
+    result.programs.clear();
+
+    Constants attempt = constants;
+    Refusals refusals;
+    for (const Partition& piece : result.pieces) {
+      result.programs.push_back(piece.on_npu ? lower(graph, piece, attempt, refusals) : Lowered{});
+    }
+    // Between nodes on the CPU, a piece that computes nothing would only round its values.
+    const bool all_lowered = refusals.empty();
+    for (size_t i = 0; i < result.pieces.size() && all_lowered && !result.cpu_reasons.empty(); ++i) {
+      if (!result.pieces[i].on_npu || !result.programs[i].steps.empty()) continue;
+      for (const size_t position : result.pieces[i].nodes)
+        refusals[position] = "it only rearranges what the CPU reads or writes";
+    }
+    if (refusals.empty()) {
+      constants = std::move(attempt);
+      return result;
+    }
+    result.cpu_reasons.merge(refusals);
+  }
 }
 
 }  // namespace hexane::hvx

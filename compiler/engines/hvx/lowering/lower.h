@@ -1,11 +1,7 @@
-// From quantised nodes to kernels and storages.
+// Lowers a quantised method to kernel calls and storages, and so decides which of its nodes the engine runs.
 #pragma once
 
-#include <map>
-#include <string>
-
-#include "compiler/engines/hvx/constants.h"
-#include "compiler/engines/hvx/program.h"
+#include "compiler/engines/hvx/builder.h"
 #include "compiler/transforms/partition.h"
 
 namespace hexane::hvx {
@@ -13,7 +9,13 @@ namespace hexane::hvx {
 // Why nodes cannot run on the engine, by their positions in the graph.
 using Refusals = std::map<size_t, std::string>;
 
-// Goes on past a node that it cannot lower, so that one call finds them all. If it adds any, its result is of no use.
-Lowered lower(const Graph& graph, const Partition& piece, Constants& constants, Refusals& refusals);
+struct Placement {
+  Refusals cpu_reasons;
+  std::vector<Partition> pieces;
+  std::vector<Lowered> programs;  // for each piece; empty for one on the CPU
+};
+
+// Moves refused nodes to the CPU until every remaining piece lowers.
+Placement place(const Graph& graph, Constants& constants);
 
 }  // namespace hexane::hvx

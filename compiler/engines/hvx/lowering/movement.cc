@@ -2,7 +2,6 @@
 #include <numeric>
 
 #include "compiler/engines/hvx/lowering/context.h"
-#include "compiler/ir/unsupported.h"
 
 namespace hexane::hvx {
 namespace {
@@ -26,15 +25,10 @@ std::vector<int32_t> indices_of(int64_t count, auto index_at) {
 }
 
 // The given axes, or else the first `count`.
-std::vector<int64_t> axes_or_first(std::vector<int64_t> axes, size_t count) {
-  if (!axes.empty()) return axes;
-  axes.resize(count);
-  std::iota(axes.begin(), axes.end(), 0);
-  return axes;
-}
+Shape axes_or_first(const Shape& axes, size_t count) { return axes.empty() ? axes_between(0, count) : axes; }
 
 View padded_by_constant(const Site& site, const View& view, size_t axis, int64_t before, int64_t after) {
-  if (site.value(0).type != DataType::kFloat32) refuse("it pads {}", info(site.value(0).type).name);
+  site.require_float("pads");
   const float value = site.has(2) ? site.reals(2).at(0) : 0;
   const auto fill = [&](int64_t size) {
     Shape shape = view.shape;
@@ -73,8 +67,8 @@ View taken(Builder& builder, const View& view, size_t axis, const std::vector<in
 
 View lower_transpose(const Site& site) {
   const View input = site.input(0);
-  std::vector<int64_t> order = site.node.attributes.integers("perm");
-  if (order.empty()) std::ranges::reverse(order = axes_or_first({}, input.shape.size()));
+  std::vector<int64_t> order = site.attributes.integers("perm");
+  if (order.empty()) std::ranges::reverse(order = axes_between(0, input.shape.size()));
   return site.builder.transposed(input, order);
 }
 
@@ -84,16 +78,16 @@ View lower_concat(const Site& site) {
   for (size_t i = 0; i < site.node.inputs.size(); ++i) {
     if (site.has(i)) parts.push_back(site.input_as_output(i));
   }
-  return site.builder.joined(parts, (site.node.attributes.integer("axis", 0) + rank) % rank);
+  return site.builder.joined(parts, (site.attributes.integer("axis", 0) + rank) % rank);
 }
 
 // Without sizes, the parts are equal but for a shorter last one.
 View lower_split(const Site& site) {
-  const size_t axis = site.axis(site.node.attributes.integer("axis", 0));
+  const size_t axis = site.axis(site.attributes.integer("axis", 0));
   const int64_t whole = site.value(0).shape[axis];
   const int64_t size = site.output().shape[axis];
   const std::vector<int64_t> sizes = site.integers(1);
-  const int64_t parts = site.node.attributes.integer("num_outputs", whole / size);
+  const int64_t parts = site.attributes.integer("num_outputs", whole / size);
   const int64_t start = sizes.empty()
                             ? wire::ceil_div(whole, parts) * static_cast<int64_t>(site.output_position)
                             : std::accumulate(sizes.begin(), sizes.begin() + site.output_position, int64_t{0});
@@ -120,7 +114,7 @@ View lower_slice(const Site& site) {
 View lower_pad(const Site& site) {
   const std::vector<int64_t> pads = site.integers(1);
   const std::vector<int64_t> axes = axes_or_first(site.integers(3), pads.size() / 2);
-  const std::string mode = site.node.attributes.text("mode", "constant");
+  const std::string mode = site.attributes.text("mode", "constant");
   View view = site.input_as_output(0);
   for (size_t i = 0; i < axes.size(); ++i) {
     const size_t axis = site.axis(axes[i]);
@@ -137,7 +131,7 @@ View lower_pad(const Site& site) {
 }
 
 View lower_gather(const Site& site) {
-  const size_t axis = site.axis(site.node.attributes.integer("axis", 0));
+  const size_t axis = site.axis(site.attributes.integer("axis", 0));
   const View data = site.value(0).constant ? site.input_as_output(0) : site.input(0);
   const int64_t size = data.shape[axis];
   if (!site.value(1).constant) {
@@ -145,11 +139,11 @@ View lower_gather(const Site& site) {
     return looked_up(site.builder, data, axis, site.builder.indices(indices, size), size_of(indices.shape));
   }
   const std::vector<int64_t> given = site.integers(1);
-  return taken(site.builder, data, axis, indices_of(std::ssize(given), [&](int64_t n) {
-                 if (given[n] < -size || given[n] >= size)
-                   refuse("its index {} is outside an axis of {}", given[n], size);
-                 return (given[n] + size) % size;
-               }));
+  const auto index_at = [&](int64_t n) {
+    if (given[n] < -size || given[n] >= size) refuse("its index {} is outside an axis of {}", given[n], size);
+    return (given[n] + size) % size;
+  };
+  return taken(site.builder, data, axis, indices_of(std::ssize(given), index_at));
 }
 
 View lower_expand(const Site& site) { return site.builder.broadcast(site.input(0), site.output().shape); }
@@ -168,23 +162,21 @@ View lower_tile(const Site& site) {
 View lower_depth_to_space(const Site& site) {
   const View input = site.input(0);
   const Shape& from = input.shape;
-  const int64_t block = site.node.attributes.integer("blocksize", 1);
+  const int64_t block = site.attributes.integer("blocksize", 1);
   const int64_t channels = site.output().shape[1];
-  if (site.node.attributes.text("mode", "DCR") == "DCR") {
-    return site.builder.transposed(input.reshaped({from[0], block, block, channels, from[2], from[3]}),
-                                   {0, 3, 4, 1, 5, 2});
-  }
-  return site.builder.transposed(input.reshaped({from[0], channels, block, block, from[2], from[3]}),
-                                 {0, 1, 4, 2, 5, 3});
+  const bool depth_first = site.attributes.text("mode", "DCR") == "DCR";
+  const View blocks = input.reshaped(depth_first ? Shape{from[0], block, block, channels, from[2], from[3]}
+                                                 : Shape{from[0], channels, block, block, from[2], from[3]});
+  return site.builder.transposed(blocks, depth_first ? Shape{0, 3, 4, 1, 5, 2} : Shape{0, 1, 4, 2, 5, 3});
 }
 
 View lower_space_to_depth(const Site& site) {
   const View input = site.input(0);
   const Shape& to = site.output().shape;
-  const int64_t block = site.node.attributes.integer("blocksize", 1);
+  const int64_t block = site.attributes.integer("blocksize", 1);
   const View blocks = input.reshaped({to[0], input.shape[1], to[2], block, to[3], block});
   return site.builder.transposed(
-      blocks, site.node.attributes.text("mode", "DCR") == "DCR" ? Shape{0, 3, 5, 1, 2, 4} : Shape{0, 1, 3, 5, 2, 4});
+      blocks, site.attributes.text("mode", "DCR") == "DCR" ? Shape{0, 3, 5, 1, 2, 4} : Shape{0, 1, 3, 5, 2, 4});
 }
 
 }  // namespace hexane::hvx

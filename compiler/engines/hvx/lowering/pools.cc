@@ -1,9 +1,6 @@
 #include <cmath>
 
 #include "compiler/engines/hvx/lowering/context.h"
-#include "compiler/engines/hvx/lowering/windows.h"
-#include "compiler/engines/hvx/packing.h"
-#include "compiler/ir/unsupported.h"
 
 namespace hexane::hvx {
 namespace {
@@ -30,7 +27,7 @@ std::vector<double> divisors(const Site& site) {
   const Shape& output = site.output().shape;
   std::vector<double> sizes(output[0], 1);
   const std::vector<Window::Axis>& axes = site.node.window.axes;
-  const bool counts_padding = site.node.attributes.integer("count_include_pad", 0) != 0;
+  const bool counts_padding = site.attributes.integer("count_include_pad", 0) != 0;
   for (size_t i = 0; site.node.op == Op::kAveragePool && i < axes.size(); ++i) {
     const std::vector along = window_sizes(axes[i], site.value(0).shape[i + 2], output[i + 2], counts_padding);
     std::vector<double> products;
@@ -108,11 +105,8 @@ View lower_global_pool(const Site& site) {
                       (mean ? site.grid().digits == 1 && layout.inner <= kMaxNarrowMean : input.grid == site.grid());
   // Where the pixels are channels already, as after a transformer, they are summed there.
   const bool pixels_in_lanes = builder.is_unplaced(input) || input.strides.empty() || input.strides.back().row == 0;
-  if (!narrow || !pixels_in_lanes) {
-    std::vector<size_t> axes;
-    for (size_t axis = 2; axis < input.shape.size(); ++axis) axes.push_back(axis);
-    return reduce(site, axes, mean ? Op::kReduceMean : Op::kReduceMax);
-  }
+  if (!narrow || !pixels_in_lanes)
+    return reduce(site, axes_between(2, input.shape.size()), mean ? Op::kReduceMean : Op::kReduceMax);
 
   const View image = builder.arrange(input, image_form(input.shape));
   const View result = builder.allocate(site.output().shape, image_form(site.output().shape), site.grid());

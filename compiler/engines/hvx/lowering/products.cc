@@ -2,9 +2,6 @@
 #include <cmath>
 
 #include "compiler/engines/hvx/lowering/context.h"
-#include "compiler/engines/hvx/lowering/windows.h"
-#include "compiler/engines/hvx/packing.h"
-#include "compiler/ir/unsupported.h"
 #include "runtime/base/arrays.h"
 
 namespace hexane::hvx {
@@ -12,20 +9,6 @@ namespace {
 
 // Up to here Gemv takes fewer packets than Gemm, which pays for all 32 lanes.
 constexpr uint32_t kMaxGemvPixels = 8;
-
-// Given what Gemm would gather.
-std::optional<wire::Depthwise> as_depthwise(const wire::Patches& patches, const Filters& filters) {
-  const uint32_t dilation = patches.x.dilation;
-  const auto suits = [&](const wire::Axis& axis) {
-    return axis.kernel == wire::Depthwise::kSize && axis.stride == 1 && axis.dilation == dilation &&
-           axis.pad == dilation && axis.input == axis.output;
-  };
-  if (filters.groups != filters.inputs || filters.groups != filters.biases.size() || patches.batch != 1 ||
-      !suits(patches.y) || !suits(patches.x) || dilation > wire::Depthwise::kMaxDilation ||
-      patches.x.input > wire::Depthwise::kMaxWidth)
-    return std::nullopt;
-  return {{patches.input, {}, {}, patches.planes, patches.y.input, patches.x.input, dilation, patches.fill, {}}};
-}
 
 // `image` and `shape` are [batch, channels, ...].
 View convolve(const Site& site, const View& image, const Window& window, const Shape& shape) {
@@ -60,13 +43,11 @@ View convolve(const Site& site, const View& image, const Window& window, const S
     builder.emit(packed.command, std::move(patches));
   };
 
-  const std::optional<wire::Depthwise> depthwise = as_depthwise(patches.front(), filters);
   if (result.grid.digits > 1 || !suits_gemm(filters)) {
     finish(pack_for_product(filters));
-  } else if (const auto planes = depthwise ? pack_for_depthwise(filters) : std::nullopt) {
+  } else if (auto depthwise = pack_for_depthwise(filters, patches.front())) {
     patches.clear();
-    const Bytes bytes = bytes_of(*planes);
-    finish(Packed<wire::Depthwise>{*depthwise, {bytes.begin(), bytes.end()}});
+    finish(std::move(*depthwise));
   } else if (filters.groups == 1 && form.columns() <= kMaxGemvPixels) {
     Packed<wire::Gemv> packed = pack_for_gemv(filters);
     packed.command.pixels = form.columns();
@@ -87,6 +68,37 @@ View as_matrices(Builder& builder, const View& view, Shape batches, bool is_firs
 }
 
 }  // namespace
+
+std::vector<wire::Patches> patches_of(Builder& builder, const View& image, const Window& window, const Shape& output,
+                                      int fill) {
+  if (window.axes.size() > 2) refuse("its window has more than 2 dimensions");
+  // A window of one dimension slides along x.
+  const auto axis = [&](size_t from_end) -> wire::Axis {
+    if (from_end > window.axes.size()) return {1, 1};
+    const Window::Axis& a = *(window.axes.end() - from_end);
+    const auto narrow = [](int64_t value) { return static_cast<uint32_t>(value); };
+    return {narrow(*(image.shape.end() - from_end)),
+            narrow(*(output.end() - from_end)),
+            narrow(a.kernel),
+            narrow(a.stride),
+            narrow(a.dilation),
+            narrow(a.pad_before)};
+  };
+  const Form form = image_form(image.shape);
+  const View arranged = builder.arrange(image, form);
+
+  std::vector<wire::Patches> digits(arranged.grid.digits);
+  for (int digit = 0; wire::Patches& patches : digits) {
+    patches.input = builder.planes(arranged, digit);
+    patches.planes = form.lines();
+    patches.batch = image.shape[0];
+    patches.y = axis(2);
+    patches.x = axis(1);
+    patches.fill = fill >> 8 * digit++ & UINT8_MAX;
+    if (!patches.y.valid() || !patches.x.valid()) refuse("its window reaches too far for the kernels");
+  }
+  return digits;
+}
 
 View lower_conv(const Site& site) { return convolve(site, site.input(0), site.node.window, site.output().shape); }
 
@@ -111,7 +123,7 @@ View lower_linear(const Site& site) {
 
 // The first operand's rows are the pixels, and the second is packed into filters as the program runs.
 View lower_matmul(const Site& site) {
-  if (site.value(0).type != DataType::kFloat32) refuse("it multiplies {}", info(site.value(0).type).name);
+  site.require_float("multiplies");
   Builder& builder = site.builder;
   Shape batches = site.output().shape;
   batches.resize(batches.size() - (site.value(0).shape.size() > 1) - (site.value(1).shape.size() > 1));

@@ -1,10 +1,7 @@
 // A resize is one along each axis in turn, as ONNX's specification defines it.
 #include <cmath>
-#include <numeric>
 
 #include "compiler/engines/hvx/lowering/context.h"
-#include "compiler/engines/hvx/packing.h"
-#include "compiler/ir/unsupported.h"
 
 namespace hexane::hvx {
 namespace {
@@ -25,7 +22,7 @@ using Taps = std::map<int64_t, double>;
 class Sampler {
  public:
   explicit Sampler(const Site& site)
-      : attributes_(site.node.attributes),
+      : attributes_(site.attributes),
         mode_(attributes_.text("mode", "nearest")),
         coordinates_(attributes_.text("coordinate_transformation_mode", "half_pixel")) {}
 
@@ -98,14 +95,11 @@ std::vector<Axis> axes_of(const Site& site, bool crops) {
   for (size_t i = 0; i < from.size(); ++i)
     axes.push_back({from[i], to[i], static_cast<double>(to[i]) / static_cast<double>(from[i])});
 
-  std::vector<int64_t> named = site.node.attributes.integers("axes");
-  if (named.empty()) {
-    named.resize(from.size());
-    std::iota(named.begin(), named.end(), 0);
-  }
+  std::vector<int64_t> named = site.attributes.integers("axes");
+  if (named.empty()) named = axes_between(0, from.size());
   std::vector<double> scales;
   std::ranges::copy(site.reals(2), std::back_inserter(scales));
-  if (const std::string policy = site.node.attributes.text("keep_aspect_ratio_policy", "stretch");
+  if (const std::string policy = site.attributes.text("keep_aspect_ratio_policy", "stretch");
       scales.empty() && policy != "stretch") {
     for (const int64_t size : site.integers(3))
       scales.push_back(static_cast<double>(size) / static_cast<double>(from[site.axis(named.at(scales.size()))]));
@@ -195,14 +189,13 @@ View lower_resize(const Site& site) {
     return std::ranges::any_of(lines, [](const Taps& taps) { return taps.size() != 1; });
   };
   const size_t last_blend = std::ranges::find_if(passes, blends) - passes.begin();
-  if (last_blend < passes.size() && site.value(0).type != DataType::kFloat32)
-    refuse("it interpolates {}", info(site.value(0).type).name);
+  if (last_blend < passes.size()) site.require_float("interpolates");
 
   View view = site.input(0);
   for (size_t axis = axes.size(); axis-- > 0;) {
     const std::vector<Taps>& lines = passes[axis];
     if (std::ranges::any_of(lines, [&](const Taps& taps) { return taps.contains(axes[axis].input); })) {
-      view = extended(site.builder, view, axis, site.node.attributes.real("extrapolation_value", 0));
+      view = extended(site.builder, view, axis, site.attributes.real("extrapolation_value", 0));
     }
     if (blends(lines)) {
       const Grid between = roomy(view.grid, overshoot(lines));
