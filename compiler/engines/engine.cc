@@ -10,7 +10,7 @@ namespace hexane {
 
 namespace {
 
-// Packages have the attributes of weighted ops and pools, as lists of integers.
+// A package records the attributes of weighted ops and pools, as lists of integers.
 std::map<std::string, Shape> recorded_attributes(const Node& node) {
   std::map<std::string, Shape> lists;
   if (!node.is(Trait::kWeighted | Trait::kPool)) return lists;
@@ -78,7 +78,7 @@ std::vector<ValueId> describe(const Graph& graph, const Partition& piece, index:
       attributes[formatted("input_{}_bits", input)] = {encoding.bits};
       const std::optional<Encoding>& own = graph.values[node.inputs[input]].encoding;
       if (!own || encoding.is_signed) continue;
-      // The ends of the range that it is read in, in steps of its own encoding.
+      // The ends of the range that the node reads the input in, in steps of the input's own encoding.
       const auto steps = [&](int64_t stored) {
         return std::lround(static_cast<double>(stored - encoding.zero_point) * encoding.scale() / own->scale());
       };

@@ -27,7 +27,7 @@ struct Target {
 // The methods of a model, to compile for chips on which the engine has the same capabilities.
 struct Job {
   std::span<const Graph> methods;
-  // These two are for an integer recipe. They have the same node positions and value ids.
+  // These two exist under an integer recipe. They share their node positions and value ids.
   std::span<const Graph> equalised;  // in float, for the nodes that run on the CPU
   std::span<const Graph> quantised;  // within the engine's capabilities
   const CompileOptions& options;
@@ -43,33 +43,33 @@ class EngineCompiler {
   virtual ~EngineCompiler() = default;
 
   virtual std::string name() const = 0;
-  // If not, it needs neither a chip nor a recipe.
+  // An engine that does not use the NPU needs neither a chip nor a recipe.
   virtual bool uses_npu() const = 0;
   // Whether `--device host` gives the very bits that a chip would.
   virtual bool host_is_exact() const { return true; }
-  // Whether it alone obeys this flag.
+  // Whether this is the only engine that obeys the flag.
   virtual bool owns_flag(std::string_view /*flag*/) const { return false; }
 
-  // Whether nodes of this op are to be decomposed for it.
+  // Whether the engine needs nodes of this op decomposed.
   virtual bool decomposes(Op op) const { return info(op).is(Trait::kFused); }
-  // How such a graph is to be quantised for this chip.
+  // What the quantiser may use, for this method on this chip.
   virtual Capabilities capabilities(const Soc& /*soc*/, const Graph& /*method*/) const { return {}; }
 
-  // These fail, before any long work, if the engine cannot serve this chip with this recipe; or a language model whose
-  // weights have these encodings.
+  // These two fail before any long work: if the engine cannot serve this chip with this recipe, or cannot run a
+  // language model whose weights have these encodings.
   virtual void check(const Soc& /*soc*/, const Recipe& /*recipe*/) const {}
   virtual void check_decoder(const Graph& /*quantised*/, const CompileOptions& /*options*/) const {}
-  // Fills in each target: a plan for each method, and what it needs of the device. Every node is lowered or refused.
-  // One that is refused runs on the CPU, with the reason recorded; but if the graph has state, this throws Unsupported.
+  // Fills in each target: a plan for each method, and what the plan needs of the device. Every node is lowered or
+  // refused. A refused node runs on the CPU, with the reason recorded; in a graph with state, it throws Unsupported.
   virtual void compile(const Job& job, PackageWriter& package) const = 0;
-  // For an engine whose packages do not show a language model's inner values: those of these names, by simulation.
+  // Simulates the named inner values of a language model, for an engine whose packages cannot show them.
   virtual TextTrace simulate_decoder(const Graph& /*quantised*/, const Soc& /*soc*/,
                                      const std::vector<int32_t>& /*tokens*/,
                                      const std::set<std::string>& /*names*/) const {
     return {};
   }
 
-  // What identifies the outside tools that it compiles with, if it uses any.
+  // Identifies the outside tools that the engine compiles with, for the cache's key. Empty if it uses none.
   virtual std::string toolchain() const { return ""; }
 
   // If the model was compiled for this engine elsewhere, adds its methods and its one target, and returns true.
@@ -89,11 +89,11 @@ std::unique_ptr<index::TargetT> new_target(const std::string& engine, const Soc&
 
 void record(const Value& value, index::ValueT& entry);
 
-// Records a piece of the graph in a partition, all but its program. Returns, for each of the partition's values, which
-// of the graph's it is.
+// Records a partition in its entry in the package, all but its program. Returns the id in the graph of each of the
+// entry's values.
 std::vector<ValueId> describe(const Graph& graph, const Partition& piece, index::PartitionT& partition);
 
-// For --no-fallback: fails if there are any nodes, given by position, with a reason to run on the CPU.
+// For --no-fallback: fails if any node has a reason to run on the CPU. The reasons are by node position.
 void refuse_fallback(const Graph& graph, const std::map<size_t, std::string>& cpu_reasons);
 
 }  // namespace hexane

@@ -1,3 +1,4 @@
+// The one list of the engines' compilers.
 #pragma once
 
 #include "compiler/engines/engine.h"
@@ -7,7 +8,7 @@ namespace hexane {
 // The first is the default.
 std::span<const EngineCompiler* const> all_engines();
 
-// Whatever the name's case. Fails, listing the engines, if there is none.
+// Ignores case. Fails, listing the engines, if none has the name.
 const EngineCompiler& find_engine(const std::string& name);
 
 }  // namespace hexane

@@ -1,3 +1,4 @@
+// A node's attributes, by name. One that is missing, or of another type, reads as the fallback or as an empty list.
 #pragma once
 
 #include <map>
@@ -9,7 +10,6 @@ namespace hexane {
 
 using AttributeValue = std::variant<int64_t, float, std::string, std::vector<int64_t>, std::vector<float>>;
 
-// A node's attributes, by name. One that is missing, or of another type, reads as the fallback or as an empty list.
 struct Attributes : std::map<std::string, AttributeValue, std::less<>> {
   using map::map;
 

@@ -1,4 +1,4 @@
-// Reading a node's constant inputs, and writing the nodes that stand in for it.
+// Reading a node's constant inputs, and building the nodes that replace it.
 #pragma once
 
 #include "compiler/ir/graph.h"
@@ -7,14 +7,14 @@ namespace hexane {
 
 // Null unless the value is a float32 constant.
 const Tensor* floats_of(const Graph& graph, ValueId id);
-// None unless it is a float32 constant of one element.
+// None unless the value is a float32 constant of one element.
 std::optional<float> scalar_of(const Graph& graph, ValueId id);
 // Whether the value is a float32 constant whose every element is `wanted`.
 bool is_all(const Graph& graph, ValueId id, float wanted);
-// None unless it is a constant of integers or bools.
+// None unless the value is a constant of integers or bools.
 std::optional<Shape> integers_of(const Graph& graph, ValueId id);
 
-// Counts from the end if it is negative. None if it is out of range.
+// A negative index counts from the end. None if the index is out of range.
 std::optional<size_t> index_within(int64_t index, size_t count);
 
 // The numbers from `begin` up to `end`.
@@ -50,7 +50,7 @@ class Builder {
   ValueId add_reshape(ValueId input, Shape to);
 
   ValueId scale(ValueId input, float factor);
-  // The second has two dimensions or more.
+  // The second operand has two dimensions or more.
   ValueId matmul(ValueId first, ValueId second);
   // The axes stay, with a size of 1.
   ValueId reduce(Op op, ValueId input, const Shape& axes);
@@ -61,14 +61,14 @@ class Builder {
   ValueId slice(ValueId input, size_t axis, int64_t start, int64_t length);
   ValueId pad(ValueId input, size_t axis, int64_t before, int64_t after);
   ValueId gather(ValueId input, size_t axis, const Shape& indices);
-  // Rows of a matrix, in the shape of the indices. Both may be constants.
+  // Gathers rows of a matrix, in the shape of the indices. If both are constants, so is the result.
   ValueId take(ValueId matrix, ValueId indices);
   ValueId concat(const std::vector<ValueId>& inputs, size_t axis);
 
   // For some of the values built: what their encodings must span, even if the samples do not.
   std::map<ValueId, Interval> minimum_ranges;
 
-  // The node with the most work to do, or else the last, gets the replaced one's very name.
+  // Gives the replaced node's own name to the built node that has the most MACs, or else to the last.
   void name_main_node();
 
  private:

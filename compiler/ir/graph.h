@@ -1,3 +1,4 @@
+// The compiler's intermediate representation: a graph of nodes and values, with static shapes.
 #pragma once
 
 #include <algorithm>
@@ -22,7 +23,7 @@ struct Encoding {
   int zero_point = 0;
   int bits = 8;
   bool is_signed = false;
-  int64_t block = 0;  // if not 0, weights have a scale for every so many along their second axis too
+  int64_t block = 0;  // if not 0, weights also have a scale for each block of this size along axis 1
 
   float scale() const { return scales.front(); }
 
@@ -60,9 +61,9 @@ struct Value : TensorSpec {
   // The engine keeps it from one run to the next, and the node that reads it updates it in place: a KV cache, say.
   bool is_state = false;
 
-  // Whether each run gives it anew, as an input or by a node.
+  // Whether each run gives the value anew, as an input or from a node.
   bool is_computed() const { return !constant && !weights && !is_state; }
-  // Of a constant, or of weights.
+  // The elements of a constant, or of weights.
   Tensor load() const { return weights ? weights->load(shape) : *constant; }
 };
 
@@ -108,7 +109,7 @@ struct Node {
   InputRole role(size_t input) const;
   Attributes all_attributes() const;  // with those of its window
 
-  // By position, counting those that are left out. None for such, for an empty input and for an unused output.
+  // By ONNX's position. None for an input or output that is left out, an empty input, and an unused output.
   std::optional<ValueId> input(size_t position) const;
   std::optional<ValueId> output(size_t position) const;
 
@@ -133,7 +134,7 @@ struct Graph {
   Names names;                   // of values
   OnnxHeader onnx;
 
-  // The name must be new; `names` gives such.
+  // The value's name must be new: `names` makes unique ones.
   ValueId add_value(Value value);
   ValueId add_constant(const std::string& name_wish, Tensor tensor);
 

@@ -1,3 +1,4 @@
+// The op table's counts of multiply-accumulates (MACs).
 #include "compiler/ir/rules.h"
 
 namespace hexane {

@@ -20,7 +20,7 @@ std::string declaration(const Value& value) {
   return text;
 }
 
-// Short ones show their elements, since they are often axes or bounds.
+// A short constant shows its elements, since they are often axes or bounds.
 std::string constant_line(const Graph& graph, ValueId id) {
   constexpr int64_t kMostShown = 8;
   const Value& value = graph.values[id];

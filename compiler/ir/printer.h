@@ -1,3 +1,4 @@
+// Prints graphs, for --dump-graphs and for tests.
 #pragma once
 
 #include "compiler/ir/graph.h"
@@ -10,7 +11,7 @@ constexpr std::string_view kGraphSignature = "hexane graph ";
 //   %y: float32[1,8] {u8, scale 0.02, zero 0} = Linear(%x, %w, %b) transA=0 relu quantised  # fc1
 std::string to_string(const Graph& graph);
 
-// "axis=1 perm=[0,2,1]", with those of its window.
+// A node's attributes, with those of its window: "axis=1 perm=[0,2,1]".
 std::string attributes_text(const Node& node);
 
 }  // namespace hexane

@@ -25,7 +25,7 @@ struct Sizes {
 
   Shape shape(size_t input) const { return node.input(input) ? graph.values[*node.input(input)].shape : Shape{}; }
   double count(size_t input) const { return node.input(input) ? static_cast<double>(element_count(shape(input))) : 0; }
-  // One along an axis that the input lacks.
+  // 1 along an axis that the input lacks.
   double size(size_t input, int64_t axis) const { return size_along(shape(input), axis); }
   // How many vectors an input has along an axis.
   double rows(size_t input, int64_t axis = -1) const { return count(input) / size(input, axis); }
@@ -35,7 +35,7 @@ struct Sizes {
   static double size_along(const Shape& shape, int64_t axis);
 };
 
-// Of the scores, and the values that they weigh, where any cached keys are at input `past`.
+// The MACs of the scores and of the weighted values, where any cached keys are at input `past`.
 double cached_attention_macs(const Sizes& sizes, size_t past);
 
 }  // namespace hexane

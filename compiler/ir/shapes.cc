@@ -1,3 +1,4 @@
+// The op table's shape inference.
 #include "compiler/ir/rules.h"
 #include "runtime/base/error.h"
 
@@ -118,7 +119,7 @@ std::optional<Shape> concat_shape(const Graph& graph, const Node& node) {
   return output;
 }
 
-// Only for steps of one, and ONNX Runtime knows the rest.
+// Only for steps of one; import asks ONNX Runtime for any other.
 std::optional<Shape> sliced_shape(const Graph& graph, const Node& node) {
   const std::optional<Shape> starts = integers_at(graph, node, 1);
   const std::optional<Shape> ends = integers_at(graph, node, 2);
@@ -153,7 +154,7 @@ std::optional<Shape> gathered_shape(const Graph& graph, const Node& node) {
   return output;
 }
 
-// That of the queries, with heads as long as the values'. With three dimensions, the heads are side by side.
+// The queries' shape, with heads as long as the values'. With three dimensions, the heads are side by side.
 std::optional<Shape> attention_shape(const Graph& graph, const Node& node) {
   Shape output = input_shape(graph, node);
   const auto heads = [&](const char* name) { return std::max<int64_t>(node.attributes.integer(name, 1), 1); };

@@ -1,3 +1,4 @@
+// Disjoint sets of the numbers below a count. Each set is represented by one of its members.
 #pragma once
 
 #include <numeric>
@@ -5,7 +6,6 @@
 
 namespace hexane {
 
-// Disjoint sets of the numbers below a count. Each set goes by one of its members.
 class UnionFind {
  public:
   explicit UnionFind(size_t count) : parents_(count) { std::iota(parents_.begin(), parents_.end(), 0); }
@@ -15,7 +15,7 @@ class UnionFind {
     return member;
   }
 
-  // The union goes by what the second's set did.
+  // The union keeps the representative of the second's set.
   void unite(size_t first, size_t second) { parents_[of(first)] = of(second); }
 
  private:

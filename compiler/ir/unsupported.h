@@ -1,10 +1,10 @@
+// An engine's refusal of a node. Only this sends a node to the CPU, so a bug in the compiler never becomes a fallback.
 #pragma once
 
 #include "runtime/base/error.h"
 
 namespace hexane {
 
-// An engine's refusal of a node. Only this sends a node to the CPU, so a bug in the compiler never becomes a fallback.
 class Unsupported : public Error {
  public:
   explicit Unsupported(const std::string& reason) : Error(Code::kFailed, reason) {}

@@ -21,7 +21,7 @@ struct QuantisedMatrix {
   std::vector<int8_t> integers = {};
   std::vector<float> scales = {};  // of either sign
 
-  // If either has 8 bits, so has the result.
+  // The result has 8 bits if either matrix has.
   void append_rows(QuantisedMatrix more);
   // The first `width` weights of each of these rows.
   std::vector<float> dequantised(int64_t first_row, int64_t count, int64_t width) const;
@@ -31,7 +31,7 @@ struct QuantisedMatrix {
 struct LazyWeights {
   struct Part {
     std::string name;
-    int64_t rows;  // a vector's are its elements
+    int64_t rows;  // for a vector, its elements
     // Gives some rows. Threads may call it at once.
     std::function<std::vector<float>(int64_t first, int64_t count)> read;
     std::string quantised_as = {};  // the file's type, such as "Q6_K", unless that is a float
@@ -41,7 +41,7 @@ struct LazyWeights {
   };
 
   std::vector<Part> parts;
-  // What the quantiser has made of them. It may round them only when it is called.
+  // The quantised weights. The quantiser may put off rounding them until this is called.
   std::function<std::shared_ptr<const QuantisedMatrix>()> quantised = {};
 
   // Some rows of the whole stack.

@@ -1,3 +1,4 @@
+// The window that a convolution or a pool slides over the axes after the first two.
 #pragma once
 
 #include "compiler/ir/attributes.h"
@@ -5,7 +6,6 @@
 
 namespace hexane {
 
-// What a convolution or a pool slides over the axes after the first two.
 struct Window {
   struct Axis {
     int64_t kernel;

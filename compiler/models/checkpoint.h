@@ -23,7 +23,7 @@ struct TransformerConfig {
   float rms_norm_eps = 0;
   // RoPE's radians for each position, after any scaling. The i-th rotates elements i and i + head_dim / 2 of a head.
   std::vector<float> inv_freq = {};
-  index::SamplingT sampling = {};  // that its makers ask for
+  index::SamplingT sampling = {};  // the defaults that the model's makers ask for
 };
 
 struct Checkpoint {

@@ -14,8 +14,8 @@ struct Projection {
   const Node* linear = nullptr;
   size_t part = 0;
   const Node* norm = nullptr;           // of each head
-  const Node* rope = nullptr;           // after that
-  std::vector<const Node*> nodes = {};  // all that lie between; nothing else reads what they make
+  const Node* rope = nullptr;           // after any norm
+  std::vector<const Node*> nodes = {};  // between the Linear and the value; nothing else reads their outputs
 
   bool is_direct() const { return norm == nullptr && rope == nullptr; }
 };
@@ -33,7 +33,7 @@ struct AttentionLayer {
   int64_t head_dim;
   Projection queries;  // these two end in RoPE
   Projection keys;
-  Projection values;  // is direct
+  Projection values;  // has neither a norm nor RoPE
 };
 
 std::vector<AttentionLayer> attention_layers(const Graph& graph, const Links& links);

@@ -66,7 +66,7 @@ class TransformerBuilder {
                {{"epsilon", config_.rms_norm_eps}});
   }
 
-  // Those of one input are a single product, whose output is split.
+  // The projections of one input are a single Linear, whose output is split.
   std::vector<ValueId> projections(const std::string& prefix, const std::string& stem, ValueId input,
                                    const std::vector<std::string>& modules) {
     std::vector<LazyWeights::Part> matrices;
@@ -102,7 +102,7 @@ class TransformerBuilder {
     return graph_.add_node({name, Op::kReshape, {input}}, name, to);
   }
 
-  // `row` is the shape of one: empty for a vector.
+  // `row` is the shape of one row: empty for a vector.
   ValueId weights(const std::string& name, const Shape& row) {
     return stacked(name, {checkpoint_.tensors.at(name)}, row);
   }

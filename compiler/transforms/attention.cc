@@ -8,8 +8,8 @@
 namespace hexane {
 namespace {
 
-// The inner values by which a weighted node's output reaches this one, and that a factor passes through; that output is
-// the last. Empty if there is no such node.
+// The values from this one back to a weighted node's output, along a path that a scalar factor commutes with. Empty if
+// there is no such node.
 std::vector<ValueId> path_to_weights(const Rewriter& rewriter, ValueId id, int depth = 0) {
   constexpr int kLongest = 16;
   const Node* node = rewriter.inner(id);
@@ -50,7 +50,8 @@ Replacement fold_scale(const Node& node, Rewriter& rewriter, Builder& build) {
 // A softmax gives NaN for a row that is all minus infinity. Two masks may make one between them.
 constexpr int kEnoughForARow = 2;
 
-// Those with infinities, or with numbers of which two make one. A mask that may cover a row by itself is enough.
+// Counts the masks in the scores: constants with infinities, or with numbers so large that two sum to one. Anything
+// that may mask a whole row by itself counts as kEnoughForARow.
 int count_masks(const Rewriter& rewriter, ValueId scores) {
   constexpr int kLongestWalk = 1000;
   const Graph& graph = rewriter.graph();

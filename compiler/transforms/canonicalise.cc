@@ -9,7 +9,7 @@
 namespace hexane {
 namespace {
 
-// The input that the node may do no more than pass on, should their types and shapes agree.
+// The input that the node merely passes on, provided that its type and shape are the output's.
 std::optional<ValueId> passed_input(const Graph& graph, const Node& node) {
   const Op op = node.op;
   if (op == Op::kAdd || op == Op::kMul || op == Op::kSub || op == Op::kDiv) {
@@ -56,7 +56,7 @@ Replacement drop_empty_parts(const Node& node, Rewriter& rewriter, Builder& buil
                                                                           : Replacement{};
 }
 
-// Exporters write indexing by several axes so, as in a mask's mask[batch, key].
+// Makes a Gather of a GatherND with constant indices, which exporters write for the likes of mask[batch, key].
 Replacement flatten_gather(const Node& node, Rewriter& rewriter, Builder& build) {
   if (node.op != Op::kGatherND || node.attributes.integer("batch_dims", 0) != 0) return {};
   const std::optional<Shape> places = integers_of(rewriter.graph(), node.inputs[1]);
@@ -135,7 +135,7 @@ Replacement strip_pair(const Node& node, Rewriter& rewriter, Builder&) {
   return graph.values[source->inputs[0]].type == DataType::kFloat32 ? Replacement{source->inputs[0]} : Replacement{};
 }
 
-// What only a QuantizeLinear reads takes its steps, even if the node stays, as it does to store an output as integers.
+// A value that only a QuantizeLinear reads takes its QDQ encoding, even if the node stays to store an integer output.
 void give_to_quantised(Graph& graph) {
   const std::vector<int> uses = count_uses(graph);
   for (const Node& node : graph.nodes) {

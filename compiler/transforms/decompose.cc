@@ -14,8 +14,8 @@ bool has_float_data(const Graph& graph, const Node& node) {
          std::ranges::none_of(node.inputs, [&](ValueId id) { return is_float(id) && is_empty(id); });
 }
 
-// Rounding what is computed on the way would add noise that the op itself has not. That leaves out the results, what is
-// only rearranged into them, and what is only moved, which shares its input's encoding.
+// A decomposition's intermediate values keep 16 bits, since rounding them adds noise that the op itself has not. That
+// leaves out its results, what is only rearranged into them, and what is only moved and so shares an encoding.
 void keep_16_bits(std::span<const Node> built, const Replacement& results, QuantHints& hints) {
   std::set<ValueId> delivered(results.begin(), results.end());
   for (const Node& node : built | std::views::reverse) {

@@ -86,7 +86,7 @@ class Fuser {
   }
 
  private:
-  // Null unless a node produces the value and only one reads it, unrounded.
+  // The value's producer. Null unless the value has one reader and no QDQ encoding.
   Node* sole_producer(ValueId id) {
     return uses_[id] == 1 && producers_.contains(id) && !graph_.values[id].qdq ? &graph_.nodes[producers_[id]]
                                                                                : nullptr;

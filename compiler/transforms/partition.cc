@@ -7,7 +7,7 @@
 namespace hexane {
 namespace {
 
-// Pieces alternate, so a node's earliest piece is that of its latest input, or the one after. That is also the best.
+// Partitions alternate sides, so a node's earliest is that of its latest input, or the next. That gives the fewest.
 std::vector<Partition> earliest_pieces(const Graph& graph, const std::vector<bool>& on_npu, bool npu_first) {
   std::vector<size_t> ready_in(graph.values.size());
   std::vector<Partition> pieces;

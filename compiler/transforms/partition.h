@@ -1,3 +1,4 @@
+// Cuts a graph into partitions, each of which runs on the NPU or on the CPU.
 #pragma once
 
 #include <vector>
@@ -17,10 +18,10 @@ struct Partition {
 // All the nodes, with the graph's own inputs and outputs.
 Partition whole(const Graph& graph);
 
-// Some nodes for the NPU, in order, with what they read from the others and give to them.
+// A partition for the NPU of just these nodes, in order, with the values that cross its boundary.
 Partition partition_of(const Graph& graph, std::vector<size_t> nodes);
 
-// In a piece for the CPU, since the time that ONNX Runtime takes to optimise one grows with the square of its nodes.
+// The most nodes in a partition for the CPU, since ONNX Runtime takes quadratic time to optimise one.
 constexpr size_t kMostCpuNodes = 2048;
 
 // Orders the nodes so that they change sides as seldom as possible.

@@ -60,7 +60,7 @@ std::optional<ValueId> argument(const Rewriter& rewriter, std::optional<ValueId>
   return has_op(node, op) ? std::optional(node->inputs[0]) : std::nullopt;
 }
 
-// If the value is an inner sum of something that passes the test and something else: that something else.
+// If the value is an inner Add, of which one operand passes the test: the other operand.
 std::optional<ValueId> other_addend(const Rewriter& rewriter, std::optional<ValueId> id, auto test) {
   const Node* node = id ? rewriter.inner(*id) : nullptr;
   if (!has_op(node, Op::kAdd)) return std::nullopt;
@@ -85,7 +85,7 @@ bool is_gelu_cubic(const Rewriter& rewriter, ValueId id, ValueId x) {
   });
 }
 
-// Those that are x times a gate made of x.
+// GELU and HardSwish, which are x times a gate made of x.
 Replacement gated_activation(const Node& node, Rewriter& rewriter, Builder& build) {
   const Graph& graph = rewriter.graph();
   Product product;
@@ -138,7 +138,7 @@ std::optional<ValueId> inverted(const Rewriter& rewriter, ValueId id) {
   return argument(rewriter, id, Op::kReciprocal);
 }
 
-// x / sqrt(mean(x^2) + epsilon), where x may be something less its mean.
+// Matches x / sqrt(mean(x^2) + epsilon): an RMS norm or, if x is something less its mean, a layer norm.
 Replacement norm_of(ValueId x, std::optional<ValueId> divisor, Rewriter& rewriter, Builder& build) {
   const Graph& graph = rewriter.graph();
   std::optional<float> epsilon;

@@ -73,7 +73,7 @@ void Rewriter::visit(Node node, std::initializer_list<Rule> rules) {
   release(node);
 }
 
-// A new value makes way for the output; an old one is copied to it.
+// Makes `made` the replaced node's output: a newly built value is renamed to it, and an older one is copied to it.
 void Rewriter::hand_over(ValueId made, ValueId output, const Node& replaced, size_t first_node) {
   const std::span built = std::span(graph_.nodes).subspan(first_node);
   if (std::ranges::none_of(built, [&](const Node& node) { return node.outputs[0] == made; })) {
@@ -95,7 +95,7 @@ void Rewriter::hand_over(ValueId made, ValueId output, const Node& replaced, siz
   }
 }
 
-// So that what a replaced pattern read is not thought to have readers still.
+// Takes a node's uses off its inputs, and off theirs in turn where that leaves a producer dead.
 void Rewriter::release(const Node& node) {
   std::vector<ValueId> unread = node.inputs;
   while (!unread.empty()) {

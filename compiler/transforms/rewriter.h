@@ -8,7 +8,7 @@
 
 namespace hexane {
 
-// For each value: how many inputs of nodes, and outputs of the graph, it is.
+// How many times each value is an input of a node or an output of the graph.
 std::vector<int> count_uses(const Graph& graph);
 
 // Removes the nodes that no output depends on, and frees the constants left unused.
@@ -18,8 +18,8 @@ inline bool has_op(const Node* node, Op op) { return node != nullptr && node->op
 
 class Rewriter {
  public:
-  // Returns what stands for each of the node's outputs, or nothing to leave it be. Building moves the earlier nodes, so
-  // a rule is done with them before it builds.
+  // Returns the values that replace the node's outputs, or none to keep the node. Building invalidates pointers to
+  // earlier nodes, so a rule must be done with those before it builds.
   using Rule = std::function<Replacement(const Node&, Rewriter&, Builder&)>;
 
   // The first rule that takes a node replaces it.

@@ -8,7 +8,7 @@ namespace {
 
 using Side = EditedGraph::Side;
 
-// To each row.
+// Applies a side's scales and rotation to each row.
 std::vector<float> edited(std::vector<float> values, const Side& side) {
   for (size_t start = 0; start < values.size() && !side.scales.empty(); start += side.scales.size())
     std::ranges::transform(std::span(values).subspan(start), side.scales, &values[start], std::multiplies());

@@ -13,7 +13,7 @@ struct EditedGraph {
   // What is done to the inputs or to the outputs of a matrix: first a scale for each, then a rotation.
   struct Side {
     std::vector<float> scales = {};
-    size_t rotation = 0;  // of each run of so many; 0 for none
+    size_t rotation = 0;  // the length of each run that is rotated; 0 for none
   };
   struct Edit {
     Side inputs;
@@ -23,7 +23,7 @@ struct EditedGraph {
   Graph graph;
   std::map<std::pair<const Node*, size_t>, Edit> edits = {};  // by the node, and the part of its weights
 
-  // The weights are edited as they are read.
+  // The graph with its edits, which are made as the weights are read.
   Graph applied() const;
 };
 

@@ -21,7 +21,7 @@ Floats channel_peaks(ValueId id, std::span<const Values> samples) {
   return peaks;
 }
 
-// Each becomes the largest of its group. A group that is all but silent is not magnified without end.
+// Each peak becomes the largest of its group. A floor keeps a nearly silent group from being magnified without limit.
 Floats group_peaks(Floats peaks, const std::function<size_t(size_t)>& group_of) {
   const float least = std::max(std::ranges::max(peaks) / 4096, 1e-20F);
   Floats largest(peaks.size(), least);
@@ -30,8 +30,8 @@ Floats group_peaks(Floats peaks, const std::function<size_t(size_t)>& group_of) 
   return peaks;
 }
 
-// An outlier that is left whole coarsens the steps of the other units. Scaled away, it coarsens those of the weights,
-// which then take twice the room. So only large ones are scaled, and not all the way.
+// The factor to divide each channel by. An outlier that is left whole coarsens the steps of the other channels, but
+// scaling it away coarsens those of the weights, which then need twice the bits. So only large ones are scaled, partly.
 Floats outlier_scales(ValueId id, std::span<const Values> samples) {
   constexpr float kBalance = 128;
   constexpr float kHarmless = 512;
@@ -48,8 +48,8 @@ bool is_down_projection(const Links& links, const Node& node) {
          links.sole_reader(node.inputs[0]) != nullptr;
 }
 
-// In the order of the nodes. For an attention, the lengths of its keys' pairs and the peaks of its values; for a down
-// projection, the scales of its inputs.
+// The measures, in the order of the nodes: for an attention, the lengths of its keys' RoPE pairs and the peaks of its
+// values; for a down projection, the scales of its inputs.
 std::vector<Floats> measure_outliers(const Graph& graph, const TokenSamples& samples) {
   const Links links(graph);
   std::vector<Floats> measures;
@@ -70,7 +70,7 @@ Floats inverses(Floats values) {
   return values;
 }
 
-// From the channels of the key heads to those of the query heads that read them.
+// Repeats the scales of each key head for the query heads that share it (GQA).
 Floats for_query_heads(const Floats& scales, const AttentionLayer& layer) {
   Floats result;
   for (int64_t head = 0; head < layer.heads; ++head) {

@@ -9,7 +9,7 @@ namespace {
 using wire::BlockProduct;
 using wire::Matrix;
 
-// What a block of 8-bit weights leaves of one row, to be scaled while the next is multiplied.
+// One row's sums for a block of 8-bit weights, which are scaled while the next block is multiplied.
 struct Pending {
   Vector sums[2];
   int32_t step;

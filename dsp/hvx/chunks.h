@@ -1,4 +1,4 @@
-// The outer loop that BlockProduct's hand-scheduled ones share.
+// The outer loop that BlockGemm's hand-scheduled inner loops share.
 #pragma once
 
 #include "dsp/hvx/vector.h"
@@ -13,7 +13,7 @@ struct Chunks {
   static constexpr uint32_t block_bytes(uint32_t bits) { return wire::Matrix::block_vectors(bits) * kVectorBytes; }
 
   uint32_t count;
-  uint32_t first;  // its blocks
+  uint32_t first;  // the blocks in the first chunk
   uint64_t box;
   const uint8_t* last;
 };

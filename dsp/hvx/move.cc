@@ -9,7 +9,7 @@ using Pointer = uintptr_t;
 
 Pointer pointer(const void* data) { return reinterpret_cast<Pointer>(data); }
 
-// Both of these take up to one vector's worth.
+// These two functions move up to one vector's worth of bytes.
 [[gnu::always_inline]] inline Vector load(Pointer from, uint32_t bytes) {
   return Q6_V_valign_VVR(*vector_at(from + bytes - 1), *vector_at(from), from);
 }

@@ -83,7 +83,7 @@ class RowFetcher {
 
 inline Mask lanes_before(uint32_t lane) { return Q6_Q_vsetq_R(lane * kPlaneChannels); }
 
-// Strides that `load` does not have are served with Stride 1, a lane to a run.
+// A stride that `load` lacks is served with Stride 1, and a run for each lane.
 template <uint32_t Stride>
 [[gnu::always_inline]] inline void locate(const Patches& command, Position& at, Windows& windows) {
   const Vector lane_offsets = Q6_Vw_vmpyi_VwRb(lane_numbers(), Stride * 0x01010101);

@@ -9,7 +9,7 @@ namespace {
 using wire::Pack;
 using wire::Product;
 
-// `multiply` makes the sums of a digit of the input and one of the weights.
+// `multiply` makes the sums of one byte plane of the input and one of the weights.
 template <uint32_t Count>
 [[gnu::always_inline]] inline void combine_digits(const Product& command, const Product::Filter& filter,
                                                   uint8_t* output, auto multiply) {
@@ -129,7 +129,7 @@ void run(const Pack& command, const Memory& memory, Share share) {
       each_channel([&](int c) { sums.channel[c] <<= 8; });
       pack_digit(command, rows, digit * command.input.high / kVectorBytes, filter + 1 + digit * digit_vectors, sums);
     }
-    // Now each fourth lane is one channel's.
+    // Every fourth lane belongs to one channel.
     interleave(sums.channel, kPlaneChannels);
     Vector total = sums.channel[0] + sums.channel[1] + sums.channel[2] + sums.channel[3];
 #pragma unroll

@@ -10,7 +10,7 @@ constexpr uint32_t kWordLanes = kLanes;
 
 inline Word magnitude(Word a) { return Q6_Vw_vabs_Vw_sat(a); }
 
-// To the left, or to the right by a negative number; by 31 at most.
+// Shifts to the left, or to the right by a negative number; by 31 at most.
 inline Word moved(Word a, Word bits) { return Q6_Vw_vasl_VwVw(a, bits); }
 
 // As `times`, at half the cost, by only the upper 16 bits of b.
@@ -20,7 +20,7 @@ inline Word halves(Word low, Word high) { return Q6_Vh_vshuffe_VhVh(high, low); 
 
 inline int32_t reduced(Word lanes, auto combine) { return Q6_R_vextract_VR(across_lanes(lanes, combine), 0); }
 
-// Two for the price of one.
+// Two multiplies, of the low halves and of the high, for the price of one.
 [[gnu::always_inline]] inline void reduce_both(Word first, Word second, auto combine, int32_t (&results)[2]) {
   const HVX_VectorPair shuffled = Q6_W_vshuff_VVR(second, first, sizeof(int32_t));
   Word lanes = combine(Q6_V_lo_W(shuffled), Q6_V_hi_W(shuffled));

@@ -9,10 +9,10 @@ namespace hexane::kernels {
 
 class TailPixels {
  public:
-  // Reads the last vector of `depth` planes, unless those are the ones that it has.
+  // Reads the last vector of `depth` planes, unless it holds those already.
   void gather(const Vector* last, uint32_t pitch, uint32_t depth);
 
-  // As `accumulate` gives for that vector, from zero. The weights may have any alignment.
+  // The sums that `accumulate` would give for that vector, from zero. The weights may have any alignment.
   Sums multiply(const void* weights, uint32_t depth, uint32_t pixels) const;
 
  private:

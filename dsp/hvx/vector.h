@@ -20,7 +20,7 @@ constexpr uint32_t min(uint32_t a, uint32_t b) { return a < b ? a : b; }
 
 inline Vector splat(uint32_t word) { return Q6_V_vsplat_R(word); }
 
-// The one that holds this byte.
+// The aligned vector that holds this byte.
 inline Vector* vector_at(uintptr_t address) { return reinterpret_cast<Vector*>(address & ~(kVectorBytes - 1)); }
 
 inline Vector lane_numbers() {

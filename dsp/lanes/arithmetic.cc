@@ -50,7 +50,7 @@ class Term {
   uint32_t step_ = 1;
 };
 
-// Dividing by zero is dividing by the least that there is.
+// Dividing by zero is dividing by the smallest positive number.
 Word divide(Word a, Word b, int32_t exponent) {
   const Word magnitude = larger(larger(b, -b), word(1));
   const Word up = leading_zeros(magnitude) - word(1);
@@ -104,7 +104,7 @@ void run(const Arithmetic& command, const Memory& memory, Share share) {
     case Arithmetic::kSelect:
       return apply([](Word a, Word b, Word c) -> Word { return c != 0 ? a : b; });
     default: {
-      // A comparison is its three answers.
+      // A comparison is defined by its results for less, equal and greater.
       const Word above = word(command.operation != Arithmetic::kEqual);
       const Word level =
           word(command.operation == Arithmetic::kGreaterOrEqual || command.operation == Arithmetic::kEqual);

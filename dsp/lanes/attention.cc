@@ -33,7 +33,7 @@ template <uint32_t kPairs>
   return Row::at(memory, heads.input, token, 2 * kPairs, index * 2 * kPairs);
 }
 
-// Normalised, if the model does that, and then turned to its position.
+// A head after its norm, if the model has one, and RoPE.
 template <uint32_t kPairs>
 [[gnu::always_inline]] inline Row turned(const Heads& heads, const Memory& memory, uint32_t token, uint32_t index,
                                          Word* result) {
@@ -57,8 +57,8 @@ template <uint32_t kPairs>
   return {result, 2 * kHalf, exponent};
 }
 
-// Rounds it, times 2^up, into the halves of words, which are `pitch` Words from one vector to the next. Returns their
-// exponent.
+// Rounds a head, times 2^up, into the halves of words, which are `pitch` Words from one vector to the next. Returns
+// their exponent.
 [[gnu::always_inline]] inline int32_t pack(Row head, int32_t up, Word* result, uint32_t pitch = kWords) {
   const Rounder round(up);
   const uint32_t half = head.size / 2;

@@ -148,7 +148,7 @@ Word reduce(const wire::Reduce& command, const Column& column) {
     return column.sum(command.input, [](Word value) { return value; })
         .moved(Reduce::kResultBits - ceil_log2(column.groups.length));
   }
-  // A value's index rides in the bits below it. Flipping the bits of either turns its order round.
+  // A value's index is packed into the bits below it. Flipping the bits of either reverses its order.
   constexpr int32_t kIndexBits = ceil_log2(Reduce::kMaxIndexed);
   const Word flip_value = word(command.least != 0 ? -1 : 0);
   const int32_t flip_index = command.operation == Reduce::kFirstIndex ? Reduce::kMaxIndexed - 1 : 0;

@@ -22,7 +22,7 @@ namespace hexane::kernels {
 
 inline Word within_reach(Word value, Word reach) { return smaller(larger(value, -reach), reach); }
 
-// To the left, or to the right if `bits` is negative.
+// Shifts to the left, or to the right if `bits` is negative.
 inline Word shifted(Word value, int32_t bits) { return bits >= 0 ? value << bits : value >> -bits; }
 
 // Applies a Factor, rounding half up. Where that would overflow, the result is still far outside 16 bits.

@@ -15,7 +15,8 @@ class Tiles {
     uint8_t* result;
   };
 
-  // One share's. With rows to spare, splitting those leaves no thread a tile more than another.
+  // One share's tiles. If there are enough rows, they are split instead, so that no thread has a tile more than
+  // another.
   [[gnu::always_inline]] Tiles(const wire::BlockProduct& command, const Memory& memory, Share share, uint32_t run)
       : command_(command),
         memory_(memory),

@@ -33,7 +33,7 @@ int32_t four_weights(const int8_t* weights, uint32_t channel) {
   return word;
 }
 
-// Its multiply of bytes can saturate, so even and odd bytes are multiplied apart, as 16 bits.
+// AVX2's multiply of bytes can saturate, so even and odd bytes are multiplied apart, as 16 bits.
 [[gnu::target("avx2")]] Sums with_avx2(const uint8_t* pixels, size_t pitch, const int8_t* weights, uint32_t depth) {
   Sums result;
   for (uint32_t first = 0; first < kLanes; first += sizeof(__m256i) / sizeof(int32_t)) {

@@ -15,7 +15,7 @@ using Sums = std::array<std::array<int32_t, kLanes>, kPlaneChannels>;
 // Multiplies `depth` vectors, `pitch` bytes apart, by weights [depth][4 outputs][4 inputs].
 using Accumulate = Sums (*)(const uint8_t* pixels, size_t pitch, const int8_t* weights, uint32_t depth);
 
-// Those that this processor can run, the portable one first and the fastest last. All give the same sums.
+// The versions that this processor can run, the portable one first and the fastest last. All give the same sums.
 std::span<const Accumulate> accumulators();
 
 // Of the last vector.

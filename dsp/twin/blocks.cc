@@ -15,7 +15,7 @@ namespace {
 using wire::BlockProduct;
 using wire::Matrix;
 
-// Of a block's low nibbles and its high ones. Its vectors are `pitch` bytes apart.
+// The sums of a block's low nibbles and of its high ones. Its vectors are `pitch` bytes apart.
 LanePair nibble_sums(const uint8_t* weights, uint32_t pitch, const int8_t* bytes) {
   LanePair sums{};
   for (uint32_t step = 0; step < Matrix::kSteps; ++step, weights += pitch, bytes += kPlaneChannels) {

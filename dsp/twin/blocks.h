@@ -19,7 +19,7 @@ struct BlockLoops {
   LanePair (*halves)(const int32_t* vectors, const int32_t* numbers, uint32_t count);
 };
 
-// Those that this processor can run: the portable ones first, and the fastest last.
+// The versions that this processor can run: the portable ones first, and the fastest last.
 std::span<const BlockLoops> block_loops();
 
 }  // namespace hexane::kernels

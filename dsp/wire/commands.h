@@ -26,8 +26,8 @@ struct Axis {
   }
 };
 
-// Gathers what a window sees, for a band of output pixels: plane p of the input becomes planes p * taps + tap.
-// Convolutions and pools of any stride, dilation and padding are this followed by Gemm or Pool.
+// Gathers the patches that a window sees, for a band of output pixels: plane p of the input becomes planes p * taps +
+// tap. Convolutions and pools of any stride, dilation and padding are this followed by Gemm or Pool.
 struct Patches {
   static constexpr uint32_t kOpcode = 1;
   static constexpr const char* kName = "Patches";
@@ -134,7 +134,7 @@ struct Depthwise {
     Scale scale[kPlaneChannels];
     int8_t weights[kSize][kPlaneChannels][4];  // by column and channel
 
-    // Of a row's weight. The byte that is left over must be 0.
+    // The byte that holds a row's weight. The byte that is left over must be 0.
     static constexpr uint32_t place(uint32_t row, uint32_t channel) { return row < 2 ? row : 2 + channel % 2; }
   };
 

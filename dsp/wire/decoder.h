@@ -37,9 +37,10 @@ struct Rows {
   bool can_write(const Memory& memory, uint64_t count) const { return is_writable(start) && can_read(memory, count); }
 };
 
-// Rows quantised to signed bytes, for BlockProduct. Each is a vector whose first word is the exponent; then a word for
-// each block, of its step above -8 times the sum of its bytes; then the bytes. A value is its byte times its step.
-// No step reaches 2^15, nor do a row's add up to 2^17. The blocks of a group have the same.
+// Rows quantised to signed bytes, for BlockGemm. Each is a vector whose first word is the exponent; then a word for
+// each block, with its step (its integer scale) in the upper half and -8 times the sum of its bytes in the lower; then
+// the bytes. A value is its byte times its step. No step reaches 2^15, and a row's steps add up to under 2^17. The
+// blocks of a group share a step.
 struct Codes {
   static constexpr uint32_t kSpan = 4;  // blocks in a vector of bytes, and in the largest group
 
@@ -158,10 +159,10 @@ struct BlockProduct {
 };
 
 // One layer's attention. A row of `input` has the query heads, then the keys', then the values'. A head is twice
-// `pairs` vectors, and RoPE turns each lane of the first half with the same of the second.
+// `pairs` vectors, and RoPE rotates each lane of the first half with the same lane of the second.
 //
-// The cache has the two halves' 13-bit numbers in one word, and an exponent for each position and head. For each head
-// it holds keys[capacity / 32][32 * pairs][32 positions], values[pairs][capacity][32], and the exponents of both.
+// The KV cache has the two halves' 13-bit numbers in one word, and an exponent for each position and head. For each
+// head it holds keys[capacity / 32][32 * pairs][32 positions], values[pairs][capacity][32], and the exponents of both.
 struct Heads {
   static constexpr uint32_t kMaxPairs = 4;
 
@@ -171,7 +172,7 @@ struct Heads {
   uint32_t pairs;
   Address turns;  // [capacity][pairs] vectors: a cosine above a sine, in Q15
   uint32_t normalises;
-  Norm norm;  // of the queries or the keys, whichever the command turns
+  Norm norm;  // of the queries or the keys, whichever the command applies RoPE to
   Address cache;
   uint32_t capacity;
 
@@ -198,7 +199,7 @@ struct Heads {
   }
 };
 
-// Puts the tokens' keys and values in the cache.
+// Applies the key norm and RoPE, and appends the tokens' keys and values to the KV cache.
 struct Remember {
   static constexpr uint32_t kOpcode = 24;
   static constexpr const char* kName = "Remember";
@@ -207,7 +208,8 @@ struct Remember {
   bool fits(const Memory& memory) const { return is_writable(heads.cache) && heads.fits(memory); }
 };
 
-// Causal attention over the cache, which must hold the tokens' own keys already.
+// Applies the query norm and RoPE, and attends causally over the KV cache, which must hold the tokens' own keys
+// already.
 struct Attend {
   static constexpr uint32_t kOpcode = 25;
   static constexpr const char* kName = "Attend";
@@ -221,7 +223,7 @@ struct Attend {
   }
 };
 
-// Makes one row of the first vectors of each of a token's `parts` rows, and quantises it.
+// Joins the first vectors of each of a token's `parts` rows, one for each head, into one row, and quantises it.
 struct Join {
   static constexpr uint32_t kOpcode = 26;
   static constexpr const char* kName = "Join";

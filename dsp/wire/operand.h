@@ -7,8 +7,9 @@
 
 namespace hexane::wire {
 
-// A tensor is a run of lines, which are whole vectors: planes, or plain rows of one byte to an element. A 16-bit tensor
-// is two such, of its low and its high bytes, so whatever multiplies or moves bytes serves both widths.
+// A tensor is a run of lines, which are whole vectors: planes of four zipped rows, or plain rows of one byte to an
+// element. A 16-bit tensor is two such runs, its byte planes: one of its low bytes and one of its high. So whatever
+// multiplies or moves bytes serves both widths.
 struct Operand {
   enum Repeat : uint16_t { kNone, kWord, kByte };
 

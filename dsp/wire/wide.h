@@ -9,9 +9,10 @@
 
 namespace hexane::wire {
 
-// Gemm for any widths. Each output plane has a Filter, in a vector of its own, followed for each digit of the weights,
-// low first, by int8 [depth][4 outputs][4 inputs] padded to whole vectors. Every digit of the input meets every digit
-// of the weights. Those sums, each moved to its place less `drop` bits, add up with the bias to what the factor scales.
+// Gemm for 8 or 16 bits on either side. Each output plane has a Filter, in a vector of its own. Then each byte plane of
+// the weights, low first, is int8 [depth][4 outputs][4 inputs], padded to whole vectors. Every byte plane of the input
+// multiplies every one of the weights. Those sums are shifted to their places, less `drop` bits, and added to the bias.
+// The factor scales the total.
 struct Product {
   static constexpr uint32_t kOpcode = 12;
   static constexpr const char* kName = "Product";
@@ -21,7 +22,7 @@ struct Product {
     int32_t drop[kPlaneChannels];
     Factor factor[kPlaneChannels];
 
-    // To the left, for the sum of two digits whose places add up to `place`.
+    // The left shift for the sum of two byte planes' products, whose numbers (0 low, 1 high) add up to `place`.
     constexpr int32_t shift(uint32_t channel, uint32_t place) const {
       const int32_t left = 8 * static_cast<int32_t>(place);
       const int32_t least = drop[channel] > left - 31 ? drop[channel] : left - 31;
@@ -57,8 +58,8 @@ struct Product {
   }
 };
 
-// Makes Product's filters of an activation: plain rows [groups][outputs][length], whose zero point is 0x80 in each
-// byte.
+// Packs an activation as WideGemm's filters. It is plain rows [groups][outputs][length], whose zero point is 0x80 in
+// each byte.
 struct Pack {
   static constexpr uint32_t kOpcode = 13;
   static constexpr const char* kName = "Pack";
@@ -97,9 +98,9 @@ struct Pack {
   }
 };
 
-// Any function of one value, as 256 straight segments. Values are 16-bit here, so an 8-bit input picks the start of a
-// segment, and an 8-bit output is the high byte. The segments cover 2^(16 - zoom) values from `origin`, and the output
-// of any other value is left alone: further commands can so redo the parts where a function bends sharply.
+// A lookup table: any function of one value, as 256 straight segments. Values are 16-bit here, so an 8-bit input picks
+// the start of a segment, and an 8-bit output is the high byte. The segments cover 2^(16 - zoom) values from `origin`,
+// and other values' outputs are left alone, so further commands can refine the ranges where a function bends sharply.
 struct Table {
   static constexpr uint32_t kOpcode = 14;
   static constexpr const char* kName = "Table";

@@ -17,7 +17,7 @@ void add_extent(Extents& extents, uint64_t start, uint64_t end) {
   extents.emplace(end, start);
 }
 
-// The first gap from `offset` on that has so many bytes free in all the sets. The last gap ends with the addresses.
+// The first gap from `offset` on that has `size` bytes free in all the sets. The last gap runs to UINT64_MAX.
 Arena::Gap first_gap(const std::vector<const Extents*>& sets, uint64_t offset, uint64_t size) {
   for (;;) {
     const uint64_t start = offset;

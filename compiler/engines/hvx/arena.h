@@ -1,4 +1,4 @@
-// Fits blocks with lifetimes into one buffer. It knows nothing of graphs, and serves VTCM and DDR alike.
+// The memory planner: fits blocks with lifetimes into one buffer, first fit. It serves VTCM and DDR alike.
 #pragma once
 
 #include <cstdint>
@@ -9,7 +9,7 @@
 
 namespace hexane::hvx {
 
-// The steps from `first` to `last`, both included.
+// From the time `first` to `last`, both included. A time is the position of a kernel call in its program.
 struct Lifetime {
   size_t first;
   size_t last;
@@ -22,7 +22,7 @@ class Arena {
     uint64_t size;
   };
 
-  // Where runs of taken bytes start, by where they end. Those that touch are merged.
+  // The runs of taken bytes: each run's start, keyed by its end. Runs that touch are merged.
   using Extents = std::map<uint64_t, uint64_t>;
 
   explicit Arena(size_t steps);
@@ -36,13 +36,13 @@ class Arena {
   uint64_t size() const { return size_; }
 
  private:
-  // A segment tree over the steps, so that neither a long life nor many blocks that live together are costly.
+  // A segment tree over time, so that neither a long life nor many blocks that live together are costly.
   struct Segment {
     Extents throughout;  // of the blocks whose lives span this segment, but not its parent
-    Extents at_times;    // of those, and of all the blocks in the segments below
+    Extents at_times;    // of those blocks, and of all in the segments below
   };
 
-  // From the root down to the largest segments that are inside the lifetime.
+  // Visits the segments from the root down to the largest that lie inside the lifetime.
   void for_each_segment(Lifetime lifetime, const std::function<void(size_t segment, bool is_inside)>& visit) const;
   std::vector<const Extents*> taken_during(Lifetime lifetime) const;
 

@@ -154,7 +154,7 @@ View Builder::place_constant(const View& view, const Form& form) {
   return result;
 }
 
-// The host writes each element of an input once, so the view must have each once.
+// Has the host write an input straight into the layout. None unless the view has each element exactly once.
 std::optional<View> Builder::place_input(const View& view, const Form& form) {
   const ValueId id = *storage(view).unplaced;
   const Shape& shape = graph_.values[id].shape;
@@ -198,7 +198,7 @@ std::string Builder::roles_of(const View& view) const {
   return roles;
 }
 
-// The result is laid out like the largest part that has a place.
+// The result is laid out like the largest part, preferring one whose layout a kernel can use.
 View Builder::joined(const std::vector<View>& parts, size_t axis) {
   if (parts.size() == 1) return parts.front();
   const View& model = *std::ranges::max_element(
@@ -230,7 +230,7 @@ View Builder::joined(const std::vector<View>& parts, size_t axis) {
   return result;
 }
 
-// As a zipped row whose channels are the digits.
+// Indices are a zipped row, whose four channels are the bytes of an int32.
 wire::Address Builder::indices(const View& view, int64_t limit) {
   View bytes = view;
   bytes.grid = kBoolGrid;

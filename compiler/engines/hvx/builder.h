@@ -18,7 +18,7 @@ class Builder {
     return is_unplaced(view) && graph_.values[*storage(view).unplaced].constant;
   }
 
-  // Steps from here on belong to this node.
+  // The kernel calls that follow belong to the node at this position in the partition.
   void start_node(size_t node) { node_ = node; }
 
   template <typename Kind>
@@ -28,13 +28,13 @@ class Builder {
 
   wire::Address add_constant(Bytes bytes) { return constants_.add(bytes); }
 
-  // An input or a constant of the graph.
+  // A view of an input or a constant of the graph, which has no storage until a layout is asked of it.
   View unplaced(ValueId id, Grid grid);
-  // One number, all over.
+  // A tensor whose every element is `value`.
   View filled(const Shape& shape, float value, Grid grid);
   View allocate(const Shape& shape, const Form& form, Grid grid, bool in_ddr = false);
 
-  // These only make another view, unless the axes cut across the strides.
+  // These three move no data, unless the shape's axes cut across the view's strides.
   View transposed(const View& view, const std::vector<int64_t>& order);
   View broadcast(const View& view, const Shape& shape);
   View sliced(const View& view, size_t axis, int64_t start, int64_t size);
@@ -42,16 +42,16 @@ class Builder {
   // The view's own form, if a kernel can work on it where it lies, without much waste.
   std::optional<Form> form(const View& view) const;
 
-  // The same tensor in this form.
+  // The same tensor in this layout, moved only if it is not in that layout already.
   View arrange(const View& view, const Form& form);
 
-  // One after another along an axis. They must share a grid.
+  // Concatenates along an axis. The parts must share their scale and zero point.
   View joined(const std::vector<View>& parts, size_t axis);
 
-  // An input as int32, which the host has checked against the limit.
+  // Places an input as int32 indices, which the host checks against the limit.
   wire::Address indices(const View& view, int64_t limit);
 
-  // For an arranged view.
+  // How a command names a view, which must have been arranged.
   wire::Operand operand(const View& view) const;
   wire::Planes planes(const View& view, int digit = 0) const;
 
@@ -79,9 +79,9 @@ class Builder {
   Constants& constants_;
   Lowered result_;
   size_t node_ = 0;
-  // By where their source starts, so that nothing is moved twice.
+  // The copies made so far, by where their source starts, so that nothing is moved twice.
   std::multimap<std::tuple<StorageId, int64_t, int64_t>, Copy> copies_;
-  std::map<StorageId, StorageId> rezipped_;  // the same matrix, zipped if this is not
+  std::map<StorageId, StorageId> rezipped_;  // each matrix's zipped or unzipped counterpart
 };
 
 }  // namespace hexane::hvx

@@ -1,10 +1,10 @@
+// The compile half of the hvx engine, which turns each method into commands for Hexane's own kernels.
 #pragma once
 
 #include "compiler/engines/engine.h"
 
 namespace hexane::hvx {
 
-// Turns each method into commands for our own kernels.
 const EngineCompiler& compiler();
 
 }  // namespace hexane::hvx

@@ -13,7 +13,7 @@ wire::Address Constants::add(Bytes bytes) {
     if (as_text(stored).starts_with(as_text(bytes))) return entry->second;
   }
 
-  // A DSP's 32 bits of addresses have room for several smaller pieces where they may have none for a large one.
+  // A DSP's 32-bit address space may have room for several small buffers where it has none for a large one.
   constexpr size_t kPieceBytes = wire::kMaxBufferBytes / 2;
   if (pieces_.empty() || pieces_.back().size() + bytes.size() > kPieceBytes) pieces_.emplace_back();
   constexpr size_t kMaxPieces = wire::kBufferCount - wire::kFirstConstants;

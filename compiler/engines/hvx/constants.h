@@ -1,3 +1,4 @@
+// A target's packed weights and tables, deduplicated across its methods, in buffers small enough for the DSP to map.
 #pragma once
 
 #include <map>
@@ -9,13 +10,11 @@
 
 namespace hexane::hvx {
 
-// The packed weights and tables of a target, each stored once however many methods use it. They are kept in pieces
-// that the DSP can map.
 class Constants {
  public:
   wire::Address add(Bytes bytes);
 
-  // Gives the targets' programs their constants, and records the most that any of those spills.
+  // Gives the targets' programs their constants, and records each target's largest spill-fill buffer.
   void store(PackageWriter& package, std::span<const Target> targets) &&;
 
  private:

@@ -12,8 +12,8 @@ using wire::kPlaneChannels;
 using wire::Loop;
 using Nest = std::vector<Loop>;
 
-// Innermost in the output first, and merged where they continue one another. A long run is left apart from the next, so
-// that threads can share the runs.
+// Sorts loops by their stride in the output, innermost first, and merges those that continue one another. A long run is
+// not merged with the next, so that threads can share the runs.
 Nest ordered(Nest nest) {
   constexpr uint32_t kLongRun = 1024;
   std::erase_if(nest, [](const Loop& loop) { return loop.count == 1; });
@@ -31,7 +31,7 @@ Nest ordered(Nest nest) {
   return merged;
 }
 
-// Takes out the longest loop that passes the test. If there is none, gives one of a single step.
+// Removes and returns the longest loop that passes the test, or else returns a loop of one iteration.
 Loop take(Nest& nest, auto test) {
   const auto found = std::ranges::max_element(nest, {}, [&](const Loop& loop) { return test(loop) ? loop.count : 0; });
   if (found == nest.end() || !test(*found)) return {1, 1, 1};
@@ -40,7 +40,7 @@ Loop take(Nest& nest, auto test) {
   return loop;
 }
 
-// Loops beyond those that a command has become further commands.
+// Loops that are nested deeper than a command allows are unrolled into further commands.
 void emit_nested(Builder& builder, auto command, Nest nest) {
   if (nest.size() <= wire::Loops::kDepth) {
     std::ranges::copy(nest, command.loops.levels);
@@ -58,7 +58,7 @@ void emit_nested(Builder& builder, auto command, Nest nest) {
   }
 }
 
-// Of a zipped matrix, the rows must be a whole number of planes, or else are the channels in order.
+// A stride in bytes. In a zipped matrix, it must move by whole planes, or else over the channels in order.
 uint32_t bytes_moved(const Stride& stride, const Storage& storage) {
   return storage.zipped ? wire::ceil_div(stride.row, kPlaneChannels) * storage.pitch + stride.column * kPlaneChannels
                         : stride.row * storage.pitch + stride.column;
@@ -86,7 +86,7 @@ View Builder::with_zipping(const View& view, bool zipped) {
   return result;
 }
 
-// It would also write the channels that fill up the last plane, but with all else on whole planes those are padding.
+// Copying planes also writes the channels that fill up the last plane, but these tests ensure that those are padding.
 bool Builder::can_copy_planes(const View& from, const View& to) const {
   const auto keeps_planes = [](const std::pair<Stride, Stride>& pair) {
     const auto& [source, target] = pair;

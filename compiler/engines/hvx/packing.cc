@@ -25,7 +25,7 @@ int64_t stored_bias(const Filters& filters, size_t output) {
   return filters.biases[output] - std::accumulate(row.begin(), row.end(), int64_t{0}) * filters.input.zero_point;
 }
 
-// Over all inputs.
+// The largest magnitude of an output's sum, over all possible inputs.
 double largest_sum(const Filters& filters, size_t output) {
   int64_t total = 0;
   for (const int16_t weight : row_of(filters, output)) total += std::abs(weight);
@@ -63,7 +63,7 @@ class PlaneFilters {
     for (size_t input = first_input; input < first_input + group_inputs_; ++input) {
       uint8_t* next = steps + input / kPlaneChannels * filters_.taps * step_bytes + input % kPlaneChannels;
       for (uint32_t tap = 0; tap < filters_.taps; ++tap, ++weight, next += step_bytes) {
-        *next = digit == 0 ? *weight : (*weight + 0x80) >> 8;  // both digits are signed
+        *next = digit == 0 ? *weight : (*weight + 0x80) >> 8;  // both bytes are signed
       }
     }
   }
@@ -108,7 +108,7 @@ wire::Factor to_factor(double factor) {
           static_cast<uint16_t>(std::max(right, 0)), static_cast<uint16_t>(std::max(-right, 0))};
 }
 
-// No further to the left than lets the highest pair of digits keep its place.
+// A left shift is limited, so that the product of the two high bytes keeps its place.
 int bits_to_drop(double largest_sum) { return std::max(std::ilogb(largest_sum + 1) - 29, -15); }
 
 Packed<wire::Product> pack_for_product(const Filters& filters) {

@@ -12,10 +12,10 @@ namespace hexane::hvx {
 // The nearest Scale, which is within 2^-15 of a factor from 2^-33 up.
 wire::Scale to_scale(double factor);
 
-// The nearest Factor, for one from 0.
+// The nearest Factor to a number that is not negative.
 wire::Factor to_factor(double factor);
 
-// How far a sum that can reach this must move to the right to lie just within 2^30.
+// The right shift that brings a sum of up to this size just within 2^30.
 int bits_to_drop(double largest_sum);
 
 // The weights of a convolution or a matrix product: [outputs][inputs / groups][taps].

@@ -1,4 +1,4 @@
-// A piece of a method as kernels and storages. Nothing here depends on the chip; schedule.h takes it from there.
+// A partition as kernel calls and storages. Nothing here depends on the chip; schedule.h plans for one.
 #pragma once
 
 #include <map>
@@ -12,7 +12,7 @@
 
 namespace hexane::hvx {
 
-// A matrix for each digit, low first.
+// The memory of a tensor: a matrix of bytes for each byte plane, low first.
 struct Storage {
   bool zipped = false;
   int64_t rows = 0;
@@ -22,23 +22,23 @@ struct Storage {
   int digits = 1;
   bool in_ddr = false;                        // because scalar loads read it, which are slow from VTCM
   std::optional<wire::Address> address = {};  // known at once only for a constant
-  size_t kept_until = 0;                      // a step after which a value in it may yet be tapped
+  size_t kept_until = 0;                      // the last call after which an observer may read it
 
-  // An input or a constant starts with no place at all: it is then put straight into each form that it is needed in.
-  // A view of it has the element's row-major index for a column.
+  // An input or a constant starts with no memory, and is then written straight into each layout that is needed. In a
+  // view of it, the column is the element's row-major index.
   std::optional<ValueId> unplaced = {};
 
   uint32_t digit_bytes() const { return lines * pitch; }
   uint32_t bytes() const { return digit_bytes() * digits; }
 };
 
-// Until it is scheduled, a command calls a storage by a buffer number past the real ones.
+// Until it is scheduled, a command names a storage by a buffer number past the real ones.
 constexpr uint32_t kFirstStorage = wire::kBufferCount;
 
 struct Step {
-  size_t node;  // its position in the piece
+  size_t node;  // the node's position in the partition
   wire::Command command;
-  // If there are any, the command reads this gathering of its input, a band at a time: one for each digit.
+  // If there are any, the command reads their output, a band of pixels at a time. Each byte plane has one.
   std::vector<wire::Patches> patches = {};
 };
 
@@ -53,10 +53,10 @@ struct Lowered {
   std::vector<Storage> storages;
   std::vector<Step> steps;
   std::vector<HostInput> inputs;
-  std::map<ValueId, View> views;                // a value inside a table has none
+  std::map<ValueId, View> views;                // a value inside a LUT has none
   std::map<ValueId, wire::Address> filters_of;  // by the weights' value
 
-  // As the package records it, given where the view's storage starts.
+  // A view as the package records it, given where its storage starts.
   index::ArrangementT arrangement(const View& view, wire::Address start) const;
 };
 

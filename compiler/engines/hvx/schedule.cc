@@ -26,7 +26,7 @@ void edit(wire::Command& command, auto change) {
   });
 }
 
-// Calls `visit` with each address in a step that may name a storage.
+// Calls `visit` with each address in a kernel call that may name a storage.
 void for_each_address(Step& step, auto visit) {
   for (wire::Patches& patches : step.patches) visit(patches.input.start);
   edit(step.command, [&](auto& kind) {
@@ -52,7 +52,7 @@ void for_each_address(Step& step, auto visit) {
   });
 }
 
-// The part of a windowed step that one command does.
+// The pixels of a convolution or pool that one command computes.
 struct Band {
   Planes input;
   uint32_t high;  // bytes to the input's high digit
@@ -61,7 +61,7 @@ struct Band {
   uint32_t pixels;  // from its first to the end of the tensor
 };
 
-// The tail's own loop costs some packets for each plane, and each thread gathers the pixels for it.
+// A tail pays only in a large product: its loop costs some packets for each plane, and each thread gathers its pixels.
 wire::Tail tail_of(const auto& product, const Band& band) {
   constexpr uint32_t kLeastDepth = 32;
   constexpr uint32_t kLeastPlanes = 16;
@@ -143,7 +143,7 @@ class Scheduler {
     return {wire::kSpill, static_cast<uint32_t>(*offset)};
   }
 
-  // The largest go first: they fragment least, and spare the most DDR traffic.
+  // Greedy by size: the largest storages fragment least when placed first, and spare the most DDR traffic.
   void place_activations() {
     std::map<StorageId, Lifetime> lifetimes;
     for (size_t step = 0; step < steps_.size(); ++step) {

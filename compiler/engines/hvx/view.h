@@ -23,17 +23,17 @@ struct Stride {
 // Outermost first. They list a tensor's elements in row-major order, whatever its shape.
 using Strides = std::vector<Stride>;
 
-// Without those of size 1, and with neighbours merged where they can be. Equal placings then have equal strides.
+// Drops strides of size 1, and merges neighbours where it can. Equal layouts then have equal strides.
 Strides simplified(const Strides& strides);
 
-// The same elements in two places, cut into parts of equal sizes. None if there is no such cut, as for 6x10 and 4x15.
+// Cuts two layouts of the same elements into pairs of strides of equal sizes. None if it cannot, as for 6x10 and 4x15.
 using Pairs = std::vector<std::pair<Stride, Stride>>;
 std::optional<Pairs> paired(Strides first, Strides second);
 
-// The parts of each axis.
+// The strides that make up each axis. None if an axis cuts across them.
 std::optional<std::vector<Strides>> by_axis(const Strides& strides, const Shape& shape);
 
-// Of any rank.
+// The element count, for a shape of any rank.
 int64_t size_of(std::span<const int64_t> shape);
 
 // A way to lay out a tensor. In a zipped matrix, every four rows are a plane: rows are channels, and columns pixels.
@@ -49,7 +49,8 @@ struct Form {
   bool operator==(const Form&) const = default;
 };
 
-// Each axis has a role: 'c' runs over rows, 'p' over columns, and 'g' over groups of rows that each start on a plane.
+// Each axis has a role: 'c' (channels) runs over rows, 'p' (pixels) over columns, and 'g' over groups of rows that each
+// start on a plane.
 Form form_of(const Shape& shape, std::string_view roles, bool zipped);
 
 // With channels on the second axis.
@@ -58,20 +59,20 @@ Form image_form(const Shape& shape);
 // One row.
 Form flat_form(const Shape& shape);
 
-// For a tensor that nothing else decides for.
+// For a tensor whose layout no kernel decides.
 Form natural_form(const Shape& shape);
 
-// real = scale * (stored - zero_point), in so many bytes.
+// real = scale * (stored - zero_point). Each byte of the stored integers is in a matrix of its own: a byte plane.
 struct Grid {
   float scale = 1;
   int zero_point = 0;
-  int digits = 0;  // none: the engine has no way to hold the value
+  int digits = 0;  // 0 if the engine has no way to hold the value
 
   int largest() const { return (1 << 8 * digits) - 1; }
   int reach() const { return std::max(zero_point, largest() - zero_point); }
   // The same range in 16 bits.
   Grid widened() const;
-  // The same range, with the zero point that Pack wants.
+  // The same range, with the zero point in the middle, as Pack needs.
   Grid centred() const;
   bool operator==(const Grid&) const = default;
 };
@@ -88,7 +89,7 @@ struct View {
   Grid grid;
   int64_t row = 0;  // of the first element
   int64_t column = 0;
-  bool saturated = false;  // integers that came from outside, and may have been too large for the grid
+  bool saturated = false;  // integers from the host, which may not have fitted 16 bits
 
   View reshaped(Shape new_shape) const;
   bool operator==(const View&) const = default;

@@ -1,3 +1,4 @@
+// Decomposes 3-D and transposed convolutions into ordinary ones, of up to two dimensions.
 #include <numeric>
 #include <utility>
 
@@ -8,7 +9,7 @@
 namespace hexane {
 namespace {
 
-// `source` had the weights, and each of these outputs has the scale of one of its channels.
+// Adds weights that are rearranged from `source`. Each output takes the QDQ scale of the channel that it came from.
 ValueId add_weights(Tensor weights, ValueId source, auto channel_of, Builder& build) {
   std::optional<Encoding> given = build.graph().values[source].qdq;
   if (given) {
@@ -19,7 +20,8 @@ ValueId add_weights(Tensor weights, ValueId source, auto channel_of, Builder& bu
   return build.constant(std::move(weights), given);
 }
 
-// In two dimensions at most: of three, the taps in depth become channels and depths become the batch.
+// A convolution of up to two dimensions. Given three, the taps in depth become channels and the depths become the
+// batch.
 ValueId convolve(Window window, int64_t groups, ValueId input, ValueId weights, ValueId bias, Builder& build) {
   const Attributes attributes{{"group", groups}};
   if (window.axes.size() != 3) return build.add(Op::kConv, {input, weights, bias}, attributes, window);
@@ -40,8 +42,8 @@ ValueId convolve(Window window, int64_t groups, ValueId input, ValueId weights, 
   return build.transpose(build.reshape(x, {in[0], out[2], kernel[0], out[3], out[4]}), {0, 2, 1, 3, 4});
 }
 
-// Along one axis of a transposed convolution, tap k carries input i to position i * stride + k * dilation. Those
-// positions that are alike modulo the stride, a phase, are an ordinary convolution of the input.
+// Sub-pixel convolution. Along one axis of a transposed convolution, tap k carries input i to position i * stride + k *
+// dilation. The positions that are equal modulo the stride, a phase, are an ordinary convolution of the input.
 struct Phases {
   int64_t stride;
   int64_t dilation;

@@ -1,3 +1,4 @@
+// Decomposes an Einsum of one or two operands into transposes, sums and a batched MatMul.
 #include "compiler/ir/rules.h"
 
 namespace hexane {

@@ -1,3 +1,4 @@
+// Decomposes reductions, variadic ops, LogSoftmax and the rarer forms of norms.
 #include <limits>
 
 #include "compiler/ir/rules.h"
@@ -7,7 +8,7 @@ namespace {
 
 ValueId square(ValueId x, Builder& build) { return build.add(Op::kMul, {x, x}); }
 
-// The value's encoding reaches this high, whatever the samples do.
+// Makes the value's encoding span 0 to `high`, whatever the samples do.
 ValueId reaching(ValueId id, float high, Builder& build) {
   build.minimum_ranges[id] = {0, high};
   return id;
@@ -31,7 +32,7 @@ ValueId log_sum_exp(ValueId x, const Shape& axes, Builder& build) {
   return reaching(build.add(Op::kAdd, {fine, coarse}), std::log(length), build);
 }
 
-// By halves, so that the depth grows only with the logarithm of the length.
+// A product along an axis, by halves, so that the graph's depth grows only with the logarithm of the length.
 ValueId product(ValueId x, size_t axis, Builder& build) {
   const int64_t length = build.shape(x)[axis];
   if (length == 1) return x;
@@ -74,7 +75,7 @@ Replacement decompose_reduction(const Node& node, Builder& build) {
   } else if (op == Op::kReduceProd) {
     for (const int64_t axis : *axes) x = product(x, axis, build);
   } else if (op == Op::kReduceLogSumExp && reduces) {
-    // A row of minus infinities must not be taken from itself.
+    // The shift is kept finite, or a row of minus infinities would give NaN.
     const ValueId largest = build.reduce(Op::kReduceMax, x, *axes);
     const ValueId shift = build.add(Op::kMax, {largest, build.scalar(std::numeric_limits<float>::lowest())});
     x = build.add(Op::kAdd, {log_sum_exp(build.add(Op::kSub, {x, shift}), *axes, build), shift});
@@ -113,7 +114,7 @@ Replacement decompose_norm_statistics(const Node& node, Builder& build) {
   const ValueId mean = build.reduce(Op::kReduceMean, x, axes);
   if (node.output(1)) results.push_back(mean);
   if (node.output(2)) {
-    // From a mean of its own, since the other is an output and has only an output's bits.
+    // The deviation has a mean of its own, since one that is an output has only an output's bits.
     const ValueId deviation = build.add(Op::kSub, {x, node.output(1) ? build.reduce(Op::kReduceMean, x, axes) : mean});
     const ValueId variance = build.reduce(Op::kReduceMean, square(deviation, build), axes);
     const ValueId padded = build.add(Op::kSub, {variance, build.scalar(-node.attributes.real("epsilon", 1e-5F))});

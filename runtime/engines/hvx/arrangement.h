@@ -27,7 +27,7 @@ class Cursor {
     return offset;
   }
 
-  // Before any step: a distance that no element lies beyond. It is over any buffer's size if the numbers are absurd.
+  // An offset that no element lies beyond; call it before `next`. Absurd strides give more than any buffer's size.
   uint64_t reach() const {
     uint64_t row = row_;
     uint64_t column = column_;

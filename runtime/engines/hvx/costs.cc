@@ -21,7 +21,7 @@ struct Meter {
   uint64_t written = 0;
   uint32_t peak_macs = 0;  // in a packet; 0 if the command is not a product
 
-  // A place and a size in bytes; or planes or an operand, and a size in vectors; or rows or codes, and how many.
+  // The DDR bytes of an access. Its size is in bytes for an address, in vectors for planes or an operand, or in rows.
   static uint64_t bytes(wire::Address address, uint64_t count) { return address.buffer != wire::kVtcm ? count : 0; }
   static uint64_t bytes(wire::Planes planes, uint64_t vectors) { return bytes(planes.start, vectors * kVectorBytes); }
   static uint64_t bytes(const wire::Operand& operand, uint64_t vectors) {

@@ -1,4 +1,4 @@
-// Turns the timings of a program's commands into the costs of its nodes.
+// Turns the timings and the DDR traffic of a program's commands into the costs of its nodes.
 #pragma once
 
 #include "runtime/engines/hvx/processor.h"

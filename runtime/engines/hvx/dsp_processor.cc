@@ -83,7 +83,7 @@ class SharedBuffer {
     driver_.rpcmem_free(data_);
   }
 
-  // The host must not write to it afterwards.
+  // Maps the buffer on the DSP. The host must not write to it afterwards.
   void attach(const Skel& skel) try {
     if (skel_ != nullptr) return;
     const std::string action = formatted("map {} on the DSP", format_bytes(size()));
@@ -222,7 +222,7 @@ class DspProcessor : public Processor {
 
   void disconnect_all() {
     const std::unique_lock lock(connections().restart);
-    if (!skel_ && !std::exchange(failed_to_connect_, false)) return;  // another thread has seen to it
+    if (!skel_ && !std::exchange(failed_to_connect_, false)) return;  // another thread has disconnected them
     for (DspProcessor* other : std::set(connections().open)) {
       if (&other->driver_ == &driver_) other->disconnect();
     }
@@ -296,7 +296,7 @@ class DspProcessor : public Processor {
   std::optional<Skel> skel_;
   uint32_t threads_;
   std::map<const uint8_t*, Shared> constants_;
-  Shared buffers_[wire::kFirstConstants];  // but for VTCM; those from kSpill on stay mapped
+  Shared buffers_[wire::kFirstConstants];  // none for VTCM; those from kSpill on stay mapped
   std::map<uint32_t, Program> programs_;
   std::set<uint32_t> on_dsp_;  // the slots that have been loaded since the DSP started
   bool lost_state_ = false;

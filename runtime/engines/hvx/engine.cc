@@ -11,7 +11,7 @@
 namespace hexane::hvx {
 namespace {
 
-// For the programs that observed runs make. Each partition's own program has a slot after it.
+// The slot for the temporary programs of observed runs. Each partition's own program has a later slot.
 constexpr uint32_t kObservedSlot = 0;
 
 class HvxExecutable : public Executable {
@@ -66,7 +66,7 @@ class HvxExecutable : public Executable {
     return buffers;
   }
 
-  // In as few calls as the output buffer allows. The last runs the whole program.
+  // Shows the observer its values, in as few calls as the output buffer allows. The last call runs the whole program.
   Processor::Buffers observe(const Bindings& bindings, wire::Step step, const Observer& observer) {
     constexpr uint64_t kBytesInOneCall = 256 << 20;
     std::vector<Tap> taps;
@@ -161,7 +161,7 @@ class Instance : public EngineInstance {
   }
 
  private:
-  // Read once, however many programs use them, and straight into the processor's memory.
+  // A blob is read once, however many programs use it, and straight into the processor's memory.
   Bytes constants(uint32_t blob) {
     if (constants_.contains(blob)) return constants_[blob];
     require(package_.blob_size(blob) <= wire::kMaxBufferBytes);

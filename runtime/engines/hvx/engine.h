@@ -1,10 +1,10 @@
+// The run half of the hvx engine: runs programs on Hexane's own kernels, quantising inputs and dequantising outputs.
 #pragma once
 
 #include "runtime/engines/engine.h"
 
 namespace hexane::hvx {
 
-// Runs command lists on our own kernels. The host quantises inputs into planes, and turns outputs back.
 extern const Engine kEngine;
 
 }  // namespace hexane::hvx

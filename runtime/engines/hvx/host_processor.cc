@@ -1,3 +1,4 @@
+// Runs programs on the host's threads, with the kernels' twins.
 #include <algorithm>
 #include <list>
 #include <map>

@@ -12,7 +12,7 @@
 namespace hexane::hvx {
 
 struct Program {
-  std::span<const wire::Command> commands;  // which must last until its last run
+  std::span<const wire::Command> commands;  // these must outlive the program's last run
   wire::Bounds bounds = {};                 // a buffer of state keeps its contents unless a program needs it larger
   std::vector<Bytes> constants = {};        // each from the processor's `allocate`
 };
@@ -48,7 +48,7 @@ class Processor {
 std::unique_ptr<Processor> make_host_processor(int threads);
 std::unique_ptr<Processor> make_dsp_processor(const Device& device);
 
-// What either says of a command that does not fit its program's bounds, and of a step that does not.
+// The errors of both processors, for a command or a step that is outside its program's bounds.
 [[noreturn]] void refuse_command(const Program& program, uint32_t command);
 [[noreturn]] void refuse_step(const Program& program, wire::Step step);
 

@@ -1,3 +1,4 @@
+// Writes values into a program's memory, and reads them back.
 #pragma once
 
 #include "runtime/engines/hvx/processor.h"
@@ -10,17 +11,17 @@ void require(bool condition);
 // Whether the program keeps the value in memory, rather than fusing it away.
 inline bool is_stored(const index::ValueT& value) { return value.arrangement || value.rows; }
 
-// A value as a program keeps it, and the host's way to and from that: in matrices of quantised bytes or, for a language
-// model, in a row of 32-bit integers for each token of the step.
+// A value in a program's memory: matrices of quantised bytes or, for a language model, a row of 32-bit integers for
+// each token of the step.
 class Stored {
  public:
   Stored(const index::ValueT& value, wire::Step step);
 
-  // Where it starts, and how many bytes from there hold it.
+  // Where the value starts, and how many bytes from there hold it.
   wire::Address address() const { return address_; }
   uint32_t bytes() const { return bytes_; }
 
-  // Once those bytes have been copied.
+  // For when those bytes have been copied to another address.
   void move_to(wire::Address address) { address_ = address; }
 
   // Numbers saturate, but an index out of range is an error.

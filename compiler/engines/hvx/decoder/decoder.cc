@@ -13,7 +13,7 @@ namespace {
 using wire::kBlock;
 using wire::Rows;
 
-// All but the addresses and norms.
+// Fills in all but the addresses and norms.
 wire::Heads heads_of(const AttentionLayer& layer) {
   wire::Heads heads{};
   heads.queries = layer.heads;
@@ -31,12 +31,12 @@ uint64_t kv_cache_bytes(const wire::Heads& heads) {
 struct SharedWeights {
   Constants constants;
   std::map<ValueId, wire::Matrix> matrices;
-  std::map<std::pair<ValueId, uint32_t>, wire::Address> rope_tables;  // by their frequencies and positions
+  std::map<std::pair<ValueId, uint32_t>, wire::Address> rope_tables;  // by inv_freq and length
 };
 
 class DecoderLowerer {
  public:
-  // Activations are quantised in groups of so many values.
+  // Activations are quantised in groups of `group` values.
   DecoderLowerer(const Graph& graph, SharedWeights& shared, int64_t group, const Progress& progress)
       : graph_(graph),
         fusion_(graph),
@@ -65,7 +65,7 @@ class DecoderLowerer {
   }
 
  private:
-  // An activation, and its quantised copy if products read it.
+  // Where a value is kept, and its quantised copy if a BlockGemm reads it.
   struct Kept {
     Rows rows;
     Spacing spacing;
@@ -159,7 +159,7 @@ class DecoderLowerer {
     if (inputs == nullptr || inputs->runs.size() == 1)
       return shared_.matrices[id] = add_matrix(shared_.constants, *weights, outputs);
 
-    // The input has gaps, after heads that do not fill their blocks. So the columns are spaced out, and rounded again.
+    // The input has gaps after heads that do not fill their blocks. So the columns are spaced out and requantised.
     const std::vector<uint32_t> places = inputs->places();
     const std::vector<float> dense = weights->dequantised(0, weights->rows, std::ssize(places));
     Tensor spaced(DataType::kFloat32, {weights->rows, inputs->blocks * kBlock});
@@ -189,7 +189,7 @@ class DecoderLowerer {
 
   Rows allocate(uint32_t blocks, uint32_t rows) { return {add_storage(rows, Rows{{}, blocks}.pitch(), false), blocks}; }
 
-  // Products read the quantised copy by scalar loads, so it is in DDR.
+  // BlockGemm reads the quantised copy by scalar loads, which are slow from VTCM, so the copy is in DDR.
   Kept& keep_quantised(const Node& node, const Spacing& spacing) {
     wire::Codes codes{{}, spacing.blocks, group_};
     codes.start = add_storage(tokens_, codes.pitch(), true);

@@ -30,7 +30,7 @@ class PatternMatcher {
     return links_.producer(id, Op::kGather) != nullptr || links_.producer(id, Op::kAdd) != nullptr;
   }
 
-  // The commands update the stream in place, so it may have one norm, and be added to once after that.
+  // The commands update the stream in place, so only one norm, and then at most one Add, may read each value of it.
   void check_stream(ValueId id) const {
     const std::vector<const Node*>& readers = links_.readers(id);
     if (readers.empty() || readers.size() > 2 || readers.front()->op != Op::kRMSNormalization ||
@@ -73,7 +73,7 @@ class PatternMatcher {
       refuse("the hvx engine multiplies only what a norm, an attention or a SwiGLU gives");
   }
 
-  // The parts must be all those of one Linear, in order.
+  // Absorbs the nodes between a Linear and its parts, which must be all of its parts, in order. Returns the Linear.
   const Node* absorb(std::initializer_list<Projection> parts) {
     const Node* linear = parts.begin()->linear;
     for (size_t number = 0; const Projection& part : parts) {

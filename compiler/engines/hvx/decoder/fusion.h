@@ -1,4 +1,4 @@
-// Which of the commands of dsp/wire/decoder.h does each node of a language model.
+// Matches a language model's nodes to the fused commands of dsp/wire/decoder.h.
 #pragma once
 
 #include <set>
@@ -25,7 +25,7 @@ struct Fusion {
   std::map<const Node*, Spacing> spacings;
 };
 
-// The norm of a value of the residual stream.
+// The RMSNormalization that reads a value of the residual stream.
 const Node& norm_after(const Links& links, ValueId stream);
 
 // RoPE rotates each lane of a head's first half with the same lane of its second, so each half starts a vector.

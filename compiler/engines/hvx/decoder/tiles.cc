@@ -47,7 +47,7 @@ wire::Real to_real(double value) {
   return {static_cast<uint32_t>(std::ldexp(mantissa, 31)), exponent - 31};
 }
 
-// An output's multiplier is rounded up first, and its scales then make up for that. A gap's multiplier is 0.
+// An output's multiplier is rounded up first, and its block scales then compensate. A gap's multiplier is 0.
 Matrix add_matrix(Constants& constants, const QuantisedMatrix& matrix, const Spacing& outputs) {
   const auto bits = static_cast<uint32_t>(matrix.bits);
   const auto blocks = static_cast<uint32_t>(matrix.columns / kBlock);

@@ -7,7 +7,7 @@
 
 namespace hexane::hvx {
 
-// Where a value's elements are in a row that has gaps of zeros: runs of them, each of which starts on a vector.
+// Where a value's elements lie in a row that has gaps of zeros: in runs, each of which starts on a vector.
 struct Spacing {
   struct Run {
     uint32_t start;

@@ -18,8 +18,8 @@ bool is_uniform(const Tensor& tensor) {
 
 Tensor first_of(const Tensor& tensor) { return {tensor.type(), {}, tensor.bytes().first(info(tensor.type()).size)}; }
 
-// Whether the node can tell, from an input of this type as the engine holds it, what it would from the real one.
-// Rounding hides a float's equality, and saturation all but how an integer compares with a small one.
+// Whether the node gives the same result from a quantised input of this type as from the real one. Rounding hides
+// whether floats are equal, and a saturated integer can only be compared with a small constant.
 bool can_read(const Graph& graph, const Node& node, DataType type) {
   const DataType output = graph.values[node.outputs[0]].type;
   if (type == DataType::kBool) return output == DataType::kBool || output == DataType::kFloat32;
@@ -37,14 +37,14 @@ using wire::Table;
 
 constexpr size_t kMaxWindows = 32;
 
-// One Table command's worth of a function.
+// One Lut command's part of a function: its segments over a range of inputs.
 struct LutWindow {
   wire::Table::Segments segments;
   uint16_t origin = 0;
   uint16_t zoom = 0;
 };
 
-// In steps of 16 bits. An 8-bit output is the high byte, so half of its step is added to round it.
+// The results, in steps of 16 bits. An 8-bit output is the high byte, so half of its step is added to round it.
 std::vector<double> targets_of(const std::vector<float>& results, Grid grid) {
   const auto first_number = std::ranges::find_if(results, [](float result) { return !std::isnan(result); });
   double last = first_number != results.end() ? *first_number : 0;
@@ -63,7 +63,7 @@ void set(uint8_t (&digits)[2][Table::kSegments], size_t segment, double value) {
   digits[1][segment] = steps >> 8;
 }
 
-// Each segment is the chord of its values, moved to lie midway between the furthest on either side.
+// Piecewise-linear fit: each segment is the chord of its values, shifted to even out its largest errors either side.
 LutWindow fit(std::span<const double> targets, uint16_t origin, uint16_t zoom) {
   LutWindow window{{}, origin, zoom};
   const size_t count = targets.size() / Table::kSegments;
@@ -82,9 +82,9 @@ LutWindow fit(std::span<const double> targets, uint16_t origin, uint16_t zoom) {
   return window;
 }
 
-// Windows that, in this order, give each of 256 or 65536 results on a grid. The first covers every input. With 256 they
-// are exact; with 65536, within 2 steps of 16 bits or a sixteenth of a step of 8, and this fails if that takes too
-// many. Outside its domain, where a result is NaN, a function keeps the value that it has at the edge.
+// The ranges that, applied in order, give each of 256 or 65536 results. The first covers every input. 256 results are
+// exact; 65536 are within 2 steps of 16 bits or a sixteenth of a step of 8, or refused if that takes too many ranges.
+// Outside its domain, where a result is NaN, a function keeps the value that it has at the edge.
 std::vector<LutWindow> fit_table(const std::vector<float>& results, Grid grid) {
   const std::vector<double> targets = targets_of(results, grid);
   std::vector<LutWindow> windows{fit(targets, 0, 0)};
@@ -96,7 +96,7 @@ std::vector<LutWindow> fit_table(const std::vector<float>& results, Grid grid) {
     const double tolerance = grid.digits == 1 ? 16 : std::abs(targets[input] - grid.zero_point) < kSmall ? 1 : 2;
     return std::abs(window.segments.at((input - window.origin) << window.zoom) - targets[input]) <= tolerance;
   };
-  // From each input that is too far off, the widest window that is close throughout. The narrowest is exact.
+  // From each input whose error is too large, add the widest range that is close throughout. The narrowest is exact.
   for (size_t input = 0; input < targets.size(); ++input) {
     if (is_close(windows.front(), input)) continue;
     if (windows.size() == kMaxWindows) refuse("it jumps or bends too often for a table of 16 bits");
@@ -146,7 +146,7 @@ std::optional<ValueId> Chains::root_of(const Node& node) const {
   return roots.size() == 1 && !broadcasts ? std::optional(*roots.begin()) : std::nullopt;
 }
 
-// Only a model that came quantised rounds inside a chain, since its encodings may stand for a Relu.
+// The value for each stored integer of its root. Only QDQ encodings round inside a chain: they may stand for a Relu.
 std::vector<float> Chains::evaluate(ValueId id, Grid grid) const {
   const ValueId start = root(id);
   std::set<size_t> positions;

@@ -1,4 +1,5 @@
-// Pointwise nodes that all stem from one tensor, such as x * Sigmoid(x), are a function of one value, and so one table.
+// Pointwise nodes that all stem from one tensor, their root, such as x * Sigmoid(x), are a function of one number. Such
+// a chain becomes one lookup table (LUT).
 #pragma once
 
 #include <map>
@@ -15,12 +16,12 @@ class Chains {
 
   bool has(const Node& node) const { return links_.contains(node.outputs[0]); }
 
-  // Whether anything but its chain reads the value.
+  // Whether anything outside its chain reads the value.
   bool is_needed(ValueId id) const { return needed_.contains(id); }
 
   ValueId root(ValueId id) const { return links_.contains(id) ? links_.at(id).root : id; }
 
-  // Has ONNX Runtime find the value for each step of its root, and looks those up.
+  // Has ONNX Runtime compute the value for each stored integer of its root, and emits the LUT of those results.
   View lower(Builder& builder, ValueId id) const;
 
  private:
@@ -35,7 +36,8 @@ class Chains {
   const Graph& graph_;
   std::map<ValueId, Link> links_;
   std::set<ValueId> needed_;
-  // Results from far down a chain, from which later ones start, lest each of many values run all that is before it.
+  // Results from far down a chain. Later evaluations start from these, so that a long chain does not take quadratic
+  // time.
   mutable std::map<ValueId, Tensor> checkpoints_;
 };
 

@@ -1,5 +1,5 @@
-// One output of one node, as the function that lowers it sees it. Such a function refuses, saying why, if the engine
-// cannot do the node; it then runs on the CPU.
+// The functions that lower nodes, and what they are given. One that cannot lower its node refuses it, saying why, and
+// the node then runs on the CPU.
 #pragma once
 
 #include "compiler/engines/hvx/builder.h"
@@ -9,7 +9,7 @@
 
 namespace hexane::hvx {
 
-// What the engine holds a value in: its encoding, or one that suits its type.
+// How the engine quantises a value: by its encoding, or else in a way that suits its type.
 Grid grid_of(const Value& value);
 
 struct Site {
@@ -24,14 +24,14 @@ struct Site {
   const Value& value(size_t position) const;
   // A constant gets 16 bits over its own range.
   View input(size_t position) const;
-  // A constant gets the output's grid, where any that is too large saturates.
+  // In the output's scale and zero point. A constant's elements saturate if they are outside that range.
   View input_as_output(size_t position) const;
 
-  // A parameter, which must be constant. Empty if it is left out.
+  // These two read a parameter, which must be constant. Empty if it is left out.
   std::vector<int64_t> integers(size_t position) const;
   std::vector<float> reals(size_t position) const;
 
-  // Counted from the front of the first input.
+  // An axis of the first input, counted from the front.
   size_t axis(int64_t given) const;
 
   // Refuses unless the first input is float32. The verb says what the node does to it.

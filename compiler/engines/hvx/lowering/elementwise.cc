@@ -10,7 +10,7 @@ namespace {
 using wire::Arithmetic;
 using wire::Operand;
 
-// Repeats along a whole side of the form cost nothing. Any others are made in memory.
+// A broadcast along all the rows or all the columns of the layout costs nothing. Any other is made in memory.
 Operand broadcast_operand(Builder& builder, const View& view, const Form& form) {
   const std::optional<Pairs> pairs = paired(view.strides, form.strides);
   if (!pairs) return builder.operand(builder.arrange(view, form));
@@ -56,7 +56,7 @@ struct Term {
 
 class Combination {
  public:
-  // The result is laid out like the first operand that is whole.
+  // The result is laid out like the first operand that is not broadcast, if a kernel can use its layout.
   Combination(Builder& builder, const std::vector<Term>& terms, const Shape& shape, Grid grid, int floor)
       : builder_(builder), terms_(terms) {
     std::optional<Form> found;
@@ -76,7 +76,7 @@ class Combination {
     command_.floor = floor;
   }
 
-  // For operations that want their first two operands in one unit, with a bit to spare for their sum.
+  // For operations that need their first two operands on a common scale, with a bit to spare for their sum.
   View level(Arithmetic::Operation operation) {
     if (operation == Arithmetic::kSum && emit_narrow_sum()) return result_;
     const size_t count = std::min<size_t>(terms_.size(), 2);
@@ -105,7 +105,7 @@ class Combination {
   }
 
  private:
-  // What 1 stands for in an operand that has been shifted up.
+  // The real value of one unit of an operand, once the kernel has shifted it up by its headroom.
   double unit(size_t i) const {
     return std::ldexp(terms_[i].sign * terms_[i].view.grid.scale, -Arithmetic::headroom(command_.operands[i]));
   }
@@ -117,7 +117,7 @@ class Combination {
     return result_;
   }
 
-  // Whole 8-bit tensors have a faster kernel, which keeps to 16-bit lanes.
+  // 8-bit tensors that are not broadcast have a faster kernel, Add, which keeps to 16-bit lanes.
   bool emit_narrow_sum() {
     const auto ratio = [&](const Term& term) { return term.sign * term.view.grid.scale / result_.grid.scale; };
     const double largest = std::max(std::abs(ratio(terms_.front())), std::abs(ratio(terms_.back())));
@@ -159,7 +159,7 @@ void require_floats_or_bools(const Site& site) {
   }
 }
 
-// A constant's 16 bits may be too few for its small elements. That matters if the result can show it.
+// Refuses a constant whose small elements are too coarse in 16 bits, if the error would show in the result.
 void require_fine_constant(const Site& site, size_t side, Arithmetic::Operation operation) {
   constexpr double kRelative = 1.0 / 256;
   constexpr double kOfTheRange = 1.0 / 1024;
@@ -177,7 +177,7 @@ void require_fine_constant(const Site& site, size_t side, Arithmetic::Operation 
   }
 }
 
-// On the steps of what it is compared with, so that ties stay ties, and with room beyond them.
+// A constant that is compared with a tensor. It goes on that tensor's steps, so that ties stay ties.
 View threshold(const Site& site, size_t side) {
   constexpr int kFiner = 128;
   const Grid other = site.input(1 - side).grid;
@@ -201,7 +201,7 @@ View operand_of(const Site& site, size_t side, Arithmetic::Operation operation) 
   return site.input(side);
 }
 
-// The steps of a QuantizeLinear or DequantizeLinear, and the grid on which the same bytes are its stored integers.
+// For a QuantizeLinear or DequantizeLinear: its scale and zero point, and those that read the same bytes as integers.
 std::pair<Grid, Grid> quantiser_grids(const Site& site, const Value& stored) {
   const std::optional<Encoding> steps = qdq_of(site.graph, site.node, stored.type);
   if (!steps || steps->is_signed) refuse("its encoding is not one constant scale, for 8 or 16 bits");
@@ -210,7 +210,7 @@ std::pair<Grid, Grid> quantiser_grids(const Site& site, const Value& stored) {
           {1, info(stored.type).kind == 'i' ? 1 << (steps->bits - 1) : 0, digits}};
 }
 
-// The bytes that hold the tensor on one grid, read on another.
+// Stores the tensor with one scale and zero point, and reads those bytes with another.
 View reinterpreted(Builder& builder, View view, Grid held, Grid read) {
   if (builder.is_unplaced(view)) {
     view.grid = held;

@@ -15,7 +15,8 @@ struct Grouped {
   wire::Groups groups;
 };
 
-// Leading axes become groups if the tensor lies that way already, as attention scores do. All others become pixels.
+// Lays the axes out as channels. Leading axes become groups if the tensor lies that way already, as attention scores
+// do. All others become pixels.
 Grouped group_along(Builder& builder, const View& view, const Shape& axes) {
   std::string roles(view.shape.size(), 'p');
   int64_t length = 1;
@@ -47,7 +48,7 @@ View reduced(const Site& site, const Shape& axes, wire::Reduce command, Grid gri
   return result;
 }
 
-// In 16 bits, which span so many deviations on either side.
+// The normalised input, in 16 bits that span `reach` standard deviations either side of zero.
 View normalised(Builder& builder, const View& input, size_t first_axis, bool centres, double epsilon, double reach) {
   using wire::Normalise;
   constexpr uint32_t kMaxLength = 1 << 24;  // the kernel's sums are exact up to here
@@ -70,7 +71,7 @@ View normalised(Builder& builder, const View& input, size_t first_axis, bool cen
   return result;
 }
 
-// The deviations beyond which a norm's output saturates in every channel.
+// The standard deviations beyond which a norm's output saturates in every channel.
 double felt_deviations(const Site& site) {
   const Tensor* gains = floats_of(site.graph, *site.node.input(1));
   const Tensor* offsets = site.has(2) ? floats_of(site.graph, *site.node.input(2)) : nullptr;

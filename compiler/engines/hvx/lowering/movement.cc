@@ -41,7 +41,7 @@ View padded_by_constant(const Site& site, const View& view, size_t axis, int64_t
   return site.builder.joined(parts, axis);
 }
 
-// Where a place outside an axis takes its value from.
+// The index that padding outside an axis takes its value from.
 int64_t mirrored(const std::string& mode, int64_t index, int64_t size) {
   const auto modulo = [&](int64_t period) { return (index % period + period) % period; };
   if (mode == "edge" || size == 1) return std::clamp<int64_t>(index, 0, size - 1);

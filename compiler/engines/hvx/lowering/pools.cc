@@ -1,3 +1,4 @@
+// Max and average pools, over windows or whole images.
 #include <cmath>
 
 #include "compiler/engines/hvx/lowering/context.h"
@@ -5,7 +6,7 @@
 namespace hexane::hvx {
 namespace {
 
-// Up to here an 8-bit mean's sum fits 32 bits.
+// The most values in an 8-bit mean whose sum fits 32 bits.
 constexpr int64_t kMaxNarrowMean = INT32_MAX / UINT8_MAX;
 
 // How many values each window along an axis averages.
@@ -22,7 +23,7 @@ std::vector<int64_t> window_sizes(const Window::Axis& axis, int64_t input, int64
   return sizes;
 }
 
-// For each output pixel, up to a whole vector: the product of the window's sizes along the axes.
+// A mean's divisor for each output pixel, padded to whole vectors: the product of the window's sizes along the axes.
 std::vector<double> divisors(const Site& site) {
   const Shape& output = site.output().shape;
   std::vector<double> sizes(output[0], 1);

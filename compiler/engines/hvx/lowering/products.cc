@@ -7,7 +7,7 @@
 namespace hexane::hvx {
 namespace {
 
-// Up to here Gemv takes fewer packets than Gemm, which pays for all 32 lanes.
+// The most pixels for which Gemv takes fewer packets than Gemm, which pays for all 32 lanes.
 constexpr uint32_t kMaxGemvPixels = 8;
 
 // `image` and `shape` are [batch, channels, ...].
@@ -58,7 +58,7 @@ View convolve(const Site& site, const View& image, const Window& window, const S
   return result;
 }
 
-// [batches, rows, columns], for a product of so many batches.
+// An operand of a MatMul, broadcast and reshaped to [batches, rows, columns].
 View as_matrices(Builder& builder, const View& view, Shape batches, bool is_first) {
   Shape shape = view.shape;
   if (shape.size() == 1) shape.insert(is_first ? shape.begin() : shape.end(), 1);
@@ -129,7 +129,7 @@ View lower_matmul(const Site& site) {
   batches.resize(batches.size() - (site.value(0).shape.size() > 1) - (site.value(1).shape.size() > 1));
   const View first = as_matrices(builder, site.input(0), batches, true);
   View second = site.input(1);
-  // One that is not centred already loses least in 16 bits.
+  // Pack needs a centred zero point. Requantising to that loses least in 16 bits.
   if (second.grid != second.grid.centred()) second = regridded(builder, second, second.grid.widened().centred());
   second = as_matrices(builder, second, batches, false);
 
@@ -153,7 +153,7 @@ View lower_matmul(const Site& site) {
   pack.output = builder.operand(builder.allocate(bytes, flat_form(bytes), kBoolGrid, /*in_ddr=*/true)).start;
   builder.emit(pack);
 
-  // As one image, whose channels are every group's planes.
+  // The first operand is read as one image, whose channels are every group's planes.
   const Form form = form_of(first.shape, "gpc", true);
   View image = builder.arrange(first, form);
   image.shape = {1, form.rows(), form.columns()};

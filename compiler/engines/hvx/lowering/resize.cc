@@ -1,4 +1,4 @@
-// A resize is one along each axis in turn, as ONNX's specification defines it.
+// Resize, as a separable filter: one axis at a time, as ONNX's specification defines it.
 #include <cmath>
 
 #include "compiler/engines/hvx/lowering/context.h"
@@ -126,7 +126,7 @@ double overshoot(const std::vector<Taps>& lines) {
   return most;
 }
 
-// A 16-bit grid that holds any result.
+// A 16-bit scale and zero point that hold any result of a pass with this overshoot.
 Grid roomy(Grid input, double overshoot) {
   const Grid wide = input.widened();
   const double growth = 1 + 2 * overshoot;
@@ -160,7 +160,7 @@ View blended(Builder& builder, const View& view, size_t axis, const std::vector<
   return result;
 }
 
-// With one more place along the axis, which holds the value, in a grid that holds both.
+// Appends the extrapolation value along the axis, with a scale and zero point that hold it as well as the input.
 View extended(Builder& builder, const View& view, size_t axis, float value) {
   const float low = std::min(value, view.grid.scale * static_cast<float>(-view.grid.zero_point));
   const float high = std::max(value, view.grid.scale * static_cast<float>(view.grid.largest() - view.grid.zero_point));
@@ -180,7 +180,7 @@ View lower_resize(const Site& site) {
   const std::vector<Axis> axes = axes_of(site, sampler.crops());
   std::vector<std::vector<Taps>> passes(axes.size());
   for (size_t axis = 0; axis < axes.size(); ++axis) {
-    // As in ONNX Runtime, which calibrates and runs what falls back.
+    // An axis is left alone wherever ONNX Runtime, which calibrates and runs any fallback, leaves it alone.
     const bool stays = !sampler.crops() && (axes[axis].scale == 1 || site.output().shape == site.value(0).shape);
     for (int64_t output = 0; output < axes[axis].output; ++output)
       passes[axis].push_back(stays ? Taps{{output, 1}} : sampler.taps(axes[axis], output));
