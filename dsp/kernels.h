@@ -10,7 +10,7 @@ namespace hexane::kernels {
 using wire::Memory;
 using wire::Share;
 
-void run(const wire::Patches& command, const Memory& memory, Share share);
+void run(const wire::Im2col& command, const Memory& memory, Share share);
 void run(const wire::Gemm& command, const Memory& memory, Share share);
 void run(const wire::Gemv& command, const Memory& memory, Share share);
 void run(const wire::Depthwise& command, const Memory& memory, Share share);
@@ -21,9 +21,9 @@ void run(const wire::Copy& command, const Memory& memory, Share share);
 void run(const wire::Transpose& command, const Memory& memory, Share share);
 void run(const wire::Zip& command, const Memory& memory, Share share);
 void run(const wire::Lookup& command, const Memory& memory, Share share);
-void run(const wire::Product& command, const Memory& memory, Share share);
+void run(const wire::WideGemm& command, const Memory& memory, Share share);
 void run(const wire::Pack& command, const Memory& memory, Share share);
-void run(const wire::Table& command, const Memory& memory, Share share);
+void run(const wire::Lut& command, const Memory& memory, Share share);
 void run(const wire::Arithmetic& command, const Memory& memory, Share share);
 void run(const wire::Softmax& command, const Memory& memory, Share share);
 void run(const wire::Normalise& command, const Memory& memory, Share share);
@@ -32,11 +32,11 @@ void run(const wire::WidePool& command, const Memory& memory, Share share);
 void run(const wire::Blend& command, const Memory& memory, Share share);
 void run(const wire::Embed& command, const Memory& memory, Share share);
 void run(const wire::Residual& command, const Memory& memory, Share share);
-void run(const wire::BlockProduct& command, const Memory& memory, Share share);
-void run(const wire::Remember& command, const Memory& memory, Share share);
-void run(const wire::Attend& command, const Memory& memory, Share share);
-void run(const wire::Join& command, const Memory& memory, Share share);
-void run(const wire::Gate& command, const Memory& memory, Share share);
+void run(const wire::BlockGemm& command, const Memory& memory, Share share);
+void run(const wire::KvAppend& command, const Memory& memory, Share share);
+void run(const wire::Attention& command, const Memory& memory, Share share);
+void run(const wire::JoinHeads& command, const Memory& memory, Share share);
+void run(const wire::SwiGlu& command, const Memory& memory, Share share);
 
 // Cuts a share out of a grid of vectors. Calls `visit` with each of its lines, and the bytes where its part starts and
 // ends.

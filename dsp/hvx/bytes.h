@@ -1,4 +1,4 @@
-// The inner loop of BlockProduct for 8-bit weights and one row, where each of a block's 17 packets loads a vector.
+// The inner loop of BlockGemm for 8-bit weights and one row, where each of a block's 17 packets loads a vector.
 #pragma once
 
 #include "dsp/hvx/chunks.h"

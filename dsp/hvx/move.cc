@@ -15,13 +15,13 @@ Pointer pointer(const void* data) { return reinterpret_cast<Pointer>(data); }
 }
 
 [[gnu::always_inline]] inline void store(Pointer to, uint32_t bytes, Vector values) {
-  const Vector turned = Q6_V_vror_VR(values, -to);
+  const Vector rotated = Q6_V_vror_VR(values, -to);
   const Mask before_start = Q6_Q_vsetq_R(to);
   const Mask before_end = Q6_Q_vsetq2_R(to + bytes);
   if (to % kVectorBytes + bytes <= kVectorBytes)
-    return Q6_vmem_QRIV(Q6_Q_and_QQn(before_end, before_start), vector_at(to), turned);
-  Q6_vmem_QnRIV(before_start, vector_at(to), turned);
-  Q6_vmem_QRIV(before_end, vector_at(to) + 1, turned);
+    return Q6_vmem_QRIV(Q6_Q_and_QQn(before_end, before_start), vector_at(to), rotated);
+  Q6_vmem_QnRIV(before_start, vector_at(to), rotated);
+  Q6_vmem_QRIV(before_end, vector_at(to) + 1, rotated);
 }
 
 // `read` gives the bytes from an offset in the run. All but its ends are stored whole.
@@ -156,9 +156,9 @@ void run(const wire::Lookup& command, const Memory& memory, Share share) {
   for_each_part(share, command.lines, command.vectors, [&](uint32_t line, uint32_t begin, uint32_t end) {
     const uint8_t* input = command.input.line(memory, command.source(memory, line));
     uint8_t* output = command.output.line(memory, line);
-    for (uint32_t digit = 0; digit < command.output.digits(); ++digit) {
-      const auto* from = reinterpret_cast<const Vector*>(input + digit * command.input.high);
-      auto* __restrict to = reinterpret_cast<Vector*>(output + digit * command.output.high);
+    for (uint32_t byte_plane = 0; byte_plane < command.output.byte_planes(); ++byte_plane) {
+      const auto* from = reinterpret_cast<const Vector*>(input + byte_plane * command.input.high);
+      auto* __restrict to = reinterpret_cast<Vector*>(output + byte_plane * command.output.high);
       for (uint32_t i = begin / kVectorBytes; i < end / kVectorBytes; ++i) to[i] = from[i];
     }
   });

@@ -1,4 +1,4 @@
-// The inner loops of BlockProduct for 4-bit weights. They are scheduled by hand: clang's take a quarter more packets.
+// The inner loops of BlockGemm for 4-bit weights. They are scheduled by hand: clang's take a quarter more packets.
 //
 // Each byte is multiplied whole and as its low nibble, and the two sums differ by 16 times the high nibble's. While one
 // block is multiplied, the sums of the one before are packed into halves, offset, and multiplied by their factor: the

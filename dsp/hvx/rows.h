@@ -20,7 +20,7 @@ inline Word halves(Word low, Word high) { return Q6_Vh_vshuffe_VhVh(high, low); 
 
 inline int32_t reduced(Word lanes, auto combine) { return Q6_R_vextract_VR(across_lanes(lanes, combine), 0); }
 
-// Two multiplies, of the low halves and of the high, for the price of one.
+// Reduces the lanes of two Words for the price of one.
 [[gnu::always_inline]] inline void reduce_both(Word first, Word second, auto combine, int32_t (&results)[2]) {
   const HVX_VectorPair shuffled = Q6_W_vshuff_VVR(second, first, sizeof(int32_t));
   Word lanes = combine(Q6_V_lo_W(shuffled), Q6_V_hi_W(shuffled));

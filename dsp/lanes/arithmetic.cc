@@ -23,8 +23,8 @@ class Term {
       high_ = reinterpret_cast<const Word*>(first + offset + operand_.high);
       return;
     }
-    for (uint32_t digit = 0; digit < 2; ++digit, first += operand_.high) {
-      spread[digit] =
+    for (uint32_t byte_plane = 0; byte_plane < 2; ++byte_plane, first += operand_.high) {
+      spread[byte_plane] =
           word(operand_.repeat == Operand::kWord ? *reinterpret_cast<const int32_t*>(first) : *first * 0x01010101);
     }
     low_ = &spread[0];
@@ -50,7 +50,7 @@ class Term {
   uint32_t step_ = 1;
 };
 
-// Dividing by zero is dividing by the smallest positive number.
+// Dividing by zero is dividing by the smallest magnitude, 1.
 Word divide(Word a, Word b, int32_t exponent) {
   const Word magnitude = larger(larger(b, -b), word(1));
   const Word up = leading_zeros(magnitude) - word(1);

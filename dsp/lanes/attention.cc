@@ -35,8 +35,8 @@ template <uint32_t kPairs>
 
 // A head after its norm, if the model has one, and RoPE.
 template <uint32_t kPairs>
-[[gnu::always_inline]] inline Row turned(const Heads& heads, const Memory& memory, uint32_t token, uint32_t index,
-                                         Word* result) {
+[[gnu::always_inline]] inline Row with_rope(const Heads& heads, const Memory& memory, uint32_t token, uint32_t index,
+                                            Word* result) {
   constexpr uint32_t kHalf = kPairs * kWords;
   const Row head = head_of<kPairs>(heads, memory, token, index);
   int32_t exponent = 0;
@@ -47,12 +47,12 @@ template <uint32_t kPairs>
     for (uint32_t i = 0; i < 2 * kHalf; ++i) result[i] = Shift(up)(head.words[i]);
     exponent = head.exponent - up;
   }
-  const Word* turns = memory.at<Word>(heads.turns) + (memory.step.position + token) * kHalf;
+  const Word* rope_table = memory.at<Word>(heads.rope_table) + (memory.step.position + token) * kHalf;
   for (uint32_t i = 0; i < kHalf; ++i) {
     const Word first = result[i];
     const Word second = result[kHalf + i];
-    result[i] = half_times(first, turns[i]) - half_times(second, turns[i] << 16);
-    result[kHalf + i] = half_times(second, turns[i]) + half_times(first, turns[i] << 16);
+    result[i] = half_times(first, rope_table[i]) - half_times(second, rope_table[i] << 16);
+    result[kHalf + i] = half_times(second, rope_table[i]) + half_times(first, rope_table[i] << 16);
   }
   return {result, 2 * kHalf, exponent};
 }
@@ -154,7 +154,7 @@ template <uint32_t kPairs>
 }
 
 template <uint32_t kPairs>
-[[gnu::noinline]] void remember(const Heads& given, const Memory& memory, Share share) {
+[[gnu::noinline]] void append(const Heads& given, const Memory& memory, Share share) {
   constexpr uint32_t kDepth = kPairs * kLanes;
   const Heads heads = given;  // or every store would have it read again
   for_each_head(
@@ -164,7 +164,7 @@ template <uint32_t kPairs>
 
         Word words[2 * kPairs * kWords];
         Word packed[kPairs * kWords];
-        const Row key = turned<kPairs>(heads, memory, token, heads.queries + head, words);
+        const Row key = with_rope<kPairs>(heads, memory, token, heads.queries + head, words);
         exponents[0] = pack(key, kCachedBits - key.bits(), packed);
 
         const Row value = head_of<kPairs>(heads, memory, token, heads.queries + heads.keys + head);
@@ -179,57 +179,58 @@ template <uint32_t kPairs>
 }
 
 template <uint32_t kPairs>
-[[gnu::noinline]] void attend(const wire::Attend& given, const Memory& memory, Share share) {
-  const wire::Attend command = given;
+[[gnu::noinline]] void attend(const wire::Attention& given, const Memory& memory, Share share) {
+  const wire::Attention command = given;
   const Heads& heads = command.heads;
   const uint32_t sharing = heads.queries / heads.keys;
   uint32_t head = 0;
-  for_each_head(
-      share, heads.queries, memory.step.tokens, [&](uint32_t index, uint32_t token) __attribute__((always_inline)) {
-        while ((head + 1) * sharing <= index) ++head;
-        const Seen seen{memory.step.position + token + 1};
-        const int32_t* const keys = heads.cached_keys(memory, head);
-        const int32_t* const values = heads.cached_values(memory, head);
-        const auto* const key_exponents = reinterpret_cast<const Word*>(heads.exponents(memory, head));
-        const Word* const value_exponents = key_exponents + heads.capacity / kWordLanes;
-        prefetch(keys, kLanes * kVectorBytes);
-        prefetch(key_exponents, wire::ceil_div(seen.count, kLanes) * kVectorBytes);
-        prefetch(value_exponents, wire::ceil_div(seen.count, kLanes) * kVectorBytes);
+  for_each_head(share, heads.queries, memory.step.tokens,
+                [&](uint32_t index, uint32_t token) __attribute__((always_inline)) {
+                  while ((head + 1) * sharing <= index) ++head;
+                  const Seen seen{memory.step.position + token + 1};
+                  const int32_t* const keys = heads.cached_keys(memory, head);
+                  const int32_t* const values = heads.cached_values(memory, head);
+                  const auto* const key_exponents = reinterpret_cast<const Word*>(heads.exponents(memory, head));
+                  const Word* const value_exponents = key_exponents + heads.capacity / kWordLanes;
+                  prefetch(keys, kLanes * kVectorBytes);
+                  prefetch(key_exponents, wire::ceil_div(seen.count, kLanes) * kVectorBytes);
+                  prefetch(value_exponents, wire::ceil_div(seen.count, kLanes) * kVectorBytes);
 
-        Word words[2 * kPairs * kWords];
-        Word query[kPairs * kWords];
-        alignas(kVectorBytes) Word scores[wire::kMaxContext / kWordLanes];
-        Peaks peaks;
-        const int32_t exponent = pack_query(turned<kPairs>(heads, memory, token, index, words), command.scale, query);
-        score<kPairs>(keys, key_exponents, value_exponents, query, exponent, seen, scores, peaks);
-        for (uint32_t pair = 0; pair < kPairs; ++pair)
-          prefetch(values + pair * heads.capacity * kLanes, kLanes * kVectorBytes);
-        const Real factor = weigh(scores, peaks, value_exponents, seen);
+                  Word words[2 * kPairs * kWords];
+                  Word query[kPairs * kWords];
+                  alignas(kVectorBytes) Word scores[wire::kMaxContext / kWordLanes];
+                  Peaks peaks;
+                  const int32_t exponent =
+                      pack_query(with_rope<kPairs>(heads, memory, token, index, words), command.scale, query);
+                  score<kPairs>(keys, key_exponents, value_exponents, query, exponent, seen, scores, peaks);
+                  for (uint32_t pair = 0; pair < kPairs; ++pair)
+                    prefetch(values + pair * heads.capacity * kLanes, kLanes * kVectorBytes);
+                  const Real factor = weigh(scores, peaks, value_exponents, seen);
 
-        int32_t* const start = command.output.at(memory, token * heads.queries + index);
-        Word* const result = reinterpret_cast<Word*>(start + kLanes);
-        const Word mantissa = word(static_cast<int32_t>(factor.mantissa));
-        for (uint32_t pair = 0; pair < kPairs; ++pair) {
-          Word low[kWords];
-          Word high[kWords];
-          multiply_halves(values + pair * heads.capacity * kLanes, reinterpret_cast<const int32_t*>(scores), seen.count,
-                          low, high);
-          for (uint32_t i = 0; i < kWords; ++i) {
-            result[pair * kWords + i] = half_times(low[i], mantissa);
-            result[(kPairs + pair) * kWords + i] = half_times(high[i], mantissa);
-          }
-        }
-        *start = factor.exponent + 31;
-      });
+                  int32_t* const start = command.output.at(memory, token * heads.queries + index);
+                  Word* const result = reinterpret_cast<Word*>(start + kLanes);
+                  const Word mantissa = word(static_cast<int32_t>(factor.mantissa));
+                  for (uint32_t pair = 0; pair < kPairs; ++pair) {
+                    Word low[kWords];
+                    Word high[kWords];
+                    multiply_halves(values + pair * heads.capacity * kLanes, reinterpret_cast<const int32_t*>(scores),
+                                    seen.count, low, high);
+                    for (uint32_t i = 0; i < kWords; ++i) {
+                      result[pair * kWords + i] = half_times(low[i], mantissa);
+                      result[(kPairs + pair) * kWords + i] = half_times(high[i], mantissa);
+                    }
+                  }
+                  *start = factor.exponent + 31;
+                });
 }
 
 }  // namespace
 
-void run(const wire::Remember& command, const Memory& memory, Share share) {
-  with_pairs(command.heads.pairs, [&]<uint32_t kPairs>() { remember<kPairs>(command.heads, memory, share); });
+void run(const wire::KvAppend& command, const Memory& memory, Share share) {
+  with_pairs(command.heads.pairs, [&]<uint32_t kPairs>() { append<kPairs>(command.heads, memory, share); });
 }
 
-void run(const wire::Attend& command, const Memory& memory, Share share) {
+void run(const wire::Attention& command, const Memory& memory, Share share) {
   with_pairs(command.heads.pairs, [&]<uint32_t kPairs>() { attend<kPairs>(command, memory, share); });
 }
 

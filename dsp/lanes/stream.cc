@@ -111,8 +111,8 @@ void add(Row& sum, Row term) {
 }
 
 // Some Words of a token's row.
-[[gnu::noinline]] void gate(const wire::Gate& command, const Memory& memory, uint32_t token, uint32_t begin,
-                            uint32_t end) {
+[[gnu::noinline]] void swiglu(const wire::SwiGlu& command, const Memory& memory, uint32_t token, uint32_t begin,
+                              uint32_t end) {
   constexpr int32_t kLog2E = 1'549'082'005;  // in Q30
   const uint32_t blocks = command.codes.blocks;
   const Row gates = Row::at(memory, command.input, token, blocks);
@@ -146,8 +146,8 @@ void run(const wire::Embed& command, const Memory& memory, Share share) {
     const auto own_half = [&](const int32_t* pair) { return static_cast<int16_t>(*pair >> 16 * half); };
     const auto* lane = reinterpret_cast<const int32_t*>(matrix.tile(memory, id / Matrix::kTile)) + id % kLanes;
     const int32_t multiplier = own_half(lane);
-    const uint32_t digits = matrix.bits / 4;
-    const Shift nibble(digits == 1 ? -4 * static_cast<int32_t>(half) : 0);
+    const uint32_t nibbles = matrix.bits / 4;
+    const Shift nibble(nibbles == 1 ? -4 * static_cast<int32_t>(half) : 0);
 
     // The multiplier's leading zeros go into the exponent, to leave the row its bits.
     const int32_t up = 15 - bit_width(multiplier & INT16_MAX);
@@ -155,7 +155,7 @@ void run(const wire::Embed& command, const Memory& memory, Share share) {
     for (uint32_t block = 0; block < matrix.blocks; ++block) {
       alignas(kVectorBytes) int32_t stored[kLanes] = {};
       for (uint32_t step = 0; step < Matrix::kSteps; ++step)
-        stored[step] = lane[(1 + step * digits + half * (digits - 1)) * kLanes];
+        stored[step] = lane[(1 + step * nibbles + half * (nibbles - 1)) * kLanes];
       lane += Matrix::block_vectors(matrix.bits) * kLanes;
       Word* const words = result + block * kWords;
       from_bytes(reinterpret_cast<const uint8_t*>(stored), words);
@@ -182,10 +182,10 @@ void run(const wire::Residual& command, const Memory& memory, Share share) {
   }
 }
 
-void run(const wire::Join& given, const Memory& memory, Share share) {
+void run(const wire::JoinHeads& given, const Memory& memory, Share share) {
   const auto [begin, end] = share.of(memory.step.tokens);
   if (begin == end) return;
-  const wire::Join command = given;  // or every store would have it read again
+  const wire::JoinHeads command = given;  // or every store would have it read again
   const uint32_t size = command.codes.blocks / command.parts * kWords;
   const uint32_t pitch = command.input.pitch() / sizeof(int32_t);
   for (uint32_t token = begin; token < end; ++token) {
@@ -202,16 +202,16 @@ void run(const wire::Join& given, const Memory& memory, Share share) {
   }
 }
 
-void run(const wire::Gate& command, const Memory& memory, Share share) {
+void run(const wire::SwiGlu& command, const Memory& memory, Share share) {
   const uint32_t blocks = command.codes.blocks;
   if (command.work == command.kMultiply) {
     return for_each_part(share, memory.step.tokens, blocks, [&](uint32_t token, uint32_t begin, uint32_t end) {
-      gate(command, memory, token, begin / sizeof(Word), end / sizeof(Word));
+      swiglu(command, memory, token, begin / sizeof(Word), end / sizeof(Word));
     });
   }
   const auto [begin, end] = share.of(memory.step.tokens);
   for (uint32_t token = begin; token < end; ++token) {
-    if (command.work != command.kQuantise) gate(command, memory, token, 0, blocks * kWords);
+    if (command.work != command.kQuantise) swiglu(command, memory, token, 0, blocks * kWords);
     quantise(memory, Row::at(memory, command.gated, token, blocks), command.codes, token);
   }
 }

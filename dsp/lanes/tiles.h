@@ -1,4 +1,4 @@
-// What BlockProduct does around its sums, which each device makes in its own way.
+// What BlockGemm does around its sums, which each device makes in its own way.
 #pragma once
 
 #include "dsp/lanes/rows.h"
@@ -15,9 +15,8 @@ class Tiles {
     uint8_t* result;
   };
 
-  // One share's tiles. If there are enough rows, they are split instead, so that no thread has a tile more than
-  // another.
-  [[gnu::always_inline]] Tiles(const wire::BlockProduct& command, const Memory& memory, Share share, uint32_t run)
+  // One share's tiles. Given enough rows, those are split instead, so that no thread has a tile more than another.
+  [[gnu::always_inline]] Tiles(const wire::BlockGemm& command, const Memory& memory, Share share, uint32_t run)
       : command_(command),
         memory_(memory),
         input_pitch_(command.input.pitch()),
@@ -93,7 +92,7 @@ class Tiles {
     if (tiles.begin == 0) *start = exponent;
   }
 
-  const wire::BlockProduct& command_;
+  const wire::BlockGemm& command_;
   const Memory& memory_;
   const uint32_t input_pitch_;
   const uint32_t output_pitch_;

@@ -4,7 +4,7 @@
 
 namespace hexane::skel {
 
-constexpr uint32_t kStackBytes = 160 * 1024;  // Attend keeps up to 128 KB of scores there
+constexpr uint32_t kStackBytes = 160 * 1024;  // Attention keeps up to 128 KB of scores there
 
 uint32_t Workers::reserve(uint32_t wanted) {
   for (; count_ < wanted; ++count_) {

@@ -56,9 +56,9 @@ void run(const wire::Zip& command, const Memory& memory, Share share) {
 
 void run(const wire::Lookup& command, const Memory& memory, Share share) {
   for_each_part(share, command.lines, command.vectors, [&](uint32_t line, uint32_t begin, uint32_t end) {
-    for (uint32_t digit = 0; digit < command.output.digits(); ++digit) {
-      std::memmove(command.output.line(memory, line) + digit * command.output.high + begin,
-                   command.input.line(memory, command.source(memory, line)) + digit * command.input.high + begin,
+    for (uint32_t byte_plane = 0; byte_plane < command.output.byte_planes(); ++byte_plane) {
+      std::memmove(command.output.line(memory, line) + byte_plane * command.output.high + begin,
+                   command.input.line(memory, command.source(memory, line)) + byte_plane * command.input.high + begin,
                    end - begin);
     }
   });

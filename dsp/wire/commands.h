@@ -28,9 +28,9 @@ struct Axis {
 
 // Gathers the patches that a window sees, for a band of output pixels: plane p of the input becomes planes p * taps +
 // tap. Convolutions and pools of any stride, dilation and padding are this followed by Gemm or Pool.
-struct Patches {
+struct Im2col {
   static constexpr uint32_t kOpcode = 1;
-  static constexpr const char* kName = "Patches";
+  static constexpr const char* kName = "Im2col";
   Planes input;
   Planes output;
   uint32_t planes;
@@ -184,7 +184,7 @@ struct Add {
 
 enum Reduction : uint32_t { kMax = 0, kMean = 1 };
 
-// Reduces each run of `taps` planes, as Patches writes them, to one. A mean has a Scale for each pixel, because
+// Reduces each run of `taps` planes, as Im2col writes them, to one. A mean has a Scale for each pixel, because
 // windows at the border may cover fewer values.
 struct Pool {
   static constexpr uint32_t kOpcode = 5;

@@ -140,9 +140,9 @@ struct Residual {
 
 // Multiplies each token's codes by a matrix. A block's sums are multiplied by its scales and its step, rounding away 15
 // bits: with 4 bits, from the product of those two. The outputs' multipliers round away 15 more.
-struct BlockProduct {
+struct BlockGemm {
   static constexpr uint32_t kOpcode = 23;
-  static constexpr const char* kName = "BlockProduct";
+  static constexpr const char* kName = "BlockGemm";
   Codes input;
   Matrix matrix;
   Rows output;
@@ -170,7 +170,7 @@ struct Heads {
   uint32_t queries;
   uint32_t keys;
   uint32_t pairs;
-  Address turns;  // [capacity][pairs] vectors: a cosine above a sine, in Q15
+  Address rope_table;  // [capacity][pairs] vectors: a cosine above a sine, in Q15
   uint32_t normalises;
   Norm norm;  // of the queries or the keys, whichever the command applies RoPE to
   Address cache;
@@ -193,26 +193,25 @@ struct Heads {
            queries % keys == 0 && input.blocks == (queries + 2 * keys) * 2 * pairs &&
            input.can_read(memory, step.tokens) && capacity % kLanes == 0 && capacity <= kMaxContext &&
            uint64_t{step.position} + step.tokens <= capacity &&
-           memory.can_read(turns, product(capacity, pairs, kVectorBytes)) &&
+           memory.can_read(rope_table, product(capacity, pairs, kVectorBytes)) &&
            (normalises == 0 || norm.can_read(memory, 2 * pairs)) &&
            memory.can_read(cache, product(keys, head_words(), sizeof(int32_t)));
   }
 };
 
 // Applies the key norm and RoPE, and appends the tokens' keys and values to the KV cache.
-struct Remember {
+struct KvAppend {
   static constexpr uint32_t kOpcode = 24;
-  static constexpr const char* kName = "Remember";
+  static constexpr const char* kName = "KvAppend";
   Heads heads;
 
   bool fits(const Memory& memory) const { return is_writable(heads.cache) && heads.fits(memory); }
 };
 
-// Applies the query norm and RoPE, and attends causally over the KV cache, which must hold the tokens' own keys
-// already.
-struct Attend {
+// Applies the query norm and RoPE, and attends causally over the KV cache, which must already hold the tokens' keys.
+struct Attention {
   static constexpr uint32_t kOpcode = 25;
-  static constexpr const char* kName = "Attend";
+  static constexpr const char* kName = "Attention";
   Heads heads;
   Real scale;   // of the scores, as powers of two
   Rows output;  // one for each token and head
@@ -224,9 +223,9 @@ struct Attend {
 };
 
 // Joins the first vectors of each of a token's `parts` rows, one for each head, into one row, and quantises it.
-struct Join {
+struct JoinHeads {
   static constexpr uint32_t kOpcode = 26;
-  static constexpr const char* kName = "Join";
+  static constexpr const char* kName = "JoinHeads";
   Rows input;
   uint32_t parts;
   Rows joined;
@@ -241,9 +240,9 @@ struct Join {
 };
 
 // SwiGLU: x * sigmoid(x) of the first half of a row, times the second half; quantised.
-struct Gate {
+struct SwiGlu {
   static constexpr uint32_t kOpcode = 27;
-  static constexpr const char* kName = "Gate";
+  static constexpr const char* kName = "SwiGlu";
   Rows input;
   Rows gated;
   Codes codes;

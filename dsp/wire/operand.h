@@ -19,7 +19,7 @@ struct Operand {
   uint16_t zero_point;
   uint16_t repeat = kNone;  // otherwise a line is its first pixel, or its first byte, over and over
 
-  constexpr uint32_t digits() const { return high != 0 ? 2 : 1; }
+  constexpr uint32_t byte_planes() const { return high != 0 ? 2 : 1; }
   constexpr int32_t largest() const { return high != 0 ? UINT16_MAX : UINT8_MAX; }
 
   uint8_t* line(const Memory& memory, uint32_t index) const { return memory.at(start) + index * pitch; }

@@ -14,9 +14,9 @@ template <typename... Kinds>
 struct KindList {};
 
 // The one list of kernels: checking, dispatch on every device and the kernel tests all come from it.
-using Kinds = KindList<Patches, Gemm, Gemv, Add, Pool, GlobalPool, Copy, Transpose, Zip, Lookup, Product, Pack, Table,
-                       Arithmetic, Softmax, Normalise, Reduce, WidePool, Blend, Embed, Residual, BlockProduct, Remember,
-                       Attend, Join, Gate, Depthwise>;
+using Kinds = KindList<Im2col, Gemm, Gemv, Add, Pool, GlobalPool, Copy, Transpose, Zip, Lookup, WideGemm, Pack, Lut,
+                       Arithmetic, Softmax, Normalise, Reduce, WidePool, Blend, Embed, Residual, BlockGemm, KvAppend,
+                       Attention, JoinHeads, SwiGlu, Depthwise>;
 
 struct Command {
   uint32_t opcode;

@@ -13,9 +13,9 @@ namespace hexane::wire {
 // the weights, low first, is int8 [depth][4 outputs][4 inputs], padded to whole vectors. Every byte plane of the input
 // multiplies every one of the weights. Those sums are shifted to their places, less `drop` bits, and added to the bias.
 // The factor scales the total.
-struct Product {
+struct WideGemm {
   static constexpr uint32_t kOpcode = 12;
-  static constexpr const char* kName = "Product";
+  static constexpr const char* kName = "WideGemm";
   static constexpr uint32_t kMaxLength = 1U << 16;  // beyond this many inputs, a sum of bytes could overflow
   struct Filter {
     int32_t bias[kPlaneChannels];
@@ -30,11 +30,11 @@ struct Product {
     }
   };
 
-  static constexpr uint32_t digit_bytes(uint32_t depth) {
+  static constexpr uint32_t byte_plane_size(uint32_t depth) {
     return ceil_div(product(depth, Gemm::kStepBytes), kVectorBytes) * kVectorBytes;
   }
-  static constexpr uint32_t filter_bytes(uint32_t depth, uint32_t digits) {
-    return kVectorBytes + product(digits, digit_bytes(depth));
+  static constexpr uint32_t filter_bytes(uint32_t depth, uint32_t byte_planes) {
+    return kVectorBytes + product(byte_planes, byte_plane_size(depth));
   }
 
   Operand input;
@@ -44,14 +44,14 @@ struct Product {
   uint32_t depth;
   uint32_t groups;
   uint32_t group_planes;
-  uint32_t weight_digits;
+  uint32_t weight_byte_planes;
   int32_t floor;
   Tail tail = {};
 
-  constexpr uint32_t filter_bytes() const { return filter_bytes(depth, weight_digits); }
+  constexpr uint32_t filter_bytes() const { return filter_bytes(depth, weight_byte_planes); }
 
   bool fits(const Memory& memory) const {
-    return (weight_digits == 1 || weight_digits == 2) && tail.suits(depth) &&
+    return (weight_byte_planes == 1 || weight_byte_planes == 2) && tail.suits(depth) &&
            input.can_read(memory, product(groups, depth), vectors) &&
            output.can_write(memory, product(groups, group_planes), vectors) &&
            memory.can_read(filters, product(groups, group_planes, filter_bytes()));
@@ -68,13 +68,13 @@ struct Pack {
   uint32_t groups;
   uint32_t outputs;
   uint32_t length;
-  int32_t other_zero_point;  // of the Product's input
+  int32_t other_zero_point;  // of the WideGemm's input
   int32_t drop;
   Factor factor;
 
   constexpr uint32_t depth() const { return ceil_div(uint64_t{length}, kPlaneChannels); }
   constexpr uint32_t group_planes() const { return ceil_div(uint64_t{outputs}, kPlaneChannels); }
-  constexpr uint32_t filter_bytes() const { return Product::filter_bytes(depth(), input.digits()); }
+  constexpr uint32_t filter_bytes() const { return WideGemm::filter_bytes(depth(), input.byte_planes()); }
 
   // A group's last plane is filled up with its last row.
   constexpr uint32_t row(uint32_t group, uint32_t index) const {
@@ -82,7 +82,7 @@ struct Pack {
   }
 
   // Fills in an output's part of a Filter, given the sum of its weights.
-  constexpr void describe(Product::Filter& filter, uint32_t channel, int32_t sum) const {
+  constexpr void describe(WideGemm::Filter& filter, uint32_t channel, int32_t sum) const {
     const int64_t bias = -int64_t{sum} * other_zero_point;
     filter.bias[channel] = static_cast<int32_t>(drop < 0 ? bias << -drop : bias >> drop);
     filter.drop[channel] = drop;
@@ -91,7 +91,7 @@ struct Pack {
 
   bool fits(const Memory& memory) const {
     const uint64_t vectors = product(groups, group_planes(), filter_bytes()) / kVectorBytes;
-    return length <= Product::kMaxLength && drop > -32 && drop < 32 &&
+    return length <= WideGemm::kMaxLength && drop > -32 && drop < 32 &&
            input.can_read(memory, product(groups, outputs), ceil_div(length, kVectorBytes)) &&
            vectors < kMaxBufferBytes / kVectorBytes && is_writable(output) &&
            memory.can_read(output, vectors * kVectorBytes);
@@ -101,9 +101,9 @@ struct Pack {
 // A lookup table: any function of one value, as 256 straight segments. Values are 16-bit here, so an 8-bit input picks
 // the start of a segment, and an 8-bit output is the high byte. The segments cover 2^(16 - zoom) values from `origin`,
 // and other values' outputs are left alone, so further commands can refine the ranges where a function bends sharply.
-struct Table {
+struct Lut {
   static constexpr uint32_t kOpcode = 14;
-  static constexpr const char* kName = "Table";
+  static constexpr const char* kName = "Lut";
   static constexpr uint32_t kSegments = 256;
   static constexpr uint32_t kMaxZoom = 8;
   struct Segments {

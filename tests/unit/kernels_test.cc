@@ -5,7 +5,7 @@
 #include "device/engines/hvx/random_steps.h"
 #include "device/engines/hvx/support.h"
 #include "dsp/twin/accumulate.h"
-#include "dsp/twin/blocks.h"
+#include "dsp/twin/block_gemm.h"
 #include "runtime/base/error.h"
 #include "runtime/engines/hvx/processor.h"
 #include "runtime/soc/architecture.h"
@@ -105,7 +105,7 @@ TEST(Twin, EverySimdLoopEqualsThePortableOne) {
 TEST(Twin, EverySimdLoopOfTheDecoderEqualsThePortableOne) {
   check_property(50, [] {
     Scene scene = new_scene();
-    const BlockProduct product = any(BlockProduct{}, scene);
+    const BlockGemm product = any(BlockGemm{}, scene);
     const Address words = scene.read(product.matrix.blocks * kVectorBytes);
     const auto results = [&](const kernels::BlockLoops& loops) {
       const auto* numbers = &scene.at<int32_t>(words);
@@ -121,7 +121,7 @@ TEST(Program, RefusesAStepBeyondItsCache) {
   const std::unique_ptr<Processor> dsp = simulated(68, 1);
   check_property(10, [&] {
     Scene scene = new_scene();
-    const Attend attend = any(Attend{}, scene);
+    const Attention attend = any(Attention{}, scene);
     scene.step.position = std::array{attend.heads.capacity - scene.step.tokens + 1, UINT32_MAX}[pick(0, 1)];
     RC_ASSERT_THROWS_AS(run_in(*dsp, Command::from(attend), scene), Error);
   });

@@ -32,7 +32,7 @@ index::ArrangementT Lowered::arrangement(const View& view, wire::Address start) 
   result.buffer = start.buffer;
   result.offset = start.offset;
   result.pitch = storage.pitch;
-  result.digit_pitch = storage.digit_bytes();
+  result.byte_plane_pitch = storage.byte_plane_size();
   result.zipped = storage.zipped;
   result.row = view.row;
   result.column = view.column;
@@ -55,14 +55,14 @@ View Builder::filled(const Shape& shape, float value, Grid grid) {
 }
 
 View Builder::allocate(const Shape& shape, const Form& form, Grid grid, bool in_ddr) {
-  if (grid.digits == 0)
+  if (grid.bytes == 0)
     refuse("the hvx engine cannot hold one of its values, by its type or for want of a finite range");
   const uint64_t pitch = form.tight ? (form.zipped ? kPlaneChannels : 1) : uint64_t{form.vectors()} * kVectorBytes;
-  if (wire::product(form.lines(), pitch, grid.digits) > wire::kMaxBufferBytes) {
+  if (wire::product(form.lines(), pitch, grid.bytes) > wire::kMaxBufferBytes) {
     refuse("a tensor of {} would be over the DSP's limit of {}", to_string(shape), format_bytes(wire::kMaxBufferBytes));
   }
   result_.storages.push_back(
-      {form.zipped, form.rows(), form.columns(), form.lines(), static_cast<uint32_t>(pitch), grid.digits, in_ddr});
+      {form.zipped, form.rows(), form.columns(), form.lines(), static_cast<uint32_t>(pitch), grid.bytes, in_ddr});
   return {static_cast<StorageId>(result_.storages.size() - 1), shape, form.strides, grid};
 }
 
@@ -148,7 +148,7 @@ View Builder::place_constant(const View& view, const Form& form) {
   for (int64_t left = size_of(view.shape); left > 0; --left) {
     const int number = stored(numbers.values<float>()[from.next()], view.grid);
     uint8_t* low = &bytes[to.next()];
-    for (int digit = 0; digit < target.digits; ++digit) low[digit * target.digit_bytes()] = number >> 8 * digit;
+    for (int byte = 0; byte < target.byte_planes; ++byte) low[byte * target.byte_plane_size()] = number >> 8 * byte;
   }
   target.address = constants_.add(bytes);
   return result;
@@ -245,13 +245,13 @@ wire::Operand Builder::operand(const View& view) const {
   const Storage& matrix = storage(view);
   wire::Address start = matrix.address.value_or(wire::Address{kFirstStorage + view.storage, 0});
   start.offset += Cursor(result_.arrangement(view, {})).next();
-  return {start, matrix.pitch, matrix.digits > 1 ? matrix.digit_bytes() : 0,
+  return {start, matrix.pitch, matrix.byte_planes > 1 ? matrix.byte_plane_size() : 0,
           static_cast<uint16_t>(view.grid.zero_point)};
 }
 
-wire::Planes Builder::planes(const View& view, int digit) const {
+wire::Planes Builder::planes(const View& view, int byte) const {
   const wire::Operand lines = operand(view);
-  return {{lines.start.buffer, lines.start.offset + digit * lines.high}, lines.pitch / kVectorBytes};
+  return {{lines.start.buffer, lines.start.offset + byte * lines.high}, lines.pitch / kVectorBytes};
 }
 
 }  // namespace hexane::hvx

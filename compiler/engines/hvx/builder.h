@@ -22,8 +22,8 @@ class Builder {
   void start_node(size_t node) { node_ = node; }
 
   template <typename Kind>
-  void emit(const Kind& command, std::vector<wire::Patches> patches = {}) {
-    result_.steps.push_back({node_, wire::Command::from(command), std::move(patches)});
+  void emit(const Kind& command, std::vector<wire::Im2col> im2cols = {}) {
+    result_.steps.push_back({node_, wire::Command::from(command), std::move(im2cols)});
   }
 
   wire::Address add_constant(Bytes bytes) { return constants_.add(bytes); }
@@ -53,7 +53,7 @@ class Builder {
 
   // How a command names a view, which must have been arranged.
   wire::Operand operand(const View& view) const;
-  wire::Planes planes(const View& view, int digit = 0) const;
+  wire::Planes planes(const View& view, int byte = 0) const;
 
  private:
   struct Copy {

@@ -15,7 +15,7 @@ void record(const View& view, const Lowered& lowered, const Addresses& starts, i
   value.arrangement = std::make_unique<index::ArrangementT>(lowered.arrangement(view, starts[view.storage]));
   value.scales = {view.grid.scale};
   value.zero_point = view.grid.zero_point;
-  value.bits = 8 * view.grid.digits;
+  value.bits = 8 * view.grid.bytes;
 }
 
 // An input that the host writes in several forms is listed once for each.
@@ -33,7 +33,7 @@ void record_inputs(const Partition& piece, const Lowered& lowered, const Address
     record(input.view, lowered, starts, *value);
     if (input.index_limit == 0) continue;
     value->arrangement->index_limit = input.index_limit;
-    value->arrangement->digit_pitch = 1;
+    value->arrangement->byte_plane_pitch = 1;
     value->bits = 32;
   }
 }

@@ -75,8 +75,8 @@ View Builder::with_zipping(const View& view, bool zipped) {
     const Shape whole{source.rows, source.columns};
     const View from{view.storage, whole, {}, view.grid};
     const View to = allocate(whole, form_of(whole, "cp", zipped), view.grid);
-    for (int digit = 0; digit < source.digits; ++digit) {
-      emit(wire::Zip{planes(from, digit), planes(to, digit), static_cast<uint32_t>(source.rows),
+    for (int byte = 0; byte < source.byte_planes; ++byte) {
+      emit(wire::Zip{planes(from, byte), planes(to, byte), static_cast<uint32_t>(source.rows),
                      form_of(whole, "cp", true).vectors(), !zipped});
     }
     rezipped_.insert({{view.storage, to.storage}, {to.storage, view.storage}});
@@ -105,7 +105,7 @@ void Builder::copy(const View& view, const View& to) {
   const wire::Operand input = operand(from);
   const wire::Operand output = operand(to);
 
-  Nest nest{{zipped ? kPlaneChannels : 1, 1, 1}, {output.digits(), input.high, output.high}};
+  Nest nest{{zipped ? kPlaneChannels : 1, 1, 1}, {output.byte_planes(), input.high, output.high}};
   const std::optional<Pairs> pairs = paired(from.strides, to.strides);
   for (const auto& [source, target] : pairs.value()) {
     const int64_t count =

@@ -32,7 +32,7 @@ double largest_sum(const Filters& filters, size_t output) {
   return static_cast<double>(total * filters.input.reach() + std::abs(int64_t{filters.biases[output]}));
 }
 
-uint32_t weight_digits(const Filters& filters) {
+uint32_t weight_byte_planes(const Filters& filters) {
   const auto [low, high] = std::ranges::minmax(filters.weights);
   if (high > 0x7f7f) refuse("it has a weight of {} steps; the limit is {}", high, 0x7f7f);
   return low >= INT8_MIN && high <= INT8_MAX ? 1 : 2;
@@ -56,14 +56,14 @@ class PlaneFilters {
   uint32_t group_planes() const { return ceil_div(merged_ * group_outputs_, kPlaneChannels); }
   uint32_t depth() const { return ceil_div(merged_ * group_inputs_, kPlaneChannels) * filters_.taps; }
 
-  // Writes one digit of an output's weights. Each step of four weights goes `step_bytes` after the last.
-  void write(uint32_t output, int digit, uint8_t* steps, size_t step_bytes) const {
+  // Writes one byte plane of an output's weights. Each step of four weights goes `step_bytes` after the last.
+  void write(uint32_t output, int byte, uint8_t* steps, size_t step_bytes) const {
     const int16_t* weight = row_of(filters_, output).data();
     const uint32_t first_input = output / group_outputs_ % merged_ * group_inputs_;
     for (size_t input = first_input; input < first_input + group_inputs_; ++input) {
       uint8_t* next = steps + input / kPlaneChannels * filters_.taps * step_bytes + input % kPlaneChannels;
       for (uint32_t tap = 0; tap < filters_.taps; ++tap, ++weight, next += step_bytes) {
-        *next = digit == 0 ? *weight : (*weight + 0x80) >> 8;  // both bytes are signed
+        *next = byte == 0 ? *weight : (*weight + 0x80) >> 8;  // both bytes are signed
       }
     }
   }
@@ -111,27 +111,27 @@ wire::Factor to_factor(double factor) {
 // A left shift is limited, so that the product of the two high bytes keeps its place.
 int bits_to_drop(double largest_sum) { return std::max(std::ilogb(largest_sum + 1) - 29, -15); }
 
-Packed<wire::Product> pack_for_product(const Filters& filters) {
-  using wire::Product;
+Packed<wire::WideGemm> pack_for_wide_gemm(const Filters& filters) {
+  using wire::WideGemm;
   const PlaneFilters planes(filters);
-  if (const size_t length = row_of(filters, 0).size(); length > Product::kMaxLength) {
-    refuse("it sums {} products; beyond 8 bits the limit is {}", length, Product::kMaxLength);
+  if (const size_t length = row_of(filters, 0).size(); length > WideGemm::kMaxLength) {
+    refuse("it sums {} products; beyond 8 bits the limit is {}", length, WideGemm::kMaxLength);
   }
-  Product command{};
+  WideGemm command{};
   command.depth = planes.depth();
   command.groups = planes.groups();
   command.group_planes = planes.group_planes();
-  command.weight_digits = weight_digits(filters);
+  command.weight_byte_planes = weight_byte_planes(filters);
 
   std::vector<uint8_t> bytes = zeros(wire::product(command.groups, command.group_planes, command.filter_bytes()));
   for (uint32_t output = 0; output < filters.biases.size(); ++output) {
     uint8_t* start = &bytes[output / kPlaneChannels * command.filter_bytes()];
     const uint32_t c = output % kPlaneChannels;
-    for (uint32_t digit = 0; digit < command.weight_digits; ++digit) {
-      planes.write(output, digit, start + Product::filter_bytes(command.depth, digit) + c * kPlaneChannels,
+    for (uint32_t byte = 0; byte < command.weight_byte_planes; ++byte) {
+      planes.write(output, byte, start + WideGemm::filter_bytes(command.depth, byte) + c * kPlaneChannels,
                    wire::Gemm::kStepBytes);
     }
-    auto& filter = *reinterpret_cast<Product::Filter*>(start);
+    auto& filter = *reinterpret_cast<WideGemm::Filter*>(start);
     const int drop = filter.drop[c] = bits_to_drop(largest_sum(filters, output));
     filter.bias[c] = static_cast<int32_t>(std::llround(std::ldexp(stored_bias(filters, output), -drop)));
     filter.factor[c] = to_factor(std::ldexp(filters.factors[output], drop));
@@ -143,7 +143,7 @@ bool suits_gemm(const Filters& filters) {
   for (size_t output = 0; output < filters.biases.size(); ++output) {
     if (largest_sum(filters, output) > INT32_MAX) return false;
   }
-  return filters.input.digits == 1 && weight_digits(filters) == 1;
+  return filters.input.bytes == 1 && weight_byte_planes(filters) == 1;
 }
 
 Packed<wire::Gemm> pack_for_gemm(const Filters& filters) {
@@ -163,16 +163,16 @@ Packed<wire::Gemm> pack_for_gemm(const Filters& filters) {
   return {command, std::move(bytes)};
 }
 
-std::optional<Packed<wire::Depthwise>> pack_for_depthwise(const Filters& filters, const wire::Patches& patches) {
+std::optional<Packed<wire::Depthwise>> pack_for_depthwise(const Filters& filters, const wire::Im2col& im2col) {
   constexpr uint32_t kSize = wire::Depthwise::kSize;
-  const uint32_t dilation = patches.x.dilation;
+  const uint32_t dilation = im2col.x.dilation;
   const auto suits = [&](const wire::Axis& axis) {
     return axis.kernel == kSize && axis.stride == 1 && axis.dilation == dilation && axis.pad == dilation &&
            axis.input == axis.output;
   };
-  if (filters.groups != filters.inputs || filters.groups != filters.biases.size() || patches.batch != 1 ||
-      !suits(patches.y) || !suits(patches.x) || dilation > wire::Depthwise::kMaxDilation ||
-      patches.x.input > wire::Depthwise::kMaxWidth)
+  if (filters.groups != filters.inputs || filters.groups != filters.biases.size() || im2col.batch != 1 ||
+      !suits(im2col.y) || !suits(im2col.x) || dilation > wire::Depthwise::kMaxDilation ||
+      im2col.x.input > wire::Depthwise::kMaxWidth)
     return std::nullopt;
 
   std::vector<wire::Depthwise::Filter> planes(ceil_div(filters.groups, kPlaneChannels));
@@ -186,7 +186,7 @@ std::optional<Packed<wire::Depthwise>> pack_for_depthwise(const Filters& filters
       filter.weights[tap % kSize][c][filter.place(tap / kSize, c)] = static_cast<int8_t>(row_of(filters, output)[tap]);
   }
   const Bytes bytes = bytes_of(planes);
-  return {{{patches.input, {}, {}, patches.planes, patches.y.input, patches.x.input, dilation, patches.fill, {}},
+  return {{{im2col.input, {}, {}, im2col.planes, im2col.y.input, im2col.x.input, dilation, im2col.fill, {}},
            {bytes.begin(), bytes.end()}}};
 }
 

@@ -35,7 +35,7 @@ struct Packed {
   std::vector<uint8_t> bytes;
 };
 
-Packed<wire::Product> pack_for_product(const Filters& filters);
+Packed<wire::WideGemm> pack_for_wide_gemm(const Filters& filters);
 
 // Whether the input and the weights have 8 bits, and no sum can overflow 32.
 bool suits_gemm(const Filters& filters);
@@ -43,7 +43,7 @@ bool suits_gemm(const Filters& filters);
 Packed<wire::Gemm> pack_for_gemm(const Filters& filters);
 
 // For filters that suit Gemm. None unless Depthwise can do their window and groups, and every factor is under a half.
-std::optional<Packed<wire::Depthwise>> pack_for_depthwise(const Filters& filters, const wire::Patches& patches);
+std::optional<Packed<wire::Depthwise>> pack_for_depthwise(const Filters& filters, const wire::Im2col& im2col);
 
 // For one group only.
 Packed<wire::Gemv> pack_for_gemv(const Filters& filters);

@@ -19,7 +19,7 @@ struct Storage {
   int64_t columns = 0;
   uint32_t lines = 0;
   uint32_t pitch = 0;  // in bytes
-  int digits = 1;
+  int byte_planes = 1;
   bool in_ddr = false;                        // because scalar loads read it, which are slow from VTCM
   std::optional<wire::Address> address = {};  // known at once only for a constant
   size_t kept_until = 0;                      // the last call after which an observer may read it
@@ -28,8 +28,8 @@ struct Storage {
   // view of it, the column is the element's row-major index.
   std::optional<ValueId> unplaced = {};
 
-  uint32_t digit_bytes() const { return lines * pitch; }
-  uint32_t bytes() const { return digit_bytes() * digits; }
+  uint32_t byte_plane_size() const { return lines * pitch; }
+  uint32_t bytes() const { return byte_plane_size() * byte_planes; }
 };
 
 // Until it is scheduled, a command names a storage by a buffer number past the real ones.
@@ -39,7 +39,7 @@ struct Step {
   size_t node;  // the node's position in the partition
   wire::Command command;
   // If there are any, the command reads their output, a band of pixels at a time. Each byte plane has one.
-  std::vector<wire::Patches> patches = {};
+  std::vector<wire::Im2col> im2cols = {};
 };
 
 // An input, in one of the forms that the host writes it in.

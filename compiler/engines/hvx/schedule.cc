@@ -28,7 +28,7 @@ void edit(wire::Command& command, auto change) {
 
 // Calls `visit` with each address in a kernel call that may name a storage.
 void for_each_address(Step& step, auto visit) {
-  for (wire::Patches& patches : step.patches) visit(patches.input.start);
+  for (wire::Im2col& im2col : step.im2cols) visit(im2col.input.start);
   edit(step.command, [&](auto& kind) {
     if constexpr (requires { kind.input; }) visit(start_of(kind.input));
     if constexpr (requires { kind.filters; }) visit(kind.filters);
@@ -55,7 +55,7 @@ void for_each_address(Step& step, auto visit) {
 // The pixels of a convolution or pool that one command computes.
 struct Band {
   Planes input;
-  uint32_t high;  // bytes to the input's high digit
+  uint32_t high;  // bytes to the input's high byte plane
   uint32_t first_vector;
   uint32_t vectors;
   uint32_t pixels;  // from its first to the end of the tensor
@@ -90,11 +90,11 @@ wire::Command narrowed(wire::Command command, const Band& band) {
   return command;
 }
 
-bool only_copies(const wire::Patches& patches) {
+bool only_copies(const wire::Im2col& im2col) {
   const auto copies = [](const wire::Axis& axis) {
     return axis.kernel == 1 && axis.stride == 1 && axis.pad == 0 && axis.input == axis.output;
   };
-  return copies(patches.y) && copies(patches.x);
+  return copies(im2col.y) && copies(im2col.x);
 }
 
 class Scheduler {
@@ -156,7 +156,7 @@ class Scheduler {
     std::vector<std::pair<StorageId, Lifetime>> order(lifetimes.begin(), lifetimes.end());
     std::ranges::stable_sort(order, std::greater(), [&](const auto& entry) { return storages_[entry.first].bytes(); });
 
-    const bool has_bands = std::ranges::any_of(steps_, [](const Step& step) { return !step.patches.empty(); });
+    const bool has_bands = std::ranges::any_of(steps_, [](const Step& step) { return !step.im2cols.empty(); });
     const uint32_t kept_for_bands = has_bands ? vtcm_limit_ / 8 : 0;
     for (const auto& [id, lifetime] : order) {
       Storage& storage = storages_[id];
@@ -169,16 +169,16 @@ class Scheduler {
 
   void emit(size_t position) {
     const Step& step = steps_[position];
-    if (step.patches.empty()) return push(step.command);
+    if (step.im2cols.empty()) return push(step.command);
 
-    const wire::Patches& low = step.patches.front();
+    const wire::Im2col& low = step.im2cols.front();
     const uint32_t pixels = low.batch * low.y.output * low.x.output;
     const uint32_t vectors = wire::ceil_div(pixels, wire::kLanes);
-    const uint64_t digit_bytes = wire::product(low.planes, low.y.kernel, low.x.kernel, kVectorBytes);
-    const uint64_t column_bytes = digit_bytes * step.patches.size();
+    const uint64_t byte_plane_size = wire::product(low.planes, low.y.kernel, low.x.kernel, kVectorBytes);
+    const uint64_t column_bytes = byte_plane_size * step.im2cols.size();
     const uint64_t room = vtcm_.largest_gap(position, vtcm_limit_).size / column_bytes;
     if (only_copies(low) && (low.input.start.buffer == wire::kVtcm || room == 0)) {
-      return push(narrowed(step.command, {low.input, step.patches.back().input.start.offset - low.input.start.offset, 0,
+      return push(narrowed(step.command, {low.input, step.im2cols.back().input.start.offset - low.input.start.offset, 0,
                                           vectors, pixels}));
     }
 
@@ -188,14 +188,14 @@ class Scheduler {
     const Address panel =
         room > 0 ? Address{wire::kVtcm, static_cast<uint32_t>(*vtcm_.allocate(width * column_bytes, now, vtcm_limit_))}
                  : spill(width * column_bytes, now);
-    const auto high = static_cast<uint32_t>((column_bytes - digit_bytes) * width);
+    const auto high = static_cast<uint32_t>((column_bytes - byte_plane_size) * width);
     for (uint32_t first = 0; first < vectors; first += width) {
       const uint32_t count = std::min(width, vectors - first);
-      for (uint32_t offset = panel.offset; wire::Patches patches : step.patches) {
-        patches.first_vector = first;
-        patches.vectors = count;
-        patches.output = {{panel.buffer, offset}, count};
-        push(wire::Command::from(patches));
+      for (uint32_t offset = panel.offset; wire::Im2col im2col : step.im2cols) {
+        im2col.first_vector = first;
+        im2col.vectors = count;
+        im2col.output = {{panel.buffer, offset}, count};
+        push(wire::Command::from(im2col));
         offset += high;
       }
       push(narrowed(step.command, {{panel, count}, high, first, count, pixels - first * wire::kLanes}));

@@ -103,16 +103,16 @@ Form natural_form(const Shape& shape) {
 
 Grid Grid::widened() const {
   constexpr int kRatio = UINT16_MAX / UINT8_MAX;
-  return digits == 1 ? Grid{scale / kRatio, zero_point * kRatio, 2} : *this;
+  return bytes == 1 ? Grid{scale / kRatio, zero_point * kRatio, 2} : *this;
 }
 
 Grid Grid::centred() const {
   const int middle = centred_zero_point(largest());
   const auto ratio = [](int a, int b) { return static_cast<float>(a) / static_cast<float>(b); };
-  return digits == 0
+  return bytes == 0
              ? *this
              : Grid{scale * std::max(ratio(zero_point, middle), ratio(largest() - zero_point, largest() - middle)),
-                    middle, digits};
+                    middle, bytes};
 }
 
 View View::reshaped(Shape new_shape) const {

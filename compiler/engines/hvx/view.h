@@ -49,8 +49,7 @@ struct Form {
   bool operator==(const Form&) const = default;
 };
 
-// Each axis has a role: 'c' (channels) runs over rows, 'p' (pixels) over columns, and 'g' over groups of rows that each
-// start on a plane.
+// An axis's role: 'c' (channel) runs over rows, 'p' (pixel) over columns, 'g' over groups of rows that start on planes.
 Form form_of(const Shape& shape, std::string_view roles, bool zipped);
 
 // With channels on the second axis.
@@ -66,9 +65,9 @@ Form natural_form(const Shape& shape);
 struct Grid {
   float scale = 1;
   int zero_point = 0;
-  int digits = 0;  // 0 if the engine has no way to hold the value
+  int bytes = 0;  // 0 if the engine has no way to hold the value
 
-  int largest() const { return (1 << 8 * digits) - 1; }
+  int largest() const { return (1 << 8 * bytes) - 1; }
   int reach() const { return std::max(zero_point, largest() - zero_point); }
   // The same range in 16 bits.
   Grid widened() const;

@@ -20,8 +20,7 @@ ValueId add_weights(Tensor weights, ValueId source, auto channel_of, Builder& bu
   return build.constant(std::move(weights), given);
 }
 
-// A convolution of up to two dimensions. Given three, the taps in depth become channels and the depths become the
-// batch.
+// Builds a 1-D or 2-D Conv. Of three dimensions, the taps in depth become channels and the depths become the batch.
 ValueId convolve(Window window, int64_t groups, ValueId input, ValueId weights, ValueId bias, Builder& build) {
   const Attributes attributes{{"group", groups}};
   if (window.axes.size() != 3) return build.add(Op::kConv, {input, weights, bias}, attributes, window);

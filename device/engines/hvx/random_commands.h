@@ -52,7 +52,7 @@ class Scene {
   // Likewise, for sums of about 2^bits and this output.
   Factor factor(int bits, const Operand& output) {
     if (random_() % 16 == 0) return std::bit_cast<Factor>(uint64_t{random_()} << 32 | random_());
-    const int shift = bits + static_cast<int>(random_() % 3) - 8 * static_cast<int>(output.digits());
+    const int shift = bits + static_cast<int>(random_() % 3) - 8 * static_cast<int>(output.byte_planes());
     return {static_cast<int32_t>(random_() >> 2 | 1 << 30), static_cast<uint16_t>(std::max(shift, 0)),
             static_cast<uint16_t>(std::max(-shift, 0))};
   }
@@ -113,7 +113,7 @@ inline Tail any_tail(uint32_t& depth) {
   return {draw(1, Tail::kMaxPixels)};
 }
 
-inline Patches any(Patches command, Scene& scene) {
+inline Im2col any(Im2col command, Scene& scene) {
   command.planes = draw(1, 9);
   command.batch = draw(1, 3);
   command.y = any_axis(9);
@@ -281,22 +281,22 @@ inline Lookup any(Lookup command, Scene& scene) {
   return command;
 }
 
-inline Product any(Product command, Scene& scene) {
+inline WideGemm any(WideGemm command, Scene& scene) {
   command.vectors = draw(1, 9);
   command.depth = draw(0, 1) == 0 ? draw(1, 3) : draw(1, 20);
   command.tail = any_tail(command.depth);
   command.groups = draw(1, 2);
   command.group_planes = draw(1, 3);
-  command.weight_digits = draw(1, 2);
+  command.weight_byte_planes = draw(1, 2);
   const uint32_t planes = command.groups * command.group_planes;
   command.input = scene.operand(command.groups * command.depth, command.vectors);
   command.output = scene.result(planes, command.vectors);
   command.floor = any_floor(command.output);
   command.filters = scene.read(planes * command.filter_bytes());
   const int bits =
-      std::bit_width(typical_sum(command.depth)) + 8 * (command.input.digits() + command.weight_digits - 2);
+      std::bit_width(typical_sum(command.depth)) + 8 * (command.input.byte_planes() + command.weight_byte_planes - 2);
   for (uint32_t i = 0; i < planes * kPlaneChannels; ++i) {
-    auto& filter = scene.at<Product::Filter>(command.filters, i / kPlaneChannels * command.filter_bytes());
+    auto& filter = scene.at<WideGemm::Filter>(command.filters, i / kPlaneChannels * command.filter_bytes());
     const int kept = draw(12, 28);
     filter.bias[i % kPlaneChannels] = scene.bias(1 << kept);
     filter.drop[i % kPlaneChannels] = bits - kept;
@@ -318,15 +318,15 @@ inline Pack any(Pack command, Scene& scene) {
   return command;
 }
 
-inline Table any(Table command, Scene& scene) {
+inline Lut any(Lut command, Scene& scene) {
   command.lines = draw(1, 4);
   command.vectors = draw(1, 5);
   command.input = scene.operand(command.lines, command.vectors);
   command.output = scene.result(command.lines, command.vectors);
-  command.segments = scene.read(sizeof(Table::Segments));
+  command.segments = scene.read(sizeof(Lut::Segments));
   if (command.input.high != 0 && draw(0, 2) > 0) {
     command.origin = draw(0, UINT16_MAX);
-    command.zoom = draw(0, Table::kMaxZoom);
+    command.zoom = draw(0, Lut::kMaxZoom);
   }
   return command;
 }
@@ -359,7 +359,7 @@ inline Softmax any(Softmax command, Scene& scene) {
   command.output = scene.result(planes, command.groups.vectors);
   command.scratch = command.output.high != 0 ? command.output : scene.result(planes, command.groups.vectors, true);
   command.scratch.zero_point = command.output.zero_point = 0;
-  command.rate = scene.factor(static_cast<int>(16 * command.input.digits() - draw(8, 18)), command.input);
+  command.rate = scene.factor(static_cast<int>(16 * command.input.byte_planes() - draw(8, 18)), command.input);
   command.factor = scene.factor(Softmax::kResultBits - 2, command.output);
   return command;
 }
@@ -382,8 +382,9 @@ inline Reduce any(Reduce command, Scene& scene) {
   command.output = scene.result(command.groups.count, command.groups.vectors);
   command.operation = draw(0, Reduce::kOperationCount - 1);
   command.least = draw(0, 1);
-  command.factor = scene.factor(
-      command.operation >= Reduce::kFirstIndex ? 8 : Reduce::kResultBits + 8 * command.input.digits(), command.output);
+  command.factor =
+      scene.factor(command.operation >= Reduce::kFirstIndex ? 8 : Reduce::kResultBits + 8 * command.input.byte_planes(),
+                   command.output);
   command.floor = any_floor(command.output);
   return command;
 }
@@ -396,7 +397,7 @@ inline WidePool any(WidePool command, Scene& scene) {
   command.input = scene.operand(command.planes * command.taps, command.vectors);
   command.output = scene.result(command.planes, command.vectors);
   command.weights = scene.read(command.vectors * kVectorBytes);
-  command.factor = scene.factor(WidePool::kResultBits + 8 * command.input.digits() - 2, command.output);
+  command.factor = scene.factor(WidePool::kResultBits + 8 * command.input.byte_planes() - 2, command.output);
   command.floor = any_floor(command.output);
   return command;
 }
@@ -413,7 +414,7 @@ inline Blend any(Blend command, Scene& scene) {
     scene.at<Blend::Tap>(command.weights, i * sizeof(Blend::Tap)) = {draw(0, command.input_lines),
                                                                      scene.bias(1 << Blend::kWeightBits)};
   }
-  command.factor = scene.factor(Blend::kResultBits + 8 * command.input.digits(), command.output);
+  command.factor = scene.factor(Blend::kResultBits + 8 * command.input.byte_planes(), command.output);
   return command;
 }
 

@@ -81,7 +81,7 @@ inline Residual any(Residual command, Scene& scene) {
   return command;
 }
 
-inline BlockProduct any(BlockProduct command, Scene& scene) {
+inline BlockGemm any(BlockGemm command, Scene& scene) {
   const uint32_t tokens = any_step(scene, draw(0, 5) == 0 ? 35 : 5);
   command.matrix = any_matrix(scene);
   Codes& input = command.input = {{}, command.matrix.blocks, 1U << draw(0, 2)};
@@ -107,20 +107,20 @@ inline Heads any_heads(Scene& scene) {
   heads.pairs = draw(1, Heads::kMaxPairs);
   heads.capacity = (ceil_div(scene.step.position + tokens, kLanes) + draw(0, 1)) * kLanes;
   heads.input = any_rows(scene, tokens, (heads.queries + 2 * heads.keys) * 2 * heads.pairs);
-  heads.turns = scene.read(heads.capacity * heads.pairs * kVectorBytes);
+  heads.rope_table = scene.read(heads.capacity * heads.pairs * kVectorBytes);
   heads.normalises = draw(0, 1);
   heads.norm = any_norm(scene, 2 * heads.pairs);
   return heads;
 }
 
-inline Remember any(Remember command, Scene& scene) {
+inline KvAppend any(KvAppend command, Scene& scene) {
   Heads& heads = command.heads = any_heads(scene);
   heads.cache = new_bytes(scene, heads.keys * heads.head_words() * sizeof(int32_t));
   return command;
 }
 
 // Positions past the step keep their random exponents, which must not show.
-inline Attend any(Attend command, Scene& scene) {
+inline Attention any(Attention command, Scene& scene) {
   Heads& heads = command.heads = any_heads(scene);
   heads.cache = scene.read(heads.keys * heads.head_words() * sizeof(int32_t));
   for (uint32_t head = 1; head <= heads.keys; ++head) {
@@ -135,7 +135,7 @@ inline Attend any(Attend command, Scene& scene) {
   return command;
 }
 
-inline Join any(Join command, Scene& scene) {
+inline JoinHeads any(JoinHeads command, Scene& scene) {
   const uint32_t tokens = any_step(scene);
   const uint32_t blocks = draw(1, 4);
   command.parts = draw(1, 12);
@@ -145,13 +145,13 @@ inline Join any(Join command, Scene& scene) {
   return command;
 }
 
-inline Gate any(Gate command, Scene& scene) {
+inline SwiGlu any(SwiGlu command, Scene& scene) {
   const uint32_t tokens = any_step(scene);
   const uint32_t blocks = any_blocks();
   command.input = any_rows(scene, tokens, 2 * blocks);
-  command.work = draw(Gate::kBoth, Gate::kQuantise);
+  command.work = draw(SwiGlu::kBoth, SwiGlu::kQuantise);
   command.gated =
-      command.work == Gate::kQuantise ? filled_rows(scene, tokens, blocks) : new_rows(scene, tokens, blocks);
+      command.work == SwiGlu::kQuantise ? filled_rows(scene, tokens, blocks) : new_rows(scene, tokens, blocks);
   command.codes = new_codes(scene, tokens, blocks);
   return command;
 }

@@ -25,7 +25,7 @@ struct Meter {
   static uint64_t bytes(wire::Address address, uint64_t count) { return address.buffer != wire::kVtcm ? count : 0; }
   static uint64_t bytes(wire::Planes planes, uint64_t vectors) { return bytes(planes.start, vectors * kVectorBytes); }
   static uint64_t bytes(const wire::Operand& operand, uint64_t vectors) {
-    return bytes(operand.start, operand.repeat == operand.kNone ? vectors * operand.digits() * kVectorBytes : 0);
+    return bytes(operand.start, operand.repeat == operand.kNone ? vectors * operand.byte_planes() * kVectorBytes : 0);
   }
   static uint64_t bytes(wire::Rows rows, uint64_t count) { return bytes(rows.start, count * rows.pitch()); }
   static uint64_t bytes(wire::Codes codes, uint64_t count) { return bytes(codes.start, count * codes.pitch()); }
@@ -37,19 +37,19 @@ struct Meter {
     writes(command.output, to);
   }
 
-  void operator()(const wire::Patches& c) {
+  void operator()(const wire::Im2col& c) {
     const uint64_t output_rows = wire::ceil_div(uint64_t{c.vectors} * wire::kLanes, c.x.output);
     const uint64_t rows = std::min<uint64_t>(
         output_rows * std::min(c.y.stride, c.y.kernel) + (c.y.kernel - 1) * c.y.dilation, c.batch * c.y.input);
     moves(c, c.planes * wire::ceil_div(rows * c.x.input, wire::kLanes), c.planes * c.y.kernel * c.x.kernel * c.vectors);
   }
   template <typename Kind>
-    requires std::is_same_v<Kind, wire::Gemm> || std::is_same_v<Kind, wire::Product>
+    requires std::is_same_v<Kind, wire::Gemm> || std::is_same_v<Kind, wire::WideGemm>
   void operator()(const Kind& c) {
     moves(c, c.groups * c.depth * c.vectors, c.groups * c.group_planes * c.vectors);
     reads(c.filters, c.groups * c.group_planes * c.filter_bytes());
     peak_macs = 2 * kVrmpyMacs;
-    if constexpr (std::is_same_v<Kind, wire::Product>) peak_macs /= c.input.digits() * c.weight_digits;
+    if constexpr (std::is_same_v<Kind, wire::WideGemm>) peak_macs /= c.input.byte_planes() * c.weight_byte_planes;
   }
   void operator()(const wire::Gemv& c) {
     moves(c, c.depth, c.planes);
@@ -82,7 +82,7 @@ struct Meter {
   }
   void operator()(const wire::Zip& c) { moves(c, c.planes() * c.vectors, c.planes() * c.vectors); }
   void operator()(const wire::Lookup& c) { moves(c, c.lines * c.vectors, c.lines * c.vectors); }
-  void operator()(const wire::Table& c) { moves(c, c.lines * c.vectors, c.lines * c.vectors); }
+  void operator()(const wire::Lut& c) { moves(c, c.lines * c.vectors, c.lines * c.vectors); }
   void operator()(const wire::Blend& c) { moves(c, c.input_lines * c.vectors, c.lines * c.vectors); }
   void operator()(const wire::Pack& c) {
     moves(c, c.groups * c.outputs * wire::ceil_div(c.length, kVectorBytes),
@@ -116,7 +116,7 @@ struct Meter {
     writes(c.normalised, rows);
     writes(c.codes, rows);
   }
-  void operator()(const wire::BlockProduct& c) {
+  void operator()(const wire::BlockGemm& c) {
     const uint32_t rows = step.rows(c.for_logits);
     moves(c, rows, rows);
     reads(c.matrix.start, rows > 0 ? c.matrix.tiles * c.matrix.tile_bytes() : 0);
@@ -125,19 +125,19 @@ struct Meter {
   static uint64_t cached(const wire::Heads& heads, uint64_t positions) {
     return positions * heads.keys * (heads.head_words() / heads.capacity) * sizeof(int32_t);
   }
-  void operator()(const wire::Remember& c) { writes(c.heads.cache, cached(c.heads, step.tokens)); }
-  void operator()(const wire::Attend& c) {
+  void operator()(const wire::KvAppend& c) { writes(c.heads.cache, cached(c.heads, step.tokens)); }
+  void operator()(const wire::Attention& c) {
     reads(c.heads.input, step.tokens);
     reads(c.heads.cache, cached(c.heads, wire::ceil_div(step.position + step.tokens, wire::kLanes) * wire::kLanes));
     writes(c.output, step.tokens * c.heads.queries);
     peak_macs = kVrmpyMacs / 2;
   }
-  void operator()(const wire::Join& c) {
+  void operator()(const wire::JoinHeads& c) {
     reads(c.input, step.tokens * c.parts);
     writes(c.joined, step.tokens);
     writes(c.codes, step.tokens);
   }
-  void operator()(const wire::Gate& c) {
+  void operator()(const wire::SwiGlu& c) {
     if (c.work != c.kQuantise) reads(c.input, step.tokens);
     if (c.work != c.kQuantise) writes(c.gated, step.tokens);
     if (c.work != c.kMultiply) writes(c.codes, step.tokens);

@@ -34,7 +34,7 @@ Stored::Stored(const index::ValueT& value, wire::Step step) : value_(&value) {
   require(at.index_limit > 0 ? value.bits == 32 : value.bits == 8 || value.bits == 16);
   uint64_t elements = 1;
   for (const index::Stride& stride : at.strides) elements = wire::product(elements, stride.size());
-  const uint64_t bytes = Cursor(at).reach() + uint64_t{at.digit_pitch} * (value.bits / 8 - 1) + 1;
+  const uint64_t bytes = Cursor(at).reach() + uint64_t{at.byte_plane_pitch} * (value.bits / 8 - 1) + 1;
   require(elements > 0 && elements == static_cast<uint64_t>(element_count(value.shape)) &&
           bytes <= wire::kMaxBufferBytes);
   address_ = {at.buffer, at.offset};
@@ -51,12 +51,12 @@ uint8_t* Stored::find(Processor::Buffers buffers) const {
 void Stored::write(Bytes tensor, Processor::Buffers buffers) const {
   require(!value_->rows && tensor.size() == spec_of(*value_).bytes());
   const index::ArrangementT& at = *value_->arrangement;
-  const int digits = value_->bits / 8;
+  const int size = value_->bits / 8;
   const auto limit = static_cast<double>(at.index_limit);
   const auto stored = [&](auto number) -> uint32_t {
     if (limit == 0) {
       return std::min<int>(quantise_to<uint16_t>(static_cast<float>(number), value_->scales[0], value_->zero_point),
-                           (1 << 8 * digits) - 1);
+                           (1 << 8 * size) - 1);
     }
     const auto index = static_cast<double>(number);
     if (!(index >= -limit && index < limit))
@@ -69,7 +69,7 @@ void Stored::write(Bytes tensor, Processor::Buffers buffers) const {
     for (const T number : values_in<const T>(tensor)) {
       uint8_t* const low = matrix + cursor.next();
       const uint32_t bits = stored(number);
-      for (int digit = 0; digit < digits; ++digit) low[digit * at.digit_pitch] = bits >> 8 * digit;
+      for (int byte = 0; byte < size; ++byte) low[byte * at.byte_plane_pitch] = bits >> 8 * byte;
     }
   });
 }
@@ -78,14 +78,14 @@ void Stored::read(Processor::Buffers buffers, std::span<uint8_t> tensor) const {
   if (value_->rows) return read_rows(find(buffers), values_in<float>(tensor));
   require(tensor.size() == spec_of(*value_).bytes());
   const index::ArrangementT& at = *value_->arrangement;
-  const int digits = value_->bits / 8;
+  const int size = value_->bits / 8;
   const uint8_t* const matrix = find(buffers);
   Cursor cursor(at);
   with_type(static_cast<DataType>(value_->type), [&]<typename T>(T) {
     for (T& number : values_in<T>(tensor)) {
       const uint8_t* const low = matrix + cursor.next();
       uint32_t bits = 0;
-      for (int digit = 0; digit < digits; ++digit) bits |= uint32_t{low[digit * at.digit_pitch]} << 8 * digit;
+      for (int byte = 0; byte < size; ++byte) bits |= uint32_t{low[byte * at.byte_plane_pitch]} << 8 * byte;
       const auto steps = static_cast<int32_t>(bits - value_->zero_point);
       number =
           std::is_integral_v<T> ? static_cast<T>(steps) : static_cast<T>(static_cast<float>(steps) * value_->scales[0]);

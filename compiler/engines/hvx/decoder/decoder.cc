@@ -110,7 +110,7 @@ class DecoderLowerer {
     const Spacing outputs =
         fusion_.spacings.contains(&node) ? fusion_.spacings.at(&node) : Spacing(width_of(node.outputs[0]));
     const Value& bias = graph_.values[node.inputs[2]];
-    wire::BlockProduct command{
+    wire::BlockGemm command{
         input.codes,     matrix(node.inputs[1], outputs, &input.spacing), {}, {}, bias.weights != nullptr,
         input.for_logits};
     const uint32_t blocks = 2 * command.matrix.tiles;
@@ -126,31 +126,31 @@ class DecoderLowerer {
     heads.input = kept_.at(layer.queries.linear->outputs[0]).rows;
     heads.cache = allocate_state(kv_cache_bytes(heads));
     const auto heads_for = [&](const Projection& projection) {
-      heads.turns = rope_table(projection.rope->inputs[1], heads.capacity);
+      heads.rope_table = rope_table_for(projection.rope->inputs[1], heads.capacity);
       heads.normalises = projection.norm != nullptr;
       heads.norm =
           projection.norm != nullptr ? norm_of(*projection.norm, rope_spacing(1, layer.head_dim)) : wire::Norm{};
       return heads;
     };
-    emit(wire::Remember{heads_for(layer.keys)});
+    emit(wire::KvAppend{heads_for(layer.keys)});
 
     const float given = node.attributes.real("scale", 0);
     const double scale = given != 0 ? std::numbers::log2e * given : std::numbers::log2e / std::sqrt(layer.head_dim);
     const Rows apart = allocate(2 * heads.pairs, tokens_ * heads.queries);
-    emit(wire::Attend{heads_for(layer.queries), to_real(scale), apart});
+    emit(wire::Attention{heads_for(layer.queries), to_real(scale), apart});
 
     Spacing joined;
     for (int64_t head = 0; head < layer.heads; ++head) joined.add(layer.head_dim);
     const Kept& result = keep_quantised(node, joined);
-    emit(wire::Join{apart, heads.queries, result.rows, result.codes});
+    emit(wire::JoinHeads{apart, heads.queries, result.rows, result.codes});
   }
 
   void swiglu(const Node& node) {
     const Rows input = kept_.at(projection_behind(graph_, fusion_.links, node.inputs[1]).linear->outputs[0]).rows;
     const Kept& result = keep_quantised(node, Spacing(width_of(node.outputs[0])));
     const bool splits = tokens_ < wire::kMaxThreads;
-    if (splits) emit(wire::Gate{input, result.rows, result.codes, wire::Gate::kMultiply});
-    emit(wire::Gate{input, result.rows, result.codes, splits ? wire::Gate::kQuantise : wire::Gate::kBoth});
+    if (splits) emit(wire::SwiGlu{input, result.rows, result.codes, wire::SwiGlu::kMultiply});
+    emit(wire::SwiGlu{input, result.rows, result.codes, splits ? wire::SwiGlu::kQuantise : wire::SwiGlu::kBoth});
   }
 
   wire::Matrix matrix(ValueId id, const Spacing& outputs, const Spacing* inputs = nullptr) {
@@ -175,7 +175,7 @@ class DecoderLowerer {
             to_real(1.0 / static_cast<double>(gains.shape()[0])), to_real(node.attributes.real("epsilon", 1e-5F))};
   }
 
-  wire::Address rope_table(ValueId inv_freq, uint32_t positions) {
+  wire::Address rope_table_for(ValueId inv_freq, uint32_t positions) {
     const auto [entry, is_new] = shared_.rope_tables.try_emplace({inv_freq, positions});
     if (is_new)
       entry->second = add_rope_table(shared_.constants, graph_.values[inv_freq].load().values<float>(), positions);

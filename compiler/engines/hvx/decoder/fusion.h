@@ -12,9 +12,9 @@ namespace hexane::hvx {
 //
 //   Embed      Gather(table, tokens), which starts the residual stream
 //   Residual   RMSNormalization(stream), or that of Add(stream, Linear)
-//   Product    Linear of what a norm, an attention or a SwiGLU gives
+//   BlockGemm  Linear of what a norm, an attention or a SwiGLU gives
 //   Attention  CachedAttention(Rope(q), Rope(k), v), of one Linear, with or without a norm of each head of q and k
-//   SwiGLU     Mul(Mul(gate, Sigmoid(gate)), up), of one Linear
+//   SwiGlu     Mul(Mul(gate, Sigmoid(gate)), up), of one Linear
 struct Fusion {
   explicit Fusion(const Graph& graph);
 

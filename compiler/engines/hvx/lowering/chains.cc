@@ -33,13 +33,13 @@ bool can_read(const Graph& graph, const Node& node, DataType type) {
          std::ranges::all_of(node.inputs, is_small);
 }
 
-using wire::Table;
+using wire::Lut;
 
 constexpr size_t kMaxWindows = 32;
 
 // One Lut command's part of a function: its segments over a range of inputs.
 struct LutWindow {
-  wire::Table::Segments segments;
+  wire::Lut::Segments segments;
   uint16_t origin = 0;
   uint16_t zoom = 0;
 };
@@ -52,22 +52,22 @@ std::vector<double> targets_of(const std::vector<float>& results, Grid grid) {
   for (const float result : results) {
     if (!std::isnan(result)) last = result;
     const double steps = std::clamp<double>(last / grid.scale + grid.zero_point, 0, grid.largest());
-    targets.push_back(grid.digits == 1 ? steps * 256 + 127.5 : steps);
+    targets.push_back(grid.bytes == 1 ? steps * 256 + 127.5 : steps);
   }
   return targets;
 }
 
-void set(uint8_t (&digits)[2][Table::kSegments], size_t segment, double value) {
+void set(uint8_t (&byte_planes)[2][Lut::kSegments], size_t segment, double value) {
   const auto steps = static_cast<uint16_t>(std::clamp<double>(std::round(value), 0, UINT16_MAX));
-  digits[0][segment] = steps;
-  digits[1][segment] = steps >> 8;
+  byte_planes[0][segment] = steps;
+  byte_planes[1][segment] = steps >> 8;
 }
 
 // Piecewise-linear fit: each segment is the chord of its values, shifted to even out its largest errors either side.
 LutWindow fit(std::span<const double> targets, uint16_t origin, uint16_t zoom) {
   LutWindow window{{}, origin, zoom};
-  const size_t count = targets.size() / Table::kSegments;
-  for (size_t segment = 0; segment < Table::kSegments; ++segment) {
+  const size_t count = targets.size() / Lut::kSegments;
+  for (size_t segment = 0; segment < Lut::kSegments; ++segment) {
     const std::span values = targets.subspan(segment * count, count);
     const double slope = count > 1 ? (values.back() - values.front()) / static_cast<double>(count - 1) : 0;
     double low = values.front();
@@ -85,15 +85,15 @@ LutWindow fit(std::span<const double> targets, uint16_t origin, uint16_t zoom) {
 // The ranges that, applied in order, give each of 256 or 65536 results. The first covers every input. 256 results are
 // exact; 65536 are within 2 steps of 16 bits or a sixteenth of a step of 8, or refused if that takes too many ranges.
 // Outside its domain, where a result is NaN, a function keeps the value that it has at the edge.
-std::vector<LutWindow> fit_table(const std::vector<float>& results, Grid grid) {
+std::vector<LutWindow> fit_lut(const std::vector<float>& results, Grid grid) {
   const std::vector<double> targets = targets_of(results, grid);
   std::vector<LutWindow> windows{fit(targets, 0, 0)};
-  if (targets.size() == Table::kSegments) return windows;
+  if (targets.size() == Lut::kSegments) return windows;
 
   // Where outliers set the range, most results are a few steps from zero, and a chord's error would bias them all.
   constexpr double kSmall = 256;
   const auto is_close = [&](const LutWindow& window, size_t input) {
-    const double tolerance = grid.digits == 1 ? 16 : std::abs(targets[input] - grid.zero_point) < kSmall ? 1 : 2;
+    const double tolerance = grid.bytes == 1 ? 16 : std::abs(targets[input] - grid.zero_point) < kSmall ? 1 : 2;
     return std::abs(window.segments.at((input - window.origin) << window.zoom) - targets[input]) <= tolerance;
   };
   // From each input whose error is too large, add the widest range that is close throughout. The narrowest is exact.
@@ -211,10 +211,10 @@ View Chains::lower(Builder& builder, ValueId id) const {
   const Form form = builder.form(source).value_or(natural_form(source.shape));
   const View input = builder.arrange(source, form);
   const View result = builder.allocate(value.shape, form, grid_of(value));
-  for (const LutWindow& window : fit_table(evaluate(id, input.grid), result.grid)) {
-    builder.emit(wire::Table{builder.operand(input), builder.operand(result),
-                             builder.add_constant(bytes_of(std::span(&window.segments, 1))), form.lines(),
-                             form.vectors(), window.origin, window.zoom});
+  for (const LutWindow& window : fit_lut(evaluate(id, input.grid), result.grid)) {
+    builder.emit(wire::Lut{builder.operand(input), builder.operand(result),
+                           builder.add_constant(bytes_of(std::span(&window.segments, 1))), form.lines(), form.vectors(),
+                           window.origin, window.zoom});
   }
   return result;
 }

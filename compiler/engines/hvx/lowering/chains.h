@@ -36,8 +36,7 @@ class Chains {
   const Graph& graph_;
   std::map<ValueId, Link> links_;
   std::set<ValueId> needed_;
-  // Results from far down a chain. Later evaluations start from these, so that a long chain does not take quadratic
-  // time.
+  // Results from far down a chain. Later evaluations start from these, or a long chain would take quadratic time.
   mutable std::map<ValueId, Tensor> checkpoints_;
 };
 

@@ -50,8 +50,8 @@ using Lowering = View(const Site&);
 // In products.cc.
 Lowering lower_conv, lower_linear, lower_matmul;
 // For each byte plane of an image [batch, channels, ...], the Im2col that gathers its windows. Padding reads as `fill`.
-std::vector<wire::Patches> patches_of(Builder& builder, const View& image, const Window& window, const Shape& output,
-                                      int fill);
+std::vector<wire::Im2col> im2cols_of(Builder& builder, const View& image, const Window& window, const Shape& output,
+                                     int fill);
 
 // In pools.cc.
 Lowering lower_pool, lower_global_pool;

@@ -185,10 +185,10 @@ View threshold(const Site& site, size_t side) {
     const float step = std::rint(x / other.scale) + static_cast<float>(other.zero_point);
     return step >= 0 && step <= static_cast<float>(other.largest());
   };
-  if (other.digits != 1 && !std::ranges::all_of(site.value(side).constant->values<float>(), is_held))
+  if (other.bytes != 1 && !std::ranges::all_of(site.value(side).constant->values<float>(), is_held))
     refuse("its constant '{}' is outside the range of what it is compared with", site.value(side).name);
   return regridded(site.builder, site.input(side),
-                   other.digits == 1 ? Grid{other.scale / kFiner, (other.zero_point + kFiner) * kFiner, 2} : other);
+                   other.bytes == 1 ? Grid{other.scale / kFiner, (other.zero_point + kFiner) * kFiner, 2} : other);
 }
 
 View operand_of(const Site& site, size_t side, Arithmetic::Operation operation) {
@@ -205,9 +205,9 @@ View operand_of(const Site& site, size_t side, Arithmetic::Operation operation) 
 std::pair<Grid, Grid> quantiser_grids(const Site& site, const Value& stored) {
   const std::optional<Encoding> steps = qdq_of(site.graph, site.node, stored.type);
   if (!steps || steps->is_signed) refuse("its encoding is not one constant scale, for 8 or 16 bits");
-  const int digits = steps->bits / 8;
-  return {{steps->scale(), steps->zero_point, digits},
-          {1, info(stored.type).kind == 'i' ? 1 << (steps->bits - 1) : 0, digits}};
+  const int bytes = steps->bits / 8;
+  return {{steps->scale(), steps->zero_point, bytes},
+          {1, info(stored.type).kind == 'i' ? 1 << (steps->bits - 1) : 0, bytes}};
 }
 
 // Stores the tensor with one scale and zero point, and reads those bytes with another.

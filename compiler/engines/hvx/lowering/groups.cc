@@ -117,7 +117,7 @@ View lower_softmax(const Site& site) {
   const Form form = form_of(input.shape, grouped.roles, true);
   const View result = builder.allocate(input.shape, form, site.grid());
   wire::Operand scratch =
-      builder.operand(result.grid.digits > 1 ? result : builder.allocate(input.shape, form, kIntegerGrid));
+      builder.operand(result.grid.bytes > 1 ? result : builder.allocate(input.shape, form, kIntegerGrid));
   scratch.zero_point = 0;
   builder.emit(Softmax{.input = grouped.input,
                        .scratch = scratch,

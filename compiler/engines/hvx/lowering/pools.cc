@@ -52,14 +52,14 @@ View lower_pool(const Site& site) {
   const Shape& shape = site.output().shape;
   const auto taps = static_cast<uint32_t>(window.taps());
 
-  std::vector<wire::Patches> patches = patches_of(builder, input, window, shape, mean ? input.grid.zero_point : 0);
+  std::vector<wire::Im2col> im2cols = im2cols_of(builder, input, window, shape, mean ? input.grid.zero_point : 0);
   const Form form = image_form(shape);
   const View result = builder.allocate(shape, form, site.grid());
   const double ratio = double{input.grid.scale} / result.grid.scale;
   const std::vector<double> sizes = divisors(site);
 
-  if (mean ? input.grid.digits + result.grid.digits == 2 && taps <= kMaxNarrowMean
-           : input.grid.digits == 1 && input.grid == result.grid) {
+  if (mean ? input.grid.bytes + result.grid.bytes == 2 && taps <= kMaxNarrowMean
+           : input.grid.bytes == 1 && input.grid == result.grid) {
     std::vector<wire::Scale> scales;
     std::ranges::transform(sizes, std::back_inserter(scales), [&](double size) { return to_scale(ratio / size); });
     builder.emit(wire::Pool{.input = {},
@@ -71,7 +71,7 @@ View lower_pool(const Site& site) {
                             .scales = mean ? builder.add_constant(bytes_of(scales)) : wire::Address{},
                             .bias = static_cast<int32_t>(-int64_t{taps} * input.grid.zero_point),
                             .range = site.range()},
-                 std::move(patches));
+                 std::move(im2cols));
     return result;
   }
 
@@ -93,7 +93,7 @@ View lower_pool(const Site& site) {
           .reduction = reduction,
           .factor = to_factor(std::ldexp(ratio / smallest, wire::ceil_log2(taps) - WidePool::kResultBits)),
           .floor = site.floor()},
-      std::move(patches));
+      std::move(im2cols));
   return result;
 }
 
@@ -102,8 +102,8 @@ View lower_global_pool(const Site& site) {
   const bool mean = site.node.op == Op::kGlobalAveragePool;
   const View input = site.input(0);
   const wire::Layout layout = split_at(input.shape, 1);
-  const bool narrow = input.grid.digits == 1 &&
-                      (mean ? site.grid().digits == 1 && layout.inner <= kMaxNarrowMean : input.grid == site.grid());
+  const bool narrow = input.grid.bytes == 1 &&
+                      (mean ? site.grid().bytes == 1 && layout.inner <= kMaxNarrowMean : input.grid == site.grid());
   // Where the pixels are channels already, as after a transformer, they are summed there.
   const bool pixels_in_lanes = builder.is_unplaced(input) || input.strides.empty() || input.strides.back().row == 0;
   if (!narrow || !pixels_in_lanes)

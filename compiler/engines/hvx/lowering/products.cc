@@ -28,7 +28,7 @@ View convolve(const Site& site, const View& image, const Window& window, const S
   }
 
   Builder& builder = site.builder;
-  std::vector<wire::Patches> patches = patches_of(builder, image, window, shape, image.grid.zero_point);
+  std::vector<wire::Im2col> im2cols = im2cols_of(builder, image, window, shape, image.grid.zero_point);
   const Form form = image_form(shape);
   const View result = builder.allocate(shape, form, site.grid());
   const auto finish = [&](auto packed) {
@@ -40,13 +40,13 @@ View convolve(const Site& site, const View& image, const Window& window, const S
       packed.command.floor = site.floor();
       packed.command.output = builder.operand(result);
     }
-    builder.emit(packed.command, std::move(patches));
+    builder.emit(packed.command, std::move(im2cols));
   };
 
-  if (result.grid.digits > 1 || !suits_gemm(filters)) {
-    finish(pack_for_product(filters));
-  } else if (auto depthwise = pack_for_depthwise(filters, patches.front())) {
-    patches.clear();
+  if (result.grid.bytes > 1 || !suits_gemm(filters)) {
+    finish(pack_for_wide_gemm(filters));
+  } else if (auto depthwise = pack_for_depthwise(filters, im2cols.front())) {
+    im2cols.clear();
     finish(std::move(*depthwise));
   } else if (filters.groups == 1 && form.columns() <= kMaxGemvPixels) {
     Packed<wire::Gemv> packed = pack_for_gemv(filters);
@@ -69,8 +69,8 @@ View as_matrices(Builder& builder, const View& view, Shape batches, bool is_firs
 
 }  // namespace
 
-std::vector<wire::Patches> patches_of(Builder& builder, const View& image, const Window& window, const Shape& output,
-                                      int fill) {
+std::vector<wire::Im2col> im2cols_of(Builder& builder, const View& image, const Window& window, const Shape& output,
+                                     int fill) {
   if (window.axes.size() > 2) refuse("its window has more than 2 dimensions");
   // A window of one dimension slides along x.
   const auto axis = [&](size_t from_end) -> wire::Axis {
@@ -87,17 +87,17 @@ std::vector<wire::Patches> patches_of(Builder& builder, const View& image, const
   const Form form = image_form(image.shape);
   const View arranged = builder.arrange(image, form);
 
-  std::vector<wire::Patches> digits(arranged.grid.digits);
-  for (int digit = 0; wire::Patches& patches : digits) {
-    patches.input = builder.planes(arranged, digit);
-    patches.planes = form.lines();
-    patches.batch = image.shape[0];
-    patches.y = axis(2);
-    patches.x = axis(1);
-    patches.fill = fill >> 8 * digit++ & UINT8_MAX;
-    if (!patches.y.valid() || !patches.x.valid()) refuse("its window reaches too far for the kernels");
+  std::vector<wire::Im2col> im2cols(arranged.grid.bytes);
+  for (int byte = 0; wire::Im2col& im2col : im2cols) {
+    im2col.input = builder.planes(arranged, byte);
+    im2col.planes = form.lines();
+    im2col.batch = image.shape[0];
+    im2col.y = axis(2);
+    im2col.x = axis(1);
+    im2col.fill = fill >> 8 * byte++ & UINT8_MAX;
+    if (!im2col.y.valid() || !im2col.x.valid()) refuse("its window reaches too far for the kernels");
   }
-  return digits;
+  return im2cols;
 }
 
 View lower_conv(const Site& site) { return convolve(site, site.input(0), site.node.window, site.output().shape); }
@@ -135,8 +135,8 @@ View lower_matmul(const Site& site) {
 
   const int64_t groups = first.shape[0];
   const int64_t length = first.shape[2];
-  if (length > wire::Product::kMaxLength)
-    refuse("it sums {} products; the limit is {}", length, wire::Product::kMaxLength);
+  if (length > wire::WideGemm::kMaxLength)
+    refuse("it sums {} products; the limit is {}", length, wire::WideGemm::kMaxLength);
   const Shape shape{groups, first.shape[1], second.shape[2]};
   const int drop = bits_to_drop(static_cast<double>(length) * first.grid.reach() * second.grid.reach());
 
@@ -160,16 +160,16 @@ View lower_matmul(const Site& site) {
   image.strides = image_form(image.shape).strides;
 
   const View result = builder.allocate(shape, form_of(shape, "gpc", true), site.grid());
-  builder.emit(wire::Product{.input = {},
-                             .output = builder.operand(result),
-                             .filters = pack.output,
-                             .vectors = 0,
-                             .depth = pack.depth(),
-                             .groups = pack.groups,
-                             .group_planes = pack.group_planes(),
-                             .weight_digits = pack.input.digits(),
-                             .floor = 0},
-               patches_of(builder, image, {{{1}}}, image.shape, 0));
+  builder.emit(wire::WideGemm{.input = {},
+                              .output = builder.operand(result),
+                              .filters = pack.output,
+                              .vectors = 0,
+                              .depth = pack.depth(),
+                              .groups = pack.groups,
+                              .group_planes = pack.group_planes(),
+                              .weight_byte_planes = pack.input.byte_planes(),
+                              .floor = 0},
+               im2cols_of(builder, image, {{{1}}}, image.shape, 0));
   return result;
 }
 

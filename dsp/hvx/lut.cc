@@ -4,7 +4,7 @@
 namespace hexane::kernels {
 namespace {
 
-using wire::Table;
+using wire::Lut;
 
 // 256 bytes, in the order that vlut32 reads them.
 class Bytes {
@@ -35,8 +35,8 @@ class Bytes {
 
 }  // namespace
 
-void run(const Table& command, const Memory& memory, Share share) {
-  const Table::Segments& segments = *memory.at<Table::Segments>(command.segments);
+void run(const Lut& command, const Memory& memory, Share share) {
+  const Lut::Segments& segments = *memory.at<Lut::Segments>(command.segments);
   const Bytes low_starts(segments.starts[0]);
   const Bytes high_starts(segments.starts[1]);
   const Bytes low_ends(segments.ends[0]);

@@ -2,8 +2,8 @@
 
 namespace hexane::kernels {
 
-void run(const wire::Table& command, const Memory& memory, Share share) {
-  const auto& segments = *memory.at<wire::Table::Segments>(command.segments);
+void run(const wire::Lut& command, const Memory& memory, Share share) {
+  const auto& segments = *memory.at<wire::Lut::Segments>(command.segments);
   for_each_part(share, command.lines, command.vectors, [&, command](uint32_t line, uint32_t begin, uint32_t end) {
     const uint8_t* input = command.input.line(memory, line);
     uint8_t* output = command.output.line(memory, line);

@@ -7,20 +7,20 @@ namespace hexane::kernels {
 namespace {
 
 using wire::Pack;
-using wire::Product;
+using wire::WideGemm;
 
 // `multiply` makes the sums of one byte plane of the input and one of the weights.
 template <uint32_t Count>
-[[gnu::always_inline]] inline void combine_digits(const Product& command, const Product::Filter& filter,
-                                                  uint8_t* output, auto multiply) {
+[[gnu::always_inline]] inline void combine_byte_planes(const WideGemm& command, const WideGemm::Filter& filter,
+                                                       uint8_t* output, auto multiply) {
   Sums totals[Count];
 #pragma unroll
   for (Sums& total : totals) each_channel([&](int c) { total.channel[c] = splat(filter.bias[c]); });
 
-  const uint32_t digit_bytes = Product::digit_bytes(command.depth);
-  for (uint32_t i = 0; i < command.input.digits(); ++i) {
+  const uint32_t byte_plane_size = WideGemm::byte_plane_size(command.depth);
+  for (uint32_t i = 0; i < command.input.byte_planes(); ++i) {
     const uint8_t* weights = reinterpret_cast<const uint8_t*>(&filter) + kVectorBytes;
-    for (uint32_t j = 0; j < command.weight_digits; ++j, weights += digit_bytes) {
+    for (uint32_t j = 0; j < command.weight_byte_planes; ++j, weights += byte_plane_size) {
       Sums sums[kTileVectors];
       multiply(sums, i, weights);
       each_channel([&](int c) {
@@ -42,30 +42,31 @@ template <uint32_t Count>
 }
 
 template <uint32_t Count>
-void tile(const Product& command, const Product::Filter& filter, const uint8_t* input, uint8_t* output) {
-  combine_digits<Count>(
+void tile(const WideGemm& command, const WideGemm::Filter& filter, const uint8_t* input, uint8_t* output) {
+  combine_byte_planes<Count>(
       command, filter, output,
-      [&](Sums(&sums)[kTileVectors], uint32_t digit, const uint8_t* weights) __attribute__((always_inline)) {
+      [&](Sums(&sums)[kTileVectors], uint32_t byte_plane, const uint8_t* weights) __attribute__((always_inline)) {
 #pragma unroll
         for (uint32_t t = 0; t < kTileVectors; ++t) sums[t] = t < Count ? Sums::all(Q6_V_vzero()) : unused_sums();
-        accumulate<Count>(sums, reinterpret_cast<const Vector*>(input + digit * command.input.high),
+        accumulate<Count>(sums, reinterpret_cast<const Vector*>(input + byte_plane * command.input.high),
                           command.input.pitch / kVectorBytes, weights, command.depth);
       });
 }
 
-[[gnu::noinline]] void write_tail(const Product& command, const Product::Filter& filter, const uint8_t* input,
+[[gnu::noinline]] void write_tail(const WideGemm& command, const WideGemm::Filter& filter, const uint8_t* input,
                                   uint8_t* output, TailPixels (&tails)[2]) {
-  combine_digits<1>(command, filter, output, [&](Sums(&sums)[kTileVectors], uint32_t digit, const uint8_t* weights) {
-    tails[digit].gather(reinterpret_cast<const Vector*>(input + digit * command.input.high),
-                        command.input.pitch / kVectorBytes, command.depth);
-    sums[0] = tails[digit].multiply(weights, command.depth, command.tail.pixels);
-  });
+  combine_byte_planes<1>(
+      command, filter, output, [&](Sums(&sums)[kTileVectors], uint32_t byte_plane, const uint8_t* weights) {
+        tails[byte_plane].gather(reinterpret_cast<const Vector*>(input + byte_plane * command.input.high),
+                                 command.input.pitch / kVectorBytes, command.depth);
+        sums[0] = tails[byte_plane].multiply(weights, command.depth, command.tail.pixels);
+      });
 }
 
 // Interleaves four rows, a step at a time, as signed bytes. Adds them up on the way.
-void pack_digit(const Pack& command, const Vector* const (&rows)[kPlaneChannels], uint32_t offset, Vector* output,
-                Sums& sums) {
-  const Vector* const end = output + Product::digit_bytes(command.depth()) / kVectorBytes;
+void pack_byte_plane(const Pack& command, const Vector* const (&rows)[kPlaneChannels], uint32_t offset, Vector* output,
+                     Sums& sums) {
+  const Vector* const end = output + WideGemm::byte_plane_size(command.depth()) / kVectorBytes;
   for (uint32_t done = 0; done < command.length; done += kVectorBytes, ++offset) {
     const Mask real = Q6_Q_vsetq2_R(min(command.length - done, kVectorBytes));
     Vector weights[kPlaneChannels];
@@ -82,7 +83,7 @@ void pack_digit(const Pack& command, const Vector* const (&rows)[kPlaneChannels]
 
 }  // namespace
 
-void run(const Product& command, const Memory& memory, Share share) {
+void run(const WideGemm& command, const Memory& memory, Share share) {
   constexpr uint32_t kTileBytes = kTileVectors * kVectorBytes;
   const uint32_t planes = command.groups * command.group_planes;
   const uint32_t filter_bytes = command.filter_bytes();
@@ -93,7 +94,7 @@ void run(const Product& command, const Memory& memory, Share share) {
   for_each_part(share, planes, tiles, [&](uint32_t plane, uint32_t begin, uint32_t end) {
     const uint8_t* bytes = memory.at(command.filters) + plane * filter_bytes;
     if (plane + 1 < planes) prefetch(bytes + filter_bytes, filter_bytes);
-    const auto& filter = *reinterpret_cast<const Product::Filter*>(bytes);
+    const auto& filter = *reinterpret_cast<const WideGemm::Filter*>(bytes);
     const uint8_t* input =
         command.input.line(memory, command.groups == 1 ? 0 : plane / command.group_planes * command.depth);
     uint8_t* output = command.output.line(memory, plane);
@@ -113,7 +114,7 @@ void run(const Product& command, const Memory& memory, Share share) {
 void run(const Pack& command, const Memory& memory, Share share) {
   const uint32_t group_planes = command.group_planes();
   const uint32_t filter_bytes = command.filter_bytes();
-  const uint32_t digit_vectors = Product::digit_bytes(command.depth()) / kVectorBytes;
+  const uint32_t byte_plane_vectors = WideGemm::byte_plane_size(command.depth()) / kVectorBytes;
   const auto [begin, end] = share.of(command.groups * group_planes);
   for (uint32_t plane = begin; plane < end; ++plane) {
     const uint32_t group = plane / group_planes;
@@ -125,9 +126,10 @@ void run(const Pack& command, const Memory& memory, Share share) {
 
     auto* filter = reinterpret_cast<Vector*>(memory.at(command.output) + plane * filter_bytes);
     Sums sums = Sums::all(Q6_V_vzero());
-    for (uint32_t digit = command.input.digits(); digit-- > 0;) {
+    for (uint32_t byte_plane = command.input.byte_planes(); byte_plane-- > 0;) {
       each_channel([&](int c) { sums.channel[c] <<= 8; });
-      pack_digit(command, rows, digit * command.input.high / kVectorBytes, filter + 1 + digit * digit_vectors, sums);
+      pack_byte_plane(command, rows, byte_plane * command.input.high / kVectorBytes,
+                      filter + 1 + byte_plane * byte_plane_vectors, sums);
     }
     // Every fourth lane belongs to one channel.
     interleave(sums.channel, kPlaneChannels);
@@ -135,7 +137,7 @@ void run(const Pack& command, const Memory& memory, Share share) {
 #pragma unroll
     for (uint32_t bytes = wire::Gemm::kStepBytes; bytes < kVectorBytes; bytes *= 2) total += Q6_V_vror_VR(total, bytes);
     each_channel([&](int c) {
-      command.describe(*reinterpret_cast<Product::Filter*>(filter), c, Q6_R_vextract_VR(total, c * sizeof(int32_t)));
+      command.describe(*reinterpret_cast<WideGemm::Filter*>(filter), c, Q6_R_vextract_VR(total, c * sizeof(int32_t)));
     });
   }
 }

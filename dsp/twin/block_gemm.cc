@@ -1,4 +1,4 @@
-#include "dsp/twin/blocks.h"
+#include "dsp/twin/block_gemm.h"
 
 #include <cstring>
 #include <vector>
@@ -12,7 +12,7 @@
 namespace hexane::kernels {
 namespace {
 
-using wire::BlockProduct;
+using wire::BlockGemm;
 using wire::Matrix;
 
 // The sums of a block's low nibbles and of its high ones. Its vectors are `pitch` bytes apart.
@@ -56,7 +56,7 @@ template <auto sums_of>
 }
 
 template <auto sums_of>
-[[gnu::always_inline]] inline LanePair tile_totals(const BlockProduct& command, const uint8_t* weights,
+[[gnu::always_inline]] inline LanePair tile_totals(const BlockGemm& command, const uint8_t* weights,
                                                    const int8_t* bytes, const int32_t* steps) {
   const Matrix& matrix = command.matrix;
   LanePair totals{};
@@ -67,7 +67,7 @@ template <auto sums_of>
   return totals;
 }
 
-LanePair portable_tile(const BlockProduct& command, const uint8_t* weights, const int8_t* bytes, const int32_t* steps) {
+LanePair portable_tile(const BlockGemm& command, const uint8_t* weights, const int8_t* bytes, const int32_t* steps) {
   return tile_totals<nibble_sums>(command, weights, bytes, steps);
 }
 
@@ -106,7 +106,7 @@ constexpr uint32_t kQuarters = sizeof(Lanes) / sizeof(__m256i);
   return std::bit_cast<LanePair>(sums);
 }
 
-[[gnu::target("avx2"), gnu::flatten]] LanePair avx2_tile(const BlockProduct& command, const uint8_t* weights,
+[[gnu::target("avx2"), gnu::flatten]] LanePair avx2_tile(const BlockGemm& command, const uint8_t* weights,
                                                          const int8_t* bytes, const int32_t* steps) {
   return tile_totals<avx2_nibble_sums>(command, weights, bytes, steps);
 }
@@ -146,7 +146,7 @@ void multiply_halves(const int32_t* vectors, const int32_t* numbers, uint32_t co
   std::ranges::copy(sums[1], high);
 }
 
-void run(const BlockProduct& command, const Memory& memory, Share share) {
+void run(const BlockGemm& command, const Memory& memory, Share share) {
   const auto totals_of = block_loops().back().tile;
   if (memory.step.rows(command.for_logits) == 0) return;
   const Tiles tiles(command, memory, share, 1);

@@ -6,7 +6,7 @@
 
 namespace hexane::kernels {
 
-void run(const wire::Patches& command, const Memory& memory, Share share) {
+void run(const wire::Im2col& command, const Memory& memory, Share share) {
   const View input(memory, command.input);
   const View output(memory, command.output);
   const wire::Axis& y = command.y;

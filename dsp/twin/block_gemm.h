@@ -13,8 +13,7 @@ using LanePair = std::array<Lanes, 2>;
 
 struct BlockLoops {
   // One row's totals for a tile, whose first block is at `weights`.
-  LanePair (*tile)(const wire::BlockProduct& command, const uint8_t* weights, const int8_t* bytes,
-                   const int32_t* steps);
+  LanePair (*tile)(const wire::BlockGemm& command, const uint8_t* weights, const int8_t* bytes, const int32_t* steps);
   // As multiply_halves in dsp/hvx/rows.h.
   LanePair (*halves)(const int32_t* vectors, const int32_t* numbers, uint32_t count);
 };

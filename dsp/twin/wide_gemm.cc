@@ -7,16 +7,16 @@
 namespace hexane::kernels {
 namespace {
 
-using wire::Product;
+using wire::WideGemm;
 
-void multiply(const Product& command, const uint8_t* bytes, const uint8_t* input, uint8_t* output, bool is_last) {
+void multiply(const WideGemm& command, const uint8_t* bytes, const uint8_t* input, uint8_t* output, bool is_last) {
   const Accumulate accumulate = accumulators().back();
-  const auto& filter = *reinterpret_cast<const Product::Filter*>(bytes);
+  const auto& filter = *reinterpret_cast<const WideGemm::Filter*>(bytes);
   Sums totals;
   for (uint32_t c = 0; c < kPlaneChannels; ++c) totals[c].fill(filter.bias[c]);
-  for (uint32_t i = 0; i < command.input.digits(); ++i) {
-    for (uint32_t j = 0; j < command.weight_digits; ++j) {
-      const auto* weights = reinterpret_cast<const int8_t*>(bytes + Product::filter_bytes(command.depth, j));
+  for (uint32_t i = 0; i < command.input.byte_planes(); ++i) {
+    for (uint32_t j = 0; j < command.weight_byte_planes; ++j) {
+      const auto* weights = reinterpret_cast<const int8_t*>(bytes + WideGemm::filter_bytes(command.depth, j));
       Sums sums = accumulate(input + i * command.input.high, command.input.pitch, weights, command.depth);
       if (is_last) sums = with_tail(sums, command.tail);
       for (uint32_t c = 0; c < kPlaneChannels; ++c) {
@@ -36,7 +36,7 @@ void multiply(const Product& command, const uint8_t* bytes, const uint8_t* input
 
 }  // namespace
 
-void run(const Product& command, const Memory& memory, Share share) {
+void run(const WideGemm& command, const Memory& memory, Share share) {
   const auto [begin, end] = share.of(command.groups * command.group_planes);
   for (uint32_t offset = 0; offset < command.vectors * kVectorBytes; offset += kVectorBytes) {
     for (uint32_t plane = begin; plane < end; ++plane) {
@@ -56,15 +56,15 @@ void run(const wire::Pack& command, const Memory& memory, Share share) {
       const uint8_t* row = command.input.line(
           memory, command.row(plane / command.group_planes(), plane % command.group_planes() * kPlaneChannels + c));
       int32_t sum = 0;
-      for (uint32_t digit = 0; digit < command.input.digits(); ++digit) {
-        uint8_t* weights = filter + Product::filter_bytes(command.depth(), digit) + c * kPlaneChannels;
+      for (uint32_t byte = 0; byte < command.input.byte_planes(); ++byte) {
+        uint8_t* weights = filter + WideGemm::filter_bytes(command.depth(), byte) + c * kPlaneChannels;
         for (uint32_t k = 0; k < command.length; ++k) {
-          const int32_t weight = row[digit * command.input.high + k] - 0x80;
+          const int32_t weight = row[byte * command.input.high + k] - 0x80;
           weights[k / kPlaneChannels * wire::Gemm::kStepBytes + k % kPlaneChannels] = weight;
-          sum += weight << 8 * digit;
+          sum += weight << 8 * byte;
         }
       }
-      command.describe(*reinterpret_cast<Product::Filter*>(filter), c, sum);
+      command.describe(*reinterpret_cast<WideGemm::Filter*>(filter), c, sum);
     }
   }
 }

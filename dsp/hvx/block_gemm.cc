@@ -6,7 +6,7 @@
 namespace hexane::kernels {
 namespace {
 
-using wire::BlockProduct;
+using wire::BlockGemm;
 using wire::Matrix;
 
 // One row's sums for a block of 8-bit weights, which are scaled while the next block is multiplied.
@@ -77,7 +77,7 @@ template <uint32_t kRows>
 
 // A step of one token has a copy of its own, which keeps all its variables in registers.
 template <uint32_t kBits, uint32_t kMostRows>
-[[gnu::noinline]] void multiply(const BlockProduct& command, const Memory& memory, Share share) {
+[[gnu::noinline]] void multiply(const BlockGemm& command, const Memory& memory, Share share) {
   const Matrix& matrix = command.matrix;
   const uint32_t count = wire::ceil_div(matrix.blocks, Chunks::kBlocks);
   // One vector more, for a tile's multipliers.
@@ -102,7 +102,7 @@ template <uint32_t kBits, uint32_t kMostRows>
 
 }  // namespace
 
-void run(const BlockProduct& command, const Memory& memory, Share share) {
+void run(const BlockGemm& command, const Memory& memory, Share share) {
   const uint32_t rows = memory.step.rows(command.for_logits);
   if (rows == 0) return;
   if (command.matrix.bits == 8) return (rows < 2 ? multiply<8, 1> : multiply<8, 2>)(command, memory, share);

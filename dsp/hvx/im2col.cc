@@ -7,7 +7,7 @@
 namespace hexane::kernels {
 namespace {
 
-using wire::Patches;
+using wire::Im2col;
 using wire::Range;
 
 // Where an output vector's windows lie in the input, at their first tap.
@@ -29,7 +29,7 @@ struct Position {
   uint32_t x;
 };
 
-[[gnu::always_inline]] inline Position position_of(const Patches& command, uint32_t vector) {
+[[gnu::always_inline]] inline Position position_of(const Im2col& command, uint32_t vector) {
   const uint32_t pixel = (command.first_vector + vector) * kLanes;
   const uint32_t row = pixel / command.x.output;
   return {row / command.y.output, row % command.y.output, pixel % command.x.output};
@@ -38,7 +38,7 @@ struct Position {
 // Keeps L2 ahead of the windows, where the input is in DDR.
 class RowFetcher {
  public:
-  RowFetcher(const Patches& command, const Memory& memory, Range planes, Position at)
+  RowFetcher(const Im2col& command, const Memory& memory, Range planes, Position at)
       : command_(command), input_(memory.at<Vector>(command.input.start)), planes_(planes) {
     if (command.input.start.buffer == wire::kVtcm) return;
     fetched_ = pixel_of(at, 0) / kLanes;
@@ -75,7 +75,7 @@ class RowFetcher {
     fetched_ += count;
   }
 
-  const Patches& command_;
+  const Im2col& command_;
   const Vector* const input_;
   const Range planes_;
   uint32_t fetched_ = UINT32_MAX;  // vectors of each plane
@@ -85,7 +85,7 @@ inline Mask lanes_before(uint32_t lane) { return Q6_Q_vsetq_R(lane * kPlaneChann
 
 // A stride that `load` lacks is served with Stride 1, and a run for each lane.
 template <uint32_t Stride>
-[[gnu::always_inline]] inline void locate(const Patches& command, Position& at, Windows& windows) {
+[[gnu::always_inline]] inline void locate(const Im2col& command, Position& at, Windows& windows) {
   const Vector lane_offsets = Q6_Vw_vmpyi_VwRb(lane_numbers(), Stride * 0x01010101);
   windows.run_count = 0;
   windows.y = windows.x = Q6_V_vzero();
@@ -151,8 +151,8 @@ template <uint32_t Stride>
 }
 
 template <uint32_t Stride, bool kOnePlane>
-void gather(const Patches& given, const Memory& memory, Range vectors, Range planes) {
-  const Patches command = given;  // or every store would have it read again
+void gather(const Im2col& given, const Memory& memory, Range vectors, Range planes) {
+  const Im2col command = given;  // or every store would have it read again
   const uint32_t input_pitch = command.input.pitch;
   const uint32_t tap_pitch = command.output.pitch;
   const uint32_t output_pitch = command.y.kernel * command.x.kernel * tap_pitch;
@@ -284,8 +284,8 @@ template <uint32_t Count>
 
 // For a window that keeps the image's size, so that each tap is the whole plane, shifted.
 template <uint32_t Count>
-void gather_shifted(const Patches& given, const Memory& memory, uint32_t vector, Range planes, Position& at) {
-  const Patches command = given;
+void gather_shifted(const Im2col& given, const Memory& memory, uint32_t vector, Range planes, Position& at) {
+  const Im2col command = given;
   const uint32_t output_pitch = command.y.kernel * command.x.kernel * command.output.pitch;
   const uint32_t last_vector = (command.batch * command.y.input * command.x.input - 1) / kLanes;
   const Vector* input = memory.at<Vector>(command.input.start) + planes.begin * command.input.pitch;
@@ -326,13 +326,13 @@ void gather_shifted(const Patches& given, const Memory& memory, uint32_t vector,
 bool keeps_size(const wire::Axis& axis) { return axis.stride == 1 && axis.input == axis.output; }
 
 template <uint32_t Stride>
-void gather_by(const Patches& command, const Memory& memory, Range vectors, Range planes) {
+void gather_by(const Im2col& command, const Memory& memory, Range vectors, Range planes) {
   (planes.end - planes.begin == 1 ? gather<Stride, true> : gather<Stride, false>)(command, memory, vectors, planes);
 }
 
 }  // namespace
 
-void run(const Patches& command, const Memory& memory, Share share) {
+void run(const Im2col& command, const Memory& memory, Share share) {
   // Finding the runs is paid for each vector, so split by planes only where vectors are too few to balance.
   const bool by_vector = command.vectors >= 4 * share.count || command.vectors >= command.planes;
   const Range vectors = by_vector ? share.of(command.vectors) : Range{0, command.vectors};
