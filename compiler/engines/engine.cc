@@ -48,7 +48,7 @@ void record(const Value& value, index::ValueT& entry) {
   entry.zero_point = value.encoding->zero_point;
 }
 
-std::vector<ValueId> describe(const Graph& graph, const Partition& piece, index::PartitionT& partition) {
+std::vector<ValueId> describe(const Graph& graph, const Partition& partition, index::PartitionT& entry) {
   std::vector<ValueId> recorded;
   std::unordered_map<ValueId, uint32_t> positions;
   const auto refer_to = [&](const std::vector<ValueId>& ids) {
@@ -56,22 +56,22 @@ std::vector<ValueId> describe(const Graph& graph, const Partition& piece, index:
     for (const ValueId id : ids) {
       if (positions.emplace(id, recorded.size()).second) {
         recorded.push_back(id);
-        record(graph.values[id], append(partition.values));
+        record(graph.values[id], append(entry.values));
       }
       result.push_back(positions[id]);
     }
     return result;
   };
 
-  partition.inputs = refer_to(piece.inputs);
-  for (const size_t position : piece.nodes) {
+  entry.inputs = refer_to(partition.inputs);
+  for (const size_t position : partition.nodes) {
     const Node& node = graph.nodes[position];
-    index::NodeT& entry = append(partition.nodes);
-    entry.name = node.name;
-    entry.type = onnx_type(graph, node);
-    entry.inputs = refer_to(node.inputs);
-    entry.outputs = refer_to(node.outputs);
-    entry.macs = graph.macs(node);
+    index::NodeT& node_entry = append(entry.nodes);
+    node_entry.name = node.name;
+    node_entry.type = onnx_type(graph, node);
+    node_entry.inputs = refer_to(node.inputs);
+    node_entry.outputs = refer_to(node.outputs);
+    node_entry.macs = graph.macs(node);
     std::map<std::string, Shape> attributes = recorded_attributes(node);
     if (node.relu) attributes["relu"] = {1};
     for (const auto& [input, encoding] : node.conversions) {
@@ -85,12 +85,12 @@ std::vector<ValueId> describe(const Graph& graph, const Partition& piece, index:
       attributes[formatted("input_{}_range", input)] = {steps(0), steps((int64_t{1} << encoding.bits) - 1)};
     }
     for (auto& [name, values] : attributes) {
-      index::AttributeT& attribute = append(entry.attributes);
+      index::AttributeT& attribute = append(node_entry.attributes);
       attribute.name = name;
       attribute.values = std::move(values);
     }
   }
-  partition.outputs = refer_to(piece.outputs);
+  entry.outputs = refer_to(partition.outputs);
   return recorded;
 }
 

@@ -91,7 +91,7 @@ void record(const Value& value, index::ValueT& entry);
 
 // Records a partition in its entry in the package, all but its program. Returns the id in the graph of each of the
 // entry's values.
-std::vector<ValueId> describe(const Graph& graph, const Partition& piece, index::PartitionT& partition);
+std::vector<ValueId> describe(const Graph& graph, const Partition& partition, index::PartitionT& entry);
 
 // For --no-fallback: fails if any node has a reason to run on the CPU. The reasons are by node position.
 void refuse_fallback(const Graph& graph, const std::map<size_t, std::string>& cpu_reasons);

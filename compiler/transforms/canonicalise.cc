@@ -27,9 +27,9 @@ std::optional<ValueId> passed_input(const Graph& graph, const Node& node) {
     if (!order.empty() && std::ranges::is_sorted(order)) return node.inputs[0];
   }
   if (const auto bounds = clip_bounds(graph, node); bounds && graph.values[node.outputs[0]].qdq) {
-    const Encoding& given = *graph.values[node.outputs[0]].qdq;
-    const auto level = [&](float stored) { return given.scale() * (stored - static_cast<float>(given.zero_point)); };
-    if (bounds->first < level(0.49F) && bounds->second > level(static_cast<float>(1 << given.bits) - 1.49F))
+    const Encoding& qdq = *graph.values[node.outputs[0]].qdq;
+    const auto level = [&](float stored) { return qdq.scale() * (stored - static_cast<float>(qdq.zero_point)); };
+    if (bounds->first < level(0.49F) && bounds->second > level(static_cast<float>(1 << qdq.bits) - 1.49F))
       return node.inputs[0];
   }
   return std::nullopt;
@@ -92,10 +92,10 @@ void hoist_qdq(Graph& graph) {
     if (is_copy(graph, node)) copies[node.inputs[0]].push_back(node.outputs[0]);
   }
   for (const auto& [id, readers] : copies) {
-    const std::optional<Encoding> given = graph.values[readers[0]].qdq;
-    const auto agrees = [&](ValueId reader) { return same_steps(graph.values[reader].qdq, given); };
+    const std::optional<Encoding> qdq = graph.values[readers[0]].qdq;
+    const auto agrees = [&](ValueId reader) { return same_steps(graph.values[reader].qdq, qdq); };
     if (!graph.values[id].qdq && std::ssize(readers) == uses[id] && std::ranges::all_of(readers, agrees))
-      graph.values[id].qdq = given;
+      graph.values[id].qdq = qdq;
   }
 }
 
@@ -126,24 +126,24 @@ Replacement strip_pair(const Node& node, Rewriter& rewriter, Builder&) {
   if (node.op != Op::kDequantizeLinear) return {};
   Graph& graph = rewriter.graph();
   const DataType stored = graph.values[node.inputs[0]].type;
-  const std::optional<Encoding> given = qdq_of(graph, node, stored);
-  if (!given || given->is_signed) return {};
-  graph.values[node.outputs[0]].qdq = given;
+  const std::optional<Encoding> qdq = qdq_of(graph, node, stored);
+  if (!qdq || qdq->is_signed) return {};
+  graph.values[node.outputs[0]].qdq = qdq;
 
   const Node* source = rewriter.producer(node.inputs[0]);
-  if (!has_op(source, Op::kQuantizeLinear) || !same_steps(given, qdq_of(graph, *source, stored))) return {};
+  if (!has_op(source, Op::kQuantizeLinear) || !same_steps(qdq, qdq_of(graph, *source, stored))) return {};
   return graph.values[source->inputs[0]].type == DataType::kFloat32 ? Replacement{source->inputs[0]} : Replacement{};
 }
 
 // A value that only a QuantizeLinear reads takes its QDQ encoding, even if the node stays to store an integer output.
-void give_to_quantised(Graph& graph) {
+void take_qdq_from_quantisers(Graph& graph) {
   const std::vector<int> uses = count_uses(graph);
   for (const Node& node : graph.nodes) {
     if (node.op != Op::kQuantizeLinear) continue;
     Value& input = graph.values[node.inputs[0]];
-    const std::optional<Encoding> given = qdq_of(graph, node, graph.values[node.outputs[0]].type);
-    if (given && !given->is_signed && !input.qdq && input.type == DataType::kFloat32 && uses[node.inputs[0]] == 1)
-      input.qdq = given;
+    const std::optional<Encoding> qdq = qdq_of(graph, node, graph.values[node.outputs[0]].type);
+    if (qdq && !qdq->is_signed && !input.qdq && input.type == DataType::kFloat32 && uses[node.inputs[0]] == 1)
+      input.qdq = qdq;
   }
 }
 
@@ -155,7 +155,7 @@ void canonicalise(Graph& graph) {
 }
 
 void strip_quantisers(Graph& graph) {
-  give_to_quantised(graph);
+  take_qdq_from_quantisers(graph);
   Rewriter::sweep(graph, {strip_pair});
   drop_copies(graph);
 }

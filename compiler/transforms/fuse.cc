@@ -60,14 +60,14 @@ void apply(const Affine& affine, Graph& graph, Node& node) {
     bias.values<float>()[c] = bias.values<float>()[c] * affine.gains[c] + affine.offsets[c];
   }
   // The model's own integers stay, under other scales.
-  std::optional<Encoding> given = graph.values[node.inputs[1]].qdq;
-  if (given) {
+  std::optional<Encoding> qdq = graph.values[node.inputs[1]].qdq;
+  if (qdq) {
     for (size_t c = 0; c < affine.gains.size(); ++c)
-      given->scales[c] *= affine.gains[c] != 0 ? std::abs(affine.gains[c]) : 1;
-    given = qdq_for_weights(weights, given->scales);
+      qdq->scales[c] *= affine.gains[c] != 0 ? std::abs(affine.gains[c]) : 1;
+    qdq = qdq_for_weights(weights, qdq->scales);
   }
   graph.replace_weights(node, std::move(weights), std::move(bias));
-  graph.values[node.inputs[1]].qdq = given;
+  graph.values[node.inputs[1]].qdq = qdq;
 }
 
 class Fuser {

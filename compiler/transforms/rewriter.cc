@@ -61,7 +61,7 @@ void Rewriter::visit(Node node, std::initializer_list<Rule> rules) {
     if (results.empty()) results = rule(node, *this, build);
   }
   if (results.empty()) graph_.nodes.push_back(node);
-  for (size_t i = 0; i < results.size(); ++i) hand_over(results[i], node.outputs[i], node, first);
+  for (size_t i = 0; i < results.size(); ++i) bind_output(results[i], node.outputs[i], node, first);
   build.name_main_node();
   for (Node& built : std::span(graph_.nodes).subspan(first)) built.float_reason = node.float_reason;
 
@@ -74,7 +74,7 @@ void Rewriter::visit(Node node, std::initializer_list<Rule> rules) {
 }
 
 // Makes `made` the replaced node's output: a newly built value is renamed to it, and an older one is copied to it.
-void Rewriter::hand_over(ValueId made, ValueId output, const Node& replaced, size_t first_node) {
+void Rewriter::bind_output(ValueId made, ValueId output, const Node& replaced, size_t first_node) {
   const std::span built = std::span(graph_.nodes).subspan(first_node);
   if (std::ranges::none_of(built, [&](const Node& node) { return node.outputs[0] == made; })) {
     graph_.nodes.push_back({node_names_.unique(replaced.name), Op::kReshape, {made}, {output}});

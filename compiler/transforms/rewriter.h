@@ -36,7 +36,7 @@ class Rewriter {
  private:
   explicit Rewriter(Graph& graph);
   void visit(Node node, std::initializer_list<Rule> rules);
-  void hand_over(ValueId made, ValueId output, const Node& replaced, size_t first_node);
+  void bind_output(ValueId made, ValueId output, const Node& replaced, size_t first_node);
   void release(const Node& node);
 
   Graph& graph_;

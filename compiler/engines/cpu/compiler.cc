@@ -12,8 +12,8 @@ namespace {
 void compile_method(const Graph& graph, PackageWriter& package, index::PlanT& plan) {
   if (graph.nodes.size() <= kMostCpuNodes)
     return compile_partition(graph, whole(graph), package, append(plan.partitions));
-  for (const Partition& piece : partition(graph, std::vector<bool>(graph.nodes.size())))
-    compile_partition(graph, piece, package, append(plan.partitions));
+  for (const Partition& part : partition(graph, std::vector<bool>(graph.nodes.size())))
+    compile_partition(graph, part, package, append(plan.partitions));
   compile_constant_outputs(graph, package, plan);
 }
 
@@ -31,17 +31,17 @@ class CpuCompiler : public EngineCompiler {
 
 }  // namespace
 
-void compile_partition(const Graph& graph, const Partition& piece, PackageWriter& package,
-                       index::PartitionT& partition) {
+void compile_partition(const Graph& graph, const Partition& partition, PackageWriter& package,
+                       index::PartitionT& entry) {
   std::vector<Node> nodes;
-  std::ranges::transform(piece.nodes, std::back_inserter(nodes),
+  std::ranges::transform(partition.nodes, std::back_inserter(nodes),
                          [&](size_t position) { return graph.nodes[position]; });
-  std::vector<uint8_t> model = export_onnx(graph, nodes, piece.inputs, piece.outputs);
+  std::vector<uint8_t> model = export_onnx(graph, nodes, partition.inputs, partition.outputs);
   within("ONNX Runtime refuses the model", [&] { ort::Session(model, {.threads = 1, .optimise = false}); });
-  describe(graph, piece, partition);
+  describe(graph, partition, entry);
   index::CpuProgramT program;
   program.model = package.add_blob(std::move(model));
-  partition.program.Set(program);
+  entry.program.Set(program);
 }
 
 void compile_constant_outputs(const Graph& graph, PackageWriter& package, index::PlanT& plan) {

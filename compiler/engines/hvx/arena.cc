@@ -33,17 +33,17 @@ Arena::Gap first_gap(const std::vector<const Extents*>& sets, uint64_t offset, u
 
 }  // namespace
 
-Arena::Arena(size_t steps) : tree_(2 * std::bit_ceil(steps)) {}
+Arena::Arena(size_t duration) : tree_(2 * std::bit_ceil(duration)) {}
 
 void Arena::for_each_segment(Lifetime lifetime, const std::function<void(size_t, bool)>& visit) const {
-  const auto descend = [&](const auto& self, size_t segment, Lifetime steps) -> void {
-    if (steps.last < lifetime.first || lifetime.last < steps.first) return;
-    const bool is_inside = lifetime.first <= steps.first && steps.last <= lifetime.last;
+  const auto descend = [&](const auto& self, size_t segment, Lifetime times) -> void {
+    if (times.last < lifetime.first || lifetime.last < times.first) return;
+    const bool is_inside = lifetime.first <= times.first && times.last <= lifetime.last;
     visit(segment, is_inside);
     if (is_inside) return;
-    const size_t middle = (steps.first + steps.last) / 2;
-    self(self, 2 * segment, Lifetime{steps.first, middle});
-    self(self, 2 * segment + 1, Lifetime{middle + 1, steps.last});
+    const size_t middle = (times.first + times.last) / 2;
+    self(self, 2 * segment, Lifetime{times.first, middle});
+    self(self, 2 * segment + 1, Lifetime{middle + 1, times.last});
   };
   descend(descend, 1, {0, tree_.size() / 2 - 1});
 }
@@ -67,8 +67,8 @@ std::optional<uint64_t> Arena::allocate(uint64_t size, Lifetime lifetime, uint64
   return offset;
 }
 
-Arena::Gap Arena::largest_gap(size_t step, uint64_t limit) const {
-  const std::vector<const Extents*> sets = taken_during({step, step});
+Arena::Gap Arena::largest_gap(size_t time, uint64_t limit) const {
+  const std::vector<const Extents*> sets = taken_during({time, time});
   Gap largest{0, 0};
   for (uint64_t offset = 0; offset < limit;) {
     Gap gap = first_gap(sets, offset, largest.size + 1);

@@ -25,12 +25,12 @@ class Arena {
   // The runs of taken bytes: each run's start, keyed by its end. Runs that touch are merged.
   using Extents = std::map<uint64_t, uint64_t>;
 
-  explicit Arena(size_t steps);
+  explicit Arena(size_t duration);
 
   // The lowest offset at which the block is free throughout its life and ends within `limit`.
   std::optional<uint64_t> allocate(uint64_t size, Lifetime lifetime, uint64_t limit);
 
-  Gap largest_gap(size_t step, uint64_t limit) const;
+  Gap largest_gap(size_t time, uint64_t limit) const;
 
   // The end of the highest block.
   uint64_t size() const { return size_; }

@@ -20,8 +20,8 @@ Strides joined_up(const std::vector<Strides>& axes) {
   return simplified(all);
 }
 
-int stored(float value, Grid grid) {
-  return std::min<int>(quantise_to<uint16_t>(value, grid.scale, grid.zero_point), grid.largest());
+int stored(float value, QuantParams quant) {
+  return std::min<int>(quantise_to<uint16_t>(value, quant.scale, quant.zero_point), quant.largest());
 }
 
 }  // namespace
@@ -40,38 +40,39 @@ index::ArrangementT Lowered::arrangement(const View& view, wire::Address start) 
   return result;
 }
 
-View Builder::unplaced(ValueId id, Grid grid) {
+View ProgramBuilder::unplaced(ValueId id, QuantParams quant) {
   result_.storages.push_back({.unplaced = id});
   const Shape& shape = graph_.values[id].shape;
-  return {static_cast<StorageId>(result_.storages.size() - 1), shape, flat_form(shape).strides, grid};
+  return {static_cast<StorageId>(result_.storages.size() - 1), shape, flat_layout(shape).strides, quant};
 }
 
-View Builder::filled(const Shape& shape, float value, Grid grid) {
-  const View one = allocate({}, {{}, true}, grid);
+View ProgramBuilder::filled(const Shape& shape, float value, QuantParams quant) {
+  const View one = allocate({}, {{}, true}, quant);
   std::vector<uint8_t> bytes(storage(one).bytes());
-  for (size_t i = 0; i < bytes.size(); ++i) bytes[i] = stored(value, grid) >> 8 * (i / kVectorBytes);
+  for (size_t i = 0; i < bytes.size(); ++i) bytes[i] = stored(value, quant) >> 8 * (i / kVectorBytes);
   result_.storages[one.storage].address = constants_.add(bytes);
   return broadcast(one, shape);
 }
 
-View Builder::allocate(const Shape& shape, const Form& form, Grid grid, bool in_ddr) {
-  if (grid.bytes == 0)
+View ProgramBuilder::allocate(const Shape& shape, const MatrixLayout& layout, QuantParams quant, bool in_ddr) {
+  if (quant.bytes == 0)
     refuse("the hvx engine cannot hold one of its values, by its type or for want of a finite range");
-  const uint64_t pitch = form.tight ? (form.zipped ? kPlaneChannels : 1) : uint64_t{form.vectors()} * kVectorBytes;
-  if (wire::product(form.lines(), pitch, grid.bytes) > wire::kMaxBufferBytes) {
+  const uint64_t pitch =
+      layout.tight ? (layout.zipped ? kPlaneChannels : 1) : uint64_t{layout.vectors()} * kVectorBytes;
+  if (wire::product(layout.lines(), pitch, quant.bytes) > wire::kMaxBufferBytes) {
     refuse("a tensor of {} would be over the DSP's limit of {}", to_string(shape), format_bytes(wire::kMaxBufferBytes));
   }
-  result_.storages.push_back(
-      {form.zipped, form.rows(), form.columns(), form.lines(), static_cast<uint32_t>(pitch), grid.bytes, in_ddr});
-  return {static_cast<StorageId>(result_.storages.size() - 1), shape, form.strides, grid};
+  result_.storages.push_back({layout.zipped, layout.rows(), layout.columns(), layout.lines(),
+                              static_cast<uint32_t>(pitch), quant.bytes, in_ddr});
+  return {static_cast<StorageId>(result_.storages.size() - 1), shape, layout.strides, quant};
 }
 
-std::pair<View, std::vector<Strides>> Builder::with_axes(const View& view) {
+std::pair<View, std::vector<Strides>> ProgramBuilder::with_axes(const View& view) {
   if (auto axes = by_axis(view.strides, view.shape)) return {view, std::move(*axes)};
-  return with_axes(arrange(view, flat_form(view.shape)));
+  return with_axes(arrange(view, flat_layout(view.shape)));
 }
 
-View Builder::transposed(const View& view, const std::vector<int64_t>& order) {
+View ProgramBuilder::transposed(const View& view, const std::vector<int64_t>& order) {
   auto [result, axes] = with_axes(view);
   std::vector<Strides> reordered;
   for (size_t i = 0; i < order.size(); ++i) {
@@ -82,7 +83,7 @@ View Builder::transposed(const View& view, const std::vector<int64_t>& order) {
   return result;
 }
 
-View Builder::broadcast(const View& view, const Shape& shape) {
+View ProgramBuilder::broadcast(const View& view, const Shape& shape) {
   if (size_of(shape) == size_of(view.shape)) return view.reshaped(shape);
   auto [result, axes] = with_axes(view);
   axes.insert(axes.begin(), shape.size() - std::min(axes.size(), shape.size()), {});
@@ -97,12 +98,12 @@ View Builder::broadcast(const View& view, const Shape& shape) {
   return result;
 }
 
-View Builder::sliced(const View& view, size_t axis, int64_t start, int64_t size) {
+View ProgramBuilder::sliced(const View& view, size_t axis, int64_t start, int64_t size) {
   if (start < 0 || size < 1 || start + size > view.shape[axis])
     refuse("it takes nothing, or more than there is, of an axis");
   if (size == view.shape[axis]) return view;
   auto [result, axes] = with_axes(view);
-  if (axes[axis].size() > 1) return sliced(arrange(view, flat_form(view.shape)), axis, start, size);
+  if (axes[axis].size() > 1) return sliced(arrange(view, flat_layout(view.shape)), axis, start, size);
   Stride& stride = axes[axis].front();
   result.row += start * stride.row;
   result.column += start * stride.column;
@@ -111,42 +112,42 @@ View Builder::sliced(const View& view, size_t axis, int64_t start, int64_t size)
   return result;
 }
 
-bool Builder::is_aligned(const View& view, bool zipped) const {
+bool ProgramBuilder::is_aligned(const View& view, bool zipped) const {
   return !is_unplaced(view) &&
          (zipped ? view.row % kPlaneChannels == 0 && view.column % wire::kLanes == 0 : view.column % kVectorBytes == 0);
 }
 
-std::optional<Form> Builder::form(const View& view) const {
-  const Form own{view.strides, storage(view).zipped};
+std::optional<MatrixLayout> ProgramBuilder::own_layout(const View& view) const {
+  const MatrixLayout own{view.strides, storage(view).zipped};
   const bool usable = is_aligned(view, own.zipped) && std::ranges::none_of(view.strides, &Stride::repeats) &&
                       own.rows() * own.columns() <= kPlaneChannels * size_of(view.shape);
   return usable ? std::optional(own) : std::nullopt;
 }
 
-View Builder::arrange(const View& view, const Form& form) {
-  if (view.strides == form.strides && is_aligned(view, form.zipped)) return with_zipping(view, form.zipped);
+View ProgramBuilder::arrange(const View& view, const MatrixLayout& layout) {
+  if (view.strides == layout.strides && is_aligned(view, layout.zipped)) return with_zipping(view, layout.zipped);
   const View key = view.reshaped({size_of(view.shape)});
   const std::tuple start(view.storage, view.row, view.column);
   for (auto [entry, end] = copies_.equal_range(start); entry != end; ++entry) {
-    if (entry->second.source == key && entry->second.form == form) return entry->second.result.reshaped(view.shape);
+    if (entry->second.source == key && entry->second.layout == layout) return entry->second.result.reshaped(view.shape);
   }
-  View result = is_constant(view) ? place_constant(view, form) : rearrange(view, {form.strides, form.zipped});
+  View result = is_constant(view) ? place_constant(view, layout) : rearrange(view, {layout.strides, layout.zipped});
   result.saturated = view.saturated;
-  copies_.emplace(start, Copy{key, form, result});
+  copies_.emplace(start, Copy{key, layout, result});
   return result;
 }
 
-View Builder::place_constant(const View& view, const Form& form) {
+View ProgramBuilder::place_constant(const View& view, const MatrixLayout& layout) {
   const Value& value = graph_.values[*storage(view).unplaced];
   const Tensor numbers = converted(*value.constant, DataType::kFloat32);
-  const View result = allocate(view.shape, form, view.grid);
+  const View result = allocate(view.shape, layout, view.quant);
   Storage& target = result_.storages[result.storage];
 
   std::vector<uint8_t> bytes(target.bytes());
   Cursor from(result_.arrangement(view, {}));
   Cursor to(result_.arrangement(result, {}));
   for (int64_t left = size_of(view.shape); left > 0; --left) {
-    const int number = stored(numbers.values<float>()[from.next()], view.grid);
+    const int number = stored(numbers.values<float>()[from.next()], view.quant);
     uint8_t* low = &bytes[to.next()];
     for (int byte = 0; byte < target.byte_planes; ++byte) low[byte * target.byte_plane_size()] = number >> 8 * byte;
   }
@@ -155,10 +156,10 @@ View Builder::place_constant(const View& view, const Form& form) {
 }
 
 // Has the host write an input straight into the layout. None unless the view has each element exactly once.
-std::optional<View> Builder::place_input(const View& view, const Form& form) {
+std::optional<View> ProgramBuilder::place_input(const View& view, const MatrixLayout& layout) {
   const ValueId id = *storage(view).unplaced;
   const Shape& shape = graph_.values[id].shape;
-  std::optional<Pairs> pairs = paired(view.strides, form.strides);
+  std::optional<Pairs> pairs = paired(view.strides, layout.strides);
   if (!pairs) return std::nullopt;
   std::ranges::sort(*pairs, std::greater(), [](const auto& pair) { return pair.first.column; });
   Strides from;
@@ -167,30 +168,31 @@ std::optional<View> Builder::place_input(const View& view, const Form& form) {
     from.push_back(source);
     to.push_back(target);
   }
-  if (simplified(from) != flat_form(shape).strides) return std::nullopt;
+  if (simplified(from) != flat_layout(shape).strides) return std::nullopt;
 
-  View result = allocate(view.shape, form, view.grid);
-  result_.inputs.push_back({id, {result.storage, shape, simplified(to), view.grid}});
+  View result = allocate(view.shape, layout, view.quant);
+  result_.inputs.push_back({id, {result.storage, shape, simplified(to), view.quant}});
   return result;
 }
 
-View Builder::rearrange(const View& view, const Form& form) {
+View ProgramBuilder::rearrange(const View& view, const MatrixLayout& layout) {
   if (is_unplaced(view)) {
-    if (const std::optional<View> placed = place_input(view, form)) return *placed;
+    if (const std::optional<View> placed = place_input(view, layout)) return *placed;
     const Shape& shape = graph_.values[*storage(view).unplaced].shape;
     View in_flat = view;
-    in_flat.storage = arrange({view.storage, shape, flat_form(shape).strides, view.grid}, flat_form(shape)).storage;
-    return arrange(in_flat, form);
+    in_flat.storage =
+        arrange({view.storage, shape, flat_layout(shape).strides, view.quant}, flat_layout(shape)).storage;
+    return arrange(in_flat, layout);
   }
-  if (!paired(view.strides, form.strides)) return arrange(arrange(view, flat_form(view.shape)), form);
-  const bool in_planes = form.zipped && can_copy_planes(view, {0, view.shape, form.strides, view.grid});
-  const View result = allocate(view.shape, {form.strides, in_planes}, view.grid);
+  if (!paired(view.strides, layout.strides)) return arrange(arrange(view, flat_layout(view.shape)), layout);
+  const bool in_planes = layout.zipped && can_copy_planes(view, {0, view.shape, layout.strides, view.quant});
+  const View result = allocate(view.shape, {layout.strides, in_planes}, view.quant);
   copy(view, result);
-  return with_zipping(result, form.zipped);
+  return with_zipping(result, layout.zipped);
 }
 
-std::string Builder::roles_of(const View& view) const {
-  const auto axes = by_axis(is_unplaced(view) ? natural_form(view.shape).strides : view.strides, view.shape);
+std::string ProgramBuilder::roles_of(const View& view) const {
+  const auto axes = by_axis(is_unplaced(view) ? default_layout(view.shape).strides : view.strides, view.shape);
   std::string roles(view.shape.size(), 'p');
   for (size_t axis = 0; axes && axis < roles.size(); ++axis) {
     if (std::ranges::any_of((*axes)[axis], &Stride::row)) roles[axis] = 'c';
@@ -199,17 +201,17 @@ std::string Builder::roles_of(const View& view) const {
 }
 
 // The result is laid out like the largest part, preferring one whose layout a kernel can use.
-View Builder::joined(const std::vector<View>& parts, size_t axis) {
+View ProgramBuilder::joined(const std::vector<View>& parts, size_t axis) {
   if (parts.size() == 1) return parts.front();
   const View& model = *std::ranges::max_element(
-      parts, {}, [&](const View& part) { return std::pair(form(part).has_value(), size_of(part.shape)); });
+      parts, {}, [&](const View& part) { return std::pair(own_layout(part).has_value(), size_of(part.shape)); });
   const std::string roles = roles_of(model);
-  const bool model_is_zipped = is_unplaced(model) ? natural_form(model.shape).zipped : storage(model).zipped;
+  const bool model_is_zipped = is_unplaced(model) ? default_layout(model.shape).zipped : storage(model).zipped;
   Shape shape = model.shape;
   shape[axis] = 0;
   for (const View& part : parts) shape[axis] += part.shape[axis];
 
-  View result = {model.storage, shape, form_of(shape, roles, false).strides, model.grid};
+  View result = {model.storage, shape, layout_of(shape, roles, false).strides, model.quant};
   std::vector<std::pair<View, View>> copies;
   bool zipped = true;
   int64_t start = 0;
@@ -217,11 +219,11 @@ View Builder::joined(const std::vector<View>& parts, size_t axis) {
     const View slot = sliced(result, axis, std::exchange(start, start + part.shape[axis]), part.shape[axis]);
     const bool ready = !is_unplaced(part) && paired(part.strides, slot.strides) &&
                        std::ranges::none_of(part.strides, &Stride::repeats);
-    copies.emplace_back(ready ? part : arrange(part, form_of(part.shape, roles, model_is_zipped)), slot);
+    copies.emplace_back(ready ? part : arrange(part, layout_of(part.shape, roles, model_is_zipped)), slot);
     zipped &= can_copy_planes(copies.back().first, slot);
   }
 
-  result = allocate(shape, {result.strides, zipped}, model.grid);
+  result = allocate(shape, {result.strides, zipped}, model.quant);
   for (auto& [part, slot] : copies) {
     slot.storage = result.storage;
     copy(part, slot);
@@ -231,25 +233,25 @@ View Builder::joined(const std::vector<View>& parts, size_t axis) {
 }
 
 // Indices are a zipped row, whose four channels are the bytes of an int32.
-wire::Address Builder::indices(const View& view, int64_t limit) {
+wire::Address ProgramBuilder::indices(const View& view, int64_t limit) {
   View bytes = view;
-  bytes.grid = kBoolGrid;
+  bytes.quant = kBoolQuant;
   const std::optional<View> placed =
-      is_unplaced(view) ? place_input(bytes, {flat_form(view.shape).strides, true}) : std::nullopt;
+      is_unplaced(view) ? place_input(bytes, {flat_layout(view.shape).strides, true}) : std::nullopt;
   if (!placed) refuse("its indices are computed; the hvx engine takes a constant, or the whole of an input");
   result_.inputs.back().index_limit = limit;
   return operand(*placed).start;
 }
 
-wire::Operand Builder::operand(const View& view) const {
+wire::Operand ProgramBuilder::operand(const View& view) const {
   const Storage& matrix = storage(view);
   wire::Address start = matrix.address.value_or(wire::Address{kFirstStorage + view.storage, 0});
   start.offset += Cursor(result_.arrangement(view, {})).next();
   return {start, matrix.pitch, matrix.byte_planes > 1 ? matrix.byte_plane_size() : 0,
-          static_cast<uint16_t>(view.grid.zero_point)};
+          static_cast<uint16_t>(view.quant.zero_point)};
 }
 
-wire::Planes Builder::planes(const View& view, int byte) const {
+wire::Planes ProgramBuilder::planes(const View& view, int byte) const {
   const wire::Operand lines = operand(view);
   return {{lines.start.buffer, lines.start.offset + byte * lines.high}, lines.pitch / kVectorBytes};
 }

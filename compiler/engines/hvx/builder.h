@@ -1,4 +1,4 @@
-// Gives tensors their storage, and gets them into the forms that kernels need, by the cheapest moves that it knows.
+// Gives tensors their storage, and gets them into the layouts that kernels need, by the cheapest moves that it knows.
 #pragma once
 
 #include "compiler/engines/hvx/constants.h"
@@ -6,9 +6,9 @@
 
 namespace hexane::hvx {
 
-class Builder {
+class ProgramBuilder {
  public:
-  Builder(const Graph& graph, Constants& constants) : graph_(graph), constants_(constants) {}
+  ProgramBuilder(const Graph& graph, Constants& constants) : graph_(graph), constants_(constants) {}
 
   const Graph& graph() const { return graph_; }
   Lowered& result() { return result_; }
@@ -23,27 +23,27 @@ class Builder {
 
   template <typename Kind>
   void emit(const Kind& command, std::vector<wire::Im2col> im2cols = {}) {
-    result_.steps.push_back({node_, wire::Command::from(command), std::move(im2cols)});
+    result_.calls.push_back({node_, wire::Command::from(command), std::move(im2cols)});
   }
 
   wire::Address add_constant(Bytes bytes) { return constants_.add(bytes); }
 
   // A view of an input or a constant of the graph, which has no storage until a layout is asked of it.
-  View unplaced(ValueId id, Grid grid);
+  View unplaced(ValueId id, QuantParams quant);
   // A tensor whose every element is `value`.
-  View filled(const Shape& shape, float value, Grid grid);
-  View allocate(const Shape& shape, const Form& form, Grid grid, bool in_ddr = false);
+  View filled(const Shape& shape, float value, QuantParams quant);
+  View allocate(const Shape& shape, const MatrixLayout& layout, QuantParams quant, bool in_ddr = false);
 
   // These three move no data, unless the shape's axes cut across the view's strides.
   View transposed(const View& view, const std::vector<int64_t>& order);
   View broadcast(const View& view, const Shape& shape);
   View sliced(const View& view, size_t axis, int64_t start, int64_t size);
 
-  // The view's own form, if a kernel can work on it where it lies, without much waste.
-  std::optional<Form> form(const View& view) const;
+  // The view's own layout, if a kernel can work on it where it lies, without much waste.
+  std::optional<MatrixLayout> own_layout(const View& view) const;
 
   // The same tensor in this layout, moved only if it is not in that layout already.
-  View arrange(const View& view, const Form& form);
+  View arrange(const View& view, const MatrixLayout& layout);
 
   // Concatenates along an axis. The parts must share their scale and zero point.
   View joined(const std::vector<View>& parts, size_t axis);
@@ -58,7 +58,7 @@ class Builder {
  private:
   struct Copy {
     View source;
-    Form form;
+    MatrixLayout layout;
     View result;
   };
 
@@ -66,9 +66,9 @@ class Builder {
   bool is_aligned(const View& view, bool zipped) const;
   std::string roles_of(const View& view) const;
 
-  View place_constant(const View& view, const Form& form);
-  std::optional<View> place_input(const View& view, const Form& form);
-  View rearrange(const View& view, const Form& form);
+  View place_constant(const View& view, const MatrixLayout& layout);
+  std::optional<View> place_input(const View& view, const MatrixLayout& layout);
+  View rearrange(const View& view, const MatrixLayout& layout);
 
   // In moves.cc.
   View with_zipping(const View& view, bool zipped);

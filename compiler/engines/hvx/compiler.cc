@@ -13,22 +13,22 @@ namespace {
 
 void record(const View& view, const Lowered& lowered, const Addresses& starts, index::ValueT& value) {
   value.arrangement = std::make_unique<index::ArrangementT>(lowered.arrangement(view, starts[view.storage]));
-  value.scales = {view.grid.scale};
-  value.zero_point = view.grid.zero_point;
-  value.bits = 8 * view.grid.bytes;
+  value.scales = {view.quant.scale};
+  value.zero_point = view.quant.zero_point;
+  value.bits = 8 * view.quant.bytes;
 }
 
-// An input that the host writes in several forms is listed once for each.
-void record_inputs(const Partition& piece, const Lowered& lowered, const Addresses& starts,
-                   index::PartitionT& partition) {
-  std::map<ValueId, index::ValueT*> entries;
-  for (size_t i = 0; i < piece.inputs.size(); ++i)
-    entries[piece.inputs[i]] = partition.values[partition.inputs[i]].get();
+// An input that the host writes in several layouts is listed once for each.
+void record_inputs(const Partition& partition, const Lowered& lowered, const Addresses& starts,
+                   index::PartitionT& entry) {
+  std::map<ValueId, index::ValueT*> inputs;
+  for (size_t i = 0; i < partition.inputs.size(); ++i)
+    inputs[partition.inputs[i]] = entry.values[entry.inputs[i]].get();
   for (const HostInput& input : lowered.inputs) {
-    index::ValueT* value = entries.at(input.value);
+    index::ValueT* value = inputs.at(input.value);
     if (value->arrangement) {
-      partition.inputs.push_back(partition.values.size());
-      value = partition.values.emplace_back(std::make_unique<index::ValueT>(*value)).get();
+      entry.inputs.push_back(entry.values.size());
+      value = entry.values.emplace_back(std::make_unique<index::ValueT>(*value)).get();
     }
     record(input.view, lowered, starts, *value);
     if (input.index_limit == 0) continue;
@@ -38,12 +38,12 @@ void record_inputs(const Partition& piece, const Lowered& lowered, const Address
   }
 }
 
-void compile_partition(const Graph& graph, const Partition& piece, const Lowered& lowered, const Soc& soc,
-                       PackageWriter& package, index::PartitionT& partition) {
-  const std::vector<ValueId> values = describe(graph, piece, partition);
-  const Addresses starts = schedule(graph, piece, lowered, soc, package, partition);
+void compile_partition(const Graph& graph, const Partition& partition, const Lowered& lowered, const Soc& soc,
+                       PackageWriter& package, index::PartitionT& entry) {
+  const std::vector<ValueId> values = describe(graph, partition, entry);
+  const Addresses starts = schedule(graph, partition, lowered, soc, package, entry);
   for (size_t i = 0; i < values.size(); ++i) {
-    index::ValueT& value = *partition.values[i];
+    index::ValueT& value = *entry.values[i];
     const auto view = lowered.views.find(values[i]);
     if (view != lowered.views.end() && !lowered.storages[view->second.storage].unplaced)
       record(view->second, lowered, starts, value);
@@ -51,7 +51,7 @@ void compile_partition(const Graph& graph, const Partition& piece, const Lowered
       value.placement = std::make_unique<index::Placement>(filters->second.buffer, filters->second.offset, 0, 0, 0);
     }
   }
-  record_inputs(piece, lowered, starts, partition);
+  record_inputs(partition, lowered, starts, entry);
 }
 
 void compile_method(const Job& job, size_t method, Constants& constants, PackageWriter& package) {
@@ -62,16 +62,16 @@ void compile_method(const Job& job, size_t method, Constants& constants, Package
 
   for (const auto& [soc, target] : job.targets) {
     index::PlanT& plan = append(target.plans);
-    for (size_t i = 0; i < placement.pieces.size(); ++i) {
-      const Partition& piece = placement.pieces[i];
-      index::PartitionT& partition = append(plan.partitions);
-      if (piece.on_npu) {
-        compile_partition(graph, piece, placement.programs[i], soc, package, partition);
+    for (size_t i = 0; i < placement.partitions.size(); ++i) {
+      const Partition& partition = placement.partitions[i];
+      index::PartitionT& entry = append(plan.partitions);
+      if (partition.on_npu) {
+        compile_partition(graph, partition, placement.programs[i], soc, package, entry);
         continue;
       }
-      cpu::compile_partition(in_float, piece, package, partition);
-      for (size_t n = 0; n < piece.nodes.size(); ++n)
-        partition.nodes[n]->cpu_reason = placement.cpu_reasons.at(piece.nodes[n]);
+      cpu::compile_partition(in_float, partition, package, entry);
+      for (size_t n = 0; n < partition.nodes.size(); ++n)
+        entry.nodes[n]->cpu_reason = placement.cpu_reasons.at(partition.nodes[n]);
     }
     cpu::compile_constant_outputs(in_float, package, plan);
   }

@@ -18,7 +18,7 @@ class Constants {
   void store(PackageWriter& package, std::span<const Target> targets) &&;
 
  private:
-  std::vector<std::vector<uint8_t>> pieces_;
+  std::vector<std::vector<uint8_t>> buffers_;
   std::multimap<uint64_t, wire::Address> by_hash_;
 };
 

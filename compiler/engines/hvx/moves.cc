@@ -41,7 +41,7 @@ Loop take(Nest& nest, auto test) {
 }
 
 // Loops that are nested deeper than a command allows are unrolled into further commands.
-void emit_nested(Builder& builder, auto command, Nest nest) {
+void emit_nested(ProgramBuilder& builder, auto command, Nest nest) {
   if (nest.size() <= wire::Loops::kDepth) {
     std::ranges::copy(nest, command.loops.levels);
     if (command.loops.steps() > wire::Loops::kMaxSteps)
@@ -68,16 +68,16 @@ bool runs_over_channels(const Stride& stride) { return stride.row == 1 && stride
 
 }  // namespace
 
-View Builder::with_zipping(const View& view, bool zipped) {
+View ProgramBuilder::with_zipping(const View& view, bool zipped) {
   const Storage source = storage(view);
   if (source.zipped == zipped) return view;
   if (!rezipped_.contains(view.storage)) {
     const Shape whole{source.rows, source.columns};
-    const View from{view.storage, whole, {}, view.grid};
-    const View to = allocate(whole, form_of(whole, "cp", zipped), view.grid);
+    const View from{view.storage, whole, {}, view.quant};
+    const View to = allocate(whole, layout_of(whole, "cp", zipped), view.quant);
     for (int byte = 0; byte < source.byte_planes; ++byte) {
       emit(wire::Zip{planes(from, byte), planes(to, byte), static_cast<uint32_t>(source.rows),
-                     form_of(whole, "cp", true).vectors(), !zipped});
+                     layout_of(whole, "cp", true).vectors(), !zipped});
     }
     rezipped_.insert({{view.storage, to.storage}, {to.storage, view.storage}});
   }
@@ -87,7 +87,7 @@ View Builder::with_zipping(const View& view, bool zipped) {
 }
 
 // Copying planes also writes the channels that fill up the last plane, but these tests ensure that those are padding.
-bool Builder::can_copy_planes(const View& from, const View& to) const {
+bool ProgramBuilder::can_copy_planes(const View& from, const View& to) const {
   const auto keeps_planes = [](const std::pair<Stride, Stride>& pair) {
     const auto& [source, target] = pair;
     if (target.column == 1) return source == target;
@@ -99,7 +99,7 @@ bool Builder::can_copy_planes(const View& from, const View& to) const {
          std::ranges::all_of(*pairs, keeps_planes);
 }
 
-void Builder::copy(const View& view, const View& to) {
+void ProgramBuilder::copy(const View& view, const View& to) {
   const bool zipped = storage(to).zipped;
   const View from = with_zipping(view, zipped);
   const wire::Operand input = operand(from);

@@ -26,7 +26,7 @@ struct Filters {
   uint32_t inputs;
   uint32_t groups;
   uint32_t taps;
-  Grid input;
+  QuantParams input;
 };
 
 template <typename Command>

@@ -35,14 +35,14 @@ struct Storage {
 // Until it is scheduled, a command names a storage by a buffer number past the real ones.
 constexpr uint32_t kFirstStorage = wire::kBufferCount;
 
-struct Step {
+struct KernelCall {
   size_t node;  // the node's position in the partition
   wire::Command command;
   // If there are any, the command reads their output, a band of pixels at a time. Each byte plane has one.
   std::vector<wire::Im2col> im2cols = {};
 };
 
-// An input, in one of the forms that the host writes it in.
+// An input, in one of the layouts that the host writes it in.
 struct HostInput {
   ValueId value;
   View view;
@@ -51,7 +51,7 @@ struct HostInput {
 
 struct Lowered {
   std::vector<Storage> storages;
-  std::vector<Step> steps;
+  std::vector<KernelCall> calls;
   std::vector<HostInput> inputs;
   std::map<ValueId, View> views;                // a value inside a LUT has none
   std::map<ValueId, wire::Address> filters_of;  // by the weights' value

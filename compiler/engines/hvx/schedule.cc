@@ -27,9 +27,9 @@ void edit(wire::Command& command, auto change) {
 }
 
 // Calls `visit` with each address in a kernel call that may name a storage.
-void for_each_address(Step& step, auto visit) {
-  for (wire::Im2col& im2col : step.im2cols) visit(im2col.input.start);
-  edit(step.command, [&](auto& kind) {
+void for_each_address(KernelCall& call, auto visit) {
+  for (wire::Im2col& im2col : call.im2cols) visit(im2col.input.start);
+  edit(call.command, [&](auto& kind) {
     if constexpr (requires { kind.input; }) visit(start_of(kind.input));
     if constexpr (requires { kind.filters; }) visit(kind.filters);
     if constexpr (requires { kind.indices; }) visit(kind.indices);
@@ -99,29 +99,29 @@ bool only_copies(const wire::Im2col& im2col) {
 
 class Scheduler {
  public:
-  Scheduler(const Partition& piece, const Lowered& lowered, uint32_t vtcm_bytes)
-      : steps_(lowered.steps), storages_(lowered.storages), vtcm_limit_(vtcm_bytes) {
+  Scheduler(const Partition& partition, const Lowered& lowered, uint32_t vtcm_bytes)
+      : calls_(lowered.calls), storages_(lowered.storages), vtcm_limit_(vtcm_bytes) {
     for (const HostInput& input : lowered.inputs) place_at_end(input.view.storage, wire::kInput, program_.input_bytes);
-    for (const ValueId id : piece.outputs)
+    for (const ValueId id : partition.outputs)
       place_at_end(lowered.views.at(id).storage, wire::kOutput, program_.output_bytes);
     place_activations();
     for (const Storage& storage : storages_) addresses_.push_back(storage.address.value_or(Address{}));
-    for (Step& step : steps_)
-      for_each_address(step, [&](Address& address) { address = resolved(addresses_, address); });
+    for (KernelCall& call : calls_)
+      for_each_address(call, [&](Address& address) { address = resolved(addresses_, address); });
   }
 
-  Addresses write(const Graph& graph, const Partition& piece, PackageWriter& package, index::PartitionT& partition) && {
-    for (size_t step = 0, node = 0; node < piece.nodes.size(); ++node) {
-      within(graph.nodes[piece.nodes[node]].description(), [&] {
-        for (; step < steps_.size() && steps_[step].node == node; ++step) emit(step);
+  Addresses write(const Graph& graph, const Partition& partition, PackageWriter& package, index::PartitionT& entry) && {
+    for (size_t position = 0, node = 0; node < partition.nodes.size(); ++node) {
+      within(graph.nodes[partition.nodes[node]].description(), [&] {
+        for (; position < calls_.size() && calls_[position].node == node; ++position) emit(position);
       });
-      partition.nodes[node]->commands_end = commands_.size();
+      entry.nodes[node]->commands_end = commands_.size();
     }
     const Bytes commands = bytes_of(commands_);
     program_.commands = package.add_blob({commands.begin(), commands.end()});
     program_.vtcm_bytes = vtcm_.size();
     program_.spill_bytes = spill_.size();
-    partition.program.Set(std::move(program_));
+    entry.program.Set(std::move(program_));
     return std::move(addresses_);
   }
 
@@ -146,17 +146,17 @@ class Scheduler {
   // Greedy by size: the largest storages fragment least when placed first, and spare the most DDR traffic.
   void place_activations() {
     std::map<StorageId, Lifetime> lifetimes;
-    for (size_t step = 0; step < steps_.size(); ++step) {
-      for_each_address(steps_[step], [&](Address address) {
+    for (size_t time = 0; time < calls_.size(); ++time) {
+      for_each_address(calls_[time], [&](Address address) {
         const StorageId id = address.buffer - kFirstStorage;
         if (address.buffer < kFirstStorage || storages_[id].address) return;
-        lifetimes.try_emplace(id, Lifetime{step, step}).first->second.last = std::max(step, storages_[id].kept_until);
+        lifetimes.try_emplace(id, Lifetime{time, time}).first->second.last = std::max(time, storages_[id].kept_until);
       });
     }
     std::vector<std::pair<StorageId, Lifetime>> order(lifetimes.begin(), lifetimes.end());
     std::ranges::stable_sort(order, std::greater(), [&](const auto& entry) { return storages_[entry.first].bytes(); });
 
-    const bool has_bands = std::ranges::any_of(steps_, [](const Step& step) { return !step.im2cols.empty(); });
+    const bool has_bands = std::ranges::any_of(calls_, [](const KernelCall& call) { return !call.im2cols.empty(); });
     const uint32_t kept_for_bands = has_bands ? vtcm_limit_ / 8 : 0;
     for (const auto& [id, lifetime] : order) {
       Storage& storage = storages_[id];
@@ -168,17 +168,17 @@ class Scheduler {
   }
 
   void emit(size_t position) {
-    const Step& step = steps_[position];
-    if (step.im2cols.empty()) return push(step.command);
+    const KernelCall& call = calls_[position];
+    if (call.im2cols.empty()) return push(call.command);
 
-    const wire::Im2col& low = step.im2cols.front();
+    const wire::Im2col& low = call.im2cols.front();
     const uint32_t pixels = low.batch * low.y.output * low.x.output;
     const uint32_t vectors = wire::ceil_div(pixels, wire::kLanes);
     const uint64_t byte_plane_size = wire::product(low.planes, low.y.kernel, low.x.kernel, kVectorBytes);
-    const uint64_t column_bytes = byte_plane_size * step.im2cols.size();
+    const uint64_t column_bytes = byte_plane_size * call.im2cols.size();
     const uint64_t room = vtcm_.largest_gap(position, vtcm_limit_).size / column_bytes;
     if (only_copies(low) && (low.input.start.buffer == wire::kVtcm || room == 0)) {
-      return push(narrowed(step.command, {low.input, step.im2cols.back().input.start.offset - low.input.start.offset, 0,
+      return push(narrowed(call.command, {low.input, call.im2cols.back().input.start.offset - low.input.start.offset, 0,
                                           vectors, pixels}));
     }
 
@@ -191,14 +191,14 @@ class Scheduler {
     const auto high = static_cast<uint32_t>((column_bytes - byte_plane_size) * width);
     for (uint32_t first = 0; first < vectors; first += width) {
       const uint32_t count = std::min(width, vectors - first);
-      for (uint32_t offset = panel.offset; wire::Im2col im2col : step.im2cols) {
+      for (uint32_t offset = panel.offset; wire::Im2col im2col : call.im2cols) {
         im2col.first_vector = first;
         im2col.vectors = count;
         im2col.output = {{panel.buffer, offset}, count};
         push(wire::Command::from(im2col));
         offset += high;
       }
-      push(narrowed(step.command, {{panel, count}, high, first, count, pixels - first * wire::kLanes}));
+      push(narrowed(call.command, {{panel, count}, high, first, count, pixels - first * wire::kLanes}));
     }
   }
 
@@ -207,11 +207,11 @@ class Scheduler {
     if (commands_.size() > wire::kMaxCommands) fail("the program is over the limit of {} commands", wire::kMaxCommands);
   }
 
-  std::vector<Step> steps_;
+  std::vector<KernelCall> calls_;
   std::vector<Storage> storages_;
   uint32_t vtcm_limit_;
-  Arena vtcm_{steps_.size()};
-  Arena spill_{steps_.size()};
+  Arena vtcm_{calls_.size()};
+  Arena spill_{calls_.size()};
   Addresses addresses_;
   std::vector<wire::Command> commands_;
   index::HvxProgramT program_;
@@ -225,9 +225,9 @@ Address resolved(const Addresses& storages, Address address) {
   return {start.buffer, start.offset + address.offset};
 }
 
-Addresses schedule(const Graph& graph, const Partition& piece, const Lowered& lowered, const Soc& soc,
-                   PackageWriter& package, index::PartitionT& partition) {
-  return Scheduler(piece, lowered, soc.vtcm_mb() * kMegabyte).write(graph, piece, package, partition);
+Addresses schedule(const Graph& graph, const Partition& partition, const Lowered& lowered, const Soc& soc,
+                   PackageWriter& package, index::PartitionT& entry) {
+  return Scheduler(partition, lowered, soc.vtcm_mb() * kMegabyte).write(graph, partition, package, entry);
 }
 
 }  // namespace hexane::hvx

@@ -71,12 +71,12 @@ int64_t size_of(std::span<const int64_t> shape) {
   return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies());
 }
 
-int64_t Form::rows() const { return extent(strides, &Stride::row); }
-int64_t Form::columns() const { return extent(strides, &Stride::column); }
-uint32_t Form::lines() const { return zipped ? ceil_div(rows(), kPlaneChannels) : rows(); }
-uint32_t Form::vectors() const { return ceil_div(columns(), zipped ? wire::kLanes : wire::kVectorBytes); }
+int64_t MatrixLayout::rows() const { return extent(strides, &Stride::row); }
+int64_t MatrixLayout::columns() const { return extent(strides, &Stride::column); }
+uint32_t MatrixLayout::lines() const { return zipped ? ceil_div(rows(), kPlaneChannels) : rows(); }
+uint32_t MatrixLayout::vectors() const { return ceil_div(columns(), zipped ? wire::kLanes : wire::kVectorBytes); }
 
-Form form_of(const Shape& shape, std::string_view roles, bool zipped) {
+MatrixLayout layout_of(const Shape& shape, std::string_view roles, bool zipped) {
   Strides strides(shape.size());
   const auto lay_out = [&](char role, int64_t Stride::* side, int64_t step) {
     for (size_t axis = shape.size(); axis-- > 0;) {
@@ -92,27 +92,29 @@ Form form_of(const Shape& shape, std::string_view roles, bool zipped) {
   return {simplified(strides), zipped};
 }
 
-Form image_form(const Shape& shape) { return form_of(shape, "pc" + std::string(shape.size() - 2, 'p'), true); }
+MatrixLayout image_layout(const Shape& shape) {
+  return layout_of(shape, "pc" + std::string(shape.size() - 2, 'p'), true);
+}
 
-Form flat_form(const Shape& shape) { return form_of({size_of(shape)}, "p", false); }
+MatrixLayout flat_layout(const Shape& shape) { return layout_of({size_of(shape)}, "p", false); }
 
-Form natural_form(const Shape& shape) {
+MatrixLayout default_layout(const Shape& shape) {
   const bool fills_planes = shape.size() > 2 && shape[1] > 2 && size_of(shape) / shape[1] >= wire::kLanes / 2;
-  return fills_planes ? image_form(shape) : flat_form(shape);
+  return fills_planes ? image_layout(shape) : flat_layout(shape);
 }
 
-Grid Grid::widened() const {
+QuantParams QuantParams::widened() const {
   constexpr int kRatio = UINT16_MAX / UINT8_MAX;
-  return bytes == 1 ? Grid{scale / kRatio, zero_point * kRatio, 2} : *this;
+  return bytes == 1 ? QuantParams{scale / kRatio, zero_point * kRatio, 2} : *this;
 }
 
-Grid Grid::centred() const {
+QuantParams QuantParams::centred() const {
   const int middle = centred_zero_point(largest());
   const auto ratio = [](int a, int b) { return static_cast<float>(a) / static_cast<float>(b); };
-  return bytes == 0
-             ? *this
-             : Grid{scale * std::max(ratio(zero_point, middle), ratio(largest() - zero_point, largest() - middle)),
-                    middle, bytes};
+  return bytes == 0 ? *this
+                    : QuantParams{scale * std::max(ratio(zero_point, middle),
+                                                   ratio(largest() - zero_point, largest() - middle)),
+                                  middle, bytes};
 }
 
 View View::reshaped(Shape new_shape) const {

@@ -1,5 +1,5 @@
 // Where a tensor's elements lie. Memory holds matrices, and a view says which row and column each element is at. So a
-// reshape, transpose, slice or broadcast only makes another view, and data moves when a kernel needs another form.
+// reshape, transpose, slice or broadcast only makes another view, and data moves when a kernel needs another layout.
 #pragma once
 
 #include <optional>
@@ -37,7 +37,7 @@ std::optional<std::vector<Strides>> by_axis(const Strides& strides, const Shape&
 int64_t size_of(std::span<const int64_t> shape);
 
 // A way to lay out a tensor. In a zipped matrix, every four rows are a plane: rows are channels, and columns pixels.
-struct Form {
+struct MatrixLayout {
   Strides strides;
   bool zipped;
   bool tight = false;  // for a constant of one column, which is read by scalar loads and so needs no padding
@@ -46,23 +46,23 @@ struct Form {
   int64_t columns() const;
   uint32_t lines() const;
   uint32_t vectors() const;  // of a line
-  bool operator==(const Form&) const = default;
+  bool operator==(const MatrixLayout&) const = default;
 };
 
 // An axis's role: 'c' (channel) runs over rows, 'p' (pixel) over columns, 'g' over groups of rows that start on planes.
-Form form_of(const Shape& shape, std::string_view roles, bool zipped);
+MatrixLayout layout_of(const Shape& shape, std::string_view roles, bool zipped);
 
 // With channels on the second axis.
-Form image_form(const Shape& shape);
+MatrixLayout image_layout(const Shape& shape);
 
 // One row.
-Form flat_form(const Shape& shape);
+MatrixLayout flat_layout(const Shape& shape);
 
 // For a tensor whose layout no kernel decides.
-Form natural_form(const Shape& shape);
+MatrixLayout default_layout(const Shape& shape);
 
 // real = scale * (stored - zero_point). Each byte of the stored integers is in a matrix of its own: a byte plane.
-struct Grid {
+struct QuantParams {
   float scale = 1;
   int zero_point = 0;
   int bytes = 0;  // 0 if the engine has no way to hold the value
@@ -70,14 +70,14 @@ struct Grid {
   int largest() const { return (1 << 8 * bytes) - 1; }
   int reach() const { return std::max(zero_point, largest() - zero_point); }
   // The same range in 16 bits.
-  Grid widened() const;
+  QuantParams widened() const;
   // The same range, with the zero point in the middle, as Pack needs.
-  Grid centred() const;
-  bool operator==(const Grid&) const = default;
+  QuantParams centred() const;
+  bool operator==(const QuantParams&) const = default;
 };
 
-constexpr Grid kBoolGrid{1, 0, 1};
-constexpr Grid kIntegerGrid{1, 1 << 15, 2};
+constexpr QuantParams kBoolQuant{1, 0, 1};
+constexpr QuantParams kIntegerQuant{1, 1 << 15, 2};
 
 using StorageId = uint32_t;
 
@@ -85,7 +85,7 @@ struct View {
   StorageId storage;
   Shape shape;
   Strides strides;  // simplified
-  Grid grid;
+  QuantParams quant;
   int64_t row = 0;  // of the first element
   int64_t column = 0;
   bool saturated = false;  // integers from the host, which may not have fitted 16 bits

@@ -144,8 +144,8 @@ Replacement decompose_rope(const Node& node, Builder& build) {
   const int64_t heads = std::max<int64_t>(node.attributes.integer("num_heads", 1), 1);
   const Shape shape = packed ? Shape{given[0], given[1], heads, given[2] / heads} : given;
   const int64_t rotary_dim = node.attributes.integer("rotary_embedding_dim", 0);
-  const int64_t turned = rotary_dim > 0 ? rotary_dim : shape[3];
-  const int64_t half = turned / 2;
+  const int64_t rotated = rotary_dim > 0 ? rotary_dim : shape[3];
+  const int64_t half = rotated / 2;
   if (build.shape(node.inputs[1]).back() != half) return {};
 
   const bool interleaved = node.attributes.integer("interleaved", 0) != 0;
@@ -160,10 +160,10 @@ Replacement decompose_rope(const Node& node, Builder& build) {
   const ValueId cos = table(1);
   const ValueId sin = table(2);
   const ValueId x = build.reshape(node.inputs[0], shape);
-  ValueId pairs = build.slice(x, 3, 0, turned);
+  ValueId pairs = build.slice(x, 3, 0, rotated);
   if (interleaved) pairs = build.reshape(pairs, {shape[0], shape[1], shape[2], half, 2});
-  std::vector parts{build.reshape(rotate_halves(build, pairs, cos, sin), {shape[0], shape[1], shape[2], turned})};
-  if (turned < shape[3]) parts.push_back(build.slice(x, 3, turned, shape[3] - turned));
+  std::vector parts{build.reshape(rotate_halves(build, pairs, cos, sin), {shape[0], shape[1], shape[2], rotated})};
+  if (rotated < shape[3]) parts.push_back(build.slice(x, 3, rotated, shape[3] - rotated));
   return {build.reshape(build.concat(parts, 3), given)};
 }
 

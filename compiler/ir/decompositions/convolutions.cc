@@ -11,13 +11,13 @@ namespace {
 
 // Adds weights that are rearranged from `source`. Each output takes the QDQ scale of the channel that it came from.
 ValueId add_weights(Tensor weights, ValueId source, auto channel_of, Builder& build) {
-  std::optional<Encoding> given = build.graph().values[source].qdq;
-  if (given) {
+  std::optional<Encoding> qdq = build.graph().values[source].qdq;
+  if (qdq) {
     std::vector<float> scales(weights.shape()[0]);
-    for (size_t i = 0; i < scales.size(); ++i) scales[i] = given->scales[channel_of(i) % given->scales.size()];
-    given = qdq_for_weights(weights, scales);
+    for (size_t i = 0; i < scales.size(); ++i) scales[i] = qdq->scales[channel_of(i) % qdq->scales.size()];
+    qdq = qdq_for_weights(weights, scales);
   }
-  return build.constant(std::move(weights), given);
+  return build.constant(std::move(weights), qdq);
 }
 
 // Builds a 1-D or 2-D Conv. Of three dimensions, the taps in depth become channels and the depths become the batch.

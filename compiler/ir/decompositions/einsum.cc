@@ -19,7 +19,7 @@ std::string without_ellipsis(std::string labels, size_t rank) {
   return labels.replace(dots, 3, digits.substr(digits.size() - (rank + 3 - labels.size())));
 }
 
-std::string those(std::string labels, auto test) {
+std::string filtered(std::string labels, auto test) {
   std::erase_if(labels, [&](char label) { return !test(label); });
   return labels;
 }
@@ -57,7 +57,8 @@ Replacement decompose_einsum(const Node& node, Builder& build) {
     const auto repeats = [&](char label) { return std::ranges::count(term.labels, label) > 1; };
     if (term.labels.size() != build.shape(id).size() || std::ranges::any_of(term.labels, repeats)) return {};
   }
-  std::string implied = those(left, [&](char label) { return label >= 'A' && std::ranges::count(left, label) == 1; });
+  std::string implied =
+      filtered(left, [&](char label) { return label >= 'A' && std::ranges::count(left, label) == 1; });
   std::ranges::sort(implied);
   const Shape shape = build.shape(node.outputs[0]);
   const Term result{
@@ -69,10 +70,10 @@ Replacement decompose_einsum(const Node& node, Builder& build) {
   if (build.graph().values[terms[0].value].constant) std::swap(terms[0], terms[1]);
   const Term& a = terms[0];
   const Term& b = terms[1];
-  const std::string batch = those(result.labels, [&](char label) { return a.has(label) && b.has(label); });
-  const std::string rows = those(result.labels, [&](char label) { return !b.has(label); });
-  const std::string columns = those(result.labels, [&](char label) { return !a.has(label); });
-  const std::string inner = those(a.labels, [&](char label) { return b.has(label) && !result.has(label); });
+  const std::string batch = filtered(result.labels, [&](char label) { return a.has(label) && b.has(label); });
+  const std::string rows = filtered(result.labels, [&](char label) { return !b.has(label); });
+  const std::string columns = filtered(result.labels, [&](char label) { return !a.has(label); });
+  const std::string inner = filtered(a.labels, [&](char label) { return b.has(label) && !result.has(label); });
   const bool sums_constant =
       build.graph().values[b.value].constant && (batch + inner + columns).size() != b.labels.size();
   if (sums_constant || sizes(a, inner, build) != sizes(b, inner, build) || batch.size() + 2 > kMaxRank) return {};

@@ -35,7 +35,7 @@ class HvxExecutable : public Executable {
     const Processor::Buffers buffers = options.observer != nullptr ? observe(bindings, step, *options.observer)
                                                                    : call(slot_, bindings, step, options.profile);
     for (size_t i = 0; i < partition_.outputs.size(); ++i)
-      Stored(*partition_.values[partition_.outputs[i]], step).read(buffers, bindings.outputs[i]);
+      StoredValue(*partition_.values[partition_.outputs[i]], step).read(buffers, bindings.outputs[i]);
   }
 
  private:
@@ -58,7 +58,7 @@ class HvxExecutable : public Executable {
         require(bindings.inputs[i].size() <= buffers.input.size());
         std::ranges::copy(bindings.inputs[i], buffers.input.begin());
       } else if (is_stored(input)) {  // or else nothing reads it
-        Stored(input, step).write(bindings.inputs[i], buffers);
+        StoredValue(input, step).write(bindings.inputs[i], buffers);
       }
     }
     const Measurement measurement = processor_.run(slot, step, profile != nullptr);
@@ -73,7 +73,7 @@ class HvxExecutable : public Executable {
     uint64_t bytes = 0;
     const auto add = [&](uint32_t id, uint32_t commands_end) {
       if (!is_stored(*partition_.values[id]) || !observer.wants(partition_, id)) return;
-      const uint32_t more = Stored(*partition_.values[id], step).bytes();
+      const uint32_t more = StoredValue(*partition_.values[id], step).bytes();
       if (bytes + more > kBytesInOneCall && !taps.empty()) {
         call_tapped(taps, taps.back().commands_end, bindings, step, observer);
         taps.clear();
@@ -103,10 +103,10 @@ class HvxExecutable : public Executable {
     bounds.logit_row_bytes = 0;
     bounds.largest = step;
 
-    std::vector<Stored> places;
+    std::vector<StoredValue> places;
     for (const Tap& tap : taps) {
       run_to(tap.commands_end);
-      Stored& value = places.emplace_back(*partition_.values[tap.value], step);
+      StoredValue& value = places.emplace_back(*partition_.values[tap.value], step);
       if (value.address().buffer == wire::kOutput && std::ranges::count(partition_.outputs, tap.value) > 0) continue;
       const wire::Address copy{wire::kOutput, output_bytes};
       if (value.bytes() > 0)
@@ -135,7 +135,7 @@ void allow_steps(const index::PartitionT& partition, uint32_t context, wire::Bou
   const auto tokens = static_cast<uint32_t>(std::min<int64_t>(
       {element_count(partition.values[partition.inputs[0]]->shape), context, wire::Step::kMaxTokens}));
   bounds.bytes[wire::kOutput] = 0;
-  bounds.logit_row_bytes = Stored(*partition.values[partition.outputs[0]], {0, 1, 1}).bytes();
+  bounds.logit_row_bytes = StoredValue(*partition.values[partition.outputs[0]], {0, 1, 1}).bytes();
   bounds.largest = {context - tokens, tokens, std::min(tokens, wire::kMaxBufferBytes / bounds.logit_row_bytes)};
 }
 

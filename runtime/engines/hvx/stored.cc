@@ -13,7 +13,7 @@ void require(bool condition) {
   if (!condition) fail("the package's hvx program is inconsistent; compile it again");
 }
 
-Stored::Stored(const index::ValueT& value, wire::Step step) : value_(&value) {
+StoredValue::StoredValue(const index::ValueT& value, wire::Step step) : value_(&value) {
   if (const index::RowsT* rows = value.rows.get()) {
     require(rows->blocks < wire::kMaxBufferBytes / wire::kVectorBytes && rows->offset % wire::kVectorBytes == 0);
     const int64_t room = int64_t{rows->blocks} * wire::kBlock;
@@ -41,14 +41,14 @@ Stored::Stored(const index::ValueT& value, wire::Step step) : value_(&value) {
   bytes_ = bytes;
 }
 
-uint8_t* Stored::find(Processor::Buffers buffers) const {
+uint8_t* StoredValue::find(Processor::Buffers buffers) const {
   const std::span<uint8_t> buffer = address_.buffer == wire::kInput ? buffers.input : buffers.output;
   require((address_.buffer == wire::kInput || address_.buffer == wire::kOutput) &&
           uint64_t{address_.offset} + bytes_ <= buffer.size());
   return buffer.data() + address_.offset;
 }
 
-void Stored::write(Bytes tensor, Processor::Buffers buffers) const {
+void StoredValue::write(Bytes tensor, Processor::Buffers buffers) const {
   require(!value_->rows && tensor.size() == spec_of(*value_).bytes());
   const index::ArrangementT& at = *value_->arrangement;
   const int size = value_->bits / 8;
@@ -74,7 +74,7 @@ void Stored::write(Bytes tensor, Processor::Buffers buffers) const {
   });
 }
 
-void Stored::read(Processor::Buffers buffers, std::span<uint8_t> tensor) const {
+void StoredValue::read(Processor::Buffers buffers, std::span<uint8_t> tensor) const {
   if (value_->rows) return read_rows(find(buffers), values_in<float>(tensor));
   require(tensor.size() == spec_of(*value_).bytes());
   const index::ArrangementT& at = *value_->arrangement;
@@ -93,14 +93,14 @@ void Stored::read(Processor::Buffers buffers, std::span<uint8_t> tensor) const {
   });
 }
 
-Tensor Stored::read(Processor::Buffers buffers) const {
+Tensor StoredValue::read(Processor::Buffers buffers) const {
   Tensor tensor = value_->rows ? Tensor(DataType::kFloat32, {rows_, value_->shape.back()})
                                : Tensor(static_cast<DataType>(value_->type), value_->shape);
   read(buffers, tensor.values<uint8_t>());
   return tensor;
 }
 
-void Stored::read_rows(const uint8_t* start, std::span<float> numbers) const {
+void StoredValue::read_rows(const uint8_t* start, std::span<float> numbers) const {
   require(std::ssize(numbers) == rows_ * value_->shape.back());
   auto next = numbers.begin();
   for (uint32_t row = 0; row < rows_; ++row) {

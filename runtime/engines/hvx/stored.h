@@ -13,9 +13,9 @@ inline bool is_stored(const index::ValueT& value) { return value.arrangement || 
 
 // A value in a program's memory: matrices of quantised bytes or, for a language model, a row of 32-bit integers for
 // each token of the step.
-class Stored {
+class StoredValue {
  public:
-  Stored(const index::ValueT& value, wire::Step step);
+  StoredValue(const index::ValueT& value, wire::Step step);
 
   // Where the value starts, and how many bytes from there hold it.
   wire::Address address() const { return address_; }

@@ -48,25 +48,25 @@ class DecoderLowerer {
       if (!fusion_.absorbed.contains(&node)) within(node.description(), [&] { lower(node); });
       // An observer reads a value after its node.
       if (const auto kept = kept_.find(node.outputs[0]); kept != kept_.end() && !gives_logits(node))
-        lowered_.storages[kept->second.rows.start.buffer - kFirstStorage].kept_until = lowered_.steps.size() - 1;
+        lowered_.storages[kept->second.rows.start.buffer - kFirstStorage].kept_until = lowered_.calls.size() - 1;
       ++position_;
     }
   }
 
-  void write(const Soc& soc, PackageWriter& package, index::PartitionT& partition) const {
-    Partition piece = whole(graph_);
-    const std::vector<ValueId> ids = describe(graph_, piece, partition);
-    piece.outputs.clear();  // each step sizes its own logits
-    const Addresses starts = schedule(graph_, piece, lowered_, soc, package, partition);
-    for (size_t i = 0; i < ids.size(); ++i) record(ids[i], starts, *partition.values[i]);
-    index::HvxProgramT& program = *partition.program.AsHvxProgram();
+  void write(const Soc& soc, PackageWriter& package, index::PartitionT& entry) const {
+    Partition partition = whole(graph_);
+    const std::vector<ValueId> ids = describe(graph_, partition, entry);
+    partition.outputs.clear();  // each step sizes its own logits
+    const Addresses starts = schedule(graph_, partition, lowered_, soc, package, entry);
+    for (size_t i = 0; i < ids.size(); ++i) record(ids[i], starts, *entry.values[i]);
+    index::HvxProgramT& program = *entry.program.AsHvxProgram();
     program.input_bytes = wire::ceil_div(tokens_, kBlock) * wire::kVectorBytes;
     program.state_bytes = state_bytes_;
   }
 
  private:
   // Where a value is kept, and its quantised copy if a BlockGemm reads it.
-  struct Kept {
+  struct KeptValue {
     Rows rows;
     Spacing spacing;
     wire::Codes codes = {};
@@ -91,22 +91,22 @@ class DecoderLowerer {
 
   void embed(const Node& node) {
     const Spacing row(width_of(node.outputs[0]));
-    const Kept& stream = kept_[node.outputs[0]] = {allocate(row.blocks, tokens_), row};
+    const KeptValue& stream = kept_[node.outputs[0]] = {allocate(row.blocks, tokens_), row};
     emit(wire::Embed{
         {wire::kInput, 0}, matrix(node.inputs[0], Spacing(graph_.values[node.inputs[0]].shape[0])), stream.rows});
   }
 
   void normalise(const Node& norm, const Node* sum) {
-    const Kept& stream = kept_[norm.inputs[0]] = Kept(kept_.at((sum != nullptr ? *sum : norm).inputs[0]));
+    const KeptValue& stream = kept_[norm.inputs[0]] = KeptValue(kept_.at((sum != nullptr ? *sum : norm).inputs[0]));
     const Node* reader = fusion_.links.sole_reader(norm.outputs[0]);
-    Kept& result = keep_quantised(norm, stream.spacing);
+    KeptValue& result = keep_quantised(norm, stream.spacing);
     result.for_logits = reader != nullptr && gives_logits(*reader);
     emit(wire::Residual{stream.rows, sum != nullptr ? kept_.at(sum->inputs[1]).rows : stream.rows, sum != nullptr,
                         norm_of(norm, stream.spacing), result.rows, result.codes, result.for_logits});
   }
 
   void multiply(const Node& node) {
-    const Kept& input = kept_.at(node.inputs[0]);
+    const KeptValue& input = kept_.at(node.inputs[0]);
     const Spacing outputs =
         fusion_.spacings.contains(&node) ? fusion_.spacings.at(&node) : Spacing(width_of(node.outputs[0]));
     const Value& bias = graph_.values[node.inputs[2]];
@@ -141,13 +141,13 @@ class DecoderLowerer {
 
     Spacing joined;
     for (int64_t head = 0; head < layer.heads; ++head) joined.add(layer.head_dim);
-    const Kept& result = keep_quantised(node, joined);
+    const KeptValue& result = keep_quantised(node, joined);
     emit(wire::JoinHeads{apart, heads.queries, result.rows, result.codes});
   }
 
   void swiglu(const Node& node) {
     const Rows input = kept_.at(projection_behind(graph_, fusion_.links, node.inputs[1]).linear->outputs[0]).rows;
-    const Kept& result = keep_quantised(node, Spacing(width_of(node.outputs[0])));
+    const KeptValue& result = keep_quantised(node, Spacing(width_of(node.outputs[0])));
     const bool splits = tokens_ < wire::kMaxThreads;
     if (splits) emit(wire::SwiGlu{input, result.rows, result.codes, wire::SwiGlu::kMultiply});
     emit(wire::SwiGlu{input, result.rows, result.codes, splits ? wire::SwiGlu::kQuantise : wire::SwiGlu::kBoth});
@@ -190,7 +190,7 @@ class DecoderLowerer {
   Rows allocate(uint32_t blocks, uint32_t rows) { return {add_storage(rows, Rows{{}, blocks}.pitch(), false), blocks}; }
 
   // BlockGemm reads the quantised copy by scalar loads, which are slow from VTCM, so the copy is in DDR.
-  Kept& keep_quantised(const Node& node, const Spacing& spacing) {
+  KeptValue& keep_quantised(const Node& node, const Spacing& spacing) {
     wire::Codes codes{{}, spacing.blocks, group_};
     codes.start = add_storage(tokens_, codes.pitch(), true);
     return kept_[node.outputs[0]] = {allocate(spacing.blocks, tokens_), spacing, codes};
@@ -203,7 +203,7 @@ class DecoderLowerer {
   }
 
   int64_t width_of(ValueId id) const { return graph_.values[id].shape.back(); }
-  void emit(const auto& command) { lowered_.steps.push_back({position_, wire::Command::from(command)}); }
+  void emit(const auto& command) { lowered_.calls.push_back({position_, wire::Command::from(command)}); }
 
   void record(ValueId id, const Addresses& starts, index::ValueT& value) const {
     if (const auto found = shared_.matrices.find(id); found != shared_.matrices.end()) {
@@ -213,7 +213,7 @@ class DecoderLowerer {
       value.placement = std::make_unique<index::Placement>(packed.start.buffer, packed.start.offset, 0, 0, 0);
     }
     if (!kept_.contains(id)) return;
-    const Kept& kept = kept_.at(id);
+    const KeptValue& kept = kept_.at(id);
     const wire::Address start = resolved(starts, kept.rows.start);
     value.rows = std::make_unique<index::RowsT>();
     value.rows->buffer = start.buffer;
@@ -231,7 +231,7 @@ class DecoderLowerer {
   size_t position_ = 0;
   Lowered lowered_;
   std::vector<uint32_t> state_bytes_;
-  std::map<ValueId, Kept> kept_;
+  std::map<ValueId, KeptValue> kept_;
 };
 
 }  // namespace

@@ -1,4 +1,4 @@
-// A decoder's constants, in the forms that dsp/wire/decoder.h describes.
+// A decoder's constants, in the layouts that dsp/wire/decoder.h describes.
 #pragma once
 
 #include "compiler/engines/hvx/constants.h"

@@ -35,24 +35,24 @@ bool can_read(const Graph& graph, const Node& node, DataType type) {
 
 using wire::Lut;
 
-constexpr size_t kMaxWindows = 32;
+constexpr size_t kMaxRanges = 32;
 
 // One Lut command's part of a function: its segments over a range of inputs.
-struct LutWindow {
+struct LutRange {
   wire::Lut::Segments segments;
   uint16_t origin = 0;
   uint16_t zoom = 0;
 };
 
 // The results, in steps of 16 bits. An 8-bit output is the high byte, so half of its step is added to round it.
-std::vector<double> targets_of(const std::vector<float>& results, Grid grid) {
+std::vector<double> targets_of(const std::vector<float>& results, QuantParams quant) {
   const auto first_number = std::ranges::find_if(results, [](float result) { return !std::isnan(result); });
   double last = first_number != results.end() ? *first_number : 0;
   std::vector<double> targets;
   for (const float result : results) {
     if (!std::isnan(result)) last = result;
-    const double steps = std::clamp<double>(last / grid.scale + grid.zero_point, 0, grid.largest());
-    targets.push_back(grid.bytes == 1 ? steps * 256 + 127.5 : steps);
+    const double steps = std::clamp<double>(last / quant.scale + quant.zero_point, 0, quant.largest());
+    targets.push_back(quant.bytes == 1 ? steps * 256 + 127.5 : steps);
   }
   return targets;
 }
@@ -64,8 +64,8 @@ void set(uint8_t (&byte_planes)[2][Lut::kSegments], size_t segment, double value
 }
 
 // Piecewise-linear fit: each segment is the chord of its values, shifted to even out its largest errors either side.
-LutWindow fit(std::span<const double> targets, uint16_t origin, uint16_t zoom) {
-  LutWindow window{{}, origin, zoom};
+LutRange fit(std::span<const double> targets, uint16_t origin, uint16_t zoom) {
+  LutRange range{{}, origin, zoom};
   const size_t count = targets.size() / Lut::kSegments;
   for (size_t segment = 0; segment < Lut::kSegments; ++segment) {
     const std::span values = targets.subspan(segment * count, count);
@@ -76,50 +76,50 @@ LutWindow fit(std::span<const double> targets, uint16_t origin, uint16_t zoom) {
       low = std::min(low, values[i] - slope * static_cast<double>(i));
       high = std::max(high, values[i] - slope * static_cast<double>(i));
     }
-    set(window.segments.starts, segment, (low + high) / 2);
-    set(window.segments.ends, segment, (low + high) / 2 + slope * static_cast<double>(count));
+    set(range.segments.starts, segment, (low + high) / 2);
+    set(range.segments.ends, segment, (low + high) / 2 + slope * static_cast<double>(count));
   }
-  return window;
+  return range;
 }
 
 // The ranges that, applied in order, give each of 256 or 65536 results. The first covers every input. 256 results are
 // exact; 65536 are within 2 steps of 16 bits or a sixteenth of a step of 8, or refused if that takes too many ranges.
 // Outside its domain, where a result is NaN, a function keeps the value that it has at the edge.
-std::vector<LutWindow> fit_lut(const std::vector<float>& results, Grid grid) {
-  const std::vector<double> targets = targets_of(results, grid);
-  std::vector<LutWindow> windows{fit(targets, 0, 0)};
-  if (targets.size() == Lut::kSegments) return windows;
+std::vector<LutRange> fit_lut(const std::vector<float>& results, QuantParams quant) {
+  const std::vector<double> targets = targets_of(results, quant);
+  std::vector<LutRange> ranges{fit(targets, 0, 0)};
+  if (targets.size() == Lut::kSegments) return ranges;
 
   // Where outliers set the range, most results are a few steps from zero, and a chord's error would bias them all.
   constexpr double kSmall = 256;
-  const auto is_close = [&](const LutWindow& window, size_t input) {
-    const double tolerance = grid.bytes == 1 ? 16 : std::abs(targets[input] - grid.zero_point) < kSmall ? 1 : 2;
-    return std::abs(window.segments.at((input - window.origin) << window.zoom) - targets[input]) <= tolerance;
+  const auto is_close = [&](const LutRange& range, size_t input) {
+    const double tolerance = quant.bytes == 1 ? 16 : std::abs(targets[input] - quant.zero_point) < kSmall ? 1 : 2;
+    return std::abs(range.segments.at((input - range.origin) << range.zoom) - targets[input]) <= tolerance;
   };
   // From each input whose error is too large, add the widest range that is close throughout. The narrowest is exact.
   for (size_t input = 0; input < targets.size(); ++input) {
-    if (is_close(windows.front(), input)) continue;
-    if (windows.size() == kMaxWindows) refuse("it jumps or bends too often for a table of 16 bits");
+    if (is_close(ranges.front(), input)) continue;
+    if (ranges.size() == kMaxRanges) refuse("it jumps or bends too often for a table of 16 bits");
     for (uint16_t zoom = 1;; ++zoom) {
       const size_t size = targets.size() >> zoom;
       const size_t origin = std::min(input, targets.size() - size);
-      const LutWindow window = fit(std::span(targets).subspan(origin, size), origin, zoom);
+      const LutRange range = fit(std::span(targets).subspan(origin, size), origin, zoom);
       size_t end = origin;
-      while (end < origin + size && is_close(window, end)) ++end;
+      while (end < origin + size && is_close(range, end)) ++end;
       if (end < origin + size) continue;
-      windows.push_back(window);
+      ranges.push_back(range);
       input = end - 1;
       break;
     }
   }
-  return windows;
+  return ranges;
 }
 
 }  // namespace
 
-Chains::Chains(const Graph& graph, const Partition& piece)
-    : graph_(graph), needed_(piece.outputs.begin(), piece.outputs.end()) {
-  for (const size_t position : piece.nodes) {
+Chains::Chains(const Graph& graph, const Partition& partition)
+    : graph_(graph), needed_(partition.outputs.begin(), partition.outputs.end()) {
+  for (const size_t position : partition.nodes) {
     const Node& node = graph.nodes[position];
     if (const std::optional<ValueId> found = root_of(node)) {
       links_[node.outputs[0]] = {*found, position};
@@ -147,7 +147,7 @@ std::optional<ValueId> Chains::root_of(const Node& node) const {
 }
 
 // The value for each stored integer of its root. Only QDQ encodings round inside a chain: they may stand for a Relu.
-std::vector<float> Chains::evaluate(ValueId id, Grid grid) const {
+std::vector<float> Chains::evaluate(ValueId id, QuantParams quant) const {
   const ValueId start = root(id);
   std::set<size_t> positions;
   std::set<ValueId> sources;
@@ -164,7 +164,7 @@ std::vector<float> Chains::evaluate(ValueId id, Grid grid) const {
 
   Graph chain;
   chain.onnx = graph_.onnx;
-  const Shape steps{grid.largest() + 1};
+  const Shape steps{quant.largest() + 1};
   std::map<ValueId, ValueId> copies;
   const auto copy_of = [&](ValueId original) {
     if (!copies.contains(original)) {
@@ -186,7 +186,8 @@ std::vector<float> Chains::evaluate(ValueId id, Grid grid) const {
   const DataType type = graph_.values[start].type;
   Tensor numbers(DataType::kFloat32, steps);
   for (int step = 0; float& number : numbers.values<float>()) {
-    number = grid.scale * static_cast<float>(type == DataType::kBool ? std::min(step++, 1) : step++ - grid.zero_point);
+    number =
+        quant.scale * static_cast<float>(type == DataType::kBool ? std::min(step++, 1) : step++ - quant.zero_point);
   }
   const Tensor input = converted(numbers, type);
   std::vector<ValueId> inputs;
@@ -204,17 +205,17 @@ std::vector<float> Chains::evaluate(ValueId id, Grid grid) const {
   return {results.values<float>().begin(), results.values<float>().end()};
 }
 
-View Chains::lower(Builder& builder, ValueId id) const {
+View Chains::lower(ProgramBuilder& builder, ValueId id) const {
   const Value& value = graph_.values[id];
   if (value.type != DataType::kFloat32 && value.type != DataType::kBool) refuse("it gives {}", info(value.type).name);
   const View& source = builder.result().views.at(root(id));
-  const Form form = builder.form(source).value_or(natural_form(source.shape));
-  const View input = builder.arrange(source, form);
-  const View result = builder.allocate(value.shape, form, grid_of(value));
-  for (const LutWindow& window : fit_lut(evaluate(id, input.grid), result.grid)) {
+  const MatrixLayout layout = builder.own_layout(source).value_or(default_layout(source.shape));
+  const View input = builder.arrange(source, layout);
+  const View result = builder.allocate(value.shape, layout, quant_of(value));
+  for (const LutRange& range : fit_lut(evaluate(id, input.quant), result.quant)) {
     builder.emit(wire::Lut{builder.operand(input), builder.operand(result),
-                           builder.add_constant(bytes_of(std::span(&window.segments, 1))), form.lines(), form.vectors(),
-                           window.origin, window.zoom});
+                           builder.add_constant(bytes_of(std::span(&range.segments, 1))), layout.lines(),
+                           layout.vectors(), range.origin, range.zoom});
   }
   return result;
 }

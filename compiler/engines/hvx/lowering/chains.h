@@ -12,7 +12,7 @@ namespace hexane::hvx {
 
 class Chains {
  public:
-  Chains(const Graph& graph, const Partition& piece);
+  Chains(const Graph& graph, const Partition& partition);
 
   bool has(const Node& node) const { return links_.contains(node.outputs[0]); }
 
@@ -22,7 +22,7 @@ class Chains {
   ValueId root(ValueId id) const { return links_.contains(id) ? links_.at(id).root : id; }
 
   // Has ONNX Runtime compute the value for each stored integer of its root, and emits the LUT of those results.
-  View lower(Builder& builder, ValueId id) const;
+  View lower(ProgramBuilder& builder, ValueId id) const;
 
  private:
   struct Link {
@@ -31,7 +31,7 @@ class Chains {
   };
 
   std::optional<ValueId> root_of(const Node& node) const;
-  std::vector<float> evaluate(ValueId id, Grid grid) const;
+  std::vector<float> evaluate(ValueId id, QuantParams quant) const;
 
   const Graph& graph_;
   std::map<ValueId, Link> links_;

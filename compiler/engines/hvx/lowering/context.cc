@@ -7,8 +7,8 @@
 namespace hexane::hvx {
 namespace {
 
-Grid grid_of_constant(const Value& value) {
-  if (value.type == DataType::kBool) return kBoolGrid;
+QuantParams quant_of_constant(const Value& value) {
+  if (value.type == DataType::kBool) return kBoolQuant;
   if (value.type != DataType::kFloat32)
     refuse("its constant '{}' is {}, not float32", value.name, info(value.type).name);
   float low = 0;
@@ -25,8 +25,8 @@ Grid grid_of_constant(const Value& value) {
 }
 
 template <typename T>
-std::vector<T> parameter(const Site& site, size_t position, DataType type) {
-  const Value& value = site.value(position);
+std::vector<T> parameter(const LoweringContext& context, size_t position, DataType type) {
+  const Value& value = context.value(position);
   if (!value.constant) refuse("its parameter '{}' is not constant", value.name);
   const Tensor numbers = converted(*value.constant, type);
   return {numbers.values<T>().begin(), numbers.values<T>().end()};
@@ -34,51 +34,51 @@ std::vector<T> parameter(const Site& site, size_t position, DataType type) {
 
 }  // namespace
 
-Grid grid_of(const Value& value) {
-  if (value.type == DataType::kBool) return kBoolGrid;
-  if (info(value.type).kind == 'i' || info(value.type).kind == 'u') return kIntegerGrid;
+QuantParams quant_of(const Value& value) {
+  if (value.type == DataType::kBool) return kBoolQuant;
+  if (info(value.type).kind == 'i' || info(value.type).kind == 'u') return kIntegerQuant;
   if (!value.encoding) return {};
   return {value.encoding->scale(), value.encoding->zero_point, value.encoding->bits / 8};
 }
 
-const Value& Site::value(size_t position) const {
+const Value& LoweringContext::value(size_t position) const {
   if (!has(position)) refuse("its input {} is missing or empty", position);
   return graph.values[*node.input(position)];
 }
 
-View Site::input(size_t position) const {
+View LoweringContext::input(size_t position) const {
   const Value& given = value(position);
   const ValueId id = *node.input(position);
-  return given.constant ? builder.unplaced(id, grid_of_constant(given)) : builder.result().views.at(id);
+  return given.constant ? builder.unplaced(id, quant_of_constant(given)) : builder.result().views.at(id);
 }
 
-View Site::input_as_output(size_t position) const {
+View LoweringContext::input_as_output(size_t position) const {
   const Value& given = value(position);
-  if (given.constant && given.type == DataType::kFloat32) return builder.unplaced(*node.input(position), grid());
-  return regridded(builder, input(position), grid());
+  if (given.constant && given.type == DataType::kFloat32) return builder.unplaced(*node.input(position), quant());
+  return requantised(builder, input(position), quant());
 }
 
-std::vector<int64_t> Site::integers(size_t position) const {
+std::vector<int64_t> LoweringContext::integers(size_t position) const {
   return has(position) ? parameter<int64_t>(*this, position, DataType::kInt64) : std::vector<int64_t>();
 }
 
-std::vector<float> Site::reals(size_t position) const {
+std::vector<float> LoweringContext::reals(size_t position) const {
   return has(position) ? parameter<float>(*this, position, DataType::kFloat32) : std::vector<float>();
 }
 
-size_t Site::axis(int64_t given) const {
+size_t LoweringContext::axis(int64_t given) const {
   const std::optional<size_t> index = index_within(given, value(0).shape.size());
   if (!index) refuse("its axis is {}, but its input has {} dimensions", given, value(0).shape.size());
   return *index;
 }
 
-void Site::require_float(std::string_view verb) const {
+void LoweringContext::require_float(std::string_view verb) const {
   if (value(0).type != DataType::kFloat32) refuse("it {} {}", verb, info(value(0).type).name);
 }
 
-wire::Output Site::range() const {
+wire::Output LoweringContext::range() const {
   return {
-      .zero_point = static_cast<uint8_t>(grid().zero_point), .min = static_cast<uint8_t>(floor()), .max = UINT8_MAX};
+      .zero_point = static_cast<uint8_t>(quant().zero_point), .min = static_cast<uint8_t>(floor()), .max = UINT8_MAX};
 }
 
 }  // namespace hexane::hvx

@@ -10,10 +10,10 @@
 namespace hexane::hvx {
 
 // How the engine quantises a value: by its encoding, or else in a way that suits its type.
-Grid grid_of(const Value& value);
+QuantParams quant_of(const Value& value);
 
-struct Site {
-  Builder& builder;
+struct LoweringContext {
+  ProgramBuilder& builder;
   const Graph& graph;
   const Node& node;
   size_t output_position = 0;  // as ONNX numbers them
@@ -38,40 +38,41 @@ struct Site {
   void require_float(std::string_view verb) const;
 
   const Value& output() const { return graph.values[*node.output(output_position)]; }
-  Grid grid() const { return grid_of(output()); }
+  QuantParams quant() const { return quant_of(output()); }
   // The least value that the node may store.
-  int floor() const { return node.relu ? grid().zero_point : 0; }
+  int floor() const { return node.relu ? quant().zero_point : 0; }
   wire::Output range() const;
 };
 
 // Emits the commands for the context's output, and returns the view that holds it.
-using Lowering = View(const Site&);
+using Lowering = View(const LoweringContext&);
 
 // In products.cc.
 Lowering lower_conv, lower_linear, lower_matmul;
 // For each byte plane of an image [batch, channels, ...], the Im2col that gathers its windows. Padding reads as `fill`.
-std::vector<wire::Im2col> im2cols_of(Builder& builder, const View& image, const Window& window, const Shape& output,
-                                     int fill);
+std::vector<wire::Im2col> im2cols_of(ProgramBuilder& builder, const View& image, const Window& window,
+                                     const Shape& output, int fill);
 
 // In pools.cc.
 Lowering lower_pool, lower_global_pool;
 
 // In elementwise.cc.
 Lowering lower_arithmetic, lower_where, lower_cast, lower_quantise, lower_dequantise;
-View multiply_add(Builder& builder, const View& a, const View& b, const std::optional<View>& c, Grid grid);
-View regridded(Builder& builder, const View& view, Grid grid, bool relu = false);
+View multiply_add(ProgramBuilder& builder, const View& a, const View& b, const std::optional<View>& c,
+                  QuantParams quant);
+View requantised(ProgramBuilder& builder, const View& view, QuantParams quant, bool relu = false);
 
 // In groups.cc.
 Lowering lower_softmax, lower_norm, lower_reduction, lower_arg_extreme;
-View reduce(const Site& site, const Shape& axes, Op op);
+View reduce(const LoweringContext& context, const Shape& axes, Op op);
 
 // In movement.cc.
 Lowering lower_transpose, lower_concat, lower_split, lower_slice, lower_pad, lower_gather, lower_expand, lower_tile,
     lower_depth_to_space, lower_space_to_depth;
 // The layout with one axis over the rows, and all the others over the columns.
-Form rows_form(const Shape& shape, size_t axis);
+MatrixLayout rows_layout(const Shape& shape, size_t axis);
 // Gathers along an axis. Consecutive indices make only a view.
-View taken(Builder& builder, const View& view, size_t axis, const std::vector<int32_t>& indices);
+View taken(ProgramBuilder& builder, const View& view, size_t axis, const std::vector<int32_t>& indices);
 
 // In resize.cc.
 Lowering lower_resize;

@@ -11,25 +11,25 @@ using wire::Arithmetic;
 using wire::Operand;
 
 // A broadcast along all the rows or all the columns of the layout costs nothing. Any other is made in memory.
-Operand broadcast_operand(Builder& builder, const View& view, const Form& form) {
-  const std::optional<Pairs> pairs = paired(view.strides, form.strides);
-  if (!pairs) return builder.operand(builder.arrange(view, form));
+Operand broadcast_operand(ProgramBuilder& builder, const View& view, const MatrixLayout& layout) {
+  const std::optional<Pairs> pairs = paired(view.strides, layout.strides);
+  if (!pairs) return builder.operand(builder.arrange(view, layout));
   const auto repeats_along = [&](int64_t Stride::* side) {
     return std::ranges::all_of(*pairs,
                                [&](const auto& pair) { return pair.second.*side == 0 || pair.first.repeats(); });
   };
-  const bool one_row = repeats_along(&Stride::row) && form.rows() > 1;
-  const bool one_column = repeats_along(&Stride::column) && (form.columns() > 1 || builder.is_constant(view));
+  const bool one_row = repeats_along(&Stride::row) && layout.rows() > 1;
+  const bool one_column = repeats_along(&Stride::column) && (layout.columns() > 1 || builder.is_constant(view));
 
   View kept = view;
-  Form smaller{{}, form.zipped, one_column && builder.is_constant(view)};
+  MatrixLayout smaller{{}, layout.zipped, one_column && builder.is_constant(view)};
   kept.strides.clear();
   for (const auto& [source, target] : *pairs) {
     if (target.row != 0 ? one_row : one_column) continue;
     kept.strides.push_back(source);
     smaller.strides.push_back(target);
   }
-  if (one_row && !one_column && form.zipped) {
+  if (one_row && !one_column && layout.zipped) {
     kept.strides.push_back({wire::kPlaneChannels});
     smaller.strides.push_back({wire::kPlaneChannels, 1});
   }
@@ -40,7 +40,7 @@ Operand broadcast_operand(Builder& builder, const View& view, const Form& form) 
 
   Operand operand = builder.operand(builder.arrange(kept, smaller));
   if (one_row) operand.pitch = 0;
-  if (one_column) operand.repeat = form.zipped && !one_row ? Operand::kWord : Operand::kByte;
+  if (one_column) operand.repeat = layout.zipped && !one_row ? Operand::kWord : Operand::kByte;
   return operand;
 }
 
@@ -57,22 +57,22 @@ struct Term {
 class Combination {
  public:
   // The result is laid out like the first operand that is not broadcast, if a kernel can use its layout.
-  Combination(Builder& builder, const std::vector<Term>& terms, const Shape& shape, Grid grid, int floor)
+  Combination(ProgramBuilder& builder, const std::vector<Term>& terms, const Shape& shape, QuantParams quant, int floor)
       : builder_(builder), terms_(terms) {
-    std::optional<Form> found;
+    std::optional<MatrixLayout> found;
     for (Term& term : terms_) {
       term.view = builder.broadcast(term.view, shape);
-      if (!found) found = builder.form(term.view);
+      if (!found) found = builder.own_layout(term.view);
     }
-    const Form form = found.value_or(natural_form(shape));
+    const MatrixLayout layout = found.value_or(default_layout(shape));
     for (size_t i = 0; i < std::size(command_.operands); ++i) {
       command_.operands[i] =
-          i < terms_.size() ? broadcast_operand(builder, terms_[i].view, form) : command_.operands[0];
+          i < terms_.size() ? broadcast_operand(builder, terms_[i].view, layout) : command_.operands[0];
     }
-    result_ = builder.allocate(shape, form, grid);
+    result_ = builder.allocate(shape, layout, quant);
     command_.output = builder.operand(result_);
-    command_.lines = form.lines();
-    command_.vectors = form.vectors();
+    command_.lines = layout.lines();
+    command_.vectors = layout.vectors();
     command_.floor = floor;
   }
 
@@ -98,7 +98,7 @@ class Combination {
   View quotient() {
     constexpr int kSpareBits = 8;  // below a step of the result
     const double ratio = unit(0) / unit(1);
-    const int bits = std::ilogb(ratio / result_.grid.scale) + kSpareBits;
+    const int bits = std::ilogb(ratio / result_.quant.scale) + kSpareBits;
     command_.weights[0] = command_.weights[1] = INT32_MAX;
     command_.exponent = bits - 29;
     return emit(Arithmetic::kDivide, std::ldexp(ratio, -bits));
@@ -107,19 +107,19 @@ class Combination {
  private:
   // The real value of one unit of an operand, once the kernel has shifted it up by its headroom.
   double unit(size_t i) const {
-    return std::ldexp(terms_[i].sign * terms_[i].view.grid.scale, -Arithmetic::headroom(command_.operands[i]));
+    return std::ldexp(terms_[i].sign * terms_[i].view.quant.scale, -Arithmetic::headroom(command_.operands[i]));
   }
 
   View emit(Arithmetic::Operation operation, double unit) {
     command_.operation = operation;
-    command_.factor = to_factor(unit / result_.grid.scale);
+    command_.factor = to_factor(unit / result_.quant.scale);
     builder_.emit(command_);
     return result_;
   }
 
   // 8-bit tensors that are not broadcast have a faster kernel, Add, which keeps to 16-bit lanes.
   bool emit_narrow_sum() {
-    const auto ratio = [&](const Term& term) { return term.sign * term.view.grid.scale / result_.grid.scale; };
+    const auto ratio = [&](const Term& term) { return term.sign * term.view.quant.scale / result_.quant.scale; };
     const double largest = std::max(std::abs(ratio(terms_.front())), std::abs(ratio(terms_.back())));
     const auto is_plain = [&](const Operand& operand) {
       return operand.high == 0 && operand.repeat == Operand::kNone && operand.pitch == command_.output.pitch;
@@ -133,7 +133,7 @@ class Combination {
         .output = command_.output.start,
         .vectors = command_.lines * command_.vectors,
         .shift = wire::Add::kMaxShift,
-        .range = {static_cast<uint8_t>(result_.grid.zero_point), static_cast<uint8_t>(command_.floor), UINT8_MAX}};
+        .range = {static_cast<uint8_t>(result_.quant.zero_point), static_cast<uint8_t>(command_.floor), UINT8_MAX}};
     while (std::ldexp(largest, add.shift + 1) > INT16_MAX) --add.shift;
     for (size_t i = 0; i < std::size(add.terms); ++i) {
       const double weight = i < terms_.size() ? std::round(std::ldexp(ratio(terms_[i]), add.shift + 1)) : 0;
@@ -145,65 +145,66 @@ class Combination {
     return true;
   }
 
-  Builder& builder_;
+  ProgramBuilder& builder_;
   std::vector<Term> terms_;
   Arithmetic command_{};
   View result_;
 };
 
-void require_floats_or_bools(const Site& site) {
-  for (const ValueId id : site.node.inputs) {
-    const Value& value = site.graph.values[id];
+void require_floats_or_bools(const LoweringContext& context) {
+  for (const ValueId id : context.node.inputs) {
+    const Value& value = context.graph.values[id];
     if (value.type != DataType::kFloat32 && value.type != DataType::kBool)
       refuse("it computes on {}", info(value.type).name);
   }
 }
 
 // Refuses a constant whose small elements are too coarse in 16 bits, if the error would show in the result.
-void require_fine_constant(const Site& site, size_t side, Arithmetic::Operation operation) {
+void require_fine_constant(const LoweringContext& context, size_t side, Arithmetic::Operation operation) {
   constexpr double kRelative = 1.0 / 256;
   constexpr double kOfTheRange = 1.0 / 1024;
-  const double step = site.input(side).grid.scale;
-  const Grid other = site.input(1 - side).grid;
+  const double step = context.input(side).quant.scale;
+  const QuantParams other = context.input(1 - side).quant;
   const double reach = other.scale * std::max(other.zero_point, other.largest() - other.zero_point);
   const auto effect = [&](double c) {
     return operation == Arithmetic::kSum ? c : operation == Arithmetic::kDivide ? reach / c : reach * c;
   };
-  for (const double exact : site.value(side).constant->values<float>()) {
+  for (const double exact : context.value(side).constant->values<float>()) {
     const double rounded = std::rint(exact / step) * step;
     if (std::abs(rounded - exact) > kRelative * std::abs(exact) &&
-        std::abs(effect(rounded) - effect(exact)) > kOfTheRange * site.grid().scale * site.grid().largest())
-      refuse("the elements of its constant '{}' differ too much in size for 16 bits", site.value(side).name);
+        std::abs(effect(rounded) - effect(exact)) > kOfTheRange * context.quant().scale * context.quant().largest())
+      refuse("the elements of its constant '{}' differ too much in size for 16 bits", context.value(side).name);
   }
 }
 
 // A constant that is compared with a tensor. It goes on that tensor's steps, so that ties stay ties.
-View threshold(const Site& site, size_t side) {
+View threshold(const LoweringContext& context, size_t side) {
   constexpr int kFiner = 128;
-  const Grid other = site.input(1 - side).grid;
+  const QuantParams other = context.input(1 - side).quant;
   const auto is_held = [&](float x) {
     const float step = std::rint(x / other.scale) + static_cast<float>(other.zero_point);
     return step >= 0 && step <= static_cast<float>(other.largest());
   };
-  if (other.bytes != 1 && !std::ranges::all_of(site.value(side).constant->values<float>(), is_held))
-    refuse("its constant '{}' is outside the range of what it is compared with", site.value(side).name);
-  return regridded(site.builder, site.input(side),
-                   other.bytes == 1 ? Grid{other.scale / kFiner, (other.zero_point + kFiner) * kFiner, 2} : other);
+  if (other.bytes != 1 && !std::ranges::all_of(context.value(side).constant->values<float>(), is_held))
+    refuse("its constant '{}' is outside the range of what it is compared with", context.value(side).name);
+  return requantised(
+      context.builder, context.input(side),
+      other.bytes == 1 ? QuantParams{other.scale / kFiner, (other.zero_point + kFiner) * kFiner, 2} : other);
 }
 
-View operand_of(const Site& site, size_t side, Arithmetic::Operation operation) {
-  if (!site.value(side).constant) return site.input(side);
-  if (operation == Arithmetic::kLarger || operation == Arithmetic::kSmaller) return site.input_as_output(side);
-  if (site.value(side).type != DataType::kFloat32) return site.input(side);
-  if (operation >= Arithmetic::kGreater) return threshold(site, side);
+View operand_of(const LoweringContext& context, size_t side, Arithmetic::Operation operation) {
+  if (!context.value(side).constant) return context.input(side);
+  if (operation == Arithmetic::kLarger || operation == Arithmetic::kSmaller) return context.input_as_output(side);
+  if (context.value(side).type != DataType::kFloat32) return context.input(side);
+  if (operation >= Arithmetic::kGreater) return threshold(context, side);
   // A dividend's error is only scaled, as the result is.
-  if (operation != Arithmetic::kDivide || side == 1) require_fine_constant(site, side, operation);
-  return site.input(side);
+  if (operation != Arithmetic::kDivide || side == 1) require_fine_constant(context, side, operation);
+  return context.input(side);
 }
 
 // For a QuantizeLinear or DequantizeLinear: its scale and zero point, and those that read the same bytes as integers.
-std::pair<Grid, Grid> quantiser_grids(const Site& site, const Value& stored) {
-  const std::optional<Encoding> steps = qdq_of(site.graph, site.node, stored.type);
+std::pair<QuantParams, QuantParams> quantiser_params(const LoweringContext& context, const Value& stored) {
+  const std::optional<Encoding> steps = qdq_of(context.graph, context.node, stored.type);
   if (!steps || steps->is_signed) refuse("its encoding is not one constant scale, for 8 or 16 bits");
   const int bytes = steps->bits / 8;
   return {{steps->scale(), steps->zero_point, bytes},
@@ -211,36 +212,37 @@ std::pair<Grid, Grid> quantiser_grids(const Site& site, const Value& stored) {
 }
 
 // Stores the tensor with one scale and zero point, and reads those bytes with another.
-View reinterpreted(Builder& builder, View view, Grid held, Grid read) {
+View reinterpreted(ProgramBuilder& builder, View view, QuantParams held, QuantParams read) {
   if (builder.is_unplaced(view)) {
-    view.grid = held;
-    view = builder.arrange(view, natural_form(view.shape));
+    view.quant = held;
+    view = builder.arrange(view, default_layout(view.shape));
   }
-  view = regridded(builder, view, held);
-  view.grid = read;
+  view = requantised(builder, view, held);
+  view.quant = read;
   view.saturated = false;
   return view;
 }
 
 }  // namespace
 
-View regridded(Builder& builder, const View& view, Grid grid, bool relu) {
-  if (view.grid == grid && !relu) return view;
+View requantised(ProgramBuilder& builder, const View& view, QuantParams quant, bool relu) {
+  if (view.quant == quant && !relu) return view;
   if (builder.is_constant(view) && !relu) {
     View result = view;
-    result.grid = grid;
+    result.quant = quant;
     return result;
   }
-  return Combination(builder, {{view}}, view.shape, grid, relu ? grid.zero_point : 0).level(Arithmetic::kSum);
+  return Combination(builder, {{view}}, view.shape, quant, relu ? quant.zero_point : 0).level(Arithmetic::kSum);
 }
 
-View multiply_add(Builder& builder, const View& a, const View& b, const std::optional<View>& c, Grid grid) {
+View multiply_add(ProgramBuilder& builder, const View& a, const View& b, const std::optional<View>& c,
+                  QuantParams quant) {
   std::vector<Term> terms{{a}, {b}};
   if (c) terms.push_back({*c});
-  return Combination(builder, terms, a.shape, grid, 0).product(Arithmetic::kMultiplyAdd);
+  return Combination(builder, terms, a.shape, quant, 0).product(Arithmetic::kMultiplyAdd);
 }
 
-View lower_arithmetic(const Site& site) {
+View lower_arithmetic(const LoweringContext& context) {
   using enum Arithmetic::Operation;
   struct Rule {
     Arithmetic::Operation operation;
@@ -262,35 +264,38 @@ View lower_arithmetic(const Site& site) {
                                            {Op::kMul, {kMultiplyAdd}},
                                            {Op::kPRelu, {kLeak}},
                                            {Op::kDiv, {kDivide}}};
-  const Rule& rule = rules.at(site.node.op);
-  require_floats_or_bools(site);
-  if (site.node.inputs.size() != 2) refuse("it has {} inputs, not 2", site.node.inputs.size());
-  if (rule.operation == kEqual && site.value(0).type != DataType::kBool)
+  const Rule& rule = rules.at(context.node.op);
+  require_floats_or_bools(context);
+  if (context.node.inputs.size() != 2) refuse("it has {} inputs, not 2", context.node.inputs.size());
+  if (rule.operation == kEqual && context.value(0).type != DataType::kBool)
     refuse("rounding would make unequal values equal");
 
-  std::vector<Term> terms{{operand_of(site, 0, rule.operation), rule.first},
-                          {operand_of(site, 1, rule.operation), rule.second}};
+  std::vector<Term> terms{{operand_of(context, 0, rule.operation), rule.first},
+                          {operand_of(context, 1, rule.operation), rule.second}};
   if (rule.operation == kLeak) terms.push_back(terms.front());
-  Combination combination(site.builder, terms, site.output().shape, site.grid(), site.floor());
+  Combination combination(context.builder, terms, context.output().shape, context.quant(), context.floor());
   if (rule.operation == kDivide) return combination.quotient();
   return rule.operation == kMultiplyAdd || rule.operation == kLeak ? combination.product(rule.operation)
                                                                    : combination.level(rule.operation);
 }
 
-View lower_where(const Site& site) {
-  require_floats_or_bools(site);
-  const auto choice = [&](size_t i) { return site.value(i).constant ? site.input_as_output(i) : site.input(i); };
-  return Combination(site.builder, {{choice(1)}, {choice(2)}, {site.input(0)}}, site.output().shape, site.grid(), 0)
+View lower_where(const LoweringContext& context) {
+  require_floats_or_bools(context);
+  const auto choice = [&](size_t i) {
+    return context.value(i).constant ? context.input_as_output(i) : context.input(i);
+  };
+  return Combination(context.builder, {{choice(1)}, {choice(2)}, {context.input(0)}}, context.output().shape,
+                     context.quant(), 0)
       .level(Arithmetic::kSelect);
 }
 
 // The host converts inputs and outputs as it quantises them, so a cast at either end is free.
-View lower_cast(const Site& site) {
-  View view = site.input(0);
-  const TypeInfo& from = info(site.value(0).type);
-  const TypeInfo& to = info(site.output().type);
-  if (to.type == DataType::kFloat32 && from.type != to.type && site.builder.is_unplaced(view)) {
-    view.grid = site.grid();
+View lower_cast(const LoweringContext& context) {
+  View view = context.input(0);
+  const TypeInfo& from = info(context.value(0).type);
+  const TypeInfo& to = info(context.output().type);
+  if (to.type == DataType::kFloat32 && from.type != to.type && context.builder.is_unplaced(view)) {
+    view.quant = context.quant();
     view.saturated = false;
   }
   const bool keeps_value =
@@ -299,16 +304,16 @@ View lower_cast(const Site& site) {
   return view;
 }
 
-View lower_quantise(const Site& site) {
-  const auto [steps, integers] = quantiser_grids(site, site.output());
-  return reinterpreted(site.builder, site.input(0), steps, integers);
+View lower_quantise(const LoweringContext& context) {
+  const auto [steps, integers] = quantiser_params(context, context.output());
+  return reinterpreted(context.builder, context.input(0), steps, integers);
 }
 
-View lower_dequantise(const Site& site) {
-  const auto [steps, integers] = quantiser_grids(site, site.value(0));
-  const View input = site.input(0);
-  if (input.saturated && !site.builder.is_unplaced(input)) refuse("its integers may not have fitted 16 bits");
-  return reinterpreted(site.builder, input, integers, steps);
+View lower_dequantise(const LoweringContext& context) {
+  const auto [steps, integers] = quantiser_params(context, context.value(0));
+  const View input = context.input(0);
+  if (input.saturated && !context.builder.is_unplaced(input)) refuse("its integers may not have fitted 16 bits");
+  return reinterpreted(context.builder, input, integers, steps);
 }
 
 }  // namespace hexane::hvx

@@ -9,8 +9,10 @@
 namespace hexane::hvx {
 namespace {
 
-View lower_reshape(const Site& site) { return site.input(0); }
-View lower_relu(const Site& site) { return regridded(site.builder, site.input(0), site.grid(), true); }
+View lower_reshape(const LoweringContext& context) { return context.input(0); }
+View lower_relu(const LoweringContext& context) {
+  return requantised(context.builder, context.input(0), context.quant(), true);
+}
 
 Lowering* lowering_of(const Node& node) {
   // clang-format off
@@ -56,25 +58,25 @@ Lowering* lowering_of(const Node& node) {
   refuse("the hvx engine has no such {}", node.type());
 }
 
-void take_from_host(Builder& builder, ValueId id) {
+void take_from_host(ProgramBuilder& builder, ValueId id) {
   const Value& value = builder.graph().values[id];
-  View& view = builder.result().views[id] = builder.unplaced(id, grid_of(value));
+  View& view = builder.result().views[id] = builder.unplaced(id, quant_of(value));
   view.saturated = info(value.type).kind != 'f' && info(value.type).size > 1;
 }
 
 // Records the view that holds a value, requantised if it is not in the value's own encoding.
-void define(Builder& builder, ValueId id, const View& result, bool is_output) {
+void define(ProgramBuilder& builder, ValueId id, const View& result, bool is_output) {
   const Value& value = builder.graph().values[id];
   View view = result.reshaped(value.shape);
-  if (value.type == DataType::kFloat32) view = regridded(builder, view, grid_of(value));
+  if (value.type == DataType::kFloat32) view = requantised(builder, view, quant_of(value));
   if (is_output && view.saturated) refuse("it passes on integers that may not fit 16 bits");
-  if (is_output && builder.is_unplaced(view)) view = builder.arrange(view, flat_form(view.shape));
+  if (is_output && builder.is_unplaced(view)) view = builder.arrange(view, flat_layout(view.shape));
   Lowered& lowered = builder.result();
-  lowered.storages[view.storage].kept_until = std::max<size_t>(lowered.steps.size(), 1) - 1;
+  lowered.storages[view.storage].kept_until = std::max<size_t>(lowered.calls.size(), 1) - 1;
   lowered.views[id] = view;
 }
 
-void lower_node(Builder& builder, const Node& node, const Chains& chains, const std::set<ValueId>& outputs) {
+void lower_node(ProgramBuilder& builder, const Node& node, const Chains& chains, const std::set<ValueId>& outputs) {
   const Graph& graph = builder.graph();
   if (std::ranges::any_of(node.outputs, [&](ValueId id) { return size_of(graph.values[id].shape) == 0; }))
     refuse("its output is empty");
@@ -96,18 +98,18 @@ void lower_node(Builder& builder, const Node& node, const Chains& chains, const 
 }
 
 // Goes on past a refused node, so that one call finds them all. If it adds any refusal, its result is of no use.
-Lowered lower(const Graph& graph, const Partition& piece, Constants& constants, Refusals& refusals) {
-  Builder builder(graph, constants);
-  const Chains chains(graph, piece);
-  const std::set<ValueId> outputs(piece.outputs.begin(), piece.outputs.end());
-  for (const ValueId id : piece.inputs) take_from_host(builder, id);
-  for (size_t i = 0; i < piece.nodes.size(); ++i) {
-    const Node& node = graph.nodes[piece.nodes[i]];
+Lowered lower(const Graph& graph, const Partition& partition, Constants& constants, Refusals& refusals) {
+  ProgramBuilder builder(graph, constants);
+  const Chains chains(graph, partition);
+  const std::set<ValueId> outputs(partition.outputs.begin(), partition.outputs.end());
+  for (const ValueId id : partition.inputs) take_from_host(builder, id);
+  for (size_t i = 0; i < partition.nodes.size(); ++i) {
+    const Node& node = graph.nodes[partition.nodes[i]];
     builder.start_node(i);
     try {
       lower_node(builder, node, chains, outputs);
     } catch (const Unsupported& refusal) {
-      refusals.emplace(piece.nodes[i], refusal.what());
+      refusals.emplace(partition.nodes[i], refusal.what());
       for (const ValueId id : node.outputs) take_from_host(builder, id);
     } catch (const std::exception& exception) {
       fail("lowering {}: {}", node.description(), as_error(exception).what());
@@ -124,19 +126,19 @@ Placement place(const Graph& graph, Constants& constants) {
   for (;;) {
     std::vector<bool> on_npu(graph.nodes.size(), true);
     for (const auto& [position, reason] : result.cpu_reasons) on_npu[position] = false;
-    result.pieces = partition(graph, on_npu);
+    result.partitions = partition(graph, on_npu);
     result.programs.clear();
 
     Constants attempt = constants;
     Refusals refusals;
-    for (const Partition& piece : result.pieces) {
-      result.programs.push_back(piece.on_npu ? lower(graph, piece, attempt, refusals) : Lowered{});
+    for (const Partition& partition : result.partitions) {
+      result.programs.push_back(partition.on_npu ? lower(graph, partition, attempt, refusals) : Lowered{});
     }
-    // Between nodes on the CPU, a piece that computes nothing would only round its values.
+    // Between nodes on the CPU, a partition that computes nothing would only round its values.
     const bool all_lowered = refusals.empty();
-    for (size_t i = 0; i < result.pieces.size() && all_lowered && !result.cpu_reasons.empty(); ++i) {
-      if (!result.pieces[i].on_npu || !result.programs[i].steps.empty()) continue;
-      for (const size_t position : result.pieces[i].nodes)
+    for (size_t i = 0; i < result.partitions.size() && all_lowered && !result.cpu_reasons.empty(); ++i) {
+      if (!result.partitions[i].on_npu || !result.programs[i].calls.empty()) continue;
+      for (const size_t position : result.partitions[i].nodes)
         refusals[position] = "it only rearranges what the CPU reads or writes";
     }
     if (refusals.empty()) {

@@ -11,11 +11,11 @@ using Refusals = std::map<size_t, std::string>;
 
 struct Placement {
   Refusals cpu_reasons;
-  std::vector<Partition> pieces;
-  std::vector<Lowered> programs;  // for each piece; empty for one on the CPU
+  std::vector<Partition> partitions;
+  std::vector<Lowered> programs;  // for each partition; empty for one on the CPU
 };
 
-// Moves refused nodes to the CPU until every remaining piece lowers.
+// Moves refused nodes to the CPU until every remaining partition lowers.
 Placement place(const Graph& graph, Constants& constants);
 
 }  // namespace hexane::hvx

@@ -24,53 +24,53 @@ std::vector<int64_t> window_sizes(const Window::Axis& axis, int64_t input, int64
 }
 
 // A mean's divisor for each output pixel, padded to whole vectors: the product of the window's sizes along the axes.
-std::vector<double> divisors(const Site& site) {
-  const Shape& output = site.output().shape;
+std::vector<double> divisors(const LoweringContext& context) {
+  const Shape& output = context.output().shape;
   std::vector<double> sizes(output[0], 1);
-  const std::vector<Window::Axis>& axes = site.node.window.axes;
-  const bool counts_padding = site.attributes.integer("count_include_pad", 0) != 0;
-  for (size_t i = 0; site.node.op == Op::kAveragePool && i < axes.size(); ++i) {
-    const std::vector along = window_sizes(axes[i], site.value(0).shape[i + 2], output[i + 2], counts_padding);
+  const std::vector<Window::Axis>& axes = context.node.window.axes;
+  const bool counts_padding = context.attributes.integer("count_include_pad", 0) != 0;
+  for (size_t i = 0; context.node.op == Op::kAveragePool && i < axes.size(); ++i) {
+    const std::vector along = window_sizes(axes[i], context.value(0).shape[i + 2], output[i + 2], counts_padding);
     std::vector<double> products;
     for (const double size : sizes) {
       for (const int64_t other : along) products.push_back(size * static_cast<double>(std::max<int64_t>(other, 1)));
     }
     sizes = std::move(products);
   }
-  sizes.resize(image_form(output).vectors() * wire::kLanes, sizes.back());
+  sizes.resize(image_layout(output).vectors() * wire::kLanes, sizes.back());
   return sizes;
 }
 
 }  // namespace
 
-View lower_pool(const Site& site) {
-  Builder& builder = site.builder;
-  const bool mean = site.node.op == Op::kAveragePool;
-  const Window& window = site.node.window;
+View lower_pool(const LoweringContext& context) {
+  ProgramBuilder& builder = context.builder;
+  const bool mean = context.node.op == Op::kAveragePool;
+  const Window& window = context.node.window;
   const wire::Reduction reduction = mean ? wire::kMean : wire::kMax;
-  const View input = site.input(0);
-  const Shape& shape = site.output().shape;
+  const View input = context.input(0);
+  const Shape& shape = context.output().shape;
   const auto taps = static_cast<uint32_t>(window.taps());
 
-  std::vector<wire::Im2col> im2cols = im2cols_of(builder, input, window, shape, mean ? input.grid.zero_point : 0);
-  const Form form = image_form(shape);
-  const View result = builder.allocate(shape, form, site.grid());
-  const double ratio = double{input.grid.scale} / result.grid.scale;
-  const std::vector<double> sizes = divisors(site);
+  std::vector<wire::Im2col> im2cols = im2cols_of(builder, input, window, shape, mean ? input.quant.zero_point : 0);
+  const MatrixLayout layout = image_layout(shape);
+  const View result = builder.allocate(shape, layout, context.quant());
+  const double ratio = double{input.quant.scale} / result.quant.scale;
+  const std::vector<double> sizes = divisors(context);
 
-  if (mean ? input.grid.bytes + result.grid.bytes == 2 && taps <= kMaxNarrowMean
-           : input.grid.bytes == 1 && input.grid == result.grid) {
+  if (mean ? input.quant.bytes + result.quant.bytes == 2 && taps <= kMaxNarrowMean
+           : input.quant.bytes == 1 && input.quant == result.quant) {
     std::vector<wire::Scale> scales;
     std::ranges::transform(sizes, std::back_inserter(scales), [&](double size) { return to_scale(ratio / size); });
     builder.emit(wire::Pool{.input = {},
                             .output = builder.planes(result),
-                            .planes = form.lines(),
+                            .planes = layout.lines(),
                             .taps = taps,
                             .vectors = 0,
                             .reduction = reduction,
                             .scales = mean ? builder.add_constant(bytes_of(scales)) : wire::Address{},
-                            .bias = static_cast<int32_t>(-int64_t{taps} * input.grid.zero_point),
-                            .range = site.range()},
+                            .bias = static_cast<int32_t>(-int64_t{taps} * input.quant.zero_point),
+                            .range = context.range()},
                  std::move(im2cols));
     return result;
   }
@@ -84,42 +84,42 @@ View lower_pool(const Site& site) {
                          [&](double size) { return std::lround(INT32_MAX * smallest / size); });
   builder.emit(
       WidePool{
-          .input = {.start = {}, .pitch = 0, .high = 0, .zero_point = static_cast<uint16_t>(input.grid.zero_point)},
+          .input = {.start = {}, .pitch = 0, .high = 0, .zero_point = static_cast<uint16_t>(input.quant.zero_point)},
           .output = builder.operand(result),
           .weights = builder.add_constant(bytes_of(weights)),
-          .planes = form.lines(),
+          .planes = layout.lines(),
           .taps = taps,
           .vectors = 0,
           .reduction = reduction,
           .factor = to_factor(std::ldexp(ratio / smallest, wire::ceil_log2(taps) - WidePool::kResultBits)),
-          .floor = site.floor()},
+          .floor = context.floor()},
       std::move(im2cols));
   return result;
 }
 
-View lower_global_pool(const Site& site) {
-  Builder& builder = site.builder;
-  const bool mean = site.node.op == Op::kGlobalAveragePool;
-  const View input = site.input(0);
-  const wire::Layout layout = split_at(input.shape, 1);
-  const bool narrow = input.grid.bytes == 1 &&
-                      (mean ? site.grid().bytes == 1 && layout.inner <= kMaxNarrowMean : input.grid == site.grid());
+View lower_global_pool(const LoweringContext& context) {
+  ProgramBuilder& builder = context.builder;
+  const bool mean = context.node.op == Op::kGlobalAveragePool;
+  const View input = context.input(0);
+  const wire::Layout sizes = split_at(input.shape, 1);
+  const bool narrow = input.quant.bytes == 1 && (mean ? context.quant().bytes == 1 && sizes.inner <= kMaxNarrowMean
+                                                      : input.quant == context.quant());
   // Where the pixels are channels already, as after a transformer, they are summed there.
   const bool pixels_in_lanes = builder.is_unplaced(input) || input.strides.empty() || input.strides.back().row == 0;
   if (!narrow || !pixels_in_lanes)
-    return reduce(site, axes_between(2, input.shape.size()), mean ? Op::kReduceMean : Op::kReduceMax);
+    return reduce(context, axes_between(2, input.shape.size()), mean ? Op::kReduceMean : Op::kReduceMax);
 
-  const View image = builder.arrange(input, image_form(input.shape));
-  const View result = builder.allocate(site.output().shape, image_form(site.output().shape), site.grid());
+  const View image = builder.arrange(input, image_layout(input.shape));
+  const View result = builder.allocate(context.output().shape, image_layout(context.output().shape), context.quant());
   builder.emit(wire::GlobalPool{.input = builder.planes(image),
                                 .output = builder.planes(result),
-                                .planes = layout.planes(),
-                                .batch = layout.outer,
-                                .pixels = layout.inner,
+                                .planes = sizes.planes(),
+                                .batch = sizes.outer,
+                                .pixels = sizes.inner,
                                 .reduction = mean ? wire::kMean : wire::kMax,
-                                .scale = to_scale(double{input.grid.scale} / result.grid.scale / layout.inner),
-                                .bias = static_cast<int32_t>(-int64_t{layout.inner} * input.grid.zero_point),
-                                .range = site.range()});
+                                .scale = to_scale(double{input.quant.scale} / result.quant.scale / sizes.inner),
+                                .bias = static_cast<int32_t>(-int64_t{sizes.inner} * input.quant.zero_point),
+                                .range = context.range()});
   return result;
 }
 

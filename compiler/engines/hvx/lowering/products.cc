@@ -11,46 +11,46 @@ namespace {
 constexpr uint32_t kMaxGemvPixels = 8;
 
 // `image` and `shape` are [batch, channels, ...].
-View convolve(const Site& site, const View& image, const Window& window, const Shape& shape) {
-  const Value& weights = site.value(1);
+View convolve(const LoweringContext& context, const View& image, const Window& window, const Shape& shape) {
+  const Value& weights = context.value(1);
   if (!weights.encoding || weights.type == DataType::kFloat32) refuse("its weights could not be quantised");
   const Tensor wide = converted(*weights.constant, DataType::kInt16);
   Filters filters{.weights = wide.values<int16_t>(),
-                  .biases = site.value(2).constant->values<int32_t>(),
+                  .biases = context.value(2).constant->values<int32_t>(),
                   .factors = {},
                   .inputs = static_cast<uint32_t>(image.shape[1]),
-                  .groups = channels_of(site.graph, site.node)->groups,
+                  .groups = channels_of(context.graph, context.node)->groups,
                   .taps = static_cast<uint32_t>(window.taps()),
-                  .input = image.grid};
+                  .input = image.quant};
   for (int64_t output = 0; output < shape[1]; ++output) {
     const std::vector<float>& scales = weights.encoding->scales;
-    filters.factors.push_back(double{scales[output % scales.size()]} * image.grid.scale / site.grid().scale);
+    filters.factors.push_back(double{scales[output % scales.size()]} * image.quant.scale / context.quant().scale);
   }
 
-  Builder& builder = site.builder;
-  std::vector<wire::Im2col> im2cols = im2cols_of(builder, image, window, shape, image.grid.zero_point);
-  const Form form = image_form(shape);
-  const View result = builder.allocate(shape, form, site.grid());
+  ProgramBuilder& builder = context.builder;
+  std::vector<wire::Im2col> im2cols = im2cols_of(builder, image, window, shape, image.quant.zero_point);
+  const MatrixLayout layout = image_layout(shape);
+  const View result = builder.allocate(shape, layout, context.quant());
   const auto finish = [&](auto packed) {
-    packed.command.filters = builder.result().filters_of[site.node.inputs[1]] = builder.add_constant(packed.bytes);
+    packed.command.filters = builder.result().filters_of[context.node.inputs[1]] = builder.add_constant(packed.bytes);
     if constexpr (requires { packed.command.range; }) {
-      packed.command.range = site.range();
+      packed.command.range = context.range();
       packed.command.output = builder.planes(result);
     } else {
-      packed.command.floor = site.floor();
+      packed.command.floor = context.floor();
       packed.command.output = builder.operand(result);
     }
     builder.emit(packed.command, std::move(im2cols));
   };
 
-  if (result.grid.bytes > 1 || !suits_gemm(filters)) {
+  if (result.quant.bytes > 1 || !suits_gemm(filters)) {
     finish(pack_for_wide_gemm(filters));
   } else if (auto depthwise = pack_for_depthwise(filters, im2cols.front())) {
     im2cols.clear();
     finish(std::move(*depthwise));
-  } else if (filters.groups == 1 && form.columns() <= kMaxGemvPixels) {
+  } else if (filters.groups == 1 && layout.columns() <= kMaxGemvPixels) {
     Packed<wire::Gemv> packed = pack_for_gemv(filters);
-    packed.command.pixels = form.columns();
+    packed.command.pixels = layout.columns();
     finish(std::move(packed));
   } else {
     finish(pack_for_gemm(filters));
@@ -59,7 +59,7 @@ View convolve(const Site& site, const View& image, const Window& window, const S
 }
 
 // An operand of a MatMul, broadcast and reshaped to [batches, rows, columns].
-View as_matrices(Builder& builder, const View& view, Shape batches, bool is_first) {
+View as_matrices(ProgramBuilder& builder, const View& view, Shape batches, bool is_first) {
   Shape shape = view.shape;
   if (shape.size() == 1) shape.insert(is_first ? shape.begin() : shape.end(), 1);
   const int64_t count = size_of(batches);
@@ -69,8 +69,8 @@ View as_matrices(Builder& builder, const View& view, Shape batches, bool is_firs
 
 }  // namespace
 
-std::vector<wire::Im2col> im2cols_of(Builder& builder, const View& image, const Window& window, const Shape& output,
-                                     int fill) {
+std::vector<wire::Im2col> im2cols_of(ProgramBuilder& builder, const View& image, const Window& window,
+                                     const Shape& output, int fill) {
   if (window.axes.size() > 2) refuse("its window has more than 2 dimensions");
   // A window of one dimension slides along x.
   const auto axis = [&](size_t from_end) -> wire::Axis {
@@ -84,13 +84,13 @@ std::vector<wire::Im2col> im2cols_of(Builder& builder, const View& image, const 
             narrow(a.dilation),
             narrow(a.pad_before)};
   };
-  const Form form = image_form(image.shape);
-  const View arranged = builder.arrange(image, form);
+  const MatrixLayout layout = image_layout(image.shape);
+  const View arranged = builder.arrange(image, layout);
 
-  std::vector<wire::Im2col> im2cols(arranged.grid.bytes);
+  std::vector<wire::Im2col> im2cols(arranged.quant.bytes);
   for (int byte = 0; wire::Im2col& im2col : im2cols) {
     im2col.input = builder.planes(arranged, byte);
-    im2col.planes = form.lines();
+    im2col.planes = layout.lines();
     im2col.batch = image.shape[0];
     im2col.y = axis(2);
     im2col.x = axis(1);
@@ -100,11 +100,13 @@ std::vector<wire::Im2col> im2cols_of(Builder& builder, const View& image, const 
   return im2cols;
 }
 
-View lower_conv(const Site& site) { return convolve(site, site.input(0), site.node.window, site.output().shape); }
+View lower_conv(const LoweringContext& context) {
+  return convolve(context, context.input(0), context.node.window, context.output().shape);
+}
 
-View lower_linear(const Site& site) {
-  const Channels channels = *channels_of(site.graph, site.node);
-  const View input = site.input(0);
+View lower_linear(const LoweringContext& context) {
+  const Channels channels = *channels_of(context.graph, context.node);
+  const View input = context.input(0);
   const int64_t outer = channels.input.outer;
   const int64_t inner = channels.input.inner;
   const int64_t outputs = channels.output.channels;
@@ -113,24 +115,24 @@ View lower_linear(const Site& site) {
   const int64_t pixels = input.strides.empty() ? 1 : input.strides.back().size;
   if (inner == 1 && pixels > 1 && pixels < channels.input.channels && channels.input.channels % pixels == 0) {
     const Shape image{outer, channels.input.channels / pixels, pixels};
-    if (site.builder.form(input) == image_form(image))
-      return convolve(site, input.reshaped(image), {{{pixels}}}, {outer, outputs, 1});
+    if (context.builder.own_layout(input) == image_layout(image))
+      return convolve(context, input.reshaped(image), {{{pixels}}}, {outer, outputs, 1});
   }
   const View result =
-      convolve(site, input.reshaped({outer, channels.input.channels, inner}), {{{1}}}, {outer, outputs, inner});
-  return site.builder.transposed(result, {0, 2, 1});
+      convolve(context, input.reshaped({outer, channels.input.channels, inner}), {{{1}}}, {outer, outputs, inner});
+  return context.builder.transposed(result, {0, 2, 1});
 }
 
 // The first operand's rows are the pixels, and the second is packed into filters as the program runs.
-View lower_matmul(const Site& site) {
-  site.require_float("multiplies");
-  Builder& builder = site.builder;
-  Shape batches = site.output().shape;
-  batches.resize(batches.size() - (site.value(0).shape.size() > 1) - (site.value(1).shape.size() > 1));
-  const View first = as_matrices(builder, site.input(0), batches, true);
-  View second = site.input(1);
+View lower_matmul(const LoweringContext& context) {
+  context.require_float("multiplies");
+  ProgramBuilder& builder = context.builder;
+  Shape batches = context.output().shape;
+  batches.resize(batches.size() - (context.value(0).shape.size() > 1) - (context.value(1).shape.size() > 1));
+  const View first = as_matrices(builder, context.input(0), batches, true);
+  View second = context.input(1);
   // Pack needs a centred zero point. Requantising to that loses least in 16 bits.
-  if (second.grid != second.grid.centred()) second = regridded(builder, second, second.grid.widened().centred());
+  if (second.quant != second.quant.centred()) second = requantised(builder, second, second.quant.widened().centred());
   second = as_matrices(builder, second, batches, false);
 
   const int64_t groups = first.shape[0];
@@ -138,28 +140,28 @@ View lower_matmul(const Site& site) {
   if (length > wire::WideGemm::kMaxLength)
     refuse("it sums {} products; the limit is {}", length, wire::WideGemm::kMaxLength);
   const Shape shape{groups, first.shape[1], second.shape[2]};
-  const int drop = bits_to_drop(static_cast<double>(length) * first.grid.reach() * second.grid.reach());
+  const int drop = bits_to_drop(static_cast<double>(length) * first.quant.reach() * second.quant.reach());
 
   wire::Pack pack{
-      .input = builder.operand(builder.arrange(second, form_of(second.shape, "cpc", false))),
+      .input = builder.operand(builder.arrange(second, layout_of(second.shape, "cpc", false))),
       .output = {},
       .groups = static_cast<uint32_t>(groups),
       .outputs = static_cast<uint32_t>(shape[2]),
       .length = static_cast<uint32_t>(length),
-      .other_zero_point = first.grid.zero_point,
+      .other_zero_point = first.quant.zero_point,
       .drop = drop,
-      .factor = to_factor(std::ldexp(double{first.grid.scale} * second.grid.scale / site.grid().scale, drop))};
+      .factor = to_factor(std::ldexp(double{first.quant.scale} * second.quant.scale / context.quant().scale, drop))};
   const Shape bytes{groups * pack.group_planes() * pack.filter_bytes()};
-  pack.output = builder.operand(builder.allocate(bytes, flat_form(bytes), kBoolGrid, /*in_ddr=*/true)).start;
+  pack.output = builder.operand(builder.allocate(bytes, flat_layout(bytes), kBoolQuant, /*in_ddr=*/true)).start;
   builder.emit(pack);
 
   // The first operand is read as one image, whose channels are every group's planes.
-  const Form form = form_of(first.shape, "gpc", true);
-  View image = builder.arrange(first, form);
-  image.shape = {1, form.rows(), form.columns()};
-  image.strides = image_form(image.shape).strides;
+  const MatrixLayout layout = layout_of(first.shape, "gpc", true);
+  View image = builder.arrange(first, layout);
+  image.shape = {1, layout.rows(), layout.columns()};
+  image.strides = image_layout(image.shape).strides;
 
-  const View result = builder.allocate(shape, form_of(shape, "gpc", true), site.grid());
+  const View result = builder.allocate(shape, layout_of(shape, "gpc", true), context.quant());
   builder.emit(wire::WideGemm{.input = {},
                               .output = builder.operand(result),
                               .filters = pack.output,

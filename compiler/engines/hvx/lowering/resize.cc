@@ -8,7 +8,7 @@ namespace {
 
 using wire::Blend;
 
-struct Axis {
+struct ResizeAxis {
   int64_t input;
   int64_t output;
   double scale;
@@ -21,14 +21,14 @@ using Taps = std::map<int64_t, double>;
 
 class Sampler {
  public:
-  explicit Sampler(const Site& site)
-      : attributes_(site.attributes),
+  explicit Sampler(const LoweringContext& context)
+      : attributes_(context.attributes),
         mode_(attributes_.text("mode", "nearest")),
         coordinates_(attributes_.text("coordinate_transformation_mode", "half_pixel")) {}
 
   bool crops() const { return coordinates_ == "tf_crop_and_resize"; }
 
-  Taps taps(const Axis& axis, int64_t output) const {
+  Taps taps(const ResizeAxis& axis, int64_t output) const {
     // Rounding in the scale must not decide a tie.
     const double exact = source(axis, static_cast<double>(output));
     const double half = std::round(exact * 2) / 2;
@@ -52,7 +52,7 @@ class Sampler {
   }
 
  private:
-  double source(const Axis& axis, double x) const {
+  double source(const ResizeAxis& axis, double x) const {
     const auto input = static_cast<double>(axis.input);
     const double length = axis.scale * input;
     const double centred = (x + 0.5) / axis.scale - 0.5;
@@ -87,27 +87,27 @@ class Sampler {
   std::string coordinates_;
 };
 
-std::vector<Axis> axes_of(const Site& site, bool crops) {
-  const Shape& from = site.value(0).shape;
-  const Shape& to = site.output().shape;
-  std::vector<Axis> axes;
+std::vector<ResizeAxis> axes_of(const LoweringContext& context, bool crops) {
+  const Shape& from = context.value(0).shape;
+  const Shape& to = context.output().shape;
+  std::vector<ResizeAxis> axes;
   axes.reserve(from.size());
   for (size_t i = 0; i < from.size(); ++i)
     axes.push_back({from[i], to[i], static_cast<double>(to[i]) / static_cast<double>(from[i])});
 
-  std::vector<int64_t> named = site.attributes.integers("axes");
+  std::vector<int64_t> named = context.attributes.integers("axes");
   if (named.empty()) named = axes_between(0, from.size());
   std::vector<double> scales;
-  std::ranges::copy(site.reals(2), std::back_inserter(scales));
-  if (const std::string policy = site.attributes.text("keep_aspect_ratio_policy", "stretch");
+  std::ranges::copy(context.reals(2), std::back_inserter(scales));
+  if (const std::string policy = context.attributes.text("keep_aspect_ratio_policy", "stretch");
       scales.empty() && policy != "stretch") {
-    for (const int64_t size : site.integers(3))
-      scales.push_back(static_cast<double>(size) / static_cast<double>(from[site.axis(named.at(scales.size()))]));
+    for (const int64_t size : context.integers(3))
+      scales.push_back(static_cast<double>(size) / static_cast<double>(from[context.axis(named.at(scales.size()))]));
     std::ranges::fill(scales, policy == "not_larger" ? std::ranges::min(scales) : std::ranges::max(scales));
   }
-  const std::vector<float> crop = crops ? site.reals(1) : std::vector<float>();
+  const std::vector<float> crop = crops ? context.reals(1) : std::vector<float>();
   for (size_t i = 0; i < named.size(); ++i) {
-    Axis& axis = axes[site.axis(named[i])];
+    ResizeAxis& axis = axes[context.axis(named[i])];
     if (!scales.empty()) axis.scale = scales.at(i);
     if (!crop.empty()) axis = {axis.input, axis.output, axis.scale, crop.at(i), crop.at(named.size() + i)};
   }
@@ -127,14 +127,15 @@ double overshoot(const std::vector<Taps>& lines) {
 }
 
 // A 16-bit scale and zero point that hold any result of a pass with this overshoot.
-Grid roomy(Grid input, double overshoot) {
-  const Grid wide = input.widened();
+QuantParams with_headroom(QuantParams input, double overshoot) {
+  const QuantParams wide = input.widened();
   const double growth = 1 + 2 * overshoot;
   return {static_cast<float>(wide.scale * growth),
           static_cast<int>(std::lround((wide.zero_point + overshoot * UINT16_MAX) / growth)), 2};
 }
 
-View blended(Builder& builder, const View& view, size_t axis, const std::vector<Taps>& lines, Grid grid) {
+View blended(ProgramBuilder& builder, const View& view, size_t axis, const std::vector<Taps>& lines,
+             QuantParams quant) {
   const size_t count = std::ranges::max(lines, {}, &Taps::size).size();
   std::vector<Blend::Tap> weights;
   for (const Taps& taps : lines) {
@@ -144,44 +145,45 @@ View blended(Builder& builder, const View& view, size_t axis, const std::vector<
     }
     weights.resize(weights.size() + count - taps.size());
   }
-  const Form form = rows_form(view.shape, axis);
-  const wire::Operand input = builder.operand(builder.arrange(view, form));
+  const MatrixLayout layout = rows_layout(view.shape, axis);
+  const wire::Operand input = builder.operand(builder.arrange(view, layout));
   Shape shape = view.shape;
   shape[axis] = std::ssize(lines);
-  const View result = builder.allocate(shape, rows_form(shape, axis), grid);
+  const View result = builder.allocate(shape, rows_layout(shape, axis), quant);
   builder.emit(Blend{.input = input,
                      .output = builder.operand(result),
                      .weights = builder.add_constant(bytes_of(weights)),
-                     .input_lines = form.lines(),
+                     .input_lines = layout.lines(),
                      .lines = static_cast<uint32_t>(lines.size()),
                      .taps = static_cast<uint32_t>(count),
-                     .vectors = form.vectors(),
-                     .factor = to_factor(std::ldexp(double{view.grid.scale} / grid.scale, -Blend::kResultBits))});
+                     .vectors = layout.vectors(),
+                     .factor = to_factor(std::ldexp(double{view.quant.scale} / quant.scale, -Blend::kResultBits))});
   return result;
 }
 
 // Appends the extrapolation value along the axis, with a scale and zero point that hold it as well as the input.
-View extended(Builder& builder, const View& view, size_t axis, float value) {
-  const float low = std::min(value, view.grid.scale * static_cast<float>(-view.grid.zero_point));
-  const float high = std::max(value, view.grid.scale * static_cast<float>(view.grid.largest() - view.grid.zero_point));
+View extended(ProgramBuilder& builder, const View& view, size_t axis, float value) {
+  const float low = std::min(value, view.quant.scale * static_cast<float>(-view.quant.zero_point));
+  const float high =
+      std::max(value, view.quant.scale * static_cast<float>(view.quant.largest() - view.quant.zero_point));
   if (!std::isfinite(value)) refuse("its extrapolation value is {}", value);
   const float scale = (high - low) / UINT16_MAX;
-  const Grid grid{scale, static_cast<int>(std::lround(-low / scale)), 2};
+  const QuantParams quant{scale, static_cast<int>(std::lround(-low / scale)), 2};
   Shape shape = view.shape;
   shape[axis] = 1;
-  return builder.joined({regridded(builder, view, grid), builder.filled(shape, value, grid)}, axis);
+  return builder.joined({requantised(builder, view, quant), builder.filled(shape, value, quant)}, axis);
 }
 
 }  // namespace
 
 // The last axis goes first: making it the rows is a transpose, which is cheapest before the tensor has grown.
-View lower_resize(const Site& site) {
-  const Sampler sampler(site);
-  const std::vector<Axis> axes = axes_of(site, sampler.crops());
+View lower_resize(const LoweringContext& context) {
+  const Sampler sampler(context);
+  const std::vector<ResizeAxis> axes = axes_of(context, sampler.crops());
   std::vector<std::vector<Taps>> passes(axes.size());
   for (size_t axis = 0; axis < axes.size(); ++axis) {
     // An axis is left alone wherever ONNX Runtime, which calibrates and runs any fallback, leaves it alone.
-    const bool stays = !sampler.crops() && (axes[axis].scale == 1 || site.output().shape == site.value(0).shape);
+    const bool stays = !sampler.crops() && (axes[axis].scale == 1 || context.output().shape == context.value(0).shape);
     for (int64_t output = 0; output < axes[axis].output; ++output)
       passes[axis].push_back(stays ? Taps{{output, 1}} : sampler.taps(axes[axis], output));
   }
@@ -189,22 +191,22 @@ View lower_resize(const Site& site) {
     return std::ranges::any_of(lines, [](const Taps& taps) { return taps.size() != 1; });
   };
   const size_t last_blend = std::ranges::find_if(passes, blends) - passes.begin();
-  if (last_blend < passes.size()) site.require_float("interpolates");
+  if (last_blend < passes.size()) context.require_float("interpolates");
 
-  View view = site.input(0);
+  View view = context.input(0);
   for (size_t axis = axes.size(); axis-- > 0;) {
     const std::vector<Taps>& lines = passes[axis];
     if (std::ranges::any_of(lines, [&](const Taps& taps) { return taps.contains(axes[axis].input); })) {
-      view = extended(site.builder, view, axis, site.attributes.real("extrapolation_value", 0));
+      view = extended(context.builder, view, axis, context.attributes.real("extrapolation_value", 0));
     }
     if (blends(lines)) {
-      const Grid between = roomy(view.grid, overshoot(lines));
-      view = blended(site.builder, view, axis, lines, axis == last_blend ? site.grid() : between);
+      const QuantParams between = with_headroom(view.quant, overshoot(lines));
+      view = blended(context.builder, view, axis, lines, axis == last_blend ? context.quant() : between);
       continue;
     }
     std::vector<int32_t> indices;
     std::ranges::transform(lines, std::back_inserter(indices), [](const Taps& taps) { return taps.begin()->first; });
-    view = taken(site.builder, view, axis, indices);
+    view = taken(context.builder, view, axis, indices);
   }
   return view;
 }
