@@ -1,6 +1,10 @@
-#include "app/calibration.h"
+// The files that --calib names, as the samples or the text that the compiler calibrates on.
+#include <set>
 
-#include "app/files/texts.h"
+#include "app/compile.h"
+#include "app/files/samples.h"
+#include "compiler/import/text_file.h"
+#include "compiler/interpreter/observe.h"
 #include "runtime/base/error.h"
 #include "runtime/base/log.h"
 
@@ -96,39 +100,66 @@ class CalibrationSet : public Samples {
   mutable std::optional<std::pair<size_t, Sample>> open_;
 };
 
-}  // namespace
+class CalibrationFiles : public CalibrationData {
+ public:
+  CalibrationFiles(const CompileArguments& arguments, bool is_text) : arguments_(arguments) {
+    if (!is_text) files_ = within("--calib", [&] { return list_calibration_samples(arguments.calibration_paths); });
+  }
 
-CalibrationFiles::CalibrationFiles(std::vector<Path> paths, bool is_text, const CompileOptions& options)
-    : paths_(std::move(paths)), options_(options) {
-  if (!is_text) files_ = within("--calib", [&] { return list_calibration_samples(paths_); });
-}
+  std::unique_ptr<Samples> samples(const index::IndexT& index) const override {
+    return std::make_unique<CalibrationSet>(arguments_, index, files_);
+  }
 
-std::unique_ptr<Samples> CalibrationFiles::samples(const index::IndexT& index) const {
-  return std::make_unique<CalibrationSet>(options_, index, files_);
-}
-
-void CalibrationFiles::for_each_input(const index::IndexT& index,
-                                      const std::function<void(const std::string&, const Tensor&)>& visit) const {
-  for (const SampleFiles& file : files_) {
-    const Sample sample(file);
-    const auto fits = [&](const auto& method) { return sample.count(specs_of(method->inputs)) > 0; };
-    const auto method = std::ranges::find_if(index.methods, fits);
-    if (method == index.methods.end()) fail("{}", *sample.misfit(specs_of(index.methods.front()->inputs)));
-    const std::vector<TensorSpec> specs = specs_of((*method)->inputs);
-    for (size_t position = 0, count = sample.count(specs); position < count; ++position) {
-      const std::vector<Tensor> tensors = sample.unstacked(specs, position).tensors(specs, *index.preprocessing);
-      for (size_t i = 0; i < specs.size(); ++i) visit(specs[i].name, tensors[i]);
+  void for_each_input(const index::IndexT& index,
+                      const std::function<void(const std::string&, const Tensor&)>& visit) const override {
+    for (const SampleFiles& file : files_) {
+      const Sample sample(file);
+      const auto fits = [&](const auto& method) { return sample.count(specs_of(method->inputs)) > 0; };
+      const auto method = std::ranges::find_if(index.methods, fits);
+      if (method == index.methods.end()) fail("{}", *sample.misfit(specs_of(index.methods.front()->inputs)));
+      const std::vector<TensorSpec> specs = specs_of((*method)->inputs);
+      for (size_t position = 0, count = sample.count(specs); position < count; ++position) {
+        const std::vector<Tensor> tensors = sample.unstacked(specs, position).tensors(specs, *index.preprocessing);
+        for (size_t i = 0; i < specs.size(); ++i) visit(specs[i].name, tensors[i]);
+      }
     }
   }
-}
 
-std::string CalibrationFiles::text() const { return read_texts(paths_); }
+  // The files' texts, joined. A folder stands for the .txt files in and below it.
+  std::string text() const override {
+    std::string text;
+    for (const Path& path : arguments_.calibration_paths) {
+      std::set<Path> files;
+      if (!std::filesystem::is_directory(path)) {
+        files.insert(path);
+      } else {
+        for (const Path& file : std::filesystem::recursive_directory_iterator(path)) {
+          if (lowercase(file.extension().string()) == ".txt" && !file.filename().string().starts_with('.'))
+            files.insert(file);
+        }
+        if (files.empty()) fail("{} holds no .txt file", path.string());
+      }
+      for (const Path& file : files) text += read_text(file);
+    }
+    return text;
+  }
 
-std::string CalibrationFiles::identity() const {
-  const auto of_file = [](const SampleFiles::File& file) {
-    return formatted("{}:={}{}", file.input, hash(MappedFile(file.path).bytes()), file.path.extension().string());
-  };
-  return join(files_, "\n", [&](const SampleFiles& sample) { return join(sample.files, " ", of_file); });
+  std::string identity() const override {
+    const auto of_file = [](const SampleFiles::File& file) {
+      return formatted("{}:={}{}", file.input, hash(MappedFile(file.path).bytes()), file.path.extension().string());
+    };
+    return join(files_, "\n", [&](const SampleFiles& sample) { return join(sample.files, " ", of_file); });
+  }
+
+ private:
+  const CompileArguments& arguments_;
+  std::vector<SampleFiles> files_;
+};
+
+}  // namespace
+
+std::unique_ptr<CalibrationData> open_calibration(const CompileArguments& arguments, bool is_text) {
+  return std::make_unique<CalibrationFiles>(arguments, is_text);
 }
 
 }  // namespace hexane

@@ -2,11 +2,11 @@
 
 #include <set>
 
-#include "app/calibration.h"
 #include "app/files/labels.h"
 #include "compiler/import/checkpoint/open.h"
 #include "device/remote.h"
 #include "runtime/base/log.h"
+#include "runtime/package/plans.h"
 
 namespace hexane {
 namespace {
@@ -29,12 +29,10 @@ void log_notes(const Package& package) {
     };
     std::ranges::for_each(target->notes, say);
     for (const auto& plan : target->plans) {
-      for (const auto& partition : plan->partitions) {
-        for (const auto& node : partition->nodes) {
-          if (!node->cpu_reason.empty())
-            say(formatted("node '{}' ({}) runs on the CPU: {}", node->name, node->type, node->cpu_reason));
-        }
-      }
+      for_each_node(*plan, [&](const index::NodeT& node, const index::PartitionT&) {
+        if (!node.cpu_reason.empty())
+          say(formatted("node '{}' ({}) runs on the CPU: {}", node.name, node.type, node.cpu_reason));
+      });
     }
   }
 }
@@ -56,8 +54,8 @@ Package compile_to_file(CompileArguments arguments) {
   if (!arguments.labels_file.empty()) arguments.labels = is_language ? Labels() : read_labels(arguments.labels_file);
   if (!model.bytes) record_input(model.path);
   check_output(output, kPackageFile);
-  const CalibrationFiles calibration(arguments.calibration_paths, is_language, arguments);
-  if (!arguments.calibration_paths.empty()) arguments.calibration = &calibration;
+  const std::unique_ptr<CalibrationData> calibration = open_calibration(arguments, is_language);
+  if (!arguments.calibration_paths.empty()) arguments.calibration = calibration.get();
 
   compile(model, arguments).files.write(output);
   Package package(output);

@@ -19,6 +19,9 @@ struct CompileArguments : CompileOptions {
   }
 };
 
+// Unless --calib names text, this lists its samples, so that a mistake shows early. The arguments must outlive it.
+std::unique_ptr<CalibrationData> open_calibration(const CompileArguments& arguments, bool is_text);
+
 // Writes the package, and returns it as it was read back from its file.
 Package compile_to_file(CompileArguments arguments);
 

@@ -3,7 +3,6 @@
 #include "runtime/engines/registry.h"
 #include "runtime/package/plans.h"
 #include "runtime/session/memory.h"
-#include "runtime/session/session.h"
 #include "runtime/text/sampler.h"
 
 namespace hexane {
@@ -28,13 +27,6 @@ Json sampling_json(const index::IndexT& index) {
           {"temperature_first", sampling.temperature_first}};
 }
 
-// Calls `visit` with each node of a plan, and its partition.
-void for_each_node(const index::PlanT& plan, auto visit) {
-  for (const auto& partition : plan.partitions) {
-    for (const auto& node : partition->nodes) visit(*node, *partition);
-  }
-}
-
 Json nodes_json(const index::PlanT& plan) {
   Json list = Json::array();
   for_each_node(plan, [&](const index::NodeT& node, const index::PartitionT& partition) {
@@ -52,25 +44,34 @@ Json nodes_json(const index::PlanT& plan) {
   return list;
 }
 
-Json cpu_reasons_json(const index::TargetT& target) {
-  Json reasons = Json::object();
+Json target_json(const Package& package, const index::TargetT& target, bool with_nodes) {
+  const Memory memory = memory_of(package, target);
+  double least_npu_share = 1;
+  Json cpu_reasons = Json::object();
   for (const auto& plan : target.plans) {
+    least_npu_share = std::min(least_npu_share, npu_share(*plan));
     for_each_node(*plan, [&](const index::NodeT& node, const index::PartitionT&) {
-      if (!node.cpu_reason.empty()) reasons[node.name] = node.cpu_reason;
+      if (!node.cpu_reason.empty()) cpu_reasons[node.name] = node.cpu_reason;
     });
   }
-  return reasons;
-}
-
-// Of the method that has least.
-double least_npu_share(const index::TargetT& target) {
-  double least = 1;
-  for (const auto& plan : target.plans) least = std::min(least, npu_share(*plan));
-  return least;
-}
-
-Json memory_json(const Memory& memory) {
-  return {{"weights", memory.weights}, {"cache", memory.cache}, {"work", memory.work}, {"total", memory.total()}};
+  Json json = {
+      {"soc", target.soc},
+      {"arch", target.arch},
+      {"engine", target.engine},
+      {"vtcm_mb", target.vtcm_mb},
+      {"spill_fill_bytes", target.spill_fill_bytes},
+      {"memory_bytes",
+       {{"weights", memory.weights}, {"cache", memory.cache}, {"work", memory.work}, {"total", memory.total()}}},
+      {"cpu_nodes", cpu_nodes(target)},
+      {"cpu_reasons", cpu_reasons},
+      {"npu_share", least_npu_share},
+      {"measured_sqnr", or_null(target.measured_sqnr)},
+      {"notes", target.notes}};
+  for (const auto& [key, field] : engine_of(target).details(target).fields)
+    json[key] = std::visit([](const auto& value) { return Json(value); }, field);
+  for (size_t i = 0; with_nodes && i < target.plans.size(); ++i)
+    json["nodes"][package.index().methods[i]->name] = nodes_json(*target.plans[i]);
+  return json;
 }
 
 }  // namespace
@@ -100,24 +101,7 @@ Json package_json(const Package& package, bool with_nodes) {
     json["methods"].push_back(
         {{"name", method->name}, {"inputs", ports_json(method->inputs)}, {"outputs", ports_json(method->outputs)}});
   }
-  for (const auto& target : index.targets) {
-    Json entry = {{"soc", target->soc},
-                  {"arch", target->arch},
-                  {"engine", target->engine},
-                  {"vtcm_mb", target->vtcm_mb},
-                  {"spill_fill_bytes", target->spill_fill_bytes},
-                  {"memory_bytes", memory_json(memory_of(package, *target))},
-                  {"cpu_nodes", cpu_nodes(*target)},
-                  {"cpu_reasons", cpu_reasons_json(*target)},
-                  {"npu_share", least_npu_share(*target)},
-                  {"measured_sqnr", or_null(target->measured_sqnr)},
-                  {"notes", target->notes}};
-    for (const auto& [key, field] : engine_of(*target).details(*target).fields)
-      entry[key] = std::visit([](const auto& value) { return Json(value); }, field);
-    for (size_t i = 0; with_nodes && i < index.methods.size(); ++i)
-      entry["nodes"][index.methods[i]->name] = nodes_json(*target->plans[i]);
-    json["targets"].push_back(entry);
-  }
+  for (const auto& target : index.targets) json["targets"].push_back(target_json(package, *target, with_nodes));
   return json;
 }
 

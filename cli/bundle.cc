@@ -1,7 +1,6 @@
 #include "device/bundle.h"
 
 #include "cli/commands.h"
-#include "cli/json.h"
 
 namespace hexane::cli {
 

@@ -4,7 +4,6 @@
 #include <iostream>
 
 #include "cli/commands.h"
-#include "cli/json.h"
 #include "runtime/base/error.h"
 #include "runtime/base/log.h"
 #include "runtime/text/generate.h"
@@ -44,7 +43,10 @@ class Conversation {
 
   // Returns whether there is room for another.
   bool turn(const std::string& said) {
-    const std::vector<llm::Token> prompt = prompt_after(said);
+    messages_.push_back({"user", said});
+    const std::vector<llm::Token> prompt = arguments_.raw
+                                               ? context_.encode_plain(join(messages_, "", &llm::Message::content))
+                                               : context_.tokenizer().encode_chat(messages_, arguments_.chat);
     if (!turns_.empty() && prompt.size() >= context_.capacity()) {
       record(prompt, {.stop = llm::Stop::kFull});
       return say_full();
@@ -84,12 +86,6 @@ class Conversation {
     log::note("the context of {} tokens is full, so the chat ends here; for more, compile with a larger --max-seq-len",
               context_.capacity());
     return false;
-  }
-
-  std::vector<llm::Token> prompt_after(const std::string& said) {
-    messages_.push_back({"user", said});
-    if (arguments_.raw) return context_.encode_plain(join(messages_, "", &llm::Message::content));
-    return context_.tokenizer().encode(context_.tokenizer().chat_prompt(messages_, arguments_.chat));
   }
 
   const ChatArguments& arguments_;

@@ -6,6 +6,7 @@
 
 #include "app/compile.h"
 #include "app/files/input_list.h"
+#include "cli/terminal.h"
 #include "device/remote.h"
 #include "runtime/session/device.h"
 #include "runtime/text/sampler.h"

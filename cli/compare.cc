@@ -2,12 +2,11 @@
 
 #include <array>
 
-#include "app/calibration.h"
-#include "app/files/texts.h"
+#include "app/files/samples.h"
 #include "cli/commands.h"
-#include "cli/json.h"
 #include "compiler/compare/decoder.h"
 #include "compiler/compare/page.h"
+#include "compiler/interpreter/observe.h"
 
 namespace hexane::cli {
 namespace {
@@ -92,6 +91,26 @@ void print_report(const Report& report) {
   print_line(report.verdict.headline);
   std::ranges::for_each(report.verdict.details, print_line);
 }
+
+// One inference from each file, for one method of a package.
+class MethodSamples : public Samples {
+ public:
+  MethodSamples(std::span<const SampleFiles> files, const index::IndexT& index, size_t method)
+      : files_(files), index_(index), method_(method) {}
+
+  size_t size() const override { return files_.size(); }
+  bool fits(size_t, size_t) const override { return true; }
+  std::vector<Tensor> inputs(size_t sample, size_t) const override {
+    return Sample(files_[sample]).tensors(index_, method_);
+  }
+  std::string origin(size_t sample) const override { return files_[sample].name(); }
+  void show_progress(std::string_view, size_t, size_t) const override {}
+
+ private:
+  std::span<const SampleFiles> files_;
+  const index::IndexT& index_;
+  size_t method_;
+};
 
 Report compare_files(Session& session, const CompareArguments& arguments) {
   const compare::Options options{arguments.model, arguments.min_sqnr, show_progress};

@@ -166,7 +166,7 @@ Completion::Completion(std::string_view body, std::string model, const llm::Cont
 
   std::vector<llm::Message> messages;
   std::ranges::transform(listed, std::back_inserter(messages), message_of);
-  prompt_ = context.tokenizer().encode(context.tokenizer().chat_prompt(messages, chat));
+  prompt_ = context.tokenizer().encode_chat(messages, chat);
   context.require_room(prompt_.size() + 1, "the chat, with one token of reply,");
 }
 

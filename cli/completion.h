@@ -1,7 +1,7 @@
 // One request of OpenAI's chat-completions API, and its reply.
 #pragma once
 
-#include "cli/json.h"
+#include "app/report.h"
 #include "runtime/text/generate.h"
 
 namespace hexane::cli {

@@ -1,6 +1,5 @@
 #include "app/files/log_file.h"
 #include "cli/commands.h"
-#include "cli/json.h"
 #include "device/log_reader.h"
 #include "device/toolchain.h"
 #include "runtime/base/log.h"

@@ -13,7 +13,6 @@
 #include <utility>
 
 #include "runtime/base/error.h"
-#include "runtime/base/number.h"
 
 namespace hexane::http {
 namespace {

@@ -2,7 +2,6 @@
 #include <cmath>
 
 #include "cli/commands.h"
-#include "cli/json.h"
 #include "device/verdict.h"
 #include "runtime/base/error.h"
 #include "runtime/engines/registry.h"
@@ -17,19 +16,16 @@ std::string calibration_summary(const index::PortT& input) {
   return formatted(", calibrated from {:.4g} to {:.4g}", input.statistics->low, input.statistics->high);
 }
 
-// Of a target's entry in package_json.
 void print_nodes(const index::PlanT& plan) {
   std::vector<std::vector<std::string>> rows{{"Node", "Type", "Output", "Shape", "Widths", "Scale", "Zero"}};
-  for (const auto& partition : plan.partitions) {
-    for (const auto& node : partition->nodes) {
-      const index::ValueT& value = *partition->values[node->outputs.at(0)];
-      const bool is_quantised = !value.scales.empty();
-      rows.push_back({node->name, node->type, value.name, to_string(value.shape), widths_of(*partition, *node),
-                      is_quantised ? formatted("{:.4g}", value.scales[0]) : "",
-                      is_quantised ? formatted("{}", value.zero_point) : "",
-                      node->cpu_reason.empty() ? "" : "on the CPU: " + node->cpu_reason});
-    }
-  }
+  for_each_node(plan, [&](const index::NodeT& node, const index::PartitionT& partition) {
+    const index::ValueT& value = *partition.values[node.outputs.at(0)];
+    const bool is_quantised = !value.scales.empty();
+    rows.push_back({node.name, node.type, value.name, to_string(value.shape), widths_of(partition, node),
+                    is_quantised ? formatted("{:.4g}", value.scales[0]) : "",
+                    is_quantised ? formatted("{}", value.zero_point) : "",
+                    node.cpu_reason.empty() ? "" : "on the CPU: " + node.cpu_reason});
+  });
   print_table("<<<<<>><", rows);
 }
 

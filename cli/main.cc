@@ -2,7 +2,6 @@
 #include <CLI/CLI.hpp>
 
 #include "cli/commands.h"
-#include "cli/terminal.h"
 #include "device/flags.h"
 #include "runtime/base/error.h"
 #include "runtime/base/log.h"

@@ -1,26 +1,55 @@
-#include "runtime/text/perplexity.h"
+// `perplexity`, by llama.cpp's method: the text is cut into chunks, and the second half of each is scored.
+#include <cmath>
 
 #include "cli/commands.h"
-#include "cli/json.h"
 #include "compiler/import/text_file.h"
+#include "runtime/text/context.h"
 
 namespace hexane::cli {
+namespace {
+
+double negative_log_likelihood(std::span<const float> logits, llm::Token token) {
+  const float largest = std::ranges::max(logits);
+  double total = 0;
+  for (const float logit : logits) total += std::exp(logit - largest);
+  return std::log(total) - (logits[token] - largest);
+}
+
+}  // namespace
 
 void perplexity(const PerplexityArguments& arguments, bool json) {
-  const std::string text = read_text(arguments.text);
+  std::string text = read_text(arguments.text);
+  if (text.ends_with('\n')) text.pop_back();
   Session session = device::open_session(arguments.package, arguments.device);
   llm::Context context(session);
-  const llm::Perplexity result =
-      llm::perplexity(context, text, arguments.length, arguments.chunks, std::bind_front(show_progress, "scoring"));
-  report_placement(session, 0);
-  if (json) {
-    return print_json({{"perplexity", result.value},
-                       {"tokens", result.tokens},
-                       {"chunks", result.chunks},
-                       {"device", name_of(session.device())}});
+  const size_t length = arguments.length;
+  context.require_room(length, "a chunk");
+  const std::vector<llm::Token> tokens = context.encode_plain(text);
+  const size_t chunks = std::min(tokens.size() / length, arguments.chunks.value_or(SIZE_MAX));
+  if (chunks == 0)
+    fail("the text has {}, less than one chunk of {}; give more, or a lower --ctx", plural(tokens.size(), "token"),
+         length);
+
+  double loss = 0;
+  size_t scored = 0;
+  for (size_t number = 0; number < chunks; ++number) {
+    show_progress("scoring", number, chunks);
+    std::vector<llm::Token> chunk(&tokens[number * length], &tokens[number * length] + length);
+    chunk[0] = context.tokenizer().start_token().value_or(chunk[0]);
+    context.evaluate(chunk, {length - length / 2, [&](size_t position, std::span<const float> logits) {
+                               if (position + 1 == length) return;
+                               loss += negative_log_likelihood(logits, chunk[position + 1]);
+                               ++scored;
+                             }});
   }
-  print("perplexity {:.4f}, over {} in {} of {}", result.value, plural(result.tokens, "token"),
-        plural(result.chunks, "chunk"), arguments.length);
+  show_progress("scoring", chunks, chunks);
+  report_placement(session, 0);
+
+  const double value = std::exp(loss / static_cast<double>(scored));
+  if (json)
+    return print_json(
+        {{"perplexity", value}, {"tokens", scored}, {"chunks", chunks}, {"device", name_of(session.device())}});
+  print("perplexity {:.4f}, over {} in {} of {}", value, plural(scored, "token"), plural(chunks, "chunk"), length);
 }
 
 }  // namespace hexane::cli

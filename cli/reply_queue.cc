@@ -39,7 +39,7 @@ std::shared_ptr<PendingReply> ReplyQueue::add(Completion completion) {
   if (waiting_.size() + (current_ && !current_->is_cancelled_ ? 1 : 0) > most_waiting_) return nullptr;
   const auto reply = waiting_.emplace_back(std::make_shared<PendingReply>(std::move(completion)));
   added_.notify_one();
-  return {reply.get(), [reply](PendingReply*) { reply->cancel(); }};
+  return {reply.get(), [reply](PendingReply*) { reply->is_cancelled_ = true; }};
 }
 
 void ReplyQueue::work(llm::Context& context) {

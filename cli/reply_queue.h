@@ -19,16 +19,13 @@ class PendingReply {
   // Fails if the model did.
   std::optional<Json> next(const std::function<bool()>& client_has_gone);
 
-  // The model stops after its current step.
-  void cancel() { is_cancelled_ = true; }
-
  private:
   friend class ReplyQueue;
   void compute(llm::Context& context);
   void update(const std::function<void()>& change);
 
   Completion completion_;
-  std::atomic<bool> is_cancelled_ = false;
+  std::atomic<bool> is_cancelled_ = false;  // if so, the model stops after its current step
   std::mutex mutex_;
   std::condition_variable changed_;
   std::deque<Json> chunks_;

@@ -1,5 +1,4 @@
 #include "cli/commands.h"
-#include "cli/json.h"
 
 namespace hexane::cli {
 

@@ -8,7 +8,6 @@
 #include <utility>
 
 #include "runtime/base/error.h"
-#include "runtime/session/session.h"
 
 namespace hexane::cli {
 namespace {
@@ -40,6 +39,10 @@ void print_message(std::string_view message) { write(stderr, one_line(message) +
 void print_text(std::string text) {
   std::erase(text, '\r');
   write_result(replace_controls(text, '?', "\n\t"));
+}
+
+void print_json(const Json& json) {
+  print_text(json.dump(2, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace) + '\n');
 }
 
 void print_table(std::string_view alignment, const std::vector<std::vector<std::string>>& rows) {

@@ -4,11 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "runtime/base/text.h"
-
-namespace hexane {
-class Session;
-}
+#include "app/report.h"
+#include "runtime/session/session.h"
 
 namespace hexane::cli {
 
@@ -20,6 +17,7 @@ void print_line(std::string_view line);
 void print_message(std::string_view message);
 // Text that has lines of its own, such as what a language model writes.
 void print_text(std::string text);
+void print_json(const Json& json);
 
 template <typename... Arguments>
 void print(fmt::format_string<Arguments...> pattern, Arguments&&... arguments) {

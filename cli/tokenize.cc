@@ -1,5 +1,4 @@
 #include "cli/commands.h"
-#include "cli/json.h"
 #include "compiler/import/checkpoint/open.h"
 #include "compiler/import/checkpoint/vocabulary.h"
 #include "compiler/import/text_file.h"
@@ -30,11 +29,10 @@ std::vector<llm::Message> read_messages(const Path& path) {
     messages.push_back({message["role"].get<std::string>(), message["content"].get<std::string>()});
     if (has("name")) messages.back().name = message["name"].get<std::string>();
     for (auto field = message.begin(); field != message.end(); ++field) {
-      if (field->is_null() || field.key() == "role" || field.key() == "content") continue;
-      if (field.key() != "name" || !has("name")) {
-        fail("{}: a message's '{}' is not supported; give only its role, content and name, as strings", path.string(),
-             printable(field.key()));
-      }
+      const std::string& key = field.key();
+      if (field->is_null() || (field->is_string() && (key == "role" || key == "content" || key == "name"))) continue;
+      fail("{}: a message's '{}' is not supported; give only its role, content and name, as strings", path.string(),
+           printable(key));
     }
   }
   if (!list.is_array() || list.empty() || messages.size() != list.size()) {

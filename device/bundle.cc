@@ -3,7 +3,6 @@
 #include "device/payload.h"
 #include "runtime/base/error.h"
 #include "runtime/base/log.h"
-#include "runtime/base/names.h"
 #include "runtime/engines/registry.h"
 #include "runtime/soc/architecture.h"
 

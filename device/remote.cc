@@ -6,7 +6,6 @@
 #include "device/payload.h"
 #include "device/protocol.h"
 #include "runtime/base/log.h"
-#include "runtime/base/names.h"
 #include "runtime/session/fit.h"
 
 namespace hexane::device {

@@ -152,8 +152,7 @@ class Stream {
     }
     std::vector<llm::Message> messages;
     for (const auto& [role, content, name] : std::get<Chat>(prompt)) messages.push_back({role, content, name});
-    generator_.emplace(context, context.tokenizer().encode(context.tokenizer().chat_prompt(messages, options)),
-                       sampler_, generation_);
+    generator_.emplace(context, context.tokenizer().encode_chat(messages, options), sampler_, generation_);
   }
 
   // The text of one more step, and whether there is another.

@@ -68,7 +68,7 @@ std::vector<llm::Token> prompt_of(const hexane_generation& generation, const llm
     messages.push_back({message.role, message.content});
   }
   const std::optional<bool> thinking = generation.thinking != 0 ? std::optional(generation.thinking > 0) : std::nullopt;
-  return context.tokenizer().encode(context.tokenizer().chat_prompt(messages, {thinking}));
+  return context.tokenizer().encode_chat(messages, {thinking});
 }
 
 // A null list or buffer is an empty one.

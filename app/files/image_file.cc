@@ -1,5 +1,4 @@
-#include "app/files/image_file.h"
-
+// Decodes JPEG, PNG, WebP and BMP files, and refuses any that is truncated.
 #include <cstdio>  // before jpeglib.h, which needs FILE
 
 // clang-format off
@@ -26,6 +25,7 @@
 #include <optional>
 #include <sstream>
 
+#include "app/files/image.h"
 #include "runtime/base/error.h"
 #include "runtime/base/log.h"
 

@@ -6,7 +6,7 @@
 #include <optional>
 #include <set>
 
-#include "app/files/image_file.h"
+#include "app/files/image.h"
 #include "compiler/import/text_file.h"
 #include "runtime/base/error.h"
 #include "runtime/base/log.h"

@@ -4,7 +4,7 @@
 #include <set>
 #include <utility>
 
-#include "app/files/image_file.h"
+#include "compiler/import/text_file.h"
 #include "compiler/import/zip.h"
 #include "runtime/base/arrays.h"
 #include "runtime/base/error.h"
@@ -300,6 +300,21 @@ Sample Sample::unstacked(Specs inputs, size_t position) const {
         {inputs[i].name, Tensor(array.type(), inputs[i].shape, array.bytes().subspan(position * bytes, bytes))});
   }
   return {name_, std::move(items)};
+}
+
+std::vector<llm::Token> read_tokens(const Path& path, const llm::Context& context) {
+  std::vector<llm::Token> tokens;
+  if (lowercase(path.extension().string()) == ".npy") {
+    const MappedFile file(path);
+    const Tensor ids = within(path.string(), [&] { return converted(parse_npy(file.bytes()), DataType::kInt32); });
+    tokens.assign(ids.values<int32_t>().begin(), ids.values<int32_t>().end());
+    if (!ids.shape().empty() && ids.shape().back() != std::ssize(tokens))
+      fail("{} is {}; give the ids of one text", path.string(), to_string(ids.shape()));
+  } else {
+    tokens = context.encode_plain(read_text(path));
+  }
+  if (tokens.empty()) fail("{} has no tokens", path.string());
+  return tokens;
 }
 
 }  // namespace hexane

@@ -9,7 +9,7 @@
 #include "app/files/image.h"
 #include "app/files/input_list.h"
 #include "runtime/base/tensor.h"
-#include "runtime/package/package.h"
+#include "runtime/text/context.h"
 
 namespace hexane {
 
@@ -69,5 +69,8 @@ class Sample {
   std::string name_;
   std::vector<Item> items_;
 };
+
+// A language model's input, from a .npy of ids or a text file. Fails if it has no tokens.
+std::vector<llm::Token> read_tokens(const Path& path, const llm::Context& context);
 
 }  // namespace hexane

@@ -7,7 +7,6 @@
 #include "compiler/quant/weights/matrix.h"
 #include "runtime/base/arrays.h"
 #include "runtime/base/error.h"
-#include "runtime/base/number.h"
 #include "runtime/package/plans.h"
 
 namespace hexane::compare {

@@ -12,7 +12,6 @@
 #include "runtime/base/log.h"
 #include "runtime/base/native.h"
 #include "runtime/base/npy.h"
-#include "runtime/base/number.h"
 #include "runtime/base/result_folders.h"
 #include "runtime/text/generate.h"
 
@@ -192,10 +191,9 @@ void reply_once(const Arguments& arguments) {
   Session session(Package(path_of(arguments.words[1])), arguments.device);
   llm::Context context(session);
   llm::Sampler sampler(session.package().index(), arguments.sampling);
-  const llm::Tokenizer& tokenizer = context.tokenizer();
   const std::vector<llm::Token> prompt =
       arguments.raw ? context.encode_plain(*arguments.prompt)
-                    : tokenizer.encode(tokenizer.chat_prompt(std::array{llm::Message{"user", *arguments.prompt}}, {}));
+                    : context.tokenizer().encode_chat(std::array{llm::Message{"user", *arguments.prompt}}, {});
   say_line(stderr, placement_of(session, 0));
   llm::generate(
       context, prompt, sampler,

@@ -2,20 +2,48 @@
 
 import json
 import os
+import shutil
 import sys
 import tempfile
+import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from hexane import _native, pytorch
 from hexane import calibration as samples
+from hexane.arrays import AnyPath
 from hexane.errors import UsageError
 from hexane.messages import Bar, log_waiting, logged
-from hexane.package import Package
 
 Progress = Callable[[str, int, int], None]
+
+
+class Package(os.PathLike[str]):
+    """What `compile` made, in a temporary file that goes when this does. `load` takes it as it takes a path."""
+
+    def __init__(self) -> None:
+        self._folder = Path(tempfile.mkdtemp(prefix="hexane-"))
+        weakref.finalize(self, shutil.rmtree, self._folder, ignore_errors=True)
+
+    def __fspath__(self) -> str:
+        return str(self._folder / "model.hxn")
+
+    def __bytes__(self) -> bytes:
+        return Path(self).read_bytes()
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a Package is a temporary file; save() it, and pass its path")
+
+    @property
+    def info(self) -> dict[str, Any]:
+        """As `hexane inspect --json` gives it."""
+        return dict(json.loads(_native.describe(self)))
+
+    def save(self, path: AnyPath) -> None:
+        """Any older file stays whole until the new one is. A qnn target's graphs for the host go beside it."""
+        _native.copy(self, path)
 
 
 def values_of(name: str, given: Any) -> Iterator[object]:

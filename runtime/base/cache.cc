@@ -7,7 +7,6 @@
 #include "runtime/base/error.h"
 #include "runtime/base/library.h"
 #include "runtime/base/native.h"
-#include "runtime/base/number.h"
 
 namespace hexane {
 namespace {

@@ -108,8 +108,17 @@ uint64_t hash_of_file(const Path& path) {
   return within(text_of(path), [&] { return file.hash(0, file.size()); });
 }
 
-TemporaryFolder::TemporaryFolder() : folder_(fs::temp_directory_path() / random_name()) {
+TemporaryFolder::TemporaryFolder() : Temporary(fs::temp_directory_path() / random_name()) {
   if (!native::create_private_folder(path())) fail_to("create", path());
+}
+
+std::string safe_file_name(std::string name) {
+  constexpr size_t kMaxLength = 200;
+  constexpr std::string_view kUnsafe = "/\\:*?\"<>|";
+  name = replace_controls(name, '_');
+  std::ranges::replace_if(name, [&](char c) { return kUnsafe.find(c) != kUnsafe.npos; }, '_');
+  if (name.empty() || name.starts_with('.')) name.insert(name.begin(), '_');
+  return name.substr(0, kMaxLength);
 }
 
 Path link_target(Path path) {

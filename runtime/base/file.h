@@ -5,13 +5,12 @@
 #include <cstdio>
 #include <filesystem>
 #include <functional>
+#include <list>
 #include <memory>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
-
-#include "runtime/base/temporary.h"
 
 namespace hexane {
 
@@ -83,16 +82,32 @@ class OpenFile {
 
 uint64_t hash_of_file(const Path& path);
 
-// A new folder, removed with all that is in it.
-class TemporaryFolder {
+// Removes whatever is at a path, when this object is destroyed or a signal ends the command. Make it before the file.
+class Temporary {
  public:
-  TemporaryFolder();
+  explicit Temporary(Path path);
+  Temporary(const Temporary&) = delete;
+  ~Temporary();
 
-  const Path& path() const { return folder_.path(); }
+  const Path& path() const { return *entry_; }
+
+  // Cancels the removal, and leaves path() empty.
+  void keep();
+
+  // For a command, not for the library: signal handlers belong to the whole process.
+  static void remove_all_on_signals();
 
  private:
-  Temporary folder_;
+  std::list<Path>::iterator entry_;
 };
+
+// A new private folder, which is removed with its contents.
+struct TemporaryFolder : Temporary {
+  TemporaryFolder();
+};
+
+// Replaces each character that is unsafe in a file's name with '_'.
+std::string safe_file_name(std::string name);
 
 // What `path` names once its links are followed, whether or not that exists.
 Path link_target(Path path);

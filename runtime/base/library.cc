@@ -12,11 +12,9 @@ Path own_binary() {
 
 Library::Library(const Path& path) : path_(path), handle_(native::load_library(path)) {}
 
-void* Library::address_of(const char* name) const { return native::find_symbol(handle_, name); }
-
-void* Library::required_address_of(const char* name) const {
-  void* address = address_of(name);
-  if (address == nullptr) fail("{} has no function {}; it may be too old", text_of(path_), name);
+void* Library::address_of(const char* name, bool is_required) const {
+  void* address = native::find_symbol(handle_, name);
+  if (address == nullptr && is_required) fail("{} has no function {}; it may be too old", text_of(path_), name);
   return address;
 }
 

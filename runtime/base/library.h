@@ -15,17 +15,16 @@ class Library {
   // Null if there is no such function.
   template <typename Function>
   Function* find(const char* name) const {
-    return reinterpret_cast<Function*>(address_of(name));
+    return reinterpret_cast<Function*>(address_of(name, /*is_required=*/false));
   }
 
   template <typename Function>
   Function* get(const char* name) const {
-    return reinterpret_cast<Function*>(required_address_of(name));
+    return reinterpret_cast<Function*>(address_of(name, /*is_required=*/true));
   }
 
  private:
-  void* address_of(const char* name) const;
-  void* required_address_of(const char* name) const;
+  void* address_of(const char* name, bool is_required) const;
 
   Path path_;
   void* handle_;

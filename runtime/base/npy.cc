@@ -80,8 +80,7 @@ void write_npy(const Path& path, const Tensor& tensor) {
                                  join(tensor.shape()), tensor.shape().size() == 1 ? "," : "", kOwnHeaderEnd);
   header.append(kAlignment - 1 - (kPrefixBytes + header.size()) % kAlignment, ' ').push_back('\n');
   const std::array<uint16_t, 2> version_and_length{1, static_cast<uint16_t>(header.size())};
-  write_output(path, kNpyFile,
-               std::array{bytes_of(kMagic), bytes_of(version_and_length), bytes_of(header), tensor.bytes()});
+  write_file(path, std::array{bytes_of(kMagic), bytes_of(version_and_length), bytes_of(header), tensor.bytes()});
 }
 
 bool is_own_npy(const Path& path) {

@@ -11,6 +11,7 @@ constexpr FileKind kNpyFile{"a .npy file", "\x93NUMPY"};
 // Of any numeric type, byte order or element order.
 Tensor parse_npy(Bytes file);
 
+// A path that the user chose goes through check_output first.
 void write_npy(const Path& path, const Tensor& tensor);
 
 // Whether write_npy wrote it.

@@ -7,7 +7,6 @@
 #include "runtime/base/log.h"
 #include "runtime/base/names.h"
 #include "runtime/base/npy.h"
-#include "runtime/base/number.h"
 #include "runtime/base/output.h"
 
 namespace hexane {

@@ -4,8 +4,6 @@
 #include <algorithm>
 #include <cctype>
 
-#include <charconv>
-
 #include "runtime/base/utf8.h"
 
 namespace hexane {

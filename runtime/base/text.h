@@ -2,7 +2,9 @@
 
 #include <fmt/core.h>
 
+#include <charconv>
 #include <functional>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -29,6 +31,14 @@ std::string join(const auto& items, std::string_view separator = ", ", Projectio
 }
 
 std::string lowercase(std::string_view text);
+
+// Parses a decimal integer. None unless it is the whole text, and fits the type.
+template <typename Integer>
+std::optional<Integer> whole_number(std::string_view text) {
+  Integer number = 0;
+  const auto result = std::from_chars(text.data(), text.data() + text.size(), number);
+  return result.ec == std::errc{} && result.ptr == text.data() + text.size() ? std::optional(number) : std::nullopt;
+}
 
 // Of C0 and C1, and Unicode's line separators, but for those in `kept`.
 std::string replace_controls(std::string_view text, char replacement, std::string_view kept = "");

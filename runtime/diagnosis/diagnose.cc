@@ -1,3 +1,4 @@
+// Matches the lines of a log against the table in failures.cc.
 #include <algorithm>
 #include <array>
 #include <cctype>
@@ -18,25 +19,28 @@ bool has_words(std::string_view line, std::string_view phrase) {
   return false;
 }
 
-// A code may be in hex, or in decimal with or without a sign. In decimal it counts only after a word that announces
-// one: sizes, times and line numbers are numbers too.
-bool has_code(const std::string& line, uint32_t code) {
-  if (has_words(line, formatted("{:#x}", code)) || has_words(line, formatted("{:#010x}", code))) return true;
-  for (const std::string& number : {std::to_string(code), std::to_string(static_cast<int32_t>(code))}) {
-    if (line.find(number) == line.npos) continue;
-    for (const char* lead : {"error", "err", "code", "status", "failed with", "returned", "context"}) {
-      for (const char* separator : {" ", ": ", "=", " = ", ":"}) {
-        if (has_words(line, formatted("{}{}{}", lead, separator, number))) return true;
-      }
-    }
-  }
-  return false;
+bool is_code(std::string_view phrase) { return std::isdigit(static_cast<unsigned char>(phrase.front())) != 0; }
+
+// The ways that a log may write a phrase. A code may be in hex, or in decimal with or without a sign.
+std::vector<std::string> spellings(std::string_view phrase) {
+  if (!is_code(phrase)) return {lowercase(phrase.substr(phrase.starts_with('*') ? 1 : 0))};
+  const uint32_t code = std::stoul(std::string(phrase), nullptr, 0);
+  return {formatted("{:#x}", code), formatted("{:#010x}", code), std::to_string(code),
+          std::to_string(static_cast<int32_t>(code))};
 }
 
+// A decimal code counts only after a word that announces one: sizes, times and line numbers are numbers too.
 bool has_phrase(const std::string& line, std::string_view phrase) {
-  if (phrase.starts_with('*')) return line.find(phrase.substr(1)) != line.npos;
-  if (std::isdigit(static_cast<unsigned char>(phrase.front())) == 0) return has_words(line, lowercase(phrase));
-  return has_code(line, std::stoul(std::string(phrase), nullptr, 0));
+  return std::ranges::any_of(spellings(phrase), [&](const std::string& text) {
+    if (line.find(text) == line.npos) return false;
+    if (!is_code(phrase) || text.starts_with("0x")) return phrase.starts_with('*') || has_words(line, text);
+    for (const char* lead : {"error", "err", "code", "status", "failed with", "returned", "context"}) {
+      for (const char* separator : {" ", ": ", "=", " = ", ":"}) {
+        if (has_words(line, formatted("{}{}{}", lead, separator, text))) return true;
+      }
+    }
+    return false;
+  });
 }
 
 bool shows(const std::string& line, const Failure& failure, bool by_code) {
@@ -46,28 +50,16 @@ bool shows(const std::string& line, const Failure& failure, bool by_code) {
   });
 }
 
-// A line that shows any failure has one of these in it. They dismiss most of a bug report's millions of lines quickly.
-std::vector<std::string> find_clues() {
-  std::vector<std::string> clues;
-  for (const Failure& failure : known_failures()) {
-    for (const std::vector<std::string_view>& phrases : failure.signs) {
-      const std::string_view phrase = std::ranges::max(phrases, {}, &std::string_view::size);
-      if (std::isdigit(static_cast<unsigned char>(phrase.front())) == 0) {
-        clues.push_back(lowercase(phrase.substr(phrase.starts_with('*') ? 1 : 0)));
-        continue;
-      }
-      const uint32_t code = std::stoul(std::string(phrase), nullptr, 0);
-      clues.insert(clues.end(), {formatted("{:#x}", code), formatted("{:#010x}", code), std::to_string(code),
-                                 std::to_string(static_cast<int32_t>(code))});
-    }
-  }
-  return clues;
-}
-
+// A prefilter that dismisses most of a bug report's millions of lines: whether the line has any sign's longest phrase.
 bool has_clue(std::string_view line) {
   static const auto by_first_byte = [] {
     std::array<std::vector<std::string>, 256> table;
-    for (std::string& clue : find_clues()) table[static_cast<unsigned char>(clue[0])].push_back(std::move(clue));
+    for (const Failure& failure : known_failures()) {
+      for (const std::vector<std::string_view>& phrases : failure.signs) {
+        for (std::string& clue : spellings(std::ranges::max(phrases, {}, &std::string_view::size)))
+          table[static_cast<unsigned char>(clue[0])].push_back(std::move(clue));
+      }
+    }
     return table;
   }();
   for (; line.size() > 1; line.remove_prefix(1)) {

@@ -60,11 +60,9 @@ std::vector<std::string> cpu_nodes(const index::TargetT& target) {
   std::vector<std::string> names;
   std::set<std::string> seen;
   for (const auto& plan : target.plans) {
-    for (const auto& partition : plan->partitions) {
-      for (const auto& node : partition->nodes) {
-        if (on_cpu(*partition, *node) && seen.insert(node->name).second) names.push_back(node->name);
-      }
-    }
+    for_each_node(*plan, [&](const index::NodeT& node, const index::PartitionT& partition) {
+      if (on_cpu(partition, node) && seen.insert(node.name).second) names.push_back(node.name);
+    });
   }
   return names;
 }
@@ -72,13 +70,11 @@ std::vector<std::string> cpu_nodes(const index::TargetT& target) {
 double npu_share(const index::PlanT& plan) {
   double npu = 0;
   double all = 0;
-  for (const auto& partition : plan.partitions) {
-    for (const auto& node : partition->nodes) {
-      const double work = std::max<double>(static_cast<double>(node->macs), 1);
-      all += work;
-      if (!on_cpu(*partition, *node)) npu += work;
-    }
-  }
+  for_each_node(plan, [&](const index::NodeT& node, const index::PartitionT& partition) {
+    const double work = std::max<double>(static_cast<double>(node.macs), 1);
+    all += work;
+    if (!on_cpu(partition, node)) npu += work;
+  });
   return all > 0 ? npu / all : 0;
 }
 

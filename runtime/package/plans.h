@@ -5,6 +5,13 @@
 
 namespace hexane {
 
+// Calls `visit` with each node of a plan, and its partition.
+void for_each_node(const index::PlanT& plan, auto visit) {
+  for (const auto& partition : plan.partitions) {
+    for (const auto& node : partition->nodes) visit(*node, *partition);
+  }
+}
+
 // Undoes equalising: the tensor as the source model has it.
 Tensor with_gains(Tensor tensor, const index::ValueT& value);
 

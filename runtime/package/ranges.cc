@@ -49,18 +49,15 @@ ValueRange clamp_range(const index::ValueT& value) {
 InputUse use_of(const index::PlanT& plan, const std::string& input) {
   InputUse use;
   std::set<std::string_view> aliases{input};
-  for (const auto& partition : plan.partitions) {
-    for (const auto& node : partition->nodes) {
-      for (size_t position = 0; position < node->inputs.size(); ++position) {
-        const index::ValueT& value = *partition->values[node->inputs[position]];
-        if (!aliases.contains(value.name)) continue;
-        if (use.encoded == nullptr && is_encoded(value) && !on_cpu(*partition, *node)) use.encoded = &value;
-        if (position == 1 && has_trait(*node, NodeTrait::kTakesIndices)) use.is_index = true;
-        if (position == 0 && keeps_numbers(*partition, *node))
-          aliases.insert(partition->values[node->outputs[0]]->name);
-      }
+  for_each_node(plan, [&](const index::NodeT& node, const index::PartitionT& partition) {
+    for (size_t position = 0; position < node.inputs.size(); ++position) {
+      const index::ValueT& value = *partition.values[node.inputs[position]];
+      if (!aliases.contains(value.name)) continue;
+      if (use.encoded == nullptr && is_encoded(value) && !on_cpu(partition, node)) use.encoded = &value;
+      if (position == 1 && has_trait(node, NodeTrait::kTakesIndices)) use.is_index = true;
+      if (position == 0 && keeps_numbers(partition, node)) aliases.insert(partition.values[node.outputs[0]]->name);
     }
-  }
+  });
   return use;
 }
 

@@ -6,10 +6,13 @@
 
 #include "runtime/base/error.h"
 #include "runtime/base/library.h"
-#include "runtime/soc/soc_file.h"
 
 namespace hexane {
 namespace {
+
+constexpr std::string_view kBuiltInSocs =
+#include "runtime/soc/socs.toml.inc"
+    ;
 
 std::string key(std::string_view name) {
   std::string result = lowercase(name);
@@ -81,7 +84,7 @@ int Soc::required_soc_model() const {
 }
 
 SocTable::SocTable(const Path& user_file) {
-  merge_soc_file(built_in_soc_file(), rows_);
+  merge_soc_file(kBuiltInSocs, rows_);
   const Path path = user_file.empty() ? Path(environment("HEXANE_SOC_FILE").value_or("")) : user_file;
   if (path.empty()) return;
   const MappedFile file(path);

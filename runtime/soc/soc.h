@@ -30,6 +30,9 @@ struct Soc {
   int required_soc_model() const;
 };
 
+// Adds a TOML file's rows. A row that has an existing row's name changes just the keys that it gives.
+void merge_soc_file(std::string_view text, std::vector<Soc>& rows);
+
 // The built-in rows, with those of a user's file added or laid over them.
 class SocTable {
  public:

@@ -1,11 +1,10 @@
-#include "runtime/soc/soc_file.h"
-
+// Reads SoCs from TOML: the built-in table, and the files of --soc-file.
 #include <algorithm>
 #include <map>
 #include <set>
 
 #include "runtime/base/error.h"
-#include "runtime/base/number.h"
+#include "runtime/soc/soc.h"
 #include "runtime/soc/toml.h"
 
 namespace hexane {
@@ -92,12 +91,6 @@ void merge_row(const toml::table& table, std::vector<Soc>& rows, std::set<std::s
 }
 
 }  // namespace
-
-std::string_view built_in_soc_file() {
-  return
-#include "runtime/soc/socs.toml.inc"
-      ;
-}
 
 void merge_soc_file(std::string_view text, std::vector<Soc>& rows) {
   if (text.size() > kMaxFileBytes) fail("an SoC file is limited to {}", format_bytes(kMaxFileBytes));

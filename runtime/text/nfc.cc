@@ -1,10 +1,11 @@
-#include "runtime/text/nfc.h"
-
+// Unicode normalisation (UAX #15): canonical decomposition, ordering and composition.
 #include <algorithm>
+#include <ranges>
 #include <vector>
 
 #include "runtime/base/error.h"
 #include "runtime/base/utf8.h"
+#include "runtime/text/pretokenizer.h"
 
 namespace hexane::llm {
 namespace {
@@ -15,18 +16,11 @@ struct Part {
   uint32_t position;  // marks of one class keep their order
 };
 
-// The first position whose key is not below `wanted`, if it has just that key; otherwise `size`.
+// Binary search of sorted keys: the position of `wanted`, or `size` if it is absent.
 uint32_t search(uint32_t size, auto wanted, auto key_at) {
-  uint32_t low = 0;
-  for (uint32_t high = size; low < high;) {
-    const uint32_t middle = low + (high - low) / 2;
-    if (key_at(middle) < wanted) {
-      low = middle + 1;
-    } else {
-      high = middle;
-    }
-  }
-  return low < size && key_at(low) == wanted ? low : size;
+  const auto positions = std::views::iota(uint32_t{0}, size);
+  const auto found = std::ranges::lower_bound(positions, wanted, {}, key_at);
+  return found != positions.end() && key_at(*found) == wanted ? *found : size;
 }
 
 template <typename Row>

@@ -1,5 +1,4 @@
-#include "runtime/text/pattern.h"
-
+// The pre-tokenizer's regular expressions, over PCRE2.
 #define PCRE2_CODE_UNIT_WIDTH 8
 #define PCRE2_STATIC
 #include <pcre2.h>
@@ -8,6 +7,7 @@
 #include <array>
 
 #include "runtime/base/error.h"
+#include "runtime/text/pretokenizer.h"
 
 // PCRE2 calls these only for a pattern that its JIT has compiled, and none is. Defining them keeps the JIT's 240 KB out
 // of a static link. They are weak, so that a version which needs more of the JIT still links.
@@ -39,10 +39,6 @@ std::string describe(int error) {
 
 }  // namespace
 
-struct Pattern::Code {
-  Owned<pcre2_code> compiled;
-};
-
 Pattern::Pattern(std::string_view source) {
   int error = 0;
   size_t offset = 0;
@@ -54,7 +50,7 @@ Pattern::Pattern(std::string_view source) {
   pcre2_pattern_info(compiled.get(), PCRE2_INFO_MATCHEMPTY, &matches_nothing);
   if (matches_nothing != 0)
     fail("the tokenizer's pattern '{}' can match an empty text, which is not supported", source);
-  code_ = std::make_shared<Code>(Code{std::move(compiled)});
+  code_ = std::move(compiled);
 }
 
 std::vector<std::string_view> Pattern::split(const std::vector<std::string_view>& texts) const {
@@ -70,8 +66,8 @@ std::vector<std::string_view> Pattern::split(const std::vector<std::string_view>
     pcre2_set_match_limit(limits.get(), std::min<uint64_t>(10'000 + uint64_t{16} * text.size(), UINT32_MAX));
     size_t done = 0;
     while (done < text.size()) {
-      const int status = pcre2_match(code_->compiled.get(), units(text), text.size(), done,
-                                     PCRE2_NO_UTF_CHECK | PCRE2_NOTEMPTY, match.get(), limits.get());
+      const int status = pcre2_match(code_.get(), units(text), text.size(), done, PCRE2_NO_UTF_CHECK | PCRE2_NOTEMPTY,
+                                     match.get(), limits.get());
       if (status == PCRE2_ERROR_NOMATCH) break;
       if (status < 0) fail("the tokenizer's pattern cannot split this text: {}", describe(status));
       const size_t* found = pcre2_get_ovector_pointer(match.get());

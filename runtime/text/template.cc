@@ -4,7 +4,6 @@
 #include <array>
 
 #include "runtime/base/error.h"
-#include "runtime/base/number.h"
 #include "runtime/text/template_parser.h"
 #include "runtime/text/template_values.h"
 

@@ -7,7 +7,6 @@
 
 #include "runtime/base/error.h"
 #include "runtime/base/native.h"
-#include "runtime/base/number.h"
 #include "runtime/text/template_parser.h"
 
 namespace hexane::llm::jinja {

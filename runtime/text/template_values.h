@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "runtime/text/marked_text.h"
+#include "runtime/text/tokenizer.h"
 
 namespace hexane::llm::jinja {
 

@@ -5,9 +5,7 @@
 #include "runtime/base/error.h"
 #include "runtime/base/utf8.h"
 #include "runtime/text/bpe.h"
-#include "runtime/text/nfc.h"
-#include "runtime/text/pattern.h"
-#include "runtime/text/space_mark.h"
+#include "runtime/text/pretokenizer.h"
 #include "runtime/text/template.h"
 
 namespace hexane::llm {

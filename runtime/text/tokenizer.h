@@ -8,11 +8,27 @@
 #include <vector>
 
 #include "runtime/base/file.h"
-#include "runtime/text/marked_text.h"
 
 namespace hexane::llm {
 
 using Token = int32_t;
+
+// A text that records which bytes a user wrote. Those are untrusted, and never become special tokens.
+struct MarkedText {
+  static constexpr char kTrusted = 't';
+  static constexpr char kUntrusted = 'u';
+
+  MarkedText() = default;
+  MarkedText(std::string_view whole, char mark) { append(whole, mark); }
+
+  void append(std::string_view more, char mark) {
+    text += more;
+    marks.append(more.size(), mark);
+  }
+
+  std::string text;
+  std::string marks;  // one for each byte
+};
 
 struct Message {
   std::string role;  // system, user or assistant
@@ -52,6 +68,9 @@ class Tokenizer {
 
   // The text that has the model answer these messages. Only the template's own part of it is trusted.
   MarkedText chat_prompt(std::span<const Message> messages, const ChatOptions& options) const;
+  std::vector<Token> encode_chat(std::span<const Message> messages, const ChatOptions& options) const {
+    return encode(chat_prompt(messages, options));
+  }
 
  private:
   struct Parts;

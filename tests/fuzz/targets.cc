@@ -4,7 +4,7 @@
 #include <fstream>
 #include <map>
 
-#include "app/files/image_file.h"
+#include "app/files/image.h"
 #include "app/files/input_list.h"
 #include "app/files/labels.h"
 #include "app/files/log_file.h"
@@ -25,7 +25,7 @@
 #include "runtime/package/header.h"
 #include "runtime/package/plans.h"
 #include "runtime/session/session.h"
-#include "runtime/soc/soc_file.h"
+#include "runtime/soc/soc.h"
 #include "runtime/text/template.h"
 #include "sim/skel_file.h"
 

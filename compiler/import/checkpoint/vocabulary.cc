@@ -9,7 +9,7 @@
 #include "runtime/base/error.h"
 #include "runtime/base/utf8.h"
 #include "runtime/text/bpe.h"
-#include "runtime/text/space_mark.h"
+#include "runtime/text/pretokenizer.h"
 
 namespace hexane {
 namespace {

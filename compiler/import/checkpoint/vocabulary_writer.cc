@@ -13,7 +13,7 @@
 #include "runtime/base/log.h"
 #include "runtime/base/utf8.h"
 #include "runtime/text/bpe.h"
-#include "runtime/text/space_mark.h"
+#include "runtime/text/pretokenizer.h"
 
 namespace hexane {
 namespace {

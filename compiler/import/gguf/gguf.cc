@@ -5,7 +5,7 @@
 
 #include "compiler/import/checkpoint/sampling.h"
 #include "compiler/import/checkpoint/vocabulary.h"
-#include "runtime/base/number.h"
+#include "runtime/base/text.h"
 
 namespace hexane {
 namespace {

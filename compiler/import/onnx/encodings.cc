@@ -5,7 +5,6 @@
 
 #include "compiler/import/text_file.h"
 #include "runtime/base/error.h"
-#include "runtime/base/number.h"
 
 namespace hexane::aimet {
 namespace {

@@ -3,7 +3,6 @@
 #include <bit>
 
 #include "runtime/base/error.h"
-#include "runtime/base/number.h"
 
 namespace hexane {
 namespace {
