@@ -43,7 +43,7 @@ class CalibrationSet : public Samples {
       options.progress("reading samples", file, files_.size());
       std::vector<size_t>& counts = counts_.emplace_back();
       for (const std::vector<TensorSpec>& inputs : inputs_) counts.push_back(open(file).count(inputs));
-      if (std::ranges::max(counts) == 0) fail("{}", *open(file).misfit(inputs_.front()));
+      if (std::ranges::max(counts) == 0) fail("{}", *open(file).mismatch(inputs_.front()));
       for (size_t position = 0; position < std::ranges::max(counts); ++position) places_.emplace_back(file, position);
     }
     options.progress("reading samples", files_.size(), files_.size());
@@ -65,7 +65,7 @@ class CalibrationSet : public Samples {
 
   std::vector<Tensor> inputs(size_t sample, size_t method) const override {
     const auto [file, position] = places_[sample];
-    // The method of which the file has most samples has one at every position.
+    // A method that no file fits borrows from the one with most samples in this file, which has every position.
     const size_t fitted =
         is_sampled_[method] ? method : std::ranges::max_element(counts_[file]) - counts_[file].begin();
     std::vector<Tensor> tensors =
@@ -116,7 +116,7 @@ class CalibrationFiles : public CalibrationData {
       const Sample sample(file);
       const auto fits = [&](const auto& method) { return sample.count(specs_of(method->inputs)) > 0; };
       const auto method = std::ranges::find_if(index.methods, fits);
-      if (method == index.methods.end()) fail("{}", *sample.misfit(specs_of(index.methods.front()->inputs)));
+      if (method == index.methods.end()) fail("{}", *sample.mismatch(specs_of(index.methods.front()->inputs)));
       const std::vector<TensorSpec> specs = specs_of((*method)->inputs);
       for (size_t position = 0, count = sample.count(specs); position < count; ++position) {
         const std::vector<Tensor> tensors = sample.unstacked(specs, position).tensors(specs, *index.preprocessing);

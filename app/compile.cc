@@ -19,8 +19,7 @@ Path default_output(const Path& model, bool is_language) {
              : name.replace_extension(".hxn");
 }
 
-// Logs each target's notes and CPU fallbacks. They come from the package, so a cached compile says as much as the
-// first.
+// Logs each target's notes and CPU fallbacks. They are read from the package, so a cache hit logs them too.
 void log_notes(const Package& package) {
   for (const auto& target : package.index().targets) {
     std::set<std::string> said;

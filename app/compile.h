@@ -1,4 +1,4 @@
-// A compile as the command and Python ask for it: with files and a device, which the compiler knows nothing of.
+// Compiling for the command and Python: adds the files and the device, which the compiler library does not know.
 #pragma once
 
 #include "compiler/compile.h"

@@ -33,13 +33,14 @@ struct FeatureMap {
   std::vector<float> values;
 };
 
-// Whether a map has the image's proportions. Strided networks round a size either way, and unpadded ones lose a border.
+// Whether a map has the image's aspect ratio, roughly: strides round a size either way, and unpadded nets lose a
+// border.
 bool covers(const ImageLayout& map, const ImageLayout& image, bool forced) {
-  constexpr int kCoarsest = 16;  // any coarser map is a backbone's features
+  constexpr int kMaxStride = 16;  // any coarser map is a backbone's features
   if (map.height < 2 || map.width < 2 || map.channels < 1) return false;
   const double width = 1.0 * map.height * image.width / image.height;
   return std::abs(map.width - width) <= std::max(1.0, 0.1 * width) &&
-         (forced || (map.height <= image.height && map.height >= image.height / kCoarsest));
+         (forced || (map.height <= image.height && map.height >= image.height / kMaxStride));
 }
 
 std::optional<ImageLayout> map_layout(Shape shape, const Shape& input, const Mask::Inference& inference) {
@@ -132,7 +133,7 @@ std::vector<Mask::Class> classes_of(const std::vector<int64_t>& indices, const s
 }  // namespace
 
 std::optional<Mask> Mask::of(const std::string& name, const Tensor& output, const Inference& inference) {
-  constexpr size_t kMostClasses = 200;
+  constexpr size_t kMaxClasses = 200;
   const std::optional<ImageLayout> layout = map_layout(output.shape(), inference.input.shape(), inference);
   if (!layout) return std::nullopt;
   FeatureMap map(output, *layout);
@@ -143,7 +144,7 @@ std::optional<Mask> Mask::of(const std::string& name, const Tensor& output, cons
 
   if (!inference.forced && labels.size() != map.channels) {
     const auto named = [&](std::string_view word) { return lowercase(name).find(word) != name.npos; };
-    if (map.channels > kMostClasses || named("depth") || named("disp")) return std::nullopt;
+    if (map.channels > kMaxClasses || named("depth") || named("disp")) return std::nullopt;
     if (map.channels == 1 && !has_indices && !looks_like_foreground(name, map, inference.plan)) return std::nullopt;
     if (map.channels == Image::kChannels && !is_float) return std::nullopt;
     const bool is_picture = correlates(map, FeatureMap(inference.input, *image_layout(inference.input.shape())));
@@ -170,7 +171,7 @@ std::optional<Mask> Mask::of(const std::string& name, const Tensor& output, cons
     mask.indices_.push_back(std::ranges::max_element(scores) - scores.begin());
   }
   mask.classes_ = classes_of(mask.indices_, labels);
-  if (!inference.forced && mask.classes_.size() > std::max(kMostClasses / 2, labels.size())) return std::nullopt;
+  if (!inference.forced && mask.classes_.size() > std::max(kMaxClasses / 2, labels.size())) return std::nullopt;
   return mask;
 }
 

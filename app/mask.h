@@ -21,7 +21,7 @@ class Mask {
     bool forced;  // every output of a suitable shape is a mask, whatever it looks like
   };
 
-  // Of the batch's first image. None if the output is something else, such as a picture, depths or features.
+  // The mask of the batch's first image. None if the output is something else, such as a picture, depths or features.
   static std::optional<Mask> of(const std::string& name, const Tensor& output, const Inference& inference);
 
   struct Class {
@@ -33,7 +33,7 @@ class Mask {
   // The classes that appear in the mask, largest first.
   const std::vector<Class>& classes() const { return classes_; }
 
-  // Any part that cropping kept from the model is darkened.
+  // Blends the classes' colours into the photograph, and darkens any part that the crop hid from the model.
   Image painted_over(Image photograph, bool crop) const;
 
  private:

@@ -24,7 +24,7 @@ inline Json text_or_null(std::string_view text) { return text.empty() ? Json() :
 
 Json package_json(const Package& package, bool with_nodes = false);
 
-// Of another tool's file.
+// Describes another tool's file, such as a .pte or an APK.
 Json foreign_json(const Path& file, const Foreign& foreign);
 
 }  // namespace hexane

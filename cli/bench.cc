@@ -1,3 +1,4 @@
+// `bench`: measures a package, and reports each node's cost as a table, as JSON or as a timeline.
 #include <chrono>
 
 #include "cli/commands.h"
@@ -9,13 +10,13 @@ namespace {
 
 constexpr FileKind kTimelineFile{"a timeline of Hexane's", R"({"displayTimeUnit":)"};
 
-struct Result {
+struct Measurement {
   std::string name = {};  // of a language model's phase
   size_t tokens = 0;
   Profile profile = {};
-  std::optional<double> milliseconds = {};  // never of an emulator
+  std::optional<double> milliseconds = {};  // none on an emulator
 
-  // One for each node, however many steps and methods it had.
+  // One entry for each node, summed over steps and methods.
   std::vector<Profile::Entry> nodes() const {
     std::vector<Profile::Entry> sums;
     std::map<std::string_view, size_t> places;
@@ -26,7 +27,7 @@ struct Result {
     return sums;
   }
 
-  // Whole calls' packets. What lies between the commands is spread evenly.
+  // The sum over the nodes, but with whole calls' packets. Those between commands are spread evenly over the threads.
   Profile::Entry total() const {
     Profile::Entry sum{nullptr};
     for (const Profile::Entry& entry : profile.nodes) sum.add(entry);
@@ -37,7 +38,7 @@ struct Result {
   }
 };
 
-// Less the time that the work, which adds to the profile, spends on its way to another machine.
+// Times `work`, less the transfers to and from a remote device, which `work` records in the profile.
 double milliseconds_of(const Profile& profile, const std::function<void()>& work) {
   const auto start = std::chrono::steady_clock::now();
   work();
@@ -50,11 +51,11 @@ bool is_emulated(const Session& session) {
 }
 
 // The kernels do the same work whatever the data, so zeros serve. The first run starts threads and warms caches.
-Result measure(Session& session, size_t method) {
+Measurement measure(Session& session, size_t method) {
   std::vector<Tensor> inputs;
   for (const TensorSpec& spec : specs_of(session.package().index().methods[method]->inputs))
     inputs.emplace_back(spec.type, spec.shape);
-  Result result;
+  Measurement result;
   session.run(method, inputs, &result.profile);
   if (result.profile.packets || is_emulated(session)) return result;
 
@@ -66,20 +67,20 @@ Result measure(Session& session, size_t method) {
   return result;
 }
 
-// A prompt, and then a token at a time.
-std::vector<Result> measure_text(Session& session, const BenchArguments& arguments) {
+// Measures a language model's two phases: prefill of a prompt, then decode, a token at a time.
+std::vector<Measurement> measure_text(Session& session, const BenchArguments& arguments) {
   if (!arguments.method.empty())
     fail(Code::kUsage, "for a language model, -p and -n choose what is measured, not --method");
   llm::Context context(session);
-  const size_t replied = arguments.tokens.value_or(std::min<size_t>(4, context.capacity() / 2));
+  const size_t generated = arguments.tokens.value_or(std::min<size_t>(4, context.capacity() / 2));
   const size_t prompt = arguments.prompt_tokens.value_or(std::min<size_t>(128, context.capacity() / 2));
   const size_t depth = arguments.depth;
-  context.require_room(depth + prompt + replied, "the prompt, with its reply,");
-  const std::vector<llm::Token> text(depth + prompt + replied);
+  context.require_room(depth + prompt + generated, "the prompt, with its reply,");
+  const std::vector<llm::Token> text(depth + prompt + generated);
   if (!is_emulated(session)) context.evaluate(std::span(text).first(std::min<size_t>(text.size(), 1)), {});
   context.assume(std::span(text).first(depth));
 
-  std::vector<Result> phases{{"prefill", prompt}, {"decode", replied}};
+  std::vector<Measurement> phases{{"prefill", prompt}, {"decode", generated}};
   phases[0].milliseconds = milliseconds_of(phases[0].profile, [&] {
     if (prompt > 0) context.evaluate(std::span(text).first(depth + prompt), {.profile = &phases[0].profile});
   });
@@ -87,31 +88,31 @@ std::vector<Result> measure_text(Session& session, const BenchArguments& argumen
     for (size_t size = depth + prompt + 1; size <= text.size(); ++size)
       context.evaluate(std::span(text).first(size), {.profile = &phases[1].profile});
   });
-  for (Result& phase : phases) {
+  for (Measurement& phase : phases) {
     if (is_emulated(session) || phase.profile.packets) phase.milliseconds.reset();
     if (is_emulated(session) && phase.tokens == 0) phase.profile.packets = 0;
   }
   return phases;
 }
 
-std::optional<double> ratio(Profile::Count part, Profile::Count whole) {
-  if (part.value_or(0) == 0 || whole.value_or(0) == 0) return std::nullopt;
-  return static_cast<double>(*part) / static_cast<double>(*whole);
+std::optional<double> ratio(Profile::Count part, Profile::Count count_text) {
+  if (part.value_or(0) == 0 || count_text.value_or(0) == 0) return std::nullopt;
+  return static_cast<double>(*part) / static_cast<double>(*count_text);
 }
 
 std::string tenths(std::optional<double> value) { return value ? formatted("{:.1f}", *value) : ""; }
 std::string percent(std::optional<double> share) { return share ? formatted("{:.0f}%", 100 * *share) : ""; }
-std::string whole(Profile::Count count) { return count ? formatted("{}", *count) : ""; }
+std::string count_text(Profile::Count count) { return count ? formatted("{}", *count) : ""; }
 std::string size_of(Profile::Count bytes) { return bytes.value_or(0) > 0 ? format_bytes(*bytes) : ""; }
 
-// Without the columns that are empty on this device.
-void print_nodes(const Result& result) {
+// Prints the nodes' costs, without the columns that are empty on this device.
+void print_nodes(const Measurement& result) {
   std::vector<std::vector<std::string>> rows{{"Node", "Type", "MACs", "packets", "MACs/packet", "Of ceiling", "Busiest",
                                               "cycles", "MACs/cycle", "Microseconds", "DDR read", "DDR written"}};
   for (const Profile::Entry& entry : result.nodes()) {
-    rows.push_back({entry.node->name, entry.node->type, whole(entry.macs), whole(entry.packets),
+    rows.push_back({entry.node->name, entry.node->type, count_text(entry.macs), count_text(entry.packets),
                     tenths(ratio(entry.macs, entry.packets)), percent(ratio(entry.least_packets, entry.packets)),
-                    percent(ratio(entry.busiest_packets, entry.packets)), whole(entry.cycles),
+                    percent(ratio(entry.busiest_packets, entry.packets)), count_text(entry.cycles),
                     tenths(ratio(entry.macs, entry.cycles)), tenths(ratio(entry.nanoseconds, 1000)),
                     size_of(entry.ddr_read), size_of(entry.ddr_written)});
   }
@@ -123,7 +124,7 @@ void print_nodes(const Result& result) {
   print("");
 }
 
-std::string summary(const Result& result) {
+std::string summary(const Measurement& result) {
   const Profile& profile = result.profile;
   const Profile::Entry total = result.total();
   if (profile.packets) {
@@ -154,7 +155,7 @@ Json cost_json(const Profile::Entry& entry) {
           {"ddr_written_bytes", or_null(entry.ddr_written)}};
 }
 
-Json result_json(const Result& result) {
+Json measurement_json(const Measurement& result) {
   Json all = {{"threads", result.profile.threads}};
   all.update(cost_json(result.total()));
   all.update({{"cycles", or_null(result.profile.cycles)},
@@ -166,9 +167,9 @@ Json result_json(const Result& result) {
 }
 
 // The phases as one inference.
-Result total_of(std::span<const Result> phases) {
-  Result total;
-  for (const Result& phase : phases) {
+Measurement total_of(std::span<const Measurement> phases) {
+  Measurement total;
+  for (const Measurement& phase : phases) {
     std::ranges::copy(phase.profile.nodes, std::back_inserter(total.profile.nodes));
     total.profile.threads = std::max(total.profile.threads, phase.profile.threads);
     Profile::add(total.profile.packets, phase.profile.packets);
@@ -182,13 +183,14 @@ Json name_event(const char* what, int thread, const std::string& name) {
 }
 
 // In Chrome's trace event format. Fails if the profile has no spans.
-void write_timeline(const Path& file, const Engine& engine, const Result& total, std::span<const Result> phases) {
+void write_timeline(const Path& file, const Engine& engine, const Measurement& total,
+                    std::span<const Measurement> phases) {
   Profile::Entry all{nullptr};
   for (const Profile::Entry& entry : total.profile.nodes) all.add(entry);
   if (!all.packets && !all.nanoseconds)
     fail(Code::kUsage, "there is nothing to trace: --trace needs the hvx engine, on sim or on a device, and some work");
 
-  // The format has only times, so a packet poses as a nanosecond.
+  // The format has only times, so a packet is written as a nanosecond.
   const char* const unit = all.packets ? "packets" : "cycles";
   const double microseconds = all.packets ? 1e-3
                                           : 1e-3 * static_cast<double>(*all.nanoseconds) /
@@ -196,7 +198,7 @@ void write_timeline(const Path& file, const Engine& engine, const Result& total,
   Json events = Json::array({name_event("process_name", 0, all.packets ? "Simulated DSP: 1 ns is one packet" : "DSP")});
   for (int thread = 1; thread <= total.profile.threads; ++thread)
     events.push_back(name_event("thread_name", thread, formatted("share {}", thread)));
-  for (uint64_t origin = 0; const Result& phase : phases.empty() ? std::span(&total, 1) : phases) {
+  for (uint64_t origin = 0; const Measurement& phase : phases.empty() ? std::span(&total, 1) : phases) {
     for (const Profile::Entry& entry : phase.profile.nodes) {
       for (const Profile::Span& span : entry.spans) {
         events.push_back({{"ph", "X"},
@@ -227,14 +229,15 @@ void bench(const BenchArguments& arguments, bool json) {
   const size_t method = arguments.method.empty() ? 0 : session.package().find_method(arguments.method);
   if (!index.language_model && (arguments.prompt_tokens || arguments.tokens || arguments.depth > 0))
     log::note("this is no language model, so -p, -n and -d have no effect");
-  const std::vector<Result> phases = index.language_model ? measure_text(session, arguments) : std::vector<Result>();
-  const Result result = index.language_model ? total_of(phases) : measure(session, method);
+  const std::vector<Measurement> phases =
+      index.language_model ? measure_text(session, arguments) : std::vector<Measurement>();
+  const Measurement result = index.language_model ? total_of(phases) : measure(session, method);
   report_placement(session, method);
   if (!arguments.trace.empty()) write_timeline(arguments.trace, session.engine(), result, phases);
 
   if (!json) {
     print_nodes(result);
-    for (const Result& phase : phases) {
+    for (const Measurement& phase : phases) {
       if (phase.tokens > 0) print("{} of {}: {}", phase.name, plural(phase.tokens, "token"), summary(phase));
     }
     if (phases.empty()) print_line(summary(result));
@@ -244,8 +247,8 @@ void bench(const BenchArguments& arguments, bool json) {
               {"soc", session.device().soc.name},
               {"engine", session.target().engine},
               {"method", index.methods[method]->name}};
-  all.update(result_json(result));
-  for (const Result& phase : phases) (all[phase.name] = result_json(phase))["tokens"] = phase.tokens;
+  all.update(measurement_json(result));
+  for (const Measurement& phase : phases) (all[phase.name] = measurement_json(phase))["tokens"] = phase.tokens;
   print_json(all);
 }
 

@@ -14,7 +14,7 @@ namespace {
 volatile std::sig_atomic_t interrupted = 0;
 struct sigaction usual_action{};
 
-// While it lives, Ctrl-C only sets the flag. A second one ends the program as usual.
+// While this object lives, Ctrl-C only sets `interrupted`. A second Ctrl-C ends the program as usual.
 class Interruptible {
  public:
   Interruptible() {
@@ -41,7 +41,7 @@ class Conversation {
     if (arguments.system) messages_.push_back({"system", *arguments.system});
   }
 
-  // Returns whether there is room for another.
+  // Answers the user's message. Returns whether the context has room for another turn.
   bool turn(const std::string& said) {
     messages_.push_back({"user", said});
     const std::vector<llm::Token> prompt = arguments_.raw
@@ -53,9 +53,9 @@ class Conversation {
     }
     if (turns_.empty()) report_placement(session_, 0);
     const Interruptible interruptible;
-    llm::Generation generation{arguments_.most_tokens.value_or(SIZE_MAX), arguments_.rate, !arguments_.raw};
+    llm::Generation generation{arguments_.max_tokens.value_or(SIZE_MAX), arguments_.rate, !arguments_.raw};
     if (!json_) generation.emit = [](llm::Token, const std::string& text) { print_text(text); };
-    generation.goes_on = [] { return interrupted == 0; };
+    generation.keep_going = [] { return interrupted == 0; };
     const llm::Reply reply = llm::generate(context_, prompt, sampler_, generation);
 
     if (!json_) print_text("\n");

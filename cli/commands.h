@@ -43,7 +43,7 @@ struct ChatArguments : SessionArguments {
   std::optional<std::string> system;
   bool raw = false;
   llm::ChatOptions chat;
-  std::optional<size_t> most_tokens;
+  std::optional<size_t> max_tokens;
   double rate = 0;
   llm::SamplingOptions sampling;
 };
@@ -52,8 +52,8 @@ struct ServeArguments : SessionArguments {
   std::string host = "127.0.0.1";
   int port = 8080;
   std::string api_key;
-  int most_waiting = 8;
-  size_t most_bytes = 1 << 20;
+  int max_waiting = 8;
+  size_t max_request_bytes = 1 << 20;
   llm::ChatOptions chat;
 };
 
@@ -68,7 +68,7 @@ struct InputArguments : SessionArguments {
   Path input_list;
 
   std::vector<SampleFiles> samples() const;
-  // For a language model.
+  // The inputs, for a language model.
   std::vector<Path> texts() const;
 };
 

@@ -8,7 +8,7 @@
 namespace hexane::cli {
 namespace {
 
-using Fields = nlohmann::json;  // not ordered, so that many keys cost no more than they must
+using Fields = nlohmann::json;  // not ordered_json, whose lookups are linear in the number of keys
 
 // An absent field is null, as the API has it.
 const Fields& field(const Fields& object, const char* name) {
@@ -29,7 +29,7 @@ std::optional<T> read(const Fields& object, const char* name) {
 }
 
 // Fails for a field that is not among those `known`, unless it has one of its `neutral` values, which ask for nothing.
-// To pass over it might give a reply that is not what was asked for.
+// Ignoring such a field could give a reply other than the one that was asked for.
 void check_fields(const Fields& object, std::string_view owner, std::initializer_list<std::string_view> known,
                   const Fields& neutral = {}) {
   if (object.is_null()) return;
@@ -94,24 +94,25 @@ llm::Message message_of(const Fields& message) {
 }
 
 std::vector<std::string> stops_of(const Fields& stop) {
-  constexpr size_t kMost = 16;
-  constexpr size_t kLongest = 256;
+  constexpr size_t kMaxStops = 16;
+  constexpr size_t kMaxStopBytes = 256;
   std::vector<std::string> stops;
   for (const Fields& each : stop) {  // a string is a list of itself, and null of nothing
-    if (!each.is_string() || stop.size() > kMost || stops.emplace_back(each.get<std::string>()).size() > kLongest)
-      fail(Code::kUsage, "'stop' must be up to {} strings, of up to {} bytes", kMost, kLongest);
+    if (!each.is_string() || stop.size() > kMaxStops ||
+        stops.emplace_back(each.get<std::string>()).size() > kMaxStopBytes)
+      fail(Code::kUsage, "'stop' must be up to {} strings, of up to {} bytes", kMaxStops, kMaxStopBytes);
   }
   std::erase(stops, "");
   return stops;
 }
 
-size_t most_tokens_of(const Fields& request) {
+size_t max_tokens_of(const Fields& request) {
   size_t least = SIZE_MAX;
   for (const char* name : {"max_tokens", "max_completion_tokens", "n_predict"}) {
-    const std::optional<int64_t> most = read<int64_t>(request, name);
-    if (!most || (most == -1 && name == std::string_view("n_predict"))) continue;  // llama.cpp's "no limit"
-    if (*most < 1) fail(Code::kUsage, "'{}' must be at least 1, not {}", name, *most);
-    least = std::min<size_t>(least, *most);
+    const std::optional<int64_t> limit = read<int64_t>(request, name);
+    if (!limit || (limit == -1 && name == std::string_view("n_predict"))) continue;  // llama.cpp's "no limit"
+    if (*limit < 1) fail(Code::kUsage, "'{}' must be at least 1, not {}", name, *limit);
+    least = std::min<size_t>(least, *limit);
   }
   return least;
 }
@@ -157,7 +158,7 @@ Completion::Completion(std::string_view body, std::string model, const llm::Cont
   if (!listed.is_array() || listed.empty()) fail(Code::kUsage, "'messages' must be a list of at least one message");
   check_request(request);
   sampler_.emplace(context.session().package().index(), sampling_of(request));
-  most_tokens_ = most_tokens_of(request);
+  max_tokens_ = max_tokens_of(request);
   stops_ = stops_of(field(request, "stop"));
   streams_ = read<bool>(request, "stream").value_or(false);
   streams_usage_ = read<bool>(field(request, "stream_options"), "include_usage").value_or(false);
@@ -184,45 +185,45 @@ Json Completion::chunk(Json delta, const char* finish) const {
                     {"finish_reason", finish != nullptr ? Json(finish) : Json()}}});
 }
 
-// Moves out of `held` what cannot be the start of a stop. Returns whether it has come to one.
-bool Completion::take_settled(std::string& held, std::string& settled) const {
+// Moves the text that cannot start a stop sequence from `pending` to `settled`. Returns whether one has matched.
+bool Completion::take_settled(std::string& pending, std::string& settled) const {
   size_t whole = std::string::npos;
-  size_t partial = held.size();
+  size_t partial = pending.size();
   for (const std::string& stop : stops_) {
-    whole = std::min(whole, held.find(stop));
+    whole = std::min(whole, pending.find(stop));
     for (size_t at = 0; at < partial; ++at) {
-      if (stop.starts_with(std::string_view(held).substr(at))) partial = at;
+      if (stop.starts_with(std::string_view(pending).substr(at))) partial = at;
     }
   }
   const bool has_stopped = whole != std::string::npos;
-  settled += held.substr(0, has_stopped ? whole : partial);
-  held.erase(0, has_stopped ? held.size() : partial);
+  settled += pending.substr(0, has_stopped ? whole : partial);
+  pending.erase(0, has_stopped ? pending.size() : partial);
   return has_stopped;
 }
 
 void Completion::run(llm::Context& context, const std::function<void(const Json&)>& send,
-                     const std::function<bool()>& goes_on) {
-  std::string held;
+                     const std::function<bool()>& keep_going) {
+  std::string pending;
   std::string settled;
   bool has_stopped = false;
   bool has_begun = false;
-  // The first chunk settles the status, so it waits until the prompt has been computed.
+  // Sending the first chunk fixes the HTTP status, so it waits until prefill has succeeded.
   const auto flush = [&] {
     if (streams_ && !std::exchange(has_begun, true)) send(chunk({{"role", "assistant"}, {"content", ""}}));
     if (streams_ && !settled.empty()) send(chunk({{"content", std::exchange(settled, "")}}));
   };
-  llm::Generation generation{most_tokens_};
-  generation.goes_on = [&] { return !has_stopped && goes_on(); };
+  llm::Generation generation{max_tokens_};
+  generation.keep_going = [&] { return !has_stopped && keep_going(); };
   generation.emit = [&](llm::Token, const std::string& text) {
-    has_stopped = take_settled(held += text, settled);
+    has_stopped = take_settled(pending += text, settled);
     flush();
   };
   keep_whole_messages(context, prompt_);
   const llm::Reply reply = llm::generate(context, prompt_, *sampler_, generation);
-  settled += held;
+  settled += pending;
   flush();
   if (reply.stop == llm::Stop::kEnd) {
-    // Its last token goes into the cache too, so that the chat's next turn finds the reply there as a whole message.
+    // The end token goes into the prefix cache too, so that the chat's next turn finds the reply as a whole message.
     std::vector<llm::Token> chat = prompt_;
     chat.insert(chat.end(), reply.tokens.begin(), reply.tokens.end());
     context.evaluate(chat, {.logits = 0});

@@ -5,7 +5,6 @@
 #include <netdb.h>
 #include <poll.h>
 
-#include <algorithm>
 #include <cerrno>
 #include <cstring>
 #include <list>
@@ -17,14 +16,14 @@
 namespace hexane::http {
 namespace {
 
-constexpr size_t kMostHeaderBytes = 32 << 10;
-constexpr unsigned kSilentSeconds = 30;
-// A client that is still sending cannot hear a refusal, so up to this much of a body that is not wanted is read anyway.
-constexpr size_t kMostDiscardedBytes = 64 << 20;
-// With more than this open, the request that has been longest on its way is dropped, so that a new one always gets in.
-constexpr size_t kMostOpen = 800;
-// With those that are being closed, and under the usual limit of open files.
-constexpr unsigned kMostConnections = 900;
+constexpr size_t kMaxHeaderBytes = 32 << 10;
+constexpr unsigned kIdleSeconds = 30;
+// A client that is still sending cannot read a refusal, so up to this much of an unwanted body is read and discarded.
+constexpr size_t kMaxDiscardedBytes = 64 << 20;
+// Beyond this many connections, the oldest incomplete request is dropped, so that slow clients cannot lock others out.
+constexpr size_t kMaxOpen = 800;
+// Includes connections that are being closed, and is under the usual limit of open files.
+constexpr unsigned kMaxConnections = 900;
 
 bool is_loopback_ip(const in_addr& address) { return ntohl(address.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET; }
 
@@ -32,11 +31,11 @@ int socket_of(MHD_Connection* connection) {
   return MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
 }
 
-// The time that we take is not the client's silence.
+// Suspends the idle timeout while `body` runs: the client is waiting for the server then.
 auto without_timeout(MHD_Connection* connection, const auto& body) {
   MHD_set_connection_option(connection, MHD_CONNECTION_OPTION_TIMEOUT, 0U);
   auto result = body();
-  MHD_set_connection_option(connection, MHD_CONNECTION_OPTION_TIMEOUT, kSilentSeconds);
+  MHD_set_connection_option(connection, MHD_CONNECTION_OPTION_TIMEOUT, kIdleSeconds);
   return result;
 }
 
@@ -128,7 +127,7 @@ struct Server::State {
       return;
     }
     state.arriving.push_back(connection);
-    if (++state.open <= kMostOpen || state.arriving.front() == connection) return;
+    if (++state.open <= kMaxOpen || state.arriving.front() == connection) return;
     shutdown(socket_of(state.arriving.front()), SHUT_RDWR);
     state.arriving.pop_front();
   }
@@ -152,17 +151,17 @@ struct Server::State {
   }
 
   MHD_Result begin(Exchange& exchange) {
-    exchange.response = handlers.screen(exchange.request);
+    exchange.response = handlers.admit(exchange.request);
     const uint64_t announced = whole_number<uint64_t>(exchange.request.header("content-length")).value_or(0);
-    exchange.request.is_too_large = announced > most_body_bytes;
-    return announced > most_body_bytes + kMostDiscardedBytes ? finish(exchange) : MHD_YES;
+    exchange.request.is_too_large = announced > max_body_bytes;
+    return announced > max_body_bytes + kMaxDiscardedBytes ? finish(exchange) : MHD_YES;
   }
 
   MHD_Result receive(Exchange& exchange, std::string_view part) const {
     exchange.received += part.size();
-    exchange.request.is_too_large |= exchange.received > most_body_bytes;
+    exchange.request.is_too_large |= exchange.received > max_body_bytes;
     if (!exchange.response && !exchange.request.is_too_large) exchange.request.body += part;
-    return exchange.received > most_body_bytes + kMostDiscardedBytes ? MHD_NO : MHD_YES;
+    return exchange.received > max_body_bytes + kMaxDiscardedBytes ? MHD_NO : MHD_YES;
   }
 
   MHD_Result finish(Exchange& exchange) {
@@ -174,24 +173,24 @@ struct Server::State {
     return exchange.send();
   }
 
-  const size_t most_body_bytes;
+  const size_t max_body_bytes;
   const Handlers handlers;
   std::mutex mutex = {};
   size_t open = 0;
-  std::list<MHD_Connection*> arriving = {};  // oldest first
+  std::list<MHD_Connection*> arriving = {};  // whose requests are incomplete, oldest first
   MHD_Daemon* daemon = nullptr;
 };
 
-Server::Server(const Address& address, size_t most_body_bytes, Handlers handlers)
-    : state_(new State{most_body_bytes, std::move(handlers)}) {
+Server::Server(const Address& address, size_t max_body_bytes, Handlers handlers)
+    : state_(new State{max_body_bytes, std::move(handlers)}) {
   const unsigned flags = MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC |
                          (address.address_.ss_family == AF_INET6 ? MHD_USE_DUAL_STACK : MHD_NO_FLAG);
   // clang-format off
   state_->daemon = MHD_start_daemon(flags, 0, nullptr, nullptr, State::on_request, state_.get(),
                                     MHD_OPTION_SOCK_ADDR, &address.address_,
-                                    MHD_OPTION_CONNECTION_MEMORY_LIMIT, kMostHeaderBytes,
-                                    MHD_OPTION_CONNECTION_LIMIT, kMostConnections,
-                                    MHD_OPTION_CONNECTION_TIMEOUT, kSilentSeconds,
+                                    MHD_OPTION_CONNECTION_MEMORY_LIMIT, kMaxHeaderBytes,
+                                    MHD_OPTION_CONNECTION_LIMIT, kMaxConnections,
+                                    MHD_OPTION_CONNECTION_TIMEOUT, kIdleSeconds,
                                     MHD_OPTION_NOTIFY_CONNECTION, State::on_connection, state_.get(),
                                     MHD_OPTION_NOTIFY_COMPLETED, State::on_end, nullptr,
                                     MHD_OPTION_END);

@@ -13,7 +13,7 @@ namespace hexane::http {
 
 class Address {
  public:
-  // Fails if the name stands for none.
+  // Fails if the host's name does not resolve.
   Address(const std::string& host, int port);
 
   bool is_loopback() const;
@@ -23,8 +23,8 @@ class Address {
   sockaddr_storage address_{};
 };
 
-// For the host of a Host header or of a URL, with or without a port. It looks up no name: whoever owns one can make it
-// stand for any address.
+// Whether the host of a Host header or a URL, with or without a port, is loopback. No name is resolved, since its owner
+// can point it at any address (DNS rebinding).
 bool names_loopback(std::string_view authority);
 
 struct Request {
@@ -50,13 +50,13 @@ struct Response {
 class Server {
  public:
   struct Handlers {
-    // Sees a request before its body. If it refuses it, the body is not kept.
-    std::function<std::optional<Response>(const Request&)> screen;
+    // Sees a request before its body, and may return a refusal. The body is then discarded.
+    std::function<std::optional<Response>(const Request&)> admit;
     std::function<Response(const Request&)> answer;
   };
 
   // Fails if it cannot listen there.
-  Server(const Address& address, size_t most_body_bytes, Handlers handlers);
+  Server(const Address& address, size_t max_body_bytes, Handlers handlers);
   ~Server();
 
   int port() const;

@@ -2,7 +2,7 @@
 #include <cmath>
 
 #include "cli/commands.h"
-#include "device/verdict.h"
+#include "device/compatibility.h"
 #include "runtime/base/error.h"
 #include "runtime/engines/registry.h"
 #include "runtime/package/plans.h"
@@ -110,23 +110,24 @@ bool inspect_foreign(const InspectArguments& arguments, bool json) {
   if (!foreign) return false;
   const SocTable table(arguments.soc_file);
   device::name_chips(*foreign, table);
-  std::optional<device::Verdict> verdict;
-  if (!arguments.soc.empty()) verdict = device::judge(*foreign, arguments.file.string(), table.find(arguments.soc));
+  std::optional<device::Compatibility> compatibility;
+  if (!arguments.soc.empty())
+    compatibility = device::check_compatibility(*foreign, arguments.file.string(), table.find(arguments.soc));
 
   if (json) {
     Json result = foreign_json(arguments.file, *foreign);
-    if (verdict) {
-      const bool fits = verdict->faults.empty();
-      result["fit"] = {{"fits", fits}, {"remark", join(fits ? verdict->remarks : verdict->faults, "\n")}};
+    if (compatibility) {
+      const bool fits = compatibility->faults.empty();
+      result["fit"] = {{"fits", fits}, {"remark", join(fits ? compatibility->remarks : compatibility->faults, "\n")}};
     }
     print_json(result);
   } else {
     print_foreign(arguments.file, *foreign);
-    if (verdict) print("");
-    if (verdict) std::ranges::for_each(verdict->remarks, print_line);
-    if (verdict && verdict->faults.empty()) print("nothing in it is known not to fit {}", arguments.soc);
+    if (compatibility) print("");
+    if (compatibility) std::ranges::for_each(compatibility->remarks, print_line);
+    if (compatibility && compatibility->faults.empty()) print("nothing in it is known not to fit {}", arguments.soc);
   }
-  if (verdict && !verdict->faults.empty()) fail(Code::kDoesNotFit, "{}", join(verdict->faults, ". "));
+  if (compatibility && !compatibility->faults.empty()) fail(Code::kDoesNotFit, "{}", join(compatibility->faults, ". "));
   return true;
 }
 

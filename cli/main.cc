@@ -155,7 +155,7 @@ void add_options(CLI::App& command, ChatArguments& arguments) {
   text("--system", arguments.system, "A system message, in place of the model's own");
   command.add_flag("--raw", arguments.raw, "Continue the text, with no chat format");
   add_thinking(command, arguments.chat);
-  option(command, "-n,--max-tokens", arguments.most_tokens, "N", "Of each reply; by default until it ends")
+  option(command, "-n,--max-tokens", arguments.max_tokens, "N", "Of each reply; by default until it ends")
       ->check(at_least(0));
   option(command, "--temperature", arguments.sampling.temperature, "T",
          "0 takes the likeliest token. This and the next four are by default the package's, which inspect shows");
@@ -174,9 +174,9 @@ void add_options(CLI::App& command, ServeArguments& arguments) {
       ->check(CLI::Range(0, 65535).description(""));
   option(command, "--api-key", arguments.api_key, "KEY", "What clients must send; needed on any address but loopback")
       ->envname("HEXANE_API_KEY");
-  option(command, "--max-queue", arguments.most_waiting, "N", "Requests that may wait for the model; by default 8")
+  option(command, "--max-queue", arguments.max_waiting, "N", "Requests that may wait for the model; by default 8")
       ->check(CLI::Range(0, 256).description(""));
-  option(command, "--max-request-bytes", arguments.most_bytes, "N", "Of a request's body; by default 1048576")
+  option(command, "--max-request-bytes", arguments.max_request_bytes, "N", "Of a request's body; by default 1048576")
       ->check(at_least(1));
   add_thinking(command, arguments.chat);
 }

@@ -36,7 +36,7 @@ void PendingReply::compute(llm::Context& context) {
 std::shared_ptr<PendingReply> ReplyQueue::add(Completion completion) {
   const std::lock_guard lock(mutex_);
   std::erase_if(waiting_, [](const auto& reply) { return reply->is_cancelled_.load(); });
-  if (waiting_.size() + (current_ && !current_->is_cancelled_ ? 1 : 0) > most_waiting_) return nullptr;
+  if (waiting_.size() + (current_ && !current_->is_cancelled_ ? 1 : 0) > max_waiting_) return nullptr;
   const auto reply = waiting_.emplace_back(std::make_shared<PendingReply>(std::move(completion)));
   added_.notify_one();
   return {reply.get(), [reply](PendingReply*) { reply->is_cancelled_ = true; }};
@@ -50,7 +50,7 @@ void ReplyQueue::work(llm::Context& context) {
     lock.unlock();
     if (!current_->is_cancelled_) current_->compute(context);
     lock.lock();
-    // Its place is free before its client hears of the end, and can ask again.
+    // Under the lock, so that the reply's place in the queue is free before its client sees the end and asks again.
     current_->update([&] { current_->has_ended_ = true; });
     current_.reset();
   }

@@ -1,4 +1,4 @@
-// Completions wait here for the model. What it writes is kept until their clients take it, so it never waits for one.
+// The queue of requests for the model. Replies are buffered, so that the model never waits for a slow client.
 #pragma once
 
 #include <atomic>
@@ -35,7 +35,7 @@ class PendingReply {
 
 class ReplyQueue {
  public:
-  explicit ReplyQueue(size_t most_waiting) : most_waiting_(most_waiting) {}
+  explicit ReplyQueue(size_t max_waiting) : max_waiting_(max_waiting) {}
 
   // Null if the queue is full. The reply is cancelled once the pointer and its copies are gone.
   std::shared_ptr<PendingReply> add(Completion completion);
@@ -44,7 +44,7 @@ class ReplyQueue {
   [[noreturn]] void work(llm::Context& context);
 
  private:
-  const size_t most_waiting_;
+  const size_t max_waiting_;
   std::mutex mutex_;
   std::condition_variable added_;
   std::deque<std::shared_ptr<PendingReply>> waiting_;

@@ -79,7 +79,7 @@ void print_summary(const Json& summary) {
   if (summary.contains("mask")) print("  wrote {}", summary["mask"].get<std::string>());
 }
 
-// Names the file in a note for each.
+// Logs each warning with the input file's name, and returns them as JSON.
 Json report_warnings(const std::string& file, const std::vector<Warning>& warnings) {
   Json list = Json::array();
   for (const auto& [kind, tensor, message] : warnings) {
@@ -96,7 +96,7 @@ Tensor tap(Session& session, size_t method, std::span<const Tensor> inputs, cons
       return other->name == name || partition->values[other->outputs.at(0)]->name == name;
     });
     if (node == partition->nodes.end()) continue;
-    // An engine may keep a reshape's output only in the form of its input.
+    // An engine may store only a reshape's input, so look back through reshapes for a value that it can show.
     const Engine& engine = engine_of(*partition);
     const index::ValueT& output = *partition->values[(*node)->outputs.at(0)];
     uint32_t wanted = (*node)->outputs[0];
@@ -123,14 +123,14 @@ Json infer(Session& session, size_t method, const Sample& sample, const RunArgum
   const index::IndexT& index = session.package().index();
   const std::vector<Tensor> inputs = sample.tensors(index, method);
   std::vector<Tensor> outputs = session.run(method, inputs, nullptr, &warnings);
-  // An image that was scaled here is only dark.
+  // Hexane scaled these images itself, so small values mean a dark image, not a mistake.
   std::erase_if(warnings, [&](const Warning& warning) {
     return warning.kind == Warning::Kind::kTooSmall &&
            sample.has_image_for(specs_of(index.methods[method]->inputs), warning.tensor);
   });
   std::vector<std::string> names;
   for (const auto& port : index.methods[method]->outputs) names.push_back(port->name);
-  const size_t masks = sample.is_image() && inputs.size() == 1 && arguments.mask != "off" ? names.size() : 0;
+  const size_t mask_candidates = sample.is_image() && inputs.size() == 1 && arguments.mask != "off" ? names.size() : 0;
   for (const std::string& name : arguments.taps)
     outputs.push_back(tap(session, method, inputs, names.emplace_back(name)));
 
@@ -138,7 +138,7 @@ Json infer(Session& session, size_t method, const Sample& sample, const RunArgum
   Json summaries = Json::array();
   for (size_t i = 0; i < outputs.size(); ++i) {
     Json& summary = summaries.emplace_back(summarise(names[i], outputs[i], index.labels));
-    if (i >= masks) continue;
+    if (i >= mask_candidates) continue;
     const std::optional<Mask> mask = Mask::of(
         names[i], outputs[i], {*session.target().plans[method], index.labels, inputs[0], arguments.mask == "on"});
     if (mask) summary["classes"] = classes_json(*mask);
@@ -150,7 +150,7 @@ Json infer(Session& session, size_t method, const Sample& sample, const RunArgum
   return summaries;
 }
 
-// The same for a language model: the logits after each token of a text.
+// Runs a language model on a text, and saves and summarises the logits after each token.
 Json continue_text(llm::Context& context, const Path& text, const RunArguments& arguments,
                    std::optional<ResultFolders>& folders) {
   const std::vector<llm::Token> tokens = read_tokens(text, context);
@@ -177,13 +177,6 @@ Json continue_text(llm::Context& context, const Path& text, const RunArguments& 
   return summaries;
 }
 
-std::vector<Path> files_of(const RunArguments& arguments, std::span<const SampleFiles> samples) {
-  std::vector<Path> files = arguments.inputs;
-  for (const SampleFiles& sample : samples)
-    std::ranges::transform(sample.files, std::back_inserter(files), &SampleFiles::File::path);
-  return files;
-}
-
 }  // namespace
 
 std::vector<Path> InputArguments::texts() const {
@@ -208,8 +201,11 @@ void run(const RunArguments& arguments, bool json) {
   if (index.language_model) context.emplace(session);
   const std::vector<SampleFiles> paths = context ? std::vector<SampleFiles>() : arguments.samples();
   const size_t count = context ? arguments.texts().size() : paths.size();
+  for (const SampleFiles& sample : paths) {
+    for (const SampleFiles::File& file : sample.files) record_input(file.path);
+  }
   std::optional<ResultFolders> folders;
-  if (!arguments.output_folder.empty()) folders.emplace(arguments.output_folder, files_of(arguments, paths));
+  if (!arguments.output_folder.empty()) folders.emplace(arguments.output_folder, arguments.inputs);
 
   Json results = Json::array();
   std::set<size_t> methods_run;

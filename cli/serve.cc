@@ -32,7 +32,7 @@ http::Response refusal(int status, std::string_view message) {
   return response;
 }
 
-// In a time that does not show how much of a guess is right.
+// Compares in constant time, so that timing does not show how much of a guessed key is right.
 bool has_key(const http::Request& request, std::string_view key) {
   constexpr std::string_view kScheme = "bearer ";
   const std::string given = request.header("authorization");
@@ -42,7 +42,7 @@ bool has_key(const http::Request& request, std::string_view key) {
   return difference == 0;
 }
 
-// Any site can point its own name at 127.0.0.1, and so have the user's browser talk to us as that site.
+// Guards against DNS rebinding: any site can point its own name at 127.0.0.1, and reach us through the user's browser.
 bool is_from_another_site(const http::Request& request, const std::string& own_host) {
   const auto is_own = [&](const std::string& authority) {
     return http::names_loopback(authority) ||
@@ -54,7 +54,7 @@ bool is_from_another_site(const http::Request& request, const std::string& own_h
          (!origin.empty() && (scheme_end == origin.npos || !is_own(origin.substr(scheme_end + 3))));
 }
 
-// The rest of a stream. Its status has been sent, so a failure is an error event, and then a broken connection.
+// A stream's server-sent events after the first. The status has gone, so a failure is an error event and a disconnect.
 std::function<std::string()> events_of(std::shared_ptr<PendingReply> reply, std::function<bool()> client_has_gone) {
   enum class Stage { kChunks, kDone, kFailed };
   return [reply = std::move(reply), gone = std::move(client_has_gone), stage = Stage::kChunks]() mutable {
@@ -78,13 +78,13 @@ class Service {
       : arguments_(arguments),
         is_loopback_(is_loopback),
         session_(device::open_session(arguments.package, arguments.device)),
-        queue_(arguments.most_waiting) {
+        queue_(arguments.max_waiting) {
     if (!context_.tokenizer().has_chat_format())
       fail(Code::kUsage, "the model has no chat format, so it cannot be served");
     report_placement(session_, 0);
   }
 
-  std::optional<http::Response> screen(const http::Request& request) const {
+  std::optional<http::Response> admit(const http::Request& request) const {
     if (is_loopback_ && is_from_another_site(request, arguments_.host))
       return refusal(403,
                      "the Host or Origin is not this machine's; a proxy must send 'Host: localhost', and no Origin");
@@ -93,7 +93,7 @@ class Service {
     if (request.method == "GET" && request.path == "/v1/models") return std::nullopt;
     if (request.method != "POST" || request.path != "/v1/chat/completions")
       return refusal(404, "there are only POST /v1/chat/completions and GET /v1/models");
-    // A page of another site can make a browser send a form, but not this type.
+    // Guards against CSRF: another site's page can make a browser post a form, but not JSON.
     if (!lowercase(request.header("content-type")).starts_with(kJson))
       return refusal(415, "the Content-Type must be application/json");
     return std::nullopt;
@@ -101,7 +101,8 @@ class Service {
 
   http::Response answer(const http::Request& request) try {
     if (request.is_too_large)
-      return refusal(413, formatted("the body is over {} bytes; see --max-request-bytes", arguments_.most_bytes));
+      return refusal(413,
+                     formatted("the body is over {} bytes; see --max-request-bytes", arguments_.max_request_bytes));
     return request.method == "GET" ? list_models() : complete(request);
   } catch (const std::exception& error) {
     return refusal(500, as_error(error).what());
@@ -115,7 +116,7 @@ class Service {
     return json_response({{"object", "list"}, {"data", Json::array({model})}});
   }
 
-  // No status is sent until the model has written something, so that a failure can have its own.
+  // No status is sent until the model has written something, so that an early failure gets an error status.
   http::Response complete(const http::Request& request) {
     std::optional<Completion> completion;
     try {
@@ -151,8 +152,8 @@ void serve(const ServeArguments& arguments, bool json) {
     fail(Code::kUsage, "other machines can reach {}, so give an --api-key, or set HEXANE_API_KEY", arguments.host);
   Service service(arguments, address.is_loopback());
   const http::Server server = within(formatted("cannot listen on {}, port {}", arguments.host, arguments.port), [&] {
-    return http::Server(address, arguments.most_bytes,
-                        {std::bind_front(&Service::screen, &service), std::bind_front(&Service::answer, &service)});
+    return http::Server(address, arguments.max_request_bytes,
+                        {std::bind_front(&Service::admit, &service), std::bind_front(&Service::answer, &service)});
   });
 
   const bool is_ipv6 = arguments.host.find(':') != std::string::npos;

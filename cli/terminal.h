@@ -27,7 +27,7 @@ void print(fmt::format_string<Arguments...> pattern, Arguments&&... arguments) {
 // `alignment` has a '<' or '>' for each column.
 void print_table(std::string_view alignment, const std::vector<std::vector<std::string>>& rows);
 
-// A bar on a terminal, and nothing elsewhere.
+// Draws a progress bar if stderr is a terminal.
 void show_progress(std::string_view activity, size_t done, size_t total);
 
 // Says where a method ran, and how much of it on the NPU.

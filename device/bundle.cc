@@ -66,7 +66,7 @@ Payload files_for(const Package& package, const std::string& platform, const std
 
 using Contents = std::map<std::string, Bytes>;
 
-// Every bundle has one, by which its manifest is told from any other list of hashes.
+// Every bundle has a launcher, which tells its manifest from any other list of hashes.
 bool is_launcher(std::string_view name) { return name == "run.sh" || name == "hexane-run.exe"; }
 
 // The files that an earlier bundle wrote there. One that has since been changed, or has become a link, is the user's.

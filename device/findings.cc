@@ -42,7 +42,7 @@ std::vector<Path> dsp_path() {
   return folders;
 }
 
-// Ours goes first on the path, but another program that inherits it would load the other.
+// Hexane puts its own skel first on the path, but another program that inherits the path would load the other copy.
 void check_copies(const Path& skel, Findings& findings) {
   for (const Path& folder : dsp_path()) {
     const Path other = folder / skel.filename();

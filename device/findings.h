@@ -21,10 +21,10 @@ using Findings = std::vector<Finding>;
 
 const char* name_of(Finding::Severity severity);
 
-// Two lines, if it has a remedy.
+// The finding's cause, and its remedy on a second line if it has one.
 std::string to_text(const Finding& finding);
 
-// The exit code that they call for.
+// The exit code for these findings. None if there is no error among them.
 std::optional<Code> outcome_of(const Findings& findings);
 
 // Adds what `check` finds, or else its error, whose message has the remedy after a semicolon.

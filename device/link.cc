@@ -15,7 +15,7 @@ struct Complaint {
   std::string_view meaning;
 };
 
-// The first that fits counts.
+// The first row that matches wins.
 constexpr Complaint kComplaints[] = {
     {"no space left", "its disk is full; free some space, or name another folder with HEXANE_DEVICE_DIR"},
     {"read-only file system", "the folder cannot be written; name another with HEXANE_DEVICE_DIR"},
@@ -112,13 +112,13 @@ void Link::push(const Path& file, const std::string& name) const {
 }
 
 void Link::explain(std::string_view action, const Process::Ending& ending) const {
-  constexpr size_t kMostQuoted = 400;
+  constexpr size_t kMaxQuoted = 400;
   std::string said = ending.errors + ending.output;  // adb reports a failed push on stdout
   const std::string all = lowercase(said);
   const auto* known =
       std::ranges::find_if(kComplaints, [&](const Complaint& one) { return all.find(one.sign) != all.npos; });
   said.erase(said.find_last_not_of(" \r\n") + 1);
-  said.erase(0, said.size() - std::min(said.size(), kMostQuoted));
+  said.erase(0, said.size() - std::min(said.size(), kMaxQuoted));
   fail("cannot {} {}{}: {}", action, address_, said.empty() ? "" : formatted(" (\"{}\")", said),
        known != std::end(kComplaints) ? known->meaning
        : said.empty()                 ? "the connection was lost, or the runner was killed; try again"

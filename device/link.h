@@ -20,11 +20,11 @@ class Link {
   const std::string& address() const { return address_; }
   const std::string& platform() const { return platform_; }
 
-  // Scripts run in that folder.
+  // Scripts run in Hexane's folder on the machine.
   void run(const std::string& script, std::string_view action) const;
   std::unique_ptr<Process> start(const std::string& script) const;
 
-  // To a path within that folder, which then has the old file or the new one, whole.
+  // Copies a file into that folder atomically: `name` is always the old file or the new one, whole.
   void push(const Path& file, const std::string& name) const;
 
   // Fails, with the cause and the remedy if they are known.

@@ -50,7 +50,7 @@ void check_is_text(std::string_view log, size_t block_bytes, bool must_be_utf8) 
   }
 }
 
-// By overlapping parts, since a bug report is too large to copy.
+// Works on overlapping chunks, since a bug report is too large to copy.
 bool names_npu_anywhere(std::string_view log) {
   constexpr size_t kPart = 1 << 16, kOverlap = 16;
   for (size_t at = 0; at < log.size(); at += kPart) {

@@ -14,10 +14,10 @@ using Payload = std::map<std::string, Path>;
 // Hexane's own build for a platform, such as linux-arm64: the library and the runner.
 Payload runtime_files(const std::string& platform);
 
-// For the architectures from `oldest` on.
+// The skels for the architectures from `oldest` on.
 Payload skel_files(int oldest);
 
-// Whether any target needs the following.
+// Whether any target may need library_files.
 bool may_need_libraries(const index::IndexT& index);
 
 // The ONNX Runtime, plugin and Qualcomm libraries that these targets need on a chip of this architecture, or each on

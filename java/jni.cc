@@ -140,7 +140,7 @@ JNIEXPORT void Java_org_hexane_Native_defaultSampling(JNIEnv* env, jclass, jlong
 }
 
 // The prompt is one text to continue, or a role and a content for each message.
-JNIEXPORT jint Java_org_hexane_Native_generate(JNIEnv* env, jclass, jlong handle, jobjectArray prompt, jint most_tokens,
+JNIEXPORT jint Java_org_hexane_Native_generate(JNIEnv* env, jclass, jlong handle, jobjectArray prompt, jint max_tokens,
                                                jfloat temperature, jint top_k, jfloat top_p, jfloat min_p,
                                                jfloat penalty, jlong seed, jfloat rate, jint thinking,
                                                jobject receiver) {
@@ -151,7 +151,7 @@ JNIEXPORT jint Java_org_hexane_Native_generate(JNIEnv* env, jclass, jlong handle
                                      messages.empty() ? nullptr : messages.data(),
                                      messages.size(),
                                      texts.size() == 1 ? texts[0].c_str() : nullptr,
-                                     static_cast<size_t>(most_tokens),
+                                     static_cast<size_t>(max_tokens),
                                      temperature,
                                      top_k,
                                      top_p,
@@ -163,9 +163,9 @@ JNIEXPORT jint Java_org_hexane_Native_generate(JNIEnv* env, jclass, jlong handle
   auto pass_on = [&, accept = env->GetMethodID(env->GetObjectClass(receiver), "accept", "(I[B)Z")](
                      int32_t token, const char* text, size_t size) {
     jbyteArray bytes = to_java(env, text, size);
-    const bool goes_on = bytes != nullptr && env->CallBooleanMethod(receiver, accept, token, bytes) != 0;
+    const bool keep_going = bytes != nullptr && env->CallBooleanMethod(receiver, accept, token, bytes) != 0;
     env->DeleteLocalRef(bytes);
-    return env->ExceptionCheck() == 0 && goes_on ? 0 : 1;
+    return env->ExceptionCheck() == 0 && keep_going ? 0 : 1;
   };
   const auto handler = [](int32_t token, const char* text, size_t size, void* context) {
     return (*static_cast<decltype(pass_on)*>(context))(token, text, size);

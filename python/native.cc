@@ -143,7 +143,7 @@ class Stream {
         sampler_(model.session.package().index(), sampling),
         generation_{max_tokens.value_or(SIZE_MAX), 0, prompt.index() == 1} {
     generation_.emit = [this](llm::Token, const std::string& text) { unread_text_ += text; };
-    generation_.goes_on = [] { return call_python([] {}), true; };
+    generation_.keep_going = [] { return call_python([] {}), true; };
     const std::lock_guard lock(model.generating);
     llm::Context& context = model.context ? *model.context : model.context.emplace(model.session);
     if (const auto* text = std::get_if<std::string>(&prompt)) {
@@ -159,8 +159,8 @@ class Stream {
   std::pair<std::string, bool> advance() {
     return without_gil([&] {
       const std::lock_guard lock(model_.generating);
-      const bool goes_on = generator_->advance();
-      return std::pair(std::exchange(unread_text_, ""), goes_on);
+      const bool keep_going = generator_->advance();
+      return std::pair(std::exchange(unread_text_, ""), keep_going);
     });
   }
 

@@ -1,3 +1,4 @@
+// The C API of include/hexane/hexane.h. No exception crosses it.
 #include <hexane/hexane.h>
 
 #include <atomic>
@@ -24,7 +25,7 @@ hexane_status guarded(auto body) noexcept {
   }
 }
 
-// A caller's struct, which may be from an earlier or a later release.
+// Copies a caller's struct, whose size may be that of an earlier or a later release. Missing fields are zero.
 template <typename Struct>
 Struct read_sized(const Struct& given, size_t first_release_size, std::string_view name) {
   if (given.size < first_release_size) fail(Code::kUsage, "set {0}.size to sizeof({0})", name);
@@ -80,7 +81,7 @@ std::vector<std::span<Byte>> spans_of(const auto* buffers, size_t count) {
   return spans;
 }
 
-// The C view of a session. Lists, because their elements never move.
+// A session as a hexane_model_info. The structs that it points to are in std::lists, whose elements never move.
 class Description {
  public:
   explicit Description(const Session& session) {

@@ -7,7 +7,6 @@
 #include <stb/stb_image_resize.h>
 
 #include <algorithm>
-#include <array>
 
 #include "runtime/base/error.h"
 
@@ -48,7 +47,7 @@ Image resized(const Image& image, int width, int height, bool crop) {
   if (image.width == width && image.height == height) return image;
   const Region part = kept_region(image, width, height, crop);
   Image result = blank_image(width, height);
-  result.deep_pixels.resize(image.deep_pixels.empty() ? 0 : result.pixels.size());
+  result.pixels16.resize(image.pixels16.empty() ? 0 : result.pixels.size());
   const size_t first = image.at(part.left, part.top) - image.pixels.data();
   // A triangle filter that widens as it shrinks is the bilinear resize of Pillow, which most models were trained with.
   const auto resize = [&](auto function, const auto& from, auto& to) {
@@ -60,7 +59,7 @@ Image resized(const Image& image, int width, int height, bool crop) {
     }
   };
   resize(stbir_resize_uint8_generic, image.pixels, result.pixels);
-  if (!image.deep_pixels.empty()) resize(stbir_resize_uint16_generic, image.deep_pixels, result.deep_pixels);
+  if (!image.pixels16.empty()) resize(stbir_resize_uint16_generic, image.pixels16, result.pixels16);
   return result;
 }
 

@@ -1,3 +1,4 @@
+// Images: decoding, resizing, and encoding as PNG.
 #pragma once
 
 #include <vector>
@@ -12,7 +13,7 @@ struct Image {
   int width = 0;
   int height = 0;
   std::vector<uint8_t> pixels = {};
-  std::vector<uint16_t> deep_pixels = {};  // the same in 16 bits, if its file has so many
+  std::vector<uint16_t> pixels16 = {};  // the same pixels in 16 bits; empty unless the file has that depth
 
   const uint8_t* at(int x, int y) const { return &pixels[(static_cast<size_t>(y) * width + x) * kChannels]; }
 };
@@ -31,21 +32,20 @@ struct Region {
 };
 Region kept_region(const Image& image, int width, int height, bool crop);
 
-// If `crop`, takes the largest middle part that has the right proportions; otherwise stretches.
+// Bilinear. With `crop`, it first takes the largest centre crop of the right aspect ratio; otherwise it stretches.
 Image resized(const Image& image, int width, int height, bool crop);
 
 struct ImageFormat {
   std::string_view name;
   std::vector<std::string_view> extensions;
   std::vector<std::string_view> signatures;  // how its files start; '?' is any byte
-  Image (*decode)(Bytes) = nullptr;          // none for a format that is known only so that it can be named
+  Image (*decode)(Bytes) = nullptr;          // null for a format that is listed only to name it in errors
 };
 
-// By the extension. Null for a file that is no image.
+// Looks up the path's extension. Null if that is not an image's.
 const ImageFormat* image_format_of(const Path& path);
 
-// JPEG, PNG, WebP or BMP, whatever the file is called. It is turned upright as its EXIF data says, and any alpha is
-// dropped.
+// Decodes JPEG, PNG, WebP or BMP, known by its signature. Applies the EXIF orientation, and drops any alpha.
 Image decode_image(Bytes file);
 
 }  // namespace hexane

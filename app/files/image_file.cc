@@ -53,7 +53,7 @@ Image upright(Image image, int orientation) {
   const bool mirror_x = orientation == 2 || orientation == 3 || orientation == 7 || orientation == 8;
   const bool mirror_y = orientation == 3 || orientation == 4 || orientation == 6 || orientation == 7;
   Image result = swap_axes ? blank_image(image.height, image.width) : blank_image(image.width, image.height);
-  result.deep_pixels.resize(image.deep_pixels.size());
+  result.pixels16.resize(image.pixels16.size());
   size_t to = 0;
   for (int row = 0; row < result.height; ++row) {
     for (int column = 0; column < result.width; ++column, to += Image::kChannels) {
@@ -62,14 +62,14 @@ Image upright(Image image, int orientation) {
       const size_t from =
           image.at(mirror_x ? image.width - 1 - x : x, mirror_y ? image.height - 1 - y : y) - image.pixels.data();
       std::copy_n(&image.pixels[from], Image::kChannels, &result.pixels[to]);
-      if (!image.deep_pixels.empty()) std::copy_n(&image.deep_pixels[from], Image::kChannels, &result.deep_pixels[to]);
+      if (!image.pixels16.empty()) std::copy_n(&image.pixels16[from], Image::kChannels, &result.pixels16[to]);
     }
   }
   return result;
 }
 
-// libjpeg warns alike of oddities that harm no pixel, and of pixels that it has made up. TurboJPEG's API would tell of
-// only the first warning.
+// Tells libjpeg's harmless warnings from those that mean lost pixels, which takes seeing every one. TurboJPEG's API
+// reports only the first.
 class JpegReader {
  public:
   JpegReader() {
@@ -95,7 +95,7 @@ class JpegReader {
     if (has_ended_early_ && !has_every_scan()) refuse_truncated();
 
     const size_t pitch = static_cast<size_t>(image.width) * Image::kChannels;
-    std::vector<uint8_t> cmyk(pitch / 3 * 4);  // inverted, as Adobe and everyone since writes them
+    std::vector<uint8_t> cmyk(pitch / 3 * 4);  // stored inverted, by Adobe's convention
     for (size_t first = 0; first < image.pixels.size(); first += pitch) {
       JSAMPROW row = is_cmyk ? cmyk.data() : &image.pixels[first];
       jpeg_read_scanlines(&jpeg_, &row, 1);
@@ -128,13 +128,13 @@ class JpegReader {
     if (jpeg->err->msg_code == JWRN_JPEG_EOF) reader_of(jpeg).has_ended_early_ = true;  // or only lacks its end marker
   }
 
-  // A scan may take a few bytes, and a pass over the whole image.
+  // Bounds the time: a scan of a few bytes can cost a pass over the whole image.
   static void limit_scans(j_common_ptr jpeg) {
     constexpr int kMaxScans = 500;
     if (reader_of(jpeg).jpeg_.input_scan_number > kMaxScans) fail("the JPEG has over the limit of {} scans", kMaxScans);
   }
 
-  // The segment holds EXIF, or XMP.
+  // Reads the orientation from an APP1 segment, which may hold EXIF or XMP.
   static boolean on_app1(j_decompress_ptr jpeg) {
     const Bytes rest(jpeg->src->next_input_byte, jpeg->src->bytes_in_buffer);
     if (rest.size() < 2) return TRUE;
@@ -204,8 +204,8 @@ Image decode_png(Bytes file) {
   });
   png_read_info(png, reader.info);
   Image image = blank_image(png_get_image_width(png, reader.info), png_get_image_height(png, reader.info));
-  const bool is_deep = png_get_bit_depth(png, reader.info) == 16;
-  if (is_deep) image.deep_pixels.resize(image.pixels.size());
+  const bool is_16_bit = png_get_bit_depth(png, reader.info) == 16;
+  if (is_16_bit) image.pixels16.resize(image.pixels.size());
   png_set_expand(png);
   png_set_swap(png);  // to little-endian
   png_set_strip_alpha(png);
@@ -213,10 +213,10 @@ Image decode_png(Bytes file) {
   std::vector<png_bytep> rows(image.height);
   for (size_t y = 0; y < rows.size(); ++y) {
     const size_t first = y * image.width * Image::kChannels;
-    rows[y] = is_deep ? reinterpret_cast<png_bytep>(&image.deep_pixels[first]) : &image.pixels[first];
+    rows[y] = is_16_bit ? reinterpret_cast<png_bytep>(&image.pixels16[first]) : &image.pixels[first];
   }
   png_read_image(png, rows.data());
-  std::ranges::transform(image.deep_pixels, image.pixels.begin(), [](int level) { return (level + 128) / 257; });
+  std::ranges::transform(image.pixels16, image.pixels.begin(), [](int level) { return (level + 128) / 257; });
 
   try {
     png_read_end(png, reader.info);  // EXIF may follow the pixels

@@ -25,14 +25,14 @@ std::optional<Kind> kind_of(const Path& path) {
   return found != kinds.end() ? std::optional(found->second) : std::nullopt;
 }
 
-// A link to a folder above itself is a loop, and would take in all that lies beside it too.
+// Whether a link points to one of its own ancestors. Following it would loop, and list the ancestor's other files too.
 bool leads_up(const Path& link, const Path& target) {
   const Path parent = fs::canonical(link.parent_path());
   return std::ranges::mismatch(target, parent).in1 == target.end();
 }
 
-// In order of name. What links lead to is taken once, since a sample that counted twice could both calibrate and be
-// held out. Links wait until the rest is listed, so that a file keeps its own name if it can.
+// Lists a folder recursively, in order of name. A link's target is listed once, since a sample that counted twice could
+// both calibrate and be held out. Links are visited last, so that a file keeps its own name if it can.
 std::set<Path> files_below(const Path& folder) {
   std::set<Path> files;
   std::set<Path> seen;
@@ -40,7 +40,7 @@ std::set<Path> files_below(const Path& folder) {
   for (std::deque<Path> waiting{folder}; !waiting.empty();) {
     const Path path = std::move(waiting.front());
     waiting.pop_front();
-    std::error_code broken;  // such a link counts as a file, which is then named
+    std::error_code broken;  // a broken link counts as a file, so that an error names it
     const Path target = fs::canonical(path, broken);
     const bool is_folder = !broken && fs::is_directory(target);
     const bool counts_once = is_folder || (!broken && kind_of(path));
@@ -159,7 +159,7 @@ std::vector<SampleFiles> read_input_list(const Path& list) {
   const std::vector<std::string> lines = lines_of(read_text(list));
   std::vector<SampleFiles> samples;
   for (size_t i = 0; i < lines.size(); ++i) {
-    // Those two mark qnn-net-run's headers, which choose its outputs.
+    // '#' and '%' start qnn-net-run's header lines, which choose its outputs.
     if (lines[i].empty() || lines[i].starts_with('#') || lines[i].starts_with('%')) continue;
     samples.push_back(
         within(formatted("{}, line {}", list.string(), i + 1), [&] { return parse_line(lines[i], list); }));

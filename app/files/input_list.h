@@ -14,7 +14,7 @@ struct SampleFiles {
   struct File {
     Path path;
     Kind kind;
-    std::string input = {};  // empty if its position says which
+    std::string input = {};  // the input's name; empty if the file's position chooses the input
   };
   std::vector<File> files;
 
@@ -25,7 +25,7 @@ struct SampleFiles {
 // lead to it. Fails if it has none.
 std::vector<SampleFiles> list_samples(const std::vector<Path>& paths);
 
-// As qnn-net-run and ExecuTorch's runner take it: a line for each inference, of `path` or `name:=path`.
+// Reads qnn-net-run's and ExecuTorch's format: a line for each inference, of `path` or `name:=path`.
 std::vector<SampleFiles> read_input_list(const Path& list);
 
 // As list_samples, but a text file is an input list.

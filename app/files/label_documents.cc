@@ -18,7 +18,7 @@ const YamlNode* find_any(const YamlNode& node, std::initializer_list<std::string
   return nullptr;
 }
 
-// A name, a synset with its name, or a record with one.
+// A class's name, from a scalar, a [synset, name] pair, or a record with a field for the name.
 std::string label_in(const YamlNode& node) {
   if (node.kind == NodeKind::kList && node.values.size() == 2 && node.values[0].text.starts_with('n') &&
       node.values[0].text.size() == 9 && class_number(node.values[0].text.substr(3))) {

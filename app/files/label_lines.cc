@@ -26,7 +26,7 @@ void remove_comments(Lines& lines) {
   std::erase_if(lines, is_comment);
 }
 
-// As CSV or a programming language quotes it.
+// Removes the quotes of CSV or of a programming language. None if the text is not quoted.
 std::optional<std::string> without_quotes(const std::string& text) {
   static const std::regex quoted(R"re("((?:[^"]|"")+)",?|'([^']+)',?)re"), doubled("\"\"");
   std::smatch match;
@@ -90,14 +90,14 @@ std::optional<Numbering> numbering_of(std::span<const std::string> lines, bool i
   return lines.empty() ? std::nullopt : std::optional(numbering);
 }
 
-// "1 star" and "2 stars" are whole names, since little but the number tells them apart. ImageNet repeats a few.
+// Whether nearly all names differ without their numbers (ImageNet repeats a few). "1 star" and "2 stars" do not.
 bool differ_without_numbers(const std::vector<NumberedLabel>& entries) {
   std::set<std::string> stems;
   for (const auto& [number, name] : entries) stems.insert(name.substr(0, name.size() - (name.ends_with('s') ? 1 : 0)));
   return stems.size() > 1 && stems.size() * 10 >= entries.size() * 9;
 }
 
-// The numbers may be the classes', or part of the names.
+// Decides whether the lines' numbers are class indices or part of the names.
 Labels labels_of_numbered(const Numbering& numbering, const Lines& lines) {
   const std::vector<NumberedLabel>& entries = numbering.entries;
   const bool is_dense = counts_from(0, entries) || counts_from(1, entries);

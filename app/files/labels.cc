@@ -10,7 +10,7 @@
 namespace hexane {
 namespace {
 
-// Whether it is JSON or YAML, rather than lines. Fails for what is neither, but could be taken for lines.
+// Whether the file is JSON or YAML, rather than a name to a line. Fails for other formats that could pass for lines.
 bool is_document(const std::vector<std::string>& lines) {
   constexpr size_t kEnough = 200;
   const auto starting = [](const char* pattern) {
@@ -101,7 +101,7 @@ std::optional<Labels> labels_of_columns(const Column& header, const std::vector<
 
   Labels labels{*names};
   std::optional<size_t> numbers;
-  std::optional<size_t> doubtful;  // it could number the classes in another order, but its heading does not say so
+  std::optional<size_t> doubtful;  // a column that could number the classes in another order, but is not headed so
   for (size_t i = 0; i < header.size(); ++i) {
     if (&columns[i] == names || !is_numbers(columns[i])) continue;
     std::vector<NumberedLabel> entries;

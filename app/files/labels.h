@@ -10,28 +10,28 @@
 
 namespace hexane {
 
-// Lines, CSV, JSON or YAML, whatever the file is called.
+// Reads lines, CSV, JSON or YAML. The contents decide which, not the file's name.
 Labels read_labels(const Path& path);
 
 // The parts of read_labels.
 Labels labels_of_lines(std::vector<std::string> lines);
 Labels labels_of_document(std::string_view text);
-// None unless a heading says which column has the names.
+// Reads a table: a CSV file's rows, or a JSON list's records. None unless a heading says which column has the names.
 std::optional<Labels> labels_of_columns(const std::vector<std::string>& header,
                                         const std::vector<std::vector<std::string>>& columns);
 
-// Under which a document may have them among other things, in order of preference.
+// The keys under which a larger document, such as a config.json, may hold its labels, in order of preference.
 constexpr std::array kLabelKeys{"id2label", "names",   "class_names", "label_names",
                                 "labels",   "classes", "categories",  "label2id"};
 
-// Whatever its case and punctuation: "Class ID" matches "classid".
+// Whether the text matches the regular expression, ignoring case and punctuation: "Class ID" matches "classid".
 bool is_heading(std::string_view text, const char* pattern);
 
 struct NumberedLabel {
   size_t number;
   std::string name;
 };
-// None unless it is all digits, and few enough for a class.
+// None unless the text is a number of at most six digits.
 std::optional<size_t> class_number(std::string_view text);
 Labels labels_by_number(const std::vector<NumberedLabel>& entries);
 // Whether the numbers are `first`, `first + 1` and so on, in any order.

@@ -7,7 +7,7 @@
 
 namespace hexane {
 
-// Shows `visit` the log, and its name in the zip file if it is in one. The path may be a pipe's.
+// Calls `visit` with the log, and with its member's name if it is in a zip file. The path may name a pipe.
 void read_log(const Path& path, const std::function<void(std::string_view member, std::string_view log)>& visit);
 
 }  // namespace hexane

@@ -24,15 +24,15 @@ std::map<std::string, Tensor> parse_npz(Bytes file) {
   return arrays;
 }
 
-// From 0 to 255, of one channel or else of grey. If `is_fine`, a 16-bit image gives fractions.
-float level_of(const Image& image, int64_t pixel, std::optional<int64_t> channel, bool is_fine) {
-  const bool is_deep = is_fine && !image.deep_pixels.empty();
+// A pixel's level from 0 to 255, in one channel or else in grey. With `keep_precision`, 16-bit images give fractions.
+float level_of(const Image& image, int64_t pixel, std::optional<int64_t> channel, bool keep_precision) {
+  const bool is_16_bit = keep_precision && !image.pixels16.empty();
   const auto level = [&](int64_t c) -> float {
     const int64_t at = pixel * Image::kChannels + c;
-    return is_deep ? image.deep_pixels[at] : image.pixels[at];
+    return is_16_bit ? image.pixels16[at] : image.pixels[at];
   };
   return (channel ? level(*channel) : std::round(0.299F * level(0) + 0.587F * level(1) + 0.114F * level(2))) /
-         (is_deep ? 257.0F : 1.0F);
+         (is_16_bit ? 257.0F : 1.0F);
 }
 
 Tensor image_tensor(const Image& original, const TensorSpec& input, const index::PreprocessingT& preprocessing) {
@@ -72,8 +72,8 @@ void check_takes_images(const index::PortT& input, const index::PlanT& plan,
   const std::optional<ValueRange> usual = calibrated_range(input, use_of(plan, input.name));
   if (!usual || spec_of(input).type == DataType::kUint8) return;
   const ValueRange made = image_range(preprocessing);
-  // An encoding has headroom, and a noisy image goes a little below zero. A user who gave a mean is believed unless the
-  // scale is plainly another.
+  // The margins allow for an encoding's headroom, and for noise a little below zero. A mean that the user gave is
+  // trusted unless the scale is far off.
   const bool has_mean = preprocessing.has_mean || made.low < 0;
   if (has_mean ? usual->peak() <= 16 * made.peak() : usual->low >= -made.high / 4 && usual->high <= 2 * made.high)
     return;
@@ -111,18 +111,18 @@ Tensor raw_tensor(Bytes bytes, const TensorSpec& input) {
   return {input.type, input.shape, bytes};
 }
 
-std::optional<std::string> misfit_of(const Image&, const TensorSpec& input) {
+std::optional<std::string> mismatch_of(const Image&, const TensorSpec& input) {
   if (image_layout(input.shape)) return std::nullopt;
   return formatted("the model's input ({}) is not an image; give it as a .npy", to_string(input));
 }
 
-std::optional<std::string> misfit_of(const Tensor& array, const TensorSpec& input) {
+std::optional<std::string> mismatch_of(const Tensor& array, const TensorSpec& input) {
   if (same_but_for_leading_ones(array.shape(), input.shape)) return std::nullopt;
   return formatted("input '{}' must have shape {}, but this has {}", input.name, to_string(input.shape),
                    to_string(array.shape()));
 }
 
-std::optional<std::string> misfit_of(const MappedFile& raw, const TensorSpec& input) {
+std::optional<std::string> mismatch_of(const MappedFile& raw, const TensorSpec& input) {
   const size_t size = raw.bytes().size();
   if (size == input.bytes() || size == float_bytes(input)) return std::nullopt;
   return formatted("a raw file for {} must have {} bytes{}, but this has {}", to_string(input), input.bytes(),
@@ -176,7 +176,7 @@ const Sample::Item* Sample::item_for(Specs inputs, size_t position) const {
   return items_.size() == inputs.size() && items_[position].input.empty() ? &items_[position] : nullptr;
 }
 
-std::optional<std::string> Sample::misfit(Specs inputs) const {
+std::optional<std::string> Sample::mismatch(Specs inputs) const {
   const auto problem = [&](const std::string& text) { return formatted("{}: {}", name_, text); };
   const auto names = [&] { return join(inputs, ", ", &TensorSpec::name); };
   if (items_.size() > 1 && items_.size() != inputs.size() && items_.front().input.empty()) {
@@ -190,7 +190,8 @@ std::optional<std::string> Sample::misfit(Specs inputs) const {
           formatted("it has no array '{}'; give a .npz with the keys {}, or a file for each in an input list",
                     inputs[i].name, names()));
     }
-    if (const auto text = std::visit([&](const auto& content) { return misfit_of(content, inputs[i]); }, item->content))
+    if (const auto text =
+            std::visit([&](const auto& content) { return mismatch_of(content, inputs[i]); }, item->content))
       return problem(*text);
   }
   return std::nullopt;
@@ -198,7 +199,7 @@ std::optional<std::string> Sample::misfit(Specs inputs) const {
 
 // How badly the images suit these inputs. Distorting or cropping an image does more harm than scaling it, and a larger
 // batch would only repeat it.
-double Sample::distance(Specs inputs) const {
+double Sample::resize_cost(Specs inputs) const {
   double total = 0;
   for (size_t i = 0; i < inputs.size(); ++i) {
     const auto* image = std::get_if<Image>(&item_for(inputs, i)->content);
@@ -218,10 +219,10 @@ size_t Sample::choose_method(const Package& package, const std::string& name) co
   const auto inputs = [&](size_t method) { return specs_of(methods[method]->inputs); };
   std::vector<size_t> fitting;
   for (size_t i = 0; i < methods.size(); ++i) {
-    if (!misfit(inputs(i))) fitting.push_back(i);
+    if (!mismatch(inputs(i))) fitting.push_back(i);
   }
   if (fitting.empty()) {
-    fail("{}{}", *misfit(inputs(0)),
+    fail("{}{}", *mismatch(inputs(0)),
          methods.size() > 1 ? formatted("; it fits none of the methods {}", join(methods, ", ", &index::MethodT::name))
                             : "");
   }
@@ -230,11 +231,11 @@ size_t Sample::choose_method(const Package& package, const std::string& name) co
     fail(Code::kUsage, "{}: a raw file has no shape, and this size fits the methods {}; choose one with --method",
          name_, join(fitting, ", ", [&](size_t method) { return methods[method]->name; }));
   }
-  return std::ranges::min(fitting, {}, [&](size_t method) { return distance(inputs(method)); });
+  return std::ranges::min(fitting, {}, [&](size_t method) { return resize_cost(inputs(method)); });
 }
 
 std::vector<Tensor> Sample::tensors(Specs inputs, const index::PreprocessingT& preprocessing) const {
-  if (const std::optional<std::string> problem = misfit(inputs)) fail("{}", *problem);
+  if (const std::optional<std::string> problem = mismatch(inputs)) fail("{}", *problem);
   return within(name_, [&] {
     std::vector<Tensor> result;
     for (size_t i = 0; i < inputs.size(); ++i) {
@@ -254,7 +255,7 @@ std::vector<Tensor> Sample::tensors(Specs inputs, const index::PreprocessingT& p
 std::vector<Tensor> Sample::tensors(const index::IndexT& index, size_t method) const {
   const List<index::PortT>& ports = index.methods.at(method)->inputs;
   const std::vector<TensorSpec> inputs = specs_of(ports);
-  if (const std::optional<std::string> problem = misfit(inputs)) fail("{}", *problem);
+  if (const std::optional<std::string> problem = mismatch(inputs)) fail("{}", *problem);
   for (const auto& port : ports) {
     if (!has_image_for(inputs, port->name)) continue;
     for (const auto& target : index.targets)
@@ -270,7 +271,7 @@ bool Sample::has_image_for(Specs inputs, std::string_view name) const {
 }
 
 size_t Sample::count(Specs inputs) const {
-  if (!misfit(inputs)) return 1;
+  if (!mismatch(inputs)) return 1;
   std::set<int64_t> counts;
   for (size_t i = 0; i < inputs.size(); ++i) {
     const Shape& shape = inputs[i].shape;
@@ -291,7 +292,7 @@ size_t Sample::count(Specs inputs) const {
 }
 
 Sample Sample::unstacked(Specs inputs, size_t position) const {
-  if (!misfit(inputs)) return *this;
+  if (!mismatch(inputs)) return *this;
   std::vector<Item> items;
   for (size_t i = 0; i < inputs.size(); ++i) {
     const auto& array = std::get<Tensor>(item_for(inputs, i)->content);

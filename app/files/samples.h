@@ -31,40 +31,38 @@ class Sample {
 
   bool is_image() const { return image() != nullptr; }
 
-  // The first, if there is any.
+  // The first image, or null.
   const Image* image() const;
 
-  // Why it cannot be these inputs, if it cannot.
-  std::optional<std::string> misfit(Specs inputs) const;
+  // Why the sample does not fit these inputs. None if it fits.
+  std::optional<std::string> mismatch(Specs inputs) const;
 
-  // The method of that name, if a name is given. Else the one that it fits; for an image, the nearest in size and
-  // proportions.
+  // The named method, or else one that the sample fits: for an image, the nearest in size and aspect ratio.
   size_t choose_method(const Package& package, const std::string& name) const;
 
   // An array is taken as it is, but for its type and any leading dimensions of 1. An image is prepared as
   // `preprocessing` says, and fills the whole batch. Raw bytes are float32 or of the input's type.
   std::vector<Tensor> tensors(Specs inputs, const index::PreprocessingT& preprocessing) const;
 
-  // The same, for a package's method. Fails for an image if the package was calibrated on arrays that it cannot make of
-  // one.
+  // The same, for a package's method. Fails if preprocessing an image cannot give the range that was calibrated.
   std::vector<Tensor> tensors(const index::IndexT& index, size_t method) const;
 
-  // Whether it gives an image for the input of this name.
+  // Whether the sample gives an image for the named input.
   bool has_image_for(Specs inputs, std::string_view name) const;
 
-  // How many whole sets of these inputs it holds: its arrays may be several, stacked along the first axis.
+  // The arrays may stack several inferences along their first axis. These count the inferences, and take one out.
   size_t count(Specs inputs) const;
   Sample unstacked(Specs inputs, size_t position) const;
 
  private:
   struct Item {
-    std::string input;  // empty if its position says which
+    std::string input;  // the input's name; empty if the item's position chooses the input
     std::variant<Image, Tensor, MappedFile> content;
   };
   Sample(std::string name, std::vector<Item> items) : name_(std::move(name)), items_(std::move(items)) {}
 
   const Item* item_for(Specs inputs, size_t position) const;
-  double distance(Specs inputs) const;
+  double resize_cost(Specs inputs) const;
 
   std::string name_;
   std::vector<Item> items_;

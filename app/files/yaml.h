@@ -12,9 +12,9 @@ struct YamlNode {
 
   Kind kind = Kind::kScalar;
   size_t line = 0;
-  std::string text = {};  // a scalar's, of any type: `no` and `1` stay text
+  std::string text = {};  // of a scalar, unconverted: `no` and `1` stay text
   Quotes quotes = Quotes::kNone;
-  std::vector<YamlNode> keys = {};  // a map's, in order, with any that repeat
+  std::vector<YamlNode> keys = {};  // of a map, in order, including duplicates
   std::vector<YamlNode> values = {};
 
   // Null unless this is a map with that key.

@@ -32,7 +32,7 @@ struct Arguments {
   std::string method;
   std::optional<std::string> prompt;
   bool raw = false;
-  size_t most_tokens = SIZE_MAX;
+  size_t max_tokens = SIZE_MAX;
   llm::SamplingOptions sampling;
 };
 
@@ -98,7 +98,7 @@ Arguments parse_arguments(int count, char** words) {
         arguments.raw = true;
         break;
       case 'n':
-        arguments.most_tokens = given_number<size_t>();
+        arguments.max_tokens = given_number<size_t>();
         break;
       case 't':
         arguments.sampling.temperature = given_number<float>();
@@ -152,7 +152,7 @@ Tensor read_input(const Path& path, const TensorSpec& spec, bool any_shape) {
 Tensor logits_of(llm::Context& context, const Tensor& ids) {
   const std::span tokens = ids.values<int32_t>();
   const std::vector<float> logits = context.all_logits(tokens);
-  return make_tensor(DataType::kFloat32, {std::ssize(tokens), static_cast<int64_t>(context.vocabulary())}, logits);
+  return make_tensor(DataType::kFloat32, {std::ssize(tokens), static_cast<int64_t>(context.vocab_size())}, logits);
 }
 
 void run_inputs(const Arguments& arguments) {
@@ -197,7 +197,7 @@ void reply_once(const Arguments& arguments) {
   say_line(stderr, placement_of(session, 0));
   llm::generate(
       context, prompt, sampler,
-      {arguments.most_tokens, 0, !arguments.raw, [](llm::Token, const std::string& text) { say(stdout, text); }});
+      {arguments.max_tokens, 0, !arguments.raw, [](llm::Token, const std::string& text) { say(stdout, text); }});
   say(stdout, "\n");
 }
 

@@ -191,7 +191,7 @@ HEXANE_API hexane_status hexane_run_checked(hexane_model* model, const char* met
  * one, as `hexane chat` does. Set `size` first. The other fields are kept. */
 HEXANE_API hexane_status hexane_default_sampling(const hexane_model* model, hexane_generation* generation);
 
-/* Streams a language model's reply. The model keeps the last text's keys and values, and computes only what this one
+/* Streams a language model's reply. The model keeps the last text in a prefix cache, and computes only what this one
  * does not share with it, so a chat costs no more than its new turn. `stop` may be null. */
 HEXANE_API hexane_status hexane_generate(hexane_model* model, const hexane_generation* generation,
                                          hexane_token_handler handler, void* context, hexane_stop* stop);

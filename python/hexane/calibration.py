@@ -51,7 +51,7 @@ def inputs_in(batch: object, ports: Ports) -> Arrays:
     return {name: array for name in names or batch for array in islice(leaves(batch[name]), 1)}
 
 
-def batches_of(calibration: Any, most: int) -> Iterator[object]:
+def batches_of(calibration: Any, limit: int) -> Iterator[object]:
     is_tuple = isinstance(calibration, tuple) and next(leaves(calibration), None) is not None
     if is_tuple or isinstance(calibration, str | os.PathLike | Mapping) or hasattr(calibration, "__dlpack__"):
         yield calibration
@@ -59,9 +59,9 @@ def batches_of(calibration: Any, most: int) -> Iterator[object]:
         yield from calibration
     elif isinstance(calibration, Iterable) or hasattr(calibration, "__getitem__"):
         batches = iter(calibration)
-        yield from islice(batches, most)
+        yield from islice(batches, limit)
         if next(batches, None) is not None:
-            logger.warning("calibrating on the first %d batches; calibration_batches sets how many", most)
+            logger.warning("calibrating on the first %d batches; calibration_batches sets how many", limit)
     else:
         raise UsageError(f"calibration must be a path, arrays or a loader, not {type(calibration).__name__}")
 
@@ -90,10 +90,10 @@ def regrouped(batches: Iterable[object], ports: Ports) -> Iterator[Arrays | AnyP
         logger.warning("the last samples of calibration do not fill the model's batch of %d, and are left out", size)
 
 
-def save(calibration: object, most: int, ports: Ports, folder: Path) -> list[AnyPath]:
+def save(calibration: object, limit: int, ports: Ports, folder: Path) -> list[AnyPath]:
     """Returns what to give --calib. A batch becomes an input list, whose files' names say what they are."""
     paths: list[AnyPath] = []
-    for number, batch in enumerate(regrouped(batches_of(calibration, most), ports)):
+    for number, batch in enumerate(regrouped(batches_of(calibration, limit), ports)):
         if not isinstance(batch, dict):
             paths.append(batch)
             continue

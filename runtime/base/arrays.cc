@@ -10,8 +10,8 @@
 namespace hexane {
 namespace {
 
-// Calls `visit` with each run of bytes that lies unbroken in both a dense tensor and its place in another: with the
-// offsets here and there, and the length.
+// Calls `visit` for each run of bytes that is contiguous both in a dense tensor and at its place in another, with the
+// run's offset in the dense tensor, its offset in the other, and its length.
 void for_each_run(const Tensor& dense, const Strided& place, auto visit) {
   const size_t size = info(dense.type()).size;
   Shape shape = dense.shape();

@@ -24,18 +24,18 @@ struct Strided {
   Shape strides;
 };
 
-// Of a dense tensor. Zero along an axis of one element, so that it can be repeated.
+// A dense tensor's strides, in elements. An axis of size 1 gets stride 0, so that it broadcasts.
 Shape strides_of(const Shape& shape);
 
 Tensor gather(const Tensor& whole, const Shape& shape, const Strided& place);
 
-// The two have the same type.
+// Copies `part` into its place in `whole`, which must have the same type.
 void scatter(const Tensor& part, const Strided& place, Tensor& whole);
 
-// With its axes in reverse order.
+// The tensor with its axes in reverse order.
 Tensor transposed(const Tensor& tensor);
 
-// Axis i of the result is its axis `order[i]`.
+// Axis i of the result is the tensor's axis `order[i]`.
 Tensor permuted(const Tensor& tensor, const Shape& order);
 
 // Repeated to a shape that it broadcasts to.

@@ -1,3 +1,4 @@
+// std::barrier, or a replacement where it does not work.
 #pragma once
 
 #include <barrier>
@@ -12,7 +13,7 @@ using Barrier = std::barrier<>;
 
 #else
 
-// Where there is no futex, libstdc++ 12's own loses wake-ups, and hangs.
+// Without futexes, libstdc++ 12's std::barrier loses wake-ups, and hangs.
 class Barrier {
  public:
   explicit Barrier(size_t threads) : threads_(threads) {}

@@ -24,7 +24,7 @@ class Cache {
   void put(std::string_view key, std::span<const Bytes> values) const;
   std::optional<std::vector<MappedFile>> get(std::string_view key) const;
 
-  // Removes the files that have gone unused longest, until the rest are within the limit.
+  // Evicts the least recently used files, until the rest are within the limit.
   void trim() const;
 
  private:
@@ -32,7 +32,7 @@ class Cache {
   uint64_t limit_;
 };
 
-// Changes whenever the file is replaced or written, and costs no reading.
+// A file's path, size and time, for a cache key: it changes when the file does, and needs no reading.
 std::string file_identity(const Path& path);
 
 }  // namespace hexane

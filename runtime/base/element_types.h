@@ -1,3 +1,4 @@
+// From a DataType to the C++ type of its elements.
 #pragma once
 
 #include "runtime/base/tensor.h"
@@ -10,7 +11,7 @@ using Float16 = __fp16;  // there, g++ has no _Float16 before version 13
 using Float16 = _Float16;
 #endif
 
-// Calls `visitor` with a value of the C++ type that holds this one.
+// Calls `visitor` with a value of the C++ type that holds elements of `type`.
 void with_type(DataType type, auto visitor) {
   switch (type) {
     case DataType::kFloat16:

@@ -3,7 +3,6 @@
 #include <xxhash.h>
 
 #include <cerrno>
-#include <cstdio>
 #include <random>
 
 #include "runtime/base/error.h"
@@ -122,9 +121,9 @@ std::string safe_file_name(std::string name) {
 }
 
 Path link_target(Path path) {
-  constexpr int kMostLinks = 40;  // as Linux has it
+  constexpr int kMaxLinks = 40;  // as Linux has it
   for (int links = 0; fs::is_symlink(path); ++links) {
-    if (links == kMostLinks) fail_to("follow", path, std::make_error_code(std::errc::too_many_symbolic_link_levels));
+    if (links == kMaxLinks) fail_to("follow", path, std::make_error_code(std::errc::too_many_symbolic_link_levels));
     path = path.parent_path() / fs::read_symlink(path);
   }
   return path;

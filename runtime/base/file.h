@@ -1,3 +1,4 @@
+// Bytes and files: reading, hashing, temporary files, and atomic writing.
 #pragma once
 
 #include <algorithm>
@@ -41,8 +42,8 @@ inline std::string text_of(const Path& path) { return std::string(as_text(bytes_
 
 uint64_t hash(Bytes bytes);
 
-// A whole file, read-only. Copies share the mapping. Whatever is written to the file shows through, so a file that
-// stays open for long is better an OpenFile.
+// A whole file, mapped read-only. Copies share the mapping. Later writes to the file show through, so use an OpenFile
+// for a file that stays open for long.
 class MappedFile {
  public:
   explicit MappedFile(const Path& path);
@@ -63,7 +64,7 @@ class OpenFile {
   // A file in memory: these pieces, one after another. Their bytes must outlive it.
   explicit OpenFile(std::vector<Bytes> pieces);
 
-  // When it was opened.
+  // The size when the file was opened.
   uint64_t size() const { return size_; }
 
   // These fail if the file has become too short.
@@ -71,7 +72,7 @@ class OpenFile {
   std::vector<uint8_t> read(uint64_t offset, size_t size) const;
   uint64_t hash(uint64_t offset, uint64_t size) const;
 
-  // All of the file, if it is shorter.
+  // The first `size` bytes, or the whole file if it is shorter.
   std::string start(size_t size) const { return std::string(as_text(read(0, std::min<uint64_t>(size, size_)))); }
 
  private:
@@ -112,7 +113,7 @@ std::string safe_file_name(std::string name);
 // What `path` names once its links are followed, whether or not that exists.
 Path link_target(Path path);
 
-// Fails if write_file could not create `path`, so that long work need not end in that error.
+// Fails if write_file could not create `path`. Call it before long work, to fail early.
 void check_writable(const Path& path);
 
 // Writes the pieces under a temporary name, then renames: `path` is always the old file or the new one, whole. The new

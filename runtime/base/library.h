@@ -1,3 +1,4 @@
+// Dynamic libraries, the files installed with Hexane, and environment variables.
 #pragma once
 
 #include <optional>

@@ -1,3 +1,4 @@
+// Notes and debugging messages, which go to one handler for the whole process.
 #pragma once
 
 #include <functional>

@@ -12,10 +12,10 @@
 
 namespace hexane::native {
 
-// Read-only. Null, with the reason in `error`, on failure.
+// Maps a file read-only. Null, with the reason in `error`, on failure.
 std::shared_ptr<const uint8_t> map_file(const Path& path, size_t size, std::error_code& error);
 
-// For read_at alone. Others may still write, rename and remove the file.
+// Opens a file for read_at alone. Other processes may still write, rename and remove it.
 std::FILE* open_file(const Path& path, uint64_t& size, std::error_code& error);
 // Returns how many bytes it read, which is none at the end.
 size_t read_at(std::FILE* file, uint64_t offset, std::span<uint8_t> bytes, std::error_code& error);
@@ -27,20 +27,20 @@ bool create_private_folder(const Path& path);
 bool may_write_in(const Path& folder);
 bool write_to_disk(std::FILE* file);
 
-// A file, or a folder and all that is in it, as far as it can. A signal's handler may call it.
+// Removes a file, or a folder and its contents, ignoring errors. It is async-signal-safe.
 void remove_tree(const Path& path);
 
-// The signal then ends the process as it would have. Those that are ignored or have a handler are left alone.
+// Calls `clean_up` before a signal ends the process. Signals that are ignored or already handled are left alone.
 void before_fatal_signal(void (*clean_up)());
-// This thread hears of none until `body` is done.
+// Blocks all signals on this thread while `body` runs.
 void without_signals(const std::function<void()>& body);
 
-// So that line ends are not translated.
+// Turns off the translation of line ends.
 void use_binary(std::FILE* stream);
 // For a command, not for the library: the console is the whole process's.
 void use_utf8_console();
 
-// Where this user's programs keep what they can make again.
+// The user's cache folder, such as ~/.cache.
 std::optional<Path> cache_home();
 
 // "libname.so" or "name.dll"
@@ -57,9 +57,9 @@ Path own_module();
 // The folder of a kernel driver's libraries. It is empty where they are on the loader's own path.
 Path driver_folder(std::string_view service);
 
-// An empty value is still a value.
+// Reads an environment variable. None only if it is unset, not if it is empty.
 std::optional<std::string> variable(const char* name);
-// With no value, it is removed.
+// With no value, the variable is removed.
 void set_variable(const char* name, const std::optional<std::string>& value);
 
 std::tm local_time(std::time_t time);

@@ -1,3 +1,4 @@
+// native.h, for Linux and Android.
 #include <dirent.h>
 #include <dlfcn.h>
 #include <fcntl.h>
@@ -95,7 +96,7 @@ void before_fatal_signal(void (*clean_up)()) {
     fatal_clean_up();
     std::signal(signal, SIG_DFL);
     raise(signal);
-    sigset_t own;  // before the others that are waiting, whose handler would wait for this one
+    sigset_t own;  // unblocked alone: another pending signal's handler would deadlock on this one
     sigemptyset(&own);
     sigaddset(&own, signal);
     pthread_sigmask(SIG_UNBLOCK, &own, nullptr);

@@ -1,4 +1,4 @@
-// Only the wide functions are called: the narrow ones use the app's code page, which need not be UTF-8.
+// native.h, for Windows. It calls only wide functions: the narrow ones use the app's code page, which may not be UTF-8.
 #include <fcntl.h>
 #include <io.h>
 #include <sys/stat.h>
@@ -115,7 +115,8 @@ void use_binary(std::FILE* stream) { _setmode(_fileno(stream), _O_BINARY); }
 
 void use_utf8_console() {
   static const UINT before = GetConsoleOutputCP();
-  if (SetConsoleOutputCP(CP_UTF8)) std::atexit([] { SetConsoleOutputCP(before); });  // the shell has it next
+  if (SetConsoleOutputCP(CP_UTF8))
+    std::atexit([] { SetConsoleOutputCP(before); });  // the shell goes on using this console
 }
 
 std::optional<Path> cache_home() {
@@ -125,7 +126,7 @@ std::optional<Path> cache_home() {
 
 std::string library_name(std::string_view name) { return formatted("{}.dll", name); }
 
-// What it needs is looked for beside it. A bare name is never looked for in the working directory.
+// The library's dependencies are looked for beside it. A bare name is never looked for in the working directory.
 void* load_library(const Path& path) {
   const bool is_bare = !path.has_parent_path();
   HMODULE library = LoadLibraryExW((is_bare ? path : std::filesystem::absolute(path).make_preferred()).c_str(), nullptr,

@@ -11,16 +11,17 @@ struct FileKind {
   std::string_view extension = {};  // that only such files have, so that a damaged one can be replaced too
 };
 
-// From now on, every MappedFile and Package is an input. For a command, not for the library: an app may well write a
-// file that it read earlier.
+// Starts to record every MappedFile and Package as an input. For a command, not for the library: an app may well write
+// a file that it read earlier.
 void track_inputs();
 
-// For a file that is read in another way, or only later.
+// Records an input that is read in another way, or only later.
 void record_input(const Path& path);
 
 bool is_input(const Path& path);
 
-// Call it before long work, for an early error, and again before writing, when all the inputs are known.
+// Fails if writing `path` would replace an input or a file of another kind. Call it before long work, for an early
+// error, and again before writing, when all the inputs are known.
 void check_output(const Path& path, const FileKind& kind);
 
 // check_output, then write_file.

@@ -15,7 +15,7 @@
 namespace hexane {
 
 // A socket rather than pipes, since writing to one can be told not to raise SIGPIPE.
-Process::Process(const std::vector<std::string>& command, bool patient) {
+Process::Process(const std::vector<std::string>& command, bool ignores_interrupt) {
   int ends[2];
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
     fail("cannot make a socket: {}", std::strerror(errno));
@@ -27,7 +27,7 @@ Process::Process(const std::vector<std::string>& command, bool patient) {
                                    0600);
   sigset_t blocked;
   sigemptyset(&blocked);
-  if (patient) sigaddset(&blocked, SIGINT);
+  if (ignores_interrupt) sigaddset(&blocked, SIGINT);
   posix_spawnattr_t attributes;
   posix_spawnattr_init(&attributes);
   posix_spawnattr_setsigmask(&attributes, &blocked);

@@ -1,3 +1,4 @@
+// A child process: a program on the PATH, whose stdin and stdout the caller writes and reads.
 #pragma once
 
 #include <sys/types.h>
@@ -10,19 +11,18 @@
 
 namespace hexane {
 
-// A program on the PATH, whose stdin and stdout are ours to write and read.
 class Process {
  public:
-  // A patient one does not hear Ctrl-C, and so can finish a reply that the user has stopped.
-  explicit Process(const std::vector<std::string>& command, bool patient = false);
+  // With `ignores_interrupt`, the child does not get Ctrl-C, and so can finish a reply that the user has stopped.
+  explicit Process(const std::vector<std::string>& command, bool ignores_interrupt = false);
   Process(const Process&) = delete;
   ~Process();
 
-  // These return false once it has gone.
+  // These return false once the child has gone.
   bool write(Bytes bytes) const;
   bool read(std::span<uint8_t> bytes) const;
 
-  // Without its line feed. None once it has gone.
+  // A line, without its line feed. None once the child has gone.
   std::optional<std::string> read_line() const;
 
   struct Ending {
@@ -31,7 +31,7 @@ class Process {
     std::string errors;
     int signal = 0;  // that killed it
   };
-  // Ends its input, and waits for it.
+  // Closes the child's stdin, and waits for it to exit.
   Ending finish();
 
  private:

@@ -5,7 +5,7 @@
 
 namespace hexane {
 
-// Is told how far a long task has come. It may throw, to cancel the task.
+// A callback for a long task's progress. It may throw, to cancel the task.
 using Progress = std::function<void(std::string_view activity, size_t done, size_t total)>;
 
 }  // namespace hexane

@@ -1,3 +1,4 @@
+// The quantisation arithmetic that the compiler and the runtime must agree on.
 #pragma once
 
 #include <algorithm>
@@ -15,7 +16,7 @@ Unsigned quantise_to(float value, float scale, int zero_point) {
       std::clamp((std::isnan(steps) ? 0 : steps) + static_cast<float>(zero_point), 0.0F, kLargest));
 }
 
-// With 0x80 in each byte of the zero point, flipping a bit of each byte gives a signed number.
+// The zero point with 0x80 in each byte, so that flipping each byte's top bit gives signed byte planes.
 constexpr int centred_zero_point(int largest) { return largest / 0xff * 0x80; }
 
 }  // namespace hexane

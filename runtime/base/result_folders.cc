@@ -20,7 +20,7 @@ constexpr std::string_view kOwnPngChunk{"\0\0\0\x0ftEXtSoftware\0Hexane\x42\xfd\
 
 std::string folder_name(size_t inference) { return formatted("Result_{}", inference); }
 
-// By their numbers. A link is the user's.
+// The Result_<n> folders, by number. A link is the user's, and is left out.
 std::map<size_t, Path> result_folders_in(const Path& root) {
   std::map<size_t, Path> folders;
   std::error_code absent;
@@ -39,7 +39,7 @@ bool is_result(const fs::directory_entry& entry) {
          OpenFile(entry).start(kPngHeaderBytes + kOwnPngChunk.size()).ends_with(kOwnPngChunk);
 }
 
-// The user did not choose this name, and so has not asked for what it leads to to be replaced.
+// Hexane chose this name, so the user has not agreed to replace a link's target.
 void refuse_link(const Path& path) {
   if (fs::is_symlink(path))
     fail(Code::kUsage, "the results would replace what {} leads to; choose another folder with {}", text_of(path),

@@ -1,3 +1,4 @@
+// Where a run saves its outputs: ROOT/Result_<n>/<output>.npy, as Qualcomm's tools lay them out.
 #pragma once
 
 #include <span>
@@ -9,7 +10,6 @@
 
 namespace hexane {
 
-// Where a run saves its outputs: ROOT/Result_<n>/<output>.npy, as Qualcomm's tools lay them out.
 class ResultFolders {
  public:
   // Fails if one of the inputs is an earlier run's result there.
@@ -19,10 +19,10 @@ class ResultFolders {
   // run's results, so they outlast a run that fails at its start.
   std::vector<std::string> save(std::span<const std::string> names, std::span<const Tensor> tensors);
 
-  // Beside the array at one of those paths.
+  // Saves a picture beside an output. `stem` is one of the paths that `save` returned.
   static void save_picture(const std::string& stem, Bytes png);
 
-  // Removes the folders that this run had no use for, and names any that has to stay.
+  // Removes an earlier run's folders that this run did not reuse, and notes any that must stay for the user's files.
   void finish() const;
 
  private:

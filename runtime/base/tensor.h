@@ -1,6 +1,6 @@
+// Element types, shapes and dense tensors.
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
 #include <span>
 #include <string>
@@ -90,7 +90,7 @@ class Tensor {
   std::vector<uint8_t> data_;
 };
 
-// A tensor whose bytes belong to another.
+// A tensor that does not own its bytes.
 struct TensorView {
   TensorView(DataType type, Shape shape, Bytes bytes) : type(type), shape(std::move(shape)), bytes(bytes) {}
   TensorView(const Tensor& tensor) : TensorView(tensor.type(), tensor.shape(), tensor.bytes()) {}

@@ -1,3 +1,4 @@
+// Formatting and parsing text, for messages above all.
 #pragma once
 
 #include <fmt/core.h>
@@ -40,10 +41,10 @@ std::optional<Integer> whole_number(std::string_view text) {
   return result.ec == std::errc{} && result.ptr == text.data() + text.size() ? std::optional(number) : std::nullopt;
 }
 
-// Of C0 and C1, and Unicode's line separators, but for those in `kept`.
+// Replaces C0 and C1 control characters and Unicode's line separators, except those in `kept`.
 std::string replace_controls(std::string_view text, char replacement, std::string_view kept = "");
 
-// For a terminal or a log, where a name from a file could otherwise forge a line or move the cursor.
+// Makes text safe for a terminal or a log, where a name from a file could otherwise forge a line or move the cursor.
 std::string one_line(std::string_view text);
 
 // How a message names one of the caller's options: "soc=SA8295", as the C and Python APIs have it, unless a program
@@ -55,7 +56,7 @@ void set_option_spelling(OptionSpelling spelling);
 // "2.51.0" for "v2.51.0.260929181845"; empty if the text has no version.
 std::string short_version(std::string_view build);
 
-// By major and minor number.
+// Compares versions by their major and minor numbers only.
 bool is_older(std::string_view version, std::string_view other);
 
 // "1 file", "2 files"

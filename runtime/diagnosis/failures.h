@@ -1,7 +1,6 @@
 // What the errors of Qualcomm's libraries mean. One code has several causes, and logs mix decimal with hex.
 #pragma once
 
-#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -24,7 +23,7 @@ struct Failure {
 
 std::span<const Failure> known_failures();
 
-// Null if the line shows none that is known. A short code alone counts only `by_code`.
+// The known failure that a line shows, or null. A bare decimal code counts only with `by_code`.
 const Failure* failure_in(std::string_view line, bool by_code = true);
 
 // The failure that a log shows first. Null if it shows none that is known.

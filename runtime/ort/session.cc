@@ -88,24 +88,20 @@ void add_plugin(const Plugin& plugin, Ort::SessionOptions& settings) {
 class PoolClaim {
  public:
   explicit PoolClaim(int threads) : threads_(threads) {
-    constexpr int kMostPools = 256;
-    if (threads_ == 1 || ++pools() <= kMostPools) return;
-    --pools();
+    constexpr int kMaxPools = 256;
+    if (threads_ == 1 || ++pools_ <= kMaxPools) return;
+    --pools_;
     threads_ = 1;
   }
   PoolClaim(const PoolClaim&) = delete;
   ~PoolClaim() {
-    if (threads_ != 1) --pools();
+    if (threads_ != 1) --pools_;
   }
 
   int threads() const { return threads_; }
 
  private:
-  static std::atomic<int>& pools() {
-    static std::atomic<int> count;
-    return count;
-  }
-
+  static inline std::atomic<int> pools_;
   int threads_;
 };
 

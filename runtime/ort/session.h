@@ -25,7 +25,7 @@ struct Options {
   int threads = 0;  // 0 leaves it to ONNX Runtime
   bool optimise = true;
   bool verbose = false;
-  bool pools_memory = true;  // if so, it keeps between runs all that it has ever needed
+  bool pools_memory = true;  // ONNX Runtime's arena, which keeps its peak size between runs
   Settings settings = {};
   std::optional<Plugin> plugin = {};
 };
@@ -92,7 +92,7 @@ class Session {
   mutable std::vector<Buffer> shared_;  // made once, since registering memory with a DSP is slow
 };
 
-// Of ONNX Runtime, that Hexane can use.
+// The oldest version of ONNX Runtime that Hexane can use.
 std::string oldest_version();
 
 }  // namespace hexane::ort

@@ -1,3 +1,4 @@
+// What each Hexagon architecture can do.
 #pragma once
 
 #include <span>
@@ -5,7 +6,7 @@
 
 namespace hexane {
 
-// What a Hexagon architecture can do. The hvx engine has a skel for each; the rest are facts about QNN on it.
+// The hvx engine has a skel for each version. The other fields are facts about QNN on that architecture.
 struct Architecture {
   int version;
   bool shares_weights;  // among the graphs of a context

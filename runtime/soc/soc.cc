@@ -30,7 +30,7 @@ std::vector<std::string> spellings(const Soc& soc) {
   return names;
 }
 
-// Insertions, deletions, substitutions and swaps of neighbours.
+// The Damerau-Levenshtein distance: insertions, deletions, substitutions and swaps of neighbours.
 size_t edit_distance(std::string_view a, std::string_view b) {
   std::vector<std::vector<size_t>> cost(a.size() + 1, std::vector<size_t>(b.size() + 1));
   std::iota(cost[0].begin(), cost[0].end(), 0);

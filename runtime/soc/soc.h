@@ -1,3 +1,4 @@
+// The table of SoCs: each chip is one row of data.
 #pragma once
 
 #include <optional>
@@ -41,7 +42,7 @@ class SocTable {
 
   const std::vector<Soc>& rows() const { return rows_; }
 
-  // By name, alias or marketing name, whatever the case and spacing. Fails with a suggestion.
+  // Finds a row by name, alias or marketing name, ignoring case and spacing. Fails with a suggestion.
   const Soc& find(std::string_view name) const;
 
   const Soc* find_by_soc_id(int soc_id) const;

@@ -1,4 +1,5 @@
-// toml++, without its promises to the optimiser. Up to 3.4, a stray accented letter or bracket breaks some of them.
+// toml++, without its assume and unreachable hints. Up to 3.4, a stray accented letter or bracket violates some of
+// them.
 #pragma once
 
 // clang-format off

@@ -14,7 +14,7 @@ constexpr Token kNone = -1;
 
 Bytes bytes_in(const flatbuffers::Vector<uint8_t>* vector) { return {vector->data(), vector->size()}; }
 
-uint32_t take_number(Bytes& bytes) {
+uint32_t take_varint(Bytes& bytes) {
   uint32_t number = 0;
   for (int shift = 0;; shift += 7) {
     if (bytes.empty() || shift > 21) require_intact(false, "a number is malformed");
@@ -36,7 +36,7 @@ void require_intact(bool condition, std::string_view problem) {
 Bpe::Bpe(const stored::Vocabulary& vocabulary)
     : vocabulary_(vocabulary), text_(as_text(bytes_in(vocabulary.text()))), starts_{0} {
   for (Bytes lengths = bytes_in(vocabulary.lengths()); !lengths.empty();) {
-    starts_.push_back(starts_.back() + take_number(lengths));
+    starts_.push_back(starts_.back() + take_varint(lengths));
     require_intact(starts_.back() <= text_.size() && size() <= kMaxTokens, "its tokens overrun their text");
   }
   read_merges(bytes_in(vocabulary.merges()));
@@ -62,9 +62,9 @@ void Bpe::read_merges(Bytes numbers) {
     uint32_t result = 0;
     uint32_t rank = 0;
     for (Bytes rest = numbers; !rest.empty();) {
-      const uint32_t left = take_number(rest);
-      const uint32_t right = take_number(rest);
-      const uint32_t step = take_number(rest);
+      const uint32_t left = take_varint(rest);
+      const uint32_t right = take_varint(rest);
+      const uint32_t step = take_varint(rest);
       result = (step & 2) != 0 ? result - step / 4 : result + step / 4;
       rank += 1 - step % 2;
       require_intact(std::max({left, right, result}) < size(), "a merge's token is missing");
@@ -123,10 +123,10 @@ void Bpe::encode(std::string_view word, std::vector<Token>& tokens) const {
 void Bpe::merge(std::vector<Token>& tokens, size_t first) const {
   const std::span<Token> word = std::span(tokens).subspan(first);
   const auto end = static_cast<uint32_t>(word.size());
-  struct Links {
+  struct Neighbours {
     uint32_t previous, next;
   };
-  std::vector<Links> links(end);
+  std::vector<Neighbours> links(end);
   for (uint32_t at = 0; at < end; ++at) links[at] = {at - 1, at + 1};
 
   const auto merge_at = [&](uint32_t at) {

@@ -17,7 +17,7 @@ void require_intact(bool condition, std::string_view problem);
 
 class Bpe {
  public:
-  // FlatBuffers must have verified it. This checks the numbers that it uses.
+  // The vocabulary must have passed FlatBuffers' verifier. This checks the token ids and lengths in it.
   explicit Bpe(const stored::Vocabulary& vocabulary);
 
   size_t size() const { return starts_.size() - 1; }
@@ -43,7 +43,7 @@ class Bpe {
   std::vector<uint32_t> starts_;        // of each token in `text_`
   std::vector<Merge> merges_;           // by left token, then right
   std::vector<uint32_t> merge_starts_;  // of each left token in `merges_`
-  std::vector<uint64_t> hashed_;        // sorted: the hash of a text, above its token
+  std::vector<uint64_t> hashed_;        // sorted; a text's hash in the high half, and its token in the low
 };
 
 }  // namespace hexane::llm

@@ -13,10 +13,10 @@ const index::LanguageModelT& language_model_of(const Package& package) {
   return *package.index().language_model;
 }
 
-// The most that a step of the method takes.
+// The most tokens that one step of the method takes.
 size_t tokens_of(const std::unique_ptr<index::MethodT>& method) { return method->inputs[0]->shape[1]; }
 
-// The smallest that takes so many. Too small a method has the most to spare, once that wraps.
+// The smallest method that takes this many tokens. For one that is too small, the difference wraps to a huge number.
 size_t method_for(const List<index::MethodT>& methods, size_t tokens) {
   return std::ranges::min_element(methods, {}, [&](const auto& method) { return tokens_of(method) - tokens; }) -
          methods.begin();
@@ -29,9 +29,9 @@ Context::Context(Session& session)
       model_(language_model_of(session.package())),
       tokenizer_blob_(session.package().read_blob(model_.vocabulary)),
       tokenizer_(tokenizer_blob_),
-      vocabulary_(session.package().index().methods[0]->outputs[0]->shape.back()) {
+      vocab_size_(session.package().index().methods[0]->outputs[0]->shape.back()) {
   prefix_.reserve(capacity());
-  logits_.reserve((draft_tokens() + 1) * vocabulary_);
+  logits_.reserve((draft_tokens() + 1) * vocab_size_);
 }
 
 size_t Context::draft_tokens() const {
@@ -57,23 +57,23 @@ void Context::require_room(size_t tokens, std::string_view what) const {
 size_t Context::evaluate(std::span<const Token> text, const Evaluation& evaluation) {
   require_room(text.size(), "the text");
   for (const Token token : text) {
-    if (token < 0 || static_cast<size_t>(token) >= vocabulary_)
-      fail(Code::kUsage, "there is no token {}; the model has {}", token, vocabulary_);
+    if (token < 0 || static_cast<size_t>(token) >= vocab_size_)
+      fail(Code::kUsage, "there is no token {}; the model has {}", token, vocab_size_);
   }
   size_t first_wanted = text.size() - std::min(evaluation.logits, text.size());
   size_t shared = cached(text.first(first_wanted));
   if (shared < prefix_.size() && !session_.engine().can_rewind) shared = 0;
   prefix_.resize(shared);
   const List<index::MethodT>& methods = session_.package().index().methods;
-  const size_t most_tokens = tokens_of(*std::ranges::max_element(methods, {}, tokens_of));
+  const size_t max_step = tokens_of(*std::ranges::max_element(methods, {}, tokens_of));
   const Observer observer{evaluation.trace};
   size_t lost_at = 0;
-  while (prefix_.size() < text.size() && evaluation.goes_on()) {
+  while (prefix_.size() < text.size() && evaluation.keep_going()) {
     const size_t start = prefix_.size();
-    const size_t end = std::min(start + most_tokens, text.size());
+    const size_t end = std::min(start + max_step, text.size());
     const size_t first_row = std::clamp(first_wanted, start, end);
     const std::span tokens = text.subspan(start, end - start);
-    logits_.resize((end - first_row) * vocabulary_);
+    logits_.resize((end - first_row) * vocab_size_);
     try {
       session_.run(
           method_for(methods, tokens.size()), {std::array{bytes_of(tokens)}, std::array{writable_bytes_of(logits_)}},
@@ -81,14 +81,14 @@ size_t Context::evaluate(std::span<const Token> text, const Evaluation& evaluati
            evaluation.profile, evaluation.trace ? &observer : nullptr});
     } catch (const CacheLost&) {
       prefix_.clear();
-      // Values that have been traced cannot be taken back, and it must get further each time.
+      // Recompute from position 0, unless values were traced already, or this attempt got no further than the last.
       if (evaluation.trace || start <= std::exchange(lost_at, start)) throw;
       first_wanted = std::max(first_wanted, start);
       continue;
     }
     prefix_.insert(prefix_.end(), tokens.begin(), tokens.end());
     for (size_t row = 0; first_row + row < end; ++row)
-      evaluation.visit(first_row + row, std::span(logits_).subspan(row * vocabulary_, vocabulary_));
+      evaluation.visit(first_row + row, std::span(logits_).subspan(row * vocab_size_, vocab_size_));
   }
   return prefix_.size() - std::min(shared, prefix_.size());
 }

@@ -1,3 +1,4 @@
+// A language model, and its prefix cache: the text whose keys and values are in the engine's KV cache.
 #pragma once
 
 #include <algorithm>
@@ -8,8 +9,7 @@
 
 namespace hexane::llm {
 
-// A language model, and its prefix cache: the text whose keys and values are in the engine's KV cache, which a text
-// that starts the same way need not compute again. A session has one at most.
+// A text that starts as the cached one does computes only the rest. A session has one Context at most.
 class Context {
  public:
   // Fails if the package is no language model.
@@ -18,27 +18,27 @@ class Context {
   const Session& session() const { return session_; }
   const Tokenizer& tokenizer() const { return tokenizer_; }
   size_t capacity() const { return model_.context; }
-  size_t vocabulary() const { return vocabulary_; }
+  size_t vocab_size() const { return vocab_size_; }
 
   // How many draft tokens a step of speculative decoding verifies; 0 if the package does not speculate.
   size_t draft_tokens() const;
 
-  // With what the model wants before it.
+  // Encodes a text, with the model's start (BOS) token before it if it has one.
   std::vector<Token> encode_plain(std::string_view text) const;
 
-  // Fails, saying that they are `what`, if the context cannot hold so many tokens.
+  // Fails if the context cannot hold this many tokens. `what` names them in the message.
   void require_room(size_t tokens, std::string_view what) const;
 
   struct Evaluation {
     size_t logits = 1;  // of how many of the last tokens
     std::function<void(size_t position, std::span<const float> logits)> visit = [](auto...) {};
-    std::function<bool()> goes_on = [] { return true; };  // asked before each step
+    std::function<bool()> keep_going = [] { return true; };  // asked before each step
     Profile* profile = nullptr;
     Session::Visitor trace = {};
   };
 
-  // Makes this the text, and computes only what it does not share with the one before. Returns how many tokens it
-  // computed.
+  // Runs the model on the part of `text` that is not in the prefix cache, which then holds `text`. Returns how many
+  // tokens were computed.
   size_t evaluate(std::span<const Token> text, const Evaluation& evaluation);
 
   // The same, for a row of logits after each token.
@@ -49,10 +49,10 @@ class Context {
     return std::ranges::mismatch(prefix_, text).in1 - prefix_.begin();
   }
 
-  // All but so many of the first.
+  // Cuts the prefix cache back to its first `kept` tokens.
   void forget(size_t kept = 0) { prefix_.resize(std::min(kept, prefix_.size())); }
 
-  // For benchmarks: takes whatever the KV cache holds for the keys and values of this text.
+  // For benchmarks: treats the text as cached without computing it, whatever the KV cache really holds.
   void assume(std::span<const Token> text) { prefix_.assign(text.begin(), text.end()); }
 
  private:
@@ -60,7 +60,7 @@ class Context {
   const index::LanguageModelT& model_;
   const std::vector<uint8_t> tokenizer_blob_;
   const Tokenizer tokenizer_;
-  const size_t vocabulary_;
+  const size_t vocab_size_;
   std::vector<Token> prefix_;
   std::vector<float> logits_;
 };

@@ -11,21 +11,21 @@ namespace {
 
 // Drafts tokens for speculative decoding by prompt lookup: appends what followed the latest of the longest earlier
 // matches of the text's end. One token is too weak a match to pay.
-void draft(std::span<const Token> text, size_t most, std::vector<Token>& drafts) {
-  constexpr size_t kShortest = 2;
-  constexpr size_t kLongest = 4;
-  size_t longest = kShortest - 1;
+void draft(std::span<const Token> text, size_t count, std::vector<Token>& drafts) {
+  constexpr size_t kMinNgram = 2;
+  constexpr size_t kMaxNgram = 4;
+  size_t longest = kMinNgram - 1;
   size_t after = text.size();
-  for (size_t end = text.size() - 1; most > 0 && end > 0 && longest < kLongest; --end) {
+  for (size_t end = text.size() - 1; count > 0 && end > 0 && longest < kMaxNgram; --end) {
     size_t length = 0;
-    while (length < std::min(end, kLongest) && text[end - 1 - length] == text[text.size() - 1 - length]) ++length;
+    while (length < std::min(end, kMaxNgram) && text[end - 1 - length] == text[text.size() - 1 - length]) ++length;
     if (length > longest) std::tie(longest, after) = std::pair(length, end);
   }
   // A match near the end is a loop, which goes on into the draft itself.
-  for (size_t i = 0; after < text.size() && i < most; ++i) drafts.push_back(text[after + i % (text.size() - after)]);
+  for (size_t i = 0; after < text.size() && i < count; ++i) drafts.push_back(text[after + i % (text.size() - after)]);
 }
 
-// How many of the bytes end with a whole character.
+// The length of the text without any incomplete UTF-8 character at its end.
 size_t whole_characters(std::string_view text) {
   for (size_t back = 1; back <= std::min<size_t>(text.size(), 3); ++back) {
     const auto needed = static_cast<size_t>(std::countl_one(static_cast<uint8_t>(text[text.size() - back])));
@@ -34,7 +34,7 @@ size_t whole_characters(std::string_view text) {
   return text.size();
 }
 
-// A model can write any bytes.
+// Replaces invalid bytes with U+FFFD, since a model can write any.
 void make_utf8(std::string_view bytes, std::string& text) {
   constexpr char32_t kReplacement = 0xfffd;
   text.clear();
@@ -55,7 +55,7 @@ Generator::Generator(Context& context, std::span<const Token> prompt, Sampler& s
     fail(Code::kUsage, "the rate must be 0, for no limit, or more tokens a second, not {}",
          generation.tokens_per_second);
   context.require_room(prompt.size() + 1, "the prompt, with one token of reply,");
-  if (generation.most_tokens == 0) stop_ = Stop::kLimit;
+  if (generation.max_tokens == 0) stop_ = Stop::kLimit;
 
   // So that a step allocates nothing, unless tokens are far longer than usual.
   constexpr size_t kUsualBytes = 16;
@@ -71,28 +71,28 @@ bool Generator::advance() {
     const size_t computed = step(0);
     if (!reply_.tokens.empty()) reply_.cached_tokens = prompt_size - computed;
   } else if (!stop_) {
-    const size_t left = std::min(context_.capacity() - text_.size(), generation_.most_tokens - reply_.tokens.size());
+    const size_t left = std::min(context_.capacity() - text_.size(), generation_.max_tokens - reply_.tokens.size());
     step(std::min(context_.draft_tokens(), left - 1));
     ++reply_.steps;
   }
-  if (!stop_ && (reply_.tokens.empty() || !generation_.goes_on())) stop_ = Stop::kCancelled;
+  if (!stop_ && (reply_.tokens.empty() || !generation_.keep_going())) stop_ = Stop::kCancelled;
   reply_.stop = stop_.value_or(Stop::kCancelled);
   return !stop_;
 }
 
-// The logits after a draft token count only if it, and each before it, was what got picked.
-size_t Generator::step(size_t most_drafts) {
+// Verifies the draft: the logits after a draft token are used only if sampling chose it and every one before it.
+size_t Generator::step(size_t max_drafts) {
   drafted_ = text_;
-  draft(text_, most_drafts, drafted_);
+  draft(text_, max_drafts, drafted_);
   const auto visit = [this](size_t position, std::span<const float> logits) {
     if (!stop_ && position + 1 == text_.size() && text_.back() == drafted_[position])
-      accept(sampler_.pick(logits, text_));
+      accept(sampler_.sample(logits, text_));
   };
-  return context_.evaluate(drafted_, {drafted_.size() - text_.size() + 1, visit, std::cref(generation_.goes_on)});
+  return context_.evaluate(drafted_, {drafted_.size() - text_.size() + 1, visit, std::cref(generation_.keep_going)});
 }
 
 void Generator::accept(Token token) {
-  if (!wait_for_turn()) {
+  if (!wait_for_rate_limit()) {
     stop_ = Stop::kCancelled;
     return;
   }
@@ -101,7 +101,7 @@ void Generator::accept(Token token) {
   text_.push_back(token);
   reply_.tokens.push_back(token);
   if (text_.size() == context_.capacity()) stop_ = Stop::kFull;
-  if (reply_.tokens.size() == generation_.most_tokens) stop_ = Stop::kLimit;
+  if (reply_.tokens.size() == generation_.max_tokens) stop_ = Stop::kLimit;
   if (ends) stop_ = Stop::kEnd;
 
   const size_t whole = whole_characters(pending_);
@@ -111,15 +111,15 @@ void Generator::accept(Token token) {
   generation_.emit(token, completed_);
 }
 
-bool Generator::wait_for_turn() {
-  constexpr std::chrono::milliseconds kAttentive(20);
-  while (generation_.tokens_per_second > 0 && !reply_.tokens.empty() && generation_.goes_on()) {
+bool Generator::wait_for_rate_limit() {
+  constexpr std::chrono::milliseconds kPollInterval(20);
+  while (generation_.tokens_per_second > 0 && !reply_.tokens.empty() && generation_.keep_going()) {
     const auto left = std::chrono::duration<double>(1 / generation_.tokens_per_second) - (Clock::now() - last_);
     if (left.count() <= 0) break;
-    std::this_thread::sleep_for(std::min<std::chrono::duration<double>>(left, kAttentive));
+    std::this_thread::sleep_for(std::min<std::chrono::duration<double>>(left, kPollInterval));
   }
   last_ = Clock::now();
-  return generation_.goes_on();
+  return generation_.keep_going();
 }
 
 Reply generate(Context& context, std::span<const Token> prompt, Sampler& sampler, const Generation& generation) {

@@ -10,7 +10,7 @@
 namespace hexane::llm {
 namespace {
 
-struct Part {
+struct CodePoint {
   char32_t code;
   uint32_t combining_class;
   uint32_t position;  // marks of one class keep their order
@@ -31,7 +31,7 @@ const Row* row_of(const flatbuffers::Vector<const Row*>& rows, uint32_t code) {
 }
 
 // Hangul syllables are left whole, since they would only be composed again.
-void decompose(char32_t code, const stored::Nfc& tables, std::vector<Part>& parts, int depth = 0) {
+void decompose(char32_t code, const stored::Nfc& tables, std::vector<CodePoint>& parts, int depth = 0) {
   constexpr int kMaxDepth = 4;
   const auto add = [&](char32_t part) {
     const stored::CombiningClass* row = row_of(*tables.classes(), part);
@@ -69,7 +69,7 @@ char32_t composite(uint32_t first, uint32_t second, const stored::Nfc& tables) {
 }  // namespace
 
 std::string to_nfc(std::string_view text, const stored::Nfc& tables) {
-  std::vector<Part> parts;
+  std::vector<CodePoint> parts;
   while (!text.empty()) {
     const Character character = first_character(text);
     decompose(character.code, tables, parts);
@@ -77,14 +77,15 @@ std::string to_nfc(std::string_view text, const stored::Nfc& tables) {
   }
 
   for (auto run = parts.begin(); run != parts.end();) {
-    const auto end = std::ranges::find(run, parts.end(), 0U, &Part::combining_class);
-    std::ranges::sort(run, end, {}, [](const Part& part) { return std::pair(part.combining_class, part.position); });
+    const auto end = std::ranges::find(run, parts.end(), 0U, &CodePoint::combining_class);
+    std::ranges::sort(run, end, {},
+                      [](const CodePoint& part) { return std::pair(part.combining_class, part.position); });
     run = end == parts.end() ? end : end + 1;
   }
 
   size_t kept = 0;
-  Part* starter = nullptr;
-  for (const Part part : parts) {
+  CodePoint* starter = nullptr;
+  for (const CodePoint part : parts) {
     if (starter != nullptr && (starter == &parts[kept - 1] || parts[kept - 1].combining_class < part.combining_class)) {
       if (const char32_t code = composite(starter->code, part.code, tables)) {
         starter->code = code;
@@ -97,7 +98,7 @@ std::string to_nfc(std::string_view text, const stored::Nfc& tables) {
   parts.resize(kept);
 
   std::string result;
-  for (const Part& part : parts) append_character(result, part.code);
+  for (const CodePoint& part : parts) append_character(result, part.code);
   return result;
 }
 

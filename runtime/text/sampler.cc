@@ -46,7 +46,7 @@ std::span<const float> Sampler::penalise(std::span<const float> logits, std::spa
   return penalised_;
 }
 
-Token Sampler::pick(std::span<const float> logits, std::span<const Token> text) {
+Token Sampler::sample(std::span<const float> logits, std::span<const Token> text) {
   logits = penalise(logits, text);
   if (sampling_.temperature == 0) return static_cast<Token>(std::ranges::max_element(logits) - logits.begin());
 
@@ -57,24 +57,24 @@ Token Sampler::pick(std::span<const float> logits, std::span<const Token> text) 
                             [&](Token token) { return std::pair(-logits[token], token); });
   tokens_.resize(count);
 
-  const auto odds = [&](Token token, double temperature) {
+  const auto weight = [&](Token token, double temperature) {
     return std::exp((logits[token] - logits[tokens_[0]]) / temperature);
   };
-  const double limits_temperature = sampling_.temperature_first ? sampling_.temperature : 1;
+  const double filter_temperature = sampling_.temperature_first ? sampling_.temperature : 1;
   double all = 0;
-  for (const Token token : tokens_) all += odds(token, limits_temperature);
-  ends_.clear();
-  ends_.reserve(count);
+  for (const Token token : tokens_) all += weight(token, filter_temperature);
+  cumulative_.clear();
+  cumulative_.reserve(count);
   double covered = 0;
   for (const Token token : tokens_) {
-    const double own = odds(token, limits_temperature);
+    const double own = weight(token, filter_temperature);
     if (covered >= sampling_.top_p * all || own < sampling_.min_p) break;
     covered += own;
-    ends_.push_back((ends_.empty() ? 0 : ends_.back()) + odds(token, sampling_.temperature));
+    cumulative_.push_back((cumulative_.empty() ? 0 : cumulative_.back()) + weight(token, sampling_.temperature));
   }
-  // The standard's distributions differ between libraries.
-  const double draw = std::ldexp(static_cast<double>(random_() >> 11), -53) * ends_.back();
-  return tokens_[std::ranges::lower_bound(ends_, draw) - ends_.begin()];
+  // A uniform draw made by hand, since the standard's distributions differ between libraries.
+  const double draw = std::ldexp(static_cast<double>(random_() >> 11), -53) * cumulative_.back();
+  return tokens_[std::ranges::lower_bound(cumulative_, draw) - cumulative_.begin()];
 }
 
 }  // namespace hexane::llm

@@ -1,3 +1,4 @@
+// Sampling the next token: repetition penalty, top-k, top-p (nucleus), min-p and temperature.
 #pragma once
 
 #include <random>
@@ -10,20 +11,20 @@ namespace hexane::llm {
 
 using Sampling = index::SamplingT;
 
-// What the package samples with, where a caller does not say.
+// The package's default settings.
 Sampling default_sampling(const index::IndexT& package);
 
 // Fails if a setting is out of range.
 void check_sampling(const Sampling& sampling);
 
-// What a caller says. Each value takes the place of its default alone.
+// A caller's settings. Each one that is given overrides the package's default.
 struct SamplingOptions {
   std::optional<float> temperature = {};
   std::optional<int32_t> top_k = {};
   std::optional<float> top_p = {};
   std::optional<float> min_p = {};
   std::optional<float> repetition_penalty = {};
-  std::optional<uint64_t> seed = {};  // none differs from run to run
+  std::optional<uint64_t> seed = {};  // by default, random
 };
 
 class Sampler {
@@ -32,16 +33,16 @@ class Sampler {
   Sampler(const index::IndexT& package, const SamplingOptions& options);
 
   // The token after `text`, all of whose tokens must have a logit. Among equals, the lowest id comes first.
-  Token pick(std::span<const float> logits, std::span<const Token> text);
+  Token sample(std::span<const float> logits, std::span<const Token> text);
 
  private:
   std::span<const float> penalise(std::span<const float> logits, std::span<const Token> text);
 
   Sampling sampling_;
   std::mt19937_64 random_;
-  std::vector<float> penalised_;  // these three are kept so that a pick allocates nothing
+  std::vector<float> penalised_;  // these three are kept so that sampling allocates nothing
   std::vector<Token> tokens_;
-  std::vector<double> ends_;  // of each token's share
+  std::vector<double> cumulative_;  // the running sum of the tokens' weights
 };
 
 }  // namespace hexane::llm

@@ -36,41 +36,41 @@ class Renderer {
   }
 
  private:
-  struct Step {
-    explicit Step(Renderer& renderer) : depth(renderer.depth_) {
+  struct DepthGuard {
+    explicit DepthGuard(Renderer& renderer) : depth(renderer.depth_) {
       renderer.values_.spend(kStepCost);
       if (++depth > kMaxDepth) fail("its macros are nested too deeply");
     }
-    ~Step() { --depth; }
+    ~DepthGuard() { --depth; }
     int& depth;
   };
 
   Flow run(const Node& node, Scope& scope, MarkedText& out) {
-    const Step step(*this);
+    const DepthGuard guard(*this);
     const std::vector<Node>& parts = node.children;
-    switch (node.form) {
-      case Form::kBlock:
+    switch (node.kind) {
+      case NodeKind::kBlock:
         for (const Node& statement : parts) {
           if (const Flow flow = run(statement, scope, out); flow != Flow::kOn) return flow;
         }
         break;
-      case Form::kIf:
+      case NodeKind::kIf:
         for (size_t i = 0; i < parts.size(); i += 2) {
           if (evaluate(parts[i], scope).is_true()) return run(parts[i + 1], scope, out);
         }
         break;
-      case Form::kFor:
+      case NodeKind::kFor:
         return loop(node, scope, out);
-      case Form::kSet:
+      case NodeKind::kSet:
         bind(parts[0], evaluate(parts[1], scope), scope);
         break;
-      case Form::kMacro:
+      case NodeKind::kMacro:
         if (&scope != &globals_) fail("the macro '{}' is inside a loop or macro, which is not supported", node.text);
         define(node.text, {.kind = Kind::kMacro, .macro = &node});
         break;
-      case Form::kBreak:
+      case NodeKind::kBreak:
         return Flow::kBreak;
-      case Form::kContinue:
+      case NodeKind::kContinue:
         return Flow::kContinue;
       default:
         values_.append(out, values_.printed(evaluate(parts[0], scope)));
@@ -114,8 +114,8 @@ class Renderer {
 
   void bind(const Node& target, const Value& value, Scope& scope) {
     const std::vector<Node>& parts = target.children;
-    if (target.form == Form::kName) return values_.assign(scope.variables, borrowed(target.text), value);
-    if (target.form == Form::kItem) {
+    if (target.kind == NodeKind::kName) return values_.assign(scope.variables, borrowed(target.text), value);
+    if (target.kind == NodeKind::kItem) {
       const Value object = evaluate(parts[0], scope);
       if (object.kind != Kind::kNamespace) fail("'{}' is not a namespace, so it cannot be changed", parts[0].text);
       return values_.assign(*object.items, borrowed(parts[1].text), value);
@@ -135,7 +135,7 @@ class Renderer {
   Arguments arguments(std::span<const Node> nodes, Scope& scope) {
     Arguments result;
     for (const Node& node : nodes) {
-      if (node.form == Form::kKeyword) {
+      if (node.kind == NodeKind::kKeyword) {
         values_.assign(result.named, borrowed(node.text), evaluate(node.children[0], scope));
       } else {
         result.positional.push_back(evaluate(node, scope));
@@ -161,8 +161,8 @@ class Renderer {
   Value apply(const Node& node, Scope& scope) {
     const Value value = evaluate(node.children[0], scope);
     const Arguments given = arguments(std::span(node.children).subspan(1), scope);
-    if (node.form == Form::kMethod) return values_.method(node.text, value, given);
-    if (node.form == Form::kFilter) return values_.filter(node.text, value, given);
+    if (node.kind == NodeKind::kMethod) return values_.method(node.text, value, given);
+    if (node.kind == NodeKind::kFilter) return values_.filter(node.text, value, given);
     return boolean(values_.test(node.text, value, given.get(0)));
   }
 
@@ -173,46 +173,46 @@ class Renderer {
     return values_.string(std::move(out));
   }
 
-  // For the forms that need the values of all their children.
+  // Evaluates the kinds of node that need the values of all their children.
   Value combine(const Node& node, Scope& scope) {
     Items parts = arguments(node.children, scope).positional;
-    if (node.form == Form::kItem) return values_.item(parts[0], parts[1]);
-    if (node.form == Form::kSlice) return values_.slice(parts[0], parts[1], parts[2], parts[3]);
-    if (node.form == Form::kNot) return boolean(!parts[0].is_true());
-    if (node.form == Form::kList) return values_.collection(Kind::kList, std::move(parts));
+    if (node.kind == NodeKind::kItem) return values_.item(parts[0], parts[1]);
+    if (node.kind == NodeKind::kSlice) return values_.slice(parts[0], parts[1], parts[2], parts[3]);
+    if (node.kind == NodeKind::kNot) return boolean(!parts[0].is_true());
+    if (node.kind == NodeKind::kList) return values_.collection(Kind::kList, std::move(parts));
     const Value dict = values_.collection(Kind::kDict, {});
     for (size_t i = 0; i < parts.size(); i += 2) values_.assign(*dict.items, parts[i], parts[i + 1]);
     return dict;
   }
 
   Value evaluate(const Node& node, Scope& scope) {
-    const Step step(*this);
+    const DepthGuard guard(*this);
     const std::vector<Node>& parts = node.children;
-    switch (node.form) {
-      case Form::kBlock:
+    switch (node.kind) {
+      case NodeKind::kBlock:
         return captured(node, scope);
-      case Form::kString:
+      case NodeKind::kString:
         return borrowed(node.text);
-      case Form::kInteger:
+      case NodeKind::kInteger:
         values_.spend(node.text.size());
         if (const auto number = whole_number<int64_t>(node.text)) return integer(*number);
         fail("{} is not a 64-bit decimal integer", node.text);
-      case Form::kConstant:
+      case NodeKind::kConstant:
         return node.text.empty() ? Value{} : node.text == "none" ? Value{Kind::kNone} : boolean(node.text == "true");
-      case Form::kName:
+      case NodeKind::kName:
         return look_up(node.text, scope);
-      case Form::kChoice:
+      case NodeKind::kChoice:
         return evaluate(parts[evaluate(parts[1], scope).is_true() ? 0 : 2], scope);
-      case Form::kOperator: {
+      case NodeKind::kOperator: {
         const Value left = evaluate(parts[0], scope);
         if (node.text != "and" && node.text != "or") return values_.operate(node.text, left, evaluate(parts[1], scope));
         return left.is_true() == (node.text == "or") ? left : evaluate(parts[1], scope);
       }
-      case Form::kCall:
+      case NodeKind::kCall:
         return call(node, scope);
-      case Form::kMethod:
-      case Form::kFilter:
-      case Form::kTest:
+      case NodeKind::kMethod:
+      case NodeKind::kFilter:
+      case NodeKind::kTest:
         return apply(node, scope);
       default:
         return combine(node, scope);

@@ -18,16 +18,16 @@ using Words = std::initializer_list<std::string_view>;
 bool is_digit(char32_t c) { return c >= '0' && c <= '9'; }
 bool is_letter(char32_t c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '_' || is_digit(c); }
 
-Node constant(std::string_view name) { return {Form::kConstant, std::string(name)}; }
+Node constant(std::string_view name) { return {NodeKind::kConstant, std::string(name)}; }
 
 class Parser {
  public:
   explicit Parser(std::string_view source) : source_(source), rest_(source) {}
 
-  // Up to and including the name of one of these tags, which is left in `ended_by_`; if none, up to the end.
+  // Parses statements up to one of these closing tags, whose name is left in `ended_by_`; with none, to the end.
   Node block(Words ends) {
-    const Deeper deeper(*this);
-    Node result{Form::kBlock};
+    const NestingGuard guard(*this);
+    Node result{NodeKind::kBlock};
     while (true) {
       const char tag = text_before_tag(result);
       if (tag == 0) {
@@ -40,7 +40,7 @@ class Parser {
         rest_.remove_prefix(end > 0 && (rest_[end - 1] == '-' || rest_[end - 1] == '+') ? end - 1 : end);
         close("#}");
       } else if (tag == '{') {
-        add(result, wrap(Form::kPrint, expression()));
+        add(result, wrap(NodeKind::kPrint, expression()));
         close("}}");
       } else if (const std::string_view word = name(); std::ranges::find(ends, word) != ends.end()) {
         ended_by_ = word;
@@ -53,11 +53,11 @@ class Parser {
   }
 
  private:
-  struct Deeper {
-    explicit Deeper(Parser& owner) : parser(owner) {
+  struct NestingGuard {
+    explicit NestingGuard(Parser& owner) : parser(owner) {
       if (++parser.nesting_ > kMaxNesting) parser.error("it is nested too deeply");
     }
-    ~Deeper() { --parser.nesting_; }
+    ~NestingGuard() { --parser.nesting_; }
     Parser& parser;
   };
 
@@ -75,13 +75,13 @@ class Parser {
     parent.children.push_back(std::move(child));
   }
 
-  Node wrap(Form form, Node child, std::string_view text = {}) const {
-    Node parent{form, std::string(text)};
+  Node wrap(NodeKind kind, Node child, std::string_view text = {}) const {
+    Node parent{kind, std::string(text)};
     add(parent, std::move(child));
     return parent;
   }
 
-  // Returns the second character of the tag that it opens, or 0 at the end.
+  // Adds the text before the next tag to the block, and opens the tag. Returns its second character, or 0 at the end.
   char text_before_tag(Node& block) {
     size_t at = rest_.find('{');
     while (at != rest_.npos && rest_.substr(at + 1, 1).find_first_of("{%#") != 0) at = rest_.find('{', at + 1);
@@ -97,7 +97,7 @@ class Parser {
         text = text.substr(0, line);
       }
     }
-    if (!text.empty()) add(block, wrap(Form::kPrint, {Form::kString, std::string(text)}));
+    if (!text.empty()) add(block, wrap(NodeKind::kPrint, {NodeKind::kString, std::string(text)}));
     return tag;
   }
 
@@ -151,20 +151,20 @@ class Parser {
     return block(ends);
   }
 
-  // Leaves its last tag open.
+  // Parses a statement, but for the closing mark of its last tag.
   Node statement(std::string_view word) {
     if (word == "if") return if_statement();
     if (word == "for") return for_statement();
     if (word == "set") return set_statement();
     if (word == "macro") return macro();
-    if (word == "break") return {Form::kBreak};
-    if (word == "continue") return {Form::kContinue};
+    if (word == "break") return {NodeKind::kBreak};
+    if (word == "continue") return {NodeKind::kContinue};
     if (word == "generation") return body({"endgeneration"});  // it marks the assistant's text, for training
     error(formatted("the tag '{}' is out of place or not supported", word));
   }
 
   Node if_statement() {
-    Node result{Form::kIf};
+    Node result{NodeKind::kIf};
     do {
       add(result, expression());
       add(result, body({"elif", "else", "endif"}));
@@ -177,30 +177,30 @@ class Parser {
   }
 
   Node for_statement() {
-    Node result = wrap(Form::kFor, target());
+    Node result = wrap(NodeKind::kFor, target());
     expect("in");
     add(result, binary(0));
     add(result, accept("if") ? expression() : constant("true"));
     add(result, body({"else", "endfor"}));
-    add(result, ended_by_ == "else" ? body({"endfor"}) : Node{Form::kBlock});
+    add(result, ended_by_ == "else" ? body({"endfor"}) : Node{NodeKind::kBlock});
     return result;
   }
 
   Node set_statement() {
-    Node result = wrap(Form::kSet, target());
+    Node result = wrap(NodeKind::kSet, target());
     Node value = accept("=") ? expression() : body({"endset"});
-    if (sees(",")) value = wrap(Form::kList, std::move(value));
+    if (sees(",")) value = wrap(NodeKind::kList, std::move(value));
     while (accept(",")) add(value, expression());
     add(result, std::move(value));
     return result;
   }
 
   Node macro() {
-    Node result{Form::kMacro, std::string(name())};
+    Node result{NodeKind::kMacro, std::string(name())};
     expect("(");
     separated(")", [&] {
       const std::string_view parameter = name();
-      add(result, wrap(Form::kKeyword, accept("=") ? expression() : constant(""), parameter));
+      add(result, wrap(NodeKind::kKeyword, accept("=") ? expression() : constant(""), parameter));
     });
     add(result, body({"endmacro"}));
     std::ranges::rotate(result.children, result.children.end() - 1);
@@ -208,11 +208,11 @@ class Parser {
   }
 
   Node target() {
-    Node first{Form::kName, std::string(name())};
-    if (accept(".")) return item(std::move(first), {Form::kString, std::string(name())});
+    Node first{NodeKind::kName, std::string(name())};
+    if (accept(".")) return item(std::move(first), {NodeKind::kString, std::string(name())});
     if (!sees(",")) return first;
-    Node names = wrap(Form::kList, std::move(first));
-    while (accept(",")) add(names, {Form::kName, std::string(name())});
+    Node names = wrap(NodeKind::kList, std::move(first));
+    while (accept(",")) add(names, {NodeKind::kName, std::string(name())});
     return names;
   }
 
@@ -224,10 +224,10 @@ class Parser {
   }
 
   Node expression() {
-    const Deeper deeper(*this);
+    const NestingGuard guard(*this);
     Node value = binary(0);
     while (accept("if")) {
-      value = wrap(Form::kChoice, std::move(value));
+      value = wrap(NodeKind::kChoice, std::move(value));
       add(value, binary(0));
       add(value, accept("else") ? expression() : constant(""));
     }
@@ -241,8 +241,8 @@ class Parser {
     constexpr size_t kComparison = 2;
     if (level == kLevels.size()) return filtered(unary());
     if (level == kComparison && accept("not")) {
-      const Deeper deeper(*this);
-      return wrap(Form::kNot, binary(level));
+      const NestingGuard guard(*this);
+      return wrap(NodeKind::kNot, binary(level));
     }
     Node left = binary(level + 1);
     for (bool chained = false;; chained = true) {
@@ -251,16 +251,16 @@ class Parser {
       if (chained && level == kComparison) error("chained comparisons are not supported");
       const bool negated = *symbol == "not";
       if (negated) expect("in");
-      left = wrap(Form::kOperator, std::move(left), negated ? "in" : *symbol);
+      left = wrap(NodeKind::kOperator, std::move(left), negated ? "in" : *symbol);
       add(left, binary(level + 1));
-      if (negated) left = wrap(Form::kNot, std::move(left));
+      if (negated) left = wrap(NodeKind::kNot, std::move(left));
     }
   }
 
   Node unary() {
     if (!accept("-")) return postfix(primary());
-    const Deeper deeper(*this);
-    Node negative = wrap(Form::kOperator, {Form::kInteger, "0"}, "-");
+    const NestingGuard guard(*this);
+    Node negative = wrap(NodeKind::kOperator, {NodeKind::kInteger, "0"}, "-");
     add(negative, unary());
     return negative;
   }
@@ -268,11 +268,11 @@ class Parser {
   Node filtered(Node value) {
     while (true) {
       if (accept("|")) {
-        value = wrap(Form::kFilter, std::move(value), name());
+        value = wrap(NodeKind::kFilter, std::move(value), name());
         if (accept("(")) arguments(value);
       } else if (accept("is")) {
         const bool negated = accept("not");
-        value = wrap(Form::kTest, std::move(value), name());
+        value = wrap(NodeKind::kTest, std::move(value), name());
         const std::string_view word = next_word();
         if (accept("(")) {
           arguments(value);
@@ -280,7 +280,7 @@ class Parser {
                    !(word.empty() || word == "and" || word == "or" || word == "else" || word == "if")) {
           add(value, postfix(primary()));
         }
-        if (negated) value = wrap(Form::kNot, std::move(value));
+        if (negated) value = wrap(NodeKind::kNot, std::move(value));
       } else {
         return value;
       }
@@ -290,13 +290,13 @@ class Parser {
   void arguments(Node& call) {
     separated(")", [&] {
       Node value = expression();
-      const bool keyword = value.form == Form::kName && accept("=");
-      add(call, keyword ? wrap(Form::kKeyword, expression(), value.text) : std::move(value));
+      const bool keyword = value.kind == NodeKind::kName && accept("=");
+      add(call, keyword ? wrap(NodeKind::kKeyword, expression(), value.text) : std::move(value));
     });
   }
 
   Node item(Node object, Node key) const {
-    Node result = wrap(Form::kItem, std::move(object));
+    Node result = wrap(NodeKind::kItem, std::move(object));
     add(result, std::move(key));
     return result;
   }
@@ -305,25 +305,25 @@ class Parser {
     while (true) {
       if (accept(".")) {
         const std::string_view key = next_word();
-        if (key.empty() || value.form == Form::kInteger) error("only whole numbers are supported");
+        if (key.empty() || value.kind == NodeKind::kInteger) error("only whole numbers are supported");
         skip(key);
         if (accept("(")) {
-          value = wrap(Form::kMethod, std::move(value), key);
+          value = wrap(NodeKind::kMethod, std::move(value), key);
           arguments(value);
         } else {
-          value = item(std::move(value), {is_digit(key[0]) ? Form::kInteger : Form::kString, std::string(key)});
+          value = item(std::move(value), {is_digit(key[0]) ? NodeKind::kInteger : NodeKind::kString, std::string(key)});
         }
       } else if (accept("[")) {
         const auto bound = [&] { return sees(":") || sees("]") ? constant("none") : expression(); };
         value = item(std::move(value), bound());
         if (accept(":")) {
-          value.form = Form::kSlice;
+          value.kind = NodeKind::kSlice;
           add(value, bound());
           add(value, accept(":") ? bound() : constant("none"));
         }
         expect("]");
-      } else if (value.form == Form::kName && accept("(")) {
-        value.form = Form::kCall;
+      } else if (value.kind == NodeKind::kName && accept("(")) {
+        value.kind = NodeKind::kCall;
         arguments(value);
       } else {
         return value;
@@ -333,12 +333,12 @@ class Parser {
 
   Node primary() {
     if (sees("'") || sees("\"")) {
-      Node text{Form::kString};
+      Node text{NodeKind::kString};
       while (sees("'") || sees("\"")) read_string(text.text);
       return text;
     }
     if (accept("{")) {
-      Node dict{Form::kDict};
+      Node dict{NodeKind::kDict};
       separated("}", [&] {
         add(dict, expression());
         expect(":");
@@ -347,7 +347,7 @@ class Parser {
       return dict;
     }
     if (const bool round = accept("("); round || accept("[")) {
-      Node list{Form::kList};
+      Node list{NodeKind::kList};
       bool comma = false;
       separated(round ? ")" : "]", [&] {
         add(list, expression());
@@ -361,7 +361,7 @@ class Parser {
     for (const std::string_view known : {"true", "True", "false", "False", "none", "None"}) {
       if (word == known) return constant(lowercase(word));
     }
-    return {is_digit(word[0]) ? Form::kInteger : Form::kName, std::string(word)};
+    return {is_digit(word[0]) ? NodeKind::kInteger : NodeKind::kName, std::string(word)};
   }
 
   void read_string(std::string& text) {

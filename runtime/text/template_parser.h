@@ -1,6 +1,6 @@
+// Parses a Jinja template into a syntax tree.
 #pragma once
 
-#include <cstdint>
 #include <string>
 #include <vector>
 
@@ -8,8 +8,8 @@
 
 namespace hexane::llm::jinja {
 
-// Each with its `text` in quotes, and its children. Statements come first.
-enum class Form {
+// Each comment gives the node's `text`, in quotes, and its children. Statements come first, then expressions.
+enum class NodeKind {
   kBlock,  // statements
   kPrint,  // value
   kIf,     // condition, block, condition, block...
@@ -37,13 +37,13 @@ enum class Form {
 };
 
 struct Node {
-  Form form;
+  NodeKind kind;
   std::string text = {};
   std::vector<Node> children = {};
   int height = 0;
 };
 
-// Python's notion, which has four more than Unicode's.
+// Python's str.isspace, which has four characters more than Unicode's White_Space.
 inline bool is_python_space(char32_t code) { return is_space(code) || (code >= 0x1c && code <= 0x1f); }
 
 // Returns a block.

@@ -12,7 +12,7 @@
 namespace hexane::llm::jinja {
 namespace {
 
-constexpr int kDeepestValue = 64;
+constexpr int kMaxValueDepth = 64;
 
 std::string_view describe(const Value& value) {
   constexpr std::array kNames{"an undefined value", "none",   "a Boolean", "an integer", "a string", "a list", "a dict",
@@ -124,7 +124,7 @@ const Items& Values::elements(const Value& value) {
 
 bool Values::equal(const Value& left, const Value& right, int depth) {
   spend(2 + (left.text.size() == right.text.size() ? left.text.size() : 0));
-  if (depth > kDeepestValue) fail("a value is nested too deeply");
+  if (depth > kMaxValueDepth) fail("a value is nested too deeply");
   if (left.is_number() && right.is_number()) return left.number == right.number;
   if (left.kind != right.kind) return false;
   if (left.kind != Kind::kList && left.kind != Kind::kDict) {
@@ -434,7 +434,7 @@ bool Values::test(std::string_view name, const Value& value, const Value& other)
 
 // As Python's json.dumps, with ensure_ascii off.
 void Values::write_json(MarkedText& out, const Value& value, const Value& indent, int depth) {
-  if (depth > kDeepestValue) fail("a value is nested too deeply");
+  if (depth > kMaxValueDepth) fail("a value is nested too deeply");
   if (value.kind == Kind::kNone) return append(out, "null");
   if (value.is_number()) return append(out, lowercase(printed(value)));
   if (value.kind == Kind::kString) {

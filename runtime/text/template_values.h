@@ -4,8 +4,6 @@
 #include <cstdint>
 #include <deque>
 #include <map>
-#include <span>
-#include <string>
 #include <vector>
 
 #include "runtime/text/tokenizer.h"
@@ -18,7 +16,7 @@ using Items = std::vector<Value>;
 
 enum class Kind { kUndefined, kNone, kBoolean, kInteger, kString, kList, kDict, kNamespace, kMacro };
 
-// It owns nothing, so copies are cheap, and cycles and long chains need no care when they are freed.
+// A value owns nothing (Values is its arena), so copies are cheap, and cycles and long chains need no care when freed.
 struct Value {
   Kind kind = Kind::kUndefined;
   int64_t number = 0;
@@ -54,7 +52,7 @@ class Values {
 
   void spend(uint64_t cost);
 
-  // A string is a view, so where its bytes lie tells their marks. Those that `string` does not own are trusted.
+  // Appends text with its marks, which are found from its address. Bytes that `string` did not store are trusted.
   void append(MarkedText& text, std::string_view more);
 
   Value string(MarkedText text);
@@ -90,7 +88,7 @@ class Values {
 
   uint64_t budget_;
   std::deque<MarkedText> strings_;
-  std::map<const char*, const MarkedText*> untrusted_;  // those of them that have such bytes, by where they end
+  std::map<const char*, const MarkedText*> untrusted_;  // the strings with untrusted bytes, by end address
   std::deque<Items> collections_;
 };
 

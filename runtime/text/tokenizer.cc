@@ -53,8 +53,8 @@ class AddedTokens {
     std::ranges::sort(entries_, {}, &Entry::content);
   }
 
-  // Appends those that the text spells out, leftmost and then longest. `between` gets the rest, in its turn, with its
-  // offset.
+  // Appends the added tokens in the text, matching leftmost and then longest. Calls `between`, in order, with each
+  // segment between them and its offset.
   void split(const MarkedText& whole, std::vector<Token>& tokens, auto between) const {
     const std::string_view text = whole.text, marks = whole.marks;
     const auto stripped = [&](char32_t code) { return code == ' ' ? !marked_ : is_space(code); };
@@ -139,7 +139,7 @@ struct Tokenizer::Parts {
     return vocabulary.nfc() != nullptr ? to_nfc(text, *vocabulary.nfc()) : std::string(text);
   }
 
-  // A run of one mark at a time, so that each byte of the result has one.
+  // Normalises each run of trusted or untrusted bytes on its own, so that every byte of the result has a mark.
   MarkedText normalise(std::string_view text, std::string_view marks) const {
     MarkedText result(vocabulary.prefix() == stored::Prefix::Always ? " " : "", MarkedText::kTrusted);
     for (size_t at = 0, end = 0; at < text.size(); at = end) {
@@ -150,7 +150,7 @@ struct Tokenizer::Parts {
     return result;
   }
 
-  // Of normalised text that holds no added token.
+  // Encodes normalised text that holds no added token.
   void encode_plain(std::string_view plain, bool at_start, std::vector<Token>& tokens) const {
     std::string text = composed(plain);  // again, for a character that is part trusted and part not
     if (vocabulary.space_mark() == stored::SpaceMark::Late) text = marks_to_spaces(text);
@@ -191,8 +191,8 @@ std::vector<Token> Tokenizer::encode(std::string_view text) const {
 std::vector<Token> Tokenizer::encode(const MarkedText& text) const {
   require_encodable(text.text);
   std::vector<Token> tokens;
-  parts_->raw.split(text, tokens, [&](std::string_view stretch, size_t start) {
-    const MarkedText normal = parts_->normalise(stretch, std::string_view(text.marks).substr(start, stretch.size()));
+  parts_->raw.split(text, tokens, [&](std::string_view segment, size_t start) {
+    const MarkedText normal = parts_->normalise(segment, std::string_view(text.marks).substr(start, segment.size()));
     parts_->normalised.split(normal, tokens, [&](std::string_view plain, size_t offset) {
       parts_->encode_plain(plain, start == 0 && offset == 0, tokens);
     });

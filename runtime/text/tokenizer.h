@@ -42,7 +42,7 @@ struct ChatOptions {
 
 class Tokenizer {
  public:
-  // The bytes must outlive it. They are not trusted.
+  // The bytes are checked, and must outlive the tokenizer.
   explicit Tokenizer(Bytes vocabulary);
   ~Tokenizer();
 
@@ -54,10 +54,10 @@ class Tokenizer {
   // The same, but a special token must be spelt by trusted bytes alone.
   std::vector<Token> encode(const MarkedText& text) const;
 
-  // What the model wants before plain text, if anything. A chat's template writes it itself.
+  // The BOS token that goes before plain text, if the model has one. A chat template writes its own.
   std::optional<Token> start_token() const;
 
-  // Whether it ends a text or a turn.
+  // Whether the token ends a text (EOS) or a turn.
   bool ends(Token token) const;
 
   // A token's bytes, which may be part of a character. Control tokens, and ids beyond size(), have none. The first
@@ -66,7 +66,7 @@ class Tokenizer {
 
   bool has_chat_format() const;
 
-  // The text that has the model answer these messages. Only the template's own part of it is trusted.
+  // Applies the chat template, giving the prompt for a reply. Only the template's own text is trusted.
   MarkedText chat_prompt(std::span<const Message> messages, const ChatOptions& options) const;
   std::vector<Token> encode_chat(std::span<const Message> messages, const ChatOptions& options) const {
     return encode(chat_prompt(messages, options));

@@ -17,9 +17,7 @@ bool is_skel(Bytes start) {
 bool is_hxn(Bytes start) { return as_text(start).starts_with(as_text(PackageHeader::kMagic)); }
 
 std::vector<Artefact> survey_package(Bytes file) {
-  const TemporaryFolder folder;
-  write_file(folder.path() / "package.hxn", {&file, 1});
-  const Package package(folder.path() / "package.hxn");
+  const Package package(file);
   std::vector<Artefact> artefacts;
   for (const auto& target : package.index().targets) {
     Artefact& artefact = artefacts.emplace_back(Artefact{"hxn", "", target->engine});

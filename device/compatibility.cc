@@ -1,4 +1,4 @@
-#include "device/verdict.h"
+#include "device/compatibility.h"
 
 #include <map>
 
@@ -17,7 +17,7 @@ std::string with_arch(std::string name, int from, const std::string& to) {
 }
 
 // A runtime whose skels have their architectures in their names asks for the chip's own, and takes no older one.
-void judge_skels(const std::string& family, const Artefacts& skels, const Soc& soc, Verdict& verdict) {
+void check_skels(const std::string& family, const Artefacts& skels, const Soc& soc, Compatibility& result) {
   const int arch =
       family.starts_with("libhexane") ? architecture_for(soc.required_arch()).version : soc.required_arch();
   const bool is_chosen = family.find('*') != family.npos;
@@ -25,23 +25,23 @@ void judge_skels(const std::string& family, const Artefacts& skels, const Soc& s
   if (std::ranges::any_of(skels, serves)) return;
   std::string wanted = family;
   if (is_chosen) wanted.replace(family.find('*'), 1, formatted("{}", arch));
-  verdict.faults.push_back(
+  result.faults.push_back(
       formatted("{}: built for {}; this device is {}; {}", join(skels, " and ", &Artefact::member),
                 join(skels, " and ", [](const Artefact* skel) { return formatted("v{}", *skel->arch); }),
                 chip_name(soc.name, soc.required_arch()),
                 is_chosen ? formatted("ship {}", wanted) : formatted("build it for v{}", arch)));
 }
 
-// An app that ships a runtime must ship its parts for the chip too. Skels that are there have been judged.
-void judge_libraries(const std::set<std::string>& libraries, const std::string& name, const Soc& soc,
-                     Verdict& verdict) {
+// An app that ships a runtime must ship its stub and skel for the chip too. check_skels covers the skels that it has.
+void check_libraries(const std::set<std::string>& libraries, const std::string& name, const Soc& soc,
+                     Compatibility& result) {
   const auto has_any = [&](std::string_view start, std::string_view end) {
     return std::ranges::any_of(libraries,
                                [&](const std::string& one) { return one.starts_with(start) && one.ends_with(end); });
   };
   const auto lacks = [&](std::string_view runtime, const std::string& part) {
-    verdict.faults.push_back(formatted("{}: it has {}, but not {}, which {} needs; ship that too", name, runtime, part,
-                                       chip_name(soc.name, soc.required_arch())));
+    result.faults.push_back(formatted("{}: it has {}, but not {}, which {} needs; ship that too", name, runtime, part,
+                                      chip_name(soc.name, soc.required_arch())));
   };
   if (libraries.contains("libQnnHtp.so")) {
     const std::string stem = formatted("libQnnHtpV{}", soc.required_arch());
@@ -62,12 +62,12 @@ std::optional<int> arch_in(const std::string& name) {
 }
 
 // A package needs one target that fits. Another tool loads whatever it is given, so all of its graphs must.
-void judge_model(const Artefacts& targets, const Soc& soc, Verdict& verdict) {
+void check_model(const Artefacts& targets, const Soc& soc, Compatibility& result) {
   const std::string& name = targets.front()->member;
   index::IndexT index;
   for (const Artefact* artefact : targets) {
     if (!artefact->arch) {
-      verdict.remarks.push_back(formatted("{}: it does not say which chip it is for, so it cannot be checked", name));
+      result.remarks.push_back(formatted("{}: it does not say which chip it is for, so it cannot be checked", name));
       return;
     }
     index::TargetT& target = append(index.targets);
@@ -80,7 +80,7 @@ void judge_model(const Artefacts& targets, const Soc& soc, Verdict& verdict) {
   std::string remark = fit.remark;
   if (const size_t at = remark.rfind("with --soc"); at != remark.npos && !is_ours)
     remark.replace(at, std::string_view("with --soc").size(), "it for");
-  (fit.target != nullptr ? verdict.remarks : verdict.faults).push_back(formatted("{}: {}", name, remark));
+  (fit.target != nullptr ? result.remarks : result.faults).push_back(formatted("{}: {}", name, remark));
 }
 
 }  // namespace
@@ -94,32 +94,32 @@ void name_chips(Foreign& foreign, const SocTable& table) {
   }
 }
 
-Verdict judge(const Foreign& foreign, const std::string& name, const Soc& soc) {
+Compatibility check_compatibility(const Foreign& foreign, const std::string& name, const Soc& soc) {
   std::vector<Artefact> artefacts = foreign.artefacts;
   std::map<std::string, Artefacts> families;
   std::map<std::string, Artefacts> packages;
-  Verdict verdict;
+  Compatibility result;
   for (Artefact& artefact : artefacts) {
     if (artefact.member.empty()) artefact.member = name;
     if (artefact.kind == "skel") {
       const std::string own = Path(artefact.member).filename().string();
       const std::string family = with_arch(own, *artefact.arch, "*");
       if (family == own && arch_in(own)) {
-        verdict.faults.push_back(
+        result.faults.push_back(
             formatted("{}: built for v{}, in spite of its name; ship the real one", artefact.member, *artefact.arch));
       }
       families[family].push_back(&artefact);
     } else if (artefact.kind == "hxn") {
       packages[artefact.member].push_back(&artefact);
     } else {
-      judge_model({&artefact}, soc, verdict);
+      check_model({&artefact}, soc, result);
     }
   }
-  for (const auto& [member, targets] : packages) judge_model(targets, soc, verdict);
-  for (const auto& [family, skels] : families) judge_skels(family, skels, soc, verdict);
-  judge_libraries(foreign.libraries, name, soc, verdict);
-  if (artefacts.empty()) verdict.remarks.push_back(formatted("{}: nothing in it is for the NPU", name));
-  return verdict;
+  for (const auto& [member, targets] : packages) check_model(targets, soc, result);
+  for (const auto& [family, skels] : families) check_skels(family, skels, soc, result);
+  check_libraries(foreign.libraries, name, soc, result);
+  if (artefacts.empty()) result.remarks.push_back(formatted("{}: nothing in it is for the NPU", name));
+  return result;
 }
 
 }  // namespace hexane::device
