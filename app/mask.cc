@@ -8,7 +8,7 @@
 #include "app/files/samples.h"
 #include "runtime/base/arrays.h"
 #include "runtime/base/text.h"
-#include "runtime/package/node_traits.h"
+#include "runtime/package/plans.h"
 
 namespace hexane {
 namespace {
@@ -33,8 +33,7 @@ struct FeatureMap {
   std::vector<float> values;
 };
 
-// Whether a map has the image's aspect ratio, roughly: strides round a size either way, and unpadded nets lose a
-// border.
+// Whether a map roughly has the image's aspect ratio: strides round a size, and unpadded networks lose a border.
 bool covers(const ImageLayout& map, const ImageLayout& image, bool forced) {
   constexpr int kMaxStride = 16;  // any coarser map is a backbone's features
   if (map.height < 2 || map.width < 2 || map.channels < 1) return false;

@@ -2,7 +2,7 @@
 
 #include "runtime/engines/registry.h"
 #include "runtime/package/plans.h"
-#include "runtime/session/memory.h"
+#include "runtime/session/fit.h"
 #include "runtime/text/sampler.h"
 
 namespace hexane {

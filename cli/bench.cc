@@ -95,9 +95,9 @@ std::vector<Measurement> measure_text(Session& session, const BenchArguments& ar
   return phases;
 }
 
-std::optional<double> ratio(Profile::Count part, Profile::Count count_text) {
-  if (part.value_or(0) == 0 || count_text.value_or(0) == 0) return std::nullopt;
-  return static_cast<double>(*part) / static_cast<double>(*count_text);
+std::optional<double> ratio(Profile::Count part, Profile::Count whole) {
+  if (part.value_or(0) == 0 || whole.value_or(0) == 0) return std::nullopt;
+  return static_cast<double>(*part) / static_cast<double>(*whole);
 }
 
 std::string tenths(std::optional<double> value) { return value ? formatted("{:.1f}", *value) : ""; }

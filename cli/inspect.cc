@@ -123,9 +123,10 @@ bool inspect_foreign(const InspectArguments& arguments, bool json) {
     print_json(result);
   } else {
     print_foreign(arguments.file, *foreign);
-    if (compatibility) print("");
-    if (compatibility) std::ranges::for_each(compatibility->remarks, print_line);
-    if (compatibility && compatibility->faults.empty()) print("nothing in it is known not to fit {}", arguments.soc);
+    if (!compatibility) return true;
+    print("");
+    std::ranges::for_each(compatibility->remarks, print_line);
+    if (compatibility->faults.empty()) print("nothing in it is known not to fit {}", arguments.soc);
   }
   if (compatibility && !compatibility->faults.empty()) fail(Code::kDoesNotFit, "{}", join(compatibility->faults, ". "));
   return true;

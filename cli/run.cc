@@ -12,7 +12,6 @@
 #include "runtime/base/error.h"
 #include "runtime/base/log.h"
 #include "runtime/base/result_folders.h"
-#include "runtime/package/node_traits.h"
 #include "runtime/package/plans.h"
 #include "runtime/session/session.h"
 
@@ -201,11 +200,11 @@ void run(const RunArguments& arguments, bool json) {
   if (index.language_model) context.emplace(session);
   const std::vector<SampleFiles> paths = context ? std::vector<SampleFiles>() : arguments.samples();
   const size_t count = context ? arguments.texts().size() : paths.size();
-  for (const SampleFiles& sample : paths) {
-    for (const SampleFiles::File& file : sample.files) record_input(file.path);
-  }
   std::optional<ResultFolders> folders;
-  if (!arguments.output_folder.empty()) folders.emplace(arguments.output_folder, arguments.inputs);
+  if (!arguments.output_folder.empty()) {
+    for (const SampleFiles& sample : paths) std::ranges::for_each(sample.files, record_input, &SampleFiles::File::path);
+    folders.emplace(arguments.output_folder, arguments.inputs);
+  }
 
   Json results = Json::array();
   std::set<size_t> methods_run;

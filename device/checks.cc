@@ -5,7 +5,6 @@
 #include "device/engines/registry.h"
 #include "runtime/base/library.h"
 #include "runtime/session/fit.h"
-#include "runtime/session/memory.h"
 #include "runtime/session/session.h"
 #include "runtime/soc/architecture.h"
 

@@ -19,7 +19,7 @@ constexpr std::string_view kPartialPrefix = ".partial-";
 // A request is answered by any number of kLog and kValue, and then one of the last three.
 enum class Tag : uint32_t {
   kList,    // a file's name -> names and hashes: of that file, and of those beside the runner
-  kRead,    // -> a Reading
+  kRead,    // -> a ChipReading
   kDoctor,  // a package or nothing, a Device -> Findings
   kOpen,    // a package, a Device, the package's identity -> the number of its target
   // A partition's number, the inputs, the outputs' sizes, position, tokens, rows of logits, whether to profile, and the

@@ -33,7 +33,7 @@ class Runner {
     return result;
   }
 
-  Soc chip(const SocTable& table) { return identify(ask(Message(Tag::kRead)).take<Reading>(), table); }
+  Soc chip(const SocTable& table) { return identify(ask(Message(Tag::kRead)).take<ChipReading>(), table); }
 
   // Returns the package's name there.
   std::string install(const Package* package, const Path& path, const Soc& soc) {

@@ -24,7 +24,7 @@ class OnnxExecutable : public Executable {
   std::unique_ptr<ort::Session> session_;
 };
 
-// Of a partition's inputs and outputs together.
+// The bytes of a partition's inputs and outputs together.
 uint64_t boundary_bytes(const index::PartitionT& partition);
 
 }  // namespace hexane

@@ -1,3 +1,4 @@
+// The layout of a package's file, and the names of its companion files.
 #pragma once
 
 #include <array>

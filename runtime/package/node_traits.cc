@@ -1,6 +1,7 @@
-#include "runtime/package/node_traits.h"
-
+// Which ops have each NodeTrait.
 #include <set>
+
+#include "runtime/package/plans.h"
 
 namespace hexane {
 

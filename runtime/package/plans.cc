@@ -5,7 +5,6 @@
 
 #include "runtime/base/arrays.h"
 #include "runtime/base/text.h"
-#include "runtime/package/node_traits.h"
 #include "runtime/package/schema.h"
 
 namespace hexane {

@@ -5,6 +5,22 @@
 
 namespace hexane {
 
+// What the runtime and its tools need to know of a node, which records only its op's name.
+enum class NodeTrait {
+  kReshapes,        // its output has its first input's elements, in their order
+  kKeepsNumbers,    // its output has its first input's numbers, perhaps in another order or type
+  kRearranges,      // it moves or resamples elements, which keep their meaning
+  kTakesIndices,    // as its second input
+  kNoHiddenBounds,  // its output has no bounds but 0, -1 and 1, as a Clip's has
+  kSigmoid,
+  kAdds,
+  kMatMul,  // of two activations, or of one by weights
+  kAttends,
+  kOpaque,  // it stands for a graph that was compiled elsewhere
+};
+
+bool has_trait(const index::NodeT& node, NodeTrait trait);
+
 // Calls `visit` with each node of a plan, and its partition.
 void for_each_node(const index::PlanT& plan, auto visit) {
   for (const auto& partition : plan.partitions) {
@@ -12,7 +28,7 @@ void for_each_node(const index::PlanT& plan, auto visit) {
   }
 }
 
-// Undoes equalising: the tensor as the source model has it.
+// Multiplies by the value's gains, which undoes equalisation and gives the source model's tensor.
 Tensor with_gains(Tensor tensor, const index::ValueT& value);
 
 // Copies a part, as its engine gave it, into its place in the output.
@@ -23,7 +39,7 @@ bool on_cpu(const index::PartitionT& partition, const index::NodeT& node);
 // A node's quantised weights, if it has any.
 const index::ValueT* weights_of(const index::PartitionT& partition, const index::NodeT& node);
 
-// Of its output and weights, as recipes are named: "16a8w", "8a" or "float32".
+// The bit widths of a node's output and weights, spelt as recipes are: "16a8w", "8a" or "float32".
 std::string widths_of(const index::PartitionT& partition, const index::NodeT& node);
 
 // The MACs that a language model's node needs for so many tokens, from this position on.

@@ -4,7 +4,6 @@
 #include <set>
 
 #include "runtime/base/element_types.h"
-#include "runtime/package/node_traits.h"
 #include "runtime/package/plans.h"
 
 namespace hexane {

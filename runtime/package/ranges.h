@@ -18,7 +18,7 @@ struct ValueRange {
   ValueRange joined(const ValueRange& other) const { return {std::min(low, other.low), std::max(high, other.high)}; }
 };
 
-// What a tensor holds.
+// The range of a tensor's finite elements, and counts of the others.
 struct Extent {
   ValueRange finite{HUGE_VAL, -HUGE_VAL};
   size_t nans = 0;
@@ -26,10 +26,10 @@ struct Extent {
 };
 Extent extent_of(const TensorView& tensor);
 
-// Whether it is a float that the NPU holds in integers.
+// Whether the value is a float that the NPU holds quantised.
 bool is_encoded(const index::ValueT& value);
 
-// What its encoding can hold.
+// The range that the value's encoding can represent.
 ValueRange encoded_range(const index::ValueT& value);
 
 // Clamping to this changes no result.
@@ -37,14 +37,14 @@ ValueRange clamp_range(const index::ValueT& value);
 
 // What becomes of a method's input, past any casts and reshapes.
 struct InputUse {
-  const index::ValueT* encoded = nullptr;  // if the NPU reads it, as what
+  const index::ValueT* encoded = nullptr;  // the quantised value that the NPU reads, if there is one
   bool is_index = false;                   // as token ids are, whose size means nothing
 };
 InputUse use_of(const index::PlanT& plan, const std::string& input);
 
 // Where a value comes from, before any casts and reshapes.
 struct ValueSource {
-  const index::ValueT* encoded = nullptr;  // if the NPU gives it, as what
+  const index::ValueT* encoded = nullptr;  // the quantised value that the NPU writes, if there is one
   const index::NodeT* node = nullptr;      // null for an input or a constant
 };
 ValueSource source_of(const index::PlanT& plan, std::string name);

@@ -62,14 +62,14 @@ Kind choose_kind(const std::string& name) {
   fail(Code::kUsage, "unknown device '{}'; use sim, host or local, or in a command adb[:SERIAL] or ssh:HOST", name);
 }
 
-Reading read_chip() {
+ChipReading read_chip() {
   const Driver& driver = Driver::of(Kind::kLocal);
-  Reading reading{-1, driver.arch(), driver.vtcm_mb().value_or(0)};
+  ChipReading reading{-1, driver.arch(), driver.vtcm_mb().value_or(0)};
   std::ifstream("/sys/devices/soc0/soc_id") >> reading.soc_id;
   return reading;
 }
 
-Soc identify(const Reading& reading, const SocTable& table) {
+Soc identify(const ChipReading& reading, const SocTable& table) {
   const Soc* listed = table.find_by_soc_id(reading.soc_id);
   Soc soc = listed != nullptr ? *listed : Soc{};
   soc.arch = reading.arch;

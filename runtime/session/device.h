@@ -1,3 +1,4 @@
+// Choosing the device and the chip that a session runs on.
 #pragma once
 
 #include <string>
@@ -19,24 +20,24 @@ struct DeviceOptions {
 
 Device choose_device(const DeviceOptions& options, const index::IndexT& index);
 
-// With the options but for those that choose these two.
+// A device of this kind and chip, with the rest of the options.
 Device configure_device(Device::Kind kind, Soc soc, const DeviceOptions& options);
 
-// Fails if they name a chip, which a real device decides for itself.
+// Fails if the options name a chip, which a real device decides for itself.
 void refuse_soc(const DeviceOptions& options);
 
 Device::Kind choose_kind(const std::string& name);
 
 // What a machine says of its own chip.
-struct Reading {
+struct ChipReading {
   int soc_id;  // Linux's; -1 if there is none
   int arch;
   int vtcm_mb;  // 0 if the driver does not say
 };
-Reading read_chip();
+ChipReading read_chip();
 
 // The table gives the chip's name, but what the driver reports beats the table.
-Soc identify(const Reading& reading, const SocTable& table);
+Soc identify(const ChipReading& reading, const SocTable& table);
 
 // "sim", "host" or "local"; of a device, its address if it has one.
 const char* name_of(Device::Kind kind);

@@ -1,4 +1,4 @@
-// Whether a package can run on a chip, and which of its targets suits it best. Nothing here touches a DSP.
+// Whether a package can run on a chip, which target suits it best, and the memory that takes. Nothing here uses a DSP.
 #pragma once
 
 #include <functional>
@@ -21,7 +21,19 @@ struct Fit {
 
 Fit best_fit(const index::IndexT& index, const Soc& soc, const std::set<const index::TargetT*>& excluded = {});
 
-// The best for which `check` throws no Error. Fails if there is none.
+// The best target for which `check` throws no Error. Fails if there is none.
 Fit usable_fit(const index::IndexT& index, const Soc& soc, const std::function<void(const index::TargetT&)>& check);
+
+// What a target takes on a device with all its methods loaded, in bytes. It leaves out code, and whatever QNN and the
+// driver keep for themselves.
+struct Memory {
+  uint64_t weights = 0;
+  uint64_t cache = 0;  // a language model's KV cache
+  uint64_t work = 0;   // inputs, outputs and spill-fill buffers
+
+  uint64_t total() const { return weights + cache + work; }
+};
+
+Memory memory_of(const Package& package, const index::TargetT& target);
 
 }  // namespace hexane

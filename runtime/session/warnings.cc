@@ -2,7 +2,7 @@
 
 #include "runtime/base/element_types.h"
 #include "runtime/base/text.h"
-#include "runtime/package/node_traits.h"
+#include "runtime/package/plans.h"
 #include "runtime/package/ranges.h"
 #include "runtime/package/schema.h"
 
@@ -29,7 +29,7 @@ struct Portion {
   double energy = 0;  // of their amounts, as a share of the tensor's own
 };
 
-// Of the elements to which `amount_of` gives other than zero, once they are clamped. NaNs are left out.
+// The elements for which `amount_of` is not zero, after clamping. NaNs are left out.
 Portion portion_of(const TensorView& tensor, const ValueRange& clamp, auto amount_of) {
   Portion result;
   double all = 0;
@@ -55,7 +55,7 @@ Portion excess(const TensorView& tensor, const ValueRange& range, const ValueRan
   });
 }
 
-// 25 dB.
+// Whether clipping alone brings the SQNR below 25 dB.
 bool is_harmful(const Portion& cut_off) { return cut_off.energy > 1 / 316.0; }
 
 MaybeWarning check_finite(const index::PortT& input, const InputUse& use, const Extent& extent) {

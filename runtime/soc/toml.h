@@ -1,5 +1,4 @@
-// toml++, without its assume and unreachable hints. Up to 3.4, a stray accented letter or bracket violates some of
-// them.
+// toml++, without its assume and unreachable hints. Up to 3.4, a stray accented letter or bracket violates some.
 #pragma once
 
 // clang-format off

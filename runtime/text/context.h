@@ -37,8 +37,7 @@ class Context {
     Session::Visitor trace = {};
   };
 
-  // Runs the model on the part of `text` that is not in the prefix cache, which then holds `text`. Returns how many
-  // tokens were computed.
+  // Computes the tokens of `text` that are not in the prefix cache, and caches `text`. Returns how many it computed.
   size_t evaluate(std::span<const Token> text, const Evaluation& evaluation);
 
   // The same, for a row of logits after each token.

@@ -3,7 +3,7 @@
 #include "runtime/engines/onnx_executable.h"
 #include "runtime/engines/qnn/decoder.h"
 #include "runtime/engines/qnn/qairt.h"
-#include "runtime/package/node_traits.h"
+#include "runtime/package/plans.h"
 
 namespace hexane::qnn {
 namespace {
