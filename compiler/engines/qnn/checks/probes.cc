@@ -93,7 +93,7 @@ class Prober {
       Node& node = probe.nodes.emplace_back(whole.nodes[position]);
       for (auto* ids : {&node.inputs, &node.outputs}) std::ranges::transform(*ids, ids->begin(), copy_of);
     }
-    const auto is_quantised = [&](size_t position) { return whole.nodes[position].quantised; };
+    const auto is_quantised = [](const Node* node) { return node->quantised; };
     const auto round = [&](ValueId id) { graph_.values[own[id]].qdq = whole.values[id].encoding; };
     for (const ValueId id : piece.inputs) {
       probe.inputs.push_back(own[id]);
@@ -101,7 +101,7 @@ class Prober {
     }
     for (const ValueId id : piece.outputs) {
       probe.outputs.push_back(own[id]);
-      if (!flow.is_output[id] && std::ranges::all_of(flow.readers[id], is_quantised)) round(id);
+      if (!flow.is_output(id) && std::ranges::all_of(flow.readers(id), is_quantised)) round(id);
     }
     return probe;
   }
