@@ -29,7 +29,7 @@ hexane_library(hexane_transforms transforms PUBLIC hexane_interpreter)
 
 hexane_library(hexane_quant quant PUBLIC hexane_transforms PRIVATE Eigen3::Eigen)
 # These read every value of every sample. `omp simd` lets float sums be vectorised, and needs no runtime.
-set_source_files_properties(ir/weights.cc transforms/hadamard.cc quant/equalise.cc quant/calibration/calibrate.cc
+set_source_files_properties(ir/weights.cc transforms/hadamard.cc transforms/equalise.cc quant/calibration/calibrate.cc
                             quant/calibration/histogram.cc quant/weights/matrix.cc quant/weights/weights.cc
                             PROPERTIES COMPILE_OPTIONS "-O3;-fopenmp-simd;${HEXANE_UNINSTRUMENTED}" SKIP_PRECOMPILE_HEADERS ON)
 set_source_files_properties(quant/weights/hessian.cc

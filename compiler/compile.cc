@@ -3,7 +3,6 @@
 #include "compiler/engines/registry.h"
 #include "compiler/pipeline/compilation.h"
 #include "compiler/pipeline/header.h"
-#include "compiler/pipeline/input_statistics.h"
 #include "compiler/transforms/passes.h"
 #include "runtime/base/log.h"
 
@@ -15,8 +14,8 @@ PackageWriter run_pipeline(Compilation& compilation, Model& model) {
   compilation.methods = model.import();
   for (Graph& graph : compilation.methods) {
     compilation.dump("import", graph);
-    compilation.hints.push_back(
-        transform(graph, std::bind_front(&Request::decomposes, &request), std::ref(compilation.dump)));
+    compilation.hints.push_back(transform(graph, std::bind_front(&Request::decomposes, &request),
+                                          std::bind_front(&Compilation::dump, &compilation)));
   }
   compilation.groups = group_targets(request, compilation.methods.front());
   describe_methods(request, compilation.methods, model.hash(), compilation.header.index());
@@ -86,7 +85,8 @@ CompiledPackage compile(const ModelFile& file, const CompileOptions& options) {
       toolchains.empty() ? std::nullopt : std::make_optional<Cache>(options.cache_folder);
   Compilation compilation{request, cache ? &*cache : nullptr};
   const std::unique_ptr<Model> model = request.language ? language_model(compilation) : tensor_model(compilation);
-  // It keeps whole compiles, since calibration takes longer still. A language model is too large, and keeps its steps.
+  // The cache keeps whole packages, since calibration takes longer than the tools. A language model is too large for
+  // that, and caches each step's results instead.
   if (!cache || request.language) return finish(run_pipeline(compilation, *model));
 
   const std::string key =

@@ -11,7 +11,7 @@ struct CompiledPackage {
   std::shared_ptr<const void> owner;  // of the bytes that `files` points to
 };
 
-// It leaves no file behind but the cache's, and any graphs that it was asked to dump.
+// Leaves no file behind but the cache's, and any graphs that it was asked to dump.
 CompiledPackage compile(const ModelFile& model, const CompileOptions& options);
 
 }  // namespace hexane

@@ -11,7 +11,7 @@ namespace hexane {
 
 class Memo {
  public:
-  // The key must spell out all that the results depend on, but for their names. The cache may be null.
+  // The key must hold everything that the results depend on, but for their names. The cache may be null.
   Memo(const Cache* cache, std::string key) : cache_(cache), key_(std::move(key)) {}
 
   Memo under(const std::string& name) const { return {cache_, key_ + "\n" + name}; }

@@ -1,5 +1,6 @@
 #include "compiler/interpreter/observe.h"
 
+#include <ranges>
 #include <set>
 #include <thread>
 
@@ -7,11 +8,36 @@
 #include "runtime/base/error.h"
 
 namespace hexane {
+namespace {
+
+std::vector<ValueId> inputs_of(const Graph& graph, std::span<const Node> nodes) {
+  std::set<ValueId> inputs;
+  for (const Node& node : nodes | std::views::reverse) {
+    for (const ValueId id : node.outputs) inputs.erase(id);
+    std::ranges::copy_if(node.inputs, std::inserter(inputs, inputs.end()),
+                         [&](ValueId id) { return graph.values[id].is_computed(); });
+  }
+  return {inputs.begin(), inputs.end()};
+}
+
+std::vector<ValueId> outputs_of(std::span<const Node> nodes, const std::function<bool(ValueId)>& is_output) {
+  std::vector<ValueId> outputs;
+  for (const Node& node : nodes) std::ranges::copy_if(node.outputs, std::back_inserter(outputs), is_output);
+  return outputs;
+}
+
+}  // namespace
 
 std::vector<size_t> spread(size_t count, size_t total) {
   count = std::min(count, total);
   std::vector<size_t> numbers(count);
   for (size_t i = 0; i < count; ++i) numbers[i] = (2 * i + 1) * total / (2 * count);
+  return numbers;
+}
+
+std::vector<size_t> Samples::fitting(size_t method) const {
+  std::vector<size_t> numbers = spread(size(), size());
+  std::erase_if(numbers, [&](size_t sample) { return !fits(sample, method); });
   return numbers;
 }
 
@@ -52,6 +78,9 @@ Runner::Runner(const Graph& graph, std::span<const Node> nodes, std::vector<Valu
   session_.emplace(export_onnx(graph, nodes, arguments, outputs_), ort::Options{.threads = threads, .optimise = false});
 }
 
+Runner::Runner(const Graph& graph, std::span<const Node> nodes, const std::function<bool(ValueId)>& is_output)
+    : Runner(graph, nodes, inputs_of(graph, nodes), outputs_of(nodes, is_output)) {}
+
 void Runner::run(std::span<const ort::View> inputs, const std::function<void(std::span<const ort::View>)>& read) const {
   if (table_) return read(std::array{ort::View(table_->take(inputs[0].values<int32_t>()))});
   if (!session_) return read({});
@@ -82,10 +111,6 @@ class StagedRun {
  public:
   StagedRun(const Graph& graph, size_t method, const Samples& samples, const Observation& observation)
       : graph_(graph), method_(method), samples_(samples), observation_(observation), last_read_(graph.values.size()) {
-    for (size_t sample = 0; sample < samples.size(); ++sample) {
-      if (samples.fits(sample, method)) fitting_.push_back(sample);
-    }
-    live_.resize(fitting_.size());
     for (size_t position = 0; position < graph.nodes.size(); ++position) {
       for (const ValueId id : graph.nodes[position].inputs) last_read_[id] = position;
     }
@@ -101,32 +126,16 @@ class StagedRun {
     for (size_t stage = 0; stage < stages; ++stage) {
       const std::span nodes = std::span(graph_.nodes).subspan(stage, streams ? 1 : graph_.nodes.size());
       if (!nodes.empty()) observation_.before_node(nodes.front(), live_);
-      const Runner runner = runner_of(nodes, stage + nodes.size());
+      const size_t end = stage + nodes.size();
+      const Runner runner(graph_, nodes, [&](ValueId id) { return wanted_.contains(id) || last_read_[id] >= end; });
       for (size_t i = 0; i < fitting_.size(); ++i) {
         show_progress((stage * samples_.size() + fitting_[i]) / stages);
-        within(samples_.origin(fitting_[i]), [&] { run_stage(runner, i, stage, stage + nodes.size()); });
+        within(samples_.origin(fitting_[i]), [&] { run_stage(runner, i, stage, end); });
       }
     }
   }
 
  private:
-  // `end` is the position after the nodes.
-  Runner runner_of(std::span<const Node> nodes, size_t end) const {
-    std::set<ValueId> inputs;
-    std::vector<ValueId> outputs;
-    std::vector<bool> is_made(graph_.values.size());
-    for (const Node& node : nodes) {
-      for (const ValueId id : node.inputs) {
-        if (!is_made[id] && graph_.values[id].is_computed()) inputs.insert(id);
-      }
-      for (const ValueId id : node.outputs) {
-        is_made[id] = true;
-        if (wanted_.contains(id) || last_read_[id] >= end) outputs.push_back(id);
-      }
-    }
-    return {graph_, nodes, {inputs.begin(), inputs.end()}, outputs};
-  }
-
   void run_stage(const Runner& runner, size_t number, size_t first, size_t end) {
     Values& live = live_[number];
     Seen seen;
@@ -154,10 +163,10 @@ class StagedRun {
   const size_t method_;
   const Samples& samples_;
   const Observation& observation_;
-  std::vector<size_t> last_read_;  // for each value, a node's position
+  std::vector<size_t> last_read_;  // for each value, its last reader's position
   std::set<ValueId> wanted_;
-  std::vector<size_t> fitting_;
-  std::vector<Values> live_;  // for each of those samples
+  const std::vector<size_t> fitting_ = samples_.fitting(method_);
+  std::vector<Values> live_{fitting_.size()};  // for each of those samples
 };
 
 }  // namespace

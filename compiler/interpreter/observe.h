@@ -1,6 +1,7 @@
 // Running float graphs on the user's samples.
 #pragma once
 
+#include <bit>
 #include <functional>
 #include <map>
 #include <vector>
@@ -11,22 +12,33 @@
 
 namespace hexane {
 
-// They are read when they are needed, so memory does not grow with their number.
+// The inputs of some runs. They are read when they are needed, so memory does not grow with their number.
 class Samples {
  public:
   virtual ~Samples() = default;
 
   virtual size_t size() const = 0;
-  virtual bool fits(size_t sample, size_t method) const = 0;
+  virtual bool fits(size_t /*sample*/, size_t /*method*/) const { return true; }
   virtual std::vector<Tensor> inputs(size_t sample, size_t method) const = 0;
   virtual std::string origin(size_t sample) const = 0;
-  virtual void show_progress(std::string_view activity, size_t done, size_t total) const = 0;
+  virtual void show_progress(std::string_view /*activity*/, size_t /*done*/, size_t /*total*/) const {}
+
+  // The samples that fit the method.
+  std::vector<size_t> fitting(size_t method) const;
+};
+
+struct StoredSamples : Samples {
+  size_t size() const override { return tensors.size(); }
+  std::vector<Tensor> inputs(size_t sample, size_t) const override { return tensors[sample]; }
+  std::string origin(size_t sample) const override { return formatted("run {}", sample + 1); }
+
+  std::vector<std::vector<Tensor>> tensors;  // for each sample
 };
 
 // `count` of the numbers below `total`, evenly spread.
 std::vector<size_t> spread(size_t count, size_t total);
 
-// Some of the samples, which must outlive it.
+// Some of the samples, which must outlive the subset.
 class Subset : public Samples {
  public:
   Subset(const Samples& all, std::vector<size_t> chosen) : all_(&all), chosen_(std::move(chosen)) {}
@@ -51,8 +63,7 @@ class Subset : public Samples {
 void for_each_run(std::string_view activity, size_t methods, const Samples& samples, auto load, auto visit) {
   const size_t total = methods * samples.size();
   for (size_t method = 0; method < methods; ++method) {
-    std::vector<size_t> fitting = spread(samples.size(), samples.size());
-    std::erase_if(fitting, [&](size_t sample) { return !samples.fits(sample, method); });
+    const std::vector<size_t> fitting = samples.fitting(method);
     if (fitting.empty()) continue;
     const auto& loaded = load(method);
     for (const size_t sample : fitting) {
@@ -80,18 +91,29 @@ void for_each_element(const wire::Layout& layout, auto visit) {
   }
 }
 
+// The position of a pixel's first channel. Each further channel is `layout.inner` after the one before.
+inline size_t pixel_offset(const wire::Layout& layout, size_t pixel) {
+  return pixel / layout.inner * layout.channels * layout.inner + pixel % layout.inner;
+}
+
+// Floats' magnitudes are in the order of these integers. Compilers vectorise a search for the largest integer only.
+inline int32_t magnitude_bits(float value) { return std::bit_cast<int32_t>(value) & INT32_MAX; }
+
 using Values = std::map<ValueId, Tensor>;
 // Elements that are valid only during the call that shows them.
 using Seen = std::map<ValueId, std::span<const float>>;
 
-// Some nodes of a graph, in ONNX Runtime. It holds those of their weights that are read on demand.
+// Runs some nodes of a graph in ONNX Runtime. Any of their weights that are read on demand are loaded for its lifetime.
 class Runner {
  public:
   Runner(const Graph& graph, std::span<const Node> nodes, std::vector<ValueId> inputs, std::vector<ValueId> outputs);
 
-  // Calls `read` with each output.
+  // Its inputs are the activations that the nodes read but do not make.
+  Runner(const Graph& graph, std::span<const Node> nodes, const std::function<bool(ValueId)>& is_output);
+
+  // Calls `read` with the outputs.
   void run(std::span<const ort::View> inputs, const std::function<void(std::span<const ort::View>)>& read) const;
-  // Adds its outputs to `values`. It reads those, or else `others`.
+  // Adds the outputs to `values`. Each input comes from `values`, or else from `others`.
   void advance(Values& values, const Values& others = {}) const;
 
   const std::vector<ValueId>& inputs() const { return inputs_; }
@@ -111,13 +133,13 @@ struct Observation {
   std::function<std::vector<ValueId>(size_t method)> wanted = [](size_t) { return std::vector<ValueId>(); };
   // Is shown the wanted activations of each stage.
   std::function<void(size_t sample, size_t method, const Seen& seen)> visit = [](auto&&...) {};
-  // Before each stage, with its first node and what each sample has made that is still to be read. It may change those
-  // values, and the node's weights.
+  // Is called before each stage, with its first node and each sample's live values. It may change those values, and the
+  // node's weights.
   std::function<void(const Node& node, std::span<Values> live)> before_node = [](auto&&...) {};
 };
 
 // Takes each sample through every method that it fits, a stage at a time. All nodes are one stage, so that only one
-// sample is in memory; but if weights are read on demand, each node is a stage, so that only its own are.
+// sample is in memory; but if weights are read on demand, each node is a stage, so that only one node's weights are.
 void observe(std::span<const Graph> methods, const Samples& samples, const Observation& observation);
 
 }  // namespace hexane

@@ -1,4 +1,4 @@
-// A language model's samples, and measures of the values that it makes of them, which have a row for each token.
+// A language model's samples, and measures of its activations, which have a row for each token.
 #pragma once
 
 #include <cmath>
@@ -9,7 +9,7 @@
 
 namespace hexane {
 
-// Texts of equal length, as token ids.
+// Texts, as token ids.
 using TokenSequences = std::vector<std::vector<int32_t>>;
 
 // Some values of one text, by name.
@@ -17,16 +17,16 @@ using TextTrace = std::map<std::string, std::vector<float>>;
 
 class TokenSamples : public Samples {
  public:
-  TokenSamples(TokenSequences sequences, Progress progress)
+  explicit TokenSamples(
+      TokenSequences sequences, Progress progress = [](auto...) {})
       : sequences_(std::move(sequences)), progress_(std::move(progress)) {}
 
   const TokenSequences& sequences() const { return sequences_; }
-  int64_t length() const { return std::ssize(sequences_.front()); }
+  int64_t length() const { return std::ssize(sequences_.front()); }  // where all have the same
 
   size_t size() const override { return sequences_.size(); }
-  bool fits(size_t, size_t) const override { return true; }
   std::vector<Tensor> inputs(size_t sample, size_t) const override {
-    return {make_tensor(DataType::kInt32, {1, length()}, sequences_[sample])};
+    return {make_tensor(DataType::kInt32, {1, std::ssize(sequences_[sample])}, sequences_[sample])};
   }
   std::string origin(size_t sample) const override { return formatted("sequence {} of the text", sample + 1); }
   void show_progress(std::string_view activity, size_t done, size_t total) const override {

@@ -10,7 +10,7 @@
 namespace hexane {
 namespace {
 
-// How many an ArgMax or its like chose among, if this value holds its indices.
+// If this value holds the indices of an ArgMax or its like: how many elements that chose among.
 std::optional<int64_t> choices_behind(const Graph& graph, ValueId value) {
   for (const Node& node : graph.nodes | std::views::reverse) {
     if (node.inputs.empty() || std::ranges::count(node.outputs, value) == 0) continue;

@@ -1,5 +1,8 @@
 #include "compiler/pipeline/compilation.h"
 
+#include "compiler/ir/printer.h"
+#include "runtime/base/output.h"
+
 namespace hexane {
 
 std::vector<TargetGroup> group_targets(const Request& request, const Graph& method) {
@@ -16,6 +19,15 @@ std::vector<TargetGroup> group_targets(const Request& request, const Graph& meth
     }
   }
   return groups;
+}
+
+void Compilation::dump(std::string_view step, const Graph& graph) {
+  const Path& folder = request.options.dump_graphs;
+  if (folder.empty()) return;
+  std::filesystem::create_directories(folder);
+  const std::string text = to_string(graph);
+  write_output(folder / formatted("{:02}-{}.{}.txt", dump_counts[graph.name]++, step, graph.name),
+               {"a graph's text", kGraphSignature}, std::array{bytes_of(text)});
 }
 
 void Compilation::lower(const TargetGroup& group, const Quantised* quantised, PackageWriter& package) {

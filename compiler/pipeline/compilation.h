@@ -1,7 +1,6 @@
 // What the steps of compile.cc work on.
 #pragma once
 
-#include "compiler/pipeline/graph_dump.h"
 #include "compiler/pipeline/request.h"
 #include "compiler/quant/mixed_precision/candidates.h"
 #include "runtime/session/session.h"
@@ -18,13 +17,16 @@ struct TargetGroup {
 struct Compilation {
   const Request& request;
   const Cache* cache;  // may be null
-  GraphDump dump{request.options.dump_graphs};
 
   std::vector<Graph> methods = {};     // in float, after the passes
   std::vector<QuantHints> hints = {};  // for each
   std::vector<TargetGroup> groups = {};
   PackageWriter header = {};                         // all of the package but its targets
   std::unique_ptr<const Samples> samples = nullptr;  // the user's, for a model of tensors
+  std::map<std::string, int> dump_counts = {};       // by method
+
+  // For --dump-graphs: writes the graph as text, to a file named like 03-fuse_patterns.forward.txt.
+  void dump(std::string_view step, const Graph& graph);
 
   // Has the group's engine add its targets. `quantised` is null for a float recipe.
   void lower(const TargetGroup& group, const Quantised* quantised, PackageWriter& package);
@@ -33,7 +35,7 @@ struct Compilation {
 std::vector<TargetGroup> group_targets(const Request& request, const Graph& method);
 
 // All that differs between a model of tensors and a language model: where its graphs and samples come from, which
-// recipes it has, and how its accuracy is judged.
+// recipes it has, and how its accuracy is evaluated.
 class Model {
  public:
   virtual ~Model() = default;
@@ -42,8 +44,8 @@ class Model {
   virtual uint64_t hash() const = 0;
   // A graph for each method.
   virtual std::vector<Graph> import() = 0;
-  // Once the methods, their groups and the header are there: completes the header, reads the samples, and does the
-  // calibration that all groups share. Whatever can be refused before long work is refused here.
+  // Completes the header, reads the samples, and does the calibration that all groups share. Whatever can be refused
+  // before long work is refused here.
   virtual void calibrate() = 0;
   // Null for a float recipe.
   virtual std::shared_ptr<const Quantised> quantise(const TargetGroup& group) = 0;

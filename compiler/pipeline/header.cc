@@ -2,6 +2,7 @@
 
 #include "compiler/pipeline/classes.h"
 #include "runtime/base/log.h"
+#include "runtime/package/ranges.h"
 
 namespace hexane {
 namespace {
@@ -12,6 +13,31 @@ void check_scaling(const CompileOptions& options, const std::vector<TensorSpec>&
   if (std::ranges::all_of(inputs, [](const TensorSpec& input) { return input.type == DataType::kUint8; }))
     log::note("a uint8 input takes an image's own pixels, so --mean and --std have no effect");
 }
+
+class InputObserver {
+ public:
+  void add(const Tensor& tensor) {
+    const Extent extent = extent_of(tensor);
+    all_ = {all_.finite.joined(extent.finite), all_.nans + extent.nans, all_.infinities + extent.infinities};
+    if (extent.finite.peak() > 0) least_peak_ = std::min(least_peak_, extent.finite.peak());
+  }
+
+  std::unique_ptr<index::InputStatisticsT> statistics() const {
+    auto result = std::make_unique<index::InputStatisticsT>();
+    if (all_.finite.span() >= 0) {
+      result->low = all_.finite.low;
+      result->high = all_.finite.high;
+    }
+    result->least_peak = std::min(least_peak_, all_.finite.peak());
+    result->has_nans = all_.nans > 0;
+    result->has_infinities = all_.infinities > 0;
+    return result;
+  }
+
+ private:
+  Extent all_;
+  double least_peak_ = HUGE_VAL;
+};
 
 }  // namespace
 
@@ -48,6 +74,16 @@ void add_option(std::string name, std::string value, index::IndexT& index) {
   index::OptionT& option = append(index.options);
   option.name = std::move(name);
   option.value = std::move(value);
+}
+
+void record_input_statistics(const CalibrationData& data, index::IndexT& index) {
+  std::map<std::string, InputObserver> observers;  // by name, since the methods differ only in their shapes
+  data.for_each_input(index, [&](const std::string& name, const Tensor& tensor) { observers[name].add(tensor); });
+  for (const auto& method : index.methods) {
+    for (const auto& input : method->inputs) {
+      if (observers.contains(input->name)) input->statistics = observers.at(input->name).statistics();
+    }
+  }
 }
 
 }  // namespace hexane

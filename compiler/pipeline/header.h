@@ -5,14 +5,18 @@
 
 namespace hexane {
 
-// Once the methods are there: the source, the labels and how images are prepared. The graph is the first method's, if
-// the model has one.
+// Records the source, the labels and how images are prepared. The index must have its methods. The graph is the first
+// method's, if the model has one.
 void describe_model(const Request& request, uint64_t source_hash, index::IndexT& index, const Graph* graph = nullptr);
 
-// All that, and before it the methods themselves, and after it the engines and chips.
+// Records the methods, all that `describe_model` does, and the engines and chips.
 void describe_methods(const Request& request, std::span<const Graph> methods, uint64_t source_hash,
                       index::IndexT& index);
 
 void add_option(std::string name, std::string value, index::IndexT& index);
+
+// Records what each input is like in the samples, so that a run can tell an input that is unlike them. The methods and
+// the preprocessing must be there already. Fails for a sample that fits no method.
+void record_input_statistics(const CalibrationData& data, index::IndexT& index);
 
 }  // namespace hexane

@@ -1,4 +1,4 @@
-// A language model, from a checkpoint. It is calibrated on text, and judged by its logits against those in float.
+// A language model, from a checkpoint. It is calibrated on text, and evaluated by its logits against those in float.
 #include "compiler/engines/registry.h"
 #include "compiler/import/checkpoint/open.h"
 #include "compiler/models/transformer.h"
@@ -76,11 +76,11 @@ class LanguageModel : public Model {
  private:
   // The methods differ only in their tokens.
   const Graph& graph() const { return compilation_.methods.front(); }
-  TokenSamples samples(TokenSequences sequences) const { return {std::move(sequences), options_.progress}; }
+  TokenSamples samples(TokenSequences sequences) const { return TokenSamples(std::move(sequences), options_.progress); }
 
   WeightPlan plan_for(const TargetGroup& group, const Graph& model, std::set<ValueId> uneven = {}) const {
-    WeightPlan::Wish wish{widened_.contains(group.engine) ? 8 : language_.bits, language_.blockwise};
-    return {model, group.capabilities, wish, std::move(uneven)};
+    WeightPlan::Preference preference{widened_.contains(group.engine) ? 8 : language_.bits, language_.blockwise};
+    return {model, group.capabilities, preference, std::move(uneven)};
   }
 
   // The engine scales each token's activations as it runs, so only the weights are quantised here.
@@ -100,7 +100,8 @@ class LanguageModel : public Model {
     return calibrate_decoder(plan, samples(own), {nullptr, ""});
   }
 
-  // Each activation has one scale for all tokens, which takes rotation, smoothing and a calibration of every range.
+  // Each activation has one scale for all tokens, which takes rotation (QuaRot), smoothing (SmoothQuant) and a
+  // calibration of every range.
   Graph with_static_scales(const TargetGroup& group) {
     is_calibrated_ |= text_.has_value();
     const TokenSamples varied = samples(varied_sequences(text_, tokenizer_, config_.vocab_size));
@@ -188,7 +189,7 @@ class LanguageModel : public Model {
   const std::vector<uint8_t> vocabulary_ = checkpoint_.vocabulary();
   const llm::Tokenizer tokenizer_{vocabulary_};
   const uint64_t hash_ = checkpoint_.hash();
-  // Unasked, no more than the model was trained for, beyond which it writes nonsense.
+  // By default, no more than the model was trained for, beyond which it writes nonsense.
   const int64_t context_ = options_.context.given.value_or(
       config_.context > 1 ? std::min(config_.context, *options_.context) : *options_.context);
 

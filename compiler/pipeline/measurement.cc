@@ -21,45 +21,76 @@ std::string producer_of(const Part& part, std::span<const Graph> methods) {
   return "an input";
 }
 
-[[noreturn]] void refuse(const Verdict& verdict, const Decision& decision, std::span<const Graph> methods,
+[[noreturn]] void refuse(const NoiseEstimate& estimate, const Decision& decision, std::span<const Graph> methods,
                          const std::string& soc) {
   const std::string cause =
-      decision.culprits.empty()
-          ? formatted("It comes from {}, and keeping nodes in float does not help", producer_of(*verdict.part, methods))
+      decision.wanted_in_float.empty()
+          ? formatted("It comes from {}, and keeping nodes in float does not help",
+                      producer_of(*estimate.part, methods))
           : formatted("Integers cannot serve {}; without --no-fallback, auto keeps such nodes in float",
-                      abridged(decision.culprits));
+                      abridged(decision.wanted_in_float));
   fail(
       "on {}, {} has only {:.1f} dB, and under {:g} dB it is not the model's answer. {}. To write the package all the "
       "same, name a recipe or a --target-sqnr; `hexane compare` then shows each layer's noise",
-      soc, describe(*verdict.part, methods.front()), verdict.sqnr(), kLeastUsableSqnr, cause);
+      soc, describe(*estimate.part, methods.front()), estimate.sqnr(), kLeastUsableSqnr, cause);
 }
 
 }  // namespace
 
-bool has_own_encodings(std::span<const Graph> methods) {
-  return std::ranges::any_of(methods.front().values, [](const Value& value) { return value.qdq.has_value(); });
-}
-
 void report(const Measurement& measurement, const Decision* decision, const Goal& goal, std::span<const Graph> methods,
             index::TargetT& target) {
-  const auto& [verdict, samples, is_of_engine] = measurement;
-  if (verdict.part == nullptr) return;
-  target.measured_sqnr = static_cast<float>(verdict.sqnr());
+  const auto& [estimate, samples, is_of_engine] = measurement;
+  if (estimate.part == nullptr) return;
+  target.measured_sqnr = static_cast<float>(estimate.sqnr());
   std::string& note = target.notes.emplace_back(formatted("measured {:.1f} dB against the source model, on {}",
-                                                          verdict.sqnr(), plural(samples, "held-out sample")));
-  if (!is_of_engine || !verdict.part->is_visible()) note += " and with its graph in ONNX Runtime";
+                                                          estimate.sqnr(), plural(samples, "held-out sample")));
+  if (!is_of_engine || !estimate.part->is_visible()) note += " and with its graph in ONNX Runtime";
   const Graph& graph = methods.front();
-  const Part& part = *verdict.part;
+  const Part& part = *estimate.part;
   const bool is_all =
       graph.outputs.size() == 1 && part.output && part.spec.bytes() >= graph.values[graph.outputs[0]].bytes();
   if (!is_all || part.is_probability) note += ", for " + describe(part, graph);
 
-  if (decision == nullptr || !decision->verdict || verdict.sqnr() >= goal.target_sqnr) return;
-  if (goal.is_default && verdict.sqnr() < kLeastUsableSqnr &&
-      (!decision->culprits.empty() || !has_own_encodings(methods)))
-    refuse(verdict, *decision, methods, target.soc);
+  if (decision == nullptr || !decision->estimate || estimate.sqnr() >= goal.target_sqnr) return;
+  // A model's own rounding may be what the package differs by, which is not Hexane's to mend.
+  if (goal.is_default && estimate.sqnr() < kLeastUsableSqnr &&
+      (!decision->wanted_in_float.empty() || !has_qdq_encodings(graph)))
+    refuse(estimate, *decision, methods, target.soc);
   target.notes.push_back(formatted("the target of {} dB is out of reach; `hexane compare` shows where the noise arises",
                                    goal.target_sqnr));
+}
+
+// Unoptimised, since x86's fused 8-bit kernels can saturate.
+Reference::Reference(const OnnxModel& model, std::span<const Parts> parts, const Samples& samples)
+    : parts_(parts), samples_(samples) {
+  const ChunkedSession source(model.reference(), {.optimise = false});
+  for_each_run(
+      "running the source model", parts.size(), samples, std::identity(), [&](size_t sample, size_t method, size_t) {
+        const std::vector<Tensor> inputs = samples.inputs(sample, method);
+        source.run(std::vector<ort::View>(inputs.begin(), inputs.end()), [&](std::span<const ort::View> results) {
+          std::ranges::transform(results, std::back_inserter(outputs_[{sample, method}]), &ort::View::copy);
+        });
+      });
+}
+
+NoiseMeter Reference::measure(Session& session, size_t count) const {
+  NoiseMeter meter;
+  const Subset first(samples_, spread(count, count));
+  for_each_run("measuring", parts_.size(), first, std::identity(), [&](size_t sample, size_t method, size_t) {
+    const std::vector<Tensor> actual = session.run(method, samples_.inputs(sample, method));
+    const std::vector<Tensor>& expected = outputs_.at({sample, method});
+    for (const Part& part : parts_[method]) {
+      if (!part.output || !part.is_float()) continue;
+      const Shape& shape = expected[*part.output].shape();
+      if (shape != actual[*part.output].shape()) {
+        fail("the model makes its output '{}' {} here, and not {}; a package's shapes are static",
+             session.package().index().methods[method]->outputs[*part.output]->name, to_string(shape),
+             to_string(actual[*part.output].shape()));
+      }
+      meter.add(part, part.within(actual), part.within(expected), Pinning::kFree);
+    }
+  });
+  return meter;
 }
 
 }  // namespace hexane

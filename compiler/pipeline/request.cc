@@ -178,7 +178,7 @@ Request::Request(const ModelFile& file, const CompileOptions& given)
       weight_sharing(find_weight_sharing(options.weight_sharing)),
       shapes(shapes_of_methods(options.shapes)) {
   if (!uses_npu() && (!goal.recipe.is_auto() || !goal.overrides.empty()))
-    log::note("the cpu engine runs the float model, so --quant has no effect");
+    log::note("the {} engine runs the float model, so --quant has no effect", engines.front()->name());
 
   const size_t channels = std::max({options.mean.size(), options.std.size(), size_t{1}});
   mean = per_channel("--mean", options.mean, 0, channels);
@@ -198,13 +198,6 @@ void Request::settle_chips() {
     if (!soc.known_vtcm_mb) log::note("the VTCM size of {} is not known; planning for {} MB", soc.name, soc.vtcm_mb());
   }
   if (socs.empty()) socs.emplace_back();
-}
-
-std::vector<std::string> Request::overrides() const {
-  std::vector<std::string> texts;
-  texts.reserve(goal.overrides.size());
-  for (const Override& item : goal.overrides) texts.push_back(formatted("{}={}", item.pattern, item.recipe.name));
-  return texts;
 }
 
 }  // namespace hexane

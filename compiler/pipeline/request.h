@@ -1,3 +1,4 @@
+// What a compile has been asked for.
 #pragma once
 
 #include <string>
@@ -34,10 +35,9 @@ struct Request {
   bool quantises() const { return uses_npu() && goal.recipe.is_integer(); }
   // Whether any engine has these ops decomposed.
   bool decomposes(Op op) const { return any_decomposes(engines, op); }
-  // Fails unless every engine can serve every chip. With none, as the CPU needs, there is one that has no name.
+  // Fails unless every engine can serve every chip. If no chip is given, as none is needed without an NPU, adds one
+  // that has no name.
   void settle_chips();
-  // As --quant-node takes them.
-  std::vector<std::string> overrides() const;
 };
 
 }  // namespace hexane

@@ -80,7 +80,7 @@ TokenSequences varied_sequences(const std::optional<std::string>& text, const ll
   return sequences;
 }
 
-// It has no chat, since any chat starts with the same tokens as the one in calibration.
+// The text has no chat, since any chat starts with the same tokens as the one in calibration.
 TokenSequences held_out_sequences(const llm::Tokenizer& tokenizer, int64_t vocabulary, size_t context, size_t tokens) {
   std::vector<llm::Token> text = tokenizer.encode(kHeldOutText);
   std::erase_if(text, [&](llm::Token token) { return token >= vocabulary; });

@@ -1,4 +1,4 @@
-// The texts that a language model is calibrated and measured on.
+// The calibration sequences of a language model, and the held-out ones that it is measured on.
 #pragma once
 
 #include "compiler/interpreter/tokens.h"
@@ -6,11 +6,11 @@
 
 namespace hexane {
 
-// From all over the text. The work does not grow with a text beyond them.
+// A bounded number of sequences from all over the text, so that a longer text takes no more work.
 TokenSequences sequences_of(std::string_view text, const llm::Tokenizer& tokenizer, int64_t vocabulary);
 
-// For fixing the ranges of activations: of the user's text, if there is any, and always some of our own, with a chat
-// in it. No text that is only prose shows what code, other scripts or a chat's special tokens bring about.
+// For static scales: sequences of the user's text, if there is any, and always some built-in ones, with a chat among
+// them. Prose alone does not show the ranges that code, other scripts or a chat's special tokens bring about.
 TokenSequences varied_sequences(const std::optional<std::string>& text, const llm::Tokenizer& tokenizer,
                                 int64_t vocabulary);
 

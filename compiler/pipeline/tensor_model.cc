@@ -1,24 +1,14 @@
-// A model of tensors, from ONNX. It is calibrated on the user's samples, and judged by the SQNR of its outputs.
+// A model of tensors, from ONNX. It is calibrated on the user's samples, and evaluated by the SQNR of its outputs.
 #include <unordered_map>
 
 #include "compiler/pipeline/compilation.h"
 #include "compiler/pipeline/header.h"
-#include "compiler/pipeline/input_statistics.h"
 #include "compiler/pipeline/measurement.h"
-#include "compiler/pipeline/reference.h"
 
 namespace hexane {
 namespace {
 
 constexpr double kEmulatorBudget = 3e9;  // multiplications
-
-class NoSamples : public Samples {
-  size_t size() const override { return 0; }
-  bool fits(size_t, size_t) const override { return false; }
-  std::vector<Tensor> inputs(size_t, size_t) const override { return {}; }
-  std::string origin(size_t) const override { return ""; }
-  void show_progress(std::string_view, size_t, size_t) const override {}
-};
 
 void check_overrides(const Goal& goal, std::span<const Graph> methods) {
   for (const Override& item : goal.overrides) {
@@ -34,7 +24,7 @@ void check_overrides(const Goal& goal, std::span<const Graph> methods) {
   }
 }
 
-// For the host to join the parts of each output.
+// Records where each part goes in its output, for the host to join them.
 void record_parts(const Graph& graph, const Parts& parts, index::PlanT& plan) {
   for (const Part& part : parts) {
     index::OutputPartT& entry = append(plan.output_parts);
@@ -46,7 +36,8 @@ void record_parts(const Graph& graph, const Parts& parts, index::PlanT& plan) {
   }
 }
 
-// `compare` needs them, to set a value beside the source model's. What the CPU holds in float is never clamped.
+// Records each value's gains and clamp range, which `compare` needs to set it beside the source model's. What the CPU
+// holds in float is never clamped.
 void record_gains_and_clamps(const Quantised& quantised, size_t method, index::PlanT& plan) {
   std::unordered_map<std::string_view, std::vector<index::ValueT*>> entries;
   for (const auto& part : plan.output_parts) entries[part->value->name].push_back(part->value.get());
@@ -91,18 +82,19 @@ class TensorModel : public Model {
     add_option("quant", request_.uses_npu() ? std::string(goal.recipe.name) : "", index);
     if (request_.quantises()) {
       check_overrides(goal, methods_);
-      add_option("quant-node", join(request_.overrides(), " "), index);
+      const auto text = [](const Override& item) { return formatted("{}={}", item.pattern, item.recipe.name); };
+      add_option("quant-node", join(goal.overrides, " ", text), index);
       add_option("target-sqnr", goal.recipe.is_auto() ? formatted("{}", goal.target_sqnr) : "", index);
     }
     add_option("shape", join(request_.options.shapes, " "), index);
 
-    compilation_.samples = std::make_unique<NoSamples>();
+    compilation_.samples = std::make_unique<StoredSamples>();
     if (const CalibrationData* data = request_.options.calibration) {
       record_input_statistics(*data, index);
       compilation_.samples = data->samples(index);
     }
     const Samples& all = *compilation_.samples;
-    samples_.emplace(request_.quantises() ? divide(all, methods_, goal.recipe) : hold_all_out(all, methods_));
+    samples_.emplace(request_.quantises() ? split_samples(all, methods_, goal.recipe) : hold_all_out(all, methods_));
     parts_ = find_parts(methods_, samples_->fitted.size() > 0 ? samples_->fitted : samples_->held_out);
     if (!request_.quantises()) return;
     std::vector<Graph> separated = methods_;
@@ -165,8 +157,9 @@ class TensorModel : public Model {
     }
   }
 
-  // By target. Where the host only stands in for an engine, its emulator is used if the model is small, or if it is in
-  // FP16, whose rounding the host would not show. The emulator cannot load shared weights.
+  // Measures each of the group's targets. Where the host only approximates an engine, the engine's emulator is used if
+  // the model is small, or if it is in FP16, whose rounding the host would not show. The emulator cannot load shared
+  // weights.
   std::map<size_t, Measurement> measure(const TargetGroup& group, const Decision* decision, PackageWriter& package) {
     const size_t all = samples_->held_out.size();
     const size_t emulated = affordable(kEmulatorBudget, work_of(methods_), std::min<size_t>(all, 2), all);
@@ -176,31 +169,31 @@ class TensorModel : public Model {
     for (const auto& [target, soc] : group.chips) {
       if (!is_exact && !package.index().targets[target]->shares_weights &&
           (held_out_work() <= kEmulatorBudget || decision == nullptr)) {
-        measurements[target] = {verdict_of(open_target(package, target, Device::Kind::kSim, *soc), emulated, decision),
+        measurements[target] = {estimate_of(open_target(package, target, Device::Kind::kSim, *soc), emulated, decision),
                                 emulated, true};
         continue;
       }
       if (!on_host)
-        on_host = {verdict_of(open_target(package, target, Device::Kind::kHost, *soc), all, decision), all, is_exact};
+        on_host = {estimate_of(open_target(package, target, Device::Kind::kHost, *soc), all, decision), all, is_exact};
       measurements[target] = *on_host;
     }
     return measurements;
   }
 
-  Verdict verdict_of(Session session, size_t samples, const Decision* decision) {
+  NoiseEstimate estimate_of(Session session, size_t samples, const Decision* decision) {
     if (!reference_) reference_.emplace(source_, parts_, samples_->held_out);
-    Tally tally = reference_->measure(session, samples);
+    NoiseMeter meter = reference_->measure(session, samples);
     const auto is_hidden = [](const Part& part) { return part.is_float() && !part.is_visible(); };
     if (decision != nullptr && std::ranges::any_of(parts_.front(), is_hidden))
-      tally.fill_from(quantiser_->simulate(decision->quantised));
-    return tally.worst();
+      meter.fill_from(quantiser_->simulate(decision->quantised));
+    return meter.worst();
   }
 
   // An engine may be less exact than its simulation, as where it reads a steep function from a table.
   bool disappoints(const Decision* decision, const Measurement& measurement) const {
     constexpr double kChance = 1;  // dB
-    if (decision == nullptr || !decision->verdict || has_own_encodings(methods_)) return false;
-    return measurement.verdict.sqnr() < std::min(request_.goal.target_sqnr, decision->verdict->sqnr() - kChance);
+    if (decision == nullptr || !decision->estimate || has_qdq_encodings(methods_.front())) return false;
+    return measurement.estimate.sqnr() < std::min(request_.goal.target_sqnr, decision->estimate->sqnr() - kChance);
   }
 
   // Has auto choose again, and try each candidate on the engine itself. That may take a hundred trials, so unless the
@@ -212,11 +205,11 @@ class TensorModel : public Model {
       PackageWriter package = compilation_.header;
       compilation_.lower(alone, &candidate, package);
       complete_plans(alone, &tried, package);
-      return measure(alone, &tried, package).at(0).verdict;
+      return measure(alone, &tried, package).at(0).estimate;
     };
     const bool is_quick = group.engine->host_is_exact() || 100 * held_out_work() <= kEmulatorBudget;
     Decision& decision = *decision_of(group);
-    const double excess = measurement.verdict.noise - decision.verdict.value().noise;
+    const double excess = measurement.estimate.noise - decision.estimate.value().noise;
     decision = quantiser_->decide(group.capabilities, is_quick ? on_engine : quantiser_->simulation(excess));
   }
 
@@ -226,7 +219,7 @@ class TensorModel : public Model {
   const Request& request_ = compilation_.request;
   const std::vector<Graph>& methods_ = compilation_.methods;
   const OnnxModel source_{request_.model};
-  std::optional<Division> samples_;
+  std::optional<SampleSplit> samples_;
   std::vector<Parts> parts_;  // for each method
   std::vector<Parts> to_join_;
   std::optional<Quantiser> quantiser_;

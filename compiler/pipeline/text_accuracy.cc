@@ -3,44 +3,12 @@
 #include <cmath>
 
 #include "compiler/models/transformer.h"
+#include "compiler/quant/mixed_precision/noise.h"
 #include "compiler/quant/recipe.h"
 #include "runtime/base/text.h"
 
 namespace hexane {
 namespace {
-
-struct Energies {
-  double signal = 0;
-  double noise = 0;
-
-  void add(std::span<const float> actual, std::span<const float> expected) {
-    for (size_t i = 0; i < expected.size(); ++i) {
-      const double error = double{actual[i]} - expected[i];
-      signal += double{expected[i]} * expected[i];
-      noise += error * error;
-    }
-  }
-
-  bool has_signal() const { return signal > 0 && std::isfinite(signal); }
-
-  // Always finite, since JSON has no other numbers.
-  double sqnr() const {
-    constexpr double kLimit = 150;  // dB; beyond what float32 can show
-    const double decibels = 10 * std::log10(signal / noise);
-    return std::isnan(decibels) ? -kLimit : std::clamp(decibels, -kLimit, kLimit);
-  }
-};
-
-// Every row weighs the same, or the few tokens with outliers would hide all others.
-Energies by_row(std::span<const float> actual, std::span<const float> expected, size_t size) {
-  Energies all;
-  for (size_t start = 0; start < actual.size(); start += size) {
-    Energies row;
-    row.add(actual.subspan(start, size), expected.subspan(start, size));
-    if (row.has_signal()) all = {all.signal + 1, all.noise + row.noise / row.signal};
-  }
-  return all;
-}
 
 std::vector<float> log_softmax(std::span<const float> logits) {
   const float largest = std::ranges::max(logits);
@@ -83,7 +51,7 @@ FloatLogits::FloatLogits(const Graph& model, TokenSamples samples) : samples_(st
 }
 
 std::optional<TextAccuracy> FloatLogits::compare(llm::Context& context) const {
-  Energies energies;
+  Energy energy;
   TextAccuracy sums{};
   double gain = 0;  // of the float model over chance, less half of what a perfect one would have
   for (size_t number = 0; number < samples_.size(); ++number) {
@@ -92,7 +60,7 @@ std::optional<TextAccuracy> FloatLogits::compare(llm::Context& context) const {
       const std::span expected = std::span(logits_[number]).subspan(position * actual.size(), actual.size());
       const std::vector<float> ours = log_softmax(actual);
       const std::vector<float> theirs = log_softmax(expected);
-      energies.add(actual, expected);
+      energy += energy_of(actual, expected);
       for (size_t i = 0; i < ours.size(); ++i) sums.divergence += std::exp(theirs[i]) * (theirs[i] - ours[i]);
       sums.agreement += top_choice(actual) == top_choice(expected) ? 1 : 0;
       ++sums.tokens;
@@ -100,10 +68,10 @@ std::optional<TextAccuracy> FloatLogits::compare(llm::Context& context) const {
     };
     context.evaluate(tokens, {tokens.size(), add});
   }
-  if (!energies.has_signal()) return std::nullopt;
+  if (!(energy.signal > 0 && std::isfinite(energy.signal))) return std::nullopt;
   const auto count = static_cast<double>(sums.tokens);
-  return TextAccuracy{sums.tokens, energies.sqnr(), std::max(sums.divergence / count, 0.0), sums.agreement / count,
-                      gain > 0};
+  return TextAccuracy{sums.tokens, to_decibels(energy.ratio()), std::max(sums.divergence / count, 0.0),
+                      sums.agreement / count, gain > 0};
 }
 
 TextTrace trace_text(llm::Context& context, std::span<const llm::Token> tokens,
@@ -133,15 +101,15 @@ std::string first_poor_layer(const Graph& model, const std::vector<int32_t>& tok
     if (trace.contains(graph.values[node.outputs[0]].name)) traced.push_back(node.outputs[0]);
   }
   std::optional<std::string> first;
-  const auto judge = [&](size_t, size_t, const Seen& seen) {
+  const auto visit = [&](size_t, size_t, const Seen& seen) {
     for (const auto& [id, expected] : seen) {
       const std::string& name = graph.values[id].name;
-      const Energies energies = by_row(trace.at(name), expected, graph.values[id].shape.back());
-      if (!first && energies.has_signal() && energies.sqnr() < kLeastUsableSqnr)
-        first = formatted("'{}', with {:.1f} dB", name.substr(0, name.rfind('.')), energies.sqnr());
+      const double sqnr = to_decibels(energy_by_row(trace.at(name), expected, graph.values[id].shape.back()).ratio());
+      if (!first && sqnr < kLeastUsableSqnr)
+        first = formatted("'{}', with {:.1f} dB", name.substr(0, name.rfind('.')), sqnr);
     }
   };
-  observe({&graph, 1}, TokenSamples({tokens}, [](auto...) {}), {"", [&](size_t) { return traced; }, judge});
+  observe({&graph, 1}, TokenSamples(TokenSequences{tokens}), {"", [&](size_t) { return traced; }, visit});
   return first.value_or(formatted("'{}'", graph.nodes.back().name));
 }
 

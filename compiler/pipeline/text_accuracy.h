@@ -34,7 +34,7 @@ class FloatLogits {
   std::vector<std::vector<float>> logits_;  // of each sequence
 };
 
-// The values that the engine keeps, and that are wanted.
+// Runs a text, and returns the wanted ones of the values that the engine can show.
 TextTrace trace_text(llm::Context& context, std::span<const llm::Token> tokens,
                      const std::function<bool(const std::string&)>& is_wanted);
 

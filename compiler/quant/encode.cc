@@ -30,21 +30,21 @@ bool is_wide_norm(const Graph& graph, const Node& node, int bits) {
   return bits == 16 && node.is(Trait::kRowNorm) && activations_of(graph, node).size() == 2;
 }
 
-// The leaders that nothing reads but MatMuls, as their second operand.
+// The shared-encoding groups that nothing reads but MatMuls, as their second operand.
 std::set<ValueId> second_operands(const Graph& graph, const Flow& flow) {
   std::set<ValueId> operands;
   std::vector<ValueId> others = graph.outputs;
   for (const Node& node : graph.nodes) {
     for (size_t i = 0; i < node.inputs.size(); ++i) {
-      const ValueId leader = flow.leader[node.inputs[i]];
+      const ValueId group = flow.group[node.inputs[i]];
       if (i == 1 && multiplies_activations(graph, node)) {
-        operands.insert(leader);
-      } else if (leader != flow.leader[node.outputs[0]]) {
-        others.push_back(leader);
+        operands.insert(group);
+      } else if (group != flow.group[node.outputs[0]]) {
+        others.push_back(group);
       }
     }
   }
-  for (const ValueId id : others) operands.erase(flow.leader[id]);
+  for (const ValueId id : others) operands.erase(flow.group[id]);
   return operands;
 }
 
@@ -67,15 +67,15 @@ class Encoder {
   }
 
  private:
-  ValueId leader(ValueId id) const { return ranges_.flow().leader[id]; }
+  ValueId group(ValueId id) const { return ranges_.flow().group[id]; }
 
   void encode_activation(ValueId id) {
     Value& value = graph_.values[id];
     if (!is_activation(value) || !ranges_.is_finite(id)) return;
     value.encoding = ranges_.encoding(id, widths_.values[id]);
-    const Interval range = ranges_.felt(id, widths_.values[id]);
+    const Interval range = ranges_.clamp_range(id, widths_.values[id]);
     if (std::isfinite(range.low) || std::isfinite(range.high)) clamp_ranges_[id] = range;
-    if (symmetric_.contains(leader(id)) && !graph_.values[leader(id)].qdq) value.encoding = symmetric(*value.encoding);
+    if (symmetric_.contains(group(id)) && !graph_.values[group(id)].qdq) value.encoding = symmetric(*value.encoding);
   }
 
   double encode_node(size_t position) {
@@ -136,7 +136,7 @@ class Encoder {
   WeightRounder& rounder_;
   Graph graph_;
   ClampRanges clamp_ranges_;
-  std::set<ValueId> symmetric_;  // leaders
+  std::set<ValueId> symmetric_;  // groups
 };
 
 }  // namespace

@@ -1,3 +1,4 @@
+// Gives a method's values their encodings, and quantises its constants.
 #pragma once
 
 #include "compiler/quant/calibration/ranges.h"
@@ -16,7 +17,7 @@ struct Encoded {
   std::vector<double> weight_noise;  // for each node: what its weights' rounding adds to the variance of an output
 };
 
-// The method at these widths, as Quantiser::quantise describes it.
+// The method at these widths, as Quantised::methods describes it.
 Encoded encode(const Ranges& ranges, const Widths& widths, const Capabilities& capabilities, WeightRounder& rounder);
 
 }  // namespace hexane

@@ -2,9 +2,7 @@
 
 #include <array>
 
-#include "compiler/quant/calibration/minimum_range.h"
-#include "compiler/quant/equalise.h"
-#include "compiler/quant/mixed_precision/float_search.h"
+#include "compiler/transforms/equalise.h"
 
 namespace hexane {
 namespace {
@@ -13,13 +11,10 @@ std::string describe_widths(const Graph& graph) {
   std::array<size_t, 2> activations{};
   std::array<size_t, 2> layers{};
   std::array<double, 2> macs{};
-  for (const ValueId id : graph.inputs) {
+  for (const ValueId id : computed_values(graph)) {
     if (graph.values[id].encoding) ++activations[graph.values[id].encoding->bits > 8];
   }
   for (const Node& node : graph.nodes) {
-    for (const ValueId id : node.outputs) {
-      if (graph.values[id].encoding) ++activations[graph.values[id].encoding->bits > 8];
-    }
     if (!node.quantised) continue;
     if (channels_of(graph, node)) ++layers[encoding_read(graph, node, 1).bits > 8];
     const auto bytes = [&](size_t i) {
@@ -59,16 +54,18 @@ double share_of_macs(std::span<const Graph> methods, const std::set<std::string>
 
 Decision decision_of(Outcome outcome) {
   std::string note = "auto chose " + describe_widths(outcome.quantised.methods.front());
-  return {std::move(outcome.quantised), outcome.verdict, {std::move(note)}};
+  return {std::move(outcome.quantised), outcome.estimate, {std::move(note)}};
 }
 
-// Few samples say little of the next.
+// In dB. The fewer the samples, the less they say of other inputs.
 double margin_for(size_t samples) { return std::clamp(96.0 / static_cast<double>(samples), kLeastMargin, 12.0); }
+
+float norm_gain_scale(std::span<const float> gains) { return Histogram(gains).within().full_range(8).scale(); }
 
 }  // namespace
 
 Quantiser::Quantiser(std::vector<Graph> methods, std::span<const QuantHints> hints, std::vector<Gains> gains,
-                     std::span<const Parts> parts, const Division& samples, Goal goal)
+                     std::span<const Parts> parts, const SampleSplit& samples, Goal goal)
     : model_{std::move(methods), {hints.begin(), hints.end()}, std::move(gains), std::move(goal)},
       parts_(parts),
       samples_(samples) {
@@ -79,28 +76,29 @@ Quantiser::Quantiser(std::vector<Graph> methods, std::span<const QuantHints> hin
     }
   }
   if (samples.fitted.size() == 0) return;
+  const Recipe& recipe = model_.goal.recipe;
   equalise(model_.methods, Subset(samples.fitted, affordable(4e11, work_of(model_.methods), 8, 256)),
-           model_.goal.recipe, model_.gains);
+           {recipe.activation_bits, recipe.weight_bits, norm_gain_scale}, model_.gains);
   model_.statistics = calibrate(model_.methods, samples.fitted);
   for (size_t method = 0; method < parts.size(); ++method)
     add_minimum_ranges(model_.methods[method], parts[method], model_.statistics, model_.hints[method]);
 }
 
-const Judge& Quantiser::judge() {
-  if (!judge_) judge_.emplace(model_.methods, parts_, samples_.judged);
-  return *judge_;
+const Evaluator& Quantiser::evaluator() {
+  if (!evaluator_) evaluator_.emplace(model_.methods, parts_, samples_.evaluated);
+  return *evaluator_;
 }
 
-Tally Quantiser::simulate(const Quantised& quantised) const {
-  return Judge(model_.methods, parts_, samples_.held_out).measure(quantised.methods);
+NoiseMeter Quantiser::simulate(const Quantised& quantised) const {
+  return Evaluator(model_.methods, parts_, samples_.held_out).measure(quantised.methods);
 }
 
 Trial Quantiser::simulation(double engine_noise) {
   return [this, engine_noise](const Quantised& quantised) {
-    Verdict verdict = judge().measure(quantised.methods).worst();
-    verdict.noise += engine_noise;
-    verdict.upper_bound += engine_noise;
-    return verdict;
+    NoiseEstimate estimate = evaluator().measure(quantised.methods).worst();
+    estimate.noise += engine_noise;
+    estimate.upper_bound += engine_noise;
+    return estimate;
   };
 }
 
@@ -118,25 +116,25 @@ Decision Quantiser::search(const Capabilities& capabilities, const Trial& trial)
   constexpr double kSmallShare = 0.25;
   const Goal& goal = model_.goal;
   const double margin = margin_for(samples_.fitted.size() + samples_.held_out.size());
-  Decision integers = decision_of(cheapest_widths(Candidates(model_, capabilities), judge(), trial, margin));
-  const double sqnr = to_decibels(integers.verdict.value().assured_noise());
+  Decision integers = decision_of(cheapest_widths(Candidates(model_, capabilities), evaluator(), trial, margin));
+  const double sqnr = to_decibels(integers.estimate.value().assured_noise());
   const bool is_usable = sqnr >= kLeastUsableSqnr;
   if (sqnr >= goal.target_sqnr || (!goal.may_use_float && is_usable)) return integers;
 
   complete_histograms(model_.methods, samples_.fitted, model_.statistics);
-  const double work = work_of(model_.methods) * static_cast<double>(judge().samples().size());
+  const double work = work_of(model_.methods) * static_cast<double>(evaluator().samples().size());
   const std::set<std::string> in_float = fewest_float_nodes(
       model_, capabilities, trial, to_noise(goal.target_sqnr + kLeastMargin), affordable(1e12, work, 40, 400));
-  const std::vector<std::string> culprits = describe_nodes(model_.methods, in_float);
+  const std::vector<std::string> wanted_in_float = describe_nodes(model_.methods, in_float);
   if (in_float.empty() || (is_usable && share_of_macs(model_.methods, in_float) > kSmallShare)) return integers;
   if (!goal.may_use_float) {
-    integers.culprits = culprits;
+    integers.wanted_in_float = wanted_in_float;
     return integers;
   }
 
-  Decision mixed = decision_of(cheapest_widths(Candidates(model_, capabilities, in_float), judge(), trial, margin));
+  Decision mixed = decision_of(cheapest_widths(Candidates(model_, capabilities, in_float), evaluator(), trial, margin));
   mixed.notes.push_back(formatted("auto keeps {} in float, since integers alone give {:.1f} dB: {}",
-                                  plural(culprits.size(), "node"), sqnr, abridged(culprits)));
+                                  plural(wanted_in_float.size(), "node"), sqnr, abridged(wanted_in_float)));
   return mixed;
 }
 

@@ -2,15 +2,15 @@
 #pragma once
 
 #include "compiler/quant/calibration/held_out.h"
-#include "compiler/quant/mixed_precision/width_search.h"
+#include "compiler/quant/mixed_precision/search.h"
 
 namespace hexane {
 
 struct Decision {
   Quantised quantised;
-  std::optional<Verdict> verdict = {};     // by which auto chose
-  std::vector<std::string> notes = {};     // what it chose
-  std::vector<std::string> culprits = {};  // the nodes, described, that it would have kept in float if it might
+  std::optional<NoiseEstimate> estimate = {};     // by which auto chose
+  std::vector<std::string> notes = {};            // what it chose
+  std::vector<std::string> wanted_in_float = {};  // the nodes, described, that --no-fallback kept from float
 };
 
 // The first few, as a list in a sentence.
@@ -21,7 +21,7 @@ class Quantiser {
   // Equalises and calibrates. There need be no samples if `first_to_calibrate` finds nothing in any method. The parts
   // and the samples must outlive it. `gains` are those that the methods already have.
   Quantiser(std::vector<Graph> methods, std::span<const QuantHints> hints, std::vector<Gains> gains,
-            std::span<const Parts> parts, const Division& samples, Goal goal);
+            std::span<const Parts> parts, const SampleSplit& samples, Goal goal);
 
   // auto tries its candidates in simulation, unless it is given another trial.
   Decision decide(const Capabilities& capabilities, const Trial& trial = {});
@@ -29,17 +29,17 @@ class Quantiser {
   // auto's usual trial, with the noise that an engine is known to add.
   Trial simulation(double engine_noise = 0);
 
-  // In ONNX Runtime, on the held-out samples, with the values of pinned.h taken from the float run.
-  Tally simulate(const Quantised& quantised) const;
+  // The noise in ONNX Runtime, on the held-out samples, with the values of pinned.h taken from the float run.
+  NoiseMeter simulate(const Quantised& quantised) const;
 
  private:
-  const Judge& judge();
+  const Evaluator& evaluator();
   Decision search(const Capabilities& capabilities, const Trial& trial);
 
   Calibrated model_;
   std::span<const Parts> parts_;
-  const Division& samples_;
-  std::optional<Judge> judge_;
+  const SampleSplit& samples_;
+  std::optional<Evaluator> evaluator_;
 };
 
 }  // namespace hexane

@@ -14,7 +14,7 @@ struct Recipe {
   int weight_bits;
 
   bool is_integer() const { return activation_bits > 0; }
-  // Then the widths are only where the search starts.
+  // If so, the widths are only where the mixed-precision search starts.
   bool is_auto() const { return name == "auto"; }
 };
 
@@ -40,7 +40,7 @@ struct Goal {
   const Recipe* override_for(const std::string& node) const;
 };
 
-// Of an engine on one chip.
+// What an engine can do on one chip. In these comments, "it" is the engine.
 struct Capabilities {
   // If it keeps only this many bits of a requantising multiplier, weight scales are chosen to make them exact.
   int multiplier_bits = 0;

@@ -15,13 +15,13 @@ struct Claim {
   void consider(Claim other) { *this = std::max(*this, other); }
 };
 
-// For each leader.
+// For each shared-encoding group.
 std::vector<Claim> claims_of_values(const Graph& graph, const Flow& flow, const QuantHints& hints, const Goal& goal,
                                     const Widening& widening) {
   std::vector<Claim> claims(graph.values.size(), {Claim::kRecipe, goal.recipe.activation_bits});
   for (ValueId id = 0; id < graph.values.size(); ++id) {
     const Value& value = graph.values[id];
-    Claim& claim = claims[flow.leader[id]];
+    Claim& claim = claims[flow.group[id]];
     if (widening.values.contains(value.name)) claim.consider({Claim::kRecipe, 16});
     if (hints.keep_16_bits.contains(id)) claim.consider({Claim::kHint, 16});
     if (value.qdq) claim.consider({Claim::kQdq, value.qdq->bits > 8 ? 16 : 8});
@@ -46,7 +46,7 @@ Widths::Widths(const Graph& graph, const Flow& flow, const QuantHints& hints, co
 
     Claim own = chosen != nullptr ? Claim{Claim::kOverride, chosen->activation_bits} : Claim{Claim::kRecipe, 8};
     for (const ValueId id : activations_of(graph, node)) {
-      Claim& claim = claims[flow.leader[id]];
+      Claim& claim = claims[flow.group[id]];
       if (capabilities.mixes_widths) {
         claim.consider(own);
       } else {
@@ -55,17 +55,17 @@ Widths::Widths(const Graph& graph, const Flow& flow, const QuantHints& hints, co
       }
     }
     if (capabilities.mixes_widths) continue;
-    const Claim& output = claims[flow.leader[node.outputs[0]]];
+    const Claim& output = claims[flow.group[node.outputs[0]]];
     nodes[position] = output.reason == Claim::kQdq ? output.bits : own.bits;
     for (const ValueId id : node.outputs) values[id] = nodes[position];
   }
 
   for (ValueId id = 0; id < graph.values.size(); ++id) {
-    const Claim& claim = claims[flow.leader[id]];
+    const Claim& claim = claims[flow.group[id]];
     if (capabilities.fuses_pointwise && flow.is_inside_chain(id)) values[id] = 16;
     if (values[id] != 0) continue;
     if (!capabilities.mixes_widths && claim.reason != Claim::kQdq) {
-      for (const size_t position : flow.readers[id]) values[id] = std::max(values[id], nodes[position]);
+      for (const Node* reader : flow.readers(id)) values[id] = std::max(values[id], nodes[position_of(graph, reader)]);
     }
     if (values[id] == 0) values[id] = claim.bits;
   }

@@ -9,7 +9,7 @@
 
 namespace hexane {
 
-// What auto has raised to 16 bits. By name, so that it holds for all methods.
+// Mixed precision: what auto has raised to 16 bits. By name, so that it holds for all methods.
 struct Widening {
   std::set<std::string> values;
   std::set<std::string> weights;  // of these nodes

@@ -14,10 +14,10 @@ class BoundsFinder {
     for (const Node& node : graph_.nodes) {
       Interval interval = interval_after(node);
       if (node.relu || node.op == Op::kRelu) interval = {std::max(interval.low, 0.0F), std::max(interval.high, 0.0F)};
-      const auto is_of_one = [&](ValueId id) { return bounds_[id].is_of_probabilities; };
-      const bool is_of_ones =
-          node.is(Trait::kGivesProbabilities) || (interval.is_finite() && std::ranges::any_of(node.inputs, is_of_one));
-      for (const ValueId id : node.outputs) bounds_[id] = {interval, is_of_ones};
+      const auto has_probabilities = [&](ValueId id) { return bounds_[id].is_of_probabilities; };
+      const bool is_of_probabilities = node.is(Trait::kGivesProbabilities) ||
+                                       (interval.is_finite() && std::ranges::any_of(node.inputs, has_probabilities));
+      for (const ValueId id : node.outputs) bounds_[id] = {interval, is_of_probabilities};
       if (node.is(Trait::kArgExtreme)) bounds_[node.outputs[0]] = {indices(node, 0)};
       if (node.op == Op::kTopK && node.output(1)) bounds_[*node.output(1)] = {indices(node, -1)};
     }

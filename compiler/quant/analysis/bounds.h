@@ -1,4 +1,4 @@
-// What a graph's ops say of its values, whatever the inputs.
+// Interval analysis: the bounds that a graph's ops put on its values, whatever the inputs.
 #pragma once
 
 #include "compiler/ir/graph.h"
@@ -9,13 +9,13 @@ struct Bounds {
   Interval interval;
   bool is_of_probabilities = false;  // it comes from a Sigmoid or a Softmax, by steps that keep it bounded
 
-  // It runs from 0 to 1, or all but.
+  // Whether it runs from 0 to 1, or nearly.
   bool is_probability() const {
     return is_of_probabilities && interval.low >= 0 && interval.high < 1.001F && interval.high - interval.low > 0.98F;
   }
 };
 
-// The inputs between whose extremes the node's first output lies.
+// The inputs whose ranges bound the node's first output.
 std::span<const ValueId> enclosing_inputs(const Node& node);
 
 // For each value.

@@ -9,8 +9,9 @@
 namespace hexane {
 namespace {
 
-// The ends, and the floats of 6 fraction bits between them, down to a 4096th of the larger, unless that is a mask's.
-Curve grid(Interval range) {
+// The range's ends, and the floats of 6 fraction bits between them. The least is a 4096th of the larger end, or of
+// kMaskSize if that is less.
+Curve sample_points(Interval range) {
   constexpr uint32_t kStep = 1U << 17;
   const float largest = std::abs(std::max(-range.low, range.high));
   const float least = std::min(largest, kMaskSize) / 4096;
@@ -39,7 +40,7 @@ std::map<ValueId, Curve> trace_curves(const Graph& graph, const Flow& flow, cons
     const ValueId root = flow.root[output];
     if (root == output || !roots.contains(root)) continue;
     if (!curves.contains(root)) {
-      flat.values[root].shape = {std::ssize(curves[root] = grid(roots.at(root)))};
+      flat.values[root].shape = {std::ssize(curves[root] = sample_points(roots.at(root)))};
       inputs.push_back(root);
     }
     for (const ValueId id : node.inputs) {
@@ -63,7 +64,7 @@ std::map<ValueId, Curve> trace_curves(const Graph& graph, const Flow& flow, cons
   return curves;
 }
 
-Interval live_part(const Curve& points, std::span<const Curve* const> functions, int bits) {
+Interval unsaturated_range(const Curve& points, std::span<const Curve* const> functions, int bits) {
   size_t first = points.size() - 1;
   size_t last = 0;
   for (const Curve* function : functions) {
@@ -86,10 +87,10 @@ Interval live_part(const Curve& points, std::span<const Curve* const> functions,
   const float low = std::min(points[first], 0.0F);
   const float high = std::max(points[last], 0.0F);
   const float step = std::ldexp(high - low, -bits);
-  Interval live;
-  if (first > 0) live.low = low < 0 ? low - step : 0;
-  if (last + 1 < points.size()) live.high = high > 0 ? high + step : 0;
-  return live;
+  Interval range;
+  if (first > 0) range.low = low < 0 ? low - step : 0;
+  if (last + 1 < points.size()) range.high = high > 0 ? high + step : 0;
+  return range;
 }
 
 }  // namespace hexane

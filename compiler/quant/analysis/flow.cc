@@ -17,40 +17,39 @@ bool only_selects(const Graph& graph, const Node& node) {
   return constant != nullptr && std::ranges::all_of(constant->bytes(), [](uint8_t byte) { return byte == 0; });
 }
 
-// And with no fill but zeros.
+// Whether the node is a Resize of this mode, with no fill but zeros.
 bool resizes_by(const Node& node, std::string_view mode) {
   return node.op == Op::kResize && node.attributes.text("mode", "nearest") == mode &&
          node.attributes.real("extrapolation_value", 0) == 0;
 }
 
-std::vector<ValueId> find_leaders(const Graph& graph, const Flow& flow) {
-  std::vector<ValueId> leader(graph.values.size());
-  std::iota(leader.begin(), leader.end(), 0);
+std::vector<ValueId> find_groups(const Graph& graph, const Flow& flow) {
+  std::vector<ValueId> group(graph.values.size());
+  std::iota(group.begin(), group.end(), 0);
 
   // What only goes into a Concat, say, may as well be written in its encoding.
   for (const Node& node : graph.nodes | std::views::reverse) {
     const ValueId output = node.outputs[0];
     if (node.stays_float()) continue;
-    const bool is_settled = leader[output] != output || graph.values[output].qdq;
+    const bool is_settled = group[output] != output || graph.values[output].qdq;
     for (const ValueId id : moved_inputs(node)) {
       const Value& input = graph.values[id];
-      const bool is_free = is_activation(input) && !input.qdq && flow.readers[id].size() == 1 && !flow.is_output[id];
+      const bool is_free = is_activation(input) && !input.qdq && flow.sole_reader(id) != nullptr;
       if (is_free && (!only_selects(graph, node) || (is_settled && count_of(input) <= count_of(graph.values[output]))))
-        leader[id] = output;
+        group[id] = output;
     }
   }
   for (const Node& node : graph.nodes) {
     if (node.stays_float()) continue;
-    if (!(only_selects(graph, node) || interpolates(node)) || leader[node.inputs[0]] == node.outputs[0]) continue;
+    if (!(only_selects(graph, node) || interpolates(node)) || group[node.inputs[0]] == node.outputs[0]) continue;
     for (const ValueId id : node.outputs) {
-      if (is_activation(graph.values[id]) && !graph.values[id].qdq) leader[id] = node.inputs[0];
+      if (is_activation(graph.values[id]) && !graph.values[id].qdq) group[id] = node.inputs[0];
     }
   }
-  for (ValueId& id : leader) {
-    while (leader[id] != id)
-      id = leader[id] = leader[leader[id]];  // Halving the path spares the next value its length.
+  for (ValueId& id : group) {
+    while (group[id] != id) id = group[id] = group[group[id]];  // path halving
   }
-  return leader;
+  return group;
 }
 
 // The one activation that a pointwise node depends on.
@@ -72,6 +71,12 @@ std::vector<ValueId> activations_of(const Graph& graph, const Node& node) {
   std::vector<ValueId> ids = node.inputs;
   ids.insert(ids.end(), node.outputs.begin(), node.outputs.end());
   std::erase_if(ids, [&](ValueId id) { return !is_activation(graph.values[id]); });
+  return ids;
+}
+
+std::vector<ValueId> computed_values(const Graph& graph) {
+  std::vector<ValueId> ids = graph.inputs;
+  for (const Node& node : graph.nodes) ids.insert(ids.end(), node.outputs.begin(), node.outputs.end());
   return ids;
 }
 
@@ -107,28 +112,16 @@ std::map<size_t, std::string> unquantised_nodes(const Graph& graph) {
   return reasons;
 }
 
-Flow::Flow(const Graph& graph)
-    : readers(graph.values.size()),
-      producer(graph.values.size()),
-      is_output(graph.values.size()),
-      root(graph.values.size()),
-      feeds_only_chain(graph.values.size(), true) {
+Flow::Flow(const Graph& graph) : Links(graph), root(graph.values.size()), feeds_only_chain(graph.values.size(), true) {
   std::iota(root.begin(), root.end(), 0);
-  for (const ValueId id : graph.outputs) {
-    is_output[id] = true;
-    feeds_only_chain[id] = false;
-  }
-  for (size_t position = 0; position < graph.nodes.size(); ++position) {
-    const Node& node = graph.nodes[position];
+  for (const ValueId id : graph.outputs) feeds_only_chain[id] = false;
+  for (const Node& node : graph.nodes) {
     const std::optional<ValueId> source = chain_root(graph, node, root);
     if (source && !graph.values[node.outputs[0]].qdq) root[node.outputs[0]] = *source;
-    for (const ValueId id : node.inputs) {
-      readers[id].push_back(position);
-      if (!source) feeds_only_chain[id] = false;
-    }
-    for (const ValueId id : node.outputs) producer[id] = position;
+    if (source) continue;
+    for (const ValueId id : node.inputs) feeds_only_chain[id] = false;
   }
-  leader = find_leaders(graph, *this);
+  group = find_groups(graph, *this);
 }
 
 }  // namespace hexane

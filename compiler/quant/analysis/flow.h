@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "compiler/ir/graph.h"
+#include "compiler/ir/links.h"
 
 namespace hexane {
 
@@ -13,10 +13,17 @@ inline bool is_activation(const Value& value) { return value.type == DataType::k
 // The activations among a node's inputs and outputs.
 std::vector<ValueId> activations_of(const Graph& graph, const Node& node);
 
+// The graph's inputs and its nodes' outputs, in the order of a run.
+std::vector<ValueId> computed_values(const Graph& graph);
+
+inline bool has_qdq_encodings(const Graph& graph) {
+  return std::ranges::any_of(graph.values, [](const Value& value) { return value.qdq.has_value(); });
+}
+
 // For a node that only moves data: the inputs whose elements its outputs hold.
 std::span<const ValueId> moved_inputs(const Node& node);
 
-// Whether one of the node's inputs is among those. It takes no longer for a wide Concat.
+// Whether the input is among the node's moved inputs. It takes no longer for a wide Concat.
 bool moves_input(const Node& node, ValueId input);
 
 // Whether the node is a Resize whose output lies within its input's range.
@@ -33,17 +40,15 @@ inline const Encoding& encoding_read(const Graph& graph, const Node& node, size_
 // The nodes that the quantiser has left in float, by position, each with the reason.
 std::map<size_t, std::string> unquantised_nodes(const Graph& graph);
 
+inline size_t position_of(const Graph& graph, const Node* node) { return node - graph.nodes.data(); }
+
 // Every vector is indexed by value.
-struct Flow {
+struct Flow : Links {
   explicit Flow(const Graph& graph);
 
-  std::vector<std::vector<size_t>> readers;  // positions of nodes, once for each input that is the value
-  std::vector<std::optional<size_t>> producer;
-  std::vector<bool> is_output;
-
-  // Values with the same leader share the encoding that suits it, so data that only moves is rounded once. A constant
-  // leads what is selected from it.
-  std::vector<ValueId> leader;
+  // The value's shared-encoding group, as the id of the member whose range sets the encoding. Data that only moves is
+  // thus rounded once. What is selected from a constant is in that constant's group.
+  std::vector<ValueId> group;
 
   // The activation that this value is a pointwise function of, as x * Sigmoid(x) is of x; or else the value itself.
   std::vector<ValueId> root;

@@ -103,8 +103,8 @@ std::span<const Magnitudes::Squares> Magnitudes::channels(const Value& value, si
   return found != channels.end() ? found->second : std::span<const Squares>();
 }
 
-// How large each output would be if its terms did not cancel. A logit that happens to stay near zero is not small by
-// this measure, so it stays with the others.
+// How large each output channel would be if its terms did not cancel. A logit that happens to stay near zero is not
+// small by this measure, so it stays in the group of the others.
 std::vector<double> Magnitudes::uncancelled_sizes(const Graph& graph, const Node& layer) const {
   const Channels layout = *channels_of(graph, layer);
   const std::span inputs = channels(graph.values[layer.inputs[0]], layout.input_axis);

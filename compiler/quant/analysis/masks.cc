@@ -1,32 +1,22 @@
 #include "compiler/quant/analysis/masks.h"
 
+#include <bitset>
+
+#include "compiler/interpreter/observe.h"
 #include "compiler/ir/builder.h"
 
 namespace hexane {
-namespace {
 
-constexpr int kFractionBits = 23;
-
-}  // namespace
-
-Octaves::Octaves(std::span<const float> values) {
-  if (std::ranges::none_of(values, is_huge)) return;
-  for (const float value : values) add(value);
-}
-
-Octaves::Octaves(const Distribution& distribution) {
-  for (const Distribution::Bin& bin : distribution.bins) add(static_cast<float>(bin.value));
-}
-
-void Octaves::add(float value) {
-  if (value != 0) used_.set(magnitude_bits(value) >> kFractionBits);
-}
-
-float Octaves::mask_size() const {
+float mask_threshold(std::span<const float> values) {
+  constexpr int kFractionBits = 23;
   constexpr size_t kGap = 8;  // octaves; at 8 bits, all the other values would be within one step
+  std::bitset<256> octaves;
+  for (const float value : values) {
+    if (value != 0) octaves.set(magnitude_bits(value) >> kFractionBits);
+  }
   std::optional<size_t> last;
-  for (size_t octave = 0; octave < used_.size(); ++octave) {
-    if (!used_[octave]) continue;
+  for (size_t octave = 0; octave < octaves.size(); ++octave) {
+    if (!octaves[octave]) continue;
     const auto size = std::bit_cast<float>(static_cast<uint32_t>(octave << kFractionBits));
     if (last && octave - *last > kGap && is_huge(2 * size)) return size;
     last = octave;
@@ -46,7 +36,7 @@ std::vector<bool> find_mask_holders(const Graph& graph, const std::function<Inte
     if (graph.macs(node) == 0 && std::ranges::any_of(node.inputs, is_source))
       std::ranges::for_each(node.outputs, reach);
   }
-  for (const ValueId id : graph.inputs) holds[id] = false;  // its features may just differ in size
+  for (const ValueId id : graph.inputs) holds[id] = false;  // an input's features may just differ in size
   return holds;
 }
 

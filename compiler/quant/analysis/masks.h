@@ -1,10 +1,9 @@
-// A mask puts huge numbers among a tensor's own. They are no signal, and no encoding has room for both.
+// An attention mask puts huge numbers among a tensor's own. They are no signal, and no encoding can hold both.
 #pragma once
 
-#include <bitset>
 #include <functional>
 
-#include "compiler/quant/calibration/histogram.h"
+#include "compiler/ir/graph.h"
 
 namespace hexane {
 
@@ -12,34 +11,24 @@ namespace hexane {
 constexpr float kMaskSize = 900;
 inline bool is_huge(float value) { return std::abs(value) >= kMaskSize; }
 
-// Which powers of two a tensor's magnitudes are near.
-class Octaves {
- public:
-  explicit Octaves(std::span<const float> values);
-  explicit Octaves(const Distribution& distribution);
+// The magnitude from which values are a mask's: huge, and far above all the others. Infinite if there are no such.
+float mask_threshold(std::span<const float> values);
 
-  // From which size on values are a mask's: they are huge, and far above all the others. Infinite if none is.
-  float mask_size() const;
-
- private:
-  void add(float value);
-
-  std::bitset<256> used_;
-};
-
-// Tells the elements that count for neither signal nor noise: a mask's that have come through, and any that should not
-// be finite.
+// Picks out the elements that count for neither signal nor noise: a mask's that were reproduced, and any whose expected
+// value is not finite.
 class Masked {
  public:
-  explicit Masked(std::span<const float> expected) : size_(Octaves(expected).mask_size()) {}
+  explicit Masked(std::span<const float> expected)
+      : threshold_(std::ranges::any_of(expected, is_huge) ? mask_threshold(expected) : INFINITY) {}
 
   bool operator()(double actual, double expected) const {
     constexpr double kTolerance = 0.01;
-    return !std::isfinite(expected) || (std::abs(expected) >= size_ && std::abs(actual / expected - 1) < kTolerance);
+    return !std::isfinite(expected) ||
+           (std::abs(expected) >= threshold_ && std::abs(actual / expected - 1) < kTolerance);
   }
 
  private:
-  float size_;
+  float threshold_;
 };
 
 // For each value, whether it may hold huge numbers that come from a constant or an input, rather than from a sum of

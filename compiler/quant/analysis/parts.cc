@@ -7,7 +7,7 @@
 #include "compiler/quant/analysis/bounds.h"
 #include "compiler/quant/analysis/flow.h"
 #include "compiler/quant/analysis/pinned.h"
-#include "compiler/quant/gains.h"
+#include "compiler/transforms/rewriter.h"
 
 namespace hexane {
 namespace {
@@ -52,14 +52,10 @@ class PartFinder {
       : graph_(graph),
         magnitudes_(magnitudes),
         bounds_(find_bounds(graph)),
-        after_pinned_(downstream_of(graph, is_pinned)),
+        after_pinned_(downstream_of(graph, kPinnedTraits)),
         after_indices_(find_cast_indices(graph, after_pinned_)),
         layers_(layers_behind(graph)),
-        producers_(graph.values.size()) {
-    for (const Node& node : graph.nodes) {
-      for (const ValueId id : node.outputs) producers_[id] = &node;
-    }
-  }
+        links_(graph) {}
 
   Parts run() {
     Parts all;
@@ -109,7 +105,7 @@ class PartFinder {
     if (shape.size() == 4 && shape[1] > 1 && shape[1] != 3 && shape[1] <= kMostClasses &&
         shape[2] * shape[3] >= kFewestPixels)
       return Part::Reading::kClassMap;
-    const bool is_projection = producers_[id] != nullptr && producers_[id]->op == Op::kLinear;
+    const bool is_projection = links_.producer(id, Op::kLinear) != nullptr;
     return is_projection && shape.size() > 2 && shape.back() > 4 && magnitudes_.size(value) < kLargestLogits
                ? Part::Reading::kRowsOfLogits
                : Part::Reading::kNumbers;
@@ -118,7 +114,7 @@ class PartFinder {
   Parts parts_of(ValueId id, Strided place) {
     constexpr size_t kMostJoined = 32;  // more are the steps of a loop, not kinds
     while (const std::optional<Shape> strides = strides_before(id, place.strides)) {
-      id = producers_[id]->inputs[0];
+      id = links_.producer(id)->inputs[0];
       place.strides = *strides;
     }
     const Node* node = open_producer(id);
@@ -140,20 +136,20 @@ class PartFinder {
     return are_alike(parts) ? Parts{std::move(whole)} : parts;
   }
 
-  // Null where the search ends: integers are exact, and a model's own encoding must stay.
+  // The value's producer, or null where the search ends: integers are exact, and a QDQ encoding must stay.
   const Node* open_producer(ValueId id) const {
     const Value& value = graph_.values[id];
-    return info(value.type).kind == 'f' && !value.qdq && value.bytes() > 0 ? producers_[id] : nullptr;
+    return info(value.type).kind == 'f' && !value.qdq && value.bytes() > 0 ? links_.producer(id) : nullptr;
   }
 
-  // If the value's producer only rearranges or converts its input: where that lies in the output.
+  // If the value's producer only rearranges or converts its input: that input's strides in the graph output.
   std::optional<Shape> strides_before(ValueId id, const Shape& strides) const {
     const Node* node = open_producer(id);
     if (node == nullptr || node->inputs.empty()) return std::nullopt;
     const Value& input = graph_.values[node->inputs[0]];
     if (node->op == Op::kReshape) return reshaped_strides(graph_.values[id].shape, strides, input.shape);
     if (node->op == Op::kCast) {
-      const bool is_computed_integer = info(input.type).kind != 'f' && producers_[node->inputs[0]] != nullptr;
+      const bool is_computed_integer = info(input.type).kind != 'f' && links_.producer(node->inputs[0]) != nullptr;
       return input.type == DataType::kFloat32 || is_computed_integer ? std::optional(strides) : std::nullopt;
     }
     if (node->op != Op::kTranspose) return std::nullopt;
@@ -186,37 +182,24 @@ class PartFinder {
   const std::vector<bool> after_pinned_;
   const std::vector<bool> after_indices_;
   const std::vector<const Node*> layers_;
-  std::vector<const Node*> producers_;
+  const Links links_;
   std::vector<ValueId> visited_;
 };
 
-// The position of the Conv or Linear node that can scale the part's groups to one size.
-std::optional<size_t> scaling_layer(const Graph& graph, const Flow& flow, const Part& part) {
-  if (part.groups.sizes.empty() || graph.values[part.value].qdq) return std::nullopt;
-  const std::optional<size_t> position = flow.producer[part.value];
-  if (!position) return std::nullopt;
-  const Node& layer = graph.nodes[*position];
-  return channels_of(graph, layer) && !graph.values[layer.inputs[1]].qdq ? position : std::nullopt;
+// The Conv or Linear node that can scale the part's groups to one size, or null.
+const Node* scaling_layer(const Graph& graph, const Links& links, const Part& part) {
+  const Node* layer = links.producer(part.value);
+  if (layer == nullptr || part.groups.sizes.empty() || graph.values[part.value].qdq) return nullptr;
+  return channels_of(graph, *layer) && !graph.values[layer->inputs[1]].qdq ? layer : nullptr;
 }
 
-// By powers of two, which keep whole numbers whole.
+// Gains that bring the groups to one size. They are powers of two, which keep whole numbers whole.
 std::vector<float> levelling_gains(const ChannelGroups& groups) {
   std::vector<float> gains;
   gains.reserve(groups.group_of.size());
   for (const size_t group : groups.group_of)
     gains.push_back(static_cast<float>(std::exp2(std::ceil(std::log2(groups.sizes[group] / groups.sizes.front())))));
   return gains;
-}
-
-// `needed` starts with the values to keep.
-void remove_dead_nodes(Graph& graph, std::set<ValueId> needed) {
-  std::vector<Node> live;
-  for (Node& node : graph.nodes | std::views::reverse) {
-    if (std::ranges::none_of(node.outputs, [&](ValueId id) { return needed.contains(id); })) continue;
-    needed.insert(node.inputs.begin(), node.inputs.end());
-    live.push_back(std::move(node));
-  }
-  graph.nodes.assign(std::make_move_iterator(live.rbegin()), std::make_move_iterator(live.rend()));
 }
 
 }  // namespace
@@ -241,14 +224,14 @@ std::vector<Parts> find_parts(std::span<const Graph> methods, const Samples& sam
 }
 
 Parts separate_parts(Graph& graph, const Parts& parts, Gains& gains) {
-  Flow flow(graph);
+  Links links(graph);
   std::set<size_t> separated;
   for (const Part& part : parts) {
     if (!part.output) continue;
     const Value& output = graph.values[graph.outputs[*part.output]];
     const bool is_cast_integer = !part.is_float() && part.spec.type != output.type;
     if (element_count(part.spec.shape) < element_count(output.shape) || is_cast_integer ||
-        scaling_layer(graph, flow, part))
+        scaling_layer(graph, links, part) != nullptr)
       separated.insert(*part.output);
   }
   if (separated.empty()) return {};
@@ -260,17 +243,17 @@ Parts separate_parts(Graph& graph, const Parts& parts, Gains& gains) {
     const ValueId id = separated.contains(*part.output) ? part.value : wholes[*part.output];
     if (outputs.insert(id).second) graph.outputs.push_back(id);
   }
-  remove_dead_nodes(graph, std::move(outputs));
-  flow = Flow(graph);
+  remove_unused(graph);
+  links = Links(graph);
 
   Parts to_join;
   for (const Part& part : parts) {
     if (!part.output || !separated.contains(*part.output)) continue;
-    const std::optional<size_t> layer =
-        flow.readers[part.value].empty() ? scaling_layer(graph, flow, part) : std::nullopt;
-    if (layer && !gains.contains(part.value))
-      apply_gains(graph, {{{part.value, part.groups.axis}}, {*layer}, {}}, levelling_gains(part.groups), gains);
-    if (layer || part.value != wholes[*part.output]) to_join.push_back(part);
+    const Node* layer = links.readers(part.value).empty() ? scaling_layer(graph, links, part) : nullptr;
+    if (layer != nullptr && !gains.contains(part.value))
+      apply_gains(graph, {{{part.value, part.groups.axis}}, {position_of(graph, layer)}, {}},
+                  levelling_gains(part.groups), gains);
+    if (layer != nullptr || part.value != wholes[*part.output]) to_join.push_back(part);
   }
   return to_join;
 }

@@ -7,9 +7,11 @@
 
 namespace hexane {
 
-bool draws_at_random(const Node& node) { return node.is(Trait::kRandom); }
+namespace {
 
-bool is_pinned(const Node& node) { return node.is(Trait::kRandom | Trait::kChooses); }
+bool is_pinned(const Node& node) { return node.is(kPinnedTraits); }
+
+}  // namespace
 
 std::vector<Node> unpinned(std::span<const Node> nodes) {
   std::vector<Node> others;
@@ -24,10 +26,10 @@ std::vector<ValueId> pinned_values(const Graph& graph) {
   return ids;
 }
 
-std::vector<bool> downstream_of(const Graph& graph, bool (*is_source)(const Node&)) {
+std::vector<bool> downstream_of(const Graph& graph, Trait traits) {
   std::vector<bool> depends(graph.values.size());
   for (const Node& node : graph.nodes) {
-    if (!is_source(node) && std::ranges::none_of(node.inputs, [&](ValueId id) { return bool{depends[id]}; })) continue;
+    if (!node.is(traits) && std::ranges::none_of(node.inputs, [&](ValueId id) { return bool{depends[id]}; })) continue;
     for (const ValueId id : node.outputs) depends[id] = true;
   }
   return depends;

@@ -10,8 +10,8 @@
 namespace hexane {
 namespace {
 
-// The layers of all methods that see the same patches.
-struct Layer {
+// The size of one Hessian, which serves the layers of all methods that see the same patches.
+struct HessianPlan {
   size_t groups = 0;
   size_t row = 0;
   size_t taps = 0;
@@ -20,7 +20,7 @@ struct Layer {
   size_t observations = 0;
 
   // A block needs several observations for each of its inputs, and holds whole channels where it can.
-  void plan(size_t largest_block) {
+  void choose_block(size_t largest_block) {
     constexpr size_t kCheapElements = 1 << 22;
     const size_t most = std::max<size_t>(std::min(largest_block, pixels / 4), 1);
     const size_t unit = taps <= most ? taps : 1;
@@ -32,35 +32,29 @@ struct Layer {
   double elements() const { return static_cast<double>(groups * row * block); }
 };
 
-struct Reader {
-  ValueId input;
-  Patches patches;
-};
-
-// One for each kind of patches. Weights that are given need none.
-std::vector<Reader> find_readers(const Graph& graph) {
-  std::vector<Reader> readers;
+// One for each kind of patches. Weights with a QDQ encoding need no Hessian.
+std::vector<Im2col> distinct_im2cols(const Graph& graph) {
+  std::vector<Im2col> all;
   std::set<std::string> keys;
   for (const Node& node : graph.nodes) {
     if (!channels_of(graph, node) || graph.values[node.inputs[1]].qdq) continue;
-    const Patches patches(graph, node);
-    if (patches.pixels() > 0 && patches.channels().row > 0 && keys.insert(patches.key()).second)
-      readers.push_back({node.inputs[0], patches});
+    const Im2col im2col(graph, node);
+    if (im2col.pixels() > 0 && im2col.channels().row > 0 && keys.insert(im2col.key()).second) all.push_back(im2col);
   }
-  return readers;
+  return all;
 }
 
-// Blocks are as large as the budgets allow. Small layers keep their whole covariance, and they are often the touchiest.
-void plan_blocks(std::map<std::string, Layer>& layers) {
+// Blocks are as large as the budgets allow. Small layers, which are often the most sensitive, keep their whole Hessian.
+void plan_blocks(std::map<std::string, HessianPlan>& plans) {
   constexpr double kMostWork = 6e11;
   constexpr double kMostElements = 2e8;
   for (size_t largest = 2304; largest > 0; largest /= 2) {
     double work = 0;
     double elements = 0;
-    for (auto& [key, layer] : layers) {
-      layer.plan(largest);
-      elements += layer.elements();
-      work += layer.elements() * static_cast<double>(layer.observations);
+    for (auto& [key, plan] : plans) {
+      plan.choose_block(largest);
+      elements += plan.elements();
+      work += plan.elements() * static_cast<double>(plan.observations);
     }
     if (work <= kMostWork && elements <= kMostElements) return;
   }
@@ -68,7 +62,7 @@ void plan_blocks(std::map<std::string, Layer>& layers) {
 
 void add_rows(const wire::Layout& layout, std::span<const float> scores, RowPeaks& peaks) {
   for (size_t row = 0; row < layout.pixels() && layout.channels > 0; ++row) {
-    const float* first = &scores[row / layout.inner * layout.channels * layout.inner + row % layout.inner];
+    const float* first = &scores[pixel_offset(layout, row)];
     float peak = -INFINITY;
     for (size_t i = 0; i < layout.channels && peak < peaks.of_unmasked; ++i)
       peak = std::max(peak, first[i * layout.inner]);
@@ -86,40 +80,36 @@ class Calibrator {
   Calibrator(std::span<const Graph> methods, const Samples& samples) : methods_(methods) {
     for (size_t method = 0; method < methods.size(); ++method) {
       flows_.emplace_back(methods[method]);
-      size_t visits = 0;
-      for (size_t sample = 0; sample < samples.size(); ++sample) visits += samples.fits(sample, method);
-      for (const auto& [input, patches] : readers_.emplace_back(find_readers(methods[method]))) {
+      const size_t visits = samples.fitting(method).size();
+      for (const Im2col& im2col : im2cols_.emplace_back(distinct_im2cols(methods[method]))) {
         if (visits == 0) continue;
-        const Layer shape{patches.channels().groups, patches.channels().row, patches.taps()};
-        Layer& layer = layers_.emplace(patches.key(), shape).first->second;
-        layer.pixels += visits * patches.pixels();
+        const HessianPlan shape{im2col.channels().groups, im2col.channels().row, im2col.taps()};
+        HessianPlan& plan = plans_.emplace(im2col.key(), shape).first->second;
+        plan.pixels += visits * im2col.pixels();
       }
     }
-    plan_blocks(layers_);
-    for (const auto& [key, layer] : layers_)
-      statistics_.hessians.try_emplace(key, layer.groups, layer.row, layer.block);
+    plan_blocks(plans_);
+    for (const auto& [key, plan] : plans_) statistics_.hessians.try_emplace(key, plan.groups, plan.row, plan.block);
   }
 
   std::vector<ValueId> wanted(size_t method) const {
     const Graph& graph = methods_[method];
-    std::vector<ValueId> ids;
-    const auto add_leader = [&](ValueId id) {
-      if (is_activation(graph.values[id]) && flows_[method].leader[id] == id) ids.push_back(id);
-    };
-    std::ranges::copy_if(graph.inputs, std::back_inserter(ids),
-                         [&](ValueId id) { return is_activation(graph.values[id]); });
+    std::vector<ValueId> ids = computed_values(graph);
+    std::erase_if(ids, [&](ValueId id) {
+      const bool is_input = flows_[method].producer(id) == nullptr;
+      return !is_activation(graph.values[id]) || (!is_input && flows_[method].group[id] != id);
+    });
     for (const Node& node : graph.nodes) {
-      std::ranges::for_each(node.outputs, add_leader);
       if (is_softmax(graph, node)) ids.push_back(node.inputs[0]);
     }
-    for (const Reader& reader : readers_[method]) ids.push_back(reader.input);
+    for (const Im2col& im2col : im2cols_[method]) ids.push_back(im2col.input());
     return ids;
   }
 
   void visit(size_t sample, size_t method, const Seen& seen) {
     const Graph& graph = methods_[method];
     for (const auto& [id, values] : seen) {
-      if (flows_[method].leader[id] == id) statistics_.histograms[graph.values[id].name].add(values);
+      if (flows_[method].group[id] == id) statistics_.histograms[graph.values[id].name].add(values);
     }
     // The model may make NaNs on purpose, but in a sample they are a mistake.
     for (const ValueId id : graph.inputs) {
@@ -132,24 +122,24 @@ class Calibrator {
         add_rows(softmax_rows(graph, node), seen.at(node.inputs[0]),
                  statistics_.row_peaks[graph.values[node.outputs[0]].name]);
     }
-    for (const auto& [input, patches] : readers_[method]) {
-      const Layer& layer = layers_.at(patches.key());
-      const size_t count = (layer.observations * patches.pixels() + layer.pixels - 1) / layer.pixels;
-      patches.gather(seen.at(input), count, sample, buffer_);
-      statistics_.hessians.at(patches.key()).add(buffer_, count);
+    for (const Im2col& im2col : im2cols_[method]) {
+      const HessianPlan& plan = plans_.at(im2col.key());
+      const size_t count = (plan.observations * im2col.pixels() + plan.pixels - 1) / plan.pixels;
+      im2col.gather(seen.at(im2col.input()), count, sample, buffer_);
+      statistics_.hessians.at(im2col.key()).add(buffer_, count);
     }
   }
 
   Statistics finish() && {
-    for (auto& [key, covariance] : statistics_.hessians) covariance.factorise();
+    for (auto& [key, hessian] : statistics_.hessians) hessian.factorise();
     return std::move(statistics_);
   }
 
  private:
   std::span<const Graph> methods_;
   std::vector<Flow> flows_;
-  std::vector<std::vector<Reader>> readers_;
-  std::map<std::string, Layer> layers_;
+  std::vector<std::vector<Im2col>> im2cols_;
+  std::map<std::string, HessianPlan> plans_;
   std::vector<float> buffer_;
   Statistics statistics_;
 };

@@ -1,5 +1,7 @@
 #include "compiler/quant/calibration/clamp_range.h"
 
+#include "compiler/ir/builder.h"
+
 namespace hexane {
 namespace {
 
@@ -9,42 +11,43 @@ Interval scaled(Interval interval, float factor) {
   return factor == 0 || !std::isfinite(factor) ? Interval{} : interval.scaled(factor);
 }
 
-// Goes from the outputs back, and asks of each node what it feels of each input.
-class Analysis {
+// Goes back from the outputs, and finds the range of each input that can affect its node's result.
+class ClampFinder {
  public:
-  Analysis(const Graph& graph, const Flow& flow, const Statistics& statistics, const std::map<ValueId, Curve>& curves)
+  ClampFinder(const Graph& graph, const Flow& flow, const Statistics& statistics,
+              const std::map<ValueId, Curve>& curves)
       : graph_(graph),
         flow_(flow),
         statistics_(statistics),
         curves_(curves),
-        felt_{std::vector(graph.values.size(), Interval{0, 0}), std::vector<bool>(graph.values.size()), {}} {}
+        result_{std::vector(graph.values.size(), Interval{0, 0}), std::vector<bool>(graph.values.size()), {}} {}
 
-  Felt run(std::span<const Bounds> bounds, int bits) && {
-    const std::map<ValueId, Interval> live = live_parts(bits);
-    for (const ValueId id : graph_.outputs) felt(id) = felt(id).hull(bounds[id].interval);
+  ClampAnalysis run(std::span<const Bounds> bounds, int bits) && {
+    const std::map<ValueId, Interval> unsaturated = unsaturated_ranges(bits);
+    for (const ValueId id : graph_.outputs) clamp_range(id) = clamp_range(id).hull(bounds[id].interval);
     for (size_t position = graph_.nodes.size(); position-- > 0;) {
       const Node& node = graph_.nodes[position];
       // A softened mask would be lost in the steps that a model has chosen for the real one.
-      if (graph_.values[node.outputs[0]].qdq) felt(node.outputs[0]) = {};
+      if (graph_.values[node.outputs[0]].qdq) clamp_range(node.outputs[0]) = {};
       for (size_t i = 0; i < node.inputs.size(); ++i) {
         const ValueId id = node.inputs[i];
         if (graph_.values[id].type != DataType::kFloat32) continue;
-        Interval need = felt_by(position, i);
+        Interval need = input_range(position, i);
         soften(position, i, need);
-        if (const auto part = live.find(id); part != live.end() && flow_.root[node.outputs[0]] == id)
+        if (const auto part = unsaturated.find(id); part != unsaturated.end() && flow_.root[node.outputs[0]] == id)
           need = {std::max(need.low, part->second.low), std::min(need.high, part->second.high)};
-        felt(id) = felt(id).hull(need);
+        clamp_range(id) = clamp_range(id).hull(need);
       }
     }
     spread_masks();
-    return std::move(felt_);
+    return std::move(result_);
   }
 
  private:
-  Interval& felt(ValueId id) { return felt_.intervals[flow_.leader[id]]; }
+  Interval& clamp_range(ValueId id) { return result_.intervals[flow_.group[id]]; }
 
-  // For each root, of the functions of it that are read outside its chain.
-  std::map<ValueId, Interval> live_parts(int bits) const {
+  // For each chain's root: the range outside which all functions of it that leave the chain are flat.
+  std::map<ValueId, Interval> unsaturated_ranges(int bits) const {
     std::map<ValueId, std::vector<const Curve*>> exits;
     for (const Node& node : graph_.nodes) {
       const ValueId id = node.outputs[0];
@@ -57,41 +60,39 @@ class Analysis {
         if (graph_.values[node.outputs[0]].qdq) exits[flow_.root[id]].push_back(nullptr);
       }
     }
-    std::map<ValueId, Interval> parts;
+    std::map<ValueId, Interval> ranges;
     for (const auto& [root, functions] : exits) {
-      if (std::ranges::count(functions, nullptr) == 0) parts[root] = live_part(curves_.at(root), functions, bits);
+      if (std::ranges::count(functions, nullptr) == 0)
+        ranges[root] = unsaturated_range(curves_.at(root), functions, bits);
     }
-    return parts;
+    return ranges;
   }
 
-  Interval felt_by(size_t position, size_t input) {
+  Interval input_range(size_t position, size_t input) {
     const Node& node = graph_.nodes[position];
     const Op op = node.op;
     if (op == Op::kSoftmax) return {softmax_floor(node), INFINITY};
     if (!is_activation(graph_.values[node.outputs[0]])) return {};
     if (moves_input(node, node.inputs[input]) || op == Op::kCast || op == Op::kMax || op == Op::kMin) {
       Interval all{0, 0};
-      for (const ValueId id : node.outputs) all = all.hull(felt(id));
+      for (const ValueId id : node.outputs) all = all.hull(clamp_range(id));
       return all;
     }
 
-    const Interval output = felt(node.outputs[0]);
+    const Interval output = clamp_range(node.outputs[0]);
     if (!is_bounded(output) || node.inputs.size() != 2) return {};
     const ValueId other = node.inputs[1 - input];
-    if (op == Op::kAdd) return felt_of_term(output, other, 1);
-    if (op == Op::kSub)
-      return input == 0 ? felt_of_term(output, other, -1) : scaled(felt_of_term(output, other, 1), -1);
-    const Tensor* constant = graph_.values[other].constant.get();
-    if (constant == nullptr || constant->type() != DataType::kFloat32 || constant->values<float>().size() != 1)
-      return {};
-    const float number = constant->values<float>()[0];
-    if (op == Op::kMul) return scaled(output, 1 / mask_factor(position, input, number, output));
-    return op == Op::kDiv && input == 0 ? scaled(output, number) : Interval{};
+    if (op == Op::kAdd) return term_range(output, other, 1);
+    if (op == Op::kSub) return input == 0 ? term_range(output, other, -1) : scaled(term_range(output, other, 1), -1);
+    const std::optional<float> number = scalar_of(graph_, other);
+    if (!number) return {};
+    if (op == Op::kMul) return scaled(output, 1 / mask_factor(position, input, *number, output));
+    return op == Op::kDiv && input == 0 ? scaled(output, *number) : Interval{};
   }
 
-  // All scores this far below the least of the rows' largest are together too small for 16 bits. A row that is wholly
-  // masked does not count, unless by infinities: the model then wants its NaNs. The margin is for rows that the samples
-  // did not have.
+  // The score below which all of a row's scores together are too small for 16 bits, even beside the least of the rows'
+  // peaks. A row that is wholly masked does not count, unless by infinities: the model then wants its NaNs. The margin
+  // is for rows that the samples did not have.
   float softmax_floor(const Node& node) const {
     constexpr float kNegligible = 11;
     constexpr float kMargin = 0.25F;
@@ -105,14 +106,14 @@ class Analysis {
     return std::isfinite(floor) ? std::min(floor, 0.0F) : -INFINITY;
   }
 
-  // What x + sign * other feels of x. An activation may go further than in the samples.
-  Interval felt_of_term(Interval sum, ValueId other, float sign) const {
+  // The clamp range of x, from that of x + sign * other. An activation may go further than in the samples.
+  Interval term_range(Interval sum, ValueId other, float sign) const {
     const Interval term = scaled(range_of(other), sign);
     if (graph_.values[other].constant) return {sum.low - term.high, sum.high - term.low};
     return {1.5F * sum.low - 2 * term.high, 1.5F * sum.high - 2 * term.low};
   }
 
-  // In (1 - mask) * -3.4e38, a factor that just reaches the end of what is felt does as well.
+  // In (1 - mask) * -3.4e38, a factor that just reaches the end of the product's clamp range does as well.
   float mask_factor(size_t position, size_t input, float factor, Interval product) {
     const Node& node = graph_.nodes[position];
     const Histogram* flags = histogram_of(node.inputs[input]);
@@ -124,8 +125,8 @@ class Analysis {
 
     Tensor softer = *graph_.values[node.inputs[1 - input]].constant;
     softer.values<float>()[0] = std::copysign(end, factor);
-    felt_.softer_constants.emplace(std::pair(position, 1 - input), std::move(softer));
-    felt_.is_masked[flow_.leader[node.inputs[input]]] = true;
+    result_.softer_constants.emplace(std::pair(position, 1 - input), std::move(softer));
+    result_.is_masked[flow_.group[node.inputs[input]]] = true;
     return std::copysign(end, factor);
   }
 
@@ -137,34 +138,29 @@ class Analysis {
     if (std::ranges::none_of(constant->values<float>(), is_mask)) return;
     Tensor softer = *constant;
     for (float& x : softer.values<float>()) x = need.clamp(x);
-    felt_.softer_constants.emplace(std::pair(position, input), std::move(softer));
+    result_.softer_constants.emplace(std::pair(position, input), std::move(softer));
   }
 
   void spread_masks() {
     for (size_t position = 0; position < graph_.nodes.size(); ++position) {
       const Node& node = graph_.nodes[position];
       for (size_t i = 0; i < node.inputs.size(); ++i) {
-        if (!felt_.softer_constants.contains({position, i}) && !felt_.is_masked[flow_.leader[node.inputs[i]]]) continue;
+        if (!result_.softer_constants.contains({position, i}) && !result_.is_masked[flow_.group[node.inputs[i]]])
+          continue;
         // A mask may leave a single score, which then takes all.
         const ValueId output = node.outputs[0];
-        if (node.op == Op::kSoftmax && flow_.leader[output] == output) felt(output) = {0, 1};
-        if (is_bounded(felt(output))) felt_.is_masked[flow_.leader[output]] = true;
+        if (node.op == Op::kSoftmax && flow_.group[output] == output) clamp_range(output) = {0, 1};
+        if (is_bounded(clamp_range(output))) result_.is_masked[flow_.group[output]] = true;
       }
     }
   }
 
-  const Histogram* histogram_of(ValueId id) const {
-    const auto found = statistics_.histograms.find(graph_.values[flow_.leader[id]].name);
-    return found != statistics_.histograms.end() ? &found->second : nullptr;
-  }
+  const Histogram* histogram_of(ValueId id) const { return statistics_.histogram(graph_.values[flow_.group[id]]); }
 
-  // It includes zero, and is unbounded if unknown.
+  // What the samples showed. It includes zero, and is unbounded if unknown.
   Interval range_of(ValueId id) const {
-    if (const Tensor* constant = graph_.values[flow_.leader[id]].constant.get()) {
-      Interval range{0, 0};
-      for (const float x : constant->values<float>()) range = range.hull({x, x});
-      return range;
-    }
+    if (const Tensor* constant = floats_of(graph_, flow_.group[id]))
+      return Histogram(constant->values<float>()).range();
     return histogram_of(id) != nullptr ? histogram_of(id)->range() : Interval{};
   }
 
@@ -172,14 +168,14 @@ class Analysis {
   const Flow& flow_;
   const Statistics& statistics_;
   const std::map<ValueId, Curve>& curves_;
-  Felt felt_;
+  ClampAnalysis result_;
 };
 
 }  // namespace
 
-Felt find_felt(const Graph& graph, const Flow& flow, const Statistics& statistics,
-               const std::map<ValueId, Curve>& curves, std::span<const Bounds> bounds, int bits) {
-  return Analysis(graph, flow, statistics, curves).run(bounds, bits);
+ClampAnalysis find_clamp_ranges(const Graph& graph, const Flow& flow, const Statistics& statistics,
+                                const std::map<ValueId, Curve>& curves, std::span<const Bounds> bounds, int bits) {
+  return ClampFinder(graph, flow, statistics, curves).run(bounds, bits);
 }
 
 }  // namespace hexane

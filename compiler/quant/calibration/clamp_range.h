@@ -1,5 +1,5 @@
-// The part of a value's range that its readers can feel. A Softmax ignores scores far below a row's largest, and an
-// activation function what lies on its flat parts, so an encoding may saturate there. That is also what lets attention
+// A value's clamp range: clamping to it changes no output, so its encoding may saturate there. A Softmax ignores scores
+// far below a row's largest, and an activation function what lies on its flat tails. That is also what lets attention
 // masks be quantised, whose -10000 or -infinity would otherwise take up the whole range.
 #pragma once
 
@@ -9,17 +9,17 @@
 
 namespace hexane {
 
-// Indexed by leader.
-struct Felt {
+// The vectors are indexed by shared-encoding group.
+struct ClampAnalysis {
   std::vector<Interval> intervals;  // each includes zero
-  // A mask can take the value to the ends of its interval, even if no sample did.
+  // Whether a mask can take the value to the ends of its clamp range, even if no sample did.
   std::vector<bool> is_masked;
   // For a node's position and one of its inputs: a constant to read in place of a mask's huge one, to the same effect.
   std::map<std::pair<size_t, size_t>, Tensor> softer_constants;
 };
 
-// For encodings of this many bits. An output is felt as far as its bounds.
-Felt find_felt(const Graph& graph, const Flow& flow, const Statistics& statistics,
-               const std::map<ValueId, Curve>& curves, std::span<const Bounds> bounds, int bits);
+// For encodings of this many bits. A graph output's clamp range is its bounds.
+ClampAnalysis find_clamp_ranges(const Graph& graph, const Flow& flow, const Statistics& statistics,
+                                const std::map<ValueId, Curve>& curves, std::span<const Bounds> bounds, int bits);
 
 }  // namespace hexane

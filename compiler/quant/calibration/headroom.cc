@@ -12,8 +12,8 @@ double deviation(std::span<const double> values, double centre) {
   return std::sqrt(squares / static_cast<double>(std::max<size_t>(values.size() - 1, 1)));
 }
 
-// By Gumbel's law, the largest peak grows with the logarithm of their number. Where a rare feature fires, it is rather
-// the peaks' logarithms that follow that law; 16 bits can afford to expect that.
+// By Gumbel's law, the largest peak grows with the logarithm of the number of peaks. Where a rare feature fires, it is
+// rather the peaks' logarithms that follow that law; 16 bits can afford to allow for that.
 float likely_peak(std::vector<double> peaks, int bits) {
   constexpr double kGumbelScale = 0.78;  // in standard deviations
   constexpr double kMostFactor = 4;
@@ -35,8 +35,8 @@ float likely_peak(std::vector<double> peaks, int bits) {
 
 }  // namespace
 
-// Beside the distribution goes a copy that is stretched to the likely range, and weighs what the samples do among
-// enough.
+// The result mixes the distribution with a copy that is stretched to the likely range. The copy's weight is the
+// samples' share of kEnoughSamples.
 Distribution extrapolated(const Distribution& seen, std::span<const Interval> extremes, Interval limits, int bits) {
   if (extremes.empty()) return seen;
   std::vector<double> depths;
@@ -68,18 +68,18 @@ Interval with_headroom(Interval range, size_t samples) {
   return range.scaled(factor).hull({-across, across});
 }
 
-Encoding roomy_encoding(const Distribution& likely, Interval wanted, double harmless_noise) {
+Encoding encoding_with_headroom(const Distribution& likely, Interval wanted, double harmless_noise) {
   constexpr float kStep = 1.25F;
   constexpr float kMostFactor = 1000;
   const Interval least = likely.range;
   const float span = least.high - least.low;
   wanted = Interval{-kMostFactor * span, kMostFactor * span}.clamp(wanted).hull(least);
   Interval extra{wanted.low - least.low, wanted.high - least.high};
-  Distribution roomy = likely;
+  Distribution widened = likely;
   while (extra.is_finite() && extra.high - extra.low > span / 16) {
-    roomy.range = {least.low + extra.low, least.high + extra.high};
-    if (roomy.range.is_finite() && roomy.relative_noise(roomy.full_range(16)) < harmless_noise)
-      return roomy.full_range(16);
+    widened.range = {least.low + extra.low, least.high + extra.high};
+    if (widened.range.is_finite() && widened.relative_noise(widened.full_range(16)) < harmless_noise)
+      return widened.full_range(16);
     extra = extra.scaled(1 / kStep);
   }
   return likely.full_range(16);

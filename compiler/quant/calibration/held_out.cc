@@ -9,7 +9,7 @@
 namespace hexane {
 namespace {
 
-// With fewer, none can be spared.
+// With fewer samples, none can be spared.
 constexpr size_t kFewestToHoldOut = 8;
 
 bool has_float_weights(const Graph& graph) {
@@ -22,18 +22,16 @@ bool check_samples(std::span<const Graph> methods, const Samples& samples, const
   for (const Graph& graph : methods) {
     const std::optional<ValueId> id = first_to_calibrate(graph);
     if (!id) continue;
-    const std::string cause =
-        std::ranges::any_of(graph.values, [](const Value& value) { return value.qdq.has_value(); })
-            ? formatted("the model has no encoding of its own for '{}', so ", graph.values[*id].name)
-            : "";
+    const std::string cause = has_qdq_encodings(graph) ? formatted("the model has no encoding of its own for '{}', so ",
+                                                                   graph.values[*id].name)
+                                                       : "";
     if (samples.size() == 0)
       fail(Code::kUsage,
            "{}quantising needs sample inputs; give --calib a folder of typical images, .npy or .npz files", cause);
     if (recipe.is_auto() && samples.size() < kFewestToHoldOut) {
       fail(Code::kUsage,
            "{}auto needs at least {} calibration samples, to check its choices on some that it has not seen, but has "
-           "{}; "
-           "give more (100 is a good number), or name a recipe such as --quant 16a8w",
+           "{}; give more (100 is a good number), or name a recipe such as --quant 16a8w",
            cause, kFewestToHoldOut, samples.size());
     }
     return true;
@@ -91,40 +89,40 @@ std::vector<std::vector<size_t>> by_methods(const Samples& samples, size_t metho
 
 }  // namespace
 
-Division divide(const Samples& samples, std::span<const Graph> methods, const Recipe& recipe) {
+SampleSplit split_samples(const Samples& samples, std::span<const Graph> methods, const Recipe& recipe) {
   if (!check_samples(methods, samples, recipe) && std::ranges::none_of(methods, has_float_weights))
     return hold_all_out(samples, methods);
   if (samples.size() < kFewestToHoldOut) return {{samples, samples.size()}, {samples, 0}, {samples, samples.size()}};
 
   const size_t total = std::min(samples.size() / 4, most_to_measure(methods));
-  std::map<size_t, size_t> stand_ins;  // for each sample that is picked
-  std::set<size_t> judged;
+  std::map<size_t, size_t> neighbours;  // for each sample that is picked
+  std::set<size_t> evaluated;
   for (const std::vector<size_t>& group : by_methods(samples, methods.size())) {
-    if (group.size() == 1) judged.insert(group.front());
+    if (group.size() == 1) evaluated.insert(group.front());
     for (const size_t i :
          spread(group.size() > 1 ? std::max<size_t>(total * group.size() / samples.size(), 1) : 0, group.size()))
-      stand_ins[group[i]] = group[i - 1];
+      neighbours[group[i]] = group[i - 1];
   }
   InputRanges ranges(samples, methods.size());
   for (size_t sample = 0; sample < samples.size(); ++sample) {
-    if (!stand_ins.contains(sample)) ranges.add(sample);
+    if (!neighbours.contains(sample)) ranges.add(sample);
   }
-  // One that goes far beyond all the others was given for its range, so its neighbour stands in.
+  // A sample that goes far beyond all the others was given for its range, so its neighbour is held out instead.
   std::set<size_t> held_out;
-  for (const auto [sample, neighbour] : stand_ins) held_out.insert(ranges.add(sample) ? sample : neighbour);
+  for (const auto [sample, neighbour] : neighbours) held_out.insert(ranges.add(sample) ? sample : neighbour);
 
   std::vector<size_t> fitted = spread(samples.size(), samples.size());
   std::erase_if(fitted, [&](size_t sample) { return held_out.contains(sample); });
-  constexpr size_t kFewestToJudge = 6;
-  for (const size_t i : spread(kFewestToJudge - std::min(held_out.size(), kFewestToJudge), fitted.size()))
-    judged.insert(fitted[i]);
-  judged.insert(held_out.begin(), held_out.end());
+  constexpr size_t kFewestToEvaluate = 6;
+  for (const size_t i : spread(kFewestToEvaluate - std::min(held_out.size(), kFewestToEvaluate), fitted.size()))
+    evaluated.insert(fitted[i]);
+  evaluated.insert(held_out.begin(), held_out.end());
   return {{samples, fitted},
           {samples, std::vector(held_out.begin(), held_out.end())},
-          {samples, std::vector(judged.begin(), judged.end())}};
+          {samples, std::vector(evaluated.begin(), evaluated.end())}};
 }
 
-Division hold_all_out(const Samples& samples, std::span<const Graph> methods) {
+SampleSplit hold_all_out(const Samples& samples, std::span<const Graph> methods) {
   std::vector<size_t> held_out;
   for (const std::vector<size_t>& group : by_methods(samples, methods.size())) {
     for (const size_t i :

@@ -6,17 +6,17 @@
 
 namespace hexane {
 
-struct Division {
+struct SampleSplit {
   Subset fitted;  // for ranges, equalising and rounding
   Subset held_out;
-  Subset judged;  // by auto: the held-out ones, and some others where those are few
+  Subset evaluated;  // by auto: the held-out ones, and some others if those are few
 };
 
-// Holds out up to a quarter of each method's, or any if the methods have nothing to fit. Fails if there are too few for
-// the recipe.
-Division divide(const Samples& samples, std::span<const Graph> methods, const Recipe& recipe);
+// Holds out up to a quarter of each method's samples, or any if the methods have nothing to fit. Fails if there are too
+// few for the recipe.
+SampleSplit split_samples(const Samples& samples, std::span<const Graph> methods, const Recipe& recipe);
 
 // For a model that is not quantised.
-Division hold_all_out(const Samples& samples, std::span<const Graph> methods);
+SampleSplit hold_all_out(const Samples& samples, std::span<const Graph> methods);
 
 }  // namespace hexane

@@ -24,7 +24,7 @@ float middle_of(uint32_t bin) {
   return std::isinf(start) ? start : std::bit_cast<float>(bin << kDroppedBits | 1U << (kDroppedBits - 1));
 }
 
-// Zero is always exact, since padding reads as it.
+// The encoding that spans this range. Zero is always exact, since padding reads as zero.
 Encoding covering(double low, double high, int bits) {
   constexpr double kSmallestScale = 1e-12;  // leaves room for products of scales
   const double steps = (1 << bits) - 1;
@@ -120,7 +120,8 @@ double Distribution::relative_noise(const Encoding& encoding) const {
 }
 
 // Counting is slow, and a large tensor's bulk is as well known from a share of it. So of the blocks that have no value
-// in the outer half of the range, only some are counted, for more. The tails, which decide on clipping, are exact.
+// in the outer half of the range, one in kOneIn is counted, with that weight. The tails, which decide on clipping, are
+// counted exactly.
 void Histogram::add(std::span<const float> values) {
   constexpr size_t kBlock = 16;
   constexpr size_t kLarge = 1 << 15;

@@ -1,3 +1,4 @@
+// What the samples show of one value, and the encodings that suit it.
 #pragma once
 
 #include <algorithm>
@@ -10,13 +11,10 @@
 
 namespace hexane {
 
-// These are in the order of the magnitudes. Compilers vectorise a search for the largest integer, but not float.
-inline int32_t magnitude_bits(float value) { return std::bit_cast<int32_t>(value) & INT32_MAX; }
-
-// So many are taken to show a value's whole range.
+// This many samples are taken to show a value's whole range.
 constexpr size_t kEnoughSamples = 512;
 
-// A tensor's values, ready for judging encodings.
+// A tensor's values, in the form from which encodings are chosen.
 struct Distribution {
   struct Bin {
     double value;
@@ -28,10 +26,11 @@ struct Distribution {
 
   bool fits_exactly(int bits) const { return is_whole && std::ceil(range.high) - std::floor(range.low) < 1 << bits; }
 
-  // The unsigned encoding that holds the range, and integers exactly if it can.
+  // Min-max calibration: the unsigned encoding that holds the range, and integers exactly if it can.
   Encoding full_range(int bits) const;
 
-  // The unsigned encoding with the least squared error, which may clip rare values to round the others less.
+  // MSE calibration: the unsigned encoding with the least squared error, which may clip rare values to round the others
+  // less.
   Encoding least_error(int bits) const;
 
   // The same, with each error taken relative to its value if that is above a typical one. This gives up far outliers.
@@ -41,8 +40,8 @@ struct Distribution {
   double relative_noise(const Encoding& encoding) const;
 };
 
-// Its bins are the leading bits of a float, so it needs no range in advance, resolves every magnitude to 1%, and stays
-// small.
+// A histogram whose bins are the leading bits of a float. So it needs no range in advance, resolves every magnitude to
+// 1%, and stays small.
 class Histogram {
  public:
   Histogram() = default;

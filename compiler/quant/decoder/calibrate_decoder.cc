@@ -5,15 +5,14 @@
 #include "compiler/ir/unsupported.h"
 #include "compiler/models/layers.h"
 #include "compiler/models/transformer.h"
-#include "compiler/quant/calibration/histogram.h"
 
 namespace hexane {
 namespace {
 
 float power_of_two_above(float value) { return std::exp2(std::ceil(std::log2(std::max(value, 0x1p-20F)))); }
 
-// A token with outliers counts for only a few others, or it would hide them all. ONNX Runtime multiplies, since it has
-// code for the widest vectors of the machine.
+// Rows are capped in length, since a token with activation outliers would hide all the others. ONNX Runtime multiplies,
+// since it has code for the widest vectors of the machine.
 Hessian hessian_of(ValueId input, std::span<const Values> samples) {
   constexpr size_t kLargestBlock = 4096;
   const float longest = 8 * median_row_length(input, samples);
@@ -90,7 +89,7 @@ class DecoderCalibrator {
  private:
   enum Measure { kPeak, kScoreBound, kQueryLength };
 
-  // The cache may have dropped any one result.
+  // Returns whether the cache had every result; it may have dropped any one.
   bool restore() {
     const auto measures = memo_.find<float>("ranges");
     if (!measures) return false;
@@ -115,7 +114,8 @@ class DecoderCalibrator {
     return true;
   }
 
-  // The nodes after it run on its rounded weights. Two terms are as good as exact.
+  // Puts a rounded matrix in the graph, so that later nodes see its error. Two terms are as good as exact, so those
+  // keep their float weights.
   void adopt(ValueId id, QuantisedMatrix rounded) {
     Value& value = graph_.values[id];
     const auto matrix = std::make_shared<const QuantisedMatrix>(std::move(rounded));

@@ -6,8 +6,9 @@ namespace hexane {
 
 using Scales = WeightFormat::Scales;
 
-WeightPlan::WeightPlan(const Graph& graph, const Capabilities& capabilities, Wish wish, std::set<ValueId> uneven)
-    : graph_(graph), links_(graph), capabilities_(capabilities), wish_(wish), uneven_(std::move(uneven)) {
+WeightPlan::WeightPlan(const Graph& graph, const Capabilities& capabilities, Preference preference,
+                       std::set<ValueId> uneven)
+    : graph_(graph), links_(graph), capabilities_(capabilities), preference_(preference), uneven_(std::move(uneven)) {
   int64_t weights = 0;
   for (ValueId id = 0; id < graph.values.size(); ++id) {
     const Value& value = graph.values[id];
@@ -20,7 +21,7 @@ WeightPlan::WeightPlan(const Graph& graph, const Capabilities& capabilities, Wis
   // Small models lose most by 4 bits, and are quick enough with 8. With one scale for a row, any model loses much.
   constexpr int64_t kMostAtEightBits = 400 << 20;
   const bool has_blocks = capabilities.dynamic_scales || capabilities.block_weights;
-  bits_ = wish.bits.value_or(has_blocks && weights * 17 / 16 > kMostAtEightBits ? 4 : 8);
+  bits_ = preference.bits.value_or(has_blocks && weights * 17 / 16 > kMostAtEightBits ? 4 : 8);
 }
 
 // Where heads do not fill their blocks, the engine spaces the columns that read them out, and rounds them again.
@@ -35,7 +36,7 @@ WeightFormat WeightPlan::format(ValueId matrix, const LazyWeights::Part& part) c
   if (capabilities_.dynamic_scales) {
     if (part.block_bits == 4) return {4, Scales::kBlock};
     if (is_head(matrix) || splits_blocks(matrix)) return {8, Scales::kBlock};
-    return {part.quantised_as.empty() ? bits_ : wish_.bits.value_or(8), Scales::kBlock};
+    return {part.quantised_as.empty() ? bits_ : preference_.bits.value_or(8), Scales::kBlock};
   }
   const bool fills_blocks =
       format().scales == Scales::kRow || graph_.values[matrix].shape[1] % QuantisedMatrix::kBlock == 0;
@@ -44,8 +45,8 @@ WeightFormat WeightPlan::format(ValueId matrix, const LazyWeights::Part& part) c
 
 WeightFormat WeightPlan::format() const {
   if (capabilities_.dynamic_scales) return format(matrices_.at(1));
-  return {bits_,
-          bits_ == 4 && wish_.blockwise.value_or(capabilities_.block_weights) ? Scales::kRowTimesBlock : Scales::kRow};
+  return {bits_, bits_ == 4 && preference_.blockwise.value_or(capabilities_.block_weights) ? Scales::kRowTimesBlock
+                                                                                           : Scales::kRow};
 }
 
 uint64_t WeightPlan::total_bits() const {
@@ -95,15 +96,15 @@ std::vector<std::string> WeightPlan::notes(int arch) const {
   }
   std::vector<std::string> notes;
   if (has_static_scales()) {
-    if (bits_ == 4 && !capabilities_.block_weights && wish_.blockwise != false) {
+    if (bits_ == 4 && !capabilities_.block_weights && preference_.blockwise != false) {
       notes.push_back(formatted("blockwise weights are not known to work on a v{} device{}", arch,
-                                wish_.blockwise ? "" : ", so each row has one scale"));
+                                preference_.blockwise ? "" : ", so each row has one scale"));
     }
     if (!requantised.empty())
       notes.emplace_back("its quantised weights are rounded again, which loses more than starting from float would");
     return notes;
   }
-  if (wish_.bits == 8 && format().bits == 4)
+  if (preference_.bits == 8 && format().bits == 4)
     notes.emplace_back("its Q4_0 weights stay as they are, since 8 bits would gain nothing");
   for (const auto& [bits, types] : requantised) {
     notes.push_back(formatted("its {} weights are requantised to {} bits{}", join(types), bits,

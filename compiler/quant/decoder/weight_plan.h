@@ -11,16 +11,17 @@ namespace hexane {
 
 class WeightPlan {
  public:
-  // What the user asks for. Where they do not, the engine, the checkpoint and its size decide.
-  struct Wish {
+  // What the user asks for. The engine, the checkpoint and its size decide the rest.
+  struct Preference {
     std::optional<int> bits;
     std::optional<bool> blockwise;  // for 4 bits, where activations have static scales
   };
 
   // The graph must outlive this. `uneven` has the matrices that 8 bits cannot hold.
-  WeightPlan(const Graph& graph, const Capabilities& capabilities, Wish wish, std::set<ValueId> uneven = {});
+  WeightPlan(const Graph& graph, const Capabilities& capabilities, Preference preference,
+             std::set<ValueId> uneven = {});
 
-  // Of most of the weights.
+  // The format of most matrices, and of one.
   WeightFormat format() const;
   WeightFormat format(ValueId matrix) const;
   uint64_t total_bits() const;
@@ -50,7 +51,7 @@ class WeightPlan {
   const Graph& graph_;
   const Links links_;
   const Capabilities capabilities_;
-  const Wish wish_;
+  const Preference preference_;
   const std::set<ValueId> uneven_;
   std::vector<ValueId> matrices_;
   int bits_;  // for weights that come as floats

@@ -5,7 +5,7 @@
 namespace hexane {
 namespace {
 
-// Hundreds of values may each add this much. Whoever asks for 16-bit weights wants it finer.
+// The noise is low, since hundreds of values may each add this much. It is lower still with 16-bit weights.
 HarmlessNoise usual_harmless(const Calibrated& model, const Capabilities& capabilities) {
   HarmlessNoise harmless{
       to_noise(std::max(model.goal.recipe.weight_bits == 16 ? 80.0 : 70.0, model.goal.target_sqnr + 35))};
@@ -32,17 +32,17 @@ Candidates::Candidates(Calibrated& model, const Capabilities& capabilities, cons
   }
 }
 
-void Candidates::share_headroom(std::span<const Step> steps) {
+void Candidates::share_headroom(std::span<const Promotion> promotions) {
   constexpr double kBelowTarget = 8;   // dB, for all the values together
   constexpr double kMostFactor = 100;  // since a few samples may miss that a value matters
-  const auto is_value = [](const Step& step) { return step.widening.weights.empty(); };
+  const auto is_value = [](const Promotion& promotion) { return promotion.widening.weights.empty(); };
   const double share =
-      to_noise(goal().target_sqnr + kBelowTarget) / static_cast<double>(std::ranges::count_if(steps, is_value));
+      to_noise(goal().target_sqnr + kBelowTarget) / static_cast<double>(std::ranges::count_if(promotions, is_value));
   HarmlessNoise harmless = usual_harmless(model_, capabilities_);
-  for (const Step& step : steps) {
-    if (!is_value(step) || step.sensitivity == 0) continue;
-    for (const std::string& name : step.widening.values)
-      harmless.by_name.emplace(name, std::min(share / step.sensitivity, kMostFactor * harmless.usual));
+  for (const Promotion& promotion : promotions) {
+    if (!is_value(promotion) || promotion.sensitivity == 0) continue;
+    for (const std::string& name : promotion.widening.values)
+      harmless.by_name.emplace(name, std::min(share / promotion.sensitivity, kMostFactor * harmless.usual));
   }
   for (Ranges& ranges : ranges_) ranges.set_harmless(harmless);
 }

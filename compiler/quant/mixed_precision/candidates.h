@@ -1,13 +1,14 @@
+// A model's methods at any choice of widths, for the mixed-precision search to try.
 #pragma once
 
 #include <deque>
 
-#include "compiler/quant/gains.h"
-#include "compiler/quant/mixed_precision/sensitivity.h"
+#include "compiler/quant/encode.h"
+#include "compiler/transforms/gains.h"
 
 namespace hexane {
 
-// For each method. Its two graphs have the same node positions and value ids.
+// For each method. The two graphs of a method have the same node positions and value ids.
 struct Quantised {
   std::vector<Graph> equalised;  // still in float
   // Every float activation has an unsigned encoding. Weights are signed, with a scale for each output channel, and
@@ -28,6 +29,15 @@ struct Calibrated {
   WeightRounder rounder{statistics};
 };
 
+// One thing that auto can raise to 16 bits: a shared-encoding group, or a node's weights. Where a MatMul's second
+// operand is narrowed, that counts as its weights.
+struct Promotion {
+  Widening widening;
+  double cost = 0;         // in multiplications
+  double noise = 0;        // that it would remove from the outputs, as a share of their energy
+  double sensitivity = 0;  // that noise, over the relative noise of its own rounding
+};
+
 // The methods for one engine, with certain nodes in float and the others at any widths.
 class Candidates {
  public:
@@ -40,9 +50,9 @@ class Candidates {
   std::span<const Graph> methods() const { return methods_; }
   const Ranges& ranges(size_t method) const { return ranges_[method]; }
 
-  // From now on, 16-bit values have the more headroom the less the outputs feel their rounding.
-  void share_headroom(std::span<const Step> steps);
-  // Or they only reach as far as inputs are likely to.
+  // Gives each 16-bit value the more headroom, the less sensitive the outputs are to its rounding.
+  void share_headroom(std::span<const Promotion> promotions);
+  // Makes 16-bit values reach only as far as inputs are likely to.
   void drop_headroom();
 
   Widening all_activations() const;

@@ -1,4 +1,10 @@
-#include "compiler/quant/mixed_precision/sensitivity.h"
+// Sensitivity analysis: which roundings the outputs suffer from. Noise is measured for segments of the graph, by
+// rounding only their activations or only their weights, and shared within each by how coarse its roundings are.
+#include <deque>
+
+#include "compiler/quant/analysis/pinned.h"
+#include "compiler/quant/mixed_precision/search.h"
+#include "runtime/base/log.h"
 
 namespace hexane {
 namespace {
@@ -8,116 +14,213 @@ constexpr double kByteCost = 16;
 
 double elements_of(const Value& value) { return static_cast<double>(element_count(value.shape)); }
 
-}  // namespace
-
-Blame::Blame(const Ranges& ranges, const Goal& goal, const Capabilities& capabilities)
-    : ranges_(ranges), graph_(ranges.graph()), capabilities_(capabilities) {
-  std::vector<ValueId> activations = graph_.inputs;
-  for (size_t position = 0; position < graph_.nodes.size(); ++position) {
-    const Node& node = graph_.nodes[position];
-    activations.insert(activations.end(), node.outputs.begin(), node.outputs.end());
-    macs_.push_back(static_cast<double>(graph_.macs(node)));
-    const bool has_narrow_operand = channels_of(graph_, node)
-                                        ? capabilities.wide_weights
-                                        : !capabilities.wide_matmul && multiplies_activations(graph_, node);
-    if (has_narrow_operand && ranges.is_finite(node) && !graph_.values[node.inputs[1]].qdq &&
-        goal.override_for(node.name) == nullptr)
-      weights_.push_back(position);
+// A graph cut into segments, with the float values between them kept for a few samples. That way the effect of
+// changing one segment takes half a run on average, and only that segment has to be loaded.
+class Segments {
+ public:
+  // `starts` are as an Evaluator gives them.
+  Segments(const Graph& graph, const Parts& parts, size_t count, std::vector<Values> starts)
+      : nodes_(graph.nodes.size()), count_(std::min(count, nodes_)), parts_(parts), floats_(std::move(starts)) {
+    std::vector<size_t> last_use(graph.values.size());
+    for (size_t position = 0; position < nodes_; ++position) {
+      for (const ValueId id : graph.nodes[position].inputs) last_use[id] = segment_of(position);
+    }
+    for (const Part& part : parts) last_use[part.value] = count_;
+    for (size_t segment = 0; segment < count_; ++segment)
+      runners_.emplace_back(graph, nodes_of(graph, segment), [&](ValueId id) { return last_use[id] > segment; });
+    for (Values& values : floats_) {
+      for (const Runner& runner : runners_) runner.advance(values);
+    }
   }
-  std::erase_if(activations, [&](ValueId id) { return !is_activation(graph_.values[id]) || !ranges.is_finite(id); });
 
-  Widening all;
-  for (const ValueId id : activations) all.values.insert(graph_.values[id].name);
-  const Widths narrow(graph_, ranges.flow(), ranges.hints(), goal, {}, capabilities);
-  const Widths wide(graph_, ranges.flow(), ranges.hints(), goal, all, capabilities);
-  for (const ValueId id : activations) {
-    const auto reads_wider = [&](size_t position) { return wide.nodes[position] > narrow.nodes[position]; };
-    if (wide.values[id] > narrow.values[id] || (wide.values[id] == 16 && !graph_.values[ranges.flow().leader[id]].qdq &&
-                                                std::ranges::any_of(ranges.flow().readers[id], reads_wider)))
-      values_[ranges.flow().leader[id]].push_back(id);
+  size_t size() const { return count_; }
+  size_t segment_of(size_t position) const { return position * count_ / nodes_; }
+
+  // With this segment's nodes taken from `variant`: the noise over the signal, summed over the parts.
+  double noise(size_t segment, const Graph& variant) const {
+    const Runner changed(variant, nodes_of(variant, segment), runners_[segment].inputs(), runners_[segment].outputs());
+    NoiseMeter meter;
+    for (const Values& floats : floats_) {
+      Values values;
+      for (size_t next = segment; next < count_; ++next)
+        (next == segment ? changed : runners_[next]).advance(values, floats);
+      meter.add(parts_, values, floats);
+    }
+    return meter.total_noise();
   }
-}
 
-// A node's cost doubles with its input's width; and with its output's too, if the two must be the same.
-Step& Blame::value_step(ValueId leader, Steps& steps) const {
-  const std::vector<ValueId>& members = values_.at(leader);
-  Step& step = steps["value " + graph_.values[members.front()].name];
-  for (const ValueId id : members) {
-    step.widening.values.insert(graph_.values[id].name);
-    step.cost += kByteCost * elements_of(graph_.values[id]);
-    for (const size_t position : ranges_.flow().readers[id]) step.cost += macs_[position];
-    const std::optional<size_t> producer = ranges_.flow().producer[id];
-    if (!capabilities_.mixes_widths && producer) step.cost += macs_[*producer];
+ private:
+  std::vector<Node> nodes_of(const Graph& graph, size_t segment) const {
+    const auto start = [&](size_t index) { return (index * nodes_ + count_ - 1) / count_; };
+    return unpinned(std::span(graph.nodes).subspan(start(segment), start(segment + 1) - start(segment)));
   }
-  return step;
-}
 
-Step& Blame::weights_step(size_t position, Steps& steps) const {
-  const Node& node = graph_.nodes[position];
-  Step& step = steps["weights " + node.name];
-  step.widening.weights.insert(node.name);
-  step.widening.values.insert(graph_.values[node.inputs[0]].name);
-  if (!channels_of(graph_, node)) step.widening.values.insert(graph_.values[node.inputs[1]].name);
-  step.cost += 2 * macs_[position] + kByteCost * elements_of(graph_.values[node.inputs[1]]);
-  return step;
-}
+  size_t nodes_;
+  size_t count_;
+  const Parts& parts_;
+  std::deque<Runner> runners_;
+  std::vector<Values> floats_;  // for each sample
+};
 
-void Blame::add_steps(const Encoded& narrow, const Parts& parts, std::vector<Values> starts, size_t stretch_count,
-                      Steps& steps) const {
-  std::map<ValueId, Suspect> values;
-  for (const auto& [leader, members] : values_) {
-    const ValueId first = graph_.values[leader].constant ? members.front() : leader;
-    const std::vector<size_t>& readers = ranges_.flow().readers[first];
-    const size_t position = ranges_.flow().producer[first].value_or(readers.empty() ? 0 : readers.front());
-    values.emplace(first, Suspect{position, ranges_.relative_noise(leader, 8), &value_step(leader, steps)});
+// By a name that is the same in all methods.
+using Promotions = std::map<std::string, Promotion>;
+
+// Adds one method's promotions, with their costs.
+class SensitivityAnalysis {
+ public:
+  SensitivityAnalysis(const Candidates& candidates, size_t method, Promotions& promotions)
+      : ranges_(candidates.ranges(method)),
+        capabilities_(candidates.capabilities()),
+        narrow_(candidates.method_at(method, {})) {
+    for (const auto& [group, members] : narrow_groups(candidates)) add_group(group, members, promotions);
+    for (const Node& node : graph_.nodes) {
+      const bool has_narrow_operand = channels_of(graph_, node)
+                                          ? capabilities_.wide_weights
+                                          : !capabilities_.wide_matmul && multiplies_activations(graph_, node);
+      if (has_narrow_operand && ranges_.is_finite(node) && !graph_.values[node.inputs[1]].qdq &&
+          candidates.goal().override_for(node.name) == nullptr)
+        add_weights(node, promotions);
+    }
   }
-  std::map<ValueId, Suspect> weights;  // by their node's output
-  for (const size_t position : weights_) {
-    // Weights are put on the same footing as the rounding of their output.
-    const Node& node = graph_.nodes[position];
+
+  // Adds the noise that each would remove.
+  void measure(const Segments& segments) const {
+    share_noise(segments, activations_, [&](Graph& variant, ValueId id, size_t) {
+      const std::optional<Encoding>& stored = narrow_.graph.values[id].encoding;
+      variant.values[id].encoding = stored->bits == 8 ? *stored : ranges_.encoding(id, 8);
+    });
+    share_noise(segments, weights_, [&](Graph& variant, ValueId, size_t position) {
+      const Node& node = narrow_.graph.nodes[position];
+      variant.nodes[position].inputs = node.inputs;
+      variant.values[node.inputs[1]].encoding = encoding_read(narrow_.graph, node, 1);
+    });
+  }
+
+ private:
+  struct NoiseSource {
+    size_t position;    // of the node at which it is rounded
+    double coarseness;  // the relative noise of that rounding
+    Promotion* promotion;
+  };
+
+  // The members of each shared-encoding group that can be widened.
+  std::map<ValueId, std::vector<ValueId>> narrow_groups(const Candidates& candidates) const {
+    std::vector<ValueId> ids = computed_values(graph_);
+    std::erase_if(ids, [&](ValueId id) { return !is_activation(graph_.values[id]) || !ranges_.is_finite(id); });
+    Widening all;
+    for (const ValueId id : ids) all.values.insert(graph_.values[id].name);
+    const Widths narrow(graph_, flow_, ranges_.hints(), candidates.goal(), {}, capabilities_);
+    const Widths wide(graph_, flow_, ranges_.hints(), candidates.goal(), all, capabilities_);
+    const auto reads_wider = [&](const Node* reader) {
+      return wide.nodes[position_of(graph_, reader)] > narrow.nodes[position_of(graph_, reader)];
+    };
+    std::map<ValueId, std::vector<ValueId>> groups;
+    for (const ValueId id : ids) {
+      const bool is_converted = wide.values[id] == 16 && !graph_.values[flow_.group[id]].qdq &&
+                                std::ranges::any_of(flow_.readers(id), reads_wider);
+      if (wide.values[id] > narrow.values[id] || is_converted) groups[flow_.group[id]].push_back(id);
+    }
+    return groups;
+  }
+
+  double macs(const Node* node) const { return node != nullptr ? static_cast<double>(graph_.macs(*node)) : 0; }
+
+  // A node's cost doubles with its input's width; and with its output's too, if the two must be the same.
+  void add_group(ValueId group, const std::vector<ValueId>& members, Promotions& promotions) {
+    Promotion& promotion = promotions["value " + graph_.values[members.front()].name];
+    for (const ValueId id : members) {
+      promotion.widening.values.insert(graph_.values[id].name);
+      promotion.cost += kByteCost * elements_of(graph_.values[id]);
+      for (const Node* reader : flow_.readers(id)) promotion.cost += macs(reader);
+      if (!capabilities_.mixes_widths) promotion.cost += macs(flow_.producer(id));
+    }
+    const ValueId first = graph_.values[group].constant ? members.front() : group;
+    const Node* rounder = flow_.producer(first);
+    if (rounder == nullptr) rounder = flow_.readers(first).empty() ? graph_.nodes.data() : flow_.readers(first).front();
+    activations_.emplace(first,
+                         NoiseSource{position_of(graph_, rounder), ranges_.relative_noise(group, 8), &promotion});
+  }
+
+  void add_weights(const Node& node, Promotions& promotions) {
+    const bool is_constant = channels_of(graph_, node).has_value();
+    Promotion& promotion = promotions["weights " + node.name];
+    promotion.widening.weights.insert(node.name);
+    promotion.widening.values.insert(graph_.values[node.inputs[0]].name);
+    if (!is_constant) promotion.widening.values.insert(graph_.values[node.inputs[1]].name);
+    promotion.cost += 2 * macs(&node) + kByteCost * elements_of(graph_.values[node.inputs[1]]);
+
+    // The weights' noise is measured in units of the noise that rounding their output makes.
+    const size_t position = position_of(graph_, &node);
     const ValueId output = node.outputs[0];
-    const double step = ranges_.encoding(output, 8).scale();
-    const double coarseness = channels_of(graph_, node) ? narrow.weight_noise[position] / (step * step / 12) *
-                                                              ranges_.relative_noise(output, 8)
-                                                        : ranges_.relative_noise(node.inputs[1], 8);
-    weights.emplace(output, Suspect{position, coarseness, &weights_step(position, steps)});
+    const double scale = ranges_.encoding(output, 8).scale();
+    const double coarseness =
+        is_constant ? narrow_.weight_noise[position] / (scale * scale / 12) * ranges_.relative_noise(output, 8)
+                    : ranges_.relative_noise(node.inputs[1], 8);
+    weights_.emplace(output, NoiseSource{position, coarseness, &promotion});
   }
-  if (starts.empty() || graph_.nodes.empty()) return;
 
-  const Stretches stretches(graph_, parts, std::min(stretch_count, graph_.nodes.size()), std::move(starts));
-  const auto probe = [&](const std::map<ValueId, Suspect>& suspects, auto round) {
-    for (size_t stretch = 0; stretch < stretches.size(); ++stretch) {
-      Graph variant = narrow.graph;
+  // `round` turns one source's rounding on, in a variant of the graph that has no other.
+  void share_noise(const Segments& segments, const std::map<ValueId, NoiseSource>& sources, auto round) const {
+    constexpr double kLeastCoarseness = 1e-12;
+    for (size_t segment = 0; segment < segments.size(); ++segment) {
+      Graph variant = narrow_.graph;
       for (Value& value : variant.values) {
         if (!value.constant && !value.qdq) value.encoding.reset();
       }
       std::ranges::copy(graph_.nodes, variant.nodes.begin());
       for (Node& node : variant.nodes) node.quantised = true;
-
-      constexpr double kLeastCoarseness = 1e-12;
-      std::vector<const Suspect*> present;
+      std::vector<const NoiseSource*> present;
       double coarseness = 0;
-      for (const auto& [id, suspect] : suspects) {
-        if (stretches.stretch_of(suspect.position) != stretch) continue;
-        round(variant, id, suspect.position);
-        coarseness += present.emplace_back(&suspect)->coarseness + kLeastCoarseness;
+      for (const auto& [id, source] : sources) {
+        if (segments.segment_of(source.position) != segment) continue;
+        round(variant, id, source.position);
+        coarseness += present.emplace_back(&source)->coarseness + kLeastCoarseness;
       }
-      const double noise = present.empty() ? 0 : stretches.noise(stretch, variant);
-      for (const Suspect* suspect : present) {
-        suspect->step->blame += noise * (suspect->coarseness + kLeastCoarseness) / coarseness;
-        suspect->step->sensitivity = std::max(suspect->step->sensitivity, noise / coarseness);
+      const double noise = present.empty() ? 0 : segments.noise(segment, variant);
+      for (const NoiseSource* source : present) {
+        source->promotion->noise += noise * (source->coarseness + kLeastCoarseness) / coarseness;
+        source->promotion->sensitivity = std::max(source->promotion->sensitivity, noise / coarseness);
       }
     }
-  };
-  probe(values, [&](Graph& variant, ValueId id, size_t) {
-    const std::optional<Encoding>& stored = narrow.graph.values[id].encoding;
-    variant.values[id].encoding = stored->bits == 8 ? *stored : ranges_.encoding(id, 8);
-  });
-  probe(weights, [&](Graph& variant, ValueId, size_t position) {
-    const Node& node = narrow.graph.nodes[position];
-    variant.nodes[position].inputs = node.inputs;
-    variant.values[node.inputs[1]].encoding = encoding_read(narrow.graph, node, 1);
-  });
+  }
+
+  const Ranges& ranges_;
+  const Graph& graph_ = ranges_.graph();
+  const Flow& flow_ = ranges_.flow();
+  const Capabilities& capabilities_;
+  const Encoded narrow_;  // the method with nothing widened
+  std::map<ValueId, NoiseSource> activations_;
+  std::map<ValueId, NoiseSource> weights_;  // by their node's output
+};
+
+}  // namespace
+
+std::vector<Promotion> rank_promotions(const Candidates& candidates, const Evaluator& evaluator) {
+  const Samples& samples = evaluator.samples();
+  const std::span methods = candidates.methods();
+  const double work = work_of(methods);
+  Promotions promotions;
+  for (size_t method = 0; method < methods.size(); ++method) {
+    samples.show_progress("finding the noisy layers", method, methods.size());
+    std::vector<Values> starts;
+    for (const size_t sample : samples.fitting(method)) {
+      if (starts.size() < affordable(5e9, work, 1, 4)) starts.push_back(evaluator.start(sample, method));
+    }
+    const SensitivityAnalysis analysis(candidates, method, promotions);
+    if (!starts.empty() && !methods[method].nodes.empty())
+      analysis.measure({methods[method], evaluator.parts(method), affordable(5e11, work, 4, 32), std::move(starts)});
+  }
+  samples.show_progress("finding the noisy layers", methods.size(), methods.size());
+
+  std::vector<Promotion> ranked;
+  ranked.reserve(promotions.size());
+  for (auto& [name, promotion] : promotions) {
+    log::debug("widening {} would remove noise at -{:.1f} dB, for {:.3g} multiplications; its sensitivity is {:.3g}",
+               name, to_decibels(promotion.noise), promotion.cost, promotion.sensitivity);
+    ranked.push_back(std::move(promotion));
+  }
+  std::ranges::stable_sort(ranked, std::greater(), [](const Promotion& each) { return each.noise / (each.cost + 1); });
+  return ranked;
 }
 
 }  // namespace hexane

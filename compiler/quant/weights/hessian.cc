@@ -11,10 +11,10 @@ namespace {
 using Eigen::Index;
 using Matrix = Eigen::MatrixXf;
 
-// How far to trust a sample's correlations. Those of independent inputs are all chance, and would make the rounding
-// worse than nearest (Ledoit and Wolf); and with few observations, errors would be moved to where the sample merely
-// happens to be silent.
-double trust(const Matrix& covariance, double count) {
+// The factor by which to shrink a sample's correlations (Ledoit and Wolf). Those of independent inputs are all chance,
+// and would make the rounding worse than nearest; and with few observations, errors would be moved to where the sample
+// merely happens to be silent.
+double shrinkage(const Matrix& covariance, double count) {
   const Index size = covariance.rows();
   double energy = 0;
   double pairs = 0;
@@ -34,7 +34,7 @@ double trust(const Matrix& covariance, double count) {
 // With H = L L', an output's error is the length of L' e, for the weights' errors e. Term j of that depends only on
 // e[j] and those after it. So going from the last weight to the first, each is rounded to make its term least.
 // `weights` has a row for each output; their squared errors are added to `variances`.
-void round_against(const Eigen::Map<const Matrix>& factor, const Hessian::Steps& steps, const Matrix& scales,
+void round_against(const Eigen::Map<const Matrix>& factor, const Hessian::Levels& levels, const Matrix& scales,
                    Matrix& weights, Eigen::VectorXf& variances) {
   constexpr Index kPanel = 48;
   const Index size = factor.rows();
@@ -50,7 +50,7 @@ void round_against(const Eigen::Map<const Matrix>& factor, const Hessian::Steps&
       target = weights.col(j) + target / factor(j, j);
       errors.col(j) = weights.col(j);
       weights.col(j) =
-          (target.array() / scales.col(j).array()).max(steps.least).min(steps.largest).rint() * scales.col(j).array();
+          (target.array() / scales.col(j).array()).max(levels.least).min(levels.largest).rint() * scales.col(j).array();
       errors.col(j) -= weights.col(j);
       variances += ((target - weights.col(j)) * factor(j, j)).cwiseAbs2();
     }
@@ -106,7 +106,7 @@ void Hessian::factorise(Block& block) {
     return static_cast<float>((stored(std::max(a, b), std::min(a, b)) - centring) / count_);
   };
 
-  // The input that varies most is rounded first, when all the others can still make up for it.
+  // GPTQ's act-order: the input that varies most is rounded first, when all the others can still make up for it.
   block.order.resize(block.size);
   std::iota(block.order.begin(), block.order.end(), 0);
   if (stored.allFinite()) std::ranges::stable_sort(block.order, {}, [&](size_t i) { return entry(i, i); });
@@ -118,7 +118,7 @@ void Hessian::factorise(Block& block) {
   Eigen::VectorXf diagonal = covariance.diagonal().cwiseMax(0);
   diagonal.array() += kDamping * diagonal.mean() + std::numeric_limits<float>::min();
   for (size_t i = 0; i < block.size; ++i) powers_[block.start + block.order[i]] = diagonal[i];
-  covariance *= static_cast<float>(trust(covariance, count_));
+  covariance *= static_cast<float>(shrinkage(covariance, count_));
   covariance.diagonal() = diagonal;
   const Eigen::LLT<Eigen::Ref<Matrix>> cholesky(covariance);
   if (cholesky.info() == Eigen::Success && covariance.allFinite()) {
@@ -128,7 +128,7 @@ void Hessian::factorise(Block& block) {
   }
 }
 
-std::vector<Hessian::Error> Hessian::round(std::span<float> weights, const Steps& steps) const {
+std::vector<Hessian::Error> Hessian::round(std::span<float> weights, const Levels& levels) const {
   std::vector<Error> errors(weights.size() / row_);
   const size_t outputs = errors.size() / groups_;
   for (const Block& block : blocks_) {
@@ -136,9 +136,9 @@ std::vector<Hessian::Error> Hessian::round(std::span<float> weights, const Steps
     const auto column = [&](size_t j) { return block.start - block.group * row_ + block.order[j]; };
     const auto weight = [&](size_t output, size_t j) -> float& { return weights[(first + output) * row_ + column(j)]; };
     const auto scale = [&](size_t output, size_t j) {
-      if (steps.scales.empty()) return 1.0F;
+      if (levels.scales.empty()) return 1.0F;
       const float value =
-          steps.scales[(first + output) * (steps.scales.size() / errors.size()) + column(j) / steps.run];
+          levels.scales[(first + output) * (levels.scales.size() / errors.size()) + column(j) / levels.run];
       return value != 0 ? value : std::numeric_limits<float>::min();
     };
     std::vector<double> means;
@@ -155,7 +155,7 @@ std::vector<Hessian::Error> Hessian::round(std::span<float> weights, const Steps
         }
       }
       Eigen::VectorXf variances = Eigen::VectorXf::Zero(part.rows());
-      round_against({block.matrix.data(), part.cols(), part.cols()}, steps, scales, part, variances);
+      round_against({block.matrix.data(), part.cols(), part.cols()}, levels, scales, part, variances);
       for (Index i = 0; i < part.rows(); ++i) {
         Error& error = errors[first + base + i];
         error.variance += variances[i];

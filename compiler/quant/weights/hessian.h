@@ -1,5 +1,5 @@
-// Error-compensating rounding, after GPTQ. A layer's inputs are correlated, so the error that rounding one weight makes
-// can largely be cancelled by rounding the others the right way.
+// GPTQ. A layer's inputs are correlated, so the error that rounding one weight makes can largely be cancelled by
+// rounding the others the right way.
 #pragma once
 
 #include <span>
@@ -7,7 +7,8 @@
 
 namespace hexane {
 
-// Of the inputs that a layer's weights multiply, about their means. Only blocks along the diagonal are kept.
+// GPTQ's Hessian: the covariance of the inputs that a layer's weights multiply. Only blocks along the diagonal are
+// kept.
 class Hessian {
  public:
   static constexpr size_t kPanelOutputs = 96;  // are rounded together, and stay in the cache
@@ -18,10 +19,11 @@ class Hessian {
   // `inputs` has `count` observations of the first input, then of the second, and so on. It is overwritten.
   void add(std::span<float> inputs, size_t count);
 
-  // Instead, where there is no bias to take up the mean error: the sums of products of every two inputs, about zero.
+  // In place of `add`, where there is no bias to take up the mean error: the uncentred sums of products of every two
+  // inputs.
   void add_products(std::span<const float> products, size_t count);
 
-  // Ends the adding.
+  // Takes the Cholesky factor, after which nothing can be added.
   void factorise();
 
   struct Error {
@@ -29,16 +31,17 @@ class Hessian {
     double variance;
   };
 
-  // The whole numbers from `least` to `largest`. If there are scales, each run of so many weights in a row has its own.
-  struct Steps {
+  // The quantisation levels: the whole numbers from `least` to `largest`. If there are scales, each `run` of weights in
+  // a row has its own.
+  struct Levels {
     float least;
     float largest;
     std::span<const float> scales = {};
     size_t run = 1;
   };
 
-  // Rounds weights [outputs, row] to the steps. Returns what each output then lacks.
-  std::vector<Error> round(std::span<float> weights, const Steps& steps) const;
+  // Rounds weights [outputs, row] to the levels. Returns the error that is left in each output.
+  std::vector<Error> round(std::span<float> weights, const Levels& levels) const;
 
   // Each input's mean square about its centre, with the damping.
   const std::vector<float>& powers() const { return powers_; }

@@ -1,27 +1,25 @@
 #include "compiler/quant/weights/im2col.h"
 
+#include "compiler/interpreter/observe.h"
 #include "compiler/ir/printer.h"
 #include "runtime/base/text.h"
 
 namespace hexane {
 
-Patches::Patches(const Graph& graph, const Node& node)
-    : channels_(*channels_of(graph, node)),
+Im2col::Im2col(const Graph& graph, const Node& node)
+    : input_(node.inputs[0]),
+      channels_(*channels_of(graph, node)),
+      window_(node.window),
       input_shape_(graph.values[node.inputs[0]].shape),
       output_shape_(graph.values[node.outputs[0]].shape),
-      key_(formatted("{} {} {}", graph.values[node.inputs[0]].name, channels_.input_axis, channels_.row)) {
-  window_ = node.window;
-  key_ += formatted(" {} {}", channels_.groups, attributes_text(node));
-}
+      key_(formatted("{} {} {} {} {}", graph.values[input_].name, channels_.input_axis, channels_.row, channels_.groups,
+                     attributes_text(node))) {}
 
-int64_t Patches::offset(size_t pixel, size_t tap) const {
+int64_t Im2col::offset(size_t pixel, size_t tap) const {
   const wire::Layout& layout = channels_.input;
-  const auto image = static_cast<int64_t>(pixel / channels_.output.inner) * layout.channels * layout.inner;
-  if (window_.axes.empty()) {
-    // A Linear's input and output need not split alike.
-    return static_cast<int64_t>(pixel / layout.inner * layout.channels * layout.inner + pixel % layout.inner);
-  }
-  int64_t result = image;
+  // A Linear's input and output need not split alike.
+  if (window_.axes.empty()) return static_cast<int64_t>(pixel_offset(layout, pixel));
+  auto result = static_cast<int64_t>(pixel / channels_.output.inner) * layout.channels * layout.inner;
   int64_t stride = 1;
   for (size_t i = window_.axes.size(); i-- > 0; stride *= input_shape_[i + 2]) {
     const Window::Axis& axis = window_.axes[i];
@@ -35,12 +33,12 @@ int64_t Patches::offset(size_t pixel, size_t tap) const {
   return result;
 }
 
-void Patches::gather(std::span<const float> input, size_t count, size_t turn, std::vector<float>& result) const {
-  // One pixel from each of `count` equal stretches.
+void Im2col::gather(std::span<const float> input, size_t count, size_t seed, std::vector<float>& result) const {
+  // One pixel from each of `count` equal intervals.
   std::vector<int64_t> offsets(taps() * count);
   for (size_t i = 0; i < count; ++i) {
     const size_t start = i * pixels() / count;
-    const size_t pixel = start + hash(bytes_of(std::vector{turn, i})) % ((i + 1) * pixels() / count - start);
+    const size_t pixel = start + hash(bytes_of(std::vector{seed, i})) % ((i + 1) * pixels() / count - start);
     for (size_t tap = 0; tap < taps(); ++tap) offsets[tap * count + i] = offset(pixel, tap);
   }
   result.resize(channels_.input.channels * offsets.size());

@@ -12,7 +12,7 @@ namespace {
 constexpr int64_t kBlock = QuantisedMatrix::kBlock;
 using Block = std::array<float, kBlock>;
 
-// Without a call, so that it vectorises: adding this much leaves a float no fraction.
+// Rounds and clamps without a call, so that it vectorises: adding kWhole leaves a float no fraction.
 float nearest(float value, float least, float largest) {
   constexpr float kWhole = 0x1.8p23F;
   return std::min(std::max(value, least), largest) + kWhole - kWhole;
@@ -107,17 +107,17 @@ QuantisedMatrix quantise_rows(std::vector<float> weights, int64_t columns, Weigh
 
 }  // namespace
 
-std::vector<Hessian::Error> round_weights(std::span<float> weights, size_t columns, const Hessian::Steps& steps,
+std::vector<Hessian::Error> round_weights(std::span<float> weights, size_t columns, const Hessian::Levels& levels,
                                           const Hessian* hessian) {
   std::vector<Hessian::Error> errors;
-  if (hessian != nullptr) errors = hessian->round(weights, steps);
-  const size_t group = steps.scales.empty() ? columns : steps.run;
+  if (hessian != nullptr) errors = hessian->round(weights, levels);
+  const size_t group = levels.scales.empty() ? columns : levels.run;
   for (size_t row = 0, next = 0; row < weights.size(); row += columns) {
     for (size_t start = 0; start < columns; start += group) {
-      const float scale = steps.scales.empty() ? 1 : steps.scales[next++];
+      const float scale = levels.scales.empty() ? 1 : levels.scales[next++];
       const bool is_zero = std::abs(scale) < std::numeric_limits<float>::min();
       for (float& weight : weights.subspan(row + start, std::min(group, columns - start)))
-        weight = is_zero ? 0 : nearest(weight / scale, steps.least, steps.largest);
+        weight = is_zero ? 0 : nearest(weight / scale, levels.least, levels.largest);
     }
   }
   return errors;

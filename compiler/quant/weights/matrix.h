@@ -20,8 +20,8 @@ struct WeightFormat {
 };
 
 // Replaces weights [outputs, columns] by their integers: by GPTQ if there is a Hessian, and otherwise the nearest.
-// Returns what each output then lacks, which only a Hessian can tell.
-std::vector<Hessian::Error> round_weights(std::span<float> weights, size_t columns, const Hessian::Steps& steps,
+// Returns the error that is left in each output, which only a Hessian can tell.
+std::vector<Hessian::Error> round_weights(std::span<float> weights, size_t columns, const Hessian::Levels& levels,
                                           const Hessian* hessian);
 
 // Chooses the scales, and rounds. It reads a few rows on each core at a time, so an embedding is never all in float.

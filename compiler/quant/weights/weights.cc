@@ -5,6 +5,7 @@
 #include "compiler/quant/analysis/flow.h"
 #include "compiler/quant/weights/im2col.h"
 #include "compiler/quant/weights/matrix.h"
+#include "runtime/base/arrays.h"
 #include "runtime/base/error.h"
 
 namespace hexane {
@@ -50,7 +51,7 @@ Encoding chosen_encoding(const Graph& graph, const Node& node, int bits, int mul
 }
 
 // The model's own scales, in as many bits as its weights need once they have no zero point. None if 16 are too few.
-std::optional<Encoding> given_encoding(const Value& weights) {
+std::optional<Encoding> qdq_encoding(const Value& weights) {
   if (!weights.qdq) return std::nullopt;
   Encoding encoding{.scales = weights.qdq->scales, .is_signed = true};
   encoding.scales.resize(weights.shape[0], weights.qdq->scale());
@@ -70,7 +71,7 @@ std::optional<Encoding> given_encoding(const Value& weights) {
 
 // A bias has 32 bits, in steps of the input times steps of the weights. A channel whose bias is too large for that gets
 // coarser steps, which moves each of its products by under 2^-14 of the bias.
-void make_room_for_biases(const Graph& graph, const Node& node, Encoding& weights) {
+void coarsen_for_biases(const Graph& graph, const Node& node, Encoding& weights) {
   const double input_scale = encoding_read(graph, node, 0).scale();
   for (size_t output = 0; const float bias : graph.values[node.inputs[2]].constant->values<float>()) {
     float& scale = weights.scales[output++];
@@ -78,14 +79,6 @@ void make_room_for_biases(const Graph& graph, const Node& node, Encoding& weight
     if (steps > INT32_MAX) scale = static_cast<float>(scale * steps * 0x1p-30);
     if (!std::isfinite(scale)) fail("its bias of {} is too large to quantise", bias);
   }
-}
-
-template <typename Stored>
-std::shared_ptr<const Tensor> stored_as(DataType type, const Tensor& steps) {
-  auto stored = std::make_shared<Tensor>(type, steps.shape());
-  std::ranges::transform(steps.values<float>(), stored->template values<Stored>().begin(),
-                         [](float x) { return static_cast<Stored>(x); });
-  return stored;
 }
 
 }  // namespace
@@ -96,34 +89,34 @@ int32_t quantise_bias(double bias, double scale) {
 
 const WeightRounder::Rounded& WeightRounder::rounded(const Graph& graph, const Node& node, const Encoding& encoding) {
   const Value& weights = graph.values[node.inputs[1]];
-  const Patches patches(graph, node);
+  const Im2col im2col(graph, node);
   const auto [entry, is_new] =
       results_.try_emplace(formatted("{} {} {} {} {}", hash(weights.constant->bytes()), hash(bytes_of(encoding.scales)),
-                                     encoding.bits, weights.qdq.has_value(), patches.key()));
+                                     encoding.bits, weights.qdq.has_value(), im2col.key()));
   Rounded& result = entry->second;
   if (!is_new) return result;
 
   Tensor steps = *weights.constant;
-  const size_t row = patches.channels().row;
+  const size_t row = im2col.channels().row;
   for (size_t output = 0; output < encoding.scales.size(); ++output) {
     for (float& weight : steps.values<float>().subspan(output * row, row)) weight /= encoding.scales[output];
   }
   const float largest = largest_step(encoding.bits);
   const float least = weights.qdq && encoding.bits < 16 ? -largest - 1 : -largest;
-  const auto hessian = statistics_.hessians.find(patches.key());
+  const auto hessian = statistics_.hessians.find(im2col.key());
   const bool has_hessian = hessian != statistics_.hessians.end() && !weights.qdq;
   result.errors = round_weights(steps.values<float>(), row, {least, largest}, has_hessian ? &hessian->second : nullptr);
   result.errors.resize(encoding.scales.size());
-  result.steps =
-      encoding.bits > 8 ? stored_as<int16_t>(DataType::kInt16, steps) : stored_as<int8_t>(DataType::kInt8, steps);
+  result.steps = std::make_shared<Tensor>(encoding.bits > 8 ? mapped<int16_t>(steps, DataType::kInt16, std::identity())
+                                                            : mapped<int8_t>(steps, DataType::kInt8, std::identity()));
   return result;
 }
 
 double WeightRounder::quantise(Graph& graph, Node& node, int bits, int multiplier_bits) {
   const Value& weights = graph.values[node.inputs[1]];
-  const std::optional<Encoding> given = given_encoding(weights);
-  Encoding encoding = given ? *given : chosen_encoding(graph, node, weights.qdq ? 16 : bits, multiplier_bits);
-  if (given) make_room_for_biases(graph, node, encoding);
+  const std::optional<Encoding> own = qdq_encoding(weights);
+  Encoding encoding = own ? *own : chosen_encoding(graph, node, weights.qdq ? 16 : bits, multiplier_bits);
+  if (own) coarsen_for_biases(graph, node, encoding);
   const Rounded& result = rounded(graph, node, encoding);
 
   const Tensor& biases = *graph.values[node.inputs[2]].constant;

@@ -1,3 +1,4 @@
+// Quantises the weights and bias of a Conv or Linear node.
 #pragma once
 
 #include <map>
@@ -9,8 +10,8 @@ namespace hexane {
 // The largest 16-bit weight. It is 127 * 256 + 127, so that engines can split weights into two signed bytes.
 constexpr int kLargestWideWeight = 32639;
 
-// Rounds weights so that their errors cancel in the layer's output, and corrects the bias for what is left. It
-// remembers its results, since a search for widths asks for most of them again.
+// Rounds weights by GPTQ, and applies bias correction for the mean error that is left. It remembers its results, since
+// the mixed-precision search asks for most of them again.
 class WeightRounder {
  public:
   explicit WeightRounder(const Statistics& statistics) : statistics_(statistics) {}

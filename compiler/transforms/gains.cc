@@ -1,4 +1,4 @@
-#include "compiler/quant/gains.h"
+#include "compiler/transforms/gains.h"
 
 #include <map>
 
@@ -36,8 +36,8 @@ std::optional<size_t> axis_after(const Node& node, const Shape& input, size_t ax
   return std::nullopt;
 }
 
-// The constant, with each of its `gains.size()` equal parts divided.
-void divide(Graph& graph, Node& node, size_t input, const std::vector<float>& gains) {
+// Splits a node's constant into `gains.size()` equal parts, and divides each by its gain.
+void divide_constant(Graph& graph, Node& node, size_t input, const std::vector<float>& gains) {
   Tensor tensor = *graph.values[node.inputs[input]].constant;
   const size_t part = tensor.values<float>().size() / gains.size();
   for (size_t c = 0; c < gains.size(); ++c) {
@@ -97,7 +97,7 @@ void apply_gains(Graph& graph, const GainGroup& group, const std::vector<float>&
   for (const auto [id, axis] : group.values) applied[id] = {axis, gains};
   for (const size_t position : group.writers) {
     for (size_t input = 1; input < graph.nodes[position].inputs.size(); ++input)
-      divide(graph, graph.nodes[position], input, gains);
+      divide_constant(graph, graph.nodes[position], input, gains);
   }
   for (const size_t position : group.readers) {
     Node& node = graph.nodes[position];

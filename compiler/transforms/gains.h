@@ -1,4 +1,4 @@
-// Where a graph lets a channel be scaled, with no effect on its outputs.
+// For cross-layer equalisation: where a graph lets a channel be scaled, with no effect on its outputs.
 #pragma once
 
 #include <vector>

@@ -1,10 +1,9 @@
-#include "compiler/quant/equalise.h"
+#include "compiler/transforms/equalise.h"
 
 #include <array>
 #include <cmath>
 
-#include "compiler/quant/calibration/histogram.h"
-#include "compiler/quant/gains.h"
+#include "compiler/transforms/rewriter.h"
 
 namespace hexane {
 namespace {
@@ -44,7 +43,7 @@ struct Moments {
 // By a value's name, so that the methods pool their samples and come to share their weights.
 using ChannelsByName = std::map<std::string, std::vector<Moments>>;
 
-// Each channel's peak against the widest channel's, in the value where that is most, to the power of `strength`.
+// Each channel's peak over the widest channel's, to the power of `strength`; the largest such ratio among the values.
 std::vector<float> gains_of(std::span<const std::vector<Moments>* const> values, float strength, auto peak) {
   std::vector<float> gains(values.front()->size());
   for (const std::vector<Moments>* channels : values) {
@@ -65,12 +64,12 @@ std::vector<float> gains_of(std::span<const std::vector<Moments>* const> values,
 
 // The variance that rounding a node's input and its weights would add to its outputs, as a share of their own.
 double predicted_noise(const Graph& graph, const Node& node, const std::vector<float>& gains,
-                       const std::vector<Moments>& inputs, const Recipe& recipe) {
+                       const std::vector<Moments>& inputs, const Precision& precision) {
   const Channels channels = *channels_of(graph, node);
   const std::span weights = graph.values[node.inputs[1]].constant->values<float>();
 
-  const double input_steps = (1 << recipe.activation_bits) - 1;
-  const double weight_steps = (1 << (recipe.weight_bits - 1)) - 1;
+  const double input_steps = (1 << precision.activation_bits) - 1;
+  const double weight_steps = (1 << (precision.weight_bits - 1)) - 1;
   double input_step = 0;
   for (size_t c = 0; c < gains.size(); ++c)
     input_step = std::max<double>(input_step, inputs[c].peak() / gains[c] / input_steps);
@@ -104,11 +103,11 @@ double predicted_noise(const Graph& graph, const Node& node, const std::vector<f
   return signal > 0 ? noise / signal : 0;
 }
 
-// What the activations gain, the weights that read them may lose, so each group goes only as far as pays. A channel may
-// also just seem narrow, because no sample had the feature that it detects. So a strength is judged by gains from half
-// of the samples, on the peaks of them all.
+// The weights may lose what the activations gain, so each group is equalised only as strongly as pays. A channel may
+// also just seem narrow, because no sample had the feature that it detects. So each strength is cross-validated: gains
+// from half of the samples are tried on the peaks of them all.
 std::vector<float> best_gains(const Graph& graph, const GainGroup& group, const ChannelsByName& measured,
-                              const Recipe& recipe) {
+                              const Precision& precision) {
   std::vector<const std::vector<Moments>*> values;
   for (const GainGroup::Member& member : group.values) {
     const auto found = measured.find(graph.values[member.id].name);
@@ -125,7 +124,7 @@ std::vector<float> best_gains(const Graph& graph, const GainGroup& group, const 
           gains_of(values, strength, [&](const Moments& channel) { return channel.peaks[half]; });
       for (const size_t position : group.readers) {
         const Node& reader = graph.nodes[position];
-        total += predicted_noise(graph, reader, gains, measured.at(graph.values[reader.inputs[0]].name), recipe);
+        total += predicted_noise(graph, reader, gains, measured.at(graph.values[reader.inputs[0]].name), precision);
       }
     }
     return total;
@@ -133,7 +132,7 @@ std::vector<float> best_gains(const Graph& graph, const GainGroup& group, const 
   float best = 0;
   double least = noise(best);
   for (const float strength : {0.25F, 0.5F, 0.75F}) {
-    // Beyond a half, narrow channels have little room left for new inputs, which must be well worth it.
+    // Beyond a half, narrow channels have little headroom left, so the gain must be large.
     const double candidate = noise(strength);
     if (candidate >= (strength > 0.5F ? least / 2 : least)) break;
     least = candidate;
@@ -144,35 +143,23 @@ std::vector<float> best_gains(const Graph& graph, const GainGroup& group, const 
 }
 
 // An engine may hold a norm's own gain in 8 bits. Slightly other gains put it on those steps, and so make it exact.
-void snap_to_steps(const Tensor& factors, std::vector<float>& gains) {
+void snap_to_steps(const Tensor& factors, const Precision& precision, std::vector<float>& gains) {
   const std::span before = factors.values<float>();
   if (!std::ranges::all_of(before, [](float factor) { return std::isfinite(factor); })) return;
   gains.resize(before.size(), 1);
   std::vector<float> after(before.size());
   std::ranges::transform(before, gains, after.begin(), std::divides());
-  const Encoding encoding = Histogram(after).within().full_range(8);
+  const float scale = precision.norm_gain_scale(after);
   for (size_t c = 0; c < gains.size(); ++c) {
     // To reach a step from next to nothing, the bias would have to grow as much.
-    const float steps = std::rint(after[c] / encoding.scale());
-    if (steps != 0) gains[c] = before[c] / (steps * encoding.scale());
-  }
-}
-
-// Frees the constants that no node reads any more.
-void drop_unread_constants(Graph& graph) {
-  std::vector<bool> is_read(graph.values.size());
-  for (const ValueId id : graph.outputs) is_read[id] = true;
-  for (const Node& node : graph.nodes) {
-    for (const ValueId id : node.inputs) is_read[id] = true;
-  }
-  for (ValueId id = 0; id < is_read.size(); ++id) {
-    if (!is_read[id]) graph.values[id].constant.reset();
+    const float steps = std::rint(after[c] / scale);
+    if (steps != 0) gains[c] = before[c] / (steps * scale);
   }
 }
 
 }  // namespace
 
-void equalise(std::span<Graph> methods, const Samples& samples, const Recipe& recipe, std::span<Gains> applied) {
+void equalise(std::span<Graph> methods, const Samples& samples, const Precision& precision, std::span<Gains> applied) {
   constexpr size_t kFewestSamples = 6;
   std::vector<std::vector<GainGroup>> groups;
   std::ranges::transform(methods, std::back_inserter(groups), find_gain_groups);
@@ -205,15 +192,15 @@ void equalise(std::span<Graph> methods, const Samples& samples, const Recipe& re
     Graph& graph = methods[method];
     std::vector<std::vector<float>> gains;
     for (const GainGroup& group : groups[method]) {
-      gains.push_back(best_gains(graph, group, measured, recipe));
+      gains.push_back(best_gains(graph, group, measured, precision));
       const Node& writer = graph.nodes[group.writers.front()];
       if (group.writers.size() == 1 && writer.is(Trait::kRowNorm | Trait::kChannelNorm))
-        snap_to_steps(*graph.values[writer.inputs[1]].constant, gains.back());
+        snap_to_steps(*graph.values[writer.inputs[1]].constant, precision, gains.back());
     }
     for (size_t i = 0; i < gains.size(); ++i) {
       if (!gains[i].empty()) apply_gains(graph, groups[method][i], gains[i], applied[method]);
     }
-    drop_unread_constants(graph);
+    remove_unused(graph);
   }
 }
 
