@@ -6,8 +6,8 @@
 #include "app/files/texts.h"
 #include "cli/commands.h"
 #include "cli/json.h"
-#include "compiler/compare/decoder.h"
 #include "compiler/compare/page.h"
+#include "compiler/interpreter/tokens.h"
 
 namespace hexane::cli {
 namespace {
@@ -104,7 +104,7 @@ Report compare_files(Session& session, const CompareArguments& arguments) {
   std::vector<std::vector<llm::Token>> texts;
   for (const llm::Context context(session); const Path& file : arguments.texts())
     texts.push_back(read_tokens(file, context));
-  return compare::compare_decoder(session, texts, options);
+  return compare::compare(session, 0, TokenSamples(std::move(texts)), options);
 }
 
 }  // namespace

@@ -183,6 +183,13 @@ def test_compare_finds_a_spoiled_matrix(recipe, tmp_path):
     assert healthy["blame"] == {"q4": "quantisation", "q8": None}[recipe]
     assert min(layer["own_sqnr"] for layer in healthy["layers"] if layer["type"] not in ("Gemm", "Gather")) > 55
 
+    # Texts of different lengths are pooled, in either order.
+    np.save(tmp_path / "short.npy", TOKENS[:3])
+    texts = [tmp_path / "tokens.npy", tmp_path / "short.npy"]
+    pooled = [hexane_json("compare", model.source, model.package, *t, "--device", "host") for t in (texts, texts[::-1])]
+    figures = [[layer["sqnr"] for layer in report["layers"]] for report in (healthy, *pooled)]
+    assert figures[0] != figures[1] == pytest.approx(figures[2])
+
     package = OpenPackage(model.package)
     partition, node = package.node("model.layers.1.mlp.down_proj")
     multipliers = package.blob(partition.program.constants[0])[partition.values[node.inputs[1]].placement.offset :]

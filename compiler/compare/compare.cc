@@ -2,16 +2,15 @@
 
 #include <algorithm>
 
-#include "compiler/compare/judge.h"
+#include "compiler/compare/evaluator.h"
 #include "compiler/compare/outputs.h"
-#include "compiler/compare/verdict.h"
 #include "compiler/engines/registry.h"
+#include "compiler/import/checkpoint/open.h"
 #include "compiler/import/onnx/onnx.h"
-#include "compiler/interpreter/observe.h"
+#include "compiler/models/transformer.h"
 #include "compiler/transforms/passes.h"
 #include "runtime/base/error.h"
 #include "runtime/base/log.h"
-#include "runtime/package/plans.h"
 
 namespace hexane::compare {
 namespace {
@@ -21,14 +20,37 @@ std::string signature(std::span<const TensorSpec> inputs, std::span<const Tensor
   return formatted("takes {} and gives {}", join(inputs, ", ", text), join(outputs, ", ", text));
 }
 
-Graph import_source(const OnnxModel& model, const index::MethodT& method, OnnxModel::Reading reading) {
+// The float model that a package was compiled from.
+struct Source {
+  uint64_t hash;
+  std::function<Graph()> import;  // for the method
+};
+
+Source open_source(const Options& options, const index::IndexT& index, const index::MethodT& method, bool uses_npu) {
+  if (index.language_model) {
+    const auto checkpoint = std::make_shared<const Checkpoint>(open_checkpoint(options.model, options.progress));
+    const int64_t tokens = method.inputs.at(0)->shape.at(1);
+    return {checkpoint->hash(),
+            [=, &index] { return with_tokens(transformer_graph(*checkpoint, index.language_model->context), tokens); }};
+  }
+  const auto model = std::make_shared<const OnnxModel>(ModelFile{options.model});
   ShapesByName shapes;
   for (const auto& port : method.inputs) shapes[port->name] = port->shape;
-  Graph graph = model.import(shapes, reading);
+  const auto reading = uses_npu ? OnnxModel::Reading::kForNpu : OnnxModel::Reading::kEncoded;
+  return {model->hash(), [=] { return model->import(shapes, reading); }};
+}
+
+void check_source(const Graph& graph, const index::MethodT& method, const index::PlanT& plan) {
   const std::string own = signature(graph.specs(graph.inputs), graph.specs(graph.outputs));
   const std::string wanted = signature(specs_of(method.inputs), specs_of(method.outputs));
   if (own != wanted) fail("it {}, but the package {}", own, wanted);
-  return graph;
+  if (graph.has_state() && graph.nodes.size() != plan.partitions[0]->nodes.size())
+    fail("it has other layers than the package's source");
+}
+
+Tensor start_of_text(const Tensor& tokens, int64_t context) {
+  constexpr int64_t kMostTokens = 128;
+  return gather(tokens, {1, std::min({tokens.shape()[1], kMostTokens, context})}, {0, {0, 1}});
 }
 
 bool has_no_number(const Tensor& tensor) {
@@ -36,125 +58,142 @@ bool has_no_number(const Tensor& tensor) {
          std::ranges::none_of(tensor.values<float>(), [](float x) { return std::isfinite(x); });
 }
 
-LayerReport describe(const Layer& layer) {
-  const Probe& probe = layer.probe();
-  LayerReport report{.name = probe.node != nullptr ? probe.node->name : probe.value().name,
-                     .type = probe.sealed ? "EPContext" : "Quantise",
-                     .widths = probe.is_quantised() ? formatted("{}a", probe.value().bits) : "",
-                     .output = spec_of(probe.value()),
+// A language model's layer goes by the type of its last node alone, since one command fuses the others with that.
+LayerReport describe(const Graph& graph, const Layer& layer) {
+  const Tap& tap = layer.tap();
+  LayerReport report{.name = tap.node != nullptr ? tap.node->name : tap.value().name,
+                     .type = tap.is_opaque ? "EPContext" : "Quantise",
+                     .widths = tap.is_quantised() ? formatted("{}a", tap.value().bits) : "",
+                     .output = spec_of(tap.value()),
                      .inputs = {},
                      .judged = layer.judged()};
-  if (probe.node == nullptr) return report;
+  if (tap.node == nullptr) return report;
   constexpr size_t kLongestChain = 4;
-  report.type = layer.nodes().size() <= kLongestChain
-                    ? join(layer.nodes(), "+", &Node::type)
-                    : formatted("{} and {} more", probe.node->type, layer.nodes().size() - 1);
-  report.widths = widths_of(*probe.partition, *probe.node);
+  const size_t length = graph.has_state() ? 1 : layer.nodes().size();
+  report.type = length <= kLongestChain ? join(std::span(layer.nodes()).last(length), "+", &Node::type)
+                                        : formatted("{} and {} more", tap.node->type, length - 1);
+  report.widths = widths_of(*tap.partition, *tap.node);
   return report;
 }
 
 // Follows a run, and takes the float model along one layer at a time. It holds only the values still to be read.
-class Follower {
+class Comparison {
  public:
   // `graph` is the source as the compiler rewrote it before quantising.
-  Follower(const Graph& source, const Graph& graph, const index::PlanT& plan, Parts parts, Tracer& tracer,
-           Report& report)
-      : source_(source, source.nodes, source.inputs, source.outputs),
-        graph_(graph),
-        plan_(plan),
-        tracer_(tracer),
+  Comparison(const Graph& source, Graph graph, Session& session, size_t method, const Samples& samples, Report& report)
+      : graph_(std::move(graph)),
+        plan_(*session.target().plans[method]),
+        tracer_(make_tracer(session, method)),
         report_(report),
-        layers_(cut_into_layers(graph, tracer.probes())) {
+        layers_(cut_into_layers(graph_, tracer_->taps)) {
     std::map<ValueId, size_t> made_by;
     std::map<ValueId, size_t> last_readers;
-    for (size_t probe = 0; probe < layers_.size(); ++probe) {
-      const std::optional<Layer>& layer = layers_[probe];
+    for (size_t tap = 0; tap < layers_.size(); ++tap) {
+      const std::optional<Layer>& layer = layers_[tap];
       if (!layer) continue;
-      LayerReport& row = report.layers.emplace_back(describe(*layer));
+      LayerReport& entry = report.layers.emplace_back(describe(graph_, *layer));
       for (const ValueId id : layer->inputs()) {
-        if (made_by.contains(id)) row.inputs.push_back(made_by[id]);
-        last_readers[id] = steps_.size();
+        if (made_by.contains(id)) entry.inputs.push_back(made_by[id]);
+        last_readers[id] = rows_.size();
       }
-      last_readers[layer->output()] = made_by[layer->output()] = rows_[probe] = steps_.size();
-      steps_.push_back({*layer, Judge(graph, *layer)});
+      last_readers[layer->output()] = made_by[layer->output()] = row_of_tap_[tap] = rows_.size();
+      rows_.push_back({*layer, has_tokens_ ? token_scale_evaluator(graph_, *layer, session.package().index())
+                                           : static_scale_evaluator(graph_, *layer)});
     }
-    outputs_.emplace(graph, plan, std::move(parts), made_by);
-    for (const auto& [id, step] : last_readers) {
-      if (!outputs_->needs(graph.values[id])) steps_[step].finished.push_back(id);
+    // A language model's logits are one part, and no pass rewrites its graph.
+    const ValueId first = graph_.outputs.front();
+    outputs_.emplace(graph_, plan_,
+                     has_tokens_ ? Parts{{first, graph_.values[first], 0}} : find_parts({&graph_, 1}, samples).front(),
+                     made_by);
+    if (!has_tokens_) source_.emplace(source, source.nodes, source.inputs, source.outputs);
+    for (const auto& [id, row] : last_readers) {
+      if (!outputs_->needs(graph_.values[id])) rows_[row].finished.push_back(id);
     }
   }
 
-  void follow(std::span<const Tensor> inputs, bool check_device) {
+  void add(std::span<const Tensor> inputs) {
+    if (has_tokens_) graph_ = with_tokens(std::move(graph_), inputs[0].shape()[1]);  // its nodes do not move
     live_.clear();
     for (size_t i = 0; i < inputs.size(); ++i) live_.emplace(graph_.inputs[i], Live{inputs[i], inputs[i]});
-    std::map<std::string, Tensor> delivered = tracer_.run(inputs, [&](size_t probe, const Tensor& held) {
-      if (rows_.contains(probe)) step(rows_[probe], held);
+    auto [delivered, on_host] = tracer_->run(inputs, [&](size_t tap, const Tensor& held) {
+      if (row_of_tap_.contains(tap)) compare_layer(row_of_tap_[tap], held);
     });
     for (const auto& part : plan_.output_parts) {
       if (const auto found = delivered.find(part->value->name); found != delivered.end() && !part->value->gains.empty())
         found->second = with_gains(found->second, *part->value);
     }
-    std::vector<Tensor> source;
-    source_.run(std::vector<ort::View>(inputs.begin(), inputs.end()), [&](std::span<const ort::View> results) {
-      std::ranges::transform(results, std::back_inserter(source), &ort::View::copy);
-    });
-    if (std::ranges::all_of(source, has_no_number))
-      fail("the float model gives only infinities or NaNs for an input, so there is nothing to compare with");
-    const auto find_delivered = [&](const std::string& name) {
-      return delivered.contains(name) ? &delivered.at(name) : nullptr;
-    };
-    outputs_->add({source, lookup(&Live::exact), lookup(&Live::produced), find_delivered, check_device});
+
+    const std::vector<Tensor> source = run_source(inputs);
+    OutputEvaluator::Run run{source, {}, {}, {}, tracer_->checks_device};
+    for (const auto& [id, value] : live_) {
+      run.exact[graph_.values[id].name] = &value.exact;
+      run.produced[graph_.values[id].name] = &value.produced;
+    }
+    for (const auto& [name, tensor] : on_host) run.produced[name] = &tensor;
+    for (const auto& [name, tensor] : delivered) run.delivered[name] = &tensor;
+    outputs_->add(run);
   }
 
   void conclude() {
-    for (size_t i = 0; i < steps_.size(); ++i) steps_[i].judge.conclude(report_.layers[i]);
+    for (size_t i = 0; i < rows_.size(); ++i) rows_[i].evaluator->conclude(report_.layers[i]);
     report_.outputs = outputs_->conclude();
+    reach_verdict(report_);
   }
 
  private:
-  struct Step {
+  struct Row {
     const Layer& layer;
-    Judge judge;
-    std::vector<ValueId> finished = {};
+    std::unique_ptr<LayerEvaluator> evaluator;
+    std::vector<ValueId> finished = {};  // the values that no later layer reads
   };
+
   struct Live {
     Tensor exact;                        // in the float model
     Tensor produced;                     // by the engine
     std::optional<Tensor> entered = {};  // and quantised since, for the NPU
   };
 
-  OutputJudge::Lookup lookup(Tensor Live::* form) const {
-    std::map<std::string_view, const Tensor*> tensors;
-    for (const auto& [id, value] : live_) tensors.emplace(graph_.values[id].name, &(value.*form));
-    return [tensors = std::move(tensors)](const std::string& name) {
-      return tensors.contains(name) ? tensors.at(name) : nullptr;
-    };
+  std::vector<Tensor> run_source(std::span<const Tensor> inputs) const {
+    std::vector<Tensor> outputs;
+    if (!source_) return outputs;
+    source_->run(std::vector<ort::View>(inputs.begin(), inputs.end()), [&](std::span<const ort::View> results) {
+      std::ranges::transform(results, std::back_inserter(outputs), &ort::View::copy);
+    });
+    if (std::ranges::all_of(outputs, has_no_number))
+      fail("the float model gives only infinities or NaNs for an input, so there is nothing to compare with");
+    return outputs;
   }
 
-  void step(size_t position, const Tensor& held) {
-    auto& [layer, judge, finished] = steps_[position];
-    LayerReport& row = report_.layers[position];
+  void compare_layer(size_t row, const Tensor& held) {
+    auto& [layer, evaluator, finished] = rows_[row];
     const bool entering = layer.nodes().empty();
-    std::vector<const Tensor*> exact_inputs;
-    std::vector<const Tensor*> inputs;
+    Inputs exact_inputs;
+    Inputs inputs;
     for (const ValueId id : layer.inputs()) {
       const Live& value = live_.at(id);
       exact_inputs.push_back(&value.exact);
-      inputs.push_back(value.entered && !entering && !layer.probe().on_cpu() ? &*value.entered : &value.produced);
+      inputs.push_back(value.entered && !entering && !layer.tap().on_cpu() ? &*value.entered : &value.produced);
     }
-    Tensor exact = layer.run(exact_inputs);
-    const index::ValueT& value = layer.probe().value();
-    Tensor expected = as_felt(without_gains(layer.run(inputs), value), value);
-    check_spec(held, row.output);
-    check_spec(expected, row.output);
-    const Tensor felt = as_felt(held, value);
-    judge.observe(inputs, expected, felt);
 
-    const Tensor seen = with_gains(felt, value);
-    row.own.add(seen, with_gains(std::move(expected), value));
-    row.accumulated.add(seen, with_gains(as_felt(without_gains(exact, value), value), value));
+    std::vector<Tensor> outputs = layer.run(std::array{exact_inputs, inputs});
+    Tensor& exact = outputs[0];
+    const index::ValueT& value = layer.tap().value();
+    Tensor expected = clamped(without_gains(std::move(outputs[1]), value), value);
+    check_spec(held, graph_.values[layer.output()]);
+    check_spec(expected, graph_.values[layer.output()]);
+    Tensor seen = clamped(held, value);
+    evaluator->observe(inputs, expected, seen);
+
+    seen = with_gains(std::move(seen), value);
+    const auto add = [&](Accuracy& accuracy, const Tensor& reference) {
+      has_tokens_ ? accuracy.add_rows(seen, reference) : accuracy.add(seen, reference);
+    };
+    LayerReport& entry = report_.layers[row];
+    entry.output = graph_.values[layer.output()];
+    add(entry.own, with_gains(std::move(expected), value));
+    add(entry.accumulated, with_gains(clamped(without_gains(exact, value), value), value));
+
     Tensor actual = with_gains(held, value);
-
     if (entering) {
       live_.at(layer.output()).entered = std::move(actual);
     } else {
@@ -163,64 +202,58 @@ class Follower {
     for (const ValueId id : finished) live_.erase(id);
   }
 
-  const Runner source_;
-  const Graph& graph_;
+  Graph graph_;
+  const bool has_tokens_ = graph_.has_state();
   const index::PlanT& plan_;
-  Tracer& tracer_;
+  const std::unique_ptr<Tracer> tracer_;
   Report& report_;
-  const std::vector<std::optional<Layer>> layers_;
-  std::vector<Step> steps_;
-  std::map<size_t, size_t> rows_;  // by probe
+  const std::vector<std::optional<Layer>> layers_;  // for each tap
+  std::vector<Row> rows_;
+  std::map<size_t, size_t> row_of_tap_;
   std::map<ValueId, Live> live_;
-  std::optional<OutputJudge> outputs_;
+  std::optional<Runner> source_;
+  std::optional<OutputEvaluator> outputs_;
 };
 
 }  // namespace
 
 Report compare(Session& session, size_t method, const Samples& samples, const Options& options) {
   const index::IndexT& index = session.package().index();
-  const OnnxModel model(ModelFile{options.model});
-  Report report = start_report(session, options, method, samples.size(), model.hash());
-  const std::string stranger = formatted("{} is not the source of {}, which was compiled from another file, named {}",
-                                         report.model, report.package, index.source_name);
   std::vector<const EngineCompiler*> engines;
   for (const auto& target : index.targets) engines.push_back(&find_engine(target->engine));
-  const bool uses_npu = std::ranges::any_of(engines, &EngineCompiler::uses_npu);
-  const Graph source = within(report.same_source ? report.model : stranger, [&] {
-    return import_source(model, *index.methods[method],
-                         uses_npu ? OnnxModel::Reading::kForNpu : OnnxModel::Reading::kEncoded);
+  const Source file =
+      open_source(options, index, *index.methods[method], std::ranges::any_of(engines, &EngineCompiler::uses_npu));
+  Report report{.model = options.model.string(),
+                .package = session.package().name(),
+                .engine = session.target().engine,
+                .device = name_of(session.device()),
+                .soc = session.device().soc.name,
+                .method = index.methods[method]->name,
+                .samples = samples.size(),
+                .same_source = file.hash == index.source_hash,
+                .min_sqnr = options.min_sqnr};
+
+  const std::string mismatch = formatted("{} is not the source of {}, which was compiled from another file, named {}",
+                                         report.model, report.package, index.source_name);
+  const Graph source = within(report.same_source ? report.model : mismatch, [&] {
+    Graph graph = file.import();
+    check_source(graph, *index.methods[method], *session.target().plans[method]);
+    return graph;
   });
   Graph graph = source;
   transform(graph, [&](Op op) { return any_decomposes(engines, op); });
-  if (!report.same_source) log::note("{}; whatever differs between the two will show as error", stranger);
+  if (!report.same_source) log::note("{}; whatever differs between the two will show as error", mismatch);
 
-  Tracer tracer(session, method);
-  Follower follower(source, graph, *session.target().plans[method], find_parts({&graph, 1}, samples).front(), tracer,
-                    report);
-  const bool check_device = report.engine == "qnn" && session.device().kind != Device::Kind::kHost &&
-                            std::ranges::none_of(tracer.probes(), &Probe::sealed);
+  Comparison comparison(source, std::move(graph), session, method, samples, report);
   for (size_t n = 0; n < samples.size(); ++n) {
     options.progress("comparing", n, samples.size());
-    follower.follow(samples.inputs(n, 0), check_device);
+    std::vector<Tensor> inputs = samples.inputs(n, 0);
+    if (index.language_model) inputs[0] = start_of_text(inputs[0], index.language_model->context);
+    comparison.add(inputs);
   }
   options.progress("comparing", samples.size(), samples.size());
-  follower.conclude();
-  reach_verdict(report);
+  comparison.conclude();
   return report;
-}
-
-Report start_report(const Session& session, const Options& options, size_t method, size_t samples,
-                    uint64_t source_hash) {
-  const index::IndexT& index = session.package().index();
-  return {.model = options.model.string(),
-          .package = session.package().name(),
-          .engine = session.target().engine,
-          .device = name_of(session.device()),
-          .soc = session.device().soc.name,
-          .method = index.methods[method]->name,
-          .samples = samples,
-          .same_source = source_hash == index.source_hash,
-          .min_sqnr = options.min_sqnr};
 }
 
 }  // namespace hexane::compare

@@ -1,9 +1,6 @@
 // Holds a package against the float model, layer by layer. docs/compare.md explains the method.
 #pragma once
 
-#include <functional>
-#include <span>
-
 #include "compiler/compare/report.h"
 #include "compiler/interpreter/observe.h"
 #include "runtime/base/progress.h"
@@ -17,11 +14,8 @@ struct Options {
   Progress progress;
 };
 
-// The samples have one method, which stands for the package's `method`.
+// The samples have one method, which stands for the package's `method`. A language model's are texts of any length, as
+// token ids, of which only the start is compared.
 Report compare(Session& session, size_t method, const Samples& samples, const Options& options);
-
-// With no layers or verdict yet.
-Report start_report(const Session& session, const Options& options, size_t method, size_t samples,
-                    uint64_t source_hash);
 
 }  // namespace hexane::compare

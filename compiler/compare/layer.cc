@@ -6,9 +6,11 @@
 #include <unordered_map>
 
 #include "compiler/import/onnx/onnx.h"
+#include "compiler/interpreter/observe.h"
+#include "compiler/quant/analysis/flow.h"
 #include "compiler/quant/analysis/pinned.h"
 #include "runtime/base/error.h"
-#include "runtime/package/plans.h"
+#include "runtime/package/node_traits.h"
 
 namespace hexane::compare {
 namespace {
@@ -22,22 +24,20 @@ bool may_be_rounded(const Graph& graph, const Node& node, size_t input) {
 
 float step_of(float span, int bits) { return span / (std::exp2f(static_cast<float>(bits)) - 1); }
 
+// Of its finite values and zero.
 float span_of(const Tensor& constant) {
-  float low = 0;
-  float high = 0;
+  Interval range{0, 0};
   for (const float x : constant.values<float>()) {
-    if (!std::isfinite(x)) continue;
-    low = std::min(low, x);
-    high = std::max(high, x);
+    if (std::isfinite(x)) range = range.hull({x, x});
   }
-  return high - low;
+  return range.high - range.low;
 }
 
-int narrowest_width(const Probe& probe) {
+int narrowest_width(const Tap& tap) {
   int bits = 16;
-  for (const auto* ids : {&probe.node->inputs, &probe.node->outputs}) {
+  for (const auto* ids : {&tap.node->inputs, &tap.node->outputs}) {
     for (const uint32_t id : *ids) {
-      if (!probe.partition->values[id]->scales.empty()) bits = std::min(bits, probe.partition->values[id]->bits);
+      if (!tap.partition->values[id]->scales.empty()) bits = std::min(bits, tap.partition->values[id]->bits);
     }
   }
   return bits;
@@ -47,54 +47,43 @@ int narrowest_width(const Probe& probe) {
 std::optional<int> reading_width(const index::NodeT& node, size_t input, const index::ValueT& value) {
   const auto found = std::ranges::find(node.attributes, formatted("input_{}_bits", input), &index::AttributeT::name);
   if (found != node.attributes.end() && !(*found)->values.empty()) return static_cast<int>((*found)->values[0]);
-  if (node.type == "MatMul" && input == 1) return value.bits;  // it is made symmetric
+  if (has_trait(node, NodeTrait::kMatMul) && input == 1) return value.bits;  // it is made symmetric
   return std::nullopt;
 }
 
-Interval reading_range(const index::NodeT& node, size_t input, const Grid& grid) {
+Interval reading_range(const index::NodeT& node, size_t input, const Levels& levels) {
   const auto found = std::ranges::find(node.attributes, formatted("input_{}_range", input), &index::AttributeT::name);
   if (found == node.attributes.end() || (*found)->values.size() != 2) return {};
   const auto [low, high] = std::ranges::minmax((*found)->values);
-  return {static_cast<float>(low) * grid.step, static_cast<float>(high) * grid.step};
+  return {static_cast<float>(low) * levels.step, static_cast<float>(high) * levels.step};
 }
 
 class Cutter {
  public:
   explicit Cutter(const Graph& graph)
-      : graph_(graph),
-        producers_(graph.values.size()),
-        seen_(graph.values.size()),
-        is_random_(downstream_of(graph, draws_at_random)) {
-    for (const ValueId id : graph.inputs) {
-      ids_[graph.values[id].name] = id;
-      seen_[id] = true;
-    }
-    for (const Node& node : graph.nodes) {
-      for (const ValueId id : node.outputs) {
-        ids_[graph.values[id].name] = id;
-        producers_[id] = &node;
-      }
-    }
+      : graph_(graph), links_(graph), seen_(graph.values.size()), is_random_(downstream_of(graph, Trait::kRandom)) {
+    for (const ValueId id : computed_values(graph)) ids_[graph.values[id].name] = id;
+    for (const ValueId id : graph.inputs) seen_[id] = true;
   }
 
-  std::optional<Layer> next(const Probe& probe) {
-    const TensorSpec spec = spec_of(probe.value());
+  std::optional<Layer> next(const Tap& tap) {
+    const TensorSpec spec = spec_of(tap.value());
     const auto found = ids_.find(spec.name);
-    const bool entering = probe.node == nullptr && !probe.sealed;
+    const bool entering = tap.node == nullptr && !tap.is_opaque;
     if (found == ids_.end() || graph_.values[found->second].shape != spec.shape ||
         graph_.values[found->second].type != spec.type || seen_[found->second] != entering) {
-      strangers_.insert(spec.name);
+      unmatched_.insert(spec.name);
       return std::nullopt;
     }
     const ValueId id = found->second;
-    const auto is_stranger = [&](uint32_t input) { return strangers_.contains(probe.partition->values[input]->name); };
+    const auto is_unmatched = [&](uint32_t input) { return unmatched_.contains(tap.partition->values[input]->name); };
     std::vector<const Node*> nodes = nodes_behind(id);
     // Each run of a random op, and so of what follows it, gives other values.
     const bool judged =
-        !is_random_[id] && (entering || (!probe.sealed && std::ranges::none_of(probe.node->inputs, is_stranger)));
+        !is_random_[id] && (entering || (!tap.is_opaque && std::ranges::none_of(tap.node->inputs, is_unmatched)));
     seen_[id] = true;
     return within(formatted("the layer of '{}'", spec.name),
-                  [&] { return Layer(graph_, probe, id, std::move(nodes), judged); });
+                  [&] { return Layer(graph_, tap, id, std::move(nodes), judged); });
   }
 
  private:
@@ -103,92 +92,114 @@ class Cutter {
     for (std::vector pending{output}; !pending.empty();) {
       const ValueId id = pending.back();
       pending.pop_back();
-      if (seen_[id] || producers_[id] == nullptr || !nodes.insert(producers_[id]).second) continue;
-      pending.insert(pending.end(), producers_[id]->inputs.begin(), producers_[id]->inputs.end());
+      const Node* node = links_.producer(id);
+      if (seen_[id] || node == nullptr || !nodes.insert(node).second) continue;
+      pending.insert(pending.end(), node->inputs.begin(), node->inputs.end());
     }
     return {nodes.begin(), nodes.end()};
   }
 
   const Graph& graph_;
   std::unordered_map<std::string, ValueId> ids_;
-  std::vector<const Node*> producers_;
+  const Links links_;
   std::vector<bool> seen_;
   std::vector<bool> is_random_;
-  std::set<std::string> strangers_;
+  std::set<std::string> unmatched_;  // the taps that the graph has no value for
 };
 
 }  // namespace
 
-Layer::Layer(const Graph& graph, const Probe& probe, ValueId output, std::vector<const Node*> nodes, bool judged)
-    : probe_(probe),
-      nodes_(std::move(nodes)),
-      output_(output),
-      is_weighted_(!nodes_.empty() && channels_of(graph, *nodes_.back()) && probe.node != nullptr &&
-                   weights_of(*probe.partition, *probe.node) != nullptr &&
-                   !graph.values[nodes_.back()->inputs[0]].constant),
-      judged_(judged) {
-  if (nodes_.empty()) {
-    inputs_ = {output};
-    return;
-  }
-  std::vector<Node> copies;
-  std::vector<ValueId> constants;
+Layer::Layer(const Graph& graph, const Tap& tap, ValueId output, std::vector<const Node*> nodes, bool judged)
+    : graph_(graph), tap_(tap), nodes_(std::move(nodes)), output_(output), judged_(judged) {
   std::set<ValueId> known;
   for (const Node* node : nodes_) {
-    copies.push_back(*node);
-    copies.back().quantised = false;
-    for (size_t i = 0; i < node->inputs.size(); ++i) {
-      const ValueId id = node->inputs[i];
-      if (!graph.values[id].constant && known.insert(id).second) inputs_.push_back(id);
-      if (may_be_rounded(graph, *node, i) && known.insert(id).second) constants.push_back(id);
+    for (const ValueId id : node->inputs) {
+      if (graph.values[id].is_computed() && known.insert(id).second) inputs_.push_back(id);
     }
     known.insert(node->outputs.begin(), node->outputs.end());
   }
-  // Constants that are inputs can be changed, and are not copied.
-  std::vector<ValueId> arguments = inputs_;
-  for (const ValueId id : constants) {
-    arguments.push_back(id);
-    constants_.push_back(graph.values[id].constant.get());
-  }
-  std::vector results{output};
-  if (is_weighted_ && nodes_.size() > 1) results.push_back(nodes_.back()->inputs[0]);
-  // There are hundreds of these sessions, so none may keep threads or memory.
-  session_ = std::make_unique<ChunkedSession>(export_onnx(graph, copies, arguments, results),
-                                              ort::Options{.threads = 1, .optimise = false, .pools_memory = false});
-  if (probe.node != nullptr && !probe.on_cpu()) find_hidden_rounding(graph, arguments);
+  if (nodes_.empty()) inputs_ = {output};
+  if (!nodes_.empty() && !graph.has_state()) load();
 }
 
-void Layer::find_hidden_rounding(const Graph& graph, const std::vector<ValueId>& arguments) {
+void Layer::load() {
+  is_weighted_ = channels_of(graph_, *nodes_.back()) && tap_.node != nullptr &&
+                 weights_of(*tap_.partition, *tap_.node) != nullptr &&
+                 !graph_.values[nodes_.back()->inputs[0]].constant;
+  // Constants that are the session's inputs can be changed, and are not copied.
+  std::vector<ValueId> arguments = inputs_;
+  std::vector<Node> copies;
+  for (const Node* node : nodes_) {
+    copies.emplace_back(*node).quantised = false;
+    for (size_t i = 0; i < node->inputs.size(); ++i) {
+      if (!may_be_rounded(graph_, *node, i) || std::ranges::count(arguments, node->inputs[i]) > 0) continue;
+      constants_.push_back(graph_.values[arguments.emplace_back(node->inputs[i])].constant.get());
+    }
+  }
+  std::vector results{output_};
+  if (is_weighted_ && nodes_.size() > 1) results.push_back(nodes_.back()->inputs[0]);
+  // There are hundreds of these sessions, so none may keep threads or memory.
+  session_ = std::make_unique<ChunkedSession>(export_onnx(graph_, copies, arguments, results),
+                                              ort::Options{.threads = 1, .optimise = false, .pools_memory = false});
+  if (tap_.node != nullptr && !tap_.on_cpu()) find_hidden_rounding(arguments);
+}
+
+void Layer::find_hidden_rounding(const std::vector<ValueId>& arguments) {
   for (size_t i = 0; i < constants_.size() && !is_weighted_; ++i)
-    hidden_[inputs_.size() + i] = {step_of(span_of(*constants_[i]), narrowest_width(probe_))};
-  for (size_t i = 0; i < probe_.node->inputs.size(); ++i) {
-    const index::ValueT& value = *probe_.partition->values[probe_.node->inputs[i]];
-    const std::optional<int> bits = reading_width(*probe_.node, i, value);
+    hidden_[inputs_.size() + i] = {step_of(span_of(*constants_[i]), narrowest_width(tap_))};
+  for (size_t i = 0; i < tap_.node->inputs.size(); ++i) {
+    const index::ValueT& value = tap_.input(i);
+    const std::optional<int> bits = reading_width(*tap_.node, i, value);
     if (!bits || value.scales.size() != 1 || spec_of(value).type != DataType::kFloat32) continue;
-    const auto found = std::ranges::find(arguments, value.name, [&](ValueId id) { return graph.values[id].name; });
-    const Grid grid(value);
+    const auto found = std::ranges::find(arguments, value.name, [&](ValueId id) { return graph_.values[id].name; });
+    const Levels levels(value);
     if (found == arguments.end()) {
       judged_ = false;
     } else {
-      hidden_[found - arguments.begin()] = {step_of(2 * std::max(-grid.low, grid.high), *bits),
-                                            reading_range(*probe_.node, i, grid), &value};
+      hidden_[found - arguments.begin()] = {step_of(2 * std::max(-levels.low, levels.high), *bits),
+                                            reading_range(*tap_.node, i, levels), &value};
     }
   }
 }
 
-Tensor Layer::run(std::vector<const Tensor*> inputs) const {
-  if (!session_) return *inputs[0];
+std::vector<Tensor> Layer::run_session(Inputs inputs) const {
   inputs.insert(inputs.end(), constants_.begin(), constants_.end());
-  return std::move(session_->run(inputs).front());
+  return session_->run(inputs);
 }
 
-Tensor Layer::weighted_input(std::vector<const Tensor*> inputs) const {
+// A language model's layer holds nothing between runs, and has one node's weights in memory at a time.
+std::vector<Tensor> Layer::stream(std::span<const Inputs> runs) const {
+  Graph layer = graph_;
+  layer.inputs = inputs_;
+  layer.nodes.clear();
+  for (const Node* node : nodes_) layer.nodes.push_back(*node);
+  StoredSamples samples;
+  for (const Inputs& inputs : runs)
+    std::ranges::transform(inputs, std::back_inserter(samples.tensors.emplace_back()), [](auto* x) { return *x; });
+
+  std::vector<Tensor> outputs;
+  const auto keep = [&](size_t, size_t, const Seen& seen) {
+    for (const auto& [id, values] : seen)
+      outputs.emplace_back(DataType::kFloat32, layer.values[id].shape, bytes_of(values));
+  };
+  observe({&layer, 1}, samples, {"", [&](size_t) { return std::vector{output_}; }, keep});
+  return outputs;
+}
+
+std::vector<Tensor> Layer::run(std::span<const Inputs> runs) const {
+  if (!session_ && !nodes_.empty()) return stream(runs);
+  std::vector<Tensor> outputs;
+  for (const Inputs& inputs : runs)
+    outputs.push_back(session_ ? std::move(run_session(inputs).front()) : Tensor(*inputs[0]));
+  return outputs;
+}
+
+Tensor Layer::weighted_input(Inputs inputs) const {
   if (nodes_.size() == 1) return *inputs[0];
-  inputs.insert(inputs.end(), constants_.begin(), constants_.end());
-  return std::move(session_->run(inputs).back());
+  return std::move(run_session(std::move(inputs)).back());
 }
 
-std::optional<Tensor> Layer::run_with_hidden_rounding(std::vector<const Tensor*> inputs) const {
+std::optional<Tensor> Layer::run_with_hidden_rounding(Inputs inputs) const {
   if (hidden_.empty()) return std::nullopt;
   inputs.insert(inputs.end(), constants_.begin(), constants_.end());
   std::minstd_rand random;  // NOLINT(bugprone-random-generator-seed): the same inputs give the same report
@@ -204,11 +215,11 @@ std::optional<Tensor> Layer::run_with_hidden_rounding(std::vector<const Tensor*>
   return std::move(session_->run(inputs).front());
 }
 
-std::vector<std::optional<Layer>> cut_into_layers(const Graph& graph, const std::vector<Probe>& probes) {
+std::vector<std::optional<Layer>> cut_into_layers(const Graph& graph, const std::vector<Tap>& taps) {
   Cutter cutter(graph);
   std::vector<std::optional<Layer>> layers;
-  layers.reserve(probes.size());
-  for (const Probe& probe : probes) layers.push_back(cutter.next(probe));
+  layers.reserve(taps.size());
+  for (const Tap& tap : taps) layers.push_back(cutter.next(tap));
   return layers;
 }
 

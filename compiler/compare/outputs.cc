@@ -13,7 +13,7 @@ std::string remark_on(const Part& part) {
   return part.groups.sizes.empty() ? "" : formatted("the worst of {} scales", part.groups.sizes.size());
 }
 
-// The less, the worse.
+// Orders parts from the worst to the best.
 double standing(const OutputReport& part) {
   return part.accuracy.sqnr().value_or(part.accuracy.is_poor(0) ? -Accuracy::kExact : Accuracy::kExact);
 }
@@ -25,10 +25,10 @@ void check_spec(const Tensor& tensor, const TensorSpec& spec) {
     fail("a run gave {} {} for {}", info(tensor.type()).name, to_string(tensor.shape()), to_string(spec));
 }
 
-OutputJudge::OutputJudge(const Graph& graph, const index::PlanT& plan, Parts parts,
-                         const std::map<ValueId, size_t>& layers)
+OutputEvaluator::OutputEvaluator(const Graph& graph, const index::PlanT& plan, Parts parts,
+                                 const std::map<ValueId, size_t>& layers)
     : graph_(graph), plan_(plan), parts_(std::move(parts)) {
-  const std::vector<bool> is_random = downstream_of(graph, draws_at_random);
+  const std::vector<bool> is_random = downstream_of(graph, Trait::kRandom);
   std::erase_if(parts_, [&](const Part& part) { return part.output && is_random[part.value]; });
   std::erase_if(
       parts_, [&](const Part& part) { return !part.output && (part.follows_pinned || !layers.contains(part.value)); });
@@ -44,27 +44,26 @@ OutputJudge::OutputJudge(const Graph& graph, const index::PlanT& plan, Parts par
   for (const auto& part : plan.output_parts) needed_.insert(part->value->name);
 }
 
-// What cannot be found, as a constant cannot, is taken from `otherwise`.
-std::vector<Tensor> OutputJudge::outputs(const Lookup& find, std::span<const Tensor> otherwise) const {
+// Assembles the outputs from the values. Any that is missing, as a constant is, comes from `otherwise`.
+std::vector<Tensor> OutputEvaluator::outputs(const Lookup& values, std::span<const Tensor> otherwise) const {
   std::vector<Tensor> all;
   for (const TensorSpec& spec : graph_.specs(graph_.outputs)) {
-    const Tensor* whole = find(spec.name);
-    const bool is_found =
-        whole != nullptr && std::ranges::count(plan_.output_parts, all.size(), &index::OutputPartT::output) == 0;
-    all.push_back(is_found ? *whole : otherwise[all.size()]);
+    const bool is_found = values.contains(spec.name) &&
+                          std::ranges::count(plan_.output_parts, all.size(), &index::OutputPartT::output) == 0;
+    all.push_back(is_found ? *values.at(spec.name) : otherwise[all.size()]);
     check_spec(all.back(), spec);
   }
   for (const auto& part : plan_.output_parts) {
+    if (!values.contains(part->value->name)) continue;
+    const Tensor& tensor = *values.at(part->value->name);
     Tensor& whole = all[part->output];
-    if (const Tensor* tensor = find(part->value->name)) {
-      check_spec(*tensor, spec_of(*part->value));
-      scatter(converted(*tensor, whole.type()), {part->offset, {part->strides.begin(), part->strides.end()}}, whole);
-    }
+    check_spec(tensor, spec_of(*part->value));
+    scatter(converted(tensor, whole.type()), {part->offset, {part->strides.begin(), part->strides.end()}}, whole);
   }
   return all;
 }
 
-void OutputJudge::add(const Run& run) {
+void OutputEvaluator::add(const Run& run) {
   const std::vector<Tensor> exact = outputs(run.exact, run.source);
   const std::vector<Tensor> delivered = outputs(run.delivered, run.source);
   const std::vector<Tensor> produced = outputs(run.produced, delivered);
@@ -72,20 +71,24 @@ void OutputJudge::add(const Run& run) {
     const Part& part = parts_[i];
     OutputReport& report = reports_[i];
     if (!part.output) {
-      report.accuracy.add(part, *run.produced(part.spec.name), *run.exact(part.spec.name));
+      report.accuracy.add(part, *run.produced.at(part.spec.name), *run.exact.at(part.spec.name));
       continue;
     }
-    const Tensor expected = part.within(exact);
-    report.accuracy.add(part, part.within(delivered), expected);
-    if (!part.follows_pinned) report.rewritten.add(part, expected, part.within(run.source));
+    const auto add = [&](Accuracy& accuracy, std::span<const Tensor> actual, std::span<const Tensor> expected) {
+      if (graph_.has_state()) return accuracy.add_rows(actual[*part.output], expected[*part.output]);
+      accuracy.add(part, part.within(actual), part.within(expected));
+    };
+    add(report.accuracy, delivered, exact);
+    if (!part.follows_pinned && !run.source.empty()) add(report.rewritten, exact, run.source);
     if (!run.checks_device) continue;
-    (report.graph ? *report.graph : report.graph.emplace()).add(part, part.within(produced), expected);
-    (report.engine ? *report.engine : report.engine.emplace()).add(part, part.within(delivered), part.within(produced));
+    add(report.graph ? *report.graph : report.graph.emplace(), produced, exact);
+    add(report.engine ? *report.engine : report.engine.emplace(), delivered, produced);
   }
 }
 
-// Floats that follow a choice cannot be compared, so the values that decide it are judged in their place.
-std::vector<std::vector<size_t>> OutputJudge::parts_by_output() const {
+// The positions of each output's parts. Floats that follow a choice cannot be compared, so the values that decide the
+// choice stand in for them.
+std::vector<std::vector<size_t>> OutputEvaluator::parts_by_output() const {
   std::vector<std::vector<size_t>> lists(graph_.outputs.size());
   std::vector<size_t> deciding;
   for (size_t i = 0; i < parts_.size(); ++i) {
@@ -103,7 +106,7 @@ std::vector<std::vector<size_t>> OutputJudge::parts_by_output() const {
   return lists;
 }
 
-std::vector<OutputReport> OutputJudge::conclude() const {
+std::vector<OutputReport> OutputEvaluator::conclude() const {
   const std::vector<std::vector<size_t>> lists = parts_by_output();
   std::vector<OutputReport> outputs;
   for (const TensorSpec& spec : graph_.specs(graph_.outputs)) {

@@ -1,4 +1,4 @@
-// Judges a run's outputs part by part, as the compiler does.
+// Evaluates a run's outputs part by part, as the compiler does.
 #pragma once
 
 #include <functional>
@@ -12,13 +12,13 @@ namespace hexane::compare {
 // Fails unless the tensor has that type and shape.
 void check_spec(const Tensor& tensor, const TensorSpec& spec);
 
-class OutputJudge {
+class OutputEvaluator {
  public:
-  // Finds a value of one run by its name, as the source model has it. Null if the run did not show it.
-  using Lookup = std::function<const Tensor*(const std::string& name)>;
+  // Some values of one run by name, with their gains.
+  using Lookup = std::map<std::string_view, const Tensor*>;
 
   struct Run {
-    std::span<const Tensor> source;  // the outputs of the model as it came
+    std::span<const Tensor> source;  // the outputs of the model as it came; none for a language model
     Lookup exact;                    // after the compiler's rewrites, in float
     Lookup produced;                 // by the engine's layers
     Lookup delivered;                // by the device
@@ -26,7 +26,7 @@ class OutputJudge {
   };
 
   // `layers` has, for each value that a layer gives, the layer's position.
-  OutputJudge(const Graph& graph, const index::PlanT& plan, Parts parts, const std::map<ValueId, size_t>& layers);
+  OutputEvaluator(const Graph& graph, const index::PlanT& plan, Parts parts, const std::map<ValueId, size_t>& layers);
 
   // Whether it looks the value up.
   bool needs(const Value& value) const { return needed_.contains(value.name); }
@@ -35,7 +35,7 @@ class OutputJudge {
   std::vector<OutputReport> conclude() const;
 
  private:
-  std::vector<Tensor> outputs(const Lookup& find, std::span<const Tensor> otherwise) const;
+  std::vector<Tensor> outputs(const Lookup& values, std::span<const Tensor> otherwise) const;
   std::vector<std::vector<size_t>> parts_by_output() const;
 
   const Graph& graph_;

@@ -16,12 +16,12 @@ void Accuracy::add(const Tensor& actual, const Tensor& expected) {
   };
   double signal = 0;
   double noise = 0;
-  counts_ = info(expected.type()).kind != 'f';
+  counts_matches_ = info(expected.type()).kind != 'f';
   const Masked masked(expected.type() == DataType::kFloat32 ? expected.values<float>() : std::span<const float>());
   const auto add_one = [&](double is, double should) {
     if (masked(is, should)) return;
-    signal += counts_ ? 1 : should * should;
-    noise += counts_ ? static_cast<double>(is != should) : (is - should) * (is - should);
+    signal += counts_matches_ ? 1 : should * should;
+    noise += counts_matches_ ? static_cast<double>(is != should) : (is - should) * (is - should);
   };
   if (expected.type() == DataType::kFloat32) {
     each_pair(actual.values<float>(), expected.values<float>(), add_one);
@@ -32,6 +32,10 @@ void Accuracy::add(const Tensor& actual, const Tensor& expected) {
   groups_.front() += {signal, noise};
 }
 
+void Accuracy::add_rows(const Tensor& actual, const Tensor& expected) {
+  groups_.front() += energy_by_row(actual.values<float>(), expected.values<float>(), expected.shape().back());
+}
+
 void Accuracy::add(const Part& part, const Tensor& actual, const Tensor& expected) {
   if (!part.is_float()) return add(actual, expected);
   const std::vector<Energy> energies = energies_of(part, actual, expected, Pinning::kFree);
@@ -40,17 +44,16 @@ void Accuracy::add(const Part& part, const Tensor& actual, const Tensor& expecte
 }
 
 std::optional<double> Accuracy::sqnr() const {
-  if (counts_) return std::nullopt;
+  if (counts_matches_) return std::nullopt;
   double least = kExact;
   for (const Energy& group : groups_) {
-    if (group.noise != 0)
-      least = std::min(least, std::isnan(group.noise) ? -kExact : to_decibels(group.noise / group.signal));
+    if (group.noise != 0) least = std::min(least, to_decibels(group.noise / group.signal));
   }
   return least;
 }
 
 std::optional<double> Accuracy::agreement() const {
-  return counts_ ? std::optional(1 - groups_.front().ratio()) : std::nullopt;
+  return counts_matches_ ? std::optional(1 - groups_.front().ratio()) : std::nullopt;
 }
 
 bool Accuracy::is_poor(double min_sqnr) const {

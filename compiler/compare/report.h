@@ -15,10 +15,13 @@ class Accuracy {
   static constexpr double kExact = kExactSqnr;
 
   void add(const Tensor& actual, const Tensor& expected);
-  // As the compiler judges such a part: by its worst group of channels, or by a probability's absolute error.
+  // For a language model's values, in which each token's row weighs the same.
+  void add_rows(const Tensor& actual, const Tensor& expected);
+
+  // As the compiler evaluates such a part: by its worst group of channels, or by a probability's absolute error.
   void add(const Part& part, const Tensor& actual, const Tensor& expected);
 
-  // Floats have the first, in dB, and integers the second: the share that are equal.
+  // Floats have an SQNR, in dB. Integers have an agreement: the share that are equal.
   std::optional<double> sqnr() const;
   std::optional<double> agreement() const;
 
@@ -30,7 +33,7 @@ class Accuracy {
 
  private:
   std::vector<Energy> groups_{1};
-  bool counts_ = false;
+  bool counts_matches_ = false;
 };
 
 enum class Blame { kNone, kQuantisation, kEngine, kSource, kUnknown };
@@ -59,12 +62,12 @@ struct OutputReport {
   std::optional<size_t> layer;
   Accuracy accuracy = {};
   Accuracy rewritten = {};  // the float model after the compiler's passes, against it before
-  // Where the layers come from a QDQ graph and the outputs from QNN: the graph against the float model, and QNN
-  // against the graph.
+  // Where the host only approximates the device, by running a QDQ graph: the graph against the float model, and the
+  // device against the graph.
   std::optional<Accuracy> graph = {};
   std::optional<Accuracy> engine = {};
-  std::string remark = {};  // on how it is judged
-  bool is_compared = true;  // a random one is not
+  std::string remark = {};  // on how it is evaluated
+  bool is_compared = true;  // a random output is not
   std::vector<OutputReport> parts = {};
 
   std::string text() const { return is_compared ? accuracy.text() : "not compared"; }
@@ -91,5 +94,8 @@ struct Report {
   std::vector<OutputReport> outputs = {};
   Verdict verdict = {};
 };
+
+// Fills in the verdict, and each layer's blame.
+void reach_verdict(Report& report);
 
 }  // namespace hexane::compare

@@ -1,8 +1,10 @@
-#include "compiler/compare/verdict.h"
-
+// Decides, from a report's figures, whether anything is wrong, and what is to blame.
 #include <algorithm>
 #include <cmath>
+#include <set>
 
+#include "compiler/compare/report.h"
+#include "compiler/engines/registry.h"
 #include "runtime/base/text.h"
 
 namespace hexane::compare {
@@ -12,7 +14,8 @@ std::string description(const LayerReport& layer) { return formatted("'{}' ({})"
 
 double decibels(const Accuracy& accuracy) { return accuracy.sqnr().value_or(Accuracy::kExact); }
 
-// Noisy weights can hide a wrong scale on their layer's output, but its readers then seem wrong in its stead.
+// Noisy weights can hide a wrong scale on their layer's output. Its reader then seems the first to be wrong, so the
+// fault is passed back.
 void pass_fault_back(Report& report) {
   constexpr double kLeastGain = 0.15;
   const auto reader =
@@ -67,52 +70,43 @@ std::optional<Verdict> faulty_rewrite(const Report& report) {
 // Two correct engines round differently, and so differ about as much as each does from float.
 std::optional<Verdict> faulty_device(const Report& report) {
   constexpr double kMargin = 8;       // dB
-  constexpr double kGoodEnough = 35;  // dB; QNN's approximations stay above it
+  constexpr double kGoodEnough = 35;  // dB; an engine's approximations stay above it
   for (const OutputReport& output : report.outputs) {
     if (!output.graph || !output.engine) continue;
     const bool worse = output.accuracy.sqnr()
                            ? decibels(output.accuracy) < std::min(decibels(*output.graph) - kMargin, kGoodEnough)
                            : output.accuracy.agreement() < output.graph->agreement().value_or(1) - 0.1;
     if (!worse) continue;
-    return Verdict{Blame::kEngine,
-                   std::nullopt,
-                   "The engine or a damaged package is to blame: QNN does not compute what its QDQ graph does.",
-                   {formatted("Output '{}' is {} from QNN, but {} from the graph on the CPU.", output.spec.name,
-                              output.accuracy.text(), output.graph->text()),
-                    "A context binary shows no layers. Try another recipe, or --engine hvx."}};
+    std::string engine = report.engine;
+    std::ranges::transform(engine, engine.begin(), [](unsigned char c) { return std::toupper(c); });
+    return Verdict{
+        Blame::kEngine,
+        std::nullopt,
+        formatted("The engine or a damaged package is to blame: {} does not compute what its QDQ graph does.", engine),
+        {formatted("Output '{}' is {} from {}, but {} from the graph on the CPU.", output.spec.name,
+                   output.accuracy.text(), engine, output.graph->text()),
+         formatted("A context binary shows no layers. Try another recipe, or --engine {}.",
+                   all_engines().front()->name())}};
   }
   return std::nullopt;
+}
+
+// These layers, and those that they depend on through layers that `follows` accepts, in order.
+std::vector<size_t> with_ancestors(const Report& report, std::set<size_t> layers, auto follows) {
+  for (size_t i = report.layers.size(); i-- > 0;) {
+    if (layers.contains(i)) std::ranges::copy_if(report.layers[i].inputs, std::inserter(layers, layers.end()), follows);
+  }
+  return {layers.begin(), layers.end()};
 }
 
 // The layers from which poor values reach a poor output. A loss that the model recovers from, such as a clipped mask's
 // before a softmax, is not among them.
 std::vector<size_t> trail(const Report& report) {
-  std::vector<bool> reached(report.layers.size());
+  std::set<size_t> last;
   for (const OutputReport& output : report.outputs) {
-    if (output.layer && output.accuracy.is_poor(report.min_sqnr)) reached[*output.layer] = true;
+    if (output.layer && output.accuracy.is_poor(report.min_sqnr)) last.insert(*output.layer);
   }
-  std::vector<size_t> layers;
-  for (size_t i = reached.size(); i-- > 0;) {
-    if (!reached[i]) continue;
-    layers.push_back(i);
-    for (const size_t input : report.layers[i].inputs)
-      reached[input] = reached[input] || report.layers[input].accumulated.is_poor(report.min_sqnr);
-  }
-  std::ranges::reverse(layers);
-  return layers;
-}
-
-// With the layer itself. Those that lose much are left out: were that felt, they would be on the trail.
-std::vector<size_t> ancestors(const Report& report, size_t last) {
-  std::vector<bool> reached(last + 1);
-  reached[last] = true;
-  std::vector<size_t> layers;
-  for (size_t i = reached.size(); i-- > 0;) {
-    if (!reached[i]) continue;
-    if (!report.layers[i].own.is_poor(report.min_sqnr)) layers.push_back(i);
-    for (const size_t input : report.layers[i].inputs) reached[input] = true;
-  }
-  return layers;
+  return with_ancestors(report, last, [&](size_t i) { return report.layers[i].accumulated.is_poor(report.min_sqnr); });
 }
 
 std::optional<Verdict> lossy_layer(Report& report) {
@@ -140,7 +134,8 @@ std::optional<Verdict> lossy_layer(Report& report) {
     verdict.details.push_back(formatted("Most of its error is from {}: {}.", layer.cause, layer.advice));
 
   if (sudden == layers.end()) {
-    layers = ancestors(report, layers.back());
+    layers = with_ancestors(report, {layers.back()}, [](size_t) { return true; });
+    std::erase_if(layers, loses_much);  // if that mattered, they would be on the trail
     const auto is_narrow = [&](size_t i) {
       return report.layers[i].widths.starts_with("8a") || report.layers[i].widths.ends_with("a4w");
     };
