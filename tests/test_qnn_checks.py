@@ -68,7 +68,7 @@ def test_a_node_that_qnn_gets_wrong_is_found(recipe, tmp_path):
     assert accuracy(project) > 28
 
 
-def test_a_graph_too_large_to_emulate_is_checked_by_probes(tmp_path):
+def test_a_graph_too_large_to_emulate_is_checked_node_by_node(tmp_path):
     net = Net(opset=28)
     x = conv(net, conv(net, net.input(1, 1, 256, 256), 1, 64), 64, 64, 7)
     wrong = [x := net.SpaceToDepth(x, blocksize=2, mode="CRD") for _ in range(2)]

@@ -10,7 +10,7 @@
 #include "compiler/quant/analysis/flow.h"
 #include "compiler/quant/analysis/pinned.h"
 #include "runtime/base/error.h"
-#include "runtime/package/node_traits.h"
+#include "runtime/package/plans.h"
 
 namespace hexane::compare {
 namespace {

@@ -2,7 +2,6 @@
 // is held against rounding to nearest at the same widths, and any other against a fixed SQNR.
 #include "compiler/compare/evaluator.h"
 #include "compiler/quant/weights/matrix.h"
-#include "runtime/base/number.h"
 #include "runtime/engines/registry.h"
 
 namespace hexane::compare {

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "compiler/import/onnx/chunked_session.h"
-#include "compiler/import/onnx/outputs.h"
+#include "compiler/import/onnx/onnx.h"
 #include "compiler/pipeline/text_accuracy.h"
 #include "runtime/engines/registry.h"
 

@@ -14,7 +14,7 @@ struct Binary {
   int arch = 0;  // of Hexagon code: 68 for v68
 };
 
-// None unless it is ELF or PE. The first 20 bytes of ELF give its machine.
+// None unless the file is ELF or PE. The first 20 bytes of ELF give its machine.
 std::optional<Binary> read_binary(Bytes file);
 
 }  // namespace hexane

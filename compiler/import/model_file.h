@@ -12,7 +12,7 @@ struct ModelFile {
   Path path;                        // with `bytes`, only a name for messages and for the package
   std::optional<Bytes> bytes = {};  // the caller keeps them alive
 
-  // Calls `body` with the contents, which are mapped only for so long, and names the model in any error.
+  // Calls `body` with the contents, which stay mapped only during the call, and names the model in any error.
   auto read(auto body) const {
     const std::optional<MappedFile> file = bytes ? std::nullopt : std::optional(MappedFile(path));
     return within(path.string(), [&] { return body(file ? file->bytes() : *bytes); });

@@ -26,8 +26,8 @@ std::string read_text(const Path& path) {
 }
 
 std::string without_blanks(std::string_view text) {
-  text = text.substr(0, text.find_last_not_of(" \t") + 1);
-  return std::string(text.substr(std::min(text.size(), text.find_first_not_of(" \t"))));
+  text = text.substr(0, text.find_last_not_of(" \t\r\n") + 1);
+  return std::string(text.substr(std::min(text.size(), text.find_first_not_of(" \t\r\n"))));
 }
 
 std::vector<std::string> lines_of(std::string_view text) {

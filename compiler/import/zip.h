@@ -7,7 +7,7 @@
 
 namespace hexane {
 
-// Shows each member of a zip archive that is wanted for its name and first few bytes. Returns whether it is an archive.
+// Visits the members that `is_wanted` picks by name and first bytes. Returns false if the file is not a zip archive.
 bool read_zip(Bytes file, const std::function<bool(std::string_view name, Bytes start)>& is_wanted,
               const std::function<void(std::string_view name, Bytes contents)>& visit,
               uint64_t max_bytes = uint64_t{4} << 30);

@@ -225,17 +225,6 @@ void Session::run(std::span<Buffer* const> inputs, std::span<Buffer* const> outp
                                       &values[inputs.size()]));
 }
 
-std::vector<Tensor> Session::run(std::span<const Tensor* const> inputs) const {
-  std::vector<View> views;
-  views.reserve(inputs.size());
-  for (const Tensor* input : inputs) views.emplace_back(*input);
-  std::vector<Tensor> outputs;
-  run(views, [&](std::span<const View> results) {
-    std::ranges::transform(results, std::back_inserter(outputs), &View::copy);
-  });
-  return outputs;
-}
-
 void Session::run(std::span<const View> inputs, const std::function<void(std::span<const View>)>& read) const {
   if (inputs.size() != state_->inputs.size())
     fail("{} inputs for a model with {}", inputs.size(), state_->inputs.size());

@@ -70,10 +70,7 @@ class Session {
   // None if the output's shape is not known before running.
   std::optional<TensorSpec> output_spec(size_t output) const;
 
-  // Inputs and outputs are in the model's order.
-  std::vector<Tensor> run(std::span<const Tensor* const> inputs) const;
-
-  // The same with no copies. The outputs are valid during the call of `read`.
+  // Inputs and outputs are in the model's order. The outputs are valid during the call of `read`.
   void run(std::span<const View> inputs, const std::function<void(std::span<const View>)>& read) const;
 
   // These fail unless all shapes are static.
@@ -91,6 +88,15 @@ class Session {
   std::shared_ptr<State> state_;
   mutable std::vector<Buffer> shared_;  // made once, since registering memory with a DSP is slow
 };
+
+// Runs a Session, or anything with the same `run`, on tensors or views, and copies the outputs.
+std::vector<Tensor> outputs_of(const auto& session, const auto& inputs) {
+  std::vector<Tensor> outputs;
+  session.run(std::vector<View>(inputs.begin(), inputs.end()), [&](std::span<const View> results) {
+    std::ranges::transform(results, std::back_inserter(outputs), &View::copy);
+  });
+  return outputs;
+}
 
 // The oldest version of ONNX Runtime that Hexane can use.
 std::string oldest_version();

@@ -2,21 +2,16 @@
 
 #include <set>
 
-#include "compiler/engines/qnn/checks/pieces.h"
-#include "compiler/engines/qnn/decoder/decoder.h"
-#include "compiler/engines/qnn/decoder/trace.h"
+#include "compiler/engines/qnn/checks/checks.h"
 #include "compiler/engines/qnn/placement.h"
 #include "compiler/engines/qnn/sums.h"
-#include "compiler/engines/qnn/wrap.h"
 #include "compiler/import/onnx/onnx.h"
 #include "compiler/quant/analysis/flow.h"
-#include "runtime/engines/qnn/qairt.h"
-#include "runtime/soc/architecture.h"
 
 namespace hexane::qnn {
 namespace {
 
-// On a chip that cannot multiply 16 bits by 16, the quantiser narrows what it has not been asked to keep.
+// Notes the MatMuls whose second operand the quantiser narrowed, on a chip that cannot multiply 16 bits by 16.
 void note_narrowing(const Graph& graph, int arch, std::vector<std::string>& notes) {
   if (architecture_for(arch).wide_matmul) return;
   const auto is_narrowed = [&](const Node& node) {
@@ -37,7 +32,7 @@ void note_narrowing(const Graph& graph, int arch, std::vector<std::string>& note
 std::vector<ContextGraph> graphs_of(const std::vector<Placement>& placements, const Backend& backend,
                                     index::TargetT& target) {
   std::vector<ContextGraph> graphs;
-  std::vector<Model> models;
+  std::vector<OnnxBytes> models;
   for (const Placement& placement : placements) {
     graphs.insert(graphs.end(), placement.graphs.begin(), placement.graphs.end());
     if (target.shares_weights) models.insert(models.end(), placement.models.begin(), placement.models.end());
@@ -51,38 +46,18 @@ std::vector<ContextGraph> graphs_of(const std::vector<Placement>& placements, co
   }
 }
 
-// What `--device host` runs.
+// The QDQ model that `--device host` runs.
 std::vector<uint8_t> qdq_model_of(const Placement& placement, const Architecture& architecture) {
   Graph graph = placement.graph;
   std::vector<Node> nodes;
   Names names;
-  for (const std::vector<Node>& form : placement.forms) {
-    for (const Node& whole : form) {
+  for (const std::vector<Node>& parts : placement.lowered) {
+    for (const Node& whole : parts) {
       for (const Node& node : with_truncated_sums(graph, whole, architecture))
         nodes.emplace_back(node).name = names.unique(node.name);
     }
   }
   return export_onnx(graph, nodes, graph.inputs, graph.outputs);
-}
-
-// The method, with a node for each context graph in place of its piece. Contexts in one model share a spill-fill
-// buffer.
-std::vector<uint8_t> wrapper_of(const Placement& placement, std::span<const ContextGraph> graphs) {
-  const Graph& graph = placement.graph;
-  std::vector<Node> nodes;
-  std::vector<ValueId> declared;
-  std::set<const void*> loaded;
-  auto context = graphs.begin();
-  for (const Partition& piece : placement.pieces) {
-    if (!piece.on_npu) {
-      for (const size_t position : piece.nodes) nodes.push_back(graph.nodes[position]);
-      continue;
-    }
-    nodes.push_back(call_of(*context, loaded.insert(context->binary.get()).second, graph, piece));
-    declared.insert(declared.end(), piece.outputs.begin(), piece.outputs.end());
-    ++context;
-  }
-  return export_onnx(graph, nodes, graph.inputs, graph.outputs, declared);
 }
 
 class QnnCompiler : public EngineCompiler {
@@ -154,13 +129,13 @@ class QnnCompiler : public EngineCompiler {
       const std::span own = remaining.first(placement.models.size());
       remaining = remaining.subspan(own.size());
       const Graph& graph = placement.graph;
-      index::PartitionT& partition = append(append(target.plans).partitions);
-      const std::vector<ValueId> ids = describe(graph, whole(graph), partition);
+      index::PartitionT& entry = append(append(target.plans).partitions);
+      const std::vector<ValueId> ids = describe(graph, whole(graph), entry);
       for (const auto& [id, limits] : placement.input_limits)
-        partition.values[std::ranges::find(ids, id) - ids.begin()]->clamp_range = {limits.low, limits.high};
-      for (const auto& [position, reason] : placement.cpu_reasons) partition.nodes[position]->cpu_reason = reason;
-      partition.program.Set(store(wrapper_of(placement, own), own, package, target));
-      partition.program.AsQnnProgram()->qdq_hash =
+        entry.values[std::ranges::find(ids, id) - ids.begin()]->clamp_range = {limits.low, limits.high};
+      for (const auto& [position, reason] : placement.cpu_reasons) entry.nodes[position]->cpu_reason = reason;
+      entry.program.Set(store(wrapper_of(graph, placement.partitions, own), own, package, target));
+      entry.program.AsQnnProgram()->qdq_hash =
           package.add_companion(qdq_model_of(placement, architecture_for(soc.required_arch())));
     }
   }
@@ -180,12 +155,27 @@ bool should_share(const Soc& soc, size_t methods, std::optional<bool> wish, std:
   return methods > 1 && wish.value_or(able);
 }
 
-Node call_of(const ContextGraph& context, bool main, const Graph& graph, const Partition& piece) {
-  return {.name = context.name,
-          .op = Op::kOpaque,
-          .inputs = values_named(context.inputs, graph, piece.inputs),
-          .outputs = values_named(context.outputs, graph, piece.outputs),
-          .onnx = std::make_shared<OnnxDetails>(OnnxDetails{"EPContext", context_node(context, main)})};
+// Contexts in one wrapper share a spill-fill buffer.
+std::vector<uint8_t> wrapper_of(const Graph& graph, const std::vector<Partition>& partitions,
+                                std::span<const ContextGraph> graphs) {
+  std::vector<Node> nodes;
+  std::vector<ValueId> declared;
+  std::set<const void*> loaded;
+  for (auto context = graphs.begin(); const Partition& partition : partitions) {
+    if (!partition.on_npu) {
+      for (const size_t position : partition.nodes) nodes.push_back(graph.nodes[position]);
+      continue;
+    }
+    const bool is_main = loaded.insert(context->binary.get()).second;
+    nodes.push_back({.name = context->name,
+                     .op = Op::kOpaque,
+                     .inputs = values_named(context->inputs, graph, partition.inputs),
+                     .outputs = values_named(context->outputs, graph, partition.outputs),
+                     .onnx = std::make_shared<OnnxDetails>(OnnxDetails{"EPContext", context_node(*context, is_main)})});
+    declared.insert(declared.end(), partition.outputs.begin(), partition.outputs.end());
+    ++context;
+  }
+  return export_onnx(graph, nodes, graph.inputs, graph.outputs, declared);
 }
 
 index::QnnProgramT store(std::vector<uint8_t> wrapper, std::span<const ContextGraph> graphs, PackageWriter& package,

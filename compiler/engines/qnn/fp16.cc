@@ -3,6 +3,7 @@
 #include <ranges>
 #include <set>
 
+#include "compiler/engines/qnn/values.h"
 #include "compiler/ir/builder.h"
 #include "compiler/quant/analysis/flow.h"
 
@@ -10,15 +11,15 @@ namespace hexane::qnn {
 namespace {
 
 constexpr float kLeastNormalFp16 = 0x1p-14F;
-constexpr float kLeastUsable = 0x1p-18F;  // it has 7 bits left
+constexpr float kLeastUsable = 0x1p-18F;  // a subnormal with 7 bits left
 // Other inputs may be larger than the examples.
 constexpr float kLargestSeen = kLargestFp16 / 2;
 
-// Zero counts among the values, and NaN does not.
+// The range of some values, with zero but without NaNs.
 struct Magnitudes {
   float low = 0;
   float high = 0;
-  float least = INFINITY;  // but for zero
+  float least = INFINITY;  // the smallest magnitude other than zero
 
   explicit Magnitudes(std::span<const float> values = {}) { add(values); }
 
@@ -134,7 +135,7 @@ bool any_overflows(const Examples& examples, const std::vector<ValueId>& values,
 std::optional<float> safe_factor(const Examples& examples, const std::vector<ValueId>& values,
                                  const std::vector<bool>& masks) {
   const auto overflows = [&](float octaves) {
-    return any_overflows(examples.first_times(std::exp2(octaves)), values, masks);
+    return any_overflows(examples.first_scaled(std::exp2(octaves)), values, masks);
   };
   Interval octaves{0, 32};
   if (values.empty() || !overflows(octaves.high)) return std::nullopt;
@@ -161,8 +162,7 @@ bool exceeds_fp16(const Graph& graph, const Node& node) {
   return std::ranges::any_of(activations_of(graph, node), [&](ValueId id) {
     const std::optional<Encoding>& encoding = graph.values[id].encoding;
     if (!encoding) return false;
-    const int steps = std::max(encoding->zero_point, (1 << encoding->bits) - 1 - encoding->zero_point);
-    const float peak = static_cast<float>(steps) * encoding->scale();
+    const float peak = std::max(-interval_of(*encoding).low, interval_of(*encoding).high);
     return peak > kLargestFp16 || peak < kLeastNormalFp16;
   });
 }

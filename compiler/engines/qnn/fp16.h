@@ -1,4 +1,4 @@
-// Which values FP16 can hold. QNN saturates the others, or flushes them to zero, without a word.
+// Which values FP16 can hold. QNN saturates the others, or flushes them to zero, silently.
 #pragma once
 
 #include "compiler/engines/qnn/checks/examples.h"
@@ -8,7 +8,7 @@ namespace hexane::qnn {
 
 constexpr float kLargestFp16 = 65504;
 
-// Of the nodes at these positions, those that read or write a value which does not fit on some example.
+// The nodes at these positions that read or write a value which, on some example, does not fit FP16.
 Reasons unfit_for_fp16(const Examples& examples, const std::vector<size_t>& positions);
 
 // Whether the encodings of a quantised node reach beyond FP16.

@@ -1,12 +1,12 @@
-#include "compiler/engines/qnn/integers.h"
-
+// Interval analysis of integers, since QNN holds each in 32 bits and passes some through floats.
+#include "compiler/engines/qnn/limits.h"
 #include "compiler/quant/analysis/flow.h"
 #include "runtime/base/element_types.h"
 
 namespace hexane::qnn {
 namespace {
 
-// All that an integer value can hold.
+// The bounds of an integer value.
 struct IntegerRange {
   double low;
   double high;
@@ -20,7 +20,7 @@ constexpr IntegerRange kWholeInFp16{-2048, 2048};
 
 bool is_integer(const Value& value) { return info(value.type).kind == 'i' || info(value.type).kind == 'u'; }
 
-// By its type, its encoding or its constant.
+// A value's range by its type, its encoding or its constant.
 IntegerRange declared_range(const Value& value) {
   const TypeInfo& type = info(value.type);
   if (type.kind == 'b') return {0, 1};
@@ -53,7 +53,7 @@ bool gives_indices(const Node& node, ValueId output) {
   return node.is(Trait::kArgExtreme) || (node.op == Op::kTopK && node.output(1) == output);
 }
 
-// Each element of the output is one of the data's, or zero.
+// Whether each element of the output is one of the data's, or zero.
 bool only_picks(const Node& node) {
   return !moved_inputs(node).empty() || node.is_any({Op::kClip, Op::kMax, Op::kMin, Op::kTopK});
 }

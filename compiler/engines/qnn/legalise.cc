@@ -3,11 +3,10 @@
 #include <set>
 
 #include "compiler/engines/qnn/sums.h"
-#include "compiler/engines/qnn/widths.h"
+#include "compiler/engines/qnn/values.h"
 #include "compiler/import/onnx/onnx.h"
 #include "compiler/ir/builder.h"
 #include "compiler/quant/analysis/flow.h"
-#include "runtime/base/arrays.h"
 
 namespace hexane::qnn {
 namespace {
@@ -44,37 +43,28 @@ void grow_strided_filter(Graph& graph, Node& node) {
   const Value weights = graph.values[node.inputs[1]];
   Tensor grown(weights.type, {weights.shape[0], 1, kSide + 1, kSide + 1});
   scatter(*weights.constant, {.strides = strides_of(grown.shape())}, grown);
-  node.inputs[1] = graph.add_constant(weights.name, std::move(grown));
-  graph.values[node.inputs[1]].encoding = weights.encoding;
+  node.inputs[1] = add_encoded_constant(graph, weights.name, std::move(grown), *weights.encoding);
 }
 
 // With 16 bits over a range of 4 or less, QNN's Log gives one number for every input.
 constexpr float kLeastLogRange = 4.25F;
 
-// It must be positive.
-ValueId add_scalar(Graph& graph, float number, int bits) {
-  const int largest = (1 << bits) - 1;
-  const Encoding encoding{.scales = {number / static_cast<float>(largest)}, .bits = bits};
-  const ValueId id = graph.add_constant(
-      "scalar", converted(make_tensor(DataType::kInt32, {1}, std::vector{largest}), encoding.stored_type()));
-  graph.values[id].encoding = encoding;
-  return id;
-}
+ValueId add_scalar(Graph& graph, float number, int bits) { return add_filled(graph, "scalar", number, {1}, bits); }
 
 // Writes a quantised op of one input as several, with 16-bit values between them.
 class Decomposer {
  public:
   Decomposer(Graph& graph, const Node& node) : graph_(graph), node_(node), x_(node.inputs[0]) {}
 
-  std::vector<Node> decompose(Form form) && {
+  std::vector<Node> decompose(Variant variant) && {
     const bool is_wide = encoding(node_.outputs[0]).bits == 16;
-    if (node_.op == Op::kSoftmax && is_wide && (form == Form::kExact || loses_mass())) {
+    if (node_.op == Op::kSoftmax && is_wide && (variant == Variant::kExact || loses_mass())) {
       softmax();
     } else if (node_.op == Op::kSoftplus && is_wide) {
       softplus(node_.outputs[0]);
     } else if (node_.op == Op::kLog && is_wide && encoding(node_.outputs[0]).scale() * UINT16_MAX < kLeastLogRange) {
       narrow_log();
-    } else if (node_.op == Op::kHardSigmoid && form == Form::kExact) {
+    } else if (node_.op == Op::kHardSigmoid && variant == Variant::kExact) {
       hard_sigmoid();
     } else if (node_.op == Op::kMish) {
       mish();
@@ -88,19 +78,14 @@ class Decomposer {
  private:
   const Encoding& encoding(ValueId id) const { return *graph_.values[id].encoding; }
 
-  ValueId between(float low, float high) {
-    const float scale = (high - low) / UINT16_MAX;
-    Value value{{graph_.names.unique(graph_.values[x_].name + "/part"), DataType::kFloat32, graph_.values[x_].shape}};
-    value.encoding = {.scales = {scale}, .zero_point = static_cast<int>(std::lround(-low / scale)), .bits = 16};
-    return graph_.add_value(std::move(value));
-  }
+  ValueId between(float low, float high) { return add_activation(graph_, x_, spanning(low, high)); }
 
   ValueId add(Op op, const std::vector<ValueId>& inputs, ValueId output) {
-    Node& node = nodes_.emplace_back(Node{node_.name, op, inputs, {output}});
-    node.quantised = true;
+    Node& node = nodes_.emplace_back(quantised_node(node_.name, op, inputs, output));
     if (inputs[0] == x_) node.conversions = node_.conversions;
     return output;
   }
+
   // QNN's Softmax truncates, so a row loses half a step for each element. Short rows lose no more than FP16 would.
   bool loses_mass() const {
     constexpr double kMostLost = 0x1p-9;
@@ -108,7 +93,7 @@ class Decomposer {
     return static_cast<double>(length) * encoding(node_.outputs[0]).scale() / 2 > kMostLost;
   }
 
-  // Exp truncates too, but a small probability's root has bits to spare, and the Mul that squares it rounds.
+  // Exp(LogSoftmax / 2) squared. Exp truncates too, but a small probability's root has bits to spare, and Mul rounds.
   void softmax() {
     constexpr float kLeastLog = -24;
     const ValueId half = add_scalar(graph_, 0.5F, 16);
@@ -120,20 +105,18 @@ class Decomposer {
   }
 
   void narrow_log() {
-    const Encoding& result = encoding(node_.outputs[0]);
-    const float low = -result.scale() * static_cast<float>(result.zero_point);
+    const float low = interval_of(encoding(node_.outputs[0])).low;
     const ValueId log = add(Op::kLog, {x_}, between(low, low + kLeastLogRange));
     add(Op::kMul, {log, add_scalar(graph_, 1, 16)}, node_.outputs[0]);
   }
 
-  // QNN's own is a coarse table. This is max(x, 0) - log(sigmoid(|x|)).
+  // QNN's Softplus is a coarse LUT. This is max(x, 0) - log(sigmoid(|x|)).
   ValueId softplus(ValueId output) {
     constexpr float kFlatFrom = 16;
-    const float largest = encoding(output).scale() * static_cast<float>(UINT16_MAX - encoding(output).zero_point);
     const ValueId magnitude = add(Op::kAbs, {x_}, between(0, kFlatFrom));
     const ValueId sigmoid = add(Op::kSigmoid, {magnitude}, between(0, 1));
     const ValueId log = add(Op::kLog, {sigmoid}, between(-kLeastLogRange, 0));
-    const ValueId ramp = add(Op::kRelu, {x_}, between(0, largest));
+    const ValueId ramp = add(Op::kRelu, {x_}, between(0, interval_of(encoding(output)).high));
     return add(Op::kSub, {ramp, log}, output);
   }
 
@@ -171,11 +154,10 @@ std::vector<Node> with_inputs_saturated(Graph& graph, const std::vector<Node>& n
     const bool reads_raw = node.quantised && !node.inputs.empty() && raw.contains(node.inputs[0]);
     if (reads_raw && !moved_inputs(node).empty()) raw.insert(node.outputs.begin(), node.outputs.end());
     if (reads_raw && (node.op == Op::kRelu || node.op == Op::kClip)) {
-      Value saturated = graph.values[node.inputs[0]];
-      saturated.name = graph.names.unique(saturated.name + "/saturated");
-      const std::vector operands{node.inputs[0], add_scalar(graph, 1, saturated.encoding.value().bits)};
-      node.inputs[0] = graph.add_value(std::move(saturated));
-      result.emplace_back(Node{node.name + "_saturate", Op::kMul, operands, {node.inputs[0]}}).quantised = true;
+      const std::vector operands{node.inputs[0],
+                                 add_scalar(graph, 1, graph.values[node.inputs[0]].encoding.value().bits)};
+      node.inputs[0] = add_copy(graph, node.inputs[0], "/saturated");
+      result.push_back(quantised_node(node.name + "_saturate", Op::kMul, operands, node.inputs[0]));
     }
     result.push_back(std::move(node));
   }
@@ -184,7 +166,7 @@ std::vector<Node> with_inputs_saturated(Graph& graph, const std::vector<Node>& n
 
 }  // namespace
 
-bool has_exact_form(const Graph& graph, const Node& node) {
+bool has_exact_variant(const Graph& graph, const Node& node) {
   const std::optional<Encoding>& encoding = graph.values[node.outputs[0]].encoding;
   if (!node.quantised || !encoding) return false;
   if (node.op == Op::kSoftmax) return encoding->bits == 16;
@@ -192,10 +174,11 @@ bool has_exact_form(const Graph& graph, const Node& node) {
   return node.op == Op::kHardSigmoid && node.attributes.real("alpha", 0.2F) > 0 && beta > 0 && beta < 1;
 }
 
-std::vector<Node> legalise(Graph& graph, Node node, const Node& source, const Architecture& architecture, Form form) {
+std::vector<Node> legalise(Graph& graph, Node node, const Node& source, const Architecture& architecture,
+                           Variant variant) {
   if (node.window.round_up) pad_instead_of_rounding(node.window, graph.values[node.inputs[0]].shape);
   grow_strided_filter(graph, node);
-  // QNN has only the exact GELU, which is within 5e-4 of this one.
+  // QNN has only the exact GELU, which is within 5e-4 of the tanh approximation.
   if (node.op == Op::kGelu && node.attributes.text("approximate", "") == "tanh") {
     node.attributes.clear();
     node.onnx.reset();
@@ -205,13 +188,13 @@ std::vector<Node> legalise(Graph& graph, Node node, const Node& source, const Ar
   const bool is_unary =
       node.quantised && node.inputs.size() == 1 && is_encoded(node.inputs[0]) && is_encoded(node.outputs[0]);
   std::vector<Node> nodes;
-  for (const Node& part : is_unary ? Decomposer(graph, node).decompose(form) : std::vector{node})
+  for (const Node& part : is_unary ? Decomposer(graph, node).decompose(variant) : std::vector{node})
     std::ranges::move(in_native_widths(graph, part, source, architecture), std::back_inserter(nodes));
   return nodes;
 }
 
-Model export_for_qnn(Graph graph, std::vector<Node> nodes, const std::vector<ValueId>& inputs,
-                     const std::vector<ValueId>& outputs, const Architecture& architecture) {
+OnnxBytes export_for_qnn(Graph graph, std::vector<Node> nodes, const std::vector<ValueId>& inputs,
+                         const std::vector<ValueId>& outputs, const Architecture& architecture) {
   for (Node& node : nodes) {
     raise_tiny_multipliers(graph, node);
     offset_truncation(graph, node, architecture);

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "compiler/engines/qnn/integers.h"
+#include "compiler/engines/qnn/values.h"
+#include "compiler/ir/builder.h"
+#include "compiler/ir/links.h"
 
 namespace hexane::qnn {
 namespace {
@@ -14,9 +16,8 @@ using Reason = std::optional<std::string>;
 const Tensor* float_parameter(const Graph& graph, const Node& node, size_t count) {
   const Tensor* found = nullptr;
   for (const ValueId id : std::span(node.inputs).subspan(1)) {
-    const Tensor* constant = graph.values[id].constant.get();
-    if (constant != nullptr && constant->type() == DataType::kFloat32 && constant->values<float>().size() == count)
-      found = constant;
+    const Tensor* constant = floats_of(graph, id);
+    if (constant != nullptr && constant->values<float>().size() == count) found = constant;
   }
   return found;
 }
@@ -28,9 +29,8 @@ Reason check_resize(const Graph& graph, const Node& node) {
   bool whole_factors = true;
   for (size_t axis = 0; axis < from.size(); ++axis) {
     whole_factors &= from[axis] > 0 && to[axis] % from[axis] == 0;
-    if (scales != nullptr && std::abs(scales->values<float>()[axis] * from[axis] - to[axis]) > 1e-3) {
+    if (scales != nullptr && std::abs(scales->values<float>()[axis] * from[axis] - to[axis]) > 1e-3)
       return "QNN samples other pixels when a size times its scale is not whole";
-    }
   }
   if (node.attributes.text("mode", "nearest") == "cubic" &&
       (node.attributes.real("cubic_coeff_a", -0.75F) != -0.75F || node.attributes.integer("exclude_outside", 0) != 0))
@@ -82,7 +82,7 @@ Reason check_op(const Graph& graph, const Node& node) {
   return std::nullopt;
 }
 
-// A softmax feels differences of one, which a mask's huge constant can push below a step.
+// A softmax is sensitive to differences of one, and a mask's huge constant can make a step larger than that.
 bool is_too_coarse_for_softmax(const Graph& graph, const Node& node) {
   if (!node.is(Trait::kSoftmax)) return false;
   const std::optional<Encoding>& encoding = graph.values[node.inputs[0]].encoding;
@@ -93,21 +93,19 @@ bool is_too_coarse_for_softmax(const Graph& graph, const Node& node) {
 
 Reasons beyond_limits(const Graph& graph) {
   Reasons reasons = inexact_integer_nodes(graph);
-  std::map<ValueId, size_t> producers;
+  const Links links(graph);
   for (size_t position = 0; position < graph.nodes.size(); ++position) {
     const Node& node = graph.nodes[position];
-    producers[node.outputs[0]] = position;
     if (const Reason reason = check_op(graph, node)) reasons[position] = *reason;
     const auto is_double = [&](ValueId id) { return graph.values[id].type == DataType::kFloat64; };
-    if (std::ranges::any_of(node.inputs, is_double) || std::ranges::any_of(node.outputs, is_double))
-      reasons[position] = "QNN has no float64";
+    if (std::ranges::any_of(values_of(node), is_double)) reasons[position] = "QNN has no float64";
     const auto is_empty = [&](ValueId id) { return !graph.values[id].constant && graph.values[id].bytes() == 0; };
-    if (std::ranges::any_of(node.inputs, is_empty) || std::ranges::any_of(node.outputs, is_empty))
-      reasons[position] = "QNN has no empty tensors";
+    if (std::ranges::any_of(values_of(node), is_empty)) reasons[position] = "QNN has no empty tensors";
     if (is_too_coarse_for_softmax(graph, node)) {
       reasons[position] = "its input's range is too wide to quantise, as with a mask";
-      if (producers.contains(node.inputs[0]))
-        reasons[producers[node.inputs[0]]] = "a softmax needs its output in float";
+      if (const Node* producer = links.producer(node.inputs[0]);
+          producer != nullptr && producer->outputs[0] == node.inputs[0])
+        reasons[producer - graph.nodes.data()] = "a softmax needs its output in float";
     }
   }
   return reasons;

@@ -14,4 +14,7 @@ using Reasons = std::map<size_t, std::string>;
 
 Reasons beyond_limits(const Graph& graph);
 
+// Part of `beyond_limits`: the nodes that could get an integer wrong, for some input to the model.
+Reasons inexact_integer_nodes(const Graph& graph);
+
 }  // namespace hexane::qnn

@@ -3,10 +3,9 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
-#include <utility>
 
+#include "compiler/engines/qnn/values.h"
 #include "compiler/quant/analysis/flow.h"
-#include "runtime/base/arrays.h"
 
 namespace hexane::qnn {
 namespace {
@@ -15,12 +14,11 @@ constexpr int64_t kUnit = 256;
 constexpr int64_t kHalf = kUnit / 2;
 
 int64_t nearest_unit(int64_t value) { return (value + kHalf) & -kUnit; }
-int32_t saturated(int64_t value) { return static_cast<int32_t>(std::clamp<int64_t>(value, INT32_MIN, INT32_MAX)); }
 
-// For 16-bit activations and weights of 8 bits or 4. The last two are for depthwise convolutions, and have exact sums.
+// QNN's kernels for 16-bit activations and weights of 8 or 4 bits. The last two are depthwise, and have exact sums.
 enum class Kernel { kOther, kTruncating, kScaling, kStrided };
 
-// Times a weight's scale, it gives the multiplier from a sum to its output.
+// Times a weight's scale, this gives the multiplier from a sum to its output.
 double scale_ratio(const Graph& graph, const Node& node) {
   return double{encoding_read(graph, node, 0).scale()} / graph.values[node.outputs[0]].encoding->scale();
 }
@@ -48,7 +46,7 @@ Kernel kernel_of(const Graph& graph, const Node& node) {
   return has_stride(2) && suits_strided_kernel(graph, node, window.taps()) ? Kernel::kStrided : Kernel::kTruncating;
 }
 
-// Twice the least that was seen to work, for 8 and 16 bits.
+// Twice the smallest multiplier that was seen to work, for weights of 8 and of 16 bits.
 double least_multiplier(int weight_bits) { return std::ldexp(1, -14 - weight_bits); }
 
 double rounded_to(int bits, double number) {
@@ -63,10 +61,12 @@ struct Sums {
   int64_t bias;
   int64_t input_term;   // the input's zero point times the weights' total, which QNN subtracts
   int64_t output_term;  // the output's zero point, where QNN adds it to the bias
-  int64_t error;        // in the mean, but for that of the bias
+  int64_t error;        // QNN's mean error, without that from truncating the bias
 
   // The nearest bias to the wanted one that loses nothing when it is truncated.
   int64_t whole_bias() const { return nearest_unit(bias - error + output_term) - output_term; }
+  // The bias that whole_bias() amounts to, once QNN has added its error.
+  int64_t reachable_bias() const { return whole_bias() + error; }
 };
 
 std::vector<Sums> sums_of(const Graph& graph, const Node& node, const Architecture& architecture) {
@@ -93,17 +93,20 @@ std::vector<Sums> sums_of(const Graph& graph, const Node& node, const Architectu
 }
 
 template <typename T>
-std::vector<T> for_each_channel(const std::vector<Sums>& all, auto figure) {
-  std::vector<T> figures;
-  figures.reserve(all.size());
-  for (const Sums& sums : all) figures.push_back(static_cast<T>(figure(sums)));
-  return figures;
+Tensor per_channel(const std::vector<Sums>& all, DataType type, const Shape& shape, auto figure) {
+  Tensor tensor(type, shape);
+  for (size_t i = 0; T& value : tensor.values<T>()) value = static_cast<T>(std::invoke(figure, all.at(i++)));
+  return tensor;
 }
 
-void replace_biases(Graph& graph, Node& node, const std::vector<int32_t>& biases) {
+// Gives each channel the bias that `choose` makes of its sums. Returns the sums with those biases.
+std::vector<Sums> replace_biases(Graph& graph, Node& node, const Architecture& architecture, auto choose) {
+  std::vector<Sums> all = sums_of(graph, node, architecture);
+  for (Sums& sums : all) sums.bias = std::clamp<int64_t>(std::invoke(choose, sums), INT32_MIN, INT32_MAX);
   const Value bias = graph.values[node.inputs[2]];
-  node.inputs[2] = graph.add_constant(bias.name, make_tensor(DataType::kInt32, bias.shape, biases));
-  graph.values[node.inputs[2]].encoding = bias.encoding;
+  Tensor stored = per_channel<int32_t>(all, DataType::kInt32, bias.shape, &Sums::bias);
+  node.inputs[2] = add_encoded_constant(graph, bias.name, std::move(stored), *bias.encoding);
+  return all;
 }
 
 // Divides the stored integers of each output channel by its factor, and multiplies its scale.
@@ -116,8 +119,7 @@ void coarsen(Graph& graph, ValueId& id, const std::vector<double>& factors) {
     value = static_cast<Stored>(std::nearbyint(value / factors[i++ / row]));
   const size_t blocks = encoding.scales.size() / factors.size();
   for (size_t i = 0; float& scale : encoding.scales) scale = static_cast<float>(scale * factors[i++ / blocks]);
-  id = graph.add_constant(graph.values[id].name, std::move(stored));
-  graph.values[id].encoding = std::move(encoding);
+  id = add_encoded_constant(graph, graph.values[id].name, std::move(stored), std::move(encoding));
 }
 
 }  // namespace
@@ -128,7 +130,7 @@ bool is_depthwise(const Graph& graph, const Node& node) {
          groups == graph.values[node.outputs[0]].shape[1];
 }
 
-bool is_too_faint(const Graph& graph, const Node& node) {
+bool has_tiny_multiplier(const Graph& graph, const Node& node) {
   const auto is_encoded = [&](ValueId id) { return graph.values[id].encoding.has_value(); };
   if (!node.quantised || node.op != Op::kMatMul || !std::ranges::all_of(node.inputs, is_encoded)) return false;
   const Encoding& second = encoding_read(graph, node, 1);
@@ -156,21 +158,18 @@ void raise_tiny_multipliers(Graph& graph, Node& node) {
 }
 
 void round_biases(Graph& graph, Node& node, const Architecture& architecture) {
-  if (kernel_of(graph, node) != Kernel::kTruncating) return;
-  const auto reachable = [](const Sums& sums) { return saturated(sums.whole_bias() + sums.error); };
-  replace_biases(graph, node, for_each_channel<int32_t>(sums_of(graph, node, architecture), reachable));
+  if (kernel_of(graph, node) == Kernel::kTruncating) replace_biases(graph, node, architecture, &Sums::reachable_bias);
 }
 
 void offset_truncation(Graph& graph, Node& node, const Architecture& architecture) {
   const Kernel kernel = kernel_of(graph, node);
   if (kernel == Kernel::kOther) return;
-  const auto offset = [&](const Sums& sums) {
-    if (kernel != Kernel::kTruncating) return saturated(sums.bias - sums.error);
-    // The middle of the biases that truncate to it. Chips with short multipliers truncate downwards, others to zero.
+  replace_biases(graph, node, architecture, [&](const Sums& sums) {
+    if (kernel != Kernel::kTruncating) return sums.bias - sums.error;
+    // The middle of the biases that truncate to `units`: downwards on chips with short multipliers, else towards zero.
     const int64_t units = sums.whole_bias();
-    return saturated(units < 0 && architecture.multiplier_bits == 0 ? units - kHalf : units + kHalf);
-  };
-  replace_biases(graph, node, for_each_channel<int32_t>(sums_of(graph, node, architecture), offset));
+    return units < 0 && architecture.multiplier_bits == 0 ? units - kHalf : units + kHalf;
+  });
 }
 
 std::vector<Node> with_truncated_sums(Graph& graph, Node node, const Architecture& architecture) {
@@ -178,15 +177,14 @@ std::vector<Node> with_truncated_sums(Graph& graph, Node node, const Architectur
   if (kernel_of(graph, node) != Kernel::kTruncating ||
       kUnit * std::ranges::max(encoding_read(graph, node, 1).scales) * scale_ratio(graph, node) < kNegligible)
     return {node};
-  round_biases(graph, node, architecture);
-  const std::vector<Sums> all = sums_of(graph, node, architecture);
+  const std::vector<Sums> all = replace_biases(graph, node, architecture, &Sums::reachable_bias);
   const ValueId result = node.outputs[0];
   Shape shape(graph.values[result].shape.size(), 1);
   shape[channels_of(graph, node)->output_axis] = std::ssize(all);
   const auto constant = [&](auto figure) {
-    return graph.add_constant(node.name, make_tensor(DataType::kFloat32, shape, for_each_channel<float>(all, figure)));
+    return graph.add_constant(node.name, per_channel<float>(all, DataType::kFloat32, shape, figure));
   };
-  // How far the products' own sum lies above the node's, in units, but for whole ones.
+  // The fraction of a unit by which the raw sum of products lies above the node's sum.
   const auto phase = [](const Sums& sums) {
     return static_cast<double>((sums.input_term - sums.bias) % kUnit) / kUnit;
   };
@@ -198,12 +196,7 @@ std::vector<Node> with_truncated_sums(Graph& graph, Node node, const Architectur
     nodes.back().outputs = {graph.add_value({{graph.names.unique(like.name), DataType::kFloat32, like.shape}})};
     nodes.back().relu = false;
     inputs.insert(inputs.begin(), nodes.back().outputs[0]);
-    nodes.push_back({.name = node.name,
-                     .op = op,
-                     .inputs = std::move(inputs),
-                     .outputs = {result},
-                     .relu = node.relu,
-                     .quantised = true});
+    nodes.emplace_back(quantised_node(node.name, op, std::move(inputs), result)).relu = node.relu;
   };
   then(Op::kDiv, {unit});
   then(Op::kAdd, {constant([&](const Sums& sums) { return phase(sums) + 0.5 / kUnit; })});

@@ -1,16 +1,13 @@
-#include "compiler/engines/qnn/widths.h"
-
+// Rewrites nodes in bit widths that QNN has. It runs any other combination in FP16, or not at all.
 #include <algorithm>
 #include <cmath>
-#include <optional>
-#include <utility>
 
+#include "compiler/engines/qnn/legalise.h"
 #include "compiler/engines/qnn/sums.h"
+#include "compiler/engines/qnn/values.h"
 #include "compiler/ir/builder.h"
 #include "compiler/ir/qdq.h"
 #include "compiler/quant/analysis/flow.h"
-#include "runtime/base/arrays.h"
-#include "runtime/base/quantisation.h"
 
 namespace hexane::qnn {
 namespace {
@@ -18,7 +15,7 @@ namespace {
 constexpr int kByte = 256;
 constexpr int kMiddle = 32768;
 
-// The same numbers in 16 bits. A power of two keeps an exact multiplier exact.
+// An 8-bit encoding's range in 16 bits. A power of two keeps an exact multiplier exact.
 Encoding widened(const Encoding& narrow, int factor = kByte) {
   return {
       .scales = {narrow.scale() / static_cast<float>(factor)}, .zero_point = narrow.zero_point * factor, .bits = 16};
@@ -26,41 +23,25 @@ Encoding widened(const Encoding& narrow, int factor = kByte) {
 
 Encoding centred(float scale) { return {.scales = {scale}, .zero_point = kMiddle, .bits = 16}; }
 
-Encoding spanning(float low, float high) {
-  low = std::min(low, 0.0F);
-  const float scale = std::max((std::max(high, 0.0F) - low) / UINT16_MAX, 1e-20F);
-  return {.scales = {scale}, .zero_point = static_cast<int>(std::lround(-low / scale)), .bits = 16};
-}
-
 Encoding scaled(Encoding encoding, float factor) {
   for (float& scale : encoding.scales) scale *= factor;
   return encoding;
-}
-
-bool same(const Encoding& a, const Encoding& b) {
-  return a.scales == b.scales && a.zero_point == b.zero_point && a.bits == b.bits;
 }
 
 bool are_equal(const std::vector<float>& scales) {
   return std::ranges::count(scales, scales.front()) == std::ssize(scales);
 }
 
-// The least and greatest numbers of an unsigned encoding.
-std::pair<float, float> range_of(const Encoding& encoding) {
-  return {encoding.scale() * static_cast<float>(-encoding.zero_point),
-          encoding.scale() * static_cast<float>((1 << encoding.bits) - 1 - encoding.zero_point)};
-}
-
-// value = high * 2^shift + low, with both in -128..127.
-struct Split {
+// Splits 16-bit weights into two byte planes: value = high * 2^shift + low, with both in -128..127.
+struct BytePlanes {
   int shift;
 
   // The high part takes all the bits that it can, so the low one stays a small correction.
-  static Split of(const Tensor& weights) {
+  static BytePlanes of(const Tensor& weights) {
     const auto [least, greatest] = std::ranges::minmax(weights.values<int16_t>());
-    Split split{1};
-    while (split.shift < 8 && (split.high(least) < INT8_MIN || split.high(greatest) > INT8_MAX)) ++split.shift;
-    return split;
+    BytePlanes planes{1};
+    while (planes.shift < 8 && (planes.high(least) < INT8_MIN || planes.high(greatest) > INT8_MAX)) ++planes.shift;
+    return planes;
   }
 
   int factor() const { return 1 << shift; }
@@ -68,29 +49,29 @@ struct Split {
   int64_t low(int64_t value) const { return value - high(value) * factor(); }
 };
 
-class Rewriter {
+class WidthRewriter {
  public:
-  Rewriter(Graph& graph, const Node& source, const Architecture& architecture)
+  WidthRewriter(Graph& graph, const Node& source, const Architecture& architecture)
       : graph_(graph), source_(source), architecture_(architecture) {}
 
   std::vector<Node> rewrite(Node node) && {
     if (!node.quantised) return {node};
     // QNN takes a Relu as part of a node only if the output's encoding does its work.
     const ValueId result = node.outputs[0];
-    const bool parts_relu = node.relu && encoding(result).zero_point != 0;
-    if (parts_relu) {
+    const bool separates_relu = node.relu && encoding(result).zero_point != 0;
+    if (separates_relu) {
       node.relu = false;
       node.outputs[0] = add_value(result, encoding(result));
     }
     add(node);
-    if (parts_relu) add_node(Op::kRelu, {node.outputs[0]}, result);
+    if (separates_relu) add_node(Op::kRelu, {node.outputs[0]}, result);
     return std::move(nodes_);
   }
 
  private:
   void add(Node node) {
     if (has_weights(node)) restore_zero_point(node);
-    if (node.op == Op::kAveragePool) part_from_pad(node);
+    if (node.op == Op::kAveragePool) separate_from_pad(node);
     if (cannot_rescale(node)) {
       keep_encoding(node);
     } else if (is_wide(node)) {
@@ -103,7 +84,7 @@ class Rewriter {
     }
   }
 
-  // The quantiser gives a ConvTranspose's weights one scale. QNN also takes a model's own for each output.
+  // The quantiser gives a ConvTranspose's weights one scale. QNN also takes a QDQ model's per-channel scales.
   void restore_channel_scales(Node& node) {
     const Value weights = graph_.values[source_.inputs[1]];
     if (!weights.constant || !weights.qdq || node.attributes.integer("group", 1) != 1) return;
@@ -130,8 +111,8 @@ class Rewriter {
     node.inputs[1] = add_constant(std::move(stored), {.scales = scales, .is_signed = true});
   }
 
-  // A model's own asymmetric bytes take 9 bits without their zero point. QNN has one, if the weights have one scale. It
-  // is not exact enough for 16-bit activations.
+  // A QDQ model's asymmetric 8-bit weights take 9 bits once made symmetric. QNN accepts a zero point for weights with
+  // one scale, so this restores it; but not for 16-bit activations, for which that kernel is too inexact.
   void restore_zero_point(Node& node) {
     const Value weights = graph_.values[node.inputs[1]];
     const std::vector<float>& scales = weights.encoding->scales;
@@ -140,9 +121,7 @@ class Rewriter {
     const auto [least, greatest] = std::ranges::minmax(weights.constant->values<int16_t>());
     const int zero_point = std::max(-least, 0);
     constexpr double kLeastMultiplier = 0x1p-22;  // a smaller one needs coarser steps for each channel
-    if (greatest + zero_point > UINT8_MAX ||
-        double{scales.front()} * read(node, 0).scale() / encoding(node.outputs[0]).scale() < kLeastMultiplier)
-      return;
+    if (greatest + zero_point > UINT8_MAX || multiplier_of(node) < kLeastMultiplier) return;
     const auto stored = [&](int16_t x) { return x + zero_point; };
     node.inputs[1] = add_constant(mapped<uint8_t, int16_t>(*weights.constant, DataType::kUint8, stored),
                                   {.scales = {scales.front()}, .zero_point = zero_point});
@@ -151,7 +130,7 @@ class Rewriter {
   }
 
   // QNN would merge a Pad into the average pool after it, and get the means wrong. A multiplication by one stops that.
-  void part_from_pad(Node& pool) {
+  void separate_from_pad(Node& pool) {
     const ValueId padded = pool.inputs[0];
     const auto pads = [&](const Node& node) { return node.outputs[0] == padded && node.op == Op::kPad; };
     if (std::ranges::none_of(graph_.nodes, pads)) return;
@@ -183,7 +162,7 @@ class Rewriter {
 
   // QNN's kernels for 16-bit weights are inexact where the weights use only their low bits.
   bool suits_wide_kernel(ValueId weights) const {
-    return architecture_.wide_matmul && Split::of(*graph_.values[weights].constant).shift > 4;
+    return architecture_.wide_matmul && BytePlanes::of(*graph_.values[weights].constant).shift > 4;
   }
 
   Encoding encoding(ValueId id) const { return *graph_.values[id].encoding; }
@@ -194,43 +173,33 @@ class Rewriter {
   }
   bool has_weights(const Node& node) const { return channels_of(graph_, node).has_value(); }
 
+  // The requantisation multiplier, from a product's sums to its output. For weights, that of the first channel.
+  double multiplier_of(const Node& node) const {
+    return double{read(node, 0).scale()} * read(node, 1).scale() / encoding(node.outputs[0]).scale();
+  }
+
   bool is_wide(const Node& node) const {
     bool wide = std::ranges::any_of(node.outputs, [&](ValueId id) { return bits(id) == 16; });
     for (size_t i = 0; i < node.inputs.size(); ++i) wide |= bits_read(node, i) == 16;
     return wide;
   }
 
-  ValueId add_value(ValueId like, const Encoding& encoding) {
-    const Value& model = graph_.values[like];
-    Value value{{graph_.names.unique(model.name + "/part"), DataType::kFloat32, model.shape}};
-    value.encoding = encoding;
-    return graph_.add_value(std::move(value));
+  ValueId add_value(ValueId like, const Encoding& encoding) { return add_activation(graph_, like, encoding); }
+  ValueId add_ones(const Shape& shape, int width) {
+    return add_filled(graph_, source_.name + "/part", 1, shape, width);
   }
 
   ValueId add_constant(Tensor stored, const Encoding& encoding) {
-    const ValueId id = graph_.add_constant(source_.name + "/part", std::move(stored));
-    graph_.values[id].encoding = encoding;
-    return id;
+    return add_encoded_constant(graph_, source_.name + "/part", std::move(stored), encoding);
   }
 
   ValueId add_operand(const Tensor& real) {
     const auto [low, high] = std::ranges::minmax(real.values<float>());
-    const Encoding wide = spanning(low, high);
-    const auto stored = [&](float x) { return quantise_to<uint16_t>(x, wide.scale(), wide.zero_point); };
-    return add_constant(mapped<uint16_t, float>(real, DataType::kUint16, stored), wide);
-  }
-
-  ValueId add_ones(const Shape& shape, int width) {
-    const int largest = (1 << width) - 1;
-    const Tensor one = converted(make_tensor(DataType::kInt32, {}, std::vector{largest}),
-                                 width == 8 ? DataType::kUint8 : DataType::kUint16);
-    return add_constant(broadcast(one, shape), {.scales = {1 / static_cast<float>(largest)}, .bits = width});
+    return add_constant(quantised(real, spanning(low, high)), spanning(low, high));
   }
 
   Node& add_node(Op op, std::vector<ValueId> inputs, ValueId output) {
-    Node& node = nodes_.emplace_back(Node{source_.name, op, std::move(inputs), {output}});
-    node.quantised = true;
-    return node;
+    return nodes_.emplace_back(quantised_node(source_.name, op, std::move(inputs), output));
   }
 
   void convert(ValueId from, ValueId to) { add_node(Op::kReshape, {from}, to).conversions[0] = encoding(to); }
@@ -240,13 +209,13 @@ class Rewriter {
            !node.is(Trait::kReduction);
   }
 
-  // The node writes what it reads, and a conversion follows if need be. ONNX Runtime would merge a plain one of the
-  // same width back into the node's output, so that is a multiplication by one.
+  // Gives the outputs the input's encoding, and requantises afterwards. ONNX Runtime would merge a requantisation to
+  // the same width back into the node, so that case is a multiplication by one.
   void keep_encoding(Node node) {
     const Encoding kept = read(node, 0);
     const std::vector<ValueId> outputs = node.outputs;
     for (ValueId& id : node.outputs) {
-      if (bits(id) != 0 && !same(encoding(id), kept)) id = add_value(id, kept);
+      if (bits(id) != 0 && !same_steps(encoding(id), kept)) id = add_value(id, kept);
     }
     nodes_.push_back(node);
     for (size_t i = 0; i < outputs.size(); ++i) {
@@ -259,12 +228,11 @@ class Rewriter {
     }
   }
 
-  // All but weights, and a MatMul's second operand, must be as wide as the output.
+  // Every input, but for weights and a MatMul's second operand, must be as wide as the output.
   void widen_inputs(Node& node) {
     const bool weighted = has_weights(node);
     for (size_t i = 0; i < (weighted ? 1 : node.inputs.size()); ++i) {
-      const bool is_weights = node.role(i) == InputRole::kWeights;
-      if (bits_read(node, i) != 8 || is_weights) continue;
+      if (bits_read(node, i) != 8 || node.role(i) == InputRole::kWeights) continue;
       node.conversions[i] = widened(read(node, i), weighted ? refine_bias(node) : kByte);
     }
   }
@@ -310,15 +278,13 @@ class Rewriter {
       half.inputs[1] = add_constant(mapped<int8_t, int16_t>(*weights.constant, DataType::kInt8, part), narrow);
       return half;
     };
-    const Split split = Split::of(*weights.constant);
-    const auto high_part = [&](int64_t value) { return split.high(value); };
-    const auto factor = static_cast<float>(split.factor());
+    const BytePlanes planes = BytePlanes::of(*weights.constant);
+    const auto high_part = [&](int64_t value) { return planes.high(value); };
+    const auto factor = static_cast<float>(planes.factor());
     Node major = with(high_part, factor);
-    Node minor = with([&](int64_t value) { return split.low(value); }, 1);
-    // The quantiser's own scales make each multiplier exact. A model's do not, but one for all channels can be matched.
-    const std::vector<float>& scales = weights.encoding->scales;
-    const double multiplier = double{read(node, 0).scale()} * scales.front() / encoding(node.outputs[0]).scale();
-    give_outputs(node, major, minor, are_equal(scales) ? stretch_for(multiplier) : 1);
+    Node minor = with([&](int64_t value) { return planes.low(value); }, 1);
+    // The quantiser's scales make each multiplier exact. A QDQ model's do not, but a per-tensor one can be matched.
+    give_outputs(node, major, minor, are_equal(weights.encoding->scales) ? stretch_for(node) : 1);
 
     // The low bytes' finer units make up for what the high bytes' bias cannot be.
     const Encoding coarse = scaled(*bias.encoding, factor);
@@ -327,17 +293,17 @@ class Rewriter {
     const std::span reachable = graph_.values[major.inputs[2]].constant->values<int32_t>();
     Tensor rest = *bias.constant;
     for (size_t i = 0; int32_t& value : rest.values<int32_t>())
-      value = static_cast<int32_t>(value - int64_t{reachable[i++]} * split.factor());
+      value = static_cast<int32_t>(value - int64_t{reachable[i++]} * planes.factor());
     minor.inputs[2] = add_constant(std::move(rest), *bias.encoding);
     add_sum(node, std::move(major), std::move(minor));
   }
 
-  // Given two unsigned 16-bit operands, QNN would narrow the second to 8 bits. Newer chips keep the bits of a symmetric
-  // one. For older ones it is split, on the NPU, into its nearest 8 bits and what those leave.
+  // Given two unsigned 16-bit operands, QNN would narrow the second to 8 bits. Newer chips keep all 16 bits of a
+  // symmetric operand. On older chips, the NPU splits the operand into its nearest 8 bits and the remainder.
   void multiply_wide(Node node) {
     const Encoding wide = read(node, 1);
     if (architecture_.wide_matmul) {
-      const auto [low, high] = range_of(wide);
+      const auto [low, high] = interval_of(wide);
       node.conversions[1] = {.scales = {std::max(-low, high) / INT16_MAX}, .bits = 16, .is_signed = true};
       nodes_.push_back(std::move(node));
       return;
@@ -358,16 +324,15 @@ class Rewriter {
     Node minor = node;
     minor.inputs[1] = rest;
     minor.conversions[1] = fine;
-    give_outputs(node, major, minor,
-                 stretch_for(double{read(node, 0).scale()} * wide.scale() / encoding(node.outputs[0]).scale()));
+    give_outputs(node, major, minor, stretch_for(node));
     add_sum(node, std::move(major), std::move(minor));
   }
 
-  // What to divide a multiplier by, to leave it just above a number that the chip holds exactly.
-  float stretch_for(double multiplier) const {
+  // What to divide the node's multiplier by, to leave it just above a number that the chip holds exactly.
+  float stretch_for(const Node& node) const {
     if (architecture_.multiplier_bits == 0) return 1;
     int exponent = 0;
-    const double mantissa = std::ldexp(std::frexp(multiplier, &exponent), architecture_.multiplier_bits);
+    const double mantissa = std::ldexp(std::frexp(multiplier_of(node), &exponent), architecture_.multiplier_bits);
     return static_cast<float>(mantissa / std::floor(mantissa) / (1 + 0x1p-18));
   }
 
@@ -386,8 +351,8 @@ class Rewriter {
     const std::shared_ptr<const Tensor> gain = graph_.values[source_.inputs[1]].constant;
     const ValueId result = node.outputs[0];
     const Shape shape = graph_.values[result].shape;
-    const int64_t axis = node.attributes.integer("axis", -1);
-    const Shape row(shape.begin() + (axis < 0 ? axis + std::ssize(shape) : axis), shape.end());
+    const Shape row(shape.begin() + index_within(node.attributes.integer("axis", -1), shape.size()).value(),
+                    shape.end());
 
     // No element of a normalised row exceeds the root of its length.
     const ValueId unit = add_value(result, centred(std::sqrt(static_cast<float>(element_count(row))) / INT16_MAX));
@@ -401,7 +366,7 @@ class Rewriter {
     }
     const std::shared_ptr<const Tensor> bias = graph_.values[source_.inputs[2]].constant;
     const auto [least_bias, greatest_bias] = std::ranges::minmax(bias->values<float>());
-    const auto [low, high] = range_of(encoding(result));
+    const auto [low, high] = interval_of(encoding(result));
     const ValueId product = add_value(result, spanning(low - greatest_bias, high - least_bias));
     add_node(Op::kMul, {unit, add_operand(*gain)}, product);
     add_node(Op::kAdd, {product, add_operand(*bias)}, result).relu = node.relu;
@@ -416,7 +381,7 @@ class Rewriter {
 }  // namespace
 
 std::vector<Node> in_native_widths(Graph& graph, Node node, const Node& source, const Architecture& architecture) {
-  return Rewriter(graph, source, architecture).rewrite(std::move(node));
+  return WidthRewriter(graph, source, architecture).rewrite(std::move(node));
 }
 
 }  // namespace hexane::qnn

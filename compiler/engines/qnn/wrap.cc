@@ -1,5 +1,4 @@
-#include "compiler/engines/qnn/wrap.h"
-
+// Packages context binaries that were compiled elsewhere.
 #include "compiler/engines/qnn/compiler.h"
 #include "runtime/base/error.h"
 
@@ -45,7 +44,7 @@ std::optional<Precompiled> read_bare_binary(const ModelFile& file, const std::st
 }
 
 // ExecuTorch finds a binary's tensors by name, and stores them in another order than it calls them in. The plugin goes
-// by position and reveals neither names nor order, so with several, a guess could silently swap two of one size.
+// by position and reveals neither names nor order, so with several tensors a guess could silently swap two of one size.
 void settle_order(Precompiled& program, const ModelFile& file, const std::string& graph, const StatedPorts& ports) {
   if (ports.are_given()) {
     const auto chosen = std::ranges::find(program.methods, graph, &Precompiled::Method::name);
@@ -87,20 +86,20 @@ Soc soc_of(const Precompiled& model, const ModelFile& file, const CompileOptions
   return soc;
 }
 
-void describe_opaque(const Precompiled::Method& method, index::PartitionT& partition) {
+void describe_opaque(const Precompiled::Method& method, index::PartitionT& entry) {
   const auto add_values = [&](const std::vector<TensorSpec>& specs, std::vector<uint32_t>& ids) {
     for (const TensorSpec& spec : specs) {
-      ids.push_back(partition.values.size());
-      record_spec(spec, append(partition.values));
+      ids.push_back(entry.values.size());
+      record_spec(spec, append(entry.values));
     }
   };
-  add_values(method.inputs, partition.inputs);
-  add_values(method.outputs, partition.outputs);
+  add_values(method.inputs, entry.inputs);
+  add_values(method.outputs, entry.outputs);
   const auto add_node = [&](const std::string& name, const std::string& type, const char* cpu_reason) {
-    index::NodeT& node = append(partition.nodes);
+    index::NodeT& node = append(entry.nodes);
     node.name = name;
     node.type = type;
-    node.outputs = partition.outputs;
+    node.outputs = entry.outputs;
     node.cpu_reason = cpu_reason;
   };
   for (const ContextGraph& graph : method.graphs) add_node(graph.name, "EPContext", "");
@@ -130,9 +129,9 @@ bool wrap_precompiled(const ModelFile& file, const CompileOptions& options, Pack
            method.cpu_nodes.front().name);
     }
     add_method(method.name, method.inputs, method.outputs, index);
-    index::PartitionT& partition = append(append(target.plans).partitions);
-    describe_opaque(method, partition);
-    partition.program.Set(store(std::move(method.wrapper), method.graphs, package, target));
+    index::PartitionT& entry = append(append(target.plans).partitions);
+    describe_opaque(method, entry);
+    entry.program.Set(store(std::move(method.wrapper), method.graphs, package, target));
   }
   return true;
 }

@@ -3,8 +3,7 @@
 #include <set>
 
 #include "compiler/import/gguf/gguf.h"
-#include "compiler/import/hf/folder.h"
-#include "compiler/import/hf/hub.h"
+#include "compiler/import/hf/hf.h"
 #include "runtime/base/error.h"
 
 namespace hexane {
@@ -26,13 +25,13 @@ Checkpoint open_with_config(const Path& folder, const std::vector<std::string>& 
   return open_folder(folder, weights);
 }
 
-// For a folder without the usual names.
+// Opens the one model in a folder that lacks the usual file names.
 Checkpoint open_only_model(const Path& folder) {
   std::set<std::string> safetensors, ggufs;
   bool pickled = false;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
     const Path name = entry.path().filename();
-    // macOS leaves a "._" twin of each file.
+    // macOS leaves a "._" file beside each file.
     if (name.string().starts_with('.') || entry.is_directory()) continue;
     if (name.extension() == ".safetensors") safetensors.insert(name);
     if (lowercase(name.extension().string()) == ".gguf") ggufs.insert(gguf_parts(name).front());

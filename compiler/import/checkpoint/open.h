@@ -1,15 +1,12 @@
 // Finding a language model: a GGUF file, a Hugging Face folder, or a name on the hub.
 #pragma once
 
-#include <functional>
-#include <memory>
-
 #include "compiler/models/checkpoint.h"
 #include "runtime/base/progress.h"
 
 namespace hexane {
 
-// Whether this is meant as one, rather than as ONNX or a context binary. It reads little, and downloads nothing.
+// Whether the path names a language model, rather than ONNX or a context binary. Reads little, and downloads nothing.
 bool is_language_model(const Path& model);
 
 // A name on the hub is downloaded, unless the cache has it.

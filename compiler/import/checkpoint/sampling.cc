@@ -1,6 +1,7 @@
-#include "compiler/import/checkpoint/sampling.h"
-
+// Reads the sampling settings that a model's files ask for.
 #include <array>
+
+#include "compiler/import/checkpoint/settings.h"
 
 namespace hexane {
 namespace {

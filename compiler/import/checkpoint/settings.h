@@ -1,4 +1,4 @@
-// Checked values from config.json or from GGUF's metadata. A null is as good as no value. The keys that are looked up
+// Checked values from config.json or from GGUF's metadata. A null counts as no value. The keys that are looked up
 // are remembered, so that none of the others is passed over in silence.
 #pragma once
 
@@ -8,6 +8,7 @@
 #include "compiler/import/checkpoint/stored.h"
 #include "runtime/base/error.h"
 #include "runtime/base/log.h"
+#include "runtime/text/sampler.h"
 
 namespace hexane {
 
@@ -63,7 +64,7 @@ class Settings {
     return (*this)[key] == true;
   }
 
-  // For what the decoder takes for granted.
+  // Refuses any value but the one that the decoder assumes.
   void expect(const std::string& key, const nlohmann::json& value, std::string_view rule) const {
     if (has(key) && (*this)[key] != value) refuse(key, rule);
   }
@@ -73,7 +74,7 @@ class Settings {
     for (const std::string_view key : keys) known_.insert(prefix_ + std::string(key));
   }
 
-  // For keys that change no result while they have the values in this object.
+  // Ignores keys while they have the values in this object, which change no result.
   void ignore_at(const nlohmann::json& neutral) const {
     for (auto entry = neutral.begin(); entry != neutral.end(); ++entry) {
       const auto found = values_.find(prefix_ + entry.key());
@@ -123,5 +124,14 @@ constexpr std::string_view kOnlyCausal = "Hexane's decoder attends only to earli
 constexpr std::string_view kNoWindows = "Hexane does not run attention over a sliding window";
 constexpr std::string_view kNoPartialRope = "Hexane's RoPE turns the whole of each head";
 constexpr std::string_view kRopeKinds = "Hexane's RoPE is unscaled, or scaled as linear or llama3";
+
+// The default sampling, from generation_config.json, or the same keys in config.json. Unusable keys stay unread.
+llm::Sampling sampling_of_transformers(const Settings& settings);
+
+// Ignores the keys of either file that change no reply of a model with this context.
+void ignore_neutral_generation(const Settings& settings, int64_t context);
+
+// The default sampling, from GGUF's keys under "general.sampling.".
+llm::Sampling sampling_of_gguf(const Settings& settings);
 
 }  // namespace hexane

@@ -8,9 +8,9 @@
 namespace hexane {
 
 struct Storage {
-  std::string_view name;  // safetensors and GGUF agree on the floats'
+  std::string_view name;  // safetensors and GGUF agree on the floats' names
   uint32_t gguf_number;
-  // The rest is given only for those that Hexane reads.
+  // The rest is given only for the types that Hexane reads.
   int64_t block = 0;  // values
   int64_t block_bytes = 0;
   void (*decode)(const uint8_t* from, int64_t blocks, float* to) = nullptr;

@@ -23,7 +23,7 @@ std::vector<WantedTensor> wanted_tensors(const StoredModel& model) {
   const int64_t queries = c.heads * c.head_dim, keys = c.kv_heads * c.head_dim;
   const Presence input_biases = c.family->qkv_bias ? Presence::kAlways : model.attention_biases;
   const Presence head_norms = c.family->qk_norm ? Presence::kAlways : Presence::kNever;
-  // A row's presence is its bias's if it is a matrix, else its own.
+  // For a matrix, `presence` is that of its bias.
   const WantedTensor parts[] = {
       {"input_layernorm", "attn_norm", {c.hidden_size}},
       {"self_attn.q_proj", "attn_q", {queries, c.hidden_size}, input_biases, true},
@@ -57,7 +57,7 @@ std::vector<WantedTensor> wanted_tensors(const StoredModel& model) {
   return wanted;
 }
 
-// Under the names that `transformers` uses.
+// Returns the tensors under the names that `transformers` uses.
 StoredTensors checked_tensors(StoredModel& model) {
   StoredTensors checked;
   for (const WantedTensor& wanted : wanted_tensors(model)) {
@@ -131,7 +131,7 @@ QuantisedMatrix read_blocks(const std::string& name, const StoredTensor& tensor)
   return matrix;
 }
 
-// It keeps the files mapped.
+// The part keeps the files mapped.
 LazyWeights::Part lazy_part(const std::string& name, const StoredTensor& tensor, const std::shared_ptr<void>& files) {
   LazyWeights::Part part{name, tensor.shape[0], [name, tensor, files](int64_t first, int64_t count) {
                            return read_rows(name, tensor, first, count);
@@ -160,12 +160,12 @@ const Family& find_family(const std::string& name) {
   return *found;
 }
 
-std::vector<float> rope_frequencies(double base, int64_t head_size) {
-  if (head_size < 2 || head_size > kMaxHeadSize || head_size % 2 != 0)
-    fail("its heads' size is {}; that must be even, and from 2 to {}", head_size, kMaxHeadSize);
-  std::vector<float> frequencies(head_size / 2);
-  for (size_t i = 0; i < frequencies.size(); ++i) frequencies[i] = std::pow(base, -2.0 * i / head_size);
-  return frequencies;
+std::vector<float> unscaled_inv_freq(double base, int64_t head_dim) {
+  if (head_dim < 2 || head_dim > kMaxHeadSize || head_dim % 2 != 0)
+    fail("its heads' size is {}; that must be even, and from 2 to {}", head_dim, kMaxHeadSize);
+  std::vector<float> inv_freq(head_dim / 2);
+  for (size_t i = 0; i < inv_freq.size(); ++i) inv_freq[i] = std::pow(base, -2.0 * i / head_dim);
+  return inv_freq;
 }
 
 StoredTensor tensor_at(Bytes data, uint64_t offset, const Storage& storage, const Shape& shape) {

@@ -50,8 +50,8 @@ MappedFile map_model_file(const Path& path);
 // Fails, listing the families, if there is none of that name.
 const Family& find_family(const std::string& name);
 
-// With no scaling.
-std::vector<float> rope_frequencies(double base, int64_t head_size);
+// RoPE's inv_freq, before any scaling.
+std::vector<float> unscaled_inv_freq(double base, int64_t head_dim);
 
 // Fails unless the tensor lies within `data`.
 StoredTensor tensor_at(Bytes data, uint64_t offset, const Storage& storage, const Shape& shape);

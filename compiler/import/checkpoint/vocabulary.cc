@@ -21,7 +21,7 @@ using llm::stored::SpaceMark;
 
 constexpr const char* kGpt2Words = R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
 
-// Null if it is absent. Nothing here copies or prints a JSON value, which deep nesting would make overflow the stack.
+// Null if the key is absent. Nothing here copies or prints a JSON value, since deep nesting would overflow the stack.
 const Json& field(const Json& object, const std::string& key) {
   static const Json absent;
   const auto found = object.find(key);
@@ -282,7 +282,7 @@ void read_gguf_tokens(const Json& metadata, Description& result) {
     const int type = types.is_null() ? 0 : static_cast<int>(id_of(types[id]));
     if (type >= kUnknown && type <= kUserDefined && !text.empty()) result.added[id] = {text, type != kUserDefined};
     result.tokens.push_back(type == kUnused ? "" : text);
-    // GGUF names only one end, which for a chat model is that of a turn.
+    // GGUF names only one end token, which in a chat model ends a turn.
     if (type == kControl && (text == "<|endoftext|>" || text == "<|end_of_text|>")) result.ends.push_back(id);
   }
 }

@@ -119,9 +119,10 @@ void append_number(std::vector<uint8_t>& bytes, uint32_t number) {
   bytes.push_back(number);
 }
 
-class Writer {
+class VocabularyWriter {
  public:
-  explicit Writer(const TokenizerDescription& description) : source_(description), texts_(description.tokens.size()) {
+  explicit VocabularyWriter(const TokenizerDescription& description)
+      : source_(description), texts_(description.tokens.size()) {
     for (uint32_t id = 0; id < texts_.size(); ++id) read_token(id);
     find_missing_bytes();
     for (const auto& [id, token] : source_.added) {
@@ -251,7 +252,7 @@ std::optional<llm::Token> turn_end(const llm::Tokenizer& tokenizer, const Tokeni
   std::string prompt;
   try {
     prompt = tokenizer.chat_prompt(messages, {}).text;
-  } catch (const Error&) {  // some insist on a system message
+  } catch (const Error&) {  // some templates insist on a system message
     messages.insert(messages.begin(), {"system", "Be brief."});
     prompt = tokenizer.chat_prompt(messages, {}).text;
   }
@@ -267,7 +268,7 @@ std::optional<llm::Token> turn_end(const llm::Tokenizer& tokenizer, const Tokeni
 }  // namespace
 
 std::vector<uint8_t> write_vocabulary(const TokenizerDescription& description) {
-  const Writer writer(description);
+  const VocabularyWriter writer(description);
   std::set<int32_t> ends(description.ends.begin(), description.ends.end());
   bool with_template = !description.chat_template.empty();
   const std::vector<uint8_t> draft = writer.write(ends, with_template);

@@ -1,4 +1,4 @@
-// A tokenizer as either kind of source describes it, and the writing of runtime/text/vocabulary.fbs from that.
+// A tokenizer as tokenizer.json or GGUF describes it, and how that is written as runtime/text/vocabulary.fbs.
 #pragma once
 
 #include <map>
@@ -40,7 +40,7 @@ struct TokenizerDescription {
   std::map<std::string, std::string> variables;
 };
 
-// Adds the token with which the template ends a turn. A template that does not work is left out, with a note.
+// Also finds the token with which the template ends a turn. A template that does not work is left out, with a note.
 std::vector<uint8_t> write_vocabulary(const TokenizerDescription& description);
 
 }  // namespace hexane

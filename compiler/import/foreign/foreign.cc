@@ -40,8 +40,8 @@ std::optional<Foreign> survey_one(Bytes file) {
   return std::nullopt;
 }
 
-// Apps rename their assets, so a member is known by its first bytes. ONNX has no mark, and is known by its name. A
-// store's archive holds the APKs of one app.
+// Apps rename their assets, so a member is known by its first bytes. ONNX has no magic number, and is known by its
+// name. An app store's archive holds the APKs of one app.
 void survey_archive(Bytes file, const std::string& outer, Foreign& archive) {
   const auto is_inner = [&](std::string_view name) { return outer.empty() && lowercase(name).ends_with(".apk"); };
   const auto is_wanted = [&](std::string_view name, Bytes start) {

@@ -1,4 +1,4 @@
-// Which chips the files of any tool were made for. It takes none of Qualcomm's libraries.
+// Reports which SoCs other tools' files were compiled for, without needing Qualcomm's libraries.
 #pragma once
 
 #include <optional>
@@ -29,13 +29,13 @@ struct Artefact {
 struct Foreign {
   std::string format;  // one of those kinds, or apk for any zip file
   std::vector<Artefact> artefacts;
-  std::set<std::string> libraries = {};  // the names of an archive's
+  std::set<std::string> libraries = {};  // the names of an archive's shared libraries
 };
 
-// None if the file is none of these. Outside an archive, a package is not foreign.
+// None for a file of any other format, and for a Hexane package outside an archive.
 std::optional<Foreign> survey(Bytes file);
 
-// These two give none for a file of another kind. The first gives an artefact for each chip.
+// Both give none for a file of another format. An ExecuTorch program has an artefact for each SoC.
 std::optional<std::vector<Artefact>> survey_pte(Bytes file);
 std::optional<Artefact> survey_context_model(Bytes file);
 

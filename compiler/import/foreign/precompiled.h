@@ -16,7 +16,7 @@ struct ContextGraph {
   std::shared_ptr<const std::vector<uint8_t>> binary;
   std::vector<std::string> inputs = {};
   std::vector<std::string> outputs = {};
-  int64_t spill_fill_bytes = 0;  // also if the binary does not say
+  int64_t spill_fill_bytes = 0;  // 0 also if the binary does not say
   std::string sdk_version = {};
 };
 
@@ -31,7 +31,7 @@ struct Precompiled {
     std::vector<TensorSpec> outputs;
     std::vector<ContextGraph> graphs;
     std::vector<OtherNode> cpu_nodes = {};
-    std::vector<uint8_t> wrapper = {};  // as index::QnnProgram describes
+    std::vector<uint8_t> wrapper = {};  // an ONNX model with an EPContext node for each graph
   };
   std::vector<Method> methods;
   std::optional<int> soc_model = {};
@@ -41,14 +41,14 @@ struct Precompiled {
 // An ONNX model with EPContext nodes; none if the file is anything else.
 std::optional<Precompiled> read_context_model(const ModelFile& file);
 
-// Of an ExecuTorch program, the methods that are one call to QNN, with their inputs and outputs in ExecuTorch's order;
+// An ExecuTorch program's methods that are one call to QNN, with their inputs and outputs in ExecuTorch's order;
 // none if the file is anything else.
 std::optional<Precompiled> read_pte(const ModelFile& file);
 
 // A method that is one graph. The plugin matches inputs and outputs to the binary's by position alone.
 Precompiled::Method wrap_graph(ContextGraph graph, std::vector<TensorSpec> inputs, std::vector<TensorSpec> outputs);
 
-// A serialised NodeProto. Of the graphs that share a binary in one model, only the first is `main`.
+// A serialised EPContext node. Of the graphs that share a binary in one model, only the first is `main`.
 std::string context_node(const ContextGraph& graph, bool main);
 
 }  // namespace hexane

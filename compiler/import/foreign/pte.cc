@@ -1,3 +1,4 @@
+// Reads the context binaries in ExecuTorch's .pte programs.
 #include <cstring>
 #include <map>
 #include <set>

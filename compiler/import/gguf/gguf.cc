@@ -3,7 +3,7 @@
 #include <bit>
 #include <cstring>
 
-#include "compiler/import/checkpoint/sampling.h"
+#include "compiler/import/checkpoint/settings.h"
 #include "compiler/import/checkpoint/vocabulary.h"
 #include "runtime/base/text.h"
 
@@ -17,7 +17,7 @@ constexpr size_t kMaxKeys = 1 << 16;
 constexpr size_t kMaxValues = 6 * kMaxVocabulary;  // tokens, scores, types and merges
 constexpr int kMaxDepth = 4;
 
-// Nothing is allocated on a count's word: memory grows only with what has been read.
+// No count in the file is trusted for an allocation: memory grows only with what has been read.
 class HeaderReader {
  public:
   explicit HeaderReader(Bytes file) : file_(file) {}
@@ -149,25 +149,25 @@ json add_gguf(StoredTensors& all, Bytes file) {
   return metadata;
 }
 
-std::vector<float> scaled_frequencies(const Settings& settings, int64_t head_size, StoredTensors& tensors) {
-  settings.expect("rope.dimension_count", head_size, kNoPartialRope);
+std::vector<float> scaled_inv_freq(const Settings& settings, int64_t head_dim, StoredTensors& tensors) {
+  settings.expect("rope.dimension_count", head_dim, kNoPartialRope);
   settings.expect("rope.scaling.attn_factor", 1, kRopeKinds);
   const std::string kind = settings.text("rope.scaling.type", "linear");
   if (kind != "none" && kind != "linear") settings.refuse("rope.scaling.type", kRopeKinds);
   const char* key = settings.has("rope.scaling.factor") ? "rope.scaling.factor" : "rope.scale_linear";
   const double factor = kind == "none" || settings[key] == 0 ? 1 : settings.positive(key, 1);
 
-  std::vector<float> frequencies = rope_frequencies(settings.positive("rope.freq_base", 10000), head_size);
+  std::vector<float> inv_freq = unscaled_inv_freq(settings.positive("rope.freq_base", 10000), head_dim);
   // Llama 3's scaling comes as a divisor for each frequency.
-  std::vector<float> divisors(frequencies.size(), 1);
+  std::vector<float> divisors(inv_freq.size(), 1);
   if (const auto found = tensors.extract("rope_freqs.weight")) {
     const StoredTensor& tensor = found.mapped();
-    if (tensor.shape != Shape{head_size / 2})
-      fail("tensor rope_freqs.weight is {}, but the heads call for {}", to_string(tensor.shape), head_size / 2);
-    tensor.storage->decode(tensor.bytes.data(), head_size / 2 / tensor.storage->block, divisors.data());
+    if (tensor.shape != Shape{head_dim / 2})
+      fail("tensor rope_freqs.weight is {}, but the heads call for {}", to_string(tensor.shape), head_dim / 2);
+    tensor.storage->decode(tensor.bytes.data(), head_dim / 2 / tensor.storage->block, divisors.data());
   }
-  for (size_t i = 0; i < frequencies.size(); ++i) frequencies[i] /= factor * divisors[i];
-  return frequencies;
+  for (size_t i = 0; i < inv_freq.size(); ++i) inv_freq[i] /= factor * divisors[i];
+  return inv_freq;
 }
 
 TransformerConfig config_of(const json& metadata, StoredTensors& tensors) {
@@ -187,7 +187,7 @@ TransformerConfig config_of(const json& metadata, StoredTensors& tensors) {
   settings.expect("attention.value_length", config.head_dim, "Hexane needs values and keys of one size");
   config.context = settings.count("context_length", kMaxContext);
   config.rms_norm_eps = settings.positive("attention.layer_norm_rms_epsilon");
-  config.inv_freq = scaled_frequencies(settings, config.head_dim, tensors);
+  config.inv_freq = scaled_inv_freq(settings, config.head_dim, tensors);
   if (const char* key = "attention.sliding_window";
       settings[key] != 0 && settings.count(key, kMaxContext, config.context) < config.context) {
     settings.refuse(key, kNoWindows);

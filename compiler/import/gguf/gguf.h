@@ -1,8 +1,6 @@
 // llama.cpp's format, versions 2 and 3: metadata, a table of tensors, and their data.
 #pragma once
 
-#include <memory>
-
 #include "compiler/models/checkpoint.h"
 
 namespace hexane {

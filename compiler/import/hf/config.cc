@@ -1,7 +1,8 @@
-#include "compiler/import/hf/config.h"
-
+// Reads the config.json of `transformers`, versions 4 and 5.
 #include <array>
 #include <numbers>
+
+#include "compiler/import/hf/hf.h"
 
 namespace hexane {
 namespace {
@@ -9,8 +10,8 @@ namespace {
 using nlohmann::json;
 using Presence = StoredModel::Presence;
 
-std::vector<float> config_frequencies(const Settings& settings, const TransformerConfig& config) {
-  // transformers 4 has the first, with the base beside it; transformers 5 has all in the second.
+std::vector<float> inv_freq_of(const Settings& settings, const TransformerConfig& config) {
+  // transformers 4 has rope_scaling, with rope_theta beside it; transformers 5 has everything in rope_parameters.
   settings.ignore({"rope_parameters", "original_max_position_embeddings"});
   const std::string key = settings["rope_scaling"].empty() ? "rope_parameters" : "rope_scaling";
   if (settings.has(key) && !settings[key].is_object()) settings.refuse(key, "it must be an object");
@@ -21,32 +22,32 @@ std::vector<float> config_frequencies(const Settings& settings, const Transforme
   settings.expect("partial_rotary_factor", 1, kNoPartialRope);
   rope.expect("partial_rotary_factor", 1, kNoPartialRope);
 
-  std::vector<float> frequencies =
-      rope_frequencies(rope.positive("rope_theta", settings.positive("rope_theta", 10000)), config.head_dim);
+  std::vector<float> inv_freq =
+      unscaled_inv_freq(rope.positive("rope_theta", settings.positive("rope_theta", 10000)), config.head_dim);
   const std::string kind_key = rope.has("rope_type") ? "rope_type" : "type";
   const std::string kind = rope.text(kind_key, "default");
   within(key, [&] {
     if (kind != "default" && kind != "linear" && kind != "llama3") rope.refuse(kind_key, kRopeKinds);
-    // `transformers` too passes over those of these that the kind has no use for.
+    // As in `transformers`, a kind of scaling ignores the keys that it does not use.
     rope.ignore({"type", "factor", "low_freq_factor", "high_freq_factor", "original_max_position_embeddings"});
     rope.refuse_unread(kRopeKinds);
     if (kind == "default") return;
     const double factor = rope.positive("factor");
-    for (float& frequency : frequencies) {
-      // llama3 spares what turned often within the first context, slows what turned little, and blends between.
-      double spared = 0;
+    for (float& frequency : inv_freq) {
+      // llama3 keeps frequencies with many cycles in the original context, scales those with few, and interpolates.
+      double kept = 0;
       if (kind == "llama3") {
         const double low = rope.positive("low_freq_factor"), high = rope.positive("high_freq_factor");
         if (high < low) rope.refuse("high_freq_factor", "it must not be less than low_freq_factor");
-        const char* first = "original_max_position_embeddings";  // one beside the object comes before its own
-        const double turns = settings.count(first, kMaxContext, rope.count(first, kMaxContext, config.context)) *
-                             double{frequency} / (2 * std::numbers::pi);
-        spared = turns >= high ? 1 : turns <= low ? 0 : (turns - low) / (high - low);
+        const char* first = "original_max_position_embeddings";  // the top-level key takes precedence
+        const double cycles = settings.count(first, kMaxContext, rope.count(first, kMaxContext, config.context)) *
+                              double{frequency} / (2 * std::numbers::pi);
+        kept = cycles >= high ? 1 : cycles <= low ? 0 : (cycles - low) / (high - low);
       }
-      frequency *= spared + (1 - spared) / factor;
+      frequency *= kept + (1 - kept) / factor;
     }
   });
-  return frequencies;
+  return inv_freq;
 }
 
 void check_full_attention(const Settings& settings, const TransformerConfig& config) {
@@ -102,7 +103,7 @@ void check_arithmetic(const Settings& settings) {
 }
 
 void ignore_bookkeeping(const Settings& settings) {
-  // Of training, of how `transformers` runs the model, and of the tools that saved it.
+  // Keys of training, of how `transformers` runs the model, and of the tools that saved it.
   settings.ignore({"initializer_range", "attention_dropout", "pretraining_tp", "gradient_checkpointing", "id2label",
                    "label2id", "problem_type", "dtype", "torch_dtype", "attn_implementation", "return_dict",
                    "chunk_size_feed_forward", "is_decoder", "tokenizer_class", "is_llama_config",
@@ -136,7 +137,7 @@ StoredModel model_of_config(const Settings& settings) {
   config.vocab_size = settings.count("vocab_size", kMaxVocabulary);
   config.context = settings.count("max_position_embeddings", kMaxContext, family.default_context);
   config.rms_norm_eps = settings.positive("rms_norm_eps", 1e-6);
-  config.inv_freq = config_frequencies(settings, config);
+  config.inv_freq = inv_freq_of(settings, config);
   check_full_attention(settings, config);
 
   const auto presence = [](bool present) { return present ? Presence::kAlways : Presence::kNever; };

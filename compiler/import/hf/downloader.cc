@@ -12,7 +12,7 @@
 namespace hexane {
 namespace {
 
-// But never in the working folder, for which an empty or relative part of the PATH stands.
+// Searches the PATH, but not its empty or relative parts, which stand for the working folder.
 std::optional<Path> find_program(const char* name) {
   std::istringstream folders(environment("PATH").value_or(""));
   for (std::string folder; std::getline(folders, folder, ':');) {
@@ -22,7 +22,7 @@ std::optional<Path> find_program(const char* name) {
   return std::nullopt;
 }
 
-// Those that may have huggingface_hub. A virtual environment's Python is a link, which must not be followed out of it.
+// The Pythons that may have huggingface_hub. A virtual environment's is a link, which must not be followed out of it.
 std::vector<Path> find_pythons() {
   if (const auto chosen = environment("HEXANE_PYTHON")) {
     if (access(chosen->c_str(), X_OK) != 0)
@@ -32,7 +32,7 @@ std::vector<Path> find_pythons() {
   std::vector<Path> pythons;
   std::error_code absent;
   if (const auto link = find_installed("venv-python")) pythons.push_back(std::filesystem::read_symlink(*link, absent));
-  // pipx keeps it in an environment of its own, and puts only a link to its command on the PATH.
+  // pipx keeps huggingface_hub in an environment of its own, and puts only a link to its command on the PATH.
   if (const auto hf = find_program("hf")) pythons.push_back(std::filesystem::canonical(*hf).parent_path() / "python3");
   if (const auto python = find_program("python3")) pythons.push_back(*python);
   std::erase_if(pythons, [](const Path& python) { return access(python.c_str(), X_OK) != 0; });
@@ -55,7 +55,7 @@ std::string last_words(Process& child) {
 }
 
 [[noreturn]] void fail_to_download(const std::string& file, int status, const std::string& reason) {
-  // The hub does not let on to strangers whether a private model exists.
+  // The hub does not tell strangers whether a private model exists.
   if (status == 401 || status == 404) {
     fail(
         "there is no such path, and the hub answers {}; check the name, and for a private or gated model run `hf auth "

@@ -1,4 +1,4 @@
-// huggingface_hub, in a child process. It has the user's token, retries, resumes, and fills the standard cache.
+// huggingface_hub, in a child process. That library finds the user's token, retries, resumes and fills the cache.
 #pragma once
 
 #include <optional>

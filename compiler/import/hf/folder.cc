@@ -1,11 +1,9 @@
-#include "compiler/import/hf/folder.h"
-
+// Reads a model's folder: config.json, safetensors and a tokenizer.
 #include <cstring>
 #include <set>
 
-#include "compiler/import/checkpoint/sampling.h"
 #include "compiler/import/checkpoint/vocabulary.h"
-#include "compiler/import/hf/config.h"
+#include "compiler/import/hf/hf.h"
 
 namespace hexane {
 namespace {
@@ -13,7 +11,7 @@ namespace {
 using nlohmann::json;
 using Presence = StoredModel::Presence;
 
-// The library copies, compares and prints by recursion, so depth needs a limit.
+// The JSON library copies, compares and prints by recursion, so depth needs a limit.
 void check_nesting(std::string_view text) {
   constexpr int kMaxDepth = 32;
   int depth = 0;
@@ -50,7 +48,7 @@ json read_object(const Path& folder, const char* name) {
   return within(name, [&] { return parse_object(file.text()); });
 }
 
-// With its sampling, which `transformers` takes from config.json only if there is no generation_config.json.
+// Also reads the sampling, which `transformers` takes from config.json only if there is no generation_config.json.
 StoredModel read_config(const Path& folder) {
   const json values = read_object(folder, kConfigFile);
   const Settings settings(values);
@@ -74,7 +72,7 @@ StoredModel read_config(const Path& folder) {
   return model;
 }
 
-// `transformers` would add it to the weights as it loaded them.
+// `transformers` would apply a LoRA adapter as it loaded the weights.
 void refuse_adapter(const Path& folder) {
   for (const char* name : {kAdapterFile, "adapter_model.safetensors", "adapter_model.bin"}) {
     if (!std::filesystem::exists(folder / name)) continue;
@@ -159,7 +157,7 @@ std::vector<std::string> shard_names(const Path& folder) {
     std::set<std::string> names;
     for (const json& value : index["weight_map"]) {
       if (!value.is_string()) index.refuse("weight_map", "it must give each tensor's file");
-      // By name alone, since the hub's cache links each file to a place outside the folder.
+      // Links are not resolved, since the hub's cache links each file to a place outside the folder.
       const auto& name = value.get_ref<const std::string&>();
       const Path path = Path(name).lexically_normal();
       if (name.find('\0') != name.npos || path.extension() != ".safetensors" || path.is_absolute() ||

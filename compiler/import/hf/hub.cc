@@ -1,12 +1,10 @@
-#include "compiler/import/hf/hub.h"
-
+// Finds models by name, on the Hugging Face hub or in its cache.
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "compiler/import/checkpoint/stored.h"
 #include "compiler/import/gguf/gguf.h"
 #include "compiler/import/hf/downloader.h"
-#include "compiler/import/hf/folder.h"
+#include "compiler/import/hf/hf.h"
 #include "runtime/base/error.h"
 #include "runtime/base/library.h"
 #include "runtime/base/log.h"
@@ -19,7 +17,7 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kLetters = "abcdefghijklmnopqrstuvwxyz";
 
-// Safe as it stands, both in a URL and as the name of a file.
+// Whether a name needs no escaping, either in a URL or as the name of a file.
 bool is_plain(const Path& part) {
   const std::string text = lowercase(part.string());
   return !text.empty() && text[0] != '.' && text[0] != '-' &&
@@ -31,12 +29,7 @@ bool is_there(const Path& path) {
   return fs::exists(path, unreadable);
 }
 
-std::string trimmed(std::string_view text) {
-  const size_t start = text.find_first_not_of(" \t\r\n");
-  return start == text.npos ? "" : std::string(text.substr(start, text.find_last_not_of(" \t\r\n") + 1 - start));
-}
-
-// Fills a snapshot of the standard cache. The first file settles the commit, so that all are of that one.
+// Fills a snapshot of the standard cache. The first file settles the commit, so that all files come from one.
 class Download {
  public:
   Download(const std::string& repository, const Progress& progress) : downloader_(repository, progress) {}
@@ -84,10 +77,10 @@ bool is_whole(const Path& snapshot, const Path& file) {
          (has(kWeightsFile) || (has(kShardIndexFile) && std::ranges::all_of(shard_names(snapshot), has)));
 }
 
-// The main branch's if the cache says which that is, else the newest.
+// A complete snapshot: the main branch's if the cache says which that is, or else the newest.
 std::optional<Path> whole_snapshot(const Path& repository, const Path& file) {
   if (is_there(repository / "refs/main")) {
-    const Path snapshot = repository / "snapshots" / trimmed(MappedFile(repository / "refs/main").text());
+    const Path snapshot = repository / "snapshots" / without_blanks(MappedFile(repository / "refs/main").text());
     return is_whole(snapshot, file) ? std::optional(snapshot) : std::nullopt;
   }
   std::optional<Path> newest;
@@ -109,7 +102,7 @@ bool is_offline() {
   return value == "1" || value == "true" || value == "yes" || value == "on";
 }
 
-// The cache marks a file that was asked for in vain, and newer ones keep a list of all of a commit's files.
+// The cache marks a file that the hub did not have, and newer caches keep a list of all of a commit's files.
 bool is_known_to_lack(const Path& snapshot, const std::string& name) {
   const Path repository = snapshot.parent_path().parent_path();
   if (is_there(repository / ".no_exist" / snapshot.filename() / name)) return true;
@@ -119,7 +112,7 @@ bool is_known_to_lack(const Path& snapshot, const std::string& name) {
   return tree.contains("files") && tree["files"].contains(kConfigFile) && !tree["files"].contains(name);
 }
 
-// Another program may have cached only the files that it needs.
+// Fetches the optional files that a snapshot lacks, since another program may have cached only what it needed.
 void complete(const std::string& repository, const Path& snapshot, const Progress& progress) {
   std::set<std::string> unknown(kOptionalFiles.begin(), kOptionalFiles.end());
   std::erase_if(unknown,

@@ -1,7 +1,6 @@
-#include "compiler/import/onnx/aimet.h"
-
-#include "compiler/import/onnx/attributes.h"
+// Gives a float model the encodings of the AIMET file beside it.
 #include "compiler/import/onnx/forms.h"
+#include "compiler/import/onnx/source.h"
 #include "compiler/import/text_file.h"
 #include "compiler/ir/builder.h"
 #include "runtime/base/arrays.h"
@@ -15,7 +14,7 @@ using aimet::Entry;
 
 constexpr int kWidestEncoding = 16;
 
-// From the op that has the tensor as its weights, perhaps through a Transpose.
+// Finds each weight's input and output axes from the op that reads it, perhaps through a Transpose.
 void find_axes(const onnx::GraphProto& graph, aimet::Entries& entries) {
   std::map<std::string, std::string> transposes;
   for (const onnx::NodeProto& node : graph.node()) {
@@ -35,20 +34,20 @@ void find_axes(const onnx::GraphProto& graph, aimet::Entries& entries) {
   }
 }
 
-// Lays an entry's numbers out over its tensor.
-class Layout {
+// Broadcasts an entry's per-channel or per-block numbers over its tensor.
+class Broadcaster {
  public:
-  Layout(const Entry& entry, Shape shape) : entry_(entry), shape_(std::move(shape)) {}
+  Broadcaster(const Entry& entry, Shape shape) : entry_(entry), shape_(std::move(shape)) {}
 
-  // One for each element.
+  // Gives one number for each element.
   Tensor spread(const Entry::Numbers& numbers, bool by_block) const {
     const int64_t count = std::ssize(numbers.values);
     const Tensor flat = make_tensor(DataType::kFloat32, {count}, numbers.values);
     if (count == 1) return broadcast(flat.reshaped({}), shape_);
     if (by_block) return over_blocks(flat, numbers.shape);
-    Shape grid(shape_.size(), 1);
-    grid[channel_axis(count)] = count;
-    return broadcast(flat.reshaped(grid), shape_);
+    Shape counts(shape_.size(), 1);
+    counts[channel_axis(count)] = count;
+    return broadcast(flat.reshaped(counts), shape_);
   }
 
  private:
@@ -64,22 +63,22 @@ class Layout {
     return std::ranges::find(shape_, count) - shape_.begin();
   }
 
-  Tensor over_blocks(const Tensor& flat, Shape grid) const {
+  Tensor over_blocks(const Tensor& flat, Shape counts) const {
     const int64_t count = flat.shape()[0];
     const std::optional<size_t> axis = index_within(entry_.axis.value_or(entry_.input_axis), shape_.size());
-    if (!axis || shape_.size() < 2 || grid.size() > shape_.size()) misfit(count);
+    if (!axis || shape_.size() < 2 || counts.size() > shape_.size()) misfit(count);
     Shape blocks = shape_;
     blocks[*axis] = (shape_[*axis] + entry_.block - 1) / entry_.block;
 
-    // Version 1.0.0 has a flat list, in which a matrix's outputs come first however it lies.
-    const bool is_turned = grid.empty() && shape_.size() == 2 && *axis == 0;
-    if (grid.empty()) grid = {blocks[0], blocks[1]};
-    grid.resize(shape_.size(), 1);
-    if (element_count(grid) != count ||
-        !std::ranges::equal(grid, blocks, [](int64_t a, int64_t b) { return a == 1 || a == b; }))
+    // Version 1.0.0 has a flat list, in which a matrix's outputs come first, even if it is transposed.
+    const bool is_transposed = counts.empty() && shape_.size() == 2 && *axis == 0;
+    if (counts.empty()) counts = {blocks[0], blocks[1]};
+    counts.resize(shape_.size(), 1);
+    if (element_count(counts) != count ||
+        !std::ranges::equal(counts, blocks, [](int64_t a, int64_t b) { return a == 1 || a == b; }))
       misfit(count);
     const Tensor coarse =
-        broadcast(is_turned ? transposed(flat.reshaped({grid[1], grid[0]})) : flat.reshaped(grid), blocks);
+        broadcast(is_transposed ? transposed(flat.reshaped({counts[1], counts[0]})) : flat.reshaped(counts), blocks);
 
     Tensor result(DataType::kFloat32, shape_);
     const wire::Layout parts = split_at(shape_, *axis);
@@ -96,11 +95,11 @@ class Layout {
 };
 
 Tensor rounded(const Entry& entry, Tensor tensor) {
-  const Layout layout(entry, tensor.shape());
+  const Broadcaster broadcaster(entry, tensor.shape());
   const bool is_lpbq = entry.multiples.values.size() > 1;
-  const Tensor scales = layout.spread(entry.scales, entry.block > 0 && !is_lpbq);
-  const Tensor multiples = layout.spread(entry.multiples, entry.block > 0);
-  const Tensor offsets = layout.spread(entry.offsets, entry.block > 0);
+  const Tensor scales = broadcaster.spread(entry.scales, entry.block > 0 && !is_lpbq);
+  const Tensor multiples = broadcaster.spread(entry.multiples, entry.block > 0);
+  const Tensor offsets = broadcaster.spread(entry.offsets, entry.block > 0);
   const float largest = std::ldexp(1.0F, entry.bits) - 1;
   const std::span values = tensor.values<float>();
   for (size_t i = 0; i < values.size(); ++i) {
@@ -114,7 +113,7 @@ Tensor rounded(const Entry& entry, Tensor tensor) {
   return tensor;
 }
 
-// As an unsigned encoding of 8 or 16 bits. None unless it has one scale, and zero is one of its steps.
+// The entry as an unsigned encoding of 8 or 16 bits. None unless it has one scale, and zero is one of its steps.
 std::optional<Encoding> per_tensor(const Entry& entry) {
   const float zero_point = -entry.offsets.values.front();
   const bool is_single = entry.scales.values.size() == 1 && entry.offsets.values.size() == 1 &&
@@ -141,26 +140,26 @@ std::optional<Encoding> of_constant(const Entry& entry) {
 aimet::Entries read_encodings(const Path& path, const onnx::GraphProto& graph, const Names& names) {
   const std::string text = read_text(path);
   aimet::Entries entries = within(path.string(), [&] { return aimet::parse(text); });
-  std::vector<std::string> strangers;
+  Strings unknown;
   for (const auto& [name, entry] : entries) {
-    if (!names.contains(name)) strangers.push_back(name);
+    if (!names.contains(name)) unknown.push_back(name);
   }
-  for (const std::string& name : strangers) entries.erase(name);
+  for (const std::string& name : unknown) entries.erase(name);
   if (entries.empty()) {
     fail("{} names none of this model's tensors, but others such as '{}'; export the two together, or move it away",
-         path.string(), printable(strangers.front()));
+         path.string(), printable(unknown.front()));
   }
   log::note("using {} from {}", plural(entries.size(), "encoding"), path.string());
-  if (!strangers.empty()) {
+  if (!unknown.empty()) {
     log::note("{} also names {} that the model does not have, such as '{}'", path.filename().string(),
-              plural(strangers.size(), "tensor"), printable(strangers.front()));
+              plural(unknown.size(), "tensor"), printable(unknown.front()));
   }
   find_axes(graph, entries);
   return entries;
 }
 
 void apply_encoding(const Entry& entry, Value& value) {
-  // Wider ones are for biases, which get the same 32 bits from the engines.
+  // Wider encodings are for biases, which get the same 32 bits from the engines.
   if (value.type != DataType::kFloat32 || value.bytes() == 0 || entry.bits == 0 || entry.bits > kWidestEncoding) return;
   if (value.constant) {
     value.constant = std::make_shared<Tensor>(rounded(entry, *value.constant));
@@ -176,7 +175,7 @@ void apply_encoding(const Entry& entry, Value& value) {
   }
 }
 
-std::set<const onnx::NodeProto*> nodes_in_float(const Source& source, std::span<const onnx::NodeProto* const> nodes) {
+std::set<const onnx::NodeProto*> nodes_in_float(const OnnxSource& source, const NodeProtos& nodes) {
   static const std::set<std::string> reshapes = {"Flatten", "Identity", "MaxPool", "Reshape", "Squeeze", "Unsqueeze"};
   std::set<std::string> floats;
   for (const auto& [name, entry] : source.encodings) {

@@ -8,12 +8,12 @@ namespace hexane {
 constexpr int kMaxNodes = 200'000;
 constexpr uint64_t kMaxModelBytes = INT32_MAX;  // protobuf's limit on a message
 
-// Of subgraphs and functions too. Counting ends where the file is malformed, which is for its parser to report.
+// Includes subgraphs and functions. Counting stops where the file is malformed, which the parser will report.
 struct Census {
   explicit Census(Bytes model);
 
   uint64_t nodes = 0;
-  uint64_t weight_bytes = 0;  // as they are once read, wherever they are stored
+  uint64_t weight_bytes = 0;  // in memory, including external data
   bool has_contexts = false;  // EPContext nodes
   std::string bad_shape;      // what is wrong with the first tensor whose shape is over a limit
 };

@@ -4,17 +4,13 @@
 #include <unordered_map>
 
 #include "compiler/import/onnx/census.h"
-#include "compiler/import/onnx/order.h"
+#include "compiler/import/onnx/proto.h"
 #include "compiler/import/onnx/tensors.h"
-#include "compiler/import/onnx/writer.h"
 #include "runtime/base/error.h"
 
 namespace hexane {
-namespace {
 
 constexpr int kChunkNodes = 4096;
-
-}  // namespace
 
 class ChunkedSession::Cutter {
  public:
@@ -46,13 +42,13 @@ class ChunkedSession::Cutter {
  private:
   struct Facts {
     const onnx::TensorProto* initialiser = nullptr;
-    int type = 0;  // of its elements, once a session has inferred it
+    int type = 0;  // the element type, once a session has inferred it
     int producer = -1;
     int last_reader = -1;
     bool is_output = false;
   };
 
-  // It has no session if nothing needs these nodes.
+  // None if a value that is not a tensor would leave the chunk. A chunk that nothing needs has no session.
   std::optional<Chunk> cut(int begin, int end) {
     onnx::ModelProto model = header_;
     onnx::GraphProto& graph = *model.mutable_graph();
@@ -134,11 +130,7 @@ std::vector<Tensor> ChunkedSession::run(std::span<const Tensor* const> inputs) c
   std::vector<ort::View> views;
   views.reserve(inputs.size());
   for (const Tensor* input : inputs) views.emplace_back(*input);
-  std::vector<Tensor> outputs;
-  run(views, [&](std::span<const ort::View> results) {
-    std::ranges::transform(results, std::back_inserter(outputs), &ort::View::copy);
-  });
-  return outputs;
+  return ort::outputs_of(*this, views);
 }
 
 }  // namespace hexane

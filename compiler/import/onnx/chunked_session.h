@@ -10,7 +10,7 @@ class ChunkedSession {
  public:
   ChunkedSession(Bytes model, const ort::Options& options);
 
-  // As ort::Session's.
+  // As ort::Session::run and ort::outputs_of.
   void run(std::span<const ort::View> inputs, const std::function<void(std::span<const ort::View>)>& read) const;
   std::vector<Tensor> run(std::span<const Tensor* const> inputs) const;
 
@@ -21,10 +21,10 @@ class ChunkedSession {
     std::unique_ptr<ort::Session> session;
     std::vector<std::string> inputs = {};
     std::vector<std::string> outputs = {};
-    std::vector<std::string> finished = {};  // the inputs that nothing needs after it
+    std::vector<std::string> finished = {};  // the inputs that no later chunk needs
   };
 
-  std::optional<ort::Session> whole_;  // for a short model, in place of the rest
+  std::optional<ort::Session> whole_;  // for a short model, which has no chunks
   std::vector<Chunk> chunks_;
   std::vector<std::string> inputs_;
   std::vector<std::string> outputs_;

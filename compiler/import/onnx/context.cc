@@ -1,4 +1,4 @@
-// ONNX Runtime's EPContext nodes.
+// Reads and writes ONNX Runtime's EPContext nodes, each of which stands for a graph of a context binary.
 #include <google/protobuf/stubs/logging.h>
 
 #include <charconv>
@@ -6,11 +6,9 @@
 
 #include "compiler/import/foreign/foreign.h"
 #include "compiler/import/foreign/precompiled.h"
-#include "compiler/import/onnx/attributes.h"
 #include "compiler/import/onnx/census.h"
-#include "compiler/import/onnx/inputs.h"
+#include "compiler/import/onnx/source.h"
 #include "compiler/import/onnx/tensors.h"
-#include "compiler/import/onnx/writer.h"
 #include "runtime/base/cache.h"
 #include "runtime/base/error.h"
 
@@ -19,18 +17,22 @@ namespace {
 
 constexpr std::string_view kContextOp = "EPContext";
 
+bool is_for_htp(const onnx::NodeProto& node) { return lowercase(text_attribute(node, "source")).starts_with("qnn"); }
+
+std::string graph_name(const onnx::NodeProto& node) {
+  return text_attribute(node, "partition_name").empty() ? node.name() : text_attribute(node, "partition_name");
+}
+
 ContextGraph read_graph(const onnx::NodeProto& node, const ModelFile& model, const std::vector<ContextGraph>& earlier) {
-  if (!lowercase(text_attribute(node, "source")).starts_with("qnn"))
-    fail("it was made by '{}', not by QNN", text_attribute(node, "source"));
-  ContextGraph graph{
-      .name = text_attribute(node, "partition_name").empty() ? node.name() : text_attribute(node, "partition_name"),
-      .binary = nullptr,
-      .inputs = {node.input().begin(), node.input().end()},
-      .outputs = {node.output().begin(), node.output().end()},
-      .spill_fill_bytes = std::max<int64_t>(integer_attribute(node, "max_size", 0), 0),
-      .sdk_version = text_attribute(node, "ep_sdk_version")};
+  if (!is_for_htp(node)) fail("it was made by '{}', not by QNN", text_attribute(node, "source"));
+  ContextGraph graph{.name = graph_name(node),
+                     .binary = nullptr,
+                     .inputs = {node.input().begin(), node.input().end()},
+                     .outputs = {node.output().begin(), node.output().end()},
+                     .spill_fill_bytes = std::max<int64_t>(integer_attribute(node, "max_size", 0), 0),
+                     .sdk_version = text_attribute(node, "ep_sdk_version")};
   if (integer_attribute(node, "main_context", 1) == 0) {
-    if (!earlier.empty()) graph.binary = earlier.back().binary;  // else it is in a later node's
+    if (!earlier.empty()) graph.binary = earlier.back().binary;  // otherwise a later node has the binary
     return graph;
   }
   const std::string context = text_attribute(node, "ep_cache_context");
@@ -43,11 +45,9 @@ ContextGraph read_graph(const onnx::NodeProto& node, const ModelFile& model, con
 }
 
 TensorSpec static_spec(const onnx::ValueInfoProto& value) {
-  TensorSpec spec{value.name(), static_cast<DataType>(value.type().tensor_type().elem_type()), {}};
-  for (const auto& dimension : value.type().tensor_type().shape().dim()) {
-    if (dimension.dim_value() < 1) fail("the shape of output '{}' is not static", value.name());
-    spec.shape.push_back(dimension.dim_value());
-  }
+  TensorSpec spec = declared_spec(value);
+  if (std::ranges::any_of(spec.shape, [](int64_t size) { return size < 1; }))
+    fail("the shape of output '{}' is not static", value.name());
   within(formatted("output '{}'", value.name()), [&] { return spec.bytes(); });
   return spec;
 }
@@ -88,8 +88,7 @@ std::vector<uint8_t> portable(onnx::ModelProto& model) {
                opsets.end());
   model.set_ir_version(kExportedIrVersion);
   model.clear_metadata_props();
-  const std::string bytes = model.SerializeAsString();
-  return {bytes.begin(), bytes.end()};
+  return serialised(model);
 }
 
 }  // namespace
@@ -97,32 +96,23 @@ std::vector<uint8_t> portable(onnx::ModelProto& model) {
 std::string context_node(const ContextGraph& graph, bool main) {
   onnx::NodeProto node;
   node.set_name(graph.name);
-  node.set_domain(kMicrosoftDomain);
-  node.set_op_type(std::string(kContextOp));
+  set_type(formatted("{}.{}", kMicrosoftDomain, kContextOp), node);
   node.mutable_input()->Assign(graph.inputs.begin(), graph.inputs.end());
   node.mutable_output()->Assign(graph.outputs.begin(), graph.outputs.end());
-  const auto add = [&](const char* name, onnx::AttributeProto::AttributeType type) -> onnx::AttributeProto& {
-    onnx::AttributeProto& attribute = *node.add_attribute();
-    attribute.set_name(name);
-    attribute.set_type(type);
-    return attribute;
-  };
-  add("source", onnx::AttributeProto::STRING).set_s("QNNExecutionProvider");
-  add("partition_name", onnx::AttributeProto::STRING).set_s(graph.name);
-  add("main_context", onnx::AttributeProto::INT).set_i(main);
-  add("embed_mode", onnx::AttributeProto::INT).set_i(0);
-  add("max_size", onnx::AttributeProto::INT).set_i(graph.spill_fill_bytes);
-  if (main) add("ep_cache_context", onnx::AttributeProto::STRING).set_s(Cache::file_name(*graph.binary));
+  add_attribute(node, "source", onnx::AttributeProto::STRING).set_s("QNNExecutionProvider");
+  add_attribute(node, "partition_name", onnx::AttributeProto::STRING).set_s(graph.name);
+  add_attribute(node, "main_context", onnx::AttributeProto::INT).set_i(main);
+  add_attribute(node, "embed_mode", onnx::AttributeProto::INT).set_i(0);
+  add_attribute(node, "max_size", onnx::AttributeProto::INT).set_i(graph.spill_fill_bytes);
+  if (main)
+    add_attribute(node, "ep_cache_context", onnx::AttributeProto::STRING).set_s(Cache::file_name(*graph.binary));
   return node.SerializeAsString();
 }
 
 Precompiled::Method wrap_graph(ContextGraph graph, std::vector<TensorSpec> inputs, std::vector<TensorSpec> outputs) {
   onnx::ModelProto model;
-  for (const auto& [domain, version] : {std::pair{"", 13}, {kMicrosoftDomain, 1}}) {
-    onnx::OperatorSetIdProto& opset = *model.add_opset_import();
-    opset.set_domain(domain);
-    opset.set_version(version);
-  }
+  add_opset(model, "", 13);
+  add_opset(model, kMicrosoftDomain, 1);
   onnx::GraphProto& proto = *model.mutable_graph();
   proto.set_name(graph.name);
   for (const TensorSpec& spec : inputs) declare(spec, *proto.add_input());
@@ -143,9 +133,8 @@ std::optional<Artefact> survey_context_model(Bytes file) {
       artefact.cpu_nodes.push_back(node.name().empty() ? node.op_type() : node.name());
       continue;
     }
-    if (!lowercase(text_attribute(node, "source")).starts_with("qnn")) return std::nullopt;
-    artefact.methods.push_back(text_attribute(node, "partition_name").empty() ? node.name()
-                                                                              : text_attribute(node, "partition_name"));
+    if (!is_for_htp(node)) return std::nullopt;
+    artefact.methods.push_back(graph_name(node));
     artefact.sdk_version = text_attribute(node, "ep_sdk_version");
     artefact.spill_fill_bytes = std::max<int64_t>(artefact.spill_fill_bytes, integer_attribute(node, "max_size", 0));
     if (integer_attribute(node, "embed_mode", 1) != 0)
@@ -179,7 +168,7 @@ std::optional<Precompiled> read_context_model(const ModelFile& file) {
           within(formatted("node '{}'", node.name()), [&] { return read_graph(node, file, method.graphs); }));
       node.ParseFromString(context_node(method.graphs.back(), integer_attribute(node, "main_context", 1) != 0));
     }
-    if (!method.cpu_nodes.empty()) keep_other_nodes_from_qnn(model);
+    if (!method.cpu_nodes.empty()) force_early_inlining(model);
     method.wrapper = portable(model);
     return result;
   });

@@ -1,69 +1,38 @@
-#include "compiler/import/onnx/dependence.h"
-
-#include <map>
+// Finds the shapes that depend on a model's input data, and so can never be taken from a trial run.
 #include <set>
 #include <utility>
 
-#include "compiler/import/onnx/attributes.h"
-#include "compiler/import/onnx/order.h"
+#include "compiler/import/onnx/node_session.h"
 
 namespace hexane {
 namespace {
 
 // The inputs whose elements, and not just whose shapes, decide the shape of an output.
 std::vector<int> shaping_inputs(const onnx::NodeProto& node) {
-  static const std::map<std::string, std::vector<int>> inputs = {{"AffineGrid", {1}},
-                                                                 {"BeamSearch", {0, 1, 2, 3, 4}},
-                                                                 {"BifurcationDetector", {0, 1, 2, 3}},
-                                                                 {"BlackmanWindow", {0}},
-                                                                 {"CenterCropPad", {1}},
-                                                                 {"Col2Im", {1, 2}},
-                                                                 {"Compress", {1}},
-                                                                 {"ConstantOfShape", {0}},
-                                                                 {"ConvTransposeWithDynamicPads", {2}},
-                                                                 {"CropAndResize", {3}},
-                                                                 {"DFT", {1, 2}},
-                                                                 {"Expand", {1}},
-                                                                 {"ExpandDims", {1}},
-                                                                 {"GreedySearch", {0, 1, 2}},
-                                                                 {"HammingWindow", {0}},
-                                                                 {"HannWindow", {0}},
-                                                                 {"If", {0}},
-                                                                 {"ImageDecoder", {0}},
-                                                                 {"Loop", {0, 1}},
-                                                                 {"MaxUnpool", {2}},
-                                                                 {"MelWeightMatrix", {0, 1}},
-                                                                 {"NonMaxSuppression", {0, 1, 2, 3, 4}},
-                                                                 {"NonZero", {0}},
-                                                                 {"OneHot", {1}},
-                                                                 {"Pad", {1, 3}},
-                                                                 {"Range", {0, 1, 2}},
-                                                                 {"Reshape", {1}},
-                                                                 {"Resize", {1, 2, 3}},
-                                                                 {"STFT", {1, 3}},
-                                                                 {"Sampling", {0, 1, 2}},
-                                                                 {"SequenceAt", {1}},
-                                                                 {"SequenceErase", {1}},
-                                                                 {"SequenceInsert", {2}},
-                                                                 {"Slice", {1, 2, 3, 4}},
-                                                                 {"Split", {1}},
-                                                                 {"SplitToSequence", {1}},
-                                                                 {"Squeeze", {1}},
-                                                                 {"StringNormalizer", {0}},
-                                                                 {"StringSplit", {0}},
-                                                                 {"Tile", {1}},
-                                                                 {"Tokenizer", {0}},
-                                                                 {"TopK", {1}},
-                                                                 {"Unique", {0}},
-                                                                 {"Unsqueeze", {1}},
-                                                                 {"Upsample", {1}},
-                                                                 {"WhisperBeamSearch", {0, 1, 2, 3, 4}}};
-  if (node.op_type().starts_with("Reduce")) return {1};
-  const auto found = inputs.find(node.op_type());
-  return found != inputs.end() ? found->second : std::vector<int>();
+  static const std::pair<std::vector<int>, std::set<std::string>> table[] = {
+      {{0},
+       {"BlackmanWindow", "ConstantOfShape", "HammingWindow", "HannWindow", "If", "ImageDecoder", "NonZero",
+        "StringNormalizer", "StringSplit", "Tokenizer", "Unique"}},
+      {{1},
+       {"AffineGrid", "CenterCropPad", "Compress", "Expand", "ExpandDims", "OneHot", "Reshape", "SequenceAt",
+        "SequenceErase", "Split", "SplitToSequence", "Squeeze", "Tile", "TopK", "Unsqueeze", "Upsample"}},
+      {{2}, {"ConvTransposeWithDynamicPads", "MaxUnpool", "SequenceInsert"}},
+      {{3}, {"CropAndResize"}},
+      {{0, 1}, {"Loop", "MelWeightMatrix"}},
+      {{1, 2}, {"Col2Im", "DFT"}},
+      {{1, 3}, {"Pad", "STFT"}},
+      {{0, 1, 2}, {"GreedySearch", "Range", "Sampling"}},
+      {{1, 2, 3}, {"Resize"}},
+      {{0, 1, 2, 3}, {"BifurcationDetector"}},
+      {{1, 2, 3, 4}, {"Slice"}},
+      {{0, 1, 2, 3, 4}, {"BeamSearch", "NonMaxSuppression", "WhisperBeamSearch"}}};
+  for (const auto& [inputs, types] : table) {
+    if (types.contains(node.op_type())) return inputs;
+  }
+  return node.op_type().starts_with("Reduce") ? std::vector{1} : std::vector<int>();
 }
 
-// Follows data through nodes. Until it finds a shape that depends on data, every Shape is a constant.
+// Taint analysis: follows input data through nodes. Until a shape depends on data, every Shape's output is a constant.
 class Taint {
  public:
   void add(const std::string& name) { data_.insert(name); }
@@ -88,7 +57,7 @@ class Taint {
   }
 
  private:
-  // A body's outputs come back as its inputs, so it is followed until nothing more is reached.
+  // A body's outputs come back as its inputs, so this iterates to a fixed point.
   const onnx::NodeProto* follow_body(const onnx::NodeProto& node, const onnx::GraphProto& body) {
     const int counters = node.op_type() == "Loop" ? 1 : 0;
     const int skipped = std::max(node.input_size() - body.input_size(), 0);  // an old Scan's lengths
@@ -110,11 +79,7 @@ class Taint {
 
 }  // namespace
 
-bool is_random(const onnx::NodeProto* node) {
-  return node->op_type().starts_with("Random") || node->op_type() == "Multinomial" || node->op_type() == "Bernoulli";
-}
-
-const onnx::NodeProto* first_shaped_by_data(std::span<const onnx::NodeProto* const> nodes,
+const onnx::NodeProto* first_shaped_by_data(const NodeProtos& nodes,
                                             const std::function<bool(const std::string&)>& is_data) {
   Taint taint;
   std::set<std::string> inner;

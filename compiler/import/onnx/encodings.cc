@@ -9,7 +9,7 @@
 namespace hexane::aimet {
 namespace {
 
-// The library copies and prints by recursion, so values that may be nested are only ever referred to.
+// The JSON library copies and prints by recursion, so values that may be deeply nested are held only by reference.
 using Json = nlohmann::json;
 using Numbers = Entry::Numbers;
 
@@ -66,7 +66,7 @@ bool is_float(const Json& object) {
   return type == "float";
 }
 
-// An object for each channel. Files written by hand, as for Qualcomm's converters, may have only a range.
+// Version 0 has an object for each channel. Files written by hand, as for Qualcomm's converters, may have only a range.
 Entry read_version_0(const Json& channels) {
   if (!channels.is_array() || channels.empty()) fail("it is not a list of encodings");
   if (is_float(channels.front())) return {};
@@ -106,7 +106,7 @@ Entry read_version_1(const Json& object) {
   return entry;
 }
 
-// The fields are those of ONNX's QuantizeLinear.
+// Version 2's fields are those of ONNX's QuantizeLinear.
 Entry read_version_2(const Json& object) {
   const std::string type = text(object, "output_dtype");
   if (type == "float16" || type == "bfloat16" || type == "float32") return {};

@@ -23,7 +23,7 @@ struct Entry {
   int64_t block = 0;                 // elements that share a scale along the block axis, if not 0
   std::optional<int64_t> axis = {};  // of the blocks, if there are any, or else of the channels
 
-  // Not from the file, whose older versions leave these to the op that reads the tensor.
+  // Older versions of the file leave these two to the op that reads the tensor.
   int64_t output_axis = 0;
   int64_t input_axis = 1;
 };

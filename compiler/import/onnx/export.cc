@@ -1,10 +1,9 @@
+// Writes a graph's nodes as an ONNX model, in QDQ form where they are quantised.
 #include <set>
 
 #include "compiler/import/onnx/forms.h"
-#include "compiler/import/onnx/node.h"
 #include "compiler/import/onnx/onnx.h"
 #include "compiler/import/onnx/tensors.h"
-#include "compiler/import/onnx/writer.h"
 #include "compiler/ir/decompositions/attention.h"
 #include "runtime/base/arrays.h"
 #include "runtime/base/error.h"
@@ -12,11 +11,18 @@
 namespace hexane {
 namespace {
 
-using Strings = OnnxWriter::Strings;
+void pack_nibbles(onnx::TensorProto& tensor) {
+  const std::string& bytes = tensor.raw_data();
+  std::string packed((bytes.size() + 1) / 2, 0);
+  for (size_t i = 0; i < bytes.size(); ++i)
+    packed[i / 2] = static_cast<char>(packed[i / 2] | (bytes[i] & 0xf) << i % 2 * 4);
+  tensor.set_raw_data(std::move(packed));
+  tensor.set_data_type(onnx::TensorProto::INT4);
+}
 
 class Exporter {
  public:
-  Exporter(const Graph& graph, onnx::GraphProto& proto) : graph_(graph), proto_(proto), writer_(graph, proto) {}
+  Exporter(const Graph& graph, onnx::GraphProto& proto) : graph_(graph), proto_(proto) {}
 
   // A constant that is an input is not stored.
   void add_input(ValueId id) {
@@ -26,30 +32,30 @@ class Exporter {
 
   void add_node(const Node& own) {
     const Node node = in_onnx_form(graph_, own);
-    writer_.name_nodes_after(node.name);
+    node_prefix_ = node.name;
     Strings inputs;
     for (size_t i = 0; i < node.inputs.size(); ++i) inputs.push_back(read(node, i));
     Strings outputs;
     for (const ValueId id : node.outputs) {
       const std::string& name = graph_.values[id].name;
-      outputs.push_back(encoding(node, id) != nullptr ? writer_.fresh_name(name) : name);
+      outputs.push_back(encoding(node, id) != nullptr ? fresh_name(name) : name);
     }
 
     // An encoding that starts at zero does a Relu's work.
     const Encoding* first = encoding(node, node.outputs[0]);
     Strings results = outputs;
-    if (node.relu && (first == nullptr || first->zero_point != 0)) results[0] = writer_.fresh_name(outputs[0]);
+    if (node.relu && (first == nullptr || first->zero_point != 0)) results[0] = fresh_name(outputs[0]);
     write(node, inputs, results).set_name(node.name);
-    if (results[0] != outputs[0]) writer_.node("Relu", {results[0]}, outputs[0]);
+    if (results[0] != outputs[0]) emit("Relu", {results[0]}, outputs[0]);
 
     for (size_t i = 0; i < outputs.size(); ++i) {
       const ValueId id = node.outputs[i];
       const Value& value = graph_.values[id];
       if (encoding(node, id) == nullptr) continue;
       if (value.stays_quantised) {
-        writer_.quantise(outputs[i], *value.encoding, value.name);
+        convert("QuantizeLinear", outputs[i], *value.encoding, value.name);
       } else {
-        writer_.round_trip(outputs[i], *encoding(node, id), rounded_[id] = value.name);
+        round_trip(outputs[i], *encoding(node, id), rounded_[id] = value.name);
       }
     }
   }
@@ -74,20 +80,21 @@ class Exporter {
     const Value& value = graph_.values[id];
     if (encoding(node, id) == nullptr) return read_float(id);
     if (!rounded_.contains(id)) {
-      const std::string& name = rounded_[id] = writer_.fresh_name(value.name);
+      const std::string& name = rounded_[id] = fresh_name(value.name);
       if (value.constant) {
         const bool inputs_first = input == 1 && node.type() == "ConvTranspose";
-        writer_.dequantise(*value.constant, *value.encoding, name, inputs_first ? 1 : 0);
+        Shape blocks = value.encoding->block > 0 ? value.constant->shape() : Shape();
+        if (value.encoding->block > 0) blocks.at(1) /= value.encoding->block;
+        convert("DequantizeLinear", constant(name, *value.constant, value.encoding->bits), *value.encoding, name,
+                blocks, inputs_first ? 1 : 0);
       } else if (value.stays_quantised) {
-        writer_.dequantise(value.name, *value.encoding, name);
+        convert("DequantizeLinear", value.name, *value.encoding, name);
       } else {
-        writer_.round_trip(value.name, *encoding(node, id), name);
+        round_trip(value.name, *encoding(node, id), name);
       }
     }
     if (!node.conversions.contains(input)) return rounded_[id];
-    std::string converted = writer_.fresh_name(value.name);
-    writer_.round_trip(rounded_[id], node.conversions.at(input), converted);
-    return converted;
+    return round_trip(rounded_[id], node.conversions.at(input), fresh_name(value.name));
   }
 
   // Returns the ONNX node that does the work.
@@ -96,29 +103,26 @@ class Exporter {
     if (node.op == Op::kLinear) return write_linear(node, inputs, outputs);
     if (node.op == Op::kRope) return write_rope(node, inputs[0], outputs[0]);
     if (node.op == Op::kCachedAttention) return write_attention(node, inputs, outputs[0]);
-    if (node.op != Op::kOpaque) return writer_.node(node.type(), inputs, outputs[0], node.all_attributes());
+    if (node.op != Op::kOpaque) return emit(node.type(), inputs, outputs[0], node.all_attributes());
     onnx::NodeProto& proto = *proto_.add_node();
-    write_opaque(node, inputs, outputs, [&] { return writer_.fresh_name(outputs[0]); }, proto);
+    write_opaque(node, inputs, outputs, [&] { return fresh_name(outputs[0]); }, proto);
     return proto;
   }
 
-  // Gemm takes only matrices.
+  // Gemm takes only matrices, so any other input is reshaped.
   onnx::NodeProto& write_linear(const Node& node, Strings inputs, const Strings& outputs) {
-    const auto rounded = [&](const std::string& name, const Encoding* steps) {
-      if (steps == nullptr) return name;
-      std::string result = writer_.fresh_name(name);
-      writer_.round_trip(name, *steps, result);
-      return result;
+    const auto rounded = [&](const std::string& name, const Encoding* to) {
+      return to != nullptr ? round_trip(name, *to, fresh_name(name)) : name;
     };
     const Shape& shape = graph_.values[node.inputs[0]].shape;
     const bool matrix = shape.size() == 2;
     if (!matrix) {
-      inputs[0] = rounded(reshape(inputs[0], {-1, shape.back()}, writer_.fresh_name(outputs[0])).output(0),
+      inputs[0] = rounded(reshape(inputs[0], {-1, shape.back()}, fresh_name(outputs[0])).output(0),
                           node.conversions.contains(0) ? &node.conversions.at(0) : encoding(node, node.inputs[0]));
     }
-    const std::string product = matrix ? outputs[0] : writer_.fresh_name(outputs[0]);
-    onnx::NodeProto& gemm = writer_.node("Gemm", inputs, product,
-                                         {{"transA", node.attributes.integer("transA", 0)}, {"transB", int64_t{1}}});
+    const std::string product = matrix ? outputs[0] : fresh_name(outputs[0]);
+    onnx::NodeProto& gemm =
+        emit("Gemm", inputs, product, {{"transA", node.attributes.integer("transA", 0)}, {"transB", int64_t{1}}});
     if (!matrix)
       reshape(rounded(product, encoding(node, node.outputs[0])), graph_.values[node.outputs[0]].shape, outputs[0]);
     return gemm;
@@ -130,8 +134,7 @@ class Exporter {
     const auto [cosines, sines] = rope_tables(inv_freq, shape[1]);
     Attributes attributes = node.attributes;
     attributes["num_heads"] = shape[2] / (2 * std::ssize(inv_freq));
-    return writer_.node(node.type(), {input, writer_.constant(output, cosines), writer_.constant(output, sines)},
-                        output, attributes);
+    return emit(node.type(), {input, constant(output, cosines), constant(output, sines)}, output, attributes);
   }
 
   // At the start of a text, the KV cache holds nothing.
@@ -143,20 +146,67 @@ class Exporter {
     for (const char* name : {"scale", "softcap"}) {
       if (node.attributes.contains(name)) attributes[name] = node.attributes.at(name);
     }
-    return writer_.node(node.type(), {inputs[0], inputs[1], inputs[2]}, output, attributes);
+    return emit(node.type(), {inputs[0], inputs[1], inputs[2]}, output, attributes);
   }
 
   onnx::NodeProto& reshape(const std::string& input, const Shape& shape, const std::string& output) {
-    return writer_.node("Reshape",
-                        {input, writer_.constant(output, make_tensor(DataType::kInt64, {std::ssize(shape)}, shape))},
-                        output);
+    const std::string sizes = constant(output, make_tensor(DataType::kInt64, {std::ssize(shape)}, shape));
+    return emit("Reshape", {input, sizes}, output);
+  }
+
+  std::string fresh_name(const std::string& near) {
+    std::string name;
+    do name = formatted("{}/{}", near, ++count_);
+    while (graph_.names.contains(name));
+    return name;
+  }
+
+  onnx::NodeProto& emit(const std::string& type, const Strings& inputs, const std::string& output,
+                        const Attributes& attributes = {}) {
+    onnx::NodeProto& node = *proto_.add_node() = make_node(type, inputs, output, attributes);
+    node.set_name(formatted("{}/{}{}", node_prefix_, type, ++count_));
+    return node;
+  }
+
+  // Integers of 4 `bits` are packed in pairs.
+  std::string constant(const std::string& near, const Tensor& tensor, int bits = 0) {
+    onnx::TensorProto& proto = *proto_.add_initializer();
+    write_tensor(fresh_name(near), tensor, proto);
+    if (bits == 4) pack_nibbles(proto);
+    return proto.name();
+  }
+
+  // Emits a QuantizeLinear or DequantizeLinear. Several scales have the shape `blocks`, or else go along `axis`.
+  // Microsoft's forms of these ops take 4 and 16 bits whatever the model's opset, but no blocks.
+  void convert(const char* type, const std::string& input, const Encoding& encoding, const std::string& output,
+               const Shape& blocks = {}, int64_t axis = 0) {
+    const bool by_row = blocks.empty() && encoding.scales.size() > 1;
+    const Shape shape = by_row ? Shape{std::ssize(encoding.scales)} : blocks;
+    const Tensor zero =
+        converted(make_tensor(DataType::kInt32, {}, std::vector{encoding.zero_point}), encoding.stored_type());
+    const Strings inputs{input, constant(output, make_tensor(DataType::kFloat32, shape, encoding.scales)),
+                         constant(output, broadcast(zero, shape), encoding.bits)};
+    if (blocks.empty()) {
+      emit(type, inputs, output, by_row ? Attributes{{"axis", axis}} : Attributes{}).set_domain(kMicrosoftDomain);
+    } else {
+      emit(type, inputs, output, {{"axis", int64_t{1}}, {"block_size", encoding.block}});
+    }
+  }
+
+  // Emits a QDQ pair, and returns `output`.
+  std::string round_trip(const std::string& input, const Encoding& encoding, const std::string& output) {
+    const std::string stored = fresh_name(output);
+    convert("QuantizeLinear", input, encoding, stored);
+    convert("DequantizeLinear", stored, encoding, output);
+    return output;
   }
 
   const Graph& graph_;
   onnx::GraphProto& proto_;
-  OnnxWriter writer_;
+  std::string node_prefix_;
+  size_t count_ = 0;  // of the names made so far
   std::set<ValueId> written_;
-  std::map<ValueId, std::string> rounded_;  // the names under which values have been through their encodings
+  std::map<ValueId, std::string> rounded_;  // each value's name after its QDQ pair
 };
 
 }  // namespace
@@ -169,11 +219,8 @@ std::vector<uint8_t> export_onnx(const Graph& graph, std::span<const Node> nodes
     model.set_ir_version(onnx::IR_VERSION_2024_3_25);
     model.add_opset_import()->set_version(graph.onnx.opset);
   }
-  if (std::ranges::count(model.opset_import(), kMicrosoftDomain, &onnx::OperatorSetIdProto::domain) == 0) {
-    onnx::OperatorSetIdProto& opset = *model.add_opset_import();
-    opset.set_domain(kMicrosoftDomain);
-    opset.set_version(1);
-  }
+  if (std::ranges::count(model.opset_import(), kMicrosoftDomain, &onnx::OperatorSetIdProto::domain) == 0)
+    add_opset(model, kMicrosoftDomain, 1);
 
   onnx::GraphProto& proto = *model.mutable_graph();
   proto.set_name("hexane");
@@ -187,8 +234,17 @@ std::vector<uint8_t> export_onnx(const Graph& graph, std::span<const Node> nodes
             output != outputs.end() ? *proto.mutable_output(output - outputs.begin()) : *proto.add_value_info());
   }
 
-  if (std::ranges::count(nodes, "EPContext", &Node::type) > 0) keep_other_nodes_from_qnn(model);
+  if (std::ranges::count(nodes, "EPContext", &Node::type) > 0) force_early_inlining(model);
   return serialised(model);
+}
+
+std::vector<uint8_t> with_outputs(Bytes model, const Strings& names) {
+  onnx::ModelProto proto;
+  if (model.size() > INT32_MAX || !proto.ParseFromArray(model.data(), static_cast<int>(model.size())))
+    fail("the package has an ONNX model that is damaged; compile it again");
+  proto.mutable_graph()->clear_output();
+  for (const std::string& name : names) proto.mutable_graph()->add_output()->set_name(name);
+  return serialised(proto);
 }
 
 }  // namespace hexane

@@ -1,7 +1,7 @@
 #include "compiler/import/onnx/forms.h"
 
-#include "compiler/import/onnx/macs.h"
-#include "compiler/import/onnx/node.h"
+#include <set>
+
 #include "compiler/import/onnx/onnx.h"
 #include "compiler/ir/builder.h"
 #include "runtime/base/arrays.h"
@@ -14,11 +14,11 @@ constexpr int kAnyOpset = INT32_MAX;
 constexpr int kOpsetOfResizeModes = 11;
 constexpr int kOpsetOfOneAxisSoftmax = 13;  // earlier ones flatten all the axes from theirs on
 
-// A type that is not its op's name.
+// An ONNX type whose name differs from its op's.
 struct Spelling {
   std::string_view type;
   Op op;
-  int until = 0;      // a node that Hexane made is written so in opsets before this one
+  int until = 0;      // opsets before this one use this type for the nodes that Hexane makes
   bool tanh = false;  // it implies approximate="tanh"
 };
 constexpr Spelling kSpellings[] = {
@@ -40,7 +40,7 @@ const Spelling* find_spelling(std::string_view type) {
   return found != std::end(kSpellings) ? found : nullptr;
 }
 
-// An input that was an attribute in the opsets before `since`. Those have no other input but the data.
+// An input that was an attribute in the opsets before `since`. In those opsets, the data is the only input.
 struct FormerAttribute {
   enum Type { kIntegers, kInteger, kReals, kReal };
   Op op;
@@ -107,7 +107,7 @@ void inputs_to_attributes(Node& node, OnnxDetails& details, const Graph& graph) 
   details.input_slots.clear();
 }
 
-// Old ones have no region of interest before their scales, and only one way to sample.
+// An old Resize has no region of interest before its scales, and only one way to sample.
 void upgrade_resize(Node& node, OnnxDetails& details, const Graph& graph) {
   const Tensor* scales = floats_of(graph, node.inputs.back());
   const bool grows = scales != nullptr && std::ranges::all_of(scales->values<float>(), [](float x) { return x >= 1; });
@@ -140,7 +140,7 @@ void add_flattening_softmax(Node node, Graph& graph, Names& node_names) {
   graph.nodes.push_back({node_names.unique(node.name), Op::kReshape, {flat}, node.outputs});
 }
 
-// Whether only importers.cc makes such nodes, but for an Add of integers, and export writes them itself.
+// Whether import_node makes all nodes of this op (but for an Add of integers), and the exporter writes them itself.
 bool has_own_form(Op op) { return info(op).is(Trait::kWeighted | Trait::kKeepsGains); }
 
 void add_opaque(Node node, Graph& graph) {
@@ -148,13 +148,34 @@ void add_opaque(Node node, Graph& graph) {
   graph.nodes.push_back(std::move(node));
 }
 
-// Why a node that has been converted to its op's form must stay opaque; empty if it need not.
+// Why a node must stay opaque although the op table has its op; empty if it need not.
 std::string unknown_attribute(const Node& node) {
   if (!node.onnx->rest.empty()) return "it has an attribute that is neither numbers nor text";
   for (const auto& [name, value] : node.attributes) {
     if (!info(node.op).has_attribute(name)) return formatted("Hexane does not know its attribute '{}'", name);
   }
   return "";
+}
+
+std::vector<Slot> slots_of(const auto& names) {
+  std::vector<Slot> slots;
+  for (const std::string& name : names) slots.push_back(name.empty() ? Slot::kOmitted : Slot::kValue);
+  return slots;
+}
+
+// What the quantiser must know of an opaque node, whose subgraphs are in `rest`.
+Trait traits_of(const onnx::NodeProto& proto, onnx::NodeProto& rest) {
+  static const std::set<std::string> choosing = {"ArgMax",      "ArgMin", "Bernoulli",        "Hardmax",
+                                                 "Multinomial", "TopK",   "NonMaxSuppression"};
+  // A Dropout that is not in training mode has been removed.
+  if (type_of(proto) == "Dropout") return Trait::kRandom | Trait::kChooses | Trait::kTakesParameters;
+  Trait traits = is_random(&proto) ? Trait::kRandom : Trait::kNone;
+  if (choosing.contains(proto.op_type())) traits = traits | Trait::kChooses;
+  for_each_node(rest, [&](const onnx::NodeProto& inner) {
+    if (is_random(&inner)) traits = traits | Trait::kRandom;
+    if (is_random(&inner) || choosing.contains(inner.op_type())) traits = traits | Trait::kChooses;
+  });
+  return traits;
 }
 
 }  // namespace
@@ -165,7 +186,54 @@ Op op_of_type(std::string_view type) {
   return found != all_ops().end() && !found->is(Trait::kPositional) ? found->op : Op::kOpaque;
 }
 
-void add_in_own_form(Node node, Graph& graph, Names& node_names) {
+Node read_opaque(const onnx::NodeProto& proto) {
+  Node node{"", Op::kOpaque, {}, {}, read_attributes(proto)};
+  OnnxDetails& details = edit_details(node);
+  onnx::NodeProto rest;
+  for (const onnx::AttributeProto& attribute : proto.attribute()) {
+    details.has_subgraphs |= attribute.has_g();
+    if (!node.attributes.contains(attribute.name())) *rest.add_attribute() = attribute;
+  }
+  details.type = type_of(proto);
+  details.rest = rest.SerializeAsString();
+  details.input_slots = slots_of(proto.input());
+  details.output_slots = slots_of(proto.output());
+  details.captures = names_read_by(rest);
+  details.traits = traits_of(proto, rest);
+  return node;
+}
+
+OnnxDetails& edit_details(Node& node) {
+  const auto details = node.onnx ? std::make_shared<OnnxDetails>(*node.onnx) : std::make_shared<OnnxDetails>();
+  node.onnx = details;
+  return *details;
+}
+
+void write_opaque(const Node& node, std::span<const std::string> inputs, std::span<const std::string> outputs,
+                  const std::function<std::string()>& spare_name, onnx::NodeProto& proto) {
+  const OnnxDetails& details = *node.onnx;
+  proto.ParseFromString(details.rest);
+  if (!proto.has_op_type()) set_type(details.type, proto);
+  write_attributes(node.attributes, proto);
+
+  const std::span captured = inputs.last(details.captures.size());
+  for_each_name(proto, [&](std::string& name) {
+    const auto capture = std::ranges::find(details.captures, name);
+    if (capture != details.captures.end()) name = captured[capture - details.captures.begin()];
+  });
+
+  const auto fill = [&](const std::vector<Slot>& slots, std::span<const std::string> names, auto& field) {
+    field.Clear();
+    auto next = names.begin();
+    for (const Slot slot : slots)
+      *field.Add() = slot == Slot::kOmitted ? "" : slot == Slot::kUnused ? spare_name() : *next++;
+    field.Add(next, names.end());
+  };
+  fill(details.input_slots, inputs.first(inputs.size() - captured.size()), *proto.mutable_input());
+  fill(details.output_slots, outputs, *proto.mutable_output());
+}
+
+void add_canonical(Node node, Graph& graph, Names& node_names) {
   const auto details = std::make_shared<OnnxDetails>(*node.onnx);
   Node own{node.name, op_of_type(details->type), node.inputs, node.outputs, node.attributes, {}, details};
   if (own.op == Op::kOpaque || (has_own_form(own.op) && own.op != Op::kAdd)) return add_opaque(std::move(node), graph);

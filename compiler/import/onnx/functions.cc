@@ -1,11 +1,9 @@
-#include "compiler/import/onnx/functions.h"
-
+// Inlines a model's own functions.
 #include <map>
 #include <tuple>
 
-#include "compiler/import/onnx/attributes.h"
 #include "compiler/import/onnx/census.h"
-#include "compiler/import/onnx/node.h"
+#include "compiler/import/onnx/source.h"
 #include "runtime/base/error.h"
 
 namespace hexane {
@@ -61,8 +59,7 @@ class Inliner {
   Nodes body(const onnx::NodeProto& call, const onnx::FunctionProto& function) {
     const std::string prefix = (call.name().empty() ? call.op_type() : call.name()) + "/";
     std::map<std::string, std::string> renamed{{"", ""}};
-    for (int i = 0; i < function.input_size(); ++i)
-      renamed[function.input(i)] = i < call.input_size() ? call.input(i) : "";
+    for (int i = 0; i < function.input_size(); ++i) renamed[function.input(i)] = input_at(call, i);
     Nodes copies;  // for the outputs that are also inputs, or other outputs
     for (int i = 0; i < std::min(function.output_size(), call.output_size()); ++i) {
       if (!call.output(i).empty() && !renamed.emplace(function.output(i), call.output(i)).second)

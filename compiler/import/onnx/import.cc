@@ -1,19 +1,12 @@
+// Builds a graph from an ONNX model's nodes, with static shapes and its constants folded.
 #include <set>
 #include <unordered_map>
 
-#include "compiler/import/onnx/aimet.h"
-#include "compiler/import/onnx/attributes.h"
-#include "compiler/import/onnx/dependence.h"
 #include "compiler/import/onnx/forms.h"
-#include "compiler/import/onnx/importers.h"
-#include "compiler/import/onnx/inputs.h"
-#include "compiler/import/onnx/node.h"
-#include "compiler/import/onnx/order.h"
-#include "compiler/import/onnx/probe.h"
+#include "compiler/import/onnx/node_session.h"
 #include "compiler/import/onnx/regions.h"
 #include "compiler/import/onnx/sequences.h"
 #include "compiler/import/onnx/source.h"
-#include "compiler/import/onnx/subgraph_macs.h"
 #include "compiler/ir/qdq.h"
 #include "runtime/base/arrays.h"
 #include "runtime/base/error.h"
@@ -21,18 +14,7 @@
 namespace hexane {
 namespace {
 
-using Strings = std::vector<std::string>;
-
-Probe::Specs as_declared(const onnx::ValueInfoProto& output) {
-  const onnx::TypeProto::Tensor& type = output.type().tensor_type();
-  TensorSpec spec{output.name(), static_cast<DataType>(type.elem_type()), {}};
-  for (const auto& dimension : type.shape().dim())
-    spec.shape.push_back(dimension.has_dim_value() ? dimension.dim_value() : -1);
-  if (!type.has_shape() || std::ranges::any_of(spec.shape, [](int64_t size) { return size < 0; })) return std::nullopt;
-  return std::vector{spec};
-}
-
-// For the output of a node whose inputs are all constant.
+// The QDQ encoding that a folded constant inherits from the node's input.
 std::optional<Encoding> qdq_of_folded(const Graph& graph, const Node& node) {
   if (node.inputs.empty()) return std::nullopt;
   const Value& input = graph.values[node.inputs[0]];
@@ -44,7 +26,7 @@ std::optional<Encoding> qdq_of_folded(const Graph& graph, const Node& node) {
 
 class Importer {
  public:
-  explicit Importer(const Source& source) : source_(source) {
+  explicit Importer(const OnnxSource& source) : source_(source) {
     graph_.names = source.names;
     graph_.onnx = {source.header, source.opset};
   }
@@ -80,15 +62,14 @@ class Importer {
   ValueId define(Value value) { return remember(graph_.add_value(std::move(value))); }
 
   ValueId define_constant(const std::string& name, const std::shared_ptr<const Tensor>& tensor,
-                          std::optional<Encoding> given = {}) {
-    Value value{{name, tensor->type(), tensor->shape()}, tensor};
-    value.qdq = std::move(given);
-    return define(std::move(value));
+                          std::optional<Encoding> qdq = {}) {
+    return define({{name, tensor->type(), tensor->shape()}, tensor, {}, std::move(qdq)});
   }
 
   bool is_constant(ValueId id) const { return graph_.values[id].constant != nullptr; }
-
-  bool is_deferred(const std::string& name) const { return regions_.is_deferred(name); }
+  bool reads_only_constants(const Node& node) const {
+    return std::ranges::all_of(node.inputs, [&](ValueId id) { return is_constant(id); });
+  }
 
   Strings used_outputs(const onnx::NodeProto& proto) const {
     Strings names(proto.output().begin(), proto.output().end());
@@ -96,13 +77,13 @@ class Importer {
     return names;
   }
 
-  // With no outputs yet, and with its deferred inputs left out.
+  // An opaque node with no outputs yet, and with its deferred inputs left out.
   Node read_node(const onnx::NodeProto& proto, const std::string& name) const {
     Node node = read_opaque(proto);
     node.name = name;
     OnnxDetails& details = edit_details(node);
     for (int i = 0; i < proto.input_size(); ++i) {
-      if (is_deferred(proto.input(i))) details.input_slots[i] = Slot::kOmitted;
+      if (regions_.is_deferred(proto.input(i))) details.input_slots[i] = Slot::kOmitted;
       if (details.input_slots[i] == Slot::kValue && graph_.values[find(proto.input(i))].bytes() == 0)
         details.input_slots[i] = Slot::kEmpty;
     }
@@ -110,13 +91,13 @@ class Importer {
       if (!proto.output(i).empty() && !used_.contains(proto.output(i))) details.output_slots[i] = Slot::kUnused;
     }
     for (const std::string& input : names_read_by(proto)) {
-      if (!is_deferred(input)) node.inputs.push_back(find(input));
+      if (!regions_.is_deferred(input)) node.inputs.push_back(find(input));
     }
     return node;
   }
 
   void add_nodes(const onnx::GraphProto& graph) {
-    const std::vector<const onnx::NodeProto*> nodes = needed_nodes(graph);
+    const NodeProtos nodes = needed_nodes(graph);
     for (const onnx::NodeProto* node : nodes) {
       for (const std::string& name : names_read_by(*node)) used_.insert(name);
     }
@@ -136,15 +117,16 @@ class Importer {
     Node node = read_node(proto, name);
     if (take_branch(proto, node) || follow_sequence(proto, node)) return;
     const Strings outputs = used_outputs(proto);
-    if (std::ranges::any_of(names_read_by(proto), [&](const std::string& input) { return is_deferred(input); })) {
+    if (std::ranges::any_of(names_read_by(proto),
+                            [&](const std::string& input) { return regions_.is_deferred(input); })) {
       regions_.defer(proto);
-      const Regions::Nodes region = regions_.behind(outputs);
+      const NodeProtos region = regions_.behind(outputs);
       add_if_static(region_node(region, outputs, name), region, outputs);
       return;
     }
     if (fold_simply(proto, node)) return;
-    if (!std::ranges::all_of(node.inputs, [&](ValueId id) { return is_constant(id); })) {
-      const Imported imported = try_to_import(proto, node);
+    if (!reads_only_constants(node)) {
+      const Imported imported = import_node(proto, node, outputs, graph_, node_names_);
       if (const ValueId* output = std::get_if<ValueId>(&imported)) {
         remember(*output);
         return;
@@ -154,58 +136,59 @@ class Importer {
     if (!add_if_static(std::move(node), {&proto}, outputs)) regions_.defer(proto);
   }
 
-  // `node` stands for the `protos`.
-  bool add_if_static(Node node, const Regions::Nodes& protos, const Strings& outputs) {
-    const Probe probe(graph_, node, outputs);
-    if (!probe.gives_tensors()) return false;
-    if (std::ranges::none_of(protos, is_random) &&
-        std::ranges::all_of(node.inputs, [&](ValueId id) { return is_constant(id); })) {
-      std::vector<Tensor> results = probe.evaluate();
+  // Folds or adds `node`, which stands for the `protos`. Returns false if its outputs are not static tensors.
+  bool add_if_static(Node node, const NodeProtos& protos, const Strings& outputs) {
+    const NodeSession session(graph_, node, outputs);
+    if (!session.gives_tensors()) return false;
+    if (std::ranges::none_of(protos, is_random) && reads_only_constants(node)) {
+      std::vector<Tensor> results = session.evaluate();
       for (size_t i = 0; i < results.size(); ++i)
         define_constant(outputs[i], std::make_shared<Tensor>(std::move(results[i])), qdq_of_folded(graph_, node));
       return true;
     }
-    Probe::Specs specs = probe.inferred();
-    if (!specs && shaping_node(protos) == nullptr) specs = probe.observed();
+    NodeSession::Specs specs = session.inferred();
+    if (!specs && shaping_node(protos) == nullptr) specs = session.observed();
     if (specs) add_with_outputs(std::move(node), protos, *specs);
     return specs.has_value();
   }
 
-  const onnx::NodeProto* shaping_node(const Regions::Nodes& protos) const {
+  const onnx::NodeProto* shaping_node(const NodeProtos& protos) const {
     return first_shaped_by_data(protos, [&](const std::string& name) { return !is_constant(find(name)); });
   }
 
-  void add_with_outputs(Node node, const Regions::Nodes& protos, const std::vector<TensorSpec>& specs) {
+  void add_with_outputs(Node node, const NodeProtos& protos, const std::vector<TensorSpec>& specs) {
     if (node.has_subgraphs()) edit_details(node).macs = count_macs(protos, graph_, node.inputs);
     for (const TensorSpec& spec : specs) node.outputs.push_back(define({spec}));
-    add_in_own_form(std::move(node), graph_, node_names_);
+    add_canonical(std::move(node), graph_, node_names_);
   }
 
-  Node region_node(const Regions::Nodes& region, const Strings& outputs, const std::string& name) {
+  Node region_node(const NodeProtos& region, const Strings& outputs, const std::string& name) {
     const std::string condition = graph_.names.unique(name + "/always");
     define_constant(condition, std::make_shared<Tensor>(make_tensor(DataType::kBool, {}, std::vector<uint8_t>{1})));
     Node node = read_node(as_one_node(region, outputs, condition, graph_.names), name);
     OnnxDetails& details = edit_details(node);
-    details.rest += make_node("If", {}, "").SerializeAsString();  // Joined messages merge, which frees `type`.
+    details.rest += make_node("If", {}, "").SerializeAsString();  // protobuf merges the two messages
     details.type = formatted("{}..{}", region.front()->op_type(), region.back()->op_type());
     details.reason =
         formatted("it stands for {}, whose values are not all tensors of static shapes", plural(region.size(), "node"));
     return node;
   }
 
-  // Nothing comes after an output to settle its shape.
+  // Adds the region behind a graph's output, after which no node can make the shape static.
   void add_deferred(const onnx::ValueInfoProto& output) {
     const Strings outputs{output.name()};
-    const Regions::Nodes region = regions_.behind(outputs);
+    const NodeProtos region = regions_.behind(outputs);
     const Node node = region_node(region, outputs, node_names_.unique(output.name()));
-    const Probe probe(graph_, node, outputs);
-    if (!probe.gives_tensors()) fail("it is not a tensor of numbers, as every output must be");
-    Probe::Specs specs = probe.inferred();
+    const NodeSession session(graph_, node, outputs);
+    if (!session.gives_tensors()) fail("it is not a tensor of numbers, as every output must be");
     const onnx::NodeProto* shaping = shaping_node(region);
-    if (!specs && shaping == nullptr) specs = probe.observed();
+    NodeSession::Specs specs = session.inferred();
+    if (!specs && shaping == nullptr) specs = session.observed();
     // A model that pads its results, say, has a static shape that no inference finds. Each run then checks it.
-    if (const Probe::Specs declared = as_declared(output);
-        !specs && declared && Probe(graph_, node, outputs, Probe::Scope::kGraph).bears_out(*declared))
+    const std::vector declared{declared_spec(output)};
+    const bool is_static = output.type().tensor_type().has_shape() &&
+                           std::ranges::all_of(declared[0].shape, [](int64_t size) { return size >= 0; });
+    if (!specs && is_static && NodeSession(graph_, node, outputs, NodeSession::Scope::kGraph).always_gives(declared))
       specs = declared;
     if (!specs) {
       if (shaping == nullptr) shaping = region.front();
@@ -217,7 +200,7 @@ class Importer {
     add_with_outputs(node, region, *specs);
   }
 
-  // An If whose condition is constant.
+  // Inlines the branch that an If takes, if its condition is constant.
   bool take_branch(const onnx::NodeProto& proto, const Node& node) {
     if (node.type() != "If" || !node.input(0)) return false;
     const std::optional<Shape> condition = integers_of(graph_, node.inputs[0]);
@@ -237,7 +220,7 @@ class Importer {
   bool follow_sequence(const onnx::NodeProto& proto, const Node& node) {
     if (proto.op_type().find("Sequence") == std::string::npos) return false;
     for (int i = 0; i < proto.input_size(); ++i) {
-      if (is_deferred(proto.input(i)) && (i > 0 || proto.op_type() == "SequenceConstruct")) return false;
+      if (regions_.is_deferred(proto.input(i)) && (i > 0 || proto.op_type() == "SequenceConstruct")) return false;
     }
     Builder build(graph_, node.name, node_names_);
     const std::optional<ValueId> result =
@@ -248,7 +231,7 @@ class Importer {
     return true;
   }
 
-  // What is known without running anything: a constant under a second name, and static shapes and types.
+  // Folds what is known without running anything: a constant under a second name, and static shapes and types.
   bool fold_simply(const onnx::NodeProto& proto, const Node& node) {
     if (node.type() == "CastLike" && node.inputs.size() == 2) {
       const auto type = static_cast<int64_t>(graph_.values[node.inputs[1]].type);
@@ -280,29 +263,7 @@ class Importer {
     return true;
   }
 
-  Imported try_to_import(const onnx::NodeProto& proto, const Node& opaque) {
-    if (!has_importer(proto)) return "";
-    OnnxNode node{proto, opaque.name, opaque.attributes, {}, [&] {
-                    const Probe::Specs specs = Probe(graph_, opaque, used_outputs(proto)).inferred();
-                    if (!specs) fail("ONNX Runtime cannot infer the shape of its output");
-                    return specs->front().shape;
-                  }};
-    for (const std::string& name : proto.input())
-      node.inputs.push_back(name.empty() ? std::nullopt : std::optional(find(name)));
-    if (node.inputs.empty() || !node.inputs[0]) fail("it has no input");
-    for (const ValueId id : opaque.inputs) {
-      const Value& input = graph_.values[id];
-      if (input.bytes() == 0 && (input.type == DataType::kFloat32 || id == node.inputs[0])) return "an input is empty";
-      if (id == node.inputs[0] && only_reshapes(proto)) continue;
-      if (input.type != DataType::kFloat32 && (id == node.inputs[0] || !input.constant)) {
-        return formatted("its input '{}' is {}, not a float32 or a constant", input.name, info(input.type).name);
-      }
-    }
-    if (used_outputs(proto) != Strings{proto.output(0)}) return "more than its first output is used";
-    return import_node(node, graph_, node_names_);
-  }
-
-  const Source& source_;
+  const OnnxSource& source_;
   Graph graph_;
   Names node_names_;
   std::unordered_map<std::string, ValueId> ids_;
@@ -313,6 +274,6 @@ class Importer {
 
 }  // namespace
 
-Graph import_source(const Source& source, const ShapesByName& shapes) { return Importer(source).import(shapes); }
+Graph import_source(const OnnxSource& source, const ShapesByName& shapes) { return Importer(source).import(shapes); }
 
 }  // namespace hexane

@@ -1,9 +1,10 @@
-#include "compiler/import/onnx/importers.h"
-
+// The rules that import ONNX nodes as Conv, Linear, pools, Reshape or several ops.
 #include <cmath>
 #include <limits>
 #include <set>
 
+#include "compiler/import/onnx/forms.h"
+#include "compiler/import/onnx/node_session.h"
 #include "compiler/ir/builder.h"
 #include "compiler/ir/qdq.h"
 #include "runtime/base/arrays.h"
@@ -19,8 +20,8 @@ Tensor scaled(Tensor tensor, float factor) {
 
 class NodeImporter {
  public:
-  NodeImporter(const OnnxNode& node, Graph& graph, Names& node_names)
-      : node_(node), graph_(graph), node_names_(node_names) {}
+  NodeImporter(const onnx::NodeProto& proto, const Node& node, Graph& graph, Names& node_names)
+      : proto_(proto), node_(node), graph_(graph), node_names_(node_names) {}
 
   Imported conv() {
     if (!constant(1) || (has(2) && !constant(2))) return "its weights or bias are not constant";
@@ -39,18 +40,18 @@ class NodeImporter {
     if (constant(0) && constant(1)) return "only its bias is not constant";
     const float alpha = real("alpha", 1);
     const float beta = has(2) ? real("beta", 1) : 0;
-    const bool turns_first = integer("transA", 0) != 0 && shape(0).size() > 1;
-    const bool turns_second = integer("transB", 0) != 0;
+    const bool transposes_first = integer("transA", 0) != 0 && shape(0).size() > 1;
+    const bool transposes_second = integer("transB", 0) != 0;
     Builder build = builder();
-    const bool linear_turns = turns_first && constant(1) && shape(0).size() == 2;
-    const ValueId first = turns_first && !linear_turns ? build.swap_last_axes(input(0)) : input(0);
+    const bool linear_transposes = transposes_first && constant(1) && shape(0).size() == 2;
+    const ValueId first = transposes_first && !linear_transposes ? build.swap_last_axes(input(0)) : input(0);
     ValueId result = 0;
     if (constant(1)) {
-      const Tensor weights = scaled(turns_second ? *constant(1) : transposed(*constant(1)), alpha);
+      const Tensor weights = scaled(transposes_second ? *constant(1) : transposed(*constant(1)), alpha);
       result = build.add(Op::kLinear, {first, add_weights(weights, 1, alpha), no_bias(weights.shape()[0])},
-                         {{"transA", int64_t{linear_turns}}});
+                         {{"transA", int64_t{linear_transposes}}});
     } else {
-      result = build.scale(build.matmul(first, turns_second ? build.swap_last_axes(input(1)) : input(1)), alpha);
+      result = build.scale(build.matmul(first, transposes_second ? build.swap_last_axes(input(1)) : input(1)), alpha);
     }
     if (beta == 0) return finish(build, result);
     const ValueId addend = constant(2) ? add("addend", scaled(*constant(2), beta)) : build.scale(input(2), beta);
@@ -79,7 +80,7 @@ class NodeImporter {
     }
     if (constant(1) && shape(1).size() == 1) {
       const std::vector inputs{input(0), add_weights(constant(1)->reshaped({1, shape(1)[0]}), 1), no_bias(1)};
-      return finish_reshaped(node_.infer_shape(), Op::kLinear, inputs);
+      return finish_reshaped(inferred_shape(), Op::kLinear, inputs);
     }
     if (constant(0) && shape(0).size() == 2 && shape(1).size() >= 2) {
       // Weights on the left mix the rows, as a convolution mixes channels.
@@ -87,7 +88,7 @@ class NodeImporter {
       const Shape weights{shape(0)[0], shape(0)[1], 1};
       const std::vector inputs{reshape(input(1), {rows.outer, rows.channels, rows.inner}),
                                add_weights(constant(0)->reshaped(weights), 0), no_bias(weights[0])};
-      return finish_reshaped(node_.infer_shape(), Op::kConv, inputs, {{"group", int64_t{1}}}, {{{1}}});
+      return finish_reshaped(inferred_shape(), Op::kConv, inputs, {{"group", int64_t{1}}}, {{{1}}});
     }
     return "neither of its operands is a constant matrix";
   }
@@ -133,7 +134,7 @@ class NodeImporter {
     return finish(Op::kAveragePool, {input(0)}, attributes, window(integers("kernel_shape")));
   }
 
-  // PyTorch's newer exporter writes global pools like this.
+  // PyTorch's newer exporter writes global pools as reductions.
   template <Op kPool>
   Imported reduce() {
     if (has(1) && !graph_.values[input(1)].constant) return "its axes are not constant";
@@ -148,7 +149,7 @@ class NodeImporter {
     return finish_reshaped({shape(0)[0], shape(0)[1]}, kPool, {input(0)});
   }
 
-  Imported any_reshape() { return finish_as(node_.infer_shape()); }
+  Imported any_reshape() { return finish_as(inferred_shape()); }
 
   Imported identity() { return finish_as(shape(0)); }
 
@@ -160,19 +161,22 @@ class NodeImporter {
   }
 
  private:
-  bool has(size_t i) const { return i < node_.inputs.size() && node_.inputs[i]; }
+  bool has(size_t i) const { return !input_at(proto_, static_cast<int>(i)).empty(); }
 
   ValueId input(size_t i) const {
     if (!has(i)) fail("its input {} is missing", i);
-    return *node_.inputs[i];
+    return node_.inputs[i - std::ranges::count(std::span(node_.onnx->input_slots).first(i), Slot::kOmitted)];
   }
 
   Shape shape(size_t i) const { return graph_.values[input(i)].shape; }
 
   // Null unless the input is a float constant.
-  const Tensor* constant(size_t i) const {
-    const Value& value = graph_.values[input(i)];
-    return value.type == DataType::kFloat32 ? value.constant.get() : nullptr;
+  const Tensor* constant(size_t i) const { return floats_of(graph_, input(i)); }
+
+  Shape inferred_shape() const {
+    const NodeSession::Specs specs = NodeSession(graph_, node_, {output_name()}).inferred();
+    if (!specs) fail("ONNX Runtime cannot infer the shape of its output");
+    return specs->front().shape;
   }
 
   int64_t integer(std::string_view name, int64_t fallback) const { return node_.attributes.integer(name, fallback); }
@@ -214,7 +218,7 @@ class NodeImporter {
     return result;
   }
 
-  const std::string& output_name() const { return node_.proto.output(0); }
+  const std::string& output_name() const { return proto_.output(0); }
   std::string helper_value() { return graph_.names.unique(output_name()); }
   std::string helper_node() { return node_names_.unique(node_.name); }
 
@@ -222,15 +226,15 @@ class NodeImporter {
     return graph_.add_constant(formatted("{}/{}", node_.name, role), std::move(tensor));
   }
 
-  // Weights that were made from this input, times a factor.
+  // Adds weights that were made from input `source` times a factor, with that input's QDQ encoding.
   ValueId add_weights(Tensor weights, size_t source, float factor = 1) {
-    std::optional<Encoding> given = graph_.values[input(source)].qdq;
-    if (given) {
-      for (float& scale : given->scales) scale *= std::abs(factor);
-      given = qdq_for_weights(weights, given->scales);
+    std::optional<Encoding> qdq = graph_.values[input(source)].qdq;
+    if (qdq) {
+      for (float& scale : qdq->scales) scale *= std::abs(factor);
+      qdq = qdq_for_weights(weights, qdq->scales);
     }
     const ValueId id = add("weights", std::move(weights));
-    graph_.values[id].qdq = given;
+    graph_.values[id].qdq = qdq;
     return id;
   }
 
@@ -263,59 +267,63 @@ class NodeImporter {
     return graph_.add_node({helper_node(), Op::kReshape, {result}}, output_name(), std::move(to));
   }
 
-  const OnnxNode& node_;
+  const onnx::NodeProto& proto_;
+  const Node& node_;
   Graph& graph_;
   Names& node_names_;
 };
 
 struct ImportRule {
+  std::string_view type;
   Imported (NodeImporter::*import)();
-  std::string_view attributes = {};  // those that it understands, each between spaces
+  std::string_view attributes = {};  // the attributes that the rule understands, each between spaces
 };
 
-const std::map<std::string, ImportRule>& importers() {
-  static const std::map<std::string, ImportRule> table = {
-      {"Add", {&NodeImporter::sum}},
-      {"AveragePool",
-       {&NodeImporter::average_pool, " auto_pad ceil_mode count_include_pad dilations kernel_shape pads strides "}},
-      {"BatchNormalization", {&NodeImporter::batch_norm, " epsilon momentum spatial training_mode "}},
-      {"Conv", {&NodeImporter::conv, " auto_pad dilations group kernel_shape pads strides "}},
-      {"Dropout", {&NodeImporter::dropout, " ratio seed "}},
-      {"Expm1", {&NodeImporter::expm1}},
-      {"Flatten", {&NodeImporter::any_reshape, " axis "}},
-      {"Gemm", {&NodeImporter::gemm, " alpha beta transA transB "}},
-      {"GlobalAveragePool", {&NodeImporter::unary<Op::kGlobalAveragePool>}},
-      {"GlobalMaxPool", {&NodeImporter::unary<Op::kGlobalMaxPool>}},
-      {"Identity", {&NodeImporter::identity}},
-      {"Log1p", {&NodeImporter::log1p}},
-      {"MatMul", {&NodeImporter::matmul}},
-      {"MaxPool", {&NodeImporter::max_pool, " auto_pad ceil_mode dilations kernel_shape pads storage_order strides "}},
-      {"ReduceMax", {&NodeImporter::reduce<Op::kGlobalMaxPool>, " axes keepdims noop_with_empty_axes "}},
-      {"ReduceMean", {&NodeImporter::reduce<Op::kGlobalAveragePool>, " axes keepdims noop_with_empty_axes "}},
-      {"Relu", {&NodeImporter::unary<Op::kRelu>}},
-      {"Reshape", {&NodeImporter::any_reshape, " allowzero "}},
-      {"Squeeze", {&NodeImporter::any_reshape, " axes "}},
-      {"Unsqueeze", {&NodeImporter::any_reshape, " axes "}},
-  };
-  return table;
-}
+constexpr ImportRule kImportRules[] = {
+    {"Add", &NodeImporter::sum},
+    {"AveragePool", &NodeImporter::average_pool,
+     " auto_pad ceil_mode count_include_pad dilations kernel_shape pads strides "},
+    {"BatchNormalization", &NodeImporter::batch_norm, " epsilon momentum spatial training_mode "},
+    {"Conv", &NodeImporter::conv, " auto_pad dilations group kernel_shape pads strides "},
+    {"Dropout", &NodeImporter::dropout, " ratio seed "},
+    {"Expm1", &NodeImporter::expm1},
+    {"Flatten", &NodeImporter::any_reshape, " axis "},
+    {"Gemm", &NodeImporter::gemm, " alpha beta transA transB "},
+    {"GlobalAveragePool", &NodeImporter::unary<Op::kGlobalAveragePool>},
+    {"GlobalMaxPool", &NodeImporter::unary<Op::kGlobalMaxPool>},
+    {"Identity", &NodeImporter::identity},
+    {"Log1p", &NodeImporter::log1p},
+    {"MatMul", &NodeImporter::matmul},
+    {"MaxPool", &NodeImporter::max_pool, " auto_pad ceil_mode dilations kernel_shape pads storage_order strides "},
+    {"ReduceMax", &NodeImporter::reduce<Op::kGlobalMaxPool>, " axes keepdims noop_with_empty_axes "},
+    {"ReduceMean", &NodeImporter::reduce<Op::kGlobalAveragePool>, " axes keepdims noop_with_empty_axes "},
+    {"Relu", &NodeImporter::unary<Op::kRelu>},
+    {"Reshape", &NodeImporter::any_reshape, " allowzero "},
+    {"Squeeze", &NodeImporter::any_reshape, " axes "},
+    {"Unsqueeze", &NodeImporter::any_reshape, " axes "},
+};
 
 }  // namespace
 
-bool has_importer(const onnx::NodeProto& node) { return node.domain().empty() && importers().contains(node.op_type()); }
-
-bool only_reshapes(const onnx::NodeProto& node) {
-  const auto importer = importers().at(node.op_type()).import;
-  return importer == &NodeImporter::any_reshape || importer == &NodeImporter::identity;
-}
-
-Imported import_node(const OnnxNode& node, Graph& graph, Names& node_names) {
-  const ImportRule& rule = importers().at(node.proto.op_type());
-  for (const onnx::AttributeProto& attribute : node.proto.attribute()) {
-    if (rule.attributes.find(" " + attribute.name() + " ") == rule.attributes.npos)
+Imported import_node(const onnx::NodeProto& proto, const Node& opaque, const Strings& outputs, Graph& graph,
+                     Names& node_names) {
+  const ImportRule* rule = std::ranges::find(kImportRules, type_of(proto), &ImportRule::type);
+  if (rule == std::end(kImportRules)) return "";
+  if (input_at(proto, 0).empty()) fail("it has no input");
+  const bool takes_any_type = rule->import == &NodeImporter::any_reshape || rule->import == &NodeImporter::identity;
+  for (const ValueId id : opaque.inputs) {
+    const Value& input = graph.values[id];
+    const bool is_data = id == opaque.inputs[0];
+    if (input.bytes() == 0 && (input.type == DataType::kFloat32 || is_data)) return "an input is empty";
+    if (input.type != DataType::kFloat32 && (is_data ? !takes_any_type : !input.constant))
+      return formatted("its input '{}' is {}, not a float32 or a constant", input.name, info(input.type).name);
+  }
+  if (outputs != Strings{proto.output(0)}) return "more than its first output is used";
+  for (const onnx::AttributeProto& attribute : proto.attribute()) {
+    if (rule->attributes.find(" " + attribute.name() + " ") == rule->attributes.npos)
       return formatted("Hexane does not know its attribute '{}'", attribute.name());
   }
-  return (NodeImporter(node, graph, node_names).*rule.import)();
+  return (NodeImporter(proto, opaque, graph, node_names).*rule->import)();
 }
 
 }  // namespace hexane

@@ -1,7 +1,7 @@
-#include "compiler/import/onnx/inputs.h"
-
+// Fixes the shapes of a model's inputs.
 #include <set>
 
+#include "compiler/import/onnx/source.h"
 #include "runtime/base/error.h"
 #include "runtime/base/log.h"
 
@@ -84,9 +84,8 @@ std::vector<TensorSpec> fix_inputs(const onnx::GraphProto& graph, const ShapesBy
   std::vector<TensorSpec> specs;
   for (const onnx::ValueInfoProto* input : inputs) {
     if (!input->type().has_tensor_type()) fail("input '{}' is not a tensor", input->name());
-    const auto given = shapes.find(input->name());
-    specs.push_back({input->name(), static_cast<DataType>(input->type().tensor_type().elem_type()),
-                     given != shapes.end() ? given->second : default_shape(*input, symbols)});
+    TensorSpec& spec = specs.emplace_back(declared_spec(*input));
+    spec.shape = shapes.contains(spec.name) ? shapes.at(spec.name) : default_shape(*input, symbols);
   }
   return specs;
 }

@@ -1,9 +1,14 @@
-#include "compiler/import/onnx/macs.h"
-
+// Counts the MACs of ONNX nodes that stay opaque.
 #include <cmath>
+#include <set>
 
 #include "compiler/import/onnx/forms.h"
+#include "compiler/import/onnx/node_session.h"
+#include "compiler/ir/builder.h"
 #include "compiler/ir/rules.h"
+#include "runtime/base/arrays.h"
+#include "runtime/base/error.h"
+#include "runtime/base/log.h"
 
 namespace hexane {
 namespace {
@@ -22,12 +27,12 @@ double recurrent_macs(const Sizes& sizes) { return sizes.rows(0) * (sizes.count(
 
 double multi_head_attention_macs(const Sizes& sizes) { return cached_attention_macs(sizes, 6); }
 
-// Its cache may be a buffer that already has room for the new keys.
+// GQA. Its KV cache may be a buffer that already has room for the new keys.
 double grouped_attention_macs(const Sizes& sizes) {
   return 2 * sizes.outputs() * std::max(sizes.size(0, 1), sizes.size(3, -2));
 }
 
-// It projects its own queries, keys and values.
+// This op projects its own queries, keys and values.
 double self_attention_macs(const Sizes& sizes) {
   return sizes.rows(0) * sizes.count(1) + 2 * sizes.outputs() * sizes.size(0, 1);
 }
@@ -47,60 +52,168 @@ double sampling_macs(const Sizes& sizes) { return 4 * sizes.outputs(); }
 
 double cubic_macs(const Sizes& sizes) { return sizes.count(0) * sizes.size(0, -1); }
 
-// Of ai.onnx.ml, whose weights are attributes.
+// For the ops of ai.onnx.ml, whose weights are attributes.
 double classical_macs(const Sizes& sizes) {
   const size_t weights =
       sizes.node.attributes.reals("coefficients").size() + sizes.node.attributes.reals("support_vectors").size();
   return sizes.rows(0) * static_cast<double>(weights);
 }
 
+// Counts MACs inside subgraphs, inferring shapes one node at a time. A copy of the counter is an inner scope.
+class MacCounter {
+ public:
+  explicit MacCounter(const Graph& outer) { scope_.onnx = outer.onnx; }
+
+  void define(const std::string& name, Value value) {
+    value.name = name;
+    value.qdq.reset();
+    ids_[name] = scope_.add_value(std::move(value));
+  }
+
+  // What cannot be counted, as for want of a shape, is left out.
+  double count(const onnx::NodeProto& proto) {
+    double macs = 0;
+    try {
+      macs = count_subgraphs(proto);
+      macs += define_outputs(proto);
+    } catch (const std::exception& error) {
+      log::debug("while counting the work of node '{}' ({}): {}", proto.name(), proto.op_type(), error.what());
+    }
+    return macs;
+  }
+
+ private:
+  const Value* find(const std::string& name) const {
+    return ids_.contains(name) ? &scope_.values[ids_.at(name)] : nullptr;
+  }
+
+  double count(const onnx::GraphProto& body) {
+    double macs = 0;
+    for (const onnx::NodeProto* node : needed_nodes(body)) macs += count(*node);
+    return macs;
+  }
+
+  double count_subgraphs(const onnx::NodeProto& proto) const {
+    double most = 0;
+    for (const onnx::AttributeProto& attribute : proto.attribute()) {
+      if (!attribute.has_g()) continue;
+      MacCounter inner = *this;
+      const double iterations = proto.op_type() == "Loop"   ? inner.enter_loop(proto, attribute.g())
+                                : proto.op_type() == "Scan" ? inner.enter_scan(proto, attribute.g())
+                                                            : 1;
+      most = std::max(most, iterations * inner.count(attribute.g()));
+    }
+    return most;
+  }
+
+  // These define the body's inputs as the first iteration has them, and return the number of iterations. A loop that
+  // only its condition ends has a huge limit or none, and counts once.
+  double enter_loop(const onnx::NodeProto& proto, const onnx::GraphProto& body) {
+    constexpr int64_t kNoLimit = INT32_MAX;
+    const std::optional<Shape> limit =
+        ids_.contains(input_at(proto, 0)) ? integers_of(scope_, ids_[proto.input(0)]) : std::nullopt;
+    for (int i = 0; i < body.input_size(); ++i) {
+      const std::string& name = body.input(i).name();
+      if (i < 2) {
+        define_constant(name, i == 0 ? Tensor(DataType::kInt64, {}) : make_tensor<uint8_t>(DataType::kBool, {}, {1}));
+      } else if (const Value* first = find(input_at(proto, i))) {
+        define(name, *first);
+      }
+    }
+    return limit && limit->size() == 1 && limit->front() < kNoLimit ? static_cast<double>(limit->front()) : 1;
+  }
+
+  double enter_scan(const onnx::NodeProto& proto, const onnx::GraphProto& body) {
+    const int64_t states = body.input_size() - integer_attribute(proto, "num_scan_inputs", 0);
+    const Shape axes = read_attributes(proto).integers("scan_input_axes");
+    int64_t iterations = 1;
+    for (int i = 0; i < body.input_size(); ++i) {
+      const Value* whole = find(input_at(proto, i));
+      if (whole == nullptr) continue;
+      TensorSpec spec = *whole;
+      const int64_t scanned = i - states;
+      const std::optional<size_t> axis =
+          index_within(scanned >= 0 && scanned < std::ssize(axes) ? axes[scanned] : 0, spec.shape.size());
+      if (scanned >= 0 && axis) {
+        iterations = spec.shape[*axis];
+        spec.shape.erase(spec.shape.begin() + static_cast<ptrdiff_t>(*axis));
+      }
+      define(body.input(i).name(), {spec});
+    }
+    return static_cast<double>(iterations);
+  }
+
+  void define_constant(const std::string& name, Tensor tensor) {
+    TensorSpec spec{name, tensor.type(), tensor.shape()};
+    define(name, {std::move(spec), std::make_shared<Tensor>(std::move(tensor))});
+  }
+
+  // Returns the node's own MACs.
+  double define_outputs(const onnx::NodeProto& proto) {
+    Node node = read_opaque(proto);
+    node.name = "counted";
+    for (const std::string& name : names_read_by(proto)) {
+      if (!ids_.contains(name)) fail("'{}' is not a tensor of a known shape", name);
+      node.inputs.push_back(ids_[name]);
+    }
+    Strings outputs(proto.output().begin(), proto.output().end());
+    std::erase(outputs, "");
+    const NodeSession session(scope_, node, outputs);
+    if (outputs.empty() || !session.gives_tensors()) return 0;
+
+    const auto is_constant = [&](ValueId id) { return scope_.values[id].constant != nullptr; };
+    if (proto.op_type() == "Shape" || proto.op_type() == "Size" || std::ranges::all_of(node.inputs, is_constant)) {
+      for (size_t i = 0; Tensor& result : session.evaluate()) define_constant(outputs[i++], std::move(result));
+    } else {
+      NodeSession::Specs specs = session.inferred();
+      if (!specs) specs = session.observed();
+      if (!specs) return 0;
+      for (const TensorSpec& spec : *specs) define(spec.name, {spec});
+    }
+    node.outputs = {ids_[outputs.front()]};
+    return onnx_macs(scope_, node);
+  }
+
+  Graph scope_;
+  std::map<std::string, ValueId> ids_;
+};
+
 }  // namespace
 
 double onnx_macs(const Graph& graph, const Node& node) {
-  static const std::map<std::string, double (*)(const Sizes&)> formulas = {
-      {"ConvInteger", convolution_macs<1>},
-      {"DFT", dft_macs},
-      {"DeformConv", convolution_macs<1>},
-      {"Det", cubic_macs},
-      {"GRU", recurrent_macs},
-      {"Gemm", product_macs},
-      {"GridSample", sampling_macs},
-      {"LSTM", recurrent_macs},
-      {"MatMulInteger", product_macs},
-      {"QLinearConv", convolution_macs<3>},
-      {"QLinearMatMul", product_macs},
-      {"RNN", recurrent_macs},
-      {"RoiAlign", sampling_macs},
-      {"STFT", stft_macs},
-      {"ai.onnx.ml.LinearClassifier", classical_macs},
-      {"ai.onnx.ml.LinearRegressor", classical_macs},
-      {"ai.onnx.ml.SVMClassifier", classical_macs},
-      {"ai.onnx.ml.SVMRegressor", classical_macs},
-      {"com.microsoft.Attention", self_attention_macs},
-      {"com.microsoft.AttnLSTM", recurrent_macs},
-      {"com.microsoft.CDist", product_macs},
-      {"com.microsoft.ConvTransposeWithDynamicPads", transposed_convolution_macs},
-      {"com.microsoft.DynamicQuantizeLSTM", recurrent_macs},
-      {"com.microsoft.DynamicQuantizeMatMul", product_macs},
-      {"com.microsoft.FusedConv", convolution_macs<1>},
-      {"com.microsoft.FusedGemm", product_macs},
-      {"com.microsoft.FusedMatMul", product_macs},
-      {"com.microsoft.GridSample", sampling_macs},
-      {"com.microsoft.GroupQueryAttention", grouped_attention_macs},
-      {"com.microsoft.Inverse", cubic_macs},
-      {"com.microsoft.MatMulBnb4", product_macs},
-      {"com.microsoft.MatMulFpQ4", product_macs},
-      {"com.microsoft.MatMulInteger16", product_macs},
-      {"com.microsoft.MatMulIntegerToFloat", product_macs},
-      {"com.microsoft.MatMulNBits", product_macs},
-      {"com.microsoft.MultiHeadAttention", multi_head_attention_macs},
-      {"com.microsoft.QAttention", self_attention_macs},
-      {"com.microsoft.QGemm", product_macs},
-      {"com.microsoft.QLinearConv", convolution_macs<3>},
-      {"com.microsoft.TransposeMatMul", product_macs}};
-  if (const auto formula = formulas.find(node.type()); formula != formulas.end()) return formula->second({graph, node});
+  static const std::pair<double (*)(const Sizes&), std::set<std::string>> formulas[] = {
+      {product_macs,
+       {"Gemm", "MatMulInteger", "QLinearMatMul", "com.microsoft.CDist", "com.microsoft.DynamicQuantizeMatMul",
+        "com.microsoft.FusedGemm", "com.microsoft.FusedMatMul", "com.microsoft.MatMulBnb4", "com.microsoft.MatMulFpQ4",
+        "com.microsoft.MatMulInteger16", "com.microsoft.MatMulIntegerToFloat", "com.microsoft.MatMulNBits",
+        "com.microsoft.QGemm", "com.microsoft.TransposeMatMul"}},
+      {convolution_macs<1>, {"ConvInteger", "DeformConv", "com.microsoft.FusedConv"}},
+      {convolution_macs<3>, {"QLinearConv", "com.microsoft.QLinearConv"}},
+      {transposed_convolution_macs, {"com.microsoft.ConvTransposeWithDynamicPads"}},
+      {recurrent_macs, {"GRU", "LSTM", "RNN", "com.microsoft.AttnLSTM", "com.microsoft.DynamicQuantizeLSTM"}},
+      {multi_head_attention_macs, {"com.microsoft.MultiHeadAttention"}},
+      {grouped_attention_macs, {"com.microsoft.GroupQueryAttention"}},
+      {self_attention_macs, {"com.microsoft.Attention", "com.microsoft.QAttention"}},
+      {dft_macs, {"DFT"}},
+      {stft_macs, {"STFT"}},
+      {sampling_macs, {"GridSample", "RoiAlign", "com.microsoft.GridSample"}},
+      {cubic_macs, {"Det", "com.microsoft.Inverse"}},
+      {classical_macs,
+       {"ai.onnx.ml.LinearClassifier", "ai.onnx.ml.LinearRegressor", "ai.onnx.ml.SVMClassifier",
+        "ai.onnx.ml.SVMRegressor"}}};
+  for (const std::string type = node.type(); const auto& [formula, types] : formulas) {
+    if (types.contains(type)) return formula({graph, node});
+  }
   const OpInfo& op = info(op_of_type(node.type()));
   return op.op != Op::kOpaque && op.macs != nullptr ? op.macs(graph, node) : 0;
+}
+
+double count_macs(const NodeProtos& nodes, const Graph& graph, std::span<const ValueId> inputs) {
+  MacCounter counter(graph);
+  for (const ValueId id : inputs) counter.define(graph.values[id].name, graph.values[id]);
+  double macs = 0;
+  for (const onnx::NodeProto* node : nodes) macs += counter.count(*node);
+  return macs;
 }
 
 }  // namespace hexane

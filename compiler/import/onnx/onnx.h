@@ -1,4 +1,4 @@
-// ONNX, in and out.
+// Importing ONNX models as graphs, and exporting graphs as ONNX models.
 #pragma once
 
 #include <map>
@@ -10,6 +10,7 @@
 
 namespace hexane {
 
+struct OnnxSource;
 using ShapesByName = std::map<std::string, Shape>;
 
 class OnnxModel {
@@ -24,19 +25,19 @@ class OnnxModel {
   explicit OnnxModel(const ModelFile& file);
   ~OnnxModel();
 
-  // Of the file, its external data and its encodings.
+  // Covers the file, its external data and its AIMET encodings.
   uint64_t hash() const;
 
   // The model at these input shapes, with its constants folded. An input that is not named keeps the model's shape,
   // with a batch of 1 if that is left open.
   Graph import(const ShapesByName& shapes, Reading reading = Reading::kAsWritten) const;
 
-  // The model with none of the importer's work, for ONNX Runtime to give the right answers. It takes any shapes.
+  // The model as written, at any input shapes, for ONNX Runtime to compute the reference outputs.
   std::vector<uint8_t> reference() const;
 
  private:
-  struct State;
-  std::unique_ptr<State> state_;
+  Path path_;
+  std::unique_ptr<const OnnxSource> source_;
 };
 
 // The node's type as the graph's opset has it, after its domain unless that is the standard one.
@@ -49,5 +50,8 @@ bool can_export(const Graph& graph, Op op);
 // to infer the types of all values but the inputs and the `declared`.
 std::vector<uint8_t> export_onnx(const Graph& graph, std::span<const Node> nodes, const std::vector<ValueId>& inputs,
                                  const std::vector<ValueId>& outputs, const std::vector<ValueId>& declared = {});
+
+// The same ONNX model, with these of its values as its outputs.
+std::vector<uint8_t> with_outputs(Bytes model, const std::vector<std::string>& names);
 
 }  // namespace hexane

@@ -1,9 +1,7 @@
-#include "compiler/import/onnx/products.h"
-
+// Rewrites the integer matrix products and convolutions that are not in QOperator or QDQ format.
 #include <array>
 
-#include "compiler/import/onnx/attributes.h"
-#include "compiler/import/onnx/node.h"
+#include "compiler/import/onnx/source.h"
 #include "runtime/base/arrays.h"
 #include "runtime/base/error.h"
 
@@ -13,7 +11,7 @@ namespace {
 // The weights of a MatMulNBits: a row for each output, cut into blocks that each have a scale and a zero point.
 class PackedWeights {
  public:
-  PackedWeights(const onnx::NodeProto& node, const Source& source)
+  PackedWeights(const onnx::NodeProto& node, const OnnxSource& source)
       : inputs_(integer_attribute(node, "K", 0)),
         outputs_(integer_attribute(node, "N", 0)),
         bits_(integer_attribute(node, "bits", 4)),
@@ -38,7 +36,7 @@ class PackedWeights {
       check(*groups_, "group indices", DataType::kInt32, inputs_);
   }
 
-  // Inputs by outputs.
+  // The dequantised weights, as [inputs, outputs].
   Tensor floats() const {
     Tensor result(DataType::kFloat32, {outputs_, inputs_});
     float* next = result.values<float>().data();
@@ -87,7 +85,7 @@ class PackedWeights {
 };
 
 // The names of some stored integers, their scale and their zero point.
-struct Stored {
+struct QuantisedOperand {
   std::string data;
   std::string scale;
   std::string zero_point;
@@ -95,7 +93,7 @@ struct Stored {
 
 class ProductExpander {
  public:
-  explicit ProductExpander(Source& source) : source_(source) {}
+  explicit ProductExpander(OnnxSource& source) : source_(source) {}
 
   bool expand(const onnx::NodeProto& node) {
     for (const std::string& output : node.output()) producers_[output] = &node;
@@ -149,8 +147,8 @@ class ProductExpander {
            add_product(*product, operand(0, 1), operand(1, 0), "", output);
   }
 
-  // What the integers stand for; empty if that is not known.
-  std::string in_float(const Stored& stored, bool by_output = true) {
+  // The name of the float value that the integers stand for; empty if that is not known.
+  std::string in_float(const QuantisedOperand& stored, bool by_output = true) {
     const onnx::NodeProto* dynamic = producer(stored.data, "DynamicQuantizeLinear");
     if (dynamic != nullptr &&
         std::ranges::equal(dynamic->output(), std::array{stored.data, stored.scale, stored.zero_point}))
@@ -165,7 +163,7 @@ class ProductExpander {
     return source_.dequantised(stored.data, *scales, zero_points, -1);
   }
 
-  // In the place of `node`, if both operands are known.
+  // Adds a float product in place of `node`, if both operands are known.
   bool add_product(const onnx::NodeProto& node, const std::string& first, const std::string& second,
                    const std::string& bias, const std::string& output) {
     if (first.empty() || second.empty()) return false;
@@ -178,7 +176,7 @@ class ProductExpander {
     return true;
   }
 
-  Source& source_;
+  OnnxSource& source_;
   std::map<std::string, const onnx::NodeProto*> producers_;
 };
 
@@ -189,7 +187,7 @@ struct ProductInputs {
   int weights_zero_point;
 };
 
-bool add_with_unsigned_weights(onnx::NodeProto node, const ProductInputs& at, Source& source) {
+bool add_with_unsigned_weights(onnx::NodeProto node, const ProductInputs& at, OnnxSource& source) {
   const auto is_signed = [&](int position) {
     const Tensor* tensor = position >= 0 ? source.constant(input_at(node, position)) : nullptr;
     return tensor != nullptr && tensor->type() == DataType::kInt8;
@@ -209,7 +207,7 @@ bool add_with_unsigned_weights(onnx::NodeProto node, const ProductInputs& at, So
 
 }  // namespace
 
-void make_weights_unsigned(Source& source) {
+void make_weights_unsigned(OnnxSource& source) {
   static const std::map<std::string, ProductInputs> products = {
       {"ConvInteger", {2, 1, 3}},   {"DynamicQuantizeMatMul", {-1, 1, 3}},
       {"MatMulInteger", {2, 1, 3}}, {"MatMulIntegerToFloat", {4, 1, 5}},
@@ -221,7 +219,7 @@ void make_weights_unsigned(Source& source) {
   });
 }
 
-void dequantise_products(Source& source) {
+void dequantise_products(OnnxSource& source) {
   ProductExpander expander(source);
   source.rewrite([&](const onnx::NodeProto& node) { return expander.expand(node); });
 }

@@ -1,11 +1,8 @@
-#include "compiler/import/onnx/qoperator.h"
-
+// Converts ONNX Runtime's QOperator format to QDQ.
 #include <ranges>
 #include <set>
 
-#include "compiler/import/onnx/attributes.h"
-#include "compiler/import/onnx/node.h"
-#include "compiler/import/onnx/order.h"
+#include "compiler/import/onnx/source.h"
 #include "runtime/base/arrays.h"
 
 namespace hexane {
@@ -15,8 +12,8 @@ namespace {
 struct Signature {
   std::string type;  // of the float op
   std::vector<int> operands;
-  int output;    // its scale, and then its zero point
-  int bias = 0;  // if it may have one
+  int output;    // the position of the output's scale; its zero point follows
+  int bias = 0;  // 0 if the op takes no bias
 };
 
 std::optional<Signature> signature_of(const onnx::NodeProto& node) {
@@ -47,8 +44,8 @@ int64_t output_axis(const onnx::NodeProto& node, const Signature& signature) {
 }
 
 // A bias counts in steps of the input times steps of the weights.
-std::string dequantised_bias(const onnx::NodeProto& node, const Signature& signature, Source& source) {
-  const float input_scale = source.constant(node.input(1))->values<float>()[0] * real_attribute(node, "alpha", 1);
+std::string dequantised_bias(const onnx::NodeProto& node, const Signature& signature, OnnxSource& source) {
+  const float input_scale = source.constant(node.input(1))->values<float>()[0] * read_attributes(node).real("alpha", 1);
   const Tensor& scales = *source.constant(node.input(4));
   const Tensor units = mapped<float>(scales.reshaped({element_count(scales.shape())}), DataType::kFloat32,
                                      [&](float scale) { return scale * input_scale; });
@@ -58,12 +55,12 @@ std::string dequantised_bias(const onnx::NodeProto& node, const Signature& signa
 }
 
 // The count of a constant float scale's elements; 0 for anything else.
-int64_t count_scales(const Source& source, const std::string& name) {
+int64_t count_scales(const OnnxSource& source, const std::string& name) {
   const Tensor* scales = source.constant(name);
   return scales != nullptr && scales->type() == DataType::kFloat32 ? element_count(scales->shape()) : 0;
 }
 
-bool has_constant_steps(const onnx::NodeProto& node, const Signature& signature, const Source& source) {
+bool has_constant_scales(const onnx::NodeProto& node, const Signature& signature, const OnnxSource& source) {
   const auto is_known = [&](int position) {
     const int64_t count = count_scales(source, input_at(node, position));
     const std::string zero_point = input_at(node, position + 1);
@@ -76,23 +73,23 @@ bool has_constant_steps(const onnx::NodeProto& node, const Signature& signature,
          std::ranges::all_of(signature.operands, [&](int operand) { return is_known(operand + 1); });
 }
 
-void add_quantiser(const std::vector<std::string>& inputs, const std::string& output, Source& source) {
+void add_quantiser(const Strings& inputs, const std::string& output, OnnxSource& source) {
   *source.graph.add_node() = make_node("com.microsoft.QuantizeLinear", inputs, output);
 }
 
-bool expand_operator(const onnx::NodeProto& node, Source& source) {
+bool expand_operator(const onnx::NodeProto& node, OnnxSource& source) {
   const std::optional<Signature> signature = signature_of(node);
-  if (!signature || !has_constant_steps(node, *signature, source)) return false;
-  Attributes settings = read_attributes(node);
+  if (!signature || !has_constant_scales(node, *signature, source)) return false;
+  Attributes attributes = read_attributes(node);
   if (signature->type == "Softmax") {
-    // It names the opset that it follows, and the two kinds of Softmax agree only on the last axis.
+    // A QLinearSoftmax names the opset that it follows, and the two kinds of Softmax agree only on the last axis.
     const int64_t axis = integer_attribute(node, "axis", -1);
     if ((integer_attribute(node, "opset", source.opset) < 13) != (source.opset < 13) && axis != -1) return false;
-    settings = {{"axis", axis}};
+    attributes = {{"axis", axis}};
   }
-  settings.erase("channels_last");
+  attributes.erase("channels_last");
 
-  std::vector<std::string> inputs;
+  Strings inputs;
   if (signature->type == "Where") inputs.push_back(node.input(0));
   for (const int i : signature->operands) {
     inputs.push_back(source.dequantised(node.input(i), *source.constant(node.input(i + 1)),
@@ -103,12 +100,12 @@ bool expand_operator(const onnx::NodeProto& node, Source& source) {
 
   const std::string scale = input_at(node, signature->output);
   const std::string result = scale.empty() ? node.output(0) : source.names.unique(node.output(0) + "/float");
-  (*source.graph.add_node() = make_node(signature->type, inputs, result, settings)).set_name(node.name());
+  (*source.graph.add_node() = make_node(signature->type, inputs, result, attributes)).set_name(node.name());
   if (!scale.empty()) add_quantiser({result, scale, node.input(signature->output + 1)}, node.output(0), source);
   return true;
 }
 
-// For an op that does the same to stored integers as to what they stand for: which of its inputs are such data.
+// The inputs that hold data, if the op treats stored integers as it would the real values; otherwise none.
 std::vector<int> data_inputs(const onnx::NodeProto& node) {
   static const std::set<std::string> unary = {
       "ArgMax",   "ArgMin",  "DepthToSpace", "Expand",    "Flatten",   "Gather",  "GatherElements", "GatherND",
@@ -130,17 +127,17 @@ std::vector<int> data_inputs(const onnx::NodeProto& node) {
 }
 
 // The outputs that are data too. The others are indices.
-std::vector<std::string> data_outputs(const onnx::NodeProto& node) {
+Strings data_outputs(const onnx::NodeProto& node) {
   if (node.op_type() == "Split") return {node.output().begin(), node.output().end()};
-  return node.op_type().starts_with("ArgM") ? std::vector<std::string>() : std::vector{node.output(0)};
+  return node.op_type().starts_with("ArgM") ? Strings() : std::vector{node.output(0)};
 }
 
-// Takes the nodes that move stored integers into float. Any scale would do for that, but with their neighbours' the
-// QuantizeLinear and DequantizeLinear between them cancel.
+// Converts the nodes that only move stored integers to float. Any scale would do, but with a neighbour's scale the
+// QuantizeLinear and DequantizeLinear between the two nodes cancel.
 class MoveExpander {
  public:
-  explicit MoveExpander(Source& source) : source_(source) {
-    const std::vector<const onnx::NodeProto*> nodes = needed_nodes(source.graph);
+  explicit MoveExpander(OnnxSource& source) : source_(source) {
+    const NodeProtos nodes = needed_nodes(source.graph);
     for (const onnx::NodeProto* node : nodes) {
       if (node->op_type() == "QuantizeLinear" && node->output_size() == 1) learn(*node, node->output(0));
       if (node->op_type() == "DequantizeLinear") learn(*node, input_at(*node, 0));
@@ -151,13 +148,13 @@ class MoveExpander {
 
   bool expand(const onnx::NodeProto& node) {
     const std::vector<int> positions = data_inputs(node);
-    if (positions.empty() || !steps_.contains(node.input(positions.front()))) return false;
-    const auto [scale, zero_point] = steps_.at(node.input(positions.front()));
+    if (positions.empty() || !parameters_.contains(node.input(positions.front()))) return false;
+    const auto [scale, zero_point] = parameters_.at(node.input(positions.front()));
     onnx::NodeProto in_float = node;
     for (const int i : positions)
       in_float.set_input(i,
                          source_.dequantised(node.input(i), *source_.constant(scale), source_.constant(zero_point), 0));
-    const std::vector<std::string> outputs = data_outputs(node);
+    const Strings outputs = data_outputs(node);
     for (int i = 0; i < std::ssize(outputs); ++i) in_float.set_output(i, source_.names.unique(outputs[i] + "/float"));
     *source_.graph.add_node() = in_float;
     for (int i = 0; i < std::ssize(outputs); ++i)
@@ -166,38 +163,39 @@ class MoveExpander {
   }
 
  private:
-  struct Steps {
+  struct Parameters {
     std::string scale;
     std::string zero_point;
   };
 
   void learn(const onnx::NodeProto& quantiser, const std::string& stored) {
-    Steps steps{input_at(quantiser, 1), input_at(quantiser, 2)};
-    if (count_scales(source_, steps.scale) != 1 || !(source_.constant(steps.scale)->values<float>()[0] > 0)) return;
-    if (steps.zero_point.empty() && quantiser.op_type() == "QuantizeLinear" &&
+    Parameters parameters{input_at(quantiser, 1), input_at(quantiser, 2)};
+    if (count_scales(source_, parameters.scale) != 1 || !(source_.constant(parameters.scale)->values<float>()[0] > 0))
+      return;
+    if (parameters.zero_point.empty() && quantiser.op_type() == "QuantizeLinear" &&
         integer_attribute(quantiser, "output_dtype", 0) == 0)
-      steps.zero_point = source_.add_constant(stored + "/zero_point", Tensor(DataType::kUint8, {}));
-    const Tensor* zero = source_.constant(steps.zero_point);
-    if (zero != nullptr && info(zero->type()).size <= 2) steps_.emplace(stored, steps);
+      parameters.zero_point = source_.add_constant(stored + "/zero_point", Tensor(DataType::kUint8, {}));
+    const Tensor* zero = source_.constant(parameters.zero_point);
+    if (zero != nullptr && info(zero->type()).size <= 2) parameters_.emplace(stored, parameters);
   }
 
   void share(const onnx::NodeProto& node) {
-    std::vector<std::string> names;
+    Strings names;
     for (const int i : data_inputs(node)) names.push_back(node.input(i));
     if (names.empty()) return;
     std::ranges::copy(data_outputs(node), std::back_inserter(names));
-    const auto known = std::ranges::find_if(names, [&](const std::string& name) { return steps_.contains(name); });
+    const auto known = std::ranges::find_if(names, [&](const std::string& name) { return parameters_.contains(name); });
     if (known == names.end()) return;
-    for (const std::string& name : names) steps_.emplace(name, steps_.at(*known));
+    for (const std::string& name : names) parameters_.emplace(name, parameters_.at(*known));
   }
 
-  Source& source_;
-  std::map<std::string, Steps> steps_;  // by the name of a tensor of stored integers
+  OnnxSource& source_;
+  std::map<std::string, Parameters> parameters_;  // by the name of a tensor of stored integers
 };
 
 }  // namespace
 
-void convert_to_qdq(Source& source) {
+void convert_to_qdq(OnnxSource& source) {
   source.rewrite([&](const onnx::NodeProto& node) { return expand_operator(node, source); });
   MoveExpander moves(source);
   source.rewrite([&](const onnx::NodeProto& node) { return moves.expand(node); });

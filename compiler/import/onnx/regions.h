@@ -1,26 +1,22 @@
-// The graph holds only tensors of static shapes. Nodes that give anything else wait here until later ones make such
-// tensors of it, and then they all become one node.
+// The graph holds only tensors of static shapes. A node that gives anything else is deferred until later nodes make
+// static tensors of its outputs. That region of nodes then becomes one opaque node.
 #pragma once
-
-#include <onnx-ml.pb.h>
 
 #include <deque>
 #include <unordered_map>
 
-#include "compiler/ir/graph.h"
+#include "compiler/import/onnx/proto.h"
 
 namespace hexane {
 
 class Regions {
  public:
-  using Nodes = std::vector<const onnx::NodeProto*>;
-
   void defer(const onnx::NodeProto& node);
   bool is_deferred(const std::string& value) const { return producers_.contains(value); }
   void settle(const std::string& value) { producers_.erase(value); }
 
   // The deferred nodes that these values come from, in order.
-  Nodes behind(std::vector<std::string> values) const;
+  NodeProtos behind(Strings values) const;
 
  private:
   std::deque<onnx::NodeProto> nodes_;
@@ -28,10 +24,7 @@ class Regions {
 };
 
 // An If that runs the nodes whatever `condition` is.
-onnx::NodeProto as_one_node(const Regions::Nodes& nodes, const std::vector<std::string>& outputs,
-                            const std::string& condition, Names& names);
-
-// With new names for all that it defines, so that its nodes can stand in the graph around it.
-onnx::GraphProto with_fresh_names(const onnx::GraphProto& graph, Names& names);
+onnx::NodeProto as_one_node(const NodeProtos& nodes, const Strings& outputs, const std::string& condition,
+                            Names& names);
 
 }  // namespace hexane

@@ -9,8 +9,8 @@ namespace hexane {
 // Follows the sequences whose elements are known at compile time, so that what reads them needs only tensors.
 class Sequences {
  public:
-  // The node has no value for a sequence, so its first input is left out if it is one, which `read` then names.
-  // Returns the tensor that its output equals, if there is one to be had.
+  // A sequence is not a value of the graph, so `read` and `written` name the node's first input and output. Returns the
+  // tensor that the output equals, if that is known.
   std::optional<ValueId> follow(const Node& node, const std::string& read, const std::string& written, Builder& build);
 
  private:

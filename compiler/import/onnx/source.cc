@@ -5,17 +5,8 @@
 #include <algorithm>
 #include <set>
 
-#include "compiler/import/onnx/aimet.h"
-#include "compiler/import/onnx/attributes.h"
 #include "compiler/import/onnx/census.h"
-#include "compiler/import/onnx/functions.h"
-#include "compiler/import/onnx/inputs.h"
-#include "compiler/import/onnx/node.h"
-#include "compiler/import/onnx/order.h"
-#include "compiler/import/onnx/products.h"
-#include "compiler/import/onnx/qoperator.h"
 #include "compiler/import/onnx/tensors.h"
-#include "compiler/import/onnx/writer.h"
 #include "runtime/base/arrays.h"
 #include "runtime/base/error.h"
 #include "runtime/base/log.h"
@@ -81,12 +72,11 @@ bool is_readable(const onnx::TensorProto& tensor) {
   return is_known_type(type) || is_half(type) || is_nibble(type);
 }
 
-// The initialisers stay, by name, since an input of the same name is no real input.
+// Each initialiser's name stays behind, to show that a graph input of that name is a weight.
 void initialisers_to_nodes(onnx::GraphProto& graph) {
   for (onnx::TensorProto& tensor : *graph.mutable_initializer()) {
-    onnx::AttributeProto& value = *(*graph.add_node() = make_node("Constant", {}, tensor.name())).add_attribute();
-    value.set_name("value");
-    value.set_type(onnx::AttributeProto::TENSOR);
+    onnx::NodeProto& node = *graph.add_node() = make_node("Constant", {}, tensor.name());
+    onnx::AttributeProto& value = add_attribute(node, "value", onnx::AttributeProto::TENSOR);
     value.mutable_t()->Swap(&tensor);
     tensor.set_name(value.t().name());
   }
@@ -97,8 +87,8 @@ onnx::TensorProto* constant_of(onnx::NodeProto& node) {
   return plain && node.attribute(0).has_t() ? node.mutable_attribute(0)->mutable_t() : nullptr;
 }
 
-// Nibbles are read as bytes, so a QuantizeLinear to them needs a Clip to saturate as it did.
-void widen_quantisers(onnx::GraphProto& graph, Source& source) {
+// 4-bit integers are read as bytes, so a QuantizeLinear to 4 bits needs a Clip to saturate as it did.
+void widen_quantisers(onnx::GraphProto& graph, OnnxSource& source) {
   std::map<std::string, int> types;
   for (auto& node : *graph.mutable_node()) {
     if (const onnx::TensorProto* tensor = constant_of(node)) types[node.output(0)] = tensor->data_type();
@@ -106,9 +96,8 @@ void widen_quantisers(onnx::GraphProto& graph, Source& source) {
   for (int i = graph.node_size(); i-- > 0;) {
     onnx::NodeProto& node = *graph.mutable_node(i);
     if (node.op_type() != "QuantizeLinear" || node.output_size() != 1) continue;
-    const int64_t type = integer_attribute(node, "output_dtype", 0) != 0 ? integer_attribute(node, "output_dtype", 0)
-                         : node.input_size() > 2                         ? types[node.input(2)]
-                                                                         : 0;
+    int64_t type = integer_attribute(node, "output_dtype", 0);
+    if (type == 0 && node.input_size() > 2) type = types[node.input(2)];
     if (!is_nibble(type)) continue;
     const DataType byte = type == Type::INT4 ? DataType::kInt8 : DataType::kUint8;
     for (auto& attribute : *node.mutable_attribute()) {
@@ -156,7 +145,7 @@ void widen(onnx::NodeProto& node, TensorReader& reader) {
 }
 
 // The model's own float16 inputs and outputs keep their type, and a Cast joins each to the float32 inside.
-std::vector<onnx::NodeProto> casts_at_edges(onnx::GraphProto& graph, Source& source) {
+std::vector<onnx::NodeProto> casts_at_edges(onnx::GraphProto& graph, OnnxSource& source) {
   std::map<std::string, std::string> inside;
   std::vector<onnx::NodeProto> casts;
   const auto is_new = [&](const onnx::ValueInfoProto& port) {
@@ -184,7 +173,7 @@ std::vector<onnx::NodeProto> casts_at_edges(onnx::GraphProto& graph, Source& sou
 
 }  // namespace
 
-Source::Source(const ModelFile& file) {
+OnnxSource::OnnxSource(const ModelFile& file) {
   file.read([&](Bytes bytes) {
     const google::protobuf::LogSilencer silence;
     check_limits(bytes);
@@ -219,7 +208,7 @@ Source::Source(const ModelFile& file) {
     for (auto& node : *graph.mutable_node()) {
       if (const onnx::TensorProto* tensor = constant_of(node); tensor != nullptr && is_readable(*tensor)) {
         constants[node.output(0)] = std::make_shared<Tensor>(reader.read_widened(*tensor));
-        node = onnx::NodeProto();  // which nothing needs
+        node = onnx::NodeProto();  // no output depends on an empty node
       } else {
         for_each_node(node, [&](onnx::NodeProto& inner) {
           check_reduction(inner, opset);
@@ -236,26 +225,25 @@ Source::Source(const ModelFile& file) {
   });
 }
 
-const Tensor* Source::constant(const std::string& name) const {
+const Tensor* OnnxSource::constant(const std::string& name) const {
   const auto found = constants.find(name);
   return found != constants.end() ? found->second.get() : nullptr;
 }
 
-std::string Source::add_constant(const std::string& name_wish, Tensor tensor) {
+std::string OnnxSource::add_constant(const std::string& name_wish, Tensor tensor) {
   std::string name = names.unique(name_wish);
   constants[name] = std::make_shared<Tensor>(std::move(tensor));
   return name;
 }
 
-std::string Source::add_node(const std::string& type, const std::vector<std::string>& inputs,
-                             const Attributes& settings) {
+std::string OnnxSource::add_node(const std::string& type, const Strings& inputs, const Attributes& attributes) {
   std::string output = names.unique(inputs.front() + "/" + type.substr(type.rfind('.') + 1));
-  *graph.add_node() = make_node(type, inputs, output, settings);
+  *graph.add_node() = make_node(type, inputs, output, attributes);
   return output;
 }
 
-std::string Source::dequantised(const std::string& name, const Tensor& scales, const Tensor* zero_points,
-                                int64_t axis) {
+std::string OnnxSource::dequantised(const std::string& name, const Tensor& scales, const Tensor* zero_points,
+                                    int64_t axis) {
   const int64_t count = element_count(scales.shape());
   const Shape shape = count == 1 ? Shape{} : Shape{count};
   std::vector inputs{name, add_constant(name + "/scale", scales.reshaped(shape))};
@@ -268,7 +256,7 @@ std::string Source::dequantised(const std::string& name, const Tensor& scales, c
   return add_node("com.microsoft.DequantizeLinear", inputs, {{"axis", axis}});
 }
 
-void Source::rewrite(const std::function<bool(const onnx::NodeProto&)>& replace) {
+void OnnxSource::rewrite(const std::function<bool(const onnx::NodeProto&)>& replace) {
   onnx::GraphProto written;
   *written.mutable_output() = graph.output();
   written.mutable_node()->Swap(graph.mutable_node());
@@ -279,26 +267,40 @@ void Source::rewrite(const std::function<bool(const onnx::NodeProto&)>& replace)
   }
 }
 
-struct OnnxModel::State {
-  Path path;
-  Source source;
-};
-
-OnnxModel::OnnxModel(const ModelFile& file) : state_(new State{file.path, Source(file)}) {}
+OnnxModel::OnnxModel(const ModelFile& file) : path_(file.path), source_(std::make_unique<OnnxSource>(file)) {}
 
 OnnxModel::~OnnxModel() = default;
 
-uint64_t OnnxModel::hash() const { return state_->source.hash; }
+uint64_t OnnxModel::hash() const { return source_->hash; }
 
 std::vector<uint8_t> OnnxModel::reference() const {
-  Source source = state_->source;
+  OnnxSource source = *source_;
   make_weights_unsigned(source);
-  return export_source(source);
+  onnx::ModelProto model;
+  model.ParseFromString(source.header);
+  onnx::GraphProto& graph = *model.mutable_graph();
+  graph.set_name("source");
+
+  std::set<std::string> read;
+  for (const onnx::NodeProto* node : needed_nodes(source.graph)) {
+    *graph.add_node() = *node;
+    for (const std::string& name : names_read_by(*node)) read.insert(name);
+  }
+  for (const onnx::ValueInfoProto& output : source.graph.output()) {
+    graph.add_output()->set_name(output.name());
+    read.insert(output.name());
+  }
+  for (const auto& [name, tensor] : source.constants) {
+    if (read.contains(name)) write_tensor(name, *tensor, *graph.add_initializer());
+  }
+  for (const onnx::ValueInfoProto* input : real_inputs(source.graph))
+    (*graph.add_input() = *input).mutable_type()->mutable_tensor_type()->clear_shape();
+  return serialised(model);
 }
 
 Graph OnnxModel::import(const ShapesByName& shapes, Reading reading) const {
-  return within(state_->path.string(), [&] {
-    Source source = state_->source;
+  return within(path_.string(), [&] {
+    OnnxSource source = *source_;
     if (reading == Reading::kAsWritten) source.encodings.clear();
     if (reading == Reading::kForNpu) {
       dequantise_products(source);

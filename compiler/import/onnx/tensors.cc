@@ -7,8 +7,6 @@
 namespace hexane {
 namespace {
 
-namespace fs = std::filesystem;
-
 // ONNX keeps narrow types, and the bits of float16, in the low bytes of wider fields.
 template <typename Field>
 Tensor from_field(const TensorSpec& spec, const Field& field) {
@@ -46,7 +44,7 @@ Tensor from_nibbles(Bytes pairs, const Shape& shape, bool is_signed) {
 
 }  // namespace
 
-// Judged by its spelling only: model caches link each file of a model to a blob outside its folder.
+// Links are not resolved, since model caches link each file of a model to a blob outside its folder.
 Path beside_model(const ModelFile& model, const Path& location) {
   if (model.bytes) {
     fail(
@@ -58,7 +56,7 @@ Path beside_model(const ModelFile& model, const Path& location) {
   if (normal.empty() || normal.has_root_path() || *normal.begin() == "..") {
     fail("its data is said to be at '{}', which is not inside the model's folder", location.string());
   }
-  return fs::absolute(model.path).parent_path() / normal;
+  return std::filesystem::absolute(model.path).parent_path() / normal;
 }
 
 bool is_half(int64_t type) { return type == onnx::TensorProto::FLOAT16 || type == onnx::TensorProto::BFLOAT16; }

@@ -1,3 +1,4 @@
+// Reads and writes ONNX's tensors, including external data.
 #pragma once
 
 #include <onnx-ml.pb.h>
@@ -12,7 +13,7 @@ namespace hexane {
 // The file that a model names. Fails for a model in memory, and unless the file lies inside the model's folder.
 Path beside_model(const ModelFile& model, const Path& location);
 
-// Of ONNX's element types: float16 and bfloat16; int4 and uint4; those that are a DataType.
+// Kinds of ONNX element type: float16 and bfloat16; int4 and uint4; those that are a DataType.
 bool is_half(int64_t type);
 bool is_nibble(int64_t type);
 bool is_known_type(int64_t type);
@@ -23,10 +24,10 @@ class TensorReader {
   explicit TensorReader(ModelFile model) : model_(std::move(model)) {}
 
   Tensor read(const onnx::TensorProto& proto);
-  // Halves become float32, and nibbles bytes.
+  // 16-bit floats become float32, and 4-bit integers become bytes.
   Tensor read_widened(const onnx::TensorProto& proto);
 
-  // Of the external data that has been read.
+  // One for each file of external data that has been read.
   std::vector<uint64_t> hashes() const;
 
  private:

@@ -1,9 +1,9 @@
-#include "runtime/engines/qnn/decoder.h"
-
+// Runs a language model: the embedding on the CPU, then its shards and its head on QNN.
 #include <cmath>
 #include <cstring>
 
 #include "runtime/base/quantisation.h"
+#include "runtime/engines/qnn/loader.h"
 #include "runtime/package/plans.h"
 
 namespace hexane::qnn {
@@ -17,7 +17,7 @@ void expect(bool condition) {
 
 bool is_cache(std::string_view name) { return name.starts_with("keys.") || name.starts_with("values."); }
 
-// As [rows, columns] of 16 bits.
+// A buffer seen as [rows, columns] of 16 bits.
 struct Matrix {
   explicit Matrix(ort::Buffer& buffer) : columns(buffer.spec().shape.empty() ? 0 : buffer.spec().shape.back()) {
     expect(buffer.spec().type == DataType::kUint16 && !buffer.bytes().empty() && columns > 0);
@@ -37,180 +37,231 @@ const index::QnnProgramT& program_of(const index::PartitionT& partition) {
   return *program;
 }
 
+struct Stage {
+  std::unique_ptr<ort::Session> session;
+  std::vector<ort::Buffer*> inputs = {};
+  std::vector<ort::Buffer*> outputs = {};
+
+  void run() const { session->run(inputs, outputs); }
+};
+// On the NPU, the layers are one stage. On the host, each shard is.
+using Stages = std::vector<Stage>;
+
+// A language model's graphs, and the KV cache that its methods share. Tensors stay where QNN reads and writes them, so
+// a run copies only its own keys and values.
+class ShardedDecoder : public EngineInstance {
+ public:
+  ShardedDecoder(const Package& package, const index::TargetT& target, const Device& device)
+      : package_(package), target_(target), device_(device), loader_(package, target, device) {
+    when_loaded([] {});
+  }
+
+  std::unique_ptr<Executable> load(const index::PartitionT& partition) override {
+    return std::make_unique<Method>(*this, partition);
+  }
+
+ private:
+  class Method : public Executable {
+   public:
+    Method(ShardedDecoder& model, const index::PartitionT& partition) : model_(model), partition_(partition) {}
+
+    void run(const Bindings& bindings, const RunOptions& options) override {
+      model_.run(partition_, bindings, options);
+    }
+
+   private:
+    ShardedDecoder& model_;
+    const index::PartitionT& partition_;
+  };
+
+  void run(const index::PartitionT& partition, const Bindings& bindings, const RunOptions& options) {
+    const index::QnnProgramT& program = program_of(partition);
+    when_loaded([&] {
+      const Stages& stages = stages_of(program);
+      write_inputs(*program.step, stages.front(), values_in<const int32_t>(bindings.inputs[0]), options.position);
+      for (const Stage& stage : stages) stage.run();
+      for (const Stage& stage : stages) append_to_cache(stage, options);
+      if (options.logit_rows > 0)
+        write_logits(partition, stages.back(), options, values_in<float>(bindings.outputs[0]));
+    });
+
+    if (const uint32_t id = partition.outputs[0];
+        options.observer != nullptr && options.observer->wants(partition, id)) {
+      const Shape shape{options.logit_rows, partition.values[id]->shape.back()};
+      options.observer->visit(partition, id, {DataType::kFloat32, shape, bindings.outputs[0]});
+    }
+    if (options.profile != nullptr) {
+      for (const auto& node : partition.nodes) {
+        const size_t rows = node == partition.nodes.back() ? options.logit_rows : options.tokens;
+        options.profile->nodes.push_back({node.get(), step_macs(partition, *node, options.position, rows)});
+      }
+      loader_.add_cycles(*options.profile, partition.nodes.size());
+    }
+  }
+
+  // The host holds each method's weights in float, so it loads only those that are used.
+  void when_loaded(const std::function<void()>& body) {
+    if (device_.kind == Device::Kind::kHost) return body();
+    const auto run = [&] {
+      // Until all methods are loaded, the plugin holds the others' graphs, and would refuse to load the first again.
+      for (const auto& plan : target_.plans) load_stages(program_of(*plan->partitions[0]));
+      for (const auto& plan : target_.plans) {
+        stages_of(program_of(*plan->partitions[0]));
+        stages_of(*program_of(*plan->partitions[0]).step->head);
+      }
+      body();
+    };
+    loader_.run_with_recovery(run, [&] { unload(); });
+  }
+
+  // The KV cache is in the application's memory, so it outlives the DSP's process.
+  void unload() {
+    for (auto& [name, buffer] : buffers_) {
+      if (is_cache(name))
+        saved_.insert_or_assign(name, Tensor(buffer.spec().type, buffer.spec().shape, buffer.bytes()));
+    }
+    buffers_.clear();
+    stages_.clear();
+  }
+
+  Stages& load_stages(const index::QnnProgramT& program) {
+    if (stages_.contains(program.wrapper)) return stages_.at(program.wrapper);
+    Stages stages;
+    if (device_.kind != Device::Kind::kHost) {
+      stages.push_back({loader_.load(program)});
+    } else {
+      for (const uint64_t hash : program.step ? program.step->shard_hashes : std::vector{program.qdq_hash}) {
+        stages.push_back(
+            {std::make_unique<ort::Session>(qdq_graph(package_, hash), ort::Options{.threads = device_.threads})});
+      }
+    }
+    expect(!stages.empty());
+    return stages_[program.wrapper] = std::move(stages);
+  }
+
+  // The loaded stages, with their buffers bound.
+  const Stages& stages_of(const index::QnnProgramT& program) {
+    Stages& stages = load_stages(program);
+    for (Stage& stage : stages) {
+      if (!stage.outputs.empty()) continue;
+      stage.inputs = bind(stage, stage.session->input_specs());
+      stage.outputs = bind(stage, stage.session->output_specs());
+    }
+    return stages;
+  }
+
+  std::vector<ort::Buffer*> bind(const Stage& stage, const std::vector<TensorSpec>& specs) {
+    expect(!specs.empty());
+    const auto buffer_for = [&](const TensorSpec& spec) {
+      if (!buffers_.contains(spec.name)) buffers_.emplace(spec.name, stage.session->allocate(spec));
+      ort::Buffer& buffer = buffers_.at(spec.name);
+      if (const auto saved = saved_.extract(spec.name); saved && saved.mapped().bytes().size() == buffer.bytes().size())
+        std::ranges::copy(saved.mapped().bytes(), buffer.bytes().begin());
+      return &buffer;
+    };
+    std::vector<ort::Buffer*> buffers;
+    std::ranges::transform(specs, std::back_inserter(buffers), buffer_for);
+    return buffers;
+  }
+
+  Bytes blob(uint32_t number) {
+    if (!blobs_.contains(number)) blobs_[number] = package_.read_blob(number);
+    return blobs_[number];
+  }
+
+  // Padding rows repeat the last token, and the mask hides them from the real ones.
+  void write_inputs(const index::QnnStepT& model, const Stage& first, std::span<const int32_t> tokens,
+                    uint32_t position) {
+    expect(first.inputs.size() >= 4);
+    const Matrix stream(*first.inputs[0]);
+    const Matrix cosines(*first.inputs[1]);
+    const Matrix sines(*first.inputs[2]);
+    const Matrix mask(*first.inputs[3]);
+    const Bytes table = blob(model.embedding);
+    const Bytes scales = blob(model.embedding_scales);
+    const size_t rows = stream.rows();
+    expect(!tokens.empty() && tokens.size() <= rows && mask.rows() == rows && position + rows <= mask.columns &&
+           cosines.columns == model.frequencies.size() && cosines.rows() == rows && sines.rows() == rows &&
+           sines.columns == cosines.columns);
+
+    for (size_t row = 0; row < rows; ++row) {
+      const size_t index = std::min(row, tokens.size() - 1);
+      const size_t token = tokens[index];
+      expect(token < table.size() / stream.columns && token < scales.size() / sizeof(float));
+      const float scale = reinterpret_cast<const float*>(scales.data())[token];
+      std::ranges::transform(
+          table.subspan(token * stream.columns, stream.columns), stream.row(row).begin(), [&](uint8_t steps) {
+            return quantise_to<uint16_t>(static_cast<float>(static_cast<int8_t>(steps)) * scale, 1, kZeroPoint);
+          });
+      for (size_t i = 0; i < cosines.columns; ++i) {
+        const double angle = static_cast<double>(position + index) * model.frequencies[i];
+        cosines.row(row)[i] = quantise_to<uint16_t>(static_cast<float>(std::cos(angle)), 1.0F / kZeroPoint, kZeroPoint);
+        sines.row(row)[i] = quantise_to<uint16_t>(static_cast<float>(std::sin(angle)), 1.0F / kZeroPoint, kZeroPoint);
+      }
+      std::ranges::fill(mask.row(row), 0);
+      std::ranges::fill(mask.row(row).first(position), kZeroPoint);
+      std::ranges::fill(mask.row(row).last(rows).first(index + 1), kZeroPoint);
+    }
+  }
+
+  // Positions run along the last axis of the keys, and along the last but one of the values.
+  void append_to_cache(const Stage& stage, const RunOptions& options) {
+    for (ort::Buffer* fresh : stage.outputs) {
+      const std::string name = fresh->spec().name.substr(fresh->spec().name.find('.') + 1);
+      if (!is_cache(name)) continue;
+      expect(buffers_.contains(name) && fresh->spec().shape.size() == 4);
+      ort::Buffer& cache = buffers_.at(name);
+      const size_t axis = name.starts_with("keys") ? 3 : 2;
+      Shape shape = fresh->spec().shape;
+      const size_t rows = shape[axis];
+      expect(cache.spec().type == fresh->spec().type && cache.spec().shape.size() == 4 && options.tokens <= rows);
+      const size_t slots = shape[axis] = cache.spec().shape[axis];
+      expect(shape == cache.spec().shape && options.position <= slots);
+
+      const size_t bytes = element_count(std::span(shape).subspan(axis + 1)) * info(cache.spec().type).size;
+      const size_t count = std::min<size_t>(options.tokens, slots - options.position);
+      for (int64_t run = element_count(std::span(shape).first(axis)); run-- > 0;) {
+        std::ranges::copy(fresh->bytes().subspan(run * rows * bytes, count * bytes),
+                          cache.bytes().subspan((run * slots + options.position) * bytes).begin());
+      }
+    }
+  }
+
+  void write_logits(const index::PartitionT& partition, const Stage& last, const RunOptions& options,
+                    std::span<float> logits) {
+    const Stage& head = stages_of(*program_of(partition).step->head).front();
+    const Matrix stream(*last.outputs.back());
+    const Matrix input(*head.inputs[0]);
+    const Matrix output(*head.outputs[0]);
+    const index::ValueT& value = *partition.values[partition.outputs[0]];
+    expect(stream.columns == input.columns && input.rows() == output.rows() && value.scales.size() == 1 &&
+           options.logit_rows <= options.tokens && options.tokens <= stream.rows() &&
+           logits.size() == options.logit_rows * output.columns);
+    auto next = logits.begin();
+    for (size_t row = options.tokens - options.logit_rows; row < options.tokens; row += input.rows()) {
+      const size_t rows = std::min(input.rows(), options.tokens - row);
+      std::ranges::copy(stream.values.subspan(row * stream.columns, rows * stream.columns), input.values.begin());
+      head.run();
+      for (const uint16_t stored : output.values.first(rows * output.columns))
+        *next++ = static_cast<float>(stored - kZeroPoint) * value.scales[0];
+    }
+  }
+
+  const Package& package_;
+  const index::TargetT& target_;
+  const Device& device_;
+  Loader loader_;
+  std::map<uint32_t, std::vector<uint8_t>> blobs_;  // the embedding table and its scales
+  std::map<uint32_t, Stages> stages_;               // by their wrappers
+  std::map<std::string, ort::Buffer> buffers_;      // by name
+  std::map<std::string, Tensor> saved_;             // the KV cache, while there are no buffers
+};
+
 }  // namespace
 
-StaticModel::StaticModel(const Package& package, const index::TargetT& target, const Device& device)
-    : package_(package), target_(target), device_(device), loader_(package, target, device) {
-  when_loaded([] {});
-}
-
-// The host holds each method's weights in float, so it loads only those that are used.
-void StaticModel::when_loaded(const std::function<void()>& body) {
-  if (device_.kind == Device::Kind::kHost) return body();
-  const auto run = [&] {
-    // Until all methods are loaded, the plugin holds the others' graphs, and would refuse to load the first again.
-    for (const auto& plan : target_.plans) load(program_of(*plan->partitions[0]));
-    for (const auto& plan : target_.plans) {
-      stages_of(program_of(*plan->partitions[0]));
-      stages_of(*program_of(*plan->partitions[0]).step->head);
-    }
-    body();
-  };
-  loader_.persist(run, [&] { unload(); });
-}
-
-// The KV cache is in the application's memory, so it outlives the DSP's process.
-void StaticModel::unload() {
-  for (auto& [name, buffer] : buffers_) {
-    if (is_cache(name)) saved_.insert_or_assign(name, Tensor(buffer.spec().type, buffer.spec().shape, buffer.bytes()));
-  }
-  buffers_.clear();
-  stages_.clear();
-}
-
-StaticModel::Stages& StaticModel::load(const index::QnnProgramT& program) {
-  if (stages_.contains(program.wrapper)) return stages_.at(program.wrapper);
-  Stages stages;
-  if (device_.kind != Device::Kind::kHost) {
-    stages.push_back({loader_.load(program)});
-  } else {
-    for (const uint64_t hash : program.step ? program.step->shard_hashes : std::vector{program.qdq_hash}) {
-      stages.push_back(
-          {std::make_unique<ort::Session>(qdq_graph(package_, hash), ort::Options{.threads = device_.threads})});
-    }
-  }
-  expect(!stages.empty());
-  return stages_[program.wrapper] = std::move(stages);
-}
-
-const StaticModel::Stages& StaticModel::stages_of(const index::QnnProgramT& program) {
-  Stages& stages = load(program);
-  for (Stage& stage : stages) {
-    if (!stage.outputs.empty()) continue;
-    stage.inputs = bind(stage, stage.session->input_specs());
-    stage.outputs = bind(stage, stage.session->output_specs());
-  }
-  return stages;
-}
-
-std::vector<ort::Buffer*> StaticModel::bind(const Stage& stage, const std::vector<TensorSpec>& specs) {
-  expect(!specs.empty());
-  const auto buffer_for = [&](const TensorSpec& spec) {
-    if (!buffers_.contains(spec.name)) buffers_.emplace(spec.name, stage.session->allocate(spec));
-    ort::Buffer& buffer = buffers_.at(spec.name);
-    if (const auto saved = saved_.extract(spec.name); saved && saved.mapped().bytes().size() == buffer.bytes().size())
-      std::ranges::copy(saved.mapped().bytes(), buffer.bytes().begin());
-    return &buffer;
-  };
-  std::vector<ort::Buffer*> buffers;
-  std::ranges::transform(specs, std::back_inserter(buffers), buffer_for);
-  return buffers;
-}
-
-void StaticModel::run(const index::PartitionT& partition, const Bindings& bindings, const RunOptions& options) {
-  const index::QnnProgramT& program = program_of(partition);
-  when_loaded([&] {
-    const Stages& stages = stages_of(program);
-    write_inputs(*program.step, stages.front(), values_in<const int32_t>(bindings.inputs[0]), options.position);
-    for (const Stage& stage : stages) stage.run();
-    for (const Stage& stage : stages) append_to_cache(stage, options);
-    if (options.logit_rows > 0) write_logits(partition, stages.back(), options, values_in<float>(bindings.outputs[0]));
-  });
-
-  if (const uint32_t id = partition.outputs[0]; options.observer != nullptr && options.observer->wants(partition, id)) {
-    const Shape shape{options.logit_rows, partition.values[id]->shape.back()};
-    options.observer->visit(partition, id, {DataType::kFloat32, shape, bindings.outputs[0]});
-  }
-  if (options.profile != nullptr) {
-    for (const auto& node : partition.nodes) {
-      const size_t rows = node == partition.nodes.back() ? options.logit_rows : options.tokens;
-      options.profile->nodes.push_back({node.get(), step_macs(partition, *node, options.position, rows)});
-    }
-    loader_.add_cycles(*options.profile, partition.nodes.size());
-  }
-}
-
-Bytes StaticModel::blob(uint32_t number) {
-  if (!blobs_.contains(number)) blobs_[number] = package_.read_blob(number);
-  return blobs_[number];
-}
-
-// Rows after the last token repeat it. No token sees them.
-void StaticModel::write_inputs(const index::QnnStepT& model, const Stage& first, std::span<const int32_t> tokens,
-                               uint32_t position) {
-  expect(first.inputs.size() >= 4);
-  const Matrix stream(*first.inputs[0]);
-  const Matrix cosines(*first.inputs[1]);
-  const Matrix sines(*first.inputs[2]);
-  const Matrix mask(*first.inputs[3]);
-  const Bytes table = blob(model.embedding);
-  const Bytes scales = blob(model.embedding_scales);
-  const size_t rows = stream.rows();
-  expect(!tokens.empty() && tokens.size() <= rows && mask.rows() == rows && position + rows <= mask.columns &&
-         cosines.columns == model.frequencies.size() && cosines.rows() == rows && sines.rows() == rows &&
-         sines.columns == cosines.columns);
-
-  for (size_t row = 0; row < rows; ++row) {
-    const size_t index = std::min(row, tokens.size() - 1);
-    const size_t token = tokens[index];
-    expect(token < table.size() / stream.columns && token < scales.size() / sizeof(float));
-    const float scale = reinterpret_cast<const float*>(scales.data())[token];
-    std::ranges::transform(
-        table.subspan(token * stream.columns, stream.columns), stream.row(row).begin(), [&](uint8_t steps) {
-          return quantise_to<uint16_t>(static_cast<float>(static_cast<int8_t>(steps)) * scale, 1, kZeroPoint);
-        });
-    for (size_t i = 0; i < cosines.columns; ++i) {
-      const double angle = static_cast<double>(position + index) * model.frequencies[i];
-      cosines.row(row)[i] = quantise_to<uint16_t>(static_cast<float>(std::cos(angle)), 1.0F / kZeroPoint, kZeroPoint);
-      sines.row(row)[i] = quantise_to<uint16_t>(static_cast<float>(std::sin(angle)), 1.0F / kZeroPoint, kZeroPoint);
-    }
-    std::ranges::fill(mask.row(row), 0);
-    std::ranges::fill(mask.row(row).first(position), kZeroPoint);
-    std::ranges::fill(mask.row(row).last(rows).first(index + 1), kZeroPoint);
-  }
-}
-
-// Positions run along the last axis of keys, and the one before of values.
-void StaticModel::append_to_cache(const Stage& stage, const RunOptions& options) {
-  for (ort::Buffer* fresh : stage.outputs) {
-    const std::string name = fresh->spec().name.substr(fresh->spec().name.find('.') + 1);
-    if (!is_cache(name)) continue;
-    expect(buffers_.contains(name) && fresh->spec().shape.size() == 4);
-    ort::Buffer& cache = buffers_.at(name);
-    const size_t axis = name.starts_with("keys") ? 3 : 2;
-    Shape shape = fresh->spec().shape;
-    const size_t rows = shape[axis];
-    expect(cache.spec().type == fresh->spec().type && cache.spec().shape.size() == 4 && options.tokens <= rows);
-    const size_t slots = shape[axis] = cache.spec().shape[axis];
-    expect(shape == cache.spec().shape && options.position <= slots);
-
-    const size_t bytes = element_count(std::span(shape).subspan(axis + 1)) * info(cache.spec().type).size;
-    const size_t count = std::min<size_t>(options.tokens, slots - options.position);
-    for (int64_t run = element_count(std::span(shape).first(axis)); run-- > 0;) {
-      std::ranges::copy(fresh->bytes().subspan(run * rows * bytes, count * bytes),
-                        cache.bytes().subspan((run * slots + options.position) * bytes).begin());
-    }
-  }
-}
-
-void StaticModel::write_logits(const index::PartitionT& partition, const Stage& last, const RunOptions& options,
-                               std::span<float> logits) {
-  const Stage& head = stages_of(*program_of(partition).step->head).front();
-  const Matrix stream(*last.outputs.back());
-  const Matrix input(*head.inputs[0]);
-  const Matrix output(*head.outputs[0]);
-  const index::ValueT& value = *partition.values[partition.outputs[0]];
-  expect(stream.columns == input.columns && input.rows() == output.rows() && value.scales.size() == 1 &&
-         options.logit_rows <= options.tokens && options.tokens <= stream.rows() &&
-         logits.size() == options.logit_rows * output.columns);
-  auto next = logits.begin();
-  for (size_t row = options.tokens - options.logit_rows; row < options.tokens; row += input.rows()) {
-    const size_t rows = std::min(input.rows(), options.tokens - row);
-    std::ranges::copy(stream.values.subspan(row * stream.columns, rows * stream.columns), input.values.begin());
-    head.run();
-    for (const uint16_t stored : output.values.first(rows * output.columns))
-      *next++ = static_cast<float>(stored - kZeroPoint) * value.scales[0];
-  }
+std::unique_ptr<EngineInstance> open_decoder(const Package& package, const index::TargetT& target,
+                                             const Device& device) {
+  return std::make_unique<ShardedDecoder>(package, target, device);
 }
 
 }  // namespace hexane::qnn

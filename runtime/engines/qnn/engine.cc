@@ -1,7 +1,7 @@
 #include "runtime/engines/qnn/engine.h"
 
 #include "runtime/engines/onnx_executable.h"
-#include "runtime/engines/qnn/decoder.h"
+#include "runtime/engines/qnn/loader.h"
 #include "runtime/engines/qnn/qairt.h"
 #include "runtime/package/plans.h"
 
@@ -20,7 +20,7 @@ std::pair<double, double> extremes(Bytes tensor) {
   return {low, high};
 }
 
-// QNN wraps an int64 to 32 bits and saturates in FP16, both without a word.
+// QNN wraps an int64 to 32 bits and saturates in FP16, both silently.
 void check_input(const index::PartitionT& partition, uint32_t position, Bytes tensor) {
   const index::ValueT& value = *partition.values[position];
   const auto reads_on_npu = [&](const auto& node) {
@@ -67,21 +67,10 @@ class QnnExecutable : public OnnxExecutable {
       if (!session_) session_ = loader_.load(*partition_.program.AsQnnProgram());
       body();
     };
-    loader_.persist(run, [&] { session_.reset(); });
+    loader_.run_with_recovery(run, [&] { session_.reset(); });
   }
 
   Loader loader_;
-};
-
-class StepExecutable : public Executable {
- public:
-  StepExecutable(StaticModel& model, const index::PartitionT& partition) : model_(model), partition_(partition) {}
-
-  void run(const Bindings& bindings, const RunOptions& options) override { model_.run(partition_, bindings, options); }
-
- private:
-  StaticModel& model_;
-  const index::PartitionT& partition_;
 };
 
 class Instance : public EngineInstance {
@@ -90,10 +79,6 @@ class Instance : public EngineInstance {
       : package_(package), target_(target), device_(device) {}
 
   std::unique_ptr<Executable> load(const index::PartitionT& partition) override {
-    if (package_.index().language_model) {
-      if (!model_) model_.emplace(package_, target_, device_);
-      return std::make_unique<StepExecutable>(*model_, partition);
-    }
     if (device_.kind != Device::Kind::kHost)
       return std::make_unique<QnnExecutable>(package_, target_, partition, device_);
     // Unoptimised, because x86's fused 8-bit kernels can saturate.
@@ -106,8 +91,12 @@ class Instance : public EngineInstance {
   const Package& package_;
   const index::TargetT& target_;
   const Device& device_;
-  std::optional<StaticModel> model_;
 };
+
+std::unique_ptr<EngineInstance> open_target(const Package& package, const index::TargetT& target,
+                                            const Device& device) {
+  return (package.index().language_model ? open_decoder : open_instance<Instance>)(package, target, device);
+}
 
 // In the order of the methods.
 std::vector<const index::QnnProgramT*> programs_of(const index::TargetT& target) {
@@ -120,7 +109,7 @@ std::vector<const index::QnnProgramT*> programs_of(const index::TargetT& target)
   return programs;
 }
 
-// QNN itself notices a want of VTCM or FP16 only on the device, or not at all.
+// QNN itself notices missing VTCM or FP16 only on the device, or not at all.
 std::string lack(const index::TargetT& target, const Soc& soc) {
   if (target.vtcm_mb > soc.vtcm_mb()) return formatted("{} MB of VTCM, not {}", target.vtcm_mb, soc.vtcm_mb());
   return target.needs_fp16 && soc.fp16 == false ? "FP16" : "";
@@ -199,7 +188,7 @@ constexpr Engine kEngine{
     .is_exact = false,
     .emulator = "Qualcomm's emulated",
     .why_hidden = "is inside a context binary, which gives only its outputs",
-    .open = open_instance<Instance>,
+    .open = open_target,
     .footprint = footprint,
     .lack = lack,
     .check_available = check_available,

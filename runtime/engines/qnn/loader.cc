@@ -47,9 +47,9 @@ ort::Options Loader::options(const Path& folder) const {
   return options;
 }
 
-void Loader::persist(const std::function<void()>& body, const std::function<void()>& unload) {
+void Loader::run_with_recovery(const std::function<void()>& body, const std::function<void()>& unload) {
   const auto run = [&] {
-    std::exception_ptr own;  // which needs no explaining
+    std::exception_ptr own;  // Hexane's own errors need no explaining
     explained("run the model", [&] {
       try {
         body();

@@ -1,3 +1,4 @@
+// Attributes the cycles in QNN's profile to a graph's nodes.
 #pragma once
 
 #include <optional>

@@ -22,9 +22,9 @@ constexpr const char* kSdkFolder = "lib/aarch64-oe-linux-gcc11.2";
 constexpr const char* kSdkFolder = "lib/x86_64-linux-clang";
 #endif
 
-// The plugin tells its version only in its log, when it starts the backend for a model. This is the least model:
+// The plugin tells its version only in its log, when it starts the backend for a model. This is a minimal one:
 // ModelProto{ir_version: 8, opset: 13, graph: {Identity(x) -> y, with x a float[1]}}.
-constexpr std::string_view kLeastModel{
+constexpr std::string_view kMinimalModel{
     "\x08\x08\x42\x02\x10\x0d\x3a\x2b\x0a\x10\x0a\x01x\x12\x01y\x22\x08Identity\x12\x01g"
     "\x5a\x0f\x0a\x01x\x12\x0a\x0a\x08\x08\x01\x12\x04\x0a\x02\x08\x01\x62\x03\x0a\x01y",
     51};
@@ -38,7 +38,7 @@ std::string ask_version() {
     const ort::LogWatcher watcher([&](bool, std::string_view line) {
       if (line.starts_with(kAnnouncement)) version = short_version(line.substr(kAnnouncement.size()));
     });
-    const ort::Session session(bytes_of(kLeastModel), options);
+    const ort::Session session(bytes_of(kMinimalModel), options);
     if (version.empty()) fail("its backend did not load");
   });
   return version;
@@ -82,14 +82,14 @@ ort::Options session_options(ort::Settings provider_settings, ort::Settings sess
           .plugin = ort::Plugin{"QNNExecutionProvider", libraries.plugin, std::move(provider_settings)}};
 }
 
-Bytes least_model() { return bytes_of(kLeastModel); }
+Bytes minimal_model() { return bytes_of(kMinimalModel); }
 
 const std::string& qairt_version() {
   static const std::string version = ask_version();
   return version;
 }
 
-// Each has its build's name, which is a version and then a time.
+// Each library contains its build's name, which is a version and then a time.
 std::string version_in(const Path& library) {
   constexpr size_t kLongest = 32;
   constexpr size_t kTimeDigits = 12;

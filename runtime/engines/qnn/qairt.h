@@ -24,13 +24,13 @@ void expose_skel(int arch);
 // Options for a session that runs on the HTP backend.
 ort::Options session_options(ort::Settings provider_settings, ort::Settings session_settings = {});
 
-// A model with which to start the backend.
-Bytes least_model();
+// The smallest model with which to start the backend.
+Bytes minimal_model();
 
-// Of the installed libraries, such as "2.51.0".
+// The version of the installed libraries, such as "2.51.0".
 const std::string& qairt_version();
 
-// Of a backend, stub or skel for any platform, without loading it. Empty if it does not say.
+// The version of a backend, stub or skel for any platform, read without loading it. Empty if the file has none.
 std::string version_in(const Path& library);
 
 class QnnError : public Error {
@@ -42,7 +42,7 @@ class QnnError : public Error {
   bool restart_;
 };
 
-// The cause and remedy that the errors in QNN's log point to. There must be one at least.
+// The cause and remedy that the errors in QNN's log point to. `errors` must not be empty.
 QnnError explanation(std::string_view action, const std::vector<std::string>& errors);
 
 // Runs `body`. If that fails, throws a QnnError with the cause and remedy that QNN's log points to.

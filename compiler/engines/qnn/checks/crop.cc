@@ -1,22 +1,21 @@
-#include "compiler/engines/qnn/checks/crop.h"
-
+// The emulator is slow, so a large node is checked on a part of its tensors.
 #include <set>
 
+#include "compiler/engines/qnn/checks/checks.h"
+#include "compiler/engines/qnn/values.h"
 #include "compiler/ir/builder.h"
-#include "compiler/quant/analysis/flow.h"
-#include "runtime/base/arrays.h"
 #include "runtime/base/element_types.h"
 
 namespace hexane::qnn {
 namespace {
 
-// Axes of a node's values that can only be shortened together, each by its stride for every element of the first.
-struct Link {
+struct TiedAxis {
   ValueId value;
   size_t axis;
   int64_t stride = 1;
 };
-using Dimension = std::vector<Link>;
+// Axes of a node's values that can only be shortened together: each by its stride, for every element off the first.
+using Dimension = std::vector<TiedAxis>;
 
 class DimensionFinder {
  public:
@@ -121,18 +120,18 @@ class DimensionFinder {
   std::vector<Dimension> found_;
 };
 
-// Halves the longest dimension that can be. A few elements stay, so that there is an inside as well as the edges.
+// Halves the longest dimension that can be halved. A few elements stay, so that not all are at an edge.
 bool halve_longest(Graph& graph, const std::vector<Dimension>& dimensions) {
   constexpr int64_t kShortest = 4;
-  const auto size = [&](const Link& link) -> int64_t& { return graph.values[link.value].shape[link.axis]; };
+  const auto size = [&](const TiedAxis& tied) -> int64_t& { return graph.values[tied.value].shape[tied.axis]; };
   const auto spare = [&](const Dimension& dimension) {
     int64_t count = std::min(size(dimension[0]) / 2, size(dimension[0]) - kShortest);
-    for (const Link& link : dimension) count = std::min(count, (size(link) - 1) / link.stride);
+    for (const TiedAxis& tied : dimension) count = std::min(count, (size(tied) - 1) / tied.stride);
     return count;
   };
   const auto longest = std::ranges::max_element(dimensions, {}, spare);
   if (longest == dimensions.end() || spare(*longest) <= 0) return false;
-  for (const int64_t count = spare(*longest); const Link& link : *longest) size(link) -= count * link.stride;
+  for (const int64_t count = spare(*longest); const TiedAxis& tied : *longest) size(tied) -= count * tied.stride;
   return true;
 }
 
@@ -154,10 +153,8 @@ Tensor cropped_constant(const Tensor& constant, const Shape& shape) {
 double emulation_cost(const Graph& graph, const Node& node) {
   constexpr double kPerElement = 100;
   double elements = 0;
-  for (const auto* ids : {&node.inputs, &node.outputs}) {
-    for (const ValueId id : *ids) {
-      if (!graph.values[id].constant) elements += static_cast<double>(element_count(graph.values[id].shape));
-    }
+  for (const ValueId id : values_of(node)) {
+    if (!graph.values[id].constant) elements += static_cast<double>(element_count(graph.values[id].shape));
   }
   const double slowness = node.quantised ? 1 : 4;
   return slowness * (static_cast<double>(graph.macs(node)) + kPerElement * elements);
@@ -168,11 +165,7 @@ Node cropped(Graph& graph, const Node& node, double most) {
   std::map<ValueId, ValueId> own;
   for (auto* ids : {&copy.inputs, &copy.outputs}) {
     for (ValueId& id : *ids) {
-      if (!own.contains(id)) {
-        Value value = graph.values[id];
-        value.name = graph.names.unique(value.name);
-        own[id] = graph.add_value(std::move(value));
-      }
+      if (!own.contains(id)) own[id] = add_copy(graph, id);
       id = own[id];
     }
   }
@@ -180,11 +173,10 @@ Node cropped(Graph& graph, const Node& node, double most) {
 
   const std::vector<Dimension> dimensions = DimensionFinder(graph, copy).find();
   while (halve_longest(graph, dimensions) && emulation_cost(graph, copy) > most) continue;
-  if (copy.op == Op::kResize && copy.input(3)) {
+  if (copy.op == Op::kResize && copy.input(3) && !dimensions.empty()) {
     const Shape& sizes = graph.values[copy.outputs[0]].shape;
     Value& operand = graph.values[*copy.input(3)];
-    if (!dimensions.empty())
-      operand.constant = std::make_shared<Tensor>(make_tensor(DataType::kInt64, operand.shape, sizes));
+    operand.constant = std::make_shared<Tensor>(make_tensor(DataType::kInt64, operand.shape, sizes));
   }
   for (const ValueId id : copy.inputs) {
     Value& value = graph.values[id];

@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "compiler/engines/qnn/values.h"
 #include "runtime/base/element_types.h"
 #include "runtime/base/error.h"
 
@@ -9,20 +10,17 @@ namespace hexane::qnn {
 namespace {
 
 // The ranges to draw from. Integers are rounded down.
-struct Guess {
+struct InputRanges {
   Interval floats;
   Interval integers;
 };
 
-// From the most telling to the likeliest to suit a logarithm, a divisor or an index.
-constexpr std::array<Guess, 3> kGuesses{{{{-0.5F, 1.5F}, {0, 2}}, {{0.1F, 1}, {1, 2}}, {{0.1F, 1}, {0, 1}}}};
+// Tried in turn: the first shows most faults, and the last is the safest for a logarithm, a divisor or an index.
+constexpr std::array<InputRanges, 3> kInputRanges{{{{-0.5F, 1.5F}, {0, 2}}, {{0.1F, 1}, {1, 2}}, {{0.1F, 1}, {0, 1}}}};
 
-Tensor made_up(const Value& value, const Guess& guess, std::mt19937& random) {
-  Interval range = info(value.type).kind == 'f' ? guess.floats : guess.integers;
-  if (const std::optional<Encoding>& encoding = value.encoding) {
-    range = {encoding->scale() * static_cast<float>(-encoding->zero_point),
-             encoding->scale() * static_cast<float>((1 << encoding->bits) - 1 - encoding->zero_point)};
-  }
+Tensor made_up(const Value& value, const InputRanges& ranges, std::mt19937& random) {
+  Interval range = info(value.type).kind == 'f' ? ranges.floats : ranges.integers;
+  if (value.encoding) range = interval_of(*value.encoding);
   Tensor tensor(value.type, value.shape);
   with_type(value.type, [&]<typename T>(T) {
     for (T& x : tensor.values<T>()) x = static_cast<T>(uniform(random, range.low, range.high));
@@ -40,21 +38,21 @@ bool has_nans(const ort::View& view) {
 Examples::Examples(const Graph& graph, const Graph& encoded, const Samples* samples, size_t method)
     : graph_(graph), samples_(samples), method_(method) {
   constexpr double kWork = 6e10;
-  constexpr double kMost = 64;
+  constexpr size_t kMost = 64;
   std::vector<size_t> fitting;
   for (size_t sample = 0; samples != nullptr && sample < samples->size(); ++sample) {
     if (samples->fits(sample, method)) fitting.push_back(sample);
   }
-  const auto count = static_cast<size_t>(std::clamp(kWork / work_of({&graph, 1}), 4.0, kMost));
+  const size_t count = affordable(kWork, work_of({&graph, 1}), 4, kMost);
   for (const size_t index : spread(count, fitting.size())) numbers_.push_back(fitting[index]);
   if (!numbers_.empty()) return;
 
   std::mt19937 random;  // NOLINT(bugprone-random-generator-seed): a package must not depend on chance
   std::vector<Tensor> runnable;
   std::optional<std::string> failure;
-  for (bool suits = false; const Guess& guess : kGuesses) {
+  for (bool suits = false; const InputRanges& ranges : kInputRanges) {
     made_up_.clear();
-    for (const ValueId id : graph.inputs) made_up_.push_back(made_up(encoded.values[id], guess, random));
+    for (const ValueId id : graph.inputs) made_up_.push_back(made_up(encoded.values[id], ranges, random));
     try {
       observe(graph.outputs, [&](std::span<const ort::View> outputs) {
         suits = std::ranges::none_of(outputs, has_nans);
@@ -76,7 +74,7 @@ std::vector<Tensor> Examples::inputs(size_t example) const {
   return numbers_.empty() ? made_up_ : samples_->inputs(numbers_[example], method_);
 }
 
-Examples Examples::first_times(float factor) const {
+Examples Examples::first_scaled(float factor) const {
   Examples result = *this;
   result.numbers_.clear();
   result.made_up_ = inputs(0);

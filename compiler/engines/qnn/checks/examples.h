@@ -18,8 +18,8 @@ class Examples {
   size_t size() const { return std::max<size_t>(numbers_.size(), 1); }
   std::vector<Tensor> inputs(size_t example) const;
 
-  // The first alone, with its floats multiplied.
-  Examples first_times(float factor) const;
+  // Only the first example, with its floats multiplied by a factor.
+  Examples first_scaled(float factor) const;
 
   // Runs the graph on each example, for as long as `visit` returns true. The views are in the order of `wanted`.
   using Visitor = std::function<bool(std::span<const ort::View>)>;
@@ -29,11 +29,11 @@ class Examples {
   const Graph& graph_;
   const Samples* samples_;
   size_t method_;
-  std::vector<size_t> numbers_;  // of samples
+  std::vector<size_t> numbers_;  // of the samples that are the examples
   std::vector<Tensor> made_up_;
 };
 
-// Evenly from `low` up to `high`, and the same with every standard library.
+// Uniform from `low` up to `high`, and the same with every standard library.
 inline float uniform(std::mt19937& random, float low, float high) {
   return low + (high - low) * static_cast<float>(random() >> 8) * 0x1p-24F;
 }

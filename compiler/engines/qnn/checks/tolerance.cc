@@ -1,20 +1,18 @@
 #include "compiler/engines/qnn/checks/tolerance.h"
 
-#include "compiler/engines/qnn/checks/examples.h"
 #include "compiler/engines/qnn/fp16.h"
+#include "compiler/engines/qnn/values.h"
 #include "compiler/quant/analysis/flow.h"
-#include "runtime/base/arrays.h"
 #include "runtime/base/element_types.h"
 #include "runtime/base/log.h"
-#include "runtime/base/quantisation.h"
 
 namespace hexane::qnn {
 namespace {
 
-constexpr float kFp16Step = 0x1p-10F;  // of a value
+constexpr float kFp16Step = 0x1p-10F;  // relative to a value
 constexpr double kFp16Tolerance = 0x1p-8;
 
-// At 16 bits, QNN's tables and the short multipliers of older chips are good to about a thousandth of a range.
+// At 16 bits, QNN's LUTs and the short multipliers of older chips are good to about a thousandth of a range.
 double steps_allowed(const Encoding& encoding) { return encoding.bits > 8 ? 96 : 1; }
 float dither_steps(const Encoding& encoding) { return encoding.bits > 8 ? 24 : 1; }
 
@@ -25,14 +23,14 @@ std::vector<double> numbers_in(const Tensor& tensor) {
   return numbers;
 }
 
-// Nothing is right where NaN is expected. A mask's huge number may saturate.
+// Any result passes where NaN is expected. A mask's huge number may saturate.
 double distance(double actual, double expected, bool saturates) {
   if (actual == expected || std::isnan(expected)) return 0;
   if (saturates && std::max(actual, expected) <= -kLargestFp16 / 2) return 0;
   return std::isnan(actual) ? INFINITY : std::abs(actual - expected);
 }
 
-// Of those that are neither zero nor a mask's.
+// The magnitudes of the numbers that are neither zero nor a mask's.
 std::vector<double> magnitudes_in(const std::vector<double>& numbers) {
   std::vector<double> magnitudes;
   for (const double x : numbers) {
@@ -58,20 +56,6 @@ double root_mean_square(const std::vector<double>& numbers) {
 }
 
 }  // namespace
-
-Tensor stored(const Tensor& real, const Encoding& encoding) {
-  const auto store = [&]<typename T>(T) {
-    return mapped<T>(real, encoding.stored_type(),
-                     [&](float x) { return quantise_to<T>(x, encoding.scale(), encoding.zero_point); });
-  };
-  return encoding.bits == 8 ? store(uint8_t{}) : store(uint16_t{});
-}
-
-Tensor real(const Tensor& stored, const Encoding& encoding) {
-  const auto decode = [&](int x) { return static_cast<float>(x - encoding.zero_point) * encoding.scale(); };
-  return encoding.bits == 8 ? mapped<float, uint8_t>(stored, DataType::kFloat32, decode)
-                            : mapped<float, uint16_t>(stored, DataType::kFloat32, decode);
-}
 
 std::optional<Encoding> coarsest_encoding(const Graph& graph, std::span<const Node> nodes, ValueId id) {
   std::optional<Encoding> coarsest;
@@ -105,16 +89,15 @@ std::vector<Node> with_dither(Graph& graph, std::span<const Node> nodes, std::mt
     const size_t position = result.size();
     result.push_back(node);
     for (size_t i = 0; i < node.outputs.size(); ++i) {
-      Value clean = graph.values[node.outputs[i]];
-      if (!is_activation(clean)) continue;
+      if (!is_activation(graph.values[node.outputs[i]])) continue;
       const std::optional<Encoding> encoding = coarsest_encoding(graph, nodes, node.outputs[i]);
       const bool is_encoded = encoding.has_value();
       const float reach = is_encoded ? dither_steps(*encoding) * encoding->scale() : 2 * kFp16Step;
-      Tensor noise(DataType::kFloat32, clean.shape);
+      const ValueId clean = result[position].outputs[i] = add_copy(graph, node.outputs[i]);
+      Tensor noise(DataType::kFloat32, graph.values[clean].shape);
       for (float& x : noise.values<float>()) x = (is_encoded ? 0.0F : 1.0F) + uniform(random, -reach, reach);
-      const std::string name = clean.name = graph.names.unique(clean.name);
-      const std::vector inputs{graph.add_value(std::move(clean)), graph.add_constant(name, std::move(noise))};
-      result[position].outputs[i] = inputs[0];
+      const std::string name = graph.values[clean].name;
+      const std::vector inputs{clean, graph.add_constant(name, std::move(noise))};
       result.push_back({name + "/dither", is_encoded ? Op::kAdd : Op::kMul, inputs, {node.outputs[i]}});
     }
   }

@@ -12,10 +12,7 @@
 
 namespace hexane::qnn {
 
-Tensor stored(const Tensor& real, const Encoding& encoding);
-Tensor real(const Tensor& stored, const Encoding& encoding);
-
-// Of those in which the nodes write or read the value.
+// The coarsest encoding in which the nodes write or read the value.
 std::optional<Encoding> coarsest_encoding(const Graph& graph, std::span<const Node> nodes, ValueId id);
 
 // Moves each element by up to a step. Here and below, a float with no encoding is held in FP16.
@@ -24,12 +21,11 @@ Tensor dithered(const Tensor& tensor, const std::optional<Encoding>& encoding, s
 // The nodes, with noise added to what each one writes.
 std::vector<Node> with_dither(Graph& graph, std::span<const Node> nodes, std::mt19937& random);
 
-// "37 steps out", if that is too far.
+// The error, as "37 steps out", if it is more than the dither explains.
 std::optional<std::string> disagreement(std::string_view subject, const Tensor& actual, const Tensor& expected,
                                         const Tensor& with_dither, const std::optional<Encoding>& encoding);
 
-// The same for nodes that stand for float, which have no dither to excuse them. `step` is that of the result's
-// rounding.
+// The same for nodes that are meant to be float, which get no dither. `step` is that of the result's encoding, or 0.
 std::optional<std::string> departure_from_float(const Tensor& actual, const Tensor& expected, float step);
 
 }  // namespace hexane::qnn

@@ -1,14 +1,12 @@
-#include "compiler/engines/qnn/decoder/decoder.h"
-
+// Compiles a language model. Its layers become shards, and its head a graph of its own.
 #include <set>
 
 #include "compiler/engines/qnn/compiler.h"
-#include "compiler/engines/qnn/decoder/step_graph.h"
+#include "compiler/engines/qnn/decoder/lowering.h"
 #include "compiler/engines/qnn/plugin/backend.h"
 #include "compiler/engines/qnn/sums.h"
 #include "compiler/import/onnx/onnx.h"
 #include "compiler/models/transformer.h"
-#include "runtime/base/error.h"
 
 namespace hexane::qnn {
 namespace {
@@ -17,10 +15,10 @@ namespace {
 // so the head is a graph of its own, which also serves every method.
 constexpr int64_t kHeadRows = 8;
 
-// Of weights and cache. A graph can be refused at 2 GiB, and a driver may not map even that in one piece.
+// Of a shard's weights and KV cache. A graph can be refused at 2 GiB, and a driver may not map even that at once.
 constexpr uint64_t kMostShardBytes = 1 << 30;
 
-// 4-bit weights count in full, since QNN's compiler and ONNX Runtime hold them as bytes.
+// The largest layer's. 4-bit weights count as 8, since QNN's compiler and ONNX Runtime hold them as bytes.
 uint64_t layer_weight_bytes(const Graph& model) {
   const std::vector<size_t> starts = layer_starts(model);
   std::vector<uint64_t> bytes(starts.size() - 1);
@@ -57,10 +55,9 @@ class DecoderTarget {
       require_layers_taken(graph);
       methods.push_back({layers_graph(graph, architecture_, ends)});
       // The package lists the model's own nodes, rather than the many that QNN is given for each.
-      index::PartitionT& partition = append(append(target_.plans).partitions);
-      describe(graph, whole(graph), partition);
-      partition.nodes.front()->cpu_reason =
-          "it only looks up a row, and each graph would need its own copy of the table";
+      index::PartitionT& entry = append(append(target_.plans).partitions);
+      describe(graph, whole(graph), entry);
+      entry.nodes.front()->cpu_reason = "it only looks up a row, and each graph would need its own copy of the table";
     }
 
     const std::string activity = formatted("compiling for {}", soc_.name);
@@ -77,7 +74,7 @@ class DecoderTarget {
     Graph last = with_tokens(model_, kHeadRows);
     last.name = "head";
     Method head{head_graph(last, architecture_)};
-    require_taken(head.step, 0);
+    require_taken(head.sharded, 0);
     compile_shard({&head, 1}, 0);
     progress(activity, done, contexts);
 
@@ -86,7 +83,7 @@ class DecoderTarget {
     step.head->qdq_hash = head.companions.front();
     for (size_t i = 0; i < methods.size(); ++i) {
       step.shard_hashes = methods[i].companions;
-      step.io_bytes = io_bytes(methods[i].step.graph) + io_bytes(head.step.graph) - step.cache_bytes;
+      step.io_bytes = io_bytes(methods[i].sharded.graph) + io_bytes(head.sharded.graph) - step.cache_bytes;
       index::QnnProgramT program = program_of(methods[i]);
       program.step = std::make_unique<index::QnnStepT>(step);
       target_.plans[i]->partitions[0]->program.Set(std::move(program));
@@ -95,7 +92,7 @@ class DecoderTarget {
 
  private:
   struct Method {
-    StepGraph step;
+    ShardedGraph sharded;
     std::vector<ContextGraph> graphs = {};  // one for each shard, as are the companions
     std::vector<uint64_t> companions = {};
   };
@@ -112,22 +109,22 @@ class DecoderTarget {
     return ends;
   }
 
-  static Model model_of(const StepGraph& step, size_t shard) {
-    const Partition& piece = step.shards[shard];
-    const std::span nodes = std::span(step.graph.nodes).subspan(piece.nodes.front(), piece.nodes.size());
-    return export_onnx(step.graph, nodes, piece.inputs, piece.outputs, piece.outputs);
+  static OnnxBytes model_of(const ShardedGraph& sharded, size_t shard) {
+    const Partition& partition = sharded.shards[shard];
+    return export_onnx(sharded.graph, sharded.nodes_of(partition), partition.inputs, partition.outputs,
+                       partition.outputs);
   }
 
   // The CPU truncates no sum, so its graphs go without the biases that make up for that.
-  Model model_for_chip(StepGraph step, size_t shard) const {
-    for (const size_t position : step.shards[shard].nodes) {
-      Node& node = step.graph.nodes[position];
-      if (node.op == Op::kConv && node.inputs.size() > 2) offset_truncation(step.graph, node, architecture_);
+  OnnxBytes model_for_chip(ShardedGraph sharded, size_t shard) const {
+    for (const size_t position : sharded.shards[shard].nodes) {
+      Node& node = sharded.graph.nodes[position];
+      if (node.op == Op::kConv && node.inputs.size() > 2) offset_truncation(sharded.graph, node, architecture_);
     }
-    return model_of(step, shard);
+    return model_of(sharded, shard);
   }
 
-  // Layers differ in little but their keys' planes, so the first of each kind answers for all.
+  // Layers differ in little but their keys' planes, so only the first of each kind is examined.
   void require_layers_taken(const Graph& graph) const {
     std::set<uint64_t> kinds;
     for (int64_t layer = 0; layer < std::ssize(cache_bytes_); ++layer) {
@@ -137,43 +134,35 @@ class DecoderTarget {
     }
   }
 
-  // The plugin must not be asked to store what it takes only in part.
-  void require_taken(const StepGraph& step, size_t shard) const {
-    const Backend::Verdict verdict = backend_.examine(model_of(step, shard), false);
-    if (verdict.otherwise || !verdict.unquantised.empty() || !verdict.spelt_out.empty()) {
+  // Fails unless QNN takes the whole shard, since the plugin crashes when it stores part of a model.
+  void require_taken(const ShardedGraph& sharded, size_t shard) const {
+    const Backend::Acceptance acceptance = backend_.examine(model_of(sharded, shard), false);
+    if (acceptance.refusal || !acceptance.unquantised.empty() || !acceptance.inlined.empty()) {
       fail("the model cannot run on the NPU of {}: {}; upgrade onnxruntime-qnn, or use --engine hvx", soc_.name,
-           verdict.otherwise.value_or("QNN would not keep it in integers"));
+           acceptance.refusal.value_or("QNN would not keep it in integers"));
     }
   }
 
-  // Into one context.
+  // Compiles one shard of these methods into one context binary.
   void compile_shard(std::span<Method> methods, size_t shard) {
-    std::vector<Model> models;
-    for (const Method& method : methods) models.push_back(model_for_chip(method.step, shard));
+    std::vector<OnnxBytes> models;
+    for (const Method& method : methods) models.push_back(model_for_chip(method.sharded, shard));
     const std::vector<ContextGraph> graphs = backend_.compile(std::exchange(models, {}));
     for (size_t i = 0; i < methods.size(); ++i) {
       methods[i].graphs.push_back(graphs[i]);
-      methods[i].companions.push_back(package_.add_companion(model_of(methods[i].step, shard)));
+      methods[i].companions.push_back(package_.add_companion(model_of(methods[i].sharded, shard)));
     }
   }
 
-  // The contexts in one wrapper share a spill-fill buffer.
   index::QnnProgramT program_of(const Method& method) {
-    const Graph& graph = method.step.graph;
-    std::vector<Node> calls;
-    std::vector<ValueId> declared;
-    for (const Partition& piece : method.step.shards) {
-      calls.push_back(call_of(method.graphs[calls.size()], true, graph, piece));
-      declared.insert(declared.end(), piece.outputs.begin(), piece.outputs.end());
-    }
-    return store(export_onnx(graph, calls, graph.inputs, graph.outputs, declared), method.graphs, package_, target_);
+    return store(wrapper_of(method.sharded.graph, method.sharded.shards, method.graphs), method.graphs, package_,
+                 target_);
   }
 
   static uint64_t io_bytes(const Graph& graph) {
     uint64_t bytes = 0;
-    for (const auto* ids : {&graph.inputs, &graph.outputs}) {
-      for (const ValueId id : *ids) bytes += graph.values[id].bytes();
-    }
+    for (const ValueId id : graph.inputs) bytes += graph.values[id].bytes();
+    for (const ValueId id : graph.outputs) bytes += graph.values[id].bytes();
     return bytes;
   }
 

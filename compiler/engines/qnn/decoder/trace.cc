@@ -1,29 +1,29 @@
-#include "compiler/engines/qnn/decoder/trace.h"
-
+// Simulates a language model's layers one at a time, since a context binary shows only its outputs.
 #include <numeric>
 
-#include "compiler/engines/qnn/decoder/step_graph.h"
+#include "compiler/engines/qnn/compiler.h"
+#include "compiler/engines/qnn/decoder/lowering.h"
 #include "compiler/ir/decompositions/attention.h"
 #include "compiler/models/transformer.h"
 
 namespace hexane::qnn {
 namespace {
 
-// In float, for the start of a text: its embeddings, RoPE's tables, a causal mask, and a KV cache that it hides.
-Values first_inputs(const Graph& model, const Graph& step, const std::vector<int32_t>& tokens) {
+// The float inputs for the start of a text: its embeddings, RoPE's tables, a causal mask, and a masked KV cache.
+Values first_inputs(const Graph& model, const Graph& sharded, const std::vector<int32_t>& tokens) {
   Values inputs;
-  for (const ValueId id : step.inputs) inputs.emplace(id, Tensor(DataType::kFloat32, step.values[id].shape));
+  for (const ValueId id : sharded.inputs) inputs.emplace(id, Tensor(DataType::kFloat32, sharded.values[id].shape));
   const auto set = [&](size_t input, const Tensor& tensor) {
-    inputs.at(step.inputs[input]) = tensor.reshaped(step.values[step.inputs[input]].shape);
+    inputs.at(sharded.inputs[input]) = tensor.reshaped(sharded.values[sharded.inputs[input]].shape);
   };
   set(0, model.values[model.nodes.front().inputs[0]].weights->take(tokens));
   const auto [cosines, sines] = rope_tables(inv_freq_of(model), std::ssize(tokens));
   set(1, cosines);
   set(2, sines);
 
-  const std::span mask = inputs.at(step.inputs[3]).values<float>();
+  const std::span mask = inputs.at(sharded.inputs[3]).values<float>();
   const size_t columns = mask.size() / tokens.size();
-  std::ranges::fill(mask, -step.values[step.inputs[3]].encoding->scale() * UINT16_MAX);
+  std::ranges::fill(mask, -sharded.values[sharded.inputs[3]].encoding->scale() * UINT16_MAX);
   for (size_t row = 0; row < tokens.size(); ++row)
     std::ranges::fill(mask.subspan((row + 1) * columns - tokens.size(), row + 1), 0.0F);
   return inputs;
@@ -39,23 +39,23 @@ TextTrace trace_layers(const Graph& quantised, const Soc& soc, const std::vector
   }
   std::vector<int64_t> ends(layer_starts(model).size() - 1);
   std::iota(ends.begin(), ends.end(), 1);
-  StepGraph step = layers_graph(model, architecture_for(soc.required_arch()), ends);
-  for (Value& value : step.graph.values) {
+  ShardedGraph sharded = layers_graph(model, architecture_for(soc.required_arch()), ends);
+  for (Value& value : sharded.graph.values) {
     if (std::exchange(value.stays_quantised, false)) value.type = DataType::kFloat32;
   }
   std::map<ValueId, std::string> wanted;
-  for (const auto& [source, id] : step.lowered) {
+  for (const auto& [source, id] : sharded.lowered) {
     if (names.contains(model.values[source].name)) wanted[id] = model.values[source].name;
   }
 
-  Values values = first_inputs(model, step.graph, tokens);
-  for (Partition& layer : step.shards) {
-    const std::span nodes = std::span(step.graph.nodes).subspan(layer.nodes.front(), layer.nodes.size());
+  Values values = first_inputs(model, sharded.graph, tokens);
+  for (Partition& layer : sharded.shards) {
+    const std::span nodes = sharded.nodes_of(layer);
     for (const Node& node : nodes) {
       if (wanted.contains(node.outputs[0]) && std::ranges::count(layer.outputs, node.outputs[0]) == 0)
         layer.outputs.push_back(node.outputs[0]);
     }
-    Runner(step.graph, nodes, layer.inputs, layer.outputs).advance(values);
+    Runner(sharded.graph, nodes, layer.inputs, layer.outputs).advance(values);
   }
   TextTrace trace;
   for (const auto& [id, name] : wanted)

@@ -18,8 +18,8 @@ std::string readable(const std::string& reason, const std::string& type) {
   return formatted("QNN refuses it: {}", reason.substr(0, reason.find('\n')));
 }
 
-// ONNX Runtime names the parts of an op that it spells out "_inlfunc_<type>_...".
-void find_spelt_out(std::string_view trace, std::set<std::string>& types) {
+// ONNX Runtime names the parts of an op that it inlines "_inlfunc_<type>_...".
+void find_inlined(std::string_view trace, std::set<std::string>& types) {
   constexpr std::string_view kPrefix = "\"_inlfunc_";
   for (size_t at = 0; (at = trace.find(kPrefix, at)) != trace.npos;) {
     at += kPrefix.size();
@@ -27,24 +27,24 @@ void find_spelt_out(std::string_view trace, std::set<std::string>& types) {
   }
 }
 
-Backend::Verdict read_trace(std::string_view text) {
+Backend::Acceptance read_trace(std::string_view text) {
   const Json trace = Json::parse(text);
-  Backend::Verdict verdict;
+  Backend::Acceptance acceptance;
   if (trace.is_boolean()) {
-    if (!trace.get<bool>()) verdict.otherwise = "QNN does not take it";
-    return verdict;
+    if (!trace.get<bool>()) acceptance.refusal = "QNN does not take it";
+    return acceptance;
   }
 
-  find_spelt_out(text, verdict.spelt_out);
+  find_inlined(text, acceptance.inlined);
   for (const Json& node : trace.at("unsupported_nodes")) {
     const std::optional<size_t> position = tagged_node(node.at("node_name").get<std::string>());
     const auto type = node.at("op_type").get<std::string>();
     if (type.starts_with("QNNExecutionProvider")) continue;  // a part that it has already taken
-    verdict.otherwise = readable(node.at("reason"), type);
-    if (position && !converts(type)) verdict.refused.emplace(*position, *verdict.otherwise);
+    acceptance.refusal = readable(node.at("reason"), type);
+    if (position && !converts(type)) acceptance.refused_nodes.emplace(*position, *acceptance.refusal);
   }
-  if (!verdict.otherwise && trace.at("subgraph_traces").size() != 1)
-    verdict.otherwise = "QNN does not take it as one graph";
+  if (!acceptance.refusal && trace.at("subgraph_traces").size() != 1)
+    acceptance.refusal = "QNN does not take it as one graph";
 
   // An op that keeps its encodings has the conversions around it among its sources.
   std::set<size_t> quantised;
@@ -57,13 +57,13 @@ Backend::Verdict read_trace(std::string_view text) {
       const bool has_encodings = std::ranges::any_of(names, converts);
       for (const std::string& name : names) {
         if (tagged_node(name) && !converts(name))
-          (has_encodings ? quantised : verdict.unquantised).insert(*tagged_node(name));
+          (has_encodings ? quantised : acceptance.unquantised).insert(*tagged_node(name));
       }
     }
   }
-  std::erase_if(verdict.unquantised, [&](size_t position) { return quantised.contains(position); });
+  std::erase_if(acceptance.unquantised, [&](size_t position) { return quantised.contains(position); });
 
-  return verdict;
+  return acceptance;
 }
 
 // The plugin validates some nodes only after ONNX Runtime has put their channels last, and a refusal is then an error.
@@ -78,7 +78,7 @@ std::optional<Json> late_refusal(const std::string& message) {
   return Json{{"unsupported_nodes", Json::array({node})}, {"subgraph_traces", Json::array()}};
 }
 
-// Otherwise ONNX Runtime would round the weights of a node that is to stay in float.
+// Stops ONNX Runtime from quantising the weights of a node that is to stay in float.
 ort::Options options_for(const ort::Settings& provider, ort::Settings session = {}) {
   session["optimization.disable_specified_optimizers"] = "WeightBiasQuantization";
   return session_options(provider, session);
@@ -90,7 +90,7 @@ bool backend_started(const Worker::Outcome& outcome) {
                               [](const std::string& line) { return line.find("SetupBackend") != line.npos; });
 }
 
-std::string complaint(std::string_view action, Worker::Outcome outcome) {
+std::string failure_message(std::string_view action, Worker::Outcome outcome) {
   if (outcome.crashed) return formatted("QNN crashed ({}) when asked to {}", *outcome.failure, action);
   outcome.errors.push_back(outcome.failure.value_or("its backend did not start"));
   const std::string text = explanation(action, outcome.errors).what();
@@ -98,7 +98,7 @@ std::string complaint(std::string_view action, Worker::Outcome outcome) {
 }
 
 Worker::Outcome require_success(std::string_view action, Worker::Outcome outcome) {
-  if (outcome.failure) throw ModelError(complaint(action, std::move(outcome)));
+  if (outcome.failure) throw ModelError(failure_message(action, std::move(outcome)));
   return outcome;
 }
 
@@ -154,21 +154,16 @@ void Backend::through_cache(std::string_view task, std::span<const Bytes> subjec
 Worker::Outcome Backend::attempt(std::span<const Worker::Session> sessions, const std::vector<Tensor>* inputs) const {
   Worker::Outcome outcome = worker_.perform(sessions, inputs);
   if (!has_worked_ || !backend_started(outcome)) {
-    const Worker::Session least{least_model(), options_for(settings_)};
-    const Worker::Outcome control = outcome.failure ? worker_.perform({&least, 1}) : outcome;
+    const Worker::Session minimal{minimal_model(), options_for(settings_)};
+    const Worker::Outcome control = outcome.failure ? worker_.perform({&minimal, 1}) : outcome;
     if (control.failure || !backend_started(control))
-      fail("{}", complaint(formatted("compile for {}", soc_name_), control));
+      fail("{}", failure_message(formatted("compile for {}", soc_name_), control));
     has_worked_ = true;
   }
   return outcome;
 }
 
-bool Backend::takes_all(const Model& model) const {
-  const Worker::Session session{model, options_for(settings_, {{"session.disable_cpu_ep_fallback", "1"}})};
-  return !attempt({&session, 1}).failure;
-}
-
-Backend::Verdict Backend::examine(const Model& model, bool keep) const {
+Backend::Acceptance Backend::examine(const OnnxBytes& model, bool keep) const {
   const TemporaryFolder folder;
   const Path trace = folder.path() / "qnn_op_trace.json";
   const Path context = folder.path() / "0.onnx";
@@ -183,20 +178,23 @@ Backend::Verdict Backend::examine(const Model& model, bool keep) const {
       if (const auto refusal = late_refusal(*outcome.failure)) write_file(trace, std::array{bytes_of(refusal->dump())});
       // Some models that QNN takes in part cannot be stored, but their trace is written first.
       const bool has_trace = std::filesystem::exists(trace) && Json::accept(MappedFile(trace).text());
-      if (!has_trace || !read_trace(MappedFile(trace).text()).otherwise) require_success("compile it", outcome);
+      if (!has_trace || !read_trace(MappedFile(trace).text()).refusal) require_success("compile it", outcome);
     }
-    // There is no trace if it takes nothing, or from an older plugin. All that is known then is whether it takes all.
-    if (!std::filesystem::exists(trace)) write_file(trace, std::array{bytes_of(Json(takes_all(model)).dump())});
-    if (!std::filesystem::exists(context) || read_trace(MappedFile(trace).text()).otherwise) {
+    // There is no trace if QNN takes nothing, or from an older plugin. Then record only whether QNN takes it all.
+    if (!std::filesystem::exists(trace)) {
+      const Worker::Session whole{model, options_for(settings_, {{"session.disable_cpu_ep_fallback", "1"}})};
+      write_file(trace, std::array{bytes_of(Json(!attempt({&whole, 1}).failure).dump())});
+    }
+    if (!std::filesystem::exists(context) || read_trace(MappedFile(trace).text()).refusal) {
       for (const Path& unwanted : {context, binary}) write_file(unwanted, {});
     }
   });
-  Verdict verdict = read_trace(MappedFile(trace).text());
-  if (std::filesystem::file_size(context) > 0) verdict.graph = read_graph(context);
-  return verdict;
+  Acceptance acceptance = read_trace(MappedFile(trace).text());
+  if (std::filesystem::file_size(context) > 0) acceptance.graph = read_graph(context);
+  return acceptance;
 }
 
-std::vector<ContextGraph> Backend::compile(std::span<const Model> models) const {
+std::vector<ContextGraph> Backend::compile(std::span<const OnnxBytes> models) const {
   const TemporaryFolder folder;
   std::vector<Path> results;
   results.reserve(models.size() + 1);
@@ -240,9 +238,9 @@ std::vector<Tensor> Backend::run(const Worker::Session& session, const std::vect
     if (!std::ranges::equal(results, outputs, {}, &Tensor::shape, &TensorSpec::shape) ||
         !std::ranges::equal(results, outputs, {}, &Tensor::type, &TensorSpec::type))
       throw ModelError("QNN gives its result another shape or type");
-    std::vector<Bytes> pieces;
-    std::ranges::transform(results, std::back_inserter(pieces), &Tensor::bytes);
-    write_file(file, pieces);
+    std::vector<Bytes> contents;
+    std::ranges::transform(results, std::back_inserter(contents), &Tensor::bytes);
+    write_file(file, contents);
   });
   const MappedFile stored(file);
   std::vector<Tensor> results;
@@ -253,7 +251,7 @@ std::vector<Tensor> Backend::run(const Worker::Session& session, const std::vect
   return results;
 }
 
-std::vector<Tensor> Backend::emulate(const Model& model, const std::vector<Tensor>& inputs,
+std::vector<Tensor> Backend::emulate(const OnnxBytes& model, const std::vector<Tensor>& inputs,
                                      const std::vector<TensorSpec>& outputs) const {
   return run({model, options_for(settings_)}, inputs, outputs);
 }
@@ -265,7 +263,7 @@ std::vector<Tensor> Backend::emulate(const ContextGraph& graph, const std::vecto
   std::vector<TensorSpec> specs;
   specs.reserve(inputs.size());
   for (const Tensor& input : inputs) specs.push_back({graph.inputs.at(specs.size()), input.type(), input.shape()});
-  const Model wrapper = wrap_graph(graph, specs, outputs).wrapper;
+  const OnnxBytes wrapper = wrap_graph(graph, specs, outputs).wrapper;
   const ort::Settings place{{"ep.context_file_path", text_of(folder.path() / "wrapper.onnx")}};
   return run({wrapper, session_options({{"soc_model", settings_.at("soc_model")}}, place)}, inputs, outputs);
 }

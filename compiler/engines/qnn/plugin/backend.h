@@ -15,7 +15,7 @@
 
 namespace hexane::qnn {
 
-using Model = std::vector<uint8_t>;
+using OnnxBytes = std::vector<uint8_t>;
 
 // Changes whenever a library that could affect a context binary does.
 std::string toolchain_identity();
@@ -28,35 +28,34 @@ class ModelError : public Error {
 
 class Backend {
  public:
-  // `blocks` has it keep blockwise weights as integers, by making their scales whole multiples.
+  // `blocks` keeps blockwise weights as integers (LPBQ), by making their scales whole multiples.
   Backend(const Soc& soc, bool fp16, const Cache* cache, bool blocks = false);
 
-  // By the position in each node's tag.
-  struct Verdict {
-    std::optional<std::string> otherwise;  // why the model is refused, in case no one node is to blame
-    std::map<size_t, std::string> refused;
-    std::set<std::string> spelt_out;    // types that ONNX Runtime replaced by their definitions, as QNN lacks them
+  // What QNN takes of a model. Nodes are known by the positions in their tags.
+  struct Acceptance {
+    std::optional<std::string> refusal;  // why the model is refused, even if no one node is the cause
+    std::map<size_t, std::string> refused_nodes;
+    std::set<std::string> inlined;      // types that ONNX Runtime replaced by their definitions, as QNN lacks them
     std::set<size_t> unquantised;       // taken, but without their encodings
     std::optional<ContextGraph> graph;  // as `compile` would give it for this model alone
   };
-  // Examining costs most of a compile. With `keep` it is one, and a model that is taken whole needs no other.
-  Verdict examine(const Model& model, bool keep) const;
+  // Examining costs most of a compile. With `keep`, it also compiles a model that QNN takes whole.
+  Acceptance examine(const OnnxBytes& model, bool keep) const;
 
   // The graphs of one context binary, in which they share their weights. QNN must have no objection to any of the
   // models: the plugin crashes when it is asked to store one that it takes only in part.
-  std::vector<ContextGraph> compile(std::span<const Model> models) const;
+  std::vector<ContextGraph> compile(std::span<const OnnxBytes> models) const;
 
-  // On the emulator. Nodes that QNN refuses run on the CPU.
-  std::vector<Tensor> emulate(const Model& model, const std::vector<Tensor>& inputs,
+  // Runs a model on the emulator. Nodes that QNN refuses run on the CPU.
+  std::vector<Tensor> emulate(const OnnxBytes& model, const std::vector<Tensor>& inputs,
                               const std::vector<TensorSpec>& outputs) const;
   // The same for a context binary. Inputs and outputs are in its order.
   std::vector<Tensor> emulate(const ContextGraph& graph, const std::vector<Tensor>& inputs,
                               const std::vector<TensorSpec>& outputs) const;
 
  private:
-  // Fails unless the backend works at all.
+  // Has the worker run the sessions. Fails if the backend does not work even on a minimal model.
   Worker::Outcome attempt(std::span<const Worker::Session> sessions, const std::vector<Tensor>* inputs = nullptr) const;
-  bool takes_all(const Model& model) const;
   std::vector<Tensor> run(const Worker::Session& session, const std::vector<Tensor>& inputs,
                           const std::vector<TensorSpec>& outputs) const;
   void through_cache(std::string_view task, std::span<const Bytes> subjects, const std::vector<Path>& results,

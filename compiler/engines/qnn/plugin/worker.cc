@@ -26,7 +26,7 @@ bool send_request(const Process& process, std::span<const Worker::Session> sessi
     header["sessions"].push_back({{"settings", options.settings}, {"plugin", *options.plugin}});
     blobs.push_back(model);
   }
-  if (inputs != nullptr) header["inputs"] = pack_tensors(std::vector<ort::View>(inputs->begin(), inputs->end()), blobs);
+  if (inputs != nullptr) header["inputs"] = pack_tensors(*inputs, blobs);
   return send_message(process, header, blobs);
 }
 
@@ -52,17 +52,14 @@ Worker::Outcome Worker::perform(std::span<const Session> sessions, const std::ve
     }
     return outcome;
   }
-  outcome.crashed = true;
-  outcome.failure = cause_of_death();
-  return outcome;
-}
 
-std::string Worker::cause_of_death() {
   const Process::Ending ending = process_->finish();
   process_.reset();
   log::debug("QNN's last words: {}", ending.errors);
   if (ending.signal == SIGINT) fail("interrupted");
-  return ending.signal != 0 ? lowercase(strsignal(ending.signal)) : "it exited";
+  outcome.crashed = true;
+  outcome.failure = ending.signal != 0 ? lowercase(strsignal(ending.signal)) : "it exited";
+  return outcome;
 }
 
 }  // namespace hexane::qnn

@@ -18,7 +18,7 @@ class Worker {
   };
   struct Outcome {
     std::vector<Tensor> outputs = {};
-    std::vector<std::string> errors = {};  // in the log
+    std::vector<std::string> errors = {};  // the log's error lines
     std::optional<std::string> failure = {};
     bool crashed = false;
   };
@@ -28,8 +28,6 @@ class Worker {
   Outcome perform(std::span<const Session> sessions, const std::vector<Tensor>* inputs = nullptr);
 
  private:
-  std::string cause_of_death();
-
   std::optional<Process> process_;
 };
 

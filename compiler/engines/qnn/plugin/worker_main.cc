@@ -11,7 +11,7 @@
 namespace hexane::qnn {
 namespace {
 
-struct Compiler {
+struct Channel {
   bool write(Bytes bytes) const {
     return (bytes.empty() || std::fwrite(bytes.data(), bytes.size(), 1, replies) == 1) && std::fflush(replies) == 0;
   }
@@ -30,25 +30,21 @@ std::vector<Tensor> perform(Message& request) {
                                               .settings = session.at("settings").get<ort::Settings>(),
                                               .plugin = session.at("plugin").get<ort::Plugin>()});
   }
-  std::vector<Tensor> outputs;
-  if (!request.header.contains("inputs")) return outputs;
-  sessions.back().run(unpack_tensors(request.header.at("inputs"), request), [&](std::span<const ort::View> results) {
-    std::ranges::transform(results, std::back_inserter(outputs), &ort::View::copy);
-  });
-  return outputs;
+  if (!request.header.contains("inputs")) return {};
+  return ort::outputs_of(sessions.back(), unpack_tensors(request.header.at("inputs"), request));
 }
 
-void serve(const Compiler& compiler) {
+void serve(const Channel& channel) {
   const ort::LogWatcher watcher(
-      [&](bool is_error, std::string_view line) { send_message(compiler, {{"log", line}, {"is_error", is_error}}); });
-  while (std::optional<Message> request = receive_message(compiler)) {
+      [&](bool is_error, std::string_view line) { send_message(channel, {{"log", line}, {"is_error", is_error}}); });
+  while (std::optional<Message> request = receive_message(channel)) {
     try {
       const std::vector<Tensor> outputs = perform(*request);
       std::vector<Bytes> blobs;
-      const nlohmann::json specs = pack_tensors(std::vector<ort::View>(outputs.begin(), outputs.end()), blobs);
-      send_message(compiler, {{"outputs", specs}}, blobs);
+      const nlohmann::json specs = pack_tensors(outputs, blobs);
+      send_message(channel, {{"outputs", specs}}, blobs);
     } catch (const std::exception& error) {
-      send_message(compiler, {{"failure", error.what()}});
+      send_message(channel, {{"failure", error.what()}});
     }
   }
 }
@@ -63,7 +59,7 @@ int main() try {
   std::FILE* replies = fdopen(dup(STDOUT_FILENO), "wb");
   if (replies == nullptr || dup2(STDERR_FILENO, STDOUT_FILENO) < 0) return 1;
   hexane::qnn::serve({replies});
-  _exit(0);  // the compiler is waiting, and their destructors have nothing to save
+  _exit(0);  // the compiler is waiting, and the libraries' destructors have nothing to save
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());
   return 1;

@@ -46,16 +46,16 @@ std::optional<Message> receive_message(auto& stream) {
 }
 
 // Adds the tensors' bytes to the blobs, and returns their types and shapes.
-inline nlohmann::json pack_tensors(std::span<const ort::View> tensors, std::vector<Bytes>& blobs) {
+inline nlohmann::json pack_tensors(std::span<const Tensor> tensors, std::vector<Bytes>& blobs) {
   nlohmann::json specs = nlohmann::json::array();
-  for (const ort::View& tensor : tensors) {
-    specs.push_back({{"type", tensor.type}, {"shape", tensor.shape}});
-    blobs.push_back(tensor.bytes);
+  for (const Tensor& tensor : tensors) {
+    specs.push_back({{"type", tensor.type()}, {"shape", tensor.shape()}});
+    blobs.push_back(tensor.bytes());
   }
   return specs;
 }
 
-// Those whose bytes are the message's last blobs.
+// The tensors whose bytes are the message's last blobs.
 inline std::vector<ort::View> unpack_tensors(const nlohmann::json& specs, const Message& message) {
   std::vector<ort::View> tensors;
   for (size_t blob = message.blobs.size() - specs.size(); const nlohmann::json& spec : specs)

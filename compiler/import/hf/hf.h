@@ -1,10 +1,10 @@
-// A model as `transformers` saves it: config.json, safetensors and a tokenizer.
+// Hugging Face models: folders as `transformers` saves them, and names on the hub.
 #pragma once
 
 #include <array>
-#include <memory>
 
-#include "compiler/models/checkpoint.h"
+#include "compiler/import/checkpoint/settings.h"
+#include "runtime/base/progress.h"
 
 namespace hexane {
 
@@ -14,9 +14,13 @@ constexpr const char* kWeightsFile = "model.safetensors";
 constexpr const char* kShardIndexFile = "model.safetensors.index.json";
 constexpr const char* kGenerationFile = "generation_config.json";
 constexpr const char* kAdapterFile = "adapter_config.json";
-// Each bears on the model if it is there, the last by having it refused.
+// These affect the model if they are present. An adapter makes Hexane refuse it.
 constexpr std::array kOptionalFiles{"tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja",
                                     kGenerationFile, kAdapterFile};
+
+// Reads config.json into a model with no tensors yet. Fails, naming the key, for arithmetic that the decoder lacks.
+// Unknown keys stay unread.
+StoredModel model_of_config(const Settings& settings);
 
 // Fails if config.json describes a model that Hexane cannot run.
 void check_config(const Path& folder);
@@ -25,5 +29,11 @@ void check_config(const Path& folder);
 std::vector<std::string> shard_names(const Path& folder);
 
 Checkpoint open_folder(const Path& folder, const std::vector<std::string>& weight_files);
+
+// Whether the name reads as OWNER/NAME or OWNER/NAME/FILE.gguf, rather than as a mistyped local path.
+bool is_hub_name(const Path& model);
+
+// Returns the model's folder or GGUF file, which is downloaded unless the standard cache has it whole.
+Path fetch_from_hub(const Path& name, const Progress& progress);
 
 }  // namespace hexane

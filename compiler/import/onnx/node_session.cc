@@ -1,4 +1,4 @@
-#include "compiler/import/onnx/probe.h"
+#include "compiler/import/onnx/node_session.h"
 
 #include <random>
 #include <set>
@@ -29,7 +29,7 @@ Tensor made_up(const TensorSpec& spec, unsigned trial) {
 
 }  // namespace
 
-Probe::Probe(Graph& graph, Node node, std::vector<std::string> outputs, Scope scope) : outputs_(std::move(outputs)) {
+NodeSession::NodeSession(Graph& graph, Node node, Strings outputs, Scope scope) : outputs_(std::move(outputs)) {
   const size_t known = graph.values.size();
   for (const std::string& name : outputs_) {
     node.outputs.push_back(graph.values.size());
@@ -46,14 +46,14 @@ Probe::Probe(Graph& graph, Node node, std::vector<std::string> outputs, Scope sc
   within("ONNX Runtime refuses it", [&] { session_.emplace(model, ort::Options{.threads = 1, .optimise = false}); });
 }
 
-bool Probe::gives_tensors() const {
+bool NodeSession::gives_tensors() const {
   for (size_t i = 0; i < outputs_.size(); ++i) {
     if (!is_known_type(session_->output_type(i))) return false;
   }
   return true;
 }
 
-Probe::Specs Probe::inferred() const {
+NodeSession::Specs NodeSession::inferred() const {
   std::vector<TensorSpec> specs;
   for (size_t i = 0; i < outputs_.size(); ++i) {
     const std::optional<TensorSpec> spec = session_->output_spec(i);
@@ -64,16 +64,14 @@ Probe::Specs Probe::inferred() const {
   return specs;
 }
 
-std::vector<Tensor> Probe::run(unsigned trial) const {
+std::vector<Tensor> NodeSession::run(unsigned trial) const {
   std::vector<Tensor> inputs;
-  std::vector<const Tensor*> pointers;
   inputs.reserve(variables_.size());
-  pointers.reserve(variables_.size());
-  for (const TensorSpec& spec : variables_) pointers.push_back(&inputs.emplace_back(made_up(spec, trial)));
-  return session_->run(pointers);
+  for (const TensorSpec& spec : variables_) inputs.push_back(made_up(spec, trial));
+  return ort::outputs_of(*session_, inputs);
 }
 
-Probe::Specs Probe::try_inputs(unsigned trial) const {
+NodeSession::Specs NodeSession::try_inputs(unsigned trial) const {
   try {
     std::vector<TensorSpec> specs;
     for (const Tensor& result : run(trial)) specs.push_back({outputs_[specs.size()], result.type(), result.shape()});
@@ -83,7 +81,7 @@ Probe::Specs Probe::try_inputs(unsigned trial) const {
   }
 }
 
-Probe::Specs Probe::observed() const {
+NodeSession::Specs NodeSession::observed() const {
   // Ones come first, since a mask of them selects the most.
   for (const unsigned trial : {1, 2, 0}) {
     if (Specs specs = try_inputs(trial)) return specs;
@@ -91,7 +89,7 @@ Probe::Specs Probe::observed() const {
   return std::nullopt;
 }
 
-bool Probe::bears_out(const std::vector<TensorSpec>& specs) const {
+bool NodeSession::always_gives(const std::vector<TensorSpec>& specs) const {
   for (unsigned trial = 0; trial < kTrials; ++trial) {
     const Specs seen = try_inputs(trial);
     if (seen && !std::ranges::equal(*seen, specs, {}, &TensorSpec::shape, &TensorSpec::shape)) return false;
@@ -99,7 +97,7 @@ bool Probe::bears_out(const std::vector<TensorSpec>& specs) const {
   return true;
 }
 
-std::vector<Tensor> Probe::evaluate() const {
+std::vector<Tensor> NodeSession::evaluate() const {
   // An outsize constant is refused before it is made.
   for (const TensorSpec& spec : inferred().value_or(std::vector<TensorSpec>()))
     check_model_bytes("its constant result takes", spec.bytes());

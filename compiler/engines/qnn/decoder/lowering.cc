@@ -1,32 +1,29 @@
-#include "compiler/engines/qnn/decoder/step_graph.h"
+#include "compiler/engines/qnn/decoder/lowering.h"
 
-#include <numeric>
+#include <set>
 
 #include "compiler/engines/qnn/sums.h"
+#include "compiler/engines/qnn/values.h"
 #include "compiler/ir/builder.h"
 #include "compiler/ir/decompositions/attention.h"
 #include "compiler/ir/unsupported.h"
-#include "runtime/base/arrays.h"
-#include "runtime/base/error.h"
-#include "runtime/base/quantisation.h"
 #include "runtime/engines/qnn/profile.h"
 
 namespace hexane::qnn {
 namespace {
 
-constexpr int kZero = 32768;
 constexpr float kLeastScoreRange = 32;
 
-class StepLowerer {
+class DecoderLowerer {
  public:
-  StepLowerer(const Graph& source, const Architecture& architecture)
+  DecoderLowerer(const Graph& source, const Architecture& architecture)
       : source_(source),
         links_(source),
         starts_(layer_starts(source)),
         tokens_(source.values[source.inputs[0]].shape[1]),
         architecture_(architecture) {}
 
-  StepGraph layers(std::span<const int64_t> ends) && {
+  ShardedGraph layers(std::span<const int64_t> ends) && {
     const std::vector<AttentionLayer> all = attention_layers(source_, links_);
     past_ = all.at(0).context - 1;  // nothing reads the last position's key after its own step
     start_stream(0);
@@ -44,7 +41,7 @@ class StepLowerer {
     return finish();
   }
 
-  StepGraph head() && {
+  ShardedGraph head() && {
     shards_.push_back({true, {}, {start_stream(std::ssize(starts_) - 1)}});
     lower(starts_.back(), source_.nodes.size());
     graph_.outputs = {expose(lowered(source_.outputs[0]), "logits", shards_.back())};
@@ -78,7 +75,7 @@ class StepLowerer {
     return shard.outputs.emplace_back(id);
   }
 
-  StepGraph finish() {
+  ShardedGraph finish() {
     for (Value& value : graph_.values) {
       if (value.stays_quantised) value.type = value.encoding->stored_type();
     }
@@ -130,7 +127,7 @@ class StepLowerer {
     }
   }
 
-  // A few tokens' outliers make the residual stream's steps coarse. Small terms are summed apart, in finer steps, and
+  // Activation outliers make the residual stream's steps coarse. Small terms are summed apart, in finer steps, and
   // added afresh to the stream as it was before them, so that each layer's rounding of it is not handed on to the next.
   ValueId accumulate(Builder& builder, const Node& node) {
     if (node.inputs[0] != stream_) refuse("the qnn engine adds only to a language model's residual stream");
@@ -155,7 +152,7 @@ class StepLowerer {
     return as(result, builder.add(Op::kAdd, {fetch(base_), term}));
   }
 
-  // Makes it an input of this shard, if an earlier one has it.
+  // Makes the term an input of this shard, if an earlier shard computes it.
   ValueId fetch(const Term& term) {
     Partition& shard = shards_.back();
     if (&shards_[term.shard] == &shard || std::ranges::count(shard.inputs, term.id) > 0) return term.id;
@@ -172,7 +169,7 @@ class StepLowerer {
     return lowered_.at(source);
   }
 
-  // Softmax and sigmoid have this one whatever they are told.
+  // QNN's Softmax and Sigmoid have this output encoding, whatever they are given.
   static Encoding probabilities() { return {.scales = {0x1p-16F}, .bits = 16}; }
 
   // Twice what the scores span, so that a masked one saturates far below any other. All layers add the same mask, and
@@ -192,10 +189,7 @@ class StepLowerer {
   ValueId operand(Builder& builder, const Tensor& real) {
     const auto [low, high] = std::ranges::minmax(real.values<float>());
     const Encoding encoding = within_range(std::max({-low, high, 1e-20F}) * 1.001F);
-    Tensor stored(DataType::kUint16, real.shape());
-    std::ranges::transform(real.values<float>(), stored.values<uint16_t>().begin(),
-                           [&](float x) { return quantise_to<uint16_t>(x, encoding.scale(), kZero); });
-    return as(encoding, builder.constant(std::move(stored)));
+    return as(encoding, builder.constant(quantised(real, encoding)));
   }
 
   // Gives this encoding to all that `build` computes.
@@ -231,7 +225,7 @@ class StepLowerer {
         return as(within_range(its_reach), convolve(builder, input, *matrix, row, rows, rows_in));
       };
       ValueId product = term(first, reach);
-      if (matrix->rows > weights.shape[0])  // it has a second term
+      if (matrix->rows > weights.shape[0])  // the matrix has further rows for its rounding error
         product = as(within_range(reach), builder.add(Op::kAdd, {product, term(weights.shape[0] + first, reach / 16)}));
       product = builder.reshape(reorder(builder, product, {0, 2, 3, 1}), {1, tokens_, rows});
       if (biases.weights) {
@@ -244,7 +238,7 @@ class StepLowerer {
     return lowered(outputs[0]);
   }
 
-  // By some of the matrix's rows. `like` has the input's encoding.
+  // Multiplies by some of the matrix's rows. `like` has the input's encoding.
   ValueId convolve(Builder& builder, ValueId input, const QuantisedMatrix& matrix, int64_t first, int64_t rows,
                    ValueId like) {
     const int64_t blocks = matrix.columns / matrix.group;
@@ -259,7 +253,7 @@ class StepLowerer {
                        {{{1}, {1}}});
   }
 
-  // QNN's gains have 8 bits, so any but ones follow the norm.
+  // QNN's norms have 8-bit gains, so the norm gets gains of one, and a Mul applies any others.
   ValueId normalise(Builder& builder, const Node& node) {
     require_plain(node, {"epsilon"});
     const Tensor gains = source_.values[node.inputs[1]].load();
@@ -273,7 +267,7 @@ class StepLowerer {
     return as(encoding_of(node.outputs[0]), builder.add(Op::kMul, {unit, operand(builder, gains)}));
   }
 
-  // It leaves its result by head, for an attention.
+  // The result stays split into heads, for the attention that reads it.
   ValueId rope(Builder& builder, const Node& node) {
     const Node* reader = links_.sole_reader(node.outputs[0]);
     if (reader == nullptr || reader->op != Op::kCachedAttention)
@@ -283,7 +277,7 @@ class StepLowerer {
     return computed_in(rope_encoding(node.outputs[0]), [&] { return rotate_halves(builder, pairs, cosines_, sines_); });
   }
 
-  // The KV cache, with this step's own keys or values after it. Those also leave the graph.
+  // The KV cache, with this step's own keys or values after it. The new ones are also outputs.
   ValueId extend(Builder& builder, const std::string& kind, ValueId heads, size_t axis, const Encoding& encoding) {
     const ValueId fresh = convert(builder, heads, encoding);
     graph_.outputs.push_back(expose(fresh, formatted("{}.{}.{}", source_.name, kind, layer_), shards_.back()));
@@ -317,7 +311,7 @@ class StepLowerer {
     return as(probabilities(), builder.add(Op::kMul, {root, root}));
   }
 
-  // Smoothing has given the queries the scores' scale.
+  // Smoothing has folded the scale of the scores into the queries.
   ValueId attend(Builder& builder, const Node& node) {
     const AttentionLayer layer(source_, links_, node);
     if (node.attributes.real("scale", 0) != 1 || layer.context != past_ + 1)
@@ -355,13 +349,13 @@ class StepLowerer {
   Names node_names_;
   std::map<ValueId, ValueId> lowered_;
   std::vector<Partition> shards_;
-  ValueId stream_ = 0;          // the model's own
+  ValueId stream_ = 0;          // the residual stream in the source graph
   Term base_{};                 // the residual stream before the recent terms
   std::optional<Term> recent_;  // their sum
   float recent_reach_ = 0;      // the sum of their ranges
   int64_t layer_ = 0;
   int64_t past_ = 0;
-  float widest_ = kLeastScoreRange;  // of all layers' scores
+  float widest_ = kLeastScoreRange;  // the widest score range of any layer
   ValueId cosines_ = 0;
   ValueId sines_ = 0;
   ValueId mask_ = 0;
@@ -394,10 +388,10 @@ std::span<const float> inv_freq_of(const Graph& model) {
   return model.values[*all.begin()].constant->values<float>();
 }
 
-// Smoothing has them fill -1..1. With 16 bits there is room to spare for other texts, but no more than they come with:
+// Smoothing makes keys and values fill -1..1. With 16 bits there is headroom for other texts, but only twofold, since
 // QNN drops the low 16 bits of these products' sums.
 Encoding cache_encoding(const Architecture& architecture) {
-  return architecture.wide_matmul ? Encoding{.scales = {2.0F / kZero}, .bits = 16, .is_signed = true}
+  return architecture.wide_matmul ? Encoding{.scales = {2.0F / 32768}, .bits = 16, .is_signed = true}
                                   : Encoding{.scales = {1.0F / 128}, .zero_point = 128};
 }
 
@@ -409,12 +403,12 @@ bool has_two_key_planes(const Node& attention, const Architecture& architecture)
          attention.attributes.real("query_length", 0) * keys.scale() / std::sqrt(12.0) > kMostScoreError;
 }
 
-StepGraph layers_graph(const Graph& model, const Architecture& architecture, std::span<const int64_t> ends) {
-  return StepLowerer(model, architecture).layers(ends);
+ShardedGraph layers_graph(const Graph& model, const Architecture& architecture, std::span<const int64_t> ends) {
+  return DecoderLowerer(model, architecture).layers(ends);
 }
 
-StepGraph head_graph(const Graph& model, const Architecture& architecture) {
-  return StepLowerer(model, architecture).head();
+ShardedGraph head_graph(const Graph& model, const Architecture& architecture) {
+  return DecoderLowerer(model, architecture).head();
 }
 
 }  // namespace hexane::qnn
