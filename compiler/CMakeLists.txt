@@ -38,8 +38,7 @@ set_source_files_properties(quant/weights/hessian.cc
 # Only the registry links the engines, so nothing else can name one.
 hexane_library(hexane_engine_interface engines/engine.cc engines/engine.h PUBLIC hexane_options hexane_quant)
 hexane_library(hexane_cpu_compiler engines/cpu PUBLIC hexane_engine_interface)
-hexane_library(hexane_hvx_compiler engines/hvx PUBLIC hexane_engine_interface hexane_engine_hvx
-               PRIVATE hexane_cpu_compiler)
+hexane_library(hexane_hvx_compiler engines/hvx PUBLIC hexane_engine_interface hexane_engine_hvx)
 hexane_library(hexane_qnn_compiler engines/qnn PUBLIC hexane_engine_interface hexane_engine_qnn)
 hexane_library(hexane_engine_compilers engines/registry.cc engines/registry.h PUBLIC hexane_engine_interface
                PRIVATE hexane_cpu_compiler hexane_hvx_compiler hexane_qnn_compiler)

@@ -19,6 +19,8 @@
 
 namespace hexane {
 
+class EngineCompiler;
+
 struct Target {
   const Soc& soc;
   index::TargetT& entry;  // in the package
@@ -35,6 +37,7 @@ struct Job {
   std::optional<bool> weight_sharing;  // none leaves it to the engine
   const Cache* cache;                  // may be null
   const Samples* samples;              // the user's typical inputs; null or empty if there are none
+  const EngineCompiler& fallback;      // takes the nodes that the engine refuses
   std::vector<Target> targets = {};
 };
 
@@ -62,6 +65,11 @@ class EngineCompiler {
   // Fills in each target: a plan for each method, and what the plan needs of the device. Every node is lowered or
   // refused. A refused node runs on the CPU, with the reason recorded; in a graph with state, it throws Unsupported.
   virtual void compile(const Job& job, PackageWriter& package) const = 0;
+  // For the engine that others fall back to: stores one partition of a float graph.
+  virtual void compile_fallback(const Graph& /*graph*/, const Partition& /*partition*/, PackageWriter& /*package*/,
+                                index::PartitionT& /*entry*/) const {
+    fail("the {} engine is no fallback", name());
+  }
   // Simulates the named inner values of a language model, for an engine whose packages cannot show them.
   virtual TextTrace simulate_decoder(const Graph& /*quantised*/, const Soc& /*soc*/,
                                      const std::vector<int32_t>& /*tokens*/,

@@ -5,7 +5,7 @@
 
 namespace hexane {
 
-// The first is the default.
+// The first is the default, and the last is the others' fallback.
 std::span<const EngineCompiler* const> all_engines();
 
 // Ignores case. Fails, listing the engines, if none has the name.

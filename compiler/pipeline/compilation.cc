@@ -1,5 +1,6 @@
 #include "compiler/pipeline/compilation.h"
 
+#include "compiler/engines/registry.h"
 #include "compiler/ir/printer.h"
 #include "runtime/base/output.h"
 
@@ -31,7 +32,15 @@ void Compilation::dump(std::string_view step, const Graph& graph) {
 }
 
 void Compilation::lower(const TargetGroup& group, const Quantised* quantised, PackageWriter& package) {
-  Job job{methods, {}, {}, request.options, request.goal.recipe, request.weight_sharing, cache, samples.get()};
+  Job job{methods,
+          {},
+          {},
+          request.options,
+          request.goal.recipe,
+          request.weight_sharing,
+          cache,
+          samples.get(),
+          *all_engines().back()};
   if (quantised != nullptr) std::tie(job.equalised, job.quantised) = std::tie(quantised->equalised, quantised->methods);
   List<index::TargetT>& targets = package.index().targets;
   for (const auto& [position, soc] : group.chips) {

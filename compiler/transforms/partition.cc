@@ -80,6 +80,9 @@ std::vector<Partition> partition(const Graph& graph, const std::vector<bool>& on
     partitions = std::move(other);
   partitions = with_short_cpu_partitions(partitions);
   find_boundaries(graph, partitions);
+  std::set<ValueId> constants(graph.outputs.begin(), graph.outputs.end());
+  std::erase_if(constants, [&](ValueId id) { return !graph.values[id].constant; });
+  if (!constants.empty()) partitions.push_back({false, {}, {}, {constants.begin(), constants.end()}});
   return partitions;
 }
 

@@ -24,7 +24,8 @@ Partition partition_of(const Graph& graph, std::vector<size_t> nodes);
 // The most nodes in a partition for the CPU, since ONNX Runtime takes quadratic time to optimise one.
 constexpr size_t kMostCpuNodes = 2048;
 
-// Orders the nodes so that they change sides as seldom as possible.
+// Orders the nodes so that they change sides as seldom as possible. If any of the graph's outputs are constants, a last
+// partition for the CPU, with no nodes, gives those.
 std::vector<Partition> partition(const Graph& graph, const std::vector<bool>& on_npu);
 
 }  // namespace hexane

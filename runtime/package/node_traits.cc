@@ -18,7 +18,6 @@ bool has_trait(const index::NodeT& node, NodeTrait trait) {
         "LayerNormalization", "LpNormalization", "MatMul", "MeanVarianceNormalization", "RMSNormalization", "Relu",
         "Sigmoid", "SimplifiedLayerNormalization", "Softmax", "Sub", "Tanh"}},
       {kSigmoid, {"Sigmoid"}},
-      {kAdds, {"Add"}},
       {kMatMul, {"MatMul"}},
       {kAttends, {"Attention"}},
       {kOpaque, {"EPContext"}},

@@ -13,7 +13,6 @@ enum class NodeTrait {
   kTakesIndices,    // as its second input
   kNoHiddenBounds,  // its output has no bounds but 0, -1 and 1, as a Clip's has
   kSigmoid,
-  kAdds,
   kMatMul,  // of two activations, or of one by weights
   kAttends,
   kOpaque,  // it stands for a graph that was compiled elsewhere

@@ -39,13 +39,6 @@ class Session {
   std::vector<Tensor> run(size_t method, std::span<const Tensor> inputs, Profile* profile = nullptr,
                           std::vector<Warning>* warnings = nullptr, const Observer* observer = nullptr);
 
-  // The same, for every value that the engines can show.
-  using Visitor = Observer::Visitor;
-  void trace(size_t method, std::span<const Tensor> inputs, const Visitor& visit) {
-    const Observer observer{visit};
-    run(method, inputs, nullptr, nullptr, &observer);
-  }
-
   // Each partition of each method, in the order that they were loaded in, for such an instance's other end.
   using Loaded = std::pair<const index::PartitionT*, std::unique_ptr<Executable>>;
   const std::vector<Loaded>& partitions() const { return partitions_; }

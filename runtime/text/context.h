@@ -34,7 +34,7 @@ class Context {
     std::function<void(size_t position, std::span<const float> logits)> visit = [](auto...) {};
     std::function<bool()> keep_going = [] { return true; };  // asked before each step
     Profile* profile = nullptr;
-    Session::Visitor trace = {};
+    Observer::Visitor trace = {};
   };
 
   // Computes the tokens of `text` that are not in the prefix cache, and caches `text`. Returns how many it computed.

@@ -1,6 +1,5 @@
 #include "compiler/engines/hvx/compiler.h"
 
-#include "compiler/engines/cpu/compiler.h"
 #include "compiler/engines/hvx/decoder/decoder.h"
 #include "compiler/engines/hvx/lowering/lower.h"
 #include "compiler/engines/hvx/schedule.h"
@@ -69,11 +68,10 @@ void compile_method(const Job& job, size_t method, Constants& constants, Package
         compile_partition(graph, partition, placement.programs[i], soc, package, entry);
         continue;
       }
-      cpu::compile_partition(in_float, partition, package, entry);
+      job.fallback.compile_fallback(in_float, partition, package, entry);
       for (size_t n = 0; n < partition.nodes.size(); ++n)
         entry.nodes[n]->cpu_reason = placement.cpu_reasons.at(partition.nodes[n]);
     }
-    cpu::compile_constant_outputs(in_float, package, plan);
   }
 }
 

@@ -83,7 +83,7 @@ class NodeChecker {
       Node& node = check.nodes.emplace_back(whole.nodes[position]);
       for (auto* ids : {&node.inputs, &node.outputs}) std::ranges::transform(*ids, ids->begin(), copy_of);
     }
-    const auto is_quantised = [&](size_t position) { return whole.nodes[position].quantised; };
+    const auto is_quantised = [](const Node* node) { return node->quantised; };
     const auto round = [&](ValueId id) { graph_.values[own[id]].qdq = whole.values[id].encoding; };
     for (const ValueId id : partition.inputs) {
       check.inputs.push_back(own[id]);
@@ -91,7 +91,7 @@ class NodeChecker {
     }
     for (const ValueId id : partition.outputs) {
       check.outputs.push_back(own[id]);
-      if (!flow.is_output[id] && std::ranges::all_of(flow.readers[id], is_quantised)) round(id);
+      if (!flow.is_output(id) && std::ranges::all_of(flow.readers(id), is_quantised)) round(id);
     }
     return check;
   }
