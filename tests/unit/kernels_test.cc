@@ -171,7 +171,7 @@ TYPED_TEST(Kernel, FitsEveryCallThatItsBoundsAdmit) {
     if (bounds.first_misfit(&command, 1) == 0) return;
 
     const uint32_t tokens = pick(0, scene.step.tokens);
-    Memory memory{.step = {pick(0, scene.step.position + scene.step.tokens), tokens, pick(0, tokens)}};
+    wire::Memory memory{.step = {pick(0, scene.step.position + scene.step.tokens), tokens, pick(0, tokens)}};
     for (const Buffer buffer : {kInput, kOutput})
       memory.regions[buffer].size = bounds.bytes_of(buffer, memory.step.logits);
     if (!bounds.admit(memory)) return;
