@@ -7,7 +7,6 @@
 #include "runtime/base/error.h"
 
 namespace hexane {
-
 namespace {
 
 // A package records the attributes of weighted ops and pools, as lists of integers.

@@ -1,10 +1,9 @@
 // The compile half of an engine.
 #pragma once
 
-#include <set>
-
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 
 #include "compiler/import/model_file.h"

@@ -25,9 +25,8 @@ class Memo {
     if (!files) return std::nullopt;
     Arrays<T> arrays;
     for (const MappedFile& file : *files) {
-      const auto* first = reinterpret_cast<const T*>(file.bytes().data());
-      const size_t count = file.bytes().size() / sizeof(T);
-      arrays.emplace_back(first, first + count);
+      const std::span values = values_in<const T>(file.bytes());
+      arrays.emplace_back(values.begin(), values.end());
     }
     return arrays;
   }

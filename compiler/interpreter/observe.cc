@@ -5,7 +5,6 @@
 #include <thread>
 
 #include "compiler/import/onnx/onnx.h"
-#include "runtime/base/error.h"
 
 namespace hexane {
 namespace {
@@ -24,6 +23,56 @@ std::vector<ValueId> outputs_of(std::span<const Node> nodes, const std::function
   std::vector<ValueId> outputs;
   for (const Node& node : nodes) std::ranges::copy_if(node.outputs, std::back_inserter(outputs), is_output);
   return outputs;
+}
+
+// One method's part of `observe`. `show_progress` is told how many samples' worth of the work is done.
+void observe_method(const Graph& graph, size_t method, const Samples& samples, const Observation& observation,
+                    const std::function<void(size_t)>& show_progress) {
+  const std::vector<size_t> fitting = samples.fitting(method);
+  if (fitting.empty()) return;
+  std::set<ValueId> wanted;
+  std::ranges::copy(observation.wanted(method), std::inserter(wanted, wanted.end()));
+  std::vector<size_t> last_read(graph.values.size());  // for each value, its last reader's position
+  for (size_t position = 0; position < graph.nodes.size(); ++position) {
+    for (const ValueId id : graph.nodes[position].inputs) last_read[id] = position;
+  }
+
+  // Takes one sample through the nodes from `first` up to `end`.
+  const auto run_stage = [&](const Runner& runner, size_t sample, Values& live, size_t first, size_t end) {
+    Seen seen;
+    if (first == 0) {
+      for (size_t i = 0; Tensor& tensor : samples.inputs(sample, method)) {
+        const ValueId id = graph.inputs[i++];
+        const Tensor& input = live.emplace(id, std::move(tensor)).first->second;
+        if (wanted.contains(id)) seen[id] = input.values<float>();
+      }
+    }
+    std::vector<ort::View> inputs;
+    for (const ValueId id : runner.inputs()) inputs.emplace_back(live.at(id));
+    runner.run(inputs, [&](std::span<const ort::View> results) {
+      for (size_t i = 0; i < results.size(); ++i) {
+        const ValueId id = runner.outputs()[i];
+        if (wanted.contains(id)) seen[id] = results[i].values<float>();
+        if (last_read[id] >= end) live.emplace(id, results[i].copy());
+      }
+      observation.visit(sample, method, seen);
+    });
+    std::erase_if(live, [&](const auto& entry) { return last_read[entry.first] < end || end == 0; });
+  };
+
+  const bool streams = std::ranges::any_of(graph.values, [](const Value& value) { return value.weights != nullptr; });
+  const size_t stages = streams ? graph.nodes.size() : 1;
+  std::vector<Values> live(fitting.size());
+  for (size_t stage = 0; stage < stages; ++stage) {
+    const std::span nodes = std::span(graph.nodes).subspan(stage, streams ? 1 : graph.nodes.size());
+    if (!nodes.empty()) observation.before_node(nodes.front(), live);
+    const size_t end = stage + nodes.size();
+    const Runner runner(graph, nodes, [&](ValueId id) { return wanted.contains(id) || last_read[id] >= end; });
+    for (size_t i = 0; i < fitting.size(); ++i) {
+      show_progress((stage * samples.size() + fitting[i]) / stages);
+      within(samples.origin(fitting[i]), [&] { run_stage(runner, fitting[i], live[i], stage, end); });
+    }
+  }
 }
 
 }  // namespace
@@ -104,77 +153,10 @@ void Runner::advance(Values& values, const Values& others) const {
   });
 }
 
-namespace {
-
-// One method's part of `observe`.
-class StagedRun {
- public:
-  StagedRun(const Graph& graph, size_t method, const Samples& samples, const Observation& observation)
-      : graph_(graph), method_(method), samples_(samples), observation_(observation), last_read_(graph.values.size()) {
-    for (size_t position = 0; position < graph.nodes.size(); ++position) {
-      for (const ValueId id : graph.nodes[position].inputs) last_read_[id] = position;
-    }
-  }
-
-  // `show_progress` is told how many samples' worth of the work is done.
-  void run(const std::function<void(size_t)>& show_progress) {
-    if (fitting_.empty()) return;
-    std::ranges::copy(observation_.wanted(method_), std::inserter(wanted_, wanted_.end()));
-    const bool streams =
-        std::ranges::any_of(graph_.values, [](const Value& value) { return value.weights != nullptr; });
-    const size_t stages = streams ? graph_.nodes.size() : 1;
-    for (size_t stage = 0; stage < stages; ++stage) {
-      const std::span nodes = std::span(graph_.nodes).subspan(stage, streams ? 1 : graph_.nodes.size());
-      if (!nodes.empty()) observation_.before_node(nodes.front(), live_);
-      const size_t end = stage + nodes.size();
-      const Runner runner(graph_, nodes, [&](ValueId id) { return wanted_.contains(id) || last_read_[id] >= end; });
-      for (size_t i = 0; i < fitting_.size(); ++i) {
-        show_progress((stage * samples_.size() + fitting_[i]) / stages);
-        within(samples_.origin(fitting_[i]), [&] { run_stage(runner, i, stage, end); });
-      }
-    }
-  }
-
- private:
-  void run_stage(const Runner& runner, size_t number, size_t first, size_t end) {
-    Values& live = live_[number];
-    Seen seen;
-    if (first == 0) {
-      for (size_t i = 0; Tensor& tensor : samples_.inputs(fitting_[number], method_)) {
-        const ValueId id = graph_.inputs[i++];
-        const Tensor& input = live.emplace(id, std::move(tensor)).first->second;
-        if (wanted_.contains(id)) seen[id] = input.values<float>();
-      }
-    }
-    std::vector<ort::View> inputs;
-    for (const ValueId id : runner.inputs()) inputs.emplace_back(live.at(id));
-    runner.run(inputs, [&](std::span<const ort::View> results) {
-      for (size_t i = 0; const ValueId id : runner.outputs()) {
-        if (wanted_.contains(id)) seen[id] = results[i].values<float>();
-        if (last_read_[id] >= end) live.emplace(id, results[i].copy());
-        ++i;
-      }
-      observation_.visit(fitting_[number], method_, seen);
-    });
-    std::erase_if(live, [&](const auto& entry) { return last_read_[entry.first] < end || end == 0; });
-  }
-
-  const Graph& graph_;
-  const size_t method_;
-  const Samples& samples_;
-  const Observation& observation_;
-  std::vector<size_t> last_read_;  // for each value, its last reader's position
-  std::set<ValueId> wanted_;
-  const std::vector<size_t> fitting_ = samples_.fitting(method_);
-  std::vector<Values> live_{fitting_.size()};  // for each of those samples
-};
-
-}  // namespace
-
 void observe(std::span<const Graph> methods, const Samples& samples, const Observation& observation) {
   const size_t total = methods.size() * samples.size();
   for (size_t method = 0; method < methods.size(); ++method) {
-    StagedRun(methods[method], method, samples, observation).run([&](size_t done) {
+    observe_method(methods[method], method, samples, observation, [&](size_t done) {
       samples.show_progress(observation.activity, method * samples.size() + done, total);
     });
   }

@@ -29,8 +29,11 @@ bool is_all(const Graph& graph, ValueId id, float wanted) {
 std::optional<Shape> integers_of(const Graph& graph, ValueId id) {
   const Value& value = graph.values[id];
   if (!value.constant || info(value.type).kind == 'f') return std::nullopt;
-  const Tensor wide = converted(*value.constant, DataType::kInt64);
-  return Shape(wide.values<int64_t>().begin(), wide.values<int64_t>().end());
+  return vector_of<int64_t>(converted(*value.constant, DataType::kInt64));
+}
+
+std::optional<Shape> integers_at(const Graph& graph, const Node& node, size_t position, const Shape& fallback) {
+  return node.input(position) ? integers_of(graph, *node.input(position)) : fallback;
 }
 
 std::optional<size_t> index_within(int64_t index, size_t count) {
@@ -58,7 +61,7 @@ Shape broadcast_together(const Shape& first, const Shape& second) {
 
 std::optional<Shape> reduced_axes(const Graph& graph, const Node& node) {
   const size_t rank = graph.values[node.inputs[0]].shape.size();
-  const std::optional<Shape> given = node.input(1) ? integers_of(graph, *node.input(1)) : Shape{};
+  const std::optional<Shape> given = integers_at(graph, node, 1);
   if (!given) return std::nullopt;
   if (given->empty()) return axes_between(0, node.attributes.integer("noop_with_empty_axes", 0) != 0 ? 0 : rank);
   std::set<size_t> axes;

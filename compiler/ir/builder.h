@@ -13,6 +13,8 @@ std::optional<float> scalar_of(const Graph& graph, ValueId id);
 bool is_all(const Graph& graph, ValueId id, float wanted);
 // None unless the value is a constant of integers or bools.
 std::optional<Shape> integers_of(const Graph& graph, ValueId id);
+// The integers at one of a node's positions: the fallback if they are left out, and none if they come at run time.
+std::optional<Shape> integers_at(const Graph& graph, const Node& node, size_t position, const Shape& fallback = {});
 
 // A negative index counts from the end. None if the index is out of range.
 std::optional<size_t> index_within(int64_t index, size_t count);

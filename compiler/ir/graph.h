@@ -155,6 +155,12 @@ struct Graph {
 // in use, share a name; and each node has only its op's attributes, and the shape that its op's rule gives.
 void verify(const Graph& graph);
 
+// A copy of a tensor's elements, which must be of type T.
+template <typename T = float>
+std::vector<T> vector_of(const Tensor& tensor) {
+  return {tensor.values<T>().begin(), tensor.values<T>().end()};
+}
+
 // A shape, split around one of its axes.
 wire::Layout split_at(const Shape& shape, size_t axis);
 

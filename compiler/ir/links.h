@@ -1,4 +1,4 @@
-// Which node makes each value, and which read it. The graph must outlive this, with its nodes unmoved.
+// Def-use links: which node makes each value, and which read it. The graph must outlive this, with its nodes unmoved.
 #pragma once
 
 #include "compiler/ir/graph.h"

@@ -9,12 +9,11 @@ namespace hexane {
 std::optional<Encoding> qdq_of(const Graph& graph, const Node& node, DataType stored) {
   if (node.attributes.integer("block_size", 0) != 0 || !node.input(1)) return std::nullopt;
   const Tensor* scales = floats_of(graph, *node.input(1));
-  const std::optional<Shape> zeros = node.input(2) ? integers_of(graph, *node.input(2)) : Shape{0};
+  const std::optional<Shape> zeros = integers_at(graph, node, 2, {0});
   const TypeInfo& type = info(stored);
   if (scales == nullptr || !zeros || type.size > 2 || (type.kind != 'i' && type.kind != 'u')) return std::nullopt;
 
-  Encoding encoding{.scales = {scales->values<float>().begin(), scales->values<float>().end()},
-                    .bits = static_cast<int>(type.size) * 8};
+  Encoding encoding{.scales = vector_of(*scales), .bits = static_cast<int>(type.size) * 8};
   if (!std::ranges::all_of(encoding.scales, [](float scale) { return std::isnormal(scale) && scale > 0; }))
     return std::nullopt;
   encoding.is_signed = encoding.scales.size() > 1;

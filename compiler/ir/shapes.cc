@@ -15,11 +15,6 @@ size_t axis_within(int64_t axis, const Shape& shape) {
   return *index;
 }
 
-// The integers at a position: the fallback if they are left out, and none if they come at run time.
-std::optional<Shape> integers_at(const Graph& graph, const Node& node, size_t position, const Shape& fallback = {}) {
-  return node.input(position) ? integers_of(graph, *node.input(position)) : fallback;
-}
-
 void check_bias(const Graph& graph, const Node& node) {
   const int64_t outputs = input_shape(graph, node, 1)[0];
   const Shape& bias = input_shape(graph, node, 2);

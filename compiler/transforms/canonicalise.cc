@@ -19,7 +19,7 @@ std::optional<ValueId> passed_input(const Graph& graph, const Node& node) {
   }
   if (op == Op::kCast || op == Op::kExpand || op == Op::kTile) return node.inputs[0];
   if (op == Op::kSlice) {
-    const std::optional<Shape> steps = node.input(4) ? integers_of(graph, *node.input(4)) : Shape{};
+    const std::optional<Shape> steps = integers_at(graph, node, 4);
     if (steps && std::ranges::all_of(*steps, [](int64_t step) { return step > 0; })) return node.inputs[0];
   }
   if (op == Op::kTranspose) {
@@ -41,8 +41,8 @@ Replacement drop_no_op(const Node& node, Rewriter& rewriter, Builder&) {
   const Value& output = graph.values[node.outputs[0]];
   if (!input || node.relu || output.bytes() == 0) return {};
   const Value& passed = graph.values[*input];
-  return passed.type == output.type && passed.shape == output.shape && !passed.constant ? Replacement{*input}
-                                                                                        : Replacement{};
+  if (passed.type != output.type || passed.shape != output.shape || passed.constant) return {};
+  return {*input};
 }
 
 Replacement drop_empty_parts(const Node& node, Rewriter& rewriter, Builder& build) {

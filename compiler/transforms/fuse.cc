@@ -17,10 +17,6 @@ struct Affine {
   std::vector<float> offsets;
 };
 
-std::vector<float> floats(const Tensor& tensor) {
-  return {tensor.values<float>().begin(), tensor.values<float>().end()};
-}
-
 std::optional<Affine> as_affine(const Graph& graph, const Node& node, ValueId input, size_t axis) {
   const Shape& shape = graph.values[input].shape;
   const int64_t channels = shape[axis];
@@ -30,7 +26,7 @@ std::optional<Affine> as_affine(const Graph& graph, const Node& node, ValueId in
     const bool pointwise = std::ranges::all_of(
         node.window.axes, [](const Window::Axis& a) { return a.kernel == 1 && a.stride == 1 && a.pad_before == 0; });
     if (axis != 1 || !pointwise || node.attributes.integer("group", 1) != channels) return std::nullopt;
-    return Affine{floats(*graph.values[node.inputs[1]].constant), floats(*graph.values[node.inputs[2]].constant)};
+    return Affine{vector_of(*graph.values[node.inputs[1]].constant), vector_of(*graph.values[node.inputs[2]].constant)};
   }
 
   const Op op = node.op;
@@ -42,7 +38,7 @@ std::optional<Affine> as_affine(const Graph& graph, const Node& node, ValueId in
   const int64_t along_channels = axis >= missing ? operand->shape()[axis - missing] : 1;
   if (element_count(operand->shape()) != along_channels) return std::nullopt;
 
-  std::vector<float> values = floats(broadcast(operand->reshaped({along_channels}), {channels}));
+  std::vector<float> values = vector_of(broadcast(operand->reshaped({along_channels}), {channels}));
   for (float& value : values) {
     value = op == Op::kDiv ? 1 / value : op == Op::kSub && first ? -value : value;
     if (!std::isfinite(value)) return std::nullopt;

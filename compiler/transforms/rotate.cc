@@ -17,8 +17,7 @@ std::vector<float> edited(std::vector<float> values, const Side& side) {
 }
 
 std::vector<float> transposed_rows(const std::vector<float>& values, int64_t rows) {
-  const Tensor result = transposed(make_tensor(DataType::kFloat32, {rows, std::ssize(values) / rows}, values));
-  return {result.values<float>().begin(), result.values<float>().end()};
+  return vector_of(transposed(make_tensor(DataType::kFloat32, {rows, std::ssize(values) / rows}, values)));
 }
 
 void edit_part(Value& value, size_t number, const EditedGraph::Edit& edit) {

@@ -1,8 +1,7 @@
 // Smoothing, after SmoothQuant: scales channels of a language model's activations, and the weights on either side of
 // them by the inverse, so that one scale suits each tensor. The logits stay as they were.
 //
-// - Keys and values are scaled to just fill -1..1, for the KV cache. Queries take the inverse, and the scores' own
-// scale.
+// - Keys and values are scaled to just fill -1..1, for the KV cache. Queries take the inverse, times 1/sqrt(size).
 // - Units of a feed-forward network that have outliers on some tokens are scaled down, and their weights up.
 #pragma once
 

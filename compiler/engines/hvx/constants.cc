@@ -18,7 +18,7 @@ wire::Address Constants::add(Bytes bytes) {
   if (buffers_.empty() || buffers_.back().size() + bytes.size() > kBufferBytes) buffers_.emplace_back();
   constexpr size_t kMaxBuffers = wire::kBufferCount - wire::kFirstConstants;
   if (bytes.size() > wire::kMaxBufferBytes || buffers_.size() > kMaxBuffers) {
-    refuse("the weights exceed what the DSP can map: {} pieces of {}", kMaxBuffers, format_bytes(kBufferBytes));
+    refuse("the weights exceed what the DSP can map: {} buffers of {}", kMaxBuffers, format_bytes(kBufferBytes));
   }
   std::vector<uint8_t>& buffer = buffers_.back();
   const wire::Address address{static_cast<uint32_t>(wire::kFirstConstants + buffers_.size() - 1),

@@ -109,12 +109,11 @@ QuantParams QuantParams::widened() const {
 }
 
 QuantParams QuantParams::centred() const {
+  if (bytes == 0) return *this;
   const int middle = centred_zero_point(largest());
   const auto ratio = [](int a, int b) { return static_cast<float>(a) / static_cast<float>(b); };
-  return bytes == 0 ? *this
-                    : QuantParams{scale * std::max(ratio(zero_point, middle),
-                                                   ratio(largest() - zero_point, largest() - middle)),
-                                  middle, bytes};
+  const float growth = std::max(ratio(zero_point, middle), ratio(largest() - zero_point, largest() - middle));
+  return {scale * growth, middle, bytes};
 }
 
 View View::reshaped(Shape new_shape) const {

@@ -9,7 +9,7 @@ namespace {
 ValueId square(ValueId x, Builder& build) { return build.add(Op::kMul, {x, x}); }
 
 // Makes the value's encoding span 0 to `high`, whatever the samples do.
-ValueId reaching(ValueId id, float high, Builder& build) {
+ValueId spanning(ValueId id, float high, Builder& build) {
   build.minimum_ranges[id] = {0, high};
   return id;
 }
@@ -20,8 +20,8 @@ ValueId reaching(ValueId id, float high, Builder& build) {
 ValueId log_sum_exp(ValueId x, const Shape& axes, Builder& build) {
   constexpr float kLeastKnee = 16;
   const ValueId powers = build.add(Op::kExp, {x});
-  const auto sum = [&](float most) { return reaching(build.reduce(Op::kReduceSum, powers, axes), most, build); };
-  const auto log = [&](ValueId id, float most) { return reaching(build.add(Op::kLog, {id}), std::log(most), build); };
+  const auto sum = [&](float most) { return spanning(build.reduce(Op::kReduceSum, powers, axes), most, build); };
+  const auto log = [&](ValueId id, float most) { return spanning(build.add(Op::kLog, {id}), std::log(most), build); };
   float length = 1;
   for (const int64_t axis : axes) length *= static_cast<float>(build.shape(x)[axis]);
   if (length <= kLeastKnee) return log(sum(length), length);
@@ -29,7 +29,7 @@ ValueId log_sum_exp(ValueId x, const Shape& axes, Builder& build) {
   const float knee = std::max(kLeastKnee, std::sqrt(length));
   const ValueId fine = log(build.add(Op::kMin, {sum(knee), build.scalar(knee)}), knee);
   const ValueId coarse = log(build.add(Op::kMax, {build.scale(sum(length), 1 / knee), build.scalar(1)}), length / knee);
-  return reaching(build.add(Op::kAdd, {fine, coarse}), std::log(length), build);
+  return spanning(build.add(Op::kAdd, {fine, coarse}), std::log(length), build);
 }
 
 // A product along an axis, by halves, so that the graph's depth grows only with the logarithm of the length.

@@ -80,7 +80,7 @@ class DecoderLowerer {
     switch (node.op) {
       case Op::kGather: return embed(node);
       case Op::kRMSNormalization: return normalise(node, nullptr);
-      case Op::kAdd: return normalise(norm_after(fusion_.links, node.outputs[0]), &node);
+      case Op::kAdd: return normalise(fusion_.norm_after(node), &node);
       case Op::kLinear: return multiply(node);
       case Op::kCachedAttention: return attend(node);
       case Op::kMul: return swiglu(node);

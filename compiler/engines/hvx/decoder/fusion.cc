@@ -56,7 +56,7 @@ class PatternMatcher {
         links_.sole_reader(node.inputs[1]) == nullptr)
       refuse("the hvx engine adds only a projection to the residual stream");
     check_stream(node.outputs[0]);
-    fusion_.absorbed.insert(&norm_after(links_, node.outputs[0]));
+    fusion_.absorbed.insert(&fusion_.norm_after(node));
   }
 
   void match_product(const Node& node) const {
@@ -127,8 +127,6 @@ Fusion::Fusion(const Graph& graph) : links(graph) {
   if (graph.outputs.size() != 1 || links.producer(graph.outputs[0], Op::kLinear) == nullptr)
     refuse("a language model's one output must be that of its head");
 }
-
-const Node& norm_after(const Links& links, ValueId stream) { return *links.readers(stream).front(); }
 
 Spacing rope_spacing(int64_t heads, int64_t head_dim) {
   Spacing spacing;

@@ -18,15 +18,15 @@ namespace hexane::hvx {
 struct Fusion {
   explicit Fusion(const Graph& graph);
 
+  // The RMSNormalization that reads an Add's result.
+  const Node& norm_after(const Node& sum) const { return *links.readers(sum.outputs[0]).front(); }
+
   Links links;
   // The nodes whose work the command of a later node does. An Add's command also does the norm after it.
   std::set<const Node*> absorbed;
   // For a Linear whose reader needs gaps between the parts of its output.
   std::map<const Node*, Spacing> spacings;
 };
-
-// The RMSNormalization that reads a value of the residual stream.
-const Node& norm_after(const Links& links, ValueId stream);
 
 // RoPE rotates each lane of a head's first half with the same lane of its second, so each half starts a vector.
 Spacing rope_spacing(int64_t heads, int64_t head_dim);

@@ -199,10 +199,10 @@ std::vector<float> Chains::evaluate(ValueId id, QuantParams quant) const {
   const ChunkedSession session(export_onnx(chain, chain.nodes, inputs, {copies[id]}),
                                {.threads = 1, .optimise = false});
   Tensor output = std::move(session.run(arguments).front());
-  const Tensor results = converted(output, DataType::kFloat32);
+  std::vector<float> results = vector_of(converted(output, DataType::kFloat32));
   constexpr size_t kCheckpointNodes = 32;
   if (positions.size() >= kCheckpointNodes) checkpoints_.emplace(id, std::move(output));
-  return {results.values<float>().begin(), results.values<float>().end()};
+  return results;
 }
 
 View Chains::lower(ProgramBuilder& builder, ValueId id) const {

@@ -28,8 +28,7 @@ template <typename T>
 std::vector<T> parameter(const LoweringContext& context, size_t position, DataType type) {
   const Value& value = context.value(position);
   if (!value.constant) refuse("its parameter '{}' is not constant", value.name);
-  const Tensor numbers = converted(*value.constant, type);
-  return {numbers.values<T>().begin(), numbers.values<T>().end()};
+  return vector_of<T>(converted(*value.constant, type));
 }
 
 }  // namespace

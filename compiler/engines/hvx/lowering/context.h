@@ -72,7 +72,7 @@ Lowering lower_transpose, lower_concat, lower_split, lower_slice, lower_pad, low
 // The layout with one axis over the rows, and all the others over the columns.
 MatrixLayout rows_layout(const Shape& shape, size_t axis);
 // Gathers along an axis. Consecutive indices make only a view.
-View taken(ProgramBuilder& builder, const View& view, size_t axis, const std::vector<int32_t>& indices);
+View gathered(ProgramBuilder& builder, const View& view, size_t axis, const std::vector<int32_t>& indices);
 
 // In resize.cc.
 Lowering lower_resize;

@@ -77,7 +77,7 @@ class Combination {
   }
 
   // For operations that need their first two operands on a common scale, with a bit to spare for their sum.
-  View level(Arithmetic::Operation operation) {
+  View on_common_scale(Arithmetic::Operation operation) {
     if (operation == Arithmetic::kSum && emit_narrow_sum()) return result_;
     const size_t count = std::min<size_t>(terms_.size(), 2);
     const double common = 2 * std::max(std::abs(unit(0)), std::abs(unit(count - 1)));
@@ -165,7 +165,7 @@ void require_fine_constant(const LoweringContext& context, size_t side, Arithmet
   constexpr double kOfTheRange = 1.0 / 1024;
   const double step = context.input(side).quant.scale;
   const QuantParams other = context.input(1 - side).quant;
-  const double reach = other.scale * std::max(other.zero_point, other.largest() - other.zero_point);
+  const double reach = other.scale * other.reach();
   const auto effect = [&](double c) {
     return operation == Arithmetic::kSum ? c : operation == Arithmetic::kDivide ? reach / c : reach * c;
   };
@@ -232,7 +232,8 @@ View requantised(ProgramBuilder& builder, const View& view, QuantParams quant, b
     result.quant = quant;
     return result;
   }
-  return Combination(builder, {{view}}, view.shape, quant, relu ? quant.zero_point : 0).level(Arithmetic::kSum);
+  return Combination(builder, {{view}}, view.shape, quant, relu ? quant.zero_point : 0)
+      .on_common_scale(Arithmetic::kSum);
 }
 
 View multiply_add(ProgramBuilder& builder, const View& a, const View& b, const std::optional<View>& c,
@@ -276,7 +277,7 @@ View lower_arithmetic(const LoweringContext& context) {
   Combination combination(context.builder, terms, context.output().shape, context.quant(), context.floor());
   if (rule.operation == kDivide) return combination.quotient();
   return rule.operation == kMultiplyAdd || rule.operation == kLeak ? combination.product(rule.operation)
-                                                                   : combination.level(rule.operation);
+                                                                   : combination.on_common_scale(rule.operation);
 }
 
 View lower_where(const LoweringContext& context) {
@@ -286,7 +287,7 @@ View lower_where(const LoweringContext& context) {
   };
   return Combination(context.builder, {{choice(1)}, {choice(2)}, {context.input(0)}}, context.output().shape,
                      context.quant(), 0)
-      .level(Arithmetic::kSelect);
+      .on_common_scale(Arithmetic::kSelect);
 }
 
 // The host converts inputs and outputs as it quantises them, so a cast at either end is free.

@@ -6,7 +6,7 @@
 namespace hexane::hvx {
 namespace {
 
-View looked_up(ProgramBuilder& builder, const View& view, size_t axis, wire::Address indices, int64_t count) {
+View emit_lookup(ProgramBuilder& builder, const View& view, size_t axis, wire::Address indices, int64_t count) {
   const MatrixLayout layout = rows_layout(view.shape, axis);
   const wire::Operand input = builder.operand(builder.arrange(view, layout));
   Shape shape = view.shape;
@@ -42,7 +42,7 @@ View padded_by_constant(const LoweringContext& context, const View& view, size_t
 }
 
 // The index that padding outside an axis takes its value from.
-int64_t mirrored(const std::string& mode, int64_t index, int64_t size) {
+int64_t padding_source(const std::string& mode, int64_t index, int64_t size) {
   const auto modulo = [&](int64_t period) { return (index % period + period) % period; };
   if (mode == "edge" || size == 1) return std::clamp<int64_t>(index, 0, size - 1);
   if (mode == "wrap") return modulo(size);
@@ -58,11 +58,11 @@ MatrixLayout rows_layout(const Shape& shape, size_t axis) {
   return layout_of(shape, roles, false);
 }
 
-View taken(ProgramBuilder& builder, const View& view, size_t axis, const std::vector<int32_t>& indices) {
+View gathered(ProgramBuilder& builder, const View& view, size_t axis, const std::vector<int32_t>& indices) {
   if (std::ranges::adjacent_find(indices, [](int32_t a, int32_t b) { return b != a + 1; }) == indices.end()) {
     return builder.sliced(view, axis, indices.at(0), std::ssize(indices));
   }
-  return looked_up(builder, view, axis, builder.add_constant(bytes_of(indices)), std::ssize(indices));
+  return emit_lookup(builder, view, axis, builder.add_constant(bytes_of(indices)), std::ssize(indices));
 }
 
 View lower_transpose(const LoweringContext& context) {
@@ -104,8 +104,8 @@ View lower_slice(const LoweringContext& context) {
     const int64_t size = view.shape[axis];
     const int64_t start = std::clamp<int64_t>(starts.at(i) < 0 ? starts[i] + size : starts[i], 0, size - 1);
     const int64_t step = steps.empty() ? 1 : steps.at(i);
-    view = taken(context.builder, view, axis,
-                 indices_of(context.output().shape[axis], [&](int64_t n) { return start + n * step; }));
+    view = gathered(context.builder, view, axis,
+                    indices_of(context.output().shape[axis], [&](int64_t n) { return start + n * step; }));
   }
   return view;
 }
@@ -122,10 +122,10 @@ View lower_pad(const LoweringContext& context) {
     const int64_t after = std::max<int64_t>(pads.at(axes.size() + i), 0);
     const int64_t size = context.output().shape[axis] - before - after;
     view = context.builder.sliced(view, axis, before - pads[i], size);
-    view = mode == "constant"
-               ? padded_by_constant(context, view, axis, before, after)
-               : taken(context.builder, view, axis,
-                       indices_of(before + size + after, [&](int64_t n) { return mirrored(mode, n - before, size); }));
+    view = mode == "constant" ? padded_by_constant(context, view, axis, before, after)
+                              : gathered(context.builder, view, axis, indices_of(before + size + after, [&](int64_t n) {
+                                           return padding_source(mode, n - before, size);
+                                         }));
   }
   return view;
 }
@@ -136,14 +136,14 @@ View lower_gather(const LoweringContext& context) {
   const int64_t size = data.shape[axis];
   if (!context.value(1).constant) {
     const View indices = context.input(1);
-    return looked_up(context.builder, data, axis, context.builder.indices(indices, size), size_of(indices.shape));
+    return emit_lookup(context.builder, data, axis, context.builder.indices(indices, size), size_of(indices.shape));
   }
   const std::vector<int64_t> given = context.integers(1);
   const auto index_at = [&](int64_t n) {
     if (given[n] < -size || given[n] >= size) refuse("its index {} is outside an axis of {}", given[n], size);
     return (given[n] + size) % size;
   };
-  return taken(context.builder, data, axis, indices_of(std::ssize(given), index_at));
+  return gathered(context.builder, data, axis, indices_of(std::ssize(given), index_at));
 }
 
 View lower_expand(const LoweringContext& context) {

@@ -206,7 +206,7 @@ View lower_resize(const LoweringContext& context) {
     }
     std::vector<int32_t> indices;
     std::ranges::transform(lines, std::back_inserter(indices), [](const Taps& taps) { return taps.begin()->first; });
-    view = taken(context.builder, view, axis, indices);
+    view = gathered(context.builder, view, axis, indices);
   }
   return view;
 }
