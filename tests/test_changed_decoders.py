@@ -40,6 +40,13 @@ def test_a_node_or_attribute_with_no_kernel_is_refused(change, named, engine, tm
     assert not (tmp_path / "m.hxn").exists()
 
 
+@pytest.mark.qairt
+def test_rotation_refuses_norms_that_share_their_gains(tmp_path):
+    result = compile_changed(tmp_path, Decoder("llama"), "shared_gains", "qnn")
+    assert result.returncode == REFUSED, result.stderr
+    assert "its gains must be its own" in result.stderr
+
+
 @pytest.mark.parametrize("engine", ENGINES)
 def test_the_scale_of_the_scores_is_obeyed(engine, tmp_path):
     decoder = Decoder("llama")

@@ -49,6 +49,8 @@ void undo_in_readers(EditedGraph& model, const Links& links, ValueId id, const S
 void move_gains_to_readers(EditedGraph& model, const Links& links, const Node& norm, size_t size) {
   require_plain(norm, {"epsilon"});
   Value& gains = model.graph.values[norm.inputs[1]];
+  if (!gains.weights || links.sole_reader(norm.inputs[1]) == nullptr)
+    refuse("{} cannot be rotated: its gains must be its own, from the checkpoint", norm.description());
   undo_in_readers(model, links, norm.outputs[0], {gains.weights->read(0, gains.shape[0]), size});
   gains.weights = std::make_shared<LazyWeights>(LazyWeights{{filled_vector(gains.name, gains.shape[0], 1)}});
 }

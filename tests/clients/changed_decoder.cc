@@ -34,8 +34,12 @@ void change(Graph& graph, const std::string& kind) {
     Node& rope = first_node(graph, Op::kRope);
     rope = {rope.name, Op::kReshape, {rope.inputs[0]}, rope.outputs};
   } else if (kind == "post_norm") {
-    insert_after(graph, "model.layers.0.mlp.down_proj", Op::kRMSNormalization,
-                 {first_node(graph, Op::kRMSNormalization).inputs[1]});
+    Value gains = graph.values[first_node(graph, Op::kRMSNormalization).inputs[1]];
+    gains.name = "post_norm.weight";
+    insert_after(graph, "model.layers.0.mlp.down_proj", Op::kRMSNormalization, {graph.add_value(std::move(gains))});
+  } else if (kind == "shared_gains") {
+    const ValueId gains = first_node(graph, Op::kRMSNormalization).inputs[1];
+    std::ranges::find(graph.nodes, std::string("model.norm"), &Node::name)->inputs[1] = gains;
   } else if (kind == "scaled_embedding") {
     insert_after(graph, "model.embed_tokens", Op::kMul,
                  {graph.add_constant("factor", make_tensor(DataType::kFloat32, {}, std::vector{8.0F}))});

@@ -1,5 +1,7 @@
 #include "compiler/engines/hvx/decoder/fusion.h"
 
+#include <ranges>
+
 #include "compiler/ir/builder.h"
 #include "compiler/ir/unsupported.h"
 
@@ -62,7 +64,7 @@ class PatternMatcher {
   void match_product(const Node& node) const {
     require_plain(node);
     const ValueId bias = node.inputs[2];
-    if (!graph_.values[node.inputs[1]].weights || (floats_of(graph_, bias) != nullptr && !is_all(graph_, bias, 0)))
+    if (!graph_.values[node.inputs[1]].weights || (!graph_.values[bias].weights && !is_all(graph_, bias, 0)))
       refuse("its weights and bias must be the checkpoint's");
     const Node* source = links_.producer(node.inputs[0]);
     const bool is_head = links_.is_output(node.outputs[0]);
