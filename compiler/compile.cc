@@ -14,7 +14,7 @@ PackageWriter run_pipeline(Compilation& compilation, Model& model) {
   compilation.methods = model.import();
   for (Graph& graph : compilation.methods) {
     compilation.dump("import", graph);
-    compilation.hints.push_back(transform(graph, std::bind_front(&Request::decomposes, &request),
+    compilation.hints.push_back(transform(graph, std::bind_front(any_decomposes, request.engines),
                                           std::bind_front(&Compilation::dump, &compilation)));
   }
   compilation.groups = group_targets(request, compilation.methods.front());
@@ -40,6 +40,8 @@ bool wrap_precompiled(const Request& request, PackageWriter& package) {
   };
   if (std::ranges::none_of(all_engines(), wraps)) return false;
   if (!request.options.dump_graphs.empty()) log::note("the model is compiled already, so it has no graphs to dump");
+  if (!request.options.shapes.empty() || !request.goal.recipe.is_auto() || !request.goal.overrides.empty())
+    log::note("the model is compiled already, so --shape, --quant and --quant-node have no effect");
   index::IndexT& index = package.index();
   describe_model(request, request.model.read(hash), index);
   add_option("soc", index.targets.front()->soc, index);

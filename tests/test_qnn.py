@@ -229,6 +229,7 @@ TRAPS = {
     "nearest, corners": resize(2, coordinate_transformation_mode="align_corners"),
     "nearest, as PyTorch has it": resize(1.5, coordinate_transformation_mode="asymmetric", nearest_mode="floor"),
     "linear, to a fraction of a pixel": resize(1.3, mode="linear"),
+    "the same, along stated axes": lambda net, x: net.Resize(x, "", np.float32([1.3, 1.3]), mode="linear", axes=[2, 3]),
     "cubic, with another coefficient": resize(2, mode="cubic", cubic_coeff_a=-0.2),
     "a float64 detour": lambda net, x: net.Cast(net.Exp(net.Cast(x, to=11)), to=1),
     "pad with a far constant": lambda net, x: net.Pad(x, [0, 0, 1, 1] * 2, np.float32(9)),

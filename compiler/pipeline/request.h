@@ -1,7 +1,6 @@
 // What a compile has been asked for.
 #pragma once
 
-#include <string>
 #include <vector>
 
 #include "compiler/engines/engine.h"
@@ -33,8 +32,6 @@ struct Request {
 
   bool uses_npu() const { return std::ranges::any_of(engines, &EngineCompiler::uses_npu); }
   bool quantises() const { return uses_npu() && goal.recipe.is_integer(); }
-  // Whether any engine has these ops decomposed.
-  bool decomposes(Op op) const { return any_decomposes(engines, op); }
   // Fails unless every engine can serve every chip. If no chip is given, as none is needed without an NPU, adds one
   // that has no name.
   void settle_chips();

@@ -12,26 +12,18 @@ namespace {
 
 using Reason = std::optional<std::string>;
 
-// The last of the node's parameters that is a float constant of this many elements.
-const Tensor* float_parameter(const Graph& graph, const Node& node, size_t count) {
-  const Tensor* found = nullptr;
-  for (const ValueId id : std::span(node.inputs).subspan(1)) {
-    const Tensor* constant = floats_of(graph, id);
-    if (constant != nullptr && constant->values<float>().size() == count) found = constant;
-  }
-  return found;
-}
-
 Reason check_resize(const Graph& graph, const Node& node) {
   const Shape& from = graph.values[node.inputs[0]].shape;
   const Shape& to = graph.values[node.outputs[0]].shape;
-  const Tensor* scales = float_parameter(graph, node, from.size());
-  bool whole_factors = true;
-  for (size_t axis = 0; axis < from.size(); ++axis) {
-    whole_factors &= from[axis] > 0 && to[axis] % from[axis] == 0;
-    if (scales != nullptr && std::abs(scales->values<float>()[axis] * from[axis] - to[axis]) > 1e-3)
+  const Tensor* scales = node.input(2) ? floats_of(graph, *node.input(2)) : nullptr;
+  const Shape axes = node.attributes.integers("axes");
+  for (size_t i = 0; scales != nullptr && i < scales->values<float>().size(); ++i) {
+    const size_t axis = axes.empty() ? i : index_within(axes.at(i), from.size()).value();
+    if (std::abs(scales->values<float>()[i] * from.at(axis) - to[axis]) > 1e-3)
       return "QNN samples other pixels when a size times its scale is not whole";
   }
+  const bool whole_factors =
+      std::ranges::equal(from, to, [](int64_t in, int64_t out) { return in > 0 && out % in == 0; });
   if (node.attributes.text("mode", "nearest") == "cubic" &&
       (node.attributes.real("cubic_coeff_a", -0.75F) != -0.75F || node.attributes.integer("exclude_outside", 0) != 0))
     return "QNN ignores cubic_coeff_a and exclude_outside";
@@ -46,9 +38,9 @@ Reason check_resize(const Graph& graph, const Node& node) {
 
 Reason check_pad(const Graph& graph, const Node& node) {
   const std::optional<Encoding>& encoding = graph.values[node.inputs[0]].encoding;
-  const Tensor* value = float_parameter(graph, node, 1);
-  if (!encoding || value == nullptr) return std::nullopt;
-  const double stored = value->values<float>()[0] / encoding->scale() + static_cast<float>(encoding->zero_point);
+  const std::optional<float> value = node.input(2) ? scalar_of(graph, *node.input(2)) : std::nullopt;
+  if (!encoding || !value) return std::nullopt;
+  const double stored = *value / encoding->scale() + static_cast<float>(encoding->zero_point);
   if (stored >= -0.5 && stored <= (1 << encoding->bits) - 0.5) return std::nullopt;
   return "QNN would clamp its constant to the input's range";
 }

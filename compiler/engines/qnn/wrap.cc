@@ -24,8 +24,10 @@ struct StatedPorts {
   explicit StatedPorts(const CompileOptions& options) {
     std::ranges::transform(options.graph_inputs, std::back_inserter(inputs), parse_spec);
     std::ranges::transform(options.graph_outputs, std::back_inserter(outputs), parse_spec);
+    if (inputs.empty() != outputs.empty())
+      fail(Code::kUsage, "--graph-input and --graph-output describe a context binary only together; give both");
   }
-  bool are_given() const { return !inputs.empty() && !outputs.empty(); }
+  bool are_given() const { return !inputs.empty(); }
 
   std::vector<TensorSpec> inputs;
   std::vector<TensorSpec> outputs;
