@@ -154,11 +154,8 @@ class Comparison {
   };
 
   std::vector<Tensor> run_source(std::span<const Tensor> inputs) const {
-    std::vector<Tensor> outputs;
-    if (!source_) return outputs;
-    source_->run(std::vector<ort::View>(inputs.begin(), inputs.end()), [&](std::span<const ort::View> results) {
-      std::ranges::transform(results, std::back_inserter(outputs), &ort::View::copy);
-    });
+    if (!source_) return {};
+    std::vector<Tensor> outputs = ort::outputs_of(*source_, inputs);
     if (std::ranges::all_of(outputs, has_no_number))
       fail("the float model gives only infinities or NaNs for an input, so there is nothing to compare with");
     return outputs;

@@ -58,54 +58,18 @@ Interval reading_range(const index::NodeT& node, size_t input, const Levels& lev
   return {static_cast<float>(low) * levels.step, static_cast<float>(high) * levels.step};
 }
 
-class Cutter {
- public:
-  explicit Cutter(const Graph& graph)
-      : graph_(graph), links_(graph), seen_(graph.values.size()), is_random_(downstream_of(graph, Trait::kRandom)) {
-    for (const ValueId id : computed_values(graph)) ids_[graph.values[id].name] = id;
-    for (const ValueId id : graph.inputs) seen_[id] = true;
+// The nodes that lead to a value from those that have been seen, in the graph's order.
+std::vector<const Node*> nodes_behind(ValueId output, const Links& links, const std::vector<bool>& seen) {
+  std::set<const Node*> nodes;
+  for (std::vector pending{output}; !pending.empty();) {
+    const ValueId id = pending.back();
+    pending.pop_back();
+    const Node* node = links.producer(id);
+    if (seen[id] || node == nullptr || !nodes.insert(node).second) continue;
+    pending.insert(pending.end(), node->inputs.begin(), node->inputs.end());
   }
-
-  std::optional<Layer> next(const Tap& tap) {
-    const TensorSpec spec = spec_of(tap.value());
-    const auto found = ids_.find(spec.name);
-    const bool entering = tap.node == nullptr && !tap.is_opaque;
-    if (found == ids_.end() || graph_.values[found->second].shape != spec.shape ||
-        graph_.values[found->second].type != spec.type || seen_[found->second] != entering) {
-      unmatched_.insert(spec.name);
-      return std::nullopt;
-    }
-    const ValueId id = found->second;
-    const auto is_unmatched = [&](uint32_t input) { return unmatched_.contains(tap.partition->values[input]->name); };
-    std::vector<const Node*> nodes = nodes_behind(id);
-    // Each run of a random op, and so of what follows it, gives other values.
-    const bool judged =
-        !is_random_[id] && (entering || (!tap.is_opaque && std::ranges::none_of(tap.node->inputs, is_unmatched)));
-    seen_[id] = true;
-    return within(formatted("the layer of '{}'", spec.name),
-                  [&] { return Layer(graph_, tap, id, std::move(nodes), judged); });
-  }
-
- private:
-  std::vector<const Node*> nodes_behind(ValueId output) const {
-    std::set<const Node*> nodes;  // in the graph's order
-    for (std::vector pending{output}; !pending.empty();) {
-      const ValueId id = pending.back();
-      pending.pop_back();
-      const Node* node = links_.producer(id);
-      if (seen_[id] || node == nullptr || !nodes.insert(node).second) continue;
-      pending.insert(pending.end(), node->inputs.begin(), node->inputs.end());
-    }
-    return {nodes.begin(), nodes.end()};
-  }
-
-  const Graph& graph_;
-  std::unordered_map<std::string, ValueId> ids_;
-  const Links links_;
-  std::vector<bool> seen_;
-  std::vector<bool> is_random_;
-  std::set<std::string> unmatched_;  // the taps that the graph has no value for
-};
+  return {nodes.begin(), nodes.end()};
+}
 
 }  // namespace
 
@@ -150,7 +114,7 @@ void Layer::find_hidden_rounding(const std::vector<ValueId>& arguments) {
   for (size_t i = 0; i < tap_.node->inputs.size(); ++i) {
     const index::ValueT& value = tap_.input(i);
     const std::optional<int> bits = reading_width(*tap_.node, i, value);
-    if (!bits || value.scales.size() != 1 || spec_of(value).type != DataType::kFloat32) continue;
+    if (!bits || !is_encoded(value)) continue;
     const auto found = std::ranges::find(arguments, value.name, [&](ValueId id) { return graph_.values[id].name; });
     const Levels levels(value);
     if (found == arguments.end()) {
@@ -216,10 +180,34 @@ std::optional<Tensor> Layer::run_with_hidden_rounding(Inputs inputs) const {
 }
 
 std::vector<std::optional<Layer>> cut_into_layers(const Graph& graph, const std::vector<Tap>& taps) {
-  Cutter cutter(graph);
+  const Links links(graph);
+  const std::vector<bool> is_random = downstream_of(graph, Trait::kRandom);
+  std::unordered_map<std::string, ValueId> ids;
+  for (const ValueId id : computed_values(graph)) ids[graph.values[id].name] = id;
+  std::vector<bool> seen(graph.values.size());
+  for (const ValueId id : graph.inputs) seen[id] = true;
+
   std::vector<std::optional<Layer>> layers;
-  layers.reserve(taps.size());
-  for (const Tap& tap : taps) layers.push_back(cutter.next(tap));
+  std::set<std::string> unmatched;  // the taps that the graph has no value for
+  for (const Tap& tap : taps) {
+    std::optional<Layer>& layer = layers.emplace_back();
+    const TensorSpec spec = spec_of(tap.value());
+    const auto found = ids.find(spec.name);
+    const bool entering = tap.node == nullptr && !tap.is_opaque;
+    if (found == ids.end() || graph.values[found->second].shape != spec.shape ||
+        graph.values[found->second].type != spec.type || seen[found->second] != entering) {
+      unmatched.insert(spec.name);
+      continue;
+    }
+    const ValueId id = found->second;
+    const auto is_unmatched = [&](uint32_t input) { return unmatched.contains(tap.partition->values[input]->name); };
+    // Each run of a random op, and so of what follows it, gives other values.
+    const bool judged =
+        !is_random[id] && (entering || (!tap.is_opaque && std::ranges::none_of(tap.node->inputs, is_unmatched)));
+    within(formatted("the layer of '{}'", spec.name),
+           [&] { layer.emplace(graph, tap, id, nodes_behind(id, links, seen), judged); });
+    seen[id] = true;
+  }
   return layers;
 }
 

@@ -15,7 +15,7 @@ std::string remark_on(const Part& part) {
 
 // Orders parts from the worst to the best.
 double standing(const OutputReport& part) {
-  return part.accuracy.sqnr().value_or(part.accuracy.is_poor(0) ? -Accuracy::kExact : Accuracy::kExact);
+  return part.accuracy.sqnr().value_or(part.accuracy.is_poor(0) ? -kExactSqnr : kExactSqnr);
 }
 
 }  // namespace

@@ -1,7 +1,6 @@
 // Evaluates a run's outputs part by part, as the compiler does.
 #pragma once
 
-#include <functional>
 #include <set>
 
 #include "compiler/compare/report.h"

@@ -81,7 +81,7 @@ struct Axes {
     }
     if (high == report.min_sqnr) high = std::max(high, best_total);
     low = std::floor(low / 10) * 10;
-    high = std::ceil(std::clamp(high, 0.0, Accuracy::kExact) / 10 + 0.3) * 10;
+    high = std::ceil(std::clamp(high, 0.0, kExactSqnr) / 10 + 0.3) * 10;
   }
 
   double pitch() const { return (kRight - kLeft) / layers; }

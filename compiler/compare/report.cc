@@ -45,7 +45,7 @@ void Accuracy::add(const Part& part, const Tensor& actual, const Tensor& expecte
 
 std::optional<double> Accuracy::sqnr() const {
   if (counts_matches_) return std::nullopt;
-  double least = kExact;
+  double least = kExactSqnr;
   for (const Energy& group : groups_) {
     if (group.noise != 0) least = std::min(least, to_decibels(group.noise / group.signal));
   }
@@ -58,13 +58,13 @@ std::optional<double> Accuracy::agreement() const {
 
 bool Accuracy::is_poor(double min_sqnr) const {
   constexpr double kLeastAgreement = 0.95;
-  return sqnr().value_or(kExact) < min_sqnr || agreement().value_or(1) < kLeastAgreement;
+  return sqnr().value_or(kExactSqnr) < min_sqnr || agreement().value_or(1) < kLeastAgreement;
 }
 
 std::string Accuracy::text() const {
   if (const std::optional<double> share = agreement()) return formatted("{:g}% equal", std::floor(*share * 1000) / 10);
-  const double decibels = sqnr().value_or(kExact);
-  return decibels == kExact ? "exact" : formatted("{:.1f} dB", decibels);
+  const double decibels = sqnr().value_or(kExactSqnr);
+  return decibels == kExactSqnr ? "exact" : formatted("{:.1f} dB", decibels);
 }
 
 std::string_view name_of(Blame blame) {

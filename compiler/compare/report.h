@@ -12,8 +12,6 @@ namespace hexane::compare {
 // How near tensors are to what they should be, over all that have been added.
 class Accuracy {
  public:
-  static constexpr double kExact = kExactSqnr;
-
   void add(const Tensor& actual, const Tensor& expected);
   // For a language model's values, in which each token's row weighs the same.
   void add_rows(const Tensor& actual, const Tensor& expected);

@@ -131,14 +131,14 @@ class WeightNoise {
 };
 
 // Sums over one channel, or over a whole output that has no weights.
-struct Sums {
+struct ErrorSums {
   double signal = 0;     // the energy of what is in range
   double product = 0;    // of that and what the engine gave
   double excess = 0;     // the energy of the error beyond rounding
   double drift = 0;      // the product of that error and the signal
   double allowance = 0;  // the energy that rounding weights and operands is likely to add
 
-  void operator+=(const Sums& other) {
+  void operator+=(const ErrorSums& other) {
     signal += other.signal;
     product += other.product;
     excess += other.excess;
@@ -176,7 +176,7 @@ class StaticScaleEvaluator : public LayerEvaluator {
     for_each_element(layout_, [&](size_t channel, size_t i) {
       const double inside = clamp(should[i]);
       if (!std::isfinite(inside)) return;
-      Sums& sums = channels_[channel];
+      ErrorSums& sums = channels_[channel];
       const double error = is[i] - inside;
       const double excess = std::copysign(std::max(std::abs(error) - slack[channel], 0.0), error);
       sums.excess += excess * excess;
@@ -197,16 +197,16 @@ class StaticScaleEvaluator : public LayerEvaluator {
         const double change = double{clamp(other.values<float>()[i])} - clamp(should[i]);
         energy += std::isfinite(change) ? change * change : 0;
       }
-      for (Sums& sums : channels_) sums.allowance += energy / layout_.channels;
+      for (ErrorSums& sums : channels_) sums.allowance += energy / layout_.channels;
     }
   }
 
   void conclude(LayerReport& report) const override {
     report.clipped = clipped_ / std::max(values_, 1.0);
-    Sums all;
-    for (const Sums& sums : channels_) all += sums;
+    ErrorSums all;
+    for (const ErrorSums& sums : channels_) all += sums;
     if (weights_ && all.signal > 0) report.gain = all.product / all.signal;
-    if (layer_.judged()) report.fault = fault(report);
+    if (layer_.judged()) report.fault = fault(report, all);
     if (report.fault.empty()) find_cause(report);
   }
 
@@ -248,21 +248,17 @@ class StaticScaleEvaluator : public LayerEvaluator {
     return totals;
   }
 
-  std::string fault(const LayerReport& report) const {
+  std::string fault(const LayerReport& report, const ErrorSums& all) const {
     if (report.own.agreement().value_or(1) < kLeastAgreement)
       return formatted("given the same inputs, the float layer's output is only {}", report.own.text());
 
-    Sums all;
     double drift_variance = 0;
-    for (const Sums& sums : channels_) {
-      all += sums;
-      drift_variance += sums.allowance * sums.signal;
-    }
-    const auto overrun = [](const Sums& sums, double margin, double floor) {
+    for (const ErrorSums& sums : channels_) drift_variance += sums.allowance * sums.signal;
+    const auto overrun = [](const ErrorSums& sums, double margin, double floor) {
       return sums.excess == 0 ? 0 : sums.excess / (margin * sums.allowance + floor * sums.signal);
     };
-    const auto channel_overrun = [&](const Sums& sums) { return overrun(sums, kChannelMargin, kChannelFloor); };
-    const auto describe = [](const std::string& what, const Sums& sums) {
+    const auto channel_overrun = [&](const ErrorSums& sums) { return overrun(sums, kChannelMargin, kChannelFloor); };
+    const auto describe = [](const std::string& what, const ErrorSums& sums) {
       const double gain = sums.product / sums.signal;
       if (std::isfinite(gain) && std::abs(gain - 1) > 0.01 && square(gain - 1) * sums.signal > sums.excess / 4)
         return formatted("{} is about {:.3g} times what the float layer gives for the same inputs", what, gain);
@@ -314,7 +310,7 @@ class StaticScaleEvaluator : public LayerEvaluator {
   std::optional<Levels> levels_;
   std::optional<WeightNoise> weights_;
   wire::Layout layout_;
-  std::vector<Sums> channels_;
+  std::vector<ErrorSums> channels_;
   // Energies of the error, and counts.
   double error_ = 0;
   double clipping_ = 0;

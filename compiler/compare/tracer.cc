@@ -12,10 +12,6 @@
 namespace hexane::compare {
 namespace {
 
-bool is_encoded(const index::ValueT& value) {
-  return value.scales.size() == 1 && spec_of(value).type == DataType::kFloat32;
-}
-
 std::vector<uint32_t> produced_by(const index::PartitionT& partition) {
   std::vector<uint32_t> ids;
   for (const auto& node : partition.nodes) ids.insert(ids.end(), node->outputs.begin(), node->outputs.end());
@@ -165,8 +161,6 @@ class TextTracer : public Tracer {
 };
 
 }  // namespace
-
-bool Tap::is_quantised() const { return !on_cpu() && !is_opaque && is_encoded(value()); }
 
 Levels::Levels(const index::ValueT& value)
     : step(std::abs(value.scales.front())),

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "runtime/package/plans.h"
+#include "runtime/package/ranges.h"
 #include "runtime/session/session.h"
 
 namespace hexane::compare {
@@ -16,7 +17,7 @@ struct Tap {
   const index::ValueT& value() const { return *partition->values[id]; }
   const index::ValueT& input(size_t position) const { return *partition->values[node->inputs.at(position)]; }
   bool on_cpu() const { return node != nullptr && hexane::on_cpu(*partition, *node); }
-  bool is_quantised() const;
+  bool is_quantised() const { return !on_cpu() && !is_opaque && is_encoded(value()); }
 };
 
 // The numbers that an activation's scale and zero point can represent.

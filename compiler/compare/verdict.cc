@@ -12,7 +12,7 @@ namespace {
 
 std::string description(const LayerReport& layer) { return formatted("'{}' ({})", layer.name, layer.type); }
 
-double decibels(const Accuracy& accuracy) { return accuracy.sqnr().value_or(Accuracy::kExact); }
+double decibels(const Accuracy& accuracy) { return accuracy.sqnr().value_or(kExactSqnr); }
 
 // Noisy weights can hide a wrong scale on their layer's output. Its reader then seems the first to be wrong, so the
 // fault is passed back.

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "compiler/import/text_file.h"
+#include "compiler/quant/analysis/flow.h"
 #include "runtime/base/error.h"
 #include "runtime/base/log.h"
 
@@ -14,12 +15,7 @@ namespace {
 std::optional<int64_t> choices_behind(const Graph& graph, ValueId value) {
   for (const Node& node : graph.nodes | std::views::reverse) {
     if (node.inputs.empty() || std::ranges::count(node.outputs, value) == 0) continue;
-    const Op op = node.op;
-    if (node.is(Trait::kArgExtreme) || (op == Op::kTopK && node.output(1) == value)) {
-      const Shape& shape = graph.values[node.inputs[0]].shape;
-      const int64_t axis = node.attributes.integer("axis", op == Op::kTopK ? -1 : 0);
-      return shape.at(axis < 0 ? axis + std::ssize(shape) : axis);
-    }
+    if (const std::optional<int64_t> count = choice_count(graph, node, value)) return count;
     if (!node.is_any({Op::kCast, Op::kExpand, Op::kGather, Op::kReshape, Op::kResize, Op::kSlice, Op::kTranspose}))
       break;
     value = node.inputs[0];

@@ -14,29 +14,10 @@ void check_scaling(const CompileOptions& options, const std::vector<TensorSpec>&
     log::note("a uint8 input takes an image's own pixels, so --mean and --std have no effect");
 }
 
-class InputObserver {
- public:
-  void add(const Tensor& tensor) {
-    const Extent extent = extent_of(tensor);
-    all_ = {all_.finite.joined(extent.finite), all_.nans + extent.nans, all_.infinities + extent.infinities};
-    if (extent.finite.peak() > 0) least_peak_ = std::min(least_peak_, extent.finite.peak());
-  }
-
-  std::unique_ptr<index::InputStatisticsT> statistics() const {
-    auto result = std::make_unique<index::InputStatisticsT>();
-    if (all_.finite.span() >= 0) {
-      result->low = all_.finite.low;
-      result->high = all_.finite.high;
-    }
-    result->least_peak = std::min(least_peak_, all_.finite.peak());
-    result->has_nans = all_.nans > 0;
-    result->has_infinities = all_.infinities > 0;
-    return result;
-  }
-
- private:
-  Extent all_;
-  double least_peak_ = HUGE_VAL;
+// What the samples show of one input.
+struct SampledInput {
+  Extent all;
+  double least_peak = HUGE_VAL;  // of any sample that is not all zeros
 };
 
 }  // namespace
@@ -77,11 +58,25 @@ void add_option(std::string name, std::string value, index::IndexT& index) {
 }
 
 void record_input_statistics(const CalibrationData& data, index::IndexT& index) {
-  std::map<std::string, InputObserver> observers;  // by name, since the methods differ only in their shapes
-  data.for_each_input(index, [&](const std::string& name, const Tensor& tensor) { observers[name].add(tensor); });
+  std::map<std::string, SampledInput> sampled;  // by name, since the methods differ only in their shapes
+  data.for_each_input(index, [&](const std::string& name, const Tensor& tensor) {
+    auto& [all, least_peak] = sampled[name];
+    const Extent extent = extent_of(tensor);
+    all = {all.finite.joined(extent.finite), all.nans + extent.nans, all.infinities + extent.infinities};
+    if (extent.finite.peak() > 0) least_peak = std::min(least_peak, extent.finite.peak());
+  });
   for (const auto& method : index.methods) {
     for (const auto& input : method->inputs) {
-      if (observers.contains(input->name)) input->statistics = observers.at(input->name).statistics();
+      if (!sampled.contains(input->name)) continue;
+      const auto& [all, least_peak] = sampled.at(input->name);
+      input->statistics = std::make_unique<index::InputStatisticsT>();
+      if (all.finite.span() >= 0) {
+        input->statistics->low = all.finite.low;
+        input->statistics->high = all.finite.high;
+      }
+      input->statistics->least_peak = std::min(least_peak, all.finite.peak());
+      input->statistics->has_nans = all.nans > 0;
+      input->statistics->has_infinities = all.infinities > 0;
     }
   }
 }

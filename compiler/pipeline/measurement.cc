@@ -21,8 +21,8 @@ std::string producer_of(const Part& part, std::span<const Graph> methods) {
   return "an input";
 }
 
-[[noreturn]] void refuse(const NoiseEstimate& estimate, const Decision& decision, std::span<const Graph> methods,
-                         const std::string& soc) {
+[[noreturn]] void fail_as_unusable(const NoiseEstimate& estimate, const Decision& decision,
+                                   std::span<const Graph> methods, const std::string& soc) {
   const std::string cause =
       decision.wanted_in_float.empty()
           ? formatted("It comes from {}, and keeping nodes in float does not help",
@@ -55,7 +55,7 @@ void report(const Measurement& measurement, const Decision* decision, const Goal
   // A model's own rounding may be what the package differs by, which is not Hexane's to mend.
   if (goal.is_default && estimate.sqnr() < kLeastUsableSqnr &&
       (!decision->wanted_in_float.empty() || !has_qdq_encodings(graph)))
-    refuse(estimate, *decision, methods, target.soc);
+    fail_as_unusable(estimate, *decision, methods, target.soc);
   target.notes.push_back(formatted("the target of {} dB is out of reach; `hexane compare` shows where the noise arises",
                                    goal.target_sqnr));
 }
@@ -64,13 +64,10 @@ void report(const Measurement& measurement, const Decision* decision, const Goal
 Reference::Reference(const OnnxModel& model, std::span<const Parts> parts, const Samples& samples)
     : parts_(parts), samples_(samples) {
   const ChunkedSession source(model.reference(), {.optimise = false});
-  for_each_run(
-      "running the source model", parts.size(), samples, std::identity(), [&](size_t sample, size_t method, size_t) {
-        const std::vector<Tensor> inputs = samples.inputs(sample, method);
-        source.run(std::vector<ort::View>(inputs.begin(), inputs.end()), [&](std::span<const ort::View> results) {
-          std::ranges::transform(results, std::back_inserter(outputs_[{sample, method}]), &ort::View::copy);
-        });
-      });
+  const auto run = [&](size_t sample, size_t method, size_t) {
+    outputs_[{sample, method}] = ort::outputs_of(source, samples.inputs(sample, method));
+  };
+  for_each_run("running the source model", parts.size(), samples, std::identity(), run);
 }
 
 NoiseMeter Reference::measure(Session& session, size_t count) const {

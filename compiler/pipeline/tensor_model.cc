@@ -112,12 +112,12 @@ class TensorModel : public Model {
   }
 
   bool accept(PackageWriter& package) override {
-    for (const TargetGroup& group : compilation_.groups) complete_plans(group, decision_of(group), package);
+    for (const auto& [group, decision] : decisions_) complete_plans(*group, decision->quantised, package);
     std::map<size_t, Measurement> measurements;  // by target
     bool has_reconsidered = false;
     for (const TargetGroup& group : compilation_.groups) {
       if (samples_->held_out.size() == 0) break;
-      measurements.merge(measure(group, decision_of(group), package));
+      measurements.merge(measure(group, quantise(group).get(), package));
       for (const auto& [target, soc] : group.chips) {
         if (is_final_ || !disappoints(decision_of(group), measurements.at(target))) continue;
         reconsider(group, *soc, measurements.at(target));
@@ -147,12 +147,12 @@ class TensorModel : public Model {
     return decisions_.contains(&group) ? decisions_.at(&group).get() : nullptr;
   }
 
-  void complete_plans(const TargetGroup& group, const Decision* decision, PackageWriter& package) const {
+  void complete_plans(const TargetGroup& group, const Quantised& quantised, PackageWriter& package) const {
     for (const auto& [target, soc] : group.chips) {
-      for (size_t method = 0; decision != nullptr && method < methods_.size(); ++method) {
+      for (size_t method = 0; method < methods_.size(); ++method) {
         index::PlanT& plan = *package.index().targets[target]->plans[method];
-        record_parts(decision->quantised.methods[method], to_join_[method], plan);
-        record_gains_and_clamps(decision->quantised, method, plan);
+        record_parts(quantised.methods[method], to_join_[method], plan);
+        record_gains_and_clamps(quantised, method, plan);
       }
     }
   }
@@ -160,7 +160,7 @@ class TensorModel : public Model {
   // Measures each of the group's targets. Where the host only approximates an engine, the engine's emulator is used if
   // the model is small, or if it is in FP16, whose rounding the host would not show. The emulator cannot load shared
   // weights.
-  std::map<size_t, Measurement> measure(const TargetGroup& group, const Decision* decision, PackageWriter& package) {
+  std::map<size_t, Measurement> measure(const TargetGroup& group, const Quantised* quantised, PackageWriter& package) {
     const size_t all = samples_->held_out.size();
     const size_t emulated = affordable(kEmulatorBudget, work_of(methods_), std::min<size_t>(all, 2), all);
     const bool is_exact = group.engine->host_is_exact();
@@ -168,24 +168,24 @@ class TensorModel : public Model {
     std::map<size_t, Measurement> measurements;
     for (const auto& [target, soc] : group.chips) {
       if (!is_exact && !package.index().targets[target]->shares_weights &&
-          (held_out_work() <= kEmulatorBudget || decision == nullptr)) {
-        measurements[target] = {estimate_of(open_target(package, target, Device::Kind::kSim, *soc), emulated, decision),
-                                emulated, true};
+          (held_out_work() <= kEmulatorBudget || quantised == nullptr)) {
+        measurements[target] = {
+            estimate_of(open_target(package, target, Device::Kind::kSim, *soc), emulated, quantised), emulated, true};
         continue;
       }
       if (!on_host)
-        on_host = {estimate_of(open_target(package, target, Device::Kind::kHost, *soc), all, decision), all, is_exact};
+        on_host = {estimate_of(open_target(package, target, Device::Kind::kHost, *soc), all, quantised), all, is_exact};
       measurements[target] = *on_host;
     }
     return measurements;
   }
 
-  NoiseEstimate estimate_of(Session session, size_t samples, const Decision* decision) {
+  NoiseEstimate estimate_of(Session session, size_t samples, const Quantised* quantised) {
     if (!reference_) reference_.emplace(source_, parts_, samples_->held_out);
     NoiseMeter meter = reference_->measure(session, samples);
     const auto is_hidden = [](const Part& part) { return part.is_float() && !part.is_visible(); };
-    if (decision != nullptr && std::ranges::any_of(parts_.front(), is_hidden))
-      meter.fill_from(quantiser_->simulate(decision->quantised));
+    if (quantised != nullptr && std::ranges::any_of(parts_.front(), is_hidden))
+      meter.fill_from(quantiser_->simulate(*quantised));
     return meter.worst();
   }
 
@@ -201,11 +201,10 @@ class TensorModel : public Model {
   void reconsider(const TargetGroup& group, const Soc& soc, const Measurement& measurement) {
     const TargetGroup alone{group.engine, group.capabilities, {{0, &soc}}};
     const Trial on_engine = [&](const Quantised& candidate) {
-      const Decision tried{candidate};
       PackageWriter package = compilation_.header;
       compilation_.lower(alone, &candidate, package);
-      complete_plans(alone, &tried, package);
-      return measure(alone, &tried, package).at(0).estimate;
+      complete_plans(alone, candidate, package);
+      return measure(alone, &candidate, package).at(0).estimate;
     };
     const bool is_quick = group.engine->host_is_exact() || 100 * held_out_work() <= kEmulatorBudget;
     Decision& decision = *decision_of(group);

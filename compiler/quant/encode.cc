@@ -2,9 +2,7 @@
 
 #include <set>
 
-#include "runtime/base/arrays.h"
 #include "runtime/base/error.h"
-#include "runtime/base/quantisation.h"
 
 namespace hexane {
 namespace {
@@ -107,8 +105,7 @@ class Encoder {
     if (!value.constant || value.type != DataType::kFloat32 || role == InputRole::kParameter) return;
 
     const auto replace = [&](Tensor stored, const Encoding& encoding) {
-      node.inputs[input] = graph_.add_constant(node.name + "/operand", std::move(stored));
-      graph_.values[node.inputs[input]].encoding = encoding;
+      node.inputs[input] = add_encoded_constant(graph_, node.name + "/operand", std::move(stored), encoding);
     };
     if (role == InputRole::kBias && graph_.values[node.inputs[0]].encoding && graph_.values[node.inputs[1]].encoding) {
       const float scale = encoding_read(graph_, node, 0).scale() * encoding_read(graph_, node, 1).scale();
@@ -123,11 +120,7 @@ class Encoder {
                               : value.qdq && value.qdq->scales.size() == 1 && value.qdq->bits <= 16
                                   ? ranges_.encoding(node.inputs[input], bits)
                                   : Histogram(value.constant->values<float>()).within().full_range(bits);
-    const auto stored = [&]<typename T>(T, DataType type) {
-      return mapped<T>(*value.constant, type,
-                       [&](float x) { return quantise_to<T>(x, encoding.scale(), encoding.zero_point); });
-    };
-    replace(encoding.bits == 8 ? stored(uint8_t{}, DataType::kUint8) : stored(uint16_t{}, DataType::kUint16), encoding);
+    replace(quantised(*value.constant, encoding), encoding);
   }
 
   const Ranges& ranges_;

@@ -52,11 +52,6 @@ double share_of_macs(std::span<const Graph> methods, const std::set<std::string>
   return named / all;
 }
 
-Decision decision_of(Outcome outcome) {
-  std::string note = "auto chose " + describe_widths(outcome.quantised.methods.front());
-  return {std::move(outcome.quantised), outcome.estimate, {std::move(note)}};
-}
-
 // In dB. The fewer the samples, the less they say of other inputs.
 double margin_for(size_t samples) { return std::clamp(96.0 / static_cast<double>(samples), kLeastMargin, 12.0); }
 
@@ -116,7 +111,12 @@ Decision Quantiser::search(const Capabilities& capabilities, const Trial& trial)
   constexpr double kSmallShare = 0.25;
   const Goal& goal = model_.goal;
   const double margin = margin_for(samples_.fitted.size() + samples_.held_out.size());
-  Decision integers = decision_of(cheapest_widths(Candidates(model_, capabilities), evaluator(), trial, margin));
+  const auto cheapest = [&](const std::set<std::string>& in_float) {
+    Decision decision = cheapest_widths(Candidates(model_, capabilities, in_float), evaluator(), trial, margin);
+    decision.notes = {"auto chose " + describe_widths(decision.quantised.methods.front())};
+    return decision;
+  };
+  Decision integers = cheapest({});
   const double sqnr = to_decibels(integers.estimate.value().assured_noise());
   const bool is_usable = sqnr >= kLeastUsableSqnr;
   if (sqnr >= goal.target_sqnr || (!goal.may_use_float && is_usable)) return integers;
@@ -132,7 +132,7 @@ Decision Quantiser::search(const Capabilities& capabilities, const Trial& trial)
     return integers;
   }
 
-  Decision mixed = decision_of(cheapest_widths(Candidates(model_, capabilities, in_float), evaluator(), trial, margin));
+  Decision mixed = cheapest(in_float);
   mixed.notes.push_back(formatted("auto keeps {} in float, since integers alone give {:.1f} dB: {}",
                                   plural(wanted_in_float.size(), "node"), sqnr, abridged(wanted_in_float)));
   return mixed;

@@ -6,13 +6,6 @@
 
 namespace hexane {
 
-struct Decision {
-  Quantised quantised;
-  std::optional<NoiseEstimate> estimate = {};     // by which auto chose
-  std::vector<std::string> notes = {};            // what it chose
-  std::vector<std::string> wanted_in_float = {};  // the nodes, described, that --no-fallback kept from float
-};
-
 // The first few, as a list in a sentence.
 std::string abridged(std::span<const std::string> nodes);
 

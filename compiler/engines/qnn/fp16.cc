@@ -16,12 +16,13 @@ constexpr float kLeastUsable = 0x1p-18F;  // a subnormal with 7 bits left
 constexpr float kLargestSeen = kLargestFp16 / 2;
 
 // The range of some values, with zero but without NaNs.
-struct Magnitudes {
+struct ObservedRange {
   float low = 0;
   float high = 0;
-  float least = INFINITY;  // the smallest magnitude other than zero
+  float least = INFINITY;   // the smallest magnitude other than zero
+  bool underflows = false;  // that is too small for FP16, and some node depends on it
 
-  explicit Magnitudes(std::span<const float> values = {}) { add(values); }
+  explicit ObservedRange(std::span<const float> values = {}) { add(values); }
 
   void add(std::span<const float> values) {
     for (const float x : values) {
@@ -55,75 +56,58 @@ std::vector<bool> find_softmax_operands(const Graph& graph) {
   return operands;
 }
 
-class Fp16Survey {
- public:
-  Fp16Survey(const Examples& examples, const std::vector<size_t>& positions)
-      : graph_(examples.graph()), masks_(find_softmax_operands(graph_)) {
-    const std::vector<ValueId> wanted = activations_at(graph_, positions);
-    examples.observe(wanted, [&](std::span<const ort::View> views) {
-      for (size_t i = 0; i < wanted.size(); ++i) seen_[wanted[i]].add(views[i].values<float>());
-      return true;
-    });
-    for (const size_t position : positions) lower_to_floor(graph_.nodes[position]);
-    for (const size_t position : positions | std::views::reverse) find_underflow(graph_.nodes[position]);
-  }
+using ObservedRanges = std::map<ValueId, ObservedRange>;
 
-  std::optional<std::string> objection(const Node& node) const {
-    for (const ValueId id : activations_of(graph_, node)) {
-      const std::string& name = graph_.values[id].name;
-      const float peak = seen_.at(id).peak(masks_[id]);
-      if (peak > kLargestSeen) return formatted("'{}' reaches {:.3g}, too much for FP16", name, peak);
-      if (underflows_.contains(id) || (peak > 0 && seen_.at(id).peak(false) < kLeastNormalFp16))
-        return formatted("'{}' can be {:.3g}, too little for FP16", name, seen_.at(id).least);
-    }
-    for (size_t i = 0; i < node.inputs.size(); ++i) {
-      const Tensor* constant = floats_of(graph_, node.inputs[i]);
-      if (constant == nullptr || node.role(i) == InputRole::kParameter) continue;
-      const float peak = Magnitudes(constant->values<float>()).peak(masks_[node.outputs[0]]);
-      if (peak > kLargestFp16) return formatted("its constant of {:.3g} is too much for FP16", peak);
-    }
-    return std::nullopt;
+// An epsilon says how small a value can be, even if the examples have no silence in them.
+void lower_to_floor(const Graph& graph, const Node& node, ObservedRanges& seen) {
+  if (!seen.contains(node.outputs[0])) return;
+  float& least = seen[node.outputs[0]].least;
+  const Op op = node.op;
+  if (const auto bounds = clip_bounds(graph, node); bounds && bounds->first > 0) least = std::min(least, bounds->first);
+  for (const ValueId id : node.inputs) {
+    const float constant = scalar_of(graph, id).value_or(0);
+    if ((op == Op::kAdd || op == Op::kMax) && constant > 0) least = std::min(least, constant);
+    if ((node.is(Trait::kSelects) || op == Op::kSqrt) && seen.contains(id)) least = std::min(least, seen[id].least);
   }
+}
 
- private:
-  // An epsilon says how small a value can be, even if the examples have no silence in them.
-  void lower_to_floor(const Node& node) {
-    if (!seen_.contains(node.outputs[0])) return;
-    float& least = seen_[node.outputs[0]].least;
-    const Op op = node.op;
-    if (const auto bounds = clip_bounds(graph_, node); bounds && bounds->first > 0)
-      least = std::min(least, bounds->first);
-    for (const ValueId id : node.inputs) {
-      const float constant = scalar_of(graph_, id).value_or(0);
-      if ((op == Op::kAdd || op == Op::kMax) && constant > 0) least = std::min(least, constant);
-      if ((node.is(Trait::kSelects) || op == Op::kSqrt) && seen_.contains(id)) least = std::min(least, seen_[id].least);
-    }
+// A tiny value matters to a logarithm or as a divisor, and so do the magnitudes that it is made of.
+void mark_underflows(const Node& node, ObservedRanges& seen) {
+  const auto consider = [&](ValueId id) {
+    if (seen.contains(id) && seen[id].least < kLeastUsable) seen[id].underflows = true;
+  };
+  if (node.op == Op::kLog || node.op == Op::kReciprocal) consider(node.inputs[0]);
+  if (node.op == Op::kDiv) consider(node.inputs[1]);
+  if (!seen.contains(node.outputs[0]) || !seen[node.outputs[0]].underflows) return;
+  for (const ValueId id : node.inputs) {
+    if (seen.contains(id) && seen[id].low == 0) consider(id);
   }
+}
 
-  // A tiny value matters to a logarithm or as a divisor, and so do the magnitudes that it is made of.
-  void find_underflow(const Node& node) {
-    const auto consider = [&](ValueId id) {
-      if (seen_.contains(id) && seen_[id].least < kLeastUsable) underflows_.insert(id);
-    };
-    if (node.op == Op::kLog || node.op == Op::kReciprocal) consider(node.inputs[0]);
-    if (node.op == Op::kDiv) consider(node.inputs[1]);
-    if (!underflows_.contains(node.outputs[0])) return;
-    for (const ValueId id : node.inputs) {
-      if (seen_.contains(id) && seen_[id].low == 0) consider(id);
-    }
+std::optional<std::string> fp16_objection(const Graph& graph, const Node& node, const ObservedRanges& seen,
+                                          const std::vector<bool>& masks) {
+  for (const ValueId id : activations_of(graph, node)) {
+    const std::string& name = graph.values[id].name;
+    const ObservedRange& range = seen.at(id);
+    const float peak = range.peak(masks[id]);
+    if (peak > kLargestSeen) return formatted("'{}' reaches {:.3g}, too much for FP16", name, peak);
+    if (range.underflows || (peak > 0 && range.peak(false) < kLeastNormalFp16))
+      return formatted("'{}' can be {:.3g}, too little for FP16", name, range.least);
   }
-
-  const Graph& graph_;
-  std::vector<bool> masks_;
-  std::map<ValueId, Magnitudes> seen_;
-  std::set<ValueId> underflows_;
-};
+  for (size_t i = 0; i < node.inputs.size(); ++i) {
+    const Tensor* constant = floats_of(graph, node.inputs[i]);
+    if (constant == nullptr || node.role(i) == InputRole::kParameter) continue;
+    const float peak = ObservedRange(constant->values<float>()).peak(masks[node.outputs[0]]);
+    if (peak > kLargestFp16) return formatted("its constant of {:.3g} is too much for FP16", peak);
+  }
+  return std::nullopt;
+}
 
 bool any_overflows(const Examples& examples, const std::vector<ValueId>& values, const std::vector<bool>& masks) try {
   bool found = false;
   examples.observe(values, [&](std::span<const ort::View> views) {
     for (size_t i = 0; i < values.size() && !found; ++i)
-      found = Magnitudes(views[i].values<float>()).peak(masks[values[i]]) > kLargestFp16;
+      found = ObservedRange(views[i].values<float>()).peak(masks[values[i]]) > kLargestFp16;
     return !found;
   });
   return found;
@@ -151,9 +135,18 @@ std::optional<float> safe_factor(const Examples& examples, const std::vector<Val
 Reasons unfit_for_fp16(const Examples& examples, const std::vector<size_t>& positions) {
   Reasons reasons;
   if (positions.empty()) return reasons;
-  const Fp16Survey survey(examples, positions);
+  const Graph& graph = examples.graph();
+  const std::vector<ValueId> wanted = activations_at(graph, positions);
+  ObservedRanges seen;
+  examples.observe(wanted, [&](std::span<const ort::View> views) {
+    for (size_t i = 0; i < wanted.size(); ++i) seen[wanted[i]].add(views[i].values<float>());
+    return true;
+  });
+  for (const size_t position : positions) lower_to_floor(graph, graph.nodes[position], seen);
+  for (const size_t position : positions | std::views::reverse) mark_underflows(graph.nodes[position], seen);
+  const std::vector<bool> masks = find_softmax_operands(graph);
   for (const size_t position : positions) {
-    if (const auto reason = survey.objection(examples.graph().nodes[position])) reasons[position] = *reason;
+    if (const auto reason = fp16_objection(graph, graph.nodes[position], seen, masks)) reasons[position] = *reason;
   }
   return reasons;
 }
@@ -176,7 +169,7 @@ std::map<ValueId, Interval> fp16_input_limits(const Examples& examples, const st
     for (size_t i = 0; const Tensor& input : examples.inputs(example)) {
       const ValueId id = graph.inputs[i++];
       if (input.type() != DataType::kFloat32) continue;
-      const float peak = Magnitudes(input.values<float>()).peak(masks[id]);
+      const float peak = ObservedRange(input.values<float>()).peak(masks[id]);
       const float limit = example > 0 ? std::max(limits[id].high, peak) : peak > 0 ? peak * *factor : kLargestFp16;
       limits[id] = {masks[id] ? -INFINITY : -limit, limit};
     }

@@ -49,62 +49,39 @@ std::vector<ValueId> data_inputs(const Node& node) {
   return node.is(Trait::kPointwise) || node.inputs.empty() ? node.inputs : std::vector{node.inputs[0]};
 }
 
-bool gives_indices(const Node& node, ValueId output) {
-  return node.is(Trait::kArgExtreme) || (node.op == Op::kTopK && node.output(1) == output);
-}
-
 // Whether each element of the output is one of the data's, or zero.
 bool only_picks(const Node& node) {
   return !moved_inputs(node).empty() || node.is_any({Op::kClip, Op::kMax, Op::kMin, Op::kTopK});
 }
 
-class IntegerRanges {
- public:
-  explicit IntegerRanges(const Graph& graph) : graph_(graph) {
-    for (const Node& node : graph.nodes) {
-      for (const ValueId id : node.outputs) {
-        if (!is_integer(graph.values[id])) continue;
-        const std::optional<IntegerRange> range = infer(node, id);
-        if (range && range->within(of(id))) inferred_[id] = *range;
-      }
-    }
+using RangeOf = std::function<IntegerRange(ValueId)>;
+
+// The range of a node's output. None for the ops that QNN is not known to compute exactly.
+std::optional<IntegerRange> infer_range(const Graph& graph, const RangeOf& range_of, const Node& node, ValueId output) {
+  if (choice_count(graph, node, output)) return IntegerRange{0, kMaxElements};
+  if (node.inputs.empty()) return std::nullopt;
+  const Op op = node.op;
+  const IntegerRange a = range_of(node.inputs.front());
+  const IntegerRange b = range_of(node.inputs.back());
+  if (op == Op::kCast) return a;
+  if (op == Op::kQuantizeLinear) return declared_range(graph.values[output]);
+  if (only_picks(node)) {
+    IntegerRange all{0, 0};
+    for (const ValueId id : data_inputs(node)) all = all.with(range_of(id));
+    return all;
   }
+  if (op == Op::kAdd) return IntegerRange{a.low + b.low, a.high + b.high};
+  if (op == Op::kSub) return IntegerRange{a.low - b.high, a.high - b.low};
+  if (op == Op::kAbs || op == Op::kDiv) return a.with({-a.high, -a.low});
+  if (op != Op::kMul) return std::nullopt;
+  const auto [low, high] = std::minmax({a.low * b.low, a.low * b.high, a.high * b.low, a.high * b.high});
+  return IntegerRange{low, high};
+}
 
-  IntegerRange of(ValueId id) const {
-    return inferred_.contains(id) ? inferred_.at(id) : declared_range(graph_.values[id]);
-  }
-
-  // None for the ops that QNN is not known to compute exactly.
-  std::optional<IntegerRange> infer(const Node& node, ValueId output) const {
-    if (gives_indices(node, output)) return IntegerRange{0, kMaxElements};
-    if (node.inputs.empty()) return std::nullopt;
-    const Op op = node.op;
-    const IntegerRange a = of(node.inputs.front());
-    const IntegerRange b = of(node.inputs.back());
-    if (op == Op::kCast) return a;
-    if (op == Op::kQuantizeLinear) return declared_range(graph_.values[output]);
-    if (only_picks(node)) {
-      IntegerRange all{0, 0};
-      for (const ValueId id : data_inputs(node)) all = all.with(of(id));
-      return all;
-    }
-    if (op == Op::kAdd) return IntegerRange{a.low + b.low, a.high + b.high};
-    if (op == Op::kSub) return IntegerRange{a.low - b.high, a.high - b.low};
-    if (op == Op::kAbs || op == Op::kDiv) return a.with({-a.high, -a.low});
-    if (op != Op::kMul) return std::nullopt;
-    const auto [low, high] = std::minmax({a.low * b.low, a.low * b.high, a.high * b.low, a.high * b.high});
-    return IntegerRange{low, high};
-  }
-
- private:
-  const Graph& graph_;
-  std::map<ValueId, IntegerRange> inferred_;
-};
-
-std::optional<std::string> check_integer_output(const Graph& graph, const IntegerRanges& ranges, const Node& node,
+std::optional<std::string> check_integer_output(const Graph& graph, const RangeOf& range_of, const Node& node,
                                                 ValueId output) {
   const Value& value = graph.values[output];
-  const std::optional<IntegerRange> range = ranges.infer(node, output);
+  const std::optional<IntegerRange> range = infer_range(graph, range_of, node, output);
   if (!range) return "QNN does not compute it exactly for integers";
   const bool is_cast = node.op == Op::kCast;
   if (is_cast && info(graph.values[node.inputs[0]].type).kind == 'f' && !range->within(kWholeInFp16))
@@ -116,18 +93,18 @@ std::optional<std::string> check_integer_output(const Graph& graph, const Intege
   return std::nullopt;
 }
 
-std::optional<std::string> check_integers(const Graph& graph, const IntegerRanges& ranges, const Node& node) {
+std::optional<std::string> check_integers(const Graph& graph, const RangeOf& range_of, const Node& node) {
   std::vector<ValueId> ids = data_inputs(node);
   std::ranges::copy_if(node.inputs, std::back_inserter(ids), [&](ValueId id) { return !graph.values[id].constant; });
   ids.insert(ids.end(), node.outputs.begin(), node.outputs.end());
   for (const ValueId id : ids) {
     const Value& value = graph.values[id];
-    if (is_integer(value) && !ranges.of(id).within(kInt32Range))
+    if (is_integer(value) && !range_of(id).within(kInt32Range))
       return formatted("QNN has only 32 bits for the {} '{}'; an int32 would do", info(value.type).name, value.name);
   }
   for (const ValueId id : node.outputs) {
     if (!is_integer(graph.values[id])) continue;
-    if (auto reason = check_integer_output(graph, ranges, node, id)) return reason;
+    if (auto reason = check_integer_output(graph, range_of, node, id)) return reason;
   }
   return std::nullopt;
 }
@@ -135,10 +112,18 @@ std::optional<std::string> check_integers(const Graph& graph, const IntegerRange
 }  // namespace
 
 Reasons inexact_integer_nodes(const Graph& graph) {
-  const IntegerRanges ranges(graph);
+  std::map<ValueId, IntegerRange> inferred;
+  const RangeOf range_of = [&](ValueId id) {
+    return inferred.contains(id) ? inferred.at(id) : declared_range(graph.values[id]);
+  };
   Reasons reasons;
   for (size_t position = 0; position < graph.nodes.size(); ++position) {
-    if (const auto reason = check_integers(graph, ranges, graph.nodes[position])) reasons[position] = *reason;
+    const Node& node = graph.nodes[position];
+    for (const ValueId id : node.outputs) {
+      const auto range = is_integer(graph.values[id]) ? infer_range(graph, range_of, node, id) : std::nullopt;
+      if (range && range->within(range_of(id))) inferred[id] = *range;
+    }
+    if (const auto reason = check_integers(graph, range_of, node)) reasons[position] = *reason;
   }
   return reasons;
 }

@@ -40,12 +40,6 @@ std::vector<Group> connected_groups(const Graph& graph, const std::function<bool
   return groups;
 }
 
-// The connected groups of nodes that are kept in float.
-std::vector<Group> find_float_groups(const Graph& graph) {
-  return connected_groups(
-      graph, [](const Node& node) { return !node.quantised && node.stays_float(); }, [](ValueId) { return true; });
-}
-
 // The groups of pointwise nodes that together are one function of one value.
 std::vector<Group> find_pointwise_chains(const Graph& graph) {
   const Flow flow(graph);
@@ -84,7 +78,8 @@ class Placer {
         examples_(source_, result_.graph, job.samples, method),
         context_{result_.graph, result_.lowered, examples_, backend, architecture_for(soc.required_arch())} {
     if (!job.recipe.is_integer()) return;
-    float_groups_ = find_float_groups(result_.graph);
+    const auto is_kept_in_float = [](const Node& node) { return !node.quantised && node.stays_float(); };
+    float_groups_ = connected_groups(result_.graph, is_kept_in_float, [](ValueId) { return true; });
     chains_ = find_pointwise_chains(result_.graph);
   }
 

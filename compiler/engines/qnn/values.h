@@ -1,9 +1,7 @@
 // The quantised values and nodes that the engine's rewrites add to a graph.
 #pragma once
 
-#include "compiler/ir/graph.h"
-#include "runtime/base/arrays.h"
-#include "runtime/base/quantisation.h"
+#include "compiler/quant/encode.h"
 
 namespace hexane::qnn {
 
@@ -18,19 +16,6 @@ inline Encoding spanning(float low, float high) {
   low = std::min(low, 0.0F);
   const float scale = std::max((std::max(high, 0.0F) - low) / UINT16_MAX, 1e-20F);
   return {.scales = {scale}, .zero_point = static_cast<int>(std::lround(-low / scale)), .bits = 16};
-}
-
-// These two are for an unsigned encoding with one scale.
-inline Tensor quantised(const Tensor& real, const Encoding& encoding) {
-  const auto store = [&](float x) { return quantise_to<uint16_t>(x, encoding.scale(), encoding.zero_point); };
-  if (encoding.bits > 8) return mapped<uint16_t>(real, DataType::kUint16, store);
-  return mapped<uint8_t>(real, DataType::kUint8, [&](float x) { return std::min<int>(store(x), UINT8_MAX); });
-}
-
-inline Tensor dequantised(const Tensor& stored, const Encoding& encoding) {
-  const auto decode = [&](int x) { return static_cast<float>(x - encoding.zero_point) * encoding.scale(); };
-  return encoding.bits == 8 ? mapped<float, uint8_t>(stored, DataType::kFloat32, decode)
-                            : mapped<float, uint16_t>(stored, DataType::kFloat32, decode);
 }
 
 // A node's inputs, and then its outputs.
@@ -51,12 +36,6 @@ inline ValueId add_copy(Graph& graph, ValueId id, const std::string& suffix = ""
 inline ValueId add_activation(Graph& graph, ValueId like, const Encoding& encoding) {
   const Value& model = graph.values[like];
   return graph.add_value({{graph.names.unique(model.name + "/part"), DataType::kFloat32, model.shape}, {}, encoding});
-}
-
-inline ValueId add_encoded_constant(Graph& graph, const std::string& name, Tensor stored, Encoding encoding) {
-  const ValueId id = graph.add_constant(name, std::move(stored));
-  graph.values[id].encoding = std::move(encoding);
-  return id;
 }
 
 // Adds a constant whose elements all equal a positive number, which is the top of its encoding.

@@ -3,6 +3,8 @@
 #include <numeric>
 #include <ranges>
 
+#include "compiler/ir/builder.h"
+
 namespace hexane {
 namespace {
 
@@ -98,6 +100,13 @@ bool interpolates(const Node& node) { return resizes_by(node, "linear"); }
 
 bool multiplies_activations(const Graph& graph, const Node& node) {
   return node.op == Op::kMatMul && activations_of(graph, node).size() == 3;
+}
+
+std::optional<int64_t> choice_count(const Graph& graph, const Node& node, ValueId output) {
+  if (!node.is(Trait::kArgExtreme) && (node.op != Op::kTopK || node.output(1) != output)) return std::nullopt;
+  const Shape& shape = graph.values[node.inputs[0]].shape;
+  const auto axis = index_within(node.attributes.integer("axis", node.op == Op::kTopK ? -1 : 0), shape.size());
+  return axis ? shape[*axis] : 1;  // a scalar has no axis
 }
 
 std::map<size_t, std::string> unquantised_nodes(const Graph& graph) {

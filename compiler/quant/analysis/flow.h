@@ -32,6 +32,9 @@ bool interpolates(const Node& node);
 // Whether the node is a MatMul of two activations.
 bool multiplies_activations(const Graph& graph, const Node& node);
 
+// If this output of the node holds indices, as an ArgMax's does: how many elements they choose among.
+std::optional<int64_t> choice_count(const Graph& graph, const Node& node, ValueId output);
+
 // The encoding in which a quantised node reads an input.
 inline const Encoding& encoding_read(const Graph& graph, const Node& node, size_t input) {
   return node.conversions.contains(input) ? node.conversions.at(input) : *graph.values[node.inputs[input]].encoding;

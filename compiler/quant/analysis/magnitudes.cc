@@ -2,7 +2,6 @@
 
 #include <numeric>
 
-#include "compiler/quant/analysis/flow.h"
 #include "compiler/quant/analysis/masks.h"
 
 namespace hexane {
@@ -88,17 +87,13 @@ void Magnitudes::add(const Value& value, std::span<const float> values) {
   }
 }
 
-double Magnitudes::size(const Value& value) const {
-  return records_.contains(value.name) ? records_.at(value.name).all.size() : 0;
-}
-
-bool Magnitudes::is_whole(const Value& value) const {
-  return records_.contains(value.name) && records_.at(value.name).is_whole;
+const Magnitudes::Record& Magnitudes::record_of(const Value& value) const {
+  static const Record unseen{{}, false, {}};
+  return records_.contains(value.name) ? records_.at(value.name) : unseen;
 }
 
 std::span<const Magnitudes::Squares> Magnitudes::channels(const Value& value, size_t axis) const {
-  if (!records_.contains(value.name)) return {};
-  const auto& channels = records_.at(value.name).channels;
+  const auto& channels = record_of(value).channels;
   const auto found = channels.find({axis, value.shape[axis]});
   return found != channels.end() ? found->second : std::span<const Squares>();
 }

@@ -28,8 +28,8 @@ class Magnitudes {
   Magnitudes(std::span<const Graph> methods, const Samples& samples, std::span<const std::vector<ValueId>> wanted);
 
   // The root mean square of what is not zero; or zero, if nothing else was seen.
-  double size(const Value& value) const;
-  bool is_whole(const Value& value) const;
+  double size(const Value& value) const { return record_of(value).all.size(); }
+  bool is_whole(const Value& value) const { return record_of(value).is_whole; }
 
   // `layer` is the one behind the value, or null.
   ChannelGroups channel_groups(const Graph& graph, ValueId id, const Node* layer) const;
@@ -48,6 +48,7 @@ class Magnitudes {
     std::map<std::pair<size_t, size_t>, std::vector<Squares>> channels;  // by their axis and their number
   };
 
+  const Record& record_of(const Value& value) const;
   void add(const Value& value, std::span<const float> values);
   std::span<const Squares> channels(const Value& value, size_t axis) const;
   std::vector<double> uncancelled_sizes(const Graph& graph, const Node& layer) const;

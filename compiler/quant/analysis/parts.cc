@@ -1,7 +1,7 @@
 #include "compiler/quant/analysis/parts.h"
 
-#include <ranges>
 #include <set>
+#include <utility>
 
 #include "compiler/ir/builder.h"
 #include "compiler/quant/analysis/bounds.h"

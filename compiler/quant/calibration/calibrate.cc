@@ -75,74 +75,37 @@ bool is_softmax(const Graph& graph, const Node& node) {
   return node.op == Op::kSoftmax && is_activation(graph.values[node.inputs[0]]);
 }
 
-class Calibrator {
- public:
-  Calibrator(std::span<const Graph> methods, const Samples& samples) : methods_(methods) {
-    for (size_t method = 0; method < methods.size(); ++method) {
-      flows_.emplace_back(methods[method]);
-      const size_t visits = samples.fitting(method).size();
-      for (const Im2col& im2col : im2cols_.emplace_back(distinct_im2cols(methods[method]))) {
-        if (visits == 0) continue;
-        const HessianPlan shape{im2col.channels().groups, im2col.channels().row, im2col.taps()};
-        HessianPlan& plan = plans_.emplace(im2col.key(), shape).first->second;
-        plan.pixels += visits * im2col.pixels();
-      }
-    }
-    plan_blocks(plans_);
-    for (const auto& [key, plan] : plans_) statistics_.hessians.try_emplace(key, plan.groups, plan.row, plan.block);
+// The values that `record_values` and the Hessians need.
+std::vector<ValueId> values_to_observe(const Graph& graph, const Flow& flow, std::span<const Im2col> im2cols) {
+  std::vector<ValueId> ids = computed_values(graph);
+  std::erase_if(ids, [&](ValueId id) {
+    const bool is_input = flow.producer(id) == nullptr;
+    return !is_activation(graph.values[id]) || (!is_input && flow.group[id] != id);
+  });
+  for (const Node& node : graph.nodes) {
+    if (is_softmax(graph, node)) ids.push_back(node.inputs[0]);
   }
+  for (const Im2col& im2col : im2cols) ids.push_back(im2col.input());
+  return ids;
+}
 
-  std::vector<ValueId> wanted(size_t method) const {
-    const Graph& graph = methods_[method];
-    std::vector<ValueId> ids = computed_values(graph);
-    std::erase_if(ids, [&](ValueId id) {
-      const bool is_input = flows_[method].producer(id) == nullptr;
-      return !is_activation(graph.values[id]) || (!is_input && flows_[method].group[id] != id);
-    });
-    for (const Node& node : graph.nodes) {
-      if (is_softmax(graph, node)) ids.push_back(node.inputs[0]);
-    }
-    for (const Im2col& im2col : im2cols_[method]) ids.push_back(im2col.input());
-    return ids;
+// Adds one run to the histograms and row peaks.
+void record_values(const Graph& graph, const Flow& flow, const Seen& seen, Statistics& statistics) {
+  for (const auto& [id, values] : seen) {
+    if (flow.group[id] == id) statistics.histograms[graph.values[id].name].add(values);
   }
-
-  void visit(size_t sample, size_t method, const Seen& seen) {
-    const Graph& graph = methods_[method];
-    for (const auto& [id, values] : seen) {
-      if (flows_[method].group[id] == id) statistics_.histograms[graph.values[id].name].add(values);
-    }
-    // The model may make NaNs on purpose, but in a sample they are a mistake.
-    for (const ValueId id : graph.inputs) {
-      if (seen.contains(id) && std::ranges::any_of(seen.at(id), [](float x) { return std::isnan(x); }))
-        fail("value '{}': it has infinities or NaNs, which cannot be quantised; leave this sample out",
-             graph.values[id].name);
-    }
-    for (const Node& node : graph.nodes) {
-      if (is_softmax(graph, node))
-        add_rows(softmax_rows(graph, node), seen.at(node.inputs[0]),
-                 statistics_.row_peaks[graph.values[node.outputs[0]].name]);
-    }
-    for (const Im2col& im2col : im2cols_[method]) {
-      const HessianPlan& plan = plans_.at(im2col.key());
-      const size_t count = (plan.observations * im2col.pixels() + plan.pixels - 1) / plan.pixels;
-      im2col.gather(seen.at(im2col.input()), count, sample, buffer_);
-      statistics_.hessians.at(im2col.key()).add(buffer_, count);
-    }
+  // The model may make NaNs on purpose, but in a sample they are a mistake.
+  for (const ValueId id : graph.inputs) {
+    if (seen.contains(id) && std::ranges::any_of(seen.at(id), [](float x) { return std::isnan(x); }))
+      fail("value '{}': it has infinities or NaNs, which cannot be quantised; leave this sample out",
+           graph.values[id].name);
   }
-
-  Statistics finish() && {
-    for (auto& [key, hessian] : statistics_.hessians) hessian.factorise();
-    return std::move(statistics_);
+  for (const Node& node : graph.nodes) {
+    if (is_softmax(graph, node))
+      add_rows(softmax_rows(graph, node), seen.at(node.inputs[0]),
+               statistics.row_peaks[graph.values[node.outputs[0]].name]);
   }
-
- private:
-  std::span<const Graph> methods_;
-  std::vector<Flow> flows_;
-  std::vector<std::vector<Im2col>> im2cols_;
-  std::map<std::string, HessianPlan> plans_;
-  std::vector<float> buffer_;
-  Statistics statistics_;
-};
+}
 
 }  // namespace
 
@@ -151,11 +114,34 @@ wire::Layout softmax_rows(const Graph& graph, const Node& node) {
 }
 
 Statistics calibrate(std::span<const Graph> methods, const Samples& samples) {
-  Calibrator calibrator(methods, samples);
-  observe(methods, samples,
-          {"calibrating", std::bind_front(&Calibrator::wanted, &calibrator),
-           std::bind_front(&Calibrator::visit, &calibrator)});
-  return std::move(calibrator).finish();
+  const std::vector<Flow> flows(methods.begin(), methods.end());
+  std::vector<std::vector<Im2col>> im2cols;
+  std::map<std::string, HessianPlan> plans;
+  for (size_t method = 0; method < methods.size(); ++method) {
+    const size_t visits = samples.fitting(method).size();
+    for (const Im2col& im2col : im2cols.emplace_back(distinct_im2cols(methods[method]))) {
+      const HessianPlan shape{im2col.channels().groups, im2col.channels().row, im2col.taps()};
+      if (visits > 0) plans.emplace(im2col.key(), shape).first->second.pixels += visits * im2col.pixels();
+    }
+  }
+  plan_blocks(plans);
+
+  Statistics statistics;
+  for (const auto& [key, plan] : plans) statistics.hessians.try_emplace(key, plan.groups, plan.row, plan.block);
+  std::vector<float> patches;
+  const auto wanted = [&](size_t method) { return values_to_observe(methods[method], flows[method], im2cols[method]); };
+  const auto visit = [&](size_t sample, size_t method, const Seen& seen) {
+    record_values(methods[method], flows[method], seen, statistics);
+    for (const Im2col& im2col : im2cols[method]) {
+      const HessianPlan& plan = plans.at(im2col.key());
+      const size_t count = (plan.observations * im2col.pixels() + plan.pixels - 1) / plan.pixels;
+      im2col.gather(seen.at(im2col.input()), count, sample, patches);
+      statistics.hessians.at(im2col.key()).add(patches, count);
+    }
+  };
+  observe(methods, samples, {"calibrating", wanted, visit});
+  for (auto& [key, hessian] : statistics.hessians) hessian.factorise();
+  return statistics;
 }
 
 void complete_histograms(std::span<const Graph> methods, const Samples& samples, Statistics& statistics) {

@@ -41,39 +41,31 @@ bool check_samples(std::span<const Graph> methods, const Samples& samples, const
 
 size_t most_to_measure(std::span<const Graph> methods) { return affordable(4e11, work_of(methods), 6, 32); }
 
-// The range of each input of each method, over some of the samples.
-class InputRanges {
- public:
-  InputRanges(const Samples& samples, size_t methods) : samples_(samples), methods_(methods) {}
+// By method and input.
+using SeenRanges = std::map<std::pair<size_t, size_t>, Interval>;
 
-  // Returns whether the sample was like those before it.
-  bool add(size_t sample) {
-    constexpr float kLeeway = 1.5F;
-    bool is_alike = true;
-    for (size_t method = 0; method < methods_; ++method) {
-      if (!samples_.fits(sample, method)) continue;
-      for (size_t input = 0; const Tensor& tensor : samples_.inputs(sample, method)) {
-        const auto [known, is_new] = ranges_.try_emplace({method, input++}, Interval{0, 0});
-        Interval& range = known->second;
-        const Interval usual = range.scaled(kLeeway);
-        is_alike &= !is_new;
-        with_type(tensor.type(), [&]<typename T>(T) {
-          for (const T element : tensor.values<T>()) {
-            const auto x = static_cast<float>(element);
-            is_alike &= x >= usual.low && x <= usual.high;
-            range = range.hull({x, x});
-          }
-        });
-      }
+// Widens the ranges to hold a sample. Returns whether it was like those before it.
+bool add_sample(const Samples& samples, size_t sample, size_t methods, SeenRanges& ranges) {
+  constexpr float kLeeway = 1.5F;
+  bool is_alike = true;
+  for (size_t method = 0; method < methods; ++method) {
+    if (!samples.fits(sample, method)) continue;
+    for (size_t input = 0; const Tensor& tensor : samples.inputs(sample, method)) {
+      const auto [known, is_new] = ranges.try_emplace({method, input++}, Interval{0, 0});
+      Interval& range = known->second;
+      const Interval usual = range.scaled(kLeeway);
+      is_alike &= !is_new;
+      with_type(tensor.type(), [&]<typename T>(T) {
+        for (const T element : tensor.values<T>()) {
+          const auto x = static_cast<float>(element);
+          is_alike &= x >= usual.low && x <= usual.high;
+          range = range.hull({x, x});
+        }
+      });
     }
-    return is_alike;
   }
-
- private:
-  const Samples& samples_;
-  size_t methods_;
-  std::map<std::pair<size_t, size_t>, Interval> ranges_;
-};
+  return is_alike;
+}
 
 // Samples that fit the same methods go together.
 std::vector<std::vector<size_t>> by_methods(const Samples& samples, size_t methods) {
@@ -103,13 +95,14 @@ SampleSplit split_samples(const Samples& samples, std::span<const Graph> methods
          spread(group.size() > 1 ? std::max<size_t>(total * group.size() / samples.size(), 1) : 0, group.size()))
       neighbours[group[i]] = group[i - 1];
   }
-  InputRanges ranges(samples, methods.size());
+  SeenRanges ranges;
   for (size_t sample = 0; sample < samples.size(); ++sample) {
-    if (!neighbours.contains(sample)) ranges.add(sample);
+    if (!neighbours.contains(sample)) add_sample(samples, sample, methods.size(), ranges);
   }
   // A sample that goes far beyond all the others was given for its range, so its neighbour is held out instead.
   std::set<size_t> held_out;
-  for (const auto [sample, neighbour] : neighbours) held_out.insert(ranges.add(sample) ? sample : neighbour);
+  for (const auto [sample, neighbour] : neighbours)
+    held_out.insert(add_sample(samples, sample, methods.size(), ranges) ? sample : neighbour);
 
   std::vector<size_t> fitted = spread(samples.size(), samples.size());
   std::erase_if(fitted, [&](size_t sample) { return held_out.contains(sample); });

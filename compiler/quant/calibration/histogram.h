@@ -1,8 +1,6 @@
 // What the samples show of one value, and the encodings that suit it.
 #pragma once
 
-#include <algorithm>
-#include <bit>
 #include <cstdint>
 #include <span>
 #include <vector>
@@ -51,7 +49,6 @@ class Histogram {
 
   Interval range() const { return {min_, max_}; }
   bool is_whole() const { return is_whole_; }
-  bool has_nans() const { return has_nans_; }
   // Of each tensor, up to kEnoughSamples.
   std::span<const Interval> extremes() const { return extremes_; }
   bool is_finite_within(Interval limits = {}) const {

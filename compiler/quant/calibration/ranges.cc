@@ -34,12 +34,13 @@ bool has_mask(const Distribution& distribution) {
   return std::isfinite(mask_threshold(values));
 }
 
-}  // namespace
-
+// The same steps, stored without a sign.
 Encoding as_unsigned(Encoding encoding) {
   if (std::exchange(encoding.is_signed, false)) encoding.zero_point += 1 << (encoding.bits - 1);
   return encoding;
 }
+
+}  // namespace
 
 std::optional<ValueId> first_to_calibrate(const Graph& graph) {
   const Flow flow(graph);

@@ -80,9 +80,6 @@ class Ranges {
 // of the floats that are cast from indices.
 void add_minimum_ranges(const Graph& graph, const Parts& parts, const Statistics& statistics, QuantHints& hints);
 
-// The same steps, stored without a sign.
-Encoding as_unsigned(Encoding encoding);
-
 // The first activation whose range follows neither from constants nor from the model's own encodings.
 std::optional<ValueId> first_to_calibrate(const Graph& graph);
 

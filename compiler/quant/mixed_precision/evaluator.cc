@@ -1,11 +1,9 @@
 #include "compiler/quant/mixed_precision/evaluator.h"
 
-#include <ranges>
 #include <set>
 
-#include "compiler/quant/analysis/flow.h"
 #include "compiler/quant/analysis/pinned.h"
-#include "runtime/base/error.h"
+#include "compiler/quant/encode.h"
 
 namespace hexane {
 namespace {
@@ -15,18 +13,12 @@ void add_deciding_inputs(const Graph& graph, const Parts& parts, const Values& i
   for (const Part& part : parts) {
     if (part.output || std::ranges::count(graph.inputs, part.value) == 0) continue;
     const Tensor& exact = inputs.at(part.value);
-    Tensor rounded = exact;
     const auto rounds = [&](const Node& node) {
       return node.quantised && std::ranges::count(node.inputs, part.value) > 0;
     };
-    if (const auto& encoding = graph.values[part.value].encoding;
-        encoding && std::ranges::any_of(graph.nodes, rounds)) {
-      const auto lowest = static_cast<float>(-encoding->zero_point);
-      const float highest = lowest + static_cast<float>((1 << encoding->bits) - 1);
-      for (float& x : rounded.values<float>())
-        x = std::clamp(std::rint(x / encoding->scale()), lowest, highest) * encoding->scale();
-    }
-    meter.add(part, rounded, exact, Pinning::kPinned);
+    const std::optional<Encoding>& encoding = graph.values[part.value].encoding;
+    const bool is_rounded = encoding && std::ranges::any_of(graph.nodes, rounds);
+    meter.add(part, is_rounded ? dequantised(quantised(exact, *encoding), *encoding) : exact, exact, Pinning::kPinned);
   }
 }
 

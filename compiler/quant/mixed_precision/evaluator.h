@@ -28,8 +28,8 @@ class Evaluator {
   std::span<const Parts> parts_;
   const Samples& samples_;
   std::vector<Ports> ports_;  // for each method
-  std::map<std::pair<size_t, size_t>, Values>
-      float_values_;  // by sample and method: what is pinned or evaluated, in float
+  // By sample and method: what is pinned or evaluated, in float.
+  std::map<std::pair<size_t, size_t>, Values> float_values_;
 };
 
 }  // namespace hexane

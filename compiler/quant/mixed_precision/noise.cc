@@ -8,7 +8,7 @@
 namespace hexane {
 namespace {
 
-struct Spread {
+struct Total {
   double sum = 0;
   double count = 0;
 };
@@ -138,18 +138,18 @@ std::vector<Energy> energies_of(const Part& part, const Tensor& actual, const Te
   const Masked masked(should);
   const wire::Layout layout = groups.sizes.empty() ? wire::Layout{1, 1, static_cast<uint32_t>(should.size())}
                                                    : split_at(part.spec.shape, groups.axis);
-  std::vector<Spread> spreads(energies.size());
+  std::vector<Total> totals(energies.size());
   for_each_element(layout, [&](size_t channel, size_t i) {
     if (masked(is[i], should[i])) return;
     const double error = std::isfinite(is[i]) ? double{is[i]} - should[i] : should[i];
     const double signal = double{should[i]} * should[i];
     const size_t group = groups.sizes.empty() ? 0 : groups.group_of[channel];
     energies[group] += {signal, error * error, signal};
-    spreads[group] = {spreads[group].sum + should[i], spreads[group].count + 1};
+    totals[group] = {totals[group].sum + should[i], totals[group].count + 1};
   });
   // An offset that all values share decides nothing.
   for (size_t group = 0; !part.output && group < energies.size(); ++group) {
-    const auto [sum, count] = spreads[group];
+    const auto [sum, count] = totals[group];
     const double signal = energies[group].signal;
     if (count > 1 && signal - sum * sum / count > 1e-12 * signal)
       energies[group].cautious_signal = signal - sum * sum / count;

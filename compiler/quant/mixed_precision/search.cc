@@ -56,7 +56,7 @@ std::vector<std::string> free_nodes(const Calibrated& model) {
 
 }  // namespace
 
-Outcome cheapest_widths(Candidates candidates, const Evaluator& evaluator, const Trial& trial, double margin) {
+Decision cheapest_widths(Candidates candidates, const Evaluator& evaluator, const Trial& trial, double margin) {
   std::vector<Promotion> promotions;
   const auto after = [&](size_t count) { return candidates.at(widening_of(std::span(promotions).first(count))); };
   std::map<size_t, NoiseEstimate> estimates;
@@ -68,14 +68,14 @@ Outcome cheapest_widths(Candidates candidates, const Evaluator& evaluator, const
     }
     return estimates[count].upper_bound;
   };
-  const auto outcome = [&](size_t count) { return Outcome{after(count), estimates.at(count)}; };
+  const auto decision = [&](size_t count) { return Decision{after(count), estimates.at(count)}; };
 
   const double target = candidates.goal().target_sqnr;
   double allowed = to_noise(target + margin);
   const double narrowest = noise_after(0);
   // Outputs that are always zero show nothing.
   if (estimates[0].part == nullptr) return {candidates.at(candidates.everything()), estimates[0]};
-  if (narrowest <= allowed) return outcome(0);
+  if (narrowest <= allowed) return decision(0);
   promotions = rank_promotions(candidates, evaluator);
   candidates.share_headroom(promotions);
   if (const double loose = noise_after(promotions.size()); loose > to_noise(target + kLeastMargin)) {
@@ -90,13 +90,13 @@ Outcome cheapest_widths(Candidates candidates, const Evaluator& evaluator, const
     }
   }
   if (noise_after(promotions.size()) > allowed) {
-    if (estimates[promotions.size()].assured_noise() > to_noise(target)) return outcome(promotions.size());
+    if (estimates[promotions.size()].assured_noise() > to_noise(target)) return decision(promotions.size());
     // Only the margin is out of reach, and its last half of a decibel is not worth the cost.
     constexpr double kNearlyBest = 1.12;
     allowed = kNearlyBest * noise_after(promotions.size());
-    if (noise_after(0) <= allowed) return outcome(0);
+    if (noise_after(0) <= allowed) return decision(0);
   }
-  return outcome(
+  return decision(
       fewest_promotions(promotions, allowed, affordable(1e10, work_of(candidates.methods()), 4, 10), noise_after));
 }
 

@@ -15,13 +15,15 @@ constexpr double kLeastMargin = 2;
 // All that leads from the narrowest widths to the widest. What removes the most noise for its cost comes first.
 std::vector<Promotion> rank_promotions(const Candidates& candidates, const Evaluator& evaluator);
 
-struct Outcome {
+struct Decision {
   Quantised quantised;
-  NoiseEstimate estimate;
+  std::optional<NoiseEstimate> estimate = {};     // by which auto chose
+  std::vector<std::string> notes = {};            // what it chose
+  std::vector<std::string> wanted_in_float = {};  // the nodes, described, that --no-fallback kept from float
 };
 
 // The cheapest widths whose SQNR is surely `margin` dB above the goal's target; or the widest, if even those miss it.
-Outcome cheapest_widths(Candidates candidates, const Evaluator& evaluator, const Trial& trial, double margin);
+Decision cheapest_widths(Candidates candidates, const Evaluator& evaluator, const Trial& trial, double margin);
 
 // The names of the fewest nodes that must stay in float, with all others at their widest, for the noise to be within
 // `allowed`. Empty if no choice of nodes does that. The model needs histograms of all its activations.

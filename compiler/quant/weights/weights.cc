@@ -11,6 +11,9 @@
 namespace hexane {
 namespace {
 
+// The largest 16-bit weight. It is 127 * 256 + 127, so that engines can split weights into two signed bytes.
+constexpr int kLargestWideWeight = 32639;
+
 float largest_step(int bits) { return static_cast<float>(std::min((1 << (bits - 1)) - 1, kLargestWideWeight)); }
 
 // The scale that suits the weights, or a coarser one if the sum could otherwise overflow, as it can where batch norm

@@ -7,9 +7,6 @@
 
 namespace hexane {
 
-// The largest 16-bit weight. It is 127 * 256 + 127, so that engines can split weights into two signed bytes.
-constexpr int kLargestWideWeight = 32639;
-
 // Rounds weights by GPTQ, and applies bias correction for the mean error that is left. It remembers its results, since
 // the mixed-precision search asks for most of them again.
 class WeightRounder {

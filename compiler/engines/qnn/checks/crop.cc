@@ -188,12 +188,9 @@ Node cropped(Graph& graph, const Node& node, double most) {
 
 Tensor cropped(const ort::View& tensor, const Shape& shape) {
   if (tensor.shape == shape) return tensor.copy();
-  Strided middle{0, Shape(shape.size())};
-  int64_t stride = 1;
-  for (size_t axis = shape.size(); axis-- > 0; stride *= tensor.shape[axis]) {
-    middle.strides[axis] = stride;
-    middle.offset += (tensor.shape[axis] - shape[axis]) / 2 * stride;
-  }
+  Strided middle{0, strides_of(tensor.shape)};
+  for (size_t axis = 0; axis < shape.size(); ++axis)
+    middle.offset += (tensor.shape[axis] - shape[axis]) / 2 * middle.strides[axis];
   return gather(tensor.copy(), shape, middle);
 }
 

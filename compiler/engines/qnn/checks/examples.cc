@@ -39,10 +39,7 @@ Examples::Examples(const Graph& graph, const Graph& encoded, const Samples* samp
     : graph_(graph), samples_(samples), method_(method) {
   constexpr double kWork = 6e10;
   constexpr size_t kMost = 64;
-  std::vector<size_t> fitting;
-  for (size_t sample = 0; samples != nullptr && sample < samples->size(); ++sample) {
-    if (samples->fits(sample, method)) fitting.push_back(sample);
-  }
+  const std::vector<size_t> fitting = samples != nullptr ? samples->fitting(method) : std::vector<size_t>();
   const size_t count = affordable(kWork, work_of({&graph, 1}), 4, kMost);
   for (const size_t index : spread(count, fitting.size())) numbers_.push_back(fitting[index]);
   if (!numbers_.empty()) return;

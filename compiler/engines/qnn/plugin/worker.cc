@@ -9,33 +9,25 @@
 #include "runtime/base/log.h"
 
 namespace hexane::qnn {
-namespace {
-
-std::string worker_program() {
-  constexpr const char* kName = "hexane-qnn-worker";
-  const std::optional<Path> path = find_installed(kName);
-  if (!path) fail("the qnn engine compiles with lib/hexane/{}, which is missing; install Hexane again", kName);
-  return text_of(*path);
-}
-
-bool send_request(const Process& process, std::span<const Worker::Session> sessions,
-                  const std::vector<Tensor>* inputs) {
-  nlohmann::json header;
-  std::vector<Bytes> blobs;
-  for (const auto& [model, options] : sessions) {
-    header["sessions"].push_back({{"settings", options.settings}, {"plugin", *options.plugin}});
-    blobs.push_back(model);
-  }
-  if (inputs != nullptr) header["inputs"] = pack_tensors(*inputs, blobs);
-  return send_message(process, header, blobs);
-}
-
-}  // namespace
 
 Worker::Outcome Worker::perform(std::span<const Session> sessions, const std::vector<Tensor>* inputs) {
-  if (!process_) process_.emplace(std::vector{worker_program()});
+  if (!process_) {
+    constexpr const char* kName = "hexane-qnn-worker";
+    const std::optional<Path> path = find_installed(kName);
+    if (!path) fail("the qnn engine compiles with lib/hexane/{}, which is missing; install Hexane again", kName);
+    process_.emplace(std::vector{text_of(*path)});
+  }
+
+  nlohmann::json request;
+  std::vector<Bytes> blobs;
+  for (const auto& [model, options] : sessions) {
+    request["sessions"].push_back({{"settings", options.settings}, {"plugin", *options.plugin}});
+    blobs.push_back(model);
+  }
+  if (inputs != nullptr) request["inputs"] = pack_tensors(*inputs, blobs);
+  const bool sent = send_message(*process_, request, blobs);
+
   Outcome outcome;
-  const bool sent = send_request(*process_, sessions, inputs);
   while (const std::optional<Message> reply = sent ? receive_message(*process_) : std::nullopt) {
     const nlohmann::json& header = reply->header;
     if (header.contains("log")) {
