@@ -31,7 +31,8 @@ void check_buffers(const char* kind, const auto& buffers, const List<index::Port
 // The values of one run, by name. They lie in the caller's buffers where engines can use those, and else in copies.
 class RunValues {
  public:
-  RunValues(const index::MethodT& method, const Bindings& bindings) : method_(method), outputs_(bindings.outputs) {
+  RunValues(const index::MethodT& method, const index::PlanT& plan, const Bindings& bindings)
+      : method_(method), plan_(plan), outputs_(bindings.outputs) {
     check_buffers("input", bindings.inputs, method.inputs);
     check_buffers("output", bindings.outputs, method.outputs);
     for (size_t i = 0; const TensorSpec& spec : specs_of(method.inputs)) {
@@ -53,11 +54,11 @@ class RunValues {
   }
 
   // Fills the caller's outputs that no engine wrote in place.
-  void finish(const index::PlanT& plan) const {
+  void finish() const {
     for (size_t i = 0; i < outputs_.size(); ++i) {
       const TensorSpec spec = spec_of(*method_.outputs[i]);
       std::optional<Tensor> joined;
-      for (const auto& part : plan.output_parts) {
+      for (const auto& part : plan_.output_parts) {
         if (part->output == i)
           join_part(*part, find(spec_of(*part->value)).copy(),
                     joined ? *joined : joined.emplace(spec.type, spec.shape));
@@ -89,23 +90,26 @@ class RunValues {
     return found->second;
   }
 
-  // Returns where the value is to be written.
+  // Returns where the value is to be written. A part may have its output's name, but is never written in place, since
+  // joining applies its gains and the warnings need it without them.
   std::span<uint8_t> add(const TensorSpec& spec) {
     const size_t port = std::ranges::find(method_.outputs, spec.name, &index::PortT::name) - method_.outputs.begin();
     const bool in_place = port < outputs_.size() && !named.contains(spec.name) &&
                           outputs_[port].size() == spec.bytes() && is_aligned(outputs_[port], spec) &&
-                          overlaps(outputs_[port]) == 1;
+                          overlaps(outputs_[port]) == 1 &&
+                          std::ranges::count(plan_.output_parts, port, &index::OutputPartT::output) == 0;
     const std::span bytes = in_place ? outputs_[port] : own_.emplace_back(spec.type, spec.shape).values<uint8_t>();
     named.insert_or_assign(spec.name, TensorView(spec.type, spec.shape, bytes));
     return bytes;
   }
 
   const index::MethodT& method_;
+  const index::PlanT& plan_;
   std::span<const std::span<uint8_t>> outputs_;
   std::list<Tensor> own_;
 };
 
-// The best target that fits the chip and has what it needs besides.
+// The best target that fits the chip, and whose engine is available.
 const index::TargetT* choose_target(const Package& package, const Device& device) {
   const Fit fit = usable_fit(package.index(), device.soc, [&](const index::TargetT& target) {
     engine_of(target).check_available(package, target, device);
@@ -119,28 +123,25 @@ const index::TargetT* choose_target(const Package& package, const Device& device
 
 Session::Session(Package package, const DeviceOptions& options)
     : package_(std::move(package)), device_(choose_device(options, package_.index())) {
-  load({}, nullptr);
+  load({});
 }
 
 Session::Session(Package package, Device device, std::optional<size_t> target, std::unique_ptr<EngineInstance> instance)
-    : package_(std::move(package)), device_(std::move(device)) {
-  load(target, (instances_[nullptr] = std::move(instance)).get());
+    : package_(std::move(package)), device_(std::move(device)), only_instance_(std::move(instance)) {
+  load(target);
 }
 
-void Session::load(std::optional<size_t> target, EngineInstance* given) {
+void Session::load(std::optional<size_t> target) {
   target_ = target ? package_.index().targets.at(*target).get()
                    : within(package_.name(), [&] { return choose_target(package_, device_); });
   for (const auto& plan : target_->plans) {
     for (const auto& partition : plan->partitions) {
       const Engine& engine = engine_of(*partition);
-      if (given == nullptr && !instances_[&engine]) instances_[&engine] = engine.open(package_, *target_, device_);
-      partitions_.emplace_back(partition.get(), (given != nullptr ? *given : *instances_[&engine]).load(*partition));
+      std::unique_ptr<EngineInstance>& instance = only_instance_ ? only_instance_ : instances_[&engine];
+      if (!instance) instance = engine.open(package_, *target_, device_);
+      partitions_.emplace_back(partition.get(), instance->load(*partition));
     }
   }
-}
-
-Executable& Session::executable_of(const index::PartitionT& partition) const {
-  return *std::ranges::find(partitions_, &partition, &Loaded::first)->second;
 }
 
 void Session::require_kind(bool has_tokens) const {
@@ -155,13 +156,16 @@ void Session::run(size_t method, const Bindings& bindings, const RunOptions& opt
     fail(Code::kUsage, "a run cannot be both profiled and observed");
   const index::MethodT& signature = *package_.index().methods.at(method);
   const index::PlanT& plan = *target_->plans[method];
+  size_t first = 0;
+  for (const auto& earlier : std::span(target_->plans).first(method)) first += earlier->partitions.size();
+  const std::span loaded = std::span(partitions_).subspan(first, plan.partitions.size());
   const std::lock_guard lock(mutex_);
   // A language model's step is one partition, and allocates nothing.
-  if (options.tokens > 0) return executable_of(*plan.partitions[0]).run(bindings, options);
+  if (options.tokens > 0) return loaded[0].second->run(bindings, options);
 
-  RunValues values(signature, bindings);
-  for (const auto& partition : plan.partitions) values.run(*partition, executable_of(*partition), options);
-  values.finish(plan);
+  RunValues values(signature, plan, bindings);
+  for (const auto& [partition, executable] : loaded) values.run(*partition, *executable, options);
+  values.finish();
   if (warnings != nullptr) *warnings = warnings_of(signature, *target_, plan, values.named);
 }
 

@@ -17,8 +17,8 @@ class Session {
   // Fails with Code::kDoesNotFit, before anything is loaded on the DSP, if no target can run on the device.
   Session(Package package, const DeviceOptions& options);
 
-  // With the target at this position, if one is given, whether or not it is the best for the device. An instance, if
-  // one is given, loads the partitions of every engine, as another machine does.
+  // `target` picks one by its position, whether or not it is the best for the device. `instance` loads the partitions
+  // in place of their own engines, which is how they run on another machine.
   Session(Package package, Device device, std::optional<size_t> target = {},
           std::unique_ptr<EngineInstance> instance = nullptr);
 
@@ -30,27 +30,27 @@ class Session {
   const index::TargetT& target() const { return *target_; }
   const Engine& engine() const { return engine_of(*target_); }
 
-  // But for a language model's, the buffers may have any alignment, and may overlap. The run is checked only if there
-  // is a place for its warnings.
+  // The buffers may have any alignment and may overlap, except for a language model. The inputs and results are checked
+  // only if `warnings` is given.
   void run(size_t method, const Bindings& bindings, const RunOptions& options,
            std::vector<Warning>* warnings = nullptr);
 
-  // The same, with outputs of its own making.
+  // The same, returning new tensors.
   std::vector<Tensor> run(size_t method, std::span<const Tensor> inputs, Profile* profile = nullptr,
                           std::vector<Warning>* warnings = nullptr, const Observer* observer = nullptr);
 
-  // Each partition of each method, in the order that they were loaded in, for such an instance's other end.
+  // Each partition of each method, in the order of loading, by which a remote session numbers them.
   using Loaded = std::pair<const index::PartitionT*, std::unique_ptr<Executable>>;
   const std::vector<Loaded>& partitions() const { return partitions_; }
 
  private:
-  void load(std::optional<size_t> target, EngineInstance* given);
+  void load(std::optional<size_t> target);
   void require_kind(bool has_tokens) const;
-  Executable& executable_of(const index::PartitionT& partition) const;
 
   const Package package_;
   const Device device_;
   const index::TargetT* target_ = nullptr;
+  std::unique_ptr<EngineInstance> only_instance_;  // if the constructor was given one
   std::map<const Engine*, std::unique_ptr<EngineInstance>> instances_;
   std::vector<Loaded> partitions_;
   std::mutex mutex_;

@@ -85,7 +85,7 @@ int Soc::required_soc_model() const {
 
 SocTable::SocTable(const Path& user_file) {
   merge_soc_file(kBuiltInSocs, rows_);
-  const Path path = user_file.empty() ? Path(environment("HEXANE_SOC_FILE").value_or("")) : user_file;
+  const Path path = user_file.empty() ? path_of(environment("HEXANE_SOC_FILE").value_or("")) : user_file;
   if (path.empty()) return;
   const MappedFile file(path);
   within(text_of(path), [&] { merge_soc_file(file.text(), rows_); });

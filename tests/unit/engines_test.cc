@@ -60,5 +60,29 @@ TEST(Engines, AnObservedRunShowsOnlyWhatIsWantedAndGivesTheSameOutputs) {
   EXPECT_THROW(session.run(0, inputs, &profile, nullptr, &observer), Error);
 }
 
+TEST(Engines, AnOutputWithGainsIsCheckedForClippingBeforeThem) {
+  const Package source = released("hvx-8a8w");
+  PackageWriter writer;
+  writer.index() = source.index();
+  writer.index().blobs.clear();
+  for (uint32_t blob = 0; blob < source.index().blobs.size(); ++blob) writer.add_blob(source.read_blob(blob));
+  // One part is the whole of the logits, and has their name.
+  index::OutputPartT& part = append(writer.index().targets[0]->plans[0]->output_parts);
+  part.value = std::make_unique<index::ValueT>();
+  record_spec(spec_of(*source.index().methods[0]->outputs[1]), *part.value);
+  part.value->gains = {2};
+  part.output = 1;
+  part.strides = {0, 1};
+
+  Session session(Package(writer.files()), DeviceOptions{"host", "", ""});
+  std::vector inputs{Tensor(DataType::kFloat32, {1, 3, 20, 20})};
+  std::ranges::fill(inputs[0].values<float>(), -100.0F);
+  std::vector<Warning> warnings;
+  const std::vector<Tensor> outputs = session.run(0, inputs, nullptr, &warnings);
+  EXPECT_NEAR(std::ranges::max(outputs[1].values<float>()), 2 * 6.51, 0.01);
+  ASSERT_EQ(join(warnings, " ", &Warning::tensor), "x logits");
+  EXPECT_EQ(warnings[1].kind, Warning::Kind::kClipped);
+}
+
 }  // namespace
 }  // namespace hexane
