@@ -58,7 +58,8 @@ struct Bounds {
 
   // The index of the first command that is unsafe in some call within the bounds, or `count` if there is none.
   uint32_t first_misfit(const Command* commands, uint32_t count) const {
-    // From one row of logits on, both a command's reach and kOutput grow linearly, so the ends stand for all between.
+    // From one row of logits on, both a command's reach and kOutput grow linearly, so checking the most rows and one
+    // row covers all between. A step with no logits skips some accesses, and is checked too.
     const uint32_t ends[] = {largest.logits, 0, 1};
     for (uint32_t end = 0; end < 3 && end <= largest.logits; ++end) {
       Memory memory{.step = {largest.position, largest.tokens, ends[end]}};

@@ -1,6 +1,5 @@
 #include "runtime/engines/driver.h"
 
-#include <algorithm>
 #include <mutex>
 
 #include "runtime/base/error.h"

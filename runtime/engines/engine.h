@@ -3,7 +3,6 @@
 
 #include <functional>
 #include <memory>
-#include <optional>
 #include <variant>
 #include <vector>
 
@@ -42,9 +41,9 @@ struct Bindings {
   std::span<const std::span<uint8_t>> outputs;
 };
 
-// Is shown the values that it wants, of those that the engine can show, as the engine holds them (see `with_gains`).
-// They come in the order of the run: a partition's quantised inputs, then what its nodes produce. Any engine can show
-// a partition's outputs. A language model's values have a row for each token.
+// Receives a run's intermediate values: those that `wants` picks and the engine can show, before their gains (see
+// `with_gains`). They come in the order of the run: a partition's quantised inputs, then what its nodes produce. Any
+// engine can show a partition's outputs. A language model's values have a row for each token.
 struct Observer {
   using Visitor = std::function<void(const index::PartitionT& partition, uint32_t value, Tensor tensor)>;
   Visitor visit;

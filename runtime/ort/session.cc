@@ -206,19 +206,16 @@ Buffer Session::allocate(const TensorSpec& spec) const {
   const size_t size = spec.bytes();
   Ort::Value value = Ort::Value::CreateTensor(allocator, spec.shape.data(), spec.shape.size(),
                                               static_cast<ONNXTensorElementDataType>(spec.type));
-  Buffer buffer;
-  buffer.spec_ = spec;
-  buffer.bytes_ = {static_cast<uint8_t*>(value.GetTensorMutableRawData()), size};
-  buffer.value_ = std::shared_ptr<OrtValue>(value.release(),
-                                            [owner = state_](OrtValue* gone) { Ort::GetApi().ReleaseValue(gone); });
-  std::ranges::fill(buffer.bytes_, 0);
-  return buffer;
+  const std::span bytes(static_cast<uint8_t*>(value.GetTensorMutableRawData()), size);
+  std::ranges::fill(bytes, 0);
+  const auto release = [owner = state_](OrtValue* gone) { Ort::GetApi().ReleaseValue(gone); };
+  return {spec, bytes, std::shared_ptr<OrtValue>(value.release(), release)};
 }
 
 void Session::run(std::span<Buffer* const> inputs, std::span<Buffer* const> outputs) const {
   std::vector<OrtValue*> values;
   for (const auto& buffers : {inputs, outputs}) {
-    for (const Buffer* buffer : buffers) values.push_back(static_cast<OrtValue*>(buffer->value_.get()));
+    for (const Buffer* buffer : buffers) values.push_back(static_cast<OrtValue*>(buffer->value.get()));
   }
   Ort::ThrowOnError(Ort::GetApi().Run(state_->session, nullptr, pointers(state_->inputs).data(), values.data(),
                                       inputs.size(), pointers(state_->outputs).data(), outputs.size(),
@@ -257,10 +254,10 @@ void Session::run_shared(std::span<const View> inputs, const std::function<void(
     const size_t i = buffers.size();
     buffers.push_back(&buffer);
     if (i >= inputs.size()) {
-      outputs.emplace_back(buffer.spec().type, buffer.spec().shape, buffer.bytes());
+      outputs.emplace_back(buffer.spec.type, buffer.spec.shape, buffer.bytes);
     } else {
-      if (inputs[i].bytes.size() != buffer.bytes().size()) fail("'{}' has the wrong size", buffer.spec().name);
-      std::ranges::copy(inputs[i].bytes, buffer.bytes().begin());
+      if (inputs[i].bytes.size() != buffer.bytes.size()) fail("'{}' has the wrong size", buffer.spec.name);
+      std::ranges::copy(inputs[i].bytes, buffer.bytes.begin());
     }
   }
   run(std::span(buffers).first(inputs.size()), std::span(buffers).subspan(inputs.size()));

@@ -44,16 +44,10 @@ class LogWatcher {
 using View = TensorView;
 
 // An input or output that stays from run to run. It keeps the session that made it alive.
-class Buffer {
- public:
-  const TensorSpec& spec() const { return spec_; }
-  std::span<uint8_t> bytes() const { return bytes_; }
-
- private:
-  friend class Session;
-  TensorSpec spec_;
-  std::span<uint8_t> bytes_;
-  std::shared_ptr<void> value_;
+struct Buffer {
+  TensorSpec spec;
+  std::span<uint8_t> bytes;
+  std::shared_ptr<void> value;  // the OrtValue that holds the bytes
 };
 
 class Session {

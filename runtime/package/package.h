@@ -36,7 +36,7 @@ void record_spec(const TensorSpec& spec, auto& entry) {
 
 std::vector<TensorSpec> specs_of(const List<index::PortT>& ports);
 
-// A package and its companions, as bytes that belong to another.
+// A package and its companions, as views of bytes that the caller keeps.
 struct PackageFiles {
   std::vector<Bytes> pieces;  // of the package itself
   std::vector<Bytes> companions;

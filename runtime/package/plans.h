@@ -11,7 +11,7 @@ enum class NodeTrait {
   kKeepsNumbers,    // its output has its first input's numbers, perhaps in another order or type
   kRearranges,      // it moves or resamples elements, which keep their meaning
   kTakesIndices,    // as its second input
-  kNoHiddenBounds,  // its output has no bounds but 0, -1 and 1, as a Clip's has
+  kNoHiddenBounds,  // its output can be bounded only at 0, -1 or 1, unlike a Clip's
   kSigmoid,
   kMatMul,  // of two activations, or of one by weights
   kAttends,

@@ -41,13 +41,13 @@ uint64_t PackageWriter::add_companion(std::vector<uint8_t> bytes) {
 
 PackageFiles PackageWriter::files() {
   static const std::vector<uint8_t> zeros(page_aligned(1));
-  std::vector<Bytes> pieces(1);
+  PackageFiles result{std::vector<Bytes>(1), {}};
   uint64_t end = serialise(index_).size();
   for (size_t number = 0; number < blobs_.size(); ++number) {
     index::BlobT& blob = *index_.blobs[number];
     blob.offset = page_aligned(end);
-    pieces.push_back(Bytes(zeros).first(blob.offset - end));
-    pieces.emplace_back(blobs_[number]);
+    result.pieces.push_back(Bytes(zeros).first(blob.offset - end));
+    result.pieces.emplace_back(blobs_[number]);
     end = blob.offset + blob.size;
   }
 
@@ -58,9 +58,7 @@ PackageFiles PackageWriter::files() {
   std::memcpy(start_.data(), &header, sizeof(header));
   header.hash = hash(Bytes(start_).subspan(kHashedFrom));
   std::memcpy(start_.data(), &header, sizeof(header));
-  pieces.front() = start_;
-
-  PackageFiles result{std::move(pieces), {}};
+  result.pieces.front() = start_;
   for (const auto& [checksum, bytes] : companions_) result.companions.emplace_back(bytes);
   return result;
 }

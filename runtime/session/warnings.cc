@@ -178,11 +178,11 @@ class RunChecker {
         return std::nullopt;
       return warning(Warning::Kind::kClipped, port, "overflowed the NPU's float16; compile with an integer recipe");
     }
-    const bool is_judged = (knows_bounds_ && source.encoded->name == name) || source.node == nullptr ||
-                           has_trait(*source.node, NodeTrait::kNoHiddenBounds);
+    const bool can_tell_clipping = (knows_bounds_ && source.encoded->name == name) || source.node == nullptr ||
+                                   has_trait(*source.node, NodeTrait::kNoHiddenBounds);
     // A few pixels of a large map are no harm, but a classifier's best score is.
     constexpr double kHarmlessEnergy = 0.01;
-    const Portion found = is_judged ? saturated(tensor, *source.encoded) : Portion();
+    const Portion found = can_tell_clipping ? saturated(tensor, *source.encoded) : Portion();
     return found.energy > kHarmlessEnergy ? MaybeWarning(clipped(port, found, *source.encoded)) : std::nullopt;
   }
 
@@ -207,7 +207,7 @@ class RunChecker {
   const index::TargetT& target_;
   const index::PlanT& plan_;
   const NamedTensors& tensors_;
-  bool knows_bounds_;  // the outputs' natural bounds are recorded
+  bool knows_bounds_;  // the package records the outputs' clamp ranges
 };
 
 }  // namespace
@@ -226,7 +226,7 @@ std::vector<Warning> warnings_of(const index::MethodT& method, const index::Targ
     warnings.push_back(std::move(*found));
   };
   for (const auto& input : method.inputs) add(check_input(*input, plan, tensors.at(input->name)));
-  // Bounds came into packages with the inputs' statistics.
+  // A package that has the inputs' statistics has the outputs' clamp ranges too.
   const bool knows_bounds = std::ranges::any_of(method.inputs, [](const auto& input) { return !!input->statistics; });
   const RunChecker checker(target, plan, tensors, knows_bounds);
   for (size_t i = 0; i < method.outputs.size(); ++i) add(checker.output(*method.outputs[i], i));

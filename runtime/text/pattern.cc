@@ -42,15 +42,13 @@ std::string describe(int error) {
 Pattern::Pattern(std::string_view source) {
   int error = 0;
   size_t offset = 0;
-  Owned<pcre2_code> compiled(pcre2_compile(units(source), source.size(),
-                                           PCRE2_UTF | PCRE2_UCP | PCRE2_NEVER_BACKSLASH_C, &error, &offset, nullptr),
-                             pcre2_code_free);
-  if (!compiled) fail("the tokenizer's pattern '{}' is invalid: {}", source, describe(error));
+  constexpr uint32_t kFlags = PCRE2_UTF | PCRE2_UCP | PCRE2_NEVER_BACKSLASH_C;
+  code_.reset(pcre2_compile(units(source), source.size(), kFlags, &error, &offset, nullptr), pcre2_code_free);
+  if (!code_) fail("the tokenizer's pattern '{}' is invalid: {}", source, describe(error));
   uint32_t matches_nothing = 0;
-  pcre2_pattern_info(compiled.get(), PCRE2_INFO_MATCHEMPTY, &matches_nothing);
+  pcre2_pattern_info(code_.get(), PCRE2_INFO_MATCHEMPTY, &matches_nothing);
   if (matches_nothing != 0)
     fail("the tokenizer's pattern '{}' can match an empty text, which is not supported", source);
-  code_ = std::move(compiled);
 }
 
 std::vector<std::string_view> Pattern::split(const std::vector<std::string_view>& texts) const {

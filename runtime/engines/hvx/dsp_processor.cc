@@ -19,7 +19,7 @@ namespace {
 
 fastrpc::Argument argument(const void* data, size_t size) { return {.buffer = {const_cast<void*>(data), size}}; }
 
-constexpr size_t kMostArguments = 5;
+constexpr size_t kMaxArguments = 5;
 
 // Opens the skel for the architecture that the device reports, in an unsigned process.
 fastrpc::Handle open_skel(const Driver& driver, const Device& device) {
@@ -59,7 +59,7 @@ class Skel {
     driver.remote_handle64_close(handle);
   }
 
-  int call(uint32_t scalars, std::array<fastrpc::Argument, kMostArguments> arguments = {}) const {
+  int call(uint32_t scalars, std::array<fastrpc::Argument, kMaxArguments> arguments = {}) const {
     return driver.remote_handle64_invoke(handle, scalars, arguments.data());
   }
 
@@ -130,8 +130,7 @@ Connections& connections() {
 
 class DspProcessor : public Processor {
  public:
-  explicit DspProcessor(const Device& device)
-      : device_(device), driver_(Driver::of(device.kind)), threads_(device.threads) {}
+  explicit DspProcessor(const Device& device) : device_(device), driver_(Driver::of(device.kind)) {}
 
   ~DspProcessor() override {
     const std::shared_lock lock(connections().restart);
@@ -173,7 +172,7 @@ class DspProcessor : public Processor {
     when_connected([&] {
       if (program.bounds.bytes[wire::kFirstState] > 0 && step.position > 0 && lost_state_) throw CacheLost();
       provide(slot, program);
-      result = call(slot, step, measure);
+      result = call(slot, program, step, measure);
       lost_state_ = false;
     });
     return result;
@@ -183,8 +182,7 @@ class DspProcessor : public Processor {
   using Shared = std::unique_ptr<SharedBuffer>;
 
   // Runs `body`, and once more if the DSP restarts under it.
-  template <typename Body>
-  void when_connected(Body body) {
+  void when_connected(const auto& body) {
     for (bool is_retry = false;; is_retry = true) {
       try {
         const std::shared_lock lock(connections().restart);
@@ -235,7 +233,7 @@ class DspProcessor : public Processor {
     }
   }
 
-  // Gives the DSP whatever it lacks to run a program: at first, and again after a restart.
+  // Maps the buffers and loads the program on the DSP, unless that has been done since it last started.
   void provide(uint32_t slot, const Program& program) {
     for_each_mapping([&](SharedBuffer& buffer) { buffer.attach(*skel_); });
     if (on_dsp_.contains(slot)) return;
@@ -251,9 +249,8 @@ class DspProcessor : public Processor {
     on_dsp_.insert(slot);
   }
 
-  Measurement call(uint32_t slot, wire::Step step, bool measure) {
-    const Program& program = programs_.at(slot);
-    wire::Request request{.slot = slot, .threads = threads_, .step = step};
+  Measurement call(uint32_t slot, const Program& program, wire::Step step, bool measure) {
+    wire::Request request{.slot = slot, .threads = static_cast<uint32_t>(device_.threads), .step = step};
     std::ranges::fill(request.fds, wire::kNoMapping);
     for (uint32_t buffer = wire::kSpill; buffer < wire::kFirstConstants; ++buffer) {
       if (buffers_[buffer]) request.fds[buffer] = buffers_[buffer]->fd();
@@ -294,7 +291,6 @@ class DspProcessor : public Processor {
   const Device device_;
   const Driver& driver_;
   std::optional<Skel> skel_;
-  uint32_t threads_;
   std::map<const uint8_t*, Shared> constants_;
   Shared buffers_[wire::kFirstConstants];  // none for VTCM; those from kSpill on stay mapped
   std::map<uint32_t, Program> programs_;

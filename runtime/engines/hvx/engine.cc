@@ -129,7 +129,7 @@ class HvxExecutable : public Executable {
   Program program_;
 };
 
-// A language model's program takes as many tokens as its input has, anywhere in the context.
+// Widens a language model's bounds to steps of as many tokens as its input has, anywhere in the context.
 void allow_steps(const index::PartitionT& partition, uint32_t context, wire::Bounds& bounds) {
   require(partition.values[partition.outputs[0]]->rows != nullptr);
   const auto tokens = static_cast<uint32_t>(std::min<int64_t>(

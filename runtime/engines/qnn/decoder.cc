@@ -1,6 +1,5 @@
 // Runs a language model: the embedding on the CPU, then its shards and its head on QNN.
 #include <cmath>
-#include <cstring>
 
 #include "runtime/base/quantisation.h"
 #include "runtime/engines/qnn/loader.h"
@@ -19,9 +18,9 @@ bool is_cache(std::string_view name) { return name.starts_with("keys.") || name.
 
 // A buffer seen as [rows, columns] of 16 bits.
 struct Matrix {
-  explicit Matrix(ort::Buffer& buffer) : columns(buffer.spec().shape.empty() ? 0 : buffer.spec().shape.back()) {
-    expect(buffer.spec().type == DataType::kUint16 && !buffer.bytes().empty() && columns > 0);
-    values = values_in<uint16_t>(buffer.bytes());
+  explicit Matrix(ort::Buffer& buffer) : columns(buffer.spec.shape.empty() ? 0 : buffer.spec.shape.back()) {
+    expect(buffer.spec.type == DataType::kUint16 && !buffer.bytes.empty() && columns > 0);
+    values = values_in<uint16_t>(buffer.bytes);
   }
 
   size_t rows() const { return values.size() / columns; }
@@ -117,8 +116,7 @@ class ShardedDecoder : public EngineInstance {
   // The KV cache is in the application's memory, so it outlives the DSP's process.
   void unload() {
     for (auto& [name, buffer] : buffers_) {
-      if (is_cache(name))
-        saved_.insert_or_assign(name, Tensor(buffer.spec().type, buffer.spec().shape, buffer.bytes()));
+      if (is_cache(name)) saved_.insert_or_assign(name, Tensor(buffer.spec.type, buffer.spec.shape, buffer.bytes));
     }
     buffers_.clear();
     stages_.clear();
@@ -155,8 +153,8 @@ class ShardedDecoder : public EngineInstance {
     const auto buffer_for = [&](const TensorSpec& spec) {
       if (!buffers_.contains(spec.name)) buffers_.emplace(spec.name, stage.session->allocate(spec));
       ort::Buffer& buffer = buffers_.at(spec.name);
-      if (const auto saved = saved_.extract(spec.name); saved && saved.mapped().bytes().size() == buffer.bytes().size())
-        std::ranges::copy(saved.mapped().bytes(), buffer.bytes().begin());
+      if (const auto saved = saved_.extract(spec.name); saved && saved.mapped().bytes().size() == buffer.bytes.size())
+        std::ranges::copy(saved.mapped().bytes(), buffer.bytes.begin());
       return &buffer;
     };
     std::vector<ort::Buffer*> buffers;
@@ -207,22 +205,22 @@ class ShardedDecoder : public EngineInstance {
   // Positions run along the last axis of the keys, and along the last but one of the values.
   void append_to_cache(const Stage& stage, const RunOptions& options) {
     for (ort::Buffer* fresh : stage.outputs) {
-      const std::string name = fresh->spec().name.substr(fresh->spec().name.find('.') + 1);
+      const std::string name = fresh->spec.name.substr(fresh->spec.name.find('.') + 1);
       if (!is_cache(name)) continue;
-      expect(buffers_.contains(name) && fresh->spec().shape.size() == 4);
+      expect(buffers_.contains(name) && fresh->spec.shape.size() == 4);
       ort::Buffer& cache = buffers_.at(name);
       const size_t axis = name.starts_with("keys") ? 3 : 2;
-      Shape shape = fresh->spec().shape;
+      Shape shape = fresh->spec.shape;
       const size_t rows = shape[axis];
-      expect(cache.spec().type == fresh->spec().type && cache.spec().shape.size() == 4 && options.tokens <= rows);
-      const size_t slots = shape[axis] = cache.spec().shape[axis];
-      expect(shape == cache.spec().shape && options.position <= slots);
+      expect(cache.spec.type == fresh->spec.type && cache.spec.shape.size() == 4 && options.tokens <= rows);
+      const size_t slots = shape[axis] = cache.spec.shape[axis];
+      expect(shape == cache.spec.shape && options.position <= slots);
 
-      const size_t bytes = element_count(std::span(shape).subspan(axis + 1)) * info(cache.spec().type).size;
+      const size_t bytes = element_count(std::span(shape).subspan(axis + 1)) * info(cache.spec.type).size;
       const size_t count = std::min<size_t>(options.tokens, slots - options.position);
       for (int64_t run = element_count(std::span(shape).first(axis)); run-- > 0;) {
-        std::ranges::copy(fresh->bytes().subspan(run * rows * bytes, count * bytes),
-                          cache.bytes().subspan((run * slots + options.position) * bytes).begin());
+        std::ranges::copy(fresh->bytes.subspan(run * rows * bytes, count * bytes),
+                          cache.bytes.subspan((run * slots + options.position) * bytes).begin());
       }
     }
   }

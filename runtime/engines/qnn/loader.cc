@@ -76,8 +76,7 @@ void Loader::add_cycles(Profile& profile, size_t nodes) {
   if (!profile_folder_ || !std::filesystem::exists(profile_file())) return;
   const MappedFile csv(profile_file());
   const std::string_view fresh = csv.text().substr(std::min(profile_read_, csv.text().size()));
-  if (const std::optional<uint64_t> cycles = read_profile(fresh, std::span(profile.nodes).last(nodes)))
-    profile.cycles = profile.cycles.value_or(0) + *cycles;
+  Profile::add(profile.cycles, read_profile(fresh, std::span(profile.nodes).last(nodes)));
   profile_read_ = csv.text().size();
 }
 

@@ -38,10 +38,9 @@ std::optional<uint64_t> read_profile(std::string_view csv, std::span<Profile::En
     for (std::string_view& cell : row) cell = take(line, ',');
     if (row[kUnit] != "CYCLES") continue;
     const uint64_t cycles = leading_number(row[kCount]).value_or(0);
-    if (row[kName].starts_with("Accelerator (execute)")) total = total.value_or(0) + cycles;
+    if (row[kName].starts_with("Accelerator (execute)")) Profile::add(total, cycles);
     const std::optional<size_t> node = tagged_node(row[kName]);
-    if (row[kKind] == "NODE" && node && *node < entries.size())
-      entries[*node].cycles = entries[*node].cycles.value_or(0) + cycles;
+    if (row[kKind] == "NODE" && node && *node < entries.size()) Profile::add(entries[*node].cycles, cycles);
   }
   return total;
 }

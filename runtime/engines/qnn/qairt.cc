@@ -3,6 +3,7 @@
 #include "runtime/base/library.h"
 #include "runtime/base/log.h"
 #include "runtime/base/native.h"
+#include "runtime/diagnosis/failures.h"
 #include "runtime/engines/driver.h"
 
 namespace hexane::qnn {

@@ -5,7 +5,6 @@
 #include <string>
 
 #include "runtime/base/error.h"
-#include "runtime/diagnosis/failures.h"
 #include "runtime/ort/session.h"
 
 namespace hexane::qnn {
