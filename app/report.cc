@@ -1,5 +1,8 @@
 #include "app/report.h"
 
+#include <cmath>
+#include <numeric>
+
 #include "runtime/engines/registry.h"
 #include "runtime/package/plans.h"
 #include "runtime/session/fit.h"
@@ -123,6 +126,19 @@ Json foreign_json(const Path& file, const Foreign& foreign) {
                                {"cpu_nodes", artefact.cpu_nodes}});
   }
   return json;
+}
+
+Json top_classes(std::span<const float> scores, const std::vector<std::string>& labels) {
+  constexpr size_t kShown = 5;
+  std::vector<size_t> order(scores.size());
+  std::iota(order.begin(), order.end(), 0);
+  const auto score = [&](size_t i) { return std::isnan(scores[i]) ? -INFINITY : scores[i]; };
+  std::ranges::stable_sort(order, std::greater(), score);
+
+  Json best = Json::array();
+  for (const size_t i : std::span(order).first(std::min(kShown, order.size())))
+    best.push_back({{"index", i}, {"label", labels.size() == scores.size() ? labels[i] : ""}, {"score", scores[i]}});
+  return best;
 }
 
 }  // namespace hexane

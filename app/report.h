@@ -1,4 +1,4 @@
-// What `inspect --json` and Python's `info` say of a file.
+// Reports in JSON: what `inspect` and Python's `info` say of a file, and the top classes of a run.
 #pragma once
 
 #include <nlohmann/json.hpp>
@@ -26,5 +26,8 @@ Json package_json(const Package& package, bool with_nodes = false);
 
 // Describes another tool's file, such as a .pte or an APK.
 Json foreign_json(const Path& file, const Foreign& foreign);
+
+// The five best classes, best first. The labels are used only if there is one for each score.
+Json top_classes(std::span<const float> scores, const std::vector<std::string>& labels);
 
 }  // namespace hexane

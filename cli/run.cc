@@ -1,5 +1,3 @@
-#include <cmath>
-#include <numeric>
 #include <ranges>
 #include <set>
 
@@ -18,25 +16,11 @@
 namespace hexane::cli {
 namespace {
 
-// The five best classes in the first row of a batch of scores.
-Json top_classes(const Tensor& scores, const std::vector<std::string>& labels) {
-  constexpr size_t kShown = 5;
-  const std::span row = scores.values<float>().first(class_count(scores.shape()));
-  std::vector<size_t> order(row.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, std::greater(), [&](size_t i) { return std::isnan(row[i]) ? -INFINITY : row[i]; });
-
-  Json best = Json::array();
-  for (const size_t i : std::span(order).first(std::min(kShown, row.size())))
-    best.push_back({{"index", i}, {"label", labels.size() == row.size() ? labels[i] : ""}, {"score", row[i]}});
-  return best;
-}
-
 Json summarise(const std::string& name, const Tensor& tensor, const std::vector<std::string>& labels) {
   const TensorSpec spec{name, tensor.type(), tensor.shape()};
   Json summary = spec_json(spec);
   if (is_class_vector(spec)) {
-    summary["top"] = top_classes(tensor, labels);
+    summary["top"] = top_classes(tensor.values<float>().first(class_count(tensor.shape())), labels);
   } else if (!tensor.bytes().empty()) {
     const Tensor numbers = converted(tensor, DataType::kFloat64);
     const auto [low, high] = std::ranges::minmax(numbers.values<double>());
