@@ -98,12 +98,10 @@ class MethodSamples : public Samples {
       : files_(files), index_(index), method_(method) {}
 
   size_t size() const override { return files_.size(); }
-  bool fits(size_t, size_t) const override { return true; }
   std::vector<Tensor> inputs(size_t sample, size_t) const override {
     return Sample(files_[sample]).tensors(index_, method_);
   }
   std::string origin(size_t sample) const override { return files_[sample].name(); }
-  void show_progress(std::string_view, size_t, size_t) const override {}
 
  private:
   std::span<const SampleFiles> files_;

@@ -29,35 +29,22 @@ std::string spellings(const std::string& names) {
 template <typename T>
 CLI::Option* option(CLI::App& command, const std::string& names, T& value, const std::string& type,
                     const std::string& help) {
-  return command.add_option(spellings(names), value, help)->type_name(type)->allow_extra_args(false);
-}
-
-// CLI11 would read a path with operator>>, which stops at a space.
-CLI::Option* option(CLI::App& command, const std::string& names, Path& path, const std::string& type,
-                    const std::string& help) {
-  return command
-      .add_option_function<std::string>(
-          spellings(names), [&](const std::string& text) { path = text; }, help)
-      ->type_name(type);
-}
-
-CLI::Option* option(CLI::App& command, const std::string& names, std::vector<Path>& paths, const std::string& type,
-                    const std::string& help) {
-  const auto assign = [&](const std::vector<std::string>& texts) { paths.assign(texts.begin(), texts.end()); };
-  return command.add_option_function<std::vector<std::string>>(spellings(names), assign, help)
-      ->type_name(type)
-      ->allow_extra_args(false);
-}
-
-template <typename T>
-CLI::Option* option(CLI::App& command, const std::string& names, Defaulted<T>& value, const std::string& type,
-                    const std::string& help) {
-  return option(command, names, value.given, type, help);
-}
-
-CLI::Option* option(CLI::App& command, const std::string& names, bool& value, const std::string& /*type*/,
-                    const std::string& help) {
-  return command.add_flag(spellings(names), value, help);
+  CLI::Option* added = nullptr;
+  if constexpr (std::is_same_v<T, bool>) {
+    return command.add_flag(spellings(names), value, help);
+  } else if constexpr (requires { value.given; }) {
+    return option(command, names, value.given, type, help);
+  } else if constexpr (std::is_same_v<T, Path> || std::is_same_v<T, std::optional<std::string>>) {
+    // CLI11 would read a path with operator>>, which stops at a space, and would take an empty text for none.
+    const auto assign = [&](const std::string& text) { value = text; };
+    added = command.add_option_function<std::string>(spellings(names), assign, help);
+  } else if constexpr (std::is_same_v<T, std::vector<Path>>) {
+    const auto assign = [&](const Strings& texts) { value.assign(texts.begin(), texts.end()); };
+    added = command.add_option_function<Strings>(spellings(names), assign, help);
+  } else {
+    added = command.add_option(spellings(names), value, help);
+  }
+  return added->type_name(type)->allow_extra_args(false);
 }
 
 void add_soc_file(CLI::App& command, Path& path) {
@@ -145,14 +132,8 @@ void add_options(CLI::App& command, BenchArguments& arguments) {
 
 void add_options(CLI::App& command, ChatArguments& arguments) {
   add_options(command, static_cast<SessionArguments&>(arguments));
-  // CLI11 would take an empty text for none.
-  const auto text = [&](const std::string& names, std::optional<std::string>& value, const std::string& help) {
-    command.add_option_function<std::string>(
-               names, [&](const std::string& given) { value = given; }, help)
-        ->type_name("TEXT");
-  };
-  text("-p,--prompt", arguments.prompt, "One turn; without it, each line of stdin is one");
-  text("--system", arguments.system, "A system message, in place of the model's own");
+  option(command, "-p,--prompt", arguments.prompt, "TEXT", "One turn; without it, each line of stdin is one");
+  option(command, "--system", arguments.system, "TEXT", "A system message, in place of the model's own");
   command.add_flag("--raw", arguments.raw, "Continue the text, with no chat format");
   add_thinking(command, arguments.chat);
   option(command, "-n,--max-tokens", arguments.max_tokens, "N", "Of each reply; by default until it ends")

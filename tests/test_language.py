@@ -218,6 +218,7 @@ def test_bad_requests_are_explained(cnn, tmp_path):
         (["--quant", "8a8w"], "--quant takes auto, q8, q4"),
         (["--group-size", 48], "32, 64 or 128"),
         (["--model-mode", "fast"], "kv, hybrid or lookahead"),
+        (["--model-mode", ""], "kv, hybrid or lookahead"),
         (["--max-seq-len", 10**6], "2 to 32768"),
         (["--prefill-ar-len", 0], "1 to 1024"),
         (["--engine", "cpu"], "only on --engine hvx"),
