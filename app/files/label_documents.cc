@@ -11,20 +11,15 @@ namespace {
 
 using NodeKind = YamlNode::Kind;
 
-const YamlNode* find_any(const YamlNode& node, std::initializer_list<std::string_view> keys) {
-  for (const std::string_view key : keys) {
-    if (const YamlNode* value = node.find(key)) return value;
-  }
-  return nullptr;
-}
-
 // A class's name, from a scalar, a [synset, name] pair, or a record with a field for the name.
 std::string label_in(const YamlNode& node) {
   if (node.kind == NodeKind::kList && node.values.size() == 2 && node.values[0].text.starts_with('n') &&
       node.values[0].text.size() == 9 && class_number(node.values[0].text.substr(3))) {
     return label_in(node.values[1]);
   }
-  if (const YamlNode* name = find_any(node, {"display_name", "name", "label"})) return label_in(*name);
+  for (const char* key : {"display_name", "name", "label"}) {
+    if (const YamlNode* name = node.find(key)) return label_in(*name);
+  }
   if (node.kind != NodeKind::kScalar) fail("line {} has a list or a map where a class's name should be", node.line);
   const bool is_bare = node.quotes == YamlNode::Quotes::kNone;
   // u'name', a tuple, or an escape between single quotes.

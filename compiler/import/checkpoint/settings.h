@@ -122,7 +122,7 @@ class Settings {
 constexpr std::string_view kNoExperts = "Hexane does not run mixtures of experts";
 constexpr std::string_view kOnlyCausal = "Hexane's decoder attends only to earlier tokens";
 constexpr std::string_view kNoWindows = "Hexane does not run attention over a sliding window";
-constexpr std::string_view kNoPartialRope = "Hexane's RoPE turns the whole of each head";
+constexpr std::string_view kNoPartialRope = "Hexane's RoPE rotates the whole of each head";
 constexpr std::string_view kRopeKinds = "Hexane's RoPE is unscaled, or scaled as linear or llama3";
 
 // The default sampling, from generation_config.json, or the same keys in config.json. Unusable keys stay unread.

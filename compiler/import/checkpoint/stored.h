@@ -3,7 +3,6 @@
 
 #include <functional>
 #include <map>
-#include <memory>
 
 #include "compiler/import/checkpoint/storage.h"
 #include "compiler/import/text_file.h"

@@ -1,13 +1,10 @@
 #include "compiler/import/checkpoint/vocabulary.h"
 
-#include <algorithm>
-#include <array>
 #include <nlohmann/json.hpp>
 
 #include "compiler/import/checkpoint/vocabulary_writer.h"
 #include "compiler/import/text_file.h"
 #include "runtime/base/error.h"
-#include "runtime/base/utf8.h"
 #include "runtime/text/bpe.h"
 #include "runtime/text/pretokenizer.h"
 
@@ -181,46 +178,36 @@ void read_start(const Json& stage, Description& result) {
   }
 }
 
-// Numbers added tokens as `tokenizers` does, whatever ids the files state: one that is new takes the next.
-class AddedTokens {
- public:
-  AddedTokens(const Json& vocabulary, Description& result)
-      : vocabulary_(vocabulary), result_(result), next_(vocabulary.size()) {}
-
-  uint32_t add(const Json& token, bool special) {
+void read_added(const Json& tokenizer, const Json& config, const Json& special_map, Description& result) {
+  const Json& vocabulary = field(field(tokenizer, "model"), "vocab");
+  std::map<std::string, uint32_t> ids;
+  uint32_t next = vocabulary.size();
+  // Numbers a token as `tokenizers` does, whatever id the files state: one that is new takes the next.
+  const auto add = [&](const Json& token, bool special) -> uint32_t {
     const std::string content = token.is_object() ? text_at(token, "content") : text_of(token);
     if (flag_at(token, "single_word")) unsupported(formatted("single_word, which '{}' has,", content));
-    if (const auto known = ids_.find(content); known != ids_.end() && special) {
-      result_.added[known->second].reserved = true;
+    if (const auto known = ids.find(content); known != ids.end() && special) {
+      result.added[known->second].reserved = true;
       return known->second;
     }
-    const Json& listed = field(vocabulary_, content);
-    if (!ids_.contains(content)) ids_[content] = listed.is_null() ? next_++ : id_of(listed);
-    const uint32_t id = ids_[content];
-    if (listed.is_null() && id < result_.tokens.size() && !result_.tokens[id].empty()) {
-      fail("the added token '{}' would take the id of '{}'", content, result_.tokens[id]);
+    const Json& listed = field(vocabulary, content);
+    if (!ids.contains(content)) ids[content] = listed.is_null() ? next++ : id_of(listed);
+    const uint32_t id = ids[content];
+    if (listed.is_null() && id < result.tokens.size() && !result.tokens[id].empty()) {
+      fail("the added token '{}' would take the id of '{}'", content, result.tokens[id]);
     }
     special = special || flag_at(token, "special");
-    result_.added[id] = {content, special, flag_at(token, "normalized", !special), flag_at(token, "lstrip"),
-                         flag_at(token, "rstrip")};
+    result.added[id] = {content, special, flag_at(token, "normalized", !special), flag_at(token, "lstrip"),
+                        flag_at(token, "rstrip")};
     return id;
-  }
+  };
 
- private:
-  const Json& vocabulary_;
-  Description& result_;
-  std::map<std::string, uint32_t> ids_;
-  uint32_t next_;
-};
-
-void read_added(const Json& tokenizer, const Json& config, const Json& special_map, Description& result) {
-  AddedTokens added(field(field(tokenizer, "model"), "vocab"), result);
-  for (const Json& token : list_at(tokenizer, "added_tokens")) added.add(token, false);
+  for (const Json& token : list_at(tokenizer, "added_tokens")) add(token, false);
   const Json& decoder = field(config, "added_tokens_decoder");
   std::map<std::pair<size_t, std::string>, const Json*> by_id;
   for (auto entry = decoder.begin(); entry != decoder.end(); ++entry)
     by_id[{entry.key().size(), entry.key()}] = &*entry;
-  for (const auto& entry : by_id) added.add(*entry.second, false);
+  for (const auto& entry : by_id) add(*entry.second, false);
 
   // `transformers` heeds special_tokens_map.json only beside a configuration too old to list added tokens.
   const auto source = [&](const std::string& key) -> const Json& {
@@ -229,12 +216,12 @@ void read_added(const Json& tokenizer, const Json& config, const Json& special_m
   for (const std::string name : {"bos_token", "eos_token", "unk_token", "sep_token", "pad_token"}) {
     const Json& token = field(source(name), name);
     if (token.is_null() || (token.is_string() && text_of(token).empty())) continue;
-    const uint32_t id = added.add(token, true);
+    const uint32_t id = add(token, true);
     result.variables[name] = result.added[id].content;
     if (name == "eos_token") result.ends.push_back(id);
   }
   for (const std::string key : {"additional_special_tokens", "extra_special_tokens"}) {
-    for (const Json& token : field(source(key), key)) added.add(token, true);
+    for (const Json& token : field(source(key), key)) add(token, true);
   }
 }
 

@@ -1,5 +1,4 @@
 // Reads the config.json of `transformers`, versions 4 and 5.
-#include <array>
 #include <numbers>
 
 #include "compiler/import/hf/hf.h"

@@ -34,72 +34,61 @@ void find_axes(const onnx::GraphProto& graph, aimet::Entries& entries) {
   }
 }
 
-// Broadcasts an entry's per-channel or per-block numbers over its tensor.
-class Broadcaster {
- public:
-  Broadcaster(const Entry& entry, Shape shape) : entry_(entry), shape_(std::move(shape)) {}
+[[noreturn]] void misfit(int64_t count, const Shape& shape) {
+  fail("its {} numbers do not suit a tensor of {}", count, to_string(shape));
+}
 
-  // Gives one number for each element.
-  Tensor spread(const Entry::Numbers& numbers, bool by_block) const {
-    const int64_t count = std::ssize(numbers.values);
-    const Tensor flat = make_tensor(DataType::kFloat32, {count}, numbers.values);
-    if (count == 1) return broadcast(flat.reshaped({}), shape_);
-    if (by_block) return over_blocks(flat, numbers.shape);
-    Shape counts(shape_.size(), 1);
-    counts[channel_axis(count)] = count;
-    return broadcast(flat.reshaped(counts), shape_);
+size_t channel_axis(const Entry& entry, int64_t count, const Shape& shape) {
+  const bool is_stated = entry.axis && entry.block == 0;
+  const std::optional<size_t> axis = index_within(is_stated ? *entry.axis : entry.output_axis, shape.size());
+  if (axis && shape[*axis] == count) return *axis;
+  if (is_stated || std::ranges::count(shape, count) != 1) misfit(count, shape);
+  return std::ranges::find(shape, count) - shape.begin();
+}
+
+Tensor over_blocks(const Entry& entry, const Tensor& flat, Shape counts, const Shape& shape) {
+  const int64_t count = flat.shape()[0];
+  const std::optional<size_t> axis = index_within(entry.axis.value_or(entry.input_axis), shape.size());
+  if (!axis || shape.size() < 2 || counts.size() > shape.size()) misfit(count, shape);
+  Shape blocks = shape;
+  blocks[*axis] = (shape[*axis] + entry.block - 1) / entry.block;
+
+  // Version 1.0.0 has a flat list, in which a matrix's outputs come first, even if it is transposed.
+  const bool is_transposed = counts.empty() && shape.size() == 2 && *axis == 0;
+  if (counts.empty()) counts = {blocks[0], blocks[1]};
+  counts.resize(shape.size(), 1);
+  if (element_count(counts) != count ||
+      !std::ranges::equal(counts, blocks, [](int64_t a, int64_t b) { return a == 1 || a == b; }))
+    misfit(count, shape);
+  const Tensor coarse =
+      broadcast(is_transposed ? transposed(flat.reshaped({counts[1], counts[0]})) : flat.reshaped(counts), blocks);
+
+  Tensor result(DataType::kFloat32, shape);
+  const wire::Layout parts = split_at(shape, *axis);
+  for (int64_t i = 0; float& value : result.values<float>()) {
+    const int64_t row = i / parts.inner;
+    const int64_t block = row / parts.channels * blocks[*axis] + row % parts.channels / entry.block;
+    value = coarse.values<float>()[block * parts.inner + i++ % parts.inner];
   }
+  return result;
+}
 
- private:
-  [[noreturn]] void misfit(int64_t count) const {
-    fail("its {} numbers do not suit a tensor of {}", count, to_string(shape_));
-  }
-
-  size_t channel_axis(int64_t count) const {
-    const bool is_stated = entry_.axis && entry_.block == 0;
-    const std::optional<size_t> axis = index_within(is_stated ? *entry_.axis : entry_.output_axis, shape_.size());
-    if (axis && shape_[*axis] == count) return *axis;
-    if (is_stated || std::ranges::count(shape_, count) != 1) misfit(count);
-    return std::ranges::find(shape_, count) - shape_.begin();
-  }
-
-  Tensor over_blocks(const Tensor& flat, Shape counts) const {
-    const int64_t count = flat.shape()[0];
-    const std::optional<size_t> axis = index_within(entry_.axis.value_or(entry_.input_axis), shape_.size());
-    if (!axis || shape_.size() < 2 || counts.size() > shape_.size()) misfit(count);
-    Shape blocks = shape_;
-    blocks[*axis] = (shape_[*axis] + entry_.block - 1) / entry_.block;
-
-    // Version 1.0.0 has a flat list, in which a matrix's outputs come first, even if it is transposed.
-    const bool is_transposed = counts.empty() && shape_.size() == 2 && *axis == 0;
-    if (counts.empty()) counts = {blocks[0], blocks[1]};
-    counts.resize(shape_.size(), 1);
-    if (element_count(counts) != count ||
-        !std::ranges::equal(counts, blocks, [](int64_t a, int64_t b) { return a == 1 || a == b; }))
-      misfit(count);
-    const Tensor coarse =
-        broadcast(is_transposed ? transposed(flat.reshaped({counts[1], counts[0]})) : flat.reshaped(counts), blocks);
-
-    Tensor result(DataType::kFloat32, shape_);
-    const wire::Layout parts = split_at(shape_, *axis);
-    for (int64_t i = 0; float& value : result.values<float>()) {
-      const int64_t row = i / parts.inner;
-      const int64_t block = row / parts.channels * blocks[*axis] + row % parts.channels / entry_.block;
-      value = coarse.values<float>()[block * parts.inner + i++ % parts.inner];
-    }
-    return result;
-  }
-
-  const Entry& entry_;
-  Shape shape_;
-};
+// Broadcasts an entry's per-channel or per-block numbers over its tensor, to give one for each element.
+Tensor per_element(const Entry& entry, const Entry::Numbers& numbers, bool by_block, const Shape& shape) {
+  const int64_t count = std::ssize(numbers.values);
+  const Tensor flat = make_tensor(DataType::kFloat32, {count}, numbers.values);
+  if (count == 1) return broadcast(flat.reshaped({}), shape);
+  if (by_block) return over_blocks(entry, flat, numbers.shape, shape);
+  Shape counts(shape.size(), 1);
+  counts[channel_axis(entry, count, shape)] = count;
+  return broadcast(flat.reshaped(counts), shape);
+}
 
 Tensor rounded(const Entry& entry, Tensor tensor) {
-  const Broadcaster broadcaster(entry, tensor.shape());
   const bool is_lpbq = entry.multiples.values.size() > 1;
-  const Tensor scales = broadcaster.spread(entry.scales, entry.block > 0 && !is_lpbq);
-  const Tensor multiples = broadcaster.spread(entry.multiples, entry.block > 0);
-  const Tensor offsets = broadcaster.spread(entry.offsets, entry.block > 0);
+  const Tensor scales = per_element(entry, entry.scales, entry.block > 0 && !is_lpbq, tensor.shape());
+  const Tensor multiples = per_element(entry, entry.multiples, entry.block > 0, tensor.shape());
+  const Tensor offsets = per_element(entry, entry.offsets, entry.block > 0, tensor.shape());
   const float largest = std::ldexp(1.0F, entry.bits) - 1;
   const std::span values = tensor.values<float>();
   for (size_t i = 0; i < values.size(); ++i) {
@@ -176,7 +165,6 @@ void apply_encoding(const Entry& entry, Value& value) {
 }
 
 std::set<const onnx::NodeProto*> nodes_in_float(const OnnxSource& source, const NodeProtos& nodes) {
-  static const std::set<std::string> reshapes = {"Flatten", "Identity", "MaxPool", "Reshape", "Squeeze", "Unsqueeze"};
   std::set<std::string> floats;
   for (const auto& [name, entry] : source.encodings) {
     const bool is_bias = source.constant(name) != nullptr && source.constant(name)->shape().size() < 2;
@@ -188,8 +176,7 @@ std::set<const onnx::NodeProto*> nodes_in_float(const OnnxSource& source, const 
     if (std::ranges::none_of(node->input(), is_float) && std::ranges::none_of(node->output(), is_float)) continue;
     result.insert(node);
     // AIMET lists no encoding for what is only rearranged.
-    const OpInfo& op = info(op_of_type(type_of(*node)));
-    if ((!op.is(Trait::kSelects) || op.is(Trait::kPool)) && !reshapes.contains(node->op_type())) continue;
+    if (!selects_elements(type_of(*node)) || node->op_type() == "GlobalMaxPool") continue;
     for (const std::string& output : node->output()) {
       if (!output.empty() && !source.encodings.contains(output)) floats.insert(output);
     }

@@ -1,5 +1,6 @@
 #include "compiler/import/onnx/chunked_session.h"
 
+#include <ranges>
 #include <set>
 #include <unordered_map>
 
@@ -127,10 +128,8 @@ void ChunkedSession::run(std::span<const ort::View> inputs,
 }
 
 std::vector<Tensor> ChunkedSession::run(std::span<const Tensor* const> inputs) const {
-  std::vector<ort::View> views;
-  views.reserve(inputs.size());
-  for (const Tensor* input : inputs) views.emplace_back(*input);
-  return ort::outputs_of(*this, views);
+  const auto dereferenced = [](const Tensor* input) -> const Tensor& { return *input; };
+  return ort::outputs_of(*this, inputs | std::views::transform(dereferenced));
 }
 
 }  // namespace hexane

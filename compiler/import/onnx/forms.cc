@@ -186,6 +186,11 @@ Op op_of_type(std::string_view type) {
   return found != all_ops().end() && !found->is(Trait::kPositional) ? found->op : Op::kOpaque;
 }
 
+bool selects_elements(std::string_view type) {
+  constexpr std::string_view kReshapes[] = {"Flatten", "Identity", "Squeeze", "Unsqueeze"};
+  return info(op_of_type(type)).is(Trait::kSelects) || std::ranges::count(kReshapes, type) > 0;
+}
+
 Node read_opaque(const onnx::NodeProto& proto) {
   Node node{"", Op::kOpaque, {}, {}, read_attributes(proto)};
   OnnxDetails& details = edit_details(node);

@@ -9,6 +9,9 @@ namespace hexane {
 // The op that an ONNX type is a form of; kOpaque if there is none.
 Op op_of_type(std::string_view type);
 
+// Whether each output element of this ONNX type is one of its first input's, as Trait::kSelects says of an op.
+bool selects_elements(std::string_view type);
+
 // An opaque node with no name or values yet. Every input and output that has a name is a kValue.
 Node read_opaque(const onnx::NodeProto& proto);
 

@@ -38,14 +38,10 @@ double self_attention_macs(const Sizes& sizes) {
 }
 
 // As an FFT, with two real products for each point at each stage.
-double fourier_macs(double outputs, double length) { return outputs * std::log2(std::max(length, 2.0)); }
-
-double dft_macs(const Sizes& sizes) {
-  const int64_t axis = sizes.node.attributes.integer("axis", sizes.shape(0).size() > 2 ? -2 : 0);
-  return fourier_macs(sizes.outputs(), Sizes::size_along(sizes.output(), axis));
+double fourier_macs(const Sizes& sizes) {
+  const int64_t axis = sizes.node.attributes.integer("axis", sizes.output().size() > 2 ? -2 : 0);
+  return sizes.outputs() * std::log2(std::max(Sizes::size_along(sizes.output(), axis), 2.0));
 }
-
-double stft_macs(const Sizes& sizes) { return fourier_macs(sizes.outputs(), Sizes::size_along(sizes.output(), -2)); }
 
 // Four taps, as for bilinear sampling.
 double sampling_macs(const Sizes& sizes) { return 4 * sizes.outputs(); }
@@ -71,13 +67,15 @@ class MacCounter {
   }
 
   // What cannot be counted, as for want of a shape, is left out.
-  double count(const onnx::NodeProto& proto) {
+  double count(const NodeProtos& nodes) {
     double macs = 0;
-    try {
-      macs = count_subgraphs(proto);
-      macs += define_outputs(proto);
-    } catch (const std::exception& error) {
-      log::debug("while counting the work of node '{}' ({}): {}", proto.name(), proto.op_type(), error.what());
+    for (const onnx::NodeProto* node : nodes) {
+      try {
+        macs += count_subgraphs(*node);
+        macs += define_outputs(*node);
+      } catch (const std::exception& error) {
+        log::debug("while counting the work of node '{}' ({}): {}", node->name(), node->op_type(), error.what());
+      }
     }
     return macs;
   }
@@ -85,12 +83,6 @@ class MacCounter {
  private:
   const Value* find(const std::string& name) const {
     return ids_.contains(name) ? &scope_.values[ids_.at(name)] : nullptr;
-  }
-
-  double count(const onnx::GraphProto& body) {
-    double macs = 0;
-    for (const onnx::NodeProto* node : needed_nodes(body)) macs += count(*node);
-    return macs;
   }
 
   double count_subgraphs(const onnx::NodeProto& proto) const {
@@ -101,7 +93,7 @@ class MacCounter {
       const double iterations = proto.op_type() == "Loop"   ? inner.enter_loop(proto, attribute.g())
                                 : proto.op_type() == "Scan" ? inner.enter_scan(proto, attribute.g())
                                                             : 1;
-      most = std::max(most, iterations * inner.count(attribute.g()));
+      most = std::max(most, iterations * inner.count(needed_nodes(attribute.g())));
     }
     return most;
   }
@@ -194,8 +186,7 @@ double onnx_macs(const Graph& graph, const Node& node) {
       {multi_head_attention_macs, {"com.microsoft.MultiHeadAttention"}},
       {grouped_attention_macs, {"com.microsoft.GroupQueryAttention"}},
       {self_attention_macs, {"com.microsoft.Attention", "com.microsoft.QAttention"}},
-      {dft_macs, {"DFT"}},
-      {stft_macs, {"STFT"}},
+      {fourier_macs, {"DFT", "STFT"}},
       {sampling_macs, {"GridSample", "RoiAlign", "com.microsoft.GridSample"}},
       {cubic_macs, {"Det", "com.microsoft.Inverse"}},
       {classical_macs,
@@ -211,9 +202,7 @@ double onnx_macs(const Graph& graph, const Node& node) {
 double count_macs(const NodeProtos& nodes, const Graph& graph, std::span<const ValueId> inputs) {
   MacCounter counter(graph);
   for (const ValueId id : inputs) counter.define(graph.values[id].name, graph.values[id]);
-  double macs = 0;
-  for (const onnx::NodeProto* node : nodes) macs += counter.count(*node);
-  return macs;
+  return counter.count(nodes);
 }
 
 }  // namespace hexane

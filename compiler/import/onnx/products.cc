@@ -8,81 +8,62 @@
 namespace hexane {
 namespace {
 
-// The weights of a MatMulNBits: a row for each output, cut into blocks that each have a scale and a zero point.
-class PackedWeights {
- public:
-  PackedWeights(const onnx::NodeProto& node, const OnnxSource& source)
-      : inputs_(integer_attribute(node, "K", 0)),
-        outputs_(integer_attribute(node, "N", 0)),
-        bits_(integer_attribute(node, "bits", 4)),
-        block_(integer_attribute(node, "block_size", 0)),
-        packed_(*source.constant(node.input(1))),
-        scales_(*source.constant(node.input(2))),
-        zero_points_(source.constant(input_at(node, 3))),
-        groups_(source.constant(input_at(node, 4))) {
-    if (element_count(Shape{inputs_, outputs_}) == 0 || block_ < 1 || block_ > kMaxElements ||
-        (bits_ != 2 && bits_ != 4 && bits_ != 8))
-      fail("K is {}, N {}, block_size {} and bits {}; they must be positive, and bits 2, 4 or 8", inputs_, outputs_,
-           block_, bits_);
-    blocks_ = (inputs_ + block_ - 1) / block_;
-    check(packed_, "weights", DataType::kUint8, outputs_ * bytes_for(blocks_ * block_));
-    check(scales_, "scales", DataType::kFloat32, outputs_ * blocks_);
-    if (zero_points_ != nullptr && zero_points_->type() == DataType::kUint8) {
-      check(*zero_points_, "zero points", DataType::kUint8, outputs_ * bytes_for(blocks_));
-    } else if (zero_points_ != nullptr) {
-      check(*zero_points_, "zero points", DataType::kFloat32, outputs_ * blocks_);
-    }
-    if (groups_ != nullptr && std::ssize(groups_->values<int32_t>()) != blocks_ * block_)
-      check(*groups_, "group indices", DataType::kInt32, inputs_);
-  }
+void check_packed(const Tensor& tensor, std::string_view what, DataType type, int64_t count) {
+  if (tensor.type() == type && element_count(tensor.shape()) == count) return;
+  fail("its {} are {} {}, but its attributes call for {} of {}", what, info(tensor.type()).name,
+       to_string(tensor.shape()), count, info(type).name);
+}
 
-  // The dequantised weights, as [inputs, outputs].
-  Tensor floats() const {
-    Tensor result(DataType::kFloat32, {outputs_, inputs_});
-    float* next = result.values<float>().data();
-    for (int64_t output = 0; output < outputs_; ++output) {
-      for (int64_t input = 0; input < inputs_; ++input) {
-        const int64_t block = groups_ != nullptr ? groups_->values<int32_t>()[input] : input / block_;
-        if (block < 0 || block >= blocks_) fail("it puts an input in group {}, but has {} groups", block, blocks_);
-        *next++ = (field(packed_, output, blocks_ * block_, input) - zero_point(output, block)) *
-                  scales_.values<float>()[output * blocks_ + block];
-      }
-    }
-    return transposed(result);
-  }
+// Dequantises the weights of a MatMulNBits, as [inputs, outputs]. They are stored as a row for each output, cut into
+// blocks that each have a scale and a zero point.
+Tensor unpacked_weights(const onnx::NodeProto& node, const OnnxSource& source) {
+  const int64_t inputs = integer_attribute(node, "K", 0);
+  const int64_t outputs = integer_attribute(node, "N", 0);
+  const int64_t bits = integer_attribute(node, "bits", 4);
+  const int64_t block_size = integer_attribute(node, "block_size", 0);
+  if (element_count(Shape{inputs, outputs}) == 0 || block_size < 1 || block_size > kMaxElements ||
+      (bits != 2 && bits != 4 && bits != 8))
+    fail("K is {}, N {}, block_size {} and bits {}; they must be positive, and bits 2, 4 or 8", inputs, outputs,
+         block_size, bits);
+  const int64_t blocks = (inputs + block_size - 1) / block_size;
+  const auto bytes_for = [&](int64_t fields) { return (fields * bits + 7) / 8; };
 
- private:
-  static void check(const Tensor& tensor, std::string_view what, DataType type, int64_t count) {
-    if (tensor.type() != type || element_count(tensor.shape()) != count) {
-      fail("its {} are {} {}, but its attributes call for {} of {}", what, info(tensor.type()).name,
-           to_string(tensor.shape()), count, info(type).name);
-    }
+  const Tensor& packed = *source.constant(node.input(1));
+  const Tensor& scales = *source.constant(node.input(2));
+  const Tensor* zero_points = source.constant(input_at(node, 3));
+  const Tensor* groups = source.constant(input_at(node, 4));
+  check_packed(packed, "weights", DataType::kUint8, outputs * bytes_for(blocks * block_size));
+  check_packed(scales, "scales", DataType::kFloat32, outputs * blocks);
+  if (zero_points != nullptr && zero_points->type() == DataType::kUint8) {
+    check_packed(*zero_points, "zero points", DataType::kUint8, outputs * bytes_for(blocks));
+  } else if (zero_points != nullptr) {
+    check_packed(*zero_points, "zero points", DataType::kFloat32, outputs * blocks);
   }
-
-  int64_t bytes_for(int64_t fields) const { return (fields * bits_ + 7) / 8; }
+  if (groups != nullptr && std::ssize(groups->values<int32_t>()) != blocks * block_size)
+    check_packed(*groups, "group indices", DataType::kInt32, inputs);
 
   // Each row starts a byte, and a byte's first field is in its lowest bits.
-  float field(const Tensor& rows, int64_t row, int64_t length, int64_t index) const {
-    const uint8_t byte = rows.bytes()[row * bytes_for(length) + index * bits_ / 8];
-    return static_cast<float>(byte >> index * bits_ % 8 & ((1 << bits_) - 1));
+  const auto field = [&](const Tensor& rows, int64_t row, int64_t length, int64_t index) {
+    const uint8_t byte = rows.bytes()[row * bytes_for(length) + index * bits / 8];
+    return static_cast<float>(byte >> index * bits % 8 & ((1 << bits) - 1));
+  };
+  const auto zero_point = [&](int64_t output, int64_t block) -> float {
+    if (zero_points == nullptr) return static_cast<float>(1 << (bits - 1));
+    return zero_points->type() == DataType::kUint8 ? field(*zero_points, output, blocks, block)
+                                                   : zero_points->values<float>()[output * blocks + block];
+  };
+  Tensor result(DataType::kFloat32, {outputs, inputs});
+  float* next = result.values<float>().data();
+  for (int64_t output = 0; output < outputs; ++output) {
+    for (int64_t input = 0; input < inputs; ++input) {
+      const int64_t block = groups != nullptr ? groups->values<int32_t>()[input] : input / block_size;
+      if (block < 0 || block >= blocks) fail("it puts an input in group {}, but has {} groups", block, blocks);
+      *next++ = (field(packed, output, blocks * block_size, input) - zero_point(output, block)) *
+                scales.values<float>()[output * blocks + block];
+    }
   }
-
-  float zero_point(int64_t output, int64_t block) const {
-    if (zero_points_ == nullptr) return static_cast<float>(1 << (bits_ - 1));
-    return zero_points_->type() == DataType::kUint8 ? field(*zero_points_, output, blocks_, block)
-                                                    : zero_points_->values<float>()[output * blocks_ + block];
-  }
-
-  int64_t inputs_;
-  int64_t outputs_;
-  int64_t bits_;
-  int64_t block_;
-  int64_t blocks_ = 0;
-  const Tensor& packed_;
-  const Tensor& scales_;
-  const Tensor* zero_points_;
-  const Tensor* groups_;
-};
+  return transposed(result);
+}
 
 // The names of some stored integers, their scale and their zero point.
 struct QuantisedOperand {
@@ -124,7 +105,7 @@ class ProductExpander {
     if (source_.constant(in(1)) == nullptr || source_.constant(in(2)) == nullptr || !is_constant_or_absent(in(3)) ||
         !is_constant_or_absent(in(4)) || integer_attribute(node, "weight_prepacked", 0) != 0)
       return false;
-    const std::string weights = source_.add_constant(in(1) + "/float", PackedWeights(node, source_).floats());
+    const std::string weights = source_.add_constant(in(1) + "/float", unpacked_weights(node, source_));
     return add_product(node, in(0), weights, in(5), node.output(0));
   }
 

@@ -12,23 +12,6 @@ namespace {
 
 using Attribute = onnx::AttributeProto;
 
-std::optional<AttributeValue> read_value(const Attribute& attribute) {
-  switch (attribute.type()) {
-    case Attribute::INT:
-      return attribute.i();
-    case Attribute::FLOAT:
-      return attribute.f();
-    case Attribute::STRING:
-      return attribute.s();
-    case Attribute::INTS:
-      return std::vector<int64_t>(attribute.ints().begin(), attribute.ints().end());
-    case Attribute::FLOATS:
-      return std::vector<float>(attribute.floats().begin(), attribute.floats().end());
-    default:
-      return std::nullopt;
-  }
-}
-
 // Adds the outer values that a subgraph reads. Protobuf limits the recursion to 100 levels.
 void add_captured(const onnx::GraphProto& graph, Strings& names) {
   std::set<std::string> local;
@@ -50,7 +33,13 @@ void add_captured(const onnx::GraphProto& graph, Strings& names) {
 Attributes read_attributes(const onnx::NodeProto& proto) {
   Attributes attributes;
   for (const Attribute& attribute : proto.attribute()) {
-    if (std::optional<AttributeValue> value = read_value(attribute)) attributes[attribute.name()] = std::move(*value);
+    const std::string& name = attribute.name();
+    if (attribute.type() == Attribute::INT) attributes[name] = attribute.i();
+    if (attribute.type() == Attribute::FLOAT) attributes[name] = attribute.f();
+    if (attribute.type() == Attribute::STRING) attributes[name] = attribute.s();
+    if (attribute.type() == Attribute::INTS) attributes[name] = Shape(attribute.ints().begin(), attribute.ints().end());
+    if (attribute.type() == Attribute::FLOATS)
+      attributes[name] = std::vector<float>(attribute.floats().begin(), attribute.floats().end());
   }
   return attributes;
 }

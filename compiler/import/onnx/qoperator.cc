@@ -1,7 +1,7 @@
 // Converts ONNX Runtime's QOperator format to QDQ.
 #include <ranges>
-#include <set>
 
+#include "compiler/import/onnx/forms.h"
 #include "compiler/import/onnx/source.h"
 #include "runtime/base/arrays.h"
 
@@ -107,16 +107,13 @@ bool expand_operator(const onnx::NodeProto& node, OnnxSource& source) {
 
 // The inputs that hold data, if the op treats stored integers as it would the real values; otherwise none.
 std::vector<int> data_inputs(const onnx::NodeProto& node) {
-  static const std::set<std::string> unary = {
-      "ArgMax",   "ArgMin",  "DepthToSpace", "Expand",    "Flatten",   "Gather",  "GatherElements", "GatherND",
-      "Identity", "MaxPool", "ReduceMax",    "ReduceMin", "Reshape",   "Resize",  "Slice",          "SpaceToDepth",
-      "Split",    "Squeeze", "Tile",         "Transpose", "Unsqueeze", "Upsample"};
   const std::string type = type_of(node);
+  const OpInfo& op = info(op_of_type(type));
+  const bool is_unary = selects_elements(type) || op.is(Trait::kArgExtreme) || op.op == Op::kResize;
   std::vector<int> positions;
   for (int i = 0; i < node.input_size(); ++i) {
     const bool is_data = type == "Concat" || type == "Clip" || type == "Max" || type == "Min" ||
-                         (type == "Where" && i > 0) || (type == "Pad" && (i == 0 || i == 2)) ||
-                         (unary.contains(type) && i == 0);
+                         (type == "Where" && i > 0) || (type == "Pad" && (i == 0 || i == 2)) || (is_unary && i == 0);
     if (is_data && !node.input(i).empty()) positions.push_back(i);
   }
   // These would fill with a stored 0, which stands for another number.

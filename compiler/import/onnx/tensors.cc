@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "runtime/base/arrays.h"
 #include "runtime/base/error.h"
 
 namespace hexane {
@@ -24,13 +25,8 @@ uint64_t number_of(const onnx::StringStringEntryProto& entry) {
   return *number;
 }
 
-Tensor from_halves(const Tensor& bits, const Shape& shape, bool brain) {
-  Tensor result(DataType::kFloat32, shape);
-  std::ranges::transform(bits.values<uint16_t>(), result.values<float>().begin(), [&](uint16_t half) {
-    return brain ? std::bit_cast<float>(uint32_t{half} << 16) : static_cast<float>(std::bit_cast<_Float16>(half));
-  });
-  return result;
-}
+float from_float16(uint16_t bits) { return static_cast<float>(std::bit_cast<_Float16>(bits)); }
+float from_bfloat16(uint16_t bits) { return std::bit_cast<float>(uint32_t{bits} << 16); }
 
 Tensor from_nibbles(Bytes pairs, const Shape& shape, bool is_signed) {
   Tensor result(is_signed ? DataType::kInt8 : DataType::kUint8, shape);
@@ -74,8 +70,10 @@ Tensor TensorReader::read(const onnx::TensorProto& proto) {
 Tensor TensorReader::read_widened(const onnx::TensorProto& proto) {
   const Shape shape(proto.dims().begin(), proto.dims().end());
   const int type = proto.data_type();
-  if (is_half(type))
-    return from_halves(read_as(proto, DataType::kUint16, shape), shape, type == onnx::TensorProto::BFLOAT16);
+  if (is_half(type)) {
+    const auto widen = type == onnx::TensorProto::BFLOAT16 ? from_bfloat16 : from_float16;
+    return mapped<float, uint16_t>(read_as(proto, DataType::kUint16, shape), DataType::kFloat32, widen);
+  }
   if (!is_nibble(type)) return read(proto);
   const Tensor pairs = read_as(proto, DataType::kUint8, {(element_count(shape) + 1) / 2});
   return from_nibbles(pairs.bytes(), shape, type == onnx::TensorProto::INT4);
