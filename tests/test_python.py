@@ -18,7 +18,7 @@ from PIL import Image
 
 import hexane
 from decoders import SAMPLING, Decoder, Language
-from harness import BUILD, HEXANE, Net, Project, hexane_json, reference, small_cnn, sqnr
+from harness import BUILD, HEXANE, Net, Project, children_of, hexane_json, reference, small_cnn, sqnr
 from test_precompiled import executorch_program
 from test_remote import Adb
 
@@ -287,3 +287,21 @@ def test_ctrl_c_from_another_thread_ends_a_long_prompt(language, tmp_path):
         next(reply)
     assert (reply.tokens, reply.stop) == ([], "cancelled")
     assert len(list(model.generate("x", raw=True, max_tokens=1))) <= 1
+
+
+def test_many_models_share_one_dsp_session(compiled, language):
+    """Together they have more buffers than the DSP can map, so the KV cache is unmapped in the middle of a reply."""
+    sample = compiled.samples[0]["x"]
+    expected = hexane.load(compiled.package, "host").run(sample)
+    words = list(hexane.load(language.package, "host").generate("the cat", max_tokens=4, seed=5))
+
+    earlier = set(children_of(os.getpid()))
+    reply = hexane.load(language.package, "sim", soc="SM8550").generate("the cat", max_tokens=4, seed=5)
+    pieces = [next(reply)]
+    (emulator,) = set(children_of(os.getpid())) - earlier
+    threads = len(os.listdir(f"/proc/{emulator}/task"))
+    models = [hexane.load(compiled.package, "sim", soc="SM8550") for _ in range(20)]
+    for model in models * 2:
+        np.testing.assert_array_equal(model.run(sample), expected)
+    assert pieces + list(reply) == words
+    assert len(os.listdir(f"/proc/{emulator}/task")) == threads

@@ -131,6 +131,12 @@ int invoke(fastrpc::Handle handle, uint32_t scalars, Argument* arguments) {
   switch (scalars) {
     case wire::kLoad:
       return load(*session, arguments);
+    case wire::kUnload: {
+      const auto* slot = as<uint32_t>(arguments[0]);
+      if (slot == nullptr) return on_dsp(fastrpc::kBadParameter);
+      session->programs.unload(*slot);
+      return 0;
+    }
     case wire::kRun:
       return run(*session, arguments);
     case wire::kAttach:

@@ -42,6 +42,14 @@ class Programs {
   // Null if the slot is empty.
   Program* find(uint32_t slot) { return link_to(slot); }
 
+  void unload(uint32_t slot) {
+    Program*& link = link_to(slot);
+    Program* const program = link;
+    if (program == nullptr) return;
+    link = program->next;
+    __wrap_free(program);
+  }
+
   void unload_all() {
     while (first_ != nullptr) unload(first_->slot);
   }
@@ -51,14 +59,6 @@ class Programs {
     Program** link = &first_;
     while (*link != nullptr && (*link)->slot != slot) link = &(*link)->next;
     return *link;
-  }
-
-  void unload(uint32_t slot) {
-    Program*& link = link_to(slot);
-    Program* const program = link;
-    if (program == nullptr) return;
-    link = program->next;
-    __wrap_free(program);
   }
 
   Program* first_ = nullptr;

@@ -55,6 +55,8 @@ constexpr uint32_t kAttach = fastrpc::Scalars{.method = 2, .inputs = 2}.word();
 constexpr uint32_t kDetach = fastrpc::Scalars{.method = 3, .inputs = 1}.word();
 // In: a Load, the commands. Out: a Report.
 constexpr uint32_t kLoad = fastrpc::Scalars{.method = 6, .inputs = 2, .outputs = 1}.word();
+// In: a slot.
+constexpr uint32_t kUnload = fastrpc::Scalars{.method = 7, .inputs = 1}.word();
 // In: a Request, kInput. Out: kOutput, a Report, and nothing or Timing[commands][kMaxThreads].
 constexpr uint32_t kRun = fastrpc::Scalars{.method = 4, .inputs = 2, .outputs = 3}.word();
 // Releases threads, programs, mappings and the power vote, since the driver does not always send kClose.

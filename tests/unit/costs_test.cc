@@ -1,4 +1,4 @@
-#include "runtime/engines/hvx/costs.h"
+#include "runtime/engines/hvx/processor.h"
 
 #include <gtest/gtest.h>
 
@@ -10,7 +10,7 @@ TEST(Costs, ADevicesCyclesBecomeTimesAndKeepTheirGaps) {
   index::PartitionT partition;
   for (const uint32_t end : {1, 2}) partition.nodes.emplace_back(std::make_unique<index::NodeT>())->commands_end = end;
   const std::array commands{wire::Command::from(wire::Add{}), wire::Command::from(wire::Add{})};
-  Measurement measurement{
+  CallCost measurement{
       .threads = 2, .timings = std::vector<wire::Timing>(2 * wire::kMaxThreads), .nanoseconds_per_cycle = 0.5};
   measurement.timings[0] = {-90U, 80};
   measurement.timings[1] = {-100U, 60};

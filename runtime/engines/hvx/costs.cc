@@ -1,4 +1,5 @@
-#include "runtime/engines/hvx/costs.h"
+// Turns the timings and the DDR traffic of a program's commands into the costs of its nodes.
+#include "runtime/engines/hvx/processor.h"
 
 #include <algorithm>
 #include <cmath>
@@ -146,29 +147,29 @@ struct Meter {
 
 // A device's threads share a clock. In the simulator each counts its own packets, so a command starts when the longest
 // share before it ends.
-void add_timings(const Measurement& measurement, size_t command, uint32_t opcode, uint32_t& last_end,
-                 Profile::Entry& entry, uint64_t& clock) {
-  const std::span shares(&measurement.timings[command * wire::kMaxThreads], measurement.threads);
+void add_timings(const CallCost& call, size_t command, uint32_t opcode, uint32_t& last_end, Profile::Entry& entry,
+                 uint64_t& clock) {
+  const std::span shares(&call.timings[command * wire::kMaxThreads], call.threads);
   const uint64_t origin = clock;
   const auto unwrapped = [&](wire::Timing share) { return static_cast<int32_t>(share.start - shares[0].start); };
   const uint32_t first = command > 0 ? last_end : std::ranges::min(shares, {}, unwrapped).start;
   for (uint16_t thread = 0; const wire::Timing& share : shares) {
-    const uint64_t start = origin + (measurement.packets ? 0 : share.start - first);
+    const uint64_t start = origin + (call.packets ? 0 : share.start - first);
     entry.spans.push_back({start, share.length, thread++, static_cast<uint16_t>(opcode)});
     clock = std::max(clock, start + share.length);
-    if (measurement.packets) Profile::add(entry.packets, share.length);
+    if (call.packets) Profile::add(entry.packets, share.length);
   }
   last_end = first + static_cast<uint32_t>(clock - origin);
-  Profile::add(measurement.packets ? entry.busiest_packets : entry.cycles,
+  Profile::add(call.packets ? entry.busiest_packets : entry.cycles,
                std::ranges::max(shares, {}, &wire::Timing::length).length);
 }
 
 }  // namespace
 
-void record(const index::PartitionT& partition, const Program& program, wire::Step step, const Measurement& measurement,
+void record(const index::PartitionT& partition, const Program& program, wire::Step step, const CallCost& call,
             Profile& profile) {
-  profile.threads = measurement.threads;
-  Profile::add(profile.packets, measurement.packets);
+  profile.threads = call.threads;
+  Profile::add(profile.packets, call.packets);
   uint32_t last_end = 0;  // the device's clock at `profile.clock`
   for (size_t next = 0; const auto& node : partition.nodes) {
     Profile::Entry& entry = profile.nodes.emplace_back(Profile::Entry{node.get()});
@@ -177,8 +178,8 @@ void record(const index::PartitionT& partition, const Program& program, wire::St
       entry.macs = rows != nullptr ? step_macs(partition, *node, step.position, step.rows(rows->for_logits)) : 0;
     }
     entry.ddr_read = entry.ddr_written = 0;
-    if (measurement.packets) entry.packets = entry.busiest_packets = 0;
-    if (!measurement.packets && !measurement.timings.empty()) entry.cycles = 0;
+    if (call.packets) entry.packets = entry.busiest_packets = 0;
+    if (!call.packets && !call.timings.empty()) entry.cycles = 0;
     for (; next < node->commands_end; ++next) {
       const wire::Command& command = program.commands[next];
       Meter meter{step};
@@ -186,10 +187,9 @@ void record(const index::PartitionT& partition, const Program& program, wire::St
       Profile::add(entry.ddr_read, meter.read);
       Profile::add(entry.ddr_written, meter.written);
       if (meter.peak_macs > 0) entry.least_packets = entry.macs / meter.peak_macs;
-      if (!measurement.timings.empty()) add_timings(measurement, next, command.opcode, last_end, entry, profile.clock);
+      if (!call.timings.empty()) add_timings(call, next, command.opcode, last_end, entry, profile.clock);
     }
-    if (entry.cycles)
-      entry.nanoseconds = std::llround(static_cast<double>(*entry.cycles) * measurement.nanoseconds_per_cycle);
+    if (entry.cycles) entry.nanoseconds = std::llround(static_cast<double>(*entry.cycles) * call.nanoseconds_per_cycle);
   }
 }
 

@@ -5,7 +5,6 @@
 #include <numeric>
 #include <utility>
 
-#include "runtime/engines/hvx/costs.h"
 #include "runtime/engines/hvx/stored.h"
 
 namespace hexane::hvx {
@@ -61,8 +60,8 @@ class HvxExecutable : public Executable {
         StoredValue(input, step).write(bindings.inputs[i], buffers);
       }
     }
-    const Measurement measurement = processor_.run(slot, step, profile != nullptr);
-    if (profile != nullptr) record(partition_, program_, step, measurement, *profile);
+    const CallCost cost = processor_.run(slot, step, profile != nullptr);
+    if (profile != nullptr) record(partition_, program_, step, cost, *profile);
     return buffers;
   }
 

@@ -34,7 +34,7 @@ class HostProcessor : public Processor {
     return {span_of(memory.regions[wire::kInput]), span_of(memory.regions[wire::kOutput])};
   }
 
-  Measurement run(uint32_t slot, wire::Step step, bool) override {
+  CallCost run(uint32_t slot, wire::Step step, bool) override {
     const Program& program = programs_.at(slot);
     const wire::Memory memory = memory_for(program, step);
     if (!program.bounds.admit(memory)) refuse_step(program, step);

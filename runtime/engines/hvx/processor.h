@@ -17,7 +17,7 @@ struct Program {
   std::vector<Bytes> constants = {};        // each from the processor's `allocate`
 };
 
-struct Measurement {
+struct CallCost {
   int threads = 0;
   std::optional<uint64_t> packets = {};    // of the whole call; when there is one, the timings are packets too
   std::vector<wire::Timing> timings = {};  // [command][wire::kMaxThreads]
@@ -42,11 +42,15 @@ class Processor {
   // The buffers for the next run, which all programs share.
   virtual Buffers prepare(uint32_t slot, wire::Step step) = 0;
 
-  virtual Measurement run(uint32_t slot, wire::Step step, bool measure) = 0;
+  virtual CallCost run(uint32_t slot, wire::Step step, bool measure) = 0;
 };
 
 std::unique_ptr<Processor> make_host_processor(int threads);
 std::unique_ptr<Processor> make_dsp_processor(const Device& device);
+
+// Adds an entry for each node to the profile, from the timings and the DDR traffic of its commands. In costs.cc.
+void record(const index::PartitionT& partition, const Program& program, wire::Step step, const CallCost& cost,
+            Profile& profile);
 
 // The errors of both processors, for a command or a step that is outside its program's bounds.
 [[noreturn]] void refuse_command(const Program& program, uint32_t command);

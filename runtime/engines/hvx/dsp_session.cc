@@ -1,0 +1,168 @@
+#include "runtime/engines/hvx/dsp_session.h"
+
+#include <algorithm>
+#include <array>
+
+#include "runtime/base/log.h"
+#include "runtime/soc/architecture.h"
+
+namespace hexane::hvx {
+namespace {
+
+constexpr uint32_t kPageBytes = 4096;
+
+Bytes argument(const auto& message) { return bytes_of(std::span(&message, 1)); }
+
+// All zeros for a real device, which is what it is.
+sim::Chip simulated_chip(const Device& device) {
+  constexpr int kHvxContexts = 4;
+  if (device.kind != Device::Kind::kSim) return {};
+  return {static_cast<uint32_t>(device.soc.required_arch()), device.soc.vtcm_mb() * kMegabyte,
+          static_cast<uint32_t>(std::max(kHvxContexts, device.threads))};
+}
+
+}  // namespace
+
+SharedBuffer::SharedBuffer(DspSession& session, uint32_t size)
+    : mapping{wire::kNoMapping, wire::ceil_div(std::max(size, 1U), kPageBytes) * kPageBytes},
+      data(static_cast<uint8_t*>(
+          session.driver.rpcmem_alloc(fastrpc::kSystemHeap, fastrpc::kCachedMemory, mapping.size))),
+      session_(session) {
+  if (data == nullptr) fail("cannot allocate {} of memory to share with the DSP", format_bytes(size));
+  mapping.fd = session.driver.rpcmem_to_fd(data);
+}
+
+SharedBuffer::~SharedBuffer() {
+  session_.unmap(*this);
+  session_.driver.rpcmem_free(data);
+}
+
+std::shared_ptr<DspSession> DspSession::of(const Device& device) {
+  // Never destroyed, since a static destructor may still close a model.
+  static auto& [mutex, all] = *new std::pair<std::mutex, std::list<DspSession>>;
+  const sim::Chip chip = simulated_chip(device);
+  std::unique_lock lock(mutex);
+  const auto found = std::ranges::find(all, chip, &DspSession::chip_);
+  DspSession& session = found != all.end() ? *found : all.emplace_back(Driver::of(device.kind), chip);
+  lock.unlock();
+
+  const std::lock_guard turn(session.turn_);
+  ++session.holders_;
+  return {&session, [](DspSession* held) {
+            const std::lock_guard last_turn(held->turn_);
+            if (--held->holders_ == 0) held->close();
+          }};
+}
+
+void DspSession::take_turn(const std::function<void()>& body) {
+  const std::lock_guard turn(turn_);
+  for (bool is_retry = false;; is_retry = true) {
+    try {
+      if (!handle_) open();
+      return body();
+    } catch (const DspGone& error) {
+      close();  // a new DSP process starts only once no handle to the dead one is open
+      ++restarts_;
+      if (is_retry) throw;
+      log::debug("{}", error.what());
+      log::note("the DSP restarted; loading the model again");
+    }
+  }
+}
+
+// Opens the skel for the architecture that the device reports, in an unsigned process.
+void DspSession::open() {
+  static std::mutex mutex;  // the emulated chip and the search path belong to the whole process
+  const std::lock_guard lock(mutex);
+  if (chip_ != sim::Chip{}) driver.hexane_sim_set_chip(&chip_);
+
+  const int reported = driver.arch();
+  const int version = architecture_for(reported).version;
+  if (version != reported) log::note("this device is v{}; the v{} kernels run on it", reported, version);
+  const std::string name = skel_name(version);
+  if (const std::optional<Path> skel = find_installed(name)) put_on_dsp_path(skel->parent_path());
+
+  fastrpc::UnsignedModules request{fastrpc::kComputeDomain, 1};
+  const int error = driver.remote_session_control(request.kRequest, &request, sizeof(request));
+  // That error means another library in this process opened the domain first.
+  if (error != fastrpc::kAlreadyLoaded) driver.check(error, "ask for an unsigned DSP process");
+
+  fastrpc::Handle handle = 0;
+  const std::string uri = formatted("file:///{}?hexane_invoke&_modver=1.0&_dom=cdsp", name);
+  driver.check(driver.remote_handle64_open(uri.c_str(), &handle), formatted("load {}", name));
+  handle_ = handle;
+}
+
+void DspSession::close() {
+  if (!handle_) return;
+  while (!mapped_.empty()) unmap(*mapped_.front());
+  call(wire::kStop);
+  driver.remote_handle64_close(*handle_);
+  handle_.reset();
+  slots_.clear();
+}
+
+int DspSession::call(uint32_t scalars, std::initializer_list<Bytes> buffers) const {
+  std::array<fastrpc::Argument, 5> arguments{};
+  std::ranges::transform(buffers, arguments.begin(), [](Bytes bytes) {
+    return fastrpc::Argument{.buffer = {const_cast<uint8_t*>(bytes.data()), bytes.size()}};
+  });
+  return driver.remote_handle64_invoke(handle_.value(), scalars, arguments.data());
+}
+
+uint32_t DspSession::load(const Program& program) {
+  if (const auto found = slots_.find(&program); found != slots_.end()) return found->second;
+  const wire::Load load{.slot = ++last_slot_, .bounds = program.bounds};
+  wire::Report report{};
+  const int error = call(wire::kLoad, {argument(load), bytes_of(program.commands), argument(report)});
+  if (error == fastrpc::on_dsp(fastrpc::kUnsupported) || report.status == wire::Report::kOtherProtocol)
+    fail("the skel is from another release of Hexane; install the matching one");
+  driver.check(error, "load the model");
+  if (report.status != wire::Report::kDone) refuse_command(program, report.command);
+  return slots_[&program] = load.slot;
+}
+
+void DspSession::unload(const Program& program) {
+  const std::lock_guard turn(turn_);
+  if (const auto slot = slots_.extract(&program)) call(wire::kUnload, {argument(slot.mapped())});
+}
+
+int32_t DspSession::map(const SharedBuffer& buffer) {
+  const auto [fd, size] = buffer.mapping;
+  if (const auto found = std::ranges::find(mapped_, &buffer); found != mapped_.end()) {
+    mapped_.splice(mapped_.end(), mapped_, found);
+    return fd;
+  }
+  // The DSP has room for all of one program's buffers, so what makes way is not needed in this call.
+  static_assert(wire::kBufferCount - wire::kSpill <= wire::kMaxMappings);
+  if (mapped_.size() == wire::kMaxMappings) unmap(*mapped_.front());
+
+  const std::string action = formatted("map {} on the DSP", format_bytes(size));
+  driver.check(driver.fastrpc_mmap(fastrpc::kComputeDomain, fd, buffer.data, 0, size, fastrpc::kMapOnDemand), action);
+  mapped_.push_back(&buffer);
+  try {
+    driver.check(call(wire::kAttach, {argument(buffer.mapping), {buffer.data, size}}), action);
+  } catch (const Error&) {
+    unmap(buffer);
+    throw;
+  }
+  return fd;
+}
+
+void DspSession::unmap(const SharedBuffer& buffer) {
+  const std::lock_guard turn(turn_);
+  if (mapped_.remove(&buffer) == 0) return;
+  call(wire::kDetach, {argument(buffer.mapping)});
+  driver.fastrpc_munmap(fastrpc::kComputeDomain, buffer.mapping.fd, buffer.data, buffer.mapping.size);
+}
+
+wire::Report DspSession::run(const wire::Request& request, Processor::Buffers buffers, CallCost& cost) {
+  wire::Report report{};
+  driver.check(
+      call(wire::kRun, {argument(request), buffers.input, buffers.output, argument(report), bytes_of(cost.timings)}),
+      "run the model");
+  if (driver.hexane_sim_packets != nullptr) cost.packets = driver.hexane_sim_packets(handle_.value());
+  return report;
+}
+
+}  // namespace hexane::hvx

@@ -1,0 +1,70 @@
+// The host's end of dsp/wire/protocol.h: the one handle to the skel that all the models of a process share.
+#pragma once
+
+#include <functional>
+#include <list>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+
+#include "runtime/engines/driver.h"
+#include "runtime/engines/hvx/processor.h"
+
+namespace hexane::hvx {
+
+class DspSession;
+
+// Memory that the DSP reaches without a copy: as an argument of a call or, once mapped, by its fd. It is the host's, so
+// it outlives the DSP's process. The host must not write to it once it has been mapped.
+class SharedBuffer {
+ public:
+  SharedBuffer(DspSession& session, uint32_t size);
+  SharedBuffer(const SharedBuffer&) = delete;
+  ~SharedBuffer();
+
+  wire::Mapping mapping;
+  uint8_t* const data;
+
+ private:
+  DspSession& session_;
+};
+
+// Models share its worker threads and its mappings, and their calls take turns.
+class DspSession {
+ public:
+  // The session is open while anyone holds it. Each chip that is simulated has its own.
+  static std::shared_ptr<DspSession> of(const Device& device);
+
+  DspSession(const Driver& driver, sim::Chip chip) : driver(driver), chip_(chip) {}
+
+  // Runs `body` with the skel to itself, and once more if the DSP restarts under it.
+  void take_turn(const std::function<void()>& body);
+
+  // These four are for the body of a turn. The first two give a slot and an fd, at once if the DSP still has them.
+  uint32_t load(const Program& program);
+  int32_t map(const SharedBuffer& buffer);
+  wire::Report run(const wire::Request& request, Processor::Buffers buffers, CallCost& cost);
+  uint64_t restarts() const { return restarts_; }
+
+  void unload(const Program& program);
+  void unmap(const SharedBuffer& buffer);
+
+  const Driver& driver;
+
+ private:
+  void open();
+  void close();
+  int call(uint32_t scalars, std::initializer_list<Bytes> buffers = {}) const;
+
+  const sim::Chip chip_;
+  std::recursive_mutex turn_;
+  int holders_ = 0;
+  std::optional<fastrpc::Handle> handle_;
+  uint64_t restarts_ = 0;
+  uint32_t last_slot_ = 0;
+  std::map<const Program*, uint32_t> slots_;  // of the programs that the DSP has
+  std::list<const SharedBuffer*> mapped_;     // the least recently used first
+};
+
+}  // namespace hexane::hvx
