@@ -4,7 +4,7 @@
 #include "app/compile.h"
 #include "app/files/samples.h"
 #include "compiler/import/text_file.h"
-#include "compiler/interpreter/observe.h"
+#include "compiler/interpreter/samples.h"
 #include "runtime/base/error.h"
 #include "runtime/base/log.h"
 
@@ -108,21 +108,6 @@ class CalibrationFiles : public CalibrationData {
 
   std::unique_ptr<Samples> samples(const index::IndexT& index) const override {
     return std::make_unique<CalibrationSet>(arguments_, index, files_);
-  }
-
-  void for_each_input(const index::IndexT& index,
-                      const std::function<void(const std::string&, const Tensor&)>& visit) const override {
-    for (const SampleFiles& file : files_) {
-      const Sample sample(file);
-      const auto fits = [&](const auto& method) { return sample.count(specs_of(method->inputs)) > 0; };
-      const auto method = std::ranges::find_if(index.methods, fits);
-      if (method == index.methods.end()) fail("{}", *sample.mismatch(specs_of(index.methods.front()->inputs)));
-      const std::vector<TensorSpec> specs = specs_of((*method)->inputs);
-      for (size_t position = 0, count = sample.count(specs); position < count; ++position) {
-        const std::vector<Tensor> tensors = sample.unstacked(specs, position).tensors(specs, *index.preprocessing);
-        for (size_t i = 0; i < specs.size(); ++i) visit(specs[i].name, tensors[i]);
-      }
-    }
   }
 
   // The files' texts, joined. A folder stands for the .txt files in and below it.

@@ -10,7 +10,7 @@ namespace {
 
 constexpr FileKind kTimelineFile{"a timeline of Hexane's", R"({"displayTimeUnit":)"};
 
-struct Measurement {
+struct Benchmark {
   std::string name = {};  // of a language model's phase
   size_t tokens = 0;
   Profile profile = {};
@@ -51,11 +51,11 @@ bool is_emulated(const Session& session) {
 }
 
 // The kernels do the same work whatever the data, so zeros serve. The first run starts threads and warms caches.
-Measurement measure(Session& session, size_t method) {
+Benchmark measure(Session& session, size_t method) {
   std::vector<Tensor> inputs;
   for (const TensorSpec& spec : specs_of(session.package().index().methods[method]->inputs))
     inputs.emplace_back(spec.type, spec.shape);
-  Measurement result;
+  Benchmark result;
   session.run(method, inputs, &result.profile);
   if (result.profile.packets || is_emulated(session)) return result;
 
@@ -68,7 +68,7 @@ Measurement measure(Session& session, size_t method) {
 }
 
 // Measures a language model's two phases: prefill of a prompt, then decode, a token at a time.
-std::vector<Measurement> measure_text(Session& session, const BenchArguments& arguments) {
+std::vector<Benchmark> measure_text(Session& session, const BenchArguments& arguments) {
   if (!arguments.method.empty())
     fail(Code::kUsage, "for a language model, -p and -n choose what is measured, not --method");
   llm::Context context(session);
@@ -80,7 +80,7 @@ std::vector<Measurement> measure_text(Session& session, const BenchArguments& ar
   if (!is_emulated(session)) context.evaluate(std::span(text).first(std::min<size_t>(text.size(), 1)), {});
   context.assume(std::span(text).first(depth));
 
-  std::vector<Measurement> phases{{"prefill", prompt}, {"decode", generated}};
+  std::vector<Benchmark> phases{{"prefill", prompt}, {"decode", generated}};
   phases[0].milliseconds = milliseconds_of(phases[0].profile, [&] {
     if (prompt > 0) context.evaluate(std::span(text).first(depth + prompt), {.profile = &phases[0].profile});
   });
@@ -88,7 +88,7 @@ std::vector<Measurement> measure_text(Session& session, const BenchArguments& ar
     for (size_t size = depth + prompt + 1; size <= text.size(); ++size)
       context.evaluate(std::span(text).first(size), {.profile = &phases[1].profile});
   });
-  for (Measurement& phase : phases) {
+  for (Benchmark& phase : phases) {
     if (is_emulated(session) || phase.profile.packets) phase.milliseconds.reset();
     if (is_emulated(session) && phase.tokens == 0) phase.profile.packets = 0;
   }
@@ -106,7 +106,7 @@ std::string count_text(Profile::Count count) { return count ? formatted("{}", *c
 std::string size_of(Profile::Count bytes) { return bytes.value_or(0) > 0 ? format_bytes(*bytes) : ""; }
 
 // Prints the nodes' costs, without the columns that are empty on this device.
-void print_nodes(const Measurement& result) {
+void print_nodes(const Benchmark& result) {
   std::vector<std::vector<std::string>> rows{{"Node", "Type", "MACs", "packets", "MACs/packet", "Of ceiling", "Busiest",
                                               "cycles", "MACs/cycle", "Microseconds", "DDR read", "DDR written"}};
   for (const Profile::Entry& entry : result.nodes()) {
@@ -124,7 +124,7 @@ void print_nodes(const Measurement& result) {
   print("");
 }
 
-std::string summary(const Measurement& result) {
+std::string summary(const Benchmark& result) {
   const Profile& profile = result.profile;
   const Profile::Entry total = result.total();
   if (profile.packets) {
@@ -155,7 +155,7 @@ Json cost_json(const Profile::Entry& entry) {
           {"ddr_written_bytes", or_null(entry.ddr_written)}};
 }
 
-Json measurement_json(const Measurement& result) {
+Json benchmark_json(const Benchmark& result) {
   Json all = {{"threads", result.profile.threads}};
   all.update(cost_json(result.total()));
   all.update({{"cycles", or_null(result.profile.cycles)},
@@ -167,9 +167,9 @@ Json measurement_json(const Measurement& result) {
 }
 
 // The phases as one inference.
-Measurement total_of(std::span<const Measurement> phases) {
-  Measurement total;
-  for (const Measurement& phase : phases) {
+Benchmark total_of(std::span<const Benchmark> phases) {
+  Benchmark total;
+  for (const Benchmark& phase : phases) {
     std::ranges::copy(phase.profile.nodes, std::back_inserter(total.profile.nodes));
     total.profile.threads = std::max(total.profile.threads, phase.profile.threads);
     Profile::add(total.profile.packets, phase.profile.packets);
@@ -183,8 +183,7 @@ Json name_event(const char* what, int thread, const std::string& name) {
 }
 
 // In Chrome's trace event format. Fails if the profile has no spans.
-void write_timeline(const Path& file, const Engine& engine, const Measurement& total,
-                    std::span<const Measurement> phases) {
+void write_timeline(const Path& file, const Engine& engine, const Benchmark& total, std::span<const Benchmark> phases) {
   Profile::Entry all{nullptr};
   for (const Profile::Entry& entry : total.profile.nodes) all.add(entry);
   if (!all.packets && !all.nanoseconds)
@@ -198,7 +197,7 @@ void write_timeline(const Path& file, const Engine& engine, const Measurement& t
   Json events = Json::array({name_event("process_name", 0, all.packets ? "Simulated DSP: 1 ns is one packet" : "DSP")});
   for (int thread = 1; thread <= total.profile.threads; ++thread)
     events.push_back(name_event("thread_name", thread, formatted("share {}", thread)));
-  for (uint64_t origin = 0; const Measurement& phase : phases.empty() ? std::span(&total, 1) : phases) {
+  for (uint64_t origin = 0; const Benchmark& phase : phases.empty() ? std::span(&total, 1) : phases) {
     for (const Profile::Entry& entry : phase.profile.nodes) {
       for (const Profile::Span& span : entry.spans) {
         events.push_back({{"ph", "X"},
@@ -229,15 +228,15 @@ void bench(const BenchArguments& arguments, bool json) {
   const size_t method = arguments.method.empty() ? 0 : session.package().find_method(arguments.method);
   if (!index.language_model && (arguments.prompt_tokens || arguments.tokens || arguments.depth > 0))
     log::note("this is no language model, so -p, -n and -d have no effect");
-  const std::vector<Measurement> phases =
-      index.language_model ? measure_text(session, arguments) : std::vector<Measurement>();
-  const Measurement result = index.language_model ? total_of(phases) : measure(session, method);
+  const std::vector<Benchmark> phases =
+      index.language_model ? measure_text(session, arguments) : std::vector<Benchmark>();
+  const Benchmark result = index.language_model ? total_of(phases) : measure(session, method);
   report_placement(session, method);
   if (!arguments.trace.empty()) write_timeline(arguments.trace, session.engine(), result, phases);
 
   if (!json) {
     print_nodes(result);
-    for (const Measurement& phase : phases) {
+    for (const Benchmark& phase : phases) {
       if (phase.tokens > 0) print("{} of {}: {}", phase.name, plural(phase.tokens, "token"), summary(phase));
     }
     if (phases.empty()) print_line(summary(result));
@@ -247,8 +246,8 @@ void bench(const BenchArguments& arguments, bool json) {
               {"soc", session.device().soc.name},
               {"engine", session.target().engine},
               {"method", index.methods[method]->name}};
-  all.update(measurement_json(result));
-  for (const Measurement& phase : phases) (all[phase.name] = measurement_json(phase))["tokens"] = phase.tokens;
+  all.update(benchmark_json(result));
+  for (const Benchmark& phase : phases) (all[phase.name] = benchmark_json(phase))["tokens"] = phase.tokens;
   print_json(all);
 }
 

@@ -165,9 +165,7 @@ Completion::Completion(std::string_view body, std::string model, const llm::Cont
   if (const auto thinking = read<bool>(field(request, "chat_template_kwargs"), "enable_thinking"))
     chat.thinking = thinking;
 
-  std::vector<llm::Message> messages;
-  std::ranges::transform(listed, std::back_inserter(messages), message_of);
-  prompt_ = context.tokenizer().encode_chat(messages, chat);
+  prompt_ = context.tokenizer().encode_chat(map_to_vector(listed, message_of), chat);
   context.require_room(prompt_.size() + 1, "the chat, with one token of reply,");
 }
 
@@ -224,9 +222,7 @@ void Completion::run(llm::Context& context, const std::function<void(const Json&
   flush();
   if (reply.stop == llm::Stop::kEnd) {
     // The end token goes into the prefix cache too, so that the chat's next turn finds the reply as a whole message.
-    std::vector<llm::Token> chat = prompt_;
-    chat.insert(chat.end(), reply.tokens.begin(), reply.tokens.end());
-    context.evaluate(chat, {.logits = 0});
+    context.evaluate(concatenated(prompt_, reply.tokens), {.logits = 0});
   }
 
   const char* const finish = has_stopped || reply.stop == llm::Stop::kEnd ? "stop" : "length";

@@ -3,20 +3,9 @@
 
 #include "cli/commands.h"
 #include "compiler/import/text_file.h"
-#include "runtime/text/context.h"
+#include "compiler/pipeline/text_accuracy.h"
 
 namespace hexane::cli {
-namespace {
-
-double negative_log_likelihood(std::span<const float> logits, llm::Token token) {
-  const float largest = std::ranges::max(logits);
-  double total = 0;
-  for (const float logit : logits) total += std::exp(logit - largest);
-  return std::log(total) - (logits[token] - largest);
-}
-
-}  // namespace
-
 void perplexity(const PerplexityArguments& arguments, bool json) {
   std::string text = read_text(arguments.text);
   if (text.ends_with('\n')) text.pop_back();
@@ -38,7 +27,7 @@ void perplexity(const PerplexityArguments& arguments, bool json) {
     chunk[0] = context.tokenizer().start_token().value_or(chunk[0]);
     context.evaluate(chunk, {length - length / 2, [&](size_t position, std::span<const float> logits) {
                                if (position + 1 == length) return;
-                               loss += negative_log_likelihood(logits, chunk[position + 1]);
+                               loss -= log_softmax(logits)[chunk[position + 1]];
                                ++scored;
                              }});
   }

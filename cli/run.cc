@@ -111,8 +111,7 @@ Json infer(Session& session, size_t method, const Sample& sample, const RunArgum
     return warning.kind == Warning::Kind::kTooSmall &&
            sample.has_image_for(specs_of(index.methods[method]->inputs), warning.tensor);
   });
-  std::vector<std::string> names;
-  for (const auto& port : index.methods[method]->outputs) names.push_back(port->name);
+  std::vector names = map_to_vector(index.methods[method]->outputs, &index::PortT::name);
   const size_t mask_candidates = sample.is_image() && inputs.size() == 1 && arguments.mask != "off" ? names.size() : 0;
   for (const std::string& name : arguments.taps)
     outputs.push_back(tap(session, method, inputs, names.emplace_back(name)));

@@ -46,7 +46,8 @@ bool wrap_precompiled(const Request& request, PackageWriter& package) {
   describe_model(request, request.model.read(hash), index);
   add_option("soc", index.targets.front()->soc, index);
   add_option("engine", index.targets.front()->engine, index);
-  if (request.options.calibration != nullptr) record_input_statistics(*request.options.calibration, index);
+  if (request.options.calibration != nullptr)
+    record_input_statistics(*request.options.calibration->samples(index), index);
   return true;
 }
 
@@ -69,9 +70,7 @@ std::optional<CompiledPackage> find_cached(const Cache& cache, const std::string
 void store_cached(const Cache& cache, const std::string& key, const PackageFiles& files) {
   std::vector<uint8_t> package;
   for (const Bytes piece : files.pieces) package.insert(package.end(), piece.begin(), piece.end());
-  std::vector<Bytes> values{package};
-  values.insert(values.end(), files.companions.begin(), files.companions.end());
-  cache.put(key, values);
+  cache.put(key, concatenated<Bytes>({package}, files.companions));
 }
 
 }  // namespace

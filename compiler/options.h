@@ -38,9 +38,6 @@ class CalibrationData {
 
   // Fails for a sample that fits no method. A method that no sample fits gets the others', cropped or repeated.
   virtual std::unique_ptr<Samples> samples(const index::IndexT& index) const = 0;
-  // Shows each sample once and as it was given, as the inputs of the first method that it fits.
-  virtual void for_each_input(const index::IndexT& index,
-                              const std::function<void(const std::string& name, const Tensor&)>& visit) const = 0;
   // For a language model.
   virtual std::string text() const = 0;
   // For the cache's key: it changes whenever a sample does.

@@ -75,10 +75,9 @@ std::vector<llm::Token> prompt_of(const hexane_generation& generation, const llm
 // A null list or buffer is an empty one.
 template <typename Byte>
 std::vector<std::span<Byte>> spans_of(const auto* buffers, size_t count) {
-  std::vector<std::span<Byte>> spans;
-  for (const auto& [data, bytes] : std::span(buffers, buffers != nullptr ? count : 0))
-    spans.emplace_back(static_cast<Byte*>(data), data != nullptr ? bytes : 0);
-  return spans;
+  return map_to_vector(std::span(buffers, buffers != nullptr ? count : 0), [](const auto& buffer) {
+    return std::span(static_cast<Byte*>(buffer.data), buffer.data != nullptr ? buffer.bytes : 0);
+  });
 }
 
 // A session as a hexane_model_info. The structs that it points to are in std::lists, whose elements never move.

@@ -224,6 +224,7 @@ def test_bad_requests_are_explained(cnn, tmp_path):
         (["--engine", "cpu"], "only on --engine hvx"),
     ]:
         assert message in error_of("compile", model.source, "-m", "SA8295", "-o", model.package, *arguments, status=2)
+    assert "takes no images" in hexane("compile", model.source, "-m", "SA8295", "--mean", 0.5, cwd=tmp_path).stderr
     assert "q4 is for language models" in error_of(*cnn.compile_arguments(), "--quant", "q4", status=2)
     np.save(tmp_path / "tokens.npy", [1, Decoder.vocabulary])
     assert "there is no token 288" in error_of("run", model.package, tmp_path / "tokens.npy", status=2)

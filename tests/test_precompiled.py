@@ -64,6 +64,8 @@ def test_wrapping_reads_the_chip_and_needs_no_library(made):
     assert "compiled for SM8650, not SA8295" in error_of("compile", "context.onnx", "--soc", "SA8295", status=3)
     assert "only --engine qnn" in error_of("compile", "context.onnx", "--engine", "hvx", status=2)
     assert "give both" in error_of("compile", "context.onnx", "--graph-output", "y=1x4x6x6", status=2)
+    ports = ["--graph-input", "x=1x8x4x4", "--graph-output", "y=1x4x6x6"]
+    assert "--graph-output have no effect" in hexane("compile", "context.onnx", *ports).stderr
     for flag in (["--quant", "8a8w"], ["--shape", "x=1x8x4x4"]):
         assert "--quant and --quant-node have no effect" in hexane("compile", "context.onnx", *flag).stderr
     assert "made elsewhere" in error_of("run", "context.hxn", "calib/0.npz", "--device", "host")

@@ -62,7 +62,7 @@ ValueRange image_range(const index::PreprocessingT& preprocessing) {
   ValueRange range{0, 0};
   for (size_t c = 0; c < preprocessing.mean.size(); ++c) {
     const double mean = preprocessing.mean[c];
-    range = range.joined({-mean / preprocessing.std[c], (1 - mean) / preprocessing.std[c]});
+    range = range.hull({-mean / preprocessing.std[c], (1 - mean) / preprocessing.std[c]});
   }
   return range;
 }

@@ -53,10 +53,7 @@ Tensor start_of_text(const Tensor& tokens, int64_t context) {
   return gather(tokens, {1, std::min({tokens.shape()[1], kMostTokens, context})}, {0, {0, 1}});
 }
 
-bool has_no_number(const Tensor& tensor) {
-  return tensor.type() == DataType::kFloat32 && !tensor.bytes().empty() &&
-         std::ranges::none_of(tensor.values<float>(), [](float x) { return std::isfinite(x); });
-}
+bool has_no_number(const Tensor& tensor) { return !tensor.bytes().empty() && extent_of(tensor).finite.span() < 0; }
 
 // A language model's layer goes by the type of its last node alone, since one command fuses the others with that.
 LayerReport describe(const Graph& graph, const Layer& layer) {
@@ -216,8 +213,8 @@ class Comparison {
 
 Report compare(Session& session, size_t method, const Samples& samples, const Options& options) {
   const index::IndexT& index = session.package().index();
-  std::vector<const EngineCompiler*> engines;
-  for (const auto& target : index.targets) engines.push_back(&find_engine(target->engine));
+  const std::vector engines =
+      map_to_vector(index.targets, [](const auto& target) { return &find_engine(target->engine); });
   const Source file =
       open_source(options, index, *index.methods[method], std::ranges::any_of(engines, &EngineCompiler::uses_npu));
   Report report{.model = options.model.string(),

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "compiler/compare/report.h"
-#include "compiler/interpreter/observe.h"
+#include "compiler/interpreter/samples.h"
 #include "runtime/base/progress.h"
 #include "runtime/session/session.h"
 

@@ -22,16 +22,7 @@ bool may_be_rounded(const Graph& graph, const Node& node, size_t input) {
          node.role(input) != InputRole::kParameter;
 }
 
-float step_of(float span, int bits) { return span / (std::exp2f(static_cast<float>(bits)) - 1); }
-
-// Of its finite values and zero.
-float span_of(const Tensor& constant) {
-  Interval range{0, 0};
-  for (const float x : constant.values<float>()) {
-    if (std::isfinite(x)) range = range.hull({x, x});
-  }
-  return range.high - range.low;
-}
+float step_of(double span, int bits) { return static_cast<float>(span / (std::exp2(bits) - 1)); }
 
 int narrowest_width(const Tap& tap) {
   int bits = 16;
@@ -110,7 +101,8 @@ void Layer::load() {
 
 void Layer::find_hidden_rounding(const std::vector<ValueId>& arguments) {
   for (size_t i = 0; i < constants_.size() && !is_weighted_; ++i)
-    hidden_[inputs_.size() + i] = {step_of(span_of(*constants_[i]), narrowest_width(tap_))};
+    hidden_[inputs_.size() + i] = {
+        step_of(extent_of(*constants_[i]).finite.hull({0, 0}).span(), narrowest_width(tap_))};
   for (size_t i = 0; i < tap_.node->inputs.size(); ++i) {
     const index::ValueT& value = tap_.input(i);
     const std::optional<int> bits = reading_width(*tap_.node, i, value);
@@ -127,8 +119,7 @@ void Layer::find_hidden_rounding(const std::vector<ValueId>& arguments) {
 }
 
 std::vector<Tensor> Layer::run_session(Inputs inputs) const {
-  inputs.insert(inputs.end(), constants_.begin(), constants_.end());
-  return session_->run(inputs);
+  return session_->run(concatenated(std::move(inputs), constants_));
 }
 
 // A language model's layer holds nothing between runs, and has one node's weights in memory at a time.
@@ -152,10 +143,9 @@ std::vector<Tensor> Layer::stream(std::span<const Inputs> runs) const {
 
 std::vector<Tensor> Layer::run(std::span<const Inputs> runs) const {
   if (!session_ && !nodes_.empty()) return stream(runs);
-  std::vector<Tensor> outputs;
-  for (const Inputs& inputs : runs)
-    outputs.push_back(session_ ? std::move(run_session(inputs).front()) : Tensor(*inputs[0]));
-  return outputs;
+  return map_to_vector(runs, [&](const Inputs& inputs) {
+    return session_ ? std::move(run_session(inputs).front()) : Tensor(*inputs[0]);
+  });
 }
 
 Tensor Layer::weighted_input(Inputs inputs) const {

@@ -110,8 +110,7 @@ std::vector<OutputReport> OutputEvaluator::conclude() const {
   const std::vector<std::vector<size_t>> lists = parts_by_output();
   std::vector<OutputReport> outputs;
   for (const TensorSpec& spec : graph_.specs(graph_.outputs)) {
-    std::vector<OutputReport> parts;
-    for (const size_t i : lists[outputs.size()]) parts.push_back(reports_[i]);
+    std::vector parts = map_to_vector(lists[outputs.size()], [&](size_t i) { return reports_[i]; });
     OutputReport& output =
         outputs.emplace_back(parts.empty() ? OutputReport{.spec = {}, .layer = {}, .is_compared = false}
                                            : std::ranges::min(parts, {}, standing));

@@ -3,7 +3,6 @@
 #include <cmath>
 
 #include "compiler/compare/evaluator.h"
-#include "compiler/interpreter/observe.h"
 #include "runtime/base/log.h"
 #include "runtime/engines/registry.h"
 

@@ -88,8 +88,8 @@ class TensorTracer : public Tracer {
       for (const uint32_t id : node->outputs) add({&partition, id, node.get()});
       if (!on_npu) in_float.insert(node->outputs.begin(), node->outputs.end());
     }
-    std::vector<std::string> names;
-    for (const uint32_t id : produced_by(partition)) names.push_back(partition.values[id]->name);
+    const std::vector names =
+        map_to_vector(produced_by(partition), [&](uint32_t id) { return partition.values[id]->name; });
     if (names.empty()) return;
     // Unoptimised, because x86's fused 8-bit kernels can saturate.
     graphs_.try_emplace(&partition, with_outputs(model, names),
@@ -99,11 +99,10 @@ class TensorTracer : public Tracer {
   void replay(const index::PartitionT& partition, const std::map<std::string, Tensor>& known,
               const Visitor& visit) const {
     std::map<uint32_t, Tensor> tensors;
-    std::vector<const Tensor*> inputs;
-    inputs.reserve(partition.inputs.size());
-    for (const uint32_t id : partition.inputs)
-      inputs.push_back(&tensors.emplace(id, known.at(partition.values[id]->name)).first->second);
-    std::vector<Tensor> results = graphs_.at(&partition).run(inputs);
+    for (const uint32_t id : partition.inputs) tensors.emplace(id, known.at(partition.values[id]->name));
+    std::vector<Tensor> results =
+        ort::outputs_of(graphs_.at(&partition),
+                        map_to_vector(partition.inputs, [&](uint32_t id) { return TensorView(tensors.at(id)); }));
     auto result = results.begin();
     for (const uint32_t id : produced_by(partition)) tensors.emplace(id, std::move(*result++));
 

@@ -33,10 +33,7 @@ class Memo {
 
   template <typename T>
   void keep(const std::string& name, const Arrays<T>& arrays) const {
-    std::vector<Bytes> values;
-    values.reserve(arrays.size());
-    for (const std::vector<T>& array : arrays) values.push_back(bytes_of(array));
-    keep_bytes(name, values);
+    keep_bytes(name, map_to_vector(arrays, bytes_of<std::vector<T>>));
   }
 
   void keep_bytes(const std::string& name, const std::vector<Bytes>& arrays) const {

@@ -47,9 +47,8 @@ void observe_method(const Graph& graph, size_t method, const Samples& samples, c
         if (wanted.contains(id)) seen[id] = input.values<float>();
       }
     }
-    std::vector<ort::View> inputs;
-    for (const ValueId id : runner.inputs()) inputs.emplace_back(live.at(id));
-    runner.run(inputs, [&](std::span<const ort::View> results) {
+    const std::vector inputs = map_to_vector(runner.inputs(), [&](ValueId id) { return TensorView(live.at(id)); });
+    runner.run(inputs, [&](std::span<const TensorView> results) {
       for (size_t i = 0; i < results.size(); ++i) {
         const ValueId id = runner.outputs()[i];
         if (wanted.contains(id)) seen[id] = results[i].values<float>();
@@ -77,36 +76,6 @@ void observe_method(const Graph& graph, size_t method, const Samples& samples, c
 
 }  // namespace
 
-std::vector<size_t> spread(size_t count, size_t total) {
-  count = std::min(count, total);
-  std::vector<size_t> numbers(count);
-  for (size_t i = 0; i < count; ++i) numbers[i] = (2 * i + 1) * total / (2 * count);
-  return numbers;
-}
-
-std::vector<size_t> Samples::fitting(size_t method) const {
-  std::vector<size_t> numbers = spread(size(), size());
-  std::erase_if(numbers, [&](size_t sample) { return !fits(sample, method); });
-  return numbers;
-}
-
-double work_of(std::span<const Graph> methods) {
-  constexpr double kPerElement = 48;
-  constexpr double kPerNode = 1e5;
-  double work = 1;
-  for (const Graph& graph : methods) {
-    for (const Node& node : graph.nodes) {
-      work += kPerNode + static_cast<double>(graph.macs(node)) +
-              kPerElement * static_cast<double>(element_count(graph.values[node.outputs[0]].shape));
-    }
-  }
-  return work;
-}
-
-size_t affordable(double budget, double work, size_t least, size_t most) {
-  return static_cast<size_t>(std::clamp(budget / work, static_cast<double>(least), static_cast<double>(most)));
-}
-
 // Unoptimised: fusing gains little where most values are outputs, and x86's fused 8-bit kernels can saturate.
 Runner::Runner(const Graph& graph, std::span<const Node> nodes, std::vector<ValueId> inputs,
                std::vector<ValueId> outputs)
@@ -130,12 +99,13 @@ Runner::Runner(const Graph& graph, std::span<const Node> nodes, std::vector<Valu
 Runner::Runner(const Graph& graph, std::span<const Node> nodes, const std::function<bool(ValueId)>& is_output)
     : Runner(graph, nodes, inputs_of(graph, nodes), outputs_of(nodes, is_output)) {}
 
-void Runner::run(std::span<const ort::View> inputs, const std::function<void(std::span<const ort::View>)>& read) const {
-  if (table_) return read(std::array{ort::View(table_->take(inputs[0].values<int32_t>()))});
+void Runner::run(std::span<const TensorView> inputs,
+                 const std::function<void(std::span<const TensorView>)>& read) const {
+  if (table_) return read(std::array{TensorView(table_->take(inputs[0].values<int32_t>()))});
   if (!session_) return read({});
-  std::vector<ort::View> arguments(inputs.begin(), inputs.end());
+  std::vector<TensorView> arguments(inputs.begin(), inputs.end());
   for (const Tensor& weights : weights_) arguments.emplace_back(weights);
-  session_->run(arguments, [&](std::span<const ort::View> results) {
+  session_->run(arguments, [&](std::span<const TensorView> results) {
     for (size_t i = 0; i < results.size(); ++i) {
       if (results[i].shape == specs_[i].shape) continue;
       fail("ONNX Runtime makes '{}' {}, where ONNX's rules give {}", specs_[i].name, to_string(results[i].shape),
@@ -146,9 +116,8 @@ void Runner::run(std::span<const ort::View> inputs, const std::function<void(std
 }
 
 void Runner::advance(Values& values, const Values& others) const {
-  std::vector<ort::View> inputs;
-  for (const ValueId id : inputs_) inputs.emplace_back((values.contains(id) ? values : others).at(id));
-  run(inputs, [&](std::span<const ort::View> results) {
+  const auto find = [&](ValueId id) { return TensorView((values.contains(id) ? values : others).at(id)); };
+  run(map_to_vector(inputs_, find), [&](std::span<const TensorView> results) {
     for (size_t i = 0; i < results.size(); ++i) values.insert_or_assign(outputs_[i], results[i].copy());
   });
 }

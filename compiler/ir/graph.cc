@@ -80,18 +80,8 @@ ValueId Graph::add_node(Node node, std::string output_name, std::optional<Shape>
   return output;
 }
 
-std::vector<Shape> Graph::shapes(const std::vector<ValueId>& ids) const {
-  std::vector<Shape> result;
-  result.reserve(ids.size());
-  for (const ValueId id : ids) result.push_back(values[id].shape);
-  return result;
-}
-
 std::vector<TensorSpec> Graph::specs(const std::vector<ValueId>& ids) const {
-  std::vector<TensorSpec> result;
-  result.reserve(ids.size());
-  for (const ValueId id : ids) result.push_back(values[id]);
-  return result;
+  return map_to_vector(ids, [&](ValueId id) -> TensorSpec { return values[id]; });
 }
 
 int64_t Graph::macs(const Node& node) const {

@@ -1,8 +1,6 @@
 // The compiler's intermediate representation: a graph of nodes and values, with static shapes.
 #pragma once
 
-#include <algorithm>
-#include <cmath>
 #include <memory>
 #include <optional>
 #include <string>
@@ -13,6 +11,7 @@
 #include "compiler/ir/window.h"
 #include "dsp/wire/memory.h"
 #include "runtime/base/names.h"
+#include "runtime/base/quantisation.h"
 #include "runtime/base/tensor.h"
 
 namespace hexane {
@@ -33,19 +32,6 @@ struct Encoding {
     if (bits == 16) return is_signed ? DataType::kInt16 : DataType::kUint16;
     return is_signed ? DataType::kInt8 : DataType::kUint8;
   }
-};
-
-struct Interval {
-  float low = -INFINITY;
-  float high = INFINITY;
-
-  float clamp(float value) const { return std::clamp(value, low, high); }
-  Interval clamp(Interval other) const { return {clamp(other.low), clamp(other.high)}; }
-  Interval hull(Interval other) const { return {std::min(low, other.low), std::max(high, other.high)}; }
-  Interval scaled(float factor) const {
-    return factor < 0 ? Interval{high * factor, low * factor} : Interval{low * factor, high * factor};
-  }
-  bool is_finite() const { return std::isfinite(high - low); }
 };
 
 // A quantised constant holds the stored integers. A quantised activation keeps its float type.
@@ -145,7 +131,6 @@ struct Graph {
   // given its shape.
   ValueId add_node(Node node, std::string output_name, std::optional<Shape> shape = {});
 
-  std::vector<Shape> shapes(const std::vector<ValueId>& ids) const;
   std::vector<TensorSpec> specs(const std::vector<ValueId>& ids) const;
   int64_t macs(const Node& node) const;
   bool has_state() const { return std::ranges::any_of(values, &Value::is_state); }
@@ -155,6 +140,15 @@ struct Graph {
 // in use, share a name; and each node has only its op's attributes, and the shape that its op's rule gives.
 void verify(const Graph& graph);
 
+constexpr std::string_view kGraphSignature = "hexane graph ";
+
+// The graph as text for people to read, with a line for each input, constant and node:
+//   %y: float32[1,8] {u8, scale 0.02, zero 0} = Linear(%x, %w, %b) transA=0 relu quantised  # fc1
+std::string to_string(const Graph& graph);
+
+// A node's attributes, with those of its window: "axis=1 perm=[0,2,1]".
+std::string attributes_text(const Node& node);
+
 // A copy of a tensor's elements, which must be of type T.
 template <typename T = float>
 std::vector<T> vector_of(const Tensor& tensor) {
@@ -163,6 +157,21 @@ std::vector<T> vector_of(const Tensor& tensor) {
 
 // A shape, split around one of its axes.
 wire::Layout split_at(const Shape& shape, size_t axis);
+
+// Calls `visit` with each element's channel and position.
+void for_each_element(const wire::Layout& layout, auto visit) {
+  size_t position = 0;
+  for (size_t outer = 0; outer < layout.outer; ++outer) {
+    for (size_t channel = 0; channel < layout.channels; ++channel) {
+      for (size_t i = 0; i < layout.inner; ++i) visit(channel, position++);
+    }
+  }
+}
+
+// The position of a pixel's first channel. Each further channel is `layout.inner` after the one before.
+inline size_t pixel_offset(const wire::Layout& layout, size_t pixel) {
+  return pixel / layout.inner * layout.channels * layout.inner + pixel % layout.inner;
+}
 
 // For an op with constant weights: its input and output, split around their channel axes.
 struct Channels {

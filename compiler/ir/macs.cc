@@ -29,7 +29,7 @@ double einsum_macs(const Graph& graph, const Node& node) {
   const std::string left = equation.substr(0, arrow);
   std::map<char, int64_t> summed;
   size_t start = 0;
-  for (const Shape& shape : graph.shapes(node.inputs)) {
+  for (const auto& [name, type, shape] : graph.specs(node.inputs)) {
     const std::string term = left.substr(std::min(start, left.size()), left.find(',', start) - start);
     start += term.size() + 1;
     for (size_t i = 0; i < term.size(); ++i) {

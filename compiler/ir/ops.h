@@ -34,7 +34,7 @@ enum class Trait : uint32_t {
   kArgExtreme = 1 << 7,        // it gives the index of the largest or least along an axis
   kSoftmax = 1 << 8,           // or its logarithm
   kRowNorm = 1 << 9,           // it normalises the axes from one on, and has a gain for each of their elements
-  kChannelNorm = 1 << 10,      // it normalises groups of channels, and has a gain for each channel
+  kChannelNorm = 1 << 10,      // it normalises each channel or group of them, and has a gain for each channel
   kIndexed = 1 << 11,          // its second input holds indices into its first
   kChooses = 1 << 12,          // the least change in an input can change its result altogether
   kRandom = 1 << 13,           // two runs give different results

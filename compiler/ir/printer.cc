@@ -1,5 +1,4 @@
-#include "compiler/ir/printer.h"
-
+// Prints graphs, for --dump-graphs and for tests.
 #include "compiler/ir/builder.h"
 #include "runtime/base/text.h"
 

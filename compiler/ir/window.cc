@@ -33,11 +33,7 @@ Shape Window::slide(const Shape& input) const {
   return output;
 }
 
-Shape Window::kernel() const {
-  Shape sizes;
-  for (const Axis& axis : axes) sizes.push_back(axis.kernel);
-  return sizes;
-}
+Shape Window::kernel() const { return map_to_vector(axes, &Axis::kernel); }
 
 Attributes Window::attributes() const {
   Attributes result;

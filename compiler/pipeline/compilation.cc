@@ -1,7 +1,6 @@
 #include "compiler/pipeline/compilation.h"
 
 #include "compiler/engines/registry.h"
-#include "compiler/ir/printer.h"
 #include "runtime/base/output.h"
 
 namespace hexane {

@@ -57,14 +57,17 @@ void add_option(std::string name, std::string value, index::IndexT& index) {
   option.value = std::move(value);
 }
 
-void record_input_statistics(const CalibrationData& data, index::IndexT& index) {
+void record_input_statistics(const Samples& samples, index::IndexT& index) {
   std::map<std::string, SampledInput> sampled;  // by name, since the methods differ only in their shapes
-  data.for_each_input(index, [&](const std::string& name, const Tensor& tensor) {
-    auto& [all, least_peak] = sampled[name];
-    const Extent extent = extent_of(tensor);
-    all = {all.finite.joined(extent.finite), all.nans + extent.nans, all.infinities + extent.infinities};
-    if (extent.finite.peak() > 0) least_peak = std::min(least_peak, extent.finite.peak());
-  });
+  for_each_run("reading samples", index.methods.size(), samples, std::identity(),
+               [&](size_t sample, size_t method, size_t) {
+                 for (size_t i = 0; const Tensor& tensor : samples.inputs(sample, method)) {
+                   auto& [all, least_peak] = sampled[index.methods[method]->inputs[i++]->name];
+                   const Extent extent = extent_of(tensor);
+                   all = {all.finite.hull(extent.finite), all.nans + extent.nans, all.infinities + extent.infinities};
+                   if (extent.finite.peak() > 0) least_peak = std::min(least_peak, extent.finite.peak());
+                 }
+               });
   for (const auto& method : index.methods) {
     for (const auto& input : method->inputs) {
       if (!sampled.contains(input->name)) continue;

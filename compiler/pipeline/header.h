@@ -1,6 +1,7 @@
 // What a package says of its model, whatever the engine.
 #pragma once
 
+#include "compiler/interpreter/samples.h"
 #include "compiler/pipeline/request.h"
 
 namespace hexane {
@@ -17,6 +18,6 @@ void add_option(std::string name, std::string value, index::IndexT& index);
 
 // Records what each input is like in the samples, so that a run can tell an input that is unlike them. The methods and
 // the preprocessing must be there already. Fails for a sample that fits no method.
-void record_input_statistics(const CalibrationData& data, index::IndexT& index);
+void record_input_statistics(const Samples& samples, index::IndexT& index);
 
 }  // namespace hexane

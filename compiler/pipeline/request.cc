@@ -145,6 +145,8 @@ std::optional<LanguageRequest> find_language(const ModelFile& model, const Compi
   }
   if (!options.node_recipes.empty() || options.target_sqnr.given || !options.shapes.empty() || options.labels)
     fail(Code::kUsage, "--quant-node, --target-sqnr, --shape and --labels are not for language models");
+  if (!options.mean.empty() || !options.std.empty() || !options.fit.empty())
+    log::note("a language model takes no images, so --mean, --std and --fit have no effect");
   const auto* recipe = std::ranges::find(kLanguageRecipes, lowercase(options.recipe), &LanguageRecipe::name);
   if (recipe == std::end(kLanguageRecipes)) {
     fail(Code::kUsage, "for a language model, --quant takes {}; not '{}'",

@@ -1,6 +1,6 @@
 #include "compiler/pipeline/sequences.h"
 
-#include "compiler/interpreter/observe.h"
+#include "compiler/interpreter/samples.h"
 #include "runtime/base/error.h"
 #include "runtime/base/log.h"
 

@@ -88,12 +88,10 @@ class TensorModel : public Model {
     }
     add_option("shape", join(request_.options.shapes, " "), index);
 
-    compilation_.samples = std::make_unique<StoredSamples>();
-    if (const CalibrationData* data = request_.options.calibration) {
-      record_input_statistics(*data, index);
-      compilation_.samples = data->samples(index);
-    }
+    const CalibrationData* data = request_.options.calibration;
+    compilation_.samples = data != nullptr ? data->samples(index) : std::make_unique<StoredSamples>();
     const Samples& all = *compilation_.samples;
+    record_input_statistics(all, index);
     samples_.emplace(request_.quantises() ? split_samples(all, methods_, goal.recipe) : hold_all_out(all, methods_));
     parts_ = find_parts(methods_, samples_->fitted.size() > 0 ? samples_->fitted : samples_->held_out);
     if (!request_.quantises()) return;

@@ -10,6 +10,10 @@
 namespace hexane {
 namespace {
 
+ptrdiff_t top_choice(std::span<const float> logits) { return std::ranges::max_element(logits) - logits.begin(); }
+
+}  // namespace
+
 std::vector<float> log_softmax(std::span<const float> logits) {
   const float largest = std::ranges::max(logits);
   double total = 0;
@@ -19,10 +23,6 @@ std::vector<float> log_softmax(std::span<const float> logits) {
   for (float& logit : result) logit -= offset;
   return result;
 }
-
-ptrdiff_t top_choice(std::span<const float> logits) { return std::ranges::max_element(logits) - logits.begin(); }
-
-}  // namespace
 
 // With 4 bits, a trained model's logits are usually far under 20 dB, and yet it writes much the same text: most are of
 // tokens that it would never choose. Its predictions then decide. Those of an untrained model are no such evidence.

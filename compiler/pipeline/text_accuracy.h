@@ -8,6 +8,8 @@
 
 namespace hexane {
 
+std::vector<float> log_softmax(std::span<const float> logits);
+
 struct TextAccuracy {
   size_t tokens;
   double sqnr;        // of the logits, in dB

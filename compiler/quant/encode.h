@@ -5,7 +5,6 @@
 #include "compiler/quant/weights/weights.h"
 #include "compiler/quant/widths.h"
 #include "runtime/base/arrays.h"
-#include "runtime/base/quantisation.h"
 
 namespace hexane {
 

@@ -161,8 +161,7 @@ void snap_to_steps(const Tensor& factors, const Precision& precision, std::vecto
 
 void equalise(std::span<Graph> methods, const Samples& samples, const Precision& precision, std::span<Gains> applied) {
   constexpr size_t kFewestSamples = 6;
-  std::vector<std::vector<GainGroup>> groups;
-  std::ranges::transform(methods, std::back_inserter(groups), find_gain_groups);
+  const std::vector groups = map_to_vector(methods, find_gain_groups);
   if (samples.size() < kFewestSamples || groups.front().empty()) return;
 
   const auto wanted = [&](size_t method) {

@@ -87,10 +87,7 @@ std::vector<GainGroup> find_gain_groups(const Graph& graph) {
     group.values.push_back({node.outputs[0], *axes[node.outputs[0]]});
     if (!node.is(Trait::kKeepsGains)) group.writers.push_back(position);
   }
-  std::vector<GainGroup> result;
-  result.reserve(groups.size());
-  for (auto& [id, group] : groups) result.push_back(std::move(group));
-  return result;
+  return map_to_vector(groups, [](auto& entry) { return std::move(entry.second); });
 }
 
 void apply_gains(Graph& graph, const GainGroup& group, const std::vector<float>& gains, Gains& applied) {

@@ -1,40 +1,19 @@
-// Bytes and files: reading, hashing, temporary files, and atomic writing.
+// Files: reading, hashing, temporary files, and atomic writing.
 #pragma once
 
 #include <algorithm>
-#include <cstdint>
 #include <cstdio>
 #include <filesystem>
 #include <functional>
 #include <list>
 #include <memory>
-#include <span>
 #include <string>
-#include <string_view>
-#include <vector>
+
+#include "runtime/base/containers.h"
 
 namespace hexane {
 
 using Path = std::filesystem::path;
-using Bytes = std::span<const uint8_t>;
-
-template <typename Container>
-Bytes bytes_of(const Container& values) {
-  return {reinterpret_cast<const uint8_t*>(values.data()), values.size() * sizeof(*values.data())};
-}
-
-template <typename Container>
-std::span<uint8_t> writable_bytes_of(Container& values) {
-  return {reinterpret_cast<uint8_t*>(values.data()), values.size() * sizeof(*values.data())};
-}
-
-// The reverse, for bytes that are aligned for T.
-template <typename T, typename Byte>
-std::span<T> values_in(std::span<Byte> bytes) {
-  return {reinterpret_cast<T*>(bytes.data()), bytes.size() / sizeof(T)};
-}
-
-inline std::string_view as_text(Bytes bytes) { return {reinterpret_cast<const char*>(bytes.data()), bytes.size()}; }
 
 // From and to UTF-8. On Windows, a path's own conversions may go through the app's code page.
 inline Path path_of(std::string_view text) { return std::u8string(text.begin(), text.end()); }

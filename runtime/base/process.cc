@@ -33,9 +33,7 @@ Process::Process(const std::vector<std::string>& command, bool ignores_interrupt
   posix_spawnattr_setsigmask(&attributes, &blocked);
   posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
 
-  std::vector<char*> words;
-  words.reserve(command.size() + 1);
-  for (const std::string& word : command) words.push_back(const_cast<char*>(word.c_str()));
+  std::vector words = map_to_vector(command, [](const std::string& word) { return const_cast<char*>(word.c_str()); });
   words.push_back(nullptr);
   const int error = posix_spawnp(&child_, words[0], &files, &attributes, words.data(), environ);
   posix_spawn_file_actions_destroy(&files);

@@ -1,11 +1,33 @@
-// The quantisation arithmetic that the compiler and the runtime must agree on.
+// Ranges of numbers, and the quantisation arithmetic that the compiler and the runtime must agree on.
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
+#include <cstdint>
 #include <limits>
 
 namespace hexane {
+
+template <typename T>
+struct IntervalOf {
+  T low = -INFINITY;
+  T high = INFINITY;
+
+  T clamp(T value) const { return std::min(std::max(value, low), high); }
+  IntervalOf clamp(IntervalOf other) const { return {clamp(other.low), clamp(other.high)}; }
+  IntervalOf hull(IntervalOf other) const { return {std::min(low, other.low), std::max(high, other.high)}; }
+  IntervalOf scaled(T factor) const {
+    return factor < 0 ? IntervalOf{high * factor, low * factor} : IntervalOf{low * factor, high * factor};
+  }
+  T span() const { return high - low; }
+  T peak() const { return std::max({-low, high, T{0}}); }
+  bool is_finite() const { return std::isfinite(span()); }
+};
+using Interval = IntervalOf<float>;
+
+// Floats' magnitudes are in the order of these integers. Compilers vectorise a search for the largest integer only.
+inline int32_t magnitude_bits(float value) { return std::bit_cast<int32_t>(value) & INT32_MAX; }
 
 // As ONNX's QuantizeLinear: ties go to even, and the result saturates. NaN becomes zero.
 template <typename Unsigned>

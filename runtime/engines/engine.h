@@ -106,7 +106,6 @@ struct Engine {
   bool uses_npu = true;
   bool uses_onnxruntime = false;
   bool is_exact = true;                       // the host gives a device's results, rather than an approximation
-  bool can_rewind = true;                     // its state, to any earlier position; if not, only to position 0
   std::string_view emulator = "an emulated";  // what the `sim` device is, before the chip's name
   std::string_view why_hidden = {};           // of a node whose output an observer cannot be shown
 

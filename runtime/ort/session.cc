@@ -120,7 +120,7 @@ Ort::Session create(Bytes model, const Options& options, int threads) {
   return {env, model.data(), model.size(), settings};
 }
 
-View view_of(const Ort::Value& value) {
+TensorView view_of(const Ort::Value& value) {
   const auto tensor = value.GetTensorTypeAndShapeInfo();
   return {static_cast<DataType>(tensor.GetElementType()), tensor.GetShape(),
           Bytes(static_cast<const uint8_t*>(value.GetTensorRawData()), value.GetTensorSizeInBytes())};
@@ -145,10 +145,7 @@ std::vector<TensorSpec> static_specs(const std::vector<std::string>& names, auto
 }
 
 std::vector<const char*> pointers(const std::vector<std::string>& names) {
-  std::vector<const char*> result;
-  result.reserve(names.size());
-  for (const std::string& name : names) result.push_back(name.c_str());
-  return result;
+  return map_to_vector(names, [](const std::string& name) { return name.c_str(); });
 }
 
 }  // namespace
@@ -222,7 +219,8 @@ void Session::run(std::span<Buffer* const> inputs, std::span<Buffer* const> outp
                                       &values[inputs.size()]));
 }
 
-void Session::run(std::span<const View> inputs, const std::function<void(std::span<const View>)>& read) const {
+void Session::run(std::span<const TensorView> inputs,
+                  const std::function<void(std::span<const TensorView>)>& read) const {
   if (inputs.size() != state_->inputs.size())
     fail("{} inputs for a model with {}", inputs.size(), state_->inputs.size());
   if (state_->allocator != nullptr) return run_shared(inputs, read);
@@ -235,12 +233,11 @@ void Session::run(std::span<const View> inputs, const std::function<void(std::sp
   std::vector<Ort::Value> results(state_->outputs.size());
   state_->session.Run({}, pointers(state_->inputs).data(), arguments.data(), arguments.size(),
                       pointers(state_->outputs).data(), results.data(), results.size());
-  std::vector<View> outputs;
-  std::ranges::transform(results, std::back_inserter(outputs), view_of);
-  read(outputs);
+  read(map_to_vector(results, view_of));
 }
 
-void Session::run_shared(std::span<const View> inputs, const std::function<void(std::span<const View>)>& read) const {
+void Session::run_shared(std::span<const TensorView> inputs,
+                         const std::function<void(std::span<const TensorView>)>& read) const {
   if (shared_.empty()) {
     std::vector<Buffer> shared;
     for (const auto& specs : {input_specs(), output_specs()}) {
@@ -249,7 +246,7 @@ void Session::run_shared(std::span<const View> inputs, const std::function<void(
     shared_ = std::move(shared);
   }
   std::vector<Buffer*> buffers;
-  std::vector<View> outputs;
+  std::vector<TensorView> outputs;
   for (Buffer& buffer : shared_) {
     const size_t i = buffers.size();
     buffers.push_back(&buffer);

@@ -41,8 +41,6 @@ class LogWatcher {
   ~LogWatcher();
 };
 
-using View = TensorView;
-
 // An input or output that stays from run to run. It keeps the session that made it alive.
 struct Buffer {
   TensorSpec spec;
@@ -65,7 +63,7 @@ class Session {
   std::optional<TensorSpec> output_spec(size_t output) const;
 
   // Inputs and outputs are in the model's order. The outputs are valid during the call of `read`.
-  void run(std::span<const View> inputs, const std::function<void(std::span<const View>)>& read) const;
+  void run(std::span<const TensorView> inputs, const std::function<void(std::span<const TensorView>)>& read) const;
 
   // These fail unless all shapes are static.
   std::vector<TensorSpec> input_specs() const;
@@ -76,7 +74,8 @@ class Session {
   void run(std::span<Buffer* const> inputs, std::span<Buffer* const> outputs) const;
 
  private:
-  void run_shared(std::span<const View> inputs, const std::function<void(std::span<const View>)>& read) const;
+  void run_shared(std::span<const TensorView> inputs,
+                  const std::function<void(std::span<const TensorView>)>& read) const;
 
   struct State;
   std::shared_ptr<State> state_;
@@ -86,9 +85,8 @@ class Session {
 // Runs a Session, or anything with the same `run`, on tensors or views, and copies the outputs.
 std::vector<Tensor> outputs_of(const auto& session, const auto& inputs) {
   std::vector<Tensor> outputs;
-  session.run(std::vector<View>(inputs.begin(), inputs.end()), [&](std::span<const View> results) {
-    std::ranges::transform(results, std::back_inserter(outputs), &View::copy);
-  });
+  session.run(std::vector<TensorView>(inputs.begin(), inputs.end()),
+              [&](std::span<const TensorView> results) { outputs = map_to_vector(results, &TensorView::copy); });
   return outputs;
 }
 

@@ -23,7 +23,7 @@ Extent extent_of(const TensorView& tensor) {
     for (const T element : tensor.values<T>()) {
       const auto x = static_cast<double>(element);
       if (std::isfinite(x)) {
-        extent.finite = extent.finite.joined({x, x});
+        extent.finite = extent.finite.hull({x, x});
       } else {
         ++(std::isnan(x) ? extent.nans : extent.infinities);
       }

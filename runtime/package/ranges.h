@@ -1,22 +1,14 @@
 // The ranges of values that a package was made for, from its calibration samples and its encodings.
 #pragma once
 
-#include <cmath>
 #include <optional>
 
+#include "runtime/base/quantisation.h"
 #include "runtime/package/package.h"
 
 namespace hexane {
 
-struct ValueRange {
-  double low = -HUGE_VAL;
-  double high = HUGE_VAL;
-
-  double clamp(double value) const { return std::min(std::max(value, low), high); }
-  double span() const { return high - low; }
-  double peak() const { return std::max({-low, high, 0.0}); }
-  ValueRange joined(const ValueRange& other) const { return {std::min(low, other.low), std::max(high, other.high)}; }
-};
+using ValueRange = IntervalOf<double>;
 
 // The range of a tensor's finite elements, and counts of the others.
 struct Extent {

@@ -63,10 +63,7 @@ void check_blobs(const OpenFile& file, size_t end, const List<index::BlobT>& blo
 }  // namespace
 
 std::vector<TensorSpec> specs_of(const List<index::PortT>& ports) {
-  std::vector<TensorSpec> specs;
-  specs.reserve(ports.size());
-  for (const auto& port : ports) specs.push_back(spec_of(*port));
-  return specs;
+  return map_to_vector(ports, [](const auto& port) { return spec_of(*port); });
 }
 
 Package::Package(const Path& path) : path_(path), file_(path) {

@@ -44,13 +44,9 @@ class RunValues {
   }
 
   void run(const index::PartitionT& partition, Executable& executable, const RunOptions& options) {
-    std::vector<Bytes> inputs(partition.inputs.size());
-    std::vector<std::span<uint8_t>> outputs(partition.outputs.size());
-    std::ranges::transform(partition.inputs, inputs.begin(),
-                           [&](uint32_t id) { return find(spec_of(*partition.values[id])).bytes; });
-    std::ranges::transform(partition.outputs, outputs.begin(),
-                           [&](uint32_t id) { return add(spec_of(*partition.values[id])); });
-    executable.run({inputs, outputs}, options);
+    const auto spec = [&](uint32_t id) { return spec_of(*partition.values[id]); };
+    const std::vector inputs = map_to_vector(partition.inputs, [&](uint32_t id) { return find(spec(id)).bytes; });
+    executable.run({inputs, map_to_vector(partition.outputs, [&](uint32_t id) { return add(spec(id)); })}, options);
   }
 
   // Fills the caller's outputs that no engine wrote in place.
@@ -175,15 +171,11 @@ std::vector<Tensor> Session::run(size_t method, std::span<const Tensor> inputs, 
   const index::MethodT& signature = *package_.index().methods.at(method);
   if (inputs.size() != signature.inputs.size())
     fail("method '{}' takes {} inputs, not {}", signature.name, signature.inputs.size(), inputs.size());
-  std::vector<Bytes> input_buffers;
-  for (const Tensor& input : inputs) {
-    check(input, spec_of(*signature.inputs[input_buffers.size()]));
-    input_buffers.push_back(input.bytes());
-  }
+  for (size_t i = 0; i < inputs.size(); ++i) check(inputs[i], spec_of(*signature.inputs[i]));
   std::vector<Tensor> outputs;
   for (const TensorSpec& spec : specs_of(signature.outputs)) outputs.emplace_back(spec.type, spec.shape);
-  std::vector<std::span<uint8_t>> output_buffers(outputs.size());
-  std::ranges::transform(outputs, output_buffers.begin(), [](Tensor& output) { return output.values<uint8_t>(); });
+  const std::vector input_buffers = map_to_vector(inputs, &Tensor::bytes);
+  const std::vector output_buffers = map_to_vector(outputs, [](Tensor& output) { return output.values<uint8_t>(); });
   run(method, {input_buffers, output_buffers}, {.profile = profile, .observer = observer}, warnings);
   return outputs;
 }

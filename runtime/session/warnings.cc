@@ -71,10 +71,10 @@ MaybeWarning check_finite(const index::PortT& input, const InputUse& use, const 
 
 bool is_too_large(const index::PortT& input, const InputUse& use, const ValueRange& usual, const TensorView& tensor) {
   if (use.encoded != nullptr &&
-      is_harmful(excess(tensor, usual.joined(encoded_range(*use.encoded)), clamp_range(*use.encoded))))
+      is_harmful(excess(tensor, usual.hull(encoded_range(*use.encoded)), clamp_range(*use.encoded))))
     return true;
   // Where nothing is clipped, only another scale is a fault.
-  const ValueRange range = usual.joined({0, 0});
+  const ValueRange range = usual.hull({0, 0});
   return input.statistics && !input.statistics->has_infinities && range.span() > 0 &&
          is_harmful(excess(tensor, {range.low - range.span(), range.high + range.span()}));
 }

@@ -42,10 +42,7 @@ bool truth(const toml::node& node) {
 // A lone value counts as a list of one.
 template <typename T>
 std::vector<T> list(const toml::node& node, T (*read)(const toml::node&)) {
-  if (!node.is_array()) return {read(node)};
-  std::vector<T> values;
-  for (const toml::node& item : *node.as_array()) values.push_back(read(item));
-  return values;
+  return node.is_array() ? map_to_vector(*node.as_array(), read) : std::vector{read(node)};
 }
 
 void set(Soc& soc, const std::string& key, const toml::node& value) {

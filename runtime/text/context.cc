@@ -61,8 +61,7 @@ size_t Context::evaluate(std::span<const Token> text, const Evaluation& evaluati
       fail(Code::kUsage, "there is no token {}; the model has {}", token, vocab_size_);
   }
   size_t first_wanted = text.size() - std::min(evaluation.logits, text.size());
-  size_t shared = cached(text.first(first_wanted));
-  if (shared < prefix_.size() && !session_.engine().can_rewind) shared = 0;
+  const size_t shared = cached(text.first(first_wanted));
   prefix_.resize(shared);
   const List<index::MethodT>& methods = session_.package().index().methods;
   const size_t max_step = tokens_of(*std::ranges::max_element(methods, {}, tokens_of));

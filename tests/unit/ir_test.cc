@@ -2,7 +2,6 @@
 #include <gtest/gtest.h>
 
 #include "compiler/ir/builder.h"
-#include "compiler/ir/printer.h"
 #include "compiler/ir/unsupported.h"
 #include "compiler/transforms/passes.h"
 

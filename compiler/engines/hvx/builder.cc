@@ -5,7 +5,6 @@
 
 #include "compiler/ir/unsupported.h"
 #include "runtime/base/arrays.h"
-#include "runtime/base/quantisation.h"
 #include "runtime/engines/hvx/arrangement.h"
 
 namespace hexane::hvx {

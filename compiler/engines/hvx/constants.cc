@@ -30,9 +30,7 @@ wire::Address Constants::add(Bytes bytes) {
 }
 
 void Constants::store(PackageWriter& package, std::span<const Target> targets) && {
-  std::vector<uint32_t> blobs;
-  blobs.reserve(buffers_.size());
-  for (std::vector<uint8_t>& buffer : buffers_) blobs.push_back(package.add_blob(std::move(buffer)));
+  const std::vector blobs = map_to_vector(buffers_, [&](auto& buffer) { return package.add_blob(std::move(buffer)); });
   for (const auto& [soc, target] : targets) {
     for (const auto& plan : target.plans) {
       for (const auto& entry : plan->partitions) {

@@ -5,7 +5,6 @@
 
 #include "compiler/ir/unsupported.h"
 #include "dsp/wire/memory.h"
-#include "runtime/base/quantisation.h"
 
 namespace hexane::hvx {
 namespace {

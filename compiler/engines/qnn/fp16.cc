@@ -105,7 +105,7 @@ std::optional<std::string> fp16_objection(const Graph& graph, const Node& node, 
 
 bool any_overflows(const Examples& examples, const std::vector<ValueId>& values, const std::vector<bool>& masks) try {
   bool found = false;
-  examples.observe(values, [&](std::span<const ort::View> views) {
+  examples.observe(values, [&](std::span<const TensorView> views) {
     for (size_t i = 0; i < values.size() && !found; ++i)
       found = ObservedRange(views[i].values<float>()).peak(masks[values[i]]) > kLargestFp16;
     return !found;
@@ -138,7 +138,7 @@ Reasons unfit_for_fp16(const Examples& examples, const std::vector<size_t>& posi
   const Graph& graph = examples.graph();
   const std::vector<ValueId> wanted = activations_at(graph, positions);
   ObservedRanges seen;
-  examples.observe(wanted, [&](std::span<const ort::View> views) {
+  examples.observe(wanted, [&](std::span<const TensorView> views) {
     for (size_t i = 0; i < wanted.size(); ++i) seen[wanted[i]].add(views[i].values<float>());
     return true;
   });
@@ -155,7 +155,7 @@ bool exceeds_fp16(const Graph& graph, const Node& node) {
   return std::ranges::any_of(activations_of(graph, node), [&](ValueId id) {
     const std::optional<Encoding>& encoding = graph.values[id].encoding;
     if (!encoding) return false;
-    const float peak = std::max(-interval_of(*encoding).low, interval_of(*encoding).high);
+    const float peak = interval_of(*encoding).peak();
     return peak > kLargestFp16 || peak < kLeastNormalFp16;
   });
 }

@@ -19,11 +19,7 @@ inline Encoding spanning(float low, float high) {
 }
 
 // A node's inputs, and then its outputs.
-inline std::vector<ValueId> values_of(const Node& node) {
-  std::vector<ValueId> ids = node.inputs;
-  ids.insert(ids.end(), node.outputs.begin(), node.outputs.end());
-  return ids;
-}
+inline std::vector<ValueId> values_of(const Node& node) { return concatenated(node.inputs, node.outputs); }
 
 // Adds a copy of a value, under a new name.
 inline ValueId add_copy(Graph& graph, ValueId id, const std::string& suffix = "") {

@@ -211,9 +211,7 @@ Checkpoint checkpoint_of(StoredModel model) {
   Checkpoint checkpoint{.config = config, .vocabulary = model.vocabulary};
   for (const auto& [name, tensor] : checked_tensors(model)) checkpoint.tensors[name] = lazy_part(name, tensor, files);
   checkpoint.hash = [files] {
-    std::vector<uint64_t> hashes;
-    for (const MappedFile& file : *files) hashes.push_back(hash(file.bytes()));
-    return hash(bytes_of(hashes));
+    return hash(bytes_of(map_to_vector(*files, [](const MappedFile& file) { return hash(file.bytes()); })));
   };
   return checkpoint;
 }

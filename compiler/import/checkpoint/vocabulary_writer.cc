@@ -108,9 +108,7 @@ flatbuffers::Offset<stored::Nfc> write_nfc(flatbuffers::FlatBufferBuilder& build
     if (recomposed(parts) == std::vector{code}) undone[{first, second}] = steps.size();
     steps.emplace_back(code, first, second);
   }
-  std::vector<uint16_t> compositions;
-  compositions.reserve(undone.size());
-  for (const auto& entry : undone) compositions.push_back(entry.second);
+  const std::vector compositions = map_to_vector(undone, [](const auto& entry) -> uint16_t { return entry.second; });
   return stored::CreateNfcDirect(builder, &classes, &steps, &compositions);
 }
 
@@ -150,9 +148,8 @@ class VocabularyWriter {
       added.push_back(stored::CreateAddedToken(builder, id, builder.CreateString(token.content), token.normalised,
                                                token.strips_left, token.strips_right, token.reserved));
     }
-    std::vector<flatbuffers::Offset<flatbuffers::String>> patterns;
-    patterns.reserve(source_.patterns.size());
-    for (const std::string& source : source_.patterns) patterns.push_back(builder.CreateString(pcre2_pattern(source)));
+    const std::vector patterns = map_to_vector(
+        source_.patterns, [&](const auto& source) { return builder.CreateString(pcre2_pattern(source)); });
     std::vector<flatbuffers::Offset<stored::Variable>> variables;
     variables.reserve(source_.variables.size());
     for (const auto& [name, value] : source_.variables) {

@@ -106,20 +106,17 @@ ChunkedSession::ChunkedSession(Bytes model, const ort::Options& options) {
   }
 }
 
-void ChunkedSession::run(std::span<const ort::View> inputs,
-                         const std::function<void(std::span<const ort::View>)>& read) const {
+void ChunkedSession::run(std::span<const TensorView> inputs,
+                         const std::function<void(std::span<const TensorView>)>& read) const {
   if (whole_) return whole_->run(inputs, read);
   if (inputs.size() != inputs_.size()) fail("{} inputs for a model with {}", inputs.size(), inputs_.size());
   std::unordered_map<std::string_view, Tensor> live;
   for (size_t i = 0; i < inputs.size(); ++i) live.emplace(inputs_[i], inputs[i].copy());
   const auto views_of = [&](const std::vector<std::string>& names) {
-    std::vector<ort::View> views;
-    views.reserve(names.size());
-    for (const std::string& name : names) views.emplace_back(live.at(name));
-    return views;
+    return map_to_vector(names, [&](const std::string& name) { return TensorView(live.at(name)); });
   };
   for (const Chunk& chunk : chunks_) {
-    chunk.session->run(views_of(chunk.inputs), [&](std::span<const ort::View> results) {
+    chunk.session->run(views_of(chunk.inputs), [&](std::span<const TensorView> results) {
       for (size_t i = 0; i < results.size(); ++i) live.emplace(chunk.outputs[i], results[i].copy());
     });
     for (const std::string& name : chunk.finished) live.erase(name);

@@ -11,7 +11,7 @@ class ChunkedSession {
   ChunkedSession(Bytes model, const ort::Options& options);
 
   // As ort::Session::run and ort::outputs_of.
-  void run(std::span<const ort::View> inputs, const std::function<void(std::span<const ort::View>)>& read) const;
+  void run(std::span<const TensorView> inputs, const std::function<void(std::span<const TensorView>)>& read) const;
   std::vector<Tensor> run(std::span<const Tensor* const> inputs) const;
 
  private:

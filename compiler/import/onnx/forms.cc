@@ -158,9 +158,7 @@ std::string unknown_attribute(const Node& node) {
 }
 
 std::vector<Slot> slots_of(const auto& names) {
-  std::vector<Slot> slots;
-  for (const std::string& name : names) slots.push_back(name.empty() ? Slot::kOmitted : Slot::kValue);
-  return slots;
+  return map_to_vector(names, [](const std::string& name) { return name.empty() ? Slot::kOmitted : Slot::kValue; });
 }
 
 // What the quantiser must know of an opaque node, whose subgraphs are in `rest`.

@@ -65,10 +65,7 @@ NodeSession::Specs NodeSession::inferred() const {
 }
 
 std::vector<Tensor> NodeSession::run(unsigned trial) const {
-  std::vector<Tensor> inputs;
-  inputs.reserve(variables_.size());
-  for (const TensorSpec& spec : variables_) inputs.push_back(made_up(spec, trial));
-  return ort::outputs_of(*session_, inputs);
+  return ort::outputs_of(*session_, map_to_vector(variables_, [&](const auto& spec) { return made_up(spec, trial); }));
 }
 
 NodeSession::Specs NodeSession::try_inputs(unsigned trial) const {

@@ -177,8 +177,7 @@ class MoveExpander {
   }
 
   void share(const onnx::NodeProto& node) {
-    Strings names;
-    for (const int i : data_inputs(node)) names.push_back(node.input(i));
+    Strings names = map_to_vector(data_inputs(node), [&](int i) { return node.input(i); });
     if (names.empty()) return;
     std::ranges::copy(data_outputs(node), std::back_inserter(names));
     const auto known = std::ranges::find_if(names, [&](const std::string& name) { return parameters_.contains(name); });

@@ -116,10 +116,7 @@ Bytes TensorReader::external_data(const onnx::TensorProto& proto, size_t size) {
 }
 
 std::vector<uint64_t> TensorReader::hashes() const {
-  std::vector<uint64_t> result;
-  result.reserve(files_.size());
-  for (const auto& [location, file] : files_) result.push_back(hash(file.bytes()));
-  return result;
+  return map_to_vector(files_, [](const auto& entry) { return hash(entry.second.bytes()); });
 }
 
 void write_tensor(const std::string& name, const Tensor& tensor, onnx::TensorProto& proto) {

@@ -25,9 +25,7 @@ std::string filtered(std::string labels, auto test) {
 }
 
 Shape sizes(const Term& term, const std::string& labels, const Builder& build) {
-  Shape result;
-  for (const char label : labels) result.push_back(build.shape(term.value)[term.labels.find(label)]);
-  return result;
+  return map_to_vector(labels, [&](char label) { return build.shape(term.value)[term.labels.find(label)]; });
 }
 
 // Sums over the axes that are not wanted, and orders the rest.

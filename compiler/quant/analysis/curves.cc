@@ -13,7 +13,7 @@ namespace {
 // kMaskSize if that is less.
 Curve sample_points(Interval range) {
   constexpr uint32_t kStep = 1U << 17;
-  const float largest = std::abs(std::max(-range.low, range.high));
+  const float largest = std::abs(range.peak());
   const float least = std::min(largest, kMaskSize) / 4096;
   Curve points{range.low, 0, range.high};
   for (uint32_t bits = std::bit_cast<uint32_t>(largest) / kStep * kStep; std::bit_cast<float>(bits) > least;
@@ -53,11 +53,9 @@ std::map<ValueId, Curve> trace_curves(const Graph& graph, const Flow& flow, cons
     nodes.push_back(node);
   }
 
-  std::vector<ort::View> arguments;
-  arguments.reserve(inputs.size());
-  for (const ValueId id : inputs)
-    arguments.emplace_back(DataType::kFloat32, flat.values[id].shape, bytes_of(curves[id]));
-  Runner(flat, nodes, inputs, outputs).run(arguments, [&](std::span<const ort::View> results) {
+  const std::vector arguments = map_to_vector(
+      inputs, [&](ValueId id) { return TensorView(DataType::kFloat32, flat.values[id].shape, bytes_of(curves[id])); });
+  Runner(flat, nodes, inputs, outputs).run(arguments, [&](std::span<const TensorView> results) {
     for (size_t i = 0; i < results.size(); ++i)
       curves[outputs[i]].assign(results[i].values<float>().begin(), results[i].values<float>().end());
   });

@@ -70,8 +70,7 @@ std::optional<ValueId> chain_root(const Graph& graph, const Node& node, const st
 }  // namespace
 
 std::vector<ValueId> activations_of(const Graph& graph, const Node& node) {
-  std::vector<ValueId> ids = node.inputs;
-  ids.insert(ids.end(), node.outputs.begin(), node.outputs.end());
+  std::vector<ValueId> ids = concatenated(node.inputs, node.outputs);
   std::erase_if(ids, [&](ValueId id) { return !is_activation(graph.values[id]); });
   return ids;
 }

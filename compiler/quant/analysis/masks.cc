@@ -2,7 +2,6 @@
 
 #include <bitset>
 
-#include "compiler/interpreter/observe.h"
 #include "compiler/ir/builder.h"
 
 namespace hexane {

@@ -66,9 +66,8 @@ class PartFinder {
         all.push_back(std::move(part));
       }
     }
-    std::vector<ValueId> results;
-    std::ranges::transform(all, std::back_inserter(results), &Part::value);
-    for (const ValueId id : deciding_values(graph_, results)) all.push_back(grouped_part(id, {}));
+    for (const ValueId id : deciding_values(graph_, map_to_vector(all, &Part::value)))
+      all.push_back(grouped_part(id, {}));
     return all;
   }
 
@@ -195,11 +194,9 @@ const Node* scaling_layer(const Graph& graph, const Links& links, const Part& pa
 
 // Gains that bring the groups to one size. They are powers of two, which keep whole numbers whole.
 std::vector<float> levelling_gains(const ChannelGroups& groups) {
-  std::vector<float> gains;
-  gains.reserve(groups.group_of.size());
-  for (const size_t group : groups.group_of)
-    gains.push_back(static_cast<float>(std::exp2(std::ceil(std::log2(groups.sizes[group] / groups.sizes.front())))));
-  return gains;
+  return map_to_vector(groups.group_of, [&](size_t group) {
+    return static_cast<float>(std::exp2(std::ceil(std::log2(groups.sizes[group] / groups.sizes.front()))));
+  });
 }
 
 }  // namespace
@@ -218,9 +215,7 @@ std::vector<Parts> find_parts(std::span<const Graph> methods, const Samples& sam
   }
   constexpr double kMostWork = 4e10;
   const Magnitudes magnitudes(methods, Subset(samples, affordable(kMostWork, work_of(methods), 6, 16)), candidates);
-  std::vector<Parts> parts;
-  for (const Graph& graph : methods) parts.push_back(PartFinder(graph, magnitudes).run());
-  return parts;
+  return map_to_vector(methods, [&](const Graph& graph) { return PartFinder(graph, magnitudes).run(); });
 }
 
 Parts separate_parts(Graph& graph, const Parts& parts, Gains& gains) {

@@ -64,7 +64,7 @@ Interval with_headroom(Interval range, size_t samples) {
   if (samples < 2) return range;
   const float factor = std::min(1.5F + 40 / static_cast<float>(samples), 8.0F);
   // A value that has kept to one side of zero may yet cross it.
-  const float across = std::max(-range.low, range.high) * (factor - 1) / 4;
+  const float across = range.peak() * (factor - 1) / 4;
   return range.scaled(factor).hull({-across, across});
 }
 
@@ -72,11 +72,11 @@ Encoding encoding_with_headroom(const Distribution& likely, Interval wanted, dou
   constexpr float kStep = 1.25F;
   constexpr float kMostFactor = 1000;
   const Interval least = likely.range;
-  const float span = least.high - least.low;
+  const float span = least.span();
   wanted = Interval{-kMostFactor * span, kMostFactor * span}.clamp(wanted).hull(least);
   Interval extra{wanted.low - least.low, wanted.high - least.high};
   Distribution widened = likely;
-  while (extra.is_finite() && extra.high - extra.low > span / 16) {
+  while (extra.is_finite() && extra.span() > span / 16) {
     widened.range = {least.low + extra.low, least.high + extra.high};
     if (widened.range.is_finite() && widened.relative_noise(widened.full_range(16)) < harmless_noise)
       return widened.full_range(16);

@@ -29,9 +29,8 @@ bool is_only_float(const Flow& flow, ValueId id) {
 }
 
 bool has_mask(const Distribution& distribution) {
-  std::vector<float> values;
-  std::ranges::transform(distribution.bins, std::back_inserter(values), &Distribution::Bin::value);
-  return std::isfinite(mask_threshold(values));
+  return std::isfinite(
+      mask_threshold(map_to_vector(distribution.bins, [](const auto& bin) { return static_cast<float>(bin.value); })));
 }
 
 // The same steps, stored without a sign.

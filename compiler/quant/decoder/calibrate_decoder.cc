@@ -31,8 +31,8 @@ Hessian hessian_of(ValueId input, std::span<const Values> samples) {
       const float weight = length > longest ? longest / length : 1;
       for (float& value : capped.values<float>().subspan(row++ * columns, columns)) value *= weight;
     }
-    runner.run(std::array{ort::View(capped)},
-               [&](std::span<const ort::View> sums) { hessian.add_products(sums[0].values<float>(), tokens); });
+    runner.run(std::array{TensorView(capped)},
+               [&](std::span<const TensorView> sums) { hessian.add_products(sums[0].values<float>(), tokens); });
   }
   hessian.factorise();
   return hessian;

@@ -22,11 +22,6 @@ void add_deciding_inputs(const Graph& graph, const Parts& parts, const Values& i
   }
 }
 
-std::vector<ValueId> joined(std::vector<ValueId> first, const std::vector<ValueId>& second) {
-  first.insert(first.end(), second.begin(), second.end());
-  return first;
-}
-
 }  // namespace
 
 Evaluator::Evaluator(std::span<const Graph> methods, std::span<const Parts> parts, const Samples& samples)
@@ -38,12 +33,12 @@ Evaluator::Evaluator(std::span<const Graph> methods, std::span<const Parts> part
     for (const Part& part : parts[method]) {
       if (is_activation(graph.values[part.value])) evaluated.insert(part.value);
     }
-    for (const ValueId id : joined(ports.inputs, ports.pinned)) evaluated.erase(id);
+    for (const ValueId id : concatenated(ports.inputs, ports.pinned)) evaluated.erase(id);
     ports.evaluated.assign(evaluated.begin(), evaluated.end());
   }
   const auto load = [&](size_t method) {
     const Ports& ports = ports_[method];
-    return Runner(methods[method], methods[method].nodes, ports.inputs, joined(ports.pinned, ports.evaluated));
+    return Runner(methods[method], methods[method].nodes, ports.inputs, concatenated(ports.pinned, ports.evaluated));
   };
   for_each_run("running in float", methods.size(), samples, load,
                [&](size_t sample, size_t method, const Runner& runner) {
@@ -67,7 +62,7 @@ NoiseMeter Evaluator::measure(std::span<const Graph> quantised) const {
   const auto load = [&](size_t method) {
     const Ports& ports = ports_[method];
     const Graph& graph = quantised[method];
-    return Runner(graph, unpinned(graph.nodes), joined(ports.inputs, ports.pinned), ports.evaluated);
+    return Runner(graph, unpinned(graph.nodes), concatenated(ports.inputs, ports.pinned), ports.evaluated);
   };
   NoiseMeter meter;
   for_each_run("checking widths", ports_.size(), samples_, load,

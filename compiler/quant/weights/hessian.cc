@@ -5,6 +5,8 @@
 #include <numeric>
 #include <utility>
 
+#include "runtime/base/containers.h"
+
 namespace hexane {
 namespace {
 
@@ -141,9 +143,8 @@ std::vector<Hessian::Error> Hessian::round(std::span<float> weights, const Level
           levels.scales[(first + output) * (levels.scales.size() / errors.size()) + column(j) / levels.run];
       return value != 0 ? value : std::numeric_limits<float>::min();
     };
-    std::vector<double> means;
-    means.reserve(block.size);
-    for (const size_t i : block.order) means.push_back(origins_[block.start + i] + sums_[block.start + i] / count_);
+    const std::vector means = map_to_vector(
+        block.order, [&](size_t i) { return origins_[block.start + i] + sums_[block.start + i] / count_; });
 
     for (size_t base = 0; base < outputs; base += kPanelOutputs) {
       Matrix part(std::min(kPanelOutputs, outputs - base), block.size);

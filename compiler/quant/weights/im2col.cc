@@ -1,7 +1,5 @@
 #include "compiler/quant/weights/im2col.h"
 
-#include "compiler/interpreter/observe.h"
-#include "compiler/ir/printer.h"
 #include "runtime/base/text.h"
 
 namespace hexane {

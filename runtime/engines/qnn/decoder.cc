@@ -150,16 +150,13 @@ class ShardedDecoder : public EngineInstance {
 
   std::vector<ort::Buffer*> bind(const Stage& stage, const std::vector<TensorSpec>& specs) {
     expect(!specs.empty());
-    const auto buffer_for = [&](const TensorSpec& spec) {
+    return map_to_vector(specs, [&](const TensorSpec& spec) {
       if (!buffers_.contains(spec.name)) buffers_.emplace(spec.name, stage.session->allocate(spec));
       ort::Buffer& buffer = buffers_.at(spec.name);
       if (const auto saved = saved_.extract(spec.name); saved && saved.mapped().bytes().size() == buffer.bytes.size())
         std::ranges::copy(saved.mapped().bytes(), buffer.bytes.begin());
       return &buffer;
-    };
-    std::vector<ort::Buffer*> buffers;
-    std::ranges::transform(specs, std::back_inserter(buffers), buffer_for);
-    return buffers;
+    });
   }
 
   Bytes blob(uint32_t number) {

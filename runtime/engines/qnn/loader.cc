@@ -19,9 +19,8 @@ std::unique_ptr<ort::Session> Loader::load(const index::QnnProgramT& program) co
   const Cache cache(device_.cache_folder);
   std::unique_ptr<ort::Session> session;
   while (!session) {
-    std::vector<Path> files;
-    files.reserve(program.contexts.size());
-    for (const uint32_t blob : program.contexts) files.push_back(cache.file_with(package_.read_blob(blob)));
+    const std::vector files =
+        map_to_vector(program.contexts, [&](uint32_t blob) { return cache.file_with(package_.read_blob(blob)); });
     try {
       explained("load the context binary",
                 [&] { session = std::make_unique<ort::Session>(wrapper, options(files.front().parent_path())); });

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "runtime/base/arrays.h"
+#include "runtime/package/ranges.h"
 
 namespace hexane::hvx {
 namespace {
@@ -11,16 +12,12 @@ QuantParams quant_of_constant(const Value& value) {
   if (value.type == DataType::kBool) return kBoolQuant;
   if (value.type != DataType::kFloat32)
     refuse("its constant '{}' is {}, not float32", value.name, info(value.type).name);
-  float low = 0;
-  float high = 0;
-  for (const float number : value.constant->values<float>()) {
-    if (!std::isfinite(number)) refuse("its constant '{}' has infinities or NaNs", value.name);
-    low = std::min(low, number);
-    high = std::max(high, number);
-  }
+  const Extent extent = extent_of(*value.constant);
+  if (extent.nans + extent.infinities > 0) refuse("its constant '{}' has infinities or NaNs", value.name);
+  const auto [low, high] = extent.finite.hull({0, 0});
   if (high == low) return {1, 0, 2};
   // A step to spare, since the zero point is rounded.
-  const double scale = std::max<double>((double{high} - low) / (UINT16_MAX - 1), std::numeric_limits<float>::min());
+  const double scale = std::max<double>((high - low) / (UINT16_MAX - 1), std::numeric_limits<float>::min());
   return {static_cast<float>(scale), static_cast<int>(std::ceil(-low / scale - 0.01)), 2};
 }
 

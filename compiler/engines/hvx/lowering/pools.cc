@@ -60,8 +60,7 @@ View lower_pool(const LoweringContext& context) {
 
   if (mean ? input.quant.bytes + result.quant.bytes == 2 && taps <= kMaxNarrowMean
            : input.quant.bytes == 1 && input.quant == result.quant) {
-    std::vector<wire::Scale> scales;
-    std::ranges::transform(sizes, std::back_inserter(scales), [&](double size) { return to_scale(ratio / size); });
+    const std::vector scales = map_to_vector(sizes, [&](double size) { return to_scale(ratio / size); });
     builder.emit(wire::Pool{.input = {},
                             .output = builder.planes(result),
                             .planes = layout.lines(),
@@ -79,9 +78,8 @@ View lower_pool(const LoweringContext& context) {
   if (taps > WidePool::kMaxTaps)
     refuse("its window has {} values; beyond 8 bits the limit is {}", taps, WidePool::kMaxTaps);
   const double smallest = std::ranges::min(sizes);
-  std::vector<int32_t> weights;
-  std::ranges::transform(sizes, std::back_inserter(weights),
-                         [&](double size) { return std::lround(INT32_MAX * smallest / size); });
+  const std::vector weights =
+      map_to_vector(sizes, [&](double size) { return static_cast<int32_t>(std::lround(INT32_MAX * smallest / size)); });
   builder.emit(
       WidePool{
           .input = {.start = {}, .pitch = 0, .high = 0, .zero_point = static_cast<uint16_t>(input.quant.zero_point)},

@@ -44,7 +44,7 @@ double emulation_cost(const Graph& graph, const Node& node);
 Node cropped(Graph& graph, const Node& node, double most);
 
 // The middle of a tensor.
-Tensor cropped(const ort::View& tensor, const Shape& shape);
+Tensor cropped(const TensorView& tensor, const Shape& shape);
 
 // The encoding that a node holds a value in; none for FP16, or an integer.
 inline std::optional<Encoding> encoding_in(const Graph& graph, const Node& node, ValueId id) {

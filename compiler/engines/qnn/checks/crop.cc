@@ -137,7 +137,7 @@ bool halve_longest(Graph& graph, const std::vector<Dimension>& dimensions) {
 
 // QNN has other kernels for a constant that is all one number, so cropping must not make it so.
 Tensor cropped_constant(const Tensor& constant, const Shape& shape) {
-  Tensor part = cropped(ort::View(constant), shape);
+  Tensor part = cropped(TensorView(constant), shape);
   with_type(part.type(), [&]<typename T>(T) {
     const std::span<T> kept = part.values<T>();
     const std::span<const T> all = constant.values<T>();
@@ -186,7 +186,7 @@ Node cropped(Graph& graph, const Node& node, double most) {
   return copy;
 }
 
-Tensor cropped(const ort::View& tensor, const Shape& shape) {
+Tensor cropped(const TensorView& tensor, const Shape& shape) {
   if (tensor.shape == shape) return tensor.copy();
   Strided middle{0, strides_of(tensor.shape)};
   for (size_t axis = 0; axis < shape.size(); ++axis)

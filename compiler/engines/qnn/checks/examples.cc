@@ -5,6 +5,7 @@
 #include "compiler/engines/qnn/values.h"
 #include "runtime/base/element_types.h"
 #include "runtime/base/error.h"
+#include "runtime/package/ranges.h"
 
 namespace hexane::qnn {
 namespace {
@@ -28,11 +29,6 @@ Tensor made_up(const Value& value, const InputRanges& ranges, std::mt19937& rand
   return tensor;
 }
 
-bool has_nans(const ort::View& view) {
-  return view.type == DataType::kFloat32 &&
-         std::ranges::any_of(view.values<float>(), [](float x) { return std::isnan(x); });
-}
-
 }  // namespace
 
 Examples::Examples(const Graph& graph, const Graph& encoded, const Samples* samples, size_t method)
@@ -51,8 +47,8 @@ Examples::Examples(const Graph& graph, const Graph& encoded, const Samples* samp
     made_up_.clear();
     for (const ValueId id : graph.inputs) made_up_.push_back(made_up(encoded.values[id], ranges, random));
     try {
-      observe(graph.outputs, [&](std::span<const ort::View> outputs) {
-        suits = std::ranges::none_of(outputs, has_nans);
+      observe(graph.outputs, [&](std::span<const TensorView> outputs) {
+        suits = std::ranges::all_of(outputs, [](const TensorView& output) { return extent_of(output).nans == 0; });
         return false;
       });
       if (suits) return;
@@ -89,15 +85,12 @@ void Examples::observe(const std::vector<ValueId>& wanted, const Visitor& visit)
   bool goes_on = true;
   for (size_t example = 0; example < size() && goes_on; ++example) {
     const std::vector<Tensor> tensors = inputs(example);
-    const std::vector<ort::View> given(tensors.begin(), tensors.end());
-    runner.run(given, [&](std::span<const ort::View> results) {
-      std::map<ValueId, const ort::View*> seen;
+    const std::vector<TensorView> given(tensors.begin(), tensors.end());
+    runner.run(given, [&](std::span<const TensorView> results) {
+      std::map<ValueId, const TensorView*> seen;
       for (size_t i = 0; i < given.size(); ++i) seen[graph_.inputs[i]] = &given[i];
       for (size_t i = 0; i < results.size(); ++i) seen[runner.outputs()[i]] = &results[i];
-      std::vector<ort::View> views;
-      views.reserve(wanted.size());
-      for (const ValueId id : wanted) views.push_back(*seen.at(id));
-      goes_on = visit(views);
+      goes_on = visit(map_to_vector(wanted, [&](ValueId id) { return *seen.at(id); }));
     });
   }
 }

@@ -22,7 +22,7 @@ class Examples {
   Examples first_scaled(float factor) const;
 
   // Runs the graph on each example, for as long as `visit` returns true. The views are in the order of `wanted`.
-  using Visitor = std::function<bool(std::span<const ort::View>)>;
+  using Visitor = std::function<bool(std::span<const TensorView>)>;
   void observe(const std::vector<ValueId>& wanted, const Visitor& visit) const;
 
  private:

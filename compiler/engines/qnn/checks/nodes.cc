@@ -5,7 +5,6 @@
 #include "compiler/engines/qnn/checks/checks.h"
 #include "compiler/engines/qnn/checks/tolerance.h"
 #include "compiler/engines/qnn/values.h"
-#include "compiler/ir/printer.h"
 #include "compiler/quant/analysis/flow.h"
 
 namespace hexane::qnn {
@@ -109,7 +108,7 @@ class NodeChecker {
   void gather_data(std::span<NodeCheck> checks) const {
     std::vector<ValueId> wanted;
     for (const NodeCheck& check : checks) wanted.insert(wanted.end(), check.originals.begin(), check.originals.end());
-    context_.examples.observe(wanted, [&](std::span<const ort::View> views) {
+    context_.examples.observe(wanted, [&](std::span<const TensorView> views) {
       for (size_t i = 0; NodeCheck& check : checks) {
         for (const ValueId id : check.inputs) check.data.push_back(cropped(views[i++], graph_.values[id].shape));
       }

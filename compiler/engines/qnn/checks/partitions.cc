@@ -11,7 +11,7 @@ namespace {
 // context must differ in name, so this includes the method's shapes.
 std::string input_name(const Graph& method, ValueId id) {
   return formatted("{}_{}", method.values[id].name,
-                   join(method.shapes(method.inputs), "_", [](const Shape& shape) { return to_string(shape); }));
+                   join(method.inputs, "_", [&](ValueId input) { return to_string(method.values[input].shape); }));
 }
 
 std::vector<Node> nodes_of(const CheckContext& context, const Partition& partition) {
@@ -27,18 +27,16 @@ Reasons error_of(const CheckContext& context, const Partition& partition, const 
   const std::vector<ValueId> inputs = values_named(binary.inputs, context.graph, partition.inputs);
   const std::vector<ValueId> outputs = values_named(binary.outputs, context.graph, partition.outputs);
   std::vector<Tensor> data;
-  context.examples.observe(partition.inputs, [&](std::span<const ort::View> views) {
-    for (const ort::View& view : views) {
+  context.examples.observe(partition.inputs, [&](std::span<const TensorView> views) {
+    for (const TensorView& view : views) {
       // Inputs are rounded beforehand, since QNN may round a near-tie the other way.
       const std::optional<Encoding>& encoding = context.graph.values[partition.inputs[data.size()]].encoding;
       data.push_back(encoding ? dequantised(quantised(view.copy(), *encoding), *encoding) : view.copy());
     }
     return false;
   });
-  std::vector<Tensor> ordered;
-  ordered.reserve(inputs.size());
-  for (const ValueId id : inputs)
-    ordered.push_back(data[std::ranges::find(partition.inputs, id) - partition.inputs.begin()]);
+  const std::vector ordered = map_to_vector(
+      inputs, [&](ValueId id) { return data[std::ranges::find(partition.inputs, id) - partition.inputs.begin()]; });
   const std::vector<Tensor> actual = context.backend.emulate(binary, ordered, context.graph.specs(outputs));
 
   Graph graph = context.graph;

@@ -3,7 +3,7 @@
 #include "compiler/engines/qnn/fp16.h"
 #include "compiler/engines/qnn/values.h"
 #include "compiler/quant/analysis/flow.h"
-#include "runtime/base/element_types.h"
+#include "runtime/base/arrays.h"
 #include "runtime/base/log.h"
 
 namespace hexane::qnn {
@@ -17,10 +17,7 @@ double steps_allowed(const Encoding& encoding) { return encoding.bits > 8 ? 96 :
 float dither_steps(const Encoding& encoding) { return encoding.bits > 8 ? 24 : 1; }
 
 std::vector<double> numbers_in(const Tensor& tensor) {
-  std::vector<double> numbers;
-  with_type(tensor.type(),
-            [&]<typename T>(T) { numbers.assign(tensor.values<T>().begin(), tensor.values<T>().end()); });
-  return numbers;
+  return vector_of<double>(converted(tensor, DataType::kFloat64));
 }
 
 // Any result passes where NaN is expected. A mask's huge number may saturate.

@@ -145,9 +145,8 @@ class DecoderTarget {
 
   // Compiles one shard of these methods into one context binary.
   void compile_shard(std::span<Method> methods, size_t shard) {
-    std::vector<OnnxBytes> models;
-    for (const Method& method : methods) models.push_back(model_for_chip(method.sharded, shard));
-    const std::vector<ContextGraph> graphs = backend_.compile(std::exchange(models, {}));
+    const std::vector<ContextGraph> graphs = backend_.compile(
+        map_to_vector(methods, [&](const Method& method) { return model_for_chip(method.sharded, shard); }));
     for (size_t i = 0; i < methods.size(); ++i) {
       methods[i].graphs.push_back(graphs[i]);
       methods[i].companions.push_back(package_.add_companion(model_of(methods[i].sharded, shard)));

@@ -146,9 +146,7 @@ void Backend::through_cache(std::string_view task, std::span<const Bytes> subjec
   produce();
   if (cache_ == nullptr) return;
   const std::vector<MappedFile> files(results.begin(), results.end());
-  std::vector<Bytes> values;
-  std::ranges::transform(files, std::back_inserter(values), &MappedFile::bytes);
-  cache_->put(key, values);
+  cache_->put(key, map_to_vector(files, &MappedFile::bytes));
 }
 
 Worker::Outcome Backend::attempt(std::span<const Worker::Session> sessions, const std::vector<Tensor>* inputs) const {
@@ -238,9 +236,7 @@ std::vector<Tensor> Backend::run(const Worker::Session& session, const std::vect
     if (!std::ranges::equal(results, outputs, {}, &Tensor::shape, &TensorSpec::shape) ||
         !std::ranges::equal(results, outputs, {}, &Tensor::type, &TensorSpec::type))
       throw ModelError("QNN gives its result another shape or type");
-    std::vector<Bytes> contents;
-    std::ranges::transform(results, std::back_inserter(contents), &Tensor::bytes);
-    write_file(file, contents);
+    write_file(file, map_to_vector(results, &Tensor::bytes));
   });
   const MappedFile stored(file);
   std::vector<Tensor> results;

@@ -39,7 +39,7 @@ Worker::Outcome Worker::perform(std::span<const Session> sessions, const std::ve
     if (header.contains("failure")) {
       outcome.failure = header.at("failure").get<std::string>();
     } else {
-      for (const ort::View& output : unpack_tensors(header.at("outputs"), *reply))
+      for (const TensorView& output : unpack_tensors(header.at("outputs"), *reply))
         outcome.outputs.push_back(output.copy());
     }
     return outcome;

@@ -56,8 +56,8 @@ inline nlohmann::json pack_tensors(std::span<const Tensor> tensors, std::vector<
 }
 
 // The tensors whose bytes are the message's last blobs.
-inline std::vector<ort::View> unpack_tensors(const nlohmann::json& specs, const Message& message) {
-  std::vector<ort::View> tensors;
+inline std::vector<TensorView> unpack_tensors(const nlohmann::json& specs, const Message& message) {
+  std::vector<TensorView> tensors;
   for (size_t blob = message.blobs.size() - specs.size(); const nlohmann::json& spec : specs)
     tensors.emplace_back(spec.at("type").get<DataType>(), spec.at("shape").get<Shape>(), message.blobs.at(blob++));
   return tensors;
