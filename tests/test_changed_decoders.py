@@ -1,4 +1,4 @@
-"""A transformer whose graph differs from the one that the engines know is refused, or right; never compiled as it was."""
+"""A transformer with a changed graph is refused or right, and never compiled as if it had not changed."""
 
 import subprocess
 

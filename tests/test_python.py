@@ -299,9 +299,9 @@ def test_many_models_share_one_dsp_session(compiled, language):
     reply = hexane.load(language.package, "sim", soc="SM8550").generate("the cat", max_tokens=4, seed=5)
     pieces = [next(reply)]
     (emulator,) = set(children_of(os.getpid())) - earlier
-    threads = len(os.listdir(f"/proc/{emulator}/task"))
+    threads = len(list(Path(f"/proc/{emulator}/task").iterdir()))
     models = [hexane.load(compiled.package, "sim", soc="SM8550") for _ in range(20)]
     for model in models * 2:
         np.testing.assert_array_equal(model.run(sample), expected)
     assert pieces + list(reply) == words
-    assert len(os.listdir(f"/proc/{emulator}/task")) == threads
+    assert len(list(Path(f"/proc/{emulator}/task").iterdir())) == threads
