@@ -7,6 +7,13 @@
 #include "runtime/base/utf8.h"
 
 namespace hexane {
+namespace {
+
+OptionSpelling option_spelling = [](std::string_view name, std::string_view value) {
+  return formatted("{}{}{}", name, value.empty() ? "" : "=", value);
+};
+
+}  // namespace
 
 std::string format_arguments(fmt::string_view pattern, fmt::format_args arguments) {
   return fmt::vformat(pattern, arguments);
@@ -35,10 +42,6 @@ std::string one_line(std::string_view text) {
   std::ranges::replace(line, '\n', ' ');  // other programs' messages have several lines
   return replace_controls(line, '?');
 }
-
-static OptionSpelling option_spelling = [](std::string_view name, std::string_view value) {
-  return formatted("{}{}{}", name, value.empty() ? "" : "=", value);
-};
 
 std::string option_text(std::string_view name, std::string_view value) { return option_spelling(name, value); }
 void set_option_spelling(OptionSpelling spelling) { option_spelling = spelling; }

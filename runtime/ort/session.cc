@@ -89,19 +89,19 @@ class PoolClaim {
  public:
   explicit PoolClaim(int threads) : threads_(threads) {
     constexpr int kMaxPools = 256;
-    if (threads_ == 1 || ++pools_ <= kMaxPools) return;
-    --pools_;
+    if (threads_ == 1 || ++live_pools <= kMaxPools) return;
+    --live_pools;
     threads_ = 1;
   }
   PoolClaim(const PoolClaim&) = delete;
   ~PoolClaim() {
-    if (threads_ != 1) --pools_;
+    if (threads_ != 1) --live_pools;
   }
 
   int threads() const { return threads_; }
 
  private:
-  static inline std::atomic<int> pools_;
+  static inline std::atomic<int> live_pools;
   int threads_;
 };
 

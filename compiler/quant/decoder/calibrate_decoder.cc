@@ -118,7 +118,7 @@ class DecoderCalibrator {
   // keep their float weights.
   void adopt(ValueId id, QuantisedMatrix rounded) {
     Value& value = graph_.values[id];
-    const auto matrix = std::make_shared<const QuantisedMatrix>(std::move(rounded));
+    auto matrix = std::make_shared<const QuantisedMatrix>(std::move(rounded));
     LazyWeights weights = *value.weights;
     for (int64_t start = 0; LazyWeights::Part& part : weights.parts) {
       if (plan_.has_two_terms(id)) break;
@@ -176,7 +176,8 @@ class DecoderCalibrator {
     for (const auto& [id, values] : seen) {
       int32_t largest = magnitude_bits(measures_[kPeak][id]);
       for (const float value : values) largest = std::max(largest, magnitude_bits(value));
-      if (!std::isfinite(measures_[kPeak][id] = std::bit_cast<float>(largest)))
+      measures_[kPeak][id] = std::bit_cast<float>(largest);
+      if (!std::isfinite(measures_[kPeak][id]))
         fail("{} overflows on the calibration text", links_.producer(id)->description());
     }
   }

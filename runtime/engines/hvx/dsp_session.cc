@@ -107,7 +107,7 @@ int DspSession::call(uint32_t scalars, std::initializer_list<Bytes> buffers) con
   std::ranges::transform(buffers, arguments.begin(), [](Bytes bytes) {
     return fastrpc::Argument{.buffer = {const_cast<uint8_t*>(bytes.data()), bytes.size()}};
   });
-  return driver.remote_handle64_invoke(handle_.value(), scalars, arguments.data());
+  return driver.remote_handle64_invoke(*handle_, scalars, arguments.data());
 }
 
 uint32_t DspSession::load(const Program& program) {
@@ -161,7 +161,7 @@ wire::Report DspSession::run(const wire::Request& request, Processor::Buffers bu
   driver.check(
       call(wire::kRun, {argument(request), buffers.input, buffers.output, argument(report), bytes_of(cost.timings)}),
       "run the model");
-  if (driver.hexane_sim_packets != nullptr) cost.packets = driver.hexane_sim_packets(handle_.value());
+  if (driver.hexane_sim_packets != nullptr) cost.packets = driver.hexane_sim_packets(*handle_);
   return report;
 }
 
