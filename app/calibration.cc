@@ -42,32 +42,29 @@ class CalibrationSet : public Samples {
     for (size_t file = 0; file < files_.size(); ++file) {
       options.progress("reading samples", file, files_.size());
       std::vector<size_t>& counts = counts_.emplace_back();
-      for (const std::vector<TensorSpec>& inputs : inputs_) counts.push_back(open(file).count(inputs));
+      for (const std::vector<TensorSpec>& inputs : inputs_) {
+        if (counts.emplace_back(open(file).count(inputs)) > 0) sampled_.insert(counts.size() - 1);
+      }
       if (std::ranges::max(counts) == 0) fail("{}", *open(file).mismatch(inputs_.front()));
       for (size_t position = 0; position < std::ranges::max(counts); ++position) places_.emplace_back(file, position);
     }
     options.progress("reading samples", files_.size(), files_.size());
-
-    for (size_t method = 0; method < inputs_.size(); ++method) {
-      is_sampled_.push_back(std::ranges::any_of(counts_, [&](const auto& counts) { return counts[method] > 0; }));
-      if (is_sampled_.back()) continue;
-      log::note("no calibration sample fits {}, so that method's samples are the others', cropped or repeated",
-                join(inputs_[method], ", ", [](const TensorSpec& input) { return to_string(input); }));
-    }
   }
 
   size_t size() const override { return places_.size(); }
 
   bool fits(size_t sample, size_t method) const override {
     const auto [file, position] = places_[sample];
-    return !is_sampled_[method] || position < counts_[file][method];
+    return position < counts_[file][method] || are_borrowed(method);
   }
+
+  bool are_borrowed(size_t method) const override { return !sampled_.contains(method); }
 
   std::vector<Tensor> inputs(size_t sample, size_t method) const override {
     const auto [file, position] = places_[sample];
     // A method that no file fits borrows from the one with most samples in this file, which has every position.
     const size_t fitted =
-        is_sampled_[method] ? method : std::ranges::max_element(counts_[file]) - counts_[file].begin();
+        are_borrowed(method) ? std::ranges::max_element(counts_[file]) - counts_[file].begin() : method;
     std::vector<Tensor> tensors =
         open(file).unstacked(inputs_[fitted], position).tensors(inputs_[fitted], preprocessing_);
     for (size_t i = 0; fitted != method && i < tensors.size(); ++i)
@@ -95,7 +92,7 @@ class CalibrationSet : public Samples {
   std::span<const SampleFiles> files_;
   std::vector<std::vector<TensorSpec>> inputs_;    // of each method
   std::vector<std::vector<size_t>> counts_;        // of samples, in each file for each method
-  std::vector<bool> is_sampled_;                   // whether any file fits the method
+  std::set<size_t> sampled_;                       // the methods that some file fits
   std::vector<std::pair<size_t, size_t>> places_;  // each sample's file, and its position there
   mutable std::optional<std::pair<size_t, Sample>> open_;
 };

@@ -47,7 +47,7 @@ bool wrap_precompiled(const Request& request, PackageWriter& package) {
   add_option("soc", index.targets.front()->soc, index);
   add_option("engine", index.targets.front()->engine, index);
   if (request.options.calibration != nullptr)
-    record_input_statistics(*request.options.calibration->samples(index), index);
+    record_input_statistics(*request.options.calibration->samples(index), false, index);
   return true;
 }
 

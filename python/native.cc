@@ -99,6 +99,9 @@ std::vector<Output> to_arrays(std::vector<Tensor> tensors) {
 }
 
 struct Model {
+  ~Model() { closing.emplace(); }
+
+  std::optional<nb::gil_scoped_release> closing;  // outlives the session, which may wait for another model's call
   Session session;
   std::mutex generating = {};
   std::optional<llm::Context> context = {};
@@ -279,7 +282,7 @@ void define(nb::module_& module) {
             const Path* file = std::get_if<Path>(&package);
             const Bytes bytes = file != nullptr ? Bytes() : bytes_in(std::get<nb::bytes>(package));
             without_gil([&] {
-              new (self) Model{file != nullptr ? device::open_session(*file, options) : open_bytes(bytes, options)};
+              new (self) Model{{}, file != nullptr ? device::open_session(*file, options) : open_bytes(bytes, options)};
             });
           },
           nb::keep_alive<1, 2>())

@@ -23,7 +23,7 @@ add_dependencies(hexane_package hexane_index)
 hexane_library(hexane_ort ort PUBLIC hexane_base)
 target_include_directories(hexane_ort SYSTEM PRIVATE ${ONNXRUNTIME_INCLUDE_DIR})
 
-# The interface and what engines share; each engine; and the registry, which alone sees the engines' headers.
+# The interface and what engines share; each engine; and the registry, which alone links the engines.
 file(GLOB shared CONFIGURE_DEPENDS engines/*.h engines/*.cc)
 list(FILTER shared EXCLUDE REGEX "/registry\\.[a-z]+$")
 hexane_library(hexane_engine ${shared} PUBLIC hexane_diagnosis hexane_ort hexane_package hexane_soc)

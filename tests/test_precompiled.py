@@ -65,7 +65,7 @@ def test_wrapping_reads_the_chip_and_needs_no_library(made):
     assert "only --engine qnn" in error_of("compile", "context.onnx", "--engine", "hvx", status=2)
     assert "give both" in error_of("compile", "context.onnx", "--graph-output", "y=1x4x6x6", status=2)
     ports = ["--graph-input", "x=1x8x4x4", "--graph-output", "y=1x4x6x6"]
-    assert "--graph-output have no effect" in hexane("compile", "context.onnx", *ports).stderr
+    assert "lists its own inputs" in error_of("compile", "context.onnx", *ports, status=2)
     for flag in (["--quant", "8a8w"], ["--shape", "x=1x8x4x4"]):
         assert "--quant and --quant-node have no effect" in hexane("compile", "context.onnx", *flag).stderr
     assert "made elsewhere" in error_of("run", "context.hxn", "calib/0.npz", "--device", "host")
@@ -148,7 +148,8 @@ PTE_LAYOUTS = {
 }
 
 
-def executorch_program(data):
+def executorch_program(data, **other_inputs):
+    """The keywords add methods, each with an input of that shape."""
     tensor = lambda sizes: {"content_type": "Tensor", "content": {"scalar_type": 6, "sizes": sizes}}  # noqa: E731
     spec = {"key": "qnn_compile_spec", "value": list(flatbuffer("QnnOptions", {"soc": {"model": 57}}))}
     plan = {
@@ -159,7 +160,8 @@ def executorch_program(data):
         "chains": [{"instructions": [{"action_type": "DelegateCall", "action": {"arguments": [0, 1]}}]}],
         "delegates": [{"id": "QnnBackend", "data": {}, "compile_specs": [spec]}],
     }
-    return flatbuffer("Program", {"plans": [plan], "inline_data": [{"data": list(data)}]})
+    others = [plan | {"name": name, "values": [tensor(shape), tensor([1])]} for name, shape in other_inputs.items()]
+    return flatbuffer("Program", {"plans": [plan, *others], "inline_data": [{"data": list(data)}]})
 
 
 @pytest.mark.qairt
@@ -174,6 +176,16 @@ def test_an_executorch_method_with_one_input_and_output_runs(release, made):
     )
     hexane("compile", "a.pte")
     gives_the_expected_output("a.hxn", "output_0")
+
+
+@pytest.mark.qairt
+def test_samples_describe_only_the_executorch_method_that_they_fit(made):
+    layout = next(iter(PTE_LAYOUTS.values()))
+    Path("a.pte").write_bytes(executorch_program(layout(Path("context_qnn.bin").read_bytes()), decode=[1, 16]))
+    np.save("sample.npy", np.full((1, 8, 8, 8), 3, np.float32))
+    result = hexane("compile", "a.pte", "--calib", "sample.npy")
+    assert result.stdout.count("calibrated from 3 to 3") == 1
+    assert "cropped" not in result.stderr
 
 
 REAL_PROGRAMS = pytest.mark.parametrize("name", ["qnn_header20.pte", "qnn_header256.pte"])

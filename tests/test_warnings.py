@@ -71,6 +71,15 @@ def test_inputs_are_checked_on_every_engine(flags, tmp_path):
     assert_faults_are_named(project, pixels(net))
 
 
+def test_cropped_samples_do_not_excuse_a_tiny_input(tmp_path):
+    net = Net()
+    net.Relu(net.input(1, "n"))
+    loud = np.where(np.arange(64) < 8, 1e-3, 100).astype(np.float32)[None]
+    project = Project(tmp_path, net, samples=[{"x": loud}] * 8)
+    project.compile(*WIDE, "--shape", "x=1x64", "--shape", "x=1x8")
+    assert faults_of(project, usual=loud, tiny=loud / 32768) == {"tiny": "too_small"}
+
+
 def test_an_input_that_only_the_cpu_reads_is_checked(tmp_path):
     net, project = layer_on_pixels(tmp_path, np.float32, lambda net, x: net.CumSum(x, np.int64(1)))
     project.compile(*WIDE, "--quant-node", "cumsum*=float")

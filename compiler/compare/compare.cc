@@ -205,7 +205,7 @@ class Comparison {
   std::vector<Row> rows_;
   std::map<size_t, size_t> row_of_tap_;
   std::map<ValueId, Live> live_;
-  std::optional<Runner> source_;
+  std::optional<Interpreter> source_;
   std::optional<OutputEvaluator> outputs_;
 };
 

@@ -45,7 +45,7 @@ class TokenScaleEvaluator : public LayerEvaluator {
     Values values;
     values.emplace(node_.inputs[0], in_groups(*inputs[0], group_));
     values.emplace(node_.inputs[1], rounded_to_nearest(graph_.values[node_.inputs[1]].load(), tap_.input(1).bits));
-    Runner(graph_, {&node_, 1}, {node_.inputs[0], node_.inputs[1]}, node_.outputs).advance(values);
+    Interpreter(graph_, {&node_, 1}, {node_.inputs[0], node_.inputs[1]}, node_.outputs).advance(values);
     nearest_.add_rows(values.at(node_.outputs[0]), expected);
   }
 

@@ -38,7 +38,7 @@ void observe_method(const Graph& graph, size_t method, const Samples& samples, c
   }
 
   // Takes one sample through the nodes from `first` up to `end`.
-  const auto run_stage = [&](const Runner& runner, size_t sample, Values& live, size_t first, size_t end) {
+  const auto run_stage = [&](const Interpreter& interpreter, size_t sample, Values& live, size_t first, size_t end) {
     Seen seen;
     if (first == 0) {
       for (size_t i = 0; Tensor& tensor : samples.inputs(sample, method)) {
@@ -47,10 +47,10 @@ void observe_method(const Graph& graph, size_t method, const Samples& samples, c
         if (wanted.contains(id)) seen[id] = input.values<float>();
       }
     }
-    const std::vector inputs = map_to_vector(runner.inputs(), [&](ValueId id) { return TensorView(live.at(id)); });
-    runner.run(inputs, [&](std::span<const TensorView> results) {
+    const std::vector inputs = map_to_vector(interpreter.inputs(), [&](ValueId id) { return TensorView(live.at(id)); });
+    interpreter.run(inputs, [&](std::span<const TensorView> results) {
       for (size_t i = 0; i < results.size(); ++i) {
-        const ValueId id = runner.outputs()[i];
+        const ValueId id = interpreter.outputs()[i];
         if (wanted.contains(id)) seen[id] = results[i].values<float>();
         if (last_read[id] >= end) live.emplace(id, results[i].copy());
       }
@@ -66,10 +66,11 @@ void observe_method(const Graph& graph, size_t method, const Samples& samples, c
     const std::span nodes = std::span(graph.nodes).subspan(stage, streams ? 1 : graph.nodes.size());
     if (!nodes.empty()) observation.before_node(nodes.front(), live);
     const size_t end = stage + nodes.size();
-    const Runner runner(graph, nodes, [&](ValueId id) { return wanted.contains(id) || last_read[id] >= end; });
+    const Interpreter interpreter(graph, nodes,
+                                  [&](ValueId id) { return wanted.contains(id) || last_read[id] >= end; });
     for (size_t i = 0; i < fitting.size(); ++i) {
       show_progress((stage * samples.size() + fitting[i]) / stages);
-      within(samples.origin(fitting[i]), [&] { run_stage(runner, fitting[i], live[i], stage, end); });
+      within(samples.origin(fitting[i]), [&] { run_stage(interpreter, fitting[i], live[i], stage, end); });
     }
   }
 }
@@ -77,10 +78,10 @@ void observe_method(const Graph& graph, size_t method, const Samples& samples, c
 }  // namespace
 
 // Unoptimised: fusing gains little where most values are outputs, and x86's fused 8-bit kernels can saturate.
-Runner::Runner(const Graph& graph, std::span<const Node> nodes, std::vector<ValueId> inputs,
-               std::vector<ValueId> outputs)
+Interpreter::Interpreter(const Graph& graph, std::span<const Node> nodes, std::vector<ValueId> inputs,
+                         std::vector<ValueId> outputs)
     : inputs_(std::move(inputs)), outputs_(std::move(outputs)), specs_(graph.specs(outputs_)) {
-  constexpr unsigned kMostThreads = 8;  // since dozens of runners may be alive
+  constexpr unsigned kMostThreads = 8;  // since dozens of interpreters may be alive
   const auto threads = static_cast<int>(std::min(std::thread::hardware_concurrency(), kMostThreads));
   if (outputs_.empty()) return;
   if (nodes.size() == 1 && nodes[0].op == Op::kGather) table_ = graph.values[nodes[0].inputs[0]].weights;
@@ -96,11 +97,11 @@ Runner::Runner(const Graph& graph, std::span<const Node> nodes, std::vector<Valu
   session_.emplace(export_onnx(graph, nodes, arguments, outputs_), ort::Options{.threads = threads, .optimise = false});
 }
 
-Runner::Runner(const Graph& graph, std::span<const Node> nodes, const std::function<bool(ValueId)>& is_output)
-    : Runner(graph, nodes, inputs_of(graph, nodes), outputs_of(nodes, is_output)) {}
+Interpreter::Interpreter(const Graph& graph, std::span<const Node> nodes, const std::function<bool(ValueId)>& is_output)
+    : Interpreter(graph, nodes, inputs_of(graph, nodes), outputs_of(nodes, is_output)) {}
 
-void Runner::run(std::span<const TensorView> inputs,
-                 const std::function<void(std::span<const TensorView>)>& read) const {
+void Interpreter::run(std::span<const TensorView> inputs,
+                      const std::function<void(std::span<const TensorView>)>& read) const {
   if (table_) return read(std::array{TensorView(table_->take(inputs[0].values<int32_t>()))});
   if (!session_) return read({});
   std::vector<TensorView> arguments(inputs.begin(), inputs.end());
@@ -115,7 +116,7 @@ void Runner::run(std::span<const TensorView> inputs,
   });
 }
 
-void Runner::advance(Values& values, const Values& others) const {
+void Interpreter::advance(Values& values, const Values& others) const {
   const auto find = [&](ValueId id) { return TensorView((values.contains(id) ? values : others).at(id)); };
   run(map_to_vector(inputs_, find), [&](std::span<const TensorView> results) {
     for (size_t i = 0; i < results.size(); ++i) values.insert_or_assign(outputs_[i], results[i].copy());

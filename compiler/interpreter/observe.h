@@ -13,12 +13,13 @@ using Values = std::map<ValueId, Tensor>;
 using Seen = std::map<ValueId, std::span<const float>>;
 
 // Runs some nodes of a graph in ONNX Runtime. Any of their weights that are read on demand are loaded for its lifetime.
-class Runner {
+class Interpreter {
  public:
-  Runner(const Graph& graph, std::span<const Node> nodes, std::vector<ValueId> inputs, std::vector<ValueId> outputs);
+  Interpreter(const Graph& graph, std::span<const Node> nodes, std::vector<ValueId> inputs,
+              std::vector<ValueId> outputs);
 
   // Its inputs are the activations that the nodes read but do not make.
-  Runner(const Graph& graph, std::span<const Node> nodes, const std::function<bool(ValueId)>& is_output);
+  Interpreter(const Graph& graph, std::span<const Node> nodes, const std::function<bool(ValueId)>& is_output);
 
   // Calls `read` with the outputs.
   void run(std::span<const TensorView> inputs, const std::function<void(std::span<const TensorView>)>& read) const;

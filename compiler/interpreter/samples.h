@@ -13,6 +13,8 @@ class Samples {
 
   virtual size_t size() const = 0;
   virtual bool fits(size_t /*sample*/, size_t /*method*/) const { return true; }
+  // Whether the method has no samples of its own, and so gets the others', cropped or repeated.
+  virtual bool are_borrowed(size_t /*method*/) const { return false; }
   virtual std::vector<Tensor> inputs(size_t sample, size_t method) const = 0;
   virtual std::string origin(size_t sample) const = 0;
   virtual void show_progress(std::string_view /*activity*/, size_t /*done*/, size_t /*total*/) const {}

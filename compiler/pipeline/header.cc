@@ -18,6 +18,21 @@ void check_scaling(const CompileOptions& options, const std::vector<TensorSpec>&
 struct SampledInput {
   Extent all;
   double least_peak = HUGE_VAL;  // of any sample that is not all zeros
+
+  void add(const Tensor& tensor) {
+    const Extent extent = extent_of(tensor);
+    all = {all.finite.hull(extent.finite), all.nans + extent.nans, all.infinities + extent.infinities};
+    if (extent.finite.peak() > 0) least_peak = std::min(least_peak, extent.finite.peak());
+  }
+
+  std::unique_ptr<index::InputStatisticsT> statistics() const {
+    auto result = std::make_unique<index::InputStatisticsT>();
+    if (all.finite.span() >= 0) std::tie(result->low, result->high) = std::pair(all.finite.low, all.finite.high);
+    result->least_peak = std::min(least_peak, all.finite.peak());
+    result->has_nans = all.nans > 0;
+    result->has_infinities = all.infinities > 0;
+    return result;
+  }
 };
 
 }  // namespace
@@ -57,29 +72,19 @@ void add_option(std::string name, std::string value, index::IndexT& index) {
   option.value = std::move(value);
 }
 
-void record_input_statistics(const Samples& samples, index::IndexT& index) {
-  std::map<std::string, SampledInput> sampled;  // by name, since the methods differ only in their shapes
+void record_input_statistics(const Samples& samples, bool methods_are_alike, index::IndexT& index) {
+  std::map<std::pair<size_t, size_t>, SampledInput> sampled;
+  const auto key = [&](size_t method, size_t input) { return std::pair(methods_are_alike ? 0 : method, input); };
   for_each_run("reading samples", index.methods.size(), samples, std::identity(),
-               [&](size_t sample, size_t method, size_t) {
-                 for (size_t i = 0; const Tensor& tensor : samples.inputs(sample, method)) {
-                   auto& [all, least_peak] = sampled[index.methods[method]->inputs[i++]->name];
-                   const Extent extent = extent_of(tensor);
-                   all = {all.finite.hull(extent.finite), all.nans + extent.nans, all.infinities + extent.infinities};
-                   if (extent.finite.peak() > 0) least_peak = std::min(least_peak, extent.finite.peak());
-                 }
+               [&](size_t sample, size_t method, auto) {
+                 if (samples.are_borrowed(method)) return;
+                 for (size_t input = 0; const Tensor& tensor : samples.inputs(sample, method))
+                   sampled[key(method, input++)].add(tensor);
                });
-  for (const auto& method : index.methods) {
-    for (const auto& input : method->inputs) {
-      if (!sampled.contains(input->name)) continue;
-      const auto& [all, least_peak] = sampled.at(input->name);
-      input->statistics = std::make_unique<index::InputStatisticsT>();
-      if (all.finite.span() >= 0) {
-        input->statistics->low = all.finite.low;
-        input->statistics->high = all.finite.high;
-      }
-      input->statistics->least_peak = std::min(least_peak, all.finite.peak());
-      input->statistics->has_nans = all.nans > 0;
-      input->statistics->has_infinities = all.infinities > 0;
+  for (size_t method = 0; method < index.methods.size(); ++method) {
+    for (size_t input = 0; const auto& port : index.methods[method]->inputs) {
+      if (const auto found = sampled.find(key(method, input++)); found != sampled.end())
+        port->statistics = found->second.statistics();
     }
   }
 }

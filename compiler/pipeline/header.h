@@ -18,6 +18,7 @@ void add_option(std::string name, std::string value, index::IndexT& index);
 
 // Records what each input is like in the samples, so that a run can tell an input that is unlike them. The methods and
 // the preprocessing must be there already. Fails for a sample that fits no method.
-void record_input_statistics(const Samples& samples, index::IndexT& index);
+// Methods that are alike, differing only in their shapes, pool theirs.
+void record_input_statistics(const Samples& samples, bool methods_are_alike, index::IndexT& index);
 
 }  // namespace hexane

@@ -78,9 +78,9 @@ class LanguageModel : public Model {
   const Graph& graph() const { return compilation_.methods.front(); }
   TokenSamples samples(TokenSequences sequences) const { return TokenSamples(std::move(sequences), options_.progress); }
 
-  WeightPlan plan_for(const TargetGroup& group, const Graph& model, std::set<ValueId> uneven = {}) const {
+  WeightPlan plan_for(const TargetGroup& group, const Graph& model, std::set<ValueId> outlier_matrices = {}) const {
     WeightPlan::Preference preference{widened_.contains(group.engine) ? 8 : language_.bits, language_.blockwise};
-    return {model, group.capabilities, preference, std::move(uneven)};
+    return {model, group.capabilities, preference, std::move(outlier_matrices)};
   }
 
   // The engine scales each token's activations as it runs, so only the weights are quantised here.
@@ -115,7 +115,7 @@ class LanguageModel : public Model {
       smoothed_ = smooth(std::move(rotated), varied, memo);
       compilation_.dump("smooth", smoothed_->graph);
     }
-    const WeightPlan plan = plan_for(group, smoothed_->graph, smoothed_->uneven_matrices);
+    const WeightPlan plan = plan_for(group, smoothed_->graph, smoothed_->outlier_matrices);
     if (!calibrated_.contains(plan.recipe())) calibrated_[plan.recipe()] = calibrate_decoder(plan, varied, memo);
     return calibrated_[plan.recipe()];
   }

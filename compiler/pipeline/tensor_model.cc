@@ -91,7 +91,13 @@ class TensorModel : public Model {
     const CalibrationData* data = request_.options.calibration;
     compilation_.samples = data != nullptr ? data->samples(index) : std::make_unique<StoredSamples>();
     const Samples& all = *compilation_.samples;
-    record_input_statistics(all, index);
+    for (size_t method = 0; method < methods_.size(); ++method) {
+      if (!all.are_borrowed(method)) continue;
+      log::note(
+          "no calibration sample fits {}, so that method's samples are the others', cropped or repeated",
+          join(specs_of(index.methods[method]->inputs), ", ", [](const auto& input) { return to_string(input); }));
+    }
+    record_input_statistics(all, true, index);
     samples_.emplace(request_.quantises() ? split_samples(all, methods_, goal.recipe) : hold_all_out(all, methods_));
     parts_ = find_parts(methods_, samples_->fitted.size() > 0 ? samples_->fitted : samples_->held_out);
     if (!request_.quantises()) return;

@@ -123,17 +123,17 @@ Smoothed smooth(EditedGraph model, const TokenSamples& samples, const Memo& memo
   const std::vector<Floats> measures = memo.recall<float>(
       "outliers", [&] { return measure_outliers(with_tokens(model.applied(), samples.length()), samples); });
   const Links links(model.graph);
-  std::set<ValueId> uneven;
+  std::set<ValueId> outlier_matrices;
   for (size_t next = 0; Node& node : model.graph.nodes) {
     if (node.op == Op::kCachedAttention) {
       smooth_attention(model, links, node, measures.at(next), measures.at(next + 1));
       next += 2;
     } else if (is_down_projection(links, node)) {
       smooth_units(model, links, node, measures.at(next));
-      if (std::ranges::max(measures[next++]) > 1.5F) uneven.insert(node.inputs[1]);
+      if (std::ranges::max(measures[next++]) > 1.5F) outlier_matrices.insert(node.inputs[1]);
     }
   }
-  return {model.applied(), std::move(uneven)};
+  return {model.applied(), std::move(outlier_matrices)};
 }
 
 }  // namespace hexane

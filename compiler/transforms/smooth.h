@@ -15,7 +15,7 @@ namespace hexane {
 
 struct Smoothed {
   Graph graph;
-  std::set<ValueId> uneven_matrices;  // some of whose columns have been scaled far above the others
+  std::set<ValueId> outlier_matrices;  // some of whose columns have been scaled far above the others
 };
 
 Smoothed smooth(EditedGraph model, const TokenSamples& samples, const Memo& memo);

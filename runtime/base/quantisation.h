@@ -22,6 +22,7 @@ struct IntervalOf {
   }
   T span() const { return high - low; }
   T peak() const { return std::max({-low, high, T{0}}); }
+  bool is_within(IntervalOf other) const { return low >= other.low && high <= other.high; }
   bool is_finite() const { return std::isfinite(span()); }
 };
 using Interval = IntervalOf<float>;

@@ -28,16 +28,17 @@ std::string cause(int error) {
 
 }  // namespace
 
+// Drivers are never destroyed, since a static destructor may still close a model.
 const Driver* Driver::local() {
-  static const std::unique_ptr<const Driver> driver = []() -> std::unique_ptr<const Driver> {
+  static const Driver* const driver = []() -> const Driver* {
     try {
-      return std::unique_ptr<const Driver>(new Driver(native::driver_folder(kDriverService) / kDriverName));
+      return new Driver(native::driver_folder(kDriverService) / kDriverName);
     } catch (const Error& error) {
       log::debug("no NPU on this machine: {}", error.what());
       return nullptr;
     }
   }();
-  return driver.get();
+  return driver;
 }
 
 const Driver& Driver::of(Device::Kind kind) {
@@ -50,7 +51,7 @@ const Driver& Driver::of(Device::Kind kind) {
     }
     return *local();
   }
-  static const Driver simulator([] {
+  static const Driver& simulator = *new Driver([] {
     const std::optional<Path> path = find_installed(Path("sim") / kDriverName);
     if (!path)
       fail("the simulator (sim/{}) is not installed; set HEXANE_LIBRARY_DIR or use {}", kDriverName,

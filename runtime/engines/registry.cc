@@ -1,10 +1,14 @@
 #include "runtime/engines/registry.h"
 
-#include "runtime/engines/cpu/engine.h"
-#include "runtime/engines/hvx/engine.h"
-#include "runtime/engines/qnn/engine.h"
-
 namespace hexane {
+
+// Each is defined in its folder's engine.cc.
+// clang-format off
+namespace hvx { extern const Engine kEngine; }
+namespace qnn { extern const Engine kEngine; }
+namespace cpu { extern const Engine kEngine; }
+// clang-format on
+
 namespace {
 
 constexpr const Engine* kEngines[] = {&hvx::kEngine, &qnn::kEngine, &cpu::kEngine};

@@ -1,7 +1,6 @@
 // Packages context binaries that were compiled elsewhere.
 #include "compiler/engines/qnn/compiler.h"
 #include "runtime/base/error.h"
-#include "runtime/base/log.h"
 
 namespace hexane::qnn {
 namespace {
@@ -114,13 +113,12 @@ void describe_opaque(const Precompiled::Method& method, index::PartitionT& entry
 
 bool wrap_precompiled(const ModelFile& file, const CompileOptions& options, PackageWriter& package) {
   const StatedPorts ports(options);
+  if (ports.are_given() && lowercase(file.path.extension().string()) == ".onnx")
+    fail(Code::kUsage, "an ONNX model lists its own inputs and outputs; leave out --graph-input and --graph-output");
   std::optional<Precompiled> model = read_pte(file);
   if (model) settle_order(*model, file, options.graph, ports);
-  std::optional<Precompiled> in_onnx = model ? std::nullopt : read_context_model(file);
-  if (!model && !in_onnx) model = read_bare_binary(file, options.graph, ports);
-  if (!model && !options.graph_inputs.empty())
-    log::note("an ONNX model lists its own inputs and outputs, so --graph-input and --graph-output have no effect");
-  if (!model) model = std::move(in_onnx);
+  if (!model) model = read_context_model(file);
+  if (!model) model = read_bare_binary(file, options.graph, ports);
   if (!model) return false;
   if (std::ranges::count(options.engines, compiler().name(), lowercase) != std::ssize(options.engines))
     fail(Code::kUsage, "{} is already compiled for QNN, so only --engine qnn can run it", file.path.string());

@@ -55,7 +55,7 @@ std::map<ValueId, Curve> trace_curves(const Graph& graph, const Flow& flow, cons
 
   const std::vector arguments = map_to_vector(
       inputs, [&](ValueId id) { return TensorView(DataType::kFloat32, flat.values[id].shape, bytes_of(curves[id])); });
-  Runner(flat, nodes, inputs, outputs).run(arguments, [&](std::span<const TensorView> results) {
+  Interpreter(flat, nodes, inputs, outputs).run(arguments, [&](std::span<const TensorView> results) {
     for (size_t i = 0; i < results.size(); ++i)
       curves[outputs[i]].assign(results[i].values<float>().begin(), results[i].values<float>().end());
   });

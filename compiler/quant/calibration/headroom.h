@@ -9,7 +9,7 @@ namespace hexane {
 // within `limits`.
 Distribution extrapolated(const Distribution& seen, std::span<const Interval> extremes, Interval limits, int bits);
 
-// The range that an encoding should reach if that cost nothing. A lone sample is taken to show the whole range.
+// The samples' range, widened for unseen inputs whatever precision that loses. A lone sample's is not widened.
 Interval with_headroom(Interval range, size_t samples);
 
 // With 16 bits, clipping costs more than all the rounding. So this encoding goes from the likely range towards the

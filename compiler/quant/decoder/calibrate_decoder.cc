@@ -23,7 +23,7 @@ Hessian hessian_of(ValueId input, std::span<const Values> samples) {
   Node gemm{"square", Op::kOpaque, {rows, rows}, {}, {{"transA", int64_t{1}}}};
   gemm.onnx = std::make_shared<OnnxDetails>(OnnxDetails{"Gemm"});
   const ValueId square = graph.add_node(gemm, "square", Shape{columns, columns});
-  const Runner runner(graph, graph.nodes, {rows}, {square});
+  const Interpreter interpreter(graph, graph.nodes, {rows}, {square});
   Hessian hessian(1, columns, wire::ceil_div(columns, wire::ceil_div(columns, kLargestBlock)));
   for (const Values& sample : samples) {
     Tensor capped = sample.at(input).reshaped({tokens, columns});
@@ -31,8 +31,8 @@ Hessian hessian_of(ValueId input, std::span<const Values> samples) {
       const float weight = length > longest ? longest / length : 1;
       for (float& value : capped.values<float>().subspan(row++ * columns, columns)) value *= weight;
     }
-    runner.run(std::array{TensorView(capped)},
-               [&](std::span<const TensorView> sums) { hessian.add_products(sums[0].values<float>(), tokens); });
+    interpreter.run(std::array{TensorView(capped)},
+                    [&](std::span<const TensorView> sums) { hessian.add_products(sums[0].values<float>(), tokens); });
   }
   hessian.factorise();
   return hessian;

@@ -7,8 +7,12 @@ namespace hexane {
 using Scales = WeightFormat::Scales;
 
 WeightPlan::WeightPlan(const Graph& graph, const Capabilities& capabilities, Preference preference,
-                       std::set<ValueId> uneven)
-    : graph_(graph), links_(graph), capabilities_(capabilities), preference_(preference), uneven_(std::move(uneven)) {
+                       std::set<ValueId> outlier_matrices)
+    : graph_(graph),
+      links_(graph),
+      capabilities_(capabilities),
+      preference_(preference),
+      outlier_matrices_(std::move(outlier_matrices)) {
   int64_t weights = 0;
   for (ValueId id = 0; id < graph.values.size(); ++id) {
     const Value& value = graph.values[id];

@@ -17,9 +17,9 @@ class WeightPlan {
     std::optional<bool> blockwise;  // for 4 bits, where activations have static scales
   };
 
-  // The graph must outlive this. `uneven` has the matrices that 8 bits cannot hold.
+  // The graph must outlive this. 8 bits cannot hold the `outlier_matrices`.
   WeightPlan(const Graph& graph, const Capabilities& capabilities, Preference preference,
-             std::set<ValueId> uneven = {});
+             std::set<ValueId> outlier_matrices = {});
 
   // The format of most matrices, and of one.
   WeightFormat format() const;
@@ -32,7 +32,7 @@ class WeightPlan {
 
   bool has_static_scales() const { return !capabilities_.dynamic_scales; }
   // Such a matrix is quantised as the sum of two: its rows, and then what rounding left of each.
-  bool has_two_terms(ValueId matrix) const { return uneven_.contains(matrix); }
+  bool has_two_terms(ValueId matrix) const { return outlier_matrices_.contains(matrix); }
   // Whether calibration rounds the matrix, and whether it rounds any.
   bool calibrates(ValueId matrix) const;
   bool calibrates_any() const;
@@ -52,7 +52,7 @@ class WeightPlan {
   const Links links_;
   const Capabilities capabilities_;
   const Preference preference_;
-  const std::set<ValueId> uneven_;
+  const std::set<ValueId> outlier_matrices_;
   std::vector<ValueId> matrices_;
   int bits_;  // for weights that come as floats
 };

@@ -38,12 +38,13 @@ Evaluator::Evaluator(std::span<const Graph> methods, std::span<const Parts> part
   }
   const auto load = [&](size_t method) {
     const Ports& ports = ports_[method];
-    return Runner(methods[method], methods[method].nodes, ports.inputs, concatenated(ports.pinned, ports.evaluated));
+    return Interpreter(methods[method], methods[method].nodes, ports.inputs,
+                       concatenated(ports.pinned, ports.evaluated));
   };
   for_each_run("running in float", methods.size(), samples, load,
-               [&](size_t sample, size_t method, const Runner& runner) {
+               [&](size_t sample, size_t method, const Interpreter& interpreter) {
                  Values values;
-                 runner.advance(values, start(sample, method));
+                 interpreter.advance(values, start(sample, method));
                  float_values_[{sample, method}] = std::move(values);
                });
 }
@@ -62,14 +63,14 @@ NoiseMeter Evaluator::measure(std::span<const Graph> quantised) const {
   const auto load = [&](size_t method) {
     const Ports& ports = ports_[method];
     const Graph& graph = quantised[method];
-    return Runner(graph, unpinned(graph.nodes), concatenated(ports.inputs, ports.pinned), ports.evaluated);
+    return Interpreter(graph, unpinned(graph.nodes), concatenated(ports.inputs, ports.pinned), ports.evaluated);
   };
   NoiseMeter meter;
   for_each_run("checking widths", ports_.size(), samples_, load,
-               [&](size_t sample, size_t method, const Runner& runner) {
+               [&](size_t sample, size_t method, const Interpreter& interpreter) {
                  const Values inputs = start(sample, method);
                  Values values;
-                 runner.advance(values, inputs);
+                 interpreter.advance(values, inputs);
                  add_deciding_inputs(quantised[method], parts_[method], inputs, meter);
                  meter.add(parts_[method], values, float_values_.at({sample, method}));
                });

@@ -48,7 +48,7 @@ struct NoiseEstimate {
 
   double sqnr() const { return to_decibels(noise); }
 
-  // The same noise, unless the upper bound shows that the samples hide far more.
+  // The noise, raised to within 15 dB of its upper bound, since a few samples may hide much more.
   double assured_noise() const { return std::max(noise, upper_bound * to_noise(15)); }
 };
 

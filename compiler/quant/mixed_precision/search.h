@@ -12,7 +12,7 @@ using Trial = std::function<NoiseEstimate(const Quantised&)>;
 // dB above the target. Inputs differ, and engines round a little otherwise than ONNX Runtime does.
 constexpr double kLeastMargin = 2;
 
-// All that leads from the narrowest widths to the widest. What removes the most noise for its cost comes first.
+// Every promotion to 16 bits, with those that remove the most noise for their cost first.
 std::vector<Promotion> rank_promotions(const Candidates& candidates, const Evaluator& evaluator);
 
 struct Decision {

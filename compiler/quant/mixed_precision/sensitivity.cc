@@ -29,7 +29,7 @@ class Segments {
     for (size_t segment = 0; segment < count_; ++segment)
       runners_.emplace_back(graph, nodes_of(graph, segment), [&](ValueId id) { return last_use[id] > segment; });
     for (Values& values : floats_) {
-      for (const Runner& runner : runners_) runner.advance(values);
+      for (const Interpreter& interpreter : runners_) interpreter.advance(values);
     }
   }
 
@@ -38,7 +38,8 @@ class Segments {
 
   // With this segment's nodes taken from `variant`: the noise over the signal, summed over the parts.
   double noise(size_t segment, const Graph& variant) const {
-    const Runner changed(variant, nodes_of(variant, segment), runners_[segment].inputs(), runners_[segment].outputs());
+    const Interpreter changed(variant, nodes_of(variant, segment), runners_[segment].inputs(),
+                              runners_[segment].outputs());
     NoiseMeter meter;
     for (const Values& floats : floats_) {
       Values values;
@@ -58,7 +59,7 @@ class Segments {
   size_t nodes_;
   size_t count_;
   const Parts& parts_;
-  std::deque<Runner> runners_;
+  std::deque<Interpreter> runners_;
   std::vector<Values> floats_;  // for each sample
 };
 

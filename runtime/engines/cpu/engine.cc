@@ -1,5 +1,4 @@
-#include "runtime/engines/cpu/engine.h"
-
+// The run half of the cpu engine: runs float ONNX on ONNX Runtime's CPU provider.
 #include "runtime/engines/onnx_executable.h"
 
 namespace hexane::cpu {
@@ -30,7 +29,7 @@ Footprint footprint(const index::TargetT&, const index::PartitionT& partition) {
 
 }  // namespace
 
-constexpr Engine kEngine{
+extern constexpr Engine kEngine{
     .name = "cpu",
     .program = index::Program::CpuProgram,
     .uses_npu = false,

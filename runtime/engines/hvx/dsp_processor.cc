@@ -11,7 +11,7 @@ namespace {
 class DspProcessor : public Processor {
  public:
   explicit DspProcessor(const Device& device) : session_(DspSession::of(device)), threads_(device.threads) {
-    session_->take_turn([] {});  // so that a DSP that is out of reach is found before any weights are read
+    session_->with_lock([] {});  // so that a DSP that is out of reach is found before any weights are read
   }
 
   ~DspProcessor() override {
@@ -31,7 +31,7 @@ class DspProcessor : public Processor {
     for (uint32_t buffer = wire::kSpill; buffer < wire::kFirstConstants; ++buffer) {
       if (program.bounds.bytes[buffer] > 0) reserve(buffer, program.bounds.bytes[buffer]);
     }
-    session_->take_turn([&] { provide(kept); });
+    session_->with_lock([&] { make_resident(kept); });
     prepare(slot, {});
   }
 
@@ -46,9 +46,9 @@ class DspProcessor : public Processor {
     const bool reads_state = program.bounds.bytes[wire::kFirstState] > 0 && step.position > 0;
     CallCost result{.timings = std::vector<wire::Timing>(measure ? program.commands.size() * wire::kMaxThreads : 0)};
     wire::Report report{};
-    session_->take_turn([&] {
+    session_->with_lock([&] {
       if (reads_state && restarts_at_last_run_ && restarts_at_last_run_ != session_->restarts()) throw CacheLost();
-      wire::Request request = provide(program);
+      wire::Request request = make_resident(program);
       request.step = step;
       report = session_->run(request, prepare(slot, step), result);
       restarts_at_last_run_ = session_->restarts();
@@ -68,7 +68,7 @@ class DspProcessor : public Processor {
 
  private:
   // Sees that the DSP has the program and its buffers, and gives the request that runs it.
-  wire::Request provide(const Program& program) {
+  wire::Request make_resident(const Program& program) {
     wire::Request request{.slot = session_->load(program), .threads = threads_};
     std::ranges::fill(request.fds, wire::kNoMapping);
     for (uint32_t buffer = wire::kSpill; buffer < wire::kFirstConstants; ++buffer) {

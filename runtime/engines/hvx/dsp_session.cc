@@ -13,7 +13,7 @@ constexpr uint32_t kPageBytes = 4096;
 
 Bytes argument(const auto& message) { return bytes_of(std::span(&message, 1)); }
 
-// All zeros for a real device, which is what it is.
+// The chip to simulate; all zeros for a real device.
 sim::Chip simulated_chip(const Device& device) {
   constexpr int kHvxContexts = 4;
   if (device.kind != Device::Kind::kSim) return {};
@@ -39,23 +39,23 @@ SharedBuffer::~SharedBuffer() {
 
 std::shared_ptr<DspSession> DspSession::of(const Device& device) {
   // Never destroyed, since a static destructor may still close a model.
-  static auto& [mutex, all] = *new std::pair<std::mutex, std::list<DspSession>>;
+  static auto& [list_mutex, all] = *new std::pair<std::mutex, std::list<DspSession>>;
   const sim::Chip chip = simulated_chip(device);
-  std::unique_lock lock(mutex);
+  std::unique_lock list_lock(list_mutex);
   const auto found = std::ranges::find(all, chip, &DspSession::chip_);
   DspSession& session = found != all.end() ? *found : all.emplace_back(Driver::of(device.kind), chip);
-  lock.unlock();
+  list_lock.unlock();
 
-  const std::lock_guard turn(session.turn_);
+  const std::lock_guard lock(session.mutex_);
   ++session.holders_;
   return {&session, [](DspSession* held) {
-            const std::lock_guard last_turn(held->turn_);
+            const std::lock_guard last_lock(held->mutex_);
             if (--held->holders_ == 0) held->close();
           }};
 }
 
-void DspSession::take_turn(const std::function<void()>& body) {
-  const std::lock_guard turn(turn_);
+void DspSession::with_lock(const std::function<void()>& body) {
+  const std::lock_guard lock(mutex_);
   for (bool is_retry = false;; is_retry = true) {
     try {
       if (!handle_) open();
@@ -123,7 +123,7 @@ uint32_t DspSession::load(const Program& program) {
 }
 
 void DspSession::unload(const Program& program) {
-  const std::lock_guard turn(turn_);
+  const std::lock_guard lock(mutex_);
   if (const auto slot = slots_.extract(&program)) call(wire::kUnload, {argument(slot.mapped())});
 }
 
@@ -133,7 +133,7 @@ int32_t DspSession::map(const SharedBuffer& buffer) {
     mapped_.splice(mapped_.end(), mapped_, found);
     return fd;
   }
-  // The DSP has room for all of one program's buffers, so what makes way is not needed in this call.
+  // Evict the least recently used mapping. One program's buffers all fit, so none that this call needs is evicted.
   static_assert(wire::kBufferCount - wire::kSpill <= wire::kMaxMappings);
   if (mapped_.size() == wire::kMaxMappings) unmap(*mapped_.front());
 
@@ -150,7 +150,7 @@ int32_t DspSession::map(const SharedBuffer& buffer) {
 }
 
 void DspSession::unmap(const SharedBuffer& buffer) {
-  const std::lock_guard turn(turn_);
+  const std::lock_guard lock(mutex_);
   if (mapped_.remove(&buffer) == 0) return;
   call(wire::kDetach, {argument(buffer.mapping)});
   driver.fastrpc_munmap(fastrpc::kComputeDomain, buffer.mapping.fd, buffer.data, buffer.mapping.size);

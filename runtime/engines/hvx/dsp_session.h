@@ -39,9 +39,9 @@ class DspSession {
   DspSession(const Driver& driver, sim::Chip chip) : driver(driver), chip_(chip) {}
 
   // Runs `body` with the skel to itself, and once more if the DSP restarts under it.
-  void take_turn(const std::function<void()>& body);
+  void with_lock(const std::function<void()>& body);
 
-  // These four are for the body of a turn. The first two give a slot and an fd, at once if the DSP still has them.
+  // Call these four only inside `with_lock`. `load` gives a slot and `map` an fd, at once if the DSP still has them.
   uint32_t load(const Program& program);
   int32_t map(const SharedBuffer& buffer);
   wire::Report run(const wire::Request& request, Processor::Buffers buffers, CallCost& cost);
@@ -58,7 +58,7 @@ class DspSession {
   int call(uint32_t scalars, std::initializer_list<Bytes> buffers = {}) const;
 
   const sim::Chip chip_;
-  std::recursive_mutex turn_;
+  std::recursive_mutex mutex_;
   int holders_ = 0;
   std::optional<fastrpc::Handle> handle_;
   uint64_t restarts_ = 0;

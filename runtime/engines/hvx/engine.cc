@@ -1,5 +1,4 @@
-#include "runtime/engines/hvx/engine.h"
-
+// The run half of the hvx engine: runs programs on Hexane's own kernels, quantising inputs and dequantising outputs.
 #include <algorithm>
 #include <map>
 #include <numeric>
@@ -190,7 +189,7 @@ const char* kernel_name(uint32_t opcode) {
 
 }  // namespace
 
-constexpr Engine kEngine{
+extern constexpr Engine kEngine{
     .name = "hvx",
     .program = index::Program::HvxProgram,
     .why_hidden = "is fused with its neighbours, so its output is never stored",

@@ -1,5 +1,4 @@
-#include "runtime/engines/qnn/engine.h"
-
+// The run half of the qnn engine: runs context binaries on the NPU or its emulator, or their QDQ graphs on `host`.
 #include "runtime/engines/onnx_executable.h"
 #include "runtime/engines/qnn/loader.h"
 #include "runtime/engines/qnn/qairt.h"
@@ -181,7 +180,7 @@ TargetDetails details(const index::TargetT& target) {
 
 }  // namespace
 
-constexpr Engine kEngine{
+extern constexpr Engine kEngine{
     .name = "qnn",
     .program = index::Program::QnnProgram,
     .uses_onnxruntime = true,

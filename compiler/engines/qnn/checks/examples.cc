@@ -81,15 +81,15 @@ Examples Examples::first_scaled(float factor) const {
 void Examples::observe(const std::vector<ValueId>& wanted, const Visitor& visit) const {
   std::set<ValueId> computed(wanted.begin(), wanted.end());
   for (const ValueId id : graph_.inputs) computed.erase(id);
-  const Runner runner(graph_, graph_.nodes, graph_.inputs, {computed.begin(), computed.end()});
+  const Interpreter interpreter(graph_, graph_.nodes, graph_.inputs, {computed.begin(), computed.end()});
   bool goes_on = true;
   for (size_t example = 0; example < size() && goes_on; ++example) {
     const std::vector<Tensor> tensors = inputs(example);
     const std::vector<TensorView> given(tensors.begin(), tensors.end());
-    runner.run(given, [&](std::span<const TensorView> results) {
+    interpreter.run(given, [&](std::span<const TensorView> results) {
       std::map<ValueId, const TensorView*> seen;
       for (size_t i = 0; i < given.size(); ++i) seen[graph_.inputs[i]] = &given[i];
-      for (size_t i = 0; i < results.size(); ++i) seen[runner.outputs()[i]] = &results[i];
+      for (size_t i = 0; i < results.size(); ++i) seen[interpreter.outputs()[i]] = &results[i];
       goes_on = visit(map_to_vector(wanted, [&](ValueId id) { return *seen.at(id); }));
     });
   }

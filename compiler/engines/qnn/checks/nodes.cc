@@ -184,9 +184,9 @@ class NodeChecker {
       for (size_t i = 0; i < check.inputs.size(); ++i)
         noisy_data.push_back(dithered(check.data[i], coarsest_encoding(graph_, check.nodes, check.inputs[i]), random_));
     }
-    const Runner runner(graph_, all.nodes, all.inputs, all.outputs);
-    const std::vector<Tensor> expected = ort::outputs_of(runner, all.data);
-    const std::vector<Tensor> noisy = ort::outputs_of(runner, noisy_data);
+    const Interpreter interpreter(graph_, all.nodes, all.inputs, all.outputs);
+    const std::vector<Tensor> expected = ort::outputs_of(interpreter, all.data);
+    const std::vector<Tensor> noisy = ort::outputs_of(interpreter, noisy_data);
     for (size_t i = 0; const NodeCheck& check : checks) {
       for (const ValueId id : check.outputs) {
         if (check.stands_for_float) {

@@ -43,10 +43,10 @@ Reasons error_of(const CheckContext& context, const Partition& partition, const 
   std::mt19937 random;  // NOLINT(bugprone-random-generator-seed): a package must not depend on chance
   const std::vector<Node> nodes = nodes_of(context, partition);
   const std::vector<Node> noisy_nodes = with_dither(graph, nodes, random);
-  const std::vector<Tensor> expected = ort::outputs_of(Runner(graph, nodes, partition.inputs, outputs), data);
+  const std::vector<Tensor> expected = ort::outputs_of(Interpreter(graph, nodes, partition.inputs, outputs), data);
   for (size_t i = 0; i < data.size(); ++i)
     data[i] = dithered(data[i], coarsest_encoding(graph, nodes, partition.inputs[i]), random);
-  const std::vector<Tensor> noisy = ort::outputs_of(Runner(graph, noisy_nodes, partition.inputs, outputs), data);
+  const std::vector<Tensor> noisy = ort::outputs_of(Interpreter(graph, noisy_nodes, partition.inputs, outputs), data);
   for (const Node& node : nodes) {
     for (const ValueId id : node.outputs) {
       const size_t i = std::ranges::find(outputs, id) - outputs.begin();

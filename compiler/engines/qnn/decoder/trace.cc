@@ -55,7 +55,7 @@ TextTrace trace_layers(const Graph& quantised, const Soc& soc, const std::vector
       if (wanted.contains(node.outputs[0]) && std::ranges::count(layer.outputs, node.outputs[0]) == 0)
         layer.outputs.push_back(node.outputs[0]);
     }
-    Runner(sharded.graph, nodes, layer.inputs, layer.outputs).advance(values);
+    Interpreter(sharded.graph, nodes, layer.inputs, layer.outputs).advance(values);
   }
   TextTrace trace;
   for (const auto& [id, name] : wanted)
