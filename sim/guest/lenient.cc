@@ -7,7 +7,7 @@
 namespace hexane::sim {
 namespace {
 
-const uint32_t stack_canary = 0x5afe57ac;
+const uint32_t kStackCanary = 0x5afe57ac;
 
 int nothing_to_do() { return 0; }
 void stack_smashed() { crash("The skel overwrote its stack canary."); }
@@ -102,7 +102,7 @@ int barrier_wait(Barrier* barrier) {
 
 const Import imports[] = {
     HEXANE_IMPORT_AS("__register_frame_info_bases", nothing_to_do),
-    HEXANE_IMPORT_AS("__stack_chk_guard", stack_canary),
+    HEXANE_IMPORT_AS("__stack_chk_guard", kStackCanary),
     HEXANE_IMPORT_AS("__stack_chk_fail", stack_smashed),
     HEXANE_IMPORT_AS("_Assert", assertion_failed),
     HEXANE_IMPORT_AS("snprintf", print),

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 
-#include "runtime/base/log.h"
 #include "runtime/soc/architecture.h"
 
 namespace hexane::hvx {
@@ -52,22 +51,6 @@ std::shared_ptr<DspSession> DspSession::of(const Device& device) {
             const std::lock_guard last_lock(held->mutex_);
             if (--held->holders_ == 0) held->close();
           }};
-}
-
-void DspSession::with_lock(const std::function<void()>& body) {
-  const std::lock_guard lock(mutex_);
-  for (bool is_retry = false;; is_retry = true) {
-    try {
-      if (!handle_) open();
-      return body();
-    } catch (const DspGone& error) {
-      close();  // a new DSP process starts only once no handle to the dead one is open
-      ++restarts_;
-      if (is_retry) throw;
-      log::debug("{}", error.what());
-      log::note("the DSP restarted; loading the model again");
-    }
-  }
 }
 
 // Opens the skel for the architecture that the device reports, in an unsigned process.

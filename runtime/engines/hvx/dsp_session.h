@@ -1,13 +1,14 @@
 // The host's end of dsp/wire/protocol.h: the one handle to the skel that all the models of a process share.
 #pragma once
 
-#include <functional>
+#include <concepts>
 #include <list>
 #include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
 
+#include "runtime/base/log.h"
 #include "runtime/engines/driver.h"
 #include "runtime/engines/hvx/processor.h"
 
@@ -39,7 +40,21 @@ class DspSession {
   DspSession(const Driver& driver, sim::Chip chip) : driver(driver), chip_(chip) {}
 
   // Runs `body` with the skel to itself, and once more if the DSP restarts under it.
-  void with_lock(const std::function<void()>& body);
+  void with_lock(const std::invocable auto& body) {
+    const std::lock_guard lock(mutex_);
+    for (bool is_retry = false;; is_retry = true) {
+      try {
+        if (!handle_) open();
+        return body();
+      } catch (const DspGone& error) {
+        close();  // a new DSP process starts only once no handle to the dead one is open
+        ++restarts_;
+        if (is_retry) throw;
+        log::debug("{}", error.what());
+        log::note("the DSP restarted; loading the model again");
+      }
+    }
+  }
 
   // Call these four only inside `with_lock`. `load` gives a slot and `map` an fd, at once if the DSP still has them.
   uint32_t load(const Program& program);
