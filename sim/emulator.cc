@@ -23,7 +23,7 @@ constexpr const char* kRemedy =
     "its qemu-hexagon.";
 
 // Found as the library loads, because the path may be relative to a working directory that changes later.
-const std::filesystem::path& kGuestPath = *[] {
+const std::filesystem::path& guest_path = *[] {
   Dl_info library{};
   dladdr(kRemedy, &library);
   std::error_code unreadable;
@@ -61,9 +61,9 @@ bool send_request(int socket, Request request, int file) {
 
 Emulator::Emulator(const Chip& chip, bool lenient)
     : lenient_(lenient), complaints_(memfd_create("hexane-sim-complaints", MFD_CLOEXEC), "memfd_create") {
-  if (access(kGuestPath.c_str(), X_OK) != 0) {
+  if (access(guest_path.c_str(), X_OK) != 0) {
     throw Failure(fastrpc::kRpc, "The simulator's guest loader {} is missing or not executable; reinstall Hexane.",
-                  kGuestPath.string());
+                  guest_path.string());
   }
   // Threads that complain at once must not overwrite each other.
   fcntl(complaints_.fd(), F_SETFL, O_APPEND);
@@ -74,7 +74,7 @@ Emulator::Emulator(const Chip& chip, bool lenient)
   try {
     const File guest_end(ends[1], "socketpair");
     // v73 is the newest that QEMU knows, and newer skels keep to its instructions.
-    process_ = start_child({qemu, "-cpu", "v73", kGuestPath}, {guest_end.fd(), STDERR_FILENO, complaints_.fd()});
+    process_ = start_child({qemu, "-cpu", "v73", guest_path}, {guest_end.fd(), STDERR_FILENO, complaints_.fd()});
   } catch (const std::system_error& error) {
     throw Failure(fastrpc::kRpc, "The simulator cannot start {}: {}. {}", qemu, error.code().message(), kRemedy);
   }

@@ -4,7 +4,7 @@ namespace hexane::sim {
 namespace {
 
 // Everything that a skel may import.
-const Import imports[] = {
+const Import kImports[] = {
     HEXANE_IMPORT(memcpy),
     HEXANE_IMPORT(memset),
     HEXANE_IMPORT(memmove),
@@ -54,6 +54,6 @@ const Import imports[] = {
 
 }  // namespace
 
-const void* resolve(const char* name) { return find_import(imports, name); }
+const void* resolve(const char* name) { return find_import(kImports, name); }
 
 }  // namespace hexane::sim

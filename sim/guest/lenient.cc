@@ -100,7 +100,7 @@ int barrier_wait(Barrier* barrier) {
   return 1;
 }
 
-const Import imports[] = {
+const Import kImports[] = {
     HEXANE_IMPORT_AS("__register_frame_info_bases", nothing_to_do),
     HEXANE_IMPORT_AS("__stack_chk_guard", kStackCanary),
     HEXANE_IMPORT_AS("__stack_chk_fail", stack_smashed),
@@ -133,7 +133,7 @@ const Import imports[] = {
 
 const void* resolve_leniently(const char* name) {
   const void* address = resolve(name);
-  return address != nullptr ? address : find_import(imports, name);
+  return address != nullptr ? address : find_import(kImports, name);
 }
 
 }  // namespace hexane::sim
