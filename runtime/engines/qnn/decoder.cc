@@ -128,10 +128,11 @@ class ShardedDecoder : public EngineInstance {
     if (device_.kind != Device::Kind::kHost) {
       stages.push_back({loader_.load(program)});
     } else {
-      for (const uint64_t hash : program.step ? program.step->shard_hashes : std::vector{program.qdq_hash}) {
-        stages.push_back(
-            {std::make_unique<ort::Session>(qdq_graph(package_, hash), ort::Options{.threads = device_.threads})});
-      }
+      // Reordering the weights into blocks doubles the peak memory, and makes 1x1 convolutions no faster.
+      const ort::Options options{.threads = device_.threads,
+                                 .settings = {{"optimization.disable_specified_optimizers", "NchwcTransformer"}}};
+      for (const uint64_t hash : program.step ? program.step->shard_hashes : std::vector{program.qdq_hash})
+        stages.push_back({std::make_unique<ort::Session>(qdq_graph(package_, hash), options)});
     }
     expect(!stages.empty());
     return stages_[program.wrapper] = std::move(stages);
