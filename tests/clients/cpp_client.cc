@@ -2,6 +2,7 @@
 // must all give the host's answer.
 #include <cmath>
 #include <cstdio>
+#include <filesystem>
 #include <fstream>
 #include <future>
 #include <hexane/hexane.hpp>
@@ -33,7 +34,7 @@ int main(int, char** argv) try {
 
   options.device = argv[2];
   hexane::Model first(argv[1], options);
-  std::ifstream file(argv[1], std::ios::binary);
+  std::ifstream file(std::filesystem::path(reinterpret_cast<const char8_t*>(argv[1])), std::ios::binary);
   const std::vector<char> package(std::istreambuf_iterator<char>(file), {});
   hexane::Model second(std::as_bytes(std::span(package)), options);
   std::vector<std::future<std::vector<float>>> results;
