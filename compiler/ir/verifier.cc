@@ -1,4 +1,5 @@
 // Checks the invariants that every pass must keep.
+#include <memory_resource>
 #include <unordered_set>
 
 #include "compiler/ir/graph.h"
@@ -24,7 +25,9 @@ void check_against_op_table(const Graph& graph, const Node& node) {
 
 void verify(const Graph& graph) {
   std::vector<bool> defined(graph.values.size());
-  std::unordered_set<std::string_view> value_names;
+  std::pmr::monotonic_buffer_resource arena;  // this runs after every pass, and would otherwise fragment the heap
+  std::pmr::unordered_set<std::string_view> value_names(graph.values.size(), &arena);
+  std::pmr::unordered_set<std::string_view> node_names(graph.nodes.size(), &arena);
   const auto define = [&](ValueId id) {
     const std::string& name = graph.values.at(id).name;
     if (defined[id]) fail("'{}' is defined twice", name);
@@ -39,7 +42,7 @@ void verify(const Graph& graph) {
   };
 
   std::ranges::for_each(graph.inputs, define);
-  for (std::unordered_set<std::string_view> node_names; const Node& node : graph.nodes) {
+  for (const Node& node : graph.nodes) {
     try {
       if (!node_names.insert(node.name).second) fail("another node has the same name");
       if (node.outputs.empty()) fail("it has no output");
