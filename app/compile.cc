@@ -53,6 +53,11 @@ Package compile_to_file(CompileArguments arguments) {
   if (!arguments.labels_file.empty()) arguments.labels = is_language ? Labels() : read_labels(arguments.labels_file);
   if (!model.bytes) record_input(model.path);
   check_output(output, kPackageFile);
+  arguments.no_calibration = std::erase(arguments.calibration_paths, "none") > 0;
+  if (arguments.no_calibration && (!is_language || !arguments.calibration_paths.empty())) {
+    fail(Code::kUsage, "--calib none {}; a file or folder of that name is ./none",
+         is_language ? "excludes any other --calib" : "is for language models, since no other has built-in samples");
+  }
   const std::unique_ptr<CalibrationData> calibration = open_calibration(arguments, is_language);
   if (!arguments.calibration_paths.empty()) arguments.calibration = calibration.get();
 

@@ -112,7 +112,7 @@ class Bench:
             ("smollm2-q4_0.gguf", "", "SA8295"),
             ("smollm2-q4_0.gguf", "", "SA8797"),
             ("smollm2-q4_0.gguf", "--group-size 128", "SA8295"),
-            ("qwen3", "--quant q4", "SA8295"),
+            ("qwen3", "--quant q4 --calib none", "SA8295"),
         ]:
             package = self.package(model, *flags.split())
             result = self.hexane("bench", package, "-p", 128, "-n", 2, "--soc", chip, "--threads", 4)

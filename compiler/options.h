@@ -49,6 +49,7 @@ struct CompileOptions {
 #include "compiler/flags.inc"
 
   const CalibrationData* calibration = nullptr;  // may be null
+  bool no_calibration = false;                   // for a language model: not on the built-in text either
   std::optional<Labels> labels;
   Progress progress = [](auto...) {};
 };

@@ -62,7 +62,7 @@ def test_a_vision_bundle_gives_the_same_bits(platform, compiled, tmp_path):
 
 
 def test_a_language_bundle_gives_the_same_bits(platform, tmp_path):
-    model = Language(tmp_path, Decoder("qwen3"), "--quant", "q4", "--prefill-ar-len", 8)
+    model = Language(tmp_path, Decoder("qwen3"), "--quant", "q4", "--calib", "none", "--prefill-ar-len", 8)
     bundle, expected = copied(model.package, platform, tmp_path), model.logits(np.arange(20))
     on_device(bundle, platform, "run", bundle / "language.hxn", tmp_path / "tokens.npy", "-o", tmp_path / "out")
     np.testing.assert_array_equal(np.load(tmp_path / "out/Result_0/logits.npy"), expected)

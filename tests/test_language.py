@@ -9,6 +9,7 @@ from spoil import OpenPackage
 
 TOKENS = np.random.default_rng(1).integers(0, Decoder.vocabulary, 70)
 CHIPS = ["SA8295", "SM8450", "SM8550", "SM8650", "SM8750", "SA8797"]
+PLAIN_Q4 = ["--quant", "q4", "--calib", "none"]
 
 DECODERS = {
     "llama": Decoder("llama", rope=LLAMA3_ROPE),
@@ -49,7 +50,7 @@ def test_the_stream_holds_outliers_of_8000_times_the_rest(tmp_path):
 
 
 def test_all_skels_and_thread_counts_give_the_hosts_bits(tmp_path):
-    model = Language(tmp_path, DECODERS["odd sizes"], "--quant", "q4", "--prefill-ar-len", 32)
+    model = Language(tmp_path, DECODERS["odd sizes"], *PLAIN_Q4, "--prefill-ar-len", 32)
     expected = model.logits(TOKENS[:35], "--threads", 1)
     for chip, threads in zip(CHIPS, [4, 1, 2, 3, 6, 8], strict=True):
         actual = model.logits(TOKENS[:35], "--device", "sim", "--soc", chip, "--threads", threads)
@@ -71,8 +72,8 @@ def test_a_long_context_keeps_its_accuracy(tmp_path):
 
 def test_methods_and_chips_share_the_weights(tmp_path):
     decoder = Decoder("llama", width=256, hidden=1024)
-    one = Language(tmp_path, decoder, "--quant", "q4", "--model_mode", "KV").summary
-    several = Language(tmp_path, decoder, "--quant", "q4", "--soc", "SA8797").summary
+    one = Language(tmp_path, decoder, *PLAIN_Q4, "--model_mode", "KV").summary
+    several = Language(tmp_path, decoder, *PLAIN_Q4, "--soc", "SA8797").summary
     assert [method["name"] for method in one["methods"]] == ["decode"]
     assert [method["name"] for method in several["methods"]] == ["prefill", "decode"]
     assert [target["cpu_nodes"] for target in several["targets"]] == [[], []]
@@ -89,17 +90,35 @@ def test_calibration_does_better_on_another_text(tmp_path):
     (tmp_path / "texts").mkdir()
     (tmp_path / "texts/a.TXT").write_text(sentences(0, 1500))
     (tmp_path / "texts/stray.png").write_bytes(b"\0")
-    plain = Language(tmp_path, decoder, "--quant", "q4")
+    plain = Language(tmp_path, decoder, *PLAIN_Q4)
     tokens = hexane_json("tokenize", plain.package, sentences(1, 40))["tokens"]
     before = sqnr(plain.logits(tokens), decoder.logits(tokens))
     calibrated = Language(tmp_path, decoder, "--quant", "q4", "--calib", tmp_path / "texts")
     assert 10 < before < sqnr(calibrated.logits(tokens), decoder.logits(tokens)) - 3
 
 
+def test_four_bits_are_calibrated_unasked_and_eight_are_not(tmp_path):
+    decoder = Decoder("llama", layers=1)
+    plain = Language(tmp_path, decoder, *PLAIN_Q4)
+    tokens = hexane_json("tokenize", plain.package, sentences(1, 40))["tokens"]
+    before = sqnr(plain.logits(tokens), decoder.logits(tokens))
+    default = Language(tmp_path, decoder, "--quant", "q4")
+    assert sqnr(default.logits(tokens), decoder.logits(tokens)) > before + 1
+    assert default.summary["options"]["calibrated"] == "built-in"
+
+    decoder.save_gguf(tmp_path / "m.gguf", "Q4_0")
+    for model in (plain, Language(tmp_path, decoder, "--quant", "q8"), Language(tmp_path, tmp_path / "m.gguf")):
+        assert "calibrated" not in model.summary["options"]
+
+    (tmp_path / "none").write_text(sentences(0, 100))
+    named = hexane_json("compile", plain.source, "-m", "SA8295", "--calib", "./none", cwd=tmp_path)
+    assert named["options"]["calibrated"] == "yes"
+
+
 @pytest.mark.parametrize("recipe", ["auto", "q4"])
 def test_the_reported_figure_is_what_another_text_gives(recipe, tmp_path):
     decoder = Decoder("qwen3")
-    model = Language(tmp_path, decoder, "--quant", recipe, "--soc", "SA8797")
+    model = Language(tmp_path, decoder, "--quant", recipe, "--calib", "none", "--soc", "SA8797")
     actual = sqnr(model.logits(TOKENS), decoder.logits(TOKENS))
     assert (actual < 20) == (recipe == "q4")
     for target in model.summary["targets"]:
@@ -173,7 +192,7 @@ def test_bench_counts_each_phases_useful_macs(tmp_path):
 
 @pytest.mark.parametrize("recipe", ["q4", "q8"])
 def test_compare_finds_a_spoiled_matrix(recipe, tmp_path):
-    model = Language(tmp_path, DECODERS["odd sizes"], "--quant", recipe)
+    model = Language(tmp_path, DECODERS["odd sizes"], "--quant", recipe, "--calib", "none")
     np.save(tmp_path / "tokens.npy", TOKENS)
 
     def compared(package):
@@ -221,11 +240,13 @@ def test_bad_requests_are_explained(cnn, tmp_path):
         (["--model-mode", ""], "kv, hybrid or lookahead"),
         (["--max-seq-len", 10**6], "2 to 32768"),
         (["--prefill-ar-len", 0], "1 to 1024"),
+        (["--calib", "none", "--calib", tmp_path], "excludes any other"),
         (["--engine", "cpu"], "only on --engine hvx"),
     ]:
         assert message in error_of("compile", model.source, "-m", "SA8295", "-o", model.package, *arguments, status=2)
     assert "takes no images" in hexane("compile", model.source, "-m", "SA8295", "--mean", 0.5, cwd=tmp_path).stderr
     assert "q4 is for language models" in error_of(*cnn.compile_arguments(), "--quant", "q4", status=2)
+    assert "none is for language models" in error_of(*cnn.compile_arguments(), "--calib", "none", status=2)
     np.save(tmp_path / "tokens.npy", [1, Decoder.vocabulary])
     assert "there is no token 288" in error_of("run", model.package, tmp_path / "tokens.npy", status=2)
 

@@ -77,7 +77,7 @@ def test_no_kernel_of_a_network_grows(build, recipe, tmp_path):
 @pytest.mark.parametrize("recipe", ["q4", "q8"])
 def test_no_kernel_of_a_language_model_grows(recipe, tmp_path):
     decoder = Decoder("qwen3", layers=1, width=512, hidden=512, heads=4, kv_heads=2, head_size=128)
-    model = Language(tmp_path, decoder, "--quant", recipe, "--soc", "SA8797")
+    model = Language(tmp_path, decoder, "--quant", recipe, "--calib", "none", "--soc", "SA8797")
     hold_kernels(f"{recipe} prefill", model.package, "-p", 16, "-n", 0)
     hold_kernels(f"{recipe} decode", model.package, "-d", 256, "-p", 0, "-n", 1)
 

@@ -35,8 +35,12 @@ class LanguageModel : public Model {
 
   // Engines differ too much in how they quantise to share any calibration.
   void calibrate() override {
-    for (const TargetGroup& group : compilation_.groups)
+    for (const TargetGroup& group : compilation_.groups) {
+      if (options_.no_calibration && !group.capabilities.dynamic_scales)
+        fail(Code::kUsage, "the {} engine's static scales need calibration; leave out --calib none",
+             group.engine->name());
       group.engine->check_decoder(plan_for(group, graph()).uncalibrated(), options_);
+    }
     index::LanguageModelT& entry =
         *(compilation_.header.index().language_model = std::make_unique<index::LanguageModelT>());
     entry.vocabulary = compilation_.header.add_blob(vocabulary_);
@@ -56,7 +60,7 @@ class LanguageModel : public Model {
 
   bool accept(PackageWriter& package) override {
     // Without calibration a compile takes seconds, and each token adds to those.
-    const size_t tokens = is_calibrated_ || smoothed_ ? 160 : 48;
+    const size_t tokens = calibrated_.empty() && trials_.empty() ? 48 : 160;
     if (!reference_)
       reference_.emplace(graph(), samples(held_out_sequences(tokenizer_, config_.vocab_size, context_, tokens)));
     std::vector<std::string> recipes;
@@ -68,7 +72,7 @@ class LanguageModel : public Model {
       if (group.capabilities.dynamic_scales) group_size = formatted("{}", *options_.group);
     }
     add_option("quant", join(recipes, ","), package.index());
-    add_option("calibrated", is_calibrated_ ? "yes" : "", package.index());
+    add_option("calibrated", calibrated_.empty() ? "" : text_ ? "yes" : "built-in", package.index());
     add_option("group-size", group_size, package.index());
     return true;
   }
@@ -90,20 +94,26 @@ class LanguageModel : public Model {
       log::note("on {}, products take 8-bit activations in groups, so {} means q{}", group.engine->name(),
                 lowercase(options_.recipe), *language_.bits);
     }
-    if (!text_) return plan.uncalibrated();
+    if (!text_ && (options_.no_calibration || !gains_by_calibration(plan))) return plan.uncalibrated();
     if (!plan.calibrates_any()) {
       log::note("on {} the model's own integers are kept, so --calib has no effect", group.engine->name());
       return plan.uncalibrated();
     }
-    is_calibrated_ = true;
-    const TokenSequences own = within("--calib", [&] { return sequences_of(*text_, tokenizer_, config_.vocab_size); });
-    return calibrate_decoder(plan, samples(own), {nullptr, ""});
+    // Calibration takes minutes, so `auto` first sees in seconds whether 4 bits have a chance.
+    if (!language_.bits && can_widen(group, plan) && trials_.try_emplace(&group, true).first->second)
+      return plan.uncalibrated();
+    if (!calibrated_.contains(plan.recipe())) {
+      const TokenSequences sequences =
+          text_ ? within("--calib", [&] { return sequences_of(*text_, tokenizer_, config_.vocab_size); })
+                : varied_sequences(std::nullopt, tokenizer_, config_.vocab_size);
+      calibrated_[plan.recipe()] = calibrate_decoder(plan, samples(sequences), {nullptr, ""});
+    }
+    return calibrated_[plan.recipe()];
   }
 
   // Each activation has one scale for all tokens, which takes rotation (QuaRot), smoothing (SmoothQuant) and a
   // calibration of every range.
   Graph with_static_scales(const TargetGroup& group) {
-    is_calibrated_ |= text_.has_value();
     const TokenSamples varied = samples(varied_sequences(text_, tokenizer_, config_.vocab_size));
     const Memo memo(
         compilation_.cache,
@@ -128,7 +138,7 @@ class LanguageModel : public Model {
     return false;
   }
 
-  // Returns false if the engine's weights are to be widened.
+  // Returns false if the engine's weights are to be widened, or calibrated after their trial.
   bool measure(const TargetGroup& group, const WeightPlan& plan, PackageWriter& package) {
     using Grade = TextAccuracy::Grade;
     std::optional<TextAccuracy> accuracy;
@@ -137,6 +147,8 @@ class LanguageModel : public Model {
         Session session = open_target(package, position, Device::Kind::kHost, *soc);
         llm::Context context(session);
         accuracy = reference_->compare(context);
+        const bool is_trial = trials_.contains(&group) && std::exchange(trials_[&group], false);
+        if (is_trial && (!accuracy || accuracy->may_calibrate_well())) return false;
         const Grade grade = accuracy && !language_.bits ? accuracy->grade() : Grade::kGood;
         if (grade != Grade::kGood && can_widen(group, plan)) {
           widened_[group.engine] = formatted(
@@ -194,10 +206,10 @@ class LanguageModel : public Model {
       config_.context > 1 ? std::min(config_.context, *options_.context) : *options_.context);
 
   std::optional<Smoothed> smoothed_;
-  std::map<std::string, Graph> calibrated_;               // with static scales, by recipe
+  std::map<std::string, Graph> calibrated_;               // by recipe
   std::map<const EngineCompiler*, std::string> widened_;  // with the reason
+  std::map<const TargetGroup*, bool> trials_;             // of uncalibrated weights; true until it is measured
   std::optional<FloatLogits> reference_;
-  bool is_calibrated_ = false;  // on the user's text
 };
 
 }  // namespace

@@ -34,6 +34,14 @@ TextAccuracy::Grade TextAccuracy::grade() const {
   return is_trained && divergence <= kMostUsable ? Grade::kUsable : Grade::kWrong;
 }
 
+bool TextAccuracy::may_calibrate_well() const {
+  constexpr double kMostGain = 4;  // in the error's energy; SmolLM2 gains under 3
+  TextAccuracy hoped = *this;
+  hoped.sqnr += 10 * std::log10(kMostGain);
+  hoped.divergence /= kMostGain;
+  return hoped.grade() == Grade::kGood;
+}
+
 std::string TextAccuracy::text() const {
   return formatted(
       "{:.1f} dB against float on {} held-out tokens, with a KL divergence of {:.3f} and the same top token "

@@ -19,6 +19,8 @@ struct TextAccuracy {
 
   enum class Grade { kWrong, kUsable, kGood };
   Grade grade() const;
+  // Whether calibration might make weights good that measure so without it.
+  bool may_calibrate_well() const;
 
   std::string text() const;
 };

@@ -95,7 +95,8 @@ def save(calibration: object, limit: int, ports: Ports, folder: Path) -> list[An
     paths: list[AnyPath] = []
     for number, batch in enumerate(regrouped(batches_of(calibration, limit), ports)):
         if not isinstance(batch, dict):
-            paths.append(batch)
+            # A Path drops the ./ that tells a file from the word.
+            paths.append("./none" if batch == Path("none") else batch)
             continue
         words = []
         for position, (key, array) in enumerate(batch.items()):

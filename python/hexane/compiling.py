@@ -102,8 +102,9 @@ def compile(
 
     `example_inputs` is an array, a tuple of them, or a dict of them by name; only their shapes and types count.
     `calibration`, which quantising needs, is a path, or an iterable of paths or of batches in those forms, such as a
-    DataLoader. `progress` may be a function of the activity, how much is done, and how much there is. Any other flag of
-    the command is a keyword, as in `mean=(0.5, 0.5, 0.5)`.
+    DataLoader. A language model has a built-in text, which "none" turns off. `progress` may be a function of the
+    activity, how much is done, and how much there is. Any other flag of the command is a keyword, as in
+    `mean=(0.5, 0.5, 0.5)`.
     """
     if "output" in flags:
         raise UsageError("compile returns a package; call its save()")

@@ -210,6 +210,14 @@ class DecoderCalibrator {
 
 }  // namespace
 
+bool gains_by_calibration(const WeightPlan& plan) {
+  const Graph graph = plan.uncalibrated();
+  return std::ranges::any_of(graph.nodes, [&](const Node& node) {
+    const std::optional<ValueId> matrix = matrix_of(graph, node);
+    return matrix && plan.calibrates(*matrix) && plan.format(*matrix).bits < 8;
+  });
+}
+
 Graph calibrate_decoder(const WeightPlan& plan, const TokenSamples& samples, const Memo& memo) {
   return DecoderCalibrator(plan, samples, memo).run();
 }

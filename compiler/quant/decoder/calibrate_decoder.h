@@ -13,6 +13,9 @@ namespace hexane {
 
 Graph calibrate_decoder(const WeightPlan& plan, const TokenSamples& samples, const Memo& memo);
 
+// Whether it would round any matrix to under 8 bits. With 8, it gains too little for its time.
+bool gains_by_calibration(const WeightPlan& plan);
+
 // The 16-bit encoding of -range to range, and the range of a value that has such an encoding.
 inline Encoding within_range(float range) { return {.scales = {range / 32768}, .zero_point = 32768, .bits = 16}; }
 inline float range_of(const Value& value) { return value.encoding.value().scale() * 32768; }
