@@ -68,9 +68,9 @@ Device read_fields(Message& message, std::type_identity<Device>) {
 
 void put_profile(Message& message, const Profile& profile) {
   message.put(profile.threads).put(profile.packets.value_or(kNone)).put(profile.cycles.value_or(kNone));
-  message.put(uint64_t{profile.nodes.size()});
+  message.put(profile.spin_packets).put(profile.calls).put(uint64_t{profile.nodes.size()});
   for (const Profile::Entry& entry : profile.nodes) {
-    message.put(entry.macs).put(entry.spans);
+    message.put(entry.macs).put(entry.spans).put(entry.commands);
     for (const auto count : entry.kCounts) message.put((entry.*count).value_or(kNone));
   }
   message.put(profile.clock);
@@ -80,12 +80,15 @@ void add_profile(Message& message, const index::PartitionT& partition, Profile& 
   profile.threads = std::max(profile.threads, message.take<int>());
   add_count(message, profile.packets);
   add_count(message, profile.cycles);
+  profile.spin_packets += message.take<uint64_t>();
+  profile.calls += message.take<uint64_t>();
   const auto count = message.take<uint64_t>();
   if (count > partition.nodes.size()) garbled();
   for (const auto& node : std::span(partition.nodes).first(count)) {
     Profile::Entry& entry = profile.nodes.emplace_back(Profile::Entry{node.get(), message.take<uint64_t>()});
     entry.spans = message.take<std::vector<Profile::Span>>();
     for (Profile::Span& span : entry.spans) span.start += profile.clock;
+    entry.commands = message.take<std::vector<Work>>();
     for (const auto member : entry.kCounts) add_count(message, entry.*member);
   }
   profile.clock += message.take<uint64_t>();

@@ -10,6 +10,7 @@ hexane_library(hexane_base base EXCLUDE "/(${other_systems})\\.cc$"
 set_property(SOURCE base/native_windows.cc PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)  # windows.h is full of macros
 
 embed_text(soc/socs.toml)
+embed_text(soc/speeds.toml)
 hexane_library(hexane_soc soc PUBLIC hexane_base)
 target_compile_definitions(hexane_soc PRIVATE TOML_ENABLE_FORMATTERS=0)
 

@@ -88,6 +88,8 @@ def test_ssh_runs_benches_and_compares_with_the_hosts_bits(compiled, ssh, tmp_pa
     assert "the older architecture runs" in result.stderr
     assert json.loads(result.stdout)["device"] == "ssh:board"
     assert all(op["packets"] > 0 for op in json.loads(result.stdout)["ops"] if op["type"] == "Conv")
+    there, here = json.loads(result.stdout), hexane_json("bench", compiled.package, "--soc", "SM8550")
+    assert there["estimated_milliseconds"] == pytest.approx(here["estimated_milliseconds"], rel=0.01)
 
     compare = ["compare", compiled.onnx, compiled.package, compiled.input]
     assert hexane_json(*compare, *board, env=ssh)["layers"] == hexane_json(*compare, "--device", "host")["layers"]

@@ -41,6 +41,29 @@ def test_unknown_vtcm_means_two_megabytes():
     assert (row("SM7425")["vtcm_mb"], row("SM7425")["vtcm_known"]) == (2, False)
 
 
+def test_each_figure_of_speed_has_a_source_or_is_assumed():
+    figures = ["clock_ghz", "hvx_contexts", "ddr_gb_per_s", "dma_gb_per_s", "call_ms"]
+    socs = {soc["name"]: [soc[name] for name in figures] for soc in hexane_json("socs")}
+    assert all(figure["assumed"] == (figure["source"] is None) for chip in socs.values() for figure in chip)
+    for name, values, assumed in [
+        ("SM8750", [2.11, 6, 24, 57, 0.3], 1),
+        ("SXR2330P", [2.11, 6, 24, 57, 0.3], 5),
+        ("SA8295", [1.4, 4, 20, 20, 0.3], 5),
+        ("QCM6490", [1.4, 2, 10, 10, 0.3], 5),
+    ]:
+        assert [figure["value"] for figure in socs[name]] == values
+        assert sum(figure["assumed"] for figure in socs[name]) == assumed
+    assert "llama.cpp issue 18139" in hexane("socs", "SM8750").stdout
+
+
+def test_a_file_gives_figures_of_speed(tmp_path):
+    file = tmp_path / "socs.toml"
+    file.write_text('[[soc]]\nname = "SA8295"\nddr_gb_per_s = 30\nclock_ghz = { value = 1.2, source = "our board" }')
+    soc = row("SA8295", "--soc-file", file)
+    assert soc["clock_ghz"] == {"value": 1.2, "source": "our board", "assumed": False}
+    assert soc["ddr_gb_per_s"] == soc["dma_gb_per_s"] == {"value": 30, "source": None, "assumed": True}
+
+
 CLEAN = '[[soc]]\nname = "XY1"\naliases = ["Why1"]\narch = 73\nvtcm_mb = 4\n\n[[soc]]\nname = "sa8295"\nvtcm_mb = 4\n'
 
 
@@ -68,6 +91,10 @@ def test_a_file_adds_and_overrides_rows(text, tmp_path):
         ('[[soc]]\nname = "A"\nvtcm = 4', "'vtcm' of A: line 3: no such key"),
         ('[[soc]]\nname = "A"\nvtcm_mb = 0', "from 1 to 256"),
         ('[[soc]]\nname = "A"\narch = "new"', "expected a whole number"),
+        ('[[soc]]\nname = "A"\nclock_ghz = 1400', "from 0.1 to 10"),
+        ('[[soc]]\nname = "A"\ncall_ms = nan', "from 0.001 to 100"),
+        ('[[soc]]\nname = "A"\nhvx_contexts = 2.5', "expected a whole number"),
+        ('[[soc]]\nname = "A"\nddr_gb_per_s = { value = 9, from = "x" }', 'source = "TEXT"'),
         ("[[soc]]\narch = 68", "has no name"),
         ('[[soc]]\nname = "A"\n[[soc]]\nname = "a"', "two rows"),
         ('name = "A"', "[[soc]]"),

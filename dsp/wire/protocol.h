@@ -8,7 +8,7 @@
 
 namespace hexane::wire {
 
-constexpr uint32_t kProtocol = 4;
+constexpr uint32_t kProtocol = 5;
 constexpr uint32_t kMaxMappings = 16;
 constexpr int32_t kNoMapping = -1;
 
@@ -43,10 +43,11 @@ struct Report {
   uint64_t microseconds;
 };
 
-// One share of a command, in cycles.
+// One share of a command, in cycles. All zeros if the command had no such share.
 struct Timing {
   uint32_t start;  // it wraps
   uint32_t length;
+  uint32_t dma_bytes = 0;  // of what the share read from DDR, those that came by DMA
 };
 
 // In: a Mapping, and the mapped memory itself, so that the driver cleans it from the CPU's cache.

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "runtime/package/package.h"
+#include "runtime/soc/speed.h"
 
 namespace hexane {
 
@@ -31,16 +32,19 @@ struct Profile {
     Count nanoseconds = {};
     Count ddr_read = {};  // bytes, as the commands name them: caches are not counted
     Count ddr_written = {};
+    Count dma_bytes = {};  // a part of `ddr_read`
     std::vector<Span> spans = {};
+    std::vector<Work> commands = {};  // those that did something, where there are packets
 
     static constexpr Count Entry::* kCounts[] = {&Entry::packets,       &Entry::cycles,      &Entry::busiest_packets,
                                                  &Entry::least_packets, &Entry::nanoseconds, &Entry::ddr_read,
-                                                 &Entry::ddr_written};
+                                                 &Entry::ddr_written,   &Entry::dma_bytes};
 
     // All but the spans.
     void add(const Entry& other) {
       macs += other.macs;
       for (const auto count : kCounts) Profile::add(this->*count, other.*count);
+      commands.insert(commands.end(), other.commands.begin(), other.commands.end());
     }
   };
 
@@ -51,8 +55,10 @@ struct Profile {
   // Where the next span can start.
   uint64_t clock = 0;
   std::vector<Entry> nodes;
-  Count packets;  // of whole calls: the nodes, and the waiting around them
-  Count cycles;   // of whole calls, where QNN reports that
+  Count packets;              // of whole calls: the nodes, and the waiting around them
+  Count cycles;               // of whole calls, where QNN reports that
+  uint64_t spin_packets = 0;  // spent spinning before a sleep, and not among `packets`
+  uint64_t calls = 0;         // of the DSP, where there are packets
   int threads = 0;
   double transport_milliseconds = 0;  // spent reaching another machine
 };

@@ -11,13 +11,16 @@ namespace {
 
 using Kind = Device::Kind;
 
-// From the package rather than the table, so that one built with an SoC file runs without that file.
-Soc first_soc(const index::IndexT& index) {
+// From the package rather than the table, so that one built with an SoC file runs without that file. A package
+// says nothing of speed, so that is the table's.
+Soc first_soc(const index::IndexT& index, const SocTable& table) {
   const index::TargetT& target = *index.targets.front();
   Soc soc{.name = target.soc, .arch = target.arch, .known_vtcm_mb = target.vtcm_mb};
   for (const auto& other : index.targets) {
     if (other->soc == target.soc && other->soc_model != 0) soc.soc_model = other->soc_model;
   }
+  const auto listed = std::ranges::find(table.rows(), target.soc, &Soc::name);
+  if (listed != table.rows().end() && listed->arch == soc.arch) soc.given_speed = listed->speed();
   return soc;
 }
 
@@ -43,7 +46,7 @@ std::string performance_mode(const std::string& given) {
 
 Soc choose_soc(Kind kind, const DeviceOptions& options, const index::IndexT& index) {
   const SocTable table(options.soc_file);
-  if (kind != Kind::kLocal) return options.soc.empty() ? first_soc(index) : table.find(options.soc);
+  if (kind != Kind::kLocal) return options.soc.empty() ? first_soc(index, table) : table.find(options.soc);
   refuse_soc(options);
   return identify(read_chip(), table);
 }

@@ -13,6 +13,9 @@ namespace {
 constexpr std::string_view kBuiltInSocs =
 #include "runtime/soc/socs.toml.inc"
     ;
+constexpr std::string_view kBuiltInSpeeds =
+#include "runtime/soc/speeds.toml.inc"
+    ;
 
 std::string key(std::string_view name) {
   std::string result = lowercase(name);
@@ -85,6 +88,7 @@ int Soc::required_soc_model() const {
 
 SocTable::SocTable(const Path& user_file) {
   merge_soc_file(kBuiltInSocs, rows_);
+  merge_soc_file(kBuiltInSpeeds, rows_);
   const Path path = user_file.empty() ? path_of(environment("HEXANE_SOC_FILE").value_or("")) : user_file;
   if (path.empty()) return;
   const MappedFile file(path);

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "runtime/base/file.h"
+#include "runtime/soc/speed.h"
 
 namespace hexane {
 
@@ -23,8 +24,10 @@ struct Soc {
   std::optional<bool> fp16 = {};
   std::optional<int> soc_model = {};  // QNN's number for it
   std::vector<int> soc_ids = {};      // Linux's numbers for it
+  Speed given_speed = {};
 
   int vtcm_mb() const { return known_vtcm_mb.value_or(kSafeVtcmMb); }
+  Speed speed() const { return given_speed.completed(arch.value_or(0), vtcm_mb()); }
 
   // These fail, asking for the fact, if the row lacks it.
   int required_arch() const;

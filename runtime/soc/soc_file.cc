@@ -45,8 +45,27 @@ std::vector<T> list(const toml::node& node, T (*read)(const toml::node&)) {
   return node.is_array() ? map_to_vector(*node.as_array(), read) : std::vector{read(node)};
 }
 
+double amount(const toml::node& node, const SpeedKey& key) {
+  if (key.is_whole) return number(node, static_cast<int>(key.low), static_cast<int>(key.high));
+  const double value = node.is_number() ? node.value_or(0.0) : 0;
+  if (value >= key.low && value <= key.high) return value;
+  reject(node, formatted("expected a number from {} to {}", key.low, key.high));
+}
+
+// A number, which counts as assumed, or a number with its source.
+Speed::Figure figure(const toml::node& node, const SpeedKey& key) {
+  const toml::table* table = node.as_table();
+  if (table == nullptr) return {amount(node, key)};
+  if (table->size() != 2 || !table->contains("value") || !table->contains("source"))
+    reject(node, R"(expected a number, or { value = NUMBER, source = "TEXT" })");
+  return {amount(*table->get("value"), key), text(*table->get("source"))};
+}
+
 void set(Soc& soc, const std::string& key, const toml::node& value) {
-  if (key == "aliases") {
+  const auto* const speed_key = std::ranges::find(kSpeedKeys, key, &SpeedKey::name);
+  if (speed_key != std::end(kSpeedKeys)) {
+    soc.given_speed.*speed_key->figure = figure(value, *speed_key);
+  } else if (key == "aliases") {
     soc.aliases = list(value, text);
   } else if (key == "marketing_name") {
     soc.marketing_name = text(value);
@@ -61,7 +80,8 @@ void set(Soc& soc, const std::string& key, const toml::node& value) {
   } else if (key == "soc_ids") {
     soc.soc_ids = list(value, identifier);
   } else if (key != "name") {
-    reject(value, "no such key; a row has name, aliases, marketing_name, arch, vtcm_mb, fp16, soc_model and soc_ids");
+    reject(value, "no such key; a row has name, aliases, marketing_name, arch, vtcm_mb, fp16, soc_model, soc_ids, " +
+                      join(kSpeedKeys, ", ", &SpeedKey::name));
   }
 }
 

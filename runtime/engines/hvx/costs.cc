@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 
 #include "runtime/package/plans.h"
 
@@ -147,21 +148,47 @@ struct Meter {
 
 // A device's threads share a clock. In the simulator each counts its own packets, so a command starts when the longest
 // share before it ends.
-void add_timings(const CallCost& call, size_t command, uint32_t opcode, uint32_t& last_end, Profile::Entry& entry,
-                 uint64_t& clock) {
-  const std::span shares(&call.timings[command * wire::kMaxThreads], call.threads);
-  const uint64_t origin = clock;
-  const auto unwrapped = [&](wire::Timing share) { return static_cast<int32_t>(share.start - shares[0].start); };
-  const uint32_t first = command > 0 ? last_end : std::ranges::min(shares, {}, unwrapped).start;
-  for (uint16_t thread = 0; const wire::Timing& share : shares) {
-    const uint64_t start = origin + (call.packets ? 0 : share.start - first);
-    entry.spans.push_back({start, share.length, thread++, static_cast<uint16_t>(opcode)});
-    clock = std::max(clock, start + share.length);
+class Timeline {
+ public:
+  Timeline(const CallCost& call, uint64_t& clock) : counts_packets_(call.packets.has_value()), clock_(clock) {}
+
+  // Adds a span for each share that ran. At least one did.
+  void add(std::span<const wire::Timing> shares, uint32_t opcode, std::vector<Profile::Span>& spans) {
+    auto running = shares | std::views::filter(has_run);
+    const auto unwrapped = [&](wire::Timing share) {
+      return static_cast<int32_t>(share.start - running.front().start);
+    };
+    const uint32_t first = last_end_.value_or(std::ranges::min(running, {}, unwrapped).start);
+    const uint64_t origin = clock_;
+    for (const wire::Timing& share : running) {
+      const uint64_t start = origin + (counts_packets_ ? 0 : share.start - first);
+      spans.push_back(
+          {start, share.length, static_cast<uint16_t>(&share - shares.data()), static_cast<uint16_t>(opcode)});
+      clock_ = std::max(clock_, start + share.length);
+    }
+    last_end_ = first + static_cast<uint32_t>(clock_ - origin);
+  }
+
+  static bool has_run(const wire::Timing& share) { return share.start != 0 || share.length != 0; }
+
+ private:
+  bool counts_packets_;
+  uint64_t& clock_;
+  std::optional<uint32_t> last_end_;  // the device's clock at `clock_`
+};
+
+void add_timings(const CallCost& call, std::span<const wire::Timing> shares, const Meter& meter,
+                 Profile::Entry& entry) {
+  uint64_t dma_bytes = 0;
+  for (const wire::Timing& share : shares) {
+    dma_bytes += share.dma_bytes;
     if (call.packets) Profile::add(entry.packets, share.length);
   }
-  last_end = first + static_cast<uint32_t>(clock - origin);
-  Profile::add(call.packets ? entry.busiest_packets : entry.cycles,
-               std::ranges::max(shares, {}, &wire::Timing::length).length);
+  const uint32_t longest = std::ranges::max(shares, {}, &wire::Timing::length).length;
+  Profile::add(entry.dma_bytes, dma_bytes);
+  Profile::add(call.packets ? entry.busiest_packets : entry.cycles, longest);
+  if (call.packets)
+    entry.commands.push_back({longest, dma_bytes, meter.read - std::min(meter.read, dma_bytes) + meter.written});
 }
 
 }  // namespace
@@ -170,7 +197,10 @@ void record(const index::PartitionT& partition, const Program& program, wire::St
             Profile& profile) {
   profile.threads = call.threads;
   Profile::add(profile.packets, call.packets);
-  uint32_t last_end = 0;  // the device's clock at `profile.clock`
+  profile.spin_packets += call.spin_packets;
+  if (call.packets) ++profile.calls;
+  const bool is_timed = call.packets || !call.timings.empty();
+  Timeline timeline(call, profile.clock);
   for (size_t next = 0; const auto& node : partition.nodes) {
     Profile::Entry& entry = profile.nodes.emplace_back(Profile::Entry{node.get()});
     if (step.valid()) {
@@ -179,15 +209,21 @@ void record(const index::PartitionT& partition, const Program& program, wire::St
     }
     entry.ddr_read = entry.ddr_written = 0;
     if (call.packets) entry.packets = entry.busiest_packets = 0;
-    if (!call.packets && !call.timings.empty()) entry.cycles = 0;
+    if (is_timed && !call.packets) entry.cycles = 0;
+    if (is_timed) entry.dma_bytes = 0;
     for (; next < node->commands_end; ++next) {
       const wire::Command& command = program.commands[next];
       Meter meter{step};
       command.visit(std::ref(meter));
+      if (is_timed) {
+        const std::span shares(&call.timings[next * wire::kMaxThreads], call.threads);
+        if (std::ranges::none_of(shares, Timeline::has_run)) continue;
+        timeline.add(shares, command.opcode, entry.spans);
+        add_timings(call, shares, meter, entry);
+      }
       Profile::add(entry.ddr_read, meter.read);
       Profile::add(entry.ddr_written, meter.written);
       if (meter.peak_macs > 0) entry.least_packets = entry.macs / meter.peak_macs;
-      if (!call.timings.empty()) add_timings(call, next, command.opcode, last_end, entry, profile.clock);
     }
     if (entry.cycles) entry.nanoseconds = std::llround(static_cast<double>(*entry.cycles) * call.nanoseconds_per_cycle);
   }

@@ -14,10 +14,10 @@ Bytes argument(const auto& message) { return bytes_of(std::span(&message, 1)); }
 
 // The chip to simulate; all zeros for a real device.
 sim::Chip simulated_chip(const Device& device) {
-  constexpr int kHvxContexts = 4;
   if (device.kind != Device::Kind::kSim) return {};
+  const int contexts = static_cast<int>(device.soc.speed().hvx_contexts.value);
   return {static_cast<uint32_t>(device.soc.required_arch()), device.soc.vtcm_mb() * kMegabyte,
-          static_cast<uint32_t>(std::max(kHvxContexts, device.threads))};
+          static_cast<uint32_t>(std::max(contexts, device.threads))};
 }
 
 }  // namespace

@@ -20,6 +20,7 @@ struct Program {
 struct CallCost {
   int threads = 0;
   std::optional<uint64_t> packets = {};    // of the whole call; when there is one, the timings are packets too
+  uint64_t spin_packets = 0;               // spent spinning before a sleep, and not among `packets`
   std::vector<wire::Timing> timings = {};  // [command][wire::kMaxThreads]
   double nanoseconds_per_cycle = 0;
 };
