@@ -31,6 +31,6 @@ foreach(arch 68 69 73 75 79 81)
     set(vector_code SOURCES ${hvx_kernels} hvx/tail.cc ${lanes})
   endif()
   hexagon_skel(hexane_v${arch}_skel OUTPUT ${HEXANE_LIBRARY_DIR}/libhexane_v${arch}_skel.so ARCH ${arch} ${vector_code}
-               SCALAR_SOURCES skel/entry.cc skel/executor.cc skel/workers.cc CXX_FLAGS -fwrapv)
+               SCALAR_SOURCES hvx/dma.cc skel/entry.cc skel/executor.cc skel/workers.cc CXX_FLAGS -fwrapv)
   add_dependencies(hexane_skels hexane_v${arch}_skel)
 endforeach()

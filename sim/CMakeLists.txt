@@ -9,13 +9,13 @@ file(MAKE_DIRECTORY ${sim_directory})
 hexagon_binary(hexane_sim_guest
   OUTPUT ${sim_directory}/hexane_sim_guest
   ARCH 68
-  SOURCES guest/division.cc guest/faults.cc guest/heap.cc guest/hvx.cc guest/imports.cc guest/lenient.cc
-          guest/linux.cc guest/log.cc guest/main.cc guest/mappings.cc guest/pages.cc guest/power.cc
-          guest/shadow.cc guest/string.cc guest/threads.cc guest/vtcm.cc
+  SOURCES guest/division.cc guest/dma.cc guest/dma_entry.cc guest/faults.cc guest/heap.cc guest/hvx.cc
+          guest/imports.cc guest/lenient.cc guest/linux.cc guest/log.cc guest/main.cc guest/mappings.cc guest/pages.cc
+          guest/power.cc guest/shadow.cc guest/string.cc guest/threads.cc guest/vtcm.cc
   LINK_FLAGS -static --entry=start)
 
 add_library(hexane_sim SHARED
-  call.cc children.cc domain.cc dsp.cc emulator.cc exports.cc loaded_skel.cc rpcmem.cc settings.cc
+  call.cc children.cc dma_traps.cc domain.cc dsp.cc emulator.cc exports.cc loaded_skel.cc rpcmem.cc settings.cc
   shared_memory.cc skel_file.cc)
 set_property(SOURCE exports.cc PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)  # it must declare its functions first
 add_dependencies(hexane_sim hexane_sim_guest)

@@ -1,6 +1,7 @@
 // A skel, relocated and mapped in a DSP process.
 #pragma once
 
+#include "sim/dma_traps.h"
 #include "sim/emulator.h"
 #include "sim/skel_file.h"
 
@@ -15,8 +16,10 @@ class LoadedSkel {
 
  private:
   uint32_t address_of(Emulator& emulator, const SkelFile::Symbol& symbol) const;
+  uint32_t base() const { return mapping_.address() + traps_.size() * sizeof(DmaTrap); }
 
   SkelFile file_;
+  std::vector<DmaTrap> traps_;
   GuestMapping mapping_;
 };
 

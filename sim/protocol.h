@@ -41,7 +41,34 @@ enum class Operation : uint32_t {
 };
 
 // What a device may do at any time, and the simulator does on request.
-enum Fault : uint32_t { kSmallVtcm = 1, kNoVtcm = 2, kNoPower = 4, kOpenDomain = 8 };
+enum Fault : uint32_t {
+  kSmallVtcm = 1,
+  kNoVtcm = 2,
+  kNoPower = 4,
+  kOpenDomain = 8,
+  kNoDma = 16,
+  kBadDma = 32,
+  kDmaFaults = 64,
+};
+
+// The DMA instructions that are emulated, each as a packet by itself with r0 for every register.
+enum class DmaOpcode : uint32_t {
+  kNone = 0,
+  kStart = 0xa600c020,
+  kLink = 0xa600c040,
+  kWait = 0xa800c020,
+  kPoll = 0xa800c040,
+  kPause = 0xa800c060,
+};
+
+constexpr DmaOpcode dma_opcode(uint32_t word) {
+  using enum DmaOpcode;
+  const auto without = [word](uint32_t registers) { return static_cast<DmaOpcode>(word & ~registers); };
+  if (without(0x1f0000) == kStart) return kStart;
+  if (without(0x1f1f00) == kLink) return kLink;
+  const DmaOpcode opcode = without(0x1f);
+  return opcode == kWait || opcode == kPoll || opcode == kPause ? opcode : kNone;
+}
 
 struct Request {
   Operation operation{};

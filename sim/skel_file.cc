@@ -38,6 +38,7 @@ class Reader {
     read_segments();
     check_tags();
     check_sections();
+    find_code();
     read_symbols();
     read_relocations(DT_RELA, DT_RELASZ);
     read_relocations(DT_JMPREL, DT_PLTRELSZ);
@@ -126,6 +127,14 @@ class Reader {
     for (const Elf32_Shdr& section : sections) {
       require(text(file_, uint64_t{sections[header_.e_shstrndx].sh_offset} + section.sh_name) != ".ctors",
               "it has static constructors");
+    }
+  }
+
+  void find_code() {
+    for (const Elf32_Shdr& section : table<Elf32_Shdr>(file_, header_.e_shoff, header_.e_shnum)) {
+      if ((section.sh_flags & SHF_EXECINSTR) == 0) continue;
+      require(uint64_t{section.sh_addr} + section.sh_size <= skel_.data_start, "it has code outside the RX segment");
+      skel_.code.push_back({section.sh_addr, section.sh_addr + section.sh_size});
     }
   }
 

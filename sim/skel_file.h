@@ -23,11 +23,16 @@ struct SkelFile {
     uint32_t symbol;  // symbol 0 is the start of the image
     uint32_t addend;
   };
+  struct Range {
+    uint32_t begin;
+    uint32_t end;
+  };
 
   std::string name;
   uint32_t arch = 0;
   std::vector<uint8_t> image;
   uint32_t data_start = 0;  // code lies before it
+  std::vector<Range> code;  // the sections of instructions, without the constants that share their segment
   std::vector<Symbol> symbols;
   std::vector<Relocation> relocations;
   std::optional<uint32_t> initialiser;  // only if lenient

@@ -39,7 +39,7 @@ FORBIDDEN = {
     "a read of c20": r"^(6a|68)14[4-9a-f]",  # With bits 15 and 14 clear, a word is two short instructions.
     "undecodable": r"<unknown>",
     "vector float": r"\.(qf16|qf32|sf|hf|bf|f8|x)\b|\bvfmv\b|\bvcvt",
-    "user DMA": r"\bdm(start|resume|link|poll|wait|pause|cfgrd|cfgwr|syncht|tlbsynch)\b|\bmemcpy\(",
+    "DMA that is not emulated": r"\bdm(resume|cfgrd|cfgwr|syncht|tlbsynch)\b|\bmemcpy\(",
     "register-pair vrmpy": r"\bvrmpy\(v\d+\.\w+,r\d+:\d+",
     "the Z buffer": r"\bvr\d*mpyz|\bz = |\bzextract\b",
 }
@@ -164,7 +164,13 @@ def with_instruction(instruction: str) -> str:
 
 @pytest.mark.parametrize(
     "instruction",
-    ["r0 = sfmpy(r1,r2)", "v0.w += vrmpy(v1.ub,r0.b)", "v1:0.w = vrmpy(v3:2.ub,r0.b,#1)", "v0.h = vlut4(v1.uh,r1:0.h)"],
+    [
+        "r0 = sfmpy(r1,r2)",
+        "v0.w += vrmpy(v1.ub,r0.b)",
+        "v1:0.w = vrmpy(v3:2.ub,r0.b,#1)",
+        "v0.h = vlut4(v1.uh,r1:0.h)",
+        "dmstart(r0); dmlink(r0,r1); r0 = dmpoll; r0 = dmwait; r0 = dmpause",
+    ],
 )
 def test_a_sound_skel_passes(tmp_path: Path, instruction: str) -> None:
     skel = build_skel(tmp_path, with_instruction(instruction))
@@ -202,8 +208,7 @@ def test_another_architecture_is_found(tmp_path: Path) -> None:
         ("q0 = vcmp.gt(v0.hf,v1.hf)", "vector float"),
         ("v0.w = v1.sf", "vector float"),
         ("v0.w = vfmv(v1.w)", "vector float"),
-        ("dmstart(r0)", "user DMA"),
-        ("r0 = dmpoll", "user DMA"),
+        ("dmresume(r0)", "DMA that is not emulated"),
         ("v1:0.w = vrmpy(v2.b,r1:0.ub)", "register-pair vrmpy"),
         (".word 0x19e8c400", "the Z buffer"),  # v3:0.w = vrmpyz(v4.b,r0.b)
         (".word 0x6a14c000", "a read of c20"),

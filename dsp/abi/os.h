@@ -49,6 +49,7 @@ struct ResourceAttributes {
 
 constexpr int kHvx128Bytes = 1;
 constexpr int kReadWrite = 3;
+constexpr int kFlush = 0;
 constexpr int kFlushAndInvalidate = 2;
 constexpr int kDataCache = 1;
 constexpr int kLogHigh = 2;

@@ -22,6 +22,7 @@ struct Session {
   Programs programs;
   Mappings mappings;
   PowerVote power;
+  bool dma_works = true;
 
   void stop() {
     workers.stop();

@@ -57,6 +57,8 @@ Reply settle() {
   if (!wait_until_alone()) complain("A thread of the skel runs on after the call; its packets are not all counted.");
   const uint32_t contexts = hvx_contexts_held();
   const uint32_t vtcm = vtcm_bytes_held();
+  const uint32_t copies = dma_copies_into(nullptr, UINT32_MAX);
+  if (copies != 0) crash("The call returned with %u DMA copies pending.", copies);
   if (contexts != 0) complain("The call returned with %u HVX contexts still locked.", contexts);
   if (vtcm != 0) complain("The call returned with %u bytes of VTCM still held.", vtcm);
   const uint32_t error = contexts != 0 || vtcm != 0 ? fastrpc::on_dsp(fastrpc::kFailed) : 0;
@@ -69,6 +71,7 @@ Reply answer(const Request& request, int file) {
       chip = request.chip;
       lenient = request.lenient != 0;
       faults = request.faults;
+      prepare_garbage();
       return {};
     case Operation::kResolve:
       return {reinterpret_cast<uintptr_t>(lenient ? resolve_leniently(request.name) : resolve(request.name))};

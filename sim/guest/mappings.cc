@@ -2,8 +2,7 @@
 
 #include "sim/guest/linux.h"
 #include "sim/guest/log.h"
-#include "sim/guest/shadow.h"
-#include "sim/guest/system.h"
+#include "sim/guest/threads.h"
 
 namespace hexane::sim {
 namespace {
@@ -11,7 +10,6 @@ namespace {
 constexpr uint32_t kMaxMappings = 16;
 // fastrpc_mmap names no chip, so every process is offered the buffers of all.
 constexpr uint32_t kMaxOffers = 256;
-constexpr int kFlush = 0;
 constexpr int kInvalidate = 1;
 constexpr int kRefused = fastrpc::on_dsp(fastrpc::kBadParameter);
 
@@ -102,6 +100,14 @@ int32_t withdraw(int32_t fd) {
   return 0;
 }
 
+Shadow shadow_of(const void* memory, uint32_t size) {
+  const Lock lock(mutex);
+  for (const Offer& offer : offers) {
+    if (offer.users != 0 && lies_within(memory, size, offer.shadow.data(), offer.mapped_size)) return offer.shadow;
+  }
+  return {};
+}
+
 }  // namespace hexane::sim
 
 using namespace hexane;
@@ -158,14 +164,17 @@ int HAP_mmap_put(int fd) {
 }
 
 int qurt_mem_cache_clean(uintptr_t address, size_t size, int operation, int cache) {
-  if (operation < kFlush || operation > os::kFlushAndInvalidate || cache != os::kDataCache) {
+  if (operation < os::kFlush || operation > os::kFlushAndInvalidate || cache != os::kDataCache) {
     complain("qurt_mem_cache_clean takes operations 0 to 2 on cache 1, not %d on cache %d.", operation, cache);
     return kRefused;
   }
+  const Uncounted uncounted;
+  const uintptr_t first_line = round_down(address, Shadow::kLineBytes);
+  snapshot_dma_sources(reinterpret_cast<void*>(first_line), round_up(address + size, Shadow::kLineBytes) - first_line);
   const Lock lock(mutex);
   for (const Offer& offer : offers) {
     if (operation != kInvalidate) offer.shadow.flush(address, size);
-    if (operation != kFlush) offer.shadow.invalidate(address, size);
+    if (operation != os::kFlush) offer.shadow.invalidate(address, size);
   }
   return 0;
 }

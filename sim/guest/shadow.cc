@@ -10,12 +10,11 @@
 namespace hexane::sim {
 namespace {
 
-constexpr uint32_t kLineBytes = 128;
 constexpr uint32_t kChunkBytes = 256 * 1024;
 
-alignas(kLineBytes) uint8_t chunk[kChunkBytes];
+alignas(Shadow::kLineBytes) uint8_t chunk[kChunkBytes];
 
-void transfer(Syscall call, int file, uint32_t offset, const uint8_t* memory, uint32_t size) {
+void transfer(Syscall call, int file, uint32_t offset, const void* memory, uint32_t size) {
   // The 64-bit offset takes an aligned register pair.
   const int32_t moved = syscall(call, file, memory, size, 0, offset, 0);
   if (moved != static_cast<int32_t>(size)) crash("The host has no memory for the DSP's copy of a mapping.");
@@ -24,7 +23,7 @@ void transfer(Syscall call, int file, uint32_t offset, const uint8_t* memory, ui
 bool lines_differ(const uint8_t* left, const uint8_t* right) {
   using Word [[gnu::may_alias]] = uint64_t;
   Word difference = 0;
-  for (uint32_t i = 0; i < kLineBytes / sizeof(Word); ++i) {
+  for (uint32_t i = 0; i < Shadow::kLineBytes / sizeof(Word); ++i) {
     difference |= reinterpret_cast<const Word*>(left)[i] ^ reinterpret_cast<const Word*>(right)[i];
   }
   return difference != 0;
@@ -74,7 +73,6 @@ void Shadow::destroy() {
 }
 
 void Shadow::flush(uintptr_t address, size_t size) const {
-  const Uncounted uncounted;
   for_each_chunk(address, size, [this](uint32_t offset, uint32_t bytes) {
     transfer(Syscall::kPread, file_, clean_offset() + offset, chunk, bytes);
     const uint8_t* lines = data_ + offset;
@@ -82,18 +80,24 @@ void Shadow::flush(uintptr_t address, size_t size) const {
       const uint32_t dirty = end;
       while (end < bytes && lines_differ(lines + end, chunk + end)) end += kLineBytes;
       if (end == dirty) continue;
-      transfer(Syscall::kPwrite, host_file_, host_offset_ + offset + dirty, lines + dirty, end - dirty);
-      transfer(Syscall::kPwrite, file_, clean_offset() + offset + dirty, lines + dirty, end - dirty);
+      // Read once, since another thread may be writing to the same lines.
+      transfer(Syscall::kPread, file_, copy_offset() + offset + dirty, chunk + dirty, end - dirty);
+      transfer(Syscall::kPwrite, host_file_, host_offset_ + offset + dirty, chunk + dirty, end - dirty);
+      transfer(Syscall::kPwrite, file_, clean_offset() + offset + dirty, chunk + dirty, end - dirty);
     }
   });
 }
 
 void Shadow::invalidate(uintptr_t address, size_t size) const {
-  const Uncounted uncounted;
   for_each_chunk(address, size, [this](uint32_t offset, uint32_t bytes) {
     transfer(Syscall::kPread, host_file_, host_offset_ + offset, chunk, bytes);
     fill(offset, bytes);
   });
+}
+
+void Shadow::read(const void* from, uint32_t size, void* to, bool bypass) const {
+  const uint32_t offset = static_cast<const uint8_t*>(from) - data_;
+  transfer(Syscall::kPread, bypass ? host_file_ : file_, (bypass ? host_offset_ : copy_offset()) + offset, to, size);
 }
 
 }  // namespace hexane::sim

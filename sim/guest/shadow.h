@@ -6,9 +6,11 @@
 
 namespace hexane::sim {
 
-// Not thread-safe, even across objects.
+// Only `read` is thread-safe, even across objects.
 class Shadow {
  public:
+  static constexpr uint32_t kLineBytes = 128;
+
   bool create(int host_file, uint32_t host_offset, uint32_t size, Protection protection);
   void destroy();
 
@@ -18,6 +20,9 @@ class Shadow {
   // Both act on the lines of this copy that the range touches, if any.
   void flush(uintptr_t address, size_t size) const;
   void invalidate(uintptr_t address, size_t size) const;
+
+  // Copies part of this copy or, to bypass the cache, the same part of the host's memory.
+  void read(const void* from, uint32_t size, void* to, bool bypass) const;
 
  private:
   template <typename Action>

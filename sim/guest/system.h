@@ -45,4 +45,9 @@ inline bool all_zero(const uint8_t* bytes, size_t size) {
   return true;
 }
 
+inline bool lies_within(const void* part, size_t part_size, const void* whole, size_t whole_size) {
+  const size_t offset = reinterpret_cast<uintptr_t>(part) - reinterpret_cast<uintptr_t>(whole);
+  return offset < whole_size && part_size <= whole_size - offset;
+}
+
 }  // namespace hexane::sim

@@ -32,6 +32,7 @@ void stop_running() {
 void run(void* started) {
   auto& thread = *static_cast<Thread*>(started);
   catch_faults(thread);
+  asm volatile("gp = %0" : : "r"(dma_entry));
   thread.make_current();
   thread.main(thread.argument);
   qurt_thread_exit(0);
@@ -119,6 +120,19 @@ bool wait_until_alone() {
   }
 }
 
+uint32_t dma_copies_into(const void* memory, uint32_t size) {
+  const Lock lock(scheduler);
+  uint32_t copies = 0;
+  for (Thread* thread = threads; thread != nullptr; thread = thread->next)
+    copies += thread->dma.copies_into(memory, size);
+  return copies;
+}
+
+void snapshot_dma_sources(const void* memory, uint32_t size) {
+  const Lock lock(scheduler);
+  for (Thread* thread = threads; thread != nullptr; thread = thread->next) thread->dma.snapshot_sources(memory, size);
+}
+
 uint64_t packets_of_all_threads() {
   const Lock lock(scheduler);
   uint64_t packets = packets_of_joined_threads;
@@ -147,6 +161,7 @@ int qurt_thread_create(uint32_t* thread, hexane::os::ThreadAttributes* attribute
 void qurt_thread_exit(int status) {
   Thread& self = Thread::current();
   if (self.id == kRpcThread) crash("The skel called qurt_thread_exit on the RPC thread.");
+  if (self.dma.pending() != 0) crash("A thread of the skel exited with %u DMA copies pending.", self.dma.pending());
   scheduler.lock();
   self.status = status;
   self.exited = true;

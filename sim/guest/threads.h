@@ -2,6 +2,7 @@
 // that tells a deadlock from a slow call, and says when a call's packets have all been counted.
 #pragma once
 
+#include "sim/guest/dma.h"
 #include "sim/guest/linux.h"
 #include "sim/guest/packets.h"
 #include "sim/guest/system.h"
@@ -24,6 +25,7 @@ struct Thread : PacketCounter {
   bool exited;
   bool joined;
   bool holds_hvx;
+  DmaEngine dma;
   alignas(8) uint8_t signal_stack[8192];
 };
 
@@ -37,6 +39,10 @@ void start_rpc_thread(void (*main)(void*));
 
 // Gives the other threads a moment to fall asleep or exit. False if one runs on.
 bool wait_until_alone();
+
+// As DmaEngine's, for every thread.
+uint32_t dma_copies_into(const void* memory, uint32_t size);
+void snapshot_dma_sources(const void* memory, uint32_t size);
 
 // Those of every thread that there has been, up to when it last slept or read its counter.
 uint64_t packets_of_all_threads();

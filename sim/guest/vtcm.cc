@@ -4,7 +4,7 @@
 #include "sim/guest/pages.h"
 #include "sim/guest/process.h"
 #include "sim/guest/resources.h"
-#include "sim/guest/system.h"
+#include "sim/guest/threads.h"
 
 using namespace hexane::sim;
 using hexane::fastrpc::kBadParameter;
@@ -40,11 +40,29 @@ Wish* wish_in(ResourceAttributes* attributes) {
   return nullptr;
 }
 
+// Empty if there is no such grant.
+Grant take_back(uint32_t number) {
+  if (number == 0 || number > kMaxGrants) return {};
+  const Lock lock(mutex);
+  const Grant grant = grants[number - 1];
+  grants[number - 1] = {};
+  held -= grant.bytes;
+  return grant;
+}
+
 }  // namespace
 
 uint32_t hexane::sim::vtcm_bytes_held() {
   const Lock lock(mutex);
   return held;
+}
+
+bool hexane::sim::is_vtcm(const void* memory, uint32_t size) {
+  const Lock lock(mutex);
+  for (const Grant& grant : grants) {
+    if (lies_within(memory, size, grant.memory, grant.bytes)) return true;
+  }
+  return false;
 }
 
 int compute_resource_query_VTCM(uint32_t /*client*/, uint32_t* total, void* /*total_layout*/, uint32_t* free,
@@ -102,14 +120,14 @@ int compute_resource_attr_get_vtcm_ptr_v2(ResourceAttributes* attributes, void**
 }
 
 int compute_resource_release(uint32_t grant) {
-  const Lock lock(mutex);
-  if (grant == 0 || grant > kMaxGrants || grants[grant - 1].memory == nullptr) {
+  const Grant released = take_back(grant);
+  if (released.memory == nullptr) {
     complain("compute_resource_release was given %u, which is not a grant.", grant);
     return on_dsp(kBadParameter);
   }
-  Grant& released = grants[grant - 1];
+  const Uncounted uncounted;
+  if (const uint32_t copies = dma_copies_into(released.memory, released.bytes))
+    crash("The skel released VTCM with %u DMA copies to it pending.", copies);
   unmap_garbage(released.memory, released.bytes);
-  held -= released.bytes;
-  released = {};
   return 0;
 }

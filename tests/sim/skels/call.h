@@ -22,6 +22,7 @@ struct Call {
 
 // Each ignores the methods of the others.
 void serve_basics(const Call& call);
+void serve_dma(const Call& call);
 void serve_memory(const Call& call);
 void serve_threads(const Call& call);
 

@@ -33,6 +33,7 @@ extern "C" [[gnu::visibility("default")]] int entry(uint64_t handle, uint32_t sc
   if (call.method == kFail) return call.words[0];
   if (call.method == kIdentify) response = {{handle, opened, closed}};
   serve_basics(call);
+  serve_dma(call);
   serve_memory(call);
   serve_threads(call);
   return 0;

@@ -22,6 +22,10 @@ enum Method : uint32_t {
   kFill,          // to, size: memset within out
   kLoop,          // iterations of a two-packet loop -> the packets that HAP_perf_get_pcycles saw
   kClock,         // -> microseconds
+  // dma.cc
+  kStream,    // source, bytes in a copy, copies, how many to keep pending, threads; out: what arrived, if not empty
+  kRunSteps,  // source; in: DmaSteps -> what they read, a byte each, the last lowest
+  kPollIdle,  // iterations of a loop of dmpoll and pause
   // memory.cc
   kAllocate,  // alignment, size -> address
   kFree,      // address
@@ -52,6 +56,29 @@ struct Request {
 
 struct Response {
   uint64_t words[3];
+};
+
+// With a DmaQueue, kStepVtcmBytes of VTCM, and two descriptors that copy 128 bytes each, in order, with bypass.
+constexpr uint32_t kStepVtcmBytes = 4096;
+struct DmaStep {
+  enum Action : uint32_t {
+    kPush,  // VTCM offset, source offset: 128 bytes
+    kPop,
+    kPopWithin,  // microseconds; reads whether it came
+    kRead,       // VTCM offset
+    kWrite,      // source offset, a byte
+    kFlushLine,  // source offset
+    kToggle,     // a word of the descriptors, of which each has eight; the bits to flip
+    kStart,      // a byte offset into the descriptors
+    kLink,       // two such offsets
+    kPoll,       // reads the status, as do the next two
+    kWait,
+    kPause,
+    kReturn,  // at once, holding everything
+  };
+  Action action;
+  uint32_t first = 0;
+  uint32_t second = 0;
 };
 
 struct Operands {
