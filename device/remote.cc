@@ -5,6 +5,7 @@
 #include "device/link.h"
 #include "device/payload.h"
 #include "device/protocol.h"
+#include "runtime/base/library.h"
 #include "runtime/base/log.h"
 #include "runtime/session/fit.h"
 
@@ -91,9 +92,10 @@ class Runner {
   using Manifest = std::map<std::string, uint64_t>;
 
   bool start() {
+    const std::optional<std::string> dma = environment("HEXANE_DMA");
     process_ = link_.start(formatted(
-        R"(unset QNN_SDK_ROOT HEXANE_QNN_DIR; LD_LIBRARY_PATH="$PWD${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}" exec ./{} serve)",
-        kRunner));
+        R"(unset QNN_SDK_ROOT HEXANE_QNN_DIR; {}LD_LIBRARY_PATH="$PWD${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}" exec ./{} serve)",
+        dma ? formatted("HEXANE_DMA={} ", shell_word(*dma)) : "", kRunner));
     constexpr size_t kLongestBanner = 1 << 20;
     std::string said;
     for (uint8_t byte = 0; said.size() < kLongestBanner && !said.ends_with(kGreeting) && process_->read({&byte, 1});)

@@ -49,6 +49,7 @@ enum Fault : uint32_t {
   kNoDma = 16,
   kBadDma = 32,
   kDmaFaults = 64,
+  kBusyVtcm = 128,
 };
 
 // The DMA instructions that are emulated, each as a packet by itself with r0 for every register.

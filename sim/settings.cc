@@ -40,16 +40,17 @@ bool is_lenient() { return variable("HEXANE_SIM_LENIENT", "0") == "1"; }
 
 uint32_t injected_faults() {
   static const std::map<std::string, Fault> known = {
-      {"small-vtcm", kSmallVtcm}, {"no-vtcm", kNoVtcm}, {"no-power", kNoPower},    {"open-domain", kOpenDomain},
-      {"no-dma", kNoDma},         {"bad-dma", kBadDma}, {"dma-faults", kDmaFaults}};
+      {"small-vtcm", kSmallVtcm},   {"no-vtcm", kNoVtcm}, {"busy-vtcm", kBusyVtcm}, {"no-power", kNoPower},
+      {"open-domain", kOpenDomain}, {"no-dma", kNoDma},   {"bad-dma", kBadDma},     {"dma-faults", kDmaFaults}};
   uint32_t faults = 0;
   std::istringstream names(variable("HEXANE_SIM_FAULTS", ""));
   for (std::string name; std::getline(names, name, ',');) {
     if (!known.contains(name)) {
-      throw Failure(fastrpc::kBadParameter,
-                    "HEXANE_SIM_FAULTS has \"{}\"; it takes small-vtcm, no-vtcm, no-power, open-domain, no-dma, "
-                    "bad-dma and dma-faults.",
-                    name);
+      throw Failure(
+          fastrpc::kBadParameter,
+          "HEXANE_SIM_FAULTS has \"{}\"; it takes small-vtcm, no-vtcm, busy-vtcm, no-power, open-domain, no-dma, "
+          "bad-dma and dma-faults.",
+          name);
     }
     faults |= known.at(name);
   }

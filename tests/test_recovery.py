@@ -1,5 +1,6 @@
 """A DSP that dies, grants less than it is asked, or has other users."""
 
+import json
 import os
 import random
 import signal
@@ -68,6 +69,30 @@ def test_a_grudging_dsp_gives_the_same_answer(fault, sign, compiled):
     env = {"HEXANE_SIM_FAULTS": fault}
     assert_same(compiled.run(env=env), compiled.run("--device", "host"))
     assert sign in hexane("run", compiled.package, compiled.input, "-v", env=env).stderr
+
+
+@pytest.mark.parametrize(
+    ("fault", "sign"),
+    [
+        ("no-dma", "never finished"),
+        ("bad-dma", "copied wrongly"),
+        ("dma-faults", "killed the DSP process"),
+        ("busy-vtcm,bad-dma", "copied wrongly"),  # the test waits for a run that is granted VTCM
+    ],
+)
+def test_a_dsp_whose_dma_fails_runs_without_it_and_says_so_once(fault, sign, tmp_path):
+    language = Language(tmp_path, Decoder("llama", layers=1))
+    chat = ["chat", language.package, "--prompt", "Hello there", "--temperature", 0, "-n", 4, "--json"]
+    expected = json.loads(hexane(*chat, "--device", "host").stdout)["tokens"]
+    for setting, notes in [("on", 1), ("off", 0)]:
+        result = hexane(*chat, env={"HEXANE_SIM_FAULTS": fault, "HEXANE_DMA": setting})
+        assert json.loads(result.stdout)["tokens"] == expected
+        assert result.stderr.count("a test of DMA") == result.stderr.count(sign) == notes
+        assert "restarted" not in result.stderr
+
+
+def test_a_misspelt_dma_setting_is_refused(compiled):
+    assert "on or off" in error_of("run", compiled.package, compiled.input, env={"HEXANE_DMA": "0"})
 
 
 def test_a_misspelt_fault_is_refused(compiled):

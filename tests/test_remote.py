@@ -101,6 +101,7 @@ def test_ssh_chats_with_any_prompt_and_says_why_it_cannot(ssh, tmp_path):
     chat = ["chat", model.package, "--prompt", AWKWARD + "\n$HOME \\ é", "--temperature", 0, "-n", 6]
     there, here = hexane_json(*chat, "--device", "ssh:board", env=ssh), hexane_json(*chat, "--device", "host")
     assert (there["prompt_tokens"], there["tokens"]) == (here["prompt_tokens"], here["tokens"])
+    assert "HEXANE_DMA is '$HOME'" in error_of(*chat, "--device", "ssh:board", env=ssh | {"HEXANE_DMA": "$HOME"})
     (tmp_path / "keys/user.pub").write_text("")
     assert "ssh-copy-id" in error_of(*chat, "--device", "ssh:board", env=ssh)
     assert "ssh:HOST" in error_of(*chat, "--device", "ssh:", status=2)

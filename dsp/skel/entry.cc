@@ -2,6 +2,7 @@
 #include "dsp/abi/fastrpc.h"
 #include "dsp/abi/os.h"
 #include "dsp/skel/debug.h"
+#include "dsp/skel/dma_test.h"
 #include "dsp/skel/executor.h"
 #include "dsp/skel/mappings.h"
 #include "dsp/skel/power.h"
@@ -22,7 +23,7 @@ struct Session {
   Programs programs;
   Mappings mappings;
   PowerVote power;
-  bool dma_works = true;
+  bool dma_works = false;
 
   void stop() {
     workers.stop();
@@ -116,6 +117,18 @@ int run(Session& session, const Argument* arguments) {
   return 0;
 }
 
+int enable_dma(Session& session, const Argument* arguments) {
+  const auto* mapping = as<wire::Mapping>(arguments[0]);
+  auto* answer = as<wire::DmaTest>(arguments[1]);
+  if (mapping == nullptr || answer == nullptr) return on_dsp(fastrpc::kBadParameter);
+  const wire::Memory::Region region = session.mappings.find(mapping->fd);
+  if (region.size < wire::kDmaTestBytes) return on_dsp(fastrpc::kBadParameter);
+  const wire::DmaTest result = test_dma(region);
+  session.dma_works = result == wire::DmaTest::kPassed;
+  *answer = result;
+  return 0;
+}
+
 int open(fastrpc::Handle& handle) {
   auto* session = static_cast<Session*>(__wrap_memalign(sizeof(uint64_t), sizeof(Session)));
   if (session == nullptr) return on_dsp(fastrpc::kNoMemory);
@@ -140,6 +153,8 @@ int invoke(fastrpc::Handle handle, uint32_t scalars, Argument* arguments) {
     }
     case wire::kRun:
       return run(*session, arguments);
+    case wire::kTestDma:
+      return enable_dma(*session, arguments);
     case wire::kAttach:
     case wire::kDetach: {
       const auto* mapping = as<wire::Mapping>(arguments[0]);

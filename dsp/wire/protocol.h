@@ -8,7 +8,7 @@
 
 namespace hexane::wire {
 
-constexpr uint32_t kProtocol = 5;
+constexpr uint32_t kProtocol = 6;
 constexpr uint32_t kMaxMappings = 16;
 constexpr int32_t kNoMapping = -1;
 
@@ -50,6 +50,9 @@ struct Timing {
   uint32_t dma_bytes = 0;  // of what the share read from DDR, those that came by DMA
 };
 
+enum class DmaTest : uint32_t { kPassed, kNoVtcm, kStuck, kWrong };
+constexpr uint32_t kDmaTestBytes = 3 * 4096;
+
 // In: a Mapping, and the mapped memory itself, so that the driver cleans it from the CPU's cache.
 constexpr uint32_t kAttach = fastrpc::Scalars{.method = 2, .inputs = 2}.word();
 // In: a Mapping.
@@ -60,6 +63,9 @@ constexpr uint32_t kLoad = fastrpc::Scalars{.method = 6, .inputs = 2, .outputs =
 constexpr uint32_t kUnload = fastrpc::Scalars{.method = 7, .inputs = 1}.word();
 // In: a Request, kInput. Out: kOutput, a Report, and nothing or Timing[commands][kMaxThreads].
 constexpr uint32_t kRun = fastrpc::Scalars{.method = 4, .inputs = 2, .outputs = 3}.word();
+// In: an attached Mapping of kDmaTestBytes zeros, which it overwrites. Out: a DmaTest. The skel uses DMA only once this
+// has passed. It is a call of its own because it kills a process that may not run those instructions.
+constexpr uint32_t kTestDma = fastrpc::Scalars{.method = 8, .inputs = 1, .outputs = 1}.word();
 // Releases threads, programs, mappings and the power vote, since the driver does not always send kClose.
 constexpr uint32_t kStop = fastrpc::Scalars{.method = 5}.word();
 

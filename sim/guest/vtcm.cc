@@ -32,6 +32,7 @@ constexpr uint32_t kMaxGrants = 16;
 Mutex mutex;
 Grant grants[kMaxGrants];
 uint32_t held;
+bool was_asked;
 
 Wish* wish_in(ResourceAttributes* attributes) {
   auto* wish = reinterpret_cast<Wish*>(attributes);
@@ -90,7 +91,9 @@ uint32_t compute_resource_acquire(ResourceAttributes* attributes, uint32_t /*tim
   Wish* wish = wish_in(attributes);
   if (wish == nullptr) return 0;
   const Lock lock(mutex);
-  const uint32_t free = (faults & kNoVtcm) != 0 ? 0 : round_down(chip.vtcm_bytes - held, kDspPageBytes);
+  const bool is_taken = (faults & kNoVtcm) != 0 || ((faults & kBusyVtcm) != 0 && !was_asked);
+  was_asked = true;
+  const uint32_t free = is_taken ? 0 : round_down(chip.vtcm_bytes - held, kDspPageBytes);
   uint32_t bytes = wish->bytes < free ? round_up(wish->bytes, kDspPageBytes) : free;
   const uint32_t needed = wish->min_bytes == 0 ? wish->bytes : wish->min_bytes;
   uint32_t slot = 0;

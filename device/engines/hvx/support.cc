@@ -2,10 +2,23 @@
 
 #include "device/engines/hvx/random_steps.h"
 #include "runtime/base/library.h"
+#include "runtime/engines/hvx/dsp_session.h"
 #include "runtime/soc/architecture.h"
 
 namespace hexane::device {
 namespace {
+
+Finding describe(hvx::DspSession::Dma dma) {
+  using enum Finding::Severity;
+  using enum hvx::DspSession::Dma;
+  if (dma == kWorks) return {kOk, "DMA works"};
+  if (dma == kOff) return {kWarning, "DMA is off, so language models run more slowly", "unset HEXANE_DMA"};
+  if (dma == kUntested)
+    return {kWarning, "DMA cannot be tested, since the DSP grants no VTCM",
+            "stop the DSP's other users, and try again"};
+  return {kWarning, "DMA fails its test, so language models run more slowly",
+          "report it with the chip's name; HEXANE_DMA=off skips the test"};
+}
 
 // Every kernel on the device against its twin on this CPU, on random commands and memory.
 void self_test(const Device& device, Findings& findings) {
@@ -31,6 +44,8 @@ void self_test(const Device& device, Findings& findings) {
   }(wire::Kinds{});
 
   findings.push_back({Finding::Severity::kOk, formatted("{} loads, and speaks this release's protocol", name)});
+  const std::shared_ptr<hvx::DspSession> session = hvx::DspSession::of(device);
+  session->with_lock([&] { findings.push_back(describe(session->dma())); });
   if (!wrong.empty()) {
     fail(
         "the kernels of opcodes {} differ from their twins; install Hexane again, and if this stays report it with the "

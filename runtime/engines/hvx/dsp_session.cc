@@ -20,6 +20,14 @@ sim::Chip simulated_chip(const Device& device) {
           static_cast<uint32_t>(std::max(contexts, device.threads))};
 }
 
+[[noreturn]] void refuse_skel() { fail("the skel is from another release of Hexane; install the matching one"); }
+
+bool is_dma_off() {
+  const std::string setting = environment("HEXANE_DMA").value_or("on");
+  if (setting != "on" && setting != "off") fail("HEXANE_DMA is '{}'; set it to on or off", setting);
+  return setting == "off";
+}
+
 }  // namespace
 
 SharedBuffer::SharedBuffer(DspSession& session, uint32_t size)
@@ -53,8 +61,19 @@ std::shared_ptr<DspSession> DspSession::of(const Device& device) {
           }};
 }
 
-// Opens the skel for the architecture that the device reports, in an unsigned process.
 void DspSession::open() {
+  if (dma_ == Dma::kOff) dma_ = Dma::kUntested;
+  if (is_dma_off()) dma_ = Dma::kOff;
+  open_skel();
+  if (dma_ == Dma::kOff || dma_ == Dma::kFailed) return;
+  test_dma();
+  if (dma_ != Dma::kFailed) return;
+  close();  // the process is dead, or its DMA engine is in no known state
+  open_skel();
+}
+
+// Opens the skel for the architecture that the device reports, in an unsigned process.
+void DspSession::open_skel() {
   static std::mutex mutex;  // the emulated chip and the search path belong to the whole process
   const std::lock_guard lock(mutex);
   if (chip_ != sim::Chip{}) driver.hexane_sim_set_chip(&chip_);
@@ -74,6 +93,29 @@ void DspSession::open() {
   const std::string uri = formatted("file:///{}?hexane_invoke&_modver=1.0&_dom=cdsp", name);
   driver.check(driver.remote_handle64_open(uri.c_str(), &handle), formatted("load {}", name));
   handle_ = handle;
+}
+
+void DspSession::test_dma() {
+  using enum wire::DmaTest;
+  const SharedBuffer buffer(*this, wire::kDmaTestBytes);
+  std::fill_n(buffer.data, wire::kDmaTestBytes, 0);
+  map(buffer);
+  wire::DmaTest result{};
+  const int error = call(wire::kTestDma, {argument(buffer.mapping), argument(result)});
+  if (error == fastrpc::on_dsp(fastrpc::kUnsupported)) refuse_skel();
+  // Where DMA has worked before, the DSP died of something else.
+  const bool is_fatal = fastrpc::process_is_gone(error) && dma_ != Dma::kWorks;
+  if (!is_fatal) driver.check(error, "test DMA");
+
+  if (!is_fatal && (result == kPassed || result == kNoVtcm)) {
+    dma_ = result == kPassed ? Dma::kWorks : Dma::kUntested;
+    return;
+  }
+  dma_ = Dma::kFailed;
+  log::note("a test of DMA {}, so language models run without it, more slowly; HEXANE_DMA=off skips the test",
+            is_fatal           ? "killed the DSP process"
+            : result == kStuck ? "never finished"
+                               : "copied wrongly");
 }
 
 void DspSession::close() {
@@ -98,8 +140,7 @@ uint32_t DspSession::load(const Program& program) {
   const wire::Load load{.slot = ++last_slot_, .bounds = program.bounds};
   wire::Report report{};
   const int error = call(wire::kLoad, {argument(load), bytes_of(program.commands), argument(report)});
-  if (error == fastrpc::on_dsp(fastrpc::kUnsupported) || report.status == wire::Report::kOtherProtocol)
-    fail("the skel is from another release of Hexane; install the matching one");
+  if (error == fastrpc::on_dsp(fastrpc::kUnsupported) || report.status == wire::Report::kOtherProtocol) refuse_skel();
   driver.check(error, "load the model");
   if (report.status != wire::Report::kDone) refuse_command(program, report.command);
   return slots_[&program] = load.slot;
@@ -145,6 +186,10 @@ wire::Report DspSession::run(const wire::Request& request, Processor::Buffers bu
       call(wire::kRun, {argument(request), buffers.input, buffers.output, argument(report), bytes_of(cost.timings)}),
       "run the model");
   if (driver.hexane_sim_packets != nullptr) cost.packets = driver.hexane_sim_packets(*handle_);
+  if (dma_ == Dma::kUntested && report.got_vtcm != 0) {
+    while (!mapped_.empty()) unmap(*mapped_.front());  // which flushes what the DSP wrote, for DMA to see
+    test_dma();
+  }
   return report;
 }
 

@@ -34,6 +34,9 @@ class SharedBuffer {
 // Models share its worker threads and its mappings, and their calls take turns.
 class DspSession {
  public:
+  // kUntested while the DSP grants no VTCM. kFailed lasts as long as this process.
+  enum class Dma { kUntested, kOff, kWorks, kFailed };
+
   // The session is open while anyone holds it. Each chip that is simulated has its own.
   static std::shared_ptr<DspSession> of(const Device& device);
 
@@ -56,11 +59,12 @@ class DspSession {
     }
   }
 
-  // Call these four only inside `with_lock`. `load` gives a slot and `map` an fd, at once if the DSP still has them.
+  // Call these five only inside `with_lock`. `load` gives a slot and `map` an fd, at once if the DSP still has them.
   uint32_t load(const Program& program);
   int32_t map(const SharedBuffer& buffer);
   wire::Report run(const wire::Request& request, Processor::Buffers buffers, CallCost& cost);
   uint64_t restarts() const { return restarts_; }
+  Dma dma() const { return dma_; }
 
   void unload(const Program& program);
   void unmap(const SharedBuffer& buffer);
@@ -69,6 +73,8 @@ class DspSession {
 
  private:
   void open();
+  void open_skel();
+  void test_dma();
   void close();
   int call(uint32_t scalars, std::initializer_list<Bytes> buffers = {}) const;
 
@@ -77,6 +83,7 @@ class DspSession {
   int holders_ = 0;
   std::optional<fastrpc::Handle> handle_;
   uint64_t restarts_ = 0;
+  Dma dma_ = Dma::kUntested;
   uint32_t last_slot_ = 0;
   std::map<const Program*, uint32_t> slots_;  // of the programs that the DSP has
   std::list<const SharedBuffer*> mapped_;     // the least recently used first

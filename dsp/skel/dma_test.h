@@ -1,0 +1,46 @@
+#pragma once
+
+#include <stdint.h>
+
+#include "dsp/abi/os.h"
+#include "dsp/hvx/dma.h"
+#include "dsp/skel/vtcm.h"
+#include "dsp/wire/protocol.h"
+
+namespace hexane::skel {
+
+// Does what the kernels will: writes to a mapping, flushes it, and copies it to VTCM. The first copy starts an idle
+// engine, the second is linked behind it, and the third follows once both are done.
+inline wire::DmaTest test_dma(wire::Memory::Region mapping) {
+  constexpr uint32_t kCopyBytes = wire::kDmaTestBytes / 3;
+  constexpr uint32_t kWords = wire::kDmaTestBytes / sizeof(uint32_t);
+  constexpr uint32_t kPatienceUs = 100'000;  // a copy takes microseconds
+  const auto pattern = [](uint32_t index) { return (index + 1) * 0x9e3779b1; };
+
+  const Vtcm vtcm(wire::kDmaTestBytes);
+  if (!vtcm.granted()) return wire::DmaTest::kNoVtcm;
+  auto* const source = reinterpret_cast<uint32_t*>(mapping.data);
+  auto* const copy = reinterpret_cast<volatile uint32_t*>(vtcm.data());
+  for (uint32_t i = 0; i < kWords; ++i) {
+    source[i] = pattern(i);
+    copy[i] = 0;  // an earlier test may have left the pattern there
+  }
+  qurt_mem_cache_clean(reinterpret_cast<uintptr_t>(source), wire::kDmaTestBytes, os::kFlush, os::kDataCache);
+
+  kernels::DmaQueue queue;
+  const auto push = [&](uint32_t at) { queue.push(vtcm.data() + at, mapping.data + at, kCopyBytes); };
+  push(0);
+  push(kCopyBytes);
+  while (queue.pending() > 0) {
+    if (!queue.pop_within(kPatienceUs)) return wire::DmaTest::kStuck;
+  }
+  push(2 * kCopyBytes);
+  if (!queue.pop_within(kPatienceUs)) return wire::DmaTest::kStuck;
+
+  for (uint32_t i = 0; i < kWords; ++i) {
+    if (copy[i] != pattern(i)) return wire::DmaTest::kWrong;
+  }
+  return wire::DmaTest::kPassed;
+}
+
+}  // namespace hexane::skel
