@@ -73,6 +73,16 @@ def test_wrapping_reads_the_chip_and_needs_no_library(made):
     assert "not inside the model's folder" in error_of("compile", "context.onnx")
 
 
+@pytest.mark.parametrize("name", ["model.pb", "model.bin"])
+def test_an_onnx_file_is_known_by_its_contents(name, made):
+    ports = ["--soc", "SM8650", "--graph-input", "x=1x8x8x8", "--graph-output", "y=1x4x6x6"]
+    for source in ["context.onnx", "model.onnx"]:
+        shutil.copy(source, name)
+        assert "lists its own inputs" in error_of("compile", name, *ports, status=2)
+    shutil.copy("context_qnn.bin", "binary.onnx")
+    assert hexane_json("compile", "binary.onnx", *ports)["targets"][0]["engine"] == "qnn"
+
+
 @pytest.mark.qairt
 def test_an_int64_that_the_binary_would_wrap_is_refused(tmp_path):
     net = Net()

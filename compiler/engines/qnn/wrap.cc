@@ -1,5 +1,6 @@
 // Packages context binaries that were compiled elsewhere.
 #include "compiler/engines/qnn/compiler.h"
+#include "compiler/import/onnx/census.h"
 #include "runtime/base/error.h"
 
 namespace hexane::qnn {
@@ -113,7 +114,7 @@ void describe_opaque(const Precompiled::Method& method, index::PartitionT& entry
 
 bool wrap_precompiled(const ModelFile& file, const CompileOptions& options, PackageWriter& package) {
   const StatedPorts ports(options);
-  if (ports.are_given() && lowercase(file.path.extension().string()) == ".onnx")
+  if (ports.are_given() && file.read([](Bytes bytes) { return Census(bytes).has_graph; }))
     fail(Code::kUsage, "an ONNX model lists its own inputs and outputs; leave out --graph-input and --graph-output");
   std::optional<Precompiled> model = read_pte(file);
   if (model) settle_order(*model, file, options.graph, ports);

@@ -18,6 +18,7 @@ class CensusTaker {
 
   void read_model() {
     for_each_field([&](int field) {
+      census_.has_graph |= field == onnx::ModelProto::kGraphFieldNumber && is_delimited();
       if (field == onnx::ModelProto::kGraphFieldNumber) return enter(&CensusTaker::read_graph);
       return field == onnx::ModelProto::kFunctionsFieldNumber ? enter(&CensusTaker::read_function) : skip();
     });

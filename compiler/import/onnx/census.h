@@ -14,6 +14,7 @@ struct Census {
 
   uint64_t nodes = 0;
   uint64_t weight_bytes = 0;  // in memory, including external data
+  bool has_graph = false;     // so the file is an ONNX model, or the start of one
   bool has_contexts = false;  // EPContext nodes
   std::string bad_shape;      // what is wrong with the first tensor whose shape is over a limit
 };

@@ -27,9 +27,9 @@ class Segments {
     }
     for (const Part& part : parts) last_use[part.value] = count_;
     for (size_t segment = 0; segment < count_; ++segment)
-      runners_.emplace_back(graph, nodes_of(graph, segment), [&](ValueId id) { return last_use[id] > segment; });
+      interpreters_.emplace_back(graph, nodes_of(graph, segment), [&](ValueId id) { return last_use[id] > segment; });
     for (Values& values : floats_) {
-      for (const Interpreter& interpreter : runners_) interpreter.advance(values);
+      for (const Interpreter& interpreter : interpreters_) interpreter.advance(values);
     }
   }
 
@@ -38,13 +38,13 @@ class Segments {
 
   // With this segment's nodes taken from `variant`: the noise over the signal, summed over the parts.
   double noise(size_t segment, const Graph& variant) const {
-    const Interpreter changed(variant, nodes_of(variant, segment), runners_[segment].inputs(),
-                              runners_[segment].outputs());
+    const Interpreter changed(variant, nodes_of(variant, segment), interpreters_[segment].inputs(),
+                              interpreters_[segment].outputs());
     NoiseMeter meter;
     for (const Values& floats : floats_) {
       Values values;
       for (size_t next = segment; next < count_; ++next)
-        (next == segment ? changed : runners_[next]).advance(values, floats);
+        (next == segment ? changed : interpreters_[next]).advance(values, floats);
       meter.add(parts_, values, floats);
     }
     return meter.total_noise();
@@ -59,7 +59,7 @@ class Segments {
   size_t nodes_;
   size_t count_;
   const Parts& parts_;
-  std::deque<Interpreter> runners_;
+  std::deque<Interpreter> interpreters_;
   std::vector<Values> floats_;  // for each sample
 };
 
