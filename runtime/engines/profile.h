@@ -30,7 +30,7 @@ struct Profile {
     Count busiest_packets = {};  // of a thread that did the largest share of every command
     Count least_packets = {};    // that the multipliers would need for the MACs
     Count nanoseconds = {};
-    Count ddr_read = {};  // bytes, as the commands name them: caches are not counted
+    Count ddr_read = {};  // bytes, worked out from the commands
     Count ddr_written = {};
     Count dma_bytes = {};  // a part of `ddr_read`
     std::vector<Span> spans = {};

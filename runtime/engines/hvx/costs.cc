@@ -5,6 +5,7 @@
 #include <cmath>
 #include <ranges>
 
+#include "runtime/engines/hvx/l2.h"
 #include "runtime/package/plans.h"
 
 namespace hexane::hvx {
@@ -15,10 +16,11 @@ using wire::kVectorBytes;
 // The most MACs that one vrmpy does. Two fit in a packet, but only one vector load.
 constexpr uint32_t kVrmpyMacs = kVectorBytes;
 
-// Visits a command that fits its memory, to find its costs. DDR traffic counts each byte once, as if the caches kept
-// whatever the command uses again, and nothing from one command to the next.
+// Visits a command that fits its memory, to find its costs. A byte that the command reads again counts again,
+// unless L2 keeps it. Between commands, L2 is taken to keep only filters.
 struct Meter {
   wire::Step step;
+  L2& l2;
   uint64_t read = 0;
   uint64_t written = 0;
   uint32_t peak_macs = 0;  // in a packet; 0 if the command is not a product
@@ -39,23 +41,43 @@ struct Meter {
     writes(command.output, to);
   }
 
+  // How often a kernel reads lines from DDR, if it goes through them so many times.
+  static uint64_t passes(uint64_t times, wire::Planes planes, uint64_t lines, uint64_t vectors) {
+    return L2::keeps(lines, vectors, planes.pitch) ? 1 : times;
+  }
+  static uint64_t passes(uint64_t times, const wire::Operand& operand, uint64_t lines, uint64_t vectors) {
+    return passes(times, wire::Planes{operand.start, operand.pitch / kVectorBytes}, lines * operand.byte_planes(),
+                  vectors);
+  }
+
+  // The bytes that reading so many runs brings in, in whole vectors. `span` is from the first byte to the last.
+  static uint64_t gathered(uint64_t runs, uint64_t bytes, uint64_t span) {
+    const uint64_t apart = runs * wire::ceil_div(bytes, kVectorBytes) * kVectorBytes;
+    return std::min(apart, span <= L2::kBytes ? span : std::max(span, runs * bytes));
+  }
+
+  // It prefetches the rows that a stride skips, too. With too many planes, they are evicted before their use.
   void operator()(const wire::Im2col& c) {
+    constexpr uint32_t kFetchedAhead = 16;  // vectors
     const uint64_t output_rows = wire::ceil_div(uint64_t{c.vectors} * wire::kLanes, c.x.output);
-    const uint64_t rows = std::min<uint64_t>(
-        output_rows * std::min(c.y.stride, c.y.kernel) + (c.y.kernel - 1) * c.y.dilation, c.batch * c.y.input);
-    moves(c, c.planes * wire::ceil_div(rows * c.x.input, wire::kLanes), c.planes * c.y.kernel * c.x.kernel * c.vectors);
+    const uint64_t rows =
+        std::min<uint64_t>(output_rows * c.y.stride + (c.y.kernel - 1) * c.y.dilation, c.batch * c.y.input);
+    const uint64_t vectors = wire::ceil_div(rows * c.x.input, wire::kLanes);
+    moves(c, c.planes * vectors * passes(2, c.input, c.planes, std::min<uint64_t>(vectors, kFetchedAhead)),
+          c.planes * c.y.kernel * c.x.kernel * c.vectors);
   }
   template <typename Kind>
     requires std::is_same_v<Kind, wire::Gemm> || std::is_same_v<Kind, wire::WideGemm>
   void operator()(const Kind& c) {
-    moves(c, c.groups * c.depth * c.vectors, c.groups * c.group_planes * c.vectors);
-    reads(c.filters, c.groups * c.group_planes * c.filter_bytes());
+    const uint64_t planes = c.groups * c.group_planes;
+    moves(c, passes(c.group_planes, c.input, c.depth, c.vectors) * c.groups * c.depth * c.vectors, planes * c.vectors);
+    read += l2.read_filters(c.filters, bytes(c.filters, planes * c.filter_bytes()));
     peak_macs = 2 * kVrmpyMacs;
     if constexpr (std::is_same_v<Kind, wire::WideGemm>) peak_macs /= c.input.byte_planes() * c.weight_byte_planes;
   }
   void operator()(const wire::Gemv& c) {
     moves(c, c.depth, c.planes);
-    reads(c.filters, c.blocks() * c.filter_bytes());
+    reads(c.filters, uint64_t{c.blocks()} * c.filter_bytes() * (c.filter_bytes() <= L2::kBytes ? 1 : c.pixels));
     peak_macs = kVrmpyMacs;
   }
   void operator()(const wire::Depthwise& c) {
@@ -77,10 +99,12 @@ struct Meter {
           c.planes * wire::ceil_div(c.batch, wire::kLanes));
   }
   void operator()(const wire::Copy& c) {
-    moves(c, c.loops.steps() * (c.fills != 0 ? 1 : c.bytes), c.loops.steps() * c.bytes);
+    const uint32_t run = c.fills != 0 ? 1 : c.bytes;
+    moves(c, gathered(c.loops.steps(), run, c.loops.reach(&wire::Loop::from) + run), c.loops.steps() * c.bytes);
   }
   void operator()(const wire::Transpose& c) {
-    moves(c, c.loops.steps() * c.rows * c.columns, c.loops.steps() * c.rows * c.columns);
+    const uint64_t span = c.loops.reach(&wire::Loop::from) + uint64_t{c.rows - 1} * c.input_pitch + c.columns;
+    moves(c, gathered(c.loops.steps() * c.rows, c.columns, span), c.loops.steps() * c.rows * c.columns);
   }
   void operator()(const wire::Zip& c) { moves(c, c.planes() * c.vectors, c.planes() * c.vectors); }
   void operator()(const wire::Lookup& c) { moves(c, c.lines * c.vectors, c.lines * c.vectors); }
@@ -97,11 +121,14 @@ struct Meter {
     }
     writes(c.output, c.lines * c.vectors);
   }
+  // Softmax and Normalise go through each column of a group three times.
   template <typename Kind>
     requires std::is_same_v<decltype(Kind::groups), wire::Groups>
   void operator()(const Kind& c) {
-    const uint64_t vectors = c.groups.count * c.groups.vectors;
-    moves(c, vectors * c.groups.planes(), vectors * (std::is_same_v<Kind, wire::Reduce> ? 1 : c.groups.planes()));
+    const uint64_t columns = c.groups.count * c.groups.vectors;
+    const uint64_t planes = c.groups.planes();
+    if (std::is_same_v<Kind, wire::Reduce>) return moves(c, columns * planes, columns);
+    moves(c, passes(3, c.input, planes, 1) * columns * planes, columns * planes);
   }
 
   // A row is a lane of its tile, and memory comes in whole vectors.
@@ -201,6 +228,7 @@ void record(const index::PartitionT& partition, const Program& program, wire::St
   if (call.packets) ++profile.calls;
   const bool is_timed = call.packets || !call.timings.empty();
   Timeline timeline(call, profile.clock);
+  L2 l2;
   for (size_t next = 0; const auto& node : partition.nodes) {
     Profile::Entry& entry = profile.nodes.emplace_back(Profile::Entry{node.get()});
     if (step.valid()) {
@@ -213,7 +241,7 @@ void record(const index::PartitionT& partition, const Program& program, wire::St
     if (is_timed) entry.dma_bytes = 0;
     for (; next < node->commands_end; ++next) {
       const wire::Command& command = program.commands[next];
-      Meter meter{step};
+      Meter meter{step, l2};
       command.visit(std::ref(meter));
       if (is_timed) {
         const std::span shares(&call.timings[next * wire::kMaxThreads], call.threads);
@@ -221,6 +249,7 @@ void record(const index::PartitionT& partition, const Program& program, wire::St
         timeline.add(shares, command.opcode, entry.spans);
         add_timings(call, shares, meter, entry);
       }
+      l2.pass(meter.read + meter.written);
       Profile::add(entry.ddr_read, meter.read);
       Profile::add(entry.ddr_written, meter.written);
       if (meter.peak_macs > 0) entry.least_packets = entry.macs / meter.peak_macs;
