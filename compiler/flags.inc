@@ -22,8 +22,8 @@ HEXANE_FLAG(std::vector<float>, std, {}, kInKey, "--std", "R,G,B", "What images 
 HEXANE_FLAG(std::string, fit, "", kInKey, "--fit", "crop|stretch",
             "How an image gets the input's size; by default classifiers crop")
 HEXANE_FLAG(bool, no_fallback, false, kInKey, "--no-fallback", "", "Fail if the NPU cannot run a node")
-HEXANE_FLAG(Defaulted<std::string>, mode, {"hybrid"}, kInKey, "--model-mode", "MODE",
-            "Language models: kv, hybrid (the default) or lookahead")
+HEXANE_FLAG(std::optional<std::string>, mode, {}, kInKey, "--model-mode", "MODE",
+            "Language models: kv, hybrid (the default on qnn) or lookahead (on hvx)")
 HEXANE_FLAG(Defaulted<int64_t>, prefill_tokens, {128}, kInKey, "--prefill-ar-len", "N",
             "Tokens of a prompt in one step; by default 128")
 HEXANE_FLAG(Defaulted<int64_t>, context, {1024}, kInKey, "--max-seq-len", "N",

@@ -67,7 +67,7 @@ NETWORKS = {
 }
 LANGUAGE_MODELS = {
     "hvx-q4": ("qwen3", ["--quant", "q4", "--model-mode", "lookahead"]),
-    "hvx-q8": ("qwen2", ["--quant", "q8", "--group-size", 64]),
+    "hvx-q8": ("qwen2", ["--quant", "q8", "--group-size", 64, "--model-mode", "hybrid"]),
     "qnn-language": ("qwen3", ["--engine", "qnn"]),
 }
 

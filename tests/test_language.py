@@ -50,16 +50,17 @@ def test_the_stream_holds_outliers_of_8000_times_the_rest(tmp_path):
 
 
 def test_all_skels_and_thread_counts_give_the_hosts_bits(tmp_path):
-    model = Language(tmp_path, DECODERS["odd sizes"], *PLAIN_Q4, "--prefill-ar-len", 32)
+    model = Language(tmp_path, DECODERS["odd sizes"], *PLAIN_Q4, "--prefill-ar-len", 32, "--model-mode", "hybrid")
     expected = model.logits(TOKENS[:35], "--threads", 1)
     for chip, threads in zip(CHIPS, [4, 1, 2, 3, 6, 8], strict=True):
         actual = model.logits(TOKENS[:35], "--device", "sim", "--soc", chip, "--threads", threads)
         np.testing.assert_array_equal(actual, expected, err_msg=chip)
 
 
-def test_logits_do_not_depend_on_how_a_text_is_cut_into_steps(tmp_path):
+@pytest.mark.parametrize("mode", ["hybrid", "lookahead"])
+def test_logits_do_not_depend_on_how_a_text_is_cut_into_steps(mode, tmp_path):
     expected = Language(tmp_path, Decoder("qwen3"), "--model-mode", "kv", "--max-seq-len", 70).logits(TOKENS)
-    model = Language(tmp_path, Decoder("qwen3"), "--prefill_ar_len", 8, "--max_seq_len", 70)
+    model = Language(tmp_path, Decoder("qwen3"), "--model_mode", mode, "--prefill_ar_len", 8, "--max_seq_len", 70)
     for length in [1, 7, 8, 9, 70]:
         np.testing.assert_array_equal(model.logits(TOKENS[:length]), expected[:length])
 
@@ -76,6 +77,7 @@ def test_methods_and_chips_share_the_weights(tmp_path):
     several = Language(tmp_path, decoder, *PLAIN_Q4, "--soc", "SA8797").summary
     assert [method["name"] for method in one["methods"]] == ["decode"]
     assert [method["name"] for method in several["methods"]] == ["prefill", "decode"]
+    assert several["language_model"]["mode"] == "lookahead"
     assert [target["cpu_nodes"] for target in several["targets"]] == [[], []]
     assert several["bytes"] < 1.06 * one["bytes"] < 0.8 * sum(weights.size for weights in decoder.weights.values())
 

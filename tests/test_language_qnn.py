@@ -111,6 +111,7 @@ def test_three_shards_give_what_one_does(whole, tmp_path):
 
 def test_every_mode_replies_as_the_float_model_would(whole, tmp_path):
     """Each token must be one whose logit is within the rounding of the best."""
+    assert whole.summary["language_model"]["mode"] == "hybrid"
     packages = [whole.package]
     for mode in ["kv", "lookahead"]:
         (tmp_path / mode).mkdir()

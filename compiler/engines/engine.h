@@ -49,6 +49,10 @@ class EngineCompiler {
   virtual bool uses_npu() const = 0;
   // Whether `--device host` gives the very bits that a chip would.
   virtual bool host_is_exact() const { return true; }
+  // Whether a language model gives the same tokens however many a step takes, and so in every mode.
+  virtual bool modes_agree() const { return false; }
+  // Whether its products run on the NPU's matrix unit, and not on the vector units.
+  virtual bool uses_matrix_unit() const { return false; }
   // Whether this is the only engine that obeys the flag.
   virtual bool owns_flag(std::string_view /*flag*/) const { return false; }
 

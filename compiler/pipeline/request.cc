@@ -125,14 +125,19 @@ struct LanguageRecipe {
 constexpr LanguageRecipe kLanguageRecipes[] = {{"auto"},     {"q8", 8},           {"q4", 4},
                                                {"16a8w", 8}, {"16a4w", 4, false}, {"16a4w_block", 4, true}};
 
+// Speculative decoding is the default where it cannot change a reply.
+index::Mode find_mode(const CompileOptions& options, std::span<const EngineCompiler* const> engines) {
+  if (options.mode) return find_choice("--model-mode", *options.mode, index::EnumValuesMode(), index::EnumNameMode);
+  return std::ranges::all_of(engines, &EngineCompiler::modes_agree) ? index::Mode::Lookahead : index::Mode::Hybrid;
+}
+
 std::optional<LanguageRequest> find_language(const ModelFile& model, const CompileOptions& options,
                                              std::span<const EngineCompiler* const> engines) {
   if (model.bytes && as_text(*model.bytes).starts_with(kGgufMagic))
     fail(Code::kUsage, "{} is a GGUF file, and a language model is not read from bytes; give its path",
          model.path.string());
   if (model.bytes || !is_language_model(model.path)) {
-    if (options.mode.given || options.prefill_tokens.given || options.context.given || options.group.given ||
-        options.shards)
+    if (options.mode || options.prefill_tokens.given || options.context.given || options.group.given || options.shards)
       log::note(
           "this is no language model, so --model-mode, --prefill-ar-len, --max-seq-len, --group-size and "
           "--num-sharding have no effect");
@@ -164,8 +169,7 @@ std::optional<LanguageRequest> find_language(const ModelFile& model, const Compi
   check_range("--num-sharding", options.shards, 1, 64);
   check_range("--max-seq-len", options.context.given, 2, wire::kMaxContext);
   check_range("--prefill-ar-len", options.prefill_tokens.given, 1, 1024);
-  return LanguageRequest{recipe->bits, recipe->blockwise,
-                         find_choice("--model-mode", *options.mode, index::EnumValuesMode(), index::EnumNameMode)};
+  return LanguageRequest{recipe->bits, recipe->blockwise, find_mode(options, engines)};
 }
 
 }  // namespace

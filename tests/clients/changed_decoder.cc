@@ -81,7 +81,7 @@ void compile_changed(const Path& checkpoint, const std::string& kind, const std:
   options.socs = {"SA8295"};
   options.engines = {engine};
   options.recipe = "q8";
-  options.mode.given = "kv";
+  options.mode = "kv";
   options.context.given = 32;
   Request request({checkpoint}, options);
   request.settle_chips();

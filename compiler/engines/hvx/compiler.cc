@@ -79,6 +79,7 @@ class HvxCompiler : public EngineCompiler {
  public:
   std::string name() const override { return "hvx"; }
   bool uses_npu() const override { return true; }
+  bool modes_agree() const override { return true; }
 
   bool owns_flag(std::string_view flag) const override { return flag == "--group-size"; }
   bool decomposes(Op) const override { return true; }

@@ -65,6 +65,7 @@ class QnnCompiler : public EngineCompiler {
   std::string name() const override { return "qnn"; }
   bool uses_npu() const override { return true; }
   bool host_is_exact() const override { return false; }
+  bool uses_matrix_unit() const override { return true; }
   std::string toolchain() const override { return toolchain_identity(); }
 
   bool wrap(const ModelFile& model, const CompileOptions& options, PackageWriter& package) const override {
