@@ -1,6 +1,7 @@
 #include "compiler/compile.h"
 
 #include "compiler/engines/registry.h"
+#include "compiler/pipeline/advice.h"
 #include "compiler/pipeline/compilation.h"
 #include "compiler/pipeline/header.h"
 #include "compiler/transforms/passes.h"
@@ -27,7 +28,9 @@ PackageWriter run_pipeline(Compilation& compilation, Model& model) {
       const std::shared_ptr<const Quantised> quantised = model.quantise(group);
       compilation.lower(group, quantised.get(), package);
     }
-    if (model.accept(package)) return package;
+    if (!model.accept(package)) continue;
+    suggest_matrix_unit(request, package);
+    return package;
   }
 }
 

@@ -11,7 +11,8 @@ from harness import Net, Project, hexane, hexane_json
 
 def chip(folder: Path, **figures: float) -> list[object]:
     lines = [f'{name} = {{ value = {value}, source = "a test" }}' for name, value in figures.items()]
-    (folder / "socs.toml").write_text("\n".join(["[[soc]]", 'name = "SA8295"', *lines]))
+    rows = [line for name in ("SA8295", "SA8540") for line in ["[[soc]]", f'name = "{name}"', *lines]]
+    (folder / "socs.toml").write_text("\n".join(rows))
     return ["--soc-file", folder / "socs.toml"]
 
 
@@ -75,3 +76,48 @@ def test_a_language_model_pays_for_a_call_in_each_step(tmp_path):
     rate = result["decode"]["estimated_tokens_per_second"]
     assert rate == pytest.approx(3000 / result["decode"]["estimated_milliseconds"])
     assert f"or {rate:.1f} tokens a second, bound by overhead" in hexane("bench", model.package, *flags).stdout
+
+
+def bytes_read(folder: Path, net: Net) -> list[int]:
+    project = Project(folder, net, samples=[net.sample()])
+    project.compile("--quant", "8a8w", soc="QCS6490")
+    return [op["ddr_read_bytes"] for op in hexane_json("bench", project.package, "--device", "host")["ops"]]
+
+
+@pytest.mark.parametrize(("outputs", "times"), [(16, 1), (128, 2)])
+def test_each_band_reads_again_the_filters_that_l2_cannot_keep(outputs, times, tmp_path):
+    net = Net()
+    x = net.Conv(net.input(1, 4, 20, 20), net.weights(512, 4, 1, 1))
+    net.Conv(x, net.weights(outputs, 512, 3, 3), pads=[1] * 4)  # Its patches take two bands.
+    assert bytes_read(tmp_path, net)[1] == times * outputs * (512 * 9 + 8)
+
+
+def test_patches_in_ddr_are_read_again_for_every_four_outputs(tmp_path):
+    net = Net()
+    net.Conv(net.input(1, 600, 13, 14), net.weights(12, 600, 11, 11))
+    patches, filters = 600 * 11 * 11 * 32, 12 * 600 * 11 * 11
+    assert bytes_read(tmp_path, net) == [pytest.approx(3 * patches + filters, rel=0.03)]
+
+
+SLOW = {"clock_ghz": 0.1, "call_ms": 0.001}
+
+
+@pytest.mark.parametrize(
+    ("figures", "engines", "notes"),
+    [
+        (SLOW, "hvx", 1),
+        ({}, "hvx", 0),
+        (SLOW | {"ddr_gb_per_s": 0.1}, "hvx", 0),
+        (SLOW, "cpu", 0),
+        pytest.param(SLOW, "hvx,qnn", 0, marks=pytest.mark.qairt),
+    ],
+    ids=["compute", "small", "memory", "cpu", "qnn too"],
+)
+def test_compile_points_to_the_matrix_unit_where_compute_bounds(figures, engines, notes, tmp_path):
+    net = Net()
+    net.Conv(net.input(1, 128, 16, 16), net.weights(256, 128, 1, 1))
+    flags = ["--engine", engines, *chip(tmp_path, **figures)]
+    assert (
+        hexane(*Project(tmp_path, net).compile_arguments("SA8295,SA8540"), *flags).stderr.count("--engine qnn reaches")
+        == notes
+    )
