@@ -10,6 +10,25 @@ namespace hexane::kernels {
 using wire::Memory;
 using wire::Share;
 
+class DmaQueue;
+
+// Where threads leave their parts of a tile's totals, which BlockGemm's `join` adds up.
+struct Partials {
+  uint32_t tiles = 0;  // the matrix's last, that were split
+  uint32_t ways = 0;   // into so many parts each
+  alignas(wire::kVectorBytes) int32_t totals[wire::kMaxThreads][2 * wire::kLanes];
+};
+
+// What a thread gives a streamed command. The default is for one whose inputs are ready, and that has no DMA.
+struct Worker {
+  // The kernel calls this once, before it reads anything that another command of the step writes.
+  void (*await_inputs)(Worker&) = [](Worker&) {};
+  Memory::Region ring = {};  // its own VTCM
+  DmaQueue* queue = nullptr;
+  Partials* partials = nullptr;
+  uint32_t dma_bytes = 0;  // which the kernel adds to
+};
+
 void run(const wire::Im2col& command, const Memory& memory, Share share);
 void run(const wire::Gemm& command, const Memory& memory, Share share);
 void run(const wire::Gemv& command, const Memory& memory, Share share);
@@ -32,11 +51,14 @@ void run(const wire::WidePool& command, const Memory& memory, Share share);
 void run(const wire::Blend& command, const Memory& memory, Share share);
 void run(const wire::Embed& command, const Memory& memory, Share share);
 void run(const wire::Residual& command, const Memory& memory, Share share);
-void run(const wire::BlockGemm& command, const Memory& memory, Share share);
+void run(const wire::BlockGemm& command, const Memory& memory, Share share, Worker& worker);
 void run(const wire::KvAppend& command, const Memory& memory, Share share);
 void run(const wire::Attention& command, const Memory& memory, Share share);
 void run(const wire::JoinHeads& command, const Memory& memory, Share share);
 void run(const wire::SwiGlu& command, const Memory& memory, Share share);
+
+// What one thread does after all shares of a command.
+void join(const wire::BlockGemm& command, const Memory& memory, Partials& partials);
 
 // Cuts a share out of a grid of vectors. Calls `visit` with each of its lines, and the bytes where its part starts and
 // ends.
@@ -50,8 +72,30 @@ void run(const wire::SwiGlu& command, const Memory& memory, Share share);
   }
 }
 
-inline void run(const wire::Command& command, const Memory& memory, Share share) {
-  command.visit([&](const auto& kind) { run(kind, memory, share); });
+// The command must not be idle in this step.
+inline void run(const wire::Command& command, const Memory& memory, Share share, Worker& worker) {
+  command.visit([&](const auto& kind) {
+    if constexpr (requires { run(kind, memory, share, worker); }) {
+      run(kind, memory, share, worker);
+    } else {
+      run(kind, memory, share);
+    }
+  });
+}
+
+template <typename Kind>
+concept Joined = requires(const Kind& kind, const Memory& memory, Partials& partials) { join(kind, memory, partials); };
+
+inline bool has_join(const wire::Command& command) {
+  bool result = false;
+  command.visit([&]<typename Kind>(const Kind&) { result = Joined<Kind>; });
+  return result;
+}
+
+inline void join(const wire::Command& command, const Memory& memory, Partials& partials) {
+  command.visit([&]<typename Kind>(const Kind& kind) {
+    if constexpr (Joined<Kind>) join(kind, memory, partials);
+  });
 }
 
 }  // namespace hexane::kernels

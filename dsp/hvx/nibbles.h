@@ -65,7 +65,7 @@ namespace hexane::kernels {
 }
 
 // Four rows, `pitch` bytes apart, in 40 packets for a block, each of which keeps both multipliers busy. A splat would
-// take one, so offsets are spread by permutes.
+// take one, so offsets are spread by permutes. The rows are too many for the L1 cache, so each is fetched a line ahead.
 //
 //   v0-3  weights and their low nibbles, in turn   v12-15  packed sums   v20  nibble mask   r0-7   codes
 //   v4-7  low sums    v8-11  whole sums            v16-19  factors       v21  scales        r8-11  steps
@@ -91,7 +91,7 @@ namespace hexane::kernels {
     .endm
 
     // Eight inputs of every row; and of the block before, one row's offsets and totals.
-    .macro eight row, packed, factors, totals, step
+    .macro eight row, packed, factors, totals, step, codes
       begin \row, v4, v8, v0, v1, r0
         v2.cur = vmem(%[weights]++#1); v3 = vand(v2, v20) }
       begin \row, v5, v9, v0, v1, r2
@@ -100,6 +100,8 @@ namespace hexane::kernels {
         \step = memw(%[steps]+#4)
         .if \row == 0
           v15.h = vshuffe(v11.h, v7.h)
+        .elseif \row == 3
+          dcfetch(%[steps]+#32)
         .endif
       }
       begin \row, v7, v11, v0, v1, r6
@@ -112,13 +114,14 @@ namespace hexane::kernels {
         begin 1, v6, v10, v2, v3, r5
           \packed\().h = vadd(\packed\().h, v22.h); r5:4 = memd(%[row2]++#8) }
         begin 1, v7, v11, v2, v3, r7
-          r7:6 = memd(%[row3]++#8) }
-        { \totals\().w += vmpy(\packed\().h, \factors\().h); %[steps] = add(%[steps], %[pitch]) }
+          r7:6 = memd(%[row3]++#8); dcfetch(%[steps]+#32) }
+        { \totals\().w += vmpy(\packed\().h, \factors\().h); %[steps] = add(%[steps], %[pitch])
+          dcfetch(\codes+#56) }
       .else
         begin 1, v4, v8, v2, v3, r1
           v21 = vmem(%[weights]++#1); %[steps] = add(%[steps], %[back]) }
         begin 1, v5, v9, v2, v3, r3
-          v8.w = vsub(v8.w, v4.w) }
+          v8.w = vsub(v8.w, v4.w); dcfetch(\codes+#32) }
         begin 1, v6, v10, v2, v3, r5
           v9.w = vsub(v9.w, v5.w); \packed\().h = vadd(\packed\().h, v22.h) }
         begin 1, v7, v11, v2, v3, r7
@@ -137,10 +140,10 @@ namespace hexane::kernels {
     { v17.h = vmpy(v21.h, r9.h):<<1:rnd:sat; v12.h = vshuffe(v8.h, v4.h); v10.w = vasr(v10.w, %[four]); r3:2 = memd(%[row1]++#8) }
     { v18.h = vmpy(v21.h, r10.h):<<1:rnd:sat; v13.h = vshuffe(v9.h, v5.h); v11.w = vasr(v11.w, %[four]); r5:4 = memd(%[row2]++#8) }
     { v19.h = vmpy(v21.h, r11.h):<<1:rnd:sat; v14.h = vshuffe(v10.h, v6.h); r7:6 = memd(%[row3]++#8) }
-    eight 0, v12, v16, %[a], r8
-    eight 1, v13, v17, %[b], r9
-    eight 2, v14, v18, %[c], r10
-    eight 3, v15, v19, %[d], r11
+    eight 0, v12, v16, %[a], r8, %[row0]
+    eight 1, v13, v17, %[b], r9, %[row1]
+    eight 2, v14, v18, %[c], r10, %[row2]
+    eight 3, v15, v19, %[d], r11, %[row3]
 
     { v16.h = vmpy(v21.h, r8.h):<<1:rnd:sat; v22.tmp = vmem(%[steps]+#0); v0 = vror(v22, %[steps]); %[steps] = add(%[steps], %[pitch]) }
     { v17.h = vmpy(v21.h, r9.h):<<1:rnd:sat; v22.tmp = vmem(%[steps]+#0); v1 = vror(v22, %[steps]); %[steps] = add(%[steps], %[pitch]) }

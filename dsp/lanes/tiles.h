@@ -5,6 +5,50 @@
 
 namespace hexane::kernels {
 
+// Some tiles, times some rows.
+struct Patch {
+  wire::Range tiles;
+  wire::Range rows;
+};
+
+// One share of a product, in patches. Threads get whole tiles, so that each is read once; but with many rows, two may
+// divide a tile's rows, so that neither has more work.
+class Patches {
+ public:
+  static constexpr uint32_t kRun = 4;  // rows that stay together
+
+  [[gnu::always_inline]] Patches(uint32_t tiles, uint32_t rows, Share share)
+      : rows_(rows), runs_(rows < 4 * kRun ? 1 : wire::ceil_div(rows, kRun)) {
+    const auto [begin, end] = share.of(tiles * runs_);
+    tile_ = runs_ == 1 ? begin : begin / runs_;
+    run_ = begin - tile_ * runs_;
+    left_ = end - begin;
+  }
+
+  // The next patch, of up to `most` tiles. False after the last.
+  [[gnu::always_inline]] bool next(uint32_t most, Patch& patch) {
+    if (left_ == 0) return false;
+    if (runs_ == 1) {
+      patch = {{tile_, tile_ + min(most, left_)}, {0, rows_}};
+      left_ -= patch.tiles.end - tile_;
+    } else {
+      const uint32_t runs = min(runs_ - run_, left_);
+      patch = {{tile_, tile_ + 1}, {run_ * kRun, min((run_ + runs) * kRun, rows_)}};
+      left_ -= runs;
+      run_ = 0;
+    }
+    tile_ = patch.tiles.end;
+    return true;
+  }
+
+ private:
+  const uint32_t rows_;
+  const uint32_t runs_;  // the units of work in a tile
+  uint32_t tile_;
+  uint32_t run_;
+  uint32_t left_;
+};
+
 class Tiles {
  public:
   // A tile, and the first of some rows.
@@ -15,28 +59,20 @@ class Tiles {
     uint8_t* result;
   };
 
-  // One share's tiles. Given enough rows, those are split instead, so that no thread has a tile more than another.
-  [[gnu::always_inline]] Tiles(const wire::BlockGemm& command, const Memory& memory, Share share, uint32_t run)
+  [[gnu::always_inline]] Tiles(const wire::BlockGemm& command, const Memory& memory)
       : command_(command),
         memory_(memory),
         input_pitch_(command.input.pitch()),
         output_pitch_(command.output.pitch()),
-        tiles_(share.of(command.matrix.tiles)),
-        rows_{0, memory.step.rows(command.for_logits)} {
-    const uint32_t tiles = command.matrix.tiles;
-    if (rows_.end < 4 * run * share.count || wire::over_threads(tiles, share.count) * share.count == tiles) return;
-    const auto [begin, end] = share.of(wire::ceil_div(rows_.end, run));
-    tiles_ = {0, tiles};
-    rows_ = {begin * run, min(end * run, rows_.end)};
-  }
+        origin_{nullptr, command.input.bytes(memory, 0), command.input.steps(memory, 0),
+                memory.at(command.output.start) + kVectorBytes} {}
 
   uint32_t input_pitch() const { return input_pitch_; }
 
-  [[gnu::always_inline]] Place first() const {
-    return {
-        command_.matrix.tile(memory_, tiles_.begin), command_.input.bytes(memory_, rows_.begin),
-        command_.input.steps(memory_, rows_.begin),
-        reinterpret_cast<uint8_t*>(command_.output.at(memory_, rows_.begin)) + (1 + 2 * tiles_.begin) * kVectorBytes};
+  // A patch's first place. Its tiles are at `weights`: in the matrix, or in a copy.
+  [[gnu::always_inline]] Place first(const Patch& patch, const uint8_t* weights) const {
+    return below({weights, origin_.bytes, origin_.steps, origin_.result + 2 * patch.tiles.begin * kVectorBytes},
+                 patch.rows.begin);
   }
 
   // So many rows on.
@@ -46,20 +82,21 @@ class Tiles {
   }
 
   // Has `visit` multiply and store each tile, by `kRows` rows at a time and then by any that are left. A tile serves
-  // all its rows while the cache has it.
+  // all its rows while it is at hand.
   template <uint32_t kRows>
-  [[gnu::always_inline]] void for_each(auto visit) const {
-    const uint32_t rows = rows_.end - rows_.begin;
+  [[gnu::always_inline]] void for_each(const Patch& patch, const uint8_t* weights, auto visit) const {
+    const uint32_t rows = patch.rows.end - patch.rows.begin;
     const uint32_t tile_bytes = command_.matrix.tile_bytes();
-    Place top = first();
-    for (uint32_t left = tiles_.end - tiles_.begin; left > 0; --left) {
+    Place top = first(patch, weights);
+    for (uint32_t left = patch.tiles.end - patch.tiles.begin; left > 0; --left) {
       Place at = top;
       for (uint32_t runs = rows / kRows; runs > 0; --runs, at = below(at, kRows)) visit.template operator()<kRows>(at);
       for (uint32_t rest = rows % kRows; rest > 0; --rest, at = below(at, 1)) visit.template operator()<1>(at);
       top.tile += tile_bytes;
       top.result += 2 * kVectorBytes;
     }
-    for (uint32_t row = rows_.begin; row < rows_.end && tiles_.begin < tiles_.end; ++row) finish(row, tiles_);
+    if (patch.tiles.begin > 0 && command_.has_bias == 0) return;
+    for (uint32_t row = patch.rows.begin; row < patch.rows.end; ++row) finish(row, patch.tiles);
   }
 
   // Scales one row's totals.
@@ -96,8 +133,11 @@ class Tiles {
   const Memory& memory_;
   const uint32_t input_pitch_;
   const uint32_t output_pitch_;
-  wire::Range tiles_;
-  wire::Range rows_;
+  const Place origin_;
 };
+
+// Multiplies one tile of 8-bit weights, which is at `weights` in VTCM, by these rows.
+void multiply_tile(const wire::BlockGemm& command, const Memory& memory, uint32_t tile, wire::Range rows,
+                   const uint8_t* weights);
 
 }  // namespace hexane::kernels

@@ -83,7 +83,8 @@ int run(Session& session, const Argument* arguments) {
 
   session.power.cast();
   const uint32_t threads = session.workers.reserve(thread_count(request->threads));
-  const Vtcm vtcm(vtcm_bytes);
+  constexpr uint32_t kRingBytes = 1280 << 10;  // for each thread: two tiles of a matrix whose rows have 8,192 bytes
+  const Vtcm vtcm(vtcm_bytes, session.dma_works && request->step.valid() ? threads * kRingBytes : 0);
   *report = {};
   report->threads = threads;
   report->got_vtcm = vtcm.granted();
@@ -110,10 +111,11 @@ int run(Session& session, const Argument* arguments) {
     report->cycles = HAP_perf_get_pcycles() - report->cycles;
     report->microseconds = HAP_perf_get_time_us() - report->microseconds;
   };
-  Executor executor{program->commands(), count, memory, threads, timings};
+  Executor executor(program->commands(), count, memory, threads, vtcm.spare(), timings);
   read_clocks();
   if (!executor.run(session.workers)) report->status = Report::kNoHvx;
   read_clocks();
+  report->spin_cycles = executor.spin_cycles();
   return 0;
 }
 

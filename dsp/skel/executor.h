@@ -2,28 +2,60 @@
 
 #include <stdint.h>
 
+#include "dsp/kernels.h"
 #include "dsp/skel/counter.h"
 #include "dsp/skel/workers.h"
 #include "dsp/wire/protocol.h"
 
 namespace hexane::skel {
 
-// One run of a checked program. Every command is cut into the same fixed shares, and a worker that holds an HVX context
-// takes the next one. So a worker whose context another process holds delays nobody, where a barrier would deadlock.
-struct Executor {
-  const wire::Command* commands;
-  uint32_t command_count;
-  const wire::Memory& memory;
-  uint32_t threads;
-  wire::Timing* timings;  // [command][kMaxThreads], or null
-  Counter taken = {};
-  Counter finished = {};
+// One run of a checked program. Commands run in order, each cut into fixed shares, and any worker that holds an HVX
+// context may take any share. So a worker whose context another process holds delays nobody, where a barrier would
+// deadlock.
+//
+// A worker takes its share of the next streamed command as soon as it has finished its last one, and starts that
+// share's DMA. While the copies run, it helps with the commands in between. Serial commands need no share and no
+// wake-up: whoever finishes the command before them runs them.
+class Executor {
+ public:
+  // `rings` is the VTCM that the workers may stream into. `timings` is [command][kMaxThreads], or null.
+  Executor(const wire::Command* commands, uint32_t count, const wire::Memory& memory, uint32_t threads,
+           wire::Memory::Region rings, wire::Timing* timings)
+      : commands_(commands), count_(count), memory_(memory), threads_(threads), rings_(rings), timings_(timings) {}
 
   // False if no worker could get an HVX context.
   bool run(Workers& workers);
 
+  // Of all threads together, if the run was timed.
+  uint32_t spin_cycles() const { return spin_cycles_; }
+
  private:
-  void take_shares();
+  struct Thread;
+
+  void work();
+  void await(Thread& thread);
+  void help_until(uint32_t command);
+  void wait_for(uint32_t progress);
+  void run_share(uint32_t command, wire::Share share);
+  void finish_share(uint32_t command);
+  void open(uint32_t command);
+
+  wire::Sharing sharing(uint32_t command) const { return commands_[command].sharing(memory_.step); }
+  uint32_t now() const { return timings_ != nullptr ? HAP_perf_get_pcycles() : 0; }
+
+  const wire::Command* const commands_;
+  const uint32_t count_;
+  const wire::Memory& memory_;
+  const uint32_t threads_;
+  const wire::Memory::Region rings_;
+  wire::Timing* const timings_;
+
+  Counter arrivals_;
+  Counter tickets_;          // the shares of streamed commands that have been taken
+  Counter progress_;         // the open command, and how many of its shares have been taken
+  uint32_t unfinished_ = 0;  // of its shares
+  uint32_t spin_cycles_ = 0;
+  kernels::Partials partials_;
 };
 
 }  // namespace hexane::skel

@@ -146,15 +146,25 @@ void multiply_halves(const int32_t* vectors, const int32_t* numbers, uint32_t co
   std::ranges::copy(sums[1], high);
 }
 
-void run(const BlockGemm& command, const Memory& memory, Share share) {
+void multiply_tile(const BlockGemm& command, const Memory& memory, uint32_t tile, wire::Range rows,
+                   const uint8_t* weights) {
   const auto totals_of = block_loops().back().tile;
-  if (memory.step.rows(command.for_logits) == 0) return;
-  const Tiles tiles(command, memory, share, 1);
-  tiles.for_each<1>([&]<uint32_t>(const Tiles::Place& at) {
+  const Tiles tiles(command, memory);
+  tiles.for_each<1>({{tile, tile + 1}, rows}, weights, [&]<uint32_t>(const Tiles::Place& at) {
     const LanePair totals =
         totals_of(command, at.tile + kVectorBytes, reinterpret_cast<const int8_t*>(at.bytes), at.steps);
     tiles.store(at, totals[0].data(), totals[1].data());
   });
 }
+
+void run(const BlockGemm& command, const Memory& memory, Share share, Worker& worker) {
+  worker.await_inputs(worker);
+  Patches patches(command.matrix.tiles, memory.step.rows(command.for_logits), share);
+  for (Patch patch{}; patches.next(1, patch);)
+    multiply_tile(command, memory, patch.tiles.begin, patch.rows, command.matrix.tile(memory, patch.tiles.begin));
+}
+
+// The twin splits no tile.
+void join(const BlockGemm&, const Memory&, Partials&) {}
 
 }  // namespace hexane::kernels

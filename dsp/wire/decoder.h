@@ -110,6 +110,7 @@ struct Embed {
   Matrix matrix;
   Rows output;
 
+  Sharing sharing(Step step) const { return by_rows(step.tokens); }
   bool fits(const Memory& memory) const {
     return memory.step.valid() && memory.can_read(tokens, product(memory.step.tokens, sizeof(uint32_t))) &&
            matrix.can_read(memory) && output.blocks >= matrix.blocks && output.can_write(memory, memory.step.tokens);
@@ -128,6 +129,7 @@ struct Residual {
   Codes codes;
   uint32_t for_logits;  // if not 0, it is only for the last `step.logits` tokens, whose results start at row 0
 
+  Sharing sharing(Step step) const { return by_rows(step.rows(for_logits)); }
   bool fits(const Memory& memory) const {
     const uint32_t results = memory.step.rows(for_logits);
     return memory.step.valid() && codes.can_write(memory, results) && stream.blocks >= codes.blocks &&
@@ -150,6 +152,7 @@ struct BlockGemm {
   uint32_t has_bias;
   uint32_t for_logits;
 
+  Sharing sharing(Step step) const { return step.rows(for_logits) > 0 ? Sharing::kStreamed : Sharing::kIdle; }
   bool fits(const Memory& memory) const {
     const uint32_t rows = memory.step.rows(for_logits);
     return memory.step.valid() && input.can_read(memory, rows) && matrix.can_read(memory) &&
@@ -231,6 +234,7 @@ struct JoinHeads {
   Rows joined;
   Codes codes;
 
+  Sharing sharing(Step step) const { return by_rows(step.tokens); }
   bool fits(const Memory& memory) const {
     const uint32_t tokens = memory.step.tokens;
     return memory.step.valid() && codes.can_write(memory, tokens) && parts > 0 && codes.blocks % parts == 0 &&
@@ -250,6 +254,7 @@ struct SwiGlu {
   enum Work : uint32_t { kBoth, kMultiply, kQuantise };
   uint32_t work = kBoth;
 
+  Sharing sharing(Step step) const { return work == kMultiply ? Sharing::kShared : by_rows(step.tokens); }
   bool fits(const Memory& memory) const {
     const uint32_t tokens = memory.step.tokens;
     return memory.step.valid() && codes.can_write(memory, tokens) && input.blocks / 2 >= codes.blocks &&

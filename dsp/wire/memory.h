@@ -67,11 +67,25 @@ struct Step {
 
   uint32_t position;  // of the first token
   uint32_t tokens;
-  uint32_t logits;  // for how many of the last tokens
+  uint32_t logits;      // for how many of the last tokens
+  uint32_t coarse = 0;  // if not 0, a program that has a coarse head scores only the tokens that it picks
 
   constexpr bool valid() const { return tokens > 0 && tokens <= kMaxTokens && logits <= tokens; }
   constexpr uint32_t rows(uint32_t for_logits) const { return for_logits != 0 ? logits : tokens; }
 };
+
+// How a command's work in a step goes to the threads.
+enum class Sharing : uint32_t {
+  kIdle,      // there is none
+  kSerial,    // one thread does it all
+  kShared,    // each thread takes a share
+  kStreamed,  // the same, and a share starts to copy its operand before the commands ahead of it have finished
+};
+
+// Of a command that cannot split a row.
+constexpr Sharing by_rows(uint32_t rows) {
+  return rows == 0 ? Sharing::kIdle : rows == 1 ? Sharing::kSerial : Sharing::kShared;
+}
 
 // The buffers of one call. Each starts on a vector boundary.
 struct Memory {

@@ -38,6 +38,14 @@ struct Command {
     }(Kinds{});
   }
 
+  Sharing sharing(Step step) const {
+    Sharing result = Sharing::kShared;
+    visit([&](const auto& kind) {
+      if constexpr (requires { kind.sharing(step); }) result = kind.sharing(step);
+    });
+    return result;
+  }
+
   bool fits(const Memory& memory) const {
     bool result = false;
     visit([&](const auto& kind) { result = kind.fits(memory); });

@@ -8,6 +8,16 @@
 namespace hexane::hvx {
 namespace {
 
+// The skel writes a timing only for a share that it runs.
+void clear_unused_shares(const Program& program, wire::Step step, std::span<wire::Timing> timings) {
+  for (const wire::Command& command : program.commands) {
+    const wire::Sharing sharing = command.sharing(step);
+    if (sharing == wire::Sharing::kIdle || sharing == wire::Sharing::kSerial)
+      std::ranges::fill(timings.first(wire::kMaxThreads).subspan(sharing == wire::Sharing::kSerial), wire::Timing{});
+    timings = timings.subspan(wire::kMaxThreads);
+  }
+}
+
 class DspProcessor : public Processor {
  public:
   explicit DspProcessor(const Device& device) : session_(DspSession::of(device)), threads_(device.threads) {
@@ -60,6 +70,8 @@ class DspProcessor : public Processor {
       log::note("the DSP did not grant {} of VTCM, so the model runs from DDR, more slowly", format_bytes(vtcm_bytes));
 
     result.threads = static_cast<int>(report.threads);
+    if (measure) clear_unused_shares(program, step, result.timings);
+    if (result.packets) *result.packets -= result.spin_packets = report.spin_cycles;
     if (report.cycles > 0)
       result.nanoseconds_per_cycle =
           1e3 * static_cast<double>(report.microseconds) / static_cast<double>(report.cycles);

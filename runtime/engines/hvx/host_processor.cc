@@ -41,8 +41,14 @@ class HostProcessor : public Processor {
 
     Barrier finished(threads_);
     const auto work = [&](uint32_t index) {
+      kernels::Worker worker;
+      kernels::Partials partials;
       for (const wire::Command& command : program.commands) {
-        kernels::run(command, memory, {index, threads_});
+        if (command.sharing(step) == wire::Sharing::kIdle) continue;
+        kernels::run(command, memory, {index, threads_}, worker);
+        finished.arrive_and_wait();
+        if (!kernels::has_join(command)) continue;
+        if (index == 0) kernels::join(command, memory, partials);
         finished.arrive_and_wait();
       }
     };
