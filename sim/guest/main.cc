@@ -19,6 +19,8 @@ constexpr int kSocket = 0;
 constexpr int32_t kInterrupted = -4;
 
 uint64_t packets_before_call;
+const fastrpc::Argument* inputs;  // of the call in progress
+uint32_t input_count;
 
 // False once the host has gone. `file` is -1 unless one came with the request.
 bool receive(Request& request, int& file) {
@@ -48,7 +50,10 @@ uint32_t call(const Request& request) {
   const auto function = reinterpret_cast<int (*)(uint64_t, uint32_t, uint32_t)>(request.address);
   packets_before_call = packets_of_all_threads();
   Thread::current().skip();
+  inputs = reinterpret_cast<const fastrpc::Argument*>(request.arguments);
+  input_count = fastrpc::Scalars::from(request.scalars).inputs;
   const int result = function(request.handle, request.scalars, request.arguments);
+  input_count = 0;
   Thread::current().update();
   return result;
 }
@@ -109,6 +114,14 @@ void serve(void* /*argument*/) {
 }
 
 }  // namespace
+
+bool is_input_argument(const void* memory, uint32_t size) {
+  for (uint32_t i = 0; i < input_count; ++i) {
+    const uintptr_t offset = reinterpret_cast<uintptr_t>(memory) - reinterpret_cast<uintptr_t>(inputs[i].buffer.data);
+    if (offset < inputs[i].buffer.size && size <= inputs[i].buffer.size - offset) return true;
+  }
+  return false;
+}
 
 // The first thread only waits for the socket to hang up, which happens however the host dies, even in mid-call.
 extern "C" void start() {
