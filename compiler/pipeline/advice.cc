@@ -8,13 +8,14 @@
 namespace hexane {
 namespace {
 
-// The most MACs that any method has on the NPU.
+// The most MACs that any method has on the NPU. One with 16-bit weights counts twice, as its bytes do.
 uint64_t npu_macs(const index::TargetT& target) {
   uint64_t most = 0;
   for (const auto& plan : target.plans) {
     uint64_t macs = 0;
     for_each_node(*plan, [&](const index::NodeT& node, const index::PartitionT& partition) {
-      if (!on_cpu(partition, node)) macs += node.macs;
+      const index::ValueT* weights = weights_of(partition, node);
+      if (!on_cpu(partition, node)) macs += node.macs * (weights != nullptr && weights->bits > 8 ? 2 : 1);
     });
     most = std::max(most, macs);
   }
@@ -42,9 +43,9 @@ void suggest_matrix_unit(const Request& request, PackageWriter& package) {
     const uint64_t macs = npu_macs(*target);
     if (!soc.soc_model || !is_bound_by_products(macs, memory_of(compiled, *target).total(), soc.speed())) continue;
     log::note(
-        "with {:.1f} billion MACs, this model is bound by compute on {}; {} reaches the NPU's matrix unit, which is "
+        "this model is bound by compute on {}; {} reaches the NPU's matrix unit, which is "
         "likely to be several times faster",
-        static_cast<double>(macs) / 1e9, soc.name, option_text("engine", (*better)->name()));
+        soc.name, option_text("engine", (*better)->name()));
     return;
   }
 }
