@@ -1,10 +1,18 @@
 // The L2 cache of an instrumented skel, which bench/instrument.py tells of every access that a kernel makes. In place
-// of packets, such a skel times its commands in bytes: those read from DDR, or with HEXANE_UNFETCHED those of them that
-// no prefetch had asked for. Shares take turns, so that the count is exact.
+// of packets, such a skel times its commands in bytes: those of the Count that HEXANE_COUNT names. One worker
+// runs at a time, until it sleeps, so that no share is charged with another's bytes.
 #include "dsp/abi/os.h"
 #include "dsp/skel/counter.h"
 
+#ifndef HEXANE_COUNT
+#define HEXANE_COUNT kRead
+#endif
+
 namespace {
+
+// All bytes from DDR; those that DMA brought, past the cache; and those that no prefetch had asked for.
+enum Count { kRead, kDma, kUnfetched };
+constexpr Count kCount = HEXANE_COUNT;
 
 enum Access : uint32_t { kLoad, kStore, kLine, kBox };
 
@@ -17,13 +25,28 @@ uint64_t bytes;
 
 uintptr_t vtcm;
 uint32_t vtcm_bytes;
-uintptr_t share_frame;  // on the stack of the thread whose turn it is
+
+// The simulator's guard pages keep the stacks of two threads further apart than this, and no stack is as deep.
+constexpr uint32_t kStackSpacing = 256 << 10;
+uintptr_t stack_top;  // of the worker whose turn it is
 hexane::skel::Counter tickets;
 hexane::skel::Counter served;
 
+[[gnu::always_inline]] inline uintptr_t frame() { return reinterpret_cast<uintptr_t>(__builtin_frame_address(0)); }
+
+void take_turn(uintptr_t top) {
+  served.wait_for(tickets.increment() - 1);
+  __atomic_store_n(&stack_top, top, __ATOMIC_RELAXED);
+}
+
+void end_turn() {
+  __atomic_store_n(&stack_top, 0, __ATOMIC_RELAXED);
+  served.increment();
+  served.wake_all();
+}
+
 void touch(uintptr_t address, Access access) {
-  const auto frame = reinterpret_cast<uintptr_t>(__builtin_frame_address(0));
-  if (address - vtcm < vtcm_bytes || address - frame < share_frame - frame) return;
+  if (address - vtcm < vtcm_bytes || stack_top - address < kStackSpacing) return;
   const uint32_t line = address / kLineBytes;
   uint32_t* const ways = lines[line % kSets];
   uint32_t moved = line;
@@ -33,11 +56,7 @@ void touch(uintptr_t address, Access access) {
     if (held == line) return;
     moved = held;
   }
-#ifdef HEXANE_UNFETCHED
-  if (access == kLoad) bytes += kLineBytes;
-#else
-  if (access != kStore) bytes += kLineBytes;
-#endif
+  if ((kCount == kRead && access != kStore) || (kCount == kUnfetched && access == kLoad)) bytes += kLineBytes;
 }
 
 }  // namespace
@@ -53,27 +72,48 @@ void hexane_access(uintptr_t address, Access access, uint64_t box) {
   }
 }
 
-// The executor calls this before and after each share.
-uint64_t hexane_clock() {
-  const auto frame = reinterpret_cast<uintptr_t>(__builtin_frame_address(0));
-  if (share_frame != frame) {
-    served.wait_for(tickets.increment() - 1);
-    share_frame = frame;
-    return bytes;
-  }
-  const uint64_t result = bytes;
-  share_frame = 0;
-  served.increment();
-  served.wake_all();
+// NOLINTBEGIN(readability-identifier-naming, bugprone-reserved-identifier): the linker chose these names.
+decltype(qurt_hvx_lock) __real_qurt_hvx_lock;
+decltype(qurt_hvx_unlock) __real_qurt_hvx_unlock;
+decltype(qurt_futex_wait) __real_qurt_futex_wait;
+decltype(compute_resource_attr_get_vtcm_ptr_v2) __real_compute_resource_attr_get_vtcm_ptr_v2;
+void __real__ZN6hexane7kernels8DmaQueue4pushEPvPKvj(void* queue, void* to, const void* from, uint32_t size);
+
+uint64_t __wrap_HAP_perf_get_pcycles() { return bytes; }
+
+int __wrap_qurt_hvx_lock(int mode) {
+  const int error = __real_qurt_hvx_lock(mode);
+  if (error == 0) take_turn(frame());
+  return error;
+}
+
+int __wrap_qurt_hvx_unlock() {
+  end_turn();
+  return __real_qurt_hvx_unlock();
+}
+
+int __wrap_qurt_futex_wait(void* word, int while_equal_to) {
+  const uintptr_t top = __atomic_load_n(&stack_top, __ATOMIC_RELAXED);
+  const bool has_turn = top - frame() < kStackSpacing;
+  if (has_turn) end_turn();
+  const int result = __real_qurt_futex_wait(word, while_equal_to);
+  if (has_turn) take_turn(top);
   return result;
 }
 
-int hexane_find_vtcm(hexane::os::ResourceAttributes* attributes, void** memory, uint32_t* size) {
-  const int error = compute_resource_attr_get_vtcm_ptr_v2(attributes, memory, size);
+int __wrap_compute_resource_attr_get_vtcm_ptr_v2(hexane::os::ResourceAttributes* attributes, void** memory,
+                                                 uint32_t* size) {
+  const int error = __real_compute_resource_attr_get_vtcm_ptr_v2(attributes, memory, size);
   vtcm = reinterpret_cast<uintptr_t>(*memory);
   vtcm_bytes = *size;
   return error;
 }
+
+void __wrap__ZN6hexane7kernels8DmaQueue4pushEPvPKvj(void* queue, void* to, const void* from, uint32_t size) {
+  if (kCount != kUnfetched) bytes += size;
+  __real__ZN6hexane7kernels8DmaQueue4pushEPvPKvj(queue, to, from, size);
+}
+// NOLINTEND(readability-identifier-naming, bugprone-reserved-identifier)
 
 }  // extern "C"
 

@@ -1,4 +1,4 @@
-"""Builds the v68 skel again, with each kernel's loads, stores and prefetches reported to cache_model.cc.
+"""Builds the v68 skel again, with each kernel's loads, stores, prefetches and DMA copies reported to cache_model.cc.
 
 It rewrites the assembly, so that loops written by hand are seen too.
 """
@@ -6,15 +6,20 @@ It rewrites the assembly, so that loops written by hand are seen too.
 import re
 import shlex
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 MODEL = Path(__file__).with_name("cache_model.cc")
-HOOKS = {
-    "executor.cc": ["-DHAP_perf_get_pcycles=hexane_clock"],
-    "entry.cc": ["-Dcompute_resource_attr_get_vtcm_ptr_v2=hexane_find_vtcm"],
-    "workers.cc": [],
-}
+# The linker diverts calls of these to the model. The last is DmaQueue::push.
+HOOKS = (
+    "HAP_perf_get_pcycles",
+    "qurt_hvx_lock",
+    "qurt_hvx_unlock",
+    "qurt_futex_wait",
+    "compute_resource_attr_get_vtcm_ptr_v2",
+    "_ZN6hexane7kernels8DmaQueue4pushEPvPKvj",
+)
+COUNTS = {"read": "kRead", "dma": "kDma", "unfetched": "kUnfetched"}
 LOAD, STORE, LINE, BOX = range(4)
 ACCESS = re.compile(
     r"\b(?P<op>v?mem\w+|vmem|dcfetch|l2fetch)\((?P<base>r\d+)(?P<rest>[^)]*)\)(?P<stores>(:nt)? [-+|&]?=)?"
@@ -62,25 +67,29 @@ def instrumented(assembly: str) -> str:
     return re.sub(r"^\t\{\n[^}]*\}", with_detour, assembly, flags=re.MULTILINE) + ".text\n" + "".join(detours)
 
 
-def build(release: Path, folder: Path) -> tuple[Path, Path]:
-    """Returns two folders for HEXANE_LIBRARY_DIR: one counts all bytes from DDR, and one those not prefetched."""
+def build(release: Path, folder: Path, counts: Sequence[str] = ("read", "unfetched")) -> list[Path]:
+    """Returns a folder for HEXANE_LIBRARY_DIR for each count, whose skel reports those bytes as its packets.
+
+    "read" is all bytes from DDR, "dma" those that came by DMA, and "unfetched" those loaded with no prefetch.
+    """
     listing = subprocess.check_output(["ninja", "-C", release, "-t", "commands", "hexane_v68_skel"], text=True)
     *compiles, link = (shlex.split(line.split(" && ")[1]) for line in listing.splitlines())
     objects = []
     for command in compiles:
         compiler, source = command[: command.index("-MD")], Path(command[command.index("-c") + 1])
         objects.append(folder / f"{source.stem}.o")
-        if source.name in HOOKS:
+        if "-mhvx" not in compiler:  # not a kernel
             scalar = compiler
-            subprocess.run([*compiler, *HOOKS[source.name], "-c", source, "-o", objects[-1]], check=True)
+            subprocess.run([*compiler, "-c", source, "-o", objects[-1]], check=True)
             continue
         assembly = instrumented(subprocess.check_output([*compiler, "-S", source, "-o", "-"], text=True))
         assembler = [*compiler, "-Qunused-arguments", "-x", "assembler", "-c", "-", "-o", str(objects[-1])]
         subprocess.run(assembler, input=assembly, text=True, check=True)
 
-    for name, flags in [("read", []), ("unfetched", ["-DHEXANE_UNFETCHED"])]:
+    wraps = [f"--wrap={hook}" for hook in HOOKS]
+    for name in counts:
         (folder / name).mkdir()
         model, skel = folder / name / "model.o", folder / name / Path(link[-1]).name
-        subprocess.run([*scalar, *flags, "-c", MODEL, "-o", model], check=True)
-        subprocess.run([*link[: link.index("-soname") + 2], *objects, model, "-o", skel], check=True)
-    return folder / "read", folder / "unfetched"
+        subprocess.run([*scalar, f"-DHEXANE_COUNT={COUNTS[name]}", "-c", MODEL, "-o", model], check=True)
+        subprocess.run([*link[: link.index("-soname") + 2], *wraps, *objects, model, "-o", skel], check=True)
+    return [folder / name for name in counts]

@@ -1,5 +1,3 @@
-#include <random>
-
 #include "tests/sim/harness.h"
 
 namespace hexane::probe {
@@ -53,7 +51,7 @@ class Dma : public testing::WithParamInterface<uint32_t>, public AnyDma {
 INSTANTIATE_TEST_SUITE_P(BothDescriptors, Dma, testing::Values(68, 75));
 
 TEST_P(Dma, ThreadsStreamThroughRings) {
-  std::ranges::generate(memory.bytes, std::mt19937());
+  for (uint32_t i = 0; i < kSourceBytes; ++i) memory.bytes[i] = i * 0x9e3779b1 >> 24;
   // The first fills its queue, and goes round the descriptors many times. The last has one large copy.
   for (const auto [bytes, depth, threads] : {std::array<uint64_t, 3>{1024, 64, 1}, {512, 3, 8}, {kSourceBytes, 1, 1}}) {
     std::vector<uint8_t> arrived(kSourceBytes);
