@@ -23,7 +23,7 @@ EXPORTED := $(patsubst %,$(MODELS)/%.onnx,minilm deeplabv3_mobilenetv3 deeplabv3
 PLATFORMS := linux-arm64 android-arm64 windows-arm64 windows-x86_64
 
 .PHONY: $(PLATFORMS) test-platforms test-threads test-torch fuzz examples wheel deb
-.PHONY: build setup setup-test test lint demo bench scale resnet resnet-qnn models accuracy language language-qnn clean
+.PHONY: build setup setup-test test lint demo bench scale resnet resnet-qnn models accuracy language language-qnn gguf clean
 
 build: setup
 	cmake --preset release --log-level=WARNING
@@ -140,22 +140,30 @@ endif
 LLM := $(MODELS)/llm
 GGUF_FILES := $(patsubst %,$(LLM)/smollm2-%.gguf,q4_0 q8_0)
 LANGUAGE_MODELS := $(LLM)/smollm2 $(LLM)/qwen3 $(LLM)/smollm2-f16.gguf $(GGUF_FILES)
+SMALL_MIXES := $(patsubst %,$(LLM)/smollm2-%.gguf,q4_k_m iq4_xs)
+LARGE_MIX := $(LLM)/smollm2-1.7b-q4_k_m.gguf
 
 $(MODELS)/llama/bin/llama-quantize:
 	micromamba create --yes --quiet --prefix $(abspath $(MODELS)/llama) --channel conda-forge 'llama.cpp=8646=cpu*'
 
 $(LLM)/smollm2-f16.gguf: | $(LLM)/smollm2 $(MODELS)/llama/bin/llama-quantize
-$(GGUF_FILES): | $(LLM)/smollm2-f16.gguf
-$(LANGUAGE_MODELS): | $(MODELS)/torch/ready
+$(GGUF_FILES) $(SMALL_MIXES): | $(LLM)/smollm2-f16.gguf
+$(LLM)/smollm2-1.7b-f16.gguf: | $(LLM)/smollm2-1.7b $(MODELS)/llama/bin/llama-quantize
+$(LARGE_MIX): | $(LLM)/smollm2-1.7b-f16.gguf
+$(LANGUAGE_MODELS) $(SMALL_MIXES) $(LARGE_MIX) $(LLM)/smollm2-1.7b $(LLM)/smollm2-1.7b-f16.gguf: | $(MODELS)/torch/ready
 	$(MODELS)/torch/bin/python tools/language_models.py $(@F) $(LLM) --llama $(MODELS)/llama
 
 # The figures in docs/language-models*.md: about twenty minutes for hvx, and two hours for qnn. ARGS=perplexity does a part.
 ifeq ($(wildcard $(TEXT)),)
-language language-qnn:
+language language-qnn gguf:
 	@echo "Skipped: there is no $(TEXT); set TEXT to a WikiText file"
 else
 language language-qnn: build $(LANGUAGE_MODELS)
 	$(MODELS)/torch/bin/python bench/$(subst -,_,$@).py --models $(LLM) --llama $(MODELS)/llama --text $(TEXT) $(ARGS)
+
+# The table in docs/checkpoints.md: about ten minutes.
+gguf: build $(SMALL_MIXES) $(LARGE_MIX)
+	$(PYTHON) bench/gguf_files.py $(filter %.gguf,$^) --llama $(MODELS)/llama --text $(TEXT)
 endif
 
 # The packet counts in docs/performance.md, which it rewrites. About a quarter of an hour; ARGS=memory does a part.

@@ -42,6 +42,7 @@ END_OF_TEXT, END_OF_TURN = TOKENS.index("<|endoftext|>"), TOKENS.index("<|im_end
 # offset follows that, the ratio between the two that centres the values.
 RANDOM_BLOCKS = {
     "IQ4_NL": (0, None),
+    "IQ4_XS": (0, None),
     "Q2_K": (80, 1.5),
     "Q3_K": (108, None),
     "Q4_K": (0, 7.5),
@@ -92,6 +93,8 @@ def encoded(values, kind, random):
         return gguf.quantize(values, kind)
     (at, ratio), (block, size) = RANDOM_BLOCKS[kind.name], gguf.GGML_QUANT_SIZES[kind]
     blocks = random.integers(0, 256, (values.size // block, size), np.uint8)
+    if kind.name in ("Q4_K", "Q5_K"):
+        blocks[:, 4:12] |= 0xA0  # Each group's scale and offset get their top bit, so its values lie about zero.
     scales = random.uniform(0.5, 1.5, (len(blocks), 1)) * ([1, ratio] if ratio else [1])
     field = blocks[:, at : at + 2 * scales.shape[1]]
     field[:] = scales.astype(np.float16).view(np.uint8)
@@ -274,10 +277,11 @@ class Decoder:
             return rows.reshape(-1, 2, self.head_size // 2).swapaxes(1, 2).ravel()
         return rows
 
-    def save_gguf(self, path, type="F32", edit=lambda writer: None, **options):
+    def save_gguf(self, path, type="F32", edit=lambda writer: None, others=None, **options):
         """Matrices get the type; K-quants need rows of a multiple of 256. Returns the weights that the file holds.
 
-        `edit` may change the gguf.GGUFWriter before it writes, and `options` go to its constructor.
+        `others` gives another type to the matrices that have some word in their names. `edit` may change the
+        gguf.GGUFWriter before it writes, and `options` go to its constructor.
         """
         writer = gguf.GGUFWriter(path, self.family, **options)
         writer.add_block_count(self.layers)
@@ -300,7 +304,8 @@ class Decoder:
         names = gguf.get_tensor_name_map(gguf.MODEL_ARCH[self.family.upper()], self.layers)
         random, held = np.random.default_rng(self.seed), {}
         for name, values in self.weights.items():
-            kind, order = gguf.GGMLQuantizationType[type if values.ndim == 2 else "F32"], self.gguf_order(name)
+            own = next((other for word, other in (others or {}).items() if word in name), type)
+            kind, order = gguf.GGMLQuantizationType[own if values.ndim == 2 else "F32"], self.gguf_order(name)
             data = encoded(values[order], kind, random)
             writer.add_tensor(names.get_name(name, (".weight", ".bias")), data, raw_dtype=kind)
             held[name] = gguf.dequantize(data, kind)[np.argsort(order)]

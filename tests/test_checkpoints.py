@@ -13,6 +13,7 @@ from harness import hexane, hexane_json, sqnr
 
 TOKENS = np.random.default_rng(0).integers(0, Decoder.vocabulary, 40)
 INDEX = "model.safetensors.index.json"
+EMBEDDING = "model.embed_tokens.weight"
 NORM = "model.norm.weight"
 
 
@@ -40,10 +41,10 @@ def refusal(model, **options):
     return compile_model(model, status=1, **options)
 
 
-def assert_logits(decoder, weights=None):
+def assert_logits(decoder, weights=None, least=28):
     np.save("tokens.npy", TOKENS)
     hexane("run", "m.hxn", "tokens.npy", "-o", "out", "--device", "host")
-    assert sqnr(np.load("out/Result_0/logits.npy"), decoder.logits(TOKENS, weights)) > 28
+    assert sqnr(np.load("out/Result_0/logits.npy"), decoder.logits(TOKENS, weights)) > least
 
 
 def change_json(path, changes):
@@ -71,19 +72,57 @@ def test_folders(family, options, saving):
         ("llama", "F32", {"rope": LLAMA3_ROPE, "biases": True}),
         ("qwen2", "F16", {"rope": LINEAR_ROPE, "tied": False}),
         ("qwen3", "BF16", {}),
-        *[("llama", kind, {}) for kind in ("Q4_0", "Q8_0", "Q4_1", "Q5_0", "Q5_1", "IQ4_NL", "MXFP4")],
-        *[("llama", f"Q{bits}_K", {"layers": 1, "width": 256, "hidden": 256, "head_size": 64}) for bits in range(2, 7)],
     ],
 )
-def test_gguf_types(family, kind, options):
+def test_gguf_floats(family, kind, options):
     decoder = Decoder(family, **options)
     weights = decoder.save_gguf("model.gguf", kind)
-    kept = kind in ("Q4_0", "Q8_0")
-    notes = compile_model("model.gguf", None if kept else "q8")
-    if kept or kind in ("F32", "F16", "BF16"):
-        assert "requantised" not in notes
-    else:
-        assert "requantised" in notes and kind in notes
+    assert "requantised" not in compile_model("model.gguf")
+    assert_logits(decoder, weights)
+
+
+def embedding():
+    np.save("tokens.npy", TOKENS)
+    hexane("run", "m.hxn", "tokens.npy", "-o", "out", "--device", "host", "--tap", "model.embed_tokens")
+    return np.load("out/Result_0/model.embed_tokens.npy")
+
+
+# The bits that each type is stored with, and the dB that its weights keep. Rounding again to 4 bits would leave 22.
+@pytest.mark.parametrize(
+    ("kind", "bits", "least"),
+    [
+        ("Q4_0", 4, 80),
+        ("Q8_0", 8, 80),
+        ("Q4_1", 4, 38),
+        ("Q4_K", 4, 38),
+        ("IQ4_NL", 4, 55),
+        ("IQ4_XS", 4, 55),
+        ("Q5_0", 5, 55),
+        ("Q5_1", 5, 38),
+        ("Q5_K", 5, 38),
+        ("MXFP4", 5, 55),
+        ("Q3_K", 5, 31),
+        ("Q6_K", 6, 36),
+        ("Q2_K", 8, 44),
+    ],
+)
+def test_a_quantised_file_keeps_its_size_and_its_weights(kind, bits, least):
+    decoder = Decoder("llama", layers=1, width=256, hidden=256, head_size=64, tied=False)
+    weights = decoder.save_gguf("model.gguf", kind, others={"lm_head": "Q8_0"})
+    assert ("requantised" in compile_model("model.gguf", None)) == (kind == "Q2_K")
+    assert sqnr(embedding(), weights[EMBEDDING][TOKENS]) > least
+    assert_logits(decoder, weights, least=min(28, least - 8))
+    stored = sum(w.size * (8.5 if "lm_head" in name else bits + 0.5) / 8 for name, w in weights.items() if w.ndim == 2)
+    assert stored < Path("m.hxn").stat().st_size < stored + 90_000
+
+
+def test_a_named_recipe_requantises_what_has_other_bits():
+    decoder = Decoder("llama", layers=1, width=256, hidden=256, head_size=64)
+    weights = decoder.save_gguf("model.gguf", "Q4_K", others={"v_proj": "Q5_K", "embed": "Q6_K"})
+    assert "its Q6_K weights are requantised to 8 bits" in compile_model("model.gguf", None)
+    assert "its Q5_K weights are requantised to 4 bits" in compile_model("model.gguf", "q4")
+    assert_logits(decoder, weights, least=17)
+    assert "its Q4_K, Q5_K, Q6_K weights are requantised to 8 bits" in compile_model("model.gguf", "q8")
     assert_logits(decoder, weights)
 
 

@@ -41,6 +41,45 @@ def test_four_bits_keep_a_files_integers(group, tmp_path):
     np.testing.assert_array_equal(model.logits(TOKENS[:9], "--device", "sim"), model.logits(TOKENS[:9]))
 
 
+@pytest.mark.parametrize(
+    "others",
+    [
+        {"v_proj": "Q8_0", "gate_proj": "IQ4_NL", "o_proj": "Q5_0"},
+        {"q_proj": "Q8_0", "k_proj": "Q5_1", "up_proj": "Q4_0"},
+    ],
+)
+def test_the_parts_of_a_projection_keep_their_own_formats(others, tmp_path):
+    decoder = Decoder("llama", biases="q_proj" in others, width=224, hidden=288)
+    weights = decoder.save_gguf(tmp_path / "m.gguf", "Q4_1", others=others)
+    model = Language(tmp_path, tmp_path / "m.gguf")
+    assert not any("Q5" in note for note in model.summary["targets"][0]["notes"])
+    assert worst_token(model.logits(TOKENS), decoder.logits(TOKENS, weights)) > 25
+    np.testing.assert_array_equal(model.logits(TOKENS[:9], "--device", "sim"), model.logits(TOKENS[:9]))
+
+
+@pytest.mark.parametrize("kind", ["Q4_1", "Q5_1"])
+def test_blocks_of_one_sign_do_not_overflow(kind, tmp_path):
+    """Equal activations make the largest sums. Each row's blocks are alike, so that a wrapped sum would show."""
+    decoder, name = Decoder("llama", layers=1), "model.layers.0.self_attn.q_proj.weight"
+    decoder.weights["model.embed_tokens.weight"][:] = decoder.weights["model.layers.0.input_layernorm.weight"][:] = 1
+    blocks = [
+        [0] + [1] * 31,
+        [-0.1] + [1] * 31,
+        [0.1] + [-1] * 31,
+        [1] * 32,
+        [-1] * 32,
+        [0] * 32,
+        np.linspace(2, 3, 32),
+    ]
+    decoder.weights[name][:] = np.resize(np.tile(blocks, 2), decoder.weights[name].shape)
+    weights = decoder.save_gguf(tmp_path / "m.gguf", kind)
+    tap = "model.layers.0.self_attn.qkv_proj"
+    model = Language(tmp_path, tmp_path / "m.gguf")
+    assert not any("8 bits, since" in note for note in model.summary["targets"][0]["notes"])
+    actual = model.logits(TOKENS[:1], "--tap", tap, name=tap)
+    np.testing.assert_allclose(actual[0, : len(weights[name])], weights[name].sum(1), rtol=0.02, atol=0.01)
+
+
 def test_the_stream_holds_outliers_of_8000_times_the_rest(tmp_path):
     decoder = Decoder("qwen3", layers=3, outliers=8000)
     model = Language(tmp_path, decoder, "--quant", "q8")

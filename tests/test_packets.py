@@ -82,6 +82,15 @@ def test_no_kernel_of_a_language_model_grows(recipe, tmp_path):
     hold_kernels(f"{recipe} decode", model.package, "-d", 256, "-p", 0, "-n", 1)
 
 
+@pytest.mark.parametrize("kind", ["Q4_K", "Q5_K", "Q6_K", "IQ4_XS"])
+def test_no_kernel_of_a_quantised_file_grows(kind, tmp_path):
+    decoder = Decoder("qwen3", layers=1, width=512, hidden=512, heads=4, kv_heads=2, head_size=128, tied=False)
+    decoder.save_gguf(tmp_path / "m.gguf", kind)
+    model = Language(tmp_path, tmp_path / "m.gguf", "--soc", "SA8797")
+    hold_kernels(f"{kind} prefill", model.package, "-p", 8, "-n", 0)
+    hold_kernels(f"{kind} decode", model.package, "-p", 0, "-n", 1)
+
+
 def test_every_kernel_has_a_record():
     names = {name for file in ROOT.glob("dsp/wire/*.h") for name in re.findall(r'kName = "(\w+)"', file.read_text())}
     recorded = {

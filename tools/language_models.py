@@ -1,7 +1,8 @@
 """Write one of the benchmark's language models as OUT_DIR/NAME.
 
-smollm2 is the trained model, and smollm2-TYPE.gguf is what llama.cpp makes of it: f16 from that folder, and the other
-types from f16. qwen3 is a stand-in for Qwen3-0.6B, with its configuration and its outliers but seeded weights.
+smollm2 (135M) and smollm2-1.7b are trained models, and MODEL-TYPE.gguf is what llama.cpp makes of one: f16 from its
+folder, and the other types from f16. qwen3 is a stand-in for Qwen3-0.6B, with its configuration and its outliers but
+seeded weights.
 """
 
 import argparse
@@ -19,9 +20,9 @@ from numpy.typing import NDArray
 Weights = dict[str, NDArray[np.float32]]
 Terms = dict[int, float]  # a weight for each of some channels
 
-SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+TRAINED = {"smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct", "smollm2-1.7b": "HuggingFaceTB/SmolLM2-1.7B-Instruct"}
 TOKENIZER = ("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "generation_config.json")
-GGUF_TYPES = ("f16", "q4_0", "q8_0", "q4_k_m")
+GGUF_TYPES = ("f16", "q4_0", "q8_0", "q4_k_m", "iq4_xs")
 
 LAYERS, WIDTH, HIDDEN, HEADS, KV_HEADS, HEAD_SIZE, VOCABULARY = 28, 1024, 3072, 16, 8, 128, 151936
 QWEN3 = {
@@ -57,10 +58,10 @@ SPELLED_TOKENS = 49152
 OUTLIERS = {35: 2, 277: -1.5, 613: 1}
 
 
-def download(folder: Path, *names: str) -> None:
+def download(folder: Path, model: str, *names: str) -> None:
     folder.mkdir()
     for name in names:
-        shutil.copyfile(hf_hub_download(SMOLLM2, name), folder / name)
+        shutil.copyfile(hf_hub_download(TRAINED[model], name), folder / name)
 
 
 def seeded_weights() -> Weights:
@@ -150,7 +151,7 @@ def qwen3(folder: Path) -> None:
     import torch
     from safetensors.torch import save_file
 
-    download(folder, *TOKENIZER)
+    download(folder, "smollm2", *TOKENIZER)
     settings = json.loads((folder / "tokenizer_config.json").read_text(encoding="utf-8"))
     settings |= {"chat_template": CHATML, "model_max_length": QWEN3["max_position_embeddings"]}
     (folder / "tokenizer_config.json").write_text(json.dumps(settings, indent=2), encoding="utf-8")
@@ -161,20 +162,20 @@ def qwen3(folder: Path) -> None:
     save_file(tensors, folder / "model.safetensors", {"format": "pt"})
 
 
-def gguf(file: Path, kind: str, models: Path, llama: Path) -> None:
-    command: list[str | Path] = [llama / "bin/llama-quantize", models / "smollm2-f16.gguf", file, kind]
+def gguf(file: Path, model: str, kind: str, models: Path, llama: Path) -> None:
+    command: list[str | Path] = [llama / "bin/llama-quantize", models / f"{model}-f16.gguf", file, kind]
     if kind == "f16":
         convert = llama / "bin/convert_hf_to_gguf.py"
-        command = [sys.executable, convert, models / "smollm2", "--outtype", kind, "--outfile", file]
+        command = [sys.executable, convert, models / model, "--outtype", kind, "--outfile", file]
     result = subprocess.run(command, capture_output=True, text=True, errors="replace")
     if result.returncode != 0:
         sys.exit(result.stderr)
 
 
 def main() -> None:
-    kinds = {f"smollm2-{kind}.gguf": kind for kind in GGUF_TYPES}
+    kinds = {f"{model}-{kind}.gguf": (model, kind) for model in TRAINED for kind in GGUF_TYPES}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("name", choices=["smollm2", "qwen3", *kinds])
+    parser.add_argument("name", choices=[*TRAINED, "qwen3", *kinds])
     parser.add_argument("out_dir", type=Path, metavar="OUT_DIR")
     parser.add_argument("--llama", type=Path, metavar="DIR", help="where llama.cpp is installed, for GGUF files")
     args = parser.parse_args()
@@ -184,12 +185,12 @@ def main() -> None:
     args.out_dir.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=args.out_dir, prefix=".") as partial:
         made = Path(partial, args.name)
-        if args.name == "smollm2":
-            download(made, "config.json", "model.safetensors", *TOKENIZER)
+        if args.name in TRAINED:
+            download(made, args.name, "config.json", "model.safetensors", *TOKENIZER)
         elif args.name == "qwen3":
             qwen3(made)
         else:
-            gguf(made, kinds[args.name], args.out_dir, args.llama)
+            gguf(made, *kinds[args.name], args.out_dir, args.llama)
         if made.is_dir():
             shutil.rmtree(args.out_dir / args.name, ignore_errors=True)
         made.replace(args.out_dir / args.name)

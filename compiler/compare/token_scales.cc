@@ -22,7 +22,7 @@ Tensor in_groups(Tensor tensor, size_t group) {
 
 Tensor rounded_to_nearest(const Tensor& matrix, int bits) {
   const Shape& shape = matrix.shape();
-  const QuantisedMatrix rounded = quantise_matrix(matrix, {bits == 4 ? 4 : 8, WeightFormat::Scales::kBlock});
+  const QuantisedMatrix rounded = quantise_matrix(matrix, {bits < 8 ? 4 : 8, WeightFormat::Scales::kBlock});
   return make_tensor(DataType::kFloat32, shape, rounded.dequantised(0, shape[0], shape[1]));
 }
 

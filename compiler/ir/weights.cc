@@ -16,6 +16,9 @@ void QuantisedMatrix::append_rows(QuantisedMatrix more) {
   bits = std::max(bits, more.bits);
   integers.insert(integers.end(), more.integers.begin(), more.integers.end());
   scales.insert(scales.end(), more.scales.begin(), more.scales.end());
+  if (offsets.empty() && more.offsets.empty()) return;
+  offsets.resize(scales.size());
+  std::ranges::copy_backward(more.offsets, offsets.end());
 }
 
 std::vector<float> QuantisedMatrix::dequantised(int64_t first_row, int64_t count, int64_t width) const {
@@ -23,8 +26,10 @@ std::vector<float> QuantisedMatrix::dequantised(int64_t first_row, int64_t count
   for (int64_t row = 0; row < count; ++row) {
     for (int64_t start = 0; start < width; start += group) {
       const int64_t from = (first_row + row) * columns + start;
+      const float scale = scales[from / group];
+      const float offset = offsets.empty() ? 0 : offsets[from / group];
       std::transform(&integers[from], &integers[from] + std::min(group, width - start), &weights[row * width + start],
-                     [scale = scales[from / group]](int8_t integer) { return static_cast<float>(integer) * scale; });
+                     [=](int8_t integer) { return static_cast<float>(integer) * scale + offset; });
     }
   }
   return weights;

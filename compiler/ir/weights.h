@@ -1,6 +1,7 @@
 // Weights that are read only when they are wanted, since in float all of a language model's may not fit in memory.
 #pragma once
 
+#include <array>
 #include <functional>
 #include <memory>
 #include <string>
@@ -10,18 +11,36 @@
 
 namespace hexane {
 
-// Signed integers, with a scale for each group of them along a row: a weight is its integer times its group's scale.
+// Which integers a block of weights may hold.
+struct BlockFormat {
+  enum class Kind {
+    kSymmetric,  // signed ones
+    kAffine,     // unsigned ones, and the block has an offset
+    kNonlinear,  // the 16 of kLevels, as in GGUF's IQ4 types
+  };
+  static constexpr std::array<int8_t, 16> kLevels{-127, -104, -83, -65, -49, -35, -22, -10,
+                                                  1,    13,   25,  38,  53,  69,  89,  113};
+
+  int bits = 0;
+  Kind kind = Kind::kSymmetric;
+
+  bool operator==(const BlockFormat&) const = default;
+};
+
+// Integers, with a scale for each group of them along a row: a weight is its integer times its group's scale, plus any
+// offset.
 struct QuantisedMatrix {
   static constexpr int64_t kBlock = 32;  // the usual group, where a row has several
 
   int64_t rows = 0;
   int64_t columns = 0;  // a multiple of the group; a row is filled up with zeros
-  int bits = 8;         // 4 or 8
+  int bits = 8;
   int64_t group = kBlock;
   std::vector<int8_t> integers = {};
-  std::vector<float> scales = {};  // of either sign
+  std::vector<float> scales = {};   // of either sign
+  std::vector<float> offsets = {};  // for each group, unless all are zero
 
-  // The result has 8 bits if either matrix has.
+  // The result has the bits of the wider matrix.
   void append_rows(QuantisedMatrix more);
   // The first `width` weights of each of these rows.
   std::vector<float> dequantised(int64_t first_row, int64_t count, int64_t width) const;
@@ -35,14 +54,15 @@ struct LazyWeights {
     // Gives some rows. Threads may call it at once.
     std::function<std::vector<float>(int64_t first, int64_t count)> read;
     std::string quantised_as = {};  // the file's type, such as "Q6_K", unless that is a float
-    // The file's own integers, if they are in blocks with just a scale each, as those of Q4_0 and Q8_0 are.
-    int block_bits = 0;
+    // The file's own integers. The format has no bits if there are none that blocks of 32 can hold.
+    BlockFormat format = {};
     std::function<QuantisedMatrix()> blocks = {};
   };
 
   std::vector<Part> parts;
   // The quantised weights. The quantiser may put off rounding them until this is called.
   std::function<std::shared_ptr<const QuantisedMatrix>()> quantised = {};
+  std::vector<BlockFormat> formats = {};  // of each part of those
 
   // Some rows of the whole stack.
   std::vector<float> read(int64_t first, int64_t count) const;

@@ -1,6 +1,7 @@
 // Weights are the vectors and activations the scalars of vrmpy, the one form that fits twice in a packet.
 #include "dsp/hvx/bytes.h"
 #include "dsp/hvx/nibbles.h"
+#include "dsp/hvx/zero_points.h"
 #include "dsp/lanes/streaming.h"
 #include "dsp/lanes/tiles.h"
 
@@ -75,16 +76,18 @@ template <uint32_t kRows>
 }
 
 // The totals of the blocks that `chunks` counts, from the one that follows the vector at `at.tile`.
-template <uint32_t kBits, uint32_t kRows>
+template <uint32_t kFormat, uint32_t kRows>
 [[gnu::always_inline]] inline void add_blocks(const Tiles& tiles, const Tiles::Place& at, const Chunks& chunks,
                                               Vector (&totals)[kRows][2]) {
-  if constexpr (kBits == 8 && kRows == 1) {
+  if constexpr (kFormat == Matrix::kSymmetric8 && kRows == 1) {
     bytes_by_one(at.tile + kVectorBytes, at.bytes, at.steps, chunks, totals[0]);
-  } else if constexpr (kBits == 8) {
+  } else if constexpr (kFormat == Matrix::kSymmetric8) {
     multiply_bytes<kRows>(tiles, at, chunks, totals);
   } else {
     HVX_VectorPair pairs[kRows];
-    if constexpr (kRows == 1) {
+    if constexpr (Matrix::has_zero_points(kFormat)) {
+      with_zero_points<kFormat>(at.tile + kVectorBytes, at.bytes, at.steps, tiles.input_pitch(), chunks, pairs);
+    } else if constexpr (kRows == 1) {
       pairs[0] = nibbles_by_one(at.tile + kVectorBytes, at.bytes, at.steps, chunks);
     } else {
       nibbles_by_four(at.tile + kVectorBytes, at.bytes, at.steps, tiles.input_pitch(), chunks, pairs);
@@ -97,12 +100,12 @@ template <uint32_t kBits, uint32_t kRows>
   }
 }
 
-template <uint32_t kBits, uint32_t kMostRows>
+template <uint32_t kFormat, uint32_t kMostRows>
 [[gnu::always_inline]] inline void multiply_patch(const Tiles& tiles, const Patch& patch, const uint8_t* weights,
                                                   const Chunks& chunks) {
   tiles.for_each<kMostRows>(patch, weights, [&]<uint32_t kRows>(const Tiles::Place& at) __attribute__((always_inline)) {
     Vector totals[kRows][2];
-    add_blocks<kBits, kRows>(tiles, at, chunks, totals);
+    add_blocks<kFormat, kRows>(tiles, at, chunks, totals);
     if constexpr (kRows > 1) prefetch_codes<kRows>(tiles, tiles.below(at, kRows));
 #pragma unroll
     for (uint32_t row = 0; row < kRows; ++row) tiles.store(tiles.below(at, row), &totals[row][0], &totals[row][1]);
@@ -113,8 +116,8 @@ template <uint32_t kBits, uint32_t kMostRows>
 Chunks fetched_chunks(const Matrix& matrix, const Memory& memory, uint32_t blocks, const uint8_t* start) {
   const uint32_t count = wire::ceil_div(blocks, Chunks::kBlocks);
   // One vector more, for a tile's multipliers.
-  const uint32_t fetched =
-      min(Chunks::kBlocks * Matrix::block_vectors(matrix.bits) + 1, matrix.tiles * matrix.tile_bytes() / kVectorBytes);
+  const uint32_t fetched = min(Chunks::kBlocks * Matrix::block_vectors(matrix.format) + 1,
+                               matrix.tiles * matrix.tile_bytes() / kVectorBytes);
   const uint8_t* const last = matrix.tile(memory, matrix.tiles) - fetched * kVectorBytes;
   fetch(start < last ? start : last, fetch_box(fetched));
   return {count, blocks - (count - 1) * Chunks::kBlocks, fetch_box(fetched), last};
@@ -152,7 +155,7 @@ Piece part_of(const Matrix& matrix, const Memory& memory, Split split, uint32_t 
   const uint32_t number = wire::over_threads(share, split.ways);
   const uint32_t tile = matrix.tiles - split.tiles + number;
   const wire::Range blocks = Share{share - number * split.ways, split.ways}.of(matrix.blocks);
-  const uint32_t block_bytes = Chunks::block_bytes(matrix.bits);
+  const uint32_t block_bytes = Chunks::block_bytes(matrix.format);
   return {matrix.tile(memory, tile) + blocks.begin * block_bytes,
           kVectorBytes + (blocks.end - blocks.begin) * block_bytes,
           {{tile, tile + 1}, {0, 1}},
@@ -160,7 +163,7 @@ Piece part_of(const Matrix& matrix, const Memory& memory, Split split, uint32_t 
 }
 
 // A step of one token has a copy of its own, which keeps all its variables in registers.
-template <uint32_t kBits, uint32_t kMostRows>
+template <uint32_t kFormat, uint32_t kMostRows>
 [[gnu::noinline]] void multiply(const BlockGemm& command, const Memory& memory, Share share, Worker& worker) {
   const Matrix& matrix = command.matrix;
   const uint32_t rows = kMostRows == 1 ? 1 : memory.step.rows(command.for_logits);
@@ -192,12 +195,12 @@ template <uint32_t kBits, uint32_t kMostRows>
     const uint8_t* const weights = copy != nullptr ? copy : piece.start;
     if (!is_part) {
       const Patch patch{piece.patch.tiles, kMostRows == 1 ? wire::Range{0, 1} : piece.patch.rows};
-      return multiply_patch<kBits, kMostRows>(tiles, patch, weights, chunks);
+      return multiply_patch<kFormat, kMostRows>(tiles, patch, weights, chunks);
     }
     Tiles::Place at = tiles.first({}, weights);
     at.bytes += piece.blocks.begin * wire::kBlock;
     at.steps += piece.blocks.begin;
-    add_blocks<kBits, 1>(tiles, at, chunks, reinterpret_cast<Vector(&)[1][2]>(worker.partials->totals[share.index]));
+    add_blocks<kFormat, 1>(tiles, at, chunks, reinterpret_cast<Vector(&)[1][2]>(worker.partials->totals[share.index]));
     if (share.index > 0) return;
     worker.partials->tiles = split.tiles;
     worker.partials->ways = split.ways;
@@ -209,8 +212,10 @@ template <uint32_t kBits, uint32_t kMostRows>
 
 void run(const BlockGemm& command, const Memory& memory, Share share, Worker& worker) {
   const bool has_one_row = memory.step.rows(command.for_logits) == 1;
-  if (command.matrix.bits == 8) return (has_one_row ? multiply<8, 1> : multiply<8, 2>)(command, memory, share, worker);
-  (has_one_row ? multiply<4, 1> : multiply<4, 4>)(command, memory, share, worker);
+  command.matrix.visit([&]<uint32_t kFormat> {
+    constexpr uint32_t kMostRows = kFormat == Matrix::kSymmetric8 ? 2 : 4;
+    (has_one_row ? multiply<kFormat, 1> : multiply<kFormat, kMostRows>)(command, memory, share, worker);
+  });
 }
 
 void join(const BlockGemm& command, const Memory& memory, Partials& partials) {

@@ -10,7 +10,7 @@ namespace hexane::kernels {
 // into L2; or, at the end of the matrix, its last vectors. A tile that is in VTCM is one chunk, and nothing is fetched.
 struct Chunks {
   static constexpr uint32_t kBlocks = 8;
-  static constexpr uint32_t block_bytes(uint32_t bits) { return wire::Matrix::block_vectors(bits) * kVectorBytes; }
+  static constexpr uint32_t block_bytes(uint32_t format) { return wire::Matrix::block_vectors(format) * kVectorBytes; }
 
   uint32_t count;
   uint32_t first;  // the blocks in the first chunk

@@ -1,4 +1,5 @@
 // What a decoder does between its matrix products, but for attention. Most of it ends in quantising a row.
+#include "dsp/lanes/blocks.h"
 #include "dsp/lanes/rows.h"
 
 namespace hexane::kernels {
@@ -135,37 +136,41 @@ void add(Row& sum, Row term) {
             });
 }
 
+template <uint32_t kFormat>
+void embed(const wire::Embed& command, const Memory& memory, uint32_t token) {
+  const Matrix& matrix = command.matrix;
+  const uint32_t id = min(memory.at<uint32_t>(command.tokens)[token], matrix.tiles * Matrix::kTile - 1);
+  const uint32_t half = id / kLanes % 2;
+  const auto own_half = [&](const int32_t* pair) { return static_cast<int16_t>(*pair >> 16 * half); };
+  const auto* lane = reinterpret_cast<const int32_t*>(matrix.tile(memory, id / Matrix::kTile)) + id % kLanes;
+  const int32_t multiplier = own_half(lane);
+
+  // The multiplier's leading zeros go into the exponent, to leave the row its bits.
+  const int32_t up = 15 - bit_width(multiplier & INT16_MAX);
+  Word* words = Row::at(memory, command.output, token, 0).words;
+  for (uint32_t block = 0; block < matrix.blocks; ++block, words += kWords) {
+    alignas(kVectorBytes) int32_t stored[kLanes] = {};
+    for (uint32_t step = 0; step < Matrix::kSteps; ++step) stored[step] = unpacked<kFormat>(lane + kLanes, step, half);
+    auto* const bytes = reinterpret_cast<uint8_t*>(stored);
+    if constexpr (kFormat == Matrix::kNonlinear4) look_up_levels(bytes, wire::kBlock);
+    from_bytes(bytes, words);
+    lane += Matrix::block_vectors(kFormat) * kLanes;
+    const int32_t scale = own_half(lane) >> (Matrix::has_zero_points(kFormat) ? 1 : 0);
+    const int32_t zero_point = Matrix::has_zero_points(kFormat) ? 2 * (own_half(lane) & Matrix::kZeroPointMask) : 128;
+    for (uint32_t i = 0; i < kWords; ++i) {
+      const Word weight = (words[i] - word(zero_point)) << (kFormat == Matrix::kSymmetric8 ? 23 : 19);
+      words[i] = times(weight, word(scale * (multiplier << up)));
+    }
+  }
+  *command.output.at(memory, token) = matrix.exponent + 8 - up;
+}
+
 }  // namespace
 
 void run(const wire::Embed& command, const Memory& memory, Share share) {
-  const Matrix& matrix = command.matrix;
   const auto [begin, end] = share.of(memory.step.tokens);
-  for (uint32_t token = begin; token < end; ++token) {
-    const uint32_t id = min(memory.at<uint32_t>(command.tokens)[token], matrix.tiles * Matrix::kTile - 1);
-    const uint32_t half = id / kLanes % 2;
-    const auto own_half = [&](const int32_t* pair) { return static_cast<int16_t>(*pair >> 16 * half); };
-    const auto* lane = reinterpret_cast<const int32_t*>(matrix.tile(memory, id / Matrix::kTile)) + id % kLanes;
-    const int32_t multiplier = own_half(lane);
-    const uint32_t nibbles = matrix.bits / 4;
-    const Shift nibble(nibbles == 1 ? -4 * static_cast<int32_t>(half) : 0);
-
-    // The multiplier's leading zeros go into the exponent, to leave the row its bits.
-    const int32_t up = 15 - bit_width(multiplier & INT16_MAX);
-    Word* const result = Row::at(memory, command.output, token, 0).words;
-    for (uint32_t block = 0; block < matrix.blocks; ++block) {
-      alignas(kVectorBytes) int32_t stored[kLanes] = {};
-      for (uint32_t step = 0; step < Matrix::kSteps; ++step)
-        stored[step] = lane[(1 + step * nibbles + half * (nibbles - 1)) * kLanes];
-      lane += Matrix::block_vectors(matrix.bits) * kLanes;
-      Word* const words = result + block * kWords;
-      from_bytes(reinterpret_cast<const uint8_t*>(stored), words);
-      for (uint32_t i = 0; i < kWords; ++i) {
-        const Word weight = (nibble(words[i]) & word((1 << matrix.bits) - 1)) - word(1 << matrix.bits >> 1);
-        words[i] = times(weight << 23, word(own_half(lane) * (multiplier << up)));
-      }
-    }
-    *command.output.at(memory, token) = matrix.exponent + 8 - up;
-  }
+  for (uint32_t token = begin; token < end; ++token)
+    command.matrix.visit([&]<uint32_t kFormat> { embed<kFormat>(command, memory, token); });
 }
 
 void run(const wire::Residual& command, const Memory& memory, Share share) {

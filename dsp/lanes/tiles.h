@@ -65,7 +65,7 @@ class Tiles {
         input_pitch_(command.input.pitch()),
         output_pitch_(command.output.pitch()),
         origin_{nullptr, command.input.bytes(memory, 0), command.input.steps(memory, 0),
-                memory.at(command.output.start) + kVectorBytes} {}
+                memory.at(command.output.start) + (1 + 2 * command.first_tile) * kVectorBytes} {}
 
   uint32_t input_pitch() const { return input_pitch_; }
 
@@ -114,12 +114,13 @@ class Tiles {
   // Adds any bias, and gives the row its exponent.
   void finish(uint32_t row, wire::Range tiles) const {
     const wire::Matrix& matrix = command_.matrix;
-    int32_t exponent = *command_.input.exponent(memory_, row) + matrix.exponent + 2 * 15 +
-                       (matrix.bits == 8 ? wire::Matrix::kDroppedBits : 0);
+    int32_t exponent =
+        *command_.input.exponent(memory_, row) + matrix.exponent + 2 * 15 + wire::Matrix::dropped_bits(matrix.format);
     int32_t* const start = command_.output.at(memory_, row);
     if (command_.has_bias != 0) {
-      const Row bias = Row::at(memory_, {command_.bias, 0}, 0, 2 * (tiles.end - tiles.begin), 2 * tiles.begin);
-      Word* const result = reinterpret_cast<Word*>(start) + (1 + 2 * tiles.begin) * kWords;
+      const uint32_t block = 2 * (command_.first_tile + tiles.begin);
+      const Row bias = Row::at(memory_, {command_.bias, 0}, 0, 2 * (tiles.end - tiles.begin), block);
+      Word* const result = reinterpret_cast<Word*>(start) + (1 + block) * kWords;
       const int32_t common = max(exponent + 1, bias.exponent);
       const Shift first(exponent - common);
       const Shift second(bias.exponent - common);

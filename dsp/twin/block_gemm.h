@@ -12,8 +12,9 @@ using Lanes = std::array<int32_t, wire::kLanes>;
 using LanePair = std::array<Lanes, 2>;
 
 struct BlockLoops {
-  // One row's totals for a tile, whose first block is at `weights`.
-  LanePair (*tile)(const wire::BlockGemm& command, const uint8_t* weights, const int8_t* bytes, const int32_t* steps);
+  // Adds to some rows' totals for a tile, whose first block is at `weights`. The bytes and steps are the first row's.
+  void (*tile)(const wire::BlockGemm& command, const uint8_t* weights, const int8_t* bytes, const int32_t* steps,
+               std::span<LanePair> totals);
   // As multiply_halves in dsp/hvx/rows.h.
   LanePair (*halves)(const int32_t* vectors, const int32_t* numbers, uint32_t count);
 };

@@ -65,30 +65,60 @@ struct Codes {
   bool can_write(const Memory& memory, uint64_t count) const { return is_writable(start) && can_read(memory, count); }
 };
 
-// Weights of 4 or 8 bits, in tiles of 64 outputs. Lane i serves outputs i and 32 + i: in the low and high half of a
-// word, or in the low and high nibble of a byte. A tile is a vector of 16-bit multipliers, and then for each block the
-// unsigned weights, four inputs to a lane, and a vector of 16-bit scales. With 8 bits, the two halves' vectors
-// alternate. A weight is (stored - 2^(bits - 1)) * scale * multiplier * 2^exponent.
+// Weights in tiles of 64 outputs. Lane i serves outputs i and 32 + i: in the low and high half of a word, or in the low
+// and high nibble of a byte. A tile is a vector of 16-bit multipliers, and then for each block the unsigned weights,
+// four inputs to a lane, and a vector of 16-bit scales. With 8 bits, the two halves' vectors alternate. A weight is
+// (stored - zero point) * scale * multiplier * 2^exponent.
 struct Matrix {
+  // The low four bits of each are the bits of a weight.
+  enum Format : uint32_t {
+    // The zero point is 2^(bits - 1).
+    kSymmetric4 = 4,
+    kSymmetric8 = 8,
+    // Each block has its own zero point, in eighths, in the low bits of its 16; its scale is half of all 16. A fifth
+    // and sixth bit are a fraction below the nibble. They follow the nibbles' vectors, filling each byte from its
+    // lowest
+    // bit, in the order that 8-bit vectors would have.
+    kAffine4 = 0x14,
+    kAffine5 = 0x15,
+    kAffine6 = 0x16,
+    // As kAffine4, but a nibble is an index of kLevels.
+    kNonlinear4 = 0x24,
+  };
+
   static constexpr uint32_t kTile = 2 * kLanes;
   static constexpr uint32_t kSteps = kBlock / kPlaneChannels;
-  // A block's sum with 4 bits is within 2^15, and with 8 within 2^19, which is cut to 2^14. Scaled, both are within
-  // 2^29.
-  static constexpr int32_t largest_scale(uint32_t bits) { return bits == 4 ? (1 << 14) - 1 : INT16_MAX; }
+  static constexpr int32_t kZeroPointMask = 63;
+  // In sixteenths. They are 126 minus the levels of GGUF's IQ4 types, so that the zero point is under 8.
+  static constexpr uint8_t kLevels[] = {253, 230, 209, 191, 175, 161, 148, 136, 125, 113, 101, 88, 73, 57, 37, 13};
+  // A block's sum with 8 bits is within 2^19, which is cut to 2^14. With fewer it must be within 2^15. Scaled, both are
+  // within 2^29.
+  static constexpr int32_t largest_scale(uint32_t format) { return format == kSymmetric8 ? INT16_MAX : (1 << 14) - 1; }
   static constexpr int32_t kDroppedBits = 5;
+  static constexpr int32_t dropped_bits(uint32_t format) { return format == kSymmetric8 ? kDroppedBits : 0; }
 
   Address start;
   uint32_t tiles;
   uint32_t blocks;
-  uint32_t bits;
+  uint32_t format;
   int32_t exponent;
 
-  static constexpr uint32_t block_vectors(uint32_t bits) { return 1 + kSteps * bits / 4; }
-  constexpr uint32_t tile_bytes() const { return (1 + blocks * block_vectors(bits)) * kVectorBytes; }
+  static constexpr uint32_t bits(uint32_t format) { return format % 16; }
+  static constexpr bool has_zero_points(uint32_t format) { return format > kSymmetric8; }
+  static constexpr uint32_t block_vectors(uint32_t format) { return 1 + kSteps * bits(format) / 4; }
+  constexpr uint32_t tile_bytes() const { return (1 + blocks * block_vectors(format)) * kVectorBytes; }
   const uint8_t* tile(const Memory& memory, uint32_t index) const { return memory.at(start) + index * tile_bytes(); }
 
+  // Calls `visitor` with the format as a template argument, and returns whether it is a known one.
+  [[gnu::always_inline]] bool visit(auto visitor) const {
+    const auto among = [&]<uint32_t... kFormats>() __attribute__((always_inline)) {
+      return ((format == kFormats && (visitor.template operator()<kFormats>(), true)) || ...);
+    };
+    return among.template operator()<kSymmetric4, kSymmetric8, kAffine4, kAffine5, kAffine6, kNonlinear4>();
+  }
+
   bool can_read(const Memory& memory) const {
-    return blocks > 0 && blocks <= kMaxBlocks && (bits == 4 || bits == 8) &&
+    return blocks > 0 && blocks <= kMaxBlocks && visit([]<uint32_t> {}) &&
            memory.can_read(start, product(tiles, tile_bytes()));
   }
 };
@@ -141,7 +171,7 @@ struct Residual {
 };
 
 // Multiplies each token's codes by a matrix. A block's sums are multiplied by its scales and its step, rounding away 15
-// bits: with 4 bits, from the product of those two. The outputs' multipliers round away 15 more.
+// bits: with under 8 bits, from the product of those two. The outputs' multipliers round away 15 more.
 struct BlockGemm {
   static constexpr uint32_t kOpcode = 23;
   static constexpr const char* kName = "BlockGemm";
@@ -151,13 +181,16 @@ struct BlockGemm {
   Address bias;  // a row, within 2^30
   uint32_t has_bias;
   uint32_t for_logits;
+  // Where the matrix's outputs start, in the output and the bias. Matrices of different formats may so fill one row, if
+  // their products have one exponent.
+  uint32_t first_tile = 0;
 
   Sharing sharing(Step step) const { return step.rows(for_logits) > 0 ? Sharing::kStreamed : Sharing::kIdle; }
   bool fits(const Memory& memory) const {
     const uint32_t rows = memory.step.rows(for_logits);
     return memory.step.valid() && input.can_read(memory, rows) && matrix.can_read(memory) &&
-           input.blocks == matrix.blocks && output.blocks == 2 * matrix.tiles && output.can_write(memory, rows) &&
-           (has_bias == 0 || Rows{bias, output.blocks}.can_read(memory, 1));
+           input.blocks == matrix.blocks && output.blocks >= 2 * (uint64_t{first_tile} + matrix.tiles) &&
+           output.can_write(memory, rows) && (has_bias == 0 || Rows{bias, output.blocks}.can_read(memory, 1));
   }
 };
 

@@ -106,11 +106,12 @@ TEST(Twin, EverySimdLoopOfTheDecoderEqualsThePortableOne) {
   check_property(50, [] {
     Scene scene = new_scene();
     const BlockGemm product = any(BlockGemm{}, scene);
-    const Address words = scene.read(product.matrix.blocks * kVectorBytes);
+    const Address words = scene.read(product.matrix.blocks * kVectorBytes + product.input.pitch());
     const auto results = [&](const kernels::BlockLoops& loops) {
       const auto* numbers = &scene.at<int32_t>(words);
-      return std::pair(loops.tile(product, &scene.at<uint8_t>(product.matrix.start), &scene.at<int8_t>(words), numbers),
-                       loops.halves(numbers, numbers + 1, product.matrix.blocks));
+      std::array<kernels::LanePair, 2> totals{};
+      loops.tile(product, &scene.at<uint8_t>(product.matrix.start), &scene.at<int8_t>(words), numbers, totals);
+      return std::pair(totals, loops.halves(numbers, numbers + 1, product.matrix.blocks));
     };
     for (const kernels::BlockLoops& other : kernels::block_loops())
       RC_ASSERT(results(other) == results(kernels::block_loops()[0]));

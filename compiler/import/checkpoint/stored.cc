@@ -118,16 +118,22 @@ std::vector<float> read_rows(const std::string& name, const StoredTensor& tensor
 
 QuantisedMatrix read_blocks(const std::string& name, const StoredTensor& tensor) {
   const Storage& storage = *tensor.storage;
-  QuantisedMatrix matrix{.rows = tensor.shape[0], .columns = tensor.shape[1], .bits = storage.bits};
-  const int64_t across = matrix.columns / matrix.group;
+  QuantisedMatrix matrix{.rows = tensor.shape[0], .columns = tensor.shape[1], .bits = storage.format.bits};
+  const int64_t across = matrix.columns / storage.block;
   matrix.integers.resize(matrix.rows * matrix.columns);
-  matrix.scales.resize(matrix.rows * across);
+  int8_t* to = matrix.integers.data();
   for (int64_t row = 0; row < matrix.rows; ++row) {
     const uint8_t* from = &tensor.bytes[place_of(tensor, row) * across * storage.block_bytes];
-    for (int64_t i = row * across; i < (row + 1) * across; ++i, from += storage.block_bytes)
-      matrix.scales[i] = storage.split(from, &matrix.integers[i * matrix.group]);
+    for (int64_t block = 0; block < across; ++block, from += storage.block_bytes) {
+      for (unsigned group = 0; group < storage.block / QuantisedMatrix::kBlock; ++group, to += matrix.group) {
+        const auto [scale, offset] = storage.split(from, group, to);
+        matrix.scales.push_back(scale);
+        if (storage.format.kind == BlockFormat::Kind::kAffine) matrix.offsets.push_back(offset);
+      }
+    }
   }
   check_finite(name, matrix.scales);
+  check_finite(name, matrix.offsets);
   return matrix;
 }
 
@@ -137,8 +143,8 @@ LazyWeights::Part lazy_part(const std::string& name, const StoredTensor& tensor,
                            return read_rows(name, tensor, first, count);
                          }};
   if (tensor.storage->block > 1) part.quantised_as = tensor.storage->name;
-  part.block_bits = tensor.storage->bits;
-  if (part.block_bits != 0) part.blocks = [name, tensor, files] { return read_blocks(name, tensor); };
+  part.format = tensor.storage->format;
+  if (part.format.bits != 0) part.blocks = [name, tensor, files] { return read_blocks(name, tensor); };
   return part;
 }
 

@@ -34,11 +34,20 @@ bool WeightPlan::splits_blocks(ValueId matrix) const {
   return attention != nullptr && AttentionLayer(graph_, links_, *attention).head_dim % QuantisedMatrix::kBlock != 0;
 }
 
+// Q4_0 is always kept, since more bits would gain nothing and it is the fastest. Otherwise the head has plain 8 bits,
+// and a file's integers are kept unless the user asks for another width.
+bool WeightPlan::keeps_integers(ValueId matrix, const LazyWeights::Part& part) const {
+  if (has_static_scales() || part.format.bits == 0) return false;
+  if (part.format == BlockFormat{4}) return true;
+  if (is_head(matrix) || splits_blocks(matrix)) return part.format == BlockFormat{8};
+  return preference_.bits.value_or(part.format.bits) == part.format.bits;
+}
+
 // The head keeps 8 bits, since 4 hurt it most. Weights that are quantised already are not made coarser unless the user
 // asks.
 WeightFormat WeightPlan::format(ValueId matrix, const LazyWeights::Part& part) const {
   if (capabilities_.dynamic_scales) {
-    if (part.block_bits == 4) return {4, Scales::kBlock};
+    if (keeps_integers(matrix, part)) return {part.format.bits, Scales::kBlock};
     if (is_head(matrix) || splits_blocks(matrix)) return {8, Scales::kBlock};
     return {part.quantised_as.empty() ? bits_ : preference_.bits.value_or(8), Scales::kBlock};
   }
@@ -48,14 +57,17 @@ WeightFormat WeightPlan::format(ValueId matrix, const LazyWeights::Part& part) c
 }
 
 WeightFormat WeightPlan::format() const {
-  if (capabilities_.dynamic_scales) return format(matrices_.at(1));
+  if (capabilities_.dynamic_scales) return format(matrices_.at(1), parts(matrices_.at(1)).front());
   return {bits_, bits_ == 4 && preference_.blockwise.value_or(capabilities_.block_weights) ? Scales::kRowTimesBlock
                                                                                            : Scales::kRow};
 }
 
 uint64_t WeightPlan::total_bits() const {
   uint64_t bits = 0;
-  for (const ValueId matrix : matrices_) bits += element_count(graph_.values[matrix].shape) * format(matrix).bits;
+  for (const ValueId matrix : matrices_) {
+    for (const LazyWeights::Part& part : parts(matrix))
+      bits += part.rows * graph_.values[matrix].shape[1] * format(matrix, part).bits;
+  }
   return bits;
 }
 
@@ -68,10 +80,6 @@ WeightFormat WeightPlan::format(ValueId matrix) const {
 std::string WeightPlan::recipe() const {
   if (capabilities_.dynamic_scales) return formatted("q{}", format().bits);
   return formatted("16a{}w{}", format().bits, format().scales == Scales::kRowTimesBlock ? "_block" : "");
-}
-
-bool WeightPlan::keeps_integers(ValueId matrix, const LazyWeights::Part& part) const {
-  return format(matrix, part) == WeightFormat{part.block_bits, Scales::kBlock};
 }
 
 // With static scales every matrix is measured. Otherwise the embedding, which is only looked up, and the head, which
@@ -121,18 +129,22 @@ Graph WeightPlan::uncalibrated() const {
   Graph graph = graph_;
   for (const ValueId matrix : matrices_) {
     std::vector<std::function<QuantisedMatrix()>> makers;
+    std::vector<BlockFormat> formats;
     for (const LazyWeights::Part& part : parts(matrix)) {
       const auto round = [part, columns = graph.values[matrix].shape[1], format = format(matrix, part)] {
         return quantise_matrix(part.read, part.rows, columns, format);
       };
       makers.push_back(keeps_integers(matrix, part) ? part.blocks : round);
+      // Calibration rounds all the parts as one.
+      const int bits = (calibrates(matrix) ? format(matrix) : format(matrix, part)).bits;
+      formats.push_back(keeps_integers(matrix, part) ? part.format : BlockFormat{bits});
     }
     const auto stack = [makers] {
       const auto stacked = std::make_shared<QuantisedMatrix>();
       for (const auto& make : makers) stacked->append_rows(make());
       return stacked;
     };
-    graph.values[matrix].weights = std::make_shared<LazyWeights>(LazyWeights{parts(matrix), stack});
+    graph.values[matrix].weights = std::make_shared<LazyWeights>(LazyWeights{parts(matrix), stack, formats});
     graph.values[matrix].encoding = {.scales = {}, .bits = format(matrix).bits, .is_signed = true};
   }
   return graph;

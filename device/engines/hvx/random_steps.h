@@ -46,7 +46,9 @@ inline Codes new_codes(Scene& scene, uint32_t count, uint32_t blocks) {
 }
 
 inline Matrix any_matrix(Scene& scene) {
-  Matrix matrix{{}, draw(1, 5), draw(0, 3) == 0 ? draw(9, 27) : draw(1, 8), 4 * draw(1, 2), -40};
+  constexpr uint32_t kFormats[] = {Matrix::kSymmetric4, Matrix::kSymmetric8, Matrix::kAffine4,
+                                   Matrix::kAffine5,    Matrix::kAffine6,    Matrix::kNonlinear4};
+  Matrix matrix{{}, draw(1, 5), draw(0, 3) == 0 ? draw(9, 27) : draw(1, 8), kFormats[draw(0, 5)], -40};
   matrix.start = scene.read(matrix.tiles * matrix.tile_bytes());
   return matrix;
 }
@@ -92,7 +94,8 @@ inline BlockGemm any(BlockGemm command, Scene& scene) {
       halves[2 * block + 1] = halves[2 * (block - block % input.group) + 1];
     scene.at<int32_t>(input.start, row * input.pitch()) = -static_cast<int32_t>(draw(15, 30));
   }
-  command.output = new_rows(scene, tokens, 2 * command.matrix.tiles);
+  command.first_tile = draw(0, 1) * draw(1, 2);
+  command.output = new_rows(scene, tokens, 2 * (command.first_tile + command.matrix.tiles + draw(0, 1)));
   command.bias = any_rows(scene, 1, command.output.blocks).start;
   command.has_bias = draw(0, 1);
   command.for_logits = draw(0, 3) == 0;

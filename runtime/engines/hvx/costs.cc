@@ -133,7 +133,8 @@ struct Meter {
 
   // A row is a lane of its tile, and memory comes in whole vectors.
   void operator()(const wire::Embed& c) {
-    reads(c.matrix.start, uint64_t{step.tokens} * c.matrix.tile_bytes() * 4 / c.matrix.bits);
+    const uint32_t halves = c.matrix.format == wire::Matrix::kSymmetric8 ? 2 : 1;
+    reads(c.matrix.start, uint64_t{step.tokens} * c.matrix.tile_bytes() / halves);
     writes(c.output, step.tokens);
   }
   void operator()(const wire::Residual& c) {
@@ -147,9 +148,10 @@ struct Meter {
   }
   void operator()(const wire::BlockGemm& c) {
     const uint32_t rows = step.rows(c.for_logits);
-    moves(c, rows, rows);
+    reads(c.input, rows);
+    writes(wire::Rows{c.output.start, 2 * c.matrix.tiles}, rows);
     reads(c.matrix.start, rows > 0 ? c.matrix.tiles * c.matrix.tile_bytes() : 0);
-    peak_macs = c.matrix.bits == 8 && rows == 1 ? kVrmpyMacs : 2 * kVrmpyMacs;
+    peak_macs = c.matrix.format == wire::Matrix::kSymmetric8 && rows == 1 ? kVrmpyMacs : 2 * kVrmpyMacs;
   }
   static uint64_t cached(const wire::Heads& heads, uint64_t positions) {
     return positions * heads.keys * (heads.head_words() / heads.capacity) * sizeof(int32_t);

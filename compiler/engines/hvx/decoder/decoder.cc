@@ -30,7 +30,7 @@ uint64_t kv_cache_bytes(const wire::Heads& heads) {
 // What a model's methods share.
 struct SharedWeights {
   Constants constants;
-  std::map<ValueId, wire::Matrix> matrices;
+  std::map<ValueId, std::vector<wire::Matrix>> matrices;              // one for each band
   std::map<std::pair<ValueId, uint32_t>, wire::Address> rope_tables;  // by inv_freq and length
 };
 
@@ -92,8 +92,9 @@ class DecoderLowerer {
   void embed(const Node& node) {
     const Spacing row(width_of(node.outputs[0]));
     const KeptValue& stream = kept_[node.outputs[0]] = {allocate(row.blocks, tokens_), row};
-    emit(wire::Embed{
-        {wire::kInput, 0}, matrix(node.inputs[0], Spacing(graph_.values[node.inputs[0]].shape[0])), stream.rows});
+    emit(wire::Embed{{wire::kInput, 0},
+                     matrices(node.inputs[0], Spacing(graph_.values[node.inputs[0]].shape[0])).front(),
+                     stream.rows});
   }
 
   void normalise(const Node& norm, const Node* sum) {
@@ -110,13 +111,16 @@ class DecoderLowerer {
     const Spacing outputs =
         fusion_.spacings.contains(&node) ? fusion_.spacings.at(&node) : Spacing(width_of(node.outputs[0]));
     const Value& bias = graph_.values[node.inputs[2]];
-    wire::BlockGemm command{
-        input.codes,     matrix(node.inputs[1], outputs, &input.spacing), {}, {}, bias.weights != nullptr,
-        input.for_logits};
-    const uint32_t blocks = 2 * command.matrix.tiles;
+    wire::BlockGemm command{input.codes, {}, {}, {}, bias.weights != nullptr, input.for_logits};
+    const std::vector<wire::Matrix>& bands = matrices(node.inputs[1], outputs, &input.spacing);
+    const uint32_t blocks = 2 * wire::ceil_div(outputs.blocks, 2);
     command.output = input.for_logits ? Rows{{wire::kOutput, 0}, blocks} : allocate(blocks, tokens_);
     if (bias.weights) command.bias = add_row(shared_.constants, bias.load().values<float>(), outputs);
-    emit(command);
+    for (const wire::Matrix& band : bands) {
+      command.matrix = band;
+      emit(command);
+      command.first_tile += band.tiles;
+    }
     kept_[node.outputs[0]] = {command.output, outputs, {}, input.for_logits};
   }
 
@@ -153,11 +157,12 @@ class DecoderLowerer {
     emit(wire::SwiGlu{input, result.rows, result.codes, splits ? wire::SwiGlu::kQuantise : wire::SwiGlu::kBoth});
   }
 
-  wire::Matrix matrix(ValueId id, const Spacing& outputs, const Spacing* inputs = nullptr) {
+  const std::vector<wire::Matrix>& matrices(ValueId id, const Spacing& outputs, const Spacing* inputs = nullptr) {
     if (shared_.matrices.contains(id)) return shared_.matrices[id];
-    const std::shared_ptr<const QuantisedMatrix> weights = graph_.values[id].weights->quantised();
+    const LazyWeights& lazy = *graph_.values[id].weights;
+    const std::shared_ptr<const QuantisedMatrix> weights = lazy.quantised();
     if (inputs == nullptr || inputs->runs.size() == 1)
-      return shared_.matrices[id] = add_matrix(shared_.constants, *weights, outputs);
+      return shared_.matrices[id] = add_matrices(shared_.constants, *weights, bands_of(lazy), outputs);
 
     // The input has gaps after heads that do not fill their blocks. So the columns are spaced out and requantised.
     const std::vector<uint32_t> places = inputs->places();
@@ -165,8 +170,8 @@ class DecoderLowerer {
     Tensor spaced(DataType::kFloat32, {weights->rows, inputs->blocks * kBlock});
     for (size_t i = 0; i < dense.size(); ++i)
       spaced.values<float>()[i / places.size() * spaced.shape()[1] + places[i % places.size()]] = dense[i];
-    return shared_.matrices[id] =
-               add_matrix(shared_.constants, quantise_matrix(spaced, {8, WeightFormat::Scales::kBlock}), outputs);
+    const QuantisedMatrix rounded = quantise_matrix(spaced, {8, WeightFormat::Scales::kBlock});
+    return shared_.matrices[id] = add_matrices(shared_.constants, rounded, {{rounded.rows, {8}}}, outputs);
   }
 
   wire::Norm norm_of(const Node& node, const Spacing& spacing) const {
@@ -207,8 +212,8 @@ class DecoderLowerer {
 
   void record(ValueId id, const Addresses& starts, index::ValueT& value) const {
     if (const auto found = shared_.matrices.find(id); found != shared_.matrices.end()) {
-      const wire::Matrix& packed = found->second;
-      value.bits = static_cast<int>(packed.bits);
+      const wire::Matrix& packed = found->second.front();
+      value.bits = static_cast<int>(wire::Matrix::bits(packed.format));
       value.scales = {std::ldexp(1.0F, packed.exponent)};
       value.placement = std::make_unique<index::Placement>(packed.start.buffer, packed.start.offset, 0, 0, 0);
     }
@@ -251,8 +256,10 @@ void check_decoder(const Graph& quantised) {
   bool has_four_bits = false;
   for (const Value& value : quantised.values) {
     if (!value.weights || !value.encoding) continue;
-    weights += element_count(value.shape) * (2 * value.encoding->bits + 1) / 16;
-    has_four_bits |= value.encoding->bits == 4;
+    for (const auto [rows, format] : bands_of(*value.weights)) {
+      weights += rows * value.shape[1] * (2 * format.bits + 1) / 16;
+      has_four_bits |= format.bits == 4;
+    }
   }
   if (weights + cache <= kMostMapped && !has_huge_layer) return;
   fail("its weights take {} and a cache of {} tokens {}, but the DSP can map {}; use {}", format_bytes(weights),

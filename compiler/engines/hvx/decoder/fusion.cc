@@ -108,8 +108,10 @@ class PatternMatcher {
     const Projection up = projection_behind(graph_, links_, node.inputs[1]);
     if (!gate.is_direct() || !up.is_direct())
       refuse("its gate and its other factor must come straight from a projection");
-    Spacing spacing(graph_.values[node.outputs[0]].shape.back());
-    spacing.add(graph_.values[node.outputs[0]].shape.back());
+    // Each half has whole tiles, since the two may differ in format.
+    const int64_t width = graph_.values[node.outputs[0]].shape.back();
+    Spacing spacing;
+    for (int half = 0; half < 2; ++half) spacing.add(width, 2 * wire::ceil_div(width, wire::Matrix::kTile));
     fusion_.spacings[absorb({gate, up})] = spacing;
     fusion_.absorbed.insert({silu, sigmoid});
   }
