@@ -12,6 +12,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -34,26 +35,48 @@ def sqnr(actual: NDArray[np.float32], expected: NDArray[np.float32]) -> float:
     return float(10 * np.log10(np.sum(expected**2) / np.sum((actual - expected) ** 2)))
 
 
+@dataclass(frozen=True)
+class Figure:
+    work: str
+    value: float
+    most: float  # the target
+    unit: str
+
+    @property
+    def missed(self) -> bool:
+        return not self.value <= self.most
+
+    def cells(self) -> list[str]:
+        return [self.work, f"{self.value:.1f}{self.unit}" + ", missed" * self.missed, f"{self.most:g}{self.unit}"]
+
+
+def report(figures: list[Figure]) -> Iterator[str]:
+    for figure in figures:
+        row(*figure.cells())
+        if figure.missed:
+            yield f"{figure.work} is over {figure.most:g}{figure.unit}"
+
+
 class Bench:
     """Each part prints its rows, and yields the targets that it misses."""
 
-    def __init__(self, args: argparse.Namespace, folder: Path) -> None:
-        self.args, self.folder = args, folder
-        text = args.text.read_bytes()
+    def __init__(self, program: Path, models: Path, llama: Path, text_file: Path, folder: Path) -> None:
+        self.program, self.models, self.llama, self.folder = program, models, llama, folder
+        text = text_file.read_bytes()
         middle = text.index(b"\n", len(text) // 2) + 1
         self.calibration, self.scored = folder / "first.txt", folder / "second.txt"
         self.calibration.write_bytes(text[:middle])
         self.scored.write_bytes(text[middle:])
         self.costs: dict[Path, tuple[float, int]] = {}
-        self.package = cache(self.compile)
+        self.package, self.peer_perplexity = cache(self.compile), cache(self.run_peer)
 
     def hexane(self, *command: object) -> Any:
-        return json.loads(subprocess.check_output([self.args.hexane, *map(str, command), "--json"]))
+        return json.loads(subprocess.check_output([self.program, *map(str, command), "--json"]))
 
     def compile(self, model: str, *flags: object, soc: str = "SA8295") -> Path:
         package, start = self.folder / f"{len(self.costs)}.hxn", time.monotonic()
-        source = model if "/" in model else self.args.models / model
-        command = [self.args.hexane, "compile", source, "--soc", soc, "-o", package, *map(str, flags)]
+        source = model if "/" in model else self.models / model
+        command = [self.program, "compile", source, "--soc", soc, "-o", package, *map(str, flags)]
         with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
             _, status, usage = os.wait4(process.pid, 0)
         if status != 0:
@@ -70,40 +93,48 @@ class Bench:
     def chat(self, package: Path, prompt: str, *flags: object) -> Any:
         return self.hexane("chat", package, "--prompt", prompt, "--temperature", 0, *flags)
 
-    def peer_perplexity(self, model: str) -> float:
-        command = [self.args.llama / "bin/llama-perplexity", "-m", self.args.models / model, "-f", self.scored]
+    def run_peer(self, model: str) -> float:
+        command: list[str | Path] = [self.llama / "bin/llama-perplexity", "-m", self.models / model, "-f", self.scored]
         log = subprocess.check_output([*command, "-c", "512", "--chunks", f"{CHUNKS}"], stderr=subprocess.STDOUT)
-        value = float(re.findall(rb"PPL = ([\d.]+)", log)[-1])
-        row(model, "llama.cpp", f"{(self.args.models / model).stat().st_size:,}", f"{value:.3f}", "")
-        return value
+        return float(re.findall(rb"PPL = ([\d.]+)", log)[-1])
+
+    def own_perplexity(self, package: Path) -> float:
+        return float(
+            self.hexane("perplexity", package, self.scored, "--chunks", CHUNKS, "--device", "host")["perplexity"]
+        )
 
     def compile_cost(self) -> Iterator[str]:
-        for recipe in ("q4", "q8"):
-            package = self.package("qwen3", "--quant", recipe)
+        for flags in ("--quant q4", "--quant q4 --calib none", "--quant q8"):
+            package = self.package("qwen3", *flags.split())
             (seconds, memory), size = self.costs[package], package.stat().st_size
-            row("Qwen3-0.6B", recipe, f"{seconds:.0f} s", f"{memory / 1e9:.1f} GB", f"{size / 1e6:.0f} MB")
-            if recipe == "q4" and (seconds > 120 or memory > 4e9 or size > 450e6):
-                yield "Qwen3-0.6B must compile in 2 minutes and 4 GB, to 450 MB"
+            row("Qwen3-0.6B", flags, f"{seconds:.0f} s", f"{memory / 1e9:.1f} GB", f"{size / 1e6:.0f} MB")
+            if flags.endswith("none") and (seconds > 120 or memory > 4e9 or size > 450e6):
+                yield "uncalibrated, Qwen3-0.6B must compile in 2 minutes and 4 GB, to 450 MB"
+        yield from report(hvx_compile_time(self))
         if self.hexane("inspect", self.package("qwen3"))["targets"][0]["measured_sqnr"] < 20:
             yield "unasked, the stand-in for Qwen3-0.6B must get the bits for 20 dB"
 
     def perplexity(self) -> Iterator[str]:
         peers = {kind: self.peer_perplexity(f"smollm2-{kind}.gguf") for kind in ("f16", "q8_0", "q4_0")}
+        for kind, value in peers.items():
+            file = self.models / f"smollm2-{kind}.gguf"
+            row(file.name, "llama.cpp", f"{file.stat().st_size:,}", f"{value:.3f}", "")
+        yield from report(default_q4(self))
         for model, flags, calibrates, peer, limit in [
             ("smollm2-q8_0.gguf", "", False, "q8_0", 1.01),
             ("smollm2-q4_0.gguf", "", False, "q4_0", 1.01),
             ("smollm2", "--quant q8", False, "f16", 1.01),
-            ("smollm2", "--quant q4", False, "q4_0", np.inf),
+            ("smollm2", "--quant q4 --calib none", False, "q4_0", np.inf),
+            ("smollm2", "--quant q4", False, "q4_0", 1),
             ("smollm2", "--quant q4", True, "q4_0", 1),
         ]:
             package = self.package(model, *flags.split(), *[f"--calib={self.calibration}"] * calibrates)
-            result = self.hexane("perplexity", package, self.scored, "--chunks", CHUNKS, "--device", "host")
-            value, size = result["perplexity"], package.stat().st_size
-            title = f"Hexane {flags}" + f", calibrated in {self.costs[package][0]:.0f} s" * calibrates
+            value, size = self.own_perplexity(package), package.stat().st_size
+            title = f"Hexane {flags}" + f" --calib, in {self.costs[package][0]:.0f} s" * calibrates
             row(model, title, f"{size:,}", f"{value:.3f}", f"{value / peers[peer] - 1:+.2%} on {peer}")
             if not value <= limit * peers[peer]:
                 yield f"{model}, {title}: the perplexity is over {limit} times llama.cpp's {peer}"
-            if calibrates and size > (self.args.models / "smollm2-q4_0.gguf").stat().st_size:
+            if calibrates and size > (self.models / "smollm2-q4_0.gguf").stat().st_size:
                 yield "calibrated q4 is larger than llama.cpp's Q4_0"
 
     def speed(self) -> Iterator[str]:
@@ -157,13 +188,29 @@ class Bench:
         import transformers
 
         tokens = self.hexane("tokenize", package, "--file", self.scored)["tokens"][:200]
-        reference = transformers.AutoModelForCausalLM.from_pretrained(self.args.models / model, dtype=torch.float32)
+        reference = transformers.AutoModelForCausalLM.from_pretrained(self.models / model, dtype=torch.float32)
         with torch.no_grad():
             expected = reference(torch.tensor([tokens])).logits[0].numpy()
         actual = self.logits(package, tokens, "--device", "host")
         agreement = np.mean(actual.argmax(1) == expected.argmax(1))
         row(model, f"{sqnr(actual, expected):.1f} dB", f"{agreement:.1%} of top tokens")
         return sqnr(actual, expected)
+
+
+def default_q4(bench: Bench) -> list[Figure]:
+    """What `--quant q4` alone costs SmolLM2-135M in perplexity, and its package's size."""
+    package = bench.package("smollm2", "--quant", "q4")
+    loss = bench.own_perplexity(package) / bench.peer_perplexity("smollm2-f16.gguf") - 1
+    return [
+        Figure("SmolLM2-135M q4, perplexity over float", 100 * loss, 9, "%"),
+        Figure("SmolLM2-135M q4, package", package.stat().st_size / 1e6, 101, " MB"),
+    ]
+
+
+def hvx_compile_time(bench: Bench) -> list[Figure]:
+    """The target is for two idle cores."""
+    seconds, _ = bench.costs[bench.package("qwen3", "--quant", "q4")]
+    return [Figure("Compiling Qwen3-0.6B for hvx, calibrated q4", seconds / 60, 6, " min")]
 
 
 def main(kind: type[Bench], parts: list[str]) -> None:
@@ -179,7 +226,7 @@ def main(kind: type[Bench], parts: list[str]) -> None:
 
     misses: list[str] = []
     with tempfile.TemporaryDirectory() as folder:
-        bench = kind(args, Path(folder))
+        bench = kind(args.hexane, args.models, args.llama, args.text, Path(folder))
         for part in args.parts or parts:
             print(f"\n{part}")
             for miss in getattr(bench, part)():

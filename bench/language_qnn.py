@@ -10,9 +10,9 @@ from pathlib import Path
 
 import numpy as np
 
-from language import CHUNKS, QUESTION, Bench, main, row, sqnr
+from language import QUESTION, Bench, Figure, main, report, row, sqnr
 
-RECIPES = {"SA8797": "q4", "SA8295": "q8"}
+RECIPES = {"SA8797": "16a4w_block", "SA8295": "16a8w"}
 
 
 class QnnBench(Bench):
@@ -29,24 +29,24 @@ class QnnBench(Bench):
         hub, commit = self.folder / "hub", "0" * 40
         if not hub.exists():
             entry = hub / "models--Qwen--Qwen3-0.6B"
-            shutil.copytree(
-                self.args.models.resolve() / "qwen3", entry / "snapshots" / commit, copy_function=os.symlink
-            )
+            shutil.copytree(self.models.resolve() / "qwen3", entry / "snapshots" / commit, copy_function=os.symlink)
             (entry / "refs").mkdir()
             (entry / "refs/main").write_text(commit)
             os.environ.update(HF_HUB_CACHE=str(hub), HF_HUB_OFFLINE="1")
-        flags = "--engine qnn --model_mode hybrid --prefill_ar_len 128 --max_seq_len 1024 --no-cache"
-        return self.package("Qwen/Qwen3-0.6B", *flags.split(), "--quant", RECIPES[chip], soc=chip)
+        flags = "--engine qnn --model_mode hybrid --prefill_ar_len 128 --max_seq_len 1024"
+        cache = f"--cache-dir={self.folder / chip}"  # which is empty
+        return self.package("Qwen/Qwen3-0.6B", *flags.split(), "--quant", RECIPES[chip], cache, soc=chip)
 
     def compile_cost(self) -> Iterator[str]:
-        for chip in ("SA8797", "SA8295"):
+        yield from report(qnn_compile_times(self))
+        for chip in RECIPES:
             package = self.qwen3(chip)
             (seconds, memory), summary = self.costs[package], self.hexane("inspect", package)
             target = summary["targets"][0]
             sizes = [f"{size / 1e6:.0f} MB" for size in (summary["bytes"], target["memory_bytes"]["total"])]
-            row(chip, summary["options"]["quant"], f"{seconds / 60:.0f} min", f"{memory / 1e9:.1f} GB", *sizes)
-            if seconds > 3600 or memory > 16e9 or (chip == "SA8797" and summary["bytes"] > 700e6):
-                yield f"Qwen3-0.6B for {chip} takes too much time, memory or space"
+            row(chip, summary["options"]["quant"], f"{seconds / 60:.1f} min", f"{memory / 1e9:.1f} GB", *sizes)
+            if memory > 16e9 or (chip == "SA8797" and summary["bytes"] > 700e6):
+                yield f"Qwen3-0.6B for {chip} takes too much memory or space"
             if target["cpu_nodes"] != ["model.embed_tokens"]:
                 yield f"Qwen3-0.6B for {chip} has layers on the CPU"
 
@@ -59,9 +59,7 @@ class QnnBench(Bench):
             ("SA8295", "q4", np.inf),
         ]:
             package = self.smollm2(chip, recipe)
-            value = self.hexane("perplexity", package, self.scored, "--chunks", CHUNKS, "--device", "host")[
-                "perplexity"
-            ]
+            value = self.own_perplexity(package)
             row(chip, recipe, f"{value:.2f}", f"{value / exact - 1:+.1%}")
             if not value <= limit * exact:
                 yield f"{recipe} on {chip}: the perplexity is over {limit} times float's"
@@ -81,6 +79,14 @@ class QnnBench(Bench):
         for chip, least in [("SA8797", 8), ("SA8295", 20)]:
             if not self.accuracy("qwen3", self.qwen3(chip)) >= least:
                 yield f"Qwen3's logits for {chip} are under {least} dB"
+
+
+def qnn_compile_times(bench: QnnBench) -> list[Figure]:
+    """With an empty compile cache. The target is for two idle cores."""
+    return [
+        Figure(f"Compiling Qwen3-0.6B for qnn, {chip} at {recipe}", bench.costs[bench.qwen3(chip)][0] / 60, 10, " min")
+        for chip, recipe in RECIPES.items()
+    ]
 
 
 if __name__ == "__main__":
