@@ -32,6 +32,8 @@ hexane_library(hexane_quant quant PUBLIC hexane_transforms PRIVATE Eigen3::Eigen
 set_source_files_properties(ir/weights.cc transforms/hadamard.cc transforms/equalise.cc quant/calibration/calibrate.cc
                             quant/calibration/histogram.cc quant/weights/matrix.cc quant/weights/weights.cc
                             PROPERTIES COMPILE_OPTIONS "-O3;-fopenmp-simd;${HEXANE_UNINSTRUMENTED}" SKIP_PRECOMPILE_HEADERS ON)
+set_source_files_properties(quant/weights/gemm.cc
+                            PROPERTIES COMPILE_OPTIONS "-O3;-ffp-contract=fast;${HEXANE_UNINSTRUMENTED}" SKIP_PRECOMPILE_HEADERS ON)
 set_source_files_properties(quant/weights/hessian.cc
                             PROPERTIES COMPILE_OPTIONS "${HEXANE_UNINSTRUMENTED}" SKIP_PRECOMPILE_HEADERS ON)
 
@@ -49,6 +51,7 @@ offer_headers(hexane_qnn_worker PRIVATE engines/qnn/plugin)
 set_target_properties(hexane_qnn_worker PROPERTIES OUTPUT_NAME hexane-qnn-worker RUNTIME_OUTPUT_DIRECTORY ${HEXANE_LIBRARY_DIR})
 
 embed_text(pipeline/calibration.txt)
+embed_text(pipeline/calibration_extra.txt)
 embed_text(pipeline/held_out.txt)
 hexane_library(hexane_compiler compile.cc compile.h pipeline PUBLIC hexane_engine_compilers)
 

@@ -1,10 +1,13 @@
 """Language models on hvx: their logits against float, and the same bits however they are run."""
 
+import os
+import subprocess
+
 import numpy as np
 import pytest
 
 from decoders import LLAMA3_ROPE, Decoder, Language, write_json
-from harness import error_of, hexane, hexane_json, sqnr
+from harness import HEXANE, error_of, hexane, hexane_json, sqnr
 from spoil import OpenPackage
 
 TOKENS = np.random.default_rng(1).integers(0, Decoder.vocabulary, 70)
@@ -154,6 +157,17 @@ def test_four_bits_are_calibrated_unasked_and_eight_are_not(tmp_path):
     (tmp_path / "none").write_text(sentences(0, 100))
     named = hexane_json("compile", plain.source, "-m", "SA8295", "--calib", "./none", cwd=tmp_path)
     assert named["options"]["calibrated"] == "yes"
+
+
+def test_calibration_takes_odd_sizes_and_gives_one_package_on_any_cores(tmp_path):
+    decoder = Decoder("qwen3", layers=1, width=200, hidden=212, heads=3, kv_heads=3, head_size=20)
+    plain = Language(tmp_path, decoder, *PLAIN_Q4).summary["targets"][0]["measured_sqnr"]
+    model = Language(tmp_path, decoder, "--quant", "q4")
+    assert model.summary["targets"][0]["measured_sqnr"] > plain + 2
+    one_core = ["taskset", "-c", str(min(os.sched_getaffinity(0))), HEXANE, "compile", model.source, "-m", "SA8295"]
+    expected = model.logits(TOKENS)
+    subprocess.run([*one_core, "--quant", "q4", "-o", model.package], check=True, capture_output=True)
+    np.testing.assert_array_equal(model.logits(TOKENS), expected)
 
 
 @pytest.mark.parametrize("recipe", ["auto", "q4"])

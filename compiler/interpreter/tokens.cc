@@ -2,23 +2,29 @@
 
 #include <numeric>
 
+#include "compiler/interpreter/parallel.h"
+
 namespace hexane {
 
-std::vector<float> row_lengths(const Tensor& tensor) {
-  std::vector<float> lengths;
-  const size_t columns = tensor.shape().back();
-  for (std::span rest = tensor.values<float>(); !rest.empty(); rest = rest.subspan(columns))
-    lengths.push_back(std::sqrt(std::transform_reduce(rest.begin(), rest.begin() + columns, rest.begin(), 0.0F)));
+std::vector<float> row_lengths(ValueId id, std::span<const Values> samples) {
+  const Shape& shape = samples.front().at(id).shape();
+  const size_t columns = shape.back();
+  const size_t rows = element_count(shape) / columns;
+  std::vector<float> lengths(samples.size() * rows);
+  parallel_for(samples.size(), [&](size_t sample) {
+    for (size_t number = 0; number < rows; ++number) {
+      const std::span row = samples[sample].at(id).values<float>().subspan(number * columns, columns);
+      lengths[sample * rows + number] = std::sqrt(std::transform_reduce(row.begin(), row.end(), row.begin(), 0.0F));
+    }
+  });
   return lengths;
 }
 
-float median_row_length(ValueId id, std::span<const Values> samples) {
-  std::vector<float> lengths;
-  for (const Values& sample : samples) std::ranges::copy(row_lengths(sample.at(id)), std::back_inserter(lengths));
-  std::erase_if(lengths, [](float length) { return std::isnan(length); });
-  const auto middle = lengths.begin() + std::ssize(lengths) / 2;
-  std::ranges::nth_element(lengths, middle);
-  return lengths.empty() ? 0 : *middle;
+float median(std::vector<float> values) {
+  std::erase_if(values, [](float value) { return std::isnan(value); });
+  const auto middle = values.begin() + std::ssize(values) / 2;
+  std::ranges::nth_element(values, middle);
+  return values.empty() ? 0 : *middle;
 }
 
 }  // namespace hexane

@@ -38,9 +38,10 @@ class TokenSamples : public Samples {
   Progress progress_;
 };
 
-// The Euclidean length of each row.
-std::vector<float> row_lengths(const Tensor& tensor);
-float median_row_length(ValueId id, std::span<const Values> samples);
+// The Euclidean length of each row of each sample.
+std::vector<float> row_lengths(ValueId id, std::span<const Values> samples);
+// Of those that are numbers; 0 if none is.
+float median(std::vector<float> values);
 
 // Shows each pair that RoPE rotates, in order: its first channel, and its length, which is the same at any position.
 void for_each_rope_pair(ValueId heads, std::span<const Values> samples, size_t head_dim, auto visit) {

@@ -105,7 +105,7 @@ class LanguageModel : public Model {
     if (!calibrated_.contains(plan.recipe())) {
       const TokenSequences sequences =
           text_ ? within("--calib", [&] { return sequences_of(*text_, tokenizer_, config_.vocab_size); })
-                : varied_sequences(std::nullopt, tokenizer_, config_.vocab_size);
+                : varied_sequences(std::nullopt, tokenizer_, config_.vocab_size, affordable_sequences(graph()));
       calibrated_[plan.recipe()] = calibrate_decoder(plan, samples(sequences), {nullptr, ""});
     }
     return calibrated_[plan.recipe()];

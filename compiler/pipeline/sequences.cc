@@ -1,6 +1,7 @@
 #include "compiler/pipeline/sequences.h"
 
 #include "compiler/interpreter/samples.h"
+#include "compiler/models/transformer.h"
 #include "runtime/base/error.h"
 #include "runtime/base/log.h"
 
@@ -11,8 +12,14 @@ constexpr size_t kSequenceLength = 512;
 constexpr size_t kMostSequences = 24;
 constexpr size_t kFewestTokens = 32;
 
+// Every kind of text, and every script.
 constexpr std::string_view kBuiltInText =
 #include "compiler/pipeline/calibration.txt.inc"
+    ;
+
+// For a model that can afford more than that.
+constexpr std::string_view kExtraText =
+#include "compiler/pipeline/calibration_extra.txt.inc"
     ;
 
 constexpr std::string_view kHeldOutText =
@@ -33,6 +40,14 @@ TokenSequences cut(std::vector<llm::Token> tokens, size_t length, size_t most, c
       sequence[0] = *start;
   }
   return sequences;
+}
+
+TokenSequences built_in_sequences(size_t most, const llm::Tokenizer& tokenizer, int64_t vocabulary) {
+  TokenSequences sequences = cut(tokenizer.encode(kBuiltInText), kSequenceLength, most, tokenizer, vocabulary);
+  if (sequences.size() == most) return sequences;
+  const size_t length = sequences.front().size();
+  TokenSequences extra = cut(tokenizer.encode(kExtraText), length, most - sequences.size(), tokenizer, vocabulary);
+  return extra.front().size() == length ? concatenated(std::move(sequences), extra) : sequences;
 }
 
 std::vector<llm::Token> chat_tokens(const llm::Tokenizer& tokenizer) try {
@@ -61,23 +76,31 @@ TokenSequences sequences_of(std::string_view text, const llm::Tokenizer& tokeniz
 }
 
 TokenSequences varied_sequences(const std::optional<std::string>& text, const llm::Tokenizer& tokenizer,
-                                int64_t vocabulary) {
+                                int64_t vocabulary, size_t count) {
   constexpr size_t kBesideTheUsers = 4;
-  constexpr size_t kAlone = 20;
+  constexpr size_t kForEachChat = 20;
   TokenSequences sequences =
       text ? within("--calib", [&] { return sequences_of(*text, tokenizer, vocabulary); }) : TokenSequences();
-  const size_t wanted = std::max(kBesideTheUsers, kAlone - std::min(kAlone, sequences.size()));
-  const TokenSequences own = cut(tokenizer.encode(kBuiltInText), kSequenceLength, wanted, tokenizer, vocabulary);
+  const size_t wanted = std::max(kBesideTheUsers, count - std::min(count, sequences.size()));
+  TokenSequences own =
+      within("the built-in calibration text", [&] { return built_in_sequences(wanted, tokenizer, vocabulary); });
   for (std::vector<int32_t>& sequence : sequences) {
     const size_t given = std::min(sequence.size(), own.front().size());
     sequence.resize(given);
     sequence.insert(sequence.end(), own.front().begin() + given, own.front().end());
   }
-  sequences.insert(sequences.end(), own.begin(), own.end());
   std::vector<llm::Token> chat = chat_tokens(tokenizer);
   std::erase_if(chat, [&](llm::Token token) { return token >= vocabulary; });
-  std::ranges::copy(std::span(chat).first(std::min(chat.size(), sequences.back().size())), sequences.back().begin());
-  return sequences;
+  chat.resize(std::min(chat.size(), own.front().size()));
+  for (size_t number = 0; number < own.size(); number += kForEachChat)
+    std::ranges::copy(chat, own.rbegin()[number].begin());
+  return concatenated(std::move(sequences), own);
+}
+
+size_t affordable_sequences(const Graph& model) {
+  constexpr double kBudget = 4e12;
+  const Graph graph = with_tokens(model, kSequenceLength);
+  return affordable(kBudget, work_of({&graph, 1}), 16, 48);
 }
 
 // The text has no chat, since any chat starts with the same tokens as the one in calibration.

@@ -1,5 +1,6 @@
 #include "compiler/transforms/rotate.h"
 
+#include "compiler/interpreter/parallel.h"
 #include "compiler/ir/unsupported.h"
 #include "compiler/models/layers.h"
 
@@ -8,16 +9,42 @@ namespace {
 
 using Side = EditedGraph::Side;
 
-// Applies a side's scales and rotation to each row.
-std::vector<float> edited(std::vector<float> values, const Side& side) {
-  for (size_t start = 0; start < values.size() && !side.scales.empty(); start += side.scales.size())
-    std::ranges::transform(std::span(values).subspan(start), side.scales, &values[start], std::multiplies());
-  if (side.rotation != 0) hadamard_rotate(values, side.rotation);
+constexpr int64_t kStrip = 32;  // rows or columns that a core takes at a time
+
+// Some rows, with all of the edit but the rotation of the outputs.
+std::vector<float> edited_rows(const LazyWeights::Part& part, const EditedGraph::Edit& edit, int64_t first,
+                               int64_t count, int64_t columns) {
+  std::vector<float> values(count * columns);
+  parallel_for((count + kStrip - 1) / kStrip, [&](size_t strip) {
+    const int64_t start = static_cast<int64_t>(strip) * kStrip;
+    std::vector<float> rows = part.read(first + start, std::min(kStrip, count - start));
+    for (int64_t number = first + start, at = 0; at < std::ssize(rows); ++number, at += columns) {
+      const std::span row = std::span(rows).subspan(at, columns);
+      if (!edit.inputs.scales.empty()) std::ranges::transform(row, edit.inputs.scales, row.begin(), std::multiplies());
+      if (edit.outputs.scales.empty()) continue;
+      for (const float scale = edit.outputs.scales[number]; float& value : row) value *= scale;
+    }
+    if (edit.inputs.rotation != 0) hadamard_rotate(rows, edit.inputs.rotation);
+    std::ranges::copy(rows, &values[start * columns]);
+  });
   return values;
 }
 
-std::vector<float> transposed_rows(const std::vector<float>& values, int64_t rows) {
-  return vector_of(transposed(make_tensor(DataType::kFloat32, {rows, std::ssize(values) / rows}, values)));
+void rotate_columns(std::vector<float>& values, int64_t columns, size_t size) {
+  const int64_t rows = std::ssize(values) / columns;
+  parallel_for((columns + kStrip - 1) / kStrip, [&](size_t strip) {
+    const int64_t start = static_cast<int64_t>(strip) * kStrip;
+    const int64_t width = std::min(kStrip, columns - start);
+    std::vector<float> by_column(width * rows);
+    const auto for_each_pair = [&](auto visit) {
+      for (int64_t i = 0; i < rows; ++i) {
+        for (int64_t j = 0; j < width; ++j) visit(values[i * columns + start + j], by_column[j * rows + i]);
+      }
+    };
+    for_each_pair([](float value, float& copy) { copy = value; });
+    hadamard_rotate(by_column, size);
+    for_each_pair([](float& value, float copy) { value = copy; });
+  });
 }
 
 void edit_part(Value& value, size_t number, const EditedGraph::Edit& edit) {
@@ -25,9 +52,9 @@ void edit_part(Value& value, size_t number, const EditedGraph::Edit& edit) {
   const LazyWeights::Part old = weights->parts[number];
   const int64_t columns = value.shape.size() == 2 ? value.shape[1] : 1;
   const auto read = [old, edit, columns](int64_t first, int64_t count) {
-    if (edit.outputs.scales.empty() && edit.outputs.rotation == 0) return edited(old.read(first, count), edit.inputs);
-    const std::vector<float> by_column = transposed_rows(edited(old.read(0, old.rows), edit.inputs), old.rows);
-    const std::vector<float> all = transposed_rows(edited(by_column, edit.outputs), columns);
+    if (edit.outputs.rotation == 0) return edited_rows(old, edit, first, count, columns);
+    std::vector<float> all = edited_rows(old, edit, 0, old.rows, columns);
+    rotate_columns(all, columns, edit.outputs.rotation);
     return std::vector(all.begin() + first * columns, all.begin() + (first + count) * columns);
   };
   weights->parts[number] = {old.name, old.rows, read, old.quantised_as};

@@ -36,7 +36,7 @@ Floats outlier_scales(ValueId id, std::span<const Values> samples) {
   constexpr float kBalance = 128;
   constexpr float kHarmless = 512;
   Floats peaks = channel_peaks(id, samples);
-  const float typical = median_row_length(id, samples) / std::sqrt(static_cast<float>(peaks.size()));
+  const float typical = median(row_lengths(id, samples)) / std::sqrt(static_cast<float>(peaks.size()));
   const float limit = std::max({std::sqrt(kBalance * std::ranges::max(peaks) * typical), kHarmless * typical, 1e-20F});
   for (float& peak : peaks) peak = std::max(peak / limit, 1.0F);
   return peaks;

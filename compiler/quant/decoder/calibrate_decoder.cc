@@ -5,38 +5,12 @@
 #include "compiler/ir/unsupported.h"
 #include "compiler/models/layers.h"
 #include "compiler/models/transformer.h"
+#include "compiler/quant/decoder/layer_inputs.h"
 
 namespace hexane {
 namespace {
 
 float power_of_two_above(float value) { return std::exp2(std::ceil(std::log2(std::max(value, 0x1p-20F)))); }
-
-// Rows are capped in length, since a token with activation outliers would hide all the others. ONNX Runtime multiplies,
-// since it has code for the widest vectors of the machine.
-Hessian hessian_of(ValueId input, std::span<const Values> samples) {
-  constexpr size_t kLargestBlock = 4096;
-  const float longest = 8 * median_row_length(input, samples);
-  const int64_t tokens = samples.front().at(input).shape()[1];
-  const int64_t columns = samples.front().at(input).shape()[2];
-  Graph graph;
-  const ValueId rows = graph.add_value({{"rows", DataType::kFloat32, {tokens, columns}}});
-  Node gemm{"square", Op::kOpaque, {rows, rows}, {}, {{"transA", int64_t{1}}}};
-  gemm.onnx = std::make_shared<OnnxDetails>(OnnxDetails{"Gemm"});
-  const ValueId square = graph.add_node(gemm, "square", Shape{columns, columns});
-  const Interpreter interpreter(graph, graph.nodes, {rows}, {square});
-  Hessian hessian(1, columns, wire::ceil_div(columns, wire::ceil_div(columns, kLargestBlock)));
-  for (const Values& sample : samples) {
-    Tensor capped = sample.at(input).reshaped({tokens, columns});
-    for (int64_t row = 0; const float length : row_lengths(capped)) {
-      const float weight = length > longest ? longest / length : 1;
-      for (float& value : capped.values<float>().subspan(row++ * columns, columns)) value *= weight;
-    }
-    interpreter.run(std::array{TensorView(capped)},
-                    [&](std::span<const TensorView> sums) { hessian.add_products(sums[0].values<float>(), tokens); });
-  }
-  hessian.factorise();
-  return hessian;
-}
 
 QuantisedMatrix in_two_terms(Tensor matrix) {
   QuantisedMatrix terms = quantise_matrix(matrix, {});
@@ -75,6 +49,8 @@ class DecoderCalibrator {
 
   Graph run() && {
     if (!restore()) {
+      // The float model doubles the work. Static scales cannot afford that, since smoothing has taken a pass already.
+      if (!plan_.has_static_scales() && gains_by_calibration(plan_)) exact_.emplace(in_float_, 0, samples_);
       const auto wanted = [&](size_t) { return plan_.has_static_scales() ? inner_values() : std::vector<ValueId>(); };
       observe({&graph_, 1}, samples_,
               {plan_.has_static_scales() ? "quantising" : "calibrating", wanted,
@@ -135,19 +111,36 @@ class DecoderCalibrator {
   void before_node(const Node& node, std::span<Values> live) {
     if (node.op == Op::kCachedAttention && plan_.has_static_scales()) measure_queries(node, live);
     const std::optional<ValueId> id = matrix_of(graph_, node);
-    if (!id || !plan_.calibrates(*id) || recall(*id)) return;
-    const Value& value = graph_.values[*id];
+    if (id && plan_.calibrates(*id) && !recall(*id)) round(node, *id, live);
+    if (exact_) exact_->advance();
+  }
+
+  // The residual stream that the node's output is added to.
+  std::optional<ValueId> stream_of(const Node& node, const Values& live) const {
+    const Node* sum = links_.sole_reader(node.outputs[0]);
+    if (sum == nullptr || sum->op != Op::kAdd || !live.contains(sum->inputs[0])) return std::nullopt;
+    return sum->inputs[0];
+  }
+
+  void round(const Node& node, ValueId id, std::span<const Values> live) {
+    const Value& value = graph_.values[id];
     QuantisedMatrix matrix;
     if (node.op == Op::kGather) {
       matrix = *value.weights->quantised();
-    } else if (plan_.has_two_terms(*id)) {
+    } else if (plan_.has_two_terms(id)) {
       matrix = in_two_terms(value.weights->load(value.shape));
     } else {
-      const Hessian hessian = hessian_of(node.inputs[0], live);
-      matrix = quantise_matrix(value.weights->load(value.shape), plan_.format(*id), &hessian);
+      const WeightFormat format = plan_.format(id);
+      const LayerInputs inputs(node.inputs[0], live);
+      const Hessian hessian = inputs.hessian(format.gptq_run());
+      const Tensor weights = value.weights->load(value.shape);
+      const std::vector<float> drift = exact_ && format.bits < 8
+                                           ? inputs.drift(weights, exact_->live(), stream_of(node, live.front()))
+                                           : std::vector<float>();
+      matrix = quantise_matrix(weights, format, &hessian, drift);
     }
     memo_.keep_bytes(value.name, {bytes_of(matrix.integers), bytes_of(matrix.scales)});
-    adopt(*id, std::move(matrix));
+    adopt(id, std::move(matrix));
   }
 
   // No pair of a key is longer than 1, so the lengths of a query's pairs bound its score at any distance.
@@ -205,6 +198,8 @@ class DecoderCalibrator {
   const Memo memo_;
   Graph graph_;
   const Links links_;
+  const Graph in_float_ = graph_;
+  std::optional<StagedRun> exact_;                                             // of that, at the same stage
   Memo::Arrays<float> measures_{3, std::vector<float>(graph_.values.size())};  // by Measure, and then by value
 };
 

@@ -1,4 +1,5 @@
-// Calibrates a language model. Each matrix is rounded by GPTQ, on what the rounded matrices before it pass on.
+// Calibrates a language model. Each matrix is rounded by GPTQ, on what the rounded matrices before it pass on. Without
+// static scales, 4-bit matrices also make up for how far that has drifted from the float model.
 //
 // With static scales, each activation also gets its encoding, and each attention two attributes: `score_range`, which
 // its scores stay within, and `query_length`, by which a score magnifies a key's error. Ranges are powers of two, so

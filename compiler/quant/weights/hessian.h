@@ -5,6 +5,8 @@
 #include <span>
 #include <vector>
 
+#include "compiler/quant/weights/gemm.h"
+
 namespace hexane {
 
 // GPTQ's Hessian: the covariance of the inputs that a layer's weights multiply. Only blocks along the diagonal are
@@ -19,12 +21,12 @@ class Hessian {
   // `inputs` has `count` observations of the first input, then of the second, and so on. It is overwritten.
   void add(std::span<float> inputs, size_t count);
 
-  // In place of `add`, where there is no bias to take up the mean error: the uncentred sums of products of every two
-  // inputs.
-  void add_products(std::span<const float> products, size_t count);
+  // In place of `add`, where there is no bias to take up the mean error. `rows` has one observation after another.
+  void add_uncentred(std::span<const float> rows);
 
-  // Takes the Cholesky factor, after which nothing can be added.
-  void factorise();
+  // Takes the Cholesky factor, after which nothing can be added. Each `run` of inputs will be rounded together.
+  // `ridge` damps it further, by that share of the geometric mean of its eigenvalues.
+  void factorise(size_t run = 1, float ridge = 0);
 
   struct Error {
     double mean;
@@ -36,15 +38,16 @@ class Hessian {
   struct Levels {
     float least;
     float largest;
-    std::span<const float> scales = {};
+    std::span<float> scales = {};
     size_t run = 1;
+    bool fits_scales = false;  // GPTQ is to choose them, for the runs that it was factorised with
   };
 
   // Rounds weights [outputs, row] to the levels. Returns the error that is left in each output.
-  std::vector<Error> round(std::span<float> weights, const Levels& levels) const;
-
-  // Each input's mean square about its centre, with the damping.
-  const std::vector<float>& powers() const { return powers_; }
+  //
+  // The outputs may be off already, since the inputs are. `drift` [outputs, row] then has the sums of the products of
+  // what each output lacks and each input, and the weights make up for that too (as in GPTAQ and Qronos).
+  std::vector<Error> round(std::span<float> weights, const Levels& levels, std::span<const float> drift = {}) const;
 
  private:
   struct Block {
@@ -53,13 +56,14 @@ class Hessian {
     size_t size;
     std::vector<float> matrix;    // sums of products, and later the Cholesky factor; lower, by column
     std::vector<size_t> order{};  // the input behind each row of the factor
+    float trust = 0;              // what its correlations were shrunk by
   };
 
-  void factorise(Block& block);
+  void add_squares(Factor observations);
+  void factorise(Block& block, size_t run, float ridge);
 
   size_t groups_;
   size_t row_;
-  std::vector<float> powers_;
   std::vector<Block> blocks_;
   std::vector<float> origins_;  // near the means, so that float sums do not cancel
   std::vector<double> sums_;    // about the origins

@@ -3,8 +3,9 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <future>
 #include <limits>
+
+#include "compiler/interpreter/parallel.h"
 
 namespace hexane {
 namespace {
@@ -59,12 +60,10 @@ Block block_of(std::span<const float> row, int64_t first) {
   return block;
 }
 
-// With a Hessian, the scales favour the inputs that are large.
-void add_block_scales(std::span<const float> row, int bits, const Hessian* hessian, std::vector<float>& scales) {
+void add_block_scales(std::span<const float> row, int bits, std::vector<float>& scales) {
   for (int64_t first = 0; first < std::ssize(row); first += kBlock) {
     const Block block = block_of(row, first);
-    scales.push_back(
-        best_scale(block, hessian != nullptr ? block_of(hessian->powers(), first) : guessed_importance(block), bits));
+    scales.push_back(best_scale(block, guessed_importance(block), bits));
   }
 }
 
@@ -82,35 +81,38 @@ void add_row_scales(std::span<const float> row, int bits, size_t group, float mo
   for (const double scale : best) scales.push_back(unit * std::clamp<float>(std::rint(scale / unit), 1, most_factor));
 }
 
-QuantisedMatrix quantise_rows(std::vector<float> weights, int64_t columns, WeightFormat format,
-                              const Hessian* hessian) {
-  constexpr auto kRow = WeightFormat::Scales::kRow;
-  const int64_t group = format.scales == kRow ? columns : kBlock;
-  QuantisedMatrix matrix{std::ssize(weights) / columns, (columns + group - 1) / group * group, format.bits, group};
+// Fills in the matrix from its row `first`.
+void quantise_rows(std::vector<float> weights, int64_t columns, WeightFormat format, const Hessian* hessian,
+                   std::span<const float> drift, int64_t first, QuantisedMatrix& matrix) {
+  const int64_t rows = std::ssize(weights) / columns;
+  const int64_t groups = matrix.columns / matrix.group;
   const auto row = [&](int64_t number) { return std::span(weights).subspan(number * columns, columns); };
-  for (int64_t number = 0; number < matrix.rows; ++number) {
+  const bool fits_scales = hessian != nullptr && format.gptq_run() > 1;
+  std::vector<float> scales(fits_scales ? rows * groups : 0);
+  for (int64_t number = 0; number < rows && !fits_scales; ++number) {
     if (format.scales == WeightFormat::Scales::kBlock) {
-      add_block_scales(row(number), format.bits, hessian, matrix.scales);
+      add_block_scales(row(number), format.bits, scales);
     } else {
-      add_row_scales(row(number), format.bits, group, format.scales == kRow ? 1 : 16, matrix.scales);
+      add_row_scales(row(number), format.bits, matrix.group, format.scales == WeightFormat::Scales::kRow ? 1 : 16,
+                     scales);
     }
   }
   const auto least = static_cast<float>(-(1 << (format.bits - 1)));
-  round_weights(weights, columns, {least, -least - 1, matrix.scales, static_cast<size_t>(group)}, hessian);
-  matrix.integers.resize(matrix.rows * matrix.columns);
-  for (int64_t number = 0; number < matrix.rows; ++number) {
-    std::ranges::transform(row(number), &matrix.integers[number * matrix.columns],
+  round_weights(weights, columns, {least, -least - 1, scales, static_cast<size_t>(matrix.group), fits_scales}, hessian,
+                drift);
+  std::ranges::copy(scales, &matrix.scales[first * groups]);
+  for (int64_t number = 0; number < rows; ++number) {
+    std::ranges::transform(row(number), &matrix.integers[(first + number) * matrix.columns],
                            [](float integer) { return static_cast<int8_t>(integer); });
   }
-  return matrix;
 }
 
 }  // namespace
 
 std::vector<Hessian::Error> round_weights(std::span<float> weights, size_t columns, const Hessian::Levels& levels,
-                                          const Hessian* hessian) {
+                                          const Hessian* hessian, std::span<const float> drift) {
   std::vector<Hessian::Error> errors;
-  if (hessian != nullptr) errors = hessian->round(weights, levels);
+  if (hessian != nullptr) errors = hessian->round(weights, levels, drift);
   const size_t group = levels.scales.empty() ? columns : levels.run;
   for (size_t row = 0, next = 0; row < weights.size(); row += columns) {
     for (size_t start = 0; start < columns; start += group) {
@@ -124,31 +126,28 @@ std::vector<Hessian::Error> round_weights(std::span<float> weights, size_t colum
 }
 
 QuantisedMatrix quantise_matrix(const RowReader& read, int64_t rows, int64_t columns, WeightFormat format,
-                                const Hessian* hessian) {
-  // Whole panels of GPTQ's, so that no sum depends on the number of cores.
+                                const Hessian* hessian, std::span<const float> drift) {
   constexpr int64_t kPanel = Hessian::kPanelOutputs;
-  const int64_t cores = std::max(std::thread::hardware_concurrency(), 1U);
-  const int64_t share = std::min<int64_t>(rows / cores / kPanel + 1, 5) * kPanel;
-  QuantisedMatrix matrix;
-  for (int64_t first = 0; first < rows;) {
-    std::vector<std::future<QuantisedMatrix>> shares;
-    for (; first < rows && std::ssize(shares) <= cores; first += share) {
-      shares.push_back(std::async(std::launch::async, [&, first] {
-        return quantise_rows(read(first, std::min(share, rows - first)), columns, format, hessian);
-      }));
-    }
-    for (std::future<QuantisedMatrix>& done : shares) matrix.append_rows(done.get());
-  }
+  const int64_t group = format.scales == WeightFormat::Scales::kRow ? columns : kBlock;
+  QuantisedMatrix matrix{rows, (columns + group - 1) / group * group, format.bits, group};
+  matrix.integers.resize(rows * matrix.columns);
+  matrix.scales.resize(rows * matrix.columns / group);
+  parallel_for((rows + kPanel - 1) / kPanel, [&](size_t number) {
+    const int64_t first = static_cast<int64_t>(number) * kPanel;
+    quantise_rows(read(first, std::min(kPanel, rows - first)), columns, format, hessian,
+                  drift.empty() ? drift : drift.subspan(first * columns), first, matrix);
+  });
   return matrix;
 }
 
-QuantisedMatrix quantise_matrix(const Tensor& matrix, WeightFormat format, const Hessian* hessian) {
+QuantisedMatrix quantise_matrix(const Tensor& matrix, WeightFormat format, const Hessian* hessian,
+                                std::span<const float> drift) {
   const int64_t columns = matrix.shape()[1];
   const auto read = [&](int64_t first, int64_t count) {
     const std::span rows = matrix.values<float>().subspan(first * columns, count * columns);
     return std::vector(rows.begin(), rows.end());
   };
-  return quantise_matrix(read, matrix.shape()[0], columns, format, hessian);
+  return quantise_matrix(read, matrix.shape()[0], columns, format, hessian, drift);
 }
 
 double least_error_scale(std::span<const float> weights, double full_scale, float lowest, float highest) {
