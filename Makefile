@@ -161,7 +161,7 @@ else
 language language-qnn: build $(LANGUAGE_MODELS)
 	$(MODELS)/torch/bin/python bench/$(subst -,_,$@).py --models $(LLM) --llama $(MODELS)/llama --text $(TEXT) $(ARGS)
 
-# The table in docs/checkpoints.md: about ten minutes.
+# The table in docs/checkpoints.md: about ten minutes, and less once it has llama.cpp's logs.
 gguf: build $(SMALL_MIXES) $(LARGE_MIX)
 	$(PYTHON) bench/gguf_files.py $(filter %.gguf,$^) --llama $(MODELS)/llama --text $(TEXT)
 endif

@@ -119,10 +119,10 @@ def test_a_quantised_file_keeps_its_size_and_its_weights(kind, bits, least):
 def test_a_named_recipe_requantises_what_has_other_bits():
     decoder = Decoder("llama", layers=1, width=256, hidden=256, head_size=64)
     weights = decoder.save_gguf("model.gguf", "Q4_K", others={"v_proj": "Q5_K", "embed": "Q6_K"})
-    assert "its Q6_K weights are requantised to 8 bits" in compile_model("model.gguf", None)
+    assert "its Q6_K head weights are requantised to 8 bits" in compile_model("model.gguf", None)
     assert "its Q5_K weights are requantised to 4 bits" in compile_model("model.gguf", "q4")
     assert_logits(decoder, weights, least=17)
-    assert "its Q4_K, Q5_K, Q6_K weights are requantised to 8 bits" in compile_model("model.gguf", "q8")
+    assert "its Q4_K, Q5_K, Q6_K head weights are requantised to 8 bits" in compile_model("model.gguf", "q8")
     assert_logits(decoder, weights)
 
 

@@ -54,7 +54,7 @@ template <uint32_t kRows>
         pending[row].step = *rows[row].steps++;
         rows[row].bytes += wire::kBlock;
         __builtin_prefetch(rows[row].bytes + wire::kBlock);
-        __builtin_prefetch(rows[row].steps + wire::kBlock / sizeof(int32_t));
+        __builtin_prefetch(rows[row].steps + kStepsInLine);
       }
       scales = weights[2 * Matrix::kSteps];
       weights += Matrix::block_vectors(8);

@@ -6,6 +6,9 @@
 
 namespace hexane::kernels {
 
+// A line of the L1 cache holds one block's codes, or so many steps.
+constexpr uint32_t kStepsInLine = wire::kBlock / sizeof(int32_t);
+
 // A tile's blocks are taken in chunks, of which the first may be short. While one is multiplied, the next is fetched
 // into L2; or, at the end of the matrix, its last vectors. A tile that is in VTCM is one chunk, and nothing is fetched.
 struct Chunks {

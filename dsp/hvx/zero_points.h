@@ -49,6 +49,8 @@ template <uint32_t kFormat, uint32_t kRows>
                                                     uint32_t pitch, const Chunks& chunks,
                                                     HVX_VectorPair (&totals)[kRows]) {
   using wire::Matrix;
+  constexpr uint32_t kEights = wire::kBlock / sizeof(uint64_t);
+  const uint32_t steps_pitch = pitch / sizeof(int32_t);
   BlockSums<kRows> pending;
   const uint64_t* rows[kRows];
 #pragma unroll
@@ -65,7 +67,7 @@ template <uint32_t kFormat, uint32_t kRows>
       const auto* block = reinterpret_cast<const Vector*>(weights);
       pending.scales = block[Matrix::block_vectors(kFormat) - 1];
 #pragma unroll
-      for (uint32_t row = 0; row < kRows; ++row) pending.steps[row] = steps[row * (pitch / sizeof(int32_t))];
+      for (uint32_t row = 0; row < kRows; ++row) pending.steps[row] = steps[row * steps_pitch];
 #pragma unroll
       for (uint32_t i = 0; i < 2 * Matrix::kSteps; ++i) {
         const Vector bytes = weight_bytes<kFormat>(block, i / 2, i % 2);
@@ -78,10 +80,10 @@ template <uint32_t kFormat, uint32_t kRows>
       }
 #pragma unroll
       for (uint32_t row = 0; row < kRows; ++row) {
-        rows[row] += wire::kBlock / sizeof(uint64_t);
+        rows[row] += kEights;
         if constexpr (kRows == 1) continue;
-        __builtin_prefetch(rows[row] + wire::kBlock / sizeof(uint64_t));
-        __builtin_prefetch(steps + (row * pitch + wire::kBlock) / sizeof(int32_t));
+        __builtin_prefetch(rows[row] + kEights);
+        __builtin_prefetch(steps + row * steps_pitch + kStepsInLine);
       }
       ++steps;
       weights += Chunks::block_bytes(kFormat);

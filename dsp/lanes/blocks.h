@@ -13,14 +13,15 @@ template <uint32_t kFormat, typename Lanes>
   constexpr int32_t kEachByte = 0x01010101;
   constexpr uint32_t kExtra = wire::Matrix::bits(kFormat) - 4;
   if constexpr (kFormat == wire::Matrix::kSymmetric8) return block[(2 * step + half) * kPitch];
-  const Lanes nibbles = block[step * kPitch] << 4 * (1 - half) & ~(15 * kEachByte);
-  if constexpr (kExtra == 0) return nibbles;
-
-  constexpr uint32_t kLowest = 4 - kExtra;
-  const uint32_t bit = (2 * step + half) * kExtra;
-  const Lanes extra = block[(wire::Matrix::kSteps + bit / 8) * kPitch];
-  const Lanes moved = bit % 8 < kLowest ? extra << (kLowest - bit % 8) : extra >> (bit % 8 - kLowest);
-  return nibbles | (moved & (16 - (1 << kLowest)) * kEachByte);
+  Lanes bytes = block[step * kPitch] << 4 * (1 - half) & ~(15 * kEachByte);
+  if constexpr (kExtra == 1 || kExtra == 2) {
+    constexpr uint32_t kLowest = 4 - kExtra;
+    const uint32_t bit = (2 * step + half) * kExtra;
+    const Lanes extra = block[(wire::Matrix::kSteps + bit / 8) * kPitch];
+    const Lanes moved = bit % 8 < kLowest ? extra << (kLowest - bit % 8) : extra >> (bit % 8 - kLowest);
+    bytes |= moved & (16 - (1 << kLowest)) * kEachByte;
+  }
+  return bytes;
 }
 
 // Replaces unpacked indices by their levels.

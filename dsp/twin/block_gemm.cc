@@ -89,7 +89,7 @@ template <typename Simd, uint32_t kFormat>
       totals[1][i] += scaled<kFormat>(sums[1][i] >> 4 * kUnpacks, scales[i], step);
     }
     bytes += pitch;
-    steps += pitch / sizeof(int32_t);
+    steps += pitch / kVectorBytes * kLanes;
   }
 }
 
@@ -239,7 +239,7 @@ void multiply_tile(const BlockGemm& command, const Memory& memory, uint32_t tile
   const auto add_to = block_loops().back().tile;
   const Tiles tiles(command, memory);
   tiles.for_each<kMostRows>({{tile, tile + 1}, rows}, weights, [&]<uint32_t kRows>(const Tiles::Place& at) {
-    LanePair totals[kRows] = {};
+    std::array<LanePair, kRows> totals{};
     add_to(command, at.tile + kVectorBytes, reinterpret_cast<const int8_t*>(at.bytes), at.steps, totals);
     for (uint32_t row = 0; row < kRows; ++row)
       tiles.store(tiles.below(at, row), totals[row][0].data(), totals[row][1].data());

@@ -102,7 +102,7 @@ std::vector<std::string> WeightPlan::notes(int arch) const {
       if (splits_blocks(matrix)) {
         requantised[8].insert(part.quantised_as + " o_proj");
       } else if (!keeps_integers(matrix, part)) {
-        requantised[format(matrix, part).bits].insert(part.quantised_as);
+        requantised[format(matrix, part).bits].insert(part.quantised_as + (is_head(matrix) ? " head" : ""));
       }
     }
   }

@@ -67,7 +67,7 @@ std::optional<Block> affine_block(std::span<const int8_t, kBlock> integers, floa
 
   const bool mirrors = 2 * zero > static_cast<float>(top);
   Block block{{},
-              scale * static_cast<float>((mirrors ? -16 : 16) / unit),
+              scale * (mirrors ? -16.0F : 16.0F) / static_cast<float>(unit),
               static_cast<int32_t>((mirrors ? static_cast<float>(top) - zero : zero) + 1) / 2};
   int32_t reach = 0;
   for (uint32_t i = 0; i < kBlock; ++i) {
