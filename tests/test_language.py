@@ -272,6 +272,16 @@ def test_compare_finds_a_spoiled_matrix(recipe, tmp_path):
     assert (spoiled["blame"], spoiled["first_wrong_layer"]) == ("engine", "model.layers.1.mlp.down_proj")
 
 
+def test_a_quiet_projection_corrects_the_stream_and_compare_does_not_blame_it(tmp_path):
+    decoder = Decoder("llama")
+    decoder.weights["model.layers.1.mlp.down_proj.weight"] /= 100
+    model = Language(tmp_path, decoder, "--quant", "q4")
+    np.save(tmp_path / "tokens.npy", TOKENS)
+    report = hexane_json("compare", model.source, model.package, tmp_path / "tokens.npy", "--device", "host")
+    assert next(layer for layer in report["layers"] if layer["name"].endswith("1.mlp.down_proj"))["own_sqnr"] < 5
+    assert report["blame"] != "engine"
+
+
 def test_damage_that_passes_the_checksums_is_refused_or_harmless(tmp_path):
     model = Language(tmp_path, Decoder("qwen3", layers=1))
     np.save(tmp_path / "tokens.npy", TOKENS[:3])

@@ -32,6 +32,7 @@ class TokenScaleEvaluator : public LayerEvaluator {
       : graph_(graph), tap_(layer.tap()), node_(*layer.nodes().back()), is_lone_node_(layer.nodes().size() == 1) {
     for (const auto& option : index.options) {
       if (option->name == "group-size") group_ = std::max(whole_number<size_t>(option->value).value_or(0), group_);
+      is_calibrated_ |= option->name == "calibrated";
     }
   }
 
@@ -53,6 +54,7 @@ class TokenScaleEvaluator : public LayerEvaluator {
     constexpr double kMargin = 8;         // dB; GPTQ moves error to where it matters least
     constexpr double kOfArithmetic = 38;  // dB; the other kernels keep 13 bits or more
     find_cause(report);
+    if (corrects_stream()) report.judged = false;
     const double least = std::min(nearest_.sqnr().value() - kMargin, kOfArithmetic);
     if (report.judged && report.own.is_poor(least))
       report.fault = formatted("alone it gives {}, where {:.0f} dB or more is due", report.own.text(), least);
@@ -60,6 +62,13 @@ class TokenScaleEvaluator : public LayerEvaluator {
 
  private:
   bool has_matrix() const { return node_.is_any({Op::kLinear, Op::kGather}); }
+
+  // Calibration has such a matrix make up for the residual stream's error, which may be larger than its own output.
+  bool corrects_stream() const {
+    if (!is_calibrated_ || tap_.is_opaque || node_.op != Op::kLinear || tap_.input(1).bits >= 8) return false;
+    return std::ranges::any_of(
+        graph_.nodes, [&](const Node& node) { return node.op == Op::kAdd && node.inputs[1] == node_.outputs[0]; });
+  }
 
   void find_cause(LayerReport& report) const {
     const auto came_quantised = [&](ValueId id) {
@@ -72,7 +81,7 @@ class TokenScaleEvaluator : public LayerEvaluator {
                                 engine_of(*tap_.partition).name);
     } else if (has_matrix()) {
       report.cause = is_coarse || node_.op == Op::kGather ? "weights" : "operands";
-      report.advice = is_coarse                          ? "--calib lessens that, and --quant q8 more"
+      report.advice = is_coarse ? "--calib with text like this lessens that, and --quant q8 more"
                       : group_ > QuantisedMatrix::kBlock ? "--group-size 32 lessens that"
                                                          : "no option gives it more bits";
     } else {
@@ -86,6 +95,7 @@ class TokenScaleEvaluator : public LayerEvaluator {
   const Node& node_;  // the layer's last
   const bool is_lone_node_;
   size_t group_ = QuantisedMatrix::kBlock;
+  bool is_calibrated_ = false;
   Accuracy nearest_;  // with its matrix rounded to nearest; exact if it has none
 };
 
