@@ -35,7 +35,7 @@ TextAccuracy::Grade TextAccuracy::grade() const {
 }
 
 bool TextAccuracy::may_calibrate_well() const {
-  constexpr double kMostGain = 4;  // in the error's energy; SmolLM2 gains under 3
+  constexpr double kMostGain = 4;  // in the error's energy; it is 3.3 for SmolLM2-135M, and 2 for 360M
   TextAccuracy hoped = *this;
   hoped.sqnr += 10 * std::log10(kMostGain);
   hoped.divergence /= kMostGain;
