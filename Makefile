@@ -16,6 +16,7 @@ NO_IMAGENET = Skipped: there is no $(IMAGENET)/eval; set IMAGENET to a folder wi
 NORMALISATION := --mean 0.485,0.456,0.406 --std 0.229,0.224,0.225
 # For MiniLM's inputs and for perplexity: some of WikiText.
 TEXT ?= ../shared/data/text/wikitext2-valid.txt
+NO_TEXT = Skipped: there is no $(TEXT); set TEXT to a WikiText file
 ACCURACY := $(PYTHON) bench/accuracy.py --models $(MODELS) --imagenet $(IMAGENET)
 EXPORTED := $(patsubst %,$(MODELS)/%.onnx,minilm deeplabv3_mobilenetv3 deeplabv3_resnet50 deeplabv3_resnet101 vit \
   whisper resnet18 mobilenetv2 efficientnet_b0 detr yolov8n)
@@ -150,13 +151,13 @@ $(LLM)/smollm2-f16.gguf: | $(LLM)/smollm2 $(MODELS)/llama/bin/llama-quantize
 $(GGUF_FILES) $(SMALL_MIXES): | $(LLM)/smollm2-f16.gguf
 $(LLM)/smollm2-1.7b-f16.gguf: | $(LLM)/smollm2-1.7b $(MODELS)/llama/bin/llama-quantize
 $(LARGE_MIX): | $(LLM)/smollm2-1.7b-f16.gguf
-$(LANGUAGE_MODELS) $(SMALL_MIXES) $(LARGE_MIX) $(LLM)/smollm2-1.7b $(LLM)/smollm2-1.7b-f16.gguf: | $(MODELS)/torch/ready
+$(LANGUAGE_MODELS) $(SMALL_MIXES) $(LARGE_MIX) $(LLM)/smollm2-360m $(LLM)/smollm2-1.7b $(LLM)/smollm2-1.7b-f16.gguf: | $(MODELS)/torch/ready
 	$(MODELS)/torch/bin/python tools/language_models.py $(@F) $(LLM) --llama $(MODELS)/llama
 
 # The figures in docs/language-models*.md: about twenty minutes for hvx, and two hours for qnn. ARGS=perplexity does a part.
 ifeq ($(wildcard $(TEXT)),)
 language language-qnn gguf:
-	@echo "Skipped: there is no $(TEXT); set TEXT to a WikiText file"
+	@echo "$(NO_TEXT)"
 else
 language language-qnn: build $(LANGUAGE_MODELS)
 	$(MODELS)/torch/bin/python bench/$(subst -,_,$@).py --models $(LLM) --llama $(MODELS)/llama --text $(TEXT) $(ARGS)
@@ -166,13 +167,16 @@ gguf: build $(SMALL_MIXES) $(LARGE_MIX)
 	$(PYTHON) bench/gguf_files.py $(filter %.gguf,$^) --llama $(MODELS)/llama --text $(TEXT)
 endif
 
-# The packet counts in docs/performance.md, which it rewrites. About a quarter of an hour; ARGS=memory does a part.
+# The figures in docs/performance.md and docs/decoding.md, which it rewrites. About 45 minutes; ARGS=decoding does a part.
 ifeq ($(wildcard $(IMAGENET)/eval),)
 bench:
 	@echo "$(NO_IMAGENET)"
+else ifeq ($(wildcard $(TEXT)),)
+bench:
+	@echo "$(NO_TEXT)"
 else
-bench: build $(patsubst %,$(MODELS)/%.onnx,resnet50 deeplabv3_resnet101 vit) $(LLM)/qwen3 $(LLM)/smollm2-q4_0.gguf
-	$(PYTHON) bench/speed.py --models $(MODELS) --imagenet $(IMAGENET) $(ARGS)
+bench: build $(patsubst %,$(MODELS)/%.onnx,resnet50 deeplabv3_resnet101 vit) $(LANGUAGE_MODELS) $(LLM)/smollm2-360m $(LARGE_MIX)
+	$(PYTHON) bench/speed.py --models $(MODELS) --imagenet $(IMAGENET) --text $(TEXT) $(ARGS)
 endif
 
 # How compiling grows with a model's nodes, for docs/quantisation.md. ARGS="--form qdq --command 8a8w run" does others.

@@ -62,6 +62,7 @@ class Bench:
 
     def __init__(self, program: Path, models: Path, llama: Path, text_file: Path, folder: Path) -> None:
         self.program, self.models, self.llama, self.folder = program, models, llama, folder
+        self.text_file = text_file
         text = text_file.read_bytes()
         middle = text.index(b"\n", len(text) // 2) + 1
         self.calibration, self.scored = folder / "first.txt", folder / "second.txt"

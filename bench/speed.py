@@ -1,4 +1,4 @@
-"""Count the packets of kernels and real models, and put the tables and the chart into docs/performance.md.
+"""Count the packets and bytes of kernels and real models, and put the tables and the chart into the manual.
 
 Exits 1 if a target is missed.
 """
@@ -21,13 +21,21 @@ import numpy as np
 import onnx
 import onnx.parser
 
+import decoding
 import instrument
+from language_qnn import QnnBench
 from models import MODELS
 
 ROOT = Path(__file__).parents[1]
 CHIPS = ("SA8295", "SA8797")  # v68 and v81
 DECODE, PREFILL = ("-d", 256, "-p", 0, "-n", 1), ("-p", 128, "-n", 0)
 CALIBRATION_IMAGES = 8
+# A coarse head skips most of the head's arithmetic, which would flatter a rate.
+WHOLE_HEAD = ("--coarse-head", "off")
+PAGES = {
+    "performance.md": ["rates", "memory", "threads", "scaling"],
+    "decoding.md": ["decoding", "quality", "compiling"],
+}
 
 
 @dataclass
@@ -121,7 +129,7 @@ class Bench:
         return [sum(op["macs"] for op in ops) / sum(op["packets"] for op in ops) for ops in parts]
 
     def rows(self) -> Iterator[Row]:
-        resnet, qwen = self.package("resnet50", "--quant", "8a8w"), self.package("qwen3", "--quant", "q4")
+        resnet, qwen = self.package("resnet50", "--quant", "8a8w"), self.package(*decoding.QWEN3, *WHOLE_HEAD)
         graph = onnx.load(self.args.models / "resnet50.onnx").graph
         small = {weights.name for weights in graph.initializer if weights.dims[2:] == [3, 3]}
         layers = {node.name for node in graph.node if small & set(node.input)}
@@ -141,7 +149,7 @@ class Bench:
         yield Row("ViT-B/16, 16a8w", self.rates(self.package("vit", "--quant", "16a8w")), 90, 128)
         for title, package, targets in [
             ("Qwen3-0.6B q4", qwen, (110, 150)),
-            ("SmolLM2-135M Q4_0", self.package("smollm2-q4_0.gguf"), (90, 120)),
+            ("SmolLM2-135M Q4_0", self.package("smollm2-q4_0.gguf", *WHOLE_HEAD), (90, 120)),
         ]:
             yield Row(f"{title}, decode at position 256", self.rates(package, *DECODE), targets[0], 256)
             yield Row(
@@ -161,7 +169,7 @@ class Bench:
 
     def memory_table(self) -> str:
         counters = instrument.build(self.args.build, Path(tempfile.mkdtemp(dir=self.folder)))
-        resnet, qwen = self.package("resnet50", "--quant", "8a8w"), self.package("qwen3", "--quant", "q4")
+        resnet, qwen = self.package("resnet50", "--quant", "8a8w"), self.package(*decoding.QWEN3)
         summary = self.hexane("inspect", qwen)
         memory, context = summary["targets"][0]["memory_bytes"], summary["language_model"]["context"]
         least = sum(op["ddr_read_bytes"] for op in self.measure(qwen, CHIPS[0], *DECODE)["ops"] if op["type"] == "Gemm")
@@ -181,6 +189,26 @@ class Bench:
                 self.misses.append(f"{title} is unbalanced, reads too much, or prefetches too little")
         heads = ["Busiest thread", "DDR, as `bench` has it", "DDR, counted", "Over weights and cache", "Not prefetched"]
         return table(["Work", *heads], *rows)
+
+    def threads_table(self) -> str:
+        rows: list[list[object]] = []
+        for title, model in [("Qwen3-0.6B q4", decoding.QWEN3), ("SmolLM2-135M Q4_0", ("smollm2-q4_0.gguf",))]:
+            for phase, flags in [("decode", DECODE), ("prefill", PREFILL)]:
+                rows.append([f"{title}, {phase}"])
+                for threads in (4, 6, 8):
+                    result = self.hexane("bench", self.package(*model), "--device", "sim", "--threads", threads, *flags)
+                    products = [op for op in result["ops"] if op["type"] == "Gemm"]
+                    busiest = sum(op["busiest_share"] * op["packets"] for op in products)
+                    shares = result["busiest_share"], busiest / sum(op["packets"] for op in products)
+                    rows[-1].append("{:.2f} ({:.2f})".format(*(threads * share for share in shares)))
+        return table(["Work", "4 threads", "6 threads", "8 threads"], *rows)
+
+    def targets_table(self, part: str) -> str:
+        folder, models = Path(tempfile.mkdtemp(dir=self.folder)), self.args.models
+        language = QnnBench(self.args.build / "hexane", models / "llm", models / "llama", self.args.text, folder)
+        figures = getattr(decoding, part)(language)
+        self.misses += [figure.work for figure in figures if figure.missed]
+        return table(["Work", "Measured", "Target"], *(figure.cells() for figure in figures))
 
     def scaling_table(self) -> str:
         small, large = (self.measure(self.convolution(64, size, 1), CHIPS[0]) for size in (56, 177))
@@ -203,17 +231,21 @@ class Bench:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["rates", "memory", "scaling"], help="rates, memory or scaling")
+    pages = {part: page for page, parts in PAGES.items() for part in parts}
+    parser.add_argument("parts", nargs="*", default=list(pages), help=f"some of {', '.join(pages)}; default: all")
     parser.add_argument("--models", type=Path, required=True, metavar="DIR", help="as `make bench` fills it")
     parser.add_argument("--imagenet", type=Path, required=True, metavar="DIR", help="with calib/")
+    parser.add_argument("--text", type=Path, required=True, help="its second half is scored")
     parser.add_argument("--build", type=Path, default=ROOT / "build", metavar="DIR")
     parser.add_argument("--docs", type=Path, default=ROOT / "docs", metavar="DIR")
     args = parser.parse_args()
-    page = args.docs / "performance.md"
+    if unknown := set(args.parts) - set(pages):
+        parser.error(f"there is no part {unknown.pop()}")
     with tempfile.TemporaryDirectory() as folder:
         bench = Bench(args, Path(folder))
         for part in args.parts:
-            text = getattr(bench, f"{part}_table")()
+            page = args.docs / pages[part]
+            text = bench.targets_table(part) if page.name == "decoding.md" else getattr(bench, f"{part}_table")()
             print(text, flush=True)
             page.write_text(re.sub(rf"(?<=<!-- {part} -->\n)(\|.*\n)*", text, page.read_text()))
     sys.exit("\n".join(f"Missed: {miss}" for miss in bench.misses) or 0)

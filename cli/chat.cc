@@ -91,7 +91,7 @@ class Conversation {
   const ChatArguments& arguments_;
   const bool json_;
   Session session_;
-  llm::Context context_{session_};
+  llm::Context context_{session_, arguments_.whole_head};
   llm::Sampler sampler_{session_.package().index(), arguments_.sampling};
   std::vector<llm::Message> messages_;
   Json turns_ = Json::array();

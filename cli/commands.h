@@ -31,14 +31,18 @@ struct SessionArguments {
   std::string method;
 };
 
-struct BenchArguments : SessionArguments {
+struct DecodingArguments : SessionArguments {
+  bool whole_head = false;
+};
+
+struct BenchArguments : DecodingArguments {
   std::optional<uint32_t> prompt_tokens;
   std::optional<uint32_t> tokens;
   uint32_t depth = 0;
   Path trace;
 };
 
-struct ChatArguments : SessionArguments {
+struct ChatArguments : DecodingArguments {
   std::optional<std::string> prompt;
   std::optional<std::string> system;
   bool raw = false;
@@ -48,7 +52,7 @@ struct ChatArguments : SessionArguments {
   llm::SamplingOptions sampling;
 };
 
-struct ServeArguments : SessionArguments {
+struct ServeArguments : DecodingArguments {
   std::string host = "127.0.0.1";
   int port = 8080;
   std::string api_key;
@@ -61,6 +65,7 @@ struct PerplexityArguments : SessionArguments {
   Path text;
   size_t length = 512;
   std::optional<size_t> chunks;
+  bool check_coarse_head = false;
 };
 
 struct InputArguments : SessionArguments {

@@ -110,6 +110,16 @@ void add_options(CLI::App& command, BundleArguments& arguments) {
 
 CLI::Validator at_least(int least) { return CLI::Range(least, INT32_MAX).description(""); }
 
+void add_options(CLI::App& command, DecodingArguments& arguments) {
+  add_options(command, static_cast<SessionArguments&>(arguments));
+  command
+      .add_option_function<std::string>(
+          spellings("--coarse-head"), [&](const std::string& word) { arguments.whole_head = word == "off"; },
+          "off scores every token, though the package has a coarse head")
+      ->type_name("auto|off")
+      ->transform(CLI::IsMember({"auto", "off"}, CLI::ignore_case).description(""));
+}
+
 void add_thinking(CLI::App& command, llm::ChatOptions& options) {
   command
       .add_option_function<std::string>(
@@ -120,7 +130,7 @@ void add_thinking(CLI::App& command, llm::ChatOptions& options) {
 }
 
 void add_options(CLI::App& command, BenchArguments& arguments) {
-  add_options(command, static_cast<SessionArguments&>(arguments));
+  add_options(command, static_cast<DecodingArguments&>(arguments));
   option(command, "--method", arguments.method, "NAME", "By default the first");
   option(command, "-p,--prompt-tokens", arguments.prompt_tokens, "N", "A language model's prompt; by default 128")
       ->check(at_least(0));
@@ -131,7 +141,7 @@ void add_options(CLI::App& command, BenchArguments& arguments) {
 }
 
 void add_options(CLI::App& command, ChatArguments& arguments) {
-  add_options(command, static_cast<SessionArguments&>(arguments));
+  add_options(command, static_cast<DecodingArguments&>(arguments));
   option(command, "-p,--prompt", arguments.prompt, "TEXT", "One turn; without it, each line of stdin is one");
   option(command, "--system", arguments.system, "TEXT", "A system message, in place of the model's own");
   command.add_flag("--raw", arguments.raw, "Continue the text, with no chat format");
@@ -149,7 +159,7 @@ void add_options(CLI::App& command, ChatArguments& arguments) {
 }
 
 void add_options(CLI::App& command, ServeArguments& arguments) {
-  add_options(command, static_cast<SessionArguments&>(arguments));
+  add_options(command, static_cast<DecodingArguments&>(arguments));
   option(command, "--host", arguments.host, "ADDRESS", "By default 127.0.0.1, which only this machine reaches");
   option(command, "--port", arguments.port, "N", "By default 8080; 0 takes any that is free")
       ->check(CLI::Range(0, 65535).description(""));
@@ -167,6 +177,8 @@ void add_options(CLI::App& command, PerplexityArguments& arguments) {
   option(command, "text", arguments.text, "", "A text file")->required();
   option(command, "--ctx", arguments.length, "N", "Tokens in a chunk; by default 512")->check(at_least(3));
   option(command, "--chunks", arguments.chunks, "N", "By default all")->check(at_least(1));
+  option(command, "--check-coarse-head", arguments.check_coarse_head, "",
+         "Also count the likeliest tokens that the coarse head keeps");
 }
 
 void add_options(CLI::App& command, TokenizeArguments& arguments) {

@@ -4,6 +4,7 @@
 #include "cli/commands.h"
 #include "compiler/import/text_file.h"
 #include "compiler/pipeline/text_accuracy.h"
+#include "runtime/text/recall.h"
 
 namespace hexane::cli {
 void perplexity(const PerplexityArguments& arguments, bool json) {
@@ -21,6 +22,7 @@ void perplexity(const PerplexityArguments& arguments, bool json) {
 
   double loss = 0;
   size_t scored = 0;
+  llm::Recall recall;
   for (size_t number = 0; number < chunks; ++number) {
     show_progress("scoring", number, chunks);
     std::vector<llm::Token> chunk(&tokens[number * length], &tokens[number * length] + length);
@@ -30,15 +32,18 @@ void perplexity(const PerplexityArguments& arguments, bool json) {
                                loss -= log_softmax(logits)[chunk[position + 1]];
                                ++scored;
                              }});
+    if (arguments.check_coarse_head) recall.add(context, chunk, length - length / 2);
   }
   show_progress("scoring", chunks, chunks);
   report_placement(session, 0);
 
   const double value = std::exp(loss / static_cast<double>(scored));
-  if (json)
-    return print_json(
-        {{"perplexity", value}, {"tokens", scored}, {"chunks", chunks}, {"device", name_of(session.device())}});
+  Json result = {{"perplexity", value}, {"tokens", scored}, {"chunks", chunks}, {"device", name_of(session.device())}};
+  if (arguments.check_coarse_head)
+    result.update({{"top_token_kept", recall.first_share()}, {"top_40_kept", recall.top_share()}});
+  if (json) return print_json(result);
   print("perplexity {:.4f}, over {} in {} of {}", value, plural(scored, "token"), plural(chunks, "chunk"), length);
+  if (arguments.check_coarse_head) print("decoding keeps {}", recall.text());
 }
 
 }  // namespace hexane::cli

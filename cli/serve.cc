@@ -140,7 +140,7 @@ class Service {
   const bool is_loopback_;
   const std::string name_ = text_of(arguments_.package.stem());
   Session session_;
-  llm::Context context_{session_};
+  llm::Context context_{session_, arguments_.whole_head};
   ReplyQueue queue_;
 };
 

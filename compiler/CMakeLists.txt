@@ -31,6 +31,7 @@ hexane_library(hexane_quant quant PUBLIC hexane_transforms PRIVATE Eigen3::Eigen
 # These read every value of every sample. `omp simd` lets float sums be vectorised, and needs no runtime.
 set_source_files_properties(ir/weights.cc transforms/hadamard.cc transforms/equalise.cc quant/calibration/calibrate.cc
                             quant/calibration/histogram.cc quant/weights/matrix.cc quant/weights/weights.cc
+                            quant/decoder/narrow_cache.cc engines/hvx/decoder/coarse_head.cc
                             PROPERTIES COMPILE_OPTIONS "-O3;-fopenmp-simd;${HEXANE_UNINSTRUMENTED}" SKIP_PRECOMPILE_HEADERS ON)
 set_source_files_properties(quant/weights/gemm.cc
                             PROPERTIES COMPILE_OPTIONS "-O3;-ffp-contract=fast;${HEXANE_UNINSTRUMENTED}" SKIP_PRECOMPILE_HEADERS ON)

@@ -30,6 +30,10 @@ HEXANE_FLAG(Defaulted<int64_t>, context, {1024}, kInKey, "--max-seq-len", "N",
             "The most tokens of a text; by default 1024")
 HEXANE_FLAG(Defaulted<int64_t>, group, {32}, kInKey, "--group-size", "32|64|128",
             "Activations that share a scale; by default 32")
+HEXANE_FLAG(Defaulted<std::string>, kv_bits, {"auto"}, kInKey, "--kv-bits", "auto|8|16",
+            "hvx: the KV cache's bits; by default 8 in each layer where that is harmless")
+HEXANE_FLAG(Defaulted<std::string>, coarse_head, {"auto"}, kInKey, "--coarse-head", "auto|on|off",
+            "hvx: whether a 2-bit copy of the head picks the tokens to score")
 HEXANE_FLAG(std::optional<int64_t>, shards, {}, kInKey, "--num-sharding", "N",
             "qnn: contexts that share the layers; by default as few as fit")
 HEXANE_FLAG(std::string, weight_sharing, "auto", kInKey, "--weight-sharing", "auto|on|off",

@@ -22,8 +22,8 @@ enum class Tag : uint32_t {
   kRead,    // -> a ChipReading
   kDoctor,  // a package or nothing, a Device -> Findings
   kOpen,    // a package, a Device, the package's identity -> the number of its target
-  // A partition's number, the inputs, the outputs' sizes, position, tokens, rows of logits, whether to profile, and the
-  // values to observe -> outputs, a Profile
+  // A partition's number, the inputs, the outputs' sizes, position, tokens, rows of logits, whether to profile, the
+  // values to observe, and whether only the top logits are wanted -> outputs, a Profile
   kRun,
   kLog,     // a level, a text
   kValue,   // a value's number, a Tensor

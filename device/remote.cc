@@ -157,7 +157,8 @@ class RemoteExecutable : public Executable {
         .put(options.tokens)
         .put(options.logit_rows)
         .put(int{options.profile != nullptr})
-        .put(wanted);
+        .put(wanted)
+        .put(int{options.top_logits});
 
     const auto show = [&](uint32_t id, Tensor tensor) {
       if (!std::ranges::binary_search(wanted, id)) fail("the device sent a value that was not asked for");

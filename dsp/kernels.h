@@ -53,12 +53,18 @@ void run(const wire::Embed& command, const Memory& memory, Share share);
 void run(const wire::Residual& command, const Memory& memory, Share share);
 void run(const wire::BlockGemm& command, const Memory& memory, Share share, Worker& worker);
 void run(const wire::KvAppend& command, const Memory& memory, Share share);
-void run(const wire::Attention& command, const Memory& memory, Share share);
+void run(const wire::Attention& command, const Memory& memory, Share share, Worker& worker);
 void run(const wire::JoinHeads& command, const Memory& memory, Share share);
 void run(const wire::SwiGlu& command, const Memory& memory, Share share);
+void run(const wire::Rotate& command, const Memory& memory, Share share);
+void run(const wire::CoarseGemm& command, const Memory& memory, Share share, Worker& worker);
+void run(const wire::Shortlist& command, const Memory& memory, Share share);
+void run(const wire::HeadGemm& command, const Memory& memory, Share share, Worker& worker);
 
-// What one thread does after all shares of a command.
-void join(const wire::BlockGemm& command, const Memory& memory, Partials& partials);
+// What one thread does after all shares of a command, if there is anything.
+bool join(const wire::BlockGemm& command, const Memory& memory, Partials& partials);
+bool join(const wire::KvAppend& command, const Memory& memory, Partials& partials);
+bool join(const wire::Attention& command, const Memory& memory, Partials& partials);
 
 // Cuts a share out of a grid of vectors. Calls `visit` with each of its lines, and the bytes where its part starts and
 // ends.
@@ -92,10 +98,13 @@ inline bool has_join(const wire::Command& command) {
   return result;
 }
 
-inline void join(const wire::Command& command, const Memory& memory, Partials& partials) {
+// Returns whether there was anything to do.
+inline bool join(const wire::Command& command, const Memory& memory, Partials& partials) {
+  bool has_worked = false;
   command.visit([&]<typename Kind>(const Kind& kind) {
-    if constexpr (Joined<Kind>) join(kind, memory, partials);
+    if constexpr (Joined<Kind>) has_worked = join(kind, memory, partials);
   });
+  return has_worked;
 }
 
 }  // namespace hexane::kernels

@@ -247,7 +247,7 @@ def test_bench_counts_each_phases_useful_macs(tmp_path):
 
 @pytest.mark.parametrize("recipe", ["q4", "q8"])
 def test_compare_finds_a_spoiled_matrix(recipe, tmp_path):
-    model = Language(tmp_path, DECODERS["odd sizes"], "--quant", recipe, "--calib", "none")
+    model = Language(tmp_path, DECODERS["odd sizes"], "--quant", recipe, "--calib", "none", "--kv-bits", 16)
     np.save(tmp_path / "tokens.npy", TOKENS)
 
     def compared(package):
@@ -315,7 +315,7 @@ def test_bad_requests_are_explained(cnn, tmp_path):
     np.save(tmp_path / "tokens.npy", [1, Decoder.vocabulary])
     assert "there is no token 288" in error_of("run", model.package, tmp_path / "tokens.npy", status=2)
 
-    wide = Decoder("llama", layers=48, width=32, hidden=32, heads=4, kv_heads=4, head_size=128).save(tmp_path / "wide")
+    wide = Decoder("llama", layers=96, width=32, hidden=32, heads=4, kv_heads=4, head_size=128).save(tmp_path / "wide")
     assert "lower --max-seq-len" in error_of(
         "compile", wide, "-m", "SA8295", "-o", model.package, "--max-seq-len", 32768
     )

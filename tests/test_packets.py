@@ -91,6 +91,12 @@ def test_no_kernel_of_a_quantised_file_grows(kind, tmp_path):
     hold_kernels(f"{kind} decode", model.package, "-p", 0, "-n", 1)
 
 
+def test_no_kernel_of_a_coarse_head_or_a_wide_cache_grows(tmp_path):
+    decoder = Decoder("qwen3", layers=1, width=512, hidden=64, heads=4, kv_heads=2, head_size=128)
+    model = Language(tmp_path, decoder, "--coarse-head", "on", "--kv-bits", 16, "--soc", "SA8797")
+    hold_kernels("coarse head and 16-bit cache", model.package, "-d", 600, "-p", 0, "-n", 1)
+
+
 def test_every_kernel_has_a_record():
     names = {name for file in ROOT.glob("dsp/wire/*.h") for name in re.findall(r'kName = "(\w+)"', file.read_text())}
     recorded = {

@@ -1,8 +1,8 @@
 """Write one of the benchmark's language models as OUT_DIR/NAME.
 
-smollm2 (135M) and smollm2-1.7b are trained models, and MODEL-TYPE.gguf is what llama.cpp makes of one: f16 from its
-folder, and the other types from f16. qwen3 is a stand-in for Qwen3-0.6B, with its configuration and its outliers but
-seeded weights.
+smollm2 (135M), smollm2-360m and smollm2-1.7b are trained models, and MODEL-TYPE.gguf is what llama.cpp makes of one:
+f16 from its folder, and the other types from f16. qwen3 is a stand-in for Qwen3-0.6B, with its configuration and its
+outliers but seeded weights.
 """
 
 import argparse
@@ -20,7 +20,11 @@ from numpy.typing import NDArray
 Weights = dict[str, NDArray[np.float32]]
 Terms = dict[int, float]  # a weight for each of some channels
 
-TRAINED = {"smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct", "smollm2-1.7b": "HuggingFaceTB/SmolLM2-1.7B-Instruct"}
+TRAINED = {
+    "smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "smollm2-360m": "HuggingFaceTB/SmolLM2-360M-Instruct",
+    "smollm2-1.7b": "HuggingFaceTB/SmolLM2-1.7B-Instruct",
+}
 TOKENIZER = ("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "generation_config.json")
 GGUF_TYPES = ("f16", "q4_0", "q8_0", "q4_k_m", "iq4_xs")
 

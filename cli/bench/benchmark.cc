@@ -3,6 +3,7 @@
 #include <chrono>
 
 #include "runtime/text/context.h"
+#include "runtime/text/sampler.h"
 
 namespace hexane::cli {
 namespace {
@@ -60,7 +61,8 @@ Benchmark measure(Session& session, size_t method) {
 std::vector<Benchmark> measure_text(Session& session, const BenchArguments& arguments) {
   if (!arguments.method.empty())
     fail(Code::kUsage, "for a language model, -p and -n choose what is measured, not --method");
-  llm::Context context(session);
+  llm::Context context(session, arguments.whole_head);
+  const bool top_logits = !llm::Sampler(session.package().index(), {}).needs_tail();  // as in a chat
   const size_t generated = arguments.tokens.value_or(std::min<size_t>(4, context.capacity() / 2));
   const size_t prompt = arguments.prompt_tokens.value_or(std::min<size_t>(128, context.capacity() / 2));
   const size_t depth = arguments.depth;
@@ -71,11 +73,13 @@ std::vector<Benchmark> measure_text(Session& session, const BenchArguments& argu
 
   std::vector<Benchmark> phases{{"prefill", prompt}, {"decode", generated}};
   phases[0].milliseconds = milliseconds_of(phases[0].profile, [&] {
-    if (prompt > 0) context.evaluate(std::span(text).first(depth + prompt), {.profile = &phases[0].profile});
+    if (prompt > 0)
+      context.evaluate(std::span(text).first(depth + prompt),
+                       {.profile = &phases[0].profile, .top_logits = top_logits});
   });
   phases[1].milliseconds = milliseconds_of(phases[1].profile, [&] {
     for (size_t size = depth + prompt + 1; size <= text.size(); ++size)
-      context.evaluate(std::span(text).first(size), {.profile = &phases[1].profile});
+      context.evaluate(std::span(text).first(size), {.profile = &phases[1].profile, .top_logits = top_logits});
   });
   for (Benchmark& phase : phases) {
     if (is_emulated(session) || phase.profile.packets) phase.milliseconds.reset();

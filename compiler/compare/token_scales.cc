@@ -1,6 +1,7 @@
 // A language model's scales may be found as it runs, so the package cannot say what they explain. A layer with a matrix
-// is held against rounding to nearest at the same widths, and any other against a fixed SQNR.
+// or an 8-bit KV cache is held against rounding to nearest at the same widths, and any other against a fixed SQNR.
 #include "compiler/compare/evaluator.h"
+#include "compiler/quant/decoder/narrow_cache.h"
 #include "compiler/quant/weights/matrix.h"
 #include "runtime/engines/registry.h"
 
@@ -29,7 +30,7 @@ Tensor rounded_to_nearest(const Tensor& matrix, int bits) {
 class TokenScaleEvaluator : public LayerEvaluator {
  public:
   TokenScaleEvaluator(const Graph& graph, const Layer& layer, const index::IndexT& index)
-      : graph_(graph), tap_(layer.tap()), node_(*layer.nodes().back()), is_lone_node_(layer.nodes().size() == 1) {
+      : graph_(graph), layer_(layer), tap_(layer.tap()), node_(*layer.nodes().back()) {
     for (const auto& option : index.options) {
       if (option->name == "group-size") group_ = std::max(whole_number<size_t>(option->value).value_or(0), group_);
       is_calibrated_ |= option->name == "calibrated";
@@ -37,7 +38,8 @@ class TokenScaleEvaluator : public LayerEvaluator {
   }
 
   void observe(const Inputs& inputs, const Tensor& expected, const Tensor&) override {
-    if (!is_lone_node_ || !has_matrix()) return;
+    if (has_narrow_cache()) return nearest_.add_rows(narrow_attention(inputs), expected);
+    if (layer_.nodes().size() > 1 || !has_matrix()) return;
     if (node_.op == Op::kGather) {
       const Shape& shape = expected.shape();
       return nearest_.add_rows(rounded_to_nearest(expected.reshaped({shape[1], shape[2]}), tap_.input(0).bits),
@@ -62,6 +64,15 @@ class TokenScaleEvaluator : public LayerEvaluator {
 
  private:
   bool has_matrix() const { return node_.is_any({Op::kLinear, Op::kGather}); }
+  bool has_narrow_cache() const { return node_.op == Op::kCachedAttention && tap_.input(3).bits == 8; }
+
+  Tensor narrow_attention(const Inputs& inputs) const {
+    Values values;
+    for (size_t i = 0; i < inputs.size(); ++i) values.emplace(layer_.inputs()[i], *inputs[i]);
+    for (const Node* node : std::span(layer_.nodes()).first(layer_.nodes().size() - 1))
+      Interpreter(graph_, {node, 1}, [](ValueId) { return true; }).advance(values);
+    return simulate_attention(AttentionLayer(graph_, Links(graph_), node_), values, true);
+  }
 
   // Calibration has such a matrix make up for the residual stream's error, which may be larger than its own output.
   bool corrects_stream() const {
@@ -84,6 +95,9 @@ class TokenScaleEvaluator : public LayerEvaluator {
       report.advice = is_coarse ? "--calib with text like this lessens that, and --quant q8 more"
                       : group_ > QuantisedMatrix::kBlock ? "--group-size 32 lessens that"
                                                          : "no option gives it more bits";
+    } else if (has_narrow_cache()) {
+      report.cause = "operands";
+      report.advice = "--kv-bits 16 lessens that";
     } else {
       report.cause = "arithmetic";
       report.advice = "nothing can lessen it";
@@ -91,9 +105,9 @@ class TokenScaleEvaluator : public LayerEvaluator {
   }
 
   const Graph& graph_;
+  const Layer& layer_;
   const Tap& tap_;
   const Node& node_;  // the layer's last
-  const bool is_lone_node_;
   size_t group_ = QuantisedMatrix::kBlock;
   bool is_calibrated_ = false;
   Accuracy nearest_;  // with its matrix rounded to nearest; exact if it has none

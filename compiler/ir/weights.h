@@ -46,6 +46,12 @@ struct QuantisedMatrix {
   std::vector<float> dequantised(int64_t first_row, int64_t count, int64_t width) const;
 };
 
+// Of each channel of what a matrix multiplies.
+struct ChannelStatistics {
+  std::vector<float> mean;
+  std::vector<float> deviation;
+};
+
 // A matrix or a vector. The projections of one input are one matrix, which stacks several of a checkpoint's tensors.
 struct LazyWeights {
   struct Part {
@@ -63,6 +69,8 @@ struct LazyWeights {
   // The quantised weights. The quantiser may put off rounding them until this is called.
   std::function<std::shared_ptr<const QuantisedMatrix>()> quantised = {};
   std::vector<BlockFormat> formats = {};  // of each part of those
+  // Only for an output head that is to have a coarse copy, which is fitted to such inputs.
+  std::shared_ptr<const ChannelStatistics> coarse_inputs = {};
 
   // Some rows of the whole stack.
   std::vector<float> read(int64_t first, int64_t count) const;

@@ -3,6 +3,7 @@
 #include "compiler/import/checkpoint/open.h"
 #include "compiler/models/transformer.h"
 #include "compiler/pipeline/compilation.h"
+#include "compiler/pipeline/decode_plan.h"
 #include "compiler/pipeline/header.h"
 #include "compiler/pipeline/sequences.h"
 #include "compiler/pipeline/text_accuracy.h"
@@ -35,11 +36,14 @@ class LanguageModel : public Model {
 
   // Engines differ too much in how they quantise to share any calibration.
   void calibrate() override {
+    decoding_.emplace(graph(), tokenizer_, compilation_.request);
     for (const TargetGroup& group : compilation_.groups) {
       if (options_.no_calibration && !group.capabilities.dynamic_scales)
         fail(Code::kUsage, "the {} engine's static scales need calibration; leave out --calib none",
              group.engine->name());
-      group.engine->check_decoder(plan_for(group, graph()).uncalibrated(), options_);
+      const Graph quantised = plan_for(group, graph()).uncalibrated();
+      group.engine->check_decoder(group.capabilities.dynamic_scales ? decoding_->at_least(quantised) : quantised,
+                                  options_);
     }
     index::LanguageModelT& entry =
         *(compilation_.header.index().language_model = std::make_unique<index::LanguageModelT>());
@@ -51,7 +55,8 @@ class LanguageModel : public Model {
   }
 
   std::shared_ptr<const Quantised> quantise(const TargetGroup& group) override {
-    const Graph quantised = group.capabilities.dynamic_scales ? with_dynamic_scales(group) : with_static_scales(group);
+    const Graph quantised = group.capabilities.dynamic_scales ? decoding_->applied_to(with_dynamic_scales(group))
+                                                              : with_static_scales(group);
     const auto result = std::make_shared<Quantised>();
     for (const Graph& method : compilation_.methods)
       result->methods.emplace_back(with_tokens(quantised, method.values[method.inputs[0]].shape[1])).name = method.name;
@@ -130,15 +135,18 @@ class LanguageModel : public Model {
     return calibrated_[plan.recipe()];
   }
 
-  bool can_widen(const TargetGroup& group, const WeightPlan& plan) const try {
+  bool can_widen(const TargetGroup& group, const WeightPlan& plan) try {
     const WeightPlan widest(graph(), group.capabilities, {8, std::nullopt});
-    group.engine->check_decoder(widest.uncalibrated(), options_);
+    group.engine->check_decoder(
+        group.capabilities.dynamic_scales ? decoding_->applied_to(widest.uncalibrated()) : widest.uncalibrated(),
+        options_);
     return widest.total_bits() > plan.total_bits();
   } catch (const Error&) {
     return false;
   }
 
-  // Returns false if the engine's weights are to be widened, or calibrated after their trial.
+  // Returns false if the engine's weights are to be widened, or calibrated after their trial, or its coarse head left
+  // out.
   bool measure(const TargetGroup& group, const WeightPlan& plan, PackageWriter& package) {
     using Grade = TextAccuracy::Grade;
     std::optional<TextAccuracy> accuracy;
@@ -157,9 +165,11 @@ class LanguageModel : public Model {
           return false;
         }
         if (grade == Grade::kWrong) reject(group, *soc, *accuracy, context);
+        if (group.capabilities.dynamic_scales && !decoding_->accept(context, reference_->sequences())) return false;
       }
       index::TargetT& target = *package.index().targets[position];
-      const std::vector<std::string> notes = plan.notes(soc->required_arch());
+      std::vector<std::string> notes = plan.notes(soc->required_arch());
+      if (group.capabilities.dynamic_scales) notes = concatenated(notes, decoding_->notes());
       target.notes.insert(target.notes.begin(), notes.begin(), notes.end());
       if (widened_.contains(group.engine)) target.notes.push_back(widened_.at(group.engine));
       if (!accuracy) continue;
@@ -205,6 +215,7 @@ class LanguageModel : public Model {
   const int64_t context_ = options_.context.given.value_or(
       config_.context > 1 ? std::min(config_.context, *options_.context) : *options_.context);
 
+  std::optional<DecodePlan> decoding_;
   std::optional<Smoothed> smoothed_;
   std::map<std::string, Graph> calibrated_;               // by recipe
   std::map<const EngineCompiler*, std::string> widened_;  // with the reason

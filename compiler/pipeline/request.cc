@@ -60,11 +60,18 @@ Goal find_goal(const CompileOptions& options) {
   return goal;
 }
 
-std::optional<bool> find_weight_sharing(const std::string& name) {
+// None for auto.
+std::optional<bool> find_switch(const char* flag, const std::string& name) {
   if (lowercase(name) == "auto") return std::nullopt;
   if (lowercase(name) != "on" && lowercase(name) != "off")
-    fail(Code::kUsage, "--weight-sharing takes auto, on or off, not '{}'", name);
+    fail(Code::kUsage, "{} takes auto, on or off, not '{}'", flag, name);
   return lowercase(name) == "on";
+}
+
+std::optional<int> find_kv_bits(const std::string& name) {
+  if (lowercase(name) == "auto") return std::nullopt;
+  if (name != "8" && name != "16") fail(Code::kUsage, "--kv-bits takes auto, 8 or 16, not '{}'", name);
+  return std::stoi(name);
 }
 
 // One of the index's enums, by its name.
@@ -137,10 +144,11 @@ std::optional<LanguageRequest> find_language(const ModelFile& model, const Compi
     fail(Code::kUsage, "{} is a GGUF file, and a language model is not read from bytes; give its path",
          model.path.string());
   if (model.bytes || !is_language_model(model.path)) {
-    if (options.mode || options.prefill_tokens.given || options.context.given || options.group.given || options.shards)
+    if (options.mode || options.prefill_tokens.given || options.context.given || options.group.given ||
+        options.kv_bits.given || options.coarse_head.given || options.shards)
       log::note(
-          "this is no language model, so --model-mode, --prefill-ar-len, --max-seq-len, --group-size and "
-          "--num-sharding have no effect");
+          "this is no language model, so --model-mode, --prefill-ar-len, --max-seq-len, --group-size, "
+          "--kv-bits, --coarse-head and --num-sharding have no effect");
     return std::nullopt;
   }
   if (!std::ranges::all_of(engines, &EngineCompiler::uses_npu)) {
@@ -160,6 +168,8 @@ std::optional<LanguageRequest> find_language(const ModelFile& model, const Compi
   const int64_t group = *options.group;
   if (group != 32 && group != 64 && group != 128) fail(Code::kUsage, "--group-size takes 32, 64 or 128, not {}", group);
   for (const auto& [flag, is_given] : {std::pair("--group-size", options.group.given.has_value()),
+                                       std::pair("--kv-bits", options.kv_bits.given.has_value()),
+                                       std::pair("--coarse-head", options.coarse_head.given.has_value()),
                                        std::pair("--num-sharding", options.shards.has_value())}) {
     for (const EngineCompiler* owner : all_engines()) {
       if (is_given && owner->owns_flag(flag) && std::ranges::count(engines, owner) == 0)
@@ -169,7 +179,8 @@ std::optional<LanguageRequest> find_language(const ModelFile& model, const Compi
   check_range("--num-sharding", options.shards, 1, 64);
   check_range("--max-seq-len", options.context.given, 2, wire::kMaxContext);
   check_range("--prefill-ar-len", options.prefill_tokens.given, 1, 1024);
-  return LanguageRequest{recipe->bits, recipe->blockwise, find_mode(options, engines)};
+  return LanguageRequest{recipe->bits, recipe->blockwise, find_kv_bits(*options.kv_bits),
+                         find_switch("--coarse-head", *options.coarse_head), find_mode(options, engines)};
 }
 
 }  // namespace
@@ -181,7 +192,7 @@ Request::Request(const ModelFile& file, const CompileOptions& given)
       language(find_language(model, options, engines)),
       socs(find_socs(options)),
       goal(find_goal(language ? CompileOptions() : options)),
-      weight_sharing(find_weight_sharing(options.weight_sharing)),
+      weight_sharing(find_switch("--weight-sharing", options.weight_sharing)),
       shapes(shapes_of_methods(options.shapes)) {
   if (!uses_npu() && (!goal.recipe.is_auto() || !goal.overrides.empty()))
     log::note("the {} engine runs the float model, so --quant has no effect", engines.front()->name());

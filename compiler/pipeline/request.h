@@ -11,6 +11,8 @@ namespace hexane {
 struct LanguageRequest {
   std::optional<int> bits;        // of the weights; none for auto
   std::optional<bool> blockwise;  // for 4 bits with static scales; none leaves it to the chip
+  std::optional<int> kv_bits;     // these two are none for auto
+  std::optional<bool> coarse_head;
   index::Mode mode;
 };
 

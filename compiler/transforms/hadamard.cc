@@ -8,10 +8,8 @@
 #include "compiler/transforms/rotate.h"
 
 namespace hexane {
-namespace {
 
-// The fast Walsh-Hadamard transform of each run of values, unnormalised.
-void walsh_hadamard(std::vector<float>& values, size_t run) {
+void walsh_hadamard(std::span<float> values, size_t run) {
   for (size_t half = 1; half < run; half *= 2) {
     for (size_t start = 0; start < values.size(); start += 2 * half) {
       for (size_t i = start; i < start + half; ++i) {
@@ -22,8 +20,6 @@ void walsh_hadamard(std::vector<float>& values, size_t run) {
     }
   }
 }
-
-}  // namespace
 
 void hadamard_rotate(std::span<float> values, size_t size) {
   const size_t run = size_t{1} << std::countr_zero(size);

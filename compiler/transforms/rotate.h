@@ -31,6 +31,9 @@ struct EditedGraph {
 // the stream meets a node that a rotation does not commute with.
 EditedGraph rotate(Graph graph);
 
+// The fast Walsh-Hadamard transform of each run of values, unnormalised.
+void walsh_hadamard(std::span<float> values, size_t run);
+
 // Multiplies each run of `size` values by a randomised Hadamard matrix, which spreads any one element evenly over all.
 // Hartley's transform serves for the size's odd factor. A size always gives the same matrix.
 void hadamard_rotate(std::span<float> values, size_t size);

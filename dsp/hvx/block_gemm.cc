@@ -54,7 +54,6 @@ template <uint32_t kRows>
         pending[row].step = *rows[row].steps++;
         rows[row].bytes += wire::kBlock;
         __builtin_prefetch(rows[row].bytes + wire::kBlock);
-        __builtin_prefetch(rows[row].steps + kStepsInLine);
       }
       scales = weights[2 * Matrix::kSteps];
       weights += Matrix::block_vectors(8);
@@ -126,7 +125,7 @@ Chunks fetched_chunks(const Matrix& matrix, const Memory& memory, uint32_t block
 // With one row, the tiles that are left once every thread has as many are cut along their blocks, `ways` parts each.
 // Sums wrap, so the parts add up to the same bits.
 struct Split {
-  static constexpr uint32_t kLeastBlocks = 6;  // in a part, for it to repay the join
+  static constexpr uint32_t kLeastBlocks = 12;  // in a part, for it to repay the join
 
   Split() = default;
   [[gnu::always_inline]] Split(const Matrix& matrix, uint32_t threads) {
@@ -169,7 +168,7 @@ template <uint32_t kFormat, uint32_t kMostRows>
   const uint32_t rows = kMostRows == 1 ? 1 : memory.step.rows(command.for_logits);
   const Split split = kMostRows == 1 ? Split(matrix, share.count) : Split();
   const uint32_t tile_bytes = matrix.tile_bytes();
-  const uint32_t piece_tiles = Streaming::tiles_in_piece(tile_bytes);
+  const uint32_t piece_tiles = Streaming::tiles_in_piece(worker, tile_bytes);
   const Streaming streaming(worker, !is_writable(matrix.start), piece_tiles * tile_bytes);
   const Tiles tiles(command, memory);
 
@@ -218,8 +217,8 @@ void run(const BlockGemm& command, const Memory& memory, Share share, Worker& wo
   });
 }
 
-void join(const BlockGemm& command, const Memory& memory, Partials& partials) {
-  if (partials.tiles == 0) return;
+bool join(const BlockGemm& command, const Memory& memory, Partials& partials) {
+  if (partials.tiles == 0) return false;
   const Patch patch{{command.matrix.tiles - partials.tiles, command.matrix.tiles}, {0, 1}};
   const Tiles tiles(command, memory);
   const auto* next = reinterpret_cast<const Vector*>(partials.totals);
@@ -232,6 +231,7 @@ void join(const BlockGemm& command, const Memory& memory, Partials& partials) {
     tiles.store(at, &totals[0], &totals[1]);
   });
   partials.tiles = 0;
+  return true;
 }
 
 void multiply_tile(const BlockGemm& command, const Memory& memory, uint32_t tile, wire::Range rows,

@@ -11,56 +11,55 @@ namespace hexane::kernels {
 
 #define HEXANE_CLOBBERS                                                                                               \
   "r2", "r3", "r4", "r5", "r6", "r7", "r8", "v0", "v1", "v2", "v3", "v4", "v5", "v6", "v7", "v8", "v9", "v10", "v11", \
-      "v12", "v13", "v14", "v15", "v16", "v17", "v18", "v19", "v20", "v21", "v22", HEXANE_CHUNK_CLOBBERS
+      "v12", "v13", "v14", "v15", "v16", "v17", "v18", "v19", HEXANE_CHUNK_CLOBBERS
 
 // 46 instructions in 12 packets for a block.
 //
-//   v0-7   weights            v16, v17  sums      v19  offsets       v21  scales    r0-7  codes
-//   v8-15  their low nibbles  v18       packed    v20  nibble mask   v22  factors   r8    step and offset
+//   v0-7   weights            v16, v17  sums      v19  offsets   r0-7  codes
+//   v8-15  their low nibbles  v18       packed                   r8    step and offset
 [[gnu::always_inline]] inline HVX_VectorPair nibbles_by_one(const uint8_t* weights, const uint8_t* codes,
                                                             const int32_t* steps, const Chunks& chunks) {
-  HVX_VectorPair totals;
+  HVX_VectorPair totals = {};
+  Vector scales = {};
+  Vector factors = {};
   Vector high;
   constexpr uint32_t kBits = 4;
   uint32_t blocks = chunks.first;
   const uint8_t* next = weights + blocks * Chunks::block_bytes(kBits);
   register uint32_t count asm("r0") = chunks.count;
-  register uint32_t nibble asm("r1") = 15;
   asm volatile(R"(
     .macro multiply whole, low, codes, ahead, ahead_low
     { v16.w += vrmpy(\low\().ub, \codes\().b); v17.w += vrmpy(\whole\().ub, \codes\().b)
-      \ahead\().cur = vmem(%[weights]++#1); \ahead_low = vand(\ahead, v20) }
+      \ahead\().cur = vmem(%[weights]++#1); \ahead_low = vand(\ahead, %[nibble]) }
     .endm
-    { %[totals] = #0; v21 = #0; v22 = #0 }
-    { v20.b = vsplat(r1) }
   )" HEXANE_CHUNKS R"(
   2:
-    { v19.h = vsplat(r8); %[high].w = vsub(v17.w, v16.w); v0.cur = vmem(%[weights]++#1); v8 = vand(v0, v20) }
-    { %[totals].w += vmpy(v18.h, v22.h); v1.cur = vmem(%[weights]++#1); v9 = vand(v1, v20); r1:0 = memd(%[codes]++#8) }
+    { v19.h = vsplat(r8); %[high].w = vsub(v17.w, v16.w); v0.cur = vmem(%[weights]++#1); v8 = vand(v0, %[nibble]) }
+    { %[totals].w += vmpy(v18.h, %[factors].h); v1.cur = vmem(%[weights]++#1); v9 = vand(v1, %[nibble]); r1:0 = memd(%[codes]++#8) }
     { %[high].w = vasr(%[high].w, %[four]); r8 = combine(r8.h, r8.h); r3:2 = memd(%[codes]++#8) }
-    { v22.h = vmpy(v21.h, r8.h):<<1:rnd:sat; v18.h = vshuffe(%[high].h, v16.h)
+    { %[factors].h = vmpy(%[scales].h, r8.h):<<1:rnd:sat; v18.h = vshuffe(%[high].h, v16.h)
       r5:4 = memd(%[codes]+#0); r7:6 = memd(%[codes]+#8) }
-    { v16.w = vrmpy(v8.ub, r0.b); v17.w = vrmpy(v0.ub, r0.b); v2.cur = vmem(%[weights]++#1); v10 = vand(v2, v20) }
+    { v16.w = vrmpy(v8.ub, r0.b); v17.w = vrmpy(v0.ub, r0.b); v2.cur = vmem(%[weights]++#1); v10 = vand(v2, %[nibble]) }
     multiply v1, v9, r1, v3, v11
     multiply v2, v10, r2, v4, v12
     multiply v3, v11, r3, v5, v13
     multiply v4, v12, r4, v6, v14
     multiply v5, v13, r5, v7, v15
     { v16.w += vrmpy(v14.ub, r6.b); v17.w += vrmpy(v6.ub, r6.b); v18.h = vadd(v18.h, v19.h); r8 = memw(%[steps]++#4) }
-    { v16.w += vrmpy(v15.ub, r7.b); v17.w += vrmpy(v7.ub, r7.b); v21 = vmem(%[weights]++#1)
+    { v16.w += vrmpy(v15.ub, r7.b); v17.w += vrmpy(v7.ub, r7.b); %[scales] = vmem(%[weights]++#1)
       %[codes] = add(%[codes], #16) }:endloop0:endloop1
 
     { v19.h = vsplat(r8); %[high].w = vsub(v17.w, v16.w); r8 = combine(r8.h, r8.h) }
-    { %[totals].w += vmpy(v18.h, v22.h); %[high].w = vasr(%[high].w, %[four]) }
-    { v22.h = vmpy(v21.h, r8.h):<<1:rnd:sat; v18.h = vshuffe(%[high].h, v16.h) }
+    { %[totals].w += vmpy(v18.h, %[factors].h); %[high].w = vasr(%[high].w, %[four]) }
+    { %[factors].h = vmpy(%[scales].h, r8.h):<<1:rnd:sat; v18.h = vshuffe(%[high].h, v16.h) }
     { v18.h = vadd(v18.h, v19.h) }
-    { %[totals].w += vmpy(v18.h, v22.h) }
+    { %[totals].w += vmpy(v18.h, %[factors].h) }
     .purgem multiply
   )"
-               : [totals] "=&v"(totals), [high] "=&v"(high), [codes] "+&r"(codes), [steps] "+&r"(steps), "+&r"(nibble),
-                 HEXANE_CHUNK_OPERANDS
-               : [four] "r"(4), HEXANE_CHUNK_INPUTS
-               : HEXANE_CLOBBERS);
+               : [totals] "+&v"(totals), [scales] "+&v"(scales), [factors] "+&v"(factors), [high] "=&v"(high),
+                 [codes] "+&r"(codes), [steps] "+&r"(steps), HEXANE_CHUNK_OPERANDS
+               : [four] "r"(4), [nibble] "v"(splat(0x0f0f0f0f)), HEXANE_CHUNK_INPUTS
+               : "r1", HEXANE_CLOBBERS);
   return totals;
 }
 
@@ -164,7 +163,7 @@ namespace hexane::kernels {
         HEXANE_CHUNK_OPERANDS
       : [pitch] "r"(pitch), [back] "r"(sizeof(int32_t) - 3 * pitch), [first_half] "v"(first_half), [four] "r"(4),
         HEXANE_CHUNK_INPUTS
-      : "r9", "r10", "r11", HEXANE_CLOBBERS);
+      : "r9", "r10", "r11", "v20", "v21", "v22", HEXANE_CLOBBERS);
 }
 
 #undef HEXANE_CLOBBERS

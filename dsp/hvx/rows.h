@@ -87,28 +87,4 @@ inline void from_bytes(const uint8_t* bytes, Word* words) {
   }
 }
 
-// Multiplies the signed halves of each of `count` vectors by those of a number, and sums the low and the high apart.
-// The numbers must be zero from there to a multiple of 8.
-[[gnu::always_inline]] inline void multiply_halves(const int32_t* vectors, const int32_t* numbers, uint32_t count,
-                                                   Word* low, Word* high) {
-  constexpr uint32_t kRun = 32;
-  constexpr uint32_t kShortRun = 8;
-  const auto* next = reinterpret_cast<const Vector*>(vectors);
-  asm("" : "+r"(numbers) : : "memory");
-  HVX_VectorPair sums = Q6_W_vcombine_VV(word(0), word(0));
-  const auto multiply = [&](uint32_t run) __attribute__((always_inline)) {
-#pragma unroll
-    for (uint32_t i = 0; i < run; ++i) sums = Q6_Ww_vmpyacc_WwVhRh(sums, next[i], numbers[i]);
-    next += run;
-    numbers += run;
-  };
-  for (; count > kRun; count -= kRun) {
-    prefetch(next + kRun, kRun * kVectorBytes);
-    multiply(kRun);
-  }
-  for (uint32_t runs = wire::ceil_div(count, kShortRun); runs > 0; --runs) multiply(kShortRun);
-  *low = Q6_V_lo_W(sums);
-  *high = Q6_V_hi_W(sums);
-}
-
 }  // namespace hexane::kernels

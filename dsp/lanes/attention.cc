@@ -1,237 +1,411 @@
-// Attention in 16 bits. Keys and values have 13, and what multiplies them adds up to less than 2^18, so no sum
+// Keys and values have 13 bits or 8. Queries and softmax weights have 16, and add up to so little that no sum
 // overflows.
-#include "dsp/lanes/rows.h"
+#include "dsp/lanes/attention_tasks.h"
+#include "dsp/lanes/heads.h"
+#include "dsp/lanes/streaming.h"
 
 namespace hexane::kernels {
 namespace {
 
-using wire::Heads;
+using wire::Attention;
+using wire::KvLayout;
 
-constexpr int32_t kCachedBits = 13;
 constexpr int32_t kWeightBits = 14;
 constexpr int32_t kTotalBits = 18;
-constexpr int32_t kScoreBits = 12;  // after the point
-
-// A head is a few vectors, which stay in registers only if the compiler knows how many.
-[[gnu::always_inline]] inline void with_pairs(uint32_t pairs, auto visit) {
-  static_assert(Heads::kMaxPairs == 4);
-  if (pairs == 1) return visit.template operator()<1>();
-  if (pairs == 2) return visit.template operator()<2>();
-  if (pairs == 3) return visit.template operator()<3>();
-  visit.template operator()<4>();
-}
-
-// Head by head, so that threads get early and late tokens alike, and reuse the keys that they have read.
-[[gnu::always_inline]] inline void for_each_head(Share share, uint32_t heads, uint32_t tokens, auto visit) {
-  for_each_part(share, heads, tokens, [&](uint32_t head, uint32_t begin, uint32_t end) {
-    for (uint32_t token = begin / kVectorBytes; token < end / kVectorBytes; ++token) visit(head, token);
-  });
-}
-
-template <uint32_t kPairs>
-[[gnu::always_inline]] inline Row head_of(const Heads& heads, const Memory& memory, uint32_t token, uint32_t index) {
-  return Row::at(memory, heads.input, token, 2 * kPairs, index * 2 * kPairs);
-}
-
-// A head after its norm, if the model has one, and RoPE.
-template <uint32_t kPairs>
-[[gnu::always_inline]] inline Row with_rope(const Heads& heads, const Memory& memory, uint32_t token, uint32_t index,
-                                            Word* result) {
-  constexpr uint32_t kHalf = kPairs * kWords;
-  const Row head = head_of<kPairs>(heads, memory, token, index);
-  int32_t exponent = 0;
-  if (heads.normalises != 0) {
-    exponent = normalised(memory, heads.norm, head, result).exponent;
-  } else {
-    const int32_t up = kFullBits - head.bits();
-    for (uint32_t i = 0; i < 2 * kHalf; ++i) result[i] = Shift(up)(head.words[i]);
-    exponent = head.exponent - up;
-  }
-  const Word* rope_table = memory.at<Word>(heads.rope_table) + (memory.step.position + token) * kHalf;
-  for (uint32_t i = 0; i < kHalf; ++i) {
-    const Word first = result[i];
-    const Word second = result[kHalf + i];
-    result[i] = half_times(first, rope_table[i]) - half_times(second, rope_table[i] << 16);
-    result[kHalf + i] = half_times(second, rope_table[i]) + half_times(first, rope_table[i] << 16);
-  }
-  return {result, 2 * kHalf, exponent};
-}
-
-// Rounds a head, times 2^up, into the halves of words, which are `pitch` Words from one vector to the next. Returns
-// their exponent.
-[[gnu::always_inline]] inline int32_t pack(Row head, int32_t up, Word* result, uint32_t pitch = kWords) {
-  const Rounder round(up);
-  const uint32_t half = head.size / 2;
-  for (uint32_t i = 0; i < half; ++i)
-    result[i / kWords * pitch + i % kWords] = halves(round(head.words[i]), round(head.words[half + i]));
-  return head.exponent - up;
-}
+constexpr int32_t kScoreBits = 12;    // after the point
+constexpr int32_t kRotatedBits = 12;  // of a rotated query, whose numbers are all of a size
+constexpr int32_t kNarrowUp = 2;      // which its products with 8-bit keys have room for
+constexpr int32_t kHeadroomBits = 7;  // for the sum of the chunks of the longest context
 
 // The shift that gives weights all the bits that they may have. The margin is for rounding them.
 int32_t weights_up(int32_t largest_bits, uint64_t total) {
   return -max(largest_bits - kWeightBits, bit_width(total + total / 8) - kTotalBits);
 }
 
-[[gnu::always_inline]] inline int32_t pack_query(Row query, Real scale, Word* result) {
-  Tally total;
-  for (uint32_t i = 0; i < query.size; ++i) {
-    query.words[i] = half_times(query.words[i] >> 2, word(static_cast<int32_t>(scale.mantissa)));
-    total.add(magnitude(query.words[i]));
-  }
-  query.exponent += 2 + scale.exponent + 31;
-  return pack(query, weights_up(query.bits(), total.total()), result);
-}
+template <bool kIsNarrow>
+struct DotSums : HalfSums {};
+template <>
+struct DotSums<true> : ByteSums {};
 
-// The positions that a query sees, in Words. In the last, lanes past them hold stale numbers.
-struct Seen {
-  uint32_t count;
-
-  uint32_t size() const { return wire::ceil_div(count, kWordLanes); }
-
-  // Negative in the lanes of the first Word that are seen. Each further Word's are kWordLanes more.
-  Word first() const { return lane_numbers() - word(static_cast<int32_t>(count)); }
+// A query, ready to multiply keys.
+struct Query {
+  uint32_t row;   // of the output
+  uint32_t seen;  // positions
+  int32_t exponent;
+  int32_t excess;  // that a narrow cache's offset adds to each product
 };
 
-// The largest of the scores, and of the values' exponents.
+template <KvLayout kLayout>
+[[gnu::always_inline]] inline Query prepare(const Attention& command, const Memory& memory, uint32_t token,
+                                            uint32_t index, Word* numbers) {
+  constexpr uint32_t kHalf = kLayout.pairs * kWords;
+  Word words[2 * kHalf];
+  Row query = with_rope<kLayout>(command.heads, memory, token, index, words);
+  Tally total;
+  for (Word& number : words) {
+    number = half_times(number >> 2, word(static_cast<int32_t>(command.scale.mantissa)));
+    total.add(magnitude(number));
+  }
+  query.exponent += 2 + command.scale.exponent + 31;
+  Query result{
+      token * command.heads.queries + index, memory.step.position + token + 1,
+      pack(query, kLayout.is_narrow ? kRotatedBits - query.bits() : weights_up(query.bits(), total.total()), numbers),
+      0};
+  if constexpr (kLayout.is_narrow) {
+    Word sum = word(0);
+    for (uint32_t i = 0; i < kHalf; ++i) sum += (numbers[i] << 16 >> 16) + (numbers[i] >> 16);
+    result.excess = reduced(sum, kPlus) * kByteOffset;
+    result.exponent -= kNarrowUp;
+    for (uint32_t i = 0; i < kHalf; i += kWords) to_planes(numbers + i, numbers + i);
+  }
+  return result;
+}
+
+// The scales of a chunk's keys or values, taken apart once for all its queries.
+struct Scales {
+  Word* exponents;
+  Word* mantissas;  // only in a narrow cache
+
+  template <KvLayout kLayout>
+  [[gnu::always_inline]] void set(uint32_t index, Word scale) const {
+    exponents[index] = kLayout.is_narrow ? scale << 16 >> 16 : scale;
+    if constexpr (kLayout.is_narrow) mantissas[index] = scale & word(INT32_MAX);
+  }
+};
+
+// The part of a chunk that a query sees. In its last block, the lanes past that hold stale numbers.
+template <KvLayout kLayout>
+struct Chunk {
+  const uint8_t* start;  // in the cache
+  const uint8_t* copy;   // of its first blocks, in VTCM
+  uint32_t copied;
+  uint32_t positions;
+  bool is_cold;  // no query has read the blocks that are not copied
+  Scales keys;
+  Scales values;
+
+  uint32_t blocks() const { return wire::ceil_div(positions, kLanes); }
+
+  // Negative in the lanes of the first Word that are seen. Each further Word's are kWordLanes more.
+  Word first() const { return lane_numbers() - word(static_cast<int32_t>(positions)); }
+
+  // Fetches a part of the first block that is not copied.
+  void fetch(uint32_t offset, uint32_t bytes) const {
+    if (is_cold && copied < blocks()) prefetch(start + copied * kLayout.block_bytes() + offset, bytes);
+  }
+
+  void fetch_scales() const {
+    if (is_cold && copied < blocks())
+      prefetch_rows(start + copied * kLayout.block_bytes(), kLayout.keys_offset(), blocks() - copied,
+                    kLayout.block_bytes());
+  }
+
+  [[gnu::always_inline]] void read_scales() const {
+    for (uint32_t block = 0; block < blocks(); ++block) {
+      const auto* const scales =
+          reinterpret_cast<const Word*>((block < copied ? copy : start) + block * kLayout.block_bytes());
+      for (uint32_t i = 0; i < kWords; ++i) {
+        const Word both[] = {scales[i], scales[kWords + i]};
+        keys.set<kLayout>(block * kWords + i, both[0]);
+        values.set<kLayout>(block * kWords + i, both[1]);
+      }
+    }
+  }
+
+  // Calls `visit` with that part of each block, and fetches the next block's.
+  [[gnu::always_inline]] void for_each_block(uint32_t offset, uint32_t bytes, auto visit) const {
+    const uint32_t in_vtcm = min(copied, blocks());
+    const uint8_t* part = copy + offset;
+    for (uint32_t left = in_vtcm; left > 0; --left, part += kLayout.block_bytes()) visit(part);
+    part = start + in_vtcm * kLayout.block_bytes() + offset;
+    for (uint32_t left = blocks() - in_vtcm; left > 0; --left, part += kLayout.block_bytes()) {
+      if (is_cold && left > 1) prefetch(part + kLayout.block_bytes(), bytes);
+      visit(part);
+    }
+  }
+};
+
+// A number for each position of a chunk. Each pass reads and writes separate arrays, or its loop is not pipelined.
+template <KvLayout kLayout>
+using PerPosition = Word[kLayout.chunk_blocks() * kWords];
+
+template <KvLayout kLayout>
+[[gnu::always_inline]] inline void multiply_keys(const Chunk<kLayout>& chunk, const Word* query, Word* products) {
+  const auto* const numbers = reinterpret_cast<const int32_t*>(query);
+  const auto multiply = [&](const uint8_t* keys) __attribute__((always_inline)) {
+    DotSums<kLayout.is_narrow> sums;
+    for (uint32_t pair = 0; pair < kLayout.pairs; ++pair) {
+      const uint8_t* const vectors = keys + pair * (kLayout.keys_bytes() / kLayout.pairs);
+      if constexpr (kLayout.is_narrow) {
+        sums.template add<kLanes / 2>(vectors, numbers + pair * kLanes);
+      } else {
+        sums.add(vectors, numbers + pair * kLanes);
+      }
+    }
+    for (uint32_t i = 0; i < kWords; ++i) *products++ = sums.total(i);
+  };
+  chunk.for_each_block(kLayout.keys_offset(), kLayout.keys_bytes(), multiply);
+}
+
+// The largest score, and the largest exponent of a value.
 using Peaks = int32_t[2];
 
-// In powers of two, times 2^kScoreBits.
-template <uint32_t kPairs>
-[[gnu::always_inline]] inline void score(const int32_t* keys, const Word* exponents, const Word* value_exponents,
-                                         const Word* query, int32_t exponent, Seen seen, Word* scores, Peaks& peaks) {
+// Scores are in powers of two, times 2^kScoreBits.
+template <KvLayout kLayout>
+[[gnu::always_inline]] inline void score(const Chunk<kLayout>& chunk, const Query query, const Word* products,
+                                         Word* scores, Peaks& peaks) {
   constexpr int32_t kReach = (1 << 30) - 1;
-  constexpr uint32_t kDepth = kPairs * kLanes;
   const Word least = word(-kReach);
   Word largest = least;
   Word top = word(-(1 << 20));
-  Word past = seen.first();
-  for (uint32_t first = 0; first < seen.size(); first += kWords, keys += kDepth * kLanes) {
-    Word low[kWords];
-    Word high[kWords];
-    if (first + kWords < seen.size()) prefetch(keys + kDepth * kLanes, kLanes * kVectorBytes);
-    multiply_halves(keys, reinterpret_cast<const int32_t*>(query), kDepth, low, high);
-    for (uint32_t lane = 0, i = first; lane < kWords; ++lane, ++i, past += word(kWordLanes)) {
-      const Word up = within_reach(exponents[i] + word(exponent + kScoreBits), word(30));
-      const Word score = moved(within_reach(low[lane] + high[lane], moved(word(kReach), -larger(up, word(0)))), up);
-      largest = larger(largest, past < 0 ? score : least);
-      top = larger(top, past < 0 ? value_exponents[i] : least);
-      scores[i] = score;
-    }
+  Word past = chunk.first();
+  for (uint32_t i = 0; i < chunk.blocks() * kWords; ++i, past += word(kWordLanes)) {
+    Word product = products[i];
+    if constexpr (kLayout.is_narrow)
+      product = half_times((product - word(query.excess)) << kNarrowUp, chunk.keys.mantissas[i]);
+    const Word up = within_reach(chunk.keys.exponents[i] + word(query.exponent + kScoreBits), word(30));
+    const Word score = moved(within_reach(product, moved(word(kReach), -larger(up, word(0)))), up);
+    largest = larger(largest, past < 0 ? score : least);
+    top = larger(top, past < 0 ? chunk.values.exponents[i] : least);
+    scores[i] = score;
   }
   reduce_both(largest, top, kLarger, peaks);
 }
 
-// Two of Newton's steps take a straight line's error of 1/17 below 2^-16.
-[[gnu::always_inline]] inline Real inverse(Real value) {
-  uint32_t y = (uint64_t{48} << 30) / 17 - scaled((uint64_t{32} << 30) / 17, value.mantissa, 31);  // in Q30
-  for (int step = 0; step < 2; ++step) y = scaled(y, (2U << 30) - scaled(y, value.mantissa, 31), 30);
-  return real(y, -61 - value.exponent);
-}
+// The weighted sum of some values, and the total of their weights. In memory it is a row, whose first vector has both
+// scalars.
+template <uint32_t kPairs>
+struct Partial {
+  static constexpr uint32_t kSize = 2 * kPairs * kWords;
 
-// Turns scores into the weights of values, which have exponents of their own, in both halves of words. Returns what to
-// multiply the weighted sum by.
-[[gnu::always_inline]] inline Real weigh(Word* scores, const Peaks& peaks, const Word* exponents, Seen seen) {
-  const auto [largest, top] = peaks;
-  Tally shares;
-  Tally weights;
-  Word heaviest = word(0);
-  Word past = seen.first();
-  for (uint32_t i = 0; i < seen.size(); ++i, past += word(kWordLanes)) {
-    const Word below = larger(smaller(word(largest) - scores[i], word(31 << kScoreBits)), word(0));
-    const Word share = halved<half_times>(below << (24 - kScoreBits)) & (past >> 31);
-    const Word weight = moved(share, larger(smaller(exponents[i] - word(top), word(0)), word(-31)));
-    shares.add(share);
-    weights.add(weight);
-    heaviest = larger(heaviest, weight);
-    scores[i] = weight;
+  Word sums[kSize];
+  int32_t exponent;
+  Real total;
+
+  [[gnu::always_inline]] static Partial at(const int32_t* row) {
+    Partial partial{{}, row[0], {static_cast<uint32_t>(row[1]), row[2]}};
+    for (uint32_t i = 0; i < kSize; ++i) partial.sums[i] = reinterpret_cast<const Word*>(row + kLanes)[i];
+    return partial;
   }
 
-  const int32_t up = weights_up(bit_width(static_cast<uint32_t>(reduced(heaviest, kLarger))), weights.total());
+  [[gnu::always_inline]] void store(int32_t* row) const {
+    row[0] = exponent;
+    row[1] = static_cast<int32_t>(total.mantissa);
+    row[2] = total.exponent;
+    for (uint32_t i = 0; i < kSize; ++i) reinterpret_cast<Word*>(row + kLanes)[i] = sums[i];
+  }
+
+  [[gnu::always_inline]] void add(const Partial& other) {
+    const int32_t common = max(exponent, other.exponent);
+    const Shift own(exponent - common);
+    const Shift others(other.exponent - common);
+    for (uint32_t i = 0; i < kSize; ++i) sums[i] = own(sums[i]) + others(other.sums[i]);
+    exponent = common;
+    total = total + other.total;
+  }
+
+  [[gnu::always_inline]] void store_mean(int32_t* row) const {
+    const Real factor = inverse(total);
+    row[0] = exponent + factor.exponent + 31;
+    for (uint32_t i = 0; i < kSize; ++i)
+      reinterpret_cast<Word*>(row + kLanes)[i] = half_times(sums[i], word(static_cast<int32_t>(factor.mantissa)));
+  }
+};
+
+// Turns scores into the weights of values, which have scales of their own, and sums those. A score of `reference` has a
+// share of 1.
+template <KvLayout kLayout>
+[[gnu::always_inline]] inline Partial<kLayout.pairs> weigh(const Chunk<kLayout>& chunk, const Word* scores, int32_t top,
+                                                           int32_t reference) {
+  constexpr uint32_t kPairs = kLayout.pairs;
+  const uint32_t size = chunk.blocks() * kWords;
+  PerPosition<kLayout> weights;
+  Tally shares;
+  Tally total;
+  Word heaviest = word(0);
+  Word past = chunk.first();
+  for (uint32_t i = 0; i < size; ++i, past += word(kWordLanes)) {
+    const Word below = larger(smaller(word(reference) - scores[i], word(31 << kScoreBits)), word(0));
+    const Word share = halved<half_times>(below << (24 - kScoreBits)) & (past >> 31);
+    const Word weight = moved(kLayout.is_narrow ? half_times(share, chunk.values.mantissas[i]) : share,
+                              larger(smaller(chunk.values.exponents[i] - word(top), word(0)), word(-31)));
+    shares.add(share);
+    total.add(weight);
+    heaviest = larger(heaviest, weight);
+    weights[i] = weight;
+  }
+
+  // A chunk of 8-bit values is too short for any weights to overflow its sums.
+  static_assert(kLayout.chunk_blocks() * kLanes << (kWeightBits + 7) <= 1 << 30);
+  const int32_t up =
+      weights_up(bit_width(static_cast<uint32_t>(reduced(heaviest, kLarger))), kLayout.is_narrow ? 0 : total.total());
   const Rounder round(up);
-  for (uint32_t i = 0; i < seen.size(); ++i) scores[i] = halves(round(scores[i]), round(scores[i]));
-  const Real factor = inverse(real(shares.total(), 0));
-  return {factor.mantissa, factor.exponent + top - up};
+  alignas(kVectorBytes) PerPosition<kLayout> rounded;
+  Word sum = word(0);
+  for (uint32_t first = 0; first < size; first += kWords) {
+    for (uint32_t i = first; i < first + kWords; ++i) {
+      const Word weight = round(weights[i]);
+      sum += weight;
+      rounded[i] = kLayout.is_narrow ? weight : halves(weight, weight);
+    }
+    if constexpr (kLayout.is_narrow) to_planes(rounded + first, rounded + first);
+  }
+  Partial<kPairs> result{{}, top - up, real(shares.total(), 0)};
+
+  constexpr uint32_t kParts = kLayout.is_narrow ? 2 * kPairs : kPairs;
+  DotSums<kLayout.is_narrow> sums[kParts];
+  const auto* numbers = reinterpret_cast<const int32_t*>(rounded);
+  const auto multiply = [&](const uint8_t* values) __attribute__((always_inline)) {
+    for (uint32_t part = 0; part < kParts; ++part) {
+      const uint8_t* const vectors = values + part * (kLayout.keys_bytes() / kParts);
+      if constexpr (kLayout.is_narrow) {
+        sums[part].template add<kLanes / kPlaneChannels>(vectors, numbers);
+      } else {
+        sums[part].add(vectors, numbers);
+      }
+    }
+    numbers += kLanes;
+  };
+  chunk.for_each_block(kLayout.values_offset(), kLayout.keys_bytes(), multiply);
+  const Word excess = word(kLayout.is_narrow ? reduced(sum, kPlus) * kByteOffset : 0);
+  for (uint32_t i = 0; i < kParts * kWords; ++i) {
+    if constexpr (kLayout.is_narrow) {
+      result.sums[i] = sums[i / kWords].total(i % kWords) - excess;
+    } else {
+      result.sums[i] = sums[i / kWords].low(i % kWords);
+      result.sums[kPairs * kWords + i] = sums[i / kWords].high(i % kWords);
+    }
+  }
+  return result;
 }
 
-template <uint32_t kPairs>
-[[gnu::noinline]] void append(const Heads& given, const Memory& memory, Share share) {
-  constexpr uint32_t kDepth = kPairs * kLanes;
-  const Heads heads = given;  // or every store would have it read again
-  for_each_head(
-      share, heads.keys, memory.step.tokens, [&](uint32_t head, uint32_t token) __attribute__((always_inline)) {
-        const uint32_t position = memory.step.position + token;
-        int32_t* const exponents = heads.exponents(memory, head) + position;
-
-        Word words[2 * kPairs * kWords];
-        Word packed[kPairs * kWords];
-        const Row key = with_rope<kPairs>(heads, memory, token, heads.queries + head, words);
-        exponents[0] = pack(key, kCachedBits - key.bits(), packed);
-
-        const Row value = head_of<kPairs>(heads, memory, token, heads.queries + heads.keys + head);
-        exponents[heads.capacity] = pack(value, kCachedBits - value.bits(),
-                                         reinterpret_cast<Word*>(heads.cached_values(memory, head) + position * kLanes),
-                                         heads.capacity * kWords);
-
-        // A position is a lane of the keys.
-        int32_t* const lane = heads.cached_keys(memory, head) + position / kLanes * kDepth * kLanes + position % kLanes;
-        scatter(packed, kDepth, lane);
-      });
+template <KvLayout kLayout>
+int32_t* partial_row(const Attention& command, const Memory& memory, uint32_t row, uint32_t chunk) {
+  return command.partials.at(memory, row * kLayout.chunks(command.heads.capacity) + chunk);
 }
 
-template <uint32_t kPairs>
-[[gnu::noinline]] void attend(const wire::Attention& given, const Memory& memory, Share share) {
-  const wire::Attention command = given;
+template <KvLayout kLayout>
+[[gnu::always_inline]] inline void attend(const Attention& command, const Memory& memory, const Chunk<kLayout>& chunk,
+                                          uint32_t number, const Query& query, const Word* numbers) {
+  PerPosition<kLayout> products;
+  PerPosition<kLayout> scores;
+  Peaks peaks;
+  multiply_keys(chunk, numbers, products);
+  chunk.fetch(kLayout.values_offset(), kLayout.keys_bytes());
+  score(chunk, query, products, scores, peaks);
+
+  // Chunks that are to be merged measure their scores from whole powers of two, so that merging takes only shifts.
+  const uint32_t chunks = kLayout.chunks(query.seen);
+  const int32_t power = (peaks[0] >> kScoreBits) + 1;
+  Partial partial = weigh(chunk, scores, peaks[1], chunks == 1 ? peaks[0] : power << kScoreBits);
+  int32_t* const output = command.output.at(memory, query.row);
+  if (chunks > 1) {
+    for (Word& sum : partial.sums) sum >>= kHeadroomBits;
+    partial.exponent += power + kHeadroomBits;
+    partial.total.exponent += power;
+    if (command.divides_chunks()) return partial.store(partial_row<kLayout>(command, memory, query.row, number));
+    if (number > 0) partial.add(partial.at(output));
+    if (number + 1 < chunks) return partial.store(output);
+  }
+  partial.store_mean(output);
+}
+
+// The blocks that earlier steps completed are in DDR, and are copied. The rest may be in the caches alone.
+struct Piece : AttentionTask {
+  const uint8_t* start;
+  uint32_t copied_blocks;
+  uint32_t bytes;
+
+  void for_each_run(auto visit) const {
+    if (bytes > 0) visit(start, bytes);
+  }
+};
+
+template <KvLayout kLayout>
+[[gnu::noinline]] void attend(const Attention& given, const Memory& memory, Share share, Worker& worker) {
+  constexpr uint32_t kChunkBlocks = kLayout.chunk_blocks();
+  constexpr uint32_t kChunkBytes = kChunkBlocks * kLayout.block_bytes();
+  const Attention command = given;
   const Heads& heads = command.heads;
+  const wire::Step step = memory.step;
   const uint32_t sharing = heads.queries / heads.keys;
-  uint32_t head = 0;
-  for_each_head(share, heads.queries, memory.step.tokens,
-                [&](uint32_t index, uint32_t token) __attribute__((always_inline)) {
-                  while ((head + 1) * sharing <= index) ++head;
-                  const Seen seen{memory.step.position + token + 1};
-                  const int32_t* const keys = heads.cached_keys(memory, head);
-                  const int32_t* const values = heads.cached_values(memory, head);
-                  const auto* const key_exponents = reinterpret_cast<const Word*>(heads.exponents(memory, head));
-                  const Word* const value_exponents = key_exponents + heads.capacity / kWordLanes;
-                  prefetch(keys, kLanes * kVectorBytes);
-                  prefetch(key_exponents, wire::ceil_div(seen.count, kLanes) * kVectorBytes);
-                  prefetch(value_exponents, wire::ceil_div(seen.count, kLanes) * kVectorBytes);
+  const Streaming streaming(worker, heads.cache.buffer != wire::kVtcm, kChunkBytes);
+  const uint32_t old_blocks = streaming.copies() ? step.position / kLanes : 0;
 
-                  Word words[2 * kPairs * kWords];
-                  Word query[kPairs * kWords];
-                  alignas(kVectorBytes) Word scores[wire::kMaxContext / kWordLanes];
-                  Peaks peaks;
-                  const int32_t exponent =
-                      pack_query(with_rope<kPairs>(heads, memory, token, index, words), command.scale, query);
-                  score<kPairs>(keys, key_exponents, value_exponents, query, exponent, seen, scores, peaks);
-                  for (uint32_t pair = 0; pair < kPairs; ++pair)
-                    prefetch(values + pair * heads.capacity * kLanes, kLanes * kVectorBytes);
-                  const Real factor = weigh(scores, peaks, value_exponents, seen);
+  AttentionTasks tasks(command.divides_chunks(), heads.keys, step.tokens * sharing,
+                       kLayout.chunks(step.position + step.tokens), share);
+  const auto next = [&](Piece& piece) __attribute__((always_inline)) {
+    if (!tasks.next(piece)) return false;
+    piece.start = memory.at(heads.cache) + piece.head * kLayout.head_bytes(heads.capacity) + piece.chunk * kChunkBytes;
+    piece.copied_blocks = min(old_blocks - min(old_blocks, piece.chunk * kChunkBlocks), kChunkBlocks);
+    piece.bytes = piece.copied_blocks * kLayout.block_bytes();
+    return true;
+  };
 
-                  int32_t* const start = command.output.at(memory, token * heads.queries + index);
-                  Word* const result = reinterpret_cast<Word*>(start + kLanes);
-                  const Word mantissa = word(static_cast<int32_t>(factor.mantissa));
-                  for (uint32_t pair = 0; pair < kPairs; ++pair) {
-                    Word low[kWords];
-                    Word high[kWords];
-                    multiply_halves(values + pair * heads.capacity * kLanes, reinterpret_cast<const int32_t*>(scores),
-                                    seen.count, low, high);
-                    for (uint32_t i = 0; i < kWords; ++i) {
-                      result[pair * kWords + i] = half_times(low[i], mantissa);
-                      result[(kPairs + pair) * kWords + i] = half_times(high[i], mantissa);
-                    }
-                  }
-                  *start = factor.exponent + 31;
-                });
+  Query queries[AttentionTask::kMostQueries];
+  alignas(kVectorBytes) Word numbers[AttentionTask::kMostQueries][kLayout.pairs * kWords];
+  streaming.run<Piece>(next, [&](const Piece& piece, const uint8_t* copy) __attribute__((always_inline)) {
+    const uint32_t first = piece.chunk * kChunkBlocks * kLanes;
+    const uint32_t count = piece.queries.end - piece.queries.begin;
+    PerPosition<kLayout> key_exponents, key_mantissas, value_exponents, value_mantissas;
+    Chunk<kLayout> chunk{piece.start,
+                         copy,
+                         piece.copied_blocks,
+                         min(step.position + step.tokens - first, kChunkBlocks * kLanes),
+                         heads.cache.buffer != wire::kVtcm,
+                         {key_exponents, key_mantissas},
+                         {value_exponents, value_mantissas}};
+    chunk.fetch_scales();
+
+    uint32_t turn = step.tokens > 1 ? piece.queries.begin / sharing : 0;
+    for (uint32_t i = 0, member = piece.queries.begin - turn * sharing; piece.starts_batch && i < count; ++i) {
+      // Early and late tokens take turns, so that every share has as many positions to read.
+      const uint32_t token = turn % 2 == 0 ? step.tokens - 1 - turn / 2 : turn / 2;
+      queries[i] = prepare<kLayout>(command, memory, token, piece.head * sharing + member, numbers[i]);
+      if (++member == sharing) member = 0, ++turn;
+    }
+    chunk.fetch(kLayout.keys_offset(), kLayout.keys_bytes());
+    chunk.read_scales();
+    for (uint32_t i = 0; i < count; ++i) {
+      if (queries[i].seen <= first) continue;
+      chunk.positions = min(queries[i].seen - first, kChunkBlocks * kLanes);
+      attend(command, memory, chunk, piece.chunk, queries[i], numbers[i]);
+      chunk.is_cold = false;
+    }
+  });
+}
+
+template <KvLayout kLayout>
+[[gnu::noinline]] void merge(const Attention& given, const Memory& memory) {
+  using Sum = Partial<kLayout.pairs>;
+  const Attention command = given;
+  for (uint32_t token = 0, row = 0; token < memory.step.tokens; ++token) {
+    const uint32_t chunks = kLayout.chunks(memory.step.position + token + 1);
+    for (uint32_t left = command.heads.queries; left > 0; --left, ++row) {
+      if (chunks == 1) continue;
+      const int32_t* next = partial_row<kLayout>(command, memory, row, 0);
+      Sum sum = Sum::at(next);
+      for (uint32_t chunk = 1; chunk < chunks; ++chunk) sum.add(Sum::at(next += (1 + 2 * kLayout.pairs) * kLanes));
+      sum.store_mean(command.output.at(memory, row));
+    }
+  }
 }
 
 }  // namespace
 
-void run(const wire::KvAppend& command, const Memory& memory, Share share) {
-  with_pairs(command.heads.pairs, [&]<uint32_t kPairs>() { append<kPairs>(command.heads, memory, share); });
+void run(const Attention& command, const Memory& memory, Share share, Worker& worker) {
+  // With few heads and a short text, some threads have no chunk.
+  const uint32_t chunks = command.heads.keys * command.layout().chunks(memory.step.position + memory.step.tokens);
+  if (const auto [begin, end] = share.of(chunks); command.divides_chunks() && begin == end)
+    return worker.await_inputs(worker);
+  with_layout(command.layout(), [&]<KvLayout kLayout>() { attend<kLayout>(command, memory, share, worker); });
 }
 
-void run(const wire::Attention& command, const Memory& memory, Share share) {
-  with_pairs(command.heads.pairs, [&]<uint32_t kPairs>() { attend<kPairs>(command, memory, share); });
+bool join(const Attention& command, const Memory& memory, Partials&) {
+  const uint32_t positions = memory.step.position + memory.step.tokens;
+  if (!command.divides_chunks() || positions <= command.layout().chunk_blocks() * kLanes) return false;
+  with_layout(command.layout(), [&]<KvLayout kLayout>() { merge<kLayout>(command, memory); });
+  return true;
 }
 
 }  // namespace hexane::kernels

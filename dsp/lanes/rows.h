@@ -113,12 +113,13 @@ struct Row {
     return {reinterpret_cast<Word*>(start + (1 + first) * kLanes), blocks * kWords, *start};
   }
 
-  // How many bits its largest magnitude has.
-  [[gnu::always_inline]] int32_t bits() const {
-    Word largest = word(0);
-    for (uint32_t i = 0; i < size; ++i) largest = larger(largest, magnitude(words[i]));
-    return bit_width(static_cast<uint32_t>(reduced(largest, kLarger)));
+  // Its largest magnitude, and how many bits that has.
+  [[gnu::always_inline]] uint32_t largest() const {
+    Word result = word(0);
+    for (uint32_t i = 0; i < size; ++i) result = larger(result, magnitude(words[i]));
+    return reduced(result, kLarger);
   }
+  [[gnu::always_inline]] int32_t bits() const { return bit_width(largest()); }
 };
 
 // The norm's result may overwrite its input.

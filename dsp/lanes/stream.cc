@@ -7,6 +7,7 @@ namespace {
 
 using wire::Codes;
 using wire::Matrix;
+using wire::Strands;
 
 // For each block, in whole vectors.
 struct Steps {
@@ -142,7 +143,12 @@ void embed(const wire::Embed& command, const Memory& memory, uint32_t token) {
   const uint32_t id = min(memory.at<uint32_t>(command.tokens)[token], matrix.tiles * Matrix::kTile - 1);
   const uint32_t half = id / kLanes % 2;
   const auto own_half = [&](const int32_t* pair) { return static_cast<int16_t>(*pair >> 16 * half); };
-  const auto* lane = reinterpret_cast<const int32_t*>(matrix.tile(memory, id / Matrix::kTile)) + id % kLanes;
+  const bool in_strands = command.in_strands != 0;
+  const uint32_t pitch = in_strands ? Strands::kLanesInEach : kLanes;  // words from one of a lane's to the next
+  const uint8_t* const start = in_strands
+                                   ? memory.at(matrix.start) + Strands::strand_of(id) * Strands{matrix}.strand_bytes()
+                                   : matrix.tile(memory, id / Matrix::kTile);
+  const auto* lane = reinterpret_cast<const int32_t*>(start) + (id & (pitch - 1));
   const int32_t multiplier = own_half(lane);
 
   // The multiplier's leading zeros go into the exponent, to leave the row its bits.
@@ -150,11 +156,12 @@ void embed(const wire::Embed& command, const Memory& memory, uint32_t token) {
   Word* words = Row::at(memory, command.output, token, 0).words;
   for (uint32_t block = 0; block < matrix.blocks; ++block, words += kWords) {
     alignas(kVectorBytes) int32_t stored[kLanes] = {};
-    for (uint32_t step = 0; step < Matrix::kSteps; ++step) stored[step] = unpacked<kFormat>(lane + kLanes, step, half);
+    for (uint32_t step = 0; step < Matrix::kSteps; ++step)
+      stored[step] = unpacked<kFormat>(lane + pitch, step, half, pitch);
     auto* const bytes = reinterpret_cast<uint8_t*>(stored);
     if constexpr (kFormat == Matrix::kNonlinear4) look_up_levels(bytes, wire::kBlock);
     from_bytes(bytes, words);
-    lane += Matrix::block_vectors(kFormat) * kLanes;
+    lane += Matrix::block_vectors(kFormat) * pitch;
     const int32_t scale = own_half(lane) >> (Matrix::has_zero_points(kFormat) ? 1 : 0);
     const int32_t zero_point = Matrix::has_zero_points(kFormat) ? 2 * (own_half(lane) & Matrix::kZeroPointMask) : 128;
     for (uint32_t i = 0; i < kWords; ++i) {

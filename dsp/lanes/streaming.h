@@ -24,11 +24,11 @@ class Streaming {
   static constexpr uint32_t kMostSlots = 4;
   static constexpr uint32_t kMostRuns = 16;  // in a piece
 
-  // How many tiles make a piece: from 64 KB, which makes up for starting a copy, to twice that, so that little is left
-  // to compute after the last.
-  static uint32_t tiles_in_piece(uint32_t tile_bytes) {
-    constexpr uint32_t kPieceBytes = 64 << 10;
-    return tile_bytes < kPieceBytes ? 1U << (__builtin_clz(tile_bytes) - __builtin_clz(kPieceBytes)) : 1;
+  // How many tiles make a piece: 128 KB or more, which makes up for starting a copy, and leaves a few microseconds of
+  // work after the last. A small ring gets half that.
+  static uint32_t tiles_in_piece(const Worker& worker, uint32_t tile_bytes) {
+    const uint32_t least_bytes = worker.ring.size >= 1 << 20 ? 128 << 10 : 64 << 10;
+    return tile_bytes < least_bytes ? 1U << (__builtin_clz(tile_bytes) - __builtin_clz(least_bytes)) : 1;
   }
 
   // DMA does not see what the DSP has in its caches, so `is_clean` says that DDR has all of the operand.

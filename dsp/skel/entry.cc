@@ -115,7 +115,7 @@ int run(Session& session, const Argument* arguments) {
   read_clocks();
   if (!executor.run(session.workers)) report->status = Report::kNoHvx;
   read_clocks();
-  report->spin_cycles = executor.spin_cycles();
+  report->spin_packets = executor.spin_packets();
   return 0;
 }
 

@@ -16,6 +16,11 @@ static_assert(wire::kMaxThreads < 1 << kShareBits);
 // Vector stores must land before another thread hears of them.
 void complete_stores() { asm volatile("syncht" ::: "memory"); }
 
+[[gnu::flatten]] void run_kernel(const wire::Command& command, const wire::Memory& memory, wire::Share share,
+                                 kernels::Worker& worker) {
+  kernels::run(command, memory, share, worker);
+}
+
 }  // namespace
 
 struct Executor::Thread : kernels::Worker {
@@ -25,6 +30,7 @@ struct Executor::Thread : kernels::Worker {
   uint32_t command = 0;         // the streamed one that it has a share of
   uint32_t unreported = kNone;  // the one before, whose end it reports once this one's DMA has started
   uint32_t waited = 0;          // cycles
+  uint32_t spin_packets = 0;
 };
 
 bool Executor::run(Workers& workers) {
@@ -39,6 +45,8 @@ bool Executor::run(Workers& workers) {
   return arrivals_.value() > 0;
 }
 
+[[gnu::flatten]] Sharing Executor::sharing(uint32_t command) const { return commands_[command].sharing(memory_.step); }
+
 void Executor::work() {
   const uint32_t number = arrivals_.increment() - 1;
   const uint32_t ring_bytes = wire::over_threads(rings_.size / wire::kVectorBytes, threads_) * wire::kVectorBytes;
@@ -50,74 +58,81 @@ void Executor::work() {
   Thread thread{{await_inputs, {rings_.data + number * ring_bytes, ring_bytes}, &queue, &partials_}, *this};
   if (number == 0) open(0);
 
-  // Only a language model streams.
-  for (uint32_t next = 0, passed = 0; memory_.step.valid();) {
-    const uint32_t ticket = tickets_.increment() - 1;
-    for (; passed <= ticket && next < count_; ++next) passed += sharing(next) == Sharing::kStreamed ? threads_ : 0;
-    if (passed <= ticket) break;
-
-    const wire::Share share{ticket + threads_ - passed, threads_};
-    thread.command = next - 1;
+  uint32_t start = now();
+  const bool streams = memory_.step.valid();  // as only a language model does
+  for (wire::Share share{0, threads_}; streams && take_streamed(thread.command, share.index);) {
     thread.dma_bytes = 0;
-    const uint32_t start = now();
-    kernels::run(commands_[thread.command], memory_, share, thread);
+    run_kernel(commands_[thread.command], memory_, share, thread);
     if (timings_ != nullptr) {
-      timings_[thread.command * wire::kMaxThreads + share.index] = {start + thread.waited,
-                                                                    now() - start - thread.waited, thread.dma_bytes};
+      const uint32_t begun = start + thread.waited;
+      start = now();
+      timings_[thread.command * wire::kMaxThreads + share.index] = {begun, start - begun, thread.dma_bytes};
     }
     thread.unreported = thread.command;
   }
   thread.command = count_;
   await(thread);
+  __atomic_add_fetch(&spin_packets_, thread.spin_packets, __ATOMIC_RELAXED);
+}
+
+// False once all have been taken.
+bool Executor::take_streamed(uint32_t& command, uint32_t& share) {
+  for (;;) {
+    const uint32_t seen = tickets_.value();
+    command = seen >> kShareBits;
+    share = seen - (command << kShareBits);
+    while (share == 0 && command < count_ && sharing(command) != Sharing::kStreamed) ++command;
+    if (command == count_) return false;
+    const uint32_t next = share + 1 < threads_ ? (command << kShareBits) + share + 1 : (command + 1) << kShareBits;
+    if (tickets_.raise_from(seen, next)) return true;
+  }
 }
 
 void Executor::await(Thread& thread) {
   const uint32_t start = now();
-  if (thread.unreported != Thread::kNone) finish_share(thread.unreported);
-  help_until(thread.command);
+  if (thread.unreported != Thread::kNone) finish_share(thread.unreported, start);
+  help(thread);
   thread.waited = now() - start;
 }
 
-void Executor::help_until(uint32_t command) {
-  for (uint32_t seen = progress_.value(); seen < opened(command); seen = progress_.value()) {
+void Executor::help(Thread& thread) {
+  for (uint32_t seen = progress_.value(); seen < opened(thread.command); seen = progress_.value()) {
     const uint32_t current = (seen >> kShareBits) - 1;
     const uint32_t taken = seen - opened(current);
     if (seen == 0 || taken == threads_) {
-      wait_for(opened(current + 1));
-    } else if (progress_.increment_from(seen)) {
-      run_share(current, {taken, threads_});
-      finish_share(current);
+      thread.spin_packets += progress_.spin_for(opened(current + 1));
+      progress_.wait_for(opened(current + 1));
+    } else if (progress_.raise_from(seen, seen + 1)) {
+      finish_share(current, run_share(current, {taken, threads_}));
     }
   }
 }
 
-void Executor::wait_for(uint32_t progress) {
-  const uint32_t start = now();
-  const bool has_come = progress_.spin_for(progress);
-  if (timings_ != nullptr) __atomic_add_fetch(&spin_cycles_, now() - start, __ATOMIC_RELAXED);
-  if (!has_come) progress_.wait_for(progress);
-}
-
-void Executor::run_share(uint32_t command, wire::Share share) {
+// Returns the time at which it ends.
+uint32_t Executor::run_share(uint32_t command, wire::Share share) {
   kernels::Worker worker;
   const uint32_t start = now();
-  kernels::run(commands_[command], memory_, share, worker);
-  if (timings_ != nullptr) timings_[command * wire::kMaxThreads + share.index] = {start, now() - start, 0};
+  run_kernel(commands_[command], memory_, share, worker);
+  const uint32_t end = now();
+  if (timings_ != nullptr) timings_[command * wire::kMaxThreads + share.index] = {start, end - start, 0};
+  return end;
 }
 
-void Executor::finish_share(uint32_t command) {
+// `end` is the time at which the share ended.
+void Executor::finish_share(uint32_t command, uint32_t end) {
   complete_stores();
   if (__atomic_sub_fetch(&unfinished_, 1, __ATOMIC_ACQ_REL) > 0) return;
-  const uint32_t start = now();
-  kernels::join(commands_[command], memory_, partials_);
-  if (timings_ != nullptr && kernels::has_join(commands_[command])) {
-    // It comes after all shares, so it lengthens the longest.
-    wire::Timing* const shares = timings_ + command * wire::kMaxThreads;
-    wire::Timing* longest = shares;
-    for (uint32_t i = 1; i < threads_; ++i) longest = shares[i].length > longest->length ? shares + i : longest;
-    longest->length += now() - start;
-  }
+  if (kernels::join(commands_[command], memory_, partials_) && timings_ != nullptr) add_join(command, now() - end);
   open(command + 1);
+}
+
+// A join comes after all shares, so it lengthens the longest.
+void Executor::add_join(uint32_t command, uint32_t cycles) {
+  wire::Timing* const shares = timings_ + command * wire::kMaxThreads;
+  wire::Timing* longest = shares;
+#pragma nounroll
+  for (uint32_t i = 1; i < threads_; ++i) longest = shares[i].length > longest->length ? shares + i : longest;
+  longest->length += cycles;
 }
 
 // Lets the workers start on the first command from this one that they share.

@@ -26,21 +26,22 @@ class Executor {
   // False if no worker could get an HVX context.
   bool run(Workers& workers);
 
-  // Of all threads together, if the run was timed.
-  uint32_t spin_cycles() const { return spin_cycles_; }
+  // Of all threads together.
+  uint32_t spin_packets() const { return spin_packets_; }
 
  private:
   struct Thread;
 
   void work();
+  bool take_streamed(uint32_t& command, uint32_t& share);
   void await(Thread& thread);
-  void help_until(uint32_t command);
-  void wait_for(uint32_t progress);
-  void run_share(uint32_t command, wire::Share share);
-  void finish_share(uint32_t command);
+  void help(Thread& thread);
+  uint32_t run_share(uint32_t command, wire::Share share);
+  void finish_share(uint32_t command, uint32_t end);
+  void add_join(uint32_t command, uint32_t cycles);
   void open(uint32_t command);
 
-  wire::Sharing sharing(uint32_t command) const { return commands_[command].sharing(memory_.step); }
+  wire::Sharing sharing(uint32_t command) const;
   uint32_t now() const { return timings_ != nullptr ? HAP_perf_get_pcycles() : 0; }
 
   const wire::Command* const commands_;
@@ -51,10 +52,10 @@ class Executor {
   wire::Timing* const timings_;
 
   Counter arrivals_;
-  Counter tickets_;          // the shares of streamed commands that have been taken
+  Counter tickets_;          // where to look for the next streamed command, and how many of its shares have been taken
   Counter progress_;         // the open command, and how many of its shares have been taken
   uint32_t unfinished_ = 0;  // of its shares
-  uint32_t spin_cycles_ = 0;
+  uint32_t spin_packets_ = 0;
   kernels::Partials partials_;
 };
 

@@ -4,7 +4,8 @@
 
 namespace hexane::skel {
 
-constexpr uint32_t kStackBytes = 160 * 1024;  // Attention keeps up to 128 KB of scores there
+// WideGemm keeps 128 KB there, and Attention, which may help with any other command while it waits, 48 KB.
+constexpr uint32_t kStackBytes = 192 * 1024;
 
 uint32_t Workers::reserve(uint32_t wanted) {
   for (; count_ < wanted; ++count_) {

@@ -104,17 +104,6 @@ template <typename Simd>
   });
 }
 
-LanePair portable_halves(const int32_t* vectors, const int32_t* numbers, uint32_t count) {
-  LanePair sums{};
-  for (uint32_t n = 0; n < count; ++n, vectors += kLanes) {
-    for (uint32_t i = 0; i < kLanes; ++i) {
-      sums[0][i] += static_cast<int16_t>(vectors[i]) * static_cast<int16_t>(numbers[n]);
-      sums[1][i] += (vectors[i] >> 16) * (numbers[n] >> 16);
-    }
-  }
-  return sums;
-}
-
 #ifdef __x86_64__
 
 constexpr uint32_t kQuarters = sizeof(Lanes) / sizeof(__m256i);
@@ -196,47 +185,26 @@ struct Vnni : Avx2 {
   add_tile<Vnni>(command, weights, bytes, steps, totals);
 }
 
-[[gnu::target("avx2")]] LanePair avx2_halves(const int32_t* vectors, const int32_t* numbers, uint32_t count) {
-  __m256i sums[2][kQuarters] = {};
-  for (uint32_t n = 0; n < count; ++n, vectors += kLanes) {
-    const __m256i low = _mm256_set1_epi32(numbers[n] & 0xffff);
-    const __m256i high = _mm256_set1_epi32(numbers[n] & ~0xffff);
-    for (uint32_t q = 0; q < kQuarters; ++q) {
-      const __m256i both = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(vectors) + q);
-      sums[0][q] = _mm256_add_epi32(sums[0][q], _mm256_madd_epi16(both, low));
-      sums[1][q] = _mm256_add_epi32(sums[1][q], _mm256_madd_epi16(both, high));
-    }
-  }
-  return std::bit_cast<LanePair>(sums);
-}
-
 #endif
 
 }  // namespace
 
-std::span<const BlockLoops> block_loops() {
-  static const std::vector<BlockLoops> all = [] {
-    std::vector<BlockLoops> found{{add_tile<Portable>, portable_halves}};
+std::span<const TileLoop> tile_loops() {
+  static const std::vector<TileLoop> all = [] {
+    std::vector<TileLoop> found{add_tile<Portable>};
 #ifdef __x86_64__
-    if (__builtin_cpu_supports("avx2")) found.push_back({avx2_tile, avx2_halves});
-    if (__builtin_cpu_supports("avx512vnni") && __builtin_cpu_supports("avx512bw"))
-      found.push_back({vnni_tile, avx2_halves});
+    if (__builtin_cpu_supports("avx2")) found.push_back(avx2_tile);
+    if (__builtin_cpu_supports("avx512vnni") && __builtin_cpu_supports("avx512bw")) found.push_back(vnni_tile);
 #endif
     return found;
   }();
   return all;
 }
 
-void multiply_halves(const int32_t* vectors, const int32_t* numbers, uint32_t count, Word* low, Word* high) {
-  const LanePair sums = block_loops().back().halves(vectors, numbers, count);
-  std::ranges::copy(sums[0], low);
-  std::ranges::copy(sums[1], high);
-}
-
 void multiply_tile(const BlockGemm& command, const Memory& memory, uint32_t tile, wire::Range rows,
                    const uint8_t* weights) {
   constexpr uint32_t kMostRows = 8;  // that share the unpacking of a block
-  const auto add_to = block_loops().back().tile;
+  const auto add_to = tile_loops().back();
   const Tiles tiles(command, memory);
   tiles.for_each<kMostRows>({{tile, tile + 1}, rows}, weights, [&]<uint32_t kRows>(const Tiles::Place& at) {
     std::array<LanePair, kRows> totals{};
@@ -254,6 +222,6 @@ void run(const BlockGemm& command, const Memory& memory, Share share, Worker& wo
 }
 
 // The twin splits no tile.
-void join(const BlockGemm&, const Memory&, Partials&) {}
+bool join(const BlockGemm&, const Memory&, Partials&) { return false; }
 
 }  // namespace hexane::kernels

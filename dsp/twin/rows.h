@@ -49,6 +49,4 @@ inline void scatter(const Word* words, uint32_t count, int32_t* lane) {
 }
 inline void prefetch(const void*, uint32_t) {}
 
-void multiply_halves(const int32_t* vectors, const int32_t* numbers, uint32_t count, Word* low, Word* high);
-
 }  // namespace hexane::kernels

@@ -123,6 +123,34 @@ struct Matrix {
   }
 };
 
+// Another order for a matrix, in which a few outputs can be read without their tile. A strand is two neighbouring lanes
+// of a tile: their pairs of words from each of its vectors, filled up to a whole number of vectors.
+struct Strands {
+  static constexpr uint32_t kLanesInEach = 2;
+  static constexpr uint32_t kInTile = kLanes / kLanesInEach;
+  static constexpr uint32_t kOutputs = Matrix::kTile / kInTile;  // of each
+
+  const Matrix& matrix;
+
+  static constexpr uint32_t strand_of(uint32_t output) {
+    return output / Matrix::kTile * kInTile + output % kLanes / 2;
+  }
+  static constexpr uint32_t place_of(uint32_t output) { return output / kLanes % 2 * 2 + output % 2; }
+  static constexpr uint32_t output(uint32_t strand, uint32_t place) {
+    return strand / kInTile * Matrix::kTile + place / 2 * kLanes + strand % kInTile * 2 + place % 2;
+  }
+
+  constexpr uint32_t count() const { return matrix.tiles * kInTile; }
+  constexpr uint32_t strand_bytes() const {
+    return ceil_div(matrix.tile_bytes(), kInTile * kVectorBytes) * kVectorBytes;
+  }
+  constexpr uint32_t tile_bytes() const { return kInTile * strand_bytes(); }
+
+  bool can_read(const Memory& memory) const {
+    return matrix.can_read(memory) && memory.can_read(matrix.start, product(matrix.tiles, tile_bytes()));
+  }
+};
+
 // An RMS norm.
 struct Norm {
   Address gains;  // a row
@@ -139,11 +167,13 @@ struct Embed {
   Address tokens;  // uint32
   Matrix matrix;
   Rows output;
+  uint32_t in_strands = 0;
 
   Sharing sharing(Step step) const { return by_rows(step.tokens); }
   bool fits(const Memory& memory) const {
     return memory.step.valid() && memory.can_read(tokens, product(memory.step.tokens, sizeof(uint32_t))) &&
-           matrix.can_read(memory) && output.blocks >= matrix.blocks && output.can_write(memory, memory.step.tokens);
+           (in_strands != 0 ? Strands{matrix}.can_read(memory) : matrix.can_read(memory)) &&
+           output.blocks >= matrix.blocks && output.can_write(memory, memory.step.tokens);
   }
 };
 
@@ -191,70 +221,6 @@ struct BlockGemm {
     return memory.step.valid() && input.can_read(memory, rows) && matrix.can_read(memory) &&
            input.blocks == matrix.blocks && output.blocks >= 2 * (uint64_t{first_tile} + matrix.tiles) &&
            output.can_write(memory, rows) && (has_bias == 0 || Rows{bias, output.blocks}.can_read(memory, 1));
-  }
-};
-
-// One layer's attention. A row of `input` has the query heads, then the keys', then the values'. A head is twice
-// `pairs` vectors, and RoPE rotates each lane of the first half with the same lane of the second.
-//
-// The KV cache has the two halves' 13-bit numbers in one word, and an exponent for each position and head. For each
-// head it holds keys[capacity / 32][32 * pairs][32 positions], values[pairs][capacity][32], and the exponents of both.
-struct Heads {
-  static constexpr uint32_t kMaxPairs = 4;
-
-  Rows input;
-  uint32_t queries;
-  uint32_t keys;
-  uint32_t pairs;
-  Address rope_table;  // [capacity][pairs] vectors: a cosine above a sine, in Q15
-  uint32_t normalises;
-  Norm norm;  // of the queries or the keys, whichever the command applies RoPE to
-  Address cache;
-  uint32_t capacity;
-
-  constexpr uint32_t head_words() const { return capacity * (2 * pairs * kLanes + 2); }
-  int32_t* cached_keys(const Memory& memory, uint32_t head) const {
-    return memory.at<int32_t>(cache) + head * head_words();
-  }
-  int32_t* cached_values(const Memory& memory, uint32_t head) const {
-    return cached_keys(memory, head) + capacity * pairs * kLanes;
-  }
-  int32_t* exponents(const Memory& memory, uint32_t head) const {
-    return cached_keys(memory, head) + 2 * capacity * pairs * kLanes;
-  }
-
-  bool fits(const Memory& memory) const {
-    const Step step = memory.step;
-    return step.valid() && pairs > 0 && pairs <= kMaxPairs && keys > 0 && keys <= queries && queries <= kMaxBlocks &&
-           queries % keys == 0 && input.blocks == (queries + 2 * keys) * 2 * pairs &&
-           input.can_read(memory, step.tokens) && capacity % kLanes == 0 && capacity <= kMaxContext &&
-           uint64_t{step.position} + step.tokens <= capacity &&
-           memory.can_read(rope_table, product(capacity, pairs, kVectorBytes)) &&
-           (normalises == 0 || norm.can_read(memory, 2 * pairs)) &&
-           memory.can_read(cache, product(keys, head_words(), sizeof(int32_t)));
-  }
-};
-
-// Applies the key norm and RoPE, and appends the tokens' keys and values to the KV cache.
-struct KvAppend {
-  static constexpr uint32_t kOpcode = 24;
-  static constexpr const char* kName = "KvAppend";
-  Heads heads;
-
-  bool fits(const Memory& memory) const { return is_writable(heads.cache) && heads.fits(memory); }
-};
-
-// Applies the query norm and RoPE, and attends causally over the KV cache, which must already hold the tokens' keys.
-struct Attention {
-  static constexpr uint32_t kOpcode = 25;
-  static constexpr const char* kName = "Attention";
-  Heads heads;
-  Real scale;   // of the scores, as powers of two
-  Rows output;  // one for each token and head
-
-  bool fits(const Memory& memory) const {
-    return heads.fits(memory) && output.blocks == 2 * heads.pairs &&
-           output.can_write(memory, product(memory.step.tokens, heads.queries));
   }
 };
 

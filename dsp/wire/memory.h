@@ -9,6 +9,7 @@ constexpr uint32_t kVectorBytes = 128;
 constexpr uint32_t kPlaneChannels = 4;
 constexpr uint32_t kLanes = kVectorBytes / kPlaneChannels;
 constexpr uint32_t kMaxBufferBytes = 1U << 30;
+constexpr uint32_t kMaxThreads = 8;
 
 template <typename T>
 constexpr T ceil_div(T value, uint32_t divisor) {

@@ -3,8 +3,10 @@
 
 #include <stdint.h>
 
+#include "dsp/wire/attention.h"
 #include "dsp/wire/commands.h"
 #include "dsp/wire/decoder.h"
+#include "dsp/wire/head.h"
 #include "dsp/wire/moves.h"
 #include "dsp/wire/wide.h"
 
@@ -16,7 +18,7 @@ struct KindList {};
 // The one list of kernels: checking, dispatch on every device and the kernel tests all come from it.
 using Kinds = KindList<Im2col, Gemm, Gemv, Add, Pool, GlobalPool, Copy, Transpose, Zip, Lookup, WideGemm, Pack, Lut,
                        Arithmetic, Softmax, Normalise, Reduce, WidePool, Blend, Embed, Residual, BlockGemm, KvAppend,
-                       Attention, JoinHeads, SwiGlu, Depthwise>;
+                       Attention, JoinHeads, SwiGlu, Depthwise, Rotate, CoarseGemm, Shortlist, HeadGemm>;
 
 struct Command {
   uint32_t opcode;
@@ -92,7 +94,6 @@ struct Bounds {
   }
 };
 
-constexpr uint32_t kMaxThreads = 8;
 constexpr uint32_t kMaxCommands = 1U << 20;
 
 struct Range {

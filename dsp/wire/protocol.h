@@ -41,7 +41,7 @@ struct Report {
   uint32_t got_vtcm;
   uint64_t cycles;  // these two are of the commands together, if they were timed
   uint64_t microseconds;
-  uint64_t spin_cycles;  // of all threads' waiting before they slept, if they were timed
+  uint64_t spin_packets;  // that all threads spent waiting, before they slept
 };
 
 // One share of a command, in cycles. All zeros if the command had no such share.

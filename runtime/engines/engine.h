@@ -58,6 +58,8 @@ struct RunOptions {
   // One of these at most, since observing changes what a run costs.
   Profile* profile = nullptr;  // which is added to
   const Observer* observer = nullptr;
+  // If so, only each row's largest logits are wanted, and an engine may give minus infinity for the rest.
+  bool top_logits = false;
 };
 
 // A loaded partition.

@@ -24,8 +24,9 @@ size_t method_for(const List<index::MethodT>& methods, size_t tokens) {
 
 }  // namespace
 
-Context::Context(Session& session)
+Context::Context(Session& session, bool whole_head)
     : session_(session),
+      whole_head_(whole_head),
       model_(language_model_of(session.package())),
       tokenizer_blob_(session.package().read_blob(model_.vocabulary)),
       tokenizer_(tokenizer_blob_),
@@ -77,7 +78,7 @@ size_t Context::evaluate(std::span<const Token> text, const Evaluation& evaluati
       session_.run(
           method_for(methods, tokens.size()), {std::array{bytes_of(tokens)}, std::array{writable_bytes_of(logits_)}},
           {static_cast<uint32_t>(start), static_cast<uint32_t>(tokens.size()), static_cast<uint32_t>(end - first_row),
-           evaluation.profile, evaluation.trace ? &observer : nullptr});
+           evaluation.profile, evaluation.trace ? &observer : nullptr, evaluation.top_logits && !whole_head_});
     } catch (const CacheLost&) {
       prefix_.clear();
       // Recompute from position 0, unless values were traced already, or this attempt got no further than the last.

@@ -12,8 +12,8 @@ namespace hexane::llm {
 // A text that starts as the cached one does computes only the rest. A session has one Context at most.
 class Context {
  public:
-  // Fails if the package is no language model.
-  explicit Context(Session& session);
+  // Fails if the package is no language model. With `whole_head`, no evaluation uses a coarse head.
+  explicit Context(Session& session, bool whole_head = false);
 
   const Session& session() const { return session_; }
   const Tokenizer& tokenizer() const { return tokenizer_; }
@@ -35,6 +35,7 @@ class Context {
     std::function<bool()> keep_going = [] { return true; };  // asked before each step
     Profile* profile = nullptr;
     Observer::Visitor trace = {};
+    bool top_logits = false;  // lets a coarse head pick the likely tokens, and gives the others minus infinity
   };
 
   // Computes the tokens of `text` that are not in the prefix cache, and caches `text`. Returns how many it computed.
@@ -56,6 +57,7 @@ class Context {
 
  private:
   Session& session_;
+  const bool whole_head_;
   const index::LanguageModelT& model_;
   const std::vector<uint8_t> tokenizer_blob_;
   const Tokenizer tokenizer_;

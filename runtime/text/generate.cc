@@ -88,7 +88,10 @@ size_t Generator::step(size_t max_drafts) {
     if (!stop_ && position + 1 == text_.size() && text_.back() == drafted_[position])
       accept(sampler_.sample(logits, text_));
   };
-  return context_.evaluate(drafted_, {drafted_.size() - text_.size() + 1, visit, std::cref(generation_.keep_going)});
+  return context_.evaluate(drafted_, {.logits = drafted_.size() - text_.size() + 1,
+                                      .visit = visit,
+                                      .keep_going = std::cref(generation_.keep_going),
+                                      .top_logits = !sampler_.needs_tail()});
 }
 
 void Generator::accept(Token token) {

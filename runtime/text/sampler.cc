@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
 #include "runtime/base/error.h"
 
@@ -35,6 +34,13 @@ Sampler::Sampler(const index::IndexT& package, const SamplingOptions& options)
   check_sampling(sampling_);
 }
 
+// A penalty under 1 raises tokens from anywhere.
+bool Sampler::needs_tail() const {
+  constexpr int kMostTopK = 64;
+  return sampling_.repetition_penalty < 1 ||
+         (sampling_.temperature > 0 && (sampling_.top_k == 0 || sampling_.top_k > kMostTopK));
+}
+
 // As in `transformers`: the prompt counts, and a token is penalised once however often it occurs.
 std::span<const float> Sampler::penalise(std::span<const float> logits, std::span<const Token> text) {
   const float penalty = sampling_.repetition_penalty;
@@ -50,8 +56,12 @@ Token Sampler::sample(std::span<const float> logits, std::span<const Token> text
   logits = penalise(logits, text);
   if (sampling_.temperature == 0) return static_cast<Token>(std::ranges::max_element(logits) - logits.begin());
 
-  tokens_.resize(logits.size());
-  std::iota(tokens_.begin(), tokens_.end(), 0);
+  // A coarse head leaves out most tokens, and sorting those would take longer than all else on the CPU.
+  tokens_.clear();
+  tokens_.reserve(logits.size());
+  for (Token token = 0; token < std::ssize(logits); ++token) {
+    if (token == 0 || logits[token] != -std::numeric_limits<float>::infinity()) tokens_.push_back(token);
+  }
   const size_t count = sampling_.top_k > 0 ? std::min<size_t>(sampling_.top_k, tokens_.size()) : tokens_.size();
   std::ranges::partial_sort(tokens_, tokens_.begin() + count, {},
                             [&](Token token) { return std::pair(-logits[token], token); });

@@ -35,6 +35,9 @@ class Sampler {
   // The token after `text`, all of whose tokens must have a logit. Among equals, the lowest id comes first.
   Token sample(std::span<const float> logits, std::span<const Token> text);
 
+  // Whether it may pick a token that is not among the likeliest few dozen, and so needs every logit.
+  bool needs_tail() const;
+
  private:
   std::span<const float> penalise(std::span<const float> logits, std::span<const Token> text);
 

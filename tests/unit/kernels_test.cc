@@ -6,6 +6,7 @@
 #include "device/engines/hvx/support.h"
 #include "dsp/twin/accumulate.h"
 #include "dsp/twin/block_gemm.h"
+#include "dsp/twin/dots.h"
 #include "runtime/base/error.h"
 #include "runtime/engines/hvx/processor.h"
 #include "runtime/soc/architecture.h"
@@ -107,14 +108,33 @@ TEST(Twin, EverySimdLoopOfTheDecoderEqualsThePortableOne) {
     Scene scene = new_scene();
     const BlockGemm product = any(BlockGemm{}, scene);
     const Address words = scene.read(product.matrix.blocks * kVectorBytes + product.input.pitch());
-    const auto results = [&](const kernels::BlockLoops& loops) {
+    const auto results = [&](kernels::TileLoop loop) {
       const auto* numbers = &scene.at<int32_t>(words);
       std::array<kernels::LanePair, 2> totals{};
-      loops.tile(product, &scene.at<uint8_t>(product.matrix.start), &scene.at<int8_t>(words), numbers, totals);
-      return std::pair(totals, loops.halves(numbers, numbers + 1, product.matrix.blocks));
+      loop(product, &scene.at<uint8_t>(product.matrix.start), &scene.at<int8_t>(words), numbers, totals);
+      return totals;
     };
-    for (const kernels::BlockLoops& other : kernels::block_loops())
-      RC_ASSERT(results(other) == results(kernels::block_loops()[0]));
+    for (const kernels::TileLoop other : kernels::tile_loops())
+      RC_ASSERT(results(other) == results(kernels::tile_loops()[0]));
+  });
+}
+
+TEST(Twin, EverySimdDotProductEqualsThePortableOne) {
+  check_property(50, [] {
+    Scene scene = new_scene();
+    const Address start = scene.read((kLanes + 1) * kVectorBytes);
+    const uint32_t count = pick(1, kLanes / 2);
+    const auto results = [&](const kernels::DotLoops& loops) {
+      const auto* const vectors = &scene.at<uint8_t>(start, kVectorBytes);
+      const auto* const numbers = &scene.at<int32_t>(start);
+      std::vector<int32_t> sums(7 * kLanes, 1);
+      loops.halves(vectors, numbers, sums.data(), &sums[kLanes]);
+      loops.bytes(vectors, numbers, count, &sums[2 * kLanes]);
+      loops.crumbs(vectors, numbers, count, &sums[3 * kLanes]);
+      return sums;
+    };
+    for (const kernels::DotLoops& other : kernels::dot_loops())
+      RC_ASSERT(results(other) == results(kernels::dot_loops()[0]));
   });
 }
 
@@ -166,6 +186,7 @@ TYPED_TEST(Kernel, FitsEveryCallThatItsBoundsAdmit) {
     Scene scene = new_scene();
     const Command command = Command::from(any(TypeParam{}, scene));
     Bounds bounds{.logit_row_bytes = pick(0, 8) * kVectorBytes, .largest = scene.step};
+    bounds.bytes[kVtcm] = scene.vtcm_bytes;
     bounds.bytes[kInput] = scene.input.size();
     bounds.bytes[kOutput] =
         scene.output_bytes - std::min(scene.output_bytes, bounds.logit_row_bytes * pick(0, scene.step.logits));
@@ -173,11 +194,12 @@ TYPED_TEST(Kernel, FitsEveryCallThatItsBoundsAdmit) {
 
     const uint32_t tokens = pick(0, scene.step.tokens);
     wire::Memory memory{.step = {pick(0, scene.step.position + scene.step.tokens), tokens, pick(0, tokens)}};
-    for (const Buffer buffer : {kInput, kOutput})
+    for (const Buffer buffer : {kVtcm, kInput, kOutput})
       memory.regions[buffer].size = bounds.bytes_of(buffer, memory.step.logits);
     if (!bounds.admit(memory)) return;
     ++admitted;
     RC_ASSERT(command.fits(memory));
+    if (memory.regions[kOutput].size == 0) return;
     memory.regions[kOutput].size -= 1;
     RC_ASSERT(!bounds.admit(memory));
   });

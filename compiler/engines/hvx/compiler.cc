@@ -81,7 +81,9 @@ class HvxCompiler : public EngineCompiler {
   bool uses_npu() const override { return true; }
   bool modes_agree() const override { return true; }
 
-  bool owns_flag(std::string_view flag) const override { return flag == "--group-size"; }
+  bool owns_flag(std::string_view flag) const override {
+    return flag == "--group-size" || flag == "--kv-bits" || flag == "--coarse-head";
+  }
   bool decomposes(Op) const override { return true; }
 
   Capabilities capabilities(const Soc&, const Graph& method) const override {

@@ -46,6 +46,8 @@ void for_each_address(KernelCall& call, auto visit) {
       for (wire::Rows* rows : {&kind.stream, &kind.term, &kind.normalised}) visit(rows->start);
     }
     if constexpr (requires { kind.heads; }) visit(kind.heads.input.start);
+    if constexpr (requires { kind.partials; }) visit(kind.partials.start);
+    if constexpr (requires { kind.rotated; }) visit(kind.rotated.start);
     if constexpr (requires { kind.joined; }) visit(kind.joined.start);
     if constexpr (requires { kind.gated; }) visit(kind.gated.start);
     if constexpr (requires { kind.codes; }) visit(kind.codes.start);

@@ -74,6 +74,7 @@ class Scene {
 
   std::vector<uint8_t> input;
   uint32_t output_bytes = 0;
+  uint32_t vtcm_bytes = 0;  // for scratch whose bytes depend on the threads
   Step step = {};
   std::vector<uint8_t> start_of_output;  // what a command that works in place finds there
 

@@ -67,6 +67,9 @@ inline Embed any(Embed command, Scene& scene) {
   for (uint32_t i = 0; i < tokens; ++i)
     scene.at<uint32_t>(command.tokens, i * sizeof(uint32_t)) = draw(0, command.matrix.tiles * Matrix::kTile + 9);
   command.output = new_rows(scene, tokens, command.matrix.blocks);
+  command.in_strands = draw(0, 1);
+  if (command.in_strands != 0)
+    command.matrix.start = scene.read(command.matrix.tiles * Strands{command.matrix}.tile_bytes());
   return command;
 }
 
@@ -102,8 +105,10 @@ inline BlockGemm any(BlockGemm command, Scene& scene) {
   return command;
 }
 
+// Some have more queries than a batch, and some several chunks.
 inline Heads any_heads(Scene& scene) {
-  const uint32_t tokens = any_step(scene);
+  const uint32_t tokens = any_step(scene, draw(0, 9) == 0 ? 30 : 5);
+  if (tokens <= 5 && draw(0, 3) == 0) scene.step.position = 256 * draw(1, 4) - draw(0, 4) + 40 * draw(0, 1);
   Heads heads{};
   heads.keys = draw(1, 2);
   heads.queries = heads.keys * draw(1, 3);
@@ -118,21 +123,32 @@ inline Heads any_heads(Scene& scene) {
 
 inline KvAppend any(KvAppend command, Scene& scene) {
   Heads& heads = command.heads = any_heads(scene);
-  heads.cache = new_bytes(scene, heads.keys * heads.head_words() * sizeof(int32_t));
+  command.is_narrow = draw(0, 1);
+  heads.cache = new_bytes(scene, heads.keys * command.layout().head_bytes(heads.capacity));
   return command;
 }
 
-// Positions past the step keep their random exponents, which must not show.
+// Positions past the step keep their random scales, which must not show.
 inline Attention any(Attention command, Scene& scene) {
   Heads& heads = command.heads = any_heads(scene);
-  heads.cache = scene.read(heads.keys * heads.head_words() * sizeof(int32_t));
-  for (uint32_t head = 1; head <= heads.keys; ++head) {
-    int32_t* const exponents = &scene.at<int32_t>(heads.cache) + head * heads.head_words() - 2 * heads.capacity;
+  command.is_narrow = draw(0, 1);
+  const KvLayout layout = command.layout();
+  heads.cache = scene.read(heads.keys * layout.head_bytes(heads.capacity));
+  const auto tame = [&](int32_t& scale, int32_t spread) {
+    const int32_t exponent = (scale & spread) - 16;
+    scale = layout.is_narrow ? (scale & 0x3fff0000) | 0x40000000 | ((exponent + 8) & 0xffff) : exponent;
+  };
+  for (uint32_t head = 0; head < heads.keys; ++head) {
     for (uint32_t i = 0; i < scene.step.position + scene.step.tokens; ++i) {
-      exponents[i] = (exponents[i] & 3) - 16;
-      exponents[heads.capacity + i] = (exponents[heads.capacity + i] & 7) - 16;
+      const size_t block = head * layout.head_bytes(heads.capacity) + i / kLanes * layout.block_bytes();
+      int32_t* const scales = &scene.at<int32_t>(heads.cache, block) + i % kLanes;
+      tame(scales[0], 3);
+      tame(scales[kLanes], 7);
     }
   }
+  if (draw(0, 1) == 0)
+    command.partials =
+        new_rows(scene, scene.step.tokens * heads.queries * layout.chunks(heads.capacity), 2 * heads.pairs);
   command.scale = any_real(draw(0, 9) == 0 ? 25 : 0);
   command.output = new_rows(scene, scene.step.tokens * heads.queries, 2 * heads.pairs);
   return command;
@@ -156,6 +172,66 @@ inline SwiGlu any(SwiGlu command, Scene& scene) {
   command.gated =
       command.work == SwiGlu::kQuantise ? filled_rows(scene, tokens, blocks) : new_rows(scene, tokens, blocks);
   command.codes = new_codes(scene, tokens, blocks);
+  return command;
+}
+
+// Mostly a coarse one. Returns its rows of logits, or one if it has none.
+inline uint32_t any_head_step(Scene& scene) {
+  any_step(scene);
+  scene.step.coarse = draw(0, 7) != 0;
+  return std::max(scene.step.logits, 1U);
+}
+
+inline Rotate any(Rotate command, Scene& scene) {
+  const uint32_t rows = any_head_step(scene);
+  command.input = any_rows(scene, rows, any_blocks());
+  command.gains = any_rows(scene, 1, command.input.blocks).start;
+  command.rotated = new_rows(scene, rows, ceil_div(command.input.blocks, 2) * 2);
+  command.codes.blocks = command.rotated.blocks;
+  command.codes.start = new_bytes(scene, rows * command.codes.pitch());
+  return command;
+}
+
+inline CoarseGemm any(CoarseGemm command, Scene& scene) {
+  const uint32_t rows = any_head_step(scene);
+  command.input.blocks = 2 * draw(1, 10);
+  command.input.start = scene.read(rows * command.input.pitch());
+  for (uint32_t row = 0; row < rows; ++row)
+    scene.at<int32_t>(command.input.start, row * command.input.pitch()) = -static_cast<int32_t>(draw(0, 9));
+  command.output = new_rows(scene, rows, draw(1, 24));
+  command.weights = scene.read(command.output.blocks * command.tile_bytes());
+  return command;
+}
+
+// Some rows have few different scores.
+inline Shortlist any(Shortlist command, Scene& scene) {
+  const uint32_t rows = any_head_step(scene);
+  command.input = any_rows(scene, rows, any_blocks());
+  for (uint32_t i = 0, shift = draw(0, 1) * draw(0, 30); i < command.input.blocks * kLanes; ++i)
+    scene.at<int32_t>(command.input.start, (kLanes + i) * sizeof(int32_t)) >>= shift;
+  command.candidates = {Strands::kInTile * draw(1, 2 * command.input.blocks)};
+  command.output = new_rows(scene, rows, ceil_div((Strands::kOutputs + 1) * command.candidates.count, kLanes));
+  return command;
+}
+
+inline HeadGemm any(HeadGemm command, Scene& scene) {
+  const uint32_t rows = any_head_step(scene);
+  scene.step.coarse = draw(0, 1);
+  Matrix& matrix = command.matrix = {{}, draw(2, 12), draw(1, 9), Matrix::kSymmetric8, -40};
+  const Strands strands{matrix};
+  matrix.start = scene.read(matrix.tiles * strands.tile_bytes());
+  command.input = {{}, matrix.blocks, 1};
+  command.input.start = scene.read(rows * command.input.pitch());
+  command.candidates = {Strands::kInTile * draw(1, matrix.tiles * 3 / 4)};
+  command.output = filled_rows(scene, rows, 2 * matrix.tiles);
+  for (uint32_t row = 0; row < rows; ++row) {
+    auto* const words =
+        reinterpret_cast<uint32_t*>(&scene.start_of_output[command.output.start.offset + row * command.output.pitch()]);
+    std::generate_n(words + command.candidates.list_offset(), command.candidates.count,
+                    [&] { return draw(0, strands.count() + 1); });
+  }
+  command.scratch = {{kVtcm, 0}, strands.tile_bytes() / kVectorBytes};
+  scene.vtcm_bytes = kMaxThreads * command.scratch.pitch();
   return command;
 }
 

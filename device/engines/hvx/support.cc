@@ -62,6 +62,7 @@ constexpr EngineSupport kHvxSupport{.engine = "hvx", .check_device = self_test};
 
 std::vector<uint8_t> run_in(hvx::Processor& processor, const wire::Command& command, const wire::Scene& scene) {
   wire::Bounds bounds{.largest = scene.step};
+  bounds.bytes[wire::kVtcm] = scene.vtcm_bytes;
   bounds.bytes[wire::kInput] = scene.input.size();
   bounds.bytes[wire::kOutput] = scene.output_bytes;
   processor.load(0, {{&command, 1}, bounds});

@@ -5,6 +5,8 @@
 #include <cmath>
 #include <ranges>
 
+#include "dsp/lanes/attention_tasks.h"
+#include "dsp/lanes/patches.h"
 #include "runtime/engines/hvx/l2.h"
 #include "runtime/package/plans.h"
 
@@ -20,6 +22,7 @@ constexpr uint32_t kVrmpyMacs = kVectorBytes;
 // unless L2 keeps it. Between commands, L2 is taken to keep only filters.
 struct Meter {
   wire::Step step;
+  uint32_t threads;
   L2& l2;
   uint64_t read = 0;
   uint64_t written = 0;
@@ -134,7 +137,9 @@ struct Meter {
   // A row is a lane of its tile, and memory comes in whole vectors.
   void operator()(const wire::Embed& c) {
     const uint32_t halves = c.matrix.format == wire::Matrix::kSymmetric8 ? 2 : 1;
-    reads(c.matrix.start, uint64_t{step.tokens} * c.matrix.tile_bytes() / halves);
+    const uint32_t row_bytes =
+        c.in_strands != 0 ? wire::Strands{c.matrix}.strand_bytes() : c.matrix.tile_bytes() / halves;
+    reads(c.matrix.start, uint64_t{step.tokens} * row_bytes);
     writes(c.output, step.tokens);
   }
   void operator()(const wire::Residual& c) {
@@ -146,22 +151,66 @@ struct Meter {
     writes(c.normalised, rows);
     writes(c.codes, rows);
   }
+  // Two threads that divide a tile's rows both read it.
+  uint64_t tiles_read(const wire::Matrix& matrix, uint32_t rows) const {
+    uint64_t count = 0;
+    for (uint32_t share = 0; share < threads; ++share) {
+      kernels::Patches patches(matrix.tiles, rows, {share, threads});
+      for (kernels::Patch patch{}; patches.next(matrix.tiles, patch);) count += patch.tiles.end - patch.tiles.begin;
+    }
+    return count;
+  }
   void operator()(const wire::BlockGemm& c) {
     const uint32_t rows = step.rows(c.for_logits);
     reads(c.input, rows);
     writes(wire::Rows{c.output.start, 2 * c.matrix.tiles}, rows);
-    reads(c.matrix.start, rows > 0 ? c.matrix.tiles * c.matrix.tile_bytes() : 0);
+    reads(c.matrix.start, tiles_read(c.matrix, rows) * c.matrix.tile_bytes());
     peak_macs = c.matrix.format == wire::Matrix::kSymmetric8 && rows == 1 ? kVrmpyMacs : 2 * kVrmpyMacs;
   }
-  static uint64_t cached(const wire::Heads& heads, uint64_t positions) {
-    return positions * heads.keys * (heads.head_words() / heads.capacity) * sizeof(int32_t);
-  }
-  void operator()(const wire::KvAppend& c) { writes(c.heads.cache, cached(c.heads, step.tokens)); }
-  void operator()(const wire::Attention& c) {
+  void operator()(const wire::KvAppend& c) {
     reads(c.heads.input, step.tokens);
-    reads(c.heads.cache, cached(c.heads, wire::ceil_div(step.position + step.tokens, wire::kLanes) * wire::kLanes));
+    writes(c.heads.cache, uint64_t{step.tokens} * c.heads.keys * c.layout().block_bytes() / wire::kLanes);
+  }
+  // Each batch of queries reads its chunks for itself.
+  void operator()(const wire::Attention& c) {
+    const wire::KvLayout layout = c.layout();
+    const uint32_t positions = step.position + step.tokens;
+    for (uint32_t share = 0; share < threads; ++share) {
+      kernels::AttentionTasks tasks(c.divides_chunks(), c.heads.keys, step.tokens * c.heads.queries / c.heads.keys,
+                                    layout.chunks(positions), {share, threads});
+      for (kernels::AttentionTask task{}; tasks.next(task);) {
+        const uint32_t left = wire::ceil_div(positions, wire::kLanes) - task.chunk * layout.chunk_blocks();
+        reads(c.heads.cache, std::min(left, layout.chunk_blocks()) * layout.block_bytes());
+      }
+    }
+    reads(c.heads.input, step.tokens);
     writes(c.output, step.tokens * c.heads.queries);
-    peak_macs = kVrmpyMacs / 2;
+    peak_macs = layout.is_narrow ? kVrmpyMacs : kVrmpyMacs / 2;
+  }
+  void operator()(const wire::Rotate& c) {
+    reads(c.input, step.logits);
+    reads(wire::Rows{c.gains, c.input.blocks}, 1);
+    writes(c.rotated, step.logits);
+    writes(c.codes.start, step.logits * c.codes.pitch());
+  }
+  void operator()(const wire::CoarseGemm& c) {
+    reads(c.input.start, step.logits * c.input.pitch());
+    reads(c.weights, c.output.blocks * c.tile_bytes());
+    writes(c.output, step.logits);
+  }
+  void operator()(const wire::Shortlist& c) {
+    reads(c.input, step.logits);
+    writes(c.output.start, step.logits * c.candidates.count * sizeof(int32_t));
+  }
+  void operator()(const wire::HeadGemm& c) {
+    const wire::Strands strands{c.matrix};
+    const uint64_t listed = uint64_t{step.logits} * c.candidates.count;
+    reads(c.input, step.logits);
+    reads(c.matrix.start, step.coarse != 0 ? listed * strands.strand_bytes()
+                                           : tiles_read(c.matrix, step.logits) * strands.tile_bytes());
+    if (step.coarse != 0) writes(c.output.start, listed * wire::Strands::kOutputs * sizeof(int32_t));
+    if (step.coarse == 0) writes(c.output, step.logits);
+    peak_macs = step.coarse == 0 && step.logits == 1 ? kVrmpyMacs : 2 * kVrmpyMacs;
   }
   void operator()(const wire::JoinHeads& c) {
     reads(c.input, step.tokens * c.parts);
@@ -243,7 +292,8 @@ void record(const index::PartitionT& partition, const Program& program, wire::St
     if (is_timed) entry.dma_bytes = 0;
     for (; next < node->commands_end; ++next) {
       const wire::Command& command = program.commands[next];
-      Meter meter{step, l2};
+      if (command.sharing(step) == wire::Sharing::kIdle) continue;
+      Meter meter{step, static_cast<uint32_t>(call.threads), l2};
       command.visit(std::ref(meter));
       if (is_timed) {
         const std::span shares(&call.timings[next * wire::kMaxThreads], call.threads);

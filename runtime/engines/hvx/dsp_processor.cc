@@ -71,7 +71,7 @@ class DspProcessor : public Processor {
 
     result.threads = static_cast<int>(report.threads);
     if (measure) clear_unused_shares(program, step, result.timings);
-    if (result.packets) *result.packets -= result.spin_packets = report.spin_cycles;
+    if (result.packets) *result.packets -= result.spin_packets = report.spin_packets;
     if (report.cycles > 0)
       result.nanoseconds_per_cycle =
           1e3 * static_cast<double>(report.microseconds) / static_cast<double>(report.cycles);

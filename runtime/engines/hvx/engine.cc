@@ -28,7 +28,7 @@ class HvxExecutable : public Executable {
   }
 
   void run(const Bindings& bindings, const RunOptions& options) override {
-    const wire::Step step{options.position, options.tokens, options.logit_rows};
+    const wire::Step step{options.position, options.tokens, options.logit_rows, options.top_logits};
     require_room(program_.bounds.bytes_of(wire::kOutput, step.logits));
     const Processor::Buffers buffers = options.observer != nullptr ? observe(bindings, step, *options.observer)
                                                                    : call(slot_, bindings, step, options.profile);

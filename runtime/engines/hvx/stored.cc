@@ -8,6 +8,21 @@
 #include "runtime/engines/hvx/arrangement.h"
 
 namespace hexane::hvx {
+namespace {
+
+void scatter_candidates(const int32_t* row, wire::Candidates candidates, float unit, std::span<float> logits) {
+  using wire::Strands;
+  std::ranges::fill(logits, -std::numeric_limits<float>::infinity());
+  for (uint32_t listed = 0; listed < candidates.count; ++listed) {
+    for (uint32_t place = 0; place < Strands::kOutputs; ++place) {
+      const uint32_t token = Strands::output(row[candidates.list_offset() + listed], place);
+      if (token < logits.size())
+        logits[token] = static_cast<float>(row[wire::kLanes + Strands::output(listed, place)]) * unit;
+    }
+  }
+}
+
+}  // namespace
 
 void require(bool condition) {
   if (!condition) fail("the package's hvx program is inconsistent; compile it again");
@@ -25,6 +40,8 @@ StoredValue::StoredValue(const index::ValueT& value, wire::Step step) : value_(&
     require(!value.shape.empty() && width == value.shape.back() && width <= room);
     address_ = {rows->buffer, rows->offset};
     rows_ = step.rows(rows->for_logits);
+    if (step.coarse != 0) candidates_ = {rows->candidates};
+    require(candidates_.count == 0 || candidates_.fit({{}, rows->blocks}));
     bytes_ = wire::product(rows_, wire::Rows{{}, rows->blocks}.pitch());
     return;
   }
@@ -106,6 +123,11 @@ void StoredValue::read_rows(const uint8_t* start, std::span<float> numbers) cons
   for (uint32_t row = 0; row < rows_; ++row) {
     const auto* words = reinterpret_cast<const int32_t*>(start + row * wire::Rows{{}, value_->rows->blocks}.pitch());
     const float unit = std::ldexp(1.0F, std::clamp(words[0], -126, 90));  // finite, whatever the DSP wrote
+    if (candidates_.count > 0) {
+      const std::span logits = numbers.subspan(row * value_->shape.back(), value_->shape.back());
+      scatter_candidates(words, candidates_, unit, logits);
+      continue;
+    }
     for (const index::Run& run : value_->rows->runs) {
       const std::span integers(words + wire::kLanes + run.start(), run.length());
       next = std::ranges::transform(integers, next, [&](int32_t x) { return static_cast<float>(x) * unit; }).out;

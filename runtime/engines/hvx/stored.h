@@ -37,6 +37,7 @@ class StoredValue {
   wire::Address address_;
   uint32_t bytes_;
   uint32_t rows_ = 0;
+  wire::Candidates candidates_ = {};  // none unless the rows are the logits of a coarse step
 };
 
 }  // namespace hexane::hvx

@@ -2,6 +2,7 @@
 
 #include <numbers>
 
+#include "compiler/engines/hvx/decoder/coarse_head.h"
 #include "compiler/engines/hvx/decoder/fusion.h"
 #include "compiler/engines/hvx/schedule.h"
 #include "compiler/ir/unsupported.h"
@@ -23,14 +24,20 @@ wire::Heads heads_of(const AttentionLayer& layer) {
   return heads;
 }
 
-uint64_t kv_cache_bytes(const wire::Heads& heads) {
-  return uint64_t{heads.keys} * heads.head_words() * sizeof(int32_t);
+wire::KvLayout kv_layout(const Graph& graph, const AttentionLayer& layer) {
+  const std::optional<Encoding>& encoding = graph.values[layer.node->inputs[3]].encoding;
+  return {rope_vectors(layer.head_dim), encoding && encoding->bits == 8};
+}
+
+uint64_t kv_cache_bytes(const Graph& graph, const AttentionLayer& layer) {
+  return layer.kv_heads * kv_layout(graph, layer).head_bytes(heads_of(layer).capacity);
 }
 
 // What a model's methods share.
 struct SharedWeights {
   Constants constants;
-  std::map<ValueId, std::vector<wire::Matrix>> matrices;              // one for each band
+  std::map<ValueId, std::vector<wire::Matrix>> matrices;  // one for each band
+  std::optional<CoarseHead> coarse_head;
   std::map<std::pair<ValueId, uint32_t>, wire::Address> rope_tables;  // by inv_freq and length
 };
 
@@ -71,9 +78,13 @@ class DecoderLowerer {
     Spacing spacing;
     wire::Codes codes = {};
     bool for_logits = false;
+    wire::Candidates candidates = {};
   };
 
   bool gives_logits(const Node& node) const { return fusion_.links.is_output(node.outputs[0]); }
+
+  // Such a matrix is stored in strands.
+  bool has_coarse_head(ValueId matrix) const { return graph_.values[matrix].weights->coarse_inputs != nullptr; }
 
   void lower(const Node& node) {
     // clang-format off
@@ -81,7 +92,7 @@ class DecoderLowerer {
       case Op::kGather: return embed(node);
       case Op::kRMSNormalization: return normalise(node, nullptr);
       case Op::kAdd: return normalise(fusion_.norm_after(node), &node);
-      case Op::kLinear: return multiply(node);
+      case Op::kLinear: return has_coarse_head(node.inputs[1]) ? multiply_head(node) : multiply(node);
       case Op::kCachedAttention: return attend(node);
       case Op::kMul: return swiglu(node);
       default: refuse("the hvx engine has no kernel for it in a language model");
@@ -94,7 +105,8 @@ class DecoderLowerer {
     const KeptValue& stream = kept_[node.outputs[0]] = {allocate(row.blocks, tokens_), row};
     emit(wire::Embed{{wire::kInput, 0},
                      matrices(node.inputs[0], Spacing(graph_.values[node.inputs[0]].shape[0])).front(),
-                     stream.rows});
+                     stream.rows,
+                     has_coarse_head(node.inputs[0])});
   }
 
   void normalise(const Node& norm, const Node* sum) {
@@ -124,11 +136,33 @@ class DecoderLowerer {
     kept_[node.outputs[0]] = {command.output, outputs, {}, input.for_logits};
   }
 
+  void multiply_head(const Node& node) {
+    const KeptValue& input = kept_.at(node.inputs[0]);
+    const Spacing outputs(width_of(node.outputs[0]));
+    const wire::Matrix head = matrices(node.inputs[1], outputs).front();
+    if (!shared_.coarse_head) {
+      shared_.coarse_head = add_coarse_head(shared_.constants, *quantised(node.inputs[1]),
+                                            *graph_.values[node.inputs[1]].weights->coarse_inputs);
+    }
+    const CoarseHead& coarse = *shared_.coarse_head;
+    wire::CoarseCodes codes{{}, coarse.blocks};
+    codes.start = add_storage(tokens_, codes.pitch(), true);
+    const Rows scores = allocate(coarse.tiles, tokens_);
+    const Rows logits{{wire::kOutput, 0}, 2 * head.tiles};
+    emit(wire::Rotate{input.rows, coarse.gains, allocate(coarse.blocks, tokens_), codes});
+    emit(wire::CoarseGemm{codes, coarse.weights, coarse.exponent, scores});
+    emit(wire::Shortlist{scores, coarse.candidates, logits});
+    emit(wire::HeadGemm{input.codes, head, logits, coarse.candidates,
+                        allocate(wire::Strands{head}.tile_bytes() / wire::kVectorBytes, wire::kMaxThreads)});
+    kept_[node.outputs[0]] = {logits, outputs, {}, true, coarse.candidates};
+  }
+
   void attend(const Node& node) {
     const AttentionLayer layer(graph_, fusion_.links, node);
     wire::Heads heads = heads_of(layer);
     heads.input = kept_.at(layer.queries.linear->outputs[0]).rows;
-    heads.cache = allocate_state(kv_cache_bytes(heads));
+    heads.cache = allocate_state(kv_cache_bytes(graph_, layer));
+    const wire::KvLayout layout = kv_layout(graph_, layer);
     const auto heads_for = [&](const Projection& projection) {
       heads.rope_table = rope_table_for(projection.rope->inputs[1], heads.capacity);
       heads.normalises = projection.norm != nullptr;
@@ -136,12 +170,19 @@ class DecoderLowerer {
           projection.norm != nullptr ? norm_of(*projection.norm, rope_spacing(1, layer.head_dim)) : wire::Norm{};
       return heads;
     };
-    emit(wire::KvAppend{heads_for(layer.keys)});
+    emit(wire::KvAppend{heads_for(layer.keys), layout.is_narrow});
 
     const float given = node.attributes.real("scale", 0);
     const double scale = given != 0 ? std::numbers::log2e * given : std::numbers::log2e / std::sqrt(layer.head_dim);
     const Rows apart = allocate(2 * heads.pairs, tokens_ * heads.queries);
-    emit(wire::Attention{heads_for(layer.queries), to_real(scale), apart});
+    // A step of few tokens has too few queries for each thread to read other heads than the rest.
+    Rows partials{};
+    if (tokens_ < wire::kMaxThreads) {
+      constexpr uint32_t kMostInVtcm = 1 << 20;  // so that DMA has room
+      const uint32_t rows = tokens_ * heads.queries * layout.chunks(heads.capacity);
+      partials = {add_storage(rows, apart.pitch(), rows * apart.pitch() > kMostInVtcm), apart.blocks};
+    }
+    emit(wire::Attention{heads_for(layer.queries), to_real(scale), apart, layout.is_narrow, partials});
 
     Spacing joined;
     for (int64_t head = 0; head < layer.heads; ++head) joined.add(layer.head_dim);
@@ -152,7 +193,8 @@ class DecoderLowerer {
   void swiglu(const Node& node) {
     const Rows input = kept_.at(projection_behind(graph_, fusion_.links, node.inputs[1]).linear->outputs[0]).rows;
     const KeptValue& result = keep_quantised(node, Spacing(width_of(node.outputs[0])));
-    const bool splits = tokens_ < wire::kMaxThreads;
+    constexpr uint32_t kLeastToSplit = 64;  // blocks, for all threads' help to repay one more command
+    const bool splits = tokens_ < wire::kMaxThreads && result.codes.blocks >= kLeastToSplit;
     if (splits) emit(wire::SwiGlu{input, result.rows, result.codes, wire::SwiGlu::kMultiply});
     emit(wire::SwiGlu{input, result.rows, result.codes, splits ? wire::SwiGlu::kQuantise : wire::SwiGlu::kBoth});
   }
@@ -160,9 +202,10 @@ class DecoderLowerer {
   const std::vector<wire::Matrix>& matrices(ValueId id, const Spacing& outputs, const Spacing* inputs = nullptr) {
     if (shared_.matrices.contains(id)) return shared_.matrices[id];
     const LazyWeights& lazy = *graph_.values[id].weights;
-    const std::shared_ptr<const QuantisedMatrix> weights = lazy.quantised();
+    const std::shared_ptr<const QuantisedMatrix> weights = quantised(id);
     if (inputs == nullptr || inputs->runs.size() == 1)
-      return shared_.matrices[id] = add_matrices(shared_.constants, *weights, bands_of(lazy), outputs);
+      return shared_.matrices[id] =
+                 add_matrices(shared_.constants, *weights, bands_of(lazy), outputs, has_coarse_head(id));
 
     // The input has gaps after heads that do not fill their blocks. So the columns are spaced out and requantised.
     const std::vector<uint32_t> places = inputs->places();
@@ -172,6 +215,13 @@ class DecoderLowerer {
       spaced.values<float>()[i / places.size() * spaced.shape()[1] + places[i % places.size()]] = dense[i];
     const QuantisedMatrix rounded = quantise_matrix(spaced, {8, WeightFormat::Scales::kBlock});
     return shared_.matrices[id] = add_matrices(shared_.constants, rounded, {{rounded.rows, {8}}}, outputs);
+  }
+
+  // Rounding a head takes seconds, so one that the coarse head needs too is kept until then.
+  std::shared_ptr<const QuantisedMatrix> quantised(ValueId id) {
+    if (!has_coarse_head(id)) return graph_.values[id].weights->quantised();
+    if (!head_) head_ = graph_.values[id].weights->quantised();
+    return head_;
   }
 
   wire::Norm norm_of(const Node& node, const Spacing& spacing) const {
@@ -225,6 +275,7 @@ class DecoderLowerer {
     value.rows->offset = start.offset;
     value.rows->blocks = kept.rows.blocks;
     value.rows->for_logits = kept.for_logits;
+    value.rows->candidates = kept.candidates.count;
     for (const auto [first, length] : kept.spacing.runs) value.rows->runs.emplace_back(first, length);
   }
 
@@ -237,6 +288,7 @@ class DecoderLowerer {
   Lowered lowered_;
   std::vector<uint32_t> state_bytes_;
   std::map<ValueId, KeptValue> kept_;
+  std::shared_ptr<const QuantisedMatrix> head_;
 };
 
 }  // namespace
@@ -249,13 +301,14 @@ void check_decoder(const Graph& quantised) {
   uint64_t cache = 0;
   bool has_huge_layer = false;
   for (const AttentionLayer& layer : layers) {
-    cache += kv_cache_bytes(heads_of(layer));
-    has_huge_layer |= kv_cache_bytes(heads_of(layer)) > wire::kMaxBufferBytes / 4;
+    cache += kv_cache_bytes(quantised, layer);
+    has_huge_layer |= kv_cache_bytes(quantised, layer) > wire::kMaxBufferBytes / 4;
   }
   uint64_t weights = 0;
   bool has_four_bits = false;
   for (const Value& value : quantised.values) {
     if (!value.weights || !value.encoding) continue;
+    if (value.weights->coarse_inputs) weights += coarse_head_bytes(value.shape);
     for (const auto [rows, format] : bands_of(*value.weights)) {
       weights += rows * value.shape[1] * (2 * format.bits + 1) / 16;
       has_four_bits |= format.bits == 4;
@@ -270,6 +323,7 @@ void check_decoder(const Graph& quantised) {
 }
 
 void compile_decoder(const Job& job, PackageWriter& package) {
+  check_decoder(job.quantised.front());
   SharedWeights shared;
   for (const Graph& graph : job.quantised) {
     const DecoderLowerer lowerer(graph, shared, *job.options.group, job.options.progress);

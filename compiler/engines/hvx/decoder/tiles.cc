@@ -129,6 +129,20 @@ void put_block(uint8_t* vectors, uint32_t format, uint32_t output, const Block& 
   put_half(scales, output, scale == 0 ? 0 : std::lround(upper) * kApart + block.zero_point);
 }
 
+std::vector<uint8_t> strands_of(const Matrix& matrix, Bytes tiles) {
+  using wire::Strands;
+  constexpr size_t kPart = kVectorBytes / Strands::kInTile;
+  const Strands strands{matrix};
+  std::vector<uint8_t> bytes(size_t{matrix.tiles} * strands.tile_bytes());
+  for (size_t strand = 0; strand < strands.count(); ++strand) {
+    const uint8_t* const first =
+        &tiles[strand / Strands::kInTile * matrix.tile_bytes() + strand % Strands::kInTile * kPart];
+    for (size_t vector = 0; vector < matrix.tile_bytes() / kVectorBytes; ++vector)
+      std::memcpy(&bytes[strand * strands.strand_bytes() + vector * kPart], first + vector * kVectorBytes, kPart);
+  }
+  return bytes;
+}
+
 }  // namespace
 
 void Spacing::add(int64_t length, uint32_t least_blocks) {
@@ -163,7 +177,7 @@ std::vector<Band> bands_of(const LazyWeights& weights) {
 
 // An output's multiplier is rounded up first, and its block scales then compensate. A gap's multiplier is 0.
 std::vector<Matrix> add_matrices(Constants& constants, const QuantisedMatrix& matrix, const std::vector<Band>& bands,
-                                 const Spacing& outputs) {
+                                 const Spacing& outputs, bool in_strands) {
   const auto blocks = static_cast<uint32_t>(matrix.columns / kBlock);
   std::vector<double> least_units;  // of each row's scales
   int32_t exponent = INT32_MIN;     // of the products
@@ -200,7 +214,7 @@ std::vector<Matrix> add_matrices(Constants& constants, const QuantisedMatrix& ma
                   block_of(matrix, row * blocks + i, format), unit);
       }
     }
-    packed.start = constants.add(bytes);
+    packed.start = constants.add(in_strands ? strands_of(packed, bytes) : std::move(bytes));
     matrices.push_back(packed);
   }
   return matrices;

@@ -37,7 +37,7 @@ struct Band {
 std::vector<Band> bands_of(const LazyWeights& weights);
 // Gives a matrix for each band, all of whose products have one exponent. Each band's outputs must start a tile.
 std::vector<wire::Matrix> add_matrices(Constants& constants, const QuantisedMatrix& matrix,
-                                       const std::vector<Band>& bands, const Spacing& outputs);
+                                       const std::vector<Band>& bands, const Spacing& outputs, bool in_strands = false);
 wire::Address add_row(Constants& constants, std::span<const float> values, const Spacing& spacing);
 wire::Address add_rope_table(Constants& constants, std::span<const float> inv_freq, uint32_t capacity);
 

@@ -1,0 +1,8 @@
+// The inner products that each device has in its own form.
+#pragma once
+
+#ifdef __HVX__
+#include "dsp/hvx/dots.h"
+#else
+#include "dsp/twin/dots.h"
+#endif
