@@ -24,6 +24,8 @@ LOAD, STORE, LINE, BOX = range(4)
 ACCESS = re.compile(
     r"\b(?P<op>v?mem\w+|vmem|dcfetch|l2fetch)\((?P<base>r\d+)(?P<rest>[^)]*)\)(?P<stores>(:nt)? [-+|&]?=)?"
 )
+# The detours lengthen the code, and the assembler crashes on a short branch that then cannot reach.
+LONG_BRANCHES = ("-mllvm=-branch-relax-safety-buffer=4096", "-mllvm=-hexagon-loop-range=0")
 STACK = ("r29", "r30")
 
 
@@ -82,7 +84,9 @@ def build(release: Path, folder: Path, counts: Sequence[str] = ("read", "unfetch
             scalar = compiler
             subprocess.run([*compiler, "-c", source, "-o", objects[-1]], check=True)
             continue
-        assembly = instrumented(subprocess.check_output([*compiler, "-S", source, "-o", "-"], text=True))
+        assembly = instrumented(
+            subprocess.check_output([*compiler, *LONG_BRANCHES, "-S", source, "-o", "-"], text=True)
+        )
         assembler = [*compiler, "-Qunused-arguments", "-x", "assembler", "-c", "-", "-o", str(objects[-1])]
         subprocess.run(assembler, input=assembly, text=True, check=True)
 

@@ -14,6 +14,9 @@ void perplexity(const PerplexityArguments& arguments, bool json) {
   llm::Context context(session);
   const size_t length = arguments.length;
   context.require_room(length, "a chunk");
+  const auto& options = session.package().index().options;
+  if (arguments.check_coarse_head && std::ranges::count(options, "coarse-head", &index::OptionT::name) == 0)
+    fail(Code::kUsage, "the package has no coarse head to check");
   const std::vector<llm::Token> tokens = context.encode_plain(text);
   const size_t chunks = std::min(tokens.size() / length, arguments.chunks.value_or(SIZE_MAX));
   if (chunks == 0)

@@ -13,7 +13,7 @@ using wire::Share;
 class DmaQueue;
 
 // Where threads leave their parts of a tile's totals, which BlockGemm's `join` adds up.
-struct Partials {
+struct TileParts {
   uint32_t tiles = 0;  // the matrix's last, that were split
   uint32_t ways = 0;   // into so many parts each
   alignas(wire::kVectorBytes) int32_t totals[wire::kMaxThreads][2 * wire::kLanes];
@@ -25,7 +25,7 @@ struct Worker {
   void (*await_inputs)(Worker&) = [](Worker&) {};
   Memory::Region ring = {};  // its own VTCM
   DmaQueue* queue = nullptr;
-  Partials* partials = nullptr;
+  TileParts* parts = nullptr;
   uint32_t dma_bytes = 0;  // which the kernel adds to
 };
 
@@ -62,9 +62,9 @@ void run(const wire::Shortlist& command, const Memory& memory, Share share);
 void run(const wire::HeadGemm& command, const Memory& memory, Share share, Worker& worker);
 
 // What one thread does after all shares of a command, if there is anything.
-bool join(const wire::BlockGemm& command, const Memory& memory, Partials& partials);
-bool join(const wire::KvAppend& command, const Memory& memory, Partials& partials);
-bool join(const wire::Attention& command, const Memory& memory, Partials& partials);
+bool join(const wire::BlockGemm& command, const Memory& memory, TileParts& parts);
+bool join(const wire::KvAppend& command, const Memory& memory, TileParts& parts);
+bool join(const wire::Attention& command, const Memory& memory, TileParts& parts);
 
 // Cuts a share out of a grid of vectors. Calls `visit` with each of its lines, and the bytes where its part starts and
 // ends.
@@ -90,7 +90,7 @@ inline void run(const wire::Command& command, const Memory& memory, Share share,
 }
 
 template <typename Kind>
-concept Joined = requires(const Kind& kind, const Memory& memory, Partials& partials) { join(kind, memory, partials); };
+concept Joined = requires(const Kind& kind, const Memory& memory, TileParts& parts) { join(kind, memory, parts); };
 
 inline bool has_join(const wire::Command& command) {
   bool result = false;
@@ -99,10 +99,10 @@ inline bool has_join(const wire::Command& command) {
 }
 
 // Returns whether there was anything to do.
-inline bool join(const wire::Command& command, const Memory& memory, Partials& partials) {
+inline bool join(const wire::Command& command, const Memory& memory, TileParts& parts) {
   bool has_worked = false;
   command.visit([&]<typename Kind>(const Kind& kind) {
-    if constexpr (Joined<Kind>) has_worked = join(kind, memory, partials);
+    if constexpr (Joined<Kind>) has_worked = join(kind, memory, parts);
   });
   return has_worked;
 }

@@ -88,6 +88,7 @@ def test_only_a_layer_that_8_bits_would_harm_keeps_16(tmp_path):
     figures = {bits: sqnr(model.logits(TOKENS[:70]), decoder.logits(TOKENS[:70])) for bits, model in models.items()}
     assert 3 * sizes["auto"] == 2 * sizes["8"] + sizes["16"]
     assert any("16 bits in 1 of 3 layers" in note for note in models["auto"].summary["targets"][0]["notes"])
+    assert [model.summary["options"]["kv-bits"] for model in models.values()] == ["8", "16", "8,16"]
     assert figures["8"] + 3 < figures["auto"] == pytest.approx(figures["16"], abs=1)
 
     np.save(tmp_path / "tokens.npy", TOKENS[:70])
@@ -138,10 +139,11 @@ def test_every_skel_picks_the_hosts_candidates(heads):
 
 def test_bench_decodes_with_the_coarse_head_unless_told_not_to(heads):
     _, coarse, whole = heads
-    steps = [decode_step(coarse, 0), decode_step(coarse, 0, "--coarse-head", "off"), decode_step(whole, 0)]
+    steps = [decode_step(coarse, 1), decode_step(coarse, 1, "--coarse-head", "off"), decode_step(whole, 1)]
+    assert decode_step(coarse, 0)["ops"][-1]["ddr_read_bytes"] == steps[1]["ops"][-1]["ddr_read_bytes"]
     picked, unpicked, plain = (step["ops"][-1]["ddr_read_bytes"] for step in steps)
     assert picked < 0.65 * plain < plain <= unpicked < 1.2 * plain
-    assert any("coarse head keeps the top token at 48 of 48" in note for note in coarse.summary["targets"][0]["notes"])
+    assert any("coarse head keeps the top token at 47 of 47" in note for note in coarse.summary["targets"][0]["notes"])
 
 
 def kept_by(model):
@@ -162,9 +164,16 @@ def test_a_coarse_head_that_loses_tokens_is_left_out(tmp_path):
     rows[:] = np.resize([1, -1], len(rows))[:, None] * rows[0] + rows / 16
     flags = ["--quant", "q8"]
     model = Language(tmp_path, decoder, *flags)
-    assert kept_by(model) == (1, 1)
+    assert "coarse-head" not in model.summary["options"]
     assert any("has no coarse head" in note for note in model.summary["targets"][0]["notes"])
     assert kept_by(Language(tmp_path, decoder, *flags, "--coarse-head", "on"))[1] < 0.99
+
+
+def test_a_model_whose_own_sampling_needs_the_tail_gets_no_coarse_head(heads, tmp_path):
+    model = Language(tmp_path, with_vocabulary(16500, generation={"do_sample": True, "top_k": 0}), "--quant", "q8")
+    assert ("coarse-head" in model.summary["options"], heads[1].summary["options"]["coarse-head"]) == (False, "on")
+    (tmp_path / "text").write_text("The cat sat on the mat.")
+    assert "no coarse head" in error_of("perplexity", model.package, tmp_path / "text", "--check-coarse-head", status=2)
 
 
 def test_bad_settings_are_explained(tmp_path):

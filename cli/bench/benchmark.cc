@@ -62,7 +62,7 @@ std::vector<Benchmark> measure_text(Session& session, const BenchArguments& argu
   if (!arguments.method.empty())
     fail(Code::kUsage, "for a language model, -p and -n choose what is measured, not --method");
   llm::Context context(session, arguments.whole_head);
-  const bool top_logits = !llm::Sampler(session.package().index(), {}).needs_tail();  // as in a chat
+  const bool top_logits = !llm::needs_tail(llm::default_sampling(session.package().index()));  // as in a chat
   const size_t generated = arguments.tokens.value_or(std::min<size_t>(4, context.capacity() / 2));
   const size_t prompt = arguments.prompt_tokens.value_or(std::min<size_t>(128, context.capacity() / 2));
   const size_t depth = arguments.depth;

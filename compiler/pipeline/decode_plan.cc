@@ -1,43 +1,59 @@
 #include "compiler/pipeline/decode_plan.h"
 
+#include "compiler/pipeline/header.h"
 #include "compiler/pipeline/sequences.h"
 #include "runtime/text/recall.h"
 
 namespace hexane {
 
-Graph DecodePlan::at_least(Graph quantised) const {
+// What is too large even with the smallest cache is refused before it is measured.
+void DecodePlan::check(Graph quantised, const EngineCompiler& engine) {
   set_cache_bits(quantised, language_.kv_bits.value_or(8));
-  return quantised;
+  engine.check_decoder(quantised, request_.options);
+  choose_cache_bits(quantised);
+  engine.check_decoder(quantised, request_.options);
 }
 
-Graph DecodePlan::applied_to(Graph quantised) {
-  set_cache_bits(quantised, language_.kv_bits.value_or(16));
-  if (!language_.kv_bits && statistics() != nullptr) statistics()->choose_cache_bits(quantised);
-  const auto layers = std::ranges::count_if(quantised.values, &Value::is_state);
-  const auto wide = std::ranges::count_if(
-      quantised.values, [](const Value& value) { return value.is_state && value.encoding->bits > 8; });
-  cache_note_ = language_.kv_bits || wide == 0
-                    ? ""
-                    : formatted("its KV cache keeps 16 bits in {} of {}; --kv-bits 8 is faster and less exact", wide,
-                                plural(layers, "layer"));
-
-  has_coarse_head_ = wants_coarse_head(quantised) && statistics() != nullptr;
-  if (has_coarse_head_) statistics()->add_coarse_head(quantised);
+Graph DecodePlan::applied_to(Graph quantised, const EngineCompiler& engine) {
+  choose_cache_bits(quantised);
+  layers_by_bits_.clear();
+  for (const Value& value : quantised.values) {
+    if (value.is_state) ++layers_by_bits_[value.encoding->bits];
+  }
+  has_coarse_head_ = add_coarse_head(quantised, engine);
   if (!has_coarse_head_ && language_.coarse_head == true) {
     fail(Code::kUsage,
-         "--coarse-head on needs a head of 8 bits with at least 128 tokens, and a tokenizer that can spell plain text");
+         "--coarse-head on needs a head of 8 bits with at least 128 tokens, room for it on the DSP, and a "
+         "tokenizer that can spell plain text");
   }
   return quantised;
 }
 
-// With a smaller vocabulary, the coarse head and its candidates would be over half of the head.
-bool DecodePlan::wants_coarse_head(const Graph& quantised) const {
+void DecodePlan::choose_cache_bits(Graph& quantised) {
+  set_cache_bits(quantised, language_.kv_bits.value_or(16));
+  if (!language_.kv_bits && statistics() != nullptr) statistics()->choose_cache_bits(quantised);
+}
+
+bool DecodePlan::add_coarse_head(Graph& quantised, const EngineCompiler& engine) {
   constexpr int64_t kLeastPossible = 128;
-  constexpr int64_t kLeastUseful = 16384;
+  constexpr int64_t kLeastUseful = 16384;  // tokens; with fewer, it and its candidates are over half of the head
   const Value& head = quantised.values[head_of(quantised).inputs[1]];
   const bool has_bias = quantised.values[head_of(quantised).inputs[2]].weights != nullptr;
-  return head.encoding->bits == 8 && !has_bias && head.shape[0] >= kLeastPossible &&
-         language_.coarse_head.value_or(head.shape[0] >= kLeastUseful && !has_rejected_coarse_head_);
+  const bool is_useful = head.shape[0] >= kLeastUseful && !llm::needs_tail(sampling_) && !has_rejected_coarse_head_;
+  if (!language_.coarse_head.value_or(is_useful) || head.encoding->bits != 8 || has_bias ||
+      head.shape[0] < kLeastPossible || statistics() == nullptr)
+    return false;
+
+  Graph larger = quantised;
+  statistics()->add_coarse_head(larger);
+  try {
+    engine.check_decoder(larger, request_.options);
+  } catch (const Error&) {
+    head_note_ = "it has no coarse head, since the DSP has no room for one; a lower --max-seq-len would make some";
+    return false;
+  }
+  quantised = std::move(larger);
+  return true;
 }
 
 const DecoderStatistics* DecodePlan::statistics() {
@@ -61,8 +77,8 @@ bool DecodePlan::accept(llm::Context& context, const TokenSequences& held_out) {
   if (!has_coarse_head_ || held_out.empty()) return true;
   llm::Recall recall;
   for (const std::span<const llm::Token> text : held_out) {
-    const size_t count = std::min(text.size(), kEnoughPositions - recall.positions());
-    recall.add(context, text.first(count), count);
+    const size_t rows = std::min(text.size() - 1, kEnoughPositions - recall.positions());
+    if (rows > 0) recall.add(context, text.first(rows + 1), rows);
   }
   has_rejected_coarse_head_ =
       !language_.coarse_head && (recall.first_share() < 1 || recall.top_share() < kLeastTopShare);
@@ -72,9 +88,18 @@ bool DecodePlan::accept(llm::Context& context, const TokenSequences& held_out) {
 }
 
 std::vector<std::string> DecodePlan::notes() const {
-  std::vector notes{cache_note_, head_note_};
-  std::erase(notes, "");
+  std::vector<std::string> notes;
+  if (const auto wide = layers_by_bits_.find(16); wide != layers_by_bits_.end() && !language_.kv_bits) {
+    notes.push_back(formatted("its KV cache keeps 16 bits in {} of {}; --kv-bits 8 is faster and less exact",
+                              wide->second, plural(std::ranges::count_if(model_.values, &Value::is_state), "layer")));
+  }
+  if (!head_note_.empty()) notes.push_back(head_note_);
   return notes;
+}
+
+void DecodePlan::add_options(index::IndexT& index) const {
+  add_option("kv-bits", join(layers_by_bits_, ",", [](const auto& entry) { return entry.first; }), index);
+  add_option("coarse-head", has_coarse_head_ ? "on" : "", index);
 }
 
 }  // namespace hexane

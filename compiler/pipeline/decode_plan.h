@@ -5,37 +5,44 @@
 #include "compiler/pipeline/request.h"
 #include "compiler/quant/decoder/statistics.h"
 #include "runtime/text/context.h"
+#include "runtime/text/sampler.h"
 
 namespace hexane {
 
 class DecodePlan {
  public:
   // The model is in float. The arguments must outlive this.
-  DecodePlan(const Graph& model, const llm::Tokenizer& tokenizer, const Request& request)
-      : model_(model), tokenizer_(tokenizer), request_(request) {}
+  DecodePlan(const Graph& model, const llm::Tokenizer& tokenizer, const llm::Sampling& sampling, const Request& request)
+      : model_(model), tokenizer_(tokenizer), sampling_(sampling), request_(request) {}
 
-  // With the smallest KV cache that it may get, to check its size before any long work.
-  Graph at_least(Graph quantised) const;
-  Graph applied_to(Graph quantised);
+  // Fails if the engine cannot hold the model with the KV cache that it would get.
+  void check(Graph quantised, const EngineCompiler& engine);
 
-  // Measures a package's coarse head against its whole one. False if the package is to be made again without it.
+  // Chooses for the next package.
+  Graph applied_to(Graph quantised, const EngineCompiler& engine);
+
+  // Measures that package's coarse head against its whole one. False if it is to be made again without.
   bool accept(llm::Context& context, const TokenSequences& held_out);
 
   std::vector<std::string> notes() const;
+  void add_options(index::IndexT& index) const;
 
  private:
-  bool wants_coarse_head(const Graph& quantised) const;
+  void choose_cache_bits(Graph& quantised);
+  bool add_coarse_head(Graph& quantised, const EngineCompiler& engine);
   // Null if the tokenizer cannot spell the built-in text.
   const DecoderStatistics* statistics();
 
   const Graph& model_;
   const llm::Tokenizer& tokenizer_;
+  const llm::Sampling& sampling_;
   const Request& request_;
   const LanguageRequest& language_ = *request_.language;
   std::optional<DecoderStatistics> statistics_;
-  bool has_coarse_head_ = false;
   bool has_rejected_coarse_head_ = false;
-  std::string cache_note_;
+  // These are of the last package.
+  std::map<int, int64_t> layers_by_bits_;
+  bool has_coarse_head_ = false;
   std::string head_note_;
 };
 

@@ -36,14 +36,12 @@ class LanguageModel : public Model {
 
   // Engines differ too much in how they quantise to share any calibration.
   void calibrate() override {
-    decoding_.emplace(graph(), tokenizer_, compilation_.request);
+    decoding_.emplace(graph(), tokenizer_, config_.sampling, compilation_.request);
     for (const TargetGroup& group : compilation_.groups) {
       if (options_.no_calibration && !group.capabilities.dynamic_scales)
         fail(Code::kUsage, "the {} engine's static scales need calibration; leave out --calib none",
              group.engine->name());
-      const Graph quantised = plan_for(group, graph()).uncalibrated();
-      group.engine->check_decoder(group.capabilities.dynamic_scales ? decoding_->at_least(quantised) : quantised,
-                                  options_);
+      check(group, plan_for(group, graph()));
     }
     index::LanguageModelT& entry =
         *(compilation_.header.index().language_model = std::make_unique<index::LanguageModelT>());
@@ -55,8 +53,9 @@ class LanguageModel : public Model {
   }
 
   std::shared_ptr<const Quantised> quantise(const TargetGroup& group) override {
-    const Graph quantised = group.capabilities.dynamic_scales ? decoding_->applied_to(with_dynamic_scales(group))
-                                                              : with_static_scales(group);
+    const Graph quantised = group.capabilities.dynamic_scales
+                                ? decoding_->applied_to(with_dynamic_scales(group), *group.engine)
+                                : with_static_scales(group);
     const auto result = std::make_shared<Quantised>();
     for (const Graph& method : compilation_.methods)
       result->methods.emplace_back(with_tokens(quantised, method.values[method.inputs[0]].shape[1])).name = method.name;
@@ -79,6 +78,7 @@ class LanguageModel : public Model {
     add_option("quant", join(recipes, ","), package.index());
     add_option("calibrated", calibrated_.empty() ? "" : text_ ? "yes" : "built-in", package.index());
     add_option("group-size", group_size, package.index());
+    decoding_->add_options(package.index());
     return true;
   }
 
@@ -135,11 +135,14 @@ class LanguageModel : public Model {
     return calibrated_[plan.recipe()];
   }
 
+  void check(const TargetGroup& group, const WeightPlan& plan) {
+    if (group.capabilities.dynamic_scales) return decoding_->check(plan.uncalibrated(), *group.engine);
+    group.engine->check_decoder(plan.uncalibrated(), options_);
+  }
+
   bool can_widen(const TargetGroup& group, const WeightPlan& plan) try {
     const WeightPlan widest(graph(), group.capabilities, {8, std::nullopt});
-    group.engine->check_decoder(
-        group.capabilities.dynamic_scales ? decoding_->applied_to(widest.uncalibrated()) : widest.uncalibrated(),
-        options_);
+    check(group, widest);
     return widest.total_bits() > plan.total_bits();
   } catch (const Error&) {
     return false;

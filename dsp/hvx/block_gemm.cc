@@ -199,10 +199,10 @@ template <uint32_t kFormat, uint32_t kMostRows>
     Tiles::Place at = tiles.first({}, weights);
     at.bytes += piece.blocks.begin * wire::kBlock;
     at.steps += piece.blocks.begin;
-    add_blocks<kFormat, 1>(tiles, at, chunks, reinterpret_cast<Vector(&)[1][2]>(worker.partials->totals[share.index]));
+    add_blocks<kFormat, 1>(tiles, at, chunks, reinterpret_cast<Vector(&)[1][2]>(worker.parts->totals[share.index]));
     if (share.index > 0) return;
-    worker.partials->tiles = split.tiles;
-    worker.partials->ways = split.ways;
+    worker.parts->tiles = split.tiles;
+    worker.parts->ways = split.ways;
     for (uint32_t i = 0; i < split.tiles; ++i) prefetch(matrix.tile(memory, matrix.tiles - 1 - i), kVectorBytes);
   });
 }
@@ -217,20 +217,20 @@ void run(const BlockGemm& command, const Memory& memory, Share share, Worker& wo
   });
 }
 
-bool join(const BlockGemm& command, const Memory& memory, Partials& partials) {
-  if (partials.tiles == 0) return false;
-  const Patch patch{{command.matrix.tiles - partials.tiles, command.matrix.tiles}, {0, 1}};
+bool join(const BlockGemm& command, const Memory& memory, TileParts& parts) {
+  if (parts.tiles == 0) return false;
+  const Patch patch{{command.matrix.tiles - parts.tiles, command.matrix.tiles}, {0, 1}};
   const Tiles tiles(command, memory);
-  const auto* next = reinterpret_cast<const Vector*>(partials.totals);
+  const auto* next = reinterpret_cast<const Vector*>(parts.totals);
   tiles.for_each<1>(patch, command.matrix.tile(memory, patch.tiles.begin), [&]<uint32_t>(const Tiles::Place& at) {
     Vector totals[2] = {};
-    for (uint32_t left = partials.ways; left > 0; --left) {
+    for (uint32_t left = parts.ways; left > 0; --left) {
       totals[0] += *next++;
       totals[1] += *next++;
     }
     tiles.store(at, &totals[0], &totals[1]);
   });
-  partials.tiles = 0;
+  parts.tiles = 0;
   return true;
 }
 

@@ -1,4 +1,5 @@
-// The inner products of attention and of the coarse head, in HVX. Their scalar operands are read from memory.
+// What attention and the two-stage head need besides Words: here, in HVX. Their products read scalar operands from
+// memory.
 #pragma once
 
 #include "dsp/abi/os.h"
@@ -96,8 +97,8 @@ inline void flush(const void* start, uint32_t bytes) {
 // A byte has four unsigned weights of 2 bits, for four outputs. Multiplies each block's 8 vectors by its 32 signed
 // bytes, and gives each output's sums. The lowest one, two, three and four weights of a byte are multiplied together,
 // which takes no shifts, and their sums are then told apart. `ahead` is fetched, a few blocks at a time, if not null.
-[[gnu::always_inline]] inline void multiply_crumbs(const uint8_t* weights, const int32_t* bytes, uint32_t blocks,
-                                                   const uint8_t* ahead, Word* results) {
+[[gnu::always_inline]] inline void multiply_two_bits(const uint8_t* weights, const int32_t* bytes, uint32_t blocks,
+                                                     const uint8_t* ahead, Word* results) {
   constexpr uint32_t kBlockBytes = wire::Matrix::kSteps * kVectorBytes;
   const Vector masks[] = {word(0x03030303), word(0x0f0f0f0f), word(0x3f3f3f3f)};
   const auto* next = reinterpret_cast<const Vector*>(weights);

@@ -401,7 +401,7 @@ void run(const Attention& command, const Memory& memory, Share share, Worker& wo
   with_layout(command.layout(), [&]<KvLayout kLayout>() { attend<kLayout>(command, memory, share, worker); });
 }
 
-bool join(const Attention& command, const Memory& memory, Partials&) {
+bool join(const Attention& command, const Memory& memory, TileParts&) {
   const uint32_t positions = memory.step.position + memory.step.tokens;
   if (!command.divides_chunks() || positions <= command.layout().chunk_blocks() * kLanes) return false;
   with_layout(command.layout(), [&]<KvLayout kLayout>() { merge<kLayout>(command, memory); });

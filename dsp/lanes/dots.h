@@ -1,4 +1,4 @@
-// The inner products that each device has in its own form.
+// What attention and the two-stage head need besides Words, which each device has in its own form.
 #pragma once
 
 #ifdef __HVX__

@@ -45,7 +45,7 @@ void rotate(const wire::Rotate& command, const Memory& memory, uint32_t index) {
                                                  const int32_t* codes, Word* scores) {
   constexpr int32_t kUp = 7;  // which any sum has room for
   Word sums[Strands::kOutputs * kWords];
-  multiply_crumbs(tile + Strands::kOutputs * kVectorBytes, codes + kLanes, command.input.blocks, ahead, sums);
+  multiply_two_bits(tile + Strands::kOutputs * kVectorBytes, codes + kLanes, command.input.blocks, ahead, sums);
   const auto* const factors = reinterpret_cast<const Word*>(tile);
   const Shift shift(command.exponent + codes[0] + 15 - kUp);
   const auto logit = [&](uint32_t i) {

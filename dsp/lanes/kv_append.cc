@@ -74,7 +74,7 @@ void run(const wire::KvAppend& command, const Memory& memory, Share share) {
   with_layout(command.layout(), [&]<wire::KvLayout kLayout>() { append<kLayout>(command.heads, memory, share); });
 }
 
-bool join(const wire::KvAppend& command, const Memory& memory, Partials&) {
+bool join(const wire::KvAppend& command, const Memory& memory, TileParts&) {
   const uint32_t first = memory.step.position / kLanes;
   const uint32_t completed = (memory.step.position + memory.step.tokens) / kLanes - first;
   if (completed == 0 || command.heads.cache.buffer == wire::kVtcm) return false;

@@ -10,9 +10,11 @@
 namespace hexane::skel {
 
 // Does what the kernels will: writes to a mapping, flushes it, and copies it to VTCM. The first copy starts an idle
-// engine, the second is linked behind it, and the third follows once both are done.
+// engine, the second is linked behind it and has a length of over 16 bits, and the third follows once both are done.
 inline wire::DmaTest test_dma(wire::Memory::Region mapping) {
-  constexpr uint32_t kCopyBytes = wire::kDmaTestBytes / 3;
+  constexpr uint32_t kShortBytes = 4096;
+  constexpr uint32_t kLongBytes = wire::kDmaTestBytes - 2 * kShortBytes;
+  static_assert(kLongBytes > UINT16_MAX);
   constexpr uint32_t kWords = wire::kDmaTestBytes / sizeof(uint32_t);
   constexpr uint32_t kPatienceUs = 100'000;  // a copy takes microseconds
   const auto pattern = [](uint32_t index) { return (index + 1) * 0x9e3779b1; };
@@ -28,13 +30,13 @@ inline wire::DmaTest test_dma(wire::Memory::Region mapping) {
   qurt_mem_cache_clean(reinterpret_cast<uintptr_t>(source), wire::kDmaTestBytes, os::kFlush, os::kDataCache);
 
   kernels::DmaQueue queue;
-  const auto push = [&](uint32_t at) { queue.push(vtcm.data() + at, mapping.data + at, kCopyBytes); };
-  push(0);
-  push(kCopyBytes);
+  const auto push = [&](uint32_t at, uint32_t bytes) { queue.push(vtcm.data() + at, mapping.data + at, bytes); };
+  push(0, kShortBytes);
+  push(kShortBytes, kLongBytes);
   while (queue.pending() > 0) {
     if (!queue.pop_within(kPatienceUs)) return wire::DmaTest::kStuck;
   }
-  push(2 * kCopyBytes);
+  push(kShortBytes + kLongBytes, kShortBytes);
   if (!queue.pop_within(kPatienceUs)) return wire::DmaTest::kStuck;
 
   for (uint32_t i = 0; i < kWords; ++i) {

@@ -55,7 +55,7 @@ void Executor::work() {
     auto& thread = static_cast<Thread&>(worker);
     thread.executor.await(thread);
   };
-  Thread thread{{await_inputs, {rings_.data + number * ring_bytes, ring_bytes}, &queue, &partials_}, *this};
+  Thread thread{{await_inputs, {rings_.data + number * ring_bytes, ring_bytes}, &queue, &parts_}, *this};
   if (number == 0) open(0);
 
   uint32_t start = now();
@@ -122,7 +122,7 @@ uint32_t Executor::run_share(uint32_t command, wire::Share share) {
 void Executor::finish_share(uint32_t command, uint32_t end) {
   complete_stores();
   if (__atomic_sub_fetch(&unfinished_, 1, __ATOMIC_ACQ_REL) > 0) return;
-  if (kernels::join(commands_[command], memory_, partials_) && timings_ != nullptr) add_join(command, now() - end);
+  if (kernels::join(commands_[command], memory_, parts_) && timings_ != nullptr) add_join(command, now() - end);
   open(command + 1);
 }
 

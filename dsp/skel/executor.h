@@ -56,7 +56,7 @@ class Executor {
   Counter progress_;         // the open command, and how many of its shares have been taken
   uint32_t unfinished_ = 0;  // of its shares
   uint32_t spin_packets_ = 0;
-  kernels::Partials partials_;
+  kernels::TileParts parts_;
 };
 
 }  // namespace hexane::skel

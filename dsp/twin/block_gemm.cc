@@ -222,6 +222,6 @@ void run(const BlockGemm& command, const Memory& memory, Share share, Worker& wo
 }
 
 // The twin splits no tile.
-bool join(const BlockGemm&, const Memory&, Partials&) { return false; }
+bool join(const BlockGemm&, const Memory&, TileParts&) { return false; }
 
 }  // namespace hexane::kernels

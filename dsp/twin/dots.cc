@@ -32,7 +32,7 @@ void portable_bytes(const uint8_t* vectors, const int32_t* planes, uint32_t coun
   }
 }
 
-void portable_crumbs(const uint8_t* vectors, const int32_t* bytes, uint32_t count, Word* sums) {
+void portable_two_bits(const uint8_t* vectors, const int32_t* bytes, uint32_t count, Word* sums) {
   for (uint32_t n = 0; n < count * kPlaneChannels; ++n) {
     const int8_t number = reinterpret_cast<const int8_t*>(bytes)[n];
     const uint8_t* const weights = vectors + n / kPlaneChannels * kVectorBytes + n % kPlaneChannels;
@@ -88,7 +88,7 @@ constexpr uint32_t kAvxParts = kVectorBytes / sizeof(__m256i);
   add_to(sums, terms);
 }
 
-[[gnu::target("avx2")]] void avx2_crumbs(const uint8_t* vectors, const int32_t* bytes, uint32_t count, Word* sums) {
+[[gnu::target("avx2")]] void avx2_two_bits(const uint8_t* vectors, const int32_t* bytes, uint32_t count, Word* sums) {
   __m256i terms[4][kAvxParts] = {};
   for (uint32_t n = 0; n < count; ++n, vectors += kVectorBytes) {
     for (uint32_t output = 0; output < 4; ++output) {
@@ -107,9 +107,9 @@ constexpr uint32_t kAvxParts = kVectorBytes / sizeof(__m256i);
 
 std::span<const DotLoops> dot_loops() {
   static const std::vector<DotLoops> all = [] {
-    std::vector<DotLoops> found{{portable_halves, portable_bytes, portable_crumbs}};
+    std::vector<DotLoops> found{{portable_halves, portable_bytes, portable_two_bits}};
 #ifdef __x86_64__
-    if (__builtin_cpu_supports("avx2")) found.push_back({avx2_halves, avx2_bytes, avx2_crumbs});
+    if (__builtin_cpu_supports("avx2")) found.push_back({avx2_halves, avx2_bytes, avx2_two_bits});
 #endif
     return found;
   }();

@@ -1,4 +1,5 @@
-// The inner products of attention and of the coarse head, on the host. dsp/hvx/dots.h says what each function does.
+// What attention and the two-stage head need besides Words: here, on the host. dsp/hvx/dots.h says what each function
+// does.
 #pragma once
 
 #include <array>
@@ -13,7 +14,7 @@ namespace hexane::kernels {
 struct DotLoops {
   void (*halves)(const uint8_t* vectors, const int32_t* numbers, Word* low, Word* high);
   void (*bytes)(const uint8_t* vectors, const int32_t* planes, uint32_t count, Word* sums);
-  void (*crumbs)(const uint8_t* vectors, const int32_t* bytes, uint32_t count, Word* sums);  // of four vectors
+  void (*two_bits)(const uint8_t* vectors, const int32_t* bytes, uint32_t count, Word* sums);  // of four vectors
 };
 
 // The versions that this processor can run: the portable ones first, and the fastest last.
@@ -63,10 +64,10 @@ inline void store_byte(const Word* words, uint32_t byte, uint8_t* to) {
 inline void prefetch_rows(const void*, uint32_t, uint32_t, uint32_t) {}
 inline void flush(const void*, uint32_t) {}
 
-inline void multiply_crumbs(const uint8_t* weights, const int32_t* bytes, uint32_t blocks, const uint8_t*,
-                            Word* results) {
+inline void multiply_two_bits(const uint8_t* weights, const int32_t* bytes, uint32_t blocks, const uint8_t*,
+                              Word* results) {
   std::fill_n(results, 4 * kLanes, 0);
-  dot_loops().back().crumbs(weights, bytes, blocks * wire::Matrix::kSteps, results);
+  dot_loops().back().two_bits(weights, bytes, blocks * wire::Matrix::kSteps, results);
 }
 
 inline void transpose_pairs(const uint8_t* const (&rows)[16], uint32_t offset, uint8_t* to) {

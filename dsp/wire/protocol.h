@@ -52,7 +52,7 @@ struct Timing {
 };
 
 enum class DmaTest : uint32_t { kPassed, kNoVtcm, kStuck, kWrong };
-constexpr uint32_t kDmaTestBytes = 3 * 4096;
+constexpr uint32_t kDmaTestBytes = 80 << 10;
 
 // In: a Mapping, and the mapped memory itself, so that the driver cleans it from the CPU's cache.
 constexpr uint32_t kAttach = fastrpc::Scalars{.method = 2, .inputs = 2}.word();

@@ -74,11 +74,13 @@ size_t Context::evaluate(std::span<const Token> text, const Evaluation& evaluati
     const size_t first_row = std::clamp(first_wanted, start, end);
     const std::span tokens = text.subspan(start, end - start);
     logits_.resize((end - first_row) * vocab_size_);
+    // A text's first token has activation outliers, which make its state unlike those that a coarse head is fitted to.
+    const bool is_coarse = evaluation.top_logits && !whole_head_ && first_row > 0;
     try {
       session_.run(
           method_for(methods, tokens.size()), {std::array{bytes_of(tokens)}, std::array{writable_bytes_of(logits_)}},
           {static_cast<uint32_t>(start), static_cast<uint32_t>(tokens.size()), static_cast<uint32_t>(end - first_row),
-           evaluation.profile, evaluation.trace ? &observer : nullptr, evaluation.top_logits && !whole_head_});
+           evaluation.profile, evaluation.trace ? &observer : nullptr, is_coarse});
     } catch (const CacheLost&) {
       prefix_.clear();
       // Recompute from position 0, unless values were traced already, or this attempt got no further than the last.

@@ -91,7 +91,7 @@ size_t Generator::step(size_t max_drafts) {
   return context_.evaluate(drafted_, {.logits = drafted_.size() - text_.size() + 1,
                                       .visit = visit,
                                       .keep_going = std::cref(generation_.keep_going),
-                                      .top_logits = !sampler_.needs_tail()});
+                                      .top_logits = !needs_tail(sampler_.sampling())});
 }
 
 void Generator::accept(Token token) {

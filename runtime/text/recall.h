@@ -9,7 +9,7 @@ class Recall {
  public:
   static constexpr size_t kTopTokens = 40;  // the usual top-k
 
-  // Evaluates the text with each head, and compares them on its last `rows` tokens.
+  // Evaluates the text with each head, and compares them on its last `rows` tokens, which must not include its first.
   void add(Context& context, std::span<const Token> text, size_t rows);
 
   size_t positions() const { return positions_; }

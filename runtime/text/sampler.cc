@@ -24,6 +24,13 @@ void check_sampling(const Sampling& sampling) {
     fail(Code::kUsage, "the repetition penalty must be above 0, with 1 for none, not {}", sampling.repetition_penalty);
 }
 
+// A penalty under 1 raises tokens from anywhere.
+bool needs_tail(const Sampling& sampling) {
+  constexpr int kMostTopK = 64;
+  return sampling.repetition_penalty < 1 ||
+         (sampling.temperature > 0 && (sampling.top_k == 0 || sampling.top_k > kMostTopK));
+}
+
 Sampler::Sampler(const index::IndexT& package, const SamplingOptions& options)
     : sampling_(default_sampling(package)), random_(options.seed ? *options.seed : std::random_device()()) {
   sampling_.temperature = options.temperature.value_or(sampling_.temperature);
@@ -32,13 +39,6 @@ Sampler::Sampler(const index::IndexT& package, const SamplingOptions& options)
   sampling_.min_p = options.min_p.value_or(sampling_.min_p);
   sampling_.repetition_penalty = options.repetition_penalty.value_or(sampling_.repetition_penalty);
   check_sampling(sampling_);
-}
-
-// A penalty under 1 raises tokens from anywhere.
-bool Sampler::needs_tail() const {
-  constexpr int kMostTopK = 64;
-  return sampling_.repetition_penalty < 1 ||
-         (sampling_.temperature > 0 && (sampling_.top_k == 0 || sampling_.top_k > kMostTopK));
 }
 
 // As in `transformers`: the prompt counts, and a token is penalised once however often it occurs.

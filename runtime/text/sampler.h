@@ -17,6 +17,9 @@ Sampling default_sampling(const index::IndexT& package);
 // Fails if a setting is out of range.
 void check_sampling(const Sampling& sampling);
 
+// Whether it may pick a token that is not among the likeliest few dozen, and so needs every logit.
+bool needs_tail(const Sampling& sampling);
+
 // A caller's settings. Each one that is given overrides the package's default.
 struct SamplingOptions {
   std::optional<float> temperature = {};
@@ -35,8 +38,7 @@ class Sampler {
   // The token after `text`, all of whose tokens must have a logit. Among equals, the lowest id comes first.
   Token sample(std::span<const float> logits, std::span<const Token> text);
 
-  // Whether it may pick a token that is not among the likeliest few dozen, and so needs every logit.
-  bool needs_tail() const;
+  const Sampling& sampling() const { return sampling_; }
 
  private:
   std::span<const float> penalise(std::span<const float> logits, std::span<const Token> text);

@@ -130,7 +130,7 @@ TEST(Twin, EverySimdDotProductEqualsThePortableOne) {
       std::vector<int32_t> sums(7 * kLanes, 1);
       loops.halves(vectors, numbers, sums.data(), &sums[kLanes]);
       loops.bytes(vectors, numbers, count, &sums[2 * kLanes]);
-      loops.crumbs(vectors, numbers, count, &sums[3 * kLanes]);
+      loops.two_bits(vectors, numbers, count, &sums[3 * kLanes]);
       return sums;
     };
     for (const kernels::DotLoops& other : kernels::dot_loops())

@@ -42,13 +42,13 @@ class HostProcessor : public Processor {
     Barrier finished(threads_);
     const auto work = [&](uint32_t index) {
       kernels::Worker worker;
-      kernels::Partials partials;
+      kernels::TileParts parts;
       for (const wire::Command& command : program.commands) {
         if (command.sharing(step) == wire::Sharing::kIdle) continue;
         kernels::run(command, memory, {index, threads_}, worker);
         finished.arrive_and_wait();
         if (!kernels::has_join(command)) continue;
-        if (index == 0) kernels::join(command, memory, partials);
+        if (index == 0) kernels::join(command, memory, parts);
         finished.arrive_and_wait();
       }
     };

@@ -147,7 +147,8 @@ class DecoderLowerer {
     const CoarseHead& coarse = *shared_.coarse_head;
     wire::CoarseCodes codes{{}, coarse.blocks};
     codes.start = add_storage(tokens_, codes.pitch(), true);
-    const Rows scores = allocate(coarse.tiles, tokens_);
+    // A long step has room for many rows of scores, but seldom uses more than one, so they may not crowd out DMA.
+    const Rows scores{add_storage(tokens_, Rows{{}, coarse.tiles}.pitch(), tokens_ >= wire::kMaxThreads), coarse.tiles};
     const Rows logits{{wire::kOutput, 0}, 2 * head.tiles};
     emit(wire::Rotate{input.rows, coarse.gains, allocate(coarse.blocks, tokens_), codes});
     emit(wire::CoarseGemm{codes, coarse.weights, coarse.exponent, scores});
@@ -300,8 +301,10 @@ void check_decoder(const Graph& quantised) {
   const std::vector<AttentionLayer> layers = attention_layers(quantised, fusion.links);
   uint64_t cache = 0;
   bool has_huge_layer = false;
+  bool has_wide_cache = false;
   for (const AttentionLayer& layer : layers) {
     cache += kv_cache_bytes(quantised, layer);
+    has_wide_cache |= !kv_layout(quantised, layer).is_narrow;
     has_huge_layer |= kv_cache_bytes(quantised, layer) > wire::kMaxBufferBytes / 4;
   }
   uint64_t weights = 0;
@@ -317,13 +320,12 @@ void check_decoder(const Graph& quantised) {
   if (weights + cache <= kMostMapped && !has_huge_layer) return;
   fail("its weights take {} and a cache of {} tokens {}, but the DSP can map {}; use {}", format_bytes(weights),
        layers.at(0).context, format_bytes(cache), format_bytes(kMostMapped),
-       weights < kMostMapped ? "a lower --max-seq-len"
+       weights < kMostMapped ? (has_wide_cache ? "a lower --max-seq-len, or --kv-bits 8" : "a lower --max-seq-len")
        : has_four_bits       ? "a smaller model"
                              : "--quant q4");
 }
 
 void compile_decoder(const Job& job, PackageWriter& package) {
-  check_decoder(job.quantised.front());
   SharedWeights shared;
   for (const Graph& graph : job.quantised) {
     const DecoderLowerer lowerer(graph, shared, *job.options.group, job.options.progress);
