@@ -1,4 +1,6 @@
 // Compiles a language model. Its layers become shards, and its head a graph of its own.
+#include <deque>
+#include <future>
 #include <set>
 
 #include "compiler/engines/qnn/compiler.h"
@@ -36,7 +38,6 @@ class DecoderTarget {
         model_(job.quantised.front()),
         soc_(target.soc),
         architecture_(architecture_for(soc_.required_arch())),
-        backend_(soc_, false, job.cache, true),
         package_(package),
         target_(target.entry) {
     for (const AttentionLayer& layer : attention_layers(model_, Links(model_))) {
@@ -60,23 +61,19 @@ class DecoderTarget {
       entry.nodes.front()->cpu_reason = "it only looks up a row, and each graph would need its own copy of the table";
     }
 
-    const std::string activity = formatted("compiling for {}", soc_.name);
-    const size_t together = target_.shares_weights ? methods.size() : 1;
-    const size_t contexts = ends.size() * methods.size() / together + 1;
-    size_t done = 0;
-    for (size_t shard = 0; shard < ends.size(); ++shard) {
-      for (size_t first = 0; first < methods.size(); first += together) {
-        progress(activity, done++, contexts);
-        compile_shard(std::span(methods).subspan(first, together), shard);
-      }
-    }
-    progress(activity, done++, contexts);
     Graph last = with_tokens(model_, kHeadRows);
     last.name = "head";
     Method head{head_graph(last, architecture_)};
     require_taken(head.sharded, 0);
-    compile_shard({&head, 1}, 0);
-    progress(activity, done, contexts);
+
+    std::vector<Context> contexts;
+    const size_t together = target_.shares_weights ? methods.size() : 1;
+    for (size_t shard = 0; shard < ends.size(); ++shard) {
+      for (size_t first = 0; first < methods.size(); first += together)
+        contexts.push_back({std::span(methods).subspan(first, together), shard});
+    }
+    contexts.push_back({{&head, 1}, 0});
+    compile_all(contexts, progress);
 
     index::QnnStepT step = common_step();
     step.head = std::make_unique<index::QnnProgramT>(program_of(head));
@@ -96,6 +93,14 @@ class DecoderTarget {
     std::vector<ContextGraph> graphs = {};  // one for each shard, as are the companions
     std::vector<uint64_t> companions = {};
   };
+
+  // One shard of these methods, which becomes one context binary.
+  struct Context {
+    std::span<Method> methods;
+    size_t shard;
+  };
+
+  Backend backend() const { return {soc_, false, job_.cache, true}; }
 
   std::vector<int64_t> shard_ends() const {
     const int64_t layers = std::ssize(cache_bytes_);
@@ -136,21 +141,34 @@ class DecoderTarget {
 
   // Fails unless QNN takes the whole shard, since the plugin crashes when it stores part of a model.
   void require_taken(const ShardedGraph& sharded, size_t shard) const {
-    const Backend::Acceptance acceptance = backend_.examine(model_of(sharded, shard), false);
+    const Backend::Acceptance acceptance = examiner_.examine(model_of(sharded, shard), false);
     if (acceptance.refusal || !acceptance.unquantised.empty() || !acceptance.inlined.empty()) {
       fail("the model cannot run on the NPU of {}: {}; upgrade onnxruntime-qnn, or use --engine hvx", soc_.name,
            acceptance.refusal.value_or("QNN would not keep it in integers"));
     }
   }
 
-  // Compiles one shard of these methods into one context binary.
-  void compile_shard(std::span<Method> methods, size_t shard) {
-    const std::vector<ContextGraph> graphs = backend_.compile(
-        map_to_vector(methods, [&](const Method& method) { return model_for_chip(method.sharded, shard); }));
-    for (size_t i = 0; i < methods.size(); ++i) {
-      methods[i].graphs.push_back(graphs[i]);
-      methods[i].companions.push_back(package_.add_companion(model_of(methods[i].sharded, shard)));
+  // QNN's compiler uses one core, so several run at once: but few, since each takes gigabytes.
+  void compile_all(std::span<const Context> contexts, const Progress& progress) {
+    constexpr size_t kAtOnce = 2;
+    const auto compile_one = [&](const Context& context) {
+      return backend().compile(map_to_vector(
+          context.methods, [&](const Method& method) { return model_for_chip(method.sharded, context.shard); }));
+    };
+    const std::string activity = formatted("compiling for {}", soc_.name);
+    std::deque<std::future<std::vector<ContextGraph>>> running;
+    for (size_t done = 0; done < contexts.size(); ++done) {
+      progress(activity, done, contexts.size());
+      while (running.size() < std::min(kAtOnce, contexts.size() - done))
+        running.push_back(std::async(std::launch::async, compile_one, contexts[done + running.size()]));
+      const auto& [methods, shard] = contexts[done];
+      for (Method& method : methods)
+        method.companions.push_back(package_.add_companion(model_of(method.sharded, shard)));
+      const std::vector<ContextGraph> graphs = running.front().get();
+      running.pop_front();
+      for (size_t i = 0; i < methods.size(); ++i) methods[i].graphs.push_back(graphs[i]);
     }
+    progress(activity, contexts.size(), contexts.size());
   }
 
   index::QnnProgramT program_of(const Method& method) {
@@ -183,7 +201,7 @@ class DecoderTarget {
   const Graph& model_;  // any method's
   const Soc& soc_;
   const Architecture& architecture_;
-  const Backend backend_;
+  const Backend examiner_ = backend();
   PackageWriter& package_;
   index::TargetT& target_;
   std::vector<uint64_t> cache_bytes_;  // of each layer's keys and values
