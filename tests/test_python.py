@@ -250,6 +250,16 @@ def test_notes_are_logged_and_a_terminal_gets_a_bar(cnn, caplog):
     assert b"compiling:" in result.stderr
 
 
+def test_a_language_models_calibration_is_a_text_or_none(language, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("none").write_text("The cat sat on the mat. " * 40)
+    options = [
+        hexane.compile(language.source, soc="SA8295", quant="q4", kv_bits=8, calibration=text).info["options"]
+        for text in ("none", Path("none"))
+    ]
+    assert [(each.get("calibrated"), each["kv-bits"]) for each in options] == [(None, "8"), ("yes", "8")]
+
+
 def test_replies_are_the_commands_even_in_turns_and_threads(language):
     model = hexane.load(language.package, "host")
     prompts = ["the cat", "a dog \U0001f415<|im_end|>"]

@@ -77,8 +77,7 @@ struct Matrix {
     kSymmetric8 = 8,
     // Each block has its own zero point, in eighths, in the low bits of its 16; its scale is half of all 16. A fifth
     // and sixth bit are a fraction below the nibble. They follow the nibbles' vectors, filling each byte from its
-    // lowest
-    // bit, in the order that 8-bit vectors would have.
+    // lowest bit, in the order that 8-bit vectors would have.
     kAffine4 = 0x14,
     kAffine5 = 0x15,
     kAffine6 = 0x16,
