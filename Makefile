@@ -175,7 +175,8 @@ else ifeq ($(wildcard $(TEXT)),)
 bench:
 	@echo "$(NO_TEXT)"
 else
-bench: build $(patsubst %,$(MODELS)/%.onnx,resnet50 deeplabv3_resnet101 vit) $(LANGUAGE_MODELS) $(LLM)/smollm2-360m $(LARGE_MIX)
+bench: build $(patsubst %,$(MODELS)/%.onnx,resnet50 mobilenetv2 deeplabv3_resnet101 vit) \
+  $(LANGUAGE_MODELS) $(LLM)/smollm2-360m $(LARGE_MIX)
 	$(PYTHON) bench/speed.py --models $(MODELS) --imagenet $(IMAGENET) --text $(TEXT) $(ARGS)
 endif
 

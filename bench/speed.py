@@ -33,7 +33,7 @@ CALIBRATION_IMAGES = 8
 # A coarse head skips most of the head's arithmetic, which would flatter a rate.
 WHOLE_HEAD = ("--coarse-head", "off")
 PAGES = {
-    "performance.md": ["rates", "memory", "threads", "scaling"],
+    "performance.md": ["defaults", "rates", "memory", "threads", "scaling"],
     "decoding.md": ["decoding", "quality", "compiling"],
 }
 
@@ -91,11 +91,11 @@ class Bench:
         result = subprocess.run(words, capture_output=True, text=True, env=os.environ | variables)
         return json.loads(result.stdout) if result.returncode == 0 else sys.exit(result.stderr)
 
-    def compile(self, name: str, *flags: object) -> Path:
+    def compile(self, name: str, *flags: object, samples: int | None = CALIBRATION_IMAGES) -> Path:
         """A model of the accuracy benchmark, or a language model."""
-        source, package = self.args.models / "llm" / name, self.folder / f"{name}{len(flags)}.hxn"
+        source, package = self.args.models / "llm" / name, Path(tempfile.mkdtemp(dir=self.folder), f"{name}.hxn")
         if name in MODELS:
-            images = sorted((self.args.imagenet / "calib").iterdir())[:CALIBRATION_IMAGES]
+            images = sorted((self.args.imagenet / "calib").iterdir())[:samples]
             source, (mean, std) = self.args.models / f"{name}.onnx", MODELS[name].normalisation or ("0", "1")
             flags = (*flags, "--mean", mean, "--std", std, *(f"--calib={image}" for image in images))
         self.hexane("compile", source, "--soc", ",".join(CHIPS), "-o", package, *flags)
@@ -155,6 +155,21 @@ class Bench:
             yield Row(
                 f"{title}, prefill of 128", self.rates(package, *PREFILL), targets[1], 256, "llama.cpp's product", 58.5
             )
+
+    def defaults_table(self) -> str:
+        rows: list[list[object]] = []
+        for title, package, flags in [
+            ("SmolLM2-135M, a token", self.package("smollm2"), DECODE),
+            ("SmolLM2-360M, a token", self.package("smollm2-360m"), DECODE),
+            ("Qwen3-0.6B, a token", self.package("qwen3"), DECODE),
+            ("The same with `--quant q4`", self.package(*decoding.QWEN3), DECODE),
+            ("ResNet-50, an image", self.package("resnet50", samples=None), ()),
+            ("MobileNetV2, an image", self.package("mobilenetv2", samples=None), ()),
+        ]:
+            result, recipe = self.measure(package, CHIPS[0], *flags), self.hexane("inspect", package)["options"]["quant"]
+            figures = result["ddr_read_bytes"] / 1e6, result["packets"] / 1e6, result["estimated_milliseconds"]
+            rows.append([title, f"`{recipe}`", *(f"{figure:.1f}" for figure in figures), result["bound"]])
+        return table(["Work", "Recipe", "MB read", "Million packets", "Estimated ms", "Bound by"], *rows)
 
     def rates_table(self) -> str:
         rows = list(self.rows())

@@ -349,7 +349,7 @@ template <KvLayout kLayout>
     const uint32_t count = piece.queries.end - piece.queries.begin;
     PerPosition<kLayout> key_exponents, key_mantissas, value_exponents, value_mantissas;
     Chunk<kLayout> chunk{piece.start,
-                         copy,
+                         copy != nullptr ? copy : piece.start,
                          piece.copied_blocks,
                          min(step.position + step.tokens - first, kChunkBlocks * kLanes),
                          heads.cache.buffer != wire::kVtcm,

@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from decoders import CHATML, Decoder
+from decoders import CHATML, Decoder, Language
 from harness import BUILD, FOREIGN, Net, small_cnn
 from test_aimet import BLOCKS, document, network
 from test_labels import FORMS
@@ -96,14 +96,16 @@ def seeds(folder):
     def read(*names):
         return b"\0".join((folder / name).read_bytes() for name in names)
 
-    packages = [path.read_bytes() for path in sorted(ROOT.glob("tests/released/*.hxn"))]
+    flags = ["--coarse-head", "on", "--kv-bits", 8, "--max-seq-len", 288, "--prefill-ar-len", 8]
+    paths = [*sorted(ROOT.glob("tests/released/*/*.hxn")), Language(folder, folder, *flags).package]
+    packages = [path.read_bytes() for path in paths]
     pages = [package[start:] for package in packages for start in range(4096, len(package), 4096)]
     commands = [page[at : at + 128] for page in pages for at in range(0, min(len(page), 4096) - 127, 128)]
     skel = (BUILD / "lib/hexane/libhexane_v68_skel.so").read_bytes()
     tensor = struct.pack("<IQqQ", 1, 1, 2, 8) + bytes(8)
     log = b"E QnnDsp <E> Failed to load skel, error: 1002\nremote_handle64_open failed, 0x80000406: 14001\n"
     return {
-        "command": [command + struct.pack("<III", 1, 2, 1) for command in commands if 0 < command[0] < 64],
+        "command": [command + struct.pack("<IIII", 1, 2, 1, 1) for command in commands if 0 < command[0] < 64],
         "encodings": encodings(),
         "foreign": [pte(folder), apk(pte(folder), skel[:64]), skel[:64]]
         + [path.read_bytes() for path in FOREIGN.glob("*") if path.stat().st_size < 100_000],

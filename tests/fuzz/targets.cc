@@ -66,17 +66,20 @@ void fuzz_package(Bytes bytes) {
 }
 
 void fuzz_command(Bytes bytes) {
-  constexpr uint32_t kBytes = 8192;
+  constexpr uint32_t kBytes = 128 << 10;  // which holds the smallest language model
   const auto command = take<wire::Command>(bytes);
   wire::Memory memory{.step = take<wire::Step>(bytes)};
   for (wire::Memory::Region& region : memory.regions) region.size = kBytes;
-  if (!command.fits(memory)) return;
+  if (!command.fits(memory) || command.sharing(memory.step) == wire::Sharing::kIdle) return;
   std::vector<std::vector<uint8_t>> buffers;
   for (wire::Memory::Region& region : memory.regions) {
     region.data = buffers.emplace_back(kBytes).data();
     std::ranges::copy(bytes.first(std::min<size_t>(bytes.size(), kBytes)), region.data);
   }
-  kernels::run(command, memory, {0, 1});
+  kernels::Worker worker;
+  kernels::TileParts parts;
+  kernels::run(command, memory, {0, 1}, worker);
+  kernels::join(command, memory, parts);
 }
 
 void use_vocabulary(Bytes vocabulary) {

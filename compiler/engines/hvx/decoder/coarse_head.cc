@@ -45,7 +45,7 @@ struct Equalisation {
       : mean_row(deviation.size()), gains(deviation.size()), inverse_gains(deviation.size()) {
     constexpr int64_t kSampledRows = 8192;
     const int64_t stride = std::max<int64_t>(head.rows / kSampledRows, 1);
-    const auto count = static_cast<float>((head.rows + stride - 1) / stride);
+    const auto count = static_cast<float>(wire::ceil_div(head.rows, stride));
     std::vector<float> squares(deviation.size());
     for (int64_t number = 0; number < head.rows; number += stride) {
       for (size_t i = 0; const float weight : head.dequantised(number, 1, std::ssize(deviation))) {

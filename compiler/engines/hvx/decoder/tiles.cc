@@ -166,8 +166,8 @@ wire::Real to_real(double value) {
   return {static_cast<uint32_t>(std::ldexp(mantissa, 31)), exponent - 31};
 }
 
-std::vector<Band> bands_of(const LazyWeights& weights) {
-  std::vector<Band> bands;
+std::vector<FormatBand> bands_of(const LazyWeights& weights) {
+  std::vector<FormatBand> bands;
   for (size_t i = 0; i < weights.parts.size(); ++i) {
     if (bands.empty() || bands.back().format != weights.formats.at(i)) bands.push_back({0, weights.formats.at(i)});
     bands.back().rows += weights.parts[i].rows;
@@ -176,8 +176,8 @@ std::vector<Band> bands_of(const LazyWeights& weights) {
 }
 
 // An output's multiplier is rounded up first, and its block scales then compensate. A gap's multiplier is 0.
-std::vector<Matrix> add_matrices(Constants& constants, const QuantisedMatrix& matrix, const std::vector<Band>& bands,
-                                 const Spacing& outputs, bool in_strands) {
+std::vector<Matrix> add_matrices(Constants& constants, const QuantisedMatrix& matrix,
+                                 const std::vector<FormatBand>& bands, const Spacing& outputs, bool in_strands) {
   const auto blocks = static_cast<uint32_t>(matrix.columns / kBlock);
   std::vector<double> least_units;  // of each row's scales
   int32_t exponent = INT32_MIN;     // of the products

@@ -27,17 +27,18 @@ struct Spacing {
 
 wire::Real to_real(double value);
 
-// Some consecutive rows of a matrix.
-struct Band {
+// Consecutive rows of a matrix that have one format.
+struct FormatBand {
   int64_t rows;
   BlockFormat format;
 };
 
 // One for each run of parts that have the same format.
-std::vector<Band> bands_of(const LazyWeights& weights);
+std::vector<FormatBand> bands_of(const LazyWeights& weights);
 // Gives a matrix for each band, all of whose products have one exponent. Each band's outputs must start a tile.
 std::vector<wire::Matrix> add_matrices(Constants& constants, const QuantisedMatrix& matrix,
-                                       const std::vector<Band>& bands, const Spacing& outputs, bool in_strands = false);
+                                       const std::vector<FormatBand>& bands, const Spacing& outputs,
+                                       bool in_strands = false);
 wire::Address add_row(Constants& constants, std::span<const float> values, const Spacing& spacing);
 wire::Address add_rope_table(Constants& constants, std::span<const float> inv_freq, uint32_t capacity);
 
