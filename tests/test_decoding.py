@@ -157,6 +157,16 @@ def test_perplexity_counts_what_the_coarse_head_keeps(heads):
     assert kept_by(heads[1]) == (1, pytest.approx(1, abs=0.005))
 
 
+def test_a_token_whose_row_rounds_badly_is_still_scored(tmp_path):
+    """Huge weights for channels that are always zero add nothing to a logit, but much to its error at 2 bits."""
+    decoder = with_vocabulary(16500, tied=False)
+    decoder.weights["model.norm.weight"][:32] = 0
+    decoder.weights["lm_head.weight"][::64] *= 2
+    decoder.weights["lm_head.weight"][::64, :32] *= 30
+    model = Language(tmp_path, decoder, "--quant", "q8", "--coarse-head", "on")
+    assert kept_by(model) == (1, pytest.approx(1, abs=0.005))
+
+
 def test_a_coarse_head_that_loses_tokens_is_left_out(tmp_path):
     """Rows that are nearly one row or its opposite differ by less than 2 bits can tell."""
     decoder = with_vocabulary(16500, tied=False)

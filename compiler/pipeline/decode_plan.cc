@@ -57,7 +57,7 @@ bool DecodePlan::add_coarse_head(Graph& quantised, const EngineCompiler& engine)
 }
 
 const DecoderStatistics* DecodePlan::statistics() {
-  constexpr size_t kSequences = 4;
+  constexpr size_t kSequences = 8;
   constexpr size_t kLength = 96;
   if (statistics_) return &*statistics_;
   const int64_t vocabulary = model_.values[model_.outputs[0]].shape.back();

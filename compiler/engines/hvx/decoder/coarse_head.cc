@@ -4,6 +4,8 @@
 // - Each row's error on the mean input is known, and goes into a bias.
 // - Channels are scaled so that weights and inputs vary alike, and then rotated, which makes a row's weights nearly
 //   Gaussian, so that one scale serves them all.
+//
+// Some error remains, and more in a long row. So a score is an upper confidence bound on its logit.
 #include "compiler/engines/hvx/decoder/coarse_head.h"
 
 #include <cmath>
@@ -76,12 +78,15 @@ struct RowFactors {
 
 // Gives each weight one of the levels -3, -1, 1 and 3, at the spacing that is best for a Gaussian. The scale makes the
 // error orthogonal to the row, so that a high logit, whose input lies along the row, is not underrated.
-RowFactors round_row(std::span<const float> row, std::span<const float> mean_input, std::span<float> levels) {
+RowFactors round_row(std::span<const float> row, std::span<const float> mean_input, float input_deviation,
+                     std::span<float> levels) {
+  constexpr float kMargin = 3;  // standard deviations of the score's error
   const float energy = dot(row, row);
   const float edge = std::sqrt(energy / static_cast<float>(row.size()));
   for (size_t i = 0; i < row.size(); ++i) levels[i] = std::copysign(std::abs(row[i]) > edge ? 3.0F : 1.0F, row[i]);
   const float scale = energy > 0 ? energy / dot(levels, row) : 0;
-  return {scale, dot(row, mean_input) - scale * dot(levels, mean_input)};
+  const float error = std::sqrt(std::max(scale * scale * dot(levels, levels) - energy, 0.0F));
+  return {scale, dot(row, mean_input) - scale * dot(levels, mean_input) + kMargin * error * input_deviation};
 }
 
 // Where an output is in the first of its tile's vectors, and which of its strand's four it is.
@@ -96,6 +101,8 @@ CoarseHead add_coarse_head(Constants& constants, const QuantisedMatrix& head, co
   const auto& [mean, deviation] = inputs;
   const Equalisation equalisation(head, deviation);
   const std::vector<float> mean_input = transformed(mean, equalisation.gains);
+  const std::vector<float> spread = transformed(deviation, equalisation.gains);
+  const float input_deviation = std::sqrt(dot(spread, spread) / static_cast<float>(spread.size()));
   CoarseHead coarse{add_row(constants, equalisation.gains, Spacing(std::ssize(mean))),
                     {},
                     static_cast<uint32_t>(mean_input.size() / wire::kBlock),
@@ -110,7 +117,7 @@ CoarseHead add_coarse_head(Constants& constants, const QuantisedMatrix& head, co
   for (uint32_t output = 0; output < head.rows; ++output) {
     std::vector<float> row = head.dequantised(output, 1, std::ssize(mean));
     std::ranges::transform(row, equalisation.mean_row, row.begin(), std::minus());
-    factors.push_back(round_row(transformed(row, equalisation.inverse_gains), mean_input, levels));
+    factors.push_back(round_row(transformed(row, equalisation.inverse_gains), mean_input, input_deviation, levels));
     const auto [lane, place] = place_of(output, tile_bytes);
     uint8_t* const weights = &bytes[lane + Strands::kOutputs * kVectorBytes];
     for (size_t i = 0; i < levels.size(); ++i)
@@ -125,7 +132,6 @@ CoarseHead add_coarse_head(Constants& constants, const QuantisedMatrix& head, co
     largest_scale = std::max(largest_scale, scale);
     largest_bias = std::max(largest_bias, std::abs(bias));
   }
-  const std::vector<float> spread = transformed(deviation, equalisation.gains);
   const double input_length = std::sqrt(dot(mean_input, mean_input) + dot(spread, spread));
   const double reach = 64 * input_length * 2 * largest_scale * std::sqrt(levels.size());
   const int unit = std::ilogb(std::max({std::ldexp(reach, -30),
