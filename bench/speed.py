@@ -166,7 +166,10 @@ class Bench:
             ("ResNet-50, an image", self.package("resnet50", samples=None), ()),
             ("MobileNetV2, an image", self.package("mobilenetv2", samples=None), ()),
         ]:
-            result, recipe = self.measure(package, CHIPS[0], *flags), self.hexane("inspect", package)["options"]["quant"]
+            result, recipe = (
+                self.measure(package, CHIPS[0], *flags),
+                self.hexane("inspect", package)["options"]["quant"],
+            )
             figures = result["ddr_read_bytes"] / 1e6, result["packets"] / 1e6, result["estimated_milliseconds"]
             rows.append([title, f"`{recipe}`", *(f"{figure:.1f}" for figure in figures), result["bound"]])
         return table(["Work", "Recipe", "MB read", "Million packets", "Estimated ms", "Bound by"], *rows)
