@@ -14,9 +14,6 @@ void perplexity(const PerplexityArguments& arguments, bool json) {
   llm::Context context(session);
   const size_t length = arguments.length;
   context.require_room(length, "a chunk");
-  const auto& options = session.package().index().options;
-  if (arguments.check_coarse_head && std::ranges::count(options, "coarse-head", &index::OptionT::name) == 0)
-    fail(Code::kUsage, "the package has no coarse head to check");
   const std::vector<llm::Token> tokens = context.encode_plain(text);
   const size_t chunks = std::min(tokens.size() / length, arguments.chunks.value_or(SIZE_MAX));
   if (chunks == 0)
@@ -35,7 +32,9 @@ void perplexity(const PerplexityArguments& arguments, bool json) {
                                loss -= log_softmax(logits)[chunk[position + 1]];
                                ++scored;
                              }});
-    if (arguments.check_coarse_head) recall.add(context, chunk, length - length / 2);
+    if (!arguments.check_coarse_head) continue;
+    recall.add(context, chunk, length - length / 2);
+    if (!recall.saw_coarse_head()) fail(Code::kUsage, "the target that runs has no coarse head to check");
   }
   show_progress("scoring", chunks, chunks);
   report_placement(session, 0);

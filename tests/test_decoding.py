@@ -182,8 +182,15 @@ def test_a_coarse_head_that_loses_tokens_is_left_out(tmp_path):
 def test_a_model_whose_own_sampling_needs_the_tail_gets_no_coarse_head(heads, tmp_path):
     model = Language(tmp_path, with_vocabulary(16500, generation={"do_sample": True, "top_k": 0}), "--quant", "q8")
     assert ("coarse-head" in model.summary["options"], heads[1].summary["options"]["coarse-head"]) == (False, "on")
-    (tmp_path / "text").write_text("The cat sat on the mat.")
-    assert "no coarse head" in error_of("perplexity", model.package, tmp_path / "text", "--check-coarse-head", status=2)
+
+
+@pytest.mark.qairt
+def test_a_target_without_a_coarse_head_is_not_said_to_keep_every_token(tmp_path):
+    flags = ["--quant", "q8", "--coarse-head", "on", "--model-mode", "kv", "--engine", "qnn,hvx"]
+    model = Language(tmp_path, Decoder("llama", layers=1), *flags)
+    (tmp_path / "text").write_text("The cat sat on the mat, and then it ran far away.")
+    flags = ["--ctx", 16, "--check-coarse-head", "--device", "host"]
+    assert "no coarse head" in error_of("perplexity", model.package, tmp_path / "text", *flags, status=2)
 
 
 def test_bad_settings_are_explained(tmp_path):

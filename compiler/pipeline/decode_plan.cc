@@ -12,6 +12,11 @@ void DecodePlan::check(Graph quantised, const EngineCompiler& engine) {
   engine.check_decoder(quantised, request_.options);
   choose_cache_bits(quantised);
   engine.check_decoder(quantised, request_.options);
+  if (language_.coarse_head == true && !add_coarse_head(quantised, engine)) {
+    fail(Code::kUsage,
+         "--coarse-head on needs a head of 8 bits with at least 128 tokens, room for it on the DSP, and a "
+         "tokenizer that can spell plain text");
+  }
 }
 
 Graph DecodePlan::applied_to(Graph quantised, const EngineCompiler& engine) {
@@ -21,11 +26,6 @@ Graph DecodePlan::applied_to(Graph quantised, const EngineCompiler& engine) {
     if (value.is_state) ++layers_by_bits_[value.encoding->bits];
   }
   has_coarse_head_ = add_coarse_head(quantised, engine);
-  if (!has_coarse_head_ && language_.coarse_head == true) {
-    fail(Code::kUsage,
-         "--coarse-head on needs a head of 8 bits with at least 128 tokens, room for it on the DSP, and a "
-         "tokenizer that can spell plain text");
-  }
   return quantised;
 }
 

@@ -15,7 +15,7 @@ class DecodePlan {
   DecodePlan(const Graph& model, const llm::Tokenizer& tokenizer, const llm::Sampling& sampling, const Request& request)
       : model_(model), tokenizer_(tokenizer), sampling_(sampling), request_(request) {}
 
-  // Fails if the engine cannot hold the model with the KV cache that it would get.
+  // Fails if the engine cannot hold the model with the KV cache that it would get, or a coarse head that was asked for.
   void check(Graph quantised, const EngineCompiler& engine);
 
   // Chooses for the next package.

@@ -24,6 +24,7 @@ void Recall::add(Context& context, std::span<const Token> text, size_t rows) {
   const auto count = [&](size_t position, std::span<const float> logits) {
     const auto is_kept = [&](Token token) { return std::isfinite(logits[token]); };
     ++positions_;
+    saw_coarse_head_ |= std::ranges::count(logits, -INFINITY) > 0;
     firsts_ += is_kept(wanted[position].front()) ? 1 : 0;
     wanted_ += wanted[position].size();
     tops_ += std::ranges::count_if(wanted[position], is_kept);

@@ -13,6 +13,8 @@ class Recall {
   void add(Context& context, std::span<const Token> text, size_t rows);
 
   size_t positions() const { return positions_; }
+  // False if the target gave every logit, and so has no coarse head.
+  bool saw_coarse_head() const { return saw_coarse_head_; }
   double first_share() const { return static_cast<double>(firsts_) / static_cast<double>(positions_); }
   double top_share() const { return static_cast<double>(tops_) / static_cast<double>(wanted_); }
 
@@ -24,6 +26,7 @@ class Recall {
   size_t firsts_ = 0;
   size_t wanted_ = 0;
   size_t tops_ = 0;
+  bool saw_coarse_head_ = false;
 };
 
 }  // namespace hexane::llm

@@ -2,6 +2,7 @@
 #include <deque>
 #include <future>
 #include <set>
+#include <thread>
 
 #include "compiler/engines/qnn/compiler.h"
 #include "compiler/engines/qnn/decoder/lowering.h"
@@ -150,7 +151,7 @@ class DecoderTarget {
 
   // QNN's compiler uses one core, so several run at once: but few, since each takes gigabytes.
   void compile_all(std::span<const Context> contexts, const Progress& progress) {
-    constexpr size_t kAtOnce = 2;
+    const size_t at_once = std::clamp(std::thread::hardware_concurrency(), 1U, 2U);
     const auto compile_one = [&](const Context& context) {
       return backend().compile(map_to_vector(
           context.methods, [&](const Method& method) { return model_for_chip(method.sharded, context.shard); }));
@@ -159,7 +160,7 @@ class DecoderTarget {
     std::deque<std::future<std::vector<ContextGraph>>> running;
     for (size_t done = 0; done < contexts.size(); ++done) {
       progress(activity, done, contexts.size());
-      while (running.size() < std::min(kAtOnce, contexts.size() - done))
+      while (running.size() < std::min(at_once, contexts.size() - done))
         running.push_back(std::async(std::launch::async, compile_one, contexts[done + running.size()]));
       const auto& [methods, shard] = contexts[done];
       for (Method& method : methods)

@@ -51,6 +51,7 @@ Worker::Outcome Worker::perform(std::span<const Session> sessions, const std::ve
   if (ending.signal == SIGINT) fail("interrupted");
   outcome.crashed = true;
   outcome.failure = ending.signal != 0 ? lowercase(strsignal(ending.signal)) : "it exited";
+  if (ending.signal == SIGKILL) *outcome.failure += ", probably for lack of memory";
   return outcome;
 }
 
