@@ -167,7 +167,7 @@ gguf: build $(SMALL_MIXES) $(LARGE_MIX)
 	$(PYTHON) bench/gguf_files.py $(filter %.gguf,$^) --llama $(MODELS)/llama --text $(TEXT)
 endif
 
-# The figures in docs/performance.md and docs/decoding.md, which it rewrites. About 45 minutes; ARGS=decoding does a part.
+# The figures in docs/performance.md and docs/decoding.md, which it rewrites. About an hour; ARGS=decoding does a part.
 ifeq ($(wildcard $(IMAGENET)/eval),)
 bench:
 	@echo "$(NO_IMAGENET)"
