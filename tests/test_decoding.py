@@ -42,7 +42,7 @@ def test_a_long_text_has_the_same_bits_with_dma_and_without(bits, tmp_path):
     expected = model.logits(tokens)
     assert sqnr(expected[-20:], decoder.logits(tokens)[-20:]) > 30
     np.save(tmp_path / "text.npy", tokens)
-    runs = [(chip, {}) for chip in CHIPS] + [(CHIPS[4], env) for env in WITHOUT_DMA]
+    runs = [(chip, env) for chip in CHIPS for env in ({}, WITHOUT_DMA[0])] + [(CHIPS[4], WITHOUT_DMA[1])]
     for chip, env in runs:
         hexane("run", model.package, tmp_path / "text.npy", "-o", tmp_path, "--soc", chip, env=env)
         np.testing.assert_array_equal(np.load(tmp_path / "Result_0/logits.npy"), expected, err_msg=f"{chip} {env}")
