@@ -66,9 +66,7 @@ def quality(bench: QnnBench) -> list[Figure]:
         kept = bench.hexane("perplexity", bench.package(model, "--coarse-head", "on"), bench.scored, *flags)
         figures.append(Floor(f"{title}, top token kept by the coarse head", 100 * kept["top_token_kept"], 100, "%"))
         figures.append(Floor(f"{title}, top 40 kept", 100 * kept["top_40_kept"], 99.5, "%"))
-    own, peer = against_llama_cpp(
-        bench.models / "smollm2-1.7b-q4_k_m.gguf", bench.program, bench.llama, bench.text_file
-    )
+    own, peer = against_llama_cpp(bench, "smollm2-1.7b-q4_k_m.gguf")
     return [
         *figures,
         Figure("SmolLM2-1.7B Q4_K_M, size over llama.cpp's", 100 * (own.bytes / peer.bytes - 1), 10, "%"),

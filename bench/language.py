@@ -4,6 +4,7 @@ Prints the tables of docs/language-models.md, and exits 1 if a target is missed.
 """
 
 import argparse
+import hashlib
 import json
 import os
 import re
@@ -62,14 +63,13 @@ class Bench:
 
     def __init__(self, program: Path, models: Path, llama: Path, text_file: Path, folder: Path) -> None:
         self.program, self.models, self.llama, self.folder = program, models, llama, folder
-        self.text_file = text_file
         text = text_file.read_bytes()
         middle = text.index(b"\n", len(text) // 2) + 1
         self.calibration, self.scored = folder / "first.txt", folder / "second.txt"
         self.calibration.write_bytes(text[:middle])
         self.scored.write_bytes(text[middle:])
         self.costs: dict[Path, tuple[float, int]] = {}
-        self.package, self.peer_perplexity = cache(self.compile), cache(self.run_peer)
+        self.package = cache(self.compile)
 
     def hexane(self, *command: object) -> Any:
         return json.loads(subprocess.check_output([self.program, *map(str, command), "--json"]))
@@ -94,10 +94,15 @@ class Bench:
     def chat(self, package: Path, prompt: str, *flags: object) -> Any:
         return self.hexane("chat", package, "--prompt", prompt, "--temperature", 0, *flags)
 
-    def run_peer(self, model: str) -> float:
-        command: list[str | Path] = [self.llama / "bin/llama-perplexity", "-m", self.models / model, "-f", self.scored]
-        log = subprocess.check_output([*command, "-c", "512", "--chunks", f"{CHUNKS}"], stderr=subprocess.STDOUT)
-        return float(re.findall(rb"PPL = ([\d.]+)", log)[-1])
+    def peer_perplexity(self, model: str) -> float:
+        """It takes minutes and does not depend on Hexane, so its log is kept beside the file."""
+        file = self.models / model
+        log = file.with_suffix(f".{CHUNKS}-{hashlib.sha256(self.scored.read_bytes()).hexdigest()[:16]}.log")
+        if not log.exists() or log.stat().st_mtime < file.stat().st_mtime:
+            command: list[str | Path] = [self.llama / "bin/llama-perplexity", "-m", file, "-f", self.scored]
+            flags = ["-c", "512", "--chunks", f"{CHUNKS}"]
+            log.write_bytes(subprocess.check_output([*command, *flags], stderr=subprocess.STDOUT))
+        return float(re.findall(rb"PPL = ([\d.]+)", log.read_bytes())[-1])
 
     def own_perplexity(self, package: Path) -> float:
         return float(
