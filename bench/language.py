@@ -114,8 +114,8 @@ class Bench:
             package = self.package("qwen3", *flags.split())
             (seconds, memory), size = self.costs[package], package.stat().st_size
             row("Qwen3-0.6B", flags, f"{seconds:.0f} s", f"{memory / 1e9:.1f} GB", f"{size / 1e6:.0f} MB")
-            if flags.endswith("none") and (seconds > 120 or memory > 4e9 or size > 450e6):
-                yield "uncalibrated, Qwen3-0.6B must compile in 2 minutes and 4 GB, to 450 MB"
+            if "q4" in flags and (seconds > 120 or memory > 4e9 or size > 450e6):
+                yield f"with {flags}, Qwen3-0.6B must compile in 2 minutes and 4 GB, to 450 MB"
         yield from report(hvx_compile_time(self))
         if self.hexane("inspect", self.package("qwen3"))["targets"][0]["measured_sqnr"] < 20:
             yield "unasked, the stand-in for Qwen3-0.6B must get the bits for 20 dB"
