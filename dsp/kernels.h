@@ -49,6 +49,12 @@ void run(const wire::Normalise& command, const Memory& memory, Share share);
 void run(const wire::Reduce& command, const Memory& memory, Share share);
 void run(const wire::WidePool& command, const Memory& memory, Share share);
 void run(const wire::Blend& command, const Memory& memory, Share share);
+void run(const wire::WideDepthwise& command, const Memory& memory, Share share);
+void run(const wire::Spline& command, const Memory& memory, Share share);
+void run(const wire::Affine& command, const Memory& memory, Share share);
+void run(const wire::WideGemv& command, const Memory& memory, Share share);
+void run(const wire::GlobalMean& command, const Memory& memory, Share share);
+void run(const wire::Permute& command, const Memory& memory, Share share);
 void run(const wire::Embed& command, const Memory& memory, Share share);
 void run(const wire::Residual& command, const Memory& memory, Share share);
 void run(const wire::BlockGemm& command, const Memory& memory, Share share, Worker& worker);
@@ -75,6 +81,26 @@ bool join(const wire::Attention& command, const Memory& memory, TileParts& parts
     const uint32_t count = end - unit < vectors - first ? end - unit : vectors - first;
     visit(line, first * wire::kVectorBytes, (first + count) * wire::kVectorBytes);
     unit += count;
+  }
+}
+
+// The same for a Permute. Calls `visit` with offsets in the input and the output, some pieces, and how many steps of
+// the innermost loop to take from there. Threads divide those steps only if the pieces are too few.
+[[gnu::always_inline]] inline void for_each_part(Share share, const wire::Permute& command, auto visit) {
+  wire::Loops outer = command.loops;
+  const wire::Loop inner = outer.levels[0];
+  outer.levels[0] = {};
+  const uint32_t all = outer.steps() * command.pieces;
+  const bool by_pieces = all >= inner.count;
+  const wire::Range steps = by_pieces ? wire::Range{0, inner.count} : share.of(inner.count);
+  const auto [begin, end] = by_pieces ? share.of(all) : wire::Range{0, all};
+  wire::Walk walk(outer, begin / command.pieces);
+  uint32_t first = begin % command.pieces;
+  for (uint32_t left = steps.begin < steps.end ? end - begin : 0; left > 0; first = 0, walk.next()) {
+    const uint32_t count = left < command.pieces - first ? left : command.pieces - first;
+    visit(walk.from + steps.begin * inner.from, walk.to + steps.begin * inner.to, wire::Range{first, first + count},
+          steps.end - steps.begin);
+    left -= count;
   }
 }
 

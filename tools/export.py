@@ -97,10 +97,11 @@ def detr(file: Path, args: argparse.Namespace) -> None:
     export(model, file, args.exporter != "torchscript", 17, "pixel_values", IMAGE, "logits", "pred_boxes")
 
 
-def yolov8n(file: Path, args: argparse.Namespace) -> None:
+def yolov8n(size: int, file: Path, args: argparse.Namespace) -> None:
     import yolo
 
-    export(yolo.yolov8n(args.images), file, args.exporter == "dynamo", 17, "images", IMAGE, "output0")
+    shape = (1, 3, size, size)
+    export(yolo.yolov8n(args.images, size), file, args.exporter == "dynamo", 17, "images", shape, "output0")
 
 
 def vit(file: Path, args: argparse.Namespace) -> None:
@@ -148,7 +149,8 @@ MODELS: dict[str, tuple[Callable[[Path, argparse.Namespace], None], str | None]]
     "mobilenetv2": (partial(timm_classifier, "mobilenetv2_100.ra_in1k"), None),
     "efficientnet_b0": (partial(timm_classifier, "efficientnet_b0.ra_in1k"), None),
     "detr": (detr, None),
-    "yolov8n": (yolov8n, "images"),
+    "yolov8n": (partial(yolov8n, 224), "images"),
+    "yolov8n_320": (partial(yolov8n, 320), "images"),
     "vit": (vit, None),
     "whisper": (whisper, "speech"),
 }

@@ -182,6 +182,8 @@ struct Channels {
   uint32_t groups;
   size_t row;  // weights for each output channel
 
+  bool is_depthwise() const { return groups > 1 && groups == input.channels && groups == output.channels; }
+
   // Calls `visit` with the index of each weight of an output channel, and the input channel that it multiplies.
   void for_each_weight(size_t output_channel, auto visit) const {
     const size_t group_inputs = input.channels / groups;

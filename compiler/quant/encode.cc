@@ -90,8 +90,7 @@ class Encoder {
       if (is_activation(graph_.values[id]) && bits != 0 && bits != widths_.values[id])
         node.conversions[i] = ranges_.encoding(id, bits);
     }
-    if (channels_of(graph_, node))
-      return rounder_.quantise(graph_, node, widths_.weights[position], capabilities_.multiplier_bits);
+    if (channels_of(graph_, node)) return rounder_.quantise(graph_, node, widths_.weights[position], capabilities_);
     const int bits = widths_.values[node.outputs[0]];
     if (capabilities_.takes_float_constants || is_wide_norm(graph_, node, bits)) return 0;
     for (size_t i = 0; i < node.inputs.size(); ++i) encode_constant(node, i, bits);

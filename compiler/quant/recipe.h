@@ -40,6 +40,8 @@ struct Goal {
   const Recipe* override_for(const std::string& node) const;
 };
 
+struct CostModel;
+
 // What an engine can do on one chip. In these comments, "it" is the engine.
 struct Capabilities {
   // If it keeps only this many bits of a requantising multiplier, weight scales are chosen to make them exact.
@@ -56,6 +58,10 @@ struct Capabilities {
   bool wide_matmul = true;
   // Weights can have 16 bits.
   bool wide_weights = true;
+  // A depthwise convolution is far quicker if its sums fit 32 bits, which leaves its weights about 13 of their 16.
+  bool narrow_depthwise = false;
+  // How long a node takes at some widths. Null if nothing is known but that it goes with the bytes multiplied.
+  const CostModel* costs = nullptr;
   // These two are for a graph with state. It finds the scales of each token's activations as it runs; if not, each
   // activation has one scale, from calibration.
   bool dynamic_scales = false;

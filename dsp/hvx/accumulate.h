@@ -4,28 +4,38 @@
 // loads read slowly, weights stream once from DDR through the caches, and no sum needs a sign correction.
 #pragma once
 
-#include "dsp/hvx/vector.h"
+#include "dsp/hvx/runs.h"
 
 namespace hexane::kernels {
-
-constexpr uint32_t kTileVectors = 4;
 
 // Adds `depth` steps to the sums of `Count` pixel vectors, at two vrmpy in every packet, which is the machine's limit.
 // Clang's own schedule takes 11 packets for these 8. Each register is reloaded in the packet that last reads it, half a
 // step before its next use; the final step is peeled so that nothing is loaded from beyond the operands.
-template <uint32_t Count>
+//
+// With two byte planes, the second half of the vectors are the first half's high bytes, `high` further on.
+template <uint32_t Count, uint32_t BytePlanes = 1>
 [[gnu::always_inline]] inline void accumulate(Sums (&sums)[kTileVectors], const Vector* pixels, uint32_t pitch,
-                                              const void* weights, uint32_t depth) {
-  const Vector* last = pixels + Count - 1;
+                                              const void* weights, uint32_t depth, uint32_t high = 0) {
+  const Vector* last = pixels + Count / BytePlanes - 1;
+  const Vector* last_high = last + high;
+  if constexpr (BytePlanes == 1) asm("" : "=r"(last_high));
 #define HEXANE_SUMS(t)                                                                               \
   [a##t] "+v"(sums[t].channel[0]), [b##t] "+v"(sums[t].channel[1]), [c##t] "+v"(sums[t].channel[2]), \
       [d##t] "+v"(sums[t].channel[3])
-  asm volatile(R"(
-    .macro load_pixels x, t
-      .if \t == %[count] - 1
-        \x = vmem(%[last]++m0)
+  asm volatile(
+      R"(
+    .macro load_from x, pointer, t
+      .if \t == %[run] - 1
+        \x = vmem(\pointer++m0)
       .else
-        \x = vmem(%[last]+#(\t + 1 - %[count]))
+        \x = vmem(\pointer+#(\t + 1 - %[run]))
+      .endif
+    .endm
+    .macro load_pixels x, t
+      .if \t < %[run]
+        load_from \x, %[last], \t
+      .else
+        load_from \x, %[last_high], (\t-%[run])
       .endif
     .endm
     .macro multiply first, second, x, t, half, reload
@@ -71,34 +81,34 @@ template <uint32_t Count>
     { m0 = %[pitch]; r7:6 = memd(%[weights]++#8); p0 = cmp.eq(%[repeats], #0) }
     { loop0(1f, %[repeats]); r9:8 = memd(%[weights]++#8); load_pixels v0, 0
     }
-    .irp t, 1, 2, 3
-      .if \t < %[count]
+    .irp t, 1, 2
+      .if \t < %[count] - 1
         load_pixels v\t, \t
       .endif
     .endr
-    if (p0) jump:nt 2f
+    {
+    .irp t, 1, 2, 3
+      .if \t == %[count] - 1
+        load_pixels v\t, \t
+      .endif
+    .endr
+      if (p0) jump:nt 2f
+    }
   1:
     step 1
   2:
     step 0
 
+    .purgem load_from
     .purgem load_pixels
     .purgem multiply
     .purgem step
   )"
-               : HEXANE_SUMS(0), HEXANE_SUMS(1), HEXANE_SUMS(2),
-                 HEXANE_SUMS(3), [last] "+&r"(last), [weights] "+&r"(weights)
-               : [pitch] "r"(pitch * kVectorBytes), [repeats] "r"(depth - 1), [count] "n"(Count)
-               : "v0", "v1", "v2", "v3", "r6", "r7", "r8", "r9", "p0", "m0", "lc0", "sa0", "memory");
+      : HEXANE_SUMS(0), HEXANE_SUMS(1), HEXANE_SUMS(2),
+        HEXANE_SUMS(3), [last] "+&r"(last), [last_high] "+&r"(last_high), [weights] "+&r"(weights)
+      : [pitch] "r"(pitch * kVectorBytes), [repeats] "r"(depth - 1), [count] "n"(Count), [run] "n"(Count / BytePlanes)
+      : "v0", "v1", "v2", "v3", "r6", "r7", "r8", "r9", "p0", "m0", "lc0", "sa0", "memory");
 #undef HEXANE_SUMS
-}
-
-// Registers for the operands that a short tile leaves alone, at no cost in instructions.
-[[gnu::always_inline]] inline Sums unused_sums() {
-  Sums sums;
-#pragma unroll
-  for (Vector& sum : sums.channel) asm volatile("" : "=v"(sum));
-  return sums;
 }
 
 }  // namespace hexane::kernels

@@ -1,5 +1,6 @@
 // Three rows are shuffled so that each lane holds a column of one channel, which one vrmpy multiplies. Shifting those
 // lanes gives the columns to the left, so every pixel is shuffled once.
+#include "dsp/hvx/small_depthwise.h"
 #include "dsp/hvx/vector.h"
 #include "dsp/kernels.h"
 
@@ -190,6 +191,7 @@ void Convolver::run(const Depthwise::Filter& filter, const Vector* input, Vector
 }  // namespace
 
 void run(const Depthwise& command, const Memory& memory, Share share) {
+  if (command.by_rows != 0) return convolve_small(command, memory, share);
   const Convolver convolver(command);
   const auto* filters = memory.at<Depthwise::Filter>(command.filters);
   const auto* input = memory.at<Vector>(command.input.start);

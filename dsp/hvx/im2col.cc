@@ -112,76 +112,130 @@ template <uint32_t Stride>
   }
 }
 
-// Every Stride-th pixel of the vectors at `sources`, starting `shift` bytes into the first.
+// Every Stride-th pixel of some vectors of a plane, starting `shift` bytes into the first.
 template <uint32_t Stride>
-[[gnu::always_inline]] inline Vector load(const Vector* const* sources, uint32_t shift) {
+[[gnu::always_inline]] inline Vector load(const Vector* plane, const uint32_t* vectors, uint32_t shift) {
   if constexpr (Stride == 1) {
-    return Q6_V_valign_VVR(*sources[1], *sources[0], shift);
+    return Q6_V_valign_VVR(plane[vectors[1]], plane[vectors[0]], shift);
   } else {
     constexpr uint32_t kHalf = Stride / 2;
-    return Q6_V_lo_W(Q6_W_vdeal_VVR(load<kHalf>(sources + kHalf, shift), load<kHalf>(sources, shift), -4));
+    return Q6_V_lo_W(
+        Q6_W_vdeal_VVR(load<kHalf>(plane, vectors + kHalf, shift), load<kHalf>(plane, vectors, shift), -4));
   }
 }
 
-// `load<2>`, padded and stored, for each of several planes, in four packets where clang would take seven.
-[[gnu::always_inline]] inline void halve_planes(const Vector* (&sources)[3], uint32_t input_pitch, uint32_t shift,
-                                                Vector xs, Vector widths, Vector fill, uint32_t first_lane,
-                                                Vector* output, uint32_t output_pitch, uint32_t planes) {
+// In vectors: from one plane to the next, and from one tap's output to the next.
+struct Pitches {
+  uint32_t input;
+  uint32_t output;
+  uint32_t tap;
+};
+
+// One tap of one run, for each of several planes.
+template <uint32_t Stride>
+[[gnu::always_inline]] inline void copy_run(const Vector* __restrict input, const uint32_t* vectors, uint32_t shift,
+                                            Mask inside, Vector fill, uint32_t first_lane, Vector* __restrict output,
+                                            Pitches pitches, uint32_t planes) {
+  for (; planes > 0; --planes, input += pitches.input, output += pitches.output)
+    Q6_vmem_QnRIV(lanes_before(first_lane), output, Q6_V_vmux_QVV(inside, load<Stride>(input, vectors, shift), fill));
+}
+
+// The same for a stride of 2, and up to three neighbouring taps, which the same three vectors hold. A plane takes five
+// packets for three taps, where clang would take nine. Its taps are stored as the next plane is read.
+template <uint32_t Taps>
+[[gnu::always_inline]] inline void halve_planes(const Vector* input, const uint32_t* vectors, uint32_t shift,
+                                                const Vector (&xs)[Taps], Vector widths, Vector fill,
+                                                uint32_t first_lane, Vector* output, Pitches pitches, uint32_t planes) {
+  const Vector* sources[] = {input + vectors[0], input + vectors[1], input + vectors[2]};
+  Vector* outputs[] = {output, output + pitches.tap, output + 2 * pitches.tap};
   register uint32_t bytes asm("r0") = shift;
   register int32_t word asm("r1") = -4;
   asm volatile(R"(
-    { m0 = %[input_pitch] }
-    { v0 = vmem(%[a]++m0); loop0(1f, %[repeats]); q0 = vcmp.gt(%[widths].uw, %[xs].uw); q1 = vsetq(%[kept]) }
+    .macro read reads, to, pointer, aligned, before
+      .if \reads
+        \to\().cur = vmem(\pointer++m0); \aligned = valign(\to, \before, r0)
+      .endif
+    .endm
+    .macro step reads
+      { v5:4 = vdeal(v3, v2, r1)
+        .if \reads
+          v0 = vmem(%[a]++m0)
+        .endif
+      }
+      { v6 = vmux(q0, v4, %[fill])
+        read \reads, v1, %[b], v2, v0
+      }
+      .if %[taps] == 3
+      { v4 = valign(v7, v4, #4); v5 = vmux(q1, v5, %[fill]); if (!q3) vmem(%[x]++m1) = v6 }
+      { v4 = vmux(q2, v4, %[fill]); if (!q3) vmem(%[y]++m1) = v5
+      .else
+      { v4 = vmux(q1, v5, %[fill]); if (!q3) vmem(%[x]++m1) = v6
+      .endif
+        read \reads, v0, %[c], v3, v1
+      }
+      { v7 = vror(v0, r0)
+      .if %[taps] == 3
+        if (!q3) vmem(%[z]++m1) = v4
+      .elseif %[taps] == 2
+        if (!q3) vmem(%[y]++m1) = v4
+      .endif
+      .if \reads
+      }:endloop0
+      .else
+      }
+      .endif
+    .endm
+
+    { m0 = %[input_pitch]; q0 = vcmp.gt(%[widths].uw, %[x0].uw); q1 = vcmp.gt(%[widths].uw, %[x1].uw)
+      q2 = vcmp.gt(%[widths].uw, %[x2].uw) }
+    { v0 = vmem(%[a]++m0); loop0(1f, %[repeats]); p0 = cmp.eq(%[repeats], #0); q3 = vsetq(%[kept]) }
     { v1.cur = vmem(%[b]++m0); v2 = valign(v1, v0, r0); m1 = %[output_pitch] }
-    { v6.cur = vmem(%[c]++m0); v3 = valign(v6, v1, r0) }
+    { v0.cur = vmem(%[c]++m0); v3 = valign(v0, v1, r0) }
+    { v7 = vror(v0, r0); if (p0) jump:nt 2f }
   1:
-    { v0 = vmem(%[a]++m0) }
-    { v1 = vmem(%[b]++m0); v5:4 = vdeal(v3, v2, r1) }
-    { v6 = vmem(%[c]++m0); v2 = valign(v1, v0, r0); v7 = vmux(q0, v4, %[fill]) }
-    { v3 = valign(v6, v1, r0); if (!q1) vmem(%[output]++m1) = v7 }:endloop0
-    { v5:4 = vdeal(v3, v2, r1) }
-    { v7 = vmux(q0, v4, %[fill]) }
-    { if (!q1) vmem(%[output]+#0) = v7 }
+    step 1
+  2:
+    step 0
+    .purgem read
+    .purgem step
   )"
-               : [a] "+&r"(sources[0]), [b] "+&r"(sources[1]), [c] "+&r"(sources[2]), [output] "+&r"(output)
-               : [input_pitch] "r"(input_pitch * kVectorBytes), [output_pitch] "r"(output_pitch * kVectorBytes),
-                 [repeats] "r"(planes - 1), [xs] "v"(xs), [widths] "v"(widths), [kept] "r"(first_lane * kPlaneChannels),
-                 [fill] "v"(fill), "r"(bytes), "r"(word)
-               : "v0", "v1", "v2", "v3", "v4", "v5", "v6", "v7", "q0", "q1", "m0", "m1", "lc0", "sa0", "memory");
+               : [a] "+&r"(sources[0]), [b] "+&r"(sources[1]), [c] "+&r"(sources[2]), [x] "+&r"(outputs[0]),
+                 [y] "+&r"(outputs[1]), [z] "+&r"(outputs[2])
+               : [input_pitch] "r"(pitches.input * kVectorBytes), [output_pitch] "r"(pitches.output * kVectorBytes),
+                 [repeats] "r"(planes - 1), [x0] "v"(xs[0]), [x1] "v"(xs[min(1, Taps - 1)]), [x2] "v"(xs[Taps - 1]),
+                 [widths] "v"(widths), [kept] "r"(first_lane * kPlaneChannels), [fill] "v"(fill), [taps] "n"(Taps),
+                 "r"(bytes), "r"(word)
+               : "v0", "v1", "v2", "v3", "v4", "v5", "v6", "v7", "q0", "q1", "q2", "q3", "p0", "m0", "m1", "lc0", "sa0",
+                 "memory");
 }
 
+// Calls `visit` for each group of a window's columns that one load serves, with their number as a template argument.
+template <uint32_t Stride>
+[[gnu::always_inline]] inline void for_each_columns(const wire::Axis& x, auto visit) {
+  const uint32_t most = Stride == 2 && x.dilation == 1 ? 3 : 1;
+  for (uint32_t kx = 0; kx < x.kernel; kx += most) {
+    const uint32_t taps = min(most, x.kernel - kx);
+    if (Stride == 2 && taps == 3) {
+      visit.template operator()<3>(kx);
+    } else if (Stride == 2 && taps == 2) {
+      visit.template operator()<2>(kx);
+    } else {
+      visit.template operator()<1>(kx);
+    }
+  }
+}
+
+// Each run writes from its first lane to the vector's end, and the next run overwrites the excess.
 template <uint32_t Stride, bool kOnePlane>
 void gather(const Im2col& given, const Memory& memory, Range vectors, Range planes) {
   const Im2col command = given;  // or every store would have it read again
-  const uint32_t input_pitch = command.input.pitch;
-  const uint32_t tap_pitch = command.output.pitch;
-  const uint32_t output_pitch = command.y.kernel * command.x.kernel * tap_pitch;
+  const Pitches pitches{command.input.pitch, command.y.kernel * command.x.kernel * command.output.pitch,
+                        command.output.pitch};
   const uint32_t last_vector = (command.batch * command.y.input * command.x.input - 1) / kLanes;
-  const Vector* input = memory.at<Vector>(command.input.start) + planes.begin * input_pitch;
-  Vector* const output = memory.at<Vector>(command.output.start) + planes.begin * output_pitch;
+  const Vector* const input = memory.at<Vector>(command.input.start) + planes.begin * pitches.input;
+  Vector* const output = memory.at<Vector>(command.output.start) + planes.begin * pitches.output;
   const Vector fill = Q6_Vb_vsplat_R(command.fill);
-
-  // Each run writes from its first lane to the vector's end, and the next run overwrites the excess.
-  const auto copy_run = [&](uint32_t first_lane, uint32_t source, Vector xs, Vector widths,
-                            Vector* __restrict destination) {
-    const Vector* sources[Stride + 1];
-#pragma unroll
-    for (uint32_t i = 0; i <= Stride; ++i) {
-      // Only padding reads from outside the plane, so any vector of the plane will do in its place.
-      sources[i] = input + min((source + i * kLanes) / kLanes, last_vector);
-    }
-    if constexpr (Stride == 2 && !kOnePlane) {
-      return halve_planes(sources, input_pitch, source * kPlaneChannels, xs, widths, fill, first_lane, destination,
-                          output_pitch, planes.end - planes.begin);
-    }
-    const Mask earlier = lanes_before(first_lane);
-    const Mask inside = within(xs, widths);
-    for (uint32_t left = kOnePlane ? 1 : planes.end - planes.begin; left > 0; --left, destination += output_pitch) {
-      Q6_vmem_QnRIV(earlier, destination, Q6_V_vmux_QVV(inside, load<Stride>(sources, source * kPlaneChannels), fill));
-#pragma unroll
-      for (const Vector*& next : sources) next += input_pitch;
-    }
-  };
+  const uint32_t count = kOnePlane ? 1 : planes.end - planes.begin;
 
   Position at = position_of(command, vectors.begin);
   RowFetcher fetcher(given, memory, planes, at);
@@ -189,20 +243,96 @@ void gather(const Im2col& given, const Memory& memory, Range vectors, Range plan
   for (uint32_t vector = vectors.begin; vector < vectors.end; ++vector) {
     locate<Stride>(command, at, windows);
     fetcher.keep_ahead_of(at);
-    Vector* destination = output + vector;
-    for (uint32_t ky = 0; ky < command.y.kernel; ++ky) {
-      const uint32_t dy = ky * command.y.dilation;
-      // A row that is outside has no width.
-      const Vector widths = Q6_V_vand_QV(within(windows.y + splat(dy), splat(command.y.input)), splat(command.x.input));
-      for (uint32_t kx = 0; kx < command.x.kernel; ++kx, destination += tap_pitch) {
-        const uint32_t dx = kx * command.x.dilation;
-        const Vector xs = windows.x + splat(dx);
+    for_each_columns<Stride>(command.x, [&]<uint32_t Taps>(uint32_t kx) __attribute__((always_inline)) {
+      const uint32_t dx = kx * command.x.dilation;
+      Vector xs[Taps];
+#pragma unroll
+      for (uint32_t tap = 0; tap < Taps; ++tap) xs[tap] = windows.x + splat(dx + tap);
+      Vector* destination = output + vector + kx * pitches.tap;
+      for (uint32_t ky = 0; ky < command.y.kernel; ++ky, destination += command.x.kernel * pitches.tap) {
+        const uint32_t dy = ky * command.y.dilation;
+        // A row that is outside has no width.
+        const Vector widths =
+            Q6_V_vand_QV(within(windows.y + splat(dy), splat(command.y.input)), splat(command.x.input));
         for (uint32_t i = 0; i < windows.run_count; ++i) {
-          copy_run(windows.runs[i].first_lane, windows.runs[i].source + dy * command.x.input + dx, xs, widths,
-                   destination);
+          const Windows::Run run = windows.runs[i];
+          const uint32_t source = run.source + dy * command.x.input + dx;
+          // Only padding reads from outside the plane, so any vector of the plane will do in its place.
+          uint32_t sources[Stride + 1];
+#pragma unroll
+          for (uint32_t j = 0; j <= Stride; ++j) sources[j] = min((source + j * kLanes) / kLanes, last_vector);
+          if constexpr (Stride == 2) {
+            halve_planes(input, sources, source * kPlaneChannels, xs, widths, fill, run.first_lane, destination,
+                         pitches, count);
+          } else {
+            copy_run<Stride>(input, sources, source * kPlaneChannels, within(xs[0], widths), fill, run.first_lane,
+                             destination, pitches, count);
+          }
         }
       }
-    }
+    });
+  }
+}
+
+// Up to three neighbouring taps, all along one row of one plane, for a stride of 2. The first lane's first tap is at
+// pixel `source`, and at `x` in a row of `width`. Lanes whose x is under `least` belong to the row before.
+template <uint32_t Taps>
+[[gnu::always_inline]] inline void halve_row(const Vector* __restrict plane, uint32_t last_vector, uint32_t source,
+                                             int32_t x, uint32_t width, int32_t least, Vector fill,
+                                             Vector* __restrict first, Vector* __restrict second,
+                                             Vector* __restrict third, uint32_t count) {
+  const uint32_t shift = source * kPlaneChannels;
+  uint32_t vector = static_cast<int32_t>(source) >> 5;
+  Vector xs = splat(x) + lane_numbers() + lane_numbers();
+  Vector a = plane[min(vector, last_vector)];
+  __builtin_assume(count > 0);
+  for (uint32_t i = 0; i < count; ++i, vector += 2, xs += splat(2 * kLanes)) {
+    const Vector b = plane[min(vector + 1, last_vector)];
+    const Vector c = plane[min(vector + 2, last_vector)];
+    const HVX_VectorPair taps = Q6_W_vdeal_VVR(Q6_V_valign_VVR(c, b, shift), Q6_V_valign_VVR(b, a, shift), -4);
+    const Mask earlier = Q6_Q_vcmp_gt_VwVw(splat(least), xs);
+    const auto store = [&](Vector* output, uint32_t tap, Vector values) {
+      Q6_vmem_QnRIV(earlier, output, Q6_V_vmux_QVV(within(xs + splat(tap), splat(width)), values, fill));
+    };
+    store(first + i, 0, Q6_V_lo_W(taps));
+    if constexpr (Taps > 1) store(second + i, 1, Q6_V_hi_W(taps));
+    if constexpr (Taps > 2)
+      store(third + i, 2, Q6_V_valign_VVI(Q6_V_vror_VR(c, shift), Q6_V_lo_W(taps), kPlaneChannels));
+    a = c;
+  }
+}
+
+// For long rows of a few planes, as a network's first layer has: the inner loop goes along a row.
+void gather_rows(const Im2col& given, const Memory& memory, Range vectors, Range planes) {
+  const Im2col command = given;  // or every store would have it read again
+  const uint32_t tap_pitch = command.output.pitch;
+  const uint32_t last_vector = (command.batch * command.y.input * command.x.input - 1) / kLanes;
+  const Vector fill = Q6_Vb_vsplat_R(command.fill);
+  Position at = position_of(command, vectors.begin);
+  RowFetcher fetcher(given, memory, planes, at);
+  // Rows after the last image fill up the last vector, with padding.
+  for (uint32_t pixel = vectors.begin * kLanes; pixel < vectors.end * kLanes;) {
+    const uint32_t end = min(pixel + command.x.output - at.x, vectors.end * kLanes);
+    const uint32_t count = wire::ceil_div(end, kLanes) - pixel / kLanes;
+    const int32_t least = 2 * at.x - command.x.pad;
+    const int32_t x = least - 2 * (pixel % kLanes);
+    for_each_columns<2>(command.x, [&]<uint32_t Taps>(uint32_t kx) __attribute__((always_inline)) {
+      const int32_t dx = kx * command.x.dilation;
+      Vector* output = memory.at<Vector>(command.output.start) + pixel / kLanes +
+                       (planes.begin * command.y.kernel * command.x.kernel + kx) * tap_pitch;
+      for (uint32_t plane = planes.begin; plane < planes.end; ++plane) {
+        const Vector* const input = memory.at<Vector>(command.input.start) + plane * command.input.pitch;
+        for (uint32_t ky = 0; ky < command.y.kernel; ++ky, output += command.x.kernel * tap_pitch) {
+          const uint32_t y = at.y * command.y.stride - command.y.pad + ky * command.y.dilation;
+          const uint32_t width = y < command.y.input && at.image < command.batch ? command.x.input : 0;
+          halve_row<Taps>(input, last_vector, (at.image * command.y.input + y) * command.x.input + x + dx, x + dx,
+                          width, least + dx, fill, output, output + tap_pitch, output + 2 * tap_pitch, count);
+        }
+      }
+    });
+    pixel = end;
+    at = at.y + 1 < command.y.output ? Position{at.image, at.y + 1, 0} : Position{at.image + 1, 0, 0};
+    fetcher.keep_ahead_of(at);
   }
 }
 
@@ -282,7 +412,7 @@ template <uint32_t Count>
                  "memory");
 }
 
-// For a window that keeps the image's size, so that each tap is the whole plane, shifted.
+// For a window that `only_shifts`, so that each tap is the whole plane, shifted.
 template <uint32_t Count>
 void gather_shifted(const Im2col& given, const Memory& memory, uint32_t vector, Range planes, Position& at) {
   const Im2col command = given;
@@ -323,7 +453,12 @@ void gather_shifted(const Im2col& given, const Memory& memory, uint32_t vector, 
   }
 }
 
-bool keeps_size(const wire::Axis& axis) { return axis.stride == 1 && axis.input == axis.output; }
+// Whether every output pixel is as far from its window's first tap, counting through the planes.
+bool only_shifts(const Im2col& command) {
+  const bool is_one_image = command.batch == 1;
+  return command.y.stride == 1 && command.x.stride == 1 && (command.y.input == command.y.output || is_one_image) &&
+         (command.x.input == command.x.output || (is_one_image && command.y.output == 1));
+}
 
 template <uint32_t Stride>
 void gather_by(const Im2col& command, const Memory& memory, Range vectors, Range planes) {
@@ -338,7 +473,7 @@ void run(const Im2col& command, const Memory& memory, Share share) {
   const Range vectors = by_vector ? share.of(command.vectors) : Range{0, command.vectors};
   const Range planes = by_vector ? Range{0, command.planes} : share.of(command.planes);
   if (planes.begin == planes.end) return;
-  if (keeps_size(command.y) && keeps_size(command.x)) {
+  if (only_shifts(command)) {
     Position at = position_of(command, vectors.begin);
     RowFetcher fetcher(command, memory, planes, at);
     for (uint32_t vector = vectors.begin; vector < vectors.end; vector += 4, fetcher.keep_ahead_of(at)) {
@@ -350,7 +485,8 @@ void run(const Im2col& command, const Memory& memory, Share share) {
     }
     return;
   }
-  (command.x.stride == 2   ? gather_by<2>
+  const bool has_long_rows = command.x.output >= 2 * kLanes && planes.end - planes.begin <= 4;
+  (command.x.stride == 2   ? has_long_rows ? gather_rows : gather<2, false>
    : command.x.stride == 4 ? gather_by<4>
                            : gather_by<1>)(command, memory, vectors, planes);
 }

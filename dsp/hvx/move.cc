@@ -81,6 +81,62 @@ void transpose_tile(const wire::Transpose& command, Pointer from, Pointer to, ui
   runs[3] = Q6_V_hi_W(second);
 }
 
+constexpr uint32_t kWrittenBits = wire::Permute::kWritten * 0x01010101U;
+
+// In a packet for each of at least two steps, where clang would take three.
+template <bool kReverses>
+[[gnu::always_inline]] inline void move_piece(Vector control, const Vector* from, uint32_t input_step, Vector* to,
+                                              uint32_t output_step, uint32_t steps) {
+  asm volatile(R"(
+    .macro route
+      v0.tmp = vmem(%[from]++m0)
+      .if %[reverses]
+        v1 = vrdelta(v0, %[control])
+      .else
+        v1 = vdelta(v0, %[control])
+      .endif
+    .endm
+    { m0 = %[input_step]; q0 = vand(%[control], %[bits]) }
+    { m1 = %[output_step] }
+    { loop0(1f, %[repeats])
+      route
+    }
+  1:
+    { if (q0) vmem(%[to]++m1) = v1
+      route
+    }:endloop0
+    { if (q0) vmem(%[to]+#0) = v1 }
+    .purgem route
+  )"
+               : [from] "+&r"(from), [to] "+&r"(to)
+               : [control] "v"(control), [bits] "r"(kWrittenBits), [input_step] "r"(input_step),
+                 [output_step] "r"(output_step), [repeats] "r"(steps - 1), [reverses] "n"(kReverses ? 1 : 0)
+               : "v0", "v1", "q0", "m0", "m1", "lc0", "sa0", "memory");
+}
+
+// Moves some of a command's pieces, each for `count` steps of its innermost loop.
+template <bool kReverses, bool kOnce>
+void move_pieces(const wire::Permute& command, const Vector* __restrict controls, wire::Range pieces,
+                 const Vector* __restrict input, Vector* __restrict output, uint32_t count) {
+  const auto* piece = reinterpret_cast<const wire::Permute::Piece*>(controls + command.controls) + pieces.begin;
+  const uint32_t last_control = command.controls - 1;
+  const uint32_t last_input = command.input_vectors - 1;
+  const uint32_t last_output = command.output_vectors - 1;
+  const uint32_t input_step = command.loops.levels[0].from;
+  const uint32_t output_step = command.loops.levels[0].to;
+  for (uint32_t left = pieces.end - pieces.begin; left > 0; --left, ++piece) {
+    const Vector control = controls[min(piece->control, last_control)];
+    const Vector* from = input + min(piece->from, last_input);
+    Vector* to = output + min(piece->to, last_output);
+    if constexpr (kOnce) {
+      Q6_vmem_QRIV(Q6_Q_vand_VR(control, kWrittenBits), to,
+                   kReverses ? Q6_V_vrdelta_VV(*from, control) : Q6_V_vdelta_VV(*from, control));
+    } else {
+      move_piece<kReverses>(control, from, input_step, to, output_step, count);
+    }
+  }
+}
+
 }  // namespace
 
 void run(const wire::Copy& command, const Memory& memory, Share share) {
@@ -117,6 +173,17 @@ void run(const wire::Transpose& command, const Memory& memory, Share share) {
     row = 0;
     walk.next();
   }
+}
+
+void run(const wire::Permute& command, const Memory& memory, Share share) {
+  prefetch(memory.at(command.table), command.controls * kVectorBytes + command.pieces * sizeof(wire::Permute::Piece));
+  for_each_part(share, command, [&](uint32_t from, uint32_t to, wire::Range pieces, uint32_t steps) {
+    const auto move = command.reverses != 0 ? steps == 1 ? move_pieces<true, true> : move_pieces<true, false>
+                      : steps == 1          ? move_pieces<false, true>
+                                            : move_pieces<false, false>;
+    move(command, memory.at<Vector>(command.table), pieces, vector_at(pointer(memory.at(command.input)) + from),
+         vector_at(pointer(memory.at(command.output)) + to), steps);
+  });
 }
 
 // Indices past the end are clamped. A write there repeats the last real one, or is overwritten by it.

@@ -1,5 +1,5 @@
-#include "dsp/hvx/vector.h"
 #include "dsp/kernels.h"
+#include "dsp/lanes/maths.h"
 
 namespace hexane::kernels {
 namespace {
@@ -44,6 +44,61 @@ Vector pool(const wire::GlobalPool& command, const Vector* plane, uint32_t image
   return mean(sums, command.bias, splat(command.scale.word), command.range);
 }
 
+// Leaves the sum of all lanes of channel c in every lane whose number is c, modulo 4.
+[[gnu::always_inline]] inline Vector totals_of(const Sums& sums) {
+  const auto folded = [](Vector first, Vector second, int bytes) {
+    const HVX_VectorPair pair = Q6_W_vshuff_VVR(second, first, bytes);
+    return Q6_V_lo_W(pair) + Q6_V_hi_W(pair);
+  };
+  Vector total = folded(folded(sums.channel[0], sums.channel[1], 4), folded(sums.channel[2], sums.channel[3], 4), 8);
+#pragma unroll
+  for (uint32_t bytes = 16; bytes < kVectorBytes; bytes *= 2) total += Q6_V_vror_VR(total, bytes);
+  return total;
+}
+
+template <bool kIsWide>
+void average(const wire::GlobalMean& given, const Memory& memory, wire::Range planes, uint32_t image) {
+  const wire::GlobalMean command = given;  // or every store would have it read again
+  const uint32_t first = image * command.pixels;
+  const uint32_t last = (first + command.pixels - 1) / kLanes - first / kLanes;
+  const auto own_lanes = [&](uint32_t vector) {
+    return within(lane_numbers() + splat(vector * kLanes - first % kLanes), splat(command.pixels));
+  };
+  const Mask in_first = own_lanes(0);
+  const Mask in_last = own_lanes(last > 0 ? last : UINT32_MAX);
+  const Mask lane = only_lane(image % kLanes);
+  const Scaler scale(command.factor);
+  const Vector offset = splat(command.output.zero_point);
+  const Vector floor = Q6_Vh_vsplat_R(command.floor);
+  const Vector ceiling = Q6_Vh_vsplat_R(command.output.largest());
+
+  for (uint32_t plane = planes.begin; plane < planes.end; ++plane) {
+    const auto* low = reinterpret_cast<const Vector*>(command.input.line(memory, plane)) + first / kLanes;
+    const Vector* high = low + command.input.high / kVectorBytes;
+    if (plane + 1 < planes.end)
+      prefetch_below(command.input, reinterpret_cast<const uint8_t*>(low), (last + 1) * kVectorBytes);
+    Sums lows = Sums::all(Q6_V_vzero());
+    Sums highs = lows;
+    const auto add = [&](uint32_t i, auto keep) __attribute__((always_inline)) {
+      lows.add(keep(low[i]));
+      if constexpr (kIsWide) highs.add(keep(high[i]));
+    };
+    add(0, [&](Vector values) { return Q6_V_vand_QV(in_first, values); });
+    add(last, [&](Vector values) { return Q6_V_vand_QV(in_last, values); });
+#pragma nounroll
+    for (uint32_t i = 1; i < last; ++i) add(i, [](Vector values) { return values; });
+
+    Vector total = splat(command.bias) + Q6_Vw_vasr_VwR(totals_of(lows), command.drop);
+    if constexpr (kIsWide) total += Q6_Vw_vasl_VwR(totals_of(highs), 8 - command.drop);
+    total = scale(total) + offset;
+    const Vector halves = Q6_Vuh_vmin_VuhVuh(Q6_Vuh_vmax_VuhVuh(Q6_Vuh_vpack_VwVw_sat(total, total), floor), ceiling);
+    auto* output = reinterpret_cast<Vector*>(command.output.line(memory, plane)) + image / kLanes;
+    // With 8 bits, the low bytes land on the high ones.
+    Q6_vmem_QRIV(lane, output + command.output.high / kVectorBytes, Q6_Vb_vpacko_VhVh(halves, halves));
+    Q6_vmem_QRIV(lane, output, Q6_Vb_vpacke_VhVh(halves, halves));
+  }
+}
+
 }  // namespace
 
 void run(const wire::Pool& command, const Memory& memory, Share share) {
@@ -65,6 +120,11 @@ void run(const wire::GlobalPool& command, const Memory& memory, Share share) {
       Q6_vmem_QRIV(only_lane(image % kLanes), output + image / kLanes, pool(command, input, image));
     }
   }
+}
+
+void run(const wire::GlobalMean& command, const Memory& memory, Share share) {
+  for (uint32_t image = 0; image < command.batch; ++image)
+    (command.input.high != 0 ? average<true> : average<false>)(command, memory, share.of(command.planes), image);
 }
 
 }  // namespace hexane::kernels

@@ -63,6 +63,103 @@ void tile(const WideGemm& command, const WideGemm::Filter& filter, const uint8_t
       });
 }
 
+// For a Filter that is quick. The byte planes of the input are multiplied together, and a tile has half as many pixels.
+template <uint32_t Count, uint32_t kInputPlanes, uint32_t kWeightPlanes>
+[[gnu::always_inline]] inline void quick_tile(const WideGemm& command, const Sums& bias, const Sums& mantissas,
+                                              const Writer& write, const uint8_t* weights, const uint8_t* input,
+                                              uint8_t* output) {
+  constexpr uint32_t kAll = Count * kInputPlanes;
+  constexpr uint32_t kHigh = kAll - Count;
+  const auto multiply = [&](Sums(&sums)[kTileVectors], uint32_t byte_plane) __attribute__((always_inline)) {
+    accumulate<kAll, kInputPlanes>(sums, reinterpret_cast<const Vector*>(input), command.input.pitch / kVectorBytes,
+                                   weights + byte_plane * WideGemm::byte_plane_size(command.depth), command.depth,
+                                   command.input.high / kVectorBytes);
+  };
+  // Each pixel has two sums, of which the second counts 256 times. A sum that counts less is shifted right first.
+  Sums sums[kTileVectors];
+#pragma unroll
+  for (uint32_t t = 0; t < kTileVectors; ++t) {
+    const bool has_bias = kInputPlanes == 2 && (t < Count) == (kWeightPlanes == 1);
+    sums[t] = t >= kAll ? unused_sums() : has_bias ? bias : Sums::all(Q6_V_vzero());
+  }
+  multiply(sums, 0);
+  if constexpr (kWeightPlanes == 2) {
+#pragma unroll
+    for (uint32_t t = 0; t < Count; ++t) {
+      each_channel(
+          [&](int c) { sums[t].channel[c] = Q6_Vw_vasracc_VwVwR(sums[kHigh + t].channel[c], sums[t].channel[c], 8); });
+      sums[kHigh + t] = Sums::all(Q6_V_vzero());
+    }
+    multiply(sums, 1);
+  }
+#pragma unroll
+  for (uint32_t t = 0; t < Count; ++t) {
+    Sums totals = kInputPlanes == 2 ? sums[t] : bias;
+    each_channel([&](int c) {
+      totals.channel[c] =
+          times(Q6_Vw_vaslacc_VwVwR(totals.channel[c], sums[kHigh + t].channel[c], 8), mantissas.channel[c]);
+    });
+    write(output + t * kVectorBytes, totals);
+  }
+}
+
+// Where a run's first plane reads and writes.
+struct WidePlaces {
+  const uint8_t* filter;
+  const uint8_t* input;
+  uint8_t* output;
+};
+
+// Each plane fetches the next one's weights, up to `last_filter`. Stops at a plane that is not quick, and returns how
+// many it has done.
+template <uint32_t kInputPlanes, uint32_t kWeightPlanes>
+uint32_t multiply_quickly(const WideGemm& given, WidePlaces at, uint32_t planes, uint32_t vectors,
+                          const uint8_t* last_filter) {
+  constexpr uint32_t kCount = kTileVectors / kInputPlanes;
+  const WideGemm command = given;  // or every store would have it read again
+  const Writer write(command.output, command.floor);
+  const uint32_t filter_bytes = command.filter_bytes();
+  const uint64_t box = fetch_box(filter_bytes / kVectorBytes);
+  uint32_t left = planes;
+#pragma nounroll
+  for (; left > 0; --left, at.filter += filter_bytes, at.output += command.output.pitch) {
+    if (at.filter < last_filter) fetch(at.filter + filter_bytes, box);
+    const auto& filter = *static_cast<const WideGemm::Filter*>(__builtin_assume_aligned(at.filter, kVectorBytes));
+    if (!filter.is_quick(WideGemm::quick_drop(kInputPlanes, kWeightPlanes))) [[unlikely]]
+      break;
+    Sums bias;
+    Sums mantissas;
+    each_channel([&](int c) {
+      bias.channel[c] = splat(filter.bias[c]);
+      mantissas.channel[c] = splat(filter.factor[c].mantissa);
+    });
+    const uint8_t* const weights = at.filter + kVectorBytes;
+    uint32_t offset = 0;
+#pragma nounroll
+    for (uint32_t tiles = vectors / kCount; tiles > 0; --tiles, offset += kCount * kVectorBytes) {
+      quick_tile<kCount, kInputPlanes, kWeightPlanes>(command, bias, mantissas, write, weights, at.input + offset,
+                                                      at.output + offset);
+    }
+#pragma nounroll
+    for (uint32_t rest = vectors % kCount; rest > 0; --rest, offset += kVectorBytes) {
+      quick_tile<1, kInputPlanes, kWeightPlanes>(command, bias, mantissas, write, weights, at.input + offset,
+                                                 at.output + offset);
+    }
+  }
+  return planes - left;
+}
+
+void multiply_plane(const WideGemm& command, WidePlaces at, uint32_t vectors) {
+  const auto& filter = *reinterpret_cast<const WideGemm::Filter*>(at.filter);
+  for (uint32_t done = 0; done < vectors; done += kTileVectors) {
+    const uint32_t left = vectors - done;
+    (left >= 4   ? tile<4>
+     : left == 3 ? tile<3>
+     : left == 2 ? tile<2>
+                 : tile<1>)(command, filter, at.input + done * kVectorBytes, at.output + done * kVectorBytes);
+  }
+}
+
 // Interleaves four rows, a step at a time, as signed bytes. Adds them up on the way.
 void pack_byte_plane(const Pack& command, const Vector* const (&rows)[kPlaneChannels], uint32_t offset, Vector* output,
                      Sums& sums) {
@@ -84,30 +181,33 @@ void pack_byte_plane(const Pack& command, const Vector* const (&rows)[kPlaneChan
 }  // namespace
 
 void run(const WideGemm& command, const Memory& memory, Share share) {
-  constexpr uint32_t kTileBytes = kTileVectors * kVectorBytes;
-  const uint32_t planes = command.groups * command.group_planes;
   const uint32_t filter_bytes = command.filter_bytes();
-  const uint32_t whole = command.vectors - (command.tail.pixels != 0);
-  const uint32_t tiles = wire::ceil_div(command.vectors, kTileVectors);
+  const uint8_t* const filters = memory.at(command.filters);
+  const uint8_t* const last_filter = filters + (command.groups * command.group_planes - 1) * filter_bytes;
+  const auto quickly = command.input.high == 0 ? command.weight_byte_planes == 1 ? multiply_quickly<1, 1> : nullptr
+                       : command.weight_byte_planes == 1 ? multiply_quickly<2, 1>
+                                                         : multiply_quickly<2, 2>;
   TailPixels tails[2];
-  // Shares are cut in tiles, which for_each_part takes for vectors.
-  for_each_part(share, planes, tiles, [&](uint32_t plane, uint32_t begin, uint32_t end) {
-    const uint8_t* bytes = memory.at(command.filters) + plane * filter_bytes;
-    if (plane + 1 < planes) prefetch(bytes + filter_bytes, filter_bytes);
-    const auto& filter = *reinterpret_cast<const WideGemm::Filter*>(bytes);
-    const uint8_t* input =
-        command.input.line(memory, command.groups == 1 ? 0 : plane / command.group_planes * command.depth);
-    uint8_t* output = command.output.line(memory, plane);
-    for (uint32_t offset = begin * kTileVectors; offset < min(end * kTileVectors, whole * kVectorBytes);
-         offset += kTileBytes) {
-      const uint32_t left = whole - offset / kVectorBytes;
-      (left >= 4   ? tile<4>
-       : left == 3 ? tile<3>
-       : left == 2 ? tile<2>
-                   : tile<1>)(command, filter, input + offset, output + offset);
+  bool is_first = true;
+  for_each_run(share, command.groups, command.group_planes, command.vectors, [&](PlaneRun run) {
+    const bool has_tail = command.tail.pixels != 0 && run.vector + run.vectors == command.vectors;
+    const uint32_t vectors = run.vectors - has_tail;
+    if (is_first) prefetch(filters + run.plane * filter_bytes, filter_bytes);
+    is_first = false;
+    while (run.planes > 0) {
+      const WidePlaces at{filters + run.plane * filter_bytes,
+                          command.input.line(memory, run.group * command.depth) + run.vector * kVectorBytes,
+                          command.output.line(memory, run.plane) + run.vector * kVectorBytes};
+      const uint32_t done =
+          quickly != nullptr ? quickly(command, at, has_tail ? 1 : run.planes, vectors, last_filter) : 0;
+      if (quickly == nullptr && at.filter < last_filter) prefetch(at.filter + filter_bytes, filter_bytes);
+      if (done == 0) multiply_plane(command, at, vectors);
+      if (has_tail) {
+        write_tail(command, *reinterpret_cast<const WideGemm::Filter*>(at.filter), at.input + vectors * kVectorBytes,
+                   at.output + vectors * kVectorBytes, tails);
+      }
+      run.advance(done > 0 ? done : 1);
     }
-    if (whole < command.vectors && end == tiles * kVectorBytes)
-      write_tail(command, filter, input + whole * kVectorBytes, output + whole * kVectorBytes, tails);
   });
 }
 

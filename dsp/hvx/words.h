@@ -16,6 +16,9 @@ inline Word leading_zeros(Word a) { return Q6_Vuw_vcl0_Vuw(a); }
 // a * b / 2^31, rounded half up and saturated.
 inline Word times(Word a, Word b) { return Q6_Vw_vmpyoacc_VwVwVh_s1_rnd_sat_shift(Q6_Vw_vmpye_VwVuh(a, b), a, b); }
 
+// a times the low 16 bits of b, without a sign, over 2^16 and rounded down.
+inline Word low_times(Word a, Word b) { return Q6_Vw_vmpye_VwVuh(a, b); }
+
 // The part of the next line that lies below these bytes, if it is in DDR.
 inline void prefetch_below(const wire::Operand& operand, const uint8_t* first, uint32_t bytes) {
   if (operand.start.buffer == wire::kVtcm || operand.repeat != wire::Operand::kNone) return;
@@ -32,10 +35,17 @@ inline Quad widen(Word low, Word high) {
   return {{Q6_V_lo_W(even), Q6_V_lo_W(odd), Q6_V_hi_W(even), Q6_V_hi_W(odd)}};
 }
 
-// Clamps to 16 bits, then to the bounds, which are in both halves of their words.
-inline void narrow(const Quad& values, Word floor, Word ceiling, Word& low, Word& high) {
+// The same for `low_times`, at less cost: the upper 16 bits are arbitrary.
+inline Quad low_halves(Word low, Word high) {
+  const Vector even = Q6_Vb_vshuffe_VbVb(high, low);
+  const Vector odd = Q6_Vb_vshuffo_VbVb(high, low);
+  return {{even, odd, Q6_Vh_vshuffo_VhVh(even, even), Q6_Vh_vshuffo_VhVh(odd, odd)}};
+}
+
+// Shifts right by up to 15 bits. Clamps to 16 bits, then to the bounds, which are in both halves of their words.
+inline void narrow(const Quad& values, int32_t shift, Word floor, Word ceiling, Word& low, Word& high) {
   const auto halves = [&](uint32_t c) {
-    const Vector saturated = Q6_Vuh_vasr_VwVwR_sat(values.channel[c + 2], values.channel[c], 0);
+    const Vector saturated = Q6_Vuh_vasr_VwVwR_sat(values.channel[c + 2], values.channel[c], shift);
     return Q6_Vuh_vmin_VuhVuh(Q6_Vuh_vmax_VuhVuh(saturated, floor), ceiling);
   };
   const Vector even = halves(0);

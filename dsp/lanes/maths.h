@@ -76,10 +76,19 @@ class Writer {
         ceiling_(word(operand.largest() * 0x10001)),
         high_(operand.high) {}
 
-  // With 8 bits, the low bytes land on the high ones.
-  [[gnu::always_inline]] void operator()(uint8_t* low, Quad values) const {
+  [[gnu::always_inline]] void to_bytes(Quad values, Word& low, Word& high) const {
     each_channel([&](int c) { values.channel[c] += zero_point_; });
-    narrow(values, floor_, ceiling_, *reinterpret_cast<Word*>(low), *reinterpret_cast<Word*>(low + high_));
+    narrow(values, 0, floor_, ceiling_, low, high);
+  }
+
+  // With 8 bits, the low bytes land on the high ones.
+  [[gnu::always_inline]] void operator()(uint8_t* low, const Quad& values) const {
+    to_bytes(values, *reinterpret_cast<Word*>(low), *reinterpret_cast<Word*>(low + high_));
+  }
+
+  // For values that have the zero point already, and up to 15 bits to shift out.
+  [[gnu::always_inline]] void store(uint8_t* low, const Quad& values, int32_t shift) const {
+    narrow(values, shift, floor_, ceiling_, *reinterpret_cast<Word*>(low), *reinterpret_cast<Word*>(low + high_));
   }
 
  private:

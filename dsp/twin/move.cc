@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cstring>
+#include <span>
 
 #include "dsp/kernels.h"
 #include "dsp/twin/view.h"
@@ -60,6 +61,29 @@ void run(const wire::Lookup& command, const Memory& memory, Share share) {
       std::memmove(command.output.line(memory, line) + byte_plane * command.output.high + begin,
                    command.input.line(memory, command.source(memory, line)) + byte_plane * command.input.high + begin,
                    end - begin);
+    }
+  });
+}
+
+void run(const wire::Permute& command, const Memory& memory, Share share) {
+  using wire::kVectorBytes;
+  const uint8_t* controls = memory.at(command.table);
+  const auto* all = reinterpret_cast<const wire::Permute::Piece*>(controls + command.controls * kVectorBytes);
+  const wire::Loop inner = command.loops.levels[0];
+  for_each_part(share, command, [&](uint32_t from, uint32_t to, wire::Range pieces, uint32_t steps) {
+    for (const wire::Permute::Piece& piece : std::span(all + pieces.begin, all + pieces.end)) {
+      const uint8_t* control = controls + std::min(piece.control, command.controls - 1U) * kVectorBytes;
+      const uint8_t* input =
+          memory.at(command.input) + from + std::min(piece.from, command.input_vectors - 1) * kVectorBytes;
+      uint8_t* output = memory.at(command.output) + to + std::min(piece.to, command.output_vectors - 1) * kVectorBytes;
+      for (uint32_t place = 0; place < kVectorBytes; ++place) {
+        if ((control[place] & command.kWritten) == 0) continue;
+        uint32_t source = place;  // traced back through the stages
+        for (uint32_t stage = 0; stage < command.kStages; ++stage)
+          source ^= control[source] & command.distance(command.kStages - 1 - stage);
+        for (uint32_t step = 0; step < steps; ++step)
+          output[step * inner.to + place] = input[step * inner.from + source];
+      }
     }
   });
 }

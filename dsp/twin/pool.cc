@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "dsp/kernels.h"
-#include "dsp/twin/view.h"
+#include "dsp/lanes/maths.h"
 
 namespace hexane::kernels {
 namespace {
@@ -44,6 +44,27 @@ void run(const wire::GlobalPool& command, const Memory& memory, Share share) {
         output(plane, image)[c] = reduce(command, input(plane, image * command.pixels) + c, command.pixels,
                                          kPlaneChannels, [&] { return command.scale; });
       }
+    }
+  }
+}
+
+void run(const wire::GlobalMean& command, const Memory& memory, Share share) {
+  const Scaler scale(command.factor);
+  const Writer write(command.output, command.floor);
+  const auto [begin, end] = share.of(command.planes);
+  for (uint32_t plane = begin; plane < end; ++plane) {
+    for (uint32_t image = 0; image < command.batch; ++image) {
+      Quad totals{{command.bias, command.bias, command.bias, command.bias}};
+      for (uint32_t byte_plane = 0; byte_plane < command.input.byte_planes(); ++byte_plane) {
+        const uint8_t* next = command.input.line(memory, plane) + byte_plane * command.input.high +
+                              image * command.pixels * kPlaneChannels;
+        Quad sums{};
+        for (uint32_t left = command.pixels; left > 0; --left) each_channel([&](int c) { sums.channel[c] += *next++; });
+        const auto bits = static_cast<int32_t>(8 * byte_plane - command.drop);
+        each_channel([&](int c) { totals.channel[c] += shifted(sums.channel[c], bits); });
+      }
+      each_channel([&](int c) { totals.channel[c] = scale(totals.channel[c]); });
+      write(command.output.line(memory, plane) + image * kPlaneChannels, totals);
     }
   }
 }

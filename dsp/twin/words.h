@@ -22,6 +22,8 @@ inline Word times(Word a, Word b) {
   return static_cast<Word>(std::min<int64_t>((int64_t{a} * b + (1 << 30)) >> 31, INT32_MAX));
 }
 
+inline Word low_times(Word a, Word b) { return static_cast<Word>(int64_t{a} * (b & 0xffff) >> 16); }
+
 inline void prefetch_below(const wire::Operand&, const uint8_t*, uint32_t) {}
 
 struct Quad {
@@ -34,11 +36,13 @@ inline Quad widen(Word low, Word high) {
   return values;
 }
 
-inline void narrow(const Quad& values, Word floor, Word ceiling, Word& low, Word& high) {
+inline Quad low_halves(Word low, Word high) { return widen(low, high); }
+
+inline void narrow(const Quad& values, int32_t shift, Word floor, Word ceiling, Word& low, Word& high) {
   Word lows = 0;
   Word highs = 0;
   for (uint32_t c = 0; c < kPlaneChannels; ++c) {
-    const Word value = std::min(std::max(values.channel[c], floor & 0xffff), ceiling & 0xffff);
+    const Word value = std::min(std::max(values.channel[c] >> shift, floor & 0xffff), ceiling & 0xffff);
     lows |= (value & 0xff) << 8 * c;
     highs |= value >> 8 << 8 * c;
   }

@@ -1,4 +1,4 @@
-// The hvx engine's 8-bit commands; wide.h, moves.h and decoder.h have the rest. Packages store commands, so an opcode
+// The hvx engine's 8-bit commands; program.h includes the rest. Packages store commands, so an opcode
 // keeps its fields and its weight layout for ever. `fits` is all that stands between a command and the kernels:
 // whatever passes it must be safe to run.
 #pragma once
@@ -118,42 +118,6 @@ struct Gemv {
   bool fits(const Memory& memory) const {
     return range.valid() && pixels <= kLanes && memory.can_read(input, depth, 1) &&
            memory.can_write(output, planes, 1) && memory.can_read(filters, product(blocks(), filter_bytes()));
-  }
-};
-
-// A 3x3 convolution of each channel by itself, over one image whose size it keeps. Each plane has a Filter. A Scale's
-// boost is ignored.
-struct Depthwise {
-  static constexpr uint32_t kOpcode = 28;
-  static constexpr const char* kName = "Depthwise";
-  static constexpr uint32_t kSize = 3;
-  static constexpr uint32_t kMaxDilation = 15;
-  static constexpr uint32_t kMaxWidth = 1U << 15;
-  struct Filter {
-    int32_t bias[kPlaneChannels];
-    Scale scale[kPlaneChannels];
-    int8_t weights[kSize][kPlaneChannels][4];  // by column and channel
-
-    // The byte that holds a row's weight. The byte that is left over must be 0.
-    static constexpr uint32_t place(uint32_t row, uint32_t channel) { return row < 2 ? row : 2 + channel % 2; }
-  };
-
-  Planes input;
-  Planes output;
-  Address filters;
-  uint32_t planes;
-  uint32_t height;
-  uint32_t width;
-  uint32_t dilation;
-  uint32_t fill;  // the byte that padding reads as
-  Output range;
-
-  constexpr uint32_t vectors() const { return ceil_div(product(height, width), kLanes); }
-
-  bool fits(const Memory& memory) const {
-    return range.valid() && dilation > 0 && dilation <= kMaxDilation && width <= kMaxWidth &&
-           memory.can_read(input, planes, vectors()) && memory.can_write(output, planes, vectors()) &&
-           memory.can_read(filters, product(planes, sizeof(Filter)));
   }
 };
 

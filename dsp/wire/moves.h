@@ -105,6 +105,45 @@ struct Transpose {
   }
 };
 
+// Moves bytes in any fixed pattern, a piece at a time: some bytes of one vector go to any places in another. It serves
+// where runs are too short for Copy and Transpose, as in upsampling and pixel shuffles.
+//
+// The table has the controls, a vector each, and then the pieces. A control steers HVX's butterfly network, vdelta,
+// whose stages swap bytes that are 64, 32 and so on to 1 apart. Each byte's top bit says whether that place is written.
+struct Permute {
+  static constexpr uint32_t kOpcode = 38;
+  static constexpr const char* kName = "Permute";
+  static constexpr uint8_t kWritten = 0x80;
+  static constexpr uint32_t kStages = 7;
+  // Numbers of vectors. One out of range picks the last.
+  struct Piece {
+    uint32_t from;
+    uint32_t to;
+    uint32_t control;
+  };
+  Address input;
+  Address output;
+  Address table;
+  uint32_t pieces;
+  uint16_t controls;
+  uint16_t reverses;  // if not 0, the stages run from 1 to 64, as in vrdelta
+  uint32_t input_vectors;
+  uint32_t output_vectors;
+  Loops loops;  // of whole vectors
+
+  // Between the bytes that a stage swaps, where their controls have this bit.
+  constexpr uint32_t distance(uint32_t stage) const { return 1 << (reverses != 0 ? stage : kStages - 1 - stage); }
+
+  bool fits(const Memory& memory) const {
+    uint32_t offsets = input.offset | output.offset;
+    for (const Loop& level : loops.levels) offsets |= level.from | level.to;
+    return offsets % kVectorBytes == 0 && controls > 0 && input_vectors > 0 && output_vectors > 0 &&
+           memory.can_read(table, controls * kVectorBytes + product(pieces, sizeof(Piece))) &&
+           loops.fit(memory, input, output, product(pieces, kVectorBytes), product(input_vectors, kVectorBytes),
+                     product(output_vectors, kVectorBytes));
+  }
+};
+
 // Turns every four plain rows into a plane, or back. A plane's channels past the last row repeat that row.
 struct Zip {
   static constexpr uint32_t kOpcode = 10;

@@ -6,6 +6,8 @@
 #include "dsp/wire/attention.h"
 #include "dsp/wire/commands.h"
 #include "dsp/wire/decoder.h"
+#include "dsp/wire/depthwise.h"
+#include "dsp/wire/elementwise.h"
 #include "dsp/wire/head.h"
 #include "dsp/wire/moves.h"
 #include "dsp/wire/wide.h"
@@ -18,7 +20,8 @@ struct KindList {};
 // The one list of kernels: checking, dispatch on every device and the kernel tests all come from it.
 using Kinds = KindList<Im2col, Gemm, Gemv, Add, Pool, GlobalPool, Copy, Transpose, Zip, Lookup, WideGemm, Pack, Lut,
                        Arithmetic, Softmax, Normalise, Reduce, WidePool, Blend, Embed, Residual, BlockGemm, KvAppend,
-                       Attention, JoinHeads, SwiGlu, Depthwise, Rotate, CoarseGemm, Shortlist, HeadGemm>;
+                       Attention, JoinHeads, SwiGlu, Depthwise, Rotate, CoarseGemm, Shortlist, HeadGemm, WideDepthwise,
+                       Spline, Affine, WideGemv, GlobalMean, Permute>;
 
 struct Command {
   uint32_t opcode;

@@ -13,6 +13,8 @@ namespace hexane::wire {
 // the weights, low first, is int8 [depth][4 outputs][4 inputs], padded to whole vectors. Every byte plane of the input
 // multiplies every one of the weights. Those sums are shifted to their places, less `drop` bits, and added to the bias.
 // The factor scales the total.
+//
+// A plane is several times quicker to finish if its Filter `is_quick`.
 struct WideGemm {
   static constexpr uint32_t kOpcode = 12;
   static constexpr const char* kName = "WideGemm";
@@ -28,7 +30,19 @@ struct WideGemm {
       const int32_t least = drop[channel] > left - 31 ? drop[channel] : left - 31;
       return left - (least < left + 31 ? least : left + 31);
     }
+
+    // Whether the factors are their mantissas alone, and every channel drops so many bits.
+    constexpr bool is_quick(int32_t bits) const {
+      int32_t differences = 0;
+      for (uint32_t c = 0; c < kPlaneChannels; ++c) differences |= (drop[c] ^ bits) | factor[c].shift | factor[c].boost;
+      return differences == 0;
+    }
   };
+
+  // The drop of a quick plane. None is quick with an 8-bit input and 16-bit weights.
+  static constexpr int32_t quick_drop(uint32_t input_byte_planes, uint32_t weight_byte_planes) {
+    return 8 * static_cast<int32_t>(input_byte_planes + weight_byte_planes) - 24;
+  }
 
   static constexpr uint32_t byte_plane_size(uint32_t depth) {
     return ceil_div(product(depth, Gemm::kStepBytes), kVectorBytes) * kVectorBytes;
@@ -55,6 +69,39 @@ struct WideGemm {
            input.can_read(memory, product(groups, depth), vectors) &&
            output.can_write(memory, product(groups, group_planes), vectors) &&
            memory.can_read(filters, product(groups, group_planes, filter_bytes()));
+  }
+};
+
+// WideGemm for a few pixels, with outputs in the lanes as Gemv has them. Each block of 32 output planes has a Filter,
+// followed by int8 weights[depth][byte planes][4 outputs][32 planes][4 inputs].
+struct WideGemv {
+  static constexpr uint32_t kOpcode = 36;
+  static constexpr const char* kName = "WideGemv";
+  struct Filter {
+    int32_t bias[kPlaneChannels][kLanes];
+    int32_t drop[kPlaneChannels][kLanes];
+    int32_t mantissa[kPlaneChannels][kLanes];  // the factor, as a fraction of 2^31
+  };
+  static constexpr int32_t kLeastDrop = -15;
+  static constexpr int32_t kMostDrop = 31;
+
+  Operand input;
+  Operand output;
+  Address filters;
+  uint32_t pixels;
+  uint32_t depth;
+  uint32_t planes;
+  uint32_t weight_byte_planes;
+  int32_t floor;
+
+  constexpr uint32_t blocks() const { return ceil_div(planes, kLanes); }
+  constexpr uint32_t step_bytes() const { return weight_byte_planes * Gemv::kStepBytes; }
+  constexpr uint32_t filter_bytes() const { return sizeof(Filter) + product(depth, step_bytes()); }
+
+  bool fits(const Memory& memory) const {
+    return (weight_byte_planes == 1 || weight_byte_planes == 2) && pixels <= kLanes &&
+           input.can_read(memory, depth, 1) && output.can_write(memory, planes, 1) &&
+           memory.can_read(filters, product(blocks(), filter_bytes()));
   }
 };
 
@@ -95,82 +142,6 @@ struct Pack {
            input.can_read(memory, product(groups, outputs), ceil_div(length, kVectorBytes)) &&
            vectors < kMaxBufferBytes / kVectorBytes && is_writable(output) &&
            memory.can_read(output, vectors * kVectorBytes);
-  }
-};
-
-// A lookup table: any function of one value, as 256 straight segments. Values are 16-bit here, so an 8-bit input picks
-// the start of a segment, and an 8-bit output is the high byte. The segments cover 2^(16 - zoom) values from `origin`,
-// and other values' outputs are left alone, so further commands can refine the ranges where a function bends sharply.
-struct Lut {
-  static constexpr uint32_t kOpcode = 14;
-  static constexpr const char* kName = "Lut";
-  static constexpr uint32_t kSegments = 256;
-  static constexpr uint32_t kMaxZoom = 8;
-  struct Segments {
-    uint8_t starts[2][kSegments];  // low bytes, then high
-    uint8_t ends[2][kSegments];
-
-    constexpr uint16_t at(uint16_t position) const {
-      const uint32_t index = position >> 8;
-      const uint32_t along = position & 0xff;
-      const uint32_t start = starts[0][index] | starts[1][index] << 8;
-      const uint32_t end = ends[0][index] | ends[1][index] << 8;
-      return (start * (256 - along) + end * along + 128) >> 8;
-    }
-  };
-
-  Operand input;
-  Operand output;
-  Address segments;
-  uint32_t lines;
-  uint32_t vectors;
-  uint16_t origin;  // these two are 0 for an 8-bit input
-  uint16_t zoom;
-
-  bool fits(const Memory& memory) const {
-    return zoom <= kMaxZoom && (input.high != 0 || (origin | zoom) == 0) && input.can_read(memory, lines, vectors) &&
-           output.can_write(memory, lines, vectors) && memory.can_read(segments, sizeof(Segments));
-  }
-};
-
-// Combines tensors element by element. Each operand, less its zero point, is first shifted left by `headroom` bits and
-// multiplied by its weight, a fraction of 2^31; call the results a, b and c. The factor scales what the operation
-// gives.
-struct Arithmetic {
-  static constexpr uint32_t kOpcode = 15;
-  static constexpr const char* kName = "Arithmetic";
-  enum Operation : uint32_t {
-    kSum,
-    kLarger,
-    kSmaller,
-    kMultiplyAdd,  // a * b / 2^31 + c
-    kLeak,         // a * b / 2^31 if a is negative, else c
-    kDivide,       // a / b * 2^(exponent + 29), within 2^30
-    kSelect,       // a if c is not 0, else b
-    kGreater,      // these give 1 or 0
-    kGreaterOrEqual,
-    kEqual,
-    kDiffer,
-    kOperationCount
-  };
-
-  static constexpr int32_t headroom(const Operand& operand) { return operand.high != 0 ? 14 : 22; }
-
-  Operand operands[3];
-  Operand output;
-  int32_t weights[3];
-  Factor factor;
-  uint32_t operation;
-  int32_t exponent;
-  uint32_t lines;
-  uint32_t vectors;
-  int32_t floor;
-
-  bool fits(const Memory& memory) const {
-    for (const Operand& operand : operands) {
-      if (!operand.can_broadcast(memory, lines, vectors)) return false;
-    }
-    return operation < kOperationCount && output.can_write(memory, lines, vectors);
   }
 };
 
@@ -271,6 +242,28 @@ struct WidePool {
   bool fits(const Memory& memory) const {
     return reduction <= kMean && taps <= kMaxTaps && input.can_read(memory, product(planes, taps), vectors) &&
            output.can_write(memory, planes, vectors) && memory.can_read(weights, product(vectors, kVectorBytes));
+  }
+};
+
+// The mean of all pixels of each image, for any widths. The sums of the byte planes are shifted to their places, less
+// `drop` bits, and added to the bias. The factor scales the total.
+struct GlobalMean {
+  static constexpr uint32_t kOpcode = 37;
+  static constexpr const char* kName = "GlobalMean";
+  static constexpr uint32_t kMaxDrop = 8;
+  Operand input;
+  Operand output;
+  uint32_t planes;
+  uint32_t batch;
+  uint32_t pixels;  // of one image
+  uint32_t drop;
+  int32_t bias;
+  Factor factor;
+  int32_t floor;
+
+  bool fits(const Memory& memory) const {
+    return drop <= kMaxDrop && input.can_read(memory, planes, ceil_div(product(batch, pixels), kLanes)) &&
+           output.can_write(memory, planes, ceil_div(batch, kLanes));
   }
 };
 

@@ -23,7 +23,16 @@ int stored(float value, QuantParams quant) {
   return std::min<int>(quantise_to<uint16_t>(value, quant.scale, quant.zero_point), quant.largest());
 }
 
+uint64_t pitch_of(const MatrixLayout& layout) {
+  return layout.tight ? (layout.zipped ? kPlaneChannels : 1) : uint64_t{layout.vectors()} * kVectorBytes;
+}
+
 }  // namespace
+
+Storage storage_for(const MatrixLayout& layout, int byte_planes) {
+  return {layout.zipped, layout.rows(), layout.columns(), layout.lines(), static_cast<uint32_t>(pitch_of(layout)),
+          byte_planes};
+}
 
 index::ArrangementT Lowered::arrangement(const View& view, wire::Address start) const {
   const Storage& storage = storages[view.storage];
@@ -56,13 +65,10 @@ View ProgramBuilder::filled(const Shape& shape, float value, QuantParams quant) 
 View ProgramBuilder::allocate(const Shape& shape, const MatrixLayout& layout, QuantParams quant, bool in_ddr) {
   if (quant.bytes == 0)
     refuse("the hvx engine cannot hold one of its values, by its type or for want of a finite range");
-  const uint64_t pitch =
-      layout.tight ? (layout.zipped ? kPlaneChannels : 1) : uint64_t{layout.vectors()} * kVectorBytes;
-  if (wire::product(layout.lines(), pitch, quant.bytes) > wire::kMaxBufferBytes) {
+  if (wire::product(layout.lines(), pitch_of(layout), quant.bytes) > wire::kMaxBufferBytes) {
     refuse("a tensor of {} would be over the DSP's limit of {}", to_string(shape), format_bytes(wire::kMaxBufferBytes));
   }
-  result_.storages.push_back({layout.zipped, layout.rows(), layout.columns(), layout.lines(),
-                              static_cast<uint32_t>(pitch), quant.bytes, in_ddr});
+  result_.storages.emplace_back(storage_for(layout, quant.bytes)).in_ddr = in_ddr;
   return {static_cast<StorageId>(result_.storages.size() - 1), shape, layout.strides, quant};
 }
 
@@ -184,8 +190,10 @@ View ProgramBuilder::rearrange(const View& view, const MatrixLayout& layout) {
     return arrange(in_flat, layout);
   }
   if (!paired(view.strides, layout.strides)) return arrange(arrange(view, flat_layout(view.shape)), layout);
-  const bool in_planes = layout.zipped && can_copy_planes(view, {0, view.shape, layout.strides, view.quant});
-  const View result = allocate(view.shape, {layout.strides, in_planes}, view.quant);
+  const View result = allocate(view.shape, layout, view.quant);
+  if (permute(view, result)) return result;
+  const bool goes_plain = layout.zipped && !can_copy_planes(view, result);
+  if (goes_plain) result_.storages[result.storage] = storage_for({layout.strides, false}, view.quant.bytes);
   copy(view, result);
   return with_zipping(result, layout.zipped);
 }
@@ -225,7 +233,7 @@ View ProgramBuilder::joined(const std::vector<View>& parts, size_t axis) {
   result = allocate(shape, {result.strides, zipped}, model.quant);
   for (auto& [part, slot] : copies) {
     slot.storage = result.storage;
-    copy(part, slot);
+    if (!permute(part, slot)) copy(part, slot);
     result.saturated |= part.saturated;
   }
   return result;
@@ -242,12 +250,15 @@ wire::Address ProgramBuilder::indices(const View& view, int64_t limit) {
   return operand(*placed).start;
 }
 
+wire::Address ProgramBuilder::address(StorageId id, uint32_t offset) const {
+  const wire::Address start = result_.storages[id].address.value_or(wire::Address{kFirstStorage + id, 0});
+  return {start.buffer, start.offset + offset};
+}
+
 wire::Operand ProgramBuilder::operand(const View& view) const {
   const Storage& matrix = storage(view);
-  wire::Address start = matrix.address.value_or(wire::Address{kFirstStorage + view.storage, 0});
-  start.offset += Cursor(result_.arrangement(view, {})).next();
-  return {start, matrix.pitch, matrix.byte_planes > 1 ? matrix.byte_plane_size() : 0,
-          static_cast<uint16_t>(view.quant.zero_point)};
+  return {address(view.storage, Cursor(result_.arrangement(view, {})).next()), matrix.pitch,
+          matrix.byte_planes > 1 ? matrix.byte_plane_size() : 0, static_cast<uint16_t>(view.quant.zero_point)};
 }
 
 wire::Planes ProgramBuilder::planes(const View& view, int byte) const {

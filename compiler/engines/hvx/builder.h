@@ -65,6 +65,7 @@ class ProgramBuilder {
   std::pair<View, std::vector<Strides>> with_axes(const View& view);
   bool is_aligned(const View& view, bool zipped) const;
   std::string roles_of(const View& view) const;
+  wire::Address address(StorageId id, uint32_t offset) const;
 
   View place_constant(const View& view, const MatrixLayout& layout);
   std::optional<View> place_input(const View& view, const MatrixLayout& layout);
@@ -73,6 +74,7 @@ class ProgramBuilder {
   // In moves.cc.
   View with_zipping(const View& view, bool zipped);
   bool can_copy_planes(const View& from, const View& to) const;
+  bool permute(const View& from, const View& to);  // unless copying would cost less
   void copy(const View& from, const View& to);
 
   const Graph& graph_;

@@ -1,5 +1,6 @@
 #include "compiler/engines/hvx/compiler.h"
 
+#include "compiler/engines/hvx/cost_model.h"
 #include "compiler/engines/hvx/decoder/decoder.h"
 #include "compiler/engines/hvx/lowering/lower.h"
 #include "compiler/engines/hvx/schedule.h"
@@ -88,7 +89,12 @@ class HvxCompiler : public EngineCompiler {
 
   Capabilities capabilities(const Soc&, const Graph& method) const override {
     if (method.has_state()) return {.dynamic_scales = true};
-    return {.mixes_widths = true, .takes_float_constants = true, .fuses_pointwise = true, .symmetric_matmul = true};
+    return {.mixes_widths = true,
+            .takes_float_constants = true,
+            .fuses_pointwise = true,
+            .symmetric_matmul = true,
+            .narrow_depthwise = true,
+            .costs = &cost_model()};
   }
 
   void check(const Soc& soc, const Recipe& recipe) const override {

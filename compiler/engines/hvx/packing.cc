@@ -82,6 +82,60 @@ class PlaneFilters {
   uint32_t merged_;
 };
 
+// An output's bias and factor, for a kernel whose factor is only a fraction of 2^31.
+struct QuickScale {
+  int32_t bias;
+  int32_t mantissa;
+};
+
+// None if, with so many bits dropped, a sum could overflow or a result be off by more than a sixteenth of a step.
+std::optional<QuickScale> quick_scale(const Filters& filters, size_t output, int drop) {
+  constexpr double kHarmless = 1.0 / 16;
+  const double factor = std::ldexp(filters.factors[output], drop);
+  const double mantissa = std::round(std::ldexp(factor, 31));
+  const double rounded = std::ldexp(mantissa, -31);
+  const double bias = std::ldexp(filters.biases[output], -drop);
+  const double products = std::ldexp(largest_sum(filters, output), -drop) - std::abs(bias);
+  // The bias makes up for the factor's rounding. Products count only while the result is within 16 bits.
+  const double corrected = mantissa > 0 ? bias * factor / rounded : 0;
+  const double felt = mantissa > 0 ? std::min(products, 0x1p16 / factor + std::abs(bias)) : products + std::abs(bias);
+  if (mantissa > INT32_MAX || (drop > 0 && factor > kHarmless) || products + std::abs(corrected) > INT32_MAX - 2 ||
+      felt * std::abs(rounded - factor) > kHarmless)
+    return std::nullopt;
+  const double offset = std::ldexp(static_cast<double>(stored_bias(filters, output) - filters.biases[output]), -drop);
+  return {{static_cast<int32_t>(std::llround(corrected + offset)), static_cast<int32_t>(mantissa)}};
+}
+
+// For each output, or none if any has none.
+std::optional<std::vector<QuickScale>> quick_scales(const Filters& filters, size_t first, size_t count, auto drop_of) {
+  std::vector<QuickScale> scales;
+  for (size_t output = first; output < std::min(first + count, filters.biases.size()); ++output) {
+    const std::optional<QuickScale> scale = quick_scale(filters, output, drop_of(output));
+    if (!scale) return std::nullopt;
+    scales.push_back(*scale);
+  }
+  return scales;
+}
+
+void describe_plane(const Filters& filters, size_t first, int quick_drop, wire::WideGemm::Filter& filter) {
+  const auto quick = quick_scales(filters, first, kPlaneChannels, [&](size_t) { return quick_drop; });
+  std::ranges::fill(filter.drop, quick_drop);
+  for (size_t c = 0, output = first; c < kPlaneChannels && output < filters.biases.size(); ++c, ++output) {
+    if (quick) {
+      filter.bias[c] = (*quick)[c].bias;
+      filter.factor[c] = {(*quick)[c].mantissa, 0, 0};
+      continue;
+    }
+    const int drop = filter.drop[c] = bits_to_drop(largest_sum(filters, output));
+    filter.bias[c] = static_cast<int32_t>(std::llround(std::ldexp(stored_bias(filters, output), -drop)));
+    filter.factor[c] = to_factor(std::ldexp(filters.factors[output], drop));
+  }
+}
+
+bool is_depthwise(const Filters& filters) {
+  return filters.groups == filters.inputs && filters.groups == filters.biases.size();
+}
+
 std::vector<uint8_t> zeros(uint64_t bytes) {
   if (bytes > wire::kMaxBufferBytes)
     refuse("its packed weights are over the limit of {}", format_bytes(wire::kMaxBufferBytes));
@@ -122,6 +176,7 @@ Packed<wire::WideGemm> pack_for_wide_gemm(const Filters& filters) {
   command.groups = planes.groups();
   command.group_planes = planes.group_planes();
   command.weight_byte_planes = weight_byte_planes(filters);
+  const int quick_drop = WideGemm::quick_drop(filters.input.bytes, command.weight_byte_planes);
 
   std::vector<uint8_t> bytes = zeros(wire::product(command.groups, command.group_planes, command.filter_bytes()));
   for (uint32_t output = 0; output < filters.biases.size(); ++output) {
@@ -131,12 +186,76 @@ Packed<wire::WideGemm> pack_for_wide_gemm(const Filters& filters) {
       planes.write(output, byte, start + WideGemm::filter_bytes(command.depth, byte) + c * kPlaneChannels,
                    wire::Gemm::kStepBytes);
     }
-    auto& filter = *reinterpret_cast<WideGemm::Filter*>(start);
-    const int drop = filter.drop[c] = bits_to_drop(largest_sum(filters, output));
-    filter.bias[c] = static_cast<int32_t>(std::llround(std::ldexp(stored_bias(filters, output), -drop)));
-    filter.factor[c] = to_factor(std::ldexp(filters.factors[output], drop));
+    if (c == 0) describe_plane(filters, output, quick_drop, *reinterpret_cast<WideGemm::Filter*>(start));
   }
   return {command, std::move(bytes)};
+}
+
+std::optional<Packed<wire::WideGemv>> pack_for_wide_gemv(const Filters& filters) {
+  using wire::WideGemv;
+  // Where a factor is large, bits are kept even if the sum could then overflow, and so it is refused.
+  const auto drop_of = [&](size_t output) {
+    return std::min(bits_to_drop(largest_sum(filters, output)), std::max(-std::ilogb(filters.factors[output]) - 5, 0));
+  };
+  const auto scales = quick_scales(filters, 0, filters.biases.size(), drop_of);
+  // Two products of byte planes may share a sum.
+  if (!scales || row_of(filters, 0).size() > wire::WideGemm::kMaxLength / 2) return std::nullopt;
+  const PlaneFilters planes(filters);
+  WideGemv command{};
+  command.depth = planes.depth();
+  command.planes = planes.group_planes();
+  command.weight_byte_planes = weight_byte_planes(filters);
+
+  std::vector<uint8_t> bytes = zeros(wire::product(command.blocks(), command.filter_bytes()));
+  for (uint32_t output = 0; output < filters.biases.size(); ++output) {
+    const uint32_t plane = output / kPlaneChannels;
+    auto* filter = reinterpret_cast<WideGemv::Filter*>(&bytes[plane / kLanes * command.filter_bytes()]);
+    const uint32_t c = output % kPlaneChannels;
+    const uint32_t lane = plane % kLanes;
+    filter->bias[c][lane] = (*scales)[output].bias;
+    filter->drop[c][lane] = drop_of(output);
+    filter->mantissa[c][lane] = (*scales)[output].mantissa;
+    for (uint32_t byte = 0; byte < command.weight_byte_planes; ++byte) {
+      planes.write(
+          output, byte,
+          reinterpret_cast<uint8_t*>(filter + 1) + byte * wire::Gemv::kStepBytes + (c * kLanes + lane) * kPlaneChannels,
+          command.step_bytes());
+    }
+  }
+  return {{command, std::move(bytes)}};
+}
+
+std::optional<Packed<wire::WideDepthwise>> pack_for_wide_depthwise(const Filters& filters) {
+  using wire::WideDepthwise;
+  const bool is_wide = filters.input.bytes > 1;
+  if (!is_depthwise(filters) || filters.taps > WideDepthwise::kMaxTaps || (!is_wide && weight_byte_planes(filters) > 1))
+    return std::nullopt;
+  const int boost = std::max(std::ilogb(std::ranges::max(filters.factors) * (1 + 0x1p-30)) + 1, 0);
+  const auto scales = quick_scales(filters, 0, filters.groups, [&](size_t) { return -boost; });
+  if (!scales || boost > static_cast<int>(WideDepthwise::kMaxBoost)) return std::nullopt;
+  WideDepthwise command{};
+  command.planes = ceil_div(filters.groups, kPlaneChannels);
+  command.rows = filters.taps;
+  command.columns = 1;
+  command.boost = boost;
+
+  std::vector<uint8_t> bytes = zeros(wire::product(command.planes, command.filter_bytes()));
+  for (uint32_t output = 0; output < filters.groups; ++output) {
+    auto* filter = reinterpret_cast<WideDepthwise::Filter*>(&bytes[output / kPlaneChannels * command.filter_bytes()]);
+    const uint32_t c = output % kPlaneChannels;
+    filter->bias[c] = (*scales)[output].bias >> boost;
+    filter->mantissa[c] = (*scales)[output].mantissa;
+    for (uint32_t tap = 0; const int16_t weight : row_of(filters, output)) {
+      if (is_wide) {
+        reinterpret_cast<int16_t*>(filter + 1)[tap * kPlaneChannels + c % 2 * 2 + c / 2] = weight;
+      } else {
+        reinterpret_cast<int8_t*>(filter + 1)[(tap / 2 * kPlaneChannels + c) * 4 + c / 2 * 2 + tap % 2] =
+            static_cast<int8_t>(weight);
+      }
+      ++tap;
+    }
+  }
+  return {{command, std::move(bytes)}};
 }
 
 bool suits_gemm(const Filters& filters) {
@@ -170,11 +289,13 @@ std::optional<Packed<wire::Depthwise>> pack_for_depthwise(const Filters& filters
     return axis.kernel == kSize && axis.stride == 1 && axis.dilation == dilation && axis.pad == dilation &&
            axis.input == axis.output;
   };
-  if (filters.groups != filters.inputs || filters.groups != filters.biases.size() || im2col.batch != 1 ||
-      !suits(im2col.y) || !suits(im2col.x) || dilation > wire::Depthwise::kMaxDilation ||
-      im2col.x.input > wire::Depthwise::kMaxWidth)
+  if (!is_depthwise(filters) || im2col.batch != 1 || !suits(im2col.y) || !suits(im2col.x) ||
+      dilation > wire::Depthwise::kMaxDilation || im2col.x.input > wire::Depthwise::kMaxWidth)
     return std::nullopt;
 
+  wire::Depthwise command{im2col.input, {},          {}, im2col.planes, im2col.y.input, im2col.x.input,
+                          dilation,     im2col.fill, {}};
+  command.by_rows = command.is_small();
   std::vector<wire::Depthwise::Filter> planes(ceil_div(filters.groups, kPlaneChannels));
   for (uint32_t output = 0; output < filters.groups; ++output) {
     wire::Depthwise::Filter& filter = planes[output / kPlaneChannels];
@@ -182,12 +303,14 @@ std::optional<Packed<wire::Depthwise>> pack_for_depthwise(const Filters& filters
     filter.bias[c] = static_cast<int32_t>(stored_bias(filters, output));
     filter.scale[c] = to_scale(filters.factors[output]);
     if (filter.scale[c].boost() != 0) return std::nullopt;
-    for (uint32_t tap = 0; tap < kSize * kSize; ++tap)
-      filter.weights[tap % kSize][c][filter.place(tap / kSize, c)] = static_cast<int8_t>(row_of(filters, output)[tap]);
+    for (uint32_t tap = 0; tap < kSize * kSize; ++tap) {
+      const auto [line, place] =
+          command.by_rows != 0 ? std::pair(tap / kSize, tap % kSize) : std::pair(tap % kSize, tap / kSize);
+      filter.weights[line][c][filter.place(place, c)] = static_cast<int8_t>(row_of(filters, output)[tap]);
+    }
   }
   const Bytes bytes = bytes_of(planes);
-  return {{{im2col.input, {}, {}, im2col.planes, im2col.y.input, im2col.x.input, dilation, im2col.fill, {}},
-           {bytes.begin(), bytes.end()}}};
+  return {{command, {bytes.begin(), bytes.end()}}};
 }
 
 Packed<wire::Gemv> pack_for_gemv(const Filters& filters) {

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "compiler/engines/hvx/view.h"
+#include "dsp/wire/depthwise.h"
 #include "dsp/wire/wide.h"
 
 namespace hexane::hvx {
@@ -36,6 +37,12 @@ struct Packed {
 };
 
 Packed<wire::WideGemm> pack_for_wide_gemm(const Filters& filters);
+
+// For one group only. None if a factor is too large for its sums.
+std::optional<Packed<wire::WideGemv>> pack_for_wide_gemv(const Filters& filters);
+
+// With the taps as one column. None unless each channel is convolved by itself, and no sum can overflow 32 bits.
+std::optional<Packed<wire::WideDepthwise>> pack_for_wide_depthwise(const Filters& filters);
 
 // Whether the input and the weights have 8 bits, and no sum can overflow 32.
 bool suits_gemm(const Filters& filters);

@@ -32,6 +32,8 @@ struct Storage {
   uint32_t bytes() const { return byte_plane_size() * byte_planes; }
 };
 
+Storage storage_for(const MatrixLayout& layout, int byte_planes);
+
 // Until it is scheduled, a command names a storage by a buffer number past the real ones.
 constexpr uint32_t kFirstStorage = wire::kBufferCount;
 

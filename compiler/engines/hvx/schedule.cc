@@ -172,6 +172,7 @@ class Scheduler {
   void emit(size_t position) {
     const KernelCall& call = calls_[position];
     if (call.im2cols.empty()) return push(call.command);
+    if (call.command.opcode == wire::WideDepthwise::kOpcode) return emit_depthwise(position);
 
     const wire::Im2col& low = call.im2cols.front();
     const uint32_t pixels = low.batch * low.y.output * low.x.output;
@@ -186,21 +187,62 @@ class Scheduler {
 
     uint32_t width = std::min<uint64_t>(vectors, room > 0 ? room : kTileVectors);
     if (width < vectors && width > kTileVectors) width -= width % kTileVectors;
-    const Lifetime now{position, position};
-    const Address panel =
-        room > 0 ? Address{wire::kVtcm, static_cast<uint32_t>(*vtcm_.allocate(width * column_bytes, now, vtcm_limit_))}
-                 : spill(width * column_bytes, now);
+    const Address panel = panel_of(width * column_bytes, position, room > 0);
     const auto high = static_cast<uint32_t>((column_bytes - byte_plane_size) * width);
     for (uint32_t first = 0; first < vectors; first += width) {
       const uint32_t count = std::min(width, vectors - first);
-      for (uint32_t offset = panel.offset; wire::Im2col im2col : call.im2cols) {
-        im2col.first_vector = first;
-        im2col.vectors = count;
-        im2col.output = {{panel.buffer, offset}, count};
-        push(wire::Command::from(im2col));
-        offset += high;
-      }
+      gather(call.im2cols, first, count, {panel, count}, high);
       push(narrowed(call.command, {{panel, count}, high, first, count, pixels - first * wire::kLanes}));
+    }
+  }
+
+  // A band reads on into the next, so bands must be long. They have only some of the planes if need be.
+  void emit_depthwise(size_t position) {
+    std::vector<wire::Im2col> im2cols = calls_[position].im2cols;
+    const auto whole = *reinterpret_cast<const wire::WideDepthwise*>(calls_[position].command.fields);
+    const wire::Im2col all = im2cols.front();
+    const uint32_t gathered = wire::ceil_div(all.batch * all.y.output * all.x.output, wire::kLanes);
+    const uint32_t halo = whole.halo();
+    const uint64_t column_bytes = wire::product(whole.plane_lines(), im2cols.size(), kVectorBytes);  // of one plane
+    const uint32_t least = std::min(whole.vectors, kTileVectors * halo) + halo;
+    const uint64_t gap = vtcm_.largest_gap(position, vtcm_limit_).size / column_bytes;
+    const bool has_room = gap >= least;
+    const uint64_t room = has_room ? gap : uint64_t{least} * wire::kMaxThreads;
+
+    const uint32_t planes = std::min<uint64_t>(whole.planes, room / least);
+    uint32_t width = std::min<uint64_t>(whole.vectors, room / planes - halo);
+    if (width < whole.vectors) width -= width % kTileVectors;
+    const Planes panel{panel_of(column_bytes * planes * (width + halo), position, has_room), width + halo};
+    const uint32_t high = (im2cols.size() - 1) * whole.plane_lines() * planes * panel.pitch * kVectorBytes;
+    for (uint32_t plane = 0; plane < whole.planes; plane += planes) {
+      wire::WideDepthwise part = whole;
+      part.planes = std::min(planes, whole.planes - plane);
+      part.filters.offset += plane * whole.filter_bytes();
+      part.output.start.offset += plane * whole.output.pitch;
+      for (wire::Im2col& im2col : im2cols) im2col.planes = part.planes;
+      for (uint32_t first = 0; first < whole.vectors; first += width) {
+        const uint32_t count = std::min(width, whole.vectors - first);
+        gather(im2cols, first, std::min(count + halo, gathered - first), panel, high);
+        push(narrowed(wire::Command::from(part), {panel, high, first, count, 0}));
+      }
+      for (wire::Im2col& im2col : im2cols) im2col.input.start.offset += planes * im2col.input.pitch * kVectorBytes;
+    }
+  }
+
+  // Memory for one call's patches.
+  Address panel_of(uint64_t bytes, size_t position, bool in_vtcm) {
+    const Lifetime now{position, position};
+    if (!in_vtcm) return spill(bytes, now);
+    return {wire::kVtcm, static_cast<uint32_t>(vtcm_.allocate(bytes, now, vtcm_limit_).value())};
+  }
+
+  void gather(const std::vector<wire::Im2col>& im2cols, uint32_t first, uint32_t count, Planes panel, uint32_t high) {
+    for (wire::Im2col im2col : im2cols) {
+      im2col.first_vector = first;
+      im2col.vectors = count;
+      im2col.output = panel;
+      push(wire::Command::from(im2col));
+      panel.start.offset += high;
     }
   }
 

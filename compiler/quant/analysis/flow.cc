@@ -34,12 +34,19 @@ std::vector<ValueId> find_groups(const Graph& graph, const Flow& flow) {
     const ValueId output = node.outputs[0];
     if (node.stays_float()) continue;
     const bool is_settled = group[output] != output || graph.values[output].qdq;
+    const auto is_free = [&](ValueId id) {
+      return is_activation(graph.values[id]) && !graph.values[id].qdq && flow.sole_reader(id) != nullptr;
+    };
     for (const ValueId id : moved_inputs(node)) {
-      const Value& input = graph.values[id];
-      const bool is_free = is_activation(input) && !input.qdq && flow.sole_reader(id) != nullptr;
-      if (is_free && (!only_selects(graph, node) || (is_settled && count_of(input) <= count_of(graph.values[output]))))
-        group[id] = output;
+      const bool shrinks = count_of(graph.values[id]) > count_of(graph.values[output]);
+      if (is_free(id) && (!only_selects(graph, node) || (is_settled && !shrinks))) group[id] = output;
     }
+    // Saturating in a Clip's encoding does the Clip's work.
+    const ValueId input = node.inputs.empty() ? output : node.inputs[0];
+    const auto bounds = clip_bounds(graph, node);
+    if (bounds && bounds->first <= 0 && bounds->second >= 0 && !is_settled && is_free(input) &&
+        flow.root[input] == input)
+      group[input] = output;
   }
   for (const Node& node : graph.nodes) {
     if (node.stays_float()) continue;

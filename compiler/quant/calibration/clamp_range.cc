@@ -1,5 +1,7 @@
 #include "compiler/quant/calibration/clamp_range.h"
 
+#include <cfloat>
+
 #include "compiler/ir/builder.h"
 
 namespace hexane {
@@ -29,6 +31,12 @@ class ClampFinder {
       const Node& node = graph_.nodes[position];
       // A softened mask would be lost in the steps that a model has chosen for the real one.
       if (graph_.values[node.outputs[0]].qdq) clamp_range(node.outputs[0]) = {};
+      if (const auto ends = clip_bounds(graph_, node); ends && flow_.group[node.inputs[0]] == node.outputs[0]) {
+        const auto end = [](float bound) { return std::abs(bound) < FLT_MAX ? bound : bound * INFINITY; };
+        clamp_range(node.outputs[0]) =
+            Interval{end(ends->first), end(ends->second)}.clamp(clamp_range(node.outputs[0]));
+        continue;
+      }
       for (size_t i = 0; i < node.inputs.size(); ++i) {
         const ValueId id = node.inputs[i];
         if (graph_.values[id].type != DataType::kFloat32) continue;

@@ -33,7 +33,7 @@ struct Calibrated {
 // operand is narrowed, that counts as its weights.
 struct Promotion {
   Widening widening;
-  double cost = 0;         // in multiplications
+  double cost = 0;         // the time that it adds, in the engine's unit
   double noise = 0;        // that it would remove from the outputs, as a share of their energy
   double sensitivity = 0;  // that noise, over the relative noise of its own rounding
 };

@@ -18,8 +18,8 @@ Widening widening_of(std::span<const Promotion> promotions) {
 // left, so each guess is interpolated between the last count that failed and the last that passed.
 size_t fewest_promotions(std::span<const Promotion> promotions, double allowed, size_t rounds,
                          const std::function<double(size_t)>& noise_after) {
-  constexpr double kAim = 0.94;    // of what is allowed
-  constexpr double kEnough = 0.8;  // a pass that is this near the limit is not worth another round
+  constexpr double kAim = 0.96;    // of what is allowed
+  constexpr double kEnough = 0.9;  // a pass that is this near the limit is not worth another round
   std::vector<double> left(promotions.size() + 1);
   for (size_t i = promotions.size(); i-- > 0;) left[i] = left[i + 1] + promotions[i].noise;
 
@@ -97,7 +97,7 @@ Decision cheapest_widths(Candidates candidates, const Evaluator& evaluator, cons
     if (noise_after(0) <= allowed) return decision(0);
   }
   return decision(
-      fewest_promotions(promotions, allowed, affordable(1e10, work_of(candidates.methods()), 4, 10), noise_after));
+      fewest_promotions(promotions, allowed, affordable(1e10, work_of(candidates.methods()), 6, 10), noise_after));
 }
 
 // It starts with every node in float, and quantises ever shorter runs of them. A run may take up only half of the noise

@@ -10,7 +10,7 @@ namespace hexane {
 using Trial = std::function<NoiseEstimate(const Quantised&)>;
 
 // dB above the target. Inputs differ, and engines round a little otherwise than ONNX Runtime does.
-constexpr double kLeastMargin = 2;
+constexpr double kLeastMargin = 1;
 
 // Every promotion to 16 bits, with those that remove the most noise for their cost first.
 std::vector<Promotion> rank_promotions(const Candidates& candidates, const Evaluator& evaluator);

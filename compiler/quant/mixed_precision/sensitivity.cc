@@ -3,13 +3,14 @@
 #include <deque>
 
 #include "compiler/quant/analysis/pinned.h"
+#include "compiler/quant/mixed_precision/cost_model.h"
 #include "compiler/quant/mixed_precision/search.h"
 #include "runtime/base/log.h"
 
 namespace hexane {
 namespace {
 
-// What it costs to move and rescale one more byte, in multiplications.
+// For an engine with no cost model: what it costs to move and rescale one more byte, in multiplications.
 constexpr double kByteCost = 16;
 
 double elements_of(const Value& value) { return static_cast<double>(element_count(value.shape)); }
@@ -72,8 +73,10 @@ class SensitivityAnalysis {
   SensitivityAnalysis(const Candidates& candidates, size_t method, Promotions& promotions)
       : ranges_(candidates.ranges(method)),
         capabilities_(candidates.capabilities()),
-        narrow_(candidates.method_at(method, {})) {
-    for (const auto& [group, members] : narrow_groups(candidates)) add_group(group, members, promotions);
+        narrow_(candidates.method_at(method, {})),
+        narrowest_(graph_, flow_, ranges_.hints(), candidates.goal(), {}, capabilities_),
+        widest_(graph_, flow_, ranges_.hints(), candidates.goal(), candidates.all_activations(), capabilities_) {
+    for (const auto& [group, members] : narrow_groups()) add_group(group, members, promotions);
     for (const Node& node : graph_.nodes) {
       const bool has_narrow_operand = channels_of(graph_, node)
                                           ? capabilities_.wide_weights
@@ -105,36 +108,83 @@ class SensitivityAnalysis {
   };
 
   // The members of each shared-encoding group that can be widened.
-  std::map<ValueId, std::vector<ValueId>> narrow_groups(const Candidates& candidates) const {
+  std::map<ValueId, std::vector<ValueId>> narrow_groups() const {
     std::vector<ValueId> ids = computed_values(graph_);
     std::erase_if(ids, [&](ValueId id) { return !is_activation(graph_.values[id]) || !ranges_.is_finite(id); });
-    Widening all;
-    for (const ValueId id : ids) all.values.insert(graph_.values[id].name);
-    const Widths narrow(graph_, flow_, ranges_.hints(), candidates.goal(), {}, capabilities_);
-    const Widths wide(graph_, flow_, ranges_.hints(), candidates.goal(), all, capabilities_);
     const auto reads_wider = [&](const Node* reader) {
-      return wide.nodes[position_of(graph_, reader)] > narrow.nodes[position_of(graph_, reader)];
+      return widest_.nodes[position_of(graph_, reader)] > narrowest_.nodes[position_of(graph_, reader)];
     };
     std::map<ValueId, std::vector<ValueId>> groups;
     for (const ValueId id : ids) {
-      const bool is_converted = wide.values[id] == 16 && !graph_.values[flow_.group[id]].qdq &&
+      const bool is_converted = widest_.values[id] == 16 && !graph_.values[flow_.group[id]].qdq &&
                                 std::ranges::any_of(flow_.readers(id), reads_wider);
-      if (wide.values[id] > narrow.values[id] || is_converted) groups[flow_.group[id]].push_back(id);
+      if (widest_.values[id] > narrowest_.values[id] || is_converted) groups[flow_.group[id]].push_back(id);
     }
     return groups;
   }
 
   double macs(const Node* node) const { return node != nullptr ? static_cast<double>(graph_.macs(*node)) : 0; }
 
-  // A node's cost doubles with its input's width; and with its output's too, if the two must be the same.
+  // What widening these values adds: the mean of what it does with all others narrow, and with all others wide.
+  double added_time(const std::vector<ValueId>& members) {
+    std::set<const Node*> nodes;
+    for (const ValueId id : members) {
+      nodes.insert(flow_.producer(id));
+      // The cost of a chain of pointwise nodes lies with its last.
+      for (std::vector<const Node*> next = flow_.readers(id); !next.empty();) {
+        const Node* reader = next.back();
+        next.pop_back();
+        if (nodes.insert(reader).second && flow_.root[reader->outputs[0]] == id)
+          std::ranges::copy_if(flow_.readers(reader->outputs[0]), std::back_inserter(next),
+                               [&](const Node* further) { return flow_.root[further->outputs[0]] == id; });
+      }
+    }
+    nodes.erase(nullptr);
+    const auto difference = [&] {
+      double total = 0;
+      for (const Node* node : nodes) total += time(*node, widest_) - time(*node, narrowest_);
+      return total;
+    };
+    const auto exchange = [&] {
+      for (const ValueId id : members) std::swap(narrowest_.values[id], widest_.values[id]);
+    };
+    const double before = difference();
+    exchange();
+    const double after = difference();
+    exchange();
+    return (before - after) / 2;
+  }
+
+  double time(const Node& node, const Widths& widths) const {
+    return capabilities_.costs->time(graph_, flow_, node, widths);
+  }
+
+  // A node's multiplications double with its input's width; and with its output's too, if the two must be the same.
+  double added_multiplications(const std::vector<ValueId>& members) const {
+    double total = 0;
+    for (const ValueId id : members) {
+      total += kByteCost * elements_of(graph_.values[id]);
+      for (const Node* reader : flow_.readers(id)) total += macs(reader);
+      if (!capabilities_.mixes_widths) total += macs(flow_.producer(id));
+    }
+    return total;
+  }
+
+  // Of 16-bit weights, where the activations have 16 bits.
+  double weights_cost(const Node& node) {
+    if (capabilities_.costs == nullptr) return 2 * macs(&node) + kByteCost * elements_of(graph_.values[node.inputs[1]]);
+    int& bits = widest_.weights[position_of(graph_, &node)];
+    const double before = time(node, widest_);
+    const int own = std::exchange(bits, 16);
+    const double after = time(node, widest_);
+    bits = own;
+    return after - before;
+  }
+
   void add_group(ValueId group, const std::vector<ValueId>& members, Promotions& promotions) {
     Promotion& promotion = promotions["value " + graph_.values[members.front()].name];
-    for (const ValueId id : members) {
-      promotion.widening.values.insert(graph_.values[id].name);
-      promotion.cost += kByteCost * elements_of(graph_.values[id]);
-      for (const Node* reader : flow_.readers(id)) promotion.cost += macs(reader);
-      if (!capabilities_.mixes_widths) promotion.cost += macs(flow_.producer(id));
-    }
+    for (const ValueId id : members) promotion.widening.values.insert(graph_.values[id].name);
+    promotion.cost += capabilities_.costs != nullptr ? added_time(members) : added_multiplications(members);
     const ValueId first = graph_.values[group].constant ? members.front() : group;
     const Node* rounder = flow_.producer(first);
     if (rounder == nullptr) rounder = flow_.readers(first).empty() ? graph_.nodes.data() : flow_.readers(first).front();
@@ -148,7 +198,7 @@ class SensitivityAnalysis {
     promotion.widening.weights.insert(node.name);
     promotion.widening.values.insert(graph_.values[node.inputs[0]].name);
     if (!is_constant) promotion.widening.values.insert(graph_.values[node.inputs[1]].name);
-    promotion.cost += 2 * macs(&node) + kByteCost * elements_of(graph_.values[node.inputs[1]]);
+    promotion.cost += weights_cost(node);
 
     // The weights' noise is measured in units of the noise that rounding their output makes.
     const size_t position = position_of(graph_, &node);
@@ -190,9 +240,40 @@ class SensitivityAnalysis {
   const Flow& flow_ = ranges_.flow();
   const Capabilities& capabilities_;
   const Encoded narrow_;  // the method with nothing widened
+  Widths narrowest_;
+  Widths widest_;  // in its activations
   std::map<ValueId, NoiseSource> activations_;
   std::map<ValueId, NoiseSource> weights_;  // by their node's output
 };
+
+// Those that remove the most noise for their cost come first. Wide weights need a wide input, so where they would be
+// ahead of it, the two are weighed together.
+std::vector<Promotion> ranked(Promotions promotions) {
+  const auto merit = [](double noise, double cost) { return noise / (std::max(cost, 0.0) + 1); };
+  std::map<std::string, const Promotion*> of_values;
+  std::map<const Promotion*, double> merits;
+  for (const auto& [name, promotion] : promotions) {
+    merits[&promotion] = merit(promotion.noise, promotion.cost);
+    if (!promotion.widening.weights.empty()) continue;
+    for (const std::string& value : promotion.widening.values) of_values[value] = &promotion;
+  }
+  for (const auto& [name, promotion] : promotions) {
+    for (const std::string& value : promotion.widening.values) {
+      const auto input = of_values.find(value);
+      if (input == of_values.end() || merits[input->second] >= merits[&promotion]) continue;
+      const double together = merit(promotion.noise + input->second->noise, promotion.cost + input->second->cost);
+      merits[&promotion] = merits[input->second] = std::max(together, merits[input->second]);
+    }
+  }
+  std::vector<Promotion*> order;
+  for (auto& [name, promotion] : promotions) {
+    log::debug("widening {} would remove noise at -{:.1f} dB, for a cost of {:.3g}; its sensitivity is {:.3g}", name,
+               to_decibels(promotion.noise), promotion.cost, promotion.sensitivity);
+    order.push_back(&promotion);
+  }
+  std::ranges::stable_sort(order, std::greater(), [&](const Promotion* each) { return merits[each]; });
+  return map_to_vector(order, [](Promotion* each) { return std::move(*each); });
+}
 
 }  // namespace
 
@@ -213,15 +294,7 @@ std::vector<Promotion> rank_promotions(const Candidates& candidates, const Evalu
   }
   samples.show_progress("finding the noisy layers", methods.size(), methods.size());
 
-  std::vector<Promotion> ranked;
-  ranked.reserve(promotions.size());
-  for (auto& [name, promotion] : promotions) {
-    log::debug("widening {} would remove noise at -{:.1f} dB, for {:.3g} multiplications; its sensitivity is {:.3g}",
-               name, to_decibels(promotion.noise), promotion.cost, promotion.sensitivity);
-    ranked.push_back(std::move(promotion));
-  }
-  std::ranges::stable_sort(ranked, std::greater(), [](const Promotion& each) { return each.noise / (each.cost + 1); });
-  return ranked;
+  return ranked(std::move(promotions));
 }
 
 }  // namespace hexane

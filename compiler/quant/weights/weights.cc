@@ -18,7 +18,7 @@ float largest_step(int bits) { return static_cast<float>(std::min((1 << (bits - 
 
 // The scale that suits the weights, or a coarser one if the sum could otherwise overflow, as it can where batch norm
 // has left a channel tiny weights and an ordinary bias.
-double channel_scale(std::span<const float> weights, double bias, const Encoding& input, int bits) {
+double channel_scale(std::span<const float> weights, double bias, const Encoding& input, int bits, bool in_32_bits) {
   constexpr double kSumLimit = 1 << 30;  // half of the range: rounding and bias correction need some room
   constexpr double kSmallestScale = 1e-20;
   int32_t largest = 0;
@@ -32,19 +32,23 @@ double channel_scale(std::span<const float> weights, double bias, const Encoding
 
   double scale = std::max(double{std::bit_cast<float>(largest)} / largest_step(bits), kSmallestScale);
   if (bits < 8) scale = least_error_scale(weights, scale, -largest_step(bits), largest_step(bits));
-  // Engines sum 16-bit activations more widely, so then only the bias has to fit.
-  const double largest_sum = (input.bits == 8 ? total * 255 : 0) + std::abs(bias) / input.scale();
+  // Where an engine sums more widely, only the bias has to fit.
+  const int reach = input.bits == 8 ? 255 : std::max(input.zero_point, UINT16_MAX - input.zero_point);
+  const double largest_sum = (in_32_bits ? total * reach : 0) + std::abs(bias) / input.scale();
   return std::max(scale, largest_sum / kSumLimit);
 }
 
-Encoding chosen_encoding(const Graph& graph, const Node& node, int bits, int multiplier_bits) {
+Encoding chosen_encoding(const Graph& graph, const Node& node, int bits, const Capabilities& capabilities) {
   const Encoding& input = encoding_read(graph, node, 0);
   const double output_scale = graph.values[node.outputs[0]].encoding->scale();
   const std::span weights = graph.values[node.inputs[1]].constant->values<float>();
-  const size_t row = channels_of(graph, node)->row;
+  const Channels channels = *channels_of(graph, node);
+  const size_t row = channels.row;
+  const bool in_32_bits = input.bits == 8 || (capabilities.narrow_depthwise && channels.is_depthwise() && row <= 128);
+  const int multiplier_bits = capabilities.multiplier_bits;
   Encoding encoding{.scales = {}, .bits = bits, .is_signed = true};
   for (const float bias : graph.values[node.inputs[2]].constant->values<float>()) {
-    double scale = channel_scale(weights.subspan(encoding.scales.size() * row, row), bias, input, bits);
+    double scale = channel_scale(weights.subspan(encoding.scales.size() * row, row), bias, input, bits, in_32_bits);
     if (multiplier_bits > 0 && input.bits > 8)
       scale = with_exact_multiplier(scale, input.scale() / output_scale, multiplier_bits);
     if (scale > std::numeric_limits<float>::max()) fail("its weights or bias are too large to quantise");
@@ -115,10 +119,10 @@ const WeightRounder::Rounded& WeightRounder::rounded(const Graph& graph, const N
   return result;
 }
 
-double WeightRounder::quantise(Graph& graph, Node& node, int bits, int multiplier_bits) {
+double WeightRounder::quantise(Graph& graph, Node& node, int bits, const Capabilities& capabilities) {
   const Value& weights = graph.values[node.inputs[1]];
   const std::optional<Encoding> own = qdq_encoding(weights);
-  Encoding encoding = own ? *own : chosen_encoding(graph, node, weights.qdq ? 16 : bits, multiplier_bits);
+  Encoding encoding = own ? *own : chosen_encoding(graph, node, weights.qdq ? 16 : bits, capabilities);
   if (own) coarsen_for_biases(graph, node, encoding);
   const Rounded& result = rounded(graph, node, encoding);
 

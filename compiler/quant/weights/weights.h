@@ -4,6 +4,7 @@
 #include <map>
 
 #include "compiler/quant/calibration/calibrate.h"
+#include "compiler/quant/recipe.h"
 
 namespace hexane {
 
@@ -15,7 +16,7 @@ class WeightRounder {
 
   // For a node with finite weights, whose input and output have their encodings. Returns the variance of the error in
   // an output, averaged over the channels.
-  double quantise(Graph& graph, Node& node, int bits, int multiplier_bits);
+  double quantise(Graph& graph, Node& node, int bits, const Capabilities& capabilities);
 
  private:
   struct Rounded {

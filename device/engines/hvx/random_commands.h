@@ -57,6 +57,12 @@ class Scene {
             static_cast<uint16_t>(std::max(-shift, 0))};
   }
 
+  // The same, where a factor is a mantissa alone.
+  int32_t mantissa(int bits, const Operand& output) {
+    const int shift = std::max(bits + static_cast<int>(random_() % 3) - 8 * static_cast<int>(output.byte_planes()), 0);
+    return static_cast<int32_t>(random_() % 16 == 0 ? random_() : (random_() >> 2 | 1 << 30) >> shift);
+  }
+
   template <typename T>
   T& at(Address address, size_t offset = 0) {
     return *reinterpret_cast<T*>(&input[address.offset + offset]);
@@ -119,9 +125,12 @@ inline Im2col any(Im2col command, Scene& scene) {
   command.batch = draw(1, 3);
   command.y = any_axis(9);
   command.x = any_axis(draw(0, 1) == 0 ? 12 : 150);
-  if (draw(0, 2) == 0) {
-    for (Axis* axis : {&command.y, &command.x})
-      *axis = {axis->input, axis->input, axis->kernel, 1, axis->dilation, axis->pad};
+  if (const uint32_t kind = draw(0, 4); kind < 2) {
+    command.y.stride = command.x.stride = 1;
+    command.x.output = command.x.input;
+    if (kind == 0) command.y.output = command.y.input;
+  } else if (kind == 2) {
+    command.x = {command.x.input, command.x.input / 2 + draw(1, 70), draw(1, 7), 2, 1, command.x.pad};
   }
   const uint32_t total = ceil_div(command.batch * command.y.output * command.x.output, kLanes);
   command.first_vector = draw(0, 1) == 0 ? 0 : draw(0, total - 1);
@@ -170,8 +179,9 @@ inline Gemv any(Gemv command, Scene& scene) {
 inline Depthwise any(Depthwise command, Scene& scene) {
   command.planes = draw(1, 4);
   command.height = draw(1, 20);
-  command.width = draw(1, draw(0, 1) == 0 ? 12 : 70);
+  command.width = draw(1, draw(0, 1) == 0 ? 16 : 70);
   command.dilation = draw(1, draw(0, 3) == 0 ? Depthwise::kMaxDilation : 2);
+  command.by_rows = command.is_small() && draw(0, 3) > 0;
   command.fill = draw(0, 255);
   command.range = any_range();
   command.filters = scene.read(command.planes * sizeof(Depthwise::Filter));
@@ -262,6 +272,34 @@ inline Transpose any(Transpose command, Scene& scene) {
   return command;
 }
 
+// No two pieces write the same byte.
+inline Permute any(Permute command, Scene& scene) {
+  constexpr uint32_t kParts = 4;  // of a vector
+  command.controls = kParts * draw(1, 3);
+  command.reverses = draw(0, 1);
+  command.input_vectors = draw(1, 5);
+  command.output_vectors = draw(1, 5);
+  command.pieces = draw(1, kParts * command.output_vectors);
+  command.table = scene.read(command.controls * kVectorBytes + command.pieces * sizeof(Permute::Piece));
+  for (uint32_t i = 0; i < command.controls * kVectorBytes; ++i) {
+    if (i % kParts != i / kVectorBytes % kParts) scene.at<uint8_t>(command.table, i) &= ~Permute::kWritten;
+  }
+  for (uint32_t i = 0; i < command.pieces; ++i) {
+    scene.at<Permute::Piece>(command.table, command.controls * kVectorBytes + i * sizeof(Permute::Piece)) = {
+        draw(0, command.input_vectors), i / kParts, draw(0, command.controls / kParts - 1) * kParts + i % kParts};
+  }
+  uint32_t read = command.input_vectors;
+  uint32_t written = command.output_vectors;
+  for (uint32_t count = draw(0, 3); Loop& level : std::span(command.loops.levels).first(count)) {
+    level = {draw(1, &level == command.loops.levels ? 12 : 3), draw(0, 3) * kVectorBytes, written * kVectorBytes};
+    read += (level.count - 1) * level.from / kVectorBytes;
+    written *= level.count;
+  }
+  command.input = scene.read(read * kVectorBytes);
+  command.output = scene.write(1, written).start;
+  return command;
+}
+
 inline Zip any(Zip command, Scene& scene) {
   command = {.input = {}, .output = {}, .rows = draw(1, 13), .vectors = draw(1, 13), .unzips = draw(0, 1)};
   command.input = command.unzips != 0 ? scene.read(command.planes(), command.vectors)
@@ -296,12 +334,58 @@ inline WideGemm any(WideGemm command, Scene& scene) {
   command.filters = scene.read(planes * command.filter_bytes());
   const int bits =
       std::bit_width(typical_sum(command.depth)) + 8 * (command.input.byte_planes() + command.weight_byte_planes - 2);
+  bool is_quick = false;
   for (uint32_t i = 0; i < planes * kPlaneChannels; ++i) {
     auto& filter = scene.at<WideGemm::Filter>(command.filters, i / kPlaneChannels * command.filter_bytes());
-    const int kept = draw(12, 28);
+    if (i % kPlaneChannels == 0) is_quick = draw(0, 2) > 0;
+    const int kept = is_quick ? bits - WideGemm::quick_drop(command.input.byte_planes(), command.weight_byte_planes)
+                              : static_cast<int>(draw(12, 28));
     filter.bias[i % kPlaneChannels] = scene.bias(1 << kept);
     filter.drop[i % kPlaneChannels] = bits - kept;
-    filter.factor[i % kPlaneChannels] = scene.factor(kept, command.output);
+    filter.factor[i % kPlaneChannels] =
+        is_quick ? Factor{scene.mantissa(kept, command.output), 0, 0} : scene.factor(kept, command.output);
+  }
+  return command;
+}
+
+inline WideGemv any(WideGemv command, Scene& scene) {
+  command.pixels = draw(0, 1) == 0 ? 1 : draw(1, kLanes);
+  command.depth = draw(1, 20);
+  command.planes = draw(1, 100);
+  command.weight_byte_planes = draw(1, 2);
+  command.input = scene.operand(command.depth, 1);
+  command.output = scene.result(command.planes, 1);
+  command.floor = any_floor(command.output);
+  command.filters = scene.read(command.blocks() * command.filter_bytes());
+  const int bits =
+      std::bit_width(typical_sum(command.depth)) + 8 * (command.input.byte_planes() + command.weight_byte_planes - 2);
+  for (uint32_t i = 0; i < command.blocks() * kVectorBytes; ++i) {
+    auto& filter = scene.at<WideGemv::Filter>(command.filters, i / kVectorBytes * command.filter_bytes());
+    const int kept = draw(17, 28);
+    filter.bias[i / kLanes % kPlaneChannels][i % kLanes] = scene.bias(1 << kept);
+    if (draw(0, 15) > 0) filter.drop[i / kLanes % kPlaneChannels][i % kLanes] = bits - kept;
+    filter.mantissa[i / kLanes % kPlaneChannels][i % kLanes] = scene.mantissa(kept, command.output);
+  }
+  return command;
+}
+
+inline WideDepthwise any(WideDepthwise command, Scene& scene) {
+  command.planes = draw(1, 4);
+  command.vectors = draw(1, 10);
+  command.rows = draw(1, 7);
+  command.columns = draw(1, 5);
+  command.phases = draw(1, command.rows);
+  command.row_pixels = draw(1, 70);
+  command.boost = draw(0, 1) * draw(0, 3);
+  command.input = scene.operand(command.planes * command.plane_lines(), command.vectors + command.halo());
+  command.output = scene.result(command.planes, command.vectors);
+  command.floor = any_floor(command.output);
+  command.filters = scene.read(command.planes * command.filter_bytes());
+  const int bits = command.input.high != 0 ? 30 : std::bit_width(typical_sum(command.taps())) + command.boost;
+  for (uint32_t i = 0; i < command.planes * kPlaneChannels; ++i) {
+    auto& filter = scene.at<WideDepthwise::Filter>(command.filters, i / kPlaneChannels * command.filter_bytes());
+    filter.bias[i % kPlaneChannels] = scene.bias(1 << (bits - command.boost));
+    filter.mantissa[i % kPlaneChannels] = scene.mantissa(bits, command.output);
   }
   return command;
 }
@@ -332,16 +416,52 @@ inline Lut any(Lut command, Scene& scene) {
   return command;
 }
 
+inline Spline any(Spline command, Scene& scene) {
+  command.lines = draw(1, 4);
+  command.vectors = draw(1, 5);
+  command.input = scene.operand(command.lines, command.vectors, true);
+  command.output = scene.result(command.lines, command.vectors);
+  command.table = scene.read(sizeof(Spline::Table));
+  command.low = draw(0, 30'000);
+  command.high = draw(command.low, UINT16_MAX);
+  command.slope = draw(0, UINT16_MAX);
+  command.slope_shift = draw(0, 3) == 0 ? draw(0, Spline::kMaxSlopeShift) : Spline::kMaxSlopeShift;
+  command.bits = draw(Spline::kFewestBits, Spline::kMostBits);
+  command.zoom = static_cast<int8_t>(draw(0, draw(0, 1) == 0 ? 3 : UINT8_MAX));
+  command.stretch = static_cast<int8_t>(draw(0, draw(0, 1) == 0 ? 16 : UINT8_MAX));
+  return command;
+}
+
+inline Operand any_broadcast(Scene& scene, uint32_t lines, uint32_t vectors) {
+  Operand operand = scene.operand(lines, vectors);
+  operand.repeat = draw(0, 1) * draw(Operand::kWord, Operand::kByte);
+  if (operand.repeat != Operand::kNone) operand.pitch = operand.repeat == Operand::kWord ? kPlaneChannels : 1;
+  if (draw(0, 3) == 0) operand.pitch = 0;
+  return operand;
+}
+
+inline Affine any(Affine command, Scene& scene) {
+  command.lines = draw(1, 4);
+  command.vectors = draw(1, 6);
+  command.fraction_bits = draw(0, Affine::kMaxFractionBits);
+  command.output = scene.result(command.lines, command.vectors);
+  command.floor = any_floor(command.output);
+  for (uint32_t i = 0; i < 3; ++i) {
+    command.operands[i] = i == Affine::kInput ? scene.operand(command.lines, command.vectors)
+                                              : any_broadcast(scene, command.lines, command.vectors);
+    const uint32_t bits = draw(0, 7) == 0 ? 30 : command.fraction_bits + 8 * command.output.byte_planes();
+    command.weights[i] = draw(0, 2) == 0 ? 0 : scene.bias(1 << bits);
+  }
+  return command;
+}
+
 inline Arithmetic any(Arithmetic command, Scene& scene) {
   command.lines = draw(1, 4);
   command.vectors = draw(1, 4);
   command.operation = draw(0, Arithmetic::kOperationCount - 1);
   const bool compares = command.operation >= Arithmetic::kGreater;
   for (uint32_t i = 0; i < 3; ++i) {
-    Operand& operand = command.operands[i] = scene.operand(command.lines, command.vectors);
-    operand.repeat = draw(0, 1) * draw(Operand::kWord, Operand::kByte);
-    if (operand.repeat != Operand::kNone) operand.pitch = operand.repeat == Operand::kWord ? kPlaneChannels : 1;
-    if (draw(0, 3) == 0) operand.pitch = 0;
+    command.operands[i] = any_broadcast(scene, command.lines, command.vectors);
     command.weights[i] = scene.bias(compares || draw(0, 7) == 0 ? 8 : 1 << 30);  // small ones give ties and zeros
   }
   command.exponent = -static_cast<int32_t>(draw(0, 7) == 0 ? draw(0, 60) : 4);
@@ -399,6 +519,20 @@ inline WidePool any(WidePool command, Scene& scene) {
   command.output = scene.result(command.planes, command.vectors);
   command.weights = scene.read(command.vectors * kVectorBytes);
   command.factor = scene.factor(WidePool::kResultBits + 8 * command.input.byte_planes() - 2, command.output);
+  command.floor = any_floor(command.output);
+  return command;
+}
+
+inline GlobalMean any(GlobalMean command, Scene& scene) {
+  command.planes = draw(1, 6);
+  command.batch = draw(0, 1) == 0 ? 1 : draw(1, 40);
+  command.pixels = draw(1, 150);
+  command.drop = draw(0, 1) * draw(0, GlobalMean::kMaxDrop);
+  command.input = scene.operand(command.planes, ceil_div(command.batch * command.pixels, kLanes));
+  command.output = scene.result(command.planes, ceil_div(command.batch, kLanes));
+  const uint32_t middle = command.pixels * command.input.largest() / 2 >> command.drop;
+  command.bias = -static_cast<int32_t>(middle);
+  command.factor = scene.factor(std::bit_width(middle) - 1, command.output);
   command.floor = any_floor(command.output);
   return command;
 }

@@ -83,6 +83,17 @@ struct Meter {
     reads(c.filters, uint64_t{c.blocks()} * c.filter_bytes() * (c.filter_bytes() <= L2::kBytes ? 1 : c.pixels));
     peak_macs = kVrmpyMacs;
   }
+  void operator()(const wire::WideGemv& c) {
+    moves(c, c.depth, c.planes);
+    reads(c.filters, uint64_t{c.blocks()} * c.filter_bytes() * (c.filter_bytes() <= L2::kBytes ? 1 : c.pixels));
+    peak_macs = kVrmpyMacs / c.input.byte_planes() / c.weight_byte_planes;
+  }
+  // Half of each multiplication is idle at 8 bits, and at 16 it takes both multipliers.
+  void operator()(const wire::WideDepthwise& c) {
+    moves(c, c.planes * c.plane_lines() * (c.vectors + c.halo()), c.planes * c.vectors);
+    reads(c.filters, c.planes * c.filter_bytes());
+    peak_macs = kVrmpyMacs / c.input.byte_planes();
+  }
   void operator()(const wire::Depthwise& c) {
     moves(c, c.planes * c.vectors(), c.planes * c.vectors());
     reads(c.filters, c.planes * sizeof(wire::Depthwise::Filter));
@@ -97,7 +108,9 @@ struct Meter {
   void operator()(const Kind& c) {
     moves(c, c.planes * c.taps * c.vectors, c.planes * c.vectors);
   }
-  void operator()(const wire::GlobalPool& c) {
+  template <typename Kind>
+    requires std::is_same_v<Kind, wire::GlobalPool> || std::is_same_v<Kind, wire::GlobalMean>
+  void operator()(const Kind& c) {
     moves(c, c.planes * wire::ceil_div(c.batch * c.pixels, wire::kLanes),
           c.planes * wire::ceil_div(c.batch, wire::kLanes));
   }
@@ -109,15 +122,26 @@ struct Meter {
     const uint64_t span = c.loops.reach(&wire::Loop::from) + uint64_t{c.rows - 1} * c.input_pitch + c.columns;
     moves(c, gathered(c.loops.steps() * c.rows, c.columns, span), c.loops.steps() * c.rows * c.columns);
   }
+  void operator()(const wire::Permute& c) {
+    const auto touched = [&](uint32_t vectors, uint32_t wire::Loop::* side) {
+      return std::min(c.loops.steps() * std::min(vectors, c.pieces) * kVectorBytes,
+                      c.loops.reach(side) + uint64_t{vectors} * kVectorBytes);
+    };
+    moves(c, touched(c.input_vectors, &wire::Loop::from), touched(c.output_vectors, &wire::Loop::to));
+    reads(c.table, c.controls * kVectorBytes + c.pieces * sizeof(wire::Permute::Piece));
+  }
   void operator()(const wire::Zip& c) { moves(c, c.planes() * c.vectors, c.planes() * c.vectors); }
   void operator()(const wire::Lookup& c) { moves(c, c.lines * c.vectors, c.lines * c.vectors); }
   void operator()(const wire::Lut& c) { moves(c, c.lines * c.vectors, c.lines * c.vectors); }
+  void operator()(const wire::Spline& c) { moves(c, c.lines * c.vectors, c.lines * c.vectors); }
   void operator()(const wire::Blend& c) { moves(c, c.input_lines * c.vectors, c.lines * c.vectors); }
   void operator()(const wire::Pack& c) {
     moves(c, c.groups * c.outputs * wire::ceil_div(c.length, kVectorBytes),
           c.groups * c.group_planes() * c.filter_bytes());
   }
-  void operator()(const wire::Arithmetic& c) {
+  template <typename Kind>
+    requires std::is_same_v<Kind, wire::Arithmetic> || std::is_same_v<Kind, wire::Affine>
+  void operator()(const Kind& c) {
     for (uint32_t i = 0; i < std::size(c.operands); ++i) {
       const uint32_t lines = c.operands[i].pitch != 0 ? c.lines : 1;
       if (c.weights[i] != 0) reads(c.operands[i], lines * c.vectors);

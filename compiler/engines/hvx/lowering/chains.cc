@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "compiler/engines/hvx/lowering/context.h"
+#include "compiler/engines/hvx/lowering/tables.h"
 #include "compiler/import/onnx/chunked_session.h"
 #include "compiler/import/onnx/onnx.h"
 #include "runtime/base/arrays.h"
@@ -31,88 +32,6 @@ bool can_read(const Graph& graph, const Node& node, DataType type) {
   };
   return (type == DataType::kInt32 || type == DataType::kInt64) && output == DataType::kBool &&
          std::ranges::all_of(node.inputs, is_small);
-}
-
-using wire::Lut;
-
-constexpr size_t kMaxRanges = 32;
-
-// One Lut command's part of a function: its segments over a range of inputs.
-struct LutRange {
-  wire::Lut::Segments segments;
-  uint16_t origin = 0;
-  uint16_t zoom = 0;
-};
-
-// The results, in steps of 16 bits. An 8-bit output is the high byte, so half of its step is added to round it.
-std::vector<double> targets_of(const std::vector<float>& results, QuantParams quant) {
-  const auto first_number = std::ranges::find_if(results, [](float result) { return !std::isnan(result); });
-  double last = first_number != results.end() ? *first_number : 0;
-  std::vector<double> targets;
-  for (const float result : results) {
-    if (!std::isnan(result)) last = result;
-    const double steps = std::clamp<double>(last / quant.scale + quant.zero_point, 0, quant.largest());
-    targets.push_back(quant.bytes == 1 ? steps * 256 + 127.5 : steps);
-  }
-  return targets;
-}
-
-void set(uint8_t (&byte_planes)[2][Lut::kSegments], size_t segment, double value) {
-  const auto steps = static_cast<uint16_t>(std::clamp<double>(std::round(value), 0, UINT16_MAX));
-  byte_planes[0][segment] = steps;
-  byte_planes[1][segment] = steps >> 8;
-}
-
-// Piecewise-linear fit: each segment is the chord of its values, shifted to even out its largest errors either side.
-LutRange fit(std::span<const double> targets, uint16_t origin, uint16_t zoom) {
-  LutRange range{{}, origin, zoom};
-  const size_t count = targets.size() / Lut::kSegments;
-  for (size_t segment = 0; segment < Lut::kSegments; ++segment) {
-    const std::span values = targets.subspan(segment * count, count);
-    const double slope = count > 1 ? (values.back() - values.front()) / static_cast<double>(count - 1) : 0;
-    double low = values.front();
-    double high = values.front();
-    for (size_t i = 0; i < count; ++i) {
-      low = std::min(low, values[i] - slope * static_cast<double>(i));
-      high = std::max(high, values[i] - slope * static_cast<double>(i));
-    }
-    set(range.segments.starts, segment, (low + high) / 2);
-    set(range.segments.ends, segment, (low + high) / 2 + slope * static_cast<double>(count));
-  }
-  return range;
-}
-
-// The ranges that, applied in order, give each of 256 or 65536 results. The first covers every input. 256 results are
-// exact; 65536 are within 2 steps of 16 bits or a sixteenth of a step of 8, or refused if that takes too many ranges.
-// Outside its domain, where a result is NaN, a function keeps the value that it has at the edge.
-std::vector<LutRange> fit_lut(const std::vector<float>& results, QuantParams quant) {
-  const std::vector<double> targets = targets_of(results, quant);
-  std::vector<LutRange> ranges{fit(targets, 0, 0)};
-  if (targets.size() == Lut::kSegments) return ranges;
-
-  // Where outliers set the range, most results are a few steps from zero, and a chord's error would bias them all.
-  constexpr double kSmall = 256;
-  const auto is_close = [&](const LutRange& range, size_t input) {
-    const double tolerance = quant.bytes == 1 ? 16 : std::abs(targets[input] - quant.zero_point) < kSmall ? 1 : 2;
-    return std::abs(range.segments.at((input - range.origin) << range.zoom) - targets[input]) <= tolerance;
-  };
-  // From each input whose error is too large, add the widest range that is close throughout. The narrowest is exact.
-  for (size_t input = 0; input < targets.size(); ++input) {
-    if (is_close(ranges.front(), input)) continue;
-    if (ranges.size() == kMaxRanges) refuse("it jumps or bends too often for a table of 16 bits");
-    for (uint16_t zoom = 1;; ++zoom) {
-      const size_t size = targets.size() >> zoom;
-      const size_t origin = std::min(input, targets.size() - size);
-      const LutRange range = fit(std::span(targets).subspan(origin, size), origin, zoom);
-      size_t end = origin;
-      while (end < origin + size && is_close(range, end)) ++end;
-      if (end < origin + size) continue;
-      ranges.push_back(range);
-      input = end - 1;
-      break;
-    }
-  }
-  return ranges;
 }
 
 }  // namespace
@@ -209,13 +128,28 @@ View Chains::lower(ProgramBuilder& builder, ValueId id) const {
   const Value& value = graph_.values[id];
   if (value.type != DataType::kFloat32 && value.type != DataType::kBool) refuse("it gives {}", info(value.type).name);
   const View& source = builder.result().views.at(root(id));
+  const std::vector<float> results = evaluate(id, source.quant);
+  if (source.quant == quant_of(value) && is_identity(results, source.quant)) return source;
+
   const MatrixLayout layout = builder.own_layout(source).value_or(default_layout(source.shape));
-  const View input = builder.arrange(source, layout);
+  const wire::Operand input = builder.operand(builder.arrange(source, layout));
   const View result = builder.allocate(value.shape, layout, quant_of(value));
-  for (const LutRange& range : fit_lut(evaluate(id, input.quant), result.quant)) {
-    builder.emit(wire::Lut{builder.operand(input), builder.operand(result),
-                           builder.add_constant(bytes_of(std::span(&range.segments, 1))), layout.lines(),
-                           layout.vectors(), range.origin, range.zoom});
+  if (auto spline = source.quant.bytes > 1 ? fit_spline(results, result.quant) : std::nullopt) {
+    wire::Spline& command = spline->command;
+    command.input = input;
+    command.output = builder.operand(result);
+    command.table = builder.add_constant(bytes_of(std::span(&spline->table, 1)));
+    command.lines = layout.lines();
+    command.vectors = layout.vectors();
+    builder.emit(with_long_lines(command, {&command.input, &command.output}));
+    return result;
+  }
+  for (const LutRange& range : fit_lut(results, result.quant)) {
+    wire::Lut command{
+        input,          builder.operand(result), builder.add_constant(bytes_of(std::span(&range.segments, 1))),
+        layout.lines(), layout.vectors(),        range.origin,
+        range.zoom};
+    builder.emit(with_long_lines(command, {&command.input, &command.output}));
   }
   return result;
 }

@@ -44,8 +44,28 @@ struct LoweringContext {
   wire::Output range() const;
 };
 
+// Starting a line costs as much as a few vectors. So where the operands' lines follow one another, short ones are
+// joined. They stay short enough for one prefetch.
+template <typename Kind>
+Kind& with_long_lines(Kind& command, const std::vector<wire::Operand*>& operands) {
+  constexpr uint32_t kLongest = 192;  // vectors
+  const auto is_unbroken = [&](const wire::Operand* operand) {
+    return operand->repeat == wire::Operand::kNone && operand->pitch == command.vectors * wire::kVectorBytes;
+  };
+  if (!std::ranges::all_of(operands, is_unbroken)) return command;
+  uint32_t joined = std::max(kLongest / command.vectors, 1U);
+  while (command.lines % joined != 0) --joined;
+  command.lines /= joined;
+  command.vectors *= joined;
+  for (wire::Operand* operand : operands) operand->pitch *= joined;
+  return command;
+}
+
 // Emits the commands for the context's output, and returns the view that holds it.
 using Lowering = View(const LoweringContext&);
+
+// The most pixels for which Gemv takes fewer packets than Gemm, which pays for all 32 lanes.
+constexpr uint32_t kMaxGemvPixels = 8;
 
 // In products.cc.
 Lowering lower_conv, lower_linear, lower_matmul;

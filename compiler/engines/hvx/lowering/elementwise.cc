@@ -7,6 +7,7 @@
 namespace hexane::hvx {
 namespace {
 
+using wire::Affine;
 using wire::Arithmetic;
 using wire::Operand;
 
@@ -78,7 +79,7 @@ class Combination {
 
   // For operations that need their first two operands on a common scale, with a bit to spare for their sum.
   View on_common_scale(Arithmetic::Operation operation) {
-    if (operation == Arithmetic::kSum && emit_narrow_sum()) return result_;
+    if (operation == Arithmetic::kSum && (emit_narrow_sum() || emit_affine(false))) return result_;
     const size_t count = std::min<size_t>(terms_.size(), 2);
     const double common = 2 * std::max(std::abs(unit(0)), std::abs(unit(count - 1)));
     for (size_t i = 0; i < count; ++i) command_.weights[i] = to_weight(unit(i) / common);
@@ -87,6 +88,7 @@ class Combination {
   }
 
   View product(Arithmetic::Operation operation) {
+    if (operation == Arithmetic::kMultiplyAdd && emit_affine(true)) return result_;
     const double finest = std::ldexp(unit(0) * unit(1), 31);
     const double common = terms_.size() > 2 ? std::max(finest, 2 * unit(2)) : finest;
     command_.weights[0] = to_weight(finest / common);
@@ -142,6 +144,40 @@ class Combination {
                       .weight = static_cast<int16_t>(weight)};
     }
     builder_.emit(add);
+    return true;
+  }
+
+  // A sum, or a product with a gain for each line, has a faster kernel, Affine, unless the scales are far apart.
+  bool emit_affine(bool is_product) {
+    constexpr int kFewestFractionBits = 6;
+    const auto repeats = [&](size_t i) { return command_.operands[i].repeat != Operand::kNone; };
+    const size_t input = repeats(0) && terms_.size() > 1 ? 1 : 0;
+    const size_t other = 1 - input;
+    if (repeats(input) || (is_product && !repeats(other))) return false;
+    const size_t term = is_product ? 2 : other;
+    const auto step = [&](size_t i) {
+      return terms_[i].sign * terms_[i].view.quant.scale / Affine::magnification(command_.operands[i]);
+    };
+
+    // In steps of the output, for 2^16 of an operand.
+    const auto weight = [&](size_t i) { return i < terms_.size() ? std::ldexp(step(i) / result_.quant.scale, 16) : 0; };
+    const double weights[] = {is_product ? 0 : weight(input), weight(term),
+                              is_product ? std::ldexp(weight(input) * step(other), 16) : 0};
+    const double total = std::abs(weights[0]) + std::abs(weights[1]) + std::abs(weights[2]);
+    const int bits = std::min<int>(29 - std::ilogb(total + 1), Affine::kMaxFractionBits);
+    if (bits < kFewestFractionBits) return false;
+
+    Affine affine{.operands = {command_.operands[input], command_.operands[term < terms_.size() ? term : input],
+                               command_.operands[is_product ? other : input]},
+                  .output = command_.output,
+                  .weights = {},
+                  .fraction_bits = static_cast<uint32_t>(bits),
+                  .lines = command_.lines,
+                  .vectors = command_.vectors,
+                  .floor = command_.floor};
+    std::ranges::transform(weights, affine.weights, [&](double w) { return std::lround(std::ldexp(w, bits)); });
+    auto& [a, b, c] = affine.operands;
+    builder_.emit(with_long_lines(affine, {&a, &b, &c, &affine.output}));
     return true;
   }
 

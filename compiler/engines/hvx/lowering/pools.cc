@@ -6,7 +6,7 @@
 namespace hexane::hvx {
 namespace {
 
-// The most values in an 8-bit mean whose sum fits 32 bits.
+// The most bytes whose sum fits 32 bits.
 constexpr int64_t kMaxNarrowMean = INT32_MAX / UINT8_MAX;
 
 // How many values each window along an axis averages.
@@ -100,24 +100,39 @@ View lower_global_pool(const LoweringContext& context) {
   const bool mean = context.node.op == Op::kGlobalAveragePool;
   const View input = context.input(0);
   const wire::Layout sizes = split_at(input.shape, 1);
-  const bool narrow = input.quant.bytes == 1 && (mean ? context.quant().bytes == 1 && sizes.inner <= kMaxNarrowMean
-                                                      : input.quant == context.quant());
+  const bool has_kernel =
+      mean ? sizes.inner <= kMaxNarrowMean : input.quant.bytes == 1 && input.quant == context.quant();
   // Where the pixels are channels already, as after a transformer, they are summed there.
   const bool pixels_in_lanes = builder.is_unplaced(input) || input.strides.empty() || input.strides.back().row == 0;
-  if (!narrow || !pixels_in_lanes)
+  if (!has_kernel || !pixels_in_lanes)
     return reduce(context, axes_between(2, input.shape.size()), mean ? Op::kReduceMean : Op::kReduceMax);
 
   const View image = builder.arrange(input, image_layout(input.shape));
   const View result = builder.allocate(context.output().shape, image_layout(context.output().shape), context.quant());
-  builder.emit(wire::GlobalPool{.input = builder.planes(image),
-                                .output = builder.planes(result),
-                                .planes = sizes.planes(),
-                                .batch = sizes.outer,
-                                .pixels = sizes.inner,
-                                .reduction = mean ? wire::kMean : wire::kMax,
-                                .scale = to_scale(double{input.quant.scale} / result.quant.scale / sizes.inner),
-                                .bias = static_cast<int32_t>(-int64_t{sizes.inner} * input.quant.zero_point),
-                                .range = context.range()});
+  if (!mean) {
+    builder.emit(wire::GlobalPool{builder.planes(image),
+                                  builder.planes(result),
+                                  sizes.planes(),
+                                  sizes.outer,
+                                  sizes.inner,
+                                  wire::kMax,
+                                  {},
+                                  0,
+                                  context.range()});
+    return result;
+  }
+  const int drop = std::clamp<int>(bits_to_drop(static_cast<double>(input.quant.largest()) * sizes.inner), 0,
+                                   wire::GlobalMean::kMaxDrop);
+  builder.emit(wire::GlobalMean{
+      .input = builder.operand(image),
+      .output = builder.operand(result),
+      .planes = sizes.planes(),
+      .batch = sizes.outer,
+      .pixels = sizes.inner,
+      .drop = static_cast<uint32_t>(drop),
+      .bias = static_cast<int32_t>(-int64_t{sizes.inner} * input.quant.zero_point >> drop),
+      .factor = to_factor(std::ldexp(double{input.quant.scale} / result.quant.scale / sizes.inner, drop)),
+      .floor = context.floor()});
   return result;
 }
 

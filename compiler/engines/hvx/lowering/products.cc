@@ -7,8 +7,25 @@
 namespace hexane::hvx {
 namespace {
 
-// The most pixels for which Gemv takes fewer packets than Gemm, which pays for all 32 lanes.
-constexpr uint32_t kMaxGemvPixels = 8;
+// Narrows the Im2cols of a depthwise convolution to the window's columns and phases, and tells the command so.
+void gather_less(std::vector<wire::Im2col>& im2cols, wire::WideDepthwise& command) {
+  for (wire::Im2col& im2col : im2cols) {
+    // Along one row, the taps of x follow one another as those of y do in an image.
+    const bool is_one_row = im2col.y.output == 1 && im2col.y.kernel == 1;
+    wire::Axis& rows = is_one_row ? im2col.x : im2col.y;
+    command.vectors = wire::ceil_div(im2col.batch * im2col.y.output * im2col.x.output, wire::kLanes);
+    command.phases = command.rows = rows.kernel;
+    command.columns = is_one_row ? 1 : im2col.x.kernel;
+    const uint32_t phases = std::min(rows.stride, rows.kernel);
+    const uint32_t further = (rows.kernel - 1) / phases * rows.dilation;
+    if (im2col.batch > 1 || (rows.stride > 1 && rows.dilation > 1) ||
+        uint64_t{phases} * (rows.output + further) >= uint64_t{rows.kernel} * rows.output)
+      continue;
+    command.phases = rows.kernel = phases;
+    command.row_pixels = rows.dilation * (is_one_row ? 1 : im2col.x.output);
+    rows.output += further;
+  }
+}
 
 // `image` and `shape` are [batch, channels, ...].
 View convolve(const LoweringContext& context, const View& image, const Window& window, const Shape& shape) {
@@ -43,19 +60,39 @@ View convolve(const LoweringContext& context, const View& image, const Window& w
     builder.emit(packed.command, std::move(im2cols));
   };
 
-  if (result.quant.bytes > 1 || !suits_gemm(filters)) {
-    finish(pack_for_wide_gemm(filters));
-  } else if (auto depthwise = pack_for_depthwise(filters, im2cols.front())) {
+  const auto with_pixels = [&](auto packed) {
+    packed.command.pixels = layout.columns();
+    return packed;
+  };
+  const bool is_narrow = result.quant.bytes == 1 && suits_gemm(filters);
+  const bool has_few_pixels = filters.groups == 1 && layout.columns() <= kMaxGemvPixels;
+  // A block of WideGemv's lanes costs, for each pixel, what two planes cost WideGemm.
+  const bool fills_lanes = 2 * layout.columns() * wire::ceil_div(layout.lines(), wire::kLanes) < layout.lines();
+  if (auto depthwise = is_narrow ? pack_for_depthwise(filters, im2cols.front()) : std::nullopt) {
     im2cols.clear();
     finish(std::move(*depthwise));
-  } else if (filters.groups == 1 && layout.columns() <= kMaxGemvPixels) {
-    Packed<wire::Gemv> packed = pack_for_gemv(filters);
-    packed.command.pixels = layout.columns();
-    finish(std::move(packed));
+  } else if (auto wide = filters.taps > 2 && filters.groups > 1 ? pack_for_wide_depthwise(filters) : std::nullopt) {
+    gather_less(im2cols, wide->command);
+    finish(std::move(*wide));
+  } else if (is_narrow) {
+    has_few_pixels ? finish(with_pixels(pack_for_gemv(filters))) : finish(pack_for_gemm(filters));
+  } else if (auto gemv = has_few_pixels && fills_lanes ? pack_for_wide_gemv(filters) : std::nullopt) {
+    finish(with_pixels(std::move(*gemv)));
   } else {
-    finish(pack_for_gemm(filters));
+    finish(pack_for_wide_gemm(filters));
   }
   return result;
+}
+
+// The bits that a WideGemm drops from such sums, and the factor for what is left. They are quick where that moves no
+// result by more than a sixteenth of a step.
+std::pair<int, wire::Factor> sum_scaling(double largest_sum, double factor, int quick_drop) {
+  const double quick = std::ldexp(factor, quick_drop);
+  if (std::ldexp(largest_sum, -quick_drop) < INT32_MAX - 2 && quick >= 0x1p-12 &&
+      quick < (quick_drop > 0 ? 0x1p-4 : 0.999))
+    return {quick_drop, {static_cast<int32_t>(std::lround(std::ldexp(quick, 31))), 0, 0}};
+  const int drop = bits_to_drop(largest_sum);
+  return {drop, to_factor(std::ldexp(factor, drop))};
 }
 
 // An operand of a MatMul, broadcast and reshaped to [batches, rows, columns].
@@ -140,17 +177,18 @@ View lower_matmul(const LoweringContext& context) {
   if (length > wire::WideGemm::kMaxLength)
     refuse("it sums {} products; the limit is {}", length, wire::WideGemm::kMaxLength);
   const Shape shape{groups, first.shape[1], second.shape[2]};
-  const int drop = bits_to_drop(static_cast<double>(length) * first.quant.reach() * second.quant.reach());
+  const auto [drop, factor] = sum_scaling(static_cast<double>(length) * first.quant.reach() * second.quant.reach(),
+                                          double{first.quant.scale} * second.quant.scale / context.quant().scale,
+                                          wire::WideGemm::quick_drop(first.quant.bytes, second.quant.bytes));
 
-  wire::Pack pack{
-      .input = builder.operand(builder.arrange(second, layout_of(second.shape, "cpc", false))),
-      .output = {},
-      .groups = static_cast<uint32_t>(groups),
-      .outputs = static_cast<uint32_t>(shape[2]),
-      .length = static_cast<uint32_t>(length),
-      .other_zero_point = first.quant.zero_point,
-      .drop = drop,
-      .factor = to_factor(std::ldexp(double{first.quant.scale} * second.quant.scale / context.quant().scale, drop))};
+  wire::Pack pack{.input = builder.operand(builder.arrange(second, layout_of(second.shape, "cpc", false))),
+                  .output = {},
+                  .groups = static_cast<uint32_t>(groups),
+                  .outputs = static_cast<uint32_t>(shape[2]),
+                  .length = static_cast<uint32_t>(length),
+                  .other_zero_point = first.quant.zero_point,
+                  .drop = drop,
+                  .factor = factor};
   const Shape bytes{groups * pack.group_planes() * pack.filter_bytes()};
   pack.output = builder.operand(builder.allocate(bytes, flat_layout(bytes), kBoolQuant, /*in_ddr=*/true)).start;
   builder.emit(pack);

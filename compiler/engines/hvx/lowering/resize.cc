@@ -174,6 +174,24 @@ View extended(ProgramBuilder& builder, const View& view, size_t axis, float valu
   return builder.joined({requantised(builder, view, quant), builder.filled(shape, value, quant)}, axis);
 }
 
+bool repeats_evenly(const std::vector<int32_t>& indices, int64_t inputs) {
+  const int64_t times = std::ssize(indices) / inputs;
+  if (times * inputs != std::ssize(indices)) return false;
+  int64_t output = 0;
+  return std::ranges::all_of(indices, [&](int32_t index) { return index == output++ / times; });
+}
+
+// A view in which each element comes several times in a row along the axis, to make it so long.
+View repeated(ProgramBuilder& builder, const View& view, size_t axis, int64_t length) {
+  Shape split = view.shape;
+  split.insert(split.begin() + static_cast<ptrdiff_t>(axis) + 1, 1);
+  const View once = view.reshaped(split);
+  split[axis + 1] = length / view.shape[axis];
+  Shape shape = view.shape;
+  shape[axis] = length;
+  return builder.broadcast(once, split).reshaped(shape);
+}
+
 }  // namespace
 
 // The last axis goes first: making it the rows is a transpose, which is cheapest before the tensor has grown.
@@ -206,7 +224,8 @@ View lower_resize(const LoweringContext& context) {
     }
     std::vector<int32_t> indices;
     std::ranges::transform(lines, std::back_inserter(indices), [](const Taps& taps) { return taps.begin()->first; });
-    view = gathered(context.builder, view, axis, indices);
+    view = repeats_evenly(indices, axes[axis].input) ? repeated(context.builder, view, axis, std::ssize(indices))
+                                                     : gathered(context.builder, view, axis, indices);
   }
   return view;
 }
