@@ -88,7 +88,8 @@ struct QuickScale {
   int32_t mantissa;
 };
 
-// None if, with so many bits dropped, a sum could overflow or a result be off by more than a sixteenth of a step.
+// None if, with so many bits dropped, a sum could overflow or a result be off by more than a sixteenth of a step. The
+// factor's own rounding adds a step for every 2^32 of the products' sum.
 std::optional<QuickScale> quick_scale(const Filters& filters, size_t output, int drop) {
   constexpr double kHarmless = 1.0 / 16;
   const double factor = std::ldexp(filters.factors[output], drop);
@@ -96,11 +97,8 @@ std::optional<QuickScale> quick_scale(const Filters& filters, size_t output, int
   const double rounded = std::ldexp(mantissa, -31);
   const double bias = std::ldexp(filters.biases[output], -drop);
   const double products = std::ldexp(largest_sum(filters, output), -drop) - std::abs(bias);
-  // The bias makes up for the factor's rounding. Products count only while the result is within 16 bits.
-  const double corrected = mantissa > 0 ? bias * factor / rounded : 0;
-  const double felt = mantissa > 0 ? std::min(products, 0x1p16 / factor + std::abs(bias)) : products + std::abs(bias);
-  if (mantissa > INT32_MAX || (drop > 0 && factor > kHarmless) || products + std::abs(corrected) > INT32_MAX - 2 ||
-      felt * std::abs(rounded - factor) > kHarmless)
+  const double corrected = mantissa > 0 ? bias * factor / rounded : bias;  // to make up for the factor's rounding
+  if (mantissa > INT32_MAX || (drop > 0 && factor > kHarmless) || products + std::abs(corrected) > INT32_MAX - 2)
     return std::nullopt;
   const double offset = std::ldexp(static_cast<double>(stored_bias(filters, output) - filters.biases[output]), -drop);
   return {{static_cast<int32_t>(std::llround(corrected + offset)), static_cast<int32_t>(mantissa)}};

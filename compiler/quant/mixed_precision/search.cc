@@ -1,5 +1,7 @@
 #include "compiler/quant/mixed_precision/search.h"
 
+#include <numeric>
+
 #include "runtime/base/log.h"
 
 namespace hexane {
@@ -25,14 +27,17 @@ size_t fewest_promotions(std::span<const Promotion> promotions, double allowed, 
 
   size_t fails = 0;
   size_t passes = promotions.size();
+  int streak = 0;  // of passes, or of failures if it is negative
   for (size_t round = 0; round < rounds && passes - fails > 1; ++round) {
     const double aim = std::lerp(noise_after(passes), allowed, kAim);
     const double share = (aim - noise_after(passes)) / (noise_after(fails) - noise_after(passes));
     size_t guess = fails + 1;
     while (guess + 1 < passes && left[guess] > std::lerp(left[passes], left[fails], share)) ++guess;
-    // Creeping up on the limit from below would use up the rounds with nothing gained.
-    if (round >= 2 && passes == promotions.size()) guess += (passes - guess) / 4;
-    (noise_after(guess) <= allowed ? passes : fails) = guess;
+    // Creeping up on the limit from one side would use up the rounds with little gained.
+    if (std::abs(streak) >= 2) guess = std::midpoint(guess, streak > 0 ? fails : passes);
+    const bool has_passed = noise_after(guess) <= allowed;
+    (has_passed ? passes : fails) = guess;
+    streak = has_passed ? std::max(streak, 0) + 1 : std::min(streak, 0) - 1;
     if (passes == guess && noise_after(guess) > kEnough * allowed) break;
   }
   return passes;

@@ -1,5 +1,5 @@
-// Sensitivity analysis: which roundings the outputs suffer from. Noise is measured for segments of the graph, by
-// rounding only their activations or only their weights, and shared within each by how coarse its roundings are.
+// Sensitivity analysis: which roundings the outputs suffer from. Each one's noise is measured by a run with no other.
+// Where that is too much work, neighbours are measured together, and share their noise by how coarse they are.
 #include <deque>
 
 #include "compiler/quant/analysis/pinned.h"
@@ -34,7 +34,6 @@ class Segments {
     }
   }
 
-  size_t size() const { return count_; }
   size_t segment_of(size_t position) const { return position * count_ / nodes_; }
 
   // With this segment's nodes taken from `variant`: the noise over the signal, summed over the parts.
@@ -87,13 +86,14 @@ class SensitivityAnalysis {
     }
   }
 
-  // Adds the noise that each would remove.
-  void measure(const Segments& segments) const {
-    share_noise(segments, activations_, [&](Graph& variant, ValueId id, size_t) {
+  // Adds the noise that each would remove, in about so many runs.
+  void measure(const Segments& segments, size_t runs) const {
+    const size_t together = (activations_.size() + weights_.size() + runs - 1) / runs;
+    share_noise(segments, activations_, together, [&](Graph& variant, ValueId id, size_t) {
       const std::optional<Encoding>& stored = narrow_.graph.values[id].encoding;
       variant.values[id].encoding = stored->bits == 8 ? *stored : ranges_.encoding(id, 8);
     });
-    share_noise(segments, weights_, [&](Graph& variant, ValueId, size_t position) {
+    share_noise(segments, weights_, together, [&](Graph& variant, ValueId, size_t position) {
       const Node& node = narrow_.graph.nodes[position];
       variant.nodes[position].inputs = node.inputs;
       variant.values[node.inputs[1]].encoding = encoding_read(narrow_.graph, node, 1);
@@ -211,23 +211,28 @@ class SensitivityAnalysis {
   }
 
   // `round` turns one source's rounding on, in a variant of the graph that has no other.
-  void share_noise(const Segments& segments, const std::map<ValueId, NoiseSource>& sources, auto round) const {
+  void share_noise(const Segments& segments, const std::map<ValueId, NoiseSource>& sources, size_t together,
+                   auto round) const {
     constexpr double kLeastCoarseness = 1e-12;
-    for (size_t segment = 0; segment < segments.size(); ++segment) {
-      Graph variant = narrow_.graph;
-      for (Value& value : variant.values) {
-        if (!value.constant && !value.qdq) value.encoding.reset();
-      }
-      std::ranges::copy(graph_.nodes, variant.nodes.begin());
-      for (Node& node : variant.nodes) node.quantised = true;
+    Graph unrounded = narrow_.graph;
+    for (Value& value : unrounded.values) {
+      if (!value.constant && !value.qdq) value.encoding.reset();
+    }
+    std::ranges::copy(graph_.nodes, unrounded.nodes.begin());
+    for (Node& node : unrounded.nodes) node.quantised = true;
+
+    std::multimap<size_t, ValueId> in_order;
+    for (const auto& [id, source] : sources) in_order.emplace(source.position, id);
+    for (auto next = in_order.begin(); next != in_order.end();) {
+      const size_t segment = segments.segment_of(next->first);
+      Graph variant = unrounded;
       std::vector<const NoiseSource*> present;
       double coarseness = 0;
-      for (const auto& [id, source] : sources) {
-        if (segments.segment_of(source.position) != segment) continue;
-        round(variant, id, source.position);
-        coarseness += present.emplace_back(&source)->coarseness + kLeastCoarseness;
+      for (; next != in_order.end() && present.size() < together && segments.segment_of(next->first) == segment; ++next) {
+        round(variant, next->second, next->first);
+        coarseness += present.emplace_back(&sources.at(next->second))->coarseness + kLeastCoarseness;
       }
-      const double noise = present.empty() ? 0 : segments.noise(segment, variant);
+      const double noise = segments.noise(segment, variant);
       for (const NoiseSource* source : present) {
         source->promotion->noise += noise * (source->coarseness + kLeastCoarseness) / coarseness;
         source->promotion->sensitivity = std::max(source->promotion->sensitivity, noise / coarseness);
@@ -289,8 +294,9 @@ std::vector<Promotion> rank_promotions(const Candidates& candidates, const Evalu
       if (starts.size() < affordable(5e9, work, 1, 4)) starts.push_back(evaluator.start(sample, method));
     }
     const SensitivityAnalysis analysis(candidates, method, promotions);
-    if (!starts.empty() && !methods[method].nodes.empty())
-      analysis.measure({methods[method], evaluator.parts(method), affordable(5e11, work, 4, 32), std::move(starts)});
+    if (starts.empty() || methods[method].nodes.empty()) continue;
+    const size_t runs = affordable(1e12, work * static_cast<double>(starts.size()), 8, 256);
+    analysis.measure({methods[method], evaluator.parts(method), std::min<size_t>(runs / 2, 32), std::move(starts)}, runs);
   }
   samples.show_progress("finding the noisy layers", methods.size(), methods.size());
 
