@@ -19,7 +19,7 @@ TEXT ?= ../shared/data/text/wikitext2-valid.txt
 NO_TEXT = Skipped: there is no $(TEXT); set TEXT to a WikiText file
 ACCURACY := $(PYTHON) bench/accuracy.py --models $(MODELS) --imagenet $(IMAGENET)
 EXPORTED := $(patsubst %,$(MODELS)/%.onnx,minilm deeplabv3_mobilenetv3 deeplabv3_resnet50 deeplabv3_resnet101 vit \
-  whisper resnet18 mobilenetv2 efficientnet_b0 detr yolov8n yolov8n_320)
+  whisper resnet18 mobilenetv2 efficientnet_b0 detr yolov8n yolov8n_320 ssdlite silero)
 
 PLATFORMS := linux-arm64 android-arm64 windows-arm64 windows-x86_64
 
@@ -122,7 +122,7 @@ $(MODELS)/speech: | setup
 	  for package in *.deb; do dpkg-deb --extract $$package . && rm $$package || exit; done
 	mv $@.partial $@
 
-$(MODELS)/whisper.onnx: | $(MODELS)/speech
+$(MODELS)/whisper.onnx $(MODELS)/silero.onnx: | $(MODELS)/speech
 $(EXPORTED): $(MODELS)/%.onnx: | $(MODELS)/torch/ready
 	$(MODELS)/torch/bin/python tools/export.py $* $(MODELS) \
 	  --images $(IMAGENET)/calib --text $(TEXT) --speech $(MODELS)/speech

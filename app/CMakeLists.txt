@@ -1,7 +1,9 @@
+find_package(Eigen3 3.4 REQUIRED NO_MODULE)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(FileFormats REQUIRED IMPORTED_TARGET libjpeg libpng libwebp libwebpdemux libexif yaml-0.1)
 
-hexane_library(hexane_files files PUBLIC hexane_import hexane_options PRIVATE PkgConfig::Archives PkgConfig::FileFormats)
+hexane_library(hexane_files files PUBLIC hexane_import hexane_options
+               PRIVATE Eigen3::Eigen PkgConfig::Archives PkgConfig::FileFormats)
 
 hexane_library(hexane_report report.cc report.h PUBLIC hexane_import)
 

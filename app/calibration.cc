@@ -33,8 +33,11 @@ Tensor tiled(const Tensor& tensor, const Shape& shape) {
 // A file may hold many samples, and serve several methods. Only one file is in memory at a time.
 class CalibrationSet : public Samples {
  public:
-  CalibrationSet(const CompileOptions& options, const index::IndexT& index, std::span<const SampleFiles> files)
-      : options_(options), preprocessing_(*index.preprocessing), files_(files) {
+  CalibrationSet(const CompileOptions& options, const index::IndexT& index, const std::vector<SampleFiles>& files)
+      : options_(options),
+        preprocessing_(*index.preprocessing),
+        first_method_(*index.methods.front()),
+        files_(first_method_.states.empty() ? files : in_order_of_time(files)) {
     if (options.mean.empty() && options.std.empty() && open(0).is_image())
       log::note("without --mean and --std, images are only scaled to 0..1; most models were trained with both");
 
@@ -60,6 +63,14 @@ class CalibrationSet : public Samples {
 
   bool are_borrowed(size_t method) const override { return !sampled_.contains(method); }
 
+  // A file that stacks several steps is a sequence of its own.
+  bool follows(size_t sample) const override {
+    const auto [file, position] = places_[sample];
+    const auto is_one_step = [&](size_t number) { return std::ranges::max(counts_[number]) == 1; };
+    return position > 0 ||
+           (file > 0 && is_one_step(file) && is_one_step(file - 1) && share_folder(files_[file], files_[file - 1]));
+  }
+
   std::vector<Tensor> inputs(size_t sample, size_t method) const override {
     const auto [file, position] = places_[sample];
     // A method that no file fits borrows from the one with most samples in this file, which has every position.
@@ -82,14 +93,15 @@ class CalibrationSet : public Samples {
   const Sample& open(size_t file) const {
     if (!open_ || open_->first != file) {
       open_.reset();  // first, so that two are never in memory
-      open_.emplace(file, Sample(files_[file]));
+      open_.emplace(file, Sample(files_[file]).with_images(first_method_));
     }
     return open_->second;
   }
 
   const CompileOptions& options_;
   const index::PreprocessingT& preprocessing_;
-  std::span<const SampleFiles> files_;
+  const index::MethodT& first_method_;
+  const std::vector<SampleFiles> files_;
   std::vector<std::vector<TensorSpec>> inputs_;    // of each method
   std::vector<std::vector<size_t>> counts_;        // of samples, in each file for each method
   std::set<size_t> sampled_;                       // the methods that some file fits

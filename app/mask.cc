@@ -104,17 +104,6 @@ bool looks_like_foreground(const std::string& name, const FeatureMap& map, const
   return low < -0.1F * high;
 }
 
-// Hues a golden angle apart, so that classes with near numbers differ most.
-std::array<uint8_t, 3> colour_of(int64_t index) {
-  const double hue = std::fmod(static_cast<double>(index) * 0.381966 + 0.62, 1) * 6;
-  const auto channel = [&](int offset) {
-    const double sector = std::fmod(offset + hue, 6);
-    return static_cast<uint8_t>((index % 2 == 1 ? 255 : 200) *
-                                (1 - std::clamp(std::min(sector, 4 - sector), 0.0, 1.0)));
-  };
-  return {channel(5), channel(3), channel(1)};
-}
-
 std::vector<Mask::Class> classes_of(const std::vector<int64_t>& indices, const std::vector<std::string>& labels) {
   std::map<int64_t, double> counts;
   for (const int64_t index : indices) ++counts[index];
@@ -130,6 +119,17 @@ std::vector<Mask::Class> classes_of(const std::vector<int64_t>& indices, const s
 }
 
 }  // namespace
+
+// Hues a golden angle apart.
+std::array<uint8_t, 3> colour_of(int64_t index) {
+  const double hue = std::fmod(static_cast<double>(index) * 0.381966 + 0.62, 1) * 6;
+  const auto channel = [&](int offset) {
+    const double sector = std::fmod(offset + hue, 6);
+    return static_cast<uint8_t>((index % 2 == 1 ? 255 : 200) *
+                                (1 - std::clamp(std::min(sector, 4 - sector), 0.0, 1.0)));
+  };
+  return {channel(5), channel(3), channel(1)};
+}
 
 std::optional<Mask> Mask::of(const std::string& name, const Tensor& output, const Inference& inference) {
   constexpr size_t kMaxClasses = 200;
@@ -199,19 +199,23 @@ int64_t Mask::class_at(double x, double y) const {
   return indices_[std::ranges::max(pixels, {}, score)];
 }
 
-Image Mask::painted_over(Image photograph, bool crop) const {
+Image Mask::painted_over(Image photograph, const Fitting& fitting) const {
   const ImageLayout input = *image_layout(input_);
-  const Region seen = kept_region(photograph, input.width, input.height, crop);
+  const auto& [seen, target] = fitting;
   std::map<int64_t, std::optional<std::array<uint8_t, 3>>> colours;
   for (const Class& found : classes_) colours[found.index] = found.colour;
 
   uint8_t* pixel = photograph.pixels.data();
-  for (int y = -seen.top; y < photograph.height - seen.top; ++y) {
-    for (int x = -seen.left; x < photograph.width - seen.left; ++x, pixel += Image::kChannels) {
-      if (x < 0 || y < 0 || x >= seen.width || y >= seen.height) {
+  for (int64_t y = -int64_t{seen.top()}; y < photograph.height - int64_t{seen.top()}; ++y) {
+    const double row =
+        (target.top() + (static_cast<double>(y) + 0.5) * target.height() / seen.height()) * height_ / input.height;
+    for (int64_t x = -int64_t{seen.left()}; x < photograph.width - int64_t{seen.left()};
+         ++x, pixel += Image::kChannels) {
+      const double column =
+          (target.left() + (static_cast<double>(x) + 0.5) * target.width() / seen.width()) * width_ / input.width;
+      if (x < 0 || y < 0 || x >= seen.width() || y >= seen.height()) {
         for (int c = 0; c < Image::kChannels; ++c) pixel[c] /= 3;
-      } else if (const auto& colour =
-                     colours[class_at((x + 0.5) * width_ / seen.width, (y + 0.5) * height_ / seen.height)]) {
+      } else if (const auto& colour = colours[class_at(column, row)]) {
         for (int c = 0; c < Image::kChannels; ++c) pixel[c] = (pixel[c] + (*colour)[c]) / 2;
       }
     }

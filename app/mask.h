@@ -11,6 +11,9 @@
 
 namespace hexane {
 
+// Classes with near numbers differ most.
+std::array<uint8_t, 3> colour_of(int64_t index);
+
 class Mask {
  public:
   // One inference, of a method that takes one image.
@@ -34,7 +37,7 @@ class Mask {
   const std::vector<Class>& classes() const { return classes_; }
 
   // Blends the classes' colours into the photograph, and darkens any part that the crop hid from the model.
-  Image painted_over(Image photograph, bool crop) const;
+  Image painted_over(Image photograph, const Fitting& fitting) const;
 
  private:
   int64_t class_at(double x, double y) const;

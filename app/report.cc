@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "runtime/engines/registry.h"
+#include "runtime/package/camera.h"
 #include "runtime/package/plans.h"
 #include "runtime/session/fit.h"
 #include "runtime/text/sampler.h"
@@ -11,9 +12,29 @@
 namespace hexane {
 namespace {
 
+Json camera_json(const index::CameraT& camera) {
+  const auto sides = [](const index::Rectangle& part) {
+    return Json{{"left", part.left()}, {"top", part.top()}, {"width", part.width()}, {"height", part.height()}};
+  };
+  Json json = {{"format", lowercase(index::EnumNamePixelFormat(camera.format))},
+               {"width", camera.width},
+               {"height", camera.height},
+               {"model_shape", camera.shape},
+               {"source", sides(*camera.source)},
+               {"target", sides(*camera.target)}};
+  if (has_chroma_plane(camera.format))
+    json["colour_space"] = lowercase(index::EnumNameColourSpace(camera.colour_space));
+  return json;
+}
+
 Json ports_json(const List<index::PortT>& ports) {
   Json list = Json::array();
-  for (const TensorSpec& spec : specs_of(ports)) list.push_back(spec_json(spec));
+  for (const auto& port : ports) {
+    Json& entry = list.emplace_back(spec_json(spec_of(*port)));
+    if (port->camera) entry["camera"] = camera_json(*port->camera);
+    if (port->length_output)
+      entry["length"] = {{"output", ports[*port->length_output]->name}, {"axis", port->length_axis}};
+  }
   return list;
 }
 
@@ -104,6 +125,8 @@ Json package_json(const Package& package, bool with_nodes) {
     json["methods"].push_back(
         {{"name", method->name}, {"inputs", ports_json(method->inputs)}, {"outputs", ports_json(method->outputs)}});
   }
+  for (const auto& state : index.methods.front()->states)
+    json["states"].emplace_back(spec_json(spec_of(*state->input)))["output"] = state->output;
   for (const auto& target : index.targets) json["targets"].push_back(target_json(package, *target, with_nodes));
   return json;
 }

@@ -81,6 +81,7 @@ struct RunArguments : InputArguments {
   Path output_folder;
   std::vector<std::string> taps;
   std::string mask = "auto";
+  std::optional<float> min_score;
 };
 
 struct CompareArguments : InputArguments {

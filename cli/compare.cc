@@ -91,29 +91,50 @@ void print_report(const Report& report) {
   std::ranges::for_each(report.verdict.details, print_line);
 }
 
-// One inference from each file, for one method of a package.
+// One inference from each file, for one method of a package. If that has state, a file may be a sequence of them.
 class MethodSamples : public Samples {
  public:
   MethodSamples(std::span<const SampleFiles> files, const index::IndexT& index, size_t method)
-      : files_(files), index_(index), method_(method) {}
-
-  size_t size() const override { return files_.size(); }
-  std::vector<Tensor> inputs(size_t sample, size_t) const override {
-    return Sample(files_[sample]).tensors(index_, method_);
+      : files_(files), index_(index), method_(method), inputs_(specs_of(index.methods[method]->inputs)) {
+    for (size_t file = 0; file < files.size(); ++file) {
+      const size_t count = index.methods[method]->states.empty() ? 1 : Sample(files[file]).count(inputs_);
+      if (count <= 1) steps_.push_back({file, std::nullopt});
+      for (size_t position = 0; count > 1 && position < count; ++position) steps_.push_back({file, position});
+    }
   }
-  std::string origin(size_t sample) const override { return files_[sample].name(); }
+
+  size_t size() const override { return steps_.size(); }
+  bool follows(size_t sample) const override {
+    const auto [file, position] = steps_[sample];
+    if (position) return *position > 0;
+    return sample > 0 && !steps_[sample - 1].position && share_folder(files_[file - 1], files_[file]);
+  }
+  std::vector<Tensor> inputs(size_t sample, size_t) const override {
+    const auto [file, position] = steps_[sample];
+    const Sample whole(files_[file]);
+    return position ? whole.unstacked(inputs_, *position).tensors(index_, method_) : whole.tensors(index_, method_);
+  }
+  std::string origin(size_t sample) const override { return files_[steps_[sample].file].name(); }
 
  private:
+  struct Step {
+    size_t file;
+    std::optional<size_t> position;  // if the file is a sequence
+  };
+
   std::span<const SampleFiles> files_;
   const index::IndexT& index_;
   size_t method_;
+  std::vector<TensorSpec> inputs_;
+  std::vector<Step> steps_;
 };
 
 Report compare_files(Session& session, const CompareArguments& arguments) {
   const compare::Options options{arguments.model, arguments.min_sqnr, show_progress};
   const Package& package = session.package();
   if (!package.index().language_model) {
-    const std::vector<SampleFiles> files = arguments.samples();
+    std::vector<SampleFiles> files = arguments.samples();
+    if (!package.index().methods.front()->states.empty()) files = in_order_of_time(std::move(files));
     const size_t method = Sample(files.front()).choose_method(package, arguments.method);
     return compare::compare(session, method, MethodSamples(files, package.index(), method), options);
   }

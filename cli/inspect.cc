@@ -11,7 +11,11 @@
 namespace hexane::cli {
 namespace {
 
-std::string calibration_summary(const index::PortT& input) {
+std::string input_summary(const index::PortT& input) {
+  if (const auto& camera = input.camera) {
+    return formatted(", {} frames of {}x{}, for the model's {}", lowercase(index::EnumNamePixelFormat(camera->format)),
+                     camera->width, camera->height, to_string(camera->shape));
+  }
   if (!input.statistics) return "";
   return formatted(", calibrated from {:.4g} to {:.4g}", input.statistics->low, input.statistics->high);
 }
@@ -47,9 +51,16 @@ void print_package(const InspectArguments& arguments, const Package& package, co
   for (const auto& method : index.methods) {
     print("");
     print("method {}", method->name);
-    for (const auto& input : method->inputs)
-      print("  input   {}{}", to_string(spec_of(*input)), calibration_summary(*input));
-    for (const TensorSpec& spec : specs_of(method->outputs)) print("  output  {}", to_string(spec));
+    for (const auto& input : method->inputs) print("  input   {}{}", to_string(spec_of(*input)), input_summary(*input));
+    for (const auto& output : method->outputs) {
+      const auto length = output->length_output;
+      print("  output  {}{}", to_string(spec_of(*output)),
+            length ? formatted(", padded along axis {} beyond {}", output->length_axis, method->outputs[*length]->name)
+                   : "");
+    }
+    for (const auto& state : method->states)
+      print("  state   {}, from the output {}{}", to_string(spec_of(*state->input)), state->output,
+            input_summary(*state->input));
   }
 
   std::vector<std::vector<std::string>> rows{

@@ -1,10 +1,8 @@
 #include <ranges>
 #include <set>
 
-#include "app/files/samples.h"
-#include "app/mask.h"
+#include "app/results.h"
 #include "cli/commands.h"
-#include "compiler/pipeline/classes.h"
 #include "compiler/pipeline/text_accuracy.h"
 #include "runtime/base/arrays.h"
 #include "runtime/base/error.h"
@@ -15,28 +13,6 @@
 
 namespace hexane::cli {
 namespace {
-
-Json summarise(const std::string& name, const Tensor& tensor, const std::vector<std::string>& labels) {
-  const TensorSpec spec{name, tensor.type(), tensor.shape()};
-  Json summary = spec_json(spec);
-  if (is_class_vector(spec)) {
-    summary["top"] = top_classes(tensor.values<float>().first(class_count(tensor.shape())), labels);
-  } else if (!tensor.bytes().empty()) {
-    const Tensor numbers = converted(tensor, DataType::kFloat64);
-    const auto [low, high] = std::ranges::minmax(numbers.values<double>());
-    summary.update({{"min", low}, {"max", high}});
-  }
-  return summary;
-}
-
-Json classes_json(const Mask& mask) {
-  Json list = Json::array();
-  for (const auto& [index, label, share, colour] : mask.classes()) {
-    list.push_back({{"index", index}, {"label", label}, {"share", share}, {"colour", nullptr}});
-    if (colour) list.back()["colour"] = formatted("#{:02x}{:02x}{:02x}", (*colour)[0], (*colour)[1], (*colour)[2]);
-  }
-  return list;
-}
 
 std::string class_name(const Json& entry) {
   const auto label = entry["label"].get<std::string>();
@@ -59,7 +35,15 @@ void print_summary(const Json& summary) {
     print("  {:>8.1f}%  {}{}", 100 * found["share"].get<double>(), class_name(found),
           painted ? formatted(" ({})", found["colour"].get<std::string>()) : "");
   }
-  if (summary.contains("mask")) print("  wrote {}", summary["mask"].get<std::string>());
+  for (const Json& found : summary.value("detections", Json::array())) {
+    const auto box = found["box"].get<std::array<double, 4>>();
+    print("  {:>9.3f}  {}, from {:.0f},{:.0f} to {:.0f},{:.0f}", found["score"].get<double>(), class_name(found),
+          box[0], box[1], box[2], box[3]);
+  }
+  if (summary.contains("detections") && summary["detections"].empty()) print("  found no objects");
+  for (const char* key : {"mask", "picture"}) {
+    if (summary.contains(key)) print("  wrote {}", summary[key].get<std::string>());
+  }
 }
 
 // Logs each warning with the input file's name, and returns them as JSON.
@@ -100,35 +84,68 @@ Tensor tap(Session& session, size_t method, std::span<const Tensor> inputs, cons
   fail(Code::kUsage, "the package has no node or value '{}'; `hexane inspect --nodes` lists them", name);
 }
 
-// Runs one inference, and saves and summarises its outputs.
+// The outputs of one inference, and then the values that were tapped.
+struct Results {
+  std::vector<std::string> names;
+  std::vector<Tensor> tensors;
+};
+
+Results run_step(Session& session, size_t method, const Sample& sample, const RunArguments& arguments,
+                 std::vector<Warning>& warnings) {
+  const index::MethodT& signature = *session.package().index().methods[method];
+  const std::vector<Tensor> inputs = sample.tensors(session.package().index(), method);
+  // Taps come first, since the run itself advances any state.
+  const std::vector taps =
+      map_to_vector(arguments.taps, [&](const std::string& name) { return tap(session, method, inputs, name); });
+  std::vector<Warning> found;
+  auto [names, outputs] = unpadded(signature, session.run(method, inputs, nullptr, &found));
+  std::ranges::copy_if(found, std::back_inserter(warnings), [&](const Warning& warning) {
+    // Hexane scaled these images itself, so small values mean a dark image, not a mistake.
+    const bool is_dark =
+        warning.kind == Warning::Kind::kTooSmall && sample.has_image_for(specs_of(signature.inputs), warning.tensor);
+    return !is_dark && std::ranges::count(warnings, warning.tensor, &Warning::tensor) == 0;
+  });
+  return {concatenated(std::move(names), arguments.taps), concatenated(std::move(outputs), taps)};
+}
+
+// A file that stacks steps is a sequence of its own, whose results are stacked likewise.
+Results run_sequence(Session& session, size_t method, const Sample& sample, const RunArguments& arguments,
+                     std::vector<Warning>& warnings) {
+  const std::vector<TensorSpec> inputs = specs_of(session.package().index().methods[method]->inputs);
+  const auto steps = static_cast<int64_t>(sample.count(inputs));
+  Results all;
+  session.reset_state();
+  for (int64_t step = 0; step < steps; ++step) {
+    const auto [names, tensors] = run_step(session, method, sample.unstacked(inputs, step), arguments, warnings);
+    all.names = names;
+    for (size_t i = 0; i < tensors.size(); ++i) {
+      const Shape shape = concatenated(Shape{steps}, tensors[i].shape());
+      if (step == 0) all.tensors.emplace_back(tensors[i].type(), shape);
+      if (all.tensors[i].shape() != shape)
+        fail("the steps give '{}' in several lengths; put each in a file of its own", names[i]);
+      std::ranges::copy(tensors[i].bytes(),
+                        all.tensors[i].values<uint8_t>().subspan(step * tensors[i].bytes().size()).begin());
+    }
+  }
+  session.reset_state();
+  return all;
+}
+
+// Runs one file, and saves and summarises its outputs.
 Json infer(Session& session, size_t method, const Sample& sample, const RunArguments& arguments,
            std::optional<ResultFolders>& folders, std::vector<Warning>& warnings) {
   const index::IndexT& index = session.package().index();
-  const std::vector<Tensor> inputs = sample.tensors(index, method);
-  std::vector<Tensor> outputs = session.run(method, inputs, nullptr, &warnings);
-  // Hexane scaled these images itself, so small values mean a dark image, not a mistake.
-  std::erase_if(warnings, [&](const Warning& warning) {
-    return warning.kind == Warning::Kind::kTooSmall &&
-           sample.has_image_for(specs_of(index.methods[method]->inputs), warning.tensor);
-  });
-  std::vector names = map_to_vector(index.methods[method]->outputs, &index::PortT::name);
-  const size_t mask_candidates = sample.is_image() && inputs.size() == 1 && arguments.mask != "off" ? names.size() : 0;
-  for (const std::string& name : arguments.taps)
-    outputs.push_back(tap(session, method, inputs, names.emplace_back(name)));
-
-  const std::vector<std::string> stems = folders ? folders->save(names, outputs) : std::vector<std::string>();
+  const bool is_sequence = sample.is_sequence_for(*index.methods[method]);
+  const auto [names, tensors] = (is_sequence ? run_sequence : run_step)(session, method, sample, arguments, warnings);
+  const std::vector<std::string> stems = folders ? folders->save(names, tensors) : std::vector<std::string>();
   Json summaries = Json::array();
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    Json& summary = summaries.emplace_back(summarise(names[i], outputs[i], index.labels));
-    if (i >= mask_candidates) continue;
-    const std::optional<Mask> mask = Mask::of(
-        names[i], outputs[i], {*session.target().plans[method], index.labels, inputs[0], arguments.mask == "on"});
-    if (mask) summary["classes"] = classes_json(*mask);
-    if (!mask || !folders) continue;
-    const Image picture = mask->painted_over(*sample.image(), index.preprocessing->fit == index::ImageFit::Crop);
-    ResultFolders::save_picture(stems[i], encode_png(picture));
-    summary["mask"] = stems[i] + ".png";
-  }
+  for (size_t i = 0; i < tensors.size(); ++i) summaries.push_back(summarise(names[i], tensors[i], index.labels));
+  if (is_sequence || arguments.mask == "off") return summaries;
+  const std::optional<Photograph> photograph = sample.photograph(index, method);
+  add_findings(std::span(tensors).first(tensors.size() - arguments.taps.size()),
+               {index, *session.target().plans[method], photograph ? &*photograph : nullptr, arguments.mask == "on",
+                arguments.min_score, stems},
+               summaries);
   return summaries;
 }
 
@@ -181,7 +198,8 @@ void run(const RunArguments& arguments, bool json) {
   const index::IndexT& index = session.package().index();
   std::optional<llm::Context> context;
   if (index.language_model) context.emplace(session);
-  const std::vector<SampleFiles> paths = context ? std::vector<SampleFiles>() : arguments.samples();
+  std::vector<SampleFiles> paths = context ? std::vector<SampleFiles>() : arguments.samples();
+  if (!index.methods.front()->states.empty()) paths = in_order_of_time(std::move(paths));
   const size_t count = context ? arguments.texts().size() : paths.size();
   std::optional<ResultFolders> folders;
   if (!arguments.output_folder.empty()) {
@@ -197,6 +215,7 @@ void run(const RunArguments& arguments, bool json) {
     const size_t method = sample ? sample->choose_method(session.package(), arguments.method) : 0;
     const std::string name = sample ? paths[n].name() : arguments.inputs[n].string();
     Json result = {{"input", name}, {"method", index.methods[method]->name}};
+    if (sample && n > 0 && !share_folder(paths[n - 1], paths[n])) session.reset_state();
     std::vector<Warning> warnings;
     result["outputs"] = sample ? infer(session, method, *sample, arguments, folders, warnings)
                                : continue_text(*context, arguments.inputs[n], arguments, folders);

@@ -42,6 +42,8 @@ bool wrap_precompiled(const Request& request, PackageWriter& package) {
     return engine->wrap(request.model, request.options, package);
   };
   if (std::ranges::none_of(all_engines(), wraps)) return false;
+  if (request.options.changes_ports())
+    fail(Code::kUsage, "the model is compiled already, so it cannot take {}", kPortFlags);
   if (!request.options.dump_graphs.empty()) log::note("the model is compiled already, so it has no graphs to dump");
   if (!request.options.shapes.empty() || !request.goal.recipe.is_auto() || !request.goal.overrides.empty())
     log::note("the model is compiled already, so --shape, --quant and --quant-node have no effect");

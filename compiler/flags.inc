@@ -17,9 +17,16 @@ HEXANE_FLAG(Defaulted<double>, target_sqnr, {35}, kInKey, "--target-sqnr", "DB",
             "What auto aims for at the outputs; by default 35")
 HEXANE_FLAG(Strings, shapes, {}, kInKey, "--shape", "NAME=1x3x224x224",
             "An input's shape; each further shape of it adds a method")
+HEXANE_FLAG(Strings, fixed_inputs, {}, kInKey, "--fix", "NAME=VALUE",
+            "An input that always has this value, such as a sample rate")
+HEXANE_FLAG(Strings, states, {}, kInKey, "--state", "OUTPUT:INPUT", "An output that is an input of the next run")
+HEXANE_FLAG(Strings, max_lengths, {}, kInKey, "--max-length", "OUTPUT=N",
+            "The bound of an output whose length depends on the data; by default the most that it can have")
+HEXANE_FLAG(Strings, cameras, {}, kInKey, "--camera", "[NAME=]FORMAT:WxH",
+            "hvx: take frames of nv12, nv21, rgb, bgr or rgba; the first two may end in :bt601, :bt709 or :jfif")
 HEXANE_FLAG(std::vector<float>, mean, {}, kInKey, "--mean", "R,G,B", "Subtracted from images scaled to 0..1")
 HEXANE_FLAG(std::vector<float>, std, {}, kInKey, "--std", "R,G,B", "What images are then divided by")
-HEXANE_FLAG(std::string, fit, "", kInKey, "--fit", "crop|stretch",
+HEXANE_FLAG(std::string, fit, "", kInKey, "--fit", "crop|stretch|letterbox",
             "How an image gets the input's size; by default classifiers crop")
 HEXANE_FLAG(bool, no_fallback, false, kInKey, "--no-fallback", "", "Fail if the NPU cannot run a node")
 HEXANE_FLAG(std::optional<std::string>, mode, {}, kInKey, "--model-mode", "MODE",

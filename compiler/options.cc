@@ -64,4 +64,34 @@ std::pair<std::string, Shape> parse_shape(const std::string& text) {
   return {text.substr(0, equals), shape};
 }
 
+void check_takes_images(const std::string& input, ValueRange usual, const index::PreprocessingT& preprocessing,
+                        std::string_view otherwise) {
+  ValueRange made{0, 0};  // of pixels from black to white
+  for (size_t c = 0; c < preprocessing.mean.size(); ++c) {
+    const double mean = preprocessing.mean[c];
+    made = made.hull({-mean / preprocessing.std[c], (1 - mean) / preprocessing.std[c]});
+  }
+  // The margins allow for an encoding's headroom, and for noise a little below zero. A mean that the user gave is
+  // trusted unless the scale is far off.
+  const bool has_mean = preprocessing.has_mean || made.low < 0;
+  if (has_mean ? usual.peak() <= 16 * made.peak() : usual.low >= -made.high / 4 && usual.high <= 2 * made.high) return;
+  fail(Code::kUsage,
+       "'{}' was calibrated on values from {:.4g} to {:.4g}, but {} an image becomes {:.4g} to {:.4g}; compile again "
+       "with the --mean and --std that make such values of pixels / 255, or {}",
+       input, usual.low, usual.high, has_mean ? "with this --mean and --std" : "with no --mean", made.low, made.high,
+       otherwise);
+}
+
+std::map<std::string, int64_t> parse_lengths(std::span<const std::string> texts) {
+  std::map<std::string, int64_t> lengths;
+  for (const std::string& text : texts) {
+    const size_t equals = text.rfind('=');
+    const int64_t length = equals != text.npos ? whole_number<int64_t>(text.substr(equals + 1)).value_or(0) : 0;
+    if (length < 1 || length > kMaxElements)
+      fail(Code::kUsage, "--max-length takes an output's name and a length, as in boxes=100; not '{}'", text);
+    lengths[text.substr(0, equals)] = length;
+  }
+  return lengths;
+}
+
 }  // namespace hexane

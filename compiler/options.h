@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "runtime/base/progress.h"
-#include "runtime/package/package.h"
+#include "runtime/package/ranges.h"
 #include "runtime/soc/soc.h"
 
 namespace hexane {
@@ -52,7 +52,14 @@ struct CompileOptions {
   bool no_calibration = false;                   // for a language model: not on the built-in text either
   std::optional<Labels> labels;
   Progress progress = [](auto...) {};
+
+  // Whether any of kPortFlags is given.
+  bool changes_ports() const {
+    return !fixed_inputs.empty() || !states.empty() || !max_lengths.empty() || !cameras.empty();
+  }
 };
+
+constexpr std::string_view kPortFlags = "--fix, --state, --max-length and --camera";
 
 // Everything in the options that a package depends on.
 std::string cache_key(const CompileOptions& options);
@@ -62,5 +69,13 @@ std::vector<Soc> find_socs(const CompileOptions& options);
 
 // NAME=1x3x224x224
 std::pair<std::string, Shape> parse_shape(const std::string& text);
+
+// Fails unless --mean and --std can make images into an input that was calibrated on this range. `otherwise` is what
+// the user can do instead of changing them.
+void check_takes_images(const std::string& input, ValueRange usual, const index::PreprocessingT& preprocessing,
+                        std::string_view otherwise);
+
+// OUTPUT=N
+std::map<std::string, int64_t> parse_lengths(std::span<const std::string> texts);
 
 }  // namespace hexane

@@ -83,7 +83,7 @@ class Runner {
       } else if (reply.tag() == Tag::kValue && visit) {
         visit(number, reply.take<Tensor>());
       } else {
-        fail(static_cast<Code>(std::clamp(number, 1U, 3U)), "{}: {}", address(), reply.take<std::string>());
+        fail(static_cast<Code>(std::clamp(number, 1U, 4U)), "{}: {}", address(), reply.take<std::string>());
       }
     }
   }

@@ -55,6 +55,8 @@ void run(const wire::Affine& command, const Memory& memory, Share share);
 void run(const wire::WideGemv& command, const Memory& memory, Share share);
 void run(const wire::GlobalMean& command, const Memory& memory, Share share);
 void run(const wire::Permute& command, const Memory& memory, Share share);
+void run(const wire::Resample& command, const Memory& memory, Share share);
+void run(const wire::MixColours& command, const Memory& memory, Share share);
 void run(const wire::Embed& command, const Memory& memory, Share share);
 void run(const wire::Residual& command, const Memory& memory, Share share);
 void run(const wire::BlockGemm& command, const Memory& memory, Share share, Worker& worker);

@@ -4,6 +4,7 @@
 #include <jni.h>
 
 #include <cstring>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -35,7 +36,8 @@ std::vector<Buffer> buffers_of(JNIEnv* env, jobjectArray array) {
   std::vector<Buffer> buffers(env->GetArrayLength(array));
   for (jsize i = 0; Buffer& buffer : buffers) {
     jobject direct = env->GetObjectArrayElement(array, i++);
-    buffer = {env->GetDirectBufferAddress(direct), static_cast<size_t>(env->GetDirectBufferCapacity(direct))};
+    buffer.data = env->GetDirectBufferAddress(direct);
+    buffer.bytes = env->GetDirectBufferCapacity(direct);
     env->DeleteLocalRef(direct);
   }
   return buffers;
@@ -49,6 +51,35 @@ void check(JNIEnv* env, hexane_status status) {
   if (message == nullptr) return;
   env->Throw(
       static_cast<jthrowable>(env->NewObject(kind, env->GetMethodID(kind, "<init>", "(I[B)V"), status, message)));
+}
+
+jlongArray to_java(JNIEnv* env, const std::vector<jlong>& numbers) {
+  jlongArray array = env->ExceptionCheck() == 0 ? env->NewLongArray(static_cast<jsize>(numbers.size())) : nullptr;
+  if (array != nullptr) env->SetLongArrayRegion(array, 0, static_cast<jsize>(numbers.size()), numbers.data());
+  return array;
+}
+
+// Empty if there is no camera.
+std::vector<jlong> fields_of(const hexane_camera_info* camera) {
+  if (camera == nullptr) return {};
+  std::vector<jlong> fields{camera->format, camera->width, camera->height};
+  for (const hexane_rectangle& part : {camera->source, camera->target})
+    fields.insert(fields.end(), {part.left, part.top, part.width, part.height});
+  return fields;
+}
+
+// Takes over a buffer that `make` gives.
+jobject shared_buffer(JNIEnv* env, auto make) {
+  const hexane_buffer* buffer = nullptr;
+  check(env, make(&buffer));
+  jclass kind = buffer != nullptr ? env->FindClass("org/hexane/SharedBuffer") : nullptr;
+  jobject bytes = kind != nullptr ? env->NewDirectByteBuffer(buffer->data, static_cast<jlong>(buffer->bytes)) : nullptr;
+  jobject result = bytes != nullptr
+                       ? env->NewObject(kind, env->GetMethodID(kind, "<init>", "(JLjava/nio/ByteBuffer;I)V"),
+                                        reinterpret_cast<jlong>(buffer), bytes, buffer->fd)
+                       : nullptr;
+  if (result == nullptr) hexane_free_buffer(buffer);
+  return result;
 }
 
 }  // namespace
@@ -87,20 +118,25 @@ JNIEXPORT void Java_org_hexane_Native_describe(JNIEnv* env, jclass, jlong handle
   const auto context = [&] { return static_cast<jint>(info.context_tokens); };
   tell("setDevice", "([BI[F[F)V", info.device, context, floats(info.mean), floats(info.std));
   for (size_t i = 0; i < info.label_count; ++i) tell("addLabel", "([B)V", info.labels[i], [] { return 0; });
-  for (size_t i = 0; i < info.method_count; ++i) {
-    const hexane_method_info& method = *info.methods[i];
-    tell("addMethod", "([B)V", method.name, [] { return 0; });
-    for (size_t n = 0; n < method.input_count + method.output_count; ++n) {
-      const bool is_input = n < method.input_count;
-      const hexane_tensor_info& tensor = is_input ? *method.inputs[n] : *method.outputs[n - method.input_count];
-      const auto shape = [&] {
-        jlongArray array = env->NewLongArray(static_cast<jsize>(tensor.rank));
-        env->SetLongArrayRegion(array, 0, static_cast<jsize>(tensor.rank), tensor.shape);
-        return array;
-      };
-      tell("addTensor", "([B[JIJZ)V", tensor.name, shape, tensor.type, static_cast<jlong>(tensor.bytes), is_input);
+  const auto add_tensors = [&](jint list, const hexane_tensor_info* const* tensors, size_t count) {
+    for (const hexane_tensor_info* tensor : std::span(tensors, count)) {
+      if (env->ExceptionCheck() != 0 || env->PushLocalFrame(4) != 0) return;
+      const std::vector<jlong> fields{tensor->type,           static_cast<jlong>(tensor->bytes),
+                                      tensor->quantised_bits, tensor->zero_point,
+                                      tensor->length_output,  static_cast<jlong>(tensor->length_axis)};
+      tell(
+          "addTensor", "([BI[J[JF[J)V", tensor->name, [&] { return list; },
+          to_java(env, std::vector<jlong>(tensor->shape, tensor->shape + tensor->rank)), to_java(env, fields),
+          tensor->scale, to_java(env, fields_of(tensor->camera)));
+      env->PopLocalFrame(nullptr);
     }
+  };
+  for (const hexane_method_info* method : std::span(info.methods, info.method_count)) {
+    tell("addMethod", "([B)V", method->name, [] { return 0; });
+    add_tensors(0, method->inputs, method->input_count);
+    add_tensors(1, method->outputs, method->output_count);
   }
+  add_tensors(2, info.states, info.state_count);
 }
 
 // A null receiver asks for no checks.
@@ -120,6 +156,64 @@ JNIEXPORT void Java_org_hexane_Native_run(JNIEnv* env, jclass, jlong handle, job
   };
   check(env, hexane_run_checked(model_of(handle), texts_of(env, method)[0].c_str(), from.data(), from.size(), to.data(),
                                 to.size(), receiver != nullptr ? handler : nullptr, &pass_on));
+}
+
+JNIEXPORT jlong Java_org_hexane_Native_start(JNIEnv* env, jclass, jlong handle, jobjectArray method,
+                                             jobjectArray buffers, jobjectArray layouts, jint inputs, jint priority,
+                                             jdouble timeout, jboolean waits) {
+  std::vector bindings = buffers_of<hexane_binding>(env, buffers);
+  std::vector<std::vector<jlong>> numbers(bindings.size());
+  for (size_t i = 0; i < bindings.size(); ++i) {
+    auto* const layout = static_cast<jlongArray>(env->GetObjectArrayElement(layouts, static_cast<jsize>(i)));
+    numbers[i].resize(env->GetArrayLength(layout));
+    env->GetLongArrayRegion(layout, 0, static_cast<jsize>(numbers[i].size()), numbers[i].data());
+    env->DeleteLocalRef(layout);
+    bindings[i].quantised = static_cast<int32_t>(numbers[i][0]);
+    bindings[i].chroma_offset = numbers[i][1];
+    bindings[i].strides = numbers[i].size() > 2 ? &numbers[i][2] : nullptr;
+  }
+  const std::string name = texts_of(env, method)[0];
+  const hexane_request request{
+      sizeof(request),          name.c_str(), bindings.data(), static_cast<size_t>(inputs), bindings.data() + inputs,
+      bindings.size() - inputs, priority,     timeout};
+  hexane_job* job = nullptr;
+  check(env, waits != 0 ? hexane_execute(model_of(handle), &request) : hexane_submit(model_of(handle), &request, &job));
+  return reinterpret_cast<jlong>(job);
+}
+
+JNIEXPORT jboolean Java_org_hexane_Native_isDone(JNIEnv*, jclass, jlong job) {
+  return hexane_is_done(reinterpret_cast<hexane_job*>(job)) != 0 ? JNI_TRUE : JNI_FALSE;
+}
+
+JNIEXPORT void Java_org_hexane_Native_await(JNIEnv* env, jclass, jlong job) {
+  check(env, hexane_wait(reinterpret_cast<hexane_job*>(job)));
+}
+
+JNIEXPORT jobject Java_org_hexane_Native_allocateBuffer(JNIEnv* env, jclass, jlong handle, jlong bytes) {
+  return shared_buffer(
+      env, [&](const hexane_buffer** buffer) { return hexane_allocate_buffer(model_of(handle), bytes, buffer); });
+}
+
+JNIEXPORT jobject Java_org_hexane_Native_importBuffer(JNIEnv* env, jclass, jlong handle, jint fd) {
+  return shared_buffer(
+      env, [&](const hexane_buffer** buffer) { return hexane_import_buffer(model_of(handle), fd, buffer); });
+}
+
+JNIEXPORT void Java_org_hexane_Native_freeBuffer(JNIEnv*, jclass, jlong buffer) {
+  hexane_free_buffer(reinterpret_cast<const hexane_buffer*>(buffer));
+}
+
+JNIEXPORT void Java_org_hexane_Native_resetState(JNIEnv* env, jclass, jlong handle) {
+  check(env, hexane_reset_state(model_of(handle)));
+}
+
+JNIEXPORT void Java_org_hexane_Native_copyState(JNIEnv* env, jclass, jlong handle, jobjectArray name, jobject tensor,
+                                                jboolean writes) {
+  const std::string text = texts_of(env, name)[0];
+  void* const data = env->GetDirectBufferAddress(tensor);
+  const size_t bytes = env->GetDirectBufferCapacity(tensor);
+  check(env, writes != 0 ? hexane_write_state(model_of(handle), text.c_str(), data, bytes)
+                         : hexane_read_state(model_of(handle), text.c_str(), data, bytes));
 }
 
 JNIEXPORT void Java_org_hexane_Native_defaultSampling(JNIEnv* env, jclass, jlong handle, jobject result) {

@@ -19,6 +19,8 @@
 #include "device/remote.h"
 #include "runtime/base/log.h"
 #include "runtime/package/header.h"
+#include "runtime/package/ranges.h"
+#include "runtime/session/run_queue.h"
 #include "runtime/text/generate.h"
 
 namespace nb = nanobind;
@@ -27,6 +29,8 @@ namespace hexane {
 namespace {
 
 using Input = nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>;
+// As buffers.py makes it: the address and size, the fields of a BufferLayout, and what owns the memory.
+using Bound = std::tuple<uintptr_t, size_t, Shape, size_t, bool, nb::handle>;
 using Output = nb::ndarray<nb::numpy>;
 using Chat = std::vector<std::tuple<std::string, std::string, std::optional<std::string>>>;
 
@@ -98,6 +102,43 @@ std::vector<Output> to_arrays(std::vector<Tensor> tensors) {
   return arrays;
 }
 
+// Its bytes, which own it, whether they may be written, and its descriptor.
+std::tuple<Output, bool, int> share(std::shared_ptr<DeviceBuffer> buffer) {
+  using Owner = std::shared_ptr<DeviceBuffer>;
+  const DeviceBuffer& shared = *buffer;
+  const nb::capsule owner(new Owner(std::move(buffer)),
+                          [](void* pointer) noexcept { delete static_cast<Owner*>(pointer); });
+  const size_t size = shared.bytes().size();
+  return {Output(shared.bytes().data(), 1, &size, owner, nullptr, nb::dtype<uint8_t>()), shared.is_writable(),
+          shared.fd()};
+}
+
+RunRequest make_request(size_t method, const std::vector<Bound>& inputs, const std::vector<Bound>& outputs,
+                        int priority, double milliseconds) {
+  RunRequest request{.method = method,
+                     .urgency = {priority, without_gil([&] { return deadline_after(milliseconds); })}};
+  const auto add = [](const std::vector<Bound>& given, auto& buffers, std::vector<BufferLayout>& layouts) {
+    for (const auto& [address, size, strides, chroma_offset, is_quantised, owners] : given) {
+      buffers.emplace_back(reinterpret_cast<uint8_t*>(address), size);
+      layouts.push_back({strides, chroma_offset, is_quantised});
+    }
+  };
+  add(inputs, request.inputs, request.input_layouts);
+  add(outputs, request.outputs, request.output_layouts);
+  return request;
+}
+
+// It outlasts its run, and so do the arrays.
+struct PendingRun {
+  ~PendingRun() {
+    const nb::gil_scoped_release released;
+    job->finish();
+  }
+
+  std::shared_ptr<RunQueue::Job> job;
+  nb::object arrays;
+};
+
 struct Model {
   ~Model() { closing.emplace(); }
 
@@ -106,22 +147,24 @@ struct Model {
   std::mutex generating = {};
   std::optional<llm::Context> context = {};
 
-  // The arrays have the method's types and shapes.
-  std::pair<std::vector<Output>, nb::list> run(size_t method, const std::vector<Input>& arrays, bool checks) {
+  RunQueue queue{session};
+
+  nb::list run(const RunRequest& request, bool checks) {
     std::vector<Warning> warnings;
-    std::vector<Output> outputs = to_arrays(without_gil([&] {
-      const std::vector<TensorSpec> specs = specs_of(session.package().index().methods.at(method)->inputs);
-      std::vector<Tensor> inputs;
-      for (const Input& array : arrays) {
-        const TensorSpec& spec = specs.at(inputs.size());
-        inputs.emplace_back(spec.type, spec.shape, Bytes(static_cast<const uint8_t*>(array.data()), array.nbytes()));
-      }
-      return session.run(method, inputs, nullptr, checks ? &warnings : nullptr);
-    }));
+    without_gil([&] { request.run(session, checks ? &warnings : nullptr); });
     nb::list described;
     for (const auto& [kind, tensor, message] : warnings)
       described.append(nb::make_tuple(name_of(kind), to_python(tensor), to_python(message)));
-    return {std::move(outputs), described};
+    return described;
+  }
+
+  // The bits, scale and zero point of an input or an output.
+  std::optional<std::tuple<int, float, int>> encoding(size_t method, bool is_output, size_t position) const {
+    const index::MethodT& signature = *session.package().index().methods.at(method);
+    const index::ValueT* value =
+        encoding_of(*session.target().plans[method], *(is_output ? signature.outputs : signature.inputs).at(position));
+    return value != nullptr ? std::optional(std::tuple(value->bits, value->scales[0], value->zero_point))
+                            : std::nullopt;
   }
 
   // The method that suits a file, and the file as its inputs.
@@ -272,6 +315,8 @@ void define(nb::module_& module) {
   module.def("copy", [](const Path& from, const Path& to) { without_gil([&] { copy_package(from, to); }); });
   module.def("describe", [](const Path& file) { return without_gil([&] { return describe(Package(file)); }); });
 
+  nb::class_<RunRequest>(module, "Request").def(nb::new_(&make_request));
+
   nb::class_<Model>(module, "Model")
       .def(
           "__init__",
@@ -289,9 +334,39 @@ void define(nb::module_& module) {
       .def("describe", [](const Model& model) { return describe(model.session.package()); })
       .def("run", &Model::run)
       .def("read", &Model::read)
+      .def("encoding", &Model::encoding)
+      .def("allocate_buffer",
+           [](const Model& model, size_t bytes) {
+             return share(without_gil([&] { return DeviceBuffer::allocate(model.session.driver(), bytes); }));
+           })
+      .def("import_buffer",
+           [](const Model& model, int fd) {
+             return share(without_gil([&] { return DeviceBuffer::import(model.session.driver(), fd); }));
+           })
+      .def("reset_state", [](Model& model) { without_gil([&] { model.session.reset_state(); }); })
+      .def(
+          "read_state",
+          [](Model& model, const std::string& name, const nb::ndarray<nb::c_contig, nb::device::cpu>& array) {
+            without_gil([&] { model.session.read_state(name, {static_cast<uint8_t*>(array.data()), array.nbytes()}); });
+          })
+      .def("write_state",
+           [](Model& model, const std::string& name, const Input& array) {
+             without_gil(
+                 [&] { model.session.write_state(name, {static_cast<const uint8_t*>(array.data()), array.nbytes()}); });
+           })
       .def("placement",
            [](const Model& model, size_t method) { return to_python(placement_of(model.session, method)); })
       .def("labels", [](const Model& model) { return model.session.package().index().labels; });
+
+  nb::class_<PendingRun>(module, "Job")
+      .def(
+          "__init__",
+          [](PendingRun* self, Model& model, const RunRequest& request, const nb::object& arrays) {
+            new (self) PendingRun{without_gil([&] { return model.queue.submit(request); }), arrays};
+          },
+          nb::keep_alive<1, 2>())
+      .def("is_done", [](const PendingRun& run) { return run.job->is_done(); })
+      .def("wait", [](const PendingRun& run) { without_gil([&] { run.job->wait(); }); });
 
   nb::class_<Stream>(module, "Stream")
       .def(

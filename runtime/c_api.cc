@@ -3,10 +3,11 @@
 
 #include <atomic>
 #include <cstring>
-#include <list>
 
 #include "runtime/base/error.h"
 #include "runtime/base/log.h"
+#include "runtime/c_description.h"
+#include "runtime/session/run_queue.h"
 #include "runtime/text/generate.h"
 
 namespace hexane {
@@ -80,50 +81,32 @@ std::vector<std::span<Byte>> spans_of(const auto* buffers, size_t count) {
   });
 }
 
-// A session as a hexane_model_info. The structs that it points to are in std::lists, whose elements never move.
-class Description {
- public:
-  explicit Description(const Session& session) {
-    const index::IndexT& index = session.package().index();
-    for (const auto& method : index.methods) {
-      method_pointers_.push_back(&methods_.emplace_back(
-          hexane_method_info{method->name.c_str(), method->inputs.size(), describe(method->inputs),
-                             method->outputs.size(), describe(method->outputs)}));
+RunRequest read_request(const hexane_request& given, const Package& package) {
+  const hexane_request asked = read_sized(given, sizeof(hexane_request), "hexane_request");
+  RunRequest request{asked.method != nullptr ? package.find_method(asked.method) : 0,
+                     spans_of<const uint8_t>(asked.inputs, asked.input_count),
+                     spans_of<uint8_t>(asked.outputs, asked.output_count)};
+  // Any buffer beyond the method's is refused later.
+  const auto layouts_of = [](std::span<const hexane_binding> bindings, const List<index::PortT>& ports) {
+    std::vector<BufferLayout> layouts;
+    for (const hexane_binding& binding : bindings.first(std::min(bindings.size(), ports.size()))) {
+      const size_t rank = binding.strides != nullptr ? ports[layouts.size()]->shape.size() : 0;
+      layouts.push_back({{binding.strides, binding.strides + rank}, binding.chroma_offset, binding.quantised != 0});
     }
-    for (const std::string& label : index.labels) labels_.push_back(label.c_str());
-    const index::PreprocessingT& preprocessing = *index.preprocessing;
-    info = {.device = name_of(session.device().kind),
-            .engine = session.target().engine.c_str(),
-            .soc = session.target().soc.c_str(),
-            .arch = session.target().arch,
-            .method_count = method_pointers_.size(),
-            .methods = method_pointers_.data(),
-            .channel_count = preprocessing.mean.size(),
-            .mean = preprocessing.mean.data(),
-            .std = preprocessing.std.data(),
-            .label_count = labels_.size(),
-            .labels = labels_.data(),
-            .context_tokens = index.language_model ? index.language_model->context : 0};
-  }
+    return layouts;
+  };
+  const index::MethodT& method = *package.index().methods[request.method];
+  request.input_layouts = layouts_of({asked.inputs, request.inputs.size()}, method.inputs);
+  request.output_layouts = layouts_of({asked.outputs, request.outputs.size()}, method.outputs);
+  request.urgency = {asked.priority, deadline_after(asked.timeout_ms)};
+  return request;
+}
 
-  hexane_model_info info;
+struct OwnedBuffer : hexane_buffer {
+  explicit OwnedBuffer(std::shared_ptr<DeviceBuffer> buffer)
+      : hexane_buffer{buffer->bytes().data(), buffer->bytes().size(), buffer->fd()}, owner(std::move(buffer)) {}
 
- private:
-  const hexane_tensor_info* const* describe(const List<index::PortT>& ports) {
-    std::vector<const hexane_tensor_info*>& pointers = tensor_pointers_.emplace_back();
-    for (const auto& port : ports) {
-      pointers.push_back(
-          &tensors_.emplace_back(hexane_tensor_info{port->name.c_str(), static_cast<hexane_type>(port->type),
-                                                    port->shape.size(), port->shape.data(), spec_of(*port).bytes()}));
-    }
-    return pointers.data();
-  }
-
-  std::list<hexane_tensor_info> tensors_;
-  std::list<std::vector<const hexane_tensor_info*>> tensor_pointers_;
-  std::list<hexane_method_info> methods_;
-  std::vector<const hexane_method_info*> method_pointers_;
-  std::vector<const char*> labels_;
+  std::shared_ptr<DeviceBuffer> owner;
 };
 
 }  // namespace
@@ -137,6 +120,11 @@ struct hexane_model {
   std::mutex generating = {};
   std::optional<llm::Context> context = {};
   std::atomic<unsigned> cancellations = 0;
+  RunQueue queue{session};
+};
+
+struct hexane_job {
+  std::shared_ptr<RunQueue::Job> job;
 };
 
 const char* hexane_version() { return HEXANE_VERSION; }
@@ -190,6 +178,79 @@ hexane_status hexane_run_checked(hexane_model* model, const char* method, const 
     if (handler == nullptr) return;
     for (const auto& [kind, tensor, message] : warnings)
       handler(static_cast<hexane_warning_kind>(kind), tensor.c_str(), message.c_str(), context);
+  });
+}
+
+hexane_status hexane_execute(hexane_model* model, const hexane_request* request) {
+  return guarded([&] {
+    if (model == nullptr || request == nullptr) fail(Code::kUsage, "hexane_execute needs a model and a request");
+    read_request(*request, model->session.package()).run(model->session);
+  });
+}
+
+hexane_status hexane_submit(hexane_model* model, const hexane_request* request, hexane_job** job) {
+  return guarded([&] {
+    if (job != nullptr) *job = nullptr;
+    if (model == nullptr || request == nullptr || job == nullptr)
+      fail(Code::kUsage, "hexane_submit needs a model, a request and a place for the job");
+    *job = new hexane_job{model->queue.submit(read_request(*request, model->session.package()))};
+  });
+}
+
+int hexane_is_done(hexane_job* job) {
+  bool is_done = true;
+  guarded([&] { is_done = job == nullptr || job->job->is_done(); });
+  return is_done ? 1 : 0;
+}
+
+hexane_status hexane_wait(hexane_job* job) {
+  const std::unique_ptr<hexane_job> owner(job);
+  return guarded([&] {
+    if (job == nullptr) fail(Code::kUsage, "hexane_wait needs a job");
+    job->job->wait();
+  });
+}
+
+hexane_status hexane_allocate_buffer(const hexane_model* model, size_t bytes, const hexane_buffer** buffer) {
+  return guarded([&] {
+    if (buffer != nullptr) *buffer = nullptr;
+    if (model == nullptr || buffer == nullptr)
+      fail(Code::kUsage, "hexane_allocate_buffer needs a model and a place for the buffer");
+    *buffer = new OwnedBuffer(DeviceBuffer::allocate(model->session.driver(), bytes));
+  });
+}
+
+hexane_status hexane_import_buffer(const hexane_model* model, int fd, const hexane_buffer** buffer) {
+  return guarded([&] {
+    if (buffer != nullptr) *buffer = nullptr;
+    if (model == nullptr || buffer == nullptr)
+      fail(Code::kUsage, "hexane_import_buffer needs a model and a place for the buffer");
+    *buffer = new OwnedBuffer(DeviceBuffer::import(model->session.driver(), fd));
+  });
+}
+
+void hexane_free_buffer(const hexane_buffer* buffer) { delete static_cast<const OwnedBuffer*>(buffer); }
+
+hexane_status hexane_reset_state(hexane_model* model) {
+  return guarded([&] {
+    if (model == nullptr) fail(Code::kUsage, "hexane_reset_state needs a model");
+    model->session.reset_state();
+  });
+}
+
+hexane_status hexane_read_state(hexane_model* model, const char* name, void* data, size_t bytes) {
+  return guarded([&] {
+    if (model == nullptr || name == nullptr || data == nullptr)
+      fail(Code::kUsage, "hexane_read_state needs a model, a name and a buffer");
+    model->session.read_state(name, {static_cast<uint8_t*>(data), bytes});
+  });
+}
+
+hexane_status hexane_write_state(hexane_model* model, const char* name, const void* data, size_t bytes) {
+  return guarded([&] {
+    if (model == nullptr || name == nullptr || data == nullptr)
+      fail(Code::kUsage, "hexane_write_state needs a model, a name and a buffer");
+    model->session.write_state(name, {static_cast<const uint8_t*>(data), bytes});
   });
 }
 

@@ -101,6 +101,10 @@ void rpcmem_free(void* memory) {
   guarded([&] { domain().rpcmem().free(memory); });
 }
 
+void remote_register_buf(void* memory, int size, int fd) {
+  guarded([&] { fd == fastrpc::kNoFd ? domain().rpcmem().free(memory) : domain().rpcmem().adopt(memory, size, fd); });
+}
+
 // Qualcomm's plugin wants it. All rpcmem is registered already.
 void remote_register_buf_attr2(void* /*memory*/, size_t /*size*/, int /*fd*/, int /*attributes*/) {}
 

@@ -16,6 +16,11 @@ void* Rpcmem::allocate(int heap, size_t size) {
   return memory.data();
 }
 
+void Rpcmem::adopt(void* memory, size_t size, int fd) {
+  const std::scoped_lock lock(mutex_);
+  allocations_.emplace(reinterpret_cast<uintptr_t>(memory), SharedMemory(static_cast<uint8_t*>(memory), size, fd));
+}
+
 void Rpcmem::free(void* memory) {
   const std::scoped_lock lock(mutex_);
   allocations_.erase(reinterpret_cast<uintptr_t>(memory));

@@ -1,4 +1,4 @@
-// The live allocations of rpcmem_alloc. Thread-safe.
+// The live allocations of rpcmem_alloc, and the buffers that have been registered like them. Thread-safe.
 #pragma once
 
 #include <map>
@@ -12,6 +12,8 @@ namespace hexane::sim {
 class Rpcmem {
  public:
   void* allocate(int heap, size_t size);
+  // For memory that the caller has mapped from the start of a file, and keeps so until `free`.
+  void adopt(void* memory, size_t size, int fd);
   void free(void* memory);
 
   // Nothing if the range starts in plain memory. Throws if it starts in an allocation and runs past its end.

@@ -1,5 +1,6 @@
 #include "sim/shared_memory.h"
 
+#include <fcntl.h>
 #include <sys/mman.h>
 
 #include "sim/failure.h"
@@ -18,6 +19,12 @@ SharedMemory::SharedMemory(size_t size, uint32_t alignment)
   pages_.reset(static_cast<uint8_t*>(pages), [file_size](uint8_t* mapped) { munmap(mapped, file_size); });
   offset_ = round_down(file_size - size, alignment);
 }
+
+SharedMemory::SharedMemory(uint8_t* pages, size_t size, int fd)
+    : file_(std::make_shared<File>(fcntl(fd, F_DUPFD_CLOEXEC, 0), "fcntl")),
+      pages_(pages, [](uint8_t*) {}),
+      offset_(0),
+      size_(size) {}
 
 SharedMemory SharedMemory::slice(size_t offset, size_t size) const {
   SharedMemory part = *this;

@@ -14,6 +14,8 @@ class SharedMemory {
  public:
   // Zeros, placed as near to the end of QEMU's last page as `alignment` allows, so that an overrun faults.
   SharedMemory(size_t size, uint32_t alignment);
+  // Pages that someone else has mapped from the start of this file.
+  SharedMemory(uint8_t* pages, size_t size, int fd);
 
   SharedMemory slice(size_t offset, size_t size) const;
 

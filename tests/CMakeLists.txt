@@ -29,9 +29,12 @@ add_executable(chat_client clients/chat_client.cc)
 add_executable(counting_client clients/counting_client.cc)
 add_executable(cpp_client clients/cpp_client.cc)
 add_executable(cycling_client clients/cycling_client.c)
+add_executable(detect ../examples/embed/detect.c)
 add_executable(memory_client clients/memory_client.c)
+add_executable(stream_client clients/stream_client.cc)
 add_executable(surviving_client clients/surviving_client.cc)
-foreach(client c_client chat_client counting_client cpp_client cycling_client memory_client surviving_client)
+foreach(client c_client chat_client counting_client cpp_client cycling_client detect memory_client stream_client
+        surviving_client)
   target_link_libraries(${client} PRIVATE hexane Threads::Threads)
 endforeach()
 

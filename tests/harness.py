@@ -165,7 +165,7 @@ class Project:
     def run(self, *arguments, path=None, **options):
         folder = self.folder / f"run{next(self.numbers)}"
         hexane("run", self.package, path or self.input, "-o", folder, *arguments, **options)
-        return {file.stem: np.load(file) for file in (folder / "Result_0").iterdir()}
+        return {file.stem: np.load(file) for file in (folder / "Result_0").glob("*.npy")}
 
 
 def assert_same(actual, expected):

@@ -6,8 +6,20 @@ import numpy as np
 
 from decoders import SAMPLING, Decoder, Language
 from harness import BUILD, hexane_json
+from test_buffers import CLIENT_LINES, streaming_camera
 
 ROOT = Path(__file__).parents[1]
+
+
+def lines_of(client, folder, *arguments):
+    sources = [*ROOT.glob("java/org/hexane/*.java"), ROOT / f"tests/clients/{client}.java"]
+    subprocess.run(["javac", "-Xlint:all,-try", "-Werror", "-d", folder, *sources], check=True)
+    java = ["java", "-Xcheck:jni", f"-Djava.library.path={BUILD / 'lib'}", "-cp", folder, client]
+    return subprocess.check_output([*java, *arguments], text=True).splitlines()
+
+
+def test_a_jvm_streams_frames_from_a_shared_buffer(tmp_path):
+    assert lines_of("JavaStream", tmp_path, streaming_camera(tmp_path).package) == [*CLIENT_LINES, "imported: 2"]
 
 
 def test_a_jvm_gets_the_commands_results_and_exceptions(cnn, tmp_path):
@@ -15,10 +27,7 @@ def test_a_jvm_gets_the_commands_results_and_exceptions(cnn, tmp_path):
     cnn.compile("--labels", tmp_path / "labels", "--mean", 0.5)
     language = Language(tmp_path, Decoder("qwen3", generation=SAMPLING))
     cnn.samples[0]["x"].tofile(tmp_path / "input")
-    sources = [*ROOT.glob("java/org/hexane/*.java"), ROOT / "tests/clients/JavaClient.java"]
-    subprocess.run(["javac", "-Xlint:all,-try", "-Werror", "-d", tmp_path, *sources], check=True)
-    java = ["java", "-Xcheck:jni", f"-Djava.library.path={BUILD / 'lib'}", "-cp", tmp_path, "JavaClient"]
-    lines = subprocess.check_output([*java, cnn.package, tmp_path / "input", language.package], text=True).splitlines()
+    lines = lines_of("JavaClient", tmp_path, cnn.package, tmp_path / "input", language.package)
 
     chat = ["chat", language.package, "--device", "host", "--prompt", "a dog \U0001f415<|im_end|>"]
     reply = hexane_json(*chat, "--temperature", 0, "--repetition-penalty", 1, "-n", 6)

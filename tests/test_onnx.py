@@ -63,7 +63,7 @@ def test_cpu_runs_ops_that_hexane_does_not_know(tmp_path):
     ("build", "cause"),
     [
         (lambda n, x: n.Frobnicate(x), "(Frobnicate): ONNX Runtime refuses it"),
-        (lambda n, x: n.NonZero(x), "depends on data"),
+        (lambda n, x: n.Unique(x), "depends on data"),
         (lambda n, x: n.Conv(x, n.weights(4, 5, 3, 3)), "do not suit an input of 1x3x8x8"),
         (lambda n, x: n.Conv(x, n.weights(4, 3, 9, 9)), "larger than the padded input"),
         (lambda n, x: n.Conv(x, n.weights(4, 3, 3, 3), strides=[0, 1]), "stride 0"),

@@ -117,12 +117,17 @@ VARYING = {
 
 
 @pytest.mark.parametrize("op", VARYING)
-def test_a_shape_that_depends_on_data_is_refused(op, tmp_path):
+def test_a_shape_that_depends_on_data_gets_a_bound_or_asks_for_one(op, tmp_path):
     net = Net()
-    VARYING[op](net, net.input(4, 8))
-    error = error_of(*Project(tmp_path, net).compile_arguments())
-    assert "its shape depends on data" in error
-    assert f"({op})" in error
+    output = VARYING[op](net, net.input(4, 8))
+    project = Project(tmp_path, net)
+    flags = [] if op in ("NonMaxSuppression", "NonZero", "Compress") else ["--max-length", f"{output}=40"]
+    if flags:
+        error = error_of(*project.compile_arguments())
+        assert "its shape depends on data" in error
+        assert f"({op})" in error
+    assert "length" in project.compile("--engine", "cpu", *flags)["methods"][0]["outputs"][0]
+    assert_same(project.run(), reference(project.model, project.samples[0]))
 
 
 def test_a_loop_of_constant_length_has_a_static_shape(tmp_path):
@@ -140,10 +145,10 @@ def declared(folder, net, shape):
     return project
 
 
-def test_a_declared_shape_that_inputs_contradict_is_refused(tmp_path):
+def test_a_declared_shape_that_inputs_contradict_is_not_taken(tmp_path):
     net = Net()
     suppressed(net, net.input(4, 8))
-    assert "its shape depends on data" in error_of(*declared(tmp_path, net, [0, 3]).compile_arguments())
+    assert "length" in declared(tmp_path, net, [0, 3]).compile("--engine", "cpu")["methods"][0]["outputs"][0]
 
 
 def test_a_padded_output_has_the_shape_that_the_model_declares(tmp_path):

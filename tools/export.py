@@ -7,8 +7,10 @@ docs/accuracy.md describes the models. `make models` installs PyTorch and runs t
 import argparse
 import re
 import shutil
+import subprocess
 import sys
 import tempfile
+import zipfile
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -25,6 +27,7 @@ SENTENCES = 128
 TOKENS = 128
 RECORDINGS = 32
 SAMPLE_RATE = 16000
+SILERO = "silero-vad==6.3"
 
 
 def export(model: Any, file: Path, dynamo: bool, opset: int, name: str, shape: Sequence[int], *outputs: str) -> None:
@@ -104,6 +107,14 @@ def yolov8n(size: int, file: Path, args: argparse.Namespace) -> None:
     export(yolo.yolov8n(args.images, size), file, args.exporter == "dynamo", 17, "images", shape, "output0")
 
 
+def ssdlite(file: Path, args: argparse.Namespace) -> None:
+    import torch
+    from ssdlite import SIZE, ssdlite
+
+    image, outputs = torch.rand(1, 3, SIZE, SIZE), ["boxes", "scores", "labels"]
+    torch.onnx.export(ssdlite(args.images), (image,), file, input_names=["images"], output_names=outputs, dynamo=False)
+
+
 def vit(file: Path, args: argparse.Namespace) -> None:
     from transformers import ViTForImageClassification
 
@@ -139,6 +150,23 @@ def whisper(file: Path, args: argparse.Namespace) -> None:
     export(encoder, file, args.exporter != "torchscript", 17, name, features.shape, "last_hidden_state")
 
 
+def silero(file: Path, args: argparse.Namespace) -> None:
+    """The model is as its wheel has it. Each sample is a recording at some loudness, with pauses, as a step a row."""
+    with tempfile.TemporaryDirectory() as folder:
+        subprocess.run([sys.executable, "-m", "pip", "download", "-q", "--no-deps", "-d", folder, SILERO], check=True)
+        with zipfile.ZipFile(next(Path(folder).iterdir())) as wheel:
+            file.write_bytes(wheel.read("silero_vad/data/silero_vad.onnx"))
+    step, context, longest = 512, 64, 8 * SAMPLE_RATE
+    random, samples = np.random.default_rng(0), []
+    for number, clip in enumerate(recordings(args.speech)):
+        pause = np.zeros(SAMPLE_RATE // 2)
+        sound = np.concatenate([pause, clip[:longest] * 10 ** (-(number // 2 % 4) / 2), pause])  # 0 to -30 dB
+        sound = np.rint(32768 * sound + random.normal(0, 3, len(sound))) / 32768  # as a microphone gives it
+        steps = np.lib.stride_tricks.sliding_window_view(np.pad(sound, (context, 0)), context + step)[::step]
+        samples.append({"input": steps.astype(np.float32)})
+    save_samples(file.with_suffix(""), samples)
+
+
 # Each model's writer, and the flag that names its data. Writers import their own libraries, which are slow to load.
 MODELS: dict[str, tuple[Callable[[Path, argparse.Namespace], None], str | None]] = {
     "minilm": (minilm, "text"),
@@ -151,6 +179,8 @@ MODELS: dict[str, tuple[Callable[[Path, argparse.Namespace], None], str | None]]
     "detr": (detr, None),
     "yolov8n": (partial(yolov8n, 224), "images"),
     "yolov8n_320": (partial(yolov8n, 320), "images"),
+    "ssdlite": (ssdlite, "images"),
+    "silero": (silero, "speech"),
     "vit": (vit, None),
     "whisper": (whisper, "speech"),
 }
@@ -163,7 +193,9 @@ def main() -> None:
     parser.add_argument("--exporter", choices=["torchscript", "dynamo"], help="default: dynamo for the transformers")
     parser.add_argument("--images", type=Path, metavar="DIR", help="photographs that the stand-ins are fitted on")
     parser.add_argument("--text", type=Path, metavar="FILE", help="WikiText, for minilm")
-    parser.add_argument("--speech", type=Path, metavar="DIR", help="the unpacked Debian packages, for whisper")
+    parser.add_argument(
+        "--speech", type=Path, metavar="DIR", help="the unpacked Debian packages, for whisper and silero"
+    )
     args = parser.parse_args()
     write, data = MODELS[args.name]
     if data and not ((path := getattr(args, data)) and path.exists()):

@@ -7,6 +7,7 @@
 #include <stb/stb_image_resize.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "runtime/base/error.h"
 
@@ -35,24 +36,24 @@ std::vector<uint8_t> encode_png(const Image& image) {
   return bytes;
 }
 
-Region kept_region(const Image& image, int width, int height, bool crop) {
-  if (!crop) return {0, 0, image.width, image.height};
-  const auto part_width = static_cast<int>(std::clamp<int64_t>(int64_t{image.height} * width / height, 1, image.width));
-  const auto part_height =
-      static_cast<int>(std::clamp<int64_t>(int64_t{image.width} * height / width, 1, image.height));
-  return {(image.width - part_width) / 2, (image.height - part_height) / 2, part_width, part_height};
-}
-
-Image resized(const Image& image, int width, int height, bool crop) {
-  if (image.width == width && image.height == height) return image;
-  const Region part = kept_region(image, width, height, crop);
+Image fitted(const Image& image, int width, int height, const Fitting& fitting) {
+  const auto& [source, target] = fitting;
+  const auto is_all = [](const index::Rectangle& part, int across, int down) {
+    return std::cmp_equal(part.width(), across) && std::cmp_equal(part.height(), down);
+  };
+  if (image.width == width && image.height == height && is_all(source, width, height) && is_all(target, width, height))
+    return image;
   Image result = blank_image(width, height);
-  result.pixels16.resize(image.pixels16.empty() ? 0 : result.pixels.size());
-  const size_t first = image.at(part.left, part.top) - image.pixels.data();
+  std::ranges::fill(result.pixels, kLetterboxGrey);
+  result.pixels16.resize(image.pixels16.empty() ? 0 : result.pixels.size(), kLetterboxGrey * 257);
+  const auto start_of = [](const index::Rectangle& part, size_t across) {
+    return (part.top() * across + part.left()) * Image::kChannels;
+  };
   // A triangle filter that widens as it shrinks is the bilinear resize of Pillow, which most models were trained with.
   const auto resize = [&](auto function, const auto& from, auto& to) {
-    const int pitch = image.width * Image::kChannels * sizeof(from[0]);
-    if (function(&from[first], part.width, part.height, pitch, to.data(), width, height, 0, Image::kChannels,
+    const int pixel_bytes = Image::kChannels * sizeof(from[0]);
+    if (function(&from[start_of(source, image.width)], source.width(), source.height(), image.width * pixel_bytes,
+                 &to[start_of(target, width)], target.width(), target.height(), width * pixel_bytes, Image::kChannels,
                  STBIR_ALPHA_CHANNEL_NONE, 0, STBIR_EDGE_CLAMP, STBIR_FILTER_TRIANGLE, STBIR_COLORSPACE_LINEAR,
                  nullptr) == 0) {
       throw std::bad_alloc();

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "runtime/base/file.h"
+#include "runtime/package/camera.h"
 
 namespace hexane {
 
@@ -23,17 +23,8 @@ Image blank_image(int64_t width, int64_t height);
 
 std::vector<uint8_t> encode_png(const Image& image);
 
-// The part of an image that `resized` keeps.
-struct Region {
-  int left;
-  int top;
-  int width;
-  int height;
-};
-Region kept_region(const Image& image, int width, int height, bool crop);
-
-// Bilinear. With `crop`, it first takes the largest centre crop of the right aspect ratio; otherwise it stretches.
-Image resized(const Image& image, int width, int height, bool crop);
+// The image at another size, by bilinear resizing. What it leaves unfilled is a letterbox's grey.
+Image fitted(const Image& image, int width, int height, const Fitting& fitting);
 
 struct ImageFormat {
   std::string_view name;

@@ -1,6 +1,7 @@
 #include "app/files/input_list.h"
 
 #include <algorithm>
+#include <cstring>
 #include <deque>
 #include <map>
 #include <optional>
@@ -18,8 +19,9 @@ namespace fs = std::filesystem;
 using Kind = SampleFiles::Kind;
 
 std::optional<Kind> kind_of(const Path& path) {
-  static const std::map<std::string, Kind> kinds = {
-      {".npy", Kind::kNpy}, {".npz", Kind::kNpz}, {".raw", Kind::kRaw}, {".bin", Kind::kRaw}};
+  static const std::map<std::string, Kind> kinds = {{".npy", Kind::kNpy}, {".npz", Kind::kNpz}, {".raw", Kind::kRaw},
+                                                    {".bin", Kind::kRaw}, {".yuv", Kind::kRaw}, {".nv12", Kind::kRaw},
+                                                    {".nv21", Kind::kRaw}};
   if (image_format_of(path) != nullptr) return Kind::kImage;
   const auto found = kinds.find(lowercase(path.extension().string()));
   return found != kinds.end() ? std::optional(found->second) : std::nullopt;
@@ -153,6 +155,20 @@ std::vector<SampleFiles> list_samples(const std::vector<Path>& paths) {
       samples.push_back({{{file, kind_of(file).value_or(Kind::kImage)}}});
   }
   return samples;
+}
+
+std::vector<SampleFiles> in_order_of_time(std::vector<SampleFiles> samples) {
+  const auto path_of = [](const SampleFiles& sample) { return sample.files.front().path; };
+  if (std::ranges::is_sorted(samples, {}, path_of)) {
+    std::ranges::stable_sort(samples, [&](const SampleFiles& a, const SampleFiles& b) {
+      return strverscmp(path_of(a).c_str(), path_of(b).c_str()) < 0;
+    });
+  }
+  return samples;
+}
+
+bool share_folder(const SampleFiles& a, const SampleFiles& b) {
+  return a.files.front().path.parent_path() == b.files.front().path.parent_path();
 }
 
 std::vector<SampleFiles> read_input_list(const Path& list) {

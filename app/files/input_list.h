@@ -25,6 +25,12 @@ struct SampleFiles {
 // lead to it. Fails if it has none.
 std::vector<SampleFiles> list_samples(const std::vector<Path>& paths);
 
+// For a model with state. If the samples are in order of name, step10 is put after step9; any other order is kept.
+std::vector<SampleFiles> in_order_of_time(std::vector<SampleFiles> samples);
+
+// Files that hold one step each are one sequence as long as this holds.
+bool share_folder(const SampleFiles& a, const SampleFiles& b);
+
 // Reads qnn-net-run's and ExecuTorch's format: a line for each inference, of `path` or `name:=path`.
 std::vector<SampleFiles> read_input_list(const Path& list);
 

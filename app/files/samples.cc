@@ -4,8 +4,10 @@
 #include <set>
 #include <utility>
 
+#include "app/files/frames.h"
 #include "compiler/import/text_file.h"
 #include "compiler/import/zip.h"
+#include "compiler/options.h"
 #include "runtime/base/arrays.h"
 #include "runtime/base/error.h"
 #include "runtime/base/npy.h"
@@ -35,14 +37,20 @@ float level_of(const Image& image, int64_t pixel, std::optional<int64_t> channel
          (is_16_bit ? 257.0F : 1.0F);
 }
 
-Tensor image_tensor(const Image& original, const TensorSpec& input, const index::PreprocessingT& preprocessing) {
+Fitting fitting_of(const Image& image, const TensorSpec& input, index::ImageFit fit) {
+  const ImageLayout layout = *image_layout(input.shape);
+  return fitting(fit, image.width, image.height, layout.width, layout.height);
+}
+
+Tensor image_tensor(const Image& original, const TensorSpec& input, const Fitting& fitting,
+                    const index::PreprocessingT& preprocessing) {
   const ImageLayout layout = *image_layout(input.shape);
   const size_t given = preprocessing.mean.size();
   if (given != 1 && std::cmp_not_equal(given, layout.channels)) {
     fail(Code::kUsage, "--mean and --std have {} values, but '{}' has {}", given, input.name,
          plural(layout.channels, "channel"));
   }
-  const Image image = resized(original, layout.width, layout.height, preprocessing.fit == index::ImageFit::Crop);
+  const Image image = fitted(original, layout.width, layout.height, fitting);
   const bool raw_bytes = input.type == DataType::kUint8;
 
   Tensor tensor(DataType::kFloat32, {input.shape.end() - 3, input.shape.end()});
@@ -55,33 +63,6 @@ Tensor image_tensor(const Image& original, const TensorSpec& input, const index:
     }
   }
   return broadcast(converted(tensor, input.type), input.shape);
-}
-
-// The range of values that preprocessing makes of pixels from black to white.
-ValueRange image_range(const index::PreprocessingT& preprocessing) {
-  ValueRange range{0, 0};
-  for (size_t c = 0; c < preprocessing.mean.size(); ++c) {
-    const double mean = preprocessing.mean[c];
-    range = range.hull({-mean / preprocessing.std[c], (1 - mean) / preprocessing.std[c]});
-  }
-  return range;
-}
-
-void check_takes_images(const index::PortT& input, const index::PlanT& plan,
-                        const index::PreprocessingT& preprocessing) {
-  const std::optional<ValueRange> usual = calibrated_range(input, use_of(plan, input.name));
-  if (!usual || spec_of(input).type == DataType::kUint8) return;
-  const ValueRange made = image_range(preprocessing);
-  // The margins allow for an encoding's headroom, and for noise a little below zero. A mean that the user gave is
-  // trusted unless the scale is far off.
-  const bool has_mean = preprocessing.has_mean || made.low < 0;
-  if (has_mean ? usual->peak() <= 16 * made.peak() : usual->low >= -made.high / 4 && usual->high <= 2 * made.high)
-    return;
-  fail(Code::kUsage,
-       "'{}' was calibrated on values from {:.4g} to {:.4g}, but {} an image becomes {:.4g} to {:.4g}; compile again "
-       "with the --mean and --std that make such values of pixels / 255, or give an array",
-       input.name, usual->low, usual->high, has_mean ? "with this --mean and --std" : "with no --mean", made.low,
-       made.high);
 }
 
 std::span<const int64_t> without_leading_ones(std::span<const int64_t> shape) {
@@ -132,16 +113,6 @@ std::optional<std::string> mismatch_of(const MappedFile& raw, const TensorSpec& 
 
 }  // namespace
 
-std::optional<ImageLayout> image_layout(const Shape& shape) {
-  if (shape.size() != 3 && shape.size() != 4) return std::nullopt;
-  const std::span sizes = std::span(shape).last(3);
-  const auto is_channels = [](int64_t size) { return size == 1 || size == Image::kChannels; };
-  if (is_channels(sizes[0]))
-    return ImageLayout{sizes[0], static_cast<int>(sizes[1]), static_cast<int>(sizes[2]), false};
-  if (is_channels(sizes[2])) return ImageLayout{sizes[2], static_cast<int>(sizes[0]), static_cast<int>(sizes[1]), true};
-  return std::nullopt;
-}
-
 Sample::Sample(const SampleFiles& files) : name_(files.name()) {
   for (const SampleFiles::File& entry : files.files) {
     const MappedFile file(entry.path);
@@ -167,6 +138,53 @@ const Image* Sample::image() const {
     if (const auto* image = std::get_if<Image>(&item.content)) return image;
   }
   return nullptr;
+}
+
+std::optional<Photograph> Sample::photograph(const index::IndexT& index, size_t method) const {
+  const List<index::PortT>& ports = index.methods[method]->inputs;
+  if (ports.size() != 1) return std::nullopt;
+  const index::CameraT* camera = ports[0]->camera.get();
+  const Sample decoded = Sample(*this).with_images(*index.methods[method]);
+  const Item* item = decoded.item_for(specs_of(ports), 0);
+  const Image* image = item != nullptr ? std::get_if<Image>(&item->content) : nullptr;
+  if (image == nullptr) return std::nullopt;
+  const index::PreprocessingT& preprocessing = *index.preprocessing;
+  const TensorSpec input =
+      camera != nullptr ? TensorSpec{ports[0]->name, DataType::kFloat32, camera->shape} : spec_of(*ports[0]);
+  const Fitting fitting = camera != nullptr ? fitting_through(*image, *camera, preprocessing.fit)
+                                            : fitting_of(*image, input, preprocessing.fit);
+  return {{*image, fitting, image_tensor(*image, input, fitting, preprocessing)}};
+}
+
+Sample Sample::with_frames(const index::MethodT& method, index::ImageFit fit) const {
+  Sample result = *this;
+  for_each_camera_item(method, [&](size_t item, const index::CameraT& camera) {
+    if (const auto* image = std::get_if<Image>(&items_[item].content))
+      result.items_[item].content = frame_showing(*image, camera, fit);
+  });
+  return result;
+}
+
+Sample Sample::with_images(const index::MethodT& method) && {
+  for_each_camera_item(method, [&](size_t item, const index::CameraT& camera) {
+    const TensorSpec frame{"", DataType::kUint8, frame_tensor_shape(camera)};
+    const auto* array = std::get_if<Tensor>(&items_[item].content);
+    const auto* raw = std::get_if<MappedFile>(&items_[item].content);
+    if (array != nullptr && array->type() == frame.type && same_but_for_leading_ones(array->shape(), frame.shape))
+      items_[item].content = decode_frame(array->bytes(), camera);
+    if (raw != nullptr && raw->bytes().size() == frame.bytes())
+      items_[item].content = decode_frame(raw->bytes(), camera);
+  });
+  return std::move(*this);
+}
+
+void Sample::for_each_camera_item(const index::MethodT& method,
+                                  const std::function<void(size_t, const index::CameraT&)>& visit) const {
+  const std::vector<TensorSpec> inputs = specs_of(method.inputs);
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const Item* item = item_for(inputs, i);
+    if (item != nullptr && method.inputs[i]->camera) visit(item - items_.data(), *method.inputs[i]->camera);
+  }
 }
 
 const Sample::Item* Sample::item_for(Specs inputs, size_t position) const {
@@ -199,11 +217,13 @@ std::optional<std::string> Sample::mismatch(Specs inputs) const {
 
 // How badly the images suit these inputs. Distorting or cropping an image does more harm than scaling it, and a larger
 // batch would only repeat it.
-double Sample::resize_cost(Specs inputs) const {
+double Sample::resize_cost(const index::MethodT& method) const {
+  std::vector<TensorSpec> inputs = specs_of(method.inputs);
   double total = 0;
   for (size_t i = 0; i < inputs.size(); ++i) {
     const auto* image = std::get_if<Image>(&item_for(inputs, i)->content);
     if (image == nullptr) continue;
+    if (const auto& camera = method.inputs[i]->camera) inputs[i].shape = camera->shape;
     const ImageLayout layout = *image_layout(inputs[i].shape);
     const double wider = std::log(1.0 * layout.width / image->width);
     const double taller = std::log(1.0 * layout.height / image->height);
@@ -216,22 +236,24 @@ double Sample::resize_cost(Specs inputs) const {
 size_t Sample::choose_method(const Package& package, const std::string& name) const {
   if (!name.empty()) return package.find_method(name);
   const List<index::MethodT>& methods = package.index().methods;
-  const auto inputs = [&](size_t method) { return specs_of(methods[method]->inputs); };
+  const auto mismatch_with = [&](size_t method) {
+    return with_frames(*methods[method], package.index().preprocessing->fit)
+        .mismatch(specs_of(methods[method]->inputs));
+  };
+  if (methods.size() == 1) return 0;
   std::vector<size_t> fitting;
   for (size_t i = 0; i < methods.size(); ++i) {
-    if (!mismatch(inputs(i))) fitting.push_back(i);
+    if (!mismatch_with(i) || is_sequence_for(*methods[i])) fitting.push_back(i);
   }
   if (fitting.empty()) {
-    fail("{}{}", *mismatch(inputs(0)),
-         methods.size() > 1 ? formatted("; it fits none of the methods {}", join(methods, ", ", &index::MethodT::name))
-                            : "");
+    fail("{}; it fits none of the methods {}", *mismatch_with(0), join(methods, ", ", &index::MethodT::name));
   }
   const auto is_raw = [](const Item& item) { return std::holds_alternative<MappedFile>(item.content); };
   if (fitting.size() > 1 && !is_image() && std::ranges::any_of(items_, is_raw)) {
     fail(Code::kUsage, "{}: a raw file has no shape, and this size fits the methods {}; choose one with --method",
          name_, join(fitting, ", ", [&](size_t method) { return methods[method]->name; }));
   }
-  return std::ranges::min(fitting, {}, [&](size_t method) { return resize_cost(inputs(method)); });
+  return std::ranges::min(fitting, {}, [&](size_t method) { return resize_cost(*methods[method]); });
 }
 
 std::vector<Tensor> Sample::tensors(Specs inputs, const index::PreprocessingT& preprocessing) const {
@@ -241,7 +263,8 @@ std::vector<Tensor> Sample::tensors(Specs inputs, const index::PreprocessingT& p
     for (size_t i = 0; i < inputs.size(); ++i) {
       const auto& content = item_for(inputs, i)->content;
       if (const auto* image = std::get_if<Image>(&content)) {
-        result.push_back(image_tensor(*image, inputs[i], preprocessing));
+        result.push_back(
+            image_tensor(*image, inputs[i], fitting_of(*image, inputs[i], preprocessing.fit), preprocessing));
       } else if (const auto* array = std::get_if<Tensor>(&content)) {
         result.push_back(converted(*array, inputs[i].type).reshaped(inputs[i].shape));
       } else {
@@ -255,13 +278,17 @@ std::vector<Tensor> Sample::tensors(Specs inputs, const index::PreprocessingT& p
 std::vector<Tensor> Sample::tensors(const index::IndexT& index, size_t method) const {
   const List<index::PortT>& ports = index.methods.at(method)->inputs;
   const std::vector<TensorSpec> inputs = specs_of(ports);
-  if (const std::optional<std::string> problem = mismatch(inputs)) fail("{}", *problem);
+  const Sample given = with_frames(*index.methods[method], index.preprocessing->fit);
+  if (const std::optional<std::string> problem = given.mismatch(inputs)) fail("{}", *problem);
   for (const auto& port : ports) {
-    if (!has_image_for(inputs, port->name)) continue;
-    for (const auto& target : index.targets)
-      within(name_, [&] { check_takes_images(*port, *target->plans[method], *index.preprocessing); });
+    if (!given.has_image_for(inputs, port->name)) continue;
+    for (const auto& target : index.targets) {
+      const std::optional<ValueRange> usual = calibrated_range(*port, use_of(*target->plans[method], port->name));
+      if (usual && spec_of(*port).type != DataType::kUint8)
+        within(name_, [&] { check_takes_images(port->name, *usual, *index.preprocessing, "give an array"); });
+    }
   }
-  return tensors(inputs, *index.preprocessing);
+  return given.tensors(inputs, *index.preprocessing);
 }
 
 bool Sample::has_image_for(Specs inputs, std::string_view name) const {

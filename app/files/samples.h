@@ -13,14 +13,12 @@
 
 namespace hexane {
 
-// How an input holds images: [batch,] channels, height, width, or with the channels last.
-struct ImageLayout {
-  int64_t channels;
-  int height;
-  int width;
-  bool channels_last;
+// An image that a method's one input was made of.
+struct Photograph {
+  Image image;
+  Fitting fitting;  // into the model's own input
+  Tensor input;     // which is about this, even if the DSP makes it
 };
-std::optional<ImageLayout> image_layout(const Shape& shape);
 
 // Images, arrays or raw bytes, each for the input of its name or its position.
 class Sample {
@@ -31,8 +29,13 @@ class Sample {
 
   bool is_image() const { return image() != nullptr; }
 
-  // The first image, or null.
-  const Image* image() const;
+  // None unless the method has one input, and the sample is an image or a camera's frame.
+  std::optional<Photograph> photograph(const index::IndexT& index, size_t method) const;
+
+  // For a package's method: each image for an input that has a camera is made a frame.
+  Sample with_frames(const index::MethodT& method, index::ImageFit fit) const;
+  // The reverse, for calibration: each frame for such an input is made an image.
+  Sample with_images(const index::MethodT& method) &&;
 
   // Why the sample does not fit these inputs. None if it fits.
   std::optional<std::string> mismatch(Specs inputs) const;
@@ -53,6 +56,10 @@ class Sample {
   // The arrays may stack several inferences along their first axis. These count the inferences, and take one out.
   size_t count(Specs inputs) const;
   Sample unstacked(Specs inputs, size_t position) const;
+  // Whether the method has state, and the sample stacks several of its steps.
+  bool is_sequence_for(const index::MethodT& method) const {
+    return !method.states.empty() && count(specs_of(method.inputs)) > 1;
+  }
 
  private:
   struct Item {
@@ -61,8 +68,11 @@ class Sample {
   };
   Sample(std::string name, std::vector<Item> items) : name_(std::move(name)), items_(std::move(items)) {}
 
+  const Image* image() const;  // the first, or null
   const Item* item_for(Specs inputs, size_t position) const;
-  double resize_cost(Specs inputs) const;
+  void for_each_camera_item(const index::MethodT& method,
+                            const std::function<void(size_t item, const index::CameraT&)>& visit) const;
+  double resize_cost(const index::MethodT& method) const;
 
   std::string name_;
   std::vector<Item> items_;

@@ -7,7 +7,9 @@
 #include "compiler/engines/registry.h"
 #include "compiler/import/checkpoint/open.h"
 #include "compiler/import/onnx/onnx.h"
+#include "compiler/interpreter/streams.h"
 #include "compiler/models/transformer.h"
+#include "compiler/pipeline/states.h"
 #include "compiler/transforms/passes.h"
 #include "runtime/base/error.h"
 #include "runtime/base/log.h"
@@ -26,6 +28,15 @@ struct Source {
   std::function<Graph()> import;  // for the method
 };
 
+// Each is NAME=VALUE, and only a name can have spaces.
+std::vector<std::string> fixed_inputs_of(const index::IndexT& index) {
+  const auto option = std::ranges::find(index.options, "fix", &index::OptionT::name);
+  std::vector<std::string> texts;
+  for (std::string rest = option != index.options.end() ? (*option)->value : ""; !rest.empty();)
+    rest.erase(0, texts.emplace_back(rest.substr(0, rest.find(' ', rest.find('=')))).size() + 1);
+  return texts;
+}
+
 Source open_source(const Options& options, const index::IndexT& index, const index::MethodT& method, bool uses_npu) {
   if (index.language_model) {
     const auto checkpoint = std::make_shared<const Checkpoint>(open_checkpoint(options.model, options.progress));
@@ -33,15 +44,36 @@ Source open_source(const Options& options, const index::IndexT& index, const ind
     return {checkpoint->hash(),
             [=, &index] { return with_tokens(transformer_graph(*checkpoint, index.language_model->context), tokens); }};
   }
-  const auto model = std::make_shared<const OnnxModel>(ModelFile{options.model});
+  if (std::ranges::any_of(method.inputs, [](const auto& input) { return !!input->camera; }))
+    fail(Code::kUsage,
+         "the package takes a camera's frames, which the model does not; compile it without --camera to compare its "
+         "layers");
+  const auto model = std::make_shared<const OnnxModel>(ModelFile{options.model}, fixed_inputs_of(index));
   ShapesByName shapes;
   for (const auto& port : method.inputs) shapes[port->name] = port->shape;
+  for (const auto& state : method.states) shapes[state->input->name] = state->input->shape;
+  LengthsByName lengths;
+  for (const auto& port : method.outputs) {
+    if (port->length_output) lengths[port->name] = port->shape[port->length_axis];
+  }
   const auto reading = uses_npu ? OnnxModel::Reading::kForNpu : OnnxModel::Reading::kEncoded;
-  return {model->hash(), [=] { return model->import(shapes, reading); }};
+  return {model->hash(), [=] { return model->import(shapes, reading, lengths); }};
+}
+
+// Ties the graph's state as the package has it, and leaves it the package's outputs.
+Graph with_states(Graph graph, const index::MethodT& method) {
+  tie_states(map_to_vector(method.states, [](const auto& state) { return state->output + ":" + state->input->name; }),
+             {&graph, 1});
+  if (graph.ties.size() < graph.outputs.size()) {
+    for (const Tie tie : graph.ties) std::erase(graph.outputs, tie.output);
+  }
+  return graph;
 }
 
 void check_source(const Graph& graph, const index::MethodT& method, const index::PlanT& plan) {
-  const std::string own = signature(graph.specs(graph.inputs), graph.specs(graph.outputs));
+  std::vector<ValueId> inputs = graph.inputs;
+  for (const Tie tie : graph.ties) std::erase(inputs, tie.input);
+  const std::string own = signature(graph.specs(inputs), graph.specs(graph.outputs));
   const std::string wanted = signature(specs_of(method.inputs), specs_of(method.outputs));
   if (own != wanted) fail("it {}, but the package {}", own, wanted);
   if (graph.has_state() && graph.nodes.size() != plan.partitions[0]->nodes.size())
@@ -79,6 +111,7 @@ class Comparison {
   // `graph` is the source as the compiler rewrote it before quantising.
   Comparison(const Graph& source, Graph graph, Session& session, size_t method, const Samples& samples, Report& report)
       : graph_(std::move(graph)),
+        session_(session),
         plan_(*session.target().plans[method]),
         tracer_(make_tracer(session, method)),
         report_(report),
@@ -112,7 +145,7 @@ class Comparison {
     if (has_tokens_) graph_ = with_tokens(std::move(graph_), inputs[0].shape()[1]);  // its nodes do not move
     live_.clear();
     for (size_t i = 0; i < inputs.size(); ++i) live_.emplace(graph_.inputs[i], Live{inputs[i], inputs[i]});
-    auto [delivered, on_host] = tracer_->run(inputs, [&](size_t tap, const Tensor& held) {
+    auto [delivered, on_host] = tracer_->run(without_state(inputs), [&](size_t tap, const Tensor& held) {
       if (row_of_tap_.contains(tap)) compare_layer(row_of_tap_[tap], held);
     });
     for (const auto& part : plan_.output_parts) {
@@ -149,6 +182,19 @@ class Comparison {
     Tensor produced;                     // by the engine
     std::optional<Tensor> entered = {};  // and quantised since, for the NPU
   };
+
+  // The others, once the session has been given the state.
+  std::vector<Tensor> without_state(std::span<const Tensor> inputs) {
+    std::vector<Tensor> others;
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      if (std::ranges::count(graph_.ties, graph_.inputs[i], &Tie::input) == 0) {
+        others.push_back(inputs[i]);
+      } else {
+        session_.write_state(graph_.values[graph_.inputs[i]].name, inputs[i].bytes());
+      }
+    }
+    return others;
+  }
 
   std::vector<Tensor> run_source(std::span<const Tensor> inputs) const {
     if (!source_) return {};
@@ -198,6 +244,7 @@ class Comparison {
 
   Graph graph_;
   const bool has_tokens_ = graph_.has_state();
+  Session& session_;
   const index::PlanT& plan_;
   const std::unique_ptr<Tracer> tracer_;
   Report& report_;
@@ -211,7 +258,7 @@ class Comparison {
 
 }  // namespace
 
-Report compare(Session& session, size_t method, const Samples& samples, const Options& options) {
+Report compare(Session& session, size_t method, const Samples& given, const Options& options) {
   const index::IndexT& index = session.package().index();
   const std::vector engines =
       map_to_vector(index.targets, [](const auto& target) { return &find_engine(target->engine); });
@@ -223,7 +270,7 @@ Report compare(Session& session, size_t method, const Samples& samples, const Op
                 .device = name_of(session.device()),
                 .soc = session.device().soc.name,
                 .method = index.methods[method]->name,
-                .samples = samples.size(),
+                .samples = given.size(),
                 .same_source = file.hash == index.source_hash,
                 .min_sqnr = options.min_sqnr};
 
@@ -231,14 +278,20 @@ Report compare(Session& session, size_t method, const Samples& samples, const Op
                                          report.model, report.package, index.source_name);
   const Graph source = within(report.same_source ? report.model : mismatch, [&] {
     Graph graph = file.import();
-    check_source(graph, *index.methods[method], *session.target().plans[method]);
+    check_source(with_states(graph, *index.methods[method]), *index.methods[method], *session.target().plans[method]);
     return graph;
   });
   Graph graph = source;
   transform(graph, [&](Op op) { return any_decomposes(engines, op); });
   if (!report.same_source) log::note("{}; whatever differs between the two will show as error", mismatch);
 
-  Comparison comparison(source, std::move(graph), session, method, samples, report);
+  graph = with_states(std::move(graph), *index.methods[method]);
+  // Each step starts from the float model's state, so that a layer is blamed only for its own errors.
+  const std::optional<Streams> streams =
+      graph.ties.empty() ? std::nullopt : std::make_optional<Streams>(given, std::span(&graph, 1));
+  const Samples& samples = streams ? *streams : given;
+  Comparison comparison(with_states(source, *index.methods[method]), std::move(graph), session, method, samples,
+                        report);
   for (size_t n = 0; n < samples.size(); ++n) {
     options.progress("comparing", n, samples.size());
     std::vector<Tensor> inputs = samples.inputs(n, 0);

@@ -58,7 +58,8 @@ std::vector<Tensor> OutputEvaluator::outputs(const Lookup& values, std::span<con
     const Tensor& tensor = *values.at(part->value->name);
     Tensor& whole = all[part->output];
     check_spec(tensor, spec_of(*part->value));
-    scatter(converted(tensor, whole.type()), {part->offset, {part->strides.begin(), part->strides.end()}}, whole);
+    scatter(converted(tensor, whole.type()), {part->offset, {part->strides.begin(), part->strides.end()}},
+            whole.values<uint8_t>());
   }
   return all;
 }

@@ -44,6 +44,11 @@ class TensorTracer : public Tracer {
     std::map<std::string, Tensor> known;
     const List<index::PortT>& ports = session_.package().index().methods[method_]->inputs;
     for (size_t i = 0; i < inputs.size(); ++i) known.emplace(ports[i]->name, inputs[i]);
+    for (const auto& state : session_.package().index().methods[method_]->states) {
+      const TensorSpec spec = spec_of(*state->input);
+      session_.read_state(spec.name,
+                          known.emplace(spec.name, Tensor(spec.type, spec.shape)).first->second.values<uint8_t>());
+    }
 
     const index::PartitionT* replayed = nullptr;
     const Observer observer{[&](const index::PartitionT& partition, uint32_t id, Tensor tensor) {

@@ -53,6 +53,8 @@ class EngineCompiler {
   virtual bool modes_agree() const { return false; }
   // Whether its products run on the NPU's matrix unit, and not on the vector units.
   virtual bool uses_matrix_unit() const { return false; }
+  // Whether it can run a CameraFrame node.
+  virtual bool takes_frames() const { return false; }
   // Whether this is the only engine that obeys the flag.
   virtual bool owns_flag(std::string_view /*flag*/) const { return false; }
 

@@ -1,6 +1,8 @@
 // The samples that a model is calibrated and evaluated on, and how many of them a budget of work allows.
 #pragma once
 
+#include <set>
+
 #include "compiler/ir/graph.h"
 #include "runtime/base/error.h"
 
@@ -15,6 +17,10 @@ class Samples {
   virtual bool fits(size_t /*sample*/, size_t /*method*/) const { return true; }
   // Whether the method has no samples of its own, and so gets the others', cropped or repeated.
   virtual bool are_borrowed(size_t /*method*/) const { return false; }
+  // These two are for a model with state: whether a sample is the step after the one before it, and whether it is only
+  // there to lead up to others, and is not evaluated itself.
+  virtual bool follows(size_t /*sample*/) const { return false; }
+  virtual bool is_lead_in(size_t /*sample*/) const { return false; }
   virtual std::vector<Tensor> inputs(size_t sample, size_t method) const = 0;
   virtual std::string origin(size_t sample) const = 0;
   virtual void show_progress(std::string_view /*activity*/, size_t /*done*/, size_t /*total*/) const {}
@@ -37,11 +43,18 @@ std::vector<size_t> spread(size_t count, size_t total);
 // Some of the samples, which must outlive the subset.
 class Subset : public Samples {
  public:
-  Subset(const Samples& all, std::vector<size_t> chosen) : all_(&all), chosen_(std::move(chosen)) {}
+  Subset(const Samples& all, std::vector<size_t> chosen, std::set<size_t> lead_ins = {})
+      : all_(&all), chosen_(std::move(chosen)), lead_ins_(std::move(lead_ins)) {}
   Subset(const Samples& all, size_t most) : Subset(all, spread(most, all.size())) {}
 
   size_t size() const override { return chosen_.size(); }
   bool fits(size_t sample, size_t method) const override { return all_->fits(chosen_[sample], method); }
+  bool follows(size_t sample) const override {
+    return sample > 0 && chosen_[sample - 1] + 1 == chosen_[sample] && all_->follows(chosen_[sample]);
+  }
+  bool is_lead_in(size_t sample) const override {
+    return lead_ins_.contains(chosen_[sample]) || all_->is_lead_in(chosen_[sample]);
+  }
   std::vector<Tensor> inputs(size_t sample, size_t method) const override {
     return all_->inputs(chosen_[sample], method);
   }
@@ -53,6 +66,7 @@ class Subset : public Samples {
  private:
   const Samples* all_;
   std::vector<size_t> chosen_;
+  std::set<size_t> lead_ins_;
 };
 
 // Visits each sample with each method that it fits, and with what `load` gives for that method.

@@ -110,6 +110,19 @@ struct OnnxHeader {
   int opset = 23;          // of the standard domain
 };
 
+// An output that is an input of the next run: a stream's state.
+struct Tie {
+  ValueId output;
+  ValueId input;
+};
+
+// An output that is padded with zeros along an axis, and the one that has its true length. Both are by position.
+struct BoundedOutput {
+  size_t output;
+  size_t axis;
+  size_t length;
+};
+
 // Nodes are in an order that they can run in. Every shape is static.
 struct Graph {
   std::vector<Value> values;
@@ -119,6 +132,8 @@ struct Graph {
   std::string name = "forward";  // of the method
   Names names;                   // of values
   OnnxHeader onnx;
+  std::vector<BoundedOutput> bounded_outputs;
+  std::vector<Tie> ties;  // made after the passes, which do not keep them up
 
   // The value's name must be new: `names` makes unique ones.
   ValueId add_value(Value value);
@@ -148,6 +163,10 @@ std::string to_string(const Graph& graph);
 
 // A node's attributes, with those of its window: "axis=1 perm=[0,2,1]".
 std::string attributes_text(const Node& node);
+
+inline size_t position_in(const std::vector<ValueId>& ids, ValueId id) {
+  return std::ranges::find(ids, id) - ids.begin();
+}
 
 // A copy of a tensor's elements, which must be of type T.
 template <typename T = float>

@@ -154,6 +154,9 @@ HEXANE_OP(ScatterND,       kIndexed,               "reduction",        same_shap
 // Beside ONNX's values, nearest_mode may be "ceil_if_shrinking", which otherwise floors.
 HEXANE_OP(Resize, kTakesParameters, kResizeAttributes, none, none, none)
 
+// Turns a camera's frame into an image that a model takes; see camera.h. It is added after quantising, and never exported.
+HEXANE_OP(CameraFrame, kNone, "format colour_space size source target mean std", none, none, none)
+
 // Fused ops of transformers. The skip norms are ONNX Runtime's, and BiasGelu is Gelu(first input + second).
 HEXANE_OP(Attention,              kFused, kAttentionAttributes,                         attention_shape, attention_macs, decompose_attention)
 HEXANE_OP(RotaryEmbedding,        kFused, "interleaved num_heads rotary_embedding_dim", same_shape,      none,           decompose_rope)

@@ -46,16 +46,47 @@ bool is_class_vector(const TensorSpec& output) {
          (output.shape.size() == 2 || class_count(output.shape) == element_count(output.shape));
 }
 
+std::optional<YoloLayout> yolo_layout(const Shape& output, const ImageLayout& image) {
+  if (output.size() != 3 || output[0] == 0) return std::nullopt;
+  // Most have three scales. Some add a finer or a coarser one.
+  for (const auto& [finest, coarsest] : {std::pair(8U, 32U), std::pair(8U, 64U), std::pair(4U, 32U)}) {
+    int64_t cells = 0;
+    for (uint32_t stride = finest; stride <= coarsest; stride *= 2)
+      cells += int64_t{wire::ceil_div(image.width, stride)} * wire::ceil_div(image.height, stride);
+    if (output[2] == cells && output[1] > 4) return {{true, output[1], output[1] - 4}};
+    if (output[1] == cells && output[2] > 4) return {{false, output[2], output[2] - 4}};
+    if (output[1] == 3 * cells && output[2] > 5) return {{false, output[2], output[2] - 5}};
+  }
+  return std::nullopt;
+}
+
+bool holds_picked_boxes(const Shape& output) { return output.size() == 3 && output[0] > 0 && output[2] == 6; }
+
+bool holds_queries(const Shape& logits, const Shape& boxes) {
+  return logits.size() == 3 && element_count(logits) > 0 && boxes == Shape{logits[0], logits[1], 4};
+}
+
 std::vector<std::string> labels_for_outputs(const Labels& labels, std::span<const TensorSpec> outputs,
                                             const Graph* graph) {
   std::set<int64_t> counts;
   std::vector<std::string> described;
   const TensorSpec* opaque = nullptr;  // it may hold the indices of any number of classes
+  const std::optional<ImageLayout> image =
+      graph != nullptr && !graph->inputs.empty() ? image_layout(graph->values[graph->inputs[0]].shape) : std::nullopt;
   for (size_t i = 0; i < outputs.size(); ++i) {
     const std::optional<int64_t> choices = graph != nullptr ? choices_behind(*graph, graph->outputs[i]) : std::nullopt;
     counts.merge(choices ? std::set{*choices} : class_counts(outputs[i]));
     described.push_back(to_string(outputs[i]) + (choices ? formatted(", which chooses among {}", *choices) : ""));
     if (!choices && info(outputs[i].type).kind != 'f') opaque = &outputs[i];
+    if (!image) continue;
+    constexpr int64_t kMaskCoefficients = 32;  // of a YOLO that segments too
+    if (const std::optional<YoloLayout> yolo = yolo_layout(outputs[i].shape, *image))
+      counts.insert({yolo->classes, yolo->classes - kMaskCoefficients});
+    if (holds_picked_boxes(outputs[i].shape)) opaque = &outputs[i];
+    for (const TensorSpec& boxes : outputs) {
+      if (holds_queries(outputs[i].shape, boxes.shape))
+        counts.insert(outputs[i].shape[2] - 1);  // "no object" needs none
+    }
   }
 
   if (counts.contains(std::ssize(labels.names))) {

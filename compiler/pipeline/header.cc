@@ -58,8 +58,13 @@ void describe_model(const Request& request, uint64_t source_hash, index::IndexT&
 
 void describe_methods(const Request& request, std::span<const Graph> methods, uint64_t source_hash,
                       index::IndexT& index) {
-  for (const Graph& graph : methods)
+  for (const Graph& graph : methods) {
     add_method(graph.name, graph.specs(graph.inputs), graph.specs(graph.outputs), index);
+    for (const auto [output, axis, length] : graph.bounded_outputs) {
+      index.methods.back()->outputs[output]->length_output = length;
+      index.methods.back()->outputs[output]->length_axis = axis;
+    }
+  }
   describe_model(request, source_hash, index, &methods.front());
   add_option("soc", join(request.socs, ",", &Soc::name), index);
   add_option("engine", join(request.engines, ",", &EngineCompiler::name), index);

@@ -1,5 +1,7 @@
 #include "compiler/pipeline/measurement.h"
 
+#include "compiler/interpreter/streams.h"
+
 namespace hexane {
 namespace {
 
@@ -61,8 +63,9 @@ void report(const Measurement& measurement, const Decision* decision, const Goal
 }
 
 // Unoptimised, since x86's fused 8-bit kernels can saturate.
-Reference::Reference(const OnnxModel& model, std::span<const Parts> parts, const Samples& samples)
-    : parts_(parts), samples_(samples) {
+Reference::Reference(const OnnxModel& model, std::span<const Graph> methods, std::span<const Parts> parts,
+                     const Samples& samples)
+    : methods_(methods), parts_(parts), samples_(samples) {
   const ChunkedSession source(model.reference(), {.optimise = false});
   const auto run = [&](size_t sample, size_t method, size_t) {
     outputs_[{sample, method}] = ort::outputs_of(source, samples.inputs(sample, method));
@@ -72,12 +75,21 @@ Reference::Reference(const OnnxModel& model, std::span<const Parts> parts, const
 
 NoiseMeter Reference::measure(Session& session, size_t count) const {
   NoiseMeter meter;
+  Feedback feedback(samples_);
   const Subset first(samples_, spread(count, count));
   for_each_run("measuring", parts_.size(), first, std::identity(), [&](size_t sample, size_t method, size_t) {
-    const std::vector<Tensor> actual = session.run(method, samples_.inputs(sample, method));
+    const Graph& graph = methods_[method];
+    std::vector<Tensor> inputs = samples_.inputs(sample, method);
+    for (size_t i = 0; const Tensor& state : feedback.state(sample))
+      inputs[position_in(graph.inputs, graph.ties[i++].input)] = state;
+    const std::vector<Tensor> actual = session.run(method, inputs);
+    feedback.keep(sample,
+                  map_to_vector(graph.ties, [&](Tie tie) { return actual[position_in(graph.outputs, tie.output)]; }));
+    if (samples_.is_lead_in(sample)) return;
     const std::vector<Tensor>& expected = outputs_.at({sample, method});
     for (const Part& part : parts_[method]) {
       if (!part.output || !part.is_float()) continue;
+      if (std::ranges::count(graph.bounded_outputs, *part.output, &BoundedOutput::output) > 0) continue;
       const Shape& shape = expected[*part.output].shape();
       if (shape != actual[*part.output].shape()) {
         fail("the model makes its output '{}' {} here, and not {}; a package's shapes are static",

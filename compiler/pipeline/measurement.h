@@ -21,13 +21,15 @@ void report(const Measurement& measurement, const Decision* decision, const Goal
 // The source model's outputs for some samples, against which packages are measured.
 class Reference {
  public:
-  // The parts, of each method, and the samples must outlive it.
-  Reference(const OnnxModel& model, std::span<const Parts> parts, const Samples& samples);
+  // The methods, their parts and the samples must outlive it.
+  Reference(const OnnxModel& model, std::span<const Graph> methods, std::span<const Parts> parts,
+            const Samples& samples);
 
   // The noise of the parts that the outputs show, over the first `count` samples.
   NoiseMeter measure(Session& session, size_t count) const;
 
  private:
+  std::span<const Graph> methods_;
   std::span<const Parts> parts_;
   const Samples& samples_;
   std::map<std::pair<size_t, size_t>, std::vector<Tensor>> outputs_;  // by sample and method

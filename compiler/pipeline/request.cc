@@ -1,6 +1,7 @@
 #include "compiler/pipeline/request.h"
 
 #include <cmath>
+#include <regex>
 
 #include "compiler/engines/registry.h"
 #include "compiler/import/checkpoint/open.h"
@@ -8,6 +9,7 @@
 #include "dsp/wire/decoder.h"
 #include "runtime/base/error.h"
 #include "runtime/base/log.h"
+#include "runtime/package/camera.h"
 
 namespace hexane {
 namespace {
@@ -109,6 +111,26 @@ std::vector<ShapesByName> shapes_of_methods(const std::vector<std::string>& text
   return methods;
 }
 
+CameraRequest parse_camera(const std::string& text) {
+  static const std::regex form(R"((?:(.+)=)?(\w+):(\d{1,9})[xX](\d{1,9})(?::(\w+))?)");
+  constexpr size_t kLongest = 1000;  // since matching recurses
+  std::smatch parts;
+  if (text.size() > kLongest || !std::regex_match(text, parts, form))
+    fail(Code::kUsage, "--camera takes a format and a size, as in nv12:1920x1080; not '{}'", text);
+  const CameraRequest camera{
+      parts[1], find_choice("--camera", parts[2], index::EnumValuesPixelFormat(), index::EnumNamePixelFormat),
+      static_cast<uint32_t>(std::stoul(parts[3])), static_cast<uint32_t>(std::stoul(parts[4])),
+      parts[5].matched ? find_choice("--camera", parts[5], index::EnumValuesColourSpace(), index::EnumNameColourSpace)
+                       : index::ColourSpace::Bt601};
+  if (std::min(camera.width, camera.height) == 0 || std::max(camera.width, camera.height) > kMaxFrameSide)
+    fail(Code::kUsage, "--camera {}: a frame's sides have from 1 to {} pixels", text, kMaxFrameSide);
+  if (has_chroma_plane(camera.format) && (camera.width | camera.height) % 2 != 0)
+    fail(Code::kUsage, "--camera {}: this format has an even width and height", text);
+  if (!has_chroma_plane(camera.format) && parts[5].matched)
+    fail(Code::kUsage, "--camera {}: only nv12 and nv21 have a colour space", text);
+  return camera;
+}
+
 std::vector<float> per_channel(const char* flag, std::vector<float> values, float fallback, size_t channels) {
   if (values.size() <= 1) values.assign(channels, values.empty() ? fallback : float{values.front()});
   if (values.size() != channels || (channels != 1 && channels != 3) ||
@@ -158,6 +180,7 @@ std::optional<LanguageRequest> find_language(const ModelFile& model, const Compi
   }
   if (!options.node_recipes.empty() || options.target_sqnr.given || !options.shapes.empty() || options.labels)
     fail(Code::kUsage, "--quant-node, --target-sqnr, --shape and --labels are not for language models");
+  if (options.changes_ports()) fail(Code::kUsage, "{} are not for language models", kPortFlags);
   if (!options.mean.empty() || !options.std.empty() || !options.fit.empty())
     log::note("a language model takes no images, so --mean, --std and --fit have no effect");
   const auto* recipe = std::ranges::find(kLanguageRecipes, lowercase(options.recipe), &LanguageRecipe::name);
@@ -193,7 +216,13 @@ Request::Request(const ModelFile& file, const CompileOptions& given)
       socs(find_socs(options)),
       goal(find_goal(language ? CompileOptions() : options)),
       weight_sharing(find_switch("--weight-sharing", options.weight_sharing)),
-      shapes(shapes_of_methods(options.shapes)) {
+      shapes(shapes_of_methods(options.shapes)),
+      cameras(map_to_vector(options.cameras, parse_camera)),
+      max_lengths(parse_lengths(options.max_lengths)) {
+  for (const EngineCompiler* engine : engines) {
+    if (!cameras.empty() && !engine->takes_frames())
+      fail(Code::kUsage, "the {} engine takes no frames; leave out --camera, or --engine", engine->name());
+  }
   if (!uses_npu() && (!goal.recipe.is_auto() || !goal.overrides.empty()))
     log::note("the {} engine runs the float model, so --quant has no effect", engines.front()->name());
 

@@ -16,6 +16,14 @@ struct LanguageRequest {
   index::Mode mode;
 };
 
+struct CameraRequest {
+  std::string input;  // empty for the model's only image
+  index::PixelFormat format;
+  uint32_t width;
+  uint32_t height;
+  index::ColourSpace colour_space;
+};
+
 // A model and its options, checked and looked up. Making one is quick, so that mistakes show before any long work.
 struct Request {
   Request(const ModelFile& file, const CompileOptions& given);
@@ -31,6 +39,8 @@ struct Request {
   std::vector<float> mean;
   std::vector<float> std;
   std::optional<index::ImageFit> fit;
+  std::vector<CameraRequest> cameras;
+  LengthsByName max_lengths;
 
   bool uses_npu() const { return std::ranges::any_of(engines, &EngineCompiler::uses_npu); }
   bool quantises() const { return uses_npu() && goal.recipe.is_integer(); }

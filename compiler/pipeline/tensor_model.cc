@@ -1,9 +1,12 @@
 // A model of tensors, from ONNX. It is calibrated on the user's samples, and evaluated by the SQNR of its outputs.
 #include <unordered_map>
 
+#include "compiler/interpreter/streams.h"
+#include "compiler/pipeline/cameras.h"
 #include "compiler/pipeline/compilation.h"
 #include "compiler/pipeline/header.h"
 #include "compiler/pipeline/measurement.h"
+#include "compiler/pipeline/states.h"
 
 namespace hexane {
 namespace {
@@ -68,7 +71,7 @@ class TensorModel : public Model {
     const auto reading = request_.uses_npu() ? OnnxModel::Reading::kForNpu : OnnxModel::Reading::kEncoded;
     std::vector<Graph> methods;
     for (const ShapesByName& shapes : request_.shapes) {
-      Graph& graph = methods.emplace_back(source_.import(shapes, reading));
+      Graph& graph = methods.emplace_back(source_.import(shapes, reading, request_.max_lengths));
       graph.name = "forward";
       for (const ValueId id : graph.inputs)
         graph.name += request_.shapes.size() > 1 ? "_" + to_string(graph.values[id].shape) : "";
@@ -88,16 +91,28 @@ class TensorModel : public Model {
     }
     add_option("shape", join(request_.options.shapes, " "), index);
 
+    add_option("fix", join(request_.options.fixed_inputs, " "), index);
+    add_option("max-length", join(request_.options.max_lengths, " "), index);
+
+    tie_states(request_.options.states, compilation_.methods);
+    sampled_ = index;
+    record_states(methods_, sampled_);
+    attach_cameras(request_.cameras, sampled_);
     const CalibrationData* data = request_.options.calibration;
-    compilation_.samples = data != nullptr ? data->samples(index) : std::make_unique<StoredSamples>();
+    compilation_.samples = data != nullptr ? data->samples(sampled_) : std::make_unique<StoredSamples>();
+    if (!methods_.front().ties.empty()) {
+      steps_ = std::move(compilation_.samples);
+      compilation_.samples = std::make_unique<Streams>(*steps_, methods_);
+    }
     const Samples& all = *compilation_.samples;
     for (size_t method = 0; method < methods_.size(); ++method) {
       if (!all.are_borrowed(method)) continue;
       log::note(
           "no calibration sample fits {}, so that method's samples are the others', cropped or repeated",
-          join(specs_of(index.methods[method]->inputs), ", ", [](const auto& input) { return to_string(input); }));
+          join(specs_of(sampled_.methods[method]->inputs), ", ", [](const auto& input) { return to_string(input); }));
     }
     record_input_statistics(all, true, index);
+    check_cameras(sampled_, index);
     samples_.emplace(request_.quantises() ? split_samples(all, methods_, goal.recipe) : hold_all_out(all, methods_));
     parts_ = find_parts(methods_, samples_->fitted.size() > 0 ? samples_->fitted : samples_->held_out);
     if (!request_.quantises()) return;
@@ -132,6 +147,8 @@ class TensorModel : public Model {
     is_final_ = true;
     if (has_reconsidered) return false;
 
+    if (!request_.cameras.empty()) package = with_cameras();
+    record_states(methods_, package.index());
     for (const TargetGroup& group : compilation_.groups) {
       const Decision* decision = decision_of(group);
       for (const auto& [position, soc] : group.chips) {
@@ -161,12 +178,24 @@ class TensorModel : public Model {
     }
   }
 
+  PackageWriter with_cameras() {
+    PackageWriter package = compilation_.header;
+    for (const TargetGroup& group : compilation_.groups) {
+      const Quantised quantised = with_camera_nodes(sampled_, *quantise(group));
+      compilation_.lower(group, &quantised, package);
+      complete_plans(group, quantised, package);
+    }
+    take_frames(sampled_, package.index());
+    return package;
+  }
+
   // Measures each of the group's targets. Where the host only approximates an engine, the engine's emulator is used if
   // the model is small, or if it is in FP16, whose rounding the host would not show. The emulator cannot load shared
   // weights.
   std::map<size_t, Measurement> measure(const TargetGroup& group, const Quantised* quantised, PackageWriter& package) {
     const size_t all = samples_->held_out.size();
-    const size_t emulated = affordable(kEmulatorBudget, work_of(methods_), std::min<size_t>(all, 2), all);
+    size_t emulated = affordable(kEmulatorBudget, work_of(methods_), std::min<size_t>(all, 2), all);
+    while (emulated < all && evaluated_among(emulated) == 0) ++emulated;
     const bool is_exact = group.engine->host_is_exact();
     std::optional<Measurement> on_host;  // alike for all chips
     std::map<size_t, Measurement> measurements;
@@ -174,18 +203,26 @@ class TensorModel : public Model {
       if (!is_exact && !package.index().targets[target]->shares_weights &&
           (held_out_work() <= kEmulatorBudget || quantised == nullptr)) {
         measurements[target] = {
-            estimate_of(open_target(package, target, Device::Kind::kSim, *soc), emulated, quantised), emulated, true};
+            estimate_of(open_target(package, target, Device::Kind::kSim, *soc), emulated, quantised),
+            evaluated_among(emulated), true};
         continue;
       }
       if (!on_host)
-        on_host = {estimate_of(open_target(package, target, Device::Kind::kHost, *soc), all, quantised), all, is_exact};
+        on_host = {estimate_of(open_target(package, target, Device::Kind::kHost, *soc), all, quantised),
+                   evaluated_among(all), is_exact};
       measurements[target] = *on_host;
     }
     return measurements;
   }
 
+  // Of so many of the first held-out samples.
+  size_t evaluated_among(size_t count) const {
+    return std::ranges::count_if(spread(count, count),
+                                 [&](size_t sample) { return !samples_->held_out.is_lead_in(sample); });
+  }
+
   NoiseEstimate estimate_of(Session session, size_t samples, const Quantised* quantised) {
-    if (!reference_) reference_.emplace(source_, parts_, samples_->held_out);
+    if (!reference_) reference_.emplace(source_, methods_, parts_, samples_->held_out);
     NoiseMeter meter = reference_->measure(session, samples);
     const auto is_hidden = [](const Part& part) { return part.is_float() && !part.is_visible(); };
     if (quantised != nullptr && std::ranges::any_of(parts_.front(), is_hidden))
@@ -221,7 +258,9 @@ class TensorModel : public Model {
   Compilation& compilation_;
   const Request& request_ = compilation_.request;
   const std::vector<Graph>& methods_ = compilation_.methods;
-  const OnnxModel source_{request_.model};
+  const OnnxModel source_{request_.model, request_.options.fixed_inputs};
+  index::IndexT sampled_;                 // the methods as the user's samples have them
+  std::unique_ptr<const Samples> steps_;  // of a model with state
   std::optional<SampleSplit> samples_;
   std::vector<Parts> parts_;  // for each method
   std::vector<Parts> to_join_;

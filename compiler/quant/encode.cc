@@ -51,6 +51,7 @@ class Encoder {
   Encoder(const Ranges& ranges, const Widths& widths, const Capabilities& capabilities, WeightRounder& rounder)
       : ranges_(ranges), widths_(widths), capabilities_(capabilities), rounder_(rounder), graph_(ranges.graph()) {
     if (capabilities.symmetric_matmul) symmetric_ = second_operands(graph_, ranges.flow());
+    std::ranges::for_each(graph_.ties, std::bind_front(&Encoder::share_encoding, this));
   }
 
   Encoded run() && {
@@ -67,10 +68,29 @@ class Encoder {
  private:
   ValueId group(ValueId id) const { return ranges_.flow().group[id]; }
 
+  // Were a state rounded in two ways, it would drift a little with every run.
+  void share_encoding(Tie tie) {
+    const std::array ids{tie.input, tie.output};
+    const auto is_free = [&](ValueId id) {
+      return is_activation(graph_.values[id]) && ranges_.is_finite(id) && !graph_.values[group(id)].qdq;
+    };
+    if (!std::ranges::all_of(ids, is_free)) return;
+    std::vector<float> ends;
+    for (const ValueId id : ids) {
+      const Encoding own = tied_.contains(group(id)) ? tied_.at(group(id)) : ranges_.encoding(id, 16);
+      for (const int stored : {0, UINT16_MAX})
+        ends.push_back(static_cast<float>(stored - own.zero_point) * own.scale());
+    }
+    Encoding shared = Histogram(ends).within().full_range(16);
+    if (symmetric_.erase(group(tie.input)) + symmetric_.erase(group(tie.output)) > 0) shared = symmetric(shared);
+    for (const ValueId id : ids) tied_.insert_or_assign(group(id), shared);
+  }
+
   void encode_activation(ValueId id) {
     Value& value = graph_.values[id];
     if (!is_activation(value) || !ranges_.is_finite(id)) return;
-    value.encoding = ranges_.encoding(id, widths_.values[id]);
+    const bool is_tied = tied_.contains(group(id)) && widths_.values[id] == 16;
+    value.encoding = is_tied ? tied_.at(group(id)) : ranges_.encoding(id, widths_.values[id]);
     const Interval range = ranges_.clamp_range(id, widths_.values[id]);
     if (std::isfinite(range.low) || std::isfinite(range.high)) clamp_ranges_[id] = range;
     if (symmetric_.contains(group(id)) && !graph_.values[group(id)].qdq) value.encoding = symmetric(*value.encoding);
@@ -128,7 +148,8 @@ class Encoder {
   WeightRounder& rounder_;
   Graph graph_;
   ClampRanges clamp_ranges_;
-  std::set<ValueId> symmetric_;  // groups
+  std::set<ValueId> symmetric_;       // groups
+  std::map<ValueId, Encoding> tied_;  // by group
 };
 
 }  // namespace

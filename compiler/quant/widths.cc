@@ -26,6 +26,10 @@ std::vector<Claim> claims_of_values(const Graph& graph, const Flow& flow, const 
     if (hints.keep_16_bits.contains(id)) claim.consider({Claim::kHint, 16});
     if (value.qdq) claim.consider({Claim::kQdq, value.qdq->bits > 8 ? 16 : 8});
   }
+  // With 8 bits, a state would never take in a change of less than half a step.
+  for (const Tie tie : graph.ties) {
+    for (const ValueId id : {tie.input, tie.output}) claims[flow.group[id]].consider({Claim::kHint, 16});
+  }
   return claims;
 }
 

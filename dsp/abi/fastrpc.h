@@ -62,6 +62,7 @@ constexpr bool process_is_gone(int32_t error) {
 constexpr int32_t kComputeDomain = 3;
 constexpr int32_t kSystemHeap = 25;
 constexpr uint32_t kCachedMemory = 1;
+constexpr int32_t kNoFd = -1;        // has remote_register_buf forget a buffer
 constexpr int32_t kMapNow = 2;       // pairs with HAP_mmap_get
 constexpr int32_t kMapOnDemand = 3;  // pairs with HAP_mmap
 
@@ -101,6 +102,7 @@ void* rpcmem_alloc(int heap, uint32_t flags, int size);
 void* rpcmem_alloc2(int heap, uint32_t flags, size_t size);
 void rpcmem_free(void* memory);
 int rpcmem_to_fd(void* memory);
+void remote_register_buf(void* memory, int size, int fd);
 void remote_register_buf_attr2(void* memory, size_t size, int fd, int attributes);
 int fastrpc_mmap(int domain, int fd, void* memory, int offset, size_t size, int flags);
 int fastrpc_munmap(int domain, int fd, void* memory, size_t size);

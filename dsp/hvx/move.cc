@@ -69,6 +69,60 @@ void transpose_tile(const wire::Transpose& command, Pointer from, Pointer to, ui
   }
 }
 
+// Transposes blocks of kCount by kCount elements of `bytes` each, by swapping ever larger quarters.
+template <uint32_t kCount>
+[[gnu::always_inline]] inline void transpose_blocks(Vector (&rows)[kCount], uint32_t bytes) {
+#pragma unroll
+  for (uint32_t distance = 1; distance < kCount; distance *= 2) {
+#pragma unroll
+    for (uint32_t row = 0; row < kCount; ++row) {
+      if ((row & distance) != 0) continue;
+      const HVX_VectorPair pair = Q6_W_vshuff_VVR(rows[row + distance], rows[row], distance * bytes);
+      rows[row] = Q6_V_lo_W(pair);
+      rows[row + distance] = Q6_V_hi_W(pair);
+    }
+  }
+}
+
+// The same for a tile that is mostly full, in two passes through the registers. With `kIsWhole`, it is 128 aligned
+// vectors on both sides.
+template <bool kIsWhole>
+[[gnu::noinline]] void transpose_square(const wire::Transpose& command, Pointer from, Pointer to, uint32_t rows,
+                                        uint32_t columns) {
+  constexpr uint32_t kFirst = 8;
+  constexpr uint32_t kSecond = kVectorBytes / kFirst;
+  const uint32_t input_pitch = command.input_pitch;
+  const uint32_t output_pitch = command.output_pitch;
+  const Pointer last = from + (rows - 1) * input_pitch;
+  Vector halfway[kVectorBytes];
+#pragma nounroll
+  for (uint32_t row = 0; row < kVectorBytes; row += kFirst) {
+    Vector some[kFirst];
+#pragma unroll
+    for (Vector& one : some) {
+      one = kIsWhole ? *reinterpret_cast<const Vector*>(from) : load(from, columns);
+      from = kIsWhole ? from + input_pitch : min(from + input_pitch, last);
+    }
+    transpose_blocks(some, 1);
+#pragma unroll
+    for (uint32_t i = 0; i < kFirst; ++i) halfway[row + i] = some[i];
+  }
+#pragma nounroll
+  for (uint32_t column = 0; column < kFirst; ++column) {
+    Vector some[kSecond];
+#pragma unroll
+    for (uint32_t i = 0; i < kSecond; ++i) some[i] = halfway[column + i * kFirst];
+    transpose_blocks(some, kFirst);
+#pragma unroll
+    for (uint32_t i = 0; i < kSecond; ++i) {
+      const uint32_t number = column + i * kFirst;
+      (kIsWhole ? *reinterpret_cast<Vector*>(to + number * output_pitch) : halfway[number]) = some[i];
+    }
+  }
+  for (uint32_t column = 0; !kIsWhole && column < columns; ++column, to += output_pitch)
+    store(to, rows, halfway[column]);
+}
+
 // Undoes interleave(runs, 1).
 [[gnu::always_inline]] inline void separate(Vector (&runs)[kPlaneChannels]) {
   const HVX_VectorPair low = Q6_W_vdeal_VVR(runs[1], runs[0], -2);
@@ -155,6 +209,9 @@ void run(const wire::Copy& command, const Memory& memory, Share share) {
 }
 
 void run(const wire::Transpose& command, const Memory& memory, Share share) {
+  // A tile with no more than either costs less than a full one.
+  constexpr uint32_t kFewRows = 32;
+  constexpr uint32_t kFewColumns = 16;
   const uint32_t across = wire::ceil_div(command.columns, kVectorBytes);
   const uint32_t tiles = wire::ceil_div(command.rows, kVectorBytes) * across;
   const auto [begin, end] = share.of(command.loops.steps() * tiles);
@@ -162,9 +219,15 @@ void run(const wire::Transpose& command, const Memory& memory, Share share) {
   uint32_t row = begin % tiles / across * kVectorBytes;
   uint32_t column = begin % across * kVectorBytes;
   for (uint32_t tile = begin; tile < end; ++tile) {
-    transpose_tile(command, pointer(memory.at(command.input)) + walk.from + row * command.input_pitch + column,
-                   pointer(memory.at(command.output)) + walk.to + column * command.output_pitch + row,
-                   min(command.rows - row, kVectorBytes), min(command.columns - column, kVectorBytes));
+    const Pointer from = pointer(memory.at(command.input)) + walk.from + row * command.input_pitch + column;
+    const Pointer to = pointer(memory.at(command.output)) + walk.to + column * command.output_pitch + row;
+    const uint32_t rows = min(command.rows - row, kVectorBytes);
+    const uint32_t columns = min(command.columns - column, kVectorBytes);
+    const bool is_whole = (from | to | command.input_pitch | command.output_pitch | rows | columns) % kVectorBytes == 0;
+    const auto transpose = is_whole                                   ? transpose_square<true>
+                           : rows > kFewRows && columns > kFewColumns ? transpose_square<false>
+                                                                      : transpose_tile;
+    transpose(command, from, to, rows, columns);
     column += kVectorBytes;
     if (column < command.columns) continue;
     column = 0;

@@ -73,14 +73,17 @@ int load(Session& session, const Argument* arguments) {
 }
 
 int run(Session& session, const Argument* arguments) {
-  const auto* request = as<wire::Request>(arguments[0]);
-  auto* report = as<Report>(arguments[3]);
+  using Position = wire::RunArguments;
+  const auto* request = as<wire::Request>(arguments[Position::kRequest]);
+  auto* report = as<Report>(arguments[Position::kReport]);
   Program* const program = request != nullptr ? session.programs.find(request->slot) : nullptr;
   if (report == nullptr || program == nullptr) return on_dsp(fastrpc::kBadParameter);
   const uint32_t count = program->count;
   const uint32_t vtcm_bytes = program->bounds.bytes[wire::kVtcm];
   if (vtcm_bytes > wire::kMaxBufferBytes) return on_dsp(fastrpc::kBadParameter);
 
+  const uint32_t microseconds = request->microseconds;
+  const uint64_t deadline = microseconds != 0 ? HAP_perf_get_time_us() + microseconds : 0;
   session.power.cast();
   const uint32_t threads = session.workers.reserve(thread_count(request->threads));
   constexpr uint32_t kRingBytes = 1280 << 10;  // for each thread: two tiles of a matrix whose rows have 8,192 bytes
@@ -95,25 +98,33 @@ int run(Session& session, const Argument* arguments) {
   wire::Memory memory;
   memory.step = request->step;
   memory.regions[wire::kVtcm] = {vtcm.data(), vtcm_bytes};
-  memory.regions[wire::kInput] = vector_region(arguments[1]);
-  memory.regions[wire::kOutput] = vector_region(arguments[2]);
-  for (uint32_t buffer = wire::kSpill; buffer < wire::kBufferCount; ++buffer) {
+  memory.regions[wire::kInput] = vector_region(arguments[Position::kInput]);
+  memory.regions[wire::kOutput] = vector_region(arguments[Position::kOutput]);
+  memory.regions[wire::kOldState] = vector_region(arguments[Position::kOldState]);
+  memory.regions[wire::kNewState] = vector_region(arguments[Position::kNewState]);
+  for (uint32_t buffer = wire::kSpill; buffer < wire::kEndOfConstants; ++buffer) {
     memory.regions[buffer] = session.mappings.find(request->fds[buffer]);
+  }
+  for (uint32_t frame = 0; frame < program->bounds.frame_count(); ++frame) {
+    const auto [data, size] = arguments[Position::kFirstFrame + frame].buffer;
+    memory.frames[frame] = {static_cast<const uint8_t*>(data), size, request->frames[frame],
+                            program->bounds.frames[frame]};
   }
   if (!program->bounds.admit(memory)) {
     report->status = Report::kOutOfBounds;
     return 0;
   }
 
-  auto* timings = as<wire::Timing>(arguments[4], count * wire::kMaxThreads);
+  auto* timings = as<wire::Timing>(arguments[Position::kTimings], count * wire::kMaxThreads);
   const auto read_clocks = [&] {
     if (timings == nullptr) return;
     report->cycles = HAP_perf_get_pcycles() - report->cycles;
     report->microseconds = HAP_perf_get_time_us() - report->microseconds;
   };
-  Executor executor(program->commands(), count, memory, threads, vtcm.spare(), timings);
+  Executor executor(program->commands(), count, memory, threads, vtcm.spare(), timings, deadline);
   read_clocks();
   if (!executor.run(session.workers)) report->status = Report::kNoHvx;
+  if (executor.timed_out()) report->status = Report::kTimedOut;
   read_clocks();
   report->spin_packets = executor.spin_packets();
   return 0;

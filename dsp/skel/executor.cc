@@ -137,6 +137,10 @@ void Executor::add_join(uint32_t command, uint32_t cycles) {
 
 // Lets the workers start on the first command from this one that they share.
 void Executor::open(uint32_t command) {
+  if (deadline_ != 0 && command < count_ && HAP_perf_get_time_us() >= deadline_) {
+    timed_out_ = true;
+    command = count_;
+  }
   Sharing how = Sharing::kIdle;
   for (; command < count_; ++command) {
     how = sharing(command);

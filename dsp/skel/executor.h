@@ -18,13 +18,22 @@ namespace hexane::skel {
 // wake-up: whoever finishes the command before them runs them.
 class Executor {
  public:
-  // `rings` is the VTCM that the workers may stream into. `timings` is [command][kMaxThreads], or null.
+  // `rings` is the VTCM that the workers may stream into. `timings` is [command][kMaxThreads], or null. `deadline` is
+  // in the system's microseconds, or 0. A language model's step has none, since its threads run ahead.
   Executor(const wire::Command* commands, uint32_t count, const wire::Memory& memory, uint32_t threads,
-           wire::Memory::Region rings, wire::Timing* timings)
-      : commands_(commands), count_(count), memory_(memory), threads_(threads), rings_(rings), timings_(timings) {}
+           wire::Memory::Region rings, wire::Timing* timings, uint64_t deadline)
+      : commands_(commands),
+        count_(count),
+        memory_(memory),
+        threads_(threads),
+        rings_(rings),
+        timings_(timings),
+        deadline_(memory.step.valid() ? 0 : deadline) {}
 
   // False if no worker could get an HVX context.
   bool run(Workers& workers);
+
+  bool timed_out() const { return timed_out_; }
 
   // Of all threads together.
   uint32_t spin_packets() const { return spin_packets_; }
@@ -50,12 +59,14 @@ class Executor {
   const uint32_t threads_;
   const wire::Memory::Region rings_;
   wire::Timing* const timings_;
+  const uint64_t deadline_;
 
   Counter arrivals_;
   Counter tickets_;          // where to look for the next streamed command, and how many of its shares have been taken
   Counter progress_;         // the open command, and how many of its shares have been taken
   uint32_t unfinished_ = 0;  // of its shares
   uint32_t spin_packets_ = 0;
+  bool timed_out_ = false;
   kernels::TileParts parts_;
 };
 

@@ -21,9 +21,13 @@ enum Buffer : uint32_t {
   kInput = 1,
   kOutput = 2,
   kSpill = 3,
-  kFirstState = 4,  // what outlives a call
+  kFirstState = 4,  // a language model's caches, which outlive a call
   kFirstConstants = 8,
-  kBufferCount = 16,
+  kEndOfConstants = 16,
+  // A stream's state. The two buffers change places after each run that succeeds, so one that fails loses nothing.
+  kOldState = 16,
+  kNewState = 17,
+  kBufferCount = 18,
 };
 
 struct Address {
@@ -31,7 +35,9 @@ struct Address {
   uint32_t offset;
 };
 
-constexpr bool is_writable(Address address) { return address.buffer != kInput && address.buffer < kFirstConstants; }
+constexpr bool is_writable(Address address) {
+  return (address.buffer != kInput && address.buffer < kFirstConstants) || address.buffer == kNewState;
+}
 
 // Most activations are stored as planes. A plane holds four channels of all pixels, a pixel to a 32-bit lane, which is
 // the operand that vrmpy takes. Channels and pixels past the tensor's own hold arbitrary bytes.
@@ -88,6 +94,31 @@ constexpr Sharing by_rows(uint32_t rows) {
   return rows == 0 ? Sharing::kIdle : rows == 1 ? Sharing::kSerial : Sharing::kShared;
 }
 
+constexpr uint32_t kMaxFrames = 8;
+
+// A camera's picture, as rows of bytes. That of NV12 has a second plane, whose rows are as long and as far apart.
+struct FrameShape {
+  uint32_t row_bytes = 0;
+  uint32_t rows = 0;
+  uint32_t chroma_rows = 0;
+
+  bool operator==(const FrameShape&) const = default;
+};
+
+// Where a frame's rows are in the app's memory, which only a call knows. In bytes.
+struct FrameLayout {
+  uint32_t pitch = 0;
+  uint32_t chroma_offset = 0;
+
+  // From the frame's first byte to the end of its last.
+  constexpr uint64_t extent(FrameShape shape) const {
+    const auto end_of = [&](uint32_t rows) { return product(rows - 1, pitch) + shape.row_bytes; };
+    const uint64_t first = shape.rows > 0 ? end_of(shape.rows) : 0;
+    const uint64_t second = shape.chroma_rows > 0 ? chroma_offset + end_of(shape.chroma_rows) : 0;
+    return first > second ? first : second;
+  }
+};
+
 // The buffers of one call. Each starts on a vector boundary.
 struct Memory {
   struct Region {
@@ -96,6 +127,14 @@ struct Memory {
   };
   Region regions[kBufferCount] = {};
   Step step = {};
+  // These have any alignment. Kernels touch the whole vectors that their rows lie in.
+  struct Frame {
+    const uint8_t* data = nullptr;
+    uint32_t size = 0;
+    FrameLayout layout = {};
+    FrameShape shape = {};
+  };
+  Frame frames[kMaxFrames] = {};
 
   template <typename T = uint8_t>
   T* at(Address address) const {

@@ -4,6 +4,7 @@
 #include <stdint.h>
 
 #include "dsp/wire/attention.h"
+#include "dsp/wire/camera.h"
 #include "dsp/wire/commands.h"
 #include "dsp/wire/decoder.h"
 #include "dsp/wire/depthwise.h"
@@ -21,7 +22,7 @@ struct KindList {};
 using Kinds = KindList<Im2col, Gemm, Gemv, Add, Pool, GlobalPool, Copy, Transpose, Zip, Lookup, WideGemm, Pack, Lut,
                        Arithmetic, Softmax, Normalise, Reduce, WidePool, Blend, Embed, Residual, BlockGemm, KvAppend,
                        Attention, JoinHeads, SwiGlu, Depthwise, Rotate, CoarseGemm, Shortlist, HeadGemm, WideDepthwise,
-                       Spline, Affine, WideGemv, GlobalMean, Permute>;
+                       Spline, Affine, WideGemv, GlobalMean, Permute, Resample, MixColours>;
 
 struct Command {
   uint32_t opcode;
@@ -64,9 +65,16 @@ struct Bounds {
   uint32_t bytes[kBufferCount] = {};  // the least that each buffer has
   uint32_t logit_row_bytes = 0;       // what kOutput has besides, for each row of logits
   Step largest = {};                  // the most tokens and logits, ending the longest text; zeros if it takes no steps
+  FrameShape frames[kMaxFrames] = {};
 
   constexpr uint64_t bytes_of(uint32_t buffer, uint32_t logits) const {
     return bytes[buffer] + (buffer == kOutput ? uint64_t{logits} * logit_row_bytes : 0);
+  }
+
+  constexpr uint32_t frame_count() const {
+    uint32_t count = 0;
+    while (count < kMaxFrames && frames[count].rows > 0) ++count;
+    return count;
   }
 
   // The index of the first command that is unsafe in some call within the bounds, or `count` if there is none.
@@ -80,6 +88,7 @@ struct Bounds {
         const uint64_t size = bytes_of(buffer, ends[end]);
         memory.regions[buffer].size = size < UINT32_MAX ? size : UINT32_MAX;
       }
+      for (uint32_t frame = 0; frame < frame_count(); ++frame) memory.frames[frame].shape = frames[frame];
       uint32_t index = 0;
       while (index < count && commands[index].fits(memory)) ++index;
       count = index;
@@ -91,6 +100,10 @@ struct Bounds {
     const Step step = memory.step;
     for (uint32_t buffer = 0; buffer < kBufferCount; ++buffer) {
       if (memory.regions[buffer].size < bytes_of(buffer, step.logits)) return false;
+    }
+    for (uint32_t frame = 0; frame < frame_count(); ++frame) {
+      const uint64_t extent = memory.frames[frame].layout.extent(frames[frame]);
+      if (extent > kMaxBufferBytes || extent > memory.frames[frame].size) return false;
     }
     return step.valid() == largest.valid() && step.tokens <= largest.tokens && step.logits <= largest.logits &&
            uint64_t{step.position} + step.tokens <= uint64_t{largest.position} + largest.tokens;

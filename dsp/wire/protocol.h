@@ -8,7 +8,7 @@
 
 namespace hexane::wire {
 
-constexpr uint32_t kProtocol = 6;
+constexpr uint32_t kProtocol = 7;
 constexpr uint32_t kMaxMappings = 16;
 constexpr int32_t kNoMapping = -1;
 
@@ -27,14 +27,16 @@ struct Load {
 // Has the skel run the program in a slot.
 struct Request {
   uint32_t slot = 0;
-  uint32_t threads = 0;            // 0 means one for each HVX context
-  int32_t fds[kBufferCount] = {};  // from kSpill on: an attached mapping, or kNoMapping
+  uint32_t threads = 0;               // 0 means one for each HVX context
+  int32_t fds[kEndOfConstants] = {};  // from kSpill on: an attached mapping, or kNoMapping
   Step step = {};
+  FrameLayout frames[kMaxFrames] = {};
+  uint32_t microseconds = 0;  // after which it starts no further command; 0 is no limit
 };
 
 // FastRPC returns no buffers from a failed call, so a refusal that needs explaining is a status here instead.
 struct Report {
-  enum Status : uint32_t { kDone, kOtherProtocol, kBadCommand, kOutOfBounds, kNoHvx };
+  enum Status : uint32_t { kDone, kOtherProtocol, kBadCommand, kOutOfBounds, kNoHvx, kTimedOut };
   uint32_t status;
   uint32_t command;  // the bad one
   uint32_t threads;
@@ -62,8 +64,24 @@ constexpr uint32_t kDetach = fastrpc::Scalars{.method = 3, .inputs = 1}.word();
 constexpr uint32_t kLoad = fastrpc::Scalars{.method = 6, .inputs = 2, .outputs = 1}.word();
 // In: a slot.
 constexpr uint32_t kUnload = fastrpc::Scalars{.method = 7, .inputs = 1}.word();
-// In: a Request, kInput. Out: kOutput, a Report, and nothing or Timing[commands][kMaxThreads].
-constexpr uint32_t kRun = fastrpc::Scalars{.method = 4, .inputs = 2, .outputs = 3}.word();
+// Its arguments are these. Timings are nothing, or Timing[commands][kMaxThreads].
+struct RunArguments {
+  enum : uint32_t {
+    kRequest,
+    kInput,
+    kOldState,
+    kFirstFrame,
+    kOutput = kFirstFrame + kMaxFrames,
+    kNewState,
+    kReport,
+    kTimings,
+    kCount
+  };
+};
+constexpr uint32_t kRun =
+    fastrpc::Scalars{
+        .method = 4, .inputs = RunArguments::kOutput, .outputs = RunArguments::kCount - RunArguments::kOutput}
+        .word();
 // In: an attached Mapping of kDmaTestBytes zeros, which it overwrites. Out: a DmaTest. The skel uses DMA only once this
 // has passed. It is a call of its own because it kills a process that may not run those instructions.
 constexpr uint32_t kTestDma = fastrpc::Scalars{.method = 8, .inputs = 1, .outputs = 1}.word();

@@ -1,6 +1,8 @@
 cmake_minimum_required(VERSION 3.16)
-project(classify C)
+project(embed C)
 
 find_package(hexane REQUIRED)
-add_executable(classify classify.c)
-target_link_libraries(classify PRIVATE hexane::hexane)
+foreach(program classify detect)
+  add_executable(${program} ${program}.c)
+  target_link_libraries(${program} PRIVATE hexane::hexane)
+endforeach()

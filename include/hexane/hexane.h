@@ -27,7 +27,8 @@ typedef enum hexane_status {
   HEXANE_OK = 0,
   HEXANE_FAILED = 1,
   HEXANE_INVALID_ARGUMENT = 2,
-  HEXANE_DOES_NOT_FIT = 3 /* the package has no target that this device can run */
+  HEXANE_DOES_NOT_FIT = 3, /* the package has no target that this device can run */
+  HEXANE_TIMED_OUT = 4
 } hexane_status;
 
 /* Numbered as in ONNX. */
@@ -49,6 +50,7 @@ typedef enum hexane_type {
 typedef enum hexane_log_level { HEXANE_LOG_DEBUG = 0, HEXANE_LOG_NOTE = 1 } hexane_log_level;
 
 typedef struct hexane_model hexane_model;
+typedef struct hexane_job hexane_job;
 
 /* Zero or null means the default. Later releases add fields at the end. */
 typedef struct hexane_options {
@@ -63,13 +65,43 @@ typedef struct hexane_options {
   const char* cache_dir;        /* where context binaries are unpacked; an app names its own cache folder */
 } hexane_options;
 
-/* The library owns the three kinds of description below, and later releases add fields at their ends. */
+typedef enum hexane_pixel_format {
+  HEXANE_NV12 = 0,
+  HEXANE_NV21 = 1,
+  HEXANE_RGB = 2,
+  HEXANE_BGR = 3,
+  HEXANE_RGBA = 4
+} hexane_pixel_format;
+
+/* In pixels. */
+typedef struct hexane_rectangle {
+  uint32_t left, top, width, height;
+} hexane_rectangle;
+
+/* The library owns the four kinds of description below, and later releases add fields at their ends. */
+typedef struct hexane_camera_info {
+  hexane_pixel_format format;
+  uint32_t width, height;
+  hexane_rectangle source; /* the part of a frame that is used, and */
+  hexane_rectangle target; /* the part of the model's own input that it fills */
+} hexane_camera_info;
+
 typedef struct hexane_tensor_info {
   const char* name;
   hexane_type type;
   size_t rank;
   const int64_t* shape;
   size_t bytes;
+  /* 8 or 16 if the tensor can be bound as unsigned integers, where real = scale * (integer - zero_point); else 0. */
+  int32_t quantised_bits;
+  float scale;
+  int32_t zero_point;
+  /* Of an input that takes a camera's frames; else null. Its shape is height x width x channels, or for NV12 and NV21
+   * (height * 3 / 2) x width. */
+  const hexane_camera_info* camera;
+  /* Of an output that is padded to a bound: the position of the int64 output that has its true length; else -1. */
+  int32_t length_output;
+  size_t length_axis;
 } hexane_tensor_info;
 
 typedef struct hexane_method_info {
@@ -93,6 +125,8 @@ typedef struct hexane_model_info {
   size_t label_count;
   const char* const* labels;
   size_t context_tokens; /* the most that a language model's prompt and reply may have together; 0 for other models */
+  size_t state_count;    /* of the inputs that each run takes from the one before; the methods do not list these */
+  const hexane_tensor_info* const* states;
 } hexane_model_info;
 
 /* A dense row-major tensor in the model's own type and layout. */
@@ -105,6 +139,35 @@ typedef struct hexane_output {
   void* data;
   size_t bytes;
 } hexane_output;
+
+/* Memory that the DSP reaches without a copy. The library owns the struct. */
+typedef struct hexane_buffer {
+  void* data;
+  size_t bytes;
+  int fd; /* its dma-buf, for a camera to write to; -1 if it has none. It stays the library's. */
+} hexane_buffer;
+
+/* A tensor in plain memory, or anywhere in a hexane_buffer. With only the first two fields, it is a hexane_input or a
+ * hexane_output. */
+typedef struct hexane_binding {
+  void* data;
+  size_t bytes;
+  const int64_t* strides; /* in bytes, one for each axis. A frame's rows may be padded, but not its pixels. */
+  size_t chroma_offset;   /* of an NV12 or NV21 frame: from `data` to its second plane, unless that follows the first */
+  int32_t quantised;      /* if not 0, it holds the integers that hexane_tensor_info describes */
+} hexane_binding;
+
+/* Zero or null means the default. Later releases add fields at the end. */
+typedef struct hexane_request {
+  size_t size; /* sizeof(hexane_request) */
+  const char* method;
+  const hexane_binding* inputs;
+  size_t input_count;
+  const hexane_binding* outputs;
+  size_t output_count;
+  int32_t priority;  /* of the process's runs that wait for a model or the DSP, the highest goes next */
+  double timeout_ms; /* from the call; a run that has not finished by then ends with HEXANE_TIMED_OUT */
+} hexane_request;
 
 typedef enum hexane_warning_kind {
   HEXANE_WARNING_NOT_FINITE = 0, /* NaNs or infinities */
@@ -171,6 +234,7 @@ HEXANE_API hexane_status hexane_open(const char* path, const hexane_options* opt
 HEXANE_API hexane_status hexane_open_memory(const void* data, size_t bytes, const hexane_options* options,
                                             hexane_model** model);
 
+/* Waits for the run that has started. Those that were submitted and have not, fail. */
 HEXANE_API void hexane_close(hexane_model* model);
 
 HEXANE_API const hexane_model_info* hexane_describe(const hexane_model* model);
@@ -186,6 +250,34 @@ HEXANE_API hexane_status hexane_run(hexane_model* model, const char* method, con
 HEXANE_API hexane_status hexane_run_checked(hexane_model* model, const char* method, const hexane_input* inputs,
                                             size_t input_count, const hexane_output* outputs, size_t output_count,
                                             hexane_warning_handler handler, void* context);
+
+/* As hexane_run, with all that a request can say. */
+HEXANE_API hexane_status hexane_execute(hexane_model* model, const hexane_request* request);
+
+/* The same, on a thread of the model's. The request may be freed at once, but the tensors' memory is in use until
+ * hexane_wait returns. Runs of a model that has state keep their order, whatever their priorities. */
+HEXANE_API hexane_status hexane_submit(hexane_model* model, const hexane_request* request, hexane_job** job);
+
+/* Not 0 if hexane_wait would return at once. */
+HEXANE_API int hexane_is_done(hexane_job* job);
+
+/* Waits for the run, frees the job, and returns the run's status. Call it once for each job. */
+HEXANE_API hexane_status hexane_wait(hexane_job* job);
+
+/* A buffer serves every model on the same device, and may outlive them. */
+HEXANE_API hexane_status hexane_allocate_buffer(const hexane_model* model, size_t bytes, const hexane_buffer** buffer);
+
+/* Maps the whole of a dma-buf, such as a camera's. The descriptor stays the caller's, and may be closed at once. */
+HEXANE_API hexane_status hexane_import_buffer(const hexane_model* model, int fd, const hexane_buffer** buffer);
+
+/* The memory lasts until the submitted runs that use it are done. */
+HEXANE_API void hexane_free_buffer(const hexane_buffer* buffer);
+
+/* A stream's state starts as zeros, and each run that succeeds advances it. It is read and written as a dense tensor,
+ * by the name in hexane_model_info. These three do not wait for submitted runs that have not started. */
+HEXANE_API hexane_status hexane_reset_state(hexane_model* model);
+HEXANE_API hexane_status hexane_read_state(hexane_model* model, const char* name, void* data, size_t bytes);
+HEXANE_API hexane_status hexane_write_state(hexane_model* model, const char* name, const void* data, size_t bytes);
 
 /* Sets temperature, top_k, top_p, min_p and repetition_penalty to the package's defaults, and the seed to a random
  * one, as `hexane chat` does. Set `size` first. The other fields are kept. */

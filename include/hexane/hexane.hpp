@@ -23,6 +23,27 @@ class Exception : public std::runtime_error {
   hexane_status status_;
 };
 
+// Memory that the DSP reaches without a copy.
+using Buffer = std::unique_ptr<const hexane_buffer, void (*)(const hexane_buffer*)>;
+
+// A run that goes on in the background. Its tensors' memory is in use until it has been waited for, which the
+// destructor does too.
+class Job {
+ public:
+  explicit Job(hexane_job* job = nullptr) : job_(job, hexane_wait) {}
+
+  bool is_done() const { return hexane_is_done(job_.get()) != 0; }
+
+  // Throws if the run failed.
+  void wait() {
+    const hexane_status status = job_ ? hexane_wait(job_.release()) : HEXANE_OK;
+    if (status != HEXANE_OK) throw Exception(status);
+  }
+
+ private:
+  std::unique_ptr<hexane_job, hexane_status (*)(hexane_job*)> job_;
+};
+
 class Model {
  public:
   struct Warning {
@@ -63,6 +84,39 @@ class Model {
     return warnings;
   }
 
+  // `settings` may have a method, a priority and a time-out.
+  void execute(std::span<const hexane_binding> inputs, std::span<const hexane_binding> outputs,
+               hexane_request settings = {}) {
+    check(hexane_execute(model_.get(), bound(inputs, outputs, settings)));
+  }
+
+  Job submit(std::span<const hexane_binding> inputs, std::span<const hexane_binding> outputs,
+             hexane_request settings = {}) {
+    hexane_job* job = nullptr;
+    check(hexane_submit(model_.get(), bound(inputs, outputs, settings), &job));
+    return Job(job);
+  }
+
+  Buffer allocate_buffer(size_t bytes) const {
+    const hexane_buffer* buffer = nullptr;
+    check(hexane_allocate_buffer(model_.get(), bytes, &buffer));
+    return {buffer, hexane_free_buffer};
+  }
+
+  Buffer import_buffer(int fd) const {
+    const hexane_buffer* buffer = nullptr;
+    check(hexane_import_buffer(model_.get(), fd, &buffer));
+    return {buffer, hexane_free_buffer};
+  }
+
+  void reset_state() { check(hexane_reset_state(model_.get())); }
+  void read_state(const char* name, std::span<std::byte> tensor) {
+    check(hexane_read_state(model_.get(), name, tensor.data(), tensor.size()));
+  }
+  void write_state(const char* name, std::span<const std::byte> tensor) {
+    check(hexane_write_state(model_.get(), name, tensor.data(), tensor.size()));
+  }
+
   // With the package's own sampling, a random seed and no prompt.
   hexane_generation default_generation() const {
     hexane_generation generation{};
@@ -97,6 +151,16 @@ class Model {
  private:
   static void check(hexane_status status) {
     if (status != HEXANE_OK) throw Exception(status);
+  }
+
+  static const hexane_request* bound(std::span<const hexane_binding> inputs, std::span<const hexane_binding> outputs,
+                                     hexane_request& request) {
+    request.size = sizeof(request);
+    request.inputs = inputs.data();
+    request.input_count = inputs.size();
+    request.outputs = outputs.data();
+    request.output_count = outputs.size();
+    return &request;
   }
 
   std::unique_ptr<hexane_model, void (*)(hexane_model*)> model_{nullptr, hexane_close};

@@ -1,6 +1,7 @@
 """Whatever library an array is from, it comes in as NumPy's."""
 
 import os
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -30,10 +31,10 @@ def as_array(value: object) -> Array:
     return array
 
 
-def fits(array: Array, shape: list[int]) -> bool:
-    """Whether the array has this shape. Leading dimensions of 1 do not count, as for the command."""
-    rank = max(array.ndim, len(shape))
-    return [1] * (rank - array.ndim) + list(array.shape) == [1] * (rank - len(shape)) + shape
+def fits(shape: Sequence[int], wanted: Sequence[int]) -> bool:
+    """Whether the shapes are the same. Leading dimensions of 1 do not count, as for the command."""
+    rank = max(len(shape), len(wanted))
+    return [1] * (rank - len(shape)) + list(shape) == [1] * (rank - len(wanted)) + list(wanted)
 
 
 def converted(array: Array, name: str, kind: str) -> Array:

@@ -11,6 +11,8 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any, NoReturn
 
+import numpy as np
+
 from hexane import _native, pytorch
 from hexane import calibration as samples
 from hexane.arrays import AnyPath
@@ -55,8 +57,9 @@ def values_of(name: str, given: Any) -> Iterator[object]:
         yield os.fspath(value) if isinstance(value, os.PathLike) else value
     elif isinstance(value, Mapping):
         for key, item in value.items():
-            for each in item if not isinstance(item, str) and item and isinstance(item[0], Sequence) else [item]:
-                yield f"{key}={each if isinstance(each, str) else 'x'.join(map(str, each))}"
+            is_several = not np.isscalar(item) and item and isinstance(item[0], Sequence)
+            for each in item if is_several else [item]:
+                yield f"{key}={each if np.isscalar(each) else 'x'.join(map(str, each))}"
     elif isinstance(value, Sequence) and not any(
         hasattr(item, "__len__") and not isinstance(item, str) for item in value
     ):

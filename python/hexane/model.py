@@ -6,10 +6,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from numbers import Integral
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
+
 from hexane import _native
 from hexane.arrays import AnyPath, Array, as_array, converted, fits
+from hexane.buffers import Buffer, Encoding, Input, buffer_of
 from hexane.errors import UsageError
 from hexane.messages import logged, logger
+from hexane.runs import Job, Run, choose_method, encoding_of
 
 
 def is_message(turn: object) -> bool:
@@ -68,16 +72,92 @@ class Model:
         self.info: dict[str, Any] = json.loads(native.describe())  # As `hexane inspect --json` gives it.
         self.labels = native.labels()
 
-    def run(self, *inputs: object, method: str | None = None) -> Any:
+    def run(
+        self,
+        *inputs: object,
+        method: str | None = None,
+        out: object = None,
+        quantised: bool = False,
+        priority: int = 0,
+        timeout: float | None = None,
+    ) -> Any:
         """Runs one inference, and returns its output; or if there are several, a dict of them by name.
 
-        The inputs are arrays in order, one dict of them by name, or one file as `hexane run` takes it.
+        The inputs are arrays in order, one dict of them by name, or one file as `hexane run` takes it. `out` has arrays
+        to write to, in the form of the result. With `quantised`, each output that has an encoding is a `Quantised`. Of
+        the runs that wait, that of the highest `priority` goes next. `timeout` is in seconds.
         """
-        return self._run(inputs, method, checks=False)[0]
+        with logged():
+            run = self._bind(inputs, method, out, quantised)
+            self._open().run(run.request(priority, timeout), False)
+        self._log_placement(run.number)
+        return run.result()
 
     def run_checked(self, *inputs: object, method: str | None = None) -> tuple[Any, list[RunWarning]]:
         """As `run`, with a warning for each input that is unlike the calibration samples and each clipped output."""
-        return self._run(inputs, method, checks=True)
+        with logged():
+            run = self._bind(inputs, method)
+            warnings = self._open().run(run.request(0, None), True)
+        self._log_placement(run.number)
+        return run.result(), [RunWarning(*warning) for warning in warnings]
+
+    def submit(
+        self,
+        *inputs: object,
+        method: str | None = None,
+        out: object = None,
+        quantised: bool = False,
+        priority: int = 0,
+        timeout: float | None = None,
+    ) -> Job:
+        """As `run`, but in the background. The runs of a model that has state keep their order."""
+        with logged():
+            run = self._bind(inputs, method, out, quantised)
+            job = _native.Job(self._open(), run.request(priority, timeout), run)
+        self._log_placement(run.number)
+        return Job(job, run)
+
+    def allocate_buffer(self, size: int) -> Buffer:
+        """So many bytes, in which the DSP reads a camera's frames in place."""
+        if not (isinstance(size, Integral) and 0 < size < 2**63):
+            raise UsageError(f"a buffer's size is a whole number of bytes above 0, not {size!r}")
+        return buffer_of(*self._open().allocate_buffer(size))
+
+    def import_buffer(self, fd: int) -> Buffer:
+        """The same, for the whole of a dma-buf. The descriptor stays the caller's."""
+        return buffer_of(*self._open().import_buffer(fd))
+
+    def encoding(self, name: str, method: str | None = None) -> Encoding | None:
+        """Of an input or an output. None if the NPU does not hold all of it in one."""
+        for number, described in enumerate(self.info["methods"]):
+            for is_output, kind in ((False, "inputs"), (True, "outputs")):
+                names = [port["name"] for port in described[kind]]
+                if method in (None, described["name"]) and name in names:
+                    return encoding_of(self._open(), number, is_output, names.index(name))
+        raise UsageError(f"{'the package' if method is None else f'the method {method!r}'} has no tensor {name!r}")
+
+    def reset_state(self) -> None:
+        """Starts a new stream, with a state of zeros."""
+        self._open().reset_state()
+
+    def read_state(self) -> dict[str, Array]:
+        """A copy of each state, by its input's name."""
+        states = {port["name"]: np.empty(port["shape"], port["type"]) for port in self.info.get("states", [])}
+        for name, array in states.items():
+            self._open().read_state(name, array)
+        return states
+
+    def write_state(self, states: Mapping[str, object]) -> None:
+        """Replaces these states, and keeps the others."""
+        ports = {port["name"]: port for port in self.info.get("states", [])}
+        arrays = {name: as_array(value) for name, value in states.items()}
+        for name, array in arrays.items():
+            if name not in ports or not fits(array.shape, ports[name]["shape"]):
+                known = ", ".join(f"{key} {tuple(port['shape'])}" for key, port in ports.items())
+                raise UsageError(f"the package has no state {name} {array.shape}; it has {known or 'none'}")
+            arrays[name] = converted(array, name, ports[name]["type"])
+        for name, array in arrays.items():
+            self._open().write_state(name, array)
 
     def generate(
         self,
@@ -127,46 +207,21 @@ class Model:
             raise UsageError("the model is closed")
         return self._native
 
-    def _run(self, inputs: Sequence[object], method: str | None, checks: bool) -> tuple[Any, list[RunWarning]]:
+    def _bind(self, inputs: Sequence[object], method: str | None, out: object = None, quantised: bool = False) -> Run:
         if "language_model" in self.info:
             raise UsageError("the package is a language model; call generate()")
-        with logged():
-            if len(inputs) == 1 and isinstance(inputs[0], str | os.PathLike):
-                number, arrays = self._open().read(inputs[0], method or "")
-            else:
-                number, arrays = self._bind(inputs, method)
-            outputs, warnings = self._open().run(number, arrays, checks)
-        self._log_placement(number)
-        names = [output["name"] for output in self.info["methods"][number]["outputs"]]
-        result = outputs[0] if len(outputs) == 1 else dict(zip(names, outputs, strict=True))
-        return result, [RunWarning(*warning) for warning in warnings]
+        methods = self.info["methods"]
+        values: Sequence[Input]
+        if len(inputs) == 1 and isinstance(inputs[0], str | os.PathLike):
+            number, values = self._open().read(inputs[0], method or "")
+        else:
+            number, values = choose_method(methods, inputs, method)
+        return Run(self._open(), number, methods[number], values, out, quantised)
 
     def _log_placement(self, method: int) -> None:
         if method not in self._placed and self._native is not None:
             self._placed.add(method)
             logger.warning("%s", self._native.placement(method))
-
-    def _bind(self, inputs: Sequence[object], name: str | None) -> tuple[int, list[Array]]:
-        """The first method that takes these inputs, and the inputs in its order and types."""
-        named = inputs[0] if len(inputs) == 1 and isinstance(inputs[0], Mapping) else None
-        given = {key: as_array(value) for key, value in (enumerate(inputs) if named is None else named.items())}
-        methods = self.info["methods"]
-        for number, method in enumerate(methods):
-            ports = {i if named is None else port["name"]: port for i, port in enumerate(method["inputs"])}
-            if name not in (None, method["name"]) or ports.keys() != given.keys():
-                continue
-            if all(fits(given[key], port["shape"]) for key, port in ports.items()):
-                return number, [converted(given[key], port["name"], port["type"]) for key, port in ports.items()]
-
-        def signature(method: dict[str, Any]) -> str:
-            ports = (f"{port['name']}: {port['type']} {tuple(port['shape'])}" for port in method["inputs"])
-            return f"{method['name']}({', '.join(ports)})"
-
-        shapes = ", ".join(f"{'' if named is None else f'{key}: '}{array.shape}" for key, array in given.items())
-        called = "" if name is None else f" called '{name}'"
-        raise UsageError(
-            f"no method{called} takes {shapes or 'nothing'}; the package has {' and '.join(map(signature, methods))}"
-        )
 
 
 def load(

@@ -10,25 +10,9 @@
 namespace hexane {
 namespace {
 
-// Calls `visit` for each run of bytes that is contiguous both in a dense tensor and at its place in another, with the
-// run's offset in the dense tensor, its offset in the other, and its length.
-void for_each_run(const Tensor& dense, const Strided& place, auto visit) {
-  const size_t size = info(dense.type()).size;
-  Shape shape = dense.shape();
-  int64_t run = 1;
-  for (; !shape.empty() && (shape.back() == 1 || place.strides[shape.size() - 1] == run); shape.pop_back())
-    run *= shape.back();
-  Shape index(shape.size());
-  int64_t there = place.offset;
-  for (size_t here = 0; here < dense.bytes().size(); here += run * size) {
-    visit(here, there * size, run * size);
-    for (size_t axis = shape.size(); axis-- > 0;) {
-      there += place.strides[axis];
-      if (++index[axis] < shape[axis]) break;
-      there -= place.strides[axis] * shape[axis];
-      index[axis] = 0;
-    }
-  }
+Shape scaled(Shape strides, size_t factor) {
+  for (int64_t& stride : strides) stride *= static_cast<int64_t>(factor);
+  return strides;
 }
 
 template <typename To>
@@ -50,18 +34,44 @@ Shape strides_of(const Shape& shape) {
   return strides;
 }
 
+Shape byte_strides(const Shape& shape, size_t element_bytes) { return scaled(strides_of(shape), element_bytes); }
+
+void copy_strided(const Shape& shape, size_t element_bytes, StridedBytes<const uint8_t> from,
+                  StridedBytes<uint8_t> to) {
+  if (element_count(shape) == 0) return;
+  size_t outer_axes = shape.size();
+  auto run = static_cast<int64_t>(element_bytes);
+  const auto goes_on = [&](size_t axis) {
+    return shape[axis] == 1 || (from.strides[axis] == run && to.strides[axis] == run);
+  };
+  while (outer_axes > 0 && goes_on(outer_axes - 1)) run *= shape[--outer_axes];
+  Shape index(outer_axes);
+  int64_t source = 0;
+  int64_t target = 0;
+  for (int64_t runs = element_count(std::span(shape).first(outer_axes)); runs > 0; --runs) {
+    std::memcpy(to.data + target, from.data + source, run);
+    for (size_t axis = outer_axes; axis-- > 0;) {
+      const int64_t steps = ++index[axis] < shape[axis] ? 1 : 1 - shape[axis];
+      source += steps * from.strides[axis];
+      target += steps * to.strides[axis];
+      if (steps == 1) break;
+      index[axis] = 0;
+    }
+  }
+}
+
 Tensor gather(const Tensor& whole, const Shape& shape, const Strided& place) {
   Tensor part(whole.type(), shape);
-  uint8_t* to = part.values<uint8_t>().data();
-  for_each_run(part, place,
-               [&](size_t here, size_t there, size_t size) { std::memcpy(to + here, &whole.bytes()[there], size); });
+  const size_t size = info(whole.type()).size;
+  copy_strided(shape, size, {whole.bytes().data() + place.offset * size, scaled(place.strides, size)},
+               {part.values<uint8_t>().data(), byte_strides(shape, size)});
   return part;
 }
 
-void scatter(const Tensor& part, const Strided& place, Tensor& whole) {
-  uint8_t* to = whole.values<uint8_t>().data();
-  for_each_run(part, place,
-               [&](size_t here, size_t there, size_t size) { std::memcpy(to + there, &part.bytes()[here], size); });
+void scatter(const TensorView& part, const Strided& place, std::span<uint8_t> whole) {
+  const size_t size = info(part.type).size;
+  copy_strided(part.shape, size, {part.bytes.data(), byte_strides(part.shape, size)},
+               {whole.data() + place.offset * size, scaled(place.strides, size)});
 }
 
 Tensor transposed(const Tensor& tensor) {

@@ -27,10 +27,20 @@ struct Strided {
 // A dense tensor's strides, in elements. An axis of size 1 gets stride 0, so that it broadcasts.
 Shape strides_of(const Shape& shape);
 
+// A dense tensor's strides, in bytes.
+Shape byte_strides(const Shape& shape, size_t element_bytes);
+
+template <typename Byte>
+struct StridedBytes {
+  Byte* data;
+  const Shape& strides;
+};
+void copy_strided(const Shape& shape, size_t element_bytes, StridedBytes<const uint8_t> from, StridedBytes<uint8_t> to);
+
 Tensor gather(const Tensor& whole, const Shape& shape, const Strided& place);
 
 // Copies `part` into its place in `whole`, which must have the same type.
-void scatter(const Tensor& part, const Strided& place, Tensor& whole);
+void scatter(const TensorView& part, const Strided& place, std::span<uint8_t> whole);
 
 // The tensor with its axes in reverse order.
 Tensor transposed(const Tensor& tensor);

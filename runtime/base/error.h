@@ -9,7 +9,7 @@
 namespace hexane {
 
 // These are also the command's exit codes and the C API's statuses.
-enum class Code { kFailed = 1, kUsage = 2, kDoesNotFit = 3 };
+enum class Code { kFailed = 1, kUsage = 2, kDoesNotFit = 3, kTimedOut = 4 };
 
 class Error : public std::runtime_error {
  public:

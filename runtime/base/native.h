@@ -15,6 +15,18 @@ namespace hexane::native {
 // Maps a file read-only. Null, with the reason in `error`, on failure.
 std::shared_ptr<const uint8_t> map_file(const Path& path, size_t size, std::error_code& error);
 
+// A file that is mapped whole, and shared with its other users. `memory` also owns the descriptor, a copy of the one
+// that was given.
+struct SharedFile {
+  std::shared_ptr<uint8_t> memory;
+  size_t size;
+  int fd;
+  bool is_writable;
+};
+SharedFile map_descriptor(int fd);
+// Keeps the caches right, as the CPU starts or ends its use of a dma-buf. It does nothing for any other file.
+void sync_for_cpu(int fd, bool writes, bool starts);
+
 // Opens a file for read_at alone. Other processes may still write, rename and remove it.
 std::FILE* open_file(const Path& path, uint64_t& size, std::error_code& error);
 // Returns how many bytes it read, which is none at the end.

@@ -2,7 +2,9 @@
 #include <dirent.h>
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <linux/dma-buf.h>
 #include <sys/auxv.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -52,6 +54,34 @@ std::shared_ptr<const uint8_t> map_file(const Path& path, size_t size, std::erro
   if (fd >= 0) close(fd);
   if (data == MAP_FAILED) return nullptr;
   return {static_cast<const uint8_t*>(data), [=](const uint8_t*) { munmap(data, size); }};
+}
+
+SharedFile map_descriptor(int fd) {
+  // Only lseek gives a dma-buf's size on every kernel. It has no position, but another file's must be put back.
+  const off_t position = lseek(fd, 0, SEEK_CUR);
+  const off_t size = lseek(fd, 0, SEEK_END);
+  if (size == 0) fail(Code::kUsage, "the descriptor {} is of an empty file", fd);
+  if (position >= 0) lseek(fd, position, SEEK_SET);
+  const bool is_writable = (fcntl(fd, F_GETFL) & O_ACCMODE) == O_RDWR;
+  const int own = size > 0 ? fcntl(fd, F_DUPFD_CLOEXEC, 0) : -1;
+  void* const data =
+      own >= 0 ? mmap(nullptr, size, PROT_READ | (is_writable ? PROT_WRITE : 0), MAP_SHARED, own, 0) : MAP_FAILED;
+  if (data == MAP_FAILED) {
+    const std::error_code error(errno, std::generic_category());
+    if (own >= 0) close(own);
+    fail(Code::kUsage, "cannot map the descriptor {}: {}; give that of a dma-buf", fd, error.message());
+  }
+  const auto unmap = [=](uint8_t*) {
+    munmap(data, size);
+    close(own);
+  };
+  return {{static_cast<uint8_t*>(data), unmap}, static_cast<size_t>(size), own, is_writable};
+}
+
+void sync_for_cpu(int fd, bool writes, bool starts) {
+  dma_buf_sync sync{};
+  sync.flags = (writes ? DMA_BUF_SYNC_RW : DMA_BUF_SYNC_READ) | (starts ? DMA_BUF_SYNC_START : DMA_BUF_SYNC_END);
+  TEMP_FAILURE_RETRY(ioctl(fd, DMA_BUF_IOCTL_SYNC, &sync));
 }
 
 std::FILE* open_file(const Path& path, uint64_t& size, std::error_code& error) {

@@ -60,6 +60,10 @@ std::shared_ptr<const uint8_t> map_file(const Path& path, size_t size, std::erro
   return {static_cast<const uint8_t*>(data), UnmapViewOfFile};
 }
 
+SharedFile map_descriptor(int) { fail(Code::kUsage, "Windows has no dma-buf to import; allocate the buffer instead"); }
+
+void sync_for_cpu(int, bool, bool) {}
+
 std::FILE* open_file(const Path& path, uint64_t& size, std::error_code& error) {
   HANDLE file = open_shared(path);
   if (file == INVALID_HANDLE_VALUE) {

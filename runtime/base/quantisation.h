@@ -30,6 +30,14 @@ using Interval = IntervalOf<float>;
 // Floats' magnitudes are in the order of these integers. Compilers vectorise a search for the largest integer only.
 inline int32_t magnitude_bits(float value) { return std::bit_cast<int32_t>(value) & INT32_MAX; }
 
+// Ties go to even, and NaN becomes zero. The bounds must be within 2^22. Unlike nearbyint, this vectorises everywhere.
+inline int32_t rounded_within(float value, int32_t least, int32_t most) {
+  constexpr float kHasNoFraction = 0x1.8p23F;
+  const float number = std::isnan(value) ? 0 : value;
+  const float clamped = std::min(std::max(number, static_cast<float>(least)), static_cast<float>(most));
+  return std::bit_cast<int32_t>(clamped + kHasNoFraction) - std::bit_cast<int32_t>(kHasNoFraction);
+}
+
 // As ONNX's QuantizeLinear: ties go to even, and the result saturates. NaN becomes zero.
 template <typename Unsigned>
 Unsigned quantise_to(float value, float scale, int zero_point) {

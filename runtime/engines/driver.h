@@ -48,6 +48,7 @@ class Driver {
   HEXANE_FUNCTION(rpcmem_to_fd, get);
   HEXANE_FUNCTION(fastrpc_mmap, get);
   HEXANE_FUNCTION(fastrpc_munmap, get);
+  HEXANE_FUNCTION(remote_register_buf, find);
   // Null on a real device.
   HEXANE_FUNCTION(hexane_sim_set_chip, find);
   HEXANE_FUNCTION(hexane_sim_packets, find);

@@ -6,8 +6,10 @@
 #include <variant>
 #include <vector>
 
+#include "dsp/wire/memory.h"
 #include "runtime/base/error.h"
 #include "runtime/base/tensor.h"
+#include "runtime/base/turns.h"
 #include "runtime/engines/profile.h"
 #include "runtime/package/package.h"
 #include "runtime/soc/soc.h"
@@ -34,11 +36,33 @@ class CacheLost : public Error {
   CacheLost() : Error(Code::kFailed, "the DSP keeps restarting, and loses the model's cache; see the kernel's log") {}
 };
 
-// The caller's buffers, in the order of a method's or a partition's inputs and outputs. Each holds a dense row-major
-// tensor. A language model's are the ids of the run's tokens, and its rows of logits.
+// How a tensor lies in a caller's buffer. By default it is dense and row-major, in its own type.
+struct BufferLayout {
+  Shape strides = {};         // in bytes
+  size_t chroma_offset = 0;   // of an NV12 or NV21 frame, if its second plane does not follow the first
+  bool is_quantised = false;  // it holds the integers of its encoding
+
+  bool is_default() const { return strides.empty() && chroma_offset == 0 && !is_quantised; }
+};
+
+// The layout's numbers must fit 32 bits.
+inline wire::FrameLayout frame_layout(wire::FrameShape shape, const BufferLayout& layout) {
+  const auto pitch = static_cast<uint32_t>(layout.strides.empty() ? shape.row_bytes : layout.strides.front());
+  return {pitch,
+          static_cast<uint32_t>(layout.chroma_offset != 0 ? layout.chroma_offset : wire::product(pitch, shape.rows))};
+}
+
+// The caller's buffers, in the order of a method's or a partition's inputs and outputs. A language model's are the ids
+// of the run's tokens, and its rows of logits.
 struct Bindings {
   std::span<const Bytes> inputs;
   std::span<const std::span<uint8_t>> outputs;
+  // Empty if all are the default.
+  std::span<const BufferLayout> input_layouts = {};
+  std::span<const BufferLayout> output_layouts = {};
+
+  BufferLayout input_layout(size_t i) const { return input_layouts.empty() ? BufferLayout() : input_layouts[i]; }
+  BufferLayout output_layout(size_t i) const { return output_layouts.empty() ? BufferLayout() : output_layouts[i]; }
 };
 
 // Receives a run's intermediate values: those that `wants` picks and the engine can show, before their gains (see
@@ -60,6 +84,7 @@ struct RunOptions {
   const Observer* observer = nullptr;
   // If so, only each row's largest logits are wanted, and an engine may give minus infinity for the rest.
   bool top_logits = false;
+  Urgency urgency = {};
 };
 
 // A loaded partition.
@@ -69,6 +94,16 @@ class Executable {
 
   // There is a buffer for each input and output, aligned for its elements. No output overlaps another buffer.
   virtual void run(const Bindings& bindings, const RunOptions& options) = 0;
+
+  // Whether buffers may have other layouts than the default.
+  virtual bool takes_layouts() const { return false; }
+
+  // Whether it keeps this input or output, one of a pair that is a stream's state. An empty buffer for the input then
+  // means what it has kept, and one for the output that the caller does not want it.
+  virtual bool keeps(uint32_t /*value*/) const { return false; }
+  // Keeps the last run's outputs, in place of their inputs.
+  virtual void commit() {}
+  virtual void read_kept(uint32_t /*input*/, std::span<uint8_t> /*tensor*/) const {}
 };
 
 // An engine on one device, with what a target's partitions share. It outlives them, and the package outlives it.
@@ -107,6 +142,7 @@ struct Engine {
   index::Program program;  // the kind that it runs
   bool uses_npu = true;
   bool uses_onnxruntime = false;
+  bool reads_shared_buffers = false;          // in place, on the DSP
   bool is_exact = true;                       // the host gives a device's results, rather than an approximation
   std::string_view emulator = "an emulated";  // what the `sim` device is, before the chip's name
   std::string_view why_hidden = {};           // of a node whose output an observer cannot be shown

@@ -13,8 +13,10 @@ void OnnxExecutable::compute(const Bindings& bindings) const {
     for (size_t i = 0; i < partition_.outputs.size(); ++i) {
       const TensorSpec spec = spec_of(*partition_.values[partition_.outputs[i]]);
       if (results[i].shape != spec.shape) {
-        fail("'{}' came out as {}, but the model declares {}; its shape depends on data, so pad it to a static one",
-             spec.name, to_string(results[i].shape), to_string(spec.shape));
+        fail(
+            "'{}' came out as {}, but the model declares {}; its shape depends on data, so compile it with a "
+            "larger bound",
+            spec.name, to_string(results[i].shape), to_string(spec.shape));
       }
       if (results[i].type != spec.type || results[i].bytes.size() != bindings.outputs[i].size())
         fail("the package's graph does not give {}; compile it again", to_string(spec));

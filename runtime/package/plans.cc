@@ -13,14 +13,36 @@ Tensor with_gains(Tensor tensor, const index::ValueT& value) {
   if (value.gains.empty() || tensor.shape().size() <= value.gain_axis) return tensor;
   const size_t inner = element_count(std::span(tensor.shape()).subspan(value.gain_axis + 1));
   const std::span values = tensor.values<float>();
-  for (size_t i = 0; i < values.size(); ++i) values[i] *= value.gains[i / inner % value.gains.size()];
+  for (size_t run = 0; run * inner < values.size(); ++run) {
+    const float gain = value.gains[run % value.gains.size()];
+    for (float& number : values.subspan(run * inner, inner)) number *= gain;
+  }
   return tensor;
 }
 
-void join_part(const index::OutputPartT& part, const Tensor& tensor, Tensor& output) {
+void join_part(const index::OutputPartT& part, const TensorView& tensor, DataType type, std::span<uint8_t> output) {
   const Strided place{part.offset, {part.strides.begin(), part.strides.end()}};
-  if (part.value->gains.empty() && tensor.type() == output.type()) return scatter(tensor, place, output);
-  scatter(converted(with_gains(tensor, *part.value), output.type()), place, output);
+  if (part.value->gains.empty() && tensor.type == type) return scatter(tensor, place, output);
+  scatter(converted(with_gains(tensor.copy(), *part.value), type), place, output);
+}
+
+std::pair<std::vector<std::string>, std::vector<Tensor>> unpadded(const index::MethodT& method,
+                                                                  std::vector<Tensor> outputs) {
+  std::vector<std::string> names;
+  std::vector<Tensor> tensors;
+  for (uint32_t i = 0; i < outputs.size(); ++i) {
+    const index::PortT& port = *method.outputs[i];
+    if (std::ranges::any_of(method.outputs, [&](const auto& other) { return other->length_output == i; })) continue;
+    names.push_back(port.name);
+    Shape shape = port.shape;
+    if (port.length_output) {
+      int64_t& length = shape[port.length_axis];
+      length = std::clamp<int64_t>(outputs[*port.length_output].values<int64_t>()[0], 0, length);
+    }
+    tensors.push_back(shape == port.shape ? std::move(outputs[i])
+                                          : gather(outputs[i], shape, {0, strides_of(port.shape)}));
+  }
+  return {std::move(names), std::move(tensors)};
 }
 
 bool on_cpu(const index::PartitionT& partition, const index::NodeT& node) {

@@ -30,8 +30,13 @@ void for_each_node(const index::PlanT& plan, auto visit) {
 // Multiplies by the value's gains, which undoes equalisation and gives the source model's tensor.
 Tensor with_gains(Tensor tensor, const index::ValueT& value);
 
-// Copies a part, as its engine gave it, into its place in the output.
-void join_part(const index::OutputPartT& part, const Tensor& tensor, Tensor& output);
+// Copies a part, as its engine gave it, into its place in an output of this type.
+void join_part(const index::OutputPartT& part, const TensorView& tensor, DataType type, std::span<uint8_t> output);
+
+// A method's outputs as its source model gives them, with their names: any that has a true length is cut to it, and
+// the lengths are left out.
+std::pair<std::vector<std::string>, std::vector<Tensor>> unpadded(const index::MethodT& method,
+                                                                  std::vector<Tensor> outputs);
 
 bool on_cpu(const index::PartitionT& partition, const index::NodeT& node);
 

@@ -36,6 +36,18 @@ bool is_encoded(const index::ValueT& value) {
   return value.scales.size() == 1 && spec_of(value).type == DataType::kFloat32;
 }
 
+const index::ValueT* encoding_of(const index::PlanT& plan, const index::PortT& port) {
+  if (std::ranges::any_of(plan.output_parts, [&](const auto& part) { return part->value->name == port.name; }))
+    return nullptr;
+  for (const auto& partition : plan.partitions) {
+    for (const uint32_t id : concatenated(partition->inputs, partition->outputs)) {
+      const index::ValueT& value = *partition->values[id];
+      if (value.name == port.name && !on_cpu(*partition) && is_encoded(value)) return &value;
+    }
+  }
+  return nullptr;
+}
+
 ValueRange encoded_range(const index::ValueT& value) {
   const double scale = value.scales.at(0);
   return {(0.0 - value.zero_point) * scale, (std::exp2(value.bits) - 1 - value.zero_point) * scale};

@@ -21,6 +21,15 @@ Extent extent_of(const TensorView& tensor);
 // Whether the value is a float that the NPU holds quantised.
 bool is_encoded(const index::ValueT& value);
 
+// Of an encoded value's integers.
+inline DataType quantised_type(const index::ValueT& value) {
+  return value.bits > 8 ? DataType::kUint16 : DataType::kUint8;
+}
+
+// The value whose integers may stand for a method's input or output. Null if the NPU does not take or give the whole
+// of it in one encoding.
+const index::ValueT* encoding_of(const index::PlanT& plan, const index::PortT& port);
+
 // The range that the value's encoding can represent.
 ValueRange encoded_range(const index::ValueT& value);
 

@@ -1,6 +1,7 @@
 #include "runtime/package/schema.h"
 
 #include "runtime/base/error.h"
+#include "runtime/package/camera.h"
 
 namespace hexane {
 namespace {
@@ -10,6 +11,11 @@ template <typename T>
 void check_alignment(const flatbuffers::Vector<T>* vector) {
   require_whole(vector->size() == 0 || reinterpret_cast<uintptr_t>(vector->Data()) % sizeof(T) == 0,
                 "a list is misaligned");
+}
+
+void check_alignment(const index::Port& port) {
+  check_alignment(port.shape());
+  if (port.camera() != nullptr) check_alignment(port.camera()->shape());
 }
 
 void check_alignment(const index::Partition& partition) {
@@ -27,8 +33,10 @@ void check_alignment(const index::Partition& partition) {
 
 void check_alignment(const index::Index& index) {
   for (const auto* method : *index.methods()) {
-    for (const auto* port : *method->inputs()) check_alignment(port->shape());
-    for (const auto* port : *method->outputs()) check_alignment(port->shape());
+    for (const auto* port : *method->inputs()) check_alignment(*port);
+    for (const auto* port : *method->outputs()) check_alignment(*port);
+    if (method->states() == nullptr) continue;
+    for (const auto* state : *method->states()) check_alignment(*state->input());
   }
   for (const auto* target : *index.targets()) {
     for (const auto* plan : *target->plans()) {
@@ -63,14 +71,32 @@ void check_part(const index::OutputPartT& part, const index::MethodT& method) {
   require_whole(last < element_count(method.outputs[part.output]->shape), "a part lies outside its output");
 }
 
+void check_ports(const index::MethodT& method, const index::MethodT& first) {
+  for (const auto& port : method.inputs) {
+    spec_of(*port).bytes();
+    require_whole(!port->camera || is_sound_camera(*port), "a camera is malformed");
+  }
+  for (const auto& port : method.outputs) {
+    spec_of(*port).bytes();
+    const auto is_length = [&](const TensorSpec& spec) { return spec.type == DataType::kInt64 && spec.shape.empty(); };
+    require_whole(!port->length_output ||
+                      (*port->length_output < method.outputs.size() && port->length_axis < port->shape.size() &&
+                       is_length(spec_of(*method.outputs[*port->length_output]))),
+                  "an output's length is missing");
+  }
+  const auto text_of_state = [](const auto& state) { return to_string(spec_of(*state->input)); };
+  for (const auto& state : method.states) spec_of(*state->input).bytes();
+  require_whole(std::ranges::equal(method.states, first.states, {}, text_of_state, text_of_state),
+                "its methods differ in their state");
+}
+
 void check_index(const index::IndexT& index) {
   require_whole(!index.methods.empty() && !index.targets.empty(), "it has no method or no target");
   const index::PreprocessingT& preprocessing = *index.preprocessing;
   require_whole(!preprocessing.mean.empty() && preprocessing.mean.size() == preprocessing.std.size(),
                 "its mean and std differ in length");
   for (const auto& method : index.methods) {
-    for (const auto& port : method->inputs) spec_of(*port).bytes();
-    for (const auto& port : method->outputs) spec_of(*port).bytes();
+    check_ports(*method, *index.methods.front());
     const auto is_by_token = [](const List<index::PortT>& ports, size_t rank) {
       return ports.size() == 1 && ports[0]->shape.size() == rank && element_count(ports[0]->shape) > 0;
     };

@@ -1,7 +1,6 @@
 #include "runtime/session/session.h"
 
 #include <cmath>
-#include <list>
 
 #include "runtime/base/error.h"
 #include "runtime/base/log.h"
@@ -10,100 +9,6 @@
 
 namespace hexane {
 namespace {
-
-void check(const TensorView& tensor, const TensorSpec& spec) {
-  if (tensor.type != spec.type || tensor.shape != spec.shape) {
-    fail("'{}' must be {} {}, not {} {}", spec.name, info(spec.type).name, to_string(spec.shape),
-         info(tensor.type).name, to_string(tensor.shape));
-  }
-}
-
-void check_buffers(const char* kind, const auto& buffers, const List<index::PortT>& ports) {
-  if (buffers.size() != ports.size())
-    fail(Code::kUsage, "the method has {} {}s, but {} were given", ports.size(), kind, buffers.size());
-  for (size_t i = 0; i < ports.size(); ++i) {
-    if (const TensorSpec spec = spec_of(*ports[i]); buffers[i].size() != spec.bytes())
-      fail(Code::kUsage, "{} {} takes {} bytes, but its buffer has {}", kind, to_string(spec), spec.bytes(),
-           buffers[i].size());
-  }
-}
-
-// The values of one run, by name. They lie in the caller's buffers where engines can use those, and else in copies.
-class RunValues {
- public:
-  RunValues(const index::MethodT& method, const index::PlanT& plan, const Bindings& bindings)
-      : method_(method), plan_(plan), outputs_(bindings.outputs) {
-    check_buffers("input", bindings.inputs, method.inputs);
-    check_buffers("output", bindings.outputs, method.outputs);
-    for (size_t i = 0; const TensorSpec& spec : specs_of(method.inputs)) {
-      Bytes bytes = bindings.inputs[i++];
-      if (!is_aligned(bytes, spec) || overlaps(bytes) > 0)
-        bytes = own_.emplace_back(spec.type, spec.shape, bytes).bytes();
-      named.insert_or_assign(spec.name, TensorView(spec.type, spec.shape, bytes));
-    }
-  }
-
-  void run(const index::PartitionT& partition, Executable& executable, const RunOptions& options) {
-    const auto spec = [&](uint32_t id) { return spec_of(*partition.values[id]); };
-    const std::vector inputs = map_to_vector(partition.inputs, [&](uint32_t id) { return find(spec(id)).bytes; });
-    executable.run({inputs, map_to_vector(partition.outputs, [&](uint32_t id) { return add(spec(id)); })}, options);
-  }
-
-  // Fills the caller's outputs that no engine wrote in place.
-  void finish() const {
-    for (size_t i = 0; i < outputs_.size(); ++i) {
-      const TensorSpec spec = spec_of(*method_.outputs[i]);
-      std::optional<Tensor> joined;
-      for (const auto& part : plan_.output_parts) {
-        if (part->output == i)
-          join_part(*part, find(spec_of(*part->value)).copy(),
-                    joined ? *joined : joined.emplace(spec.type, spec.shape));
-      }
-      const Bytes bytes = joined ? joined->bytes() : find(spec).bytes;
-      if (bytes.data() != outputs_[i].data()) std::ranges::copy(bytes, outputs_[i].begin());
-    }
-  }
-
-  NamedTensors named;
-
- private:
-  static bool is_aligned(Bytes buffer, const TensorSpec& spec) {
-    return reinterpret_cast<uintptr_t>(buffer.data()) % info(spec.type).size == 0;
-  }
-
-  // How many of the outputs share bytes with the buffer.
-  size_t overlaps(Bytes buffer) const {
-    return std::ranges::count_if(outputs_, [&](Bytes output) {
-      return std::less()(buffer.data(), output.data() + output.size()) &&
-             std::less()(output.data(), buffer.data() + buffer.size());
-    });
-  }
-
-  const TensorView& find(const TensorSpec& spec) const {
-    const auto found = named.find(spec.name);
-    if (found == named.end()) fail("nothing in the package computes '{}'; compile it again", spec.name);
-    check(found->second, spec);
-    return found->second;
-  }
-
-  // Returns where the value is to be written. A part may have its output's name, but is never written in place, since
-  // joining applies its gains and the warnings need it without them.
-  std::span<uint8_t> add(const TensorSpec& spec) {
-    const size_t port = std::ranges::find(method_.outputs, spec.name, &index::PortT::name) - method_.outputs.begin();
-    const bool in_place = port < outputs_.size() && !named.contains(spec.name) &&
-                          outputs_[port].size() == spec.bytes() && is_aligned(outputs_[port], spec) &&
-                          overlaps(outputs_[port]) == 1 &&
-                          std::ranges::count(plan_.output_parts, port, &index::OutputPartT::output) == 0;
-    const std::span bytes = in_place ? outputs_[port] : own_.emplace_back(spec.type, spec.shape).values<uint8_t>();
-    named.insert_or_assign(spec.name, TensorView(spec.type, spec.shape, bytes));
-    return bytes;
-  }
-
-  const index::MethodT& method_;
-  const index::PlanT& plan_;
-  std::span<const std::span<uint8_t>> outputs_;
-  std::list<Tensor> own_;
-};
 
 // The best target that fits the chip, and whose engine is available.
 const index::TargetT* choose_target(const Package& package, const Device& device) {
@@ -155,14 +60,45 @@ void Session::run(size_t method, const Bindings& bindings, const RunOptions& opt
   size_t first = 0;
   for (const auto& earlier : std::span(target_->plans).first(method)) first += earlier->partitions.size();
   const std::span loaded = std::span(partitions_).subspan(first, plan.partitions.size());
-  const std::lock_guard lock(mutex_);
+  const Turns::Turn turn(turns_, options.urgency);
   // A language model's step is one partition, and allocates nothing.
   if (options.tokens > 0) return loaded[0].second->run(bindings, options);
 
-  RunValues values(signature, plan, bindings);
-  for (const auto& [partition, executable] : loaded) values.run(*partition, *executable, options);
+  RunValues values(signature, plan, {signature, plan, bindings}, driver(), warnings != nullptr);
+  state_.start(loaded, values);
+  for (const auto& [partition, executable] : loaded) {
+    if (options.urgency.is_late()) fail_as_late();
+    values.run(*partition, *executable, options);
+  }
   values.finish();
   if (warnings != nullptr) *warnings = warnings_of(signature, *target_, plan, values.named);
+  // An observer only looks, so that a step can be shown several times.
+  if (options.observer == nullptr) state_.advance(signature, loaded, values);
+}
+
+void Session::check(size_t method, const Bindings& bindings) const {
+  require_kind(false);
+  const BoundBuffers checked(*package_.index().methods.at(method), *target_->plans[method], bindings);
+}
+
+const Driver* Session::driver() const {
+  const bool has_dsp = device_.kind != Device::Kind::kHost && device_.address.empty();
+  return has_dsp && engine().reads_shared_buffers ? &Driver::of(device_.kind) : nullptr;
+}
+
+void Session::reset_state() {
+  const Turns::Turn turn(turns_, {});
+  state_.reset();
+}
+
+void Session::read_state(std::string_view name, std::span<uint8_t> tensor) {
+  const Turns::Turn turn(turns_, {});
+  state_.read(name, tensor);
+}
+
+void Session::write_state(std::string_view name, Bytes tensor) {
+  const Turns::Turn turn(turns_, {});
+  state_.write(name, tensor);
 }
 
 std::vector<Tensor> Session::run(size_t method, std::span<const Tensor> inputs, Profile* profile,
@@ -171,7 +107,7 @@ std::vector<Tensor> Session::run(size_t method, std::span<const Tensor> inputs, 
   const index::MethodT& signature = *package_.index().methods.at(method);
   if (inputs.size() != signature.inputs.size())
     fail("method '{}' takes {} inputs, not {}", signature.name, signature.inputs.size(), inputs.size());
-  for (size_t i = 0; i < inputs.size(); ++i) check(inputs[i], spec_of(*signature.inputs[i]));
+  for (size_t i = 0; i < inputs.size(); ++i) check_tensor(inputs[i], spec_of(*signature.inputs[i]));
   std::vector<Tensor> outputs;
   for (const TensorSpec& spec : specs_of(signature.outputs)) outputs.emplace_back(spec.type, spec.shape);
   const std::vector input_buffers = map_to_vector(inputs, &Tensor::bytes);

@@ -2,12 +2,11 @@
 
 #include <map>
 #include <memory>
-#include <mutex>
 #include <vector>
 
 #include "runtime/engines/registry.h"
 #include "runtime/session/device.h"
-#include "runtime/session/warnings.h"
+#include "runtime/session/stream_state.h"
 
 namespace hexane {
 
@@ -39,8 +38,18 @@ class Session {
   std::vector<Tensor> run(size_t method, std::span<const Tensor> inputs, Profile* profile = nullptr,
                           std::vector<Warning>* warnings = nullptr, const Observer* observer = nullptr);
 
+  // Fails unless the buffers suit the method.
+  void check(size_t method, const Bindings& bindings) const;
+
+  // That of the DSP with which buffers are shared. Null if the session has none that reads them.
+  const Driver* driver() const;
+
+  // A stream's state, by the name of its input. A run that fails or is observed does not change it.
+  void reset_state();
+  void read_state(std::string_view name, std::span<uint8_t> tensor);
+  void write_state(std::string_view name, Bytes tensor);
+
   // Each partition of each method, in the order of loading, by which a remote session numbers them.
-  using Loaded = std::pair<const index::PartitionT*, std::unique_ptr<Executable>>;
   const std::vector<Loaded>& partitions() const { return partitions_; }
 
  private:
@@ -53,7 +62,8 @@ class Session {
   std::unique_ptr<EngineInstance> only_instance_;  // if the constructor was given one
   std::map<const Engine*, std::unique_ptr<EngineInstance>> instances_;
   std::vector<Loaded> partitions_;
-  std::mutex mutex_;
+  StreamState state_{*package_.index().methods.front()};
+  Turns turns_;
 };
 
 // "ran on ...", with the share of the method's work that was on the NPU.

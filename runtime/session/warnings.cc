@@ -165,7 +165,6 @@ class RunChecker {
     return std::nullopt;
   }
 
- private:
   MaybeWarning result(const std::string& port, const std::string& name) const {
     const TensorView& tensor = tensors_.at(name);
     if (info(tensor.type).kind != 'f') return std::nullopt;
@@ -186,6 +185,7 @@ class RunChecker {
     return found.energy > kHarmlessEnergy ? MaybeWarning(clipped(port, found, *source.encoded)) : std::nullopt;
   }
 
+ private:
   MaybeWarning entering(const index::ValueT& value) const {
     if (!is_encoded(value) || source_of(plan_, value.name).node == nullptr) return std::nullopt;
     const TensorView& tensor = tensors_.at(value.name);
@@ -225,11 +225,15 @@ std::vector<Warning> warnings_of(const index::MethodT& method, const index::Targ
     found->message = one_line(found->message);  // apps log it
     warnings.push_back(std::move(*found));
   };
-  for (const auto& input : method.inputs) add(check_input(*input, plan, tensors.at(input->name)));
+  for (const auto& input : method.inputs) {
+    if (!input->camera) add(check_input(*input, plan, tensors.at(input->name)));
+  }
   // A package that has the inputs' statistics has the outputs' clamp ranges too.
-  const bool knows_bounds = std::ranges::any_of(method.inputs, [](const auto& input) { return !!input->statistics; });
+  const bool knows_bounds =
+      std::ranges::any_of(method.inputs, [](const auto& input) { return input->statistics || input->camera; });
   const RunChecker checker(target, plan, tensors, knows_bounds);
   for (size_t i = 0; i < method.outputs.size(); ++i) add(checker.output(*method.outputs[i], i));
+  for (const auto& state : method.states) add(checker.result(state->input->name, state->output));
   if (warnings.empty()) add(checker.crossing());
   return warnings;
 }

@@ -153,18 +153,17 @@ TEST(Program, RefusesAnUnknownOpcodeAndEmptiesItsSlot) {
   for (const auto& processor : {simulated(68, 1), make_host_processor(1)}) {
     processor->load(0, {});
     EXPECT_THROW(processor->load(0, {.commands = {&command, 1}}), Error);
-    EXPECT_ANY_THROW(processor->run(0, {}, false));
+    EXPECT_ANY_THROW(processor->run(0, {}));
   }
 }
 
 TEST(Program, RefusesAStepBeyondTheBoundsThatItWasLoadedWith) {
   for (const auto& processor : {simulated(68, 1), make_host_processor(1)}) {
     processor->load(3, {.commands = {}, .bounds = {.largest = {28, 4, 2}}});
-    for (const Step step : {Step{28, 4, 2}, Step{31, 1, 1}, Step{0, 1, 0}})
-      EXPECT_NO_THROW(processor->run(3, step, false));
+    for (const Step step : {Step{28, 4, 2}, Step{31, 1, 1}, Step{0, 1, 0}}) EXPECT_NO_THROW(processor->run(3, {step}));
     for (const Step step :
          {Step{29, 4, 2}, Step{0, 5, 1}, Step{0, 4, 3}, Step{0, 1, 2}, Step{UINT32_MAX, 2, 1}, Step{}})
-      EXPECT_THROW(processor->run(3, step, false), Error);
+      EXPECT_THROW(processor->run(3, {step}), Error);
   }
 }
 
@@ -175,7 +174,7 @@ TEST(Program, RunsTheDspsOwnCopyOfItsCommands) {
   command = Command::from(Copy{{kInput, 0}, {kOutput, 1 << 29}, kVectorBytes, 0, {}});
   const Processor::Buffers buffers = dsp->prepare(0, {});
   std::ranges::fill(buffers.input, 7);
-  dsp->run(0, {}, false);
+  dsp->run(0, {});
   EXPECT_EQ(std::ranges::count(buffers.output, 7), kVectorBytes);
 }
 
@@ -190,10 +189,12 @@ TYPED_TEST(Kernel, FitsEveryCallThatItsBoundsAdmit) {
     bounds.bytes[kInput] = scene.input.size();
     bounds.bytes[kOutput] =
         scene.output_bytes - std::min(scene.output_bytes, bounds.logit_row_bytes * pick(0, scene.step.logits));
+    bounds.frames[0] = scene.frame.shape;
     if (bounds.first_misfit(&command, 1) == 0) return;
 
     const uint32_t tokens = pick(0, scene.step.tokens);
     wire::Memory memory{.step = {pick(0, scene.step.position + scene.step.tokens), tokens, pick(0, tokens)}};
+    memory.frames[0] = scene.frame;
     for (const Buffer buffer : {kVtcm, kInput, kOutput})
       memory.regions[buffer].size = bounds.bytes_of(buffer, memory.step.logits);
     if (!bounds.admit(memory)) return;

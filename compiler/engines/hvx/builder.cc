@@ -239,6 +239,32 @@ View ProgramBuilder::joined(const std::vector<View>& parts, size_t axis) {
   return result;
 }
 
+View ProgramBuilder::old_state(ValueId id, QuantParams quant) {
+  const Shape& shape = graph_.values[id].shape;
+  const View view = allocate(shape, default_layout(shape), quant);
+  if (uint64_t{result_.state_bytes} + storage(view).bytes() > wire::kMaxBufferBytes)
+    fail("the state is over the DSP's limit of {}", format_bytes(wire::kMaxBufferBytes));
+  result_.storages[view.storage].address = {wire::kOldState, result_.state_bytes};
+  result_.state_bytes += storage(view).bytes();
+  result_.inputs.push_back({id, view});
+  return result_.views[id] = view;
+}
+
+// Its kernel writes it there, unless it is a part of something else or lies elsewhere already.
+View ProgramBuilder::new_state(const View& view, const View& old) {
+  const MatrixLayout layout = default_layout(old.shape);
+  View result = arrange(view, layout);
+  const auto is_input = [&](const HostInput& input) { return input.view.storage == result.storage; };
+  const Storage& own = storage(result);
+  if (own.address || own.pitch != storage(old).pitch || own.lines != storage(old).lines || result.row != 0 ||
+      result.column != 0 || std::ranges::any_of(result_.inputs, is_input)) {
+    const View source = std::exchange(result, allocate(old.shape, layout, old.quant));
+    copy(source, result);
+  }
+  result_.storages[result.storage].address = {wire::kNewState, storage(old).address.value().offset};
+  return result;
+}
+
 // Indices are a zipped row, whose four channels are the bytes of an int32.
 wire::Address ProgramBuilder::indices(const View& view, int64_t limit) {
   View bytes = view;

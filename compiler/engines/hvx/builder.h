@@ -48,6 +48,10 @@ class ProgramBuilder {
   // Concatenates along an axis. The parts must share their scale and zero point.
   View joined(const std::vector<View>& parts, size_t axis);
 
+  // A stream's state: the view of an input that the DSP keeps, and that of the tensor which is to take its place.
+  View old_state(ValueId id, QuantParams quant);
+  View new_state(const View& view, const View& old);
+
   // Places an input as int32 indices, which the host checks against the limit.
   wire::Address indices(const View& view, int64_t limit);
 

@@ -52,12 +52,19 @@ void compile_partition(const Graph& graph, const Partition& partition, const Low
     }
   }
   record_inputs(partition, lowered, starts, entry);
+  for (const auto& [id, shape] : lowered.frames)
+    entry.program.AsHvxProgram()->frames.emplace_back(position_in(values, id), shape.row_bytes, shape.rows,
+                                                      shape.chroma_rows);
 }
 
 void compile_method(const Job& job, size_t method, Constants& constants, PackageWriter& package) {
   const Graph& graph = job.quantised[method];
   const Graph& in_float = job.equalised[method];
   const Placement placement = place(graph, constants);
+  for (const auto& [position, reason] : placement.cpu_reasons) {
+    if (graph.nodes[position].op == Op::kCameraFrame)
+      fail("--camera cannot serve '{}': {}", graph.nodes[position].name, reason);
+  }
   if (job.options.no_fallback) refuse_fallback(graph, placement.cpu_reasons);
 
   for (const auto& [soc, target] : job.targets) {
@@ -81,6 +88,7 @@ class HvxCompiler : public EngineCompiler {
   std::string name() const override { return "hvx"; }
   bool uses_npu() const override { return true; }
   bool modes_agree() const override { return true; }
+  bool takes_frames() const override { return true; }
 
   bool owns_flag(std::string_view flag) const override {
     return flag == "--group-size" || flag == "--kv-bits" || flag == "--coarse-head";

@@ -16,7 +16,7 @@ wire::Address Constants::add(Bytes bytes) {
   // A DSP's 32-bit address space may have room for several small buffers where it has none for a large one.
   constexpr size_t kBufferBytes = wire::kMaxBufferBytes / 2;
   if (buffers_.empty() || buffers_.back().size() + bytes.size() > kBufferBytes) buffers_.emplace_back();
-  constexpr size_t kMaxBuffers = wire::kBufferCount - wire::kFirstConstants;
+  constexpr size_t kMaxBuffers = wire::kEndOfConstants - wire::kFirstConstants;
   if (bytes.size() > wire::kMaxBufferBytes || buffers_.size() > kMaxBuffers) {
     refuse("the weights exceed what the DSP can map: {} buffers of {}", kMaxBuffers, format_bytes(kBufferBytes));
   }

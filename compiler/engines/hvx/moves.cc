@@ -95,6 +95,8 @@ struct PlainMove {
     const auto tiles = [](uint32_t count) { return static_cast<double>(wire::ceil_div(count, wire::kVectorBytes)); };
     const bool is_one_run = std::has_single_bit(run.count) && along->to == run.count;
     const double bytes = static_cast<double>(run.count) * along->count;
+    if (run.count > 32 && along->count > 16)
+      return kCommandPackets + steps * tiles(run.count) * (1000 * tiles(along->count) + 8 * along->count);
     return kCommandPackets +
            steps * (120 * tiles(run.count) * tiles(along->count) + 16 * tiles(along->count) * run.count +
                     (is_one_run ? 0 : 14 * tiles(run.count) * along->count) + bytes / 8);

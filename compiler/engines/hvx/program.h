@@ -51,10 +51,18 @@ struct HostInput {
   uint32_t index_limit = 0;  // if not 0, these are int32 indices into so many rows
 };
 
+// An input that the DSP reads where the app has it.
+struct HostFrame {
+  ValueId value;
+  wire::FrameShape shape;
+};
+
 struct Lowered {
   std::vector<Storage> storages;
   std::vector<KernelCall> calls;
   std::vector<HostInput> inputs;
+  std::vector<HostFrame> frames;
+  uint32_t state_bytes = 0;                     // of wire::kOldState, and of wire::kNewState
   std::map<ValueId, View> views;                // a value inside a LUT has none
   std::map<ValueId, wire::Address> filters_of;  // by the weights' value
 

@@ -106,6 +106,7 @@ class Scheduler {
     for (const HostInput& input : lowered.inputs) place_at_end(input.view.storage, wire::kInput, program_.input_bytes);
     for (const ValueId id : partition.outputs)
       place_at_end(lowered.views.at(id).storage, wire::kOutput, program_.output_bytes);
+    program_.stream_state_bytes = lowered.state_bytes;
     place_activations();
     for (const Storage& storage : storages_) addresses_.push_back(storage.address.value_or(Address{}));
     for (KernelCall& call : calls_)

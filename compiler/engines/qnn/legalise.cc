@@ -42,7 +42,7 @@ void grow_strided_filter(Graph& graph, Node& node) {
   }
   const Value weights = graph.values[node.inputs[1]];
   Tensor grown(weights.type, {weights.shape[0], 1, kSide + 1, kSide + 1});
-  scatter(*weights.constant, {.strides = strides_of(grown.shape())}, grown);
+  scatter(*weights.constant, {.strides = strides_of(grown.shape())}, grown.values<uint8_t>());
   node.inputs[1] = add_encoded_constant(graph, weights.name, std::move(grown), *weights.encoding);
 }
 

@@ -1,8 +1,10 @@
 // Builds a graph from an ONNX model's nodes, with static shapes and its constants folded.
 #include <set>
 #include <unordered_map>
+#include <utility>
 
 #include "compiler/import/onnx/forms.h"
+#include "compiler/import/onnx/lengths.h"
 #include "compiler/import/onnx/node_session.h"
 #include "compiler/import/onnx/regions.h"
 #include "compiler/import/onnx/sequences.h"
@@ -24,6 +26,20 @@ std::optional<Encoding> qdq_of_folded(const Graph& graph, const Node& node) {
   return moves && !info(op).is(Trait::kPool) ? input.qdq : std::nullopt;
 }
 
+const std::string& padded_name(const Padding& padding) { return padding.padded.name; }
+
+std::string description_of(const onnx::NodeProto& node) {
+  return formatted("node '{}' ({})", node.name(), node.op_type());
+}
+
+std::string type_of_region(const NodeProtos& region) {
+  return formatted("{}..{}", region.front()->op_type(), region.back()->op_type());
+}
+
+NodeProtos pointers_to(const std::vector<onnx::NodeProto>& nodes) {
+  return map_to_vector(nodes, [](const onnx::NodeProto& node) { return &node; });
+}
+
 class Importer {
  public:
   explicit Importer(const OnnxSource& source) : source_(source) {
@@ -31,14 +47,28 @@ class Importer {
     graph_.onnx = {source.header, source.opset};
   }
 
-  Graph import(const ShapesByName& shapes) && {
+  Graph import(const ShapesByName& shapes, const LengthsByName& max_lengths) && {
     for (const TensorSpec& spec : fix_inputs(source_.graph, shapes)) graph_.inputs.push_back(define({spec}));
     for (const auto& [name, tensor] : source_.constants) define_constant(name, tensor);
     add_nodes(source_.graph);
+    std::vector<Padding> paddings;
     for (const auto& output : source_.graph.output()) {
-      if (regions_.is_deferred(output.name()))
-        within(formatted("output '{}'", output.name()), [&] { add_deferred(output); });
-      graph_.outputs.push_back(find(output.name()));
+      const std::string& name = output.name();
+      if (!regions_.is_deferred(name) || std::ranges::count(paddings, name, padded_name) > 0) continue;
+      const auto bound = max_lengths.contains(name) ? std::optional(max_lengths.at(name)) : std::nullopt;
+      within(formatted("output '{}'", name), [&] {
+        if (bound || !add_deferred(output)) paddings.push_back(padding_of(output, bound));
+      });
+    }
+    for (const auto& [name, length] : max_lengths) {
+      if (std::ranges::count(paddings, name, padded_name) == 0)
+        fail(Code::kUsage, "--max-length names '{}', which is no output whose length depends on the data", name);
+    }
+    add_padded(paddings);
+    for (const auto& output : source_.graph.output()) graph_.outputs.push_back(find(output.name()));
+    for (const auto& [padded, axis, length] : paddings) {
+      graph_.bounded_outputs.push_back({position_in(graph_.outputs, find(padded.name)), axis, graph_.outputs.size()});
+      graph_.outputs.push_back(find(length));
     }
     return std::move(graph_);
   }
@@ -121,7 +151,7 @@ class Importer {
                             [&](const std::string& input) { return regions_.is_deferred(input); })) {
       regions_.defer(proto);
       const NodeProtos region = regions_.behind(outputs);
-      add_if_static(region_node(region, outputs, name), region, outputs);
+      add_if_static(region_node(region, outputs, name), region, outputs, /*is_region=*/true);
       return;
     }
     if (fold_simply(proto, node)) return;
@@ -137,7 +167,7 @@ class Importer {
   }
 
   // Folds or adds `node`, which stands for the `protos`. Returns false if its outputs are not static tensors.
-  bool add_if_static(Node node, const NodeProtos& protos, const Strings& outputs) {
+  bool add_if_static(Node node, const NodeProtos& protos, const Strings& outputs, bool is_region = false) {
     const NodeSession session(graph_, node, outputs);
     if (!session.gives_tensors()) return false;
     if (std::ranges::none_of(protos, is_random) && reads_only_constants(node)) {
@@ -148,8 +178,13 @@ class Importer {
     }
     NodeSession::Specs specs = session.inferred();
     if (!specs && shaping_node(protos) == nullptr) specs = session.observed();
-    if (specs) add_with_outputs(std::move(node), protos, *specs);
-    return specs.has_value();
+    // A count or the like goes on to shape other values. Its region would then run again for each of those.
+    const auto is_tiny = [](const TensorSpec& spec) {
+      return std::cmp_less_equal(element_count(spec.shape), kMaxRank);
+    };
+    if (!specs || (is_region && std::ranges::all_of(*specs, is_tiny) && shaping_node(protos) != nullptr)) return false;
+    add_with_outputs(std::move(node), protos, *specs);
+    return true;
   }
 
   const onnx::NodeProto* shaping_node(const NodeProtos& protos) const {
@@ -168,17 +203,17 @@ class Importer {
     Node node = read_node(as_one_node(region, outputs, condition, graph_.names), name);
     OnnxDetails& details = edit_details(node);
     details.rest += make_node("If", {}, "").SerializeAsString();  // protobuf merges the two messages
-    details.type = formatted("{}..{}", region.front()->op_type(), region.back()->op_type());
+    details.type = type_of_region(region);
     details.reason =
         formatted("it stands for {}, whose values are not all tensors of static shapes", plural(region.size(), "node"));
     return node;
   }
 
-  // Adds the region behind a graph's output, after which no node can make the shape static.
-  void add_deferred(const onnx::ValueInfoProto& output) {
+  // Adds the region behind a graph's output, after which no node can make the shape static. False if it is not.
+  bool add_deferred(const onnx::ValueInfoProto& output) {
     const Strings outputs{output.name()};
     const NodeProtos region = regions_.behind(outputs);
-    const Node node = region_node(region, outputs, node_names_.unique(output.name()));
+    Node node = region_node(region, outputs, output.name());
     const NodeSession session(graph_, node, outputs);
     if (!session.gives_tensors()) fail("it is not a tensor of numbers, as every output must be");
     const onnx::NodeProto* shaping = shaping_node(region);
@@ -190,14 +225,69 @@ class Importer {
                            std::ranges::all_of(declared[0].shape, [](int64_t size) { return size >= 0; });
     if (!specs && is_static && NodeSession(graph_, node, outputs, NodeSession::Scope::kGraph).always_gives(declared))
       specs = declared;
-    if (!specs) {
-      if (shaping == nullptr) shaping = region.front();
-      fail(
-          "its shape depends on data, from node '{}' ({}) on; an output's must be static, so cut the model before that "
-          "node, or pad the output and declare its shape",
-          shaping->name(), shaping->op_type());
-    }
+    if (!specs) return false;
+    node.name = node_names_.unique(node.name);
     add_with_outputs(node, region, *specs);
+    return true;
+  }
+
+  // Tries the region with its selections large and small, to see which axis varies, and how far.
+  Padding padding_of(const onnx::ValueInfoProto& output, std::optional<int64_t> bound) {
+    const Strings outputs{output.name()};
+    const NodeProtos region = regions_.behind(outputs);
+    std::vector<TensorSpec> seen;
+    const onnx::NodeProto* shaping = shaping_node(region);
+    std::string unbounded = shaping != nullptr ? "" : description_of(*region.front());
+    for (const int64_t most : {kMaxElements, int64_t{2}, int64_t{1}}) {
+      const std::vector nodes = picking_all(region, most, source_.opset, graph_.names);
+      if (const onnx::NodeProto* other = shaping_node(pointers_to(nodes))) unbounded = description_of(*other);
+      const NodeSession session(graph_, region_node(pointers_to(nodes), outputs, output.name()), outputs);
+      const std::vector trials = session.all_observed();
+      if (trials.empty() && seen.empty()) break;
+      for (const std::vector<TensorSpec>& specs : trials) seen.push_back(specs.front());
+    }
+    const Shape declared = declared_spec(output).shape;
+    std::vector<size_t> axes;
+    if (!seen.empty())
+      std::erase_if(seen, [rank = seen.front().shape.size()](const auto& spec) { return spec.shape.size() != rank; });
+    for (size_t axis = 0; !seen.empty() && axis < seen.front().shape.size(); ++axis) {
+      const auto size = [&](const TensorSpec& spec) { return spec.shape[axis]; };
+      if (std::ranges::count(seen, size(seen.front()), size) < std::ssize(seen)) axes.push_back(axis);
+    }
+    if (axes.empty() && !seen.empty() &&
+        (declared.size() == seen.front().shape.size() ? std::ranges::count(declared, -1) == 1
+                                                      : seen.front().shape.size() == 1))
+      axes = {declared.size() > 1 ? static_cast<size_t>(std::ranges::find(declared, -1) - declared.begin()) : 0};
+    if (axes.size() != 1 || (!bound && !unbounded.empty())) {
+      fail(
+          "its shape depends on data, from {} on, {}; {}cut the model before that node, or pad the output and declare "
+          "its shape",
+          unbounded.empty() ? description_of(*shaping) : unbounded,
+          axes.size() == 1 ? "and has no known bound" : "and not along one axis alone",
+          axes.size() == 1 ? formatted("give --max-length {}=N, ", output.name()) : "");
+    }
+    TensorSpec padded = std::ranges::max(seen, {}, [&](const TensorSpec& spec) { return spec.shape[axes[0]]; });
+    padded.shape[axes[0]] = bound.value_or(padded.shape[axes[0]]);
+    padded.bytes();  // checks the limits
+    return {padded, axes[0], graph_.names.unique(output.name() + ".length")};
+  }
+
+  // They share one region, since a detector's outputs all come from the same suppression.
+  void add_padded(std::span<const Padding> paddings) {
+    if (paddings.empty()) return;
+    const NodeProtos region = regions_.behind(map_to_vector(paddings, padded_name));
+    std::vector<TensorSpec> specs;
+    for (const auto& [padded, axis, length] : paddings)
+      specs.insert(specs.end(), {padded, {length, DataType::kInt64, {}}});
+    for (const TensorSpec& spec : specs) used_.insert(spec.name);
+    const std::vector nodes = with_padding(region, paddings, graph_.names);
+    Node node = region_node(pointers_to(nodes), map_to_vector(specs, &TensorSpec::name),
+                            node_names_.unique(specs.front().name));
+    OnnxDetails& details = edit_details(node);
+    details.type = type_of_region(region);
+    details.reason = "the number of its results depends on the data";
+    details.traits = Trait::kChooses;
+    add_with_outputs(std::move(node), region, specs);
   }
 
   // Inlines the branch that an If takes, if its condition is constant.
@@ -274,6 +364,8 @@ class Importer {
 
 }  // namespace
 
-Graph import_source(const OnnxSource& source, const ShapesByName& shapes) { return Importer(source).import(shapes); }
+Graph import_source(const OnnxSource& source, const ShapesByName& shapes, const LengthsByName& max_lengths) {
+  return Importer(source).import(shapes, max_lengths);
+}
 
 }  // namespace hexane

@@ -1,7 +1,9 @@
-// Fixes the shapes of a model's inputs.
+// Fixes the shapes of a model's inputs, or their values.
 #include <set>
+#include <sstream>
 
 #include "compiler/import/onnx/source.h"
+#include "runtime/base/arrays.h"
 #include "runtime/base/error.h"
 #include "runtime/base/log.h"
 
@@ -67,6 +69,38 @@ std::vector<const onnx::ValueInfoProto*> real_inputs(const onnx::GraphProto& gra
     if (!weights.contains(input.name())) inputs.push_back(&input);
   }
   return inputs;
+}
+
+void make_constant(OnnxSource& source, const std::string& text) {
+  const size_t equals = text.rfind('=');
+  const std::string name = text.substr(0, equals);
+  const std::vector<const onnx::ValueInfoProto*> inputs = real_inputs(source.graph);
+  const auto input = std::ranges::find(inputs, name, &onnx::ValueInfoProto::name);
+  if (equals == text.npos || input == inputs.end() || !(*input)->type().has_tensor_type()) {
+    fail(Code::kUsage, "--fix takes NAME=VALUE, not '{}'; the model's inputs are {}", text,
+         join(inputs, ", ", &onnx::ValueInfoProto::name));
+  }
+  std::vector<double> numbers;
+  std::istringstream items(lowercase(text.substr(equals + 1)) + ",");
+  for (std::string item; std::getline(items, item, ',');) {
+    std::istringstream digits(item == "true" ? "1" : item == "false" ? "0" : item);
+    if (!(digits >> numbers.emplace_back()) || !digits.eof())
+      fail(Code::kUsage, "--fix {}: '{}' is not a number", text, item);
+  }
+
+  // The numbers decide the size of an axis that the model leaves open.
+  const auto count = std::ssize(numbers);
+  TensorSpec spec = declared_spec(**input);
+  if (!(*input)->type().tensor_type().has_shape() && count > 1) spec.shape = {count};
+  const auto open = std::ranges::find_if(spec.shape, [](int64_t size) { return size < 0; });
+  for (int64_t& size : spec.shape) size = size < 0 ? 1 : size;
+  if (open != spec.shape.end()) *open = std::max<int64_t>(count / std::max<int64_t>(element_count(spec.shape), 1), 1);
+  if (count != 1 && count != element_count(spec.shape))
+    fail(Code::kUsage, "--fix gives {} numbers for {}; give one, or all", count, to_string(spec));
+  const Tensor given = make_tensor(DataType::kFloat64, count == 1 ? Shape() : spec.shape, numbers);
+  source.constants[name] = std::make_shared<Tensor>(
+      within("--fix " + text, [&] { return broadcast(converted(given, spec.type), spec.shape); }));
+  source.graph.add_initializer()->set_name(name);  // which makes it no real input
 }
 
 std::vector<TensorSpec> fix_inputs(const onnx::GraphProto& graph, const ShapesByName& shapes) {

@@ -86,12 +86,18 @@ NodeSession::Specs NodeSession::observed() const {
   return std::nullopt;
 }
 
-bool NodeSession::always_gives(const std::vector<TensorSpec>& specs) const {
+std::vector<std::vector<TensorSpec>> NodeSession::all_observed() const {
+  std::vector<std::vector<TensorSpec>> all;
   for (unsigned trial = 0; trial < kTrials; ++trial) {
-    const Specs seen = try_inputs(trial);
-    if (seen && !std::ranges::equal(*seen, specs, {}, &TensorSpec::shape, &TensorSpec::shape)) return false;
+    if (Specs seen = try_inputs(trial)) all.push_back(std::move(*seen));
   }
-  return true;
+  return all;
+}
+
+bool NodeSession::always_gives(const std::vector<TensorSpec>& specs) const {
+  return std::ranges::all_of(all_observed(), [&](const std::vector<TensorSpec>& seen) {
+    return std::ranges::equal(seen, specs, {}, &TensorSpec::shape, &TensorSpec::shape);
+  });
 }
 
 std::vector<Tensor> NodeSession::evaluate() const {

@@ -23,6 +23,8 @@ class NodeSession {
   Specs inferred() const;
   // The specs on a made-up input, which hold for others only if no shape depends on data. None if the node fails.
   Specs observed() const;
+  // The specs on each made-up input on which it does not fail.
+  std::vector<std::vector<TensorSpec>> all_observed() const;
   // Whether no made-up input gives other shapes than these.
   bool always_gives(const std::vector<TensorSpec>& specs) const;
 

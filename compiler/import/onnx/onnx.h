@@ -12,6 +12,7 @@ namespace hexane {
 
 struct OnnxSource;
 using ShapesByName = std::map<std::string, Shape>;
+using LengthsByName = std::map<std::string, int64_t>;
 
 class OnnxModel {
  public:
@@ -22,15 +23,18 @@ class OnnxModel {
     kForNpu,     // and with its integer ops as float ops on encoded values
   };
 
-  explicit OnnxModel(const ModelFile& file);
+  // Each of `fixed_inputs` is NAME=VALUE, and makes that input a constant.
+  explicit OnnxModel(const ModelFile& file, std::span<const std::string> fixed_inputs = {});
   ~OnnxModel();
 
   // Covers the file, its external data and its AIMET encodings.
   uint64_t hash() const;
 
   // The model at these input shapes, with its constants folded. An input that is not named keeps the model's shape,
-  // with a batch of 1 if that is left open.
-  Graph import(const ShapesByName& shapes, Reading reading = Reading::kAsWritten) const;
+  // with a batch of 1 if that is left open. An output whose length depends on the data is padded to the most that it
+  // can have, or to its entry in `max_lengths`.
+  Graph import(const ShapesByName& shapes, Reading reading = Reading::kAsWritten,
+               const LengthsByName& max_lengths = {}) const;
 
   // The model as written, at any input shapes, for ONNX Runtime to compute the reference outputs.
   std::vector<uint8_t> reference() const;

@@ -267,7 +267,11 @@ void OnnxSource::rewrite(const std::function<bool(const onnx::NodeProto&)>& repl
   }
 }
 
-OnnxModel::OnnxModel(const ModelFile& file) : path_(file.path), source_(std::make_unique<OnnxSource>(file)) {}
+OnnxModel::OnnxModel(const ModelFile& file, std::span<const std::string> fixed_inputs) : path_(file.path) {
+  auto source = std::make_unique<OnnxSource>(file);
+  for (const std::string& text : fixed_inputs) make_constant(*source, text);
+  source_ = std::move(source);
+}
 
 OnnxModel::~OnnxModel() = default;
 
@@ -298,7 +302,7 @@ std::vector<uint8_t> OnnxModel::reference() const {
   return serialised(model);
 }
 
-Graph OnnxModel::import(const ShapesByName& shapes, Reading reading) const {
+Graph OnnxModel::import(const ShapesByName& shapes, Reading reading, const LengthsByName& max_lengths) const {
   return within(path_.string(), [&] {
     OnnxSource source = *source_;
     if (reading == Reading::kAsWritten) source.encodings.clear();
@@ -306,7 +310,7 @@ Graph OnnxModel::import(const ShapesByName& shapes, Reading reading) const {
       dequantise_products(source);
       convert_to_qdq(source);
     }
-    return import_source(source, shapes);
+    return import_source(source, shapes, max_lengths);
   });
 }
 

@@ -43,6 +43,9 @@ std::vector<const onnx::ValueInfoProto*> real_inputs(const onnx::GraphProto& gra
 // A graph's inputs, with every dimension fixed as OnnxModel::import describes.
 std::vector<TensorSpec> fix_inputs(const onnx::GraphProto& graph, const ShapesByName& shapes);
 
+// Turns an input into a constant, given NAME=VALUE. Several numbers have commas between them.
+void make_constant(OnnxSource& source, const std::string& text);
+
 // Rewrites the products whose activations have no fixed encoding as a float MatMul or Conv with the same weights:
 // MatMulNBits, and what ONNX Runtime's quantize_dynamic writes. Calibration then gives their activations encodings.
 void dequantise_products(OnnxSource& source);
@@ -65,6 +68,6 @@ void apply_encoding(const aimet::Entry& entry, Value& value);
 std::set<const onnx::NodeProto*> nodes_in_float(const OnnxSource& source, const NodeProtos& nodes);
 
 // The source at these input shapes, as OnnxModel::import describes.
-Graph import_source(const OnnxSource& source, const ShapesByName& shapes);
+Graph import_source(const OnnxSource& source, const ShapesByName& shapes, const LengthsByName& max_lengths);
 
 }  // namespace hexane

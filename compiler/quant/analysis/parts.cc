@@ -61,7 +61,9 @@ class PartFinder {
     Parts all;
     for (size_t output = 0; output < graph_.outputs.size(); ++output) {
       const ValueId id = graph_.outputs[output];
-      for (Part& part : parts_of(id, {0, strides_of(graph_.values[id].shape)})) {
+      const Strided place{0, strides_of(graph_.values[id].shape)};
+      const bool is_state = std::ranges::count(graph_.ties, id, &Tie::output) > 0;  // which no host joins
+      for (Part& part : is_state ? Parts{plain_part(id, place)} : parts_of(id, place)) {
         part.output = output;
         all.push_back(std::move(part));
       }

@@ -79,12 +79,59 @@ std::vector<std::vector<size_t>> by_methods(const Samples& samples, size_t metho
   return {lists.begin(), lists.end()};
 }
 
+using Steps = std::vector<size_t>;
+
+std::vector<Steps> sequences_of(const Samples& samples) {
+  std::vector<Steps> sequences;
+  for (size_t step = 0; step < samples.size(); ++step)
+    (samples.follows(step) ? sequences.back() : sequences.emplace_back()).push_back(step);
+  return sequences;
+}
+
+// Errors in a state build up, so a stream is measured from its start, and for far more steps than other models.
+size_t most_steps_to_measure(std::span<const Graph> methods) { return affordable(4e11, work_of(methods), 32, 4096); }
+
+// Holds out whole sequences. If they are few, it holds out the last quarter of each, to which the rest leads in.
+SampleSplit split_sequences(const Samples& samples, std::span<const Graph> methods) {
+  constexpr size_t kShare = 4;
+  std::vector<Steps> sequences = sequences_of(samples);
+  const bool are_few = sequences.size() < kShare;
+  std::vector<size_t> picked = spread(are_few ? sequences.size() : sequences.size() / kShare, sequences.size());
+  if (!are_few) {
+    // As with single samples, one that goes far beyond the others was given for its range.
+    SeenRanges ranges;
+    const auto add = [&](size_t sequence) {
+      const auto is_unlike = [&](size_t step) { return !add_sample(samples, step, methods.size(), ranges); };
+      return std::ranges::count_if(sequences[sequence], is_unlike) == 0;
+    };
+    for (size_t sequence = 0; sequence < sequences.size(); ++sequence) {
+      if (!std::ranges::binary_search(picked, sequence)) add(sequence);
+    }
+    for (size_t& sequence : picked) sequence -= add(sequence) ? 0 : 1;
+  }
+
+  Steps run;
+  std::set<size_t> lead_ins;
+  for (size_t left = most_steps_to_measure(methods); const size_t sequence : picked) {
+    const Steps& steps = sequences[sequence];
+    const size_t count = std::min(steps.size(), left);
+    left -= count;
+    run.insert(run.end(), steps.begin(), steps.begin() + static_cast<ptrdiff_t>(count));
+    if (are_few)
+      lead_ins.insert(run.end() - static_cast<ptrdiff_t>(count), run.end() - static_cast<ptrdiff_t>(count / kShare));
+  }
+  Steps fitted = spread(samples.size(), samples.size());
+  std::erase_if(fitted, [&](size_t step) { return std::ranges::binary_search(run, step) && !lead_ins.contains(step); });
+  return {{samples, fitted}, {samples, lead_ins.size() < run.size() ? run : Steps(), lead_ins}, {samples, run}};
+}
+
 }  // namespace
 
 SampleSplit split_samples(const Samples& samples, std::span<const Graph> methods, const Recipe& recipe) {
   if (!check_samples(methods, samples, recipe) && std::ranges::none_of(methods, has_float_weights))
     return hold_all_out(samples, methods);
   if (samples.size() < kFewestToHoldOut) return {{samples, samples.size()}, {samples, 0}, {samples, samples.size()}};
+  if (!methods.front().ties.empty()) return split_sequences(samples, methods);
 
   const size_t total = std::min(samples.size() / 4, most_to_measure(methods));
   std::map<size_t, size_t> neighbours;  // for each sample that is picked
@@ -116,6 +163,10 @@ SampleSplit split_samples(const Samples& samples, std::span<const Graph> methods
 }
 
 SampleSplit hold_all_out(const Samples& samples, std::span<const Graph> methods) {
+  if (!methods.front().ties.empty()) {
+    const size_t count = std::min(samples.size(), most_steps_to_measure(methods));
+    return {{samples, 0}, {samples, spread(count, count)}, {samples, spread(count, count)}};
+  }
   std::vector<size_t> held_out;
   for (const std::vector<size_t>& group : by_methods(samples, methods.size())) {
     for (const size_t i :

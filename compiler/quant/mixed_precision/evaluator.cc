@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "compiler/interpreter/streams.h"
 #include "compiler/quant/analysis/pinned.h"
 #include "compiler/quant/encode.h"
 
@@ -33,6 +34,7 @@ Evaluator::Evaluator(std::span<const Graph> methods, std::span<const Parts> part
     for (const Part& part : parts[method]) {
       if (is_activation(graph.values[part.value])) evaluated.insert(part.value);
     }
+    for (const Tie tie : graph.ties) evaluated.insert(tie.output);
     for (const ValueId id : concatenated(ports.inputs, ports.pinned)) evaluated.erase(id);
     ports.evaluated.assign(evaluated.begin(), evaluated.end());
   }
@@ -66,11 +68,18 @@ NoiseMeter Evaluator::measure(std::span<const Graph> quantised) const {
     return Interpreter(graph, unpinned(graph.nodes), concatenated(ports.inputs, ports.pinned), ports.evaluated);
   };
   NoiseMeter meter;
+  Feedback feedback(samples_);
   for_each_run("checking widths", ports_.size(), samples_, load,
                [&](size_t sample, size_t method, const Interpreter& interpreter) {
-                 const Values inputs = start(sample, method);
+                 const std::vector<Tie>& ties = quantised[method].ties;
+                 Values inputs = start(sample, method);
+                 for (size_t i = 0; const Tensor& state : feedback.state(sample)) inputs.at(ties[i++].input) = state;
                  Values values;
                  interpreter.advance(values, inputs);
+                 feedback.keep(sample, map_to_vector(ties, [&](Tie tie) {
+                                 return (inputs.contains(tie.output) ? inputs : values).at(tie.output);
+                               }));
+                 if (samples_.is_lead_in(sample)) return;
                  add_deciding_inputs(quantised[method], parts_[method], inputs, meter);
                  meter.add(parts_[method], values, float_values_.at({sample, method}));
                });

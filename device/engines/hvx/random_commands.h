@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cmath>
 #include <random>
@@ -82,6 +83,7 @@ class Scene {
   uint32_t output_bytes = 0;
   uint32_t vtcm_bytes = 0;  // for scratch whose bytes depend on the threads
   Step step = {};
+  Memory::Frame frame;                   // the first, with no data: it is the last `size` bytes of the input
   std::vector<uint8_t> start_of_output;  // what a command that works in place finds there
 
  private:
@@ -267,6 +269,19 @@ inline Transpose any(Transpose command, Scene& scene) {
   command.columns = any_length();
   command.input_pitch = draw(0, 400);
   command.output_pitch = command.rows + draw(0, 1) * draw(0, 9);
+  if (draw(0, 3) == 0) {  // some tiles are whole, and aligned
+    command.rows += kVectorBytes;
+    command.columns += kVectorBytes;
+    const Planes input = scene.read(command.rows, ceil_div(command.columns, kVectorBytes));
+    const Planes output = scene.write(command.columns, ceil_div(command.rows, kVectorBytes));
+    return {input.start,
+            output.start,
+            command.rows,
+            command.columns,
+            input.pitch * kVectorBytes,
+            output.pitch * kVectorBytes,
+            {}};
+  }
   add_loops(command, scene, (command.rows - 1) * command.input_pitch + command.columns,
             (command.columns - 1) * command.output_pitch + command.rows);
   return command;
@@ -534,6 +549,46 @@ inline GlobalMean any(GlobalMean command, Scene& scene) {
   command.bias = -static_cast<int32_t>(middle);
   command.factor = scene.factor(std::bit_width(middle) - 1, command.output);
   command.floor = any_floor(command.output);
+  return command;
+}
+
+inline Resample any(Resample command, Scene& scene) {
+  command.source = draw(0, Resample::kSourceCount - 1);
+  command.taps = draw(1, 5);
+  command.rows = draw(1, 6);
+  command.lines = draw(1, 9);
+  command.first_byte = draw(0, 1) * draw(0, 200);
+  command.bytes = draw(0, 1) == 0 ? draw(1, 12) * kVectorBytes : draw(1, 1500);
+  command.output = scene.write(command.lines, command.vectors());
+  command.table = scene.read(command.lines * (command.taps + 1) * sizeof(Resample::Tap));
+  for (uint32_t i = 0; i < command.lines * (command.taps + 1); ++i) {
+    auto& entry = scene.at<std::array<uint16_t, 2>>(command.table, i * sizeof(Resample::Tap));
+    if (i % (command.taps + 1) == 0) entry[1] = draw(0, command.taps + 1);
+    if (i % (command.taps + 1) != 0) entry[0] = draw(0, command.rows);
+  }
+  const uint32_t row_bytes = command.first_byte + command.bytes;
+  command.input = scene.read(command.rows, ceil_div(row_bytes, kVectorBytes));
+  const uint32_t pitch = row_bytes + draw(0, 1) * draw(0, 150);
+  scene.frame.shape = {row_bytes, command.rows, command.source == Resample::kChromaPlane ? command.rows : 0};
+  scene.frame.layout = {pitch, command.rows * pitch + draw(0, 150)};
+  scene.frame.size = scene.frame.layout.extent(scene.frame.shape);
+  scene.read(scene.frame.size);
+  return command;
+}
+
+inline MixColours any(MixColours command, Scene& scene) {
+  command.vectors = draw(1, 12);
+  command.input = scene.read(1, command.vectors);
+  command.output = scene.result(1, command.vectors);
+  command.fraction_bits = draw(0, MixColours::kMaxFractionBits - 2);
+  const auto largest = static_cast<uint32_t>(command.output.largest());
+  const uint32_t one = largest << command.fraction_bits;
+  for (MixColours::Channel& channel : command.channels) {
+    channel = {{scene.bias(one / 2), scene.bias(one / 2), scene.bias(one / 2)},
+               static_cast<int32_t>(draw(0, one)),
+               static_cast<uint16_t>(draw(0, largest / 4)),
+               static_cast<uint16_t>(draw(largest / 2, UINT16_MAX))};
+  }
   return command;
 }
 

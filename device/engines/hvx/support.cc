@@ -65,12 +65,14 @@ std::vector<uint8_t> run_in(hvx::Processor& processor, const wire::Command& comm
   bounds.bytes[wire::kVtcm] = scene.vtcm_bytes;
   bounds.bytes[wire::kInput] = scene.input.size();
   bounds.bytes[wire::kOutput] = scene.output_bytes;
+  bounds.frames[0] = scene.frame.shape;
   processor.load(0, {{&command, 1}, bounds});
   const hvx::Processor::Buffers buffers = processor.prepare(0, scene.step);
   std::ranges::copy(scene.input, buffers.input.begin());
   std::ranges::fill(buffers.output, 0xa5);
   std::ranges::copy(scene.start_of_output, buffers.output.begin());
-  processor.run(0, scene.step, false);
+  const hvx::Call::Frame frame{Bytes(scene.input).last(scene.frame.size), scene.frame.layout};
+  processor.run(0, {.step = scene.step, .frames = {&frame, bounds.frame_count()}});
   return {buffers.output.begin(), buffers.output.end()};
 }
 

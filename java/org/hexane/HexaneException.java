@@ -8,6 +8,7 @@ public final class HexaneException extends RuntimeException {
   public static final int INVALID_ARGUMENT = 2;
   /** The package has no target that this device can run. */
   public static final int DOES_NOT_FIT = 3;
+  public static final int TIMED_OUT = 4;
 
   public final int status;
 

@@ -4,6 +4,8 @@ import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.Set;
+import java.util.concurrent.ConcurrentHashMap;
 import java.util.function.LongFunction;
 
 /** A package, loaded on a device. Threads may share one, and take turns. hexane.h describes the settings. */
@@ -72,6 +74,7 @@ public final class Model implements AutoCloseable {
   public final Description description = new Description();
 
   private final long handle;
+  private final Set<Job> unfinished = ConcurrentHashMap.newKeySet();
   private int users = 1; // the calls under way, and one more until it is closed
   private boolean closed;
 
@@ -100,6 +103,43 @@ public final class Model implements AutoCloseable {
     List<Warning> warnings = new ArrayList<>();
     run(method, inputs, outputs, (kind, tensor, message) -> warnings.add(new Warning(kind, tensor, message)));
     return warnings;
+  }
+
+  /** As {@link #run}, with all that a request can say. */
+  public void execute(Request request) {
+    start(request, true);
+  }
+
+  /** The same, on a thread of the model's. Each job must be awaited, or it is kept until the model is closed. */
+  public Job submit(Request request) {
+    return start(request, false);
+  }
+
+  public SharedBuffer allocateBuffer(int bytes) {
+    require(bytes > 0, "a buffer has at least one byte");
+    return using(model -> Native.allocateBuffer(model, bytes));
+  }
+
+  /** Maps the whole of a dma-buf. The descriptor stays the caller's. */
+  public SharedBuffer importBuffer(int fd) {
+    return using(model -> Native.importBuffer(model, fd));
+  }
+
+  /** Starts a new stream, with a state of zeros. */
+  public void resetState() {
+    using(model -> {
+      Native.resetState(model);
+      return null;
+    });
+  }
+
+  /** The name is that of one of {@link Description#states}, and the buffer is as its allocate() makes it. */
+  public void readState(String name, ByteBuffer tensor) {
+    copyState(name, checked(tensor, true), false);
+  }
+
+  public void writeState(String name, ByteBuffer tensor) {
+    copyState(name, checked(tensor, false), true);
   }
 
   /** A new one, with the package's own sampling and a random seed. */
@@ -141,11 +181,45 @@ public final class Model implements AutoCloseable {
   }
 
   private void run(String method, ByteBuffer[] inputs, ByteBuffer[] outputs, Native.WarningReceiver receiver) {
-    String rule = " buffer must be direct and in ByteOrder.nativeOrder(), as Tensor.allocate() makes it";
-    for (ByteBuffer input : inputs) require(isNative(input), "an input's" + rule);
-    for (ByteBuffer output : outputs) require(isNative(output) && !output.isReadOnly(), "an output's writable" + rule);
+    for (ByteBuffer input : inputs) checked(input, false);
+    for (ByteBuffer output : outputs) checked(output, true);
     using(model -> {
       Native.run(model, Native.encode(method), inputs, outputs, receiver);
+      return null;
+    });
+  }
+
+  private Job start(Request request, boolean waits) {
+    String name = request.method != null ? request.method : description.methods.get(0).name;
+    int inputs = request.inputs.length;
+    ByteBuffer[] buffers = new ByteBuffer[inputs + request.outputs.length];
+    long[][] layouts = new long[buffers.length][];
+    for (int i = 0; i < buffers.length; i++) {
+      Request.Binding binding = i < inputs ? request.inputs[i] : request.outputs[i - inputs];
+      long[] strides = binding.strides != null ? binding.strides : new long[0];
+      buffers[i] = checked(binding.buffer, i >= inputs);
+      layouts[i] = new long[2 + strides.length];
+      layouts[i][0] = binding.quantised ? 1 : 0;
+      layouts[i][1] = binding.chromaOffset;
+      System.arraycopy(strides, 0, layouts[i], 2, strides.length);
+      for (Description.Method method : description.methods) {
+        List<Description.Tensor> tensors = i < inputs ? method.inputs : method.outputs;
+        int position = i < inputs ? i : i - inputs;
+        if (binding.strides == null || !method.name.equals(name) || position >= tensors.size()) continue;
+        Description.Tensor tensor = tensors.get(position);
+        require(strides.length == tensor.shape.length, tensor.name + " takes a stride for each of its axes");
+      }
+    }
+    return using(model -> {
+      long job = Native.start(model, Native.encode(name), buffers, layouts, inputs, request.priority,
+          request.timeoutMs, waits);
+      return waits ? null : new Job(job, buffers, unfinished);
+    });
+  }
+
+  private void copyState(String name, ByteBuffer tensor, boolean writes) {
+    using(model -> {
+      Native.copyState(model, Native.encode(name), tensor, writes);
       return null;
     });
   }
@@ -171,12 +245,17 @@ public final class Model implements AutoCloseable {
   }
 
   private synchronized void release() {
-    if (--users == 0) Native.close(handle);
+    if (--users > 0) return;
+    Native.close(handle);
+    for (Job job : unfinished) job.finish();
   }
 
   // A new buffer is big-endian, and its numbers would be misread.
-  private static boolean isNative(ByteBuffer buffer) {
-    return buffer.isDirect() && buffer.order() == ByteOrder.nativeOrder();
+  private static ByteBuffer checked(ByteBuffer buffer, boolean isWritten) {
+    String rule = " buffer must be direct and in ByteOrder.nativeOrder(), as Tensor.allocate() makes it";
+    require(buffer.isDirect() && buffer.order() == ByteOrder.nativeOrder() && !(isWritten && buffer.isReadOnly()),
+        (isWritten ? "an output's writable" : "an input's") + rule);
+    return buffer;
   }
 
   private static void require(boolean condition, String otherwise) {

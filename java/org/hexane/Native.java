@@ -28,6 +28,27 @@ final class Native {
   static native void run(long model, byte[][] method, ByteBuffer[] inputs, ByteBuffer[] outputs,
       WarningReceiver receiver);
 
+  /**
+   * The inputs' buffers come first. Each layout is whether it is quantised, the chroma offset, and then any strides.
+   * Returns a job, or 0 if it {@code waits}.
+   */
+  static native long start(long model, byte[][] method, ByteBuffer[] buffers, long[][] layouts, int inputs,
+      int priority, double timeoutMs, boolean waits);
+
+  static native boolean isDone(long job);
+
+  static native void await(long job);
+
+  static native SharedBuffer allocateBuffer(long model, long bytes);
+
+  static native SharedBuffer importBuffer(long model, int fd);
+
+  static native void freeBuffer(long buffer);
+
+  static native void resetState(long model);
+
+  static native void copyState(long model, byte[][] name, ByteBuffer tensor, boolean writes);
+
   static native void defaultSampling(long model, Model.Generation generation);
 
   static native int generate(long model, byte[][] prompt, int maxTokens, float temperature, int topK, float topP,

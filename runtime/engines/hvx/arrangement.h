@@ -8,13 +8,20 @@
 
 namespace hexane::hvx {
 
-// Visits the elements in row-major order, giving each one's distance in bytes from the start of its matrix.
+// An element's distance in bytes from the start of its matrix.
+inline uint64_t offset_of(const index::ArrangementT& arrangement, uint64_t row, uint64_t column) {
+  using wire::kPlaneChannels;
+  if (!arrangement.zipped) return row * arrangement.pitch + column;
+  return row / kPlaneChannels * arrangement.pitch + column * kPlaneChannels + row % kPlaneChannels;
+}
+
+// Visits the elements in row-major order, giving each one's offset.
 class Cursor {
  public:
   explicit Cursor(const index::ArrangementT& arrangement) : arrangement_(arrangement) {}
 
   uint64_t next() {
-    const uint64_t offset = offset_of(row_, column_);
+    const uint64_t offset = offset_of(arrangement_, row_, column_);
     for (size_t i = arrangement_.strides.size(); i-- > 0;) {
       const index::Stride& stride = arrangement_.strides[i];
       row_ += stride.row();
@@ -36,18 +43,12 @@ class Cursor {
       column += wire::product(stride.size() - 1, stride.column());
     }
     if (row > wire::kMaxBufferBytes) return row;
-    // With several planes, any channel may be the furthest.
-    return offset_of(arrangement_.zipped && row >= wire::kPlaneChannels ? row | (wire::kPlaneChannels - 1) : row,
-                     column);
+    // Any channel of a plane may be the furthest, and whole words are copied.
+    const bool is_by_words = arrangement_.zipped && arrangement_.index_limit == 0;
+    return offset_of(arrangement_, is_by_words ? row | (wire::kPlaneChannels - 1) : row, column);
   }
 
  private:
-  uint64_t offset_of(uint64_t row, uint64_t column) const {
-    using wire::kPlaneChannels;
-    if (!arrangement_.zipped) return row * arrangement_.pitch + column;
-    return row / kPlaneChannels * arrangement_.pitch + column * kPlaneChannels + row % kPlaneChannels;
-  }
-
   const index::ArrangementT arrangement_;
   std::vector<uint32_t> indices_ = std::vector<uint32_t>(arrangement_.strides.size());
   uint64_t row_ = arrangement_.row;

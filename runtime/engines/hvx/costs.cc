@@ -130,6 +130,14 @@ struct Meter {
     moves(c, touched(c.input_vectors, &wire::Loop::from), touched(c.output_vectors, &wire::Loop::to));
     reads(c.table, c.controls * kVectorBytes + c.pieces * sizeof(wire::Permute::Piece));
   }
+  // Every row counts, though a crop may leave some out.
+  void operator()(const wire::Resample& c) {
+    if (c.source == c.kLines) reads(c.input, c.rows * c.vectors());
+    if (c.source != c.kLines) read += uint64_t{c.rows} * c.vectors() * kVectorBytes;
+    reads(c.table, c.lines * (c.taps + 1) * sizeof(wire::Resample::Tap));
+    writes(c.output, c.lines * c.vectors());
+  }
+  void operator()(const wire::MixColours& c) { moves(c, c.vectors, c.vectors); }
   void operator()(const wire::Zip& c) { moves(c, c.planes() * c.vectors, c.planes() * c.vectors); }
   void operator()(const wire::Lookup& c) { moves(c, c.lines * c.vectors, c.lines * c.vectors); }
   void operator()(const wire::Lut& c) { moves(c, c.lines * c.vectors, c.lines * c.vectors); }

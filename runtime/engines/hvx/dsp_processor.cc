@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "runtime/base/log.h"
+#include "runtime/engines/buffer.h"
 #include "runtime/engines/hvx/dsp_session.h"
 
 namespace hexane::hvx {
@@ -39,7 +40,7 @@ class DspProcessor : public Processor {
     session_->unload(programs_[slot]);
     const Program& kept = programs_[slot] = program;
     for (uint32_t buffer = wire::kSpill; buffer < wire::kFirstConstants; ++buffer) {
-      if (program.bounds.bytes[buffer] > 0) reserve(buffer, program.bounds.bytes[buffer]);
+      if (program.bounds.bytes[buffer] > 0) reserve(buffers_[buffer], program.bounds.bytes[buffer]);
     }
     session_->with_lock([&] { make_resident(kept); });
     prepare(slot, {});
@@ -47,22 +48,29 @@ class DspProcessor : public Processor {
 
   Buffers prepare(uint32_t slot, wire::Step step) override {
     const wire::Bounds& bounds = programs_.at(slot).bounds;
-    return {reserve(wire::kInput, bounds.bytes[wire::kInput]),
-            reserve(wire::kOutput, bounds.bytes_of(wire::kOutput, step.logits))};
+    return {reserve(buffers_[wire::kInput], bounds.bytes[wire::kInput]),
+            reserve(buffers_[wire::kOutput], bounds.bytes_of(wire::kOutput, step.logits))};
   }
 
-  CallCost run(uint32_t slot, wire::Step step, bool measure) override {
+  CallCost run(uint32_t slot, const Call& given) override {
     const Program& program = programs_.at(slot);
+    const wire::Step step = given.step;
+    const bool measure = given.measure;
+    const std::vector frames = shared(given.frames);
+    Call call = given;
+    call.frames = frames;
+
     const bool reads_state = program.bounds.bytes[wire::kFirstState] > 0 && step.position > 0;
     CallCost result{.timings = std::vector<wire::Timing>(measure ? program.commands.size() * wire::kMaxThreads : 0)};
     wire::Report report{};
+    const Turns::Turn turn(session_->turns, call.urgency);
     session_->with_lock([&] {
       if (reads_state && restarts_at_last_run_ && restarts_at_last_run_ != session_->restarts()) throw CacheLost();
-      wire::Request request = make_resident(program);
-      request.step = step;
-      report = session_->run(request, prepare(slot, step), result);
+      const wire::Request request = make_resident(program);
+      report = session_->run(request, prepare(slot, step), call, result);
       restarts_at_last_run_ = session_->restarts();
     });
+    if (report.status == wire::Report::kTimedOut) fail_as_late();
     if (report.status == wire::Report::kNoHvx) fail("the DSP granted no HVX context");
     if (report.status != wire::Report::kDone) refuse_step(program, step);
     const uint32_t vtcm_bytes = program.bounds.bytes[wire::kVtcm];
@@ -79,6 +87,20 @@ class DspProcessor : public Processor {
   }
 
  private:
+  // The driver would copy a frame that is in plain memory, but into a buffer that it allocates anew for each call.
+  std::vector<Call::Frame> shared(std::span<const Call::Frame> given) {
+    std::vector frames(given.begin(), given.end());
+    for (size_t i = 0; i < frames.size(); ++i) {
+      Bytes& bytes = frames[i].bytes;
+      const std::shared_ptr<DeviceBuffer> holder = DeviceBuffer::holding(bytes.data());
+      if (holder && holder->is_shared_with(&session_->driver)) continue;
+      const std::span<uint8_t> copy = reserve(frame_copies_[i], bytes.size());
+      std::ranges::copy(bytes, copy.begin());
+      bytes = copy;
+    }
+    return frames;
+  }
+
   // Sees that the DSP has the program and its buffers, and gives the request that runs it.
   wire::Request make_resident(const Program& program) {
     wire::Request request{.slot = session_->load(program), .threads = threads_};
@@ -91,8 +113,7 @@ class DspProcessor : public Processor {
     return request;
   }
 
-  std::span<uint8_t> reserve(uint32_t number, uint32_t size) {
-    std::optional<SharedBuffer>& buffer = buffers_[number];
+  std::span<uint8_t> reserve(std::optional<SharedBuffer>& buffer, uint32_t size) {
     if (!buffer || size > buffer->mapping.size) buffer.emplace(*session_, size);
     return {buffer->data, size};
   }
@@ -101,6 +122,7 @@ class DspProcessor : public Processor {
   const uint32_t threads_;
   std::map<const uint8_t*, std::unique_ptr<SharedBuffer>> constants_;
   std::optional<SharedBuffer> buffers_[wire::kFirstConstants];  // none for VTCM
+  std::optional<SharedBuffer> frame_copies_[wire::kMaxFrames];
   std::map<uint32_t, Program> programs_;
   std::optional<uint64_t> restarts_at_last_run_;
   bool warned_of_vtcm_ = false;

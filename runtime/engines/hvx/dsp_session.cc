@@ -127,8 +127,8 @@ void DspSession::close() {
   slots_.clear();
 }
 
-int DspSession::call(uint32_t scalars, std::initializer_list<Bytes> buffers) const {
-  std::array<fastrpc::Argument, 5> arguments{};
+int DspSession::call(uint32_t scalars, const Arguments& buffers) const {
+  std::array<fastrpc::Argument, std::tuple_size_v<Arguments>> arguments{};
   std::ranges::transform(buffers, arguments.begin(), [](Bytes bytes) {
     return fastrpc::Argument{.buffer = {const_cast<uint8_t*>(bytes.data()), bytes.size()}};
   });
@@ -158,14 +158,14 @@ int32_t DspSession::map(const SharedBuffer& buffer) {
     return fd;
   }
   // Evict the least recently used mapping. One program's buffers all fit, so none that this call needs is evicted.
-  static_assert(wire::kBufferCount - wire::kSpill <= wire::kMaxMappings);
+  static_assert(wire::kEndOfConstants - wire::kSpill <= wire::kMaxMappings);
   if (mapped_.size() == wire::kMaxMappings) unmap(*mapped_.front());
 
   const std::string action = formatted("map {} on the DSP", format_bytes(size));
   driver.check(driver.fastrpc_mmap(fastrpc::kComputeDomain, fd, buffer.data, 0, size, fastrpc::kMapOnDemand), action);
   mapped_.push_back(&buffer);
   try {
-    driver.check(call(wire::kAttach, {argument(buffer.mapping), {buffer.data, size}}), action);
+    driver.check(call(wire::kAttach, {argument(buffer.mapping), Bytes(buffer.data, size)}), action);
   } catch (const Error&) {
     unmap(buffer);
     throw;
@@ -180,11 +180,27 @@ void DspSession::unmap(const SharedBuffer& buffer) {
   driver.fastrpc_munmap(fastrpc::kComputeDomain, buffer.mapping.fd, buffer.data, buffer.mapping.size);
 }
 
-wire::Report DspSession::run(const wire::Request& request, Processor::Buffers buffers, CallCost& cost) {
+wire::Report DspSession::run(wire::Request request, Processor::Buffers buffers, const Call& given, CallCost& cost) {
+  using Position = wire::RunArguments;
   wire::Report report{};
-  driver.check(
-      call(wire::kRun, {argument(request), buffers.input, buffers.output, argument(report), bytes_of(cost.timings)}),
-      "run the model");
+  Arguments arguments;
+  arguments[Position::kRequest] = argument(request);
+  arguments[Position::kInput] = buffers.input;
+  arguments[Position::kOldState] = given.old_state;
+  arguments[Position::kOutput] = buffers.output;
+  arguments[Position::kNewState] = given.new_state;
+  arguments[Position::kReport] = argument(report);
+  arguments[Position::kTimings] = bytes_of(cost.timings);
+  for (size_t i = 0; i < given.frames.size(); ++i) {
+    arguments[Position::kFirstFrame + i] = given.frames[i].bytes;
+    request.frames[i] = given.frames[i].layout;
+  }
+  request.step = given.step;
+  if (given.urgency.deadline) {
+    const auto left = std::chrono::ceil<std::chrono::microseconds>(*given.urgency.deadline - Urgency::Clock::now());
+    request.microseconds = std::clamp<int64_t>(left.count(), 1, UINT32_MAX);
+  }
+  driver.check(call(wire::kRun, arguments), "run the model");
   if (driver.hexane_sim_packets != nullptr) cost.packets = driver.hexane_sim_packets(*handle_);
   if (dma_ == Dma::kUntested && report.got_vtcm != 0) {
     while (!mapped_.empty()) unmap(*mapped_.front());  // which flushes what the DSP wrote, for DMA to see

@@ -1,6 +1,7 @@
 // The host's end of dsp/wire/protocol.h: the one handle to the skel that all the models of a process share.
 #pragma once
 
+#include <array>
 #include <concepts>
 #include <list>
 #include <map>
@@ -62,7 +63,7 @@ class DspSession {
   // Call these five only inside `with_lock`. `load` gives a slot and `map` an fd, at once if the DSP still has them.
   uint32_t load(const Program& program);
   int32_t map(const SharedBuffer& buffer);
-  wire::Report run(const wire::Request& request, Processor::Buffers buffers, CallCost& cost);
+  wire::Report run(wire::Request request, Processor::Buffers buffers, const Call& given, CallCost& cost);
   uint64_t restarts() const { return restarts_; }
   Dma dma() const { return dma_; }
 
@@ -70,13 +71,15 @@ class DspSession {
   void unmap(const SharedBuffer& buffer);
 
   const Driver& driver;
+  Turns turns;  // of runs, which then take the lock
 
  private:
   void open();
   void open_skel();
   void test_dma();
   void close();
-  int call(uint32_t scalars, std::initializer_list<Bytes> buffers = {}) const;
+  using Arguments = std::array<Bytes, wire::RunArguments::kCount>;  // no call has more
+  int call(uint32_t scalars, const Arguments& buffers = {}) const;
 
   const sim::Chip chip_;
   std::recursive_mutex mutex_;

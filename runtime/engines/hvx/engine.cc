@@ -21,6 +21,10 @@ class HvxExecutable : public Executable {
         slot_(slot),
         commands_(std::move(commands)),
         program_(std::move(program)) {
+    if (const uint32_t bytes = program_.bounds.bytes[wire::kOldState]; bytes > 0) {
+      old_state_ = processor.allocate(bytes);
+      new_state_ = processor.allocate(bytes);
+    }
     program_.commands = values_in<const wire::Command>(Bytes(commands_));
     require(std::ranges::is_sorted(partition.nodes, {}, &index::NodeT::commands_end) &&
             (partition.nodes.empty() || partition.nodes.back()->commands_end == program_.commands.size()));
@@ -30,10 +34,26 @@ class HvxExecutable : public Executable {
   void run(const Bindings& bindings, const RunOptions& options) override {
     const wire::Step step{options.position, options.tokens, options.logit_rows, options.top_logits};
     require_room(program_.bounds.bytes_of(wire::kOutput, step.logits));
-    const Processor::Buffers buffers = options.observer != nullptr ? observe(bindings, step, *options.observer)
-                                                                   : call(slot_, bindings, step, options.profile);
-    for (size_t i = 0; i < partition_.outputs.size(); ++i)
-      StoredValue(*partition_.values[partition_.outputs[i]], step).read(buffers, bindings.outputs[i]);
+    const Processor::Buffers buffers =
+        options.observer != nullptr ? observe(bindings, step, options) : call(slot_, bindings, step, options);
+    for (size_t i = 0; i < partition_.outputs.size(); ++i) {
+      const uint32_t id = partition_.outputs[i];
+      if (!keeps(id) || !bindings.outputs[i].empty())
+        StoredValue(*partition_.values[id], step).read(buffers, bindings.outputs[i], bindings.output_layout(i));
+    }
+  }
+
+  bool takes_layouts() const override { return true; }
+
+  bool keeps(uint32_t value) const override {
+    const auto& arrangement = partition_.values[value]->arrangement;
+    return arrangement && (arrangement->buffer == wire::kOldState || arrangement->buffer == wire::kNewState);
+  }
+
+  void commit() override { std::swap(old_state_, new_state_); }
+
+  void read_kept(uint32_t input, std::span<uint8_t> tensor) const override {
+    StoredValue(*partition_.values[input], {}).read({{}, {}, old_state_}, tensor);
   }
 
  private:
@@ -48,32 +68,48 @@ class HvxExecutable : public Executable {
       fail("one run's results take {}, over the limit of 1 GB; ask for fewer", format_bytes(bytes));
   }
 
-  Processor::Buffers call(uint32_t slot, const Bindings& bindings, wire::Step step, Profile* profile) {
-    const Processor::Buffers buffers = processor_.prepare(slot, step);
+  std::vector<Call::Frame> frames_of(const Bindings& bindings) const {
+    std::vector<Call::Frame> frames;
+    for (const index::FrameInput& frame : partition_.program.AsHvxProgram()->frames) {
+      const size_t i = std::ranges::find(partition_.inputs, frame.value()) - partition_.inputs.begin();
+      require(i < partition_.inputs.size());
+      const wire::FrameShape shape = program_.bounds.frames[frames.size()];
+      const wire::FrameLayout layout = frame_layout(shape, bindings.input_layout(i));
+      require(layout.extent(shape) <= bindings.inputs[i].size());
+      frames.push_back({bindings.inputs[i].first(layout.extent(shape)), layout});
+    }
+    return frames;
+  }
+
+  Processor::Buffers call(uint32_t slot, const Bindings& bindings, wire::Step step, const RunOptions& options) {
+    Processor::Buffers buffers = processor_.prepare(slot, step);
+    buffers.old_state = old_state_;
+    buffers.new_state = new_state_;
     for (size_t i = 0; i < partition_.inputs.size(); ++i) {
       const index::ValueT& input = *partition_.values[partition_.inputs[i]];
       if (step.tokens > 0) {
         require(bindings.inputs[i].size() <= buffers.input.size());
         std::ranges::copy(bindings.inputs[i], buffers.input.begin());
-      } else if (is_stored(input)) {  // or else nothing reads it
-        StoredValue(input, step).write(bindings.inputs[i], buffers);
+      } else if (is_stored(input) && !(keeps(partition_.inputs[i]) && bindings.inputs[i].empty())) {
+        StoredValue(input, step).write(bindings.inputs[i], bindings.input_layout(i), buffers);
       }
     }
-    const CallCost cost = processor_.run(slot, step, profile != nullptr);
-    if (profile != nullptr) record(partition_, program_, step, cost, *profile);
+    const CallCost cost = processor_.run(
+        slot, {step, options.profile != nullptr, old_state_, new_state_, frames_of(bindings), options.urgency});
+    if (options.profile != nullptr) record(partition_, program_, step, cost, *options.profile);
     return buffers;
   }
 
   // Shows the observer its values, in as few calls as the output buffer allows. The last call runs the whole program.
-  Processor::Buffers observe(const Bindings& bindings, wire::Step step, const Observer& observer) {
+  Processor::Buffers observe(const Bindings& bindings, wire::Step step, const RunOptions& options) {
     constexpr uint64_t kBytesInOneCall = 256 << 20;
     std::vector<Tap> taps;
     uint64_t bytes = 0;
     const auto add = [&](uint32_t id, uint32_t commands_end) {
-      if (!is_stored(*partition_.values[id]) || !observer.wants(partition_, id)) return;
+      if (!is_stored(*partition_.values[id]) || !options.observer->wants(partition_, id)) return;
       const uint32_t more = StoredValue(*partition_.values[id], step).bytes();
       if (bytes + more > kBytesInOneCall && !taps.empty()) {
-        call_tapped(taps, taps.back().commands_end, bindings, step, observer);
+        call_tapped(taps, taps.back().commands_end, bindings, step, options);
         taps.clear();
         bytes = 0;
       }
@@ -84,13 +120,13 @@ class HvxExecutable : public Executable {
     for (const auto& node : partition_.nodes) {
       for (const uint32_t id : node->outputs) add(id, node->commands_end);
     }
-    return call_tapped(taps, program_.commands.size(), bindings, step, observer);
+    return call_tapped(taps, program_.commands.size(), bindings, step, options);
   }
 
   // Runs the commands up to `end`, with others between them that copy each value to the end of the output buffer
   // before its memory is used again.
   Processor::Buffers call_tapped(std::span<const Tap> taps, uint32_t end, const Bindings& bindings, wire::Step step,
-                                 const Observer& observer) {
+                                 const RunOptions& options) {
     std::vector<wire::Command> commands;
     uint32_t done = 0;
     const auto run_to = [&](uint32_t next) {
@@ -115,8 +151,9 @@ class HvxExecutable : public Executable {
     run_to(end);
 
     processor_.load(kObservedSlot, {commands, bounds, program_.constants});
-    const Processor::Buffers buffers = call(kObservedSlot, bindings, step, nullptr);
-    for (size_t i = 0; i < taps.size(); ++i) observer.visit(partition_, taps[i].value, places[i].read(buffers));
+    const Processor::Buffers buffers = call(kObservedSlot, bindings, step, options);
+    for (size_t i = 0; i < taps.size(); ++i)
+      options.observer->visit(partition_, taps[i].value, places[i].read(buffers));
     return buffers;
   }
 
@@ -125,6 +162,8 @@ class HvxExecutable : public Executable {
   const uint32_t slot_;
   const std::vector<uint8_t> commands_;
   Program program_;
+  std::span<uint8_t> old_state_;
+  std::span<uint8_t> new_state_;
 };
 
 // Widens a language model's bounds to steps of as many tokens as its input has, anywhere in the context.
@@ -147,9 +186,14 @@ class Instance : public EngineInstance {
   std::unique_ptr<Executable> load(const index::PartitionT& partition) override {
     const index::HvxProgramT& stored = *partition.program.AsHvxProgram();
     require(stored.state_bytes.size() <= wire::kFirstConstants - wire::kFirstState &&
-            stored.constants.size() <= wire::kBufferCount - wire::kFirstConstants);
+            stored.constants.size() <= wire::kEndOfConstants - wire::kFirstConstants &&
+            stored.frames.size() <= wire::kMaxFrames);
     Program program{{}, {.bytes = {stored.vtcm_bytes, stored.input_bytes, stored.output_bytes, stored.spill_bytes}}};
     std::ranges::copy(stored.state_bytes, &program.bounds.bytes[wire::kFirstState]);
+    program.bounds.bytes[wire::kOldState] = program.bounds.bytes[wire::kNewState] = stored.stream_state_bytes;
+    std::ranges::transform(stored.frames, program.bounds.frames, [](const index::FrameInput& frame) {
+      return wire::FrameShape{frame.row_bytes(), frame.rows(), frame.chroma_rows()};
+    });
     require(std::ranges::max(program.bounds.bytes) <= wire::kMaxBufferBytes);
     for (uint32_t buffer = wire::kFirstConstants; const uint32_t blob : stored.constants)
       program.bounds.bytes[buffer++] = program.constants.emplace_back(constants(blob)).size();
@@ -178,6 +222,7 @@ Footprint footprint(const index::TargetT&, const index::PartitionT& partition) {
   const index::HvxProgramT& program = *partition.program.AsHvxProgram();
   return {.blobs = program.constants,
           .state_bytes = std::accumulate(program.state_bytes.begin(), program.state_bytes.end(), uint64_t{0}),
+          .own_work_bytes = 2 * uint64_t{program.stream_state_bytes},
           .shared_work_bytes = uint64_t{program.input_bytes} + program.output_bytes + program.spill_bytes};
 }
 
@@ -192,6 +237,7 @@ const char* kernel_name(uint32_t opcode) {
 extern constexpr Engine kEngine{
     .name = "hvx",
     .program = index::Program::HvxProgram,
+    .reads_shared_buffers = true,
     .why_hidden = "is fused with its neighbours, so its output is never stored",
     .open = open_instance<Instance>,
     .footprint = footprint,

@@ -1,5 +1,6 @@
 // Runs programs on the host's threads, with the kernels' twins.
 #include <algorithm>
+#include <atomic>
 #include <list>
 #include <map>
 #include <thread>
@@ -34,11 +35,20 @@ class HostProcessor : public Processor {
     return {span_of(memory.regions[wire::kInput]), span_of(memory.regions[wire::kOutput])};
   }
 
-  CallCost run(uint32_t slot, wire::Step step, bool) override {
+  CallCost run(uint32_t slot, const Call& call) override {
     const Program& program = programs_.at(slot);
-    const wire::Memory memory = memory_for(program, step);
+    const wire::Step step = call.step;
+    wire::Memory memory = memory_for(program, step);
+    memory.regions[wire::kOldState] = {call.old_state.data(), static_cast<uint32_t>(call.old_state.size())};
+    memory.regions[wire::kNewState] = {call.new_state.data(), static_cast<uint32_t>(call.new_state.size())};
+    for (size_t i = 0; i < call.frames.size(); ++i) {
+      const auto& [bytes, layout] = call.frames[i];
+      memory.frames[i] = {bytes.data(), static_cast<uint32_t>(bytes.size()), layout, program.bounds.frames[i]};
+    }
     if (!program.bounds.admit(memory)) refuse_step(program, step);
 
+    // The first thread sets it before a barrier, so that all stop at the same command.
+    std::atomic<const wire::Command*> last = nullptr;
     Barrier finished(threads_);
     const auto work = [&](uint32_t index) {
       kernels::Worker worker;
@@ -46,7 +56,9 @@ class HostProcessor : public Processor {
       for (const wire::Command& command : program.commands) {
         if (command.sharing(step) == wire::Sharing::kIdle) continue;
         kernels::run(command, memory, {index, threads_}, worker);
+        if (index == 0 && &command != &program.commands.back() && call.urgency.is_late()) last = &command;
         finished.arrive_and_wait();
+        if (last == &command) return;
         if (!kernels::has_join(command)) continue;
         if (index == 0) kernels::join(command, memory, parts);
         finished.arrive_and_wait();
@@ -60,6 +72,7 @@ class HostProcessor : public Processor {
       throw;
     }
     work(0);
+    if (last != nullptr) fail_as_late();
     return {.threads = static_cast<int>(threads_)};
   }
 

@@ -25,16 +25,32 @@ struct CallCost {
   double nanoseconds_per_cycle = 0;
 };
 
+struct Call {
+  wire::Step step = {};
+  bool measure = false;
+  // These two are from the processor's `allocate`.
+  std::span<uint8_t> old_state = {};
+  std::span<uint8_t> new_state = {};
+  struct Frame {
+    Bytes bytes;
+    wire::FrameLayout layout;
+  };
+  std::span<const Frame> frames = {};
+  Urgency urgency = {};
+};
+
 class Processor {
  public:
   struct Buffers {
     std::span<uint8_t> input;
     std::span<uint8_t> output;
+    std::span<uint8_t> old_state = {};
+    std::span<uint8_t> new_state = {};
   };
 
   virtual ~Processor() = default;
 
-  // Memory for constants, which lasts as long as the processor. Fill it before a program is loaded.
+  // Memory that lasts as long as the processor. Fill that of constants before a program is loaded.
   virtual std::span<uint8_t> allocate(uint32_t bytes) = 0;
 
   // Checks every command, and keeps the program in place of any other in the slot.
@@ -43,7 +59,7 @@ class Processor {
   // The buffers for the next run, which all programs share.
   virtual Buffers prepare(uint32_t slot, wire::Step step) = 0;
 
-  virtual CallCost run(uint32_t slot, wire::Step step, bool measure) = 0;
+  virtual CallCost run(uint32_t slot, const Call& call) = 0;
 };
 
 std::unique_ptr<Processor> make_host_processor(int threads);

@@ -2,10 +2,9 @@
 
 #include <cmath>
 
-#include "runtime/base/element_types.h"
 #include "runtime/base/error.h"
-#include "runtime/base/quantisation.h"
 #include "runtime/engines/hvx/arrangement.h"
+#include "runtime/engines/hvx/conversion.h"
 
 namespace hexane::hvx {
 namespace {
@@ -59,55 +58,25 @@ StoredValue::StoredValue(const index::ValueT& value, wire::Step step) : value_(&
 }
 
 uint8_t* StoredValue::find(Processor::Buffers buffers) const {
-  const std::span<uint8_t> buffer = address_.buffer == wire::kInput ? buffers.input : buffers.output;
-  require((address_.buffer == wire::kInput || address_.buffer == wire::kOutput) &&
-          uint64_t{address_.offset} + bytes_ <= buffer.size());
+  const std::span<uint8_t> buffer = address_.buffer == wire::kInput      ? buffers.input
+                                    : address_.buffer == wire::kOutput   ? buffers.output
+                                    : address_.buffer == wire::kOldState ? buffers.old_state
+                                    : address_.buffer == wire::kNewState ? buffers.new_state
+                                                                         : std::span<uint8_t>();
+  require(uint64_t{address_.offset} + bytes_ <= buffer.size());
   return buffer.data() + address_.offset;
 }
 
-void StoredValue::write(Bytes tensor, Processor::Buffers buffers) const {
-  require(!value_->rows && tensor.size() == spec_of(*value_).bytes());
-  const index::ArrangementT& at = *value_->arrangement;
-  const int size = value_->bits / 8;
-  const auto limit = static_cast<double>(at.index_limit);
-  const auto stored = [&](auto number) -> uint32_t {
-    if (limit == 0) {
-      return std::min<int>(quantise_to<uint16_t>(static_cast<float>(number), value_->scales[0], value_->zero_point),
-                           (1 << 8 * size) - 1);
-    }
-    const auto index = static_cast<double>(number);
-    if (!(index >= -limit && index < limit))
-      fail("'{}' has the index {}, but what it indexes has {} rows", value_->name, index, limit);
-    return static_cast<int32_t>(index);
-  };
-  uint8_t* const matrix = find(buffers);
-  Cursor cursor(at);
-  with_type(static_cast<DataType>(value_->type), [&]<typename T>(T) {
-    for (const T number : values_in<const T>(tensor)) {
-      uint8_t* const low = matrix + cursor.next();
-      const uint32_t bits = stored(number);
-      for (int byte = 0; byte < size; ++byte) low[byte * at.byte_plane_pitch] = bits >> 8 * byte;
-    }
-  });
+// The session has checked a buffer of any other layout against its method.
+void StoredValue::write(Bytes tensor, const BufferLayout& layout, Processor::Buffers buffers) const {
+  require(!value_->rows && (!layout.is_default() || tensor.size() == spec_of(*value_).bytes()));
+  convert_to_stored(*value_, tensor.data(), layout, find(buffers));
 }
 
-void StoredValue::read(Processor::Buffers buffers, std::span<uint8_t> tensor) const {
+void StoredValue::read(Processor::Buffers buffers, std::span<uint8_t> tensor, const BufferLayout& layout) const {
   if (value_->rows) return read_rows(find(buffers), values_in<float>(tensor));
-  require(tensor.size() == spec_of(*value_).bytes());
-  const index::ArrangementT& at = *value_->arrangement;
-  const int size = value_->bits / 8;
-  const uint8_t* const matrix = find(buffers);
-  Cursor cursor(at);
-  with_type(static_cast<DataType>(value_->type), [&]<typename T>(T) {
-    for (T& number : values_in<T>(tensor)) {
-      const uint8_t* const low = matrix + cursor.next();
-      uint32_t bits = 0;
-      for (int byte = 0; byte < size; ++byte) bits |= uint32_t{low[byte * at.byte_plane_pitch]} << 8 * byte;
-      const auto steps = static_cast<int32_t>(bits - value_->zero_point);
-      number =
-          std::is_integral_v<T> ? static_cast<T>(steps) : static_cast<T>(static_cast<float>(steps) * value_->scales[0]);
-    }
-  });
+  require(!layout.is_default() || tensor.size() == spec_of(*value_).bytes());
+  convert_from_stored(*value_, find(buffers), tensor.data(), layout);
 }
 
 Tensor StoredValue::read(Processor::Buffers buffers) const {

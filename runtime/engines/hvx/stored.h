@@ -25,8 +25,8 @@ class StoredValue {
   void move_to(wire::Address address) { address_ = address; }
 
   // Numbers saturate, but an index out of range is an error.
-  void write(Bytes tensor, Processor::Buffers buffers) const;
-  void read(Processor::Buffers buffers, std::span<uint8_t> tensor) const;
+  void write(Bytes tensor, const BufferLayout& layout, Processor::Buffers buffers) const;
+  void read(Processor::Buffers buffers, std::span<uint8_t> tensor, const BufferLayout& layout = {}) const;
   Tensor read(Processor::Buffers buffers) const;
 
  private:

@@ -94,6 +94,9 @@ MatrixLayout rows_layout(const Shape& shape, size_t axis);
 // Gathers along an axis. Consecutive indices make only a view.
 View gathered(ProgramBuilder& builder, const View& view, size_t axis, const std::vector<int32_t>& indices);
 
+// In camera.cc.
+Lowering lower_camera_frame;
+
 // In resize.cc.
 Lowering lower_resize;
 

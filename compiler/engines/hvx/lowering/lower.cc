@@ -50,6 +50,7 @@ Lowering* lowering_of(const Node& node) {
     case kDepthToSpace: return lower_depth_to_space;
     case kSpaceToDepth: return lower_space_to_depth;
     case kResize: return lower_resize;
+    case kCameraFrame: return lower_camera_frame;
 
     default: break;
   }
@@ -97,17 +98,39 @@ void lower_node(ProgramBuilder& builder, const Node& node, const Chains& chains,
   }
 }
 
+// The ties whose state can stay on the DSP, since this partition alone reads the input, and gives the output.
+std::vector<Tie> ties_within(const Graph& graph, const Partition& partition) {
+  std::vector<Tie> ties = graph.ties;
+  std::erase_if(ties, [&](Tie tie) {
+    const auto reads = [&](const Node& node) { return std::ranges::count(node.inputs, tie.input) > 0; };
+    const auto readers = std::ranges::count_if(partition.nodes, [&](size_t at) { return reads(graph.nodes[at]); });
+    const Value& input = graph.values[tie.input];
+    return readers == 0 || readers < std::ranges::count_if(graph.nodes, reads) || !input.encoding ||
+           input.bytes() == 0 || std::ranges::count(partition.outputs, tie.output) == 0 ||
+           std::ranges::count(graph.outputs, tie.input) > 0;
+  });
+  return ties;
+}
+
 // Goes on past a refused node, so that one call finds them all. If it adds any refusal, its result is of no use.
 Lowered lower(const Graph& graph, const Partition& partition, Constants& constants, Refusals& refusals) {
   ProgramBuilder builder(graph, constants);
   const Chains chains(graph, partition);
   const std::set<ValueId> outputs(partition.outputs.begin(), partition.outputs.end());
   for (const ValueId id : partition.inputs) take_from_host(builder, id);
+  std::map<ValueId, View> old_states;  // by the output that follows each
+  for (const Tie tie : ties_within(graph, partition))
+    old_states.emplace(tie.output, builder.old_state(tie.input, quant_of(graph.values[tie.input])));
   for (size_t i = 0; i < partition.nodes.size(); ++i) {
     const Node& node = graph.nodes[partition.nodes[i]];
     builder.start_node(i);
     try {
       lower_node(builder, node, chains, outputs);
+      for (const ValueId id : node.outputs) {
+        if (!old_states.contains(id)) continue;
+        View& view = builder.result().views.at(id);
+        view = builder.new_state(requantised(builder, view, old_states.at(id).quant), old_states.at(id));
+      }
     } catch (const Unsupported& refusal) {
       refusals.emplace(partition.nodes[i], refusal.what());
       for (const ValueId id : node.outputs) take_from_host(builder, id);

@@ -1,0 +1,311 @@
+#include "runtime/engines/hvx/conversion.h"
+
+#include <cstring>
+#include <ranges>
+
+#include "runtime/base/arrays.h"
+#include "runtime/base/element_types.h"
+#include "runtime/engines/hvx/arrangement.h"
+#include "runtime/package/ranges.h"
+
+namespace hexane::hvx {
+namespace {
+
+using wire::kPlaneChannels;
+
+constexpr size_t kTile = 2048;  // elements
+
+// Some elements that are evenly spaced on both sides.
+struct Walk {
+  size_t size = 1;
+  size_t bytes = 0;  // in the tensor
+  size_t row = 0;
+  size_t column = 0;
+};
+
+// None if the tensor's strides cut across the arrangement's.
+std::optional<std::vector<Walk>> walks_of(const index::ArrangementT& at, const Shape& shape, const Shape& strides) {
+  std::vector<Walk> in_tensor;  // innermost first
+  for (size_t axis = shape.size(); axis-- > 0;) {
+    const Walk walk{static_cast<size_t>(shape[axis]), static_cast<size_t>(strides[axis])};
+    if (walk.size == 1) continue;
+    if (!in_tensor.empty() && in_tensor.back().size * in_tensor.back().bytes == walk.bytes) {
+      in_tensor.back().size *= walk.size;
+    } else {
+      in_tensor.push_back(walk);
+    }
+  }
+  std::vector<Walk> walks;
+  auto next = in_tensor.begin();
+  for (const index::Stride& stride : at.strides | std::views::reverse) {
+    for (Walk left{stride.size(), 0, stride.row(), stride.column()}; left.size > 1;) {
+      const size_t size = std::min(left.size, next->size);
+      if (left.size % size != 0 || next->size % size != 0) return std::nullopt;
+      walks.push_back({size, next->bytes, left.row, left.column});
+      left = {left.size / size, 0, left.row * size, left.column * size};
+      *next = {next->size / size, next->bytes * size};
+      if (next->size == 1) ++next;
+    }
+  }
+  return walks;
+}
+
+// Turns the caller's numbers into stored integers, and back.
+template <typename Code>
+struct Codec {
+  const index::ValueT& value;
+  DataType type;
+  float scale;
+  int zero_point;
+
+  void encode(const uint8_t* numbers, size_t step, size_t count, Code* __restrict codes) const {
+    with_type(type, [&]<typename T>(T) {
+      const auto each = [&](auto convert) {
+        const auto* __restrict const from = reinterpret_cast<const T*>(numbers);
+        if (step == sizeof(T)) return void(std::transform(from, from + count, codes, convert));
+        for (size_t i = 0; i < count; ++i) codes[i] = convert(from[i * step / sizeof(T)]);
+      };
+      if constexpr (sizeof(Code) == sizeof(uint32_t)) {
+        each([&](T number) { return index_of(static_cast<double>(number)); });
+      } else {
+        const int least = -zero_point;
+        const int most = (1 << value.bits) - 1 - zero_point;
+        if (std::is_same_v<T, uint8_t> && scale == 1 && most >= UINT8_MAX)
+          return each([=](T number) { return static_cast<Code>(static_cast<int>(number) - least); });
+        each([=, scale = scale](T number) {
+          return static_cast<Code>(rounded_within(static_cast<float>(number) / scale, least, most) - least);
+        });
+      }
+    });
+  }
+
+  void decode(const Code* __restrict codes, size_t count, uint8_t* numbers, size_t step) const {
+    with_type(type, [&]<typename T>(T) {
+      const auto convert = [scale = scale, zero_point = zero_point](Code code) {
+        const auto steps = static_cast<int32_t>(code - zero_point);
+        return std::is_integral_v<T> ? static_cast<T>(steps) : static_cast<T>(static_cast<float>(steps) * scale);
+      };
+      auto* __restrict const to = reinterpret_cast<T*>(numbers);
+      if (step == sizeof(T)) return void(std::transform(codes, codes + count, to, convert));
+      for (size_t i = 0; i < count; ++i) to[i * step / sizeof(T)] = convert(codes[i]);
+    });
+  }
+
+  Code index_of(double index) const {
+    const auto limit = static_cast<double>(value.arrangement->index_limit);
+    if (!(index >= -limit && index < limit))
+      fail("'{}' has the index {}, but what it indexes has {} rows", value.name, index, limit);
+    return static_cast<int32_t>(index);
+  }
+};
+
+// `kStores` is towards the program's memory.
+template <typename Code, bool kStores>
+class Mover {
+ public:
+  using TensorByte = std::conditional_t<kStores, const uint8_t, uint8_t>;
+  using MatrixByte = std::conditional_t<kStores, uint8_t, const uint8_t>;
+
+  Mover(const Codec<Code>& codec, MatrixByte* matrix) : codec_(codec), matrix_(matrix) {}
+
+  void move(std::vector<Walk> walks, TensorByte* tensor) {
+    const auto take = [&](auto is_wanted) {
+      const auto found = std::ranges::find_if(walks, is_wanted);
+      const Walk walk = found != walks.end() ? *found : Walk{};
+      if (found != walks.end()) walks.erase(found);
+      return walk;
+    };
+    const auto is_channels = [](const Walk& walk) { return walk.row == 1 && walk.column == 0; };
+    const auto keeps_lanes = [&](const Walk& walk) { return walk.row % kPlaneChannels == 0 || is_channels(walk); };
+    // A store may then write whole words, since their other bytes are padding.
+    const bool is_by_planes = at_.zipped && at_.index_limit == 0 && at_.row % kPlaneChannels == 0 &&
+                              std::ranges::all_of(walks, keeps_lanes) && std::ranges::count_if(walks, is_channels) <= 1;
+    if (!is_by_planes) {
+      const Walk run = take([](const Walk&) { return true; });
+      return for_each(walks, {tensor, at_.row, at_.column}, [&](const Place& place) { move_run(place, run); });
+    }
+    const Walk channels = take(is_channels);
+    const Walk pixels = take([](const Walk& walk) { return walk.row == 0 && walk.column == 1; });
+    for_each(walks, {tensor, at_.row, at_.column}, [&](const Place& place) {
+      channels.bytes == element_bytes_ ? move_interleaved(place, channels, pixels)
+                                       : move_planar(place, channels, pixels);
+    });
+  }
+
+ private:
+  struct Place {
+    TensorByte* tensor;
+    size_t row;
+    size_t column;
+
+    Place after(const Walk& walk, size_t steps) const {
+      return {tensor + steps * walk.bytes, row + steps * walk.row, column + steps * walk.column};
+    }
+  };
+
+  static void for_each(std::span<const Walk> walks, const Place& place, const auto& visit) {
+    if (walks.empty()) return visit(place);
+    for (size_t i = 0; i < walks.back().size; ++i)
+      for_each(walks.first(walks.size() - 1), place.after(walks.back(), i), visit);
+  }
+
+  MatrixByte* in_matrix(const Place& place, int byte) const {
+    return matrix_ + offset_of(at_, place.row, place.column) + byte * at_.byte_plane_pitch;
+  }
+
+  // Calls `convert` to move a tile's codes to or from the tensor, and `place` to do so for each of their byte planes.
+  void move_tile(size_t codes, const auto& convert, const auto& place) {
+    if constexpr (kStores) {
+      convert();
+    } else {
+      std::fill_n(codes_, codes, 0);
+    }
+    for (int byte = 0; byte < byte_planes_; ++byte) place(byte);
+    if constexpr (!kStores) convert();
+  }
+
+  void convert(TensorByte* numbers, size_t step, size_t count, Code* codes) const {
+    if constexpr (kStores) {
+      codec_.encode(numbers, step, count, codes);
+    } else {
+      codec_.decode(codes, count, numbers, step);
+    }
+  }
+
+  // Between one byte of each code, and bytes that `offset` finds.
+  static void place_bytes(Code* __restrict codes, size_t count, int byte, MatrixByte* __restrict bytes, auto offset) {
+    for (size_t i = 0; i < count; ++i) {
+      if constexpr (kStores) {
+        bytes[offset(i)] = codes[i] >> 8 * byte;
+      } else {
+        codes[i] |= Code{bytes[offset(i)]} << 8 * byte;
+      }
+    }
+  }
+
+  void move_run(const Place& start, const Walk& run) {
+    for (size_t done = 0; done < run.size; done += kTile) {
+      const size_t count = std::min(kTile, run.size - done);
+      const Place place = start.after(run, done);
+      const auto place_run = [&](int byte) {
+        if (!at_.zipped && run.row == 0 && run.column == 1)
+          return place_bytes(codes_, count, byte, in_matrix(place, byte), std::identity());
+        place_bytes(codes_, count, byte, matrix_ + byte * at_.byte_plane_pitch,
+                    [&](size_t i) { return offset_of(at_, place.row + i * run.row, place.column + i * run.column); });
+      };
+      move_tile(count, [&] { convert(place.tensor, run.bytes, count, codes_); }, place_run);
+    }
+  }
+
+  // The tensor has each channel's pixels together, as in NCHW.
+  void move_planar(const Place& start, const Walk& channels, const Walk& pixels) {
+    constexpr size_t kPixels = kTile / kPlaneChannels;
+    for (size_t channel = 0; channel < channels.size; channel += kPlaneChannels) {
+      for (size_t done = 0; done < pixels.size; done += kPixels) {
+        const size_t count = std::min(kPixels, pixels.size - done);
+        const Place place = start.after(channels, channel).after(pixels, done);
+        const auto convert_plane = [&] {
+          for (size_t c = 0; c < std::min<size_t>(kPlaneChannels, channels.size - channel); ++c)
+            convert(place.after(channels, c).tensor, pixels.bytes, count, codes_ + c * count);
+        };
+        move_tile(kPlaneChannels * count, convert_plane,
+                  [&](int byte) { zip(codes_, count, byte, in_matrix(place, byte)); });
+      }
+    }
+  }
+
+  static void zip(Code* __restrict codes, size_t count, int byte, MatrixByte* __restrict words) {
+    for (size_t i = 0; i < count; ++i) {
+      uint32_t word = 0;
+      if constexpr (!kStores) std::memcpy(&word, words + i * sizeof(word), sizeof(word));
+      for (size_t c = 0; c < kPlaneChannels; ++c) {
+        if constexpr (kStores) {
+          word |= (uint32_t{codes[c * count + i]} >> 8 * byte & 0xff) << 8 * c;
+        } else {
+          codes[c * count + i] |= (word >> 8 * c & 0xff) << 8 * byte;
+        }
+      }
+      if constexpr (kStores) std::memcpy(words + i * sizeof(word), &word, sizeof(word));
+    }
+  }
+
+  // The tensor has each pixel's channels together, as in NHWC.
+  void move_interleaved(const Place& start, const Walk& channels, const Walk& pixels) {
+    constexpr size_t kMostChannels = 64;  // so that a tile has enough pixels to fill cache lines of each plane
+    const size_t most = pixels.size > 1 ? kMostChannels : kTile;
+    for (size_t channel = 0; channel < channels.size; channel += most) {
+      const size_t width = std::min(most, channels.size - channel);
+      for (size_t done = 0; done < pixels.size; done += kTile / width) {
+        const size_t count = std::min(kTile / width, pixels.size - done);
+        const Place place = start.after(channels, channel).after(pixels, done);
+        const auto convert_pixels = [&] {
+          if (pixels.bytes == width * element_bytes_)
+            return convert(place.tensor, element_bytes_, count * width, codes_);
+          for (size_t i = 0; i < count; ++i)
+            convert(place.after(pixels, i).tensor, element_bytes_, width, codes_ + i * width);
+        };
+        move_tile(count * width, convert_pixels, [&](int byte) { place_words(place, count, width, byte); });
+      }
+    }
+  }
+
+  // A pixel's last word may run over into the next pixel's bytes. So that plane is read first, and mended after.
+  void place_words(const Place& place, size_t pixels, size_t width, int byte) {
+    if constexpr (kStores) place_bytes(codes_, pixels * width, byte, bytes_, std::identity());
+    for (size_t plane = wire::ceil_div(width, kPlaneChannels); plane-- > 0;) {
+      MatrixByte* __restrict const words = in_matrix(place, byte) + plane * at_.pitch;
+      uint8_t* __restrict const bytes = bytes_ + plane * kPlaneChannels;
+#pragma GCC unroll 8
+      for (size_t i = 0; i < pixels; ++i) {
+        if constexpr (kStores) {
+          std::memcpy(words + i * kPlaneChannels, bytes + i * width, kPlaneChannels);
+        } else {
+          std::memcpy(bytes + i * width, words + i * kPlaneChannels, kPlaneChannels);
+        }
+      }
+    }
+    if constexpr (!kStores) place_bytes(codes_, pixels * width, byte, bytes_, std::identity());
+  }
+
+  const Codec<Code>& codec_;
+  MatrixByte* const matrix_;
+  const index::ArrangementT& at_ = *codec_.value.arrangement;
+  const int byte_planes_ = codec_.value.bits / 8;
+  const size_t element_bytes_ = info(codec_.type).size;
+  Code codes_[kTile] = {};
+  uint8_t bytes_[kTile + kPlaneChannels] = {};
+};
+
+template <bool kStores>
+void convert(const index::ValueT& value, auto* tensor, const BufferLayout& layout, auto* matrix) {
+  const DataType type = layout.is_quantised ? quantised_type(value) : static_cast<DataType>(value.type);
+  const Shape dense = byte_strides(value.shape, info(type).size);
+  const auto walks = walks_of(*value.arrangement, value.shape, layout.strides.empty() ? dense : layout.strides);
+  if (!walks) {
+    Tensor copy(type, value.shape);
+    uint8_t* const bytes = copy.values<uint8_t>().data();
+    if constexpr (kStores) copy_strided(value.shape, info(type).size, {tensor, layout.strides}, {bytes, dense});
+    convert<kStores>(value, bytes, {.is_quantised = layout.is_quantised}, matrix);
+    if constexpr (!kStores) copy_strided(value.shape, info(type).size, {bytes, dense}, {tensor, layout.strides});
+    return;
+  }
+  const auto move = [&]<typename Code>(Code) {
+    const Codec<Code> codec{value, type, layout.is_quantised ? 1 : value.scales[0],
+                            layout.is_quantised ? 0 : value.zero_point};
+    Mover<Code, kStores>(codec, matrix).move(*walks, tensor);
+  };
+  value.bits > 16 ? move(uint32_t{}) : move(uint16_t{});
+}
+
+}  // namespace
+
+void convert_to_stored(const index::ValueT& value, const uint8_t* tensor, const BufferLayout& layout, uint8_t* matrix) {
+  convert<true>(value, tensor, layout, matrix);
+}
+
+void convert_from_stored(const index::ValueT& value, const uint8_t* matrix, uint8_t* tensor,
+                         const BufferLayout& layout) {
+  convert<false>(value, tensor, layout, matrix);
+}
+
+}  // namespace hexane::hvx
