@@ -10,7 +10,10 @@
 #include "dsp/wire/depthwise.h"
 #include "dsp/wire/elementwise.h"
 #include "dsp/wire/head.h"
+#include "dsp/wire/indexing.h"
+#include "dsp/wire/integers.h"
 #include "dsp/wire/moves.h"
+#include "dsp/wire/recurrent.h"
 #include "dsp/wire/wide.h"
 
 namespace hexane::wire {
@@ -19,10 +22,11 @@ template <typename... Kinds>
 struct KindList {};
 
 // The one list of kernels: checking, dispatch on every device and the kernel tests all come from it.
-using Kinds = KindList<Im2col, Gemm, Gemv, Add, Pool, GlobalPool, Copy, Transpose, Zip, Lookup, WideGemm, Pack, Lut,
-                       Arithmetic, Softmax, Normalise, Reduce, WidePool, Blend, Embed, Residual, BlockGemm, KvAppend,
-                       Attention, JoinHeads, SwiGlu, Depthwise, Rotate, CoarseGemm, Shortlist, HeadGemm, WideDepthwise,
-                       Spline, Affine, WideGemv, GlobalMean, Permute, Resample, MixColours>;
+using Kinds =
+    KindList<Im2col, Gemm, Gemv, Add, Pool, GlobalPool, Copy, Transpose, Zip, Lookup, WideGemm, Pack, Lut, Arithmetic,
+             Softmax, Normalise, Reduce, WidePool, Blend, Embed, Residual, BlockGemm, KvAppend, Attention, JoinHeads,
+             SwiGlu, Depthwise, Rotate, CoarseGemm, Shortlist, HeadGemm, WideDepthwise, Spline, Affine, WideGemv,
+             GlobalMean, Permute, Resample, MixColours, IntegerArithmetic, CumSum, TopK, Gather, Scatter, GridSample, GateGemm, Recurrence>;
 
 struct Command {
   uint32_t opcode;

@@ -2,6 +2,7 @@
 // including those that the command should leave alone.
 #include <algorithm>
 
+#include "device/engines/hvx/random_recurrences.h"
 #include "device/engines/hvx/random_steps.h"
 #include "device/engines/hvx/support.h"
 #include "dsp/twin/accumulate.h"

@@ -32,7 +32,7 @@ void for_each_address(KernelCall& call, auto visit) {
   edit(call.command, [&](auto& kind) {
     if constexpr (requires { kind.input; }) visit(start_of(kind.input));
     if constexpr (requires { kind.filters; }) visit(kind.filters);
-    if constexpr (requires { kind.indices; }) visit(kind.indices);
+    if constexpr (requires { kind.indices; }) visit(start_of(kind.indices));
     if constexpr (requires { kind.scratch; }) visit(kind.scratch.start);
     if constexpr (requires { kind.terms; }) {
       for (auto& term : kind.terms) visit(term.start);
@@ -41,6 +41,11 @@ void for_each_address(KernelCall& call, auto visit) {
       for (auto& operand : kind.operands) visit(operand.start);
     }
     if constexpr (requires { kind.output; }) visit(start_of(kind.output));
+    if constexpr (requires { kind.grid; }) visit(kind.grid.start);
+    if constexpr (requires { kind.state; }) {
+      visit(kind.state.start);
+      visit(kind.gates);
+    }
     // Those of a language model.
     if constexpr (requires { kind.stream; }) {
       for (wire::Rows* rows : {&kind.stream, &kind.term, &kind.normalised}) visit(rows->start);

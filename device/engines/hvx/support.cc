@@ -1,5 +1,6 @@
 #include "device/engines/hvx/support.h"
 
+#include "device/engines/hvx/random_recurrences.h"
 #include "device/engines/hvx/random_steps.h"
 #include "runtime/base/library.h"
 #include "runtime/engines/hvx/dsp_session.h"

@@ -34,6 +34,9 @@ struct Meter {
   static uint64_t bytes(const wire::Operand& operand, uint64_t vectors) {
     return bytes(operand.start, operand.repeat == operand.kNone ? vectors * operand.byte_planes() * kVectorBytes : 0);
   }
+  static uint64_t bytes(const wire::Integers& operand, uint64_t vectors) {
+    return bytes(operand.start, vectors * operand.byte_planes * kVectorBytes);
+  }
   static uint64_t bytes(wire::Rows rows, uint64_t count) { return bytes(rows.start, count * rows.pitch()); }
   static uint64_t bytes(wire::Codes codes, uint64_t count) { return bytes(codes.start, count * codes.pitch()); }
 
@@ -164,6 +167,52 @@ struct Meter {
     const uint64_t planes = c.groups.planes();
     if (std::is_same_v<Kind, wire::Reduce>) return moves(c, columns * planes, columns);
     moves(c, passes(3, c.input, planes, 1) * columns * planes, columns * planes);
+  }
+
+  void operator()(const wire::IntegerArithmetic& c) {
+    for (const wire::Integers& operand : c.operands) reads(operand, c.lines * c.vectors);
+    writes(c.output, c.lines * c.vectors);
+  }
+  void operator()(const wire::CumSum& c) { moves(c, c.lines * c.vectors, c.lines * c.vectors); }
+  // It goes through a part once for each bit of a byte, and once more.
+  void operator()(const wire::TopK& c) {
+    const uint64_t vectors = c.lines * wire::ceil_div(c.parts * c.count, kVectorBytes);
+    moves(c, passes(9, c.input, 1, c.part_vectors) * c.lines * wire::ceil_div(c.length, kVectorBytes), vectors);
+    writes(c.indices, vectors);
+  }
+  template <typename Kind>
+    requires std::is_same_v<decltype(Kind::indexing), wire::Indexing>
+  void operator()(const Kind& c) {
+    const wire::Indexing& at = c.indexing;
+    const uint64_t elements = at.outer * at.count * at.inner;
+    const uint64_t list = wire::ceil_div(elements, kVectorBytes);
+    const uint64_t table = std::min<uint64_t>(elements, at.table_vectors);
+    std::is_same_v<Kind, wire::Gather> ? moves(c, table, list) : moves(c, list, table);
+    reads(at.bases, at.outer * at.inner * sizeof(uint32_t));
+    reads(c.indices,
+          (at.by_outer != 0 ? at.outer : 1) * at.count * (at.by_inner != 0 ? at.inner : 1) * sizeof(int32_t));
+  }
+  // A point's taps lie in two rows.
+  void operator()(const wire::GridSample& c) {
+    const uint64_t image = wire::ceil_div(c.axes[0].size * c.axes[1].size, wire::kLanes);
+    const uint64_t lines = c.images * c.planes;
+    moves(c, lines * std::min(image, uint64_t{2} * c.vectors * wire::kLanes), lines * c.vectors);
+    reads(c.grid, c.images * c.vectors);
+  }
+  void operator()(const wire::GateGemm& c) {
+    const uint64_t vectors = wire::ceil_div(c.depth, wire::kLanes);
+    moves(c, passes(c.tiles, c.input, c.rows, vectors) * c.rows * vectors,
+          c.rows * c.tiles * c.kTileVectors * kVectorBytes);
+    read += l2.read_filters(c.filters, bytes(c.filters, c.tiles * c.tile().bytes()));
+    peak_macs = kVrmpyMacs / 2;
+  }
+  void operator()(const wire::Recurrence& c) {
+    const uint64_t vectors = c.batch * wire::ceil_div(c.units, kVectorBytes);
+    moves(c, vectors, c.steps * vectors);
+    reads(c.gates, c.steps * c.batch * c.blocks() * c.cell * kVectorBytes);
+    const uint64_t filters = bytes(c.filters, c.blocks() * c.tile().bytes());
+    read += l2.read_filters(c.filters, filters) + (filters > L2::kBytes ? (c.steps - 1) * filters : 0);
+    peak_macs = kVrmpyMacs / 2;
   }
 
   // A row is a lane of its tile, and memory comes in whole vectors.
