@@ -168,7 +168,7 @@ def attention_with_a_cpu_node():
     mask = np.where(np.tri(12), 0, np.finfo(np.float32).min).astype(np.float32)
     scores = net.Add(net.Mul(net.MatMul(q, net.Transpose(k, perm=[0, 2, 1])), np.float32(0.25)), mask)
     x = net.MatMul(net.Softmax(scores), x)
-    x = net.CumSum(net.Mul(x, net.Sigmoid(x)), np.int64(1))
+    x = net.Trilu(net.Mul(x, net.Sigmoid(x)))
     net.MatMul(net.Gelu(x), net.weights(16, 16))
     return net
 
@@ -178,8 +178,8 @@ def test_chains_masks_and_cpu_partitions(recipe, tmp_path):
     report = compare(project_in(tmp_path, "--quant", recipe, net=attention_with_a_cpu_node()))
     assert verdict(report) == (None, None)
     by_type = {entry["type"]: entry for entry in report["layers"]}
-    assert by_type["CumSum"]["widths"] == "float32"
-    assert by_type["CumSum"]["own_sqnr"] > 120 > by_type["CumSum"]["sqnr"]
+    assert by_type["Trilu"]["widths"] == "float32"
+    assert by_type["Trilu"]["own_sqnr"] > 120 > by_type["Trilu"]["sqnr"]
     assert all(entry["judged"] for entry in report["layers"])
 
 

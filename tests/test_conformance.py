@@ -66,6 +66,10 @@ MODES = {
     "round_mode": ["down", "nearest"],
     "to": [TensorProto.FLOAT, TensorProto.INT32, TensorProto.UINT8, TensorProto.BOOL],  # A type of each kind.
     "DepthToSpace.mode": ["CRD"],
+    "GridSample.mode": ["nearest", "cubic"],
+    "GridSample.padding_mode": ["border", "reflection"],
+    "GRU.direction": ["reverse", "bidirectional"],
+    "LSTM.direction": ["reverse", "bidirectional"],
     "Pad.mode": ["reflect", "edge", "wrap"],
     "Resize.mode": ["linear", "cubic"],
     "SpaceToDepth.mode": ["CRD"],
@@ -288,6 +292,22 @@ def scatter(op, indices, **attributes):
     return lambda n: getattr(n, op)(n.input(4, 4), indices, n.input(3, 4, name="y"), **attributes)
 
 
+def grid_sample(**attributes):
+    """Some points are outside the image, and none is near a tie."""
+    points = F(np.arange(-16, 16).reshape(1, 4, 4, 2) * 3 + 1) / 32
+    return lambda n: n.GridSample(n.input(1, 2, 3, 3), points, **attributes)
+
+
+def recurrent(op, **attributes):
+    rows, directions = 5 * (3 + (op == "LSTM")), 1 + (attributes.get("direction") == "bidirectional")
+
+    def build(net):
+        weights = [np.sign(net.normal(directions, rows, size)) / 2 for size in (4, 5)]
+        return getattr(net, op)(net.input(3, 2, 4), *weights, hidden_size=5, **attributes)
+
+    return build
+
+
 SCATTERS = {"ScatterND": [[1], [3], [1]], "ScatterElements": [[1] * 4, [3, 0, 2, 3], [1] * 4]}
 
 
@@ -357,6 +377,15 @@ OWN_CASES = {
     "layer norm axis": lambda n: n.LayerNormalization(n.input(2, 4, 4), np.ones((4, 4), F), axis=1),
     "top k axis": with_outputs(unary("TopK", (4, 8), [3], axis=0), "indices"),
     "top k unsorted": with_outputs(unary("TopK", (4, 8), [1], sorted=0), "indices"),
+    **{f"running sum {flag}": unary("CumSum", (4, 8), np.int64(1), **{flag: 1}) for flag in ("exclusive", "reverse")},
+    "grid sample corners": grid_sample(align_corners=1),
+    **{
+        f"grid sample {mode}": grid_sample(**{attribute: mode})
+        for attribute in ("mode", "padding_mode")
+        for mode in MODES[f"GridSample.{attribute}"]
+    },
+    **{f"{op} {way}": recurrent(op, direction=way) for op in ("LSTM", "GRU") for way in MODES[f"{op}.direction"]},
+    "gru reset after": recurrent("GRU", linear_before_reset=1),
     "attention causal": attention(is_causal=1),
     "attention scale": attention(scale=0.1),
     "attention softcap": attention(softcap=0.5),

@@ -12,7 +12,7 @@ def two_branches():
     conv = lambda x: net.Conv(x, net.weights(8, 8, 3, 3), pads=[1] * 4)  # noqa: E731
     x = conv(net.input(1, 8, 10, 10))
     first = conv(conv(net.LRN(x, size=3, output="lrn")))
-    second = net.CumSum(conv(conv(x)), np.int64(2), output="sums")
+    second = net.Trilu(conv(conv(x)), output="upper")
     net.Add(first, conv(second), output="y")
     return net
 
@@ -22,9 +22,9 @@ def test_the_rest_runs_on_the_cpu_and_is_reported(tmp_path):
     compiled = hexane(*project.compile_arguments(), "--quant", "16a16w")
     assert "(LRN) runs on the CPU: the hvx engine has no such LRN" in compiled.stderr
     nodes = [node["type"] for node in project.nodes()]
-    assert nodes == ["Conv"] * 3 + ["LRN", "CumSum"] + ["Conv"] * 3 + ["Add"]
+    assert nodes == ["Conv"] * 3 + ["LRN", "Trilu"] + ["Conv"] * 3 + ["Add"]
     (target,) = hexane_json("inspect", project.package)["targets"]
-    assert [name.rstrip("0123456789") for name in target["cpu_nodes"]] == ["lrn", "cumsum"]
+    assert [name.rstrip("0123456789") for name in target["cpu_nodes"]] == ["lrn", "trilu"]
 
     actual = project.run("--device", "sim")
     assert_same(project.run("--device", "host"), actual)
@@ -36,7 +36,7 @@ def test_no_fallback_names_the_nodes(tmp_path):
     project = Project(tmp_path, two_branches())
     error = error_of(*project.compile_arguments(), "--no-fallback")
     assert "2 nodes would run on the CPU" in error
-    assert "(CumSum)" in error
+    assert "(Trilu)" in error
     assert not project.package.exists()
 
 

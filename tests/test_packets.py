@@ -97,6 +97,30 @@ def test_no_kernel_of_a_coarse_head_or_a_wide_cache_grows(tmp_path):
     hold_kernels("coarse head and 16-bit cache", model.package, "-d", 600, "-p", 0, "-n", 1)
 
 
+def ranking(net):
+    values = net.TopK(net.input(1, 160_000), [100])
+    net.nodes[-1].output.append("places")
+    cells = net.Tile(net.Unsqueeze(net.Div("places", np.int64(80)), [2]), [1, 1, 32])
+    rows = net.GatherElements(net.input(1, 2000, 32, name="features"), cells, axis=1)
+    rows = net.ScatterElements("features", cells, net.CumSum(rows, np.int64(1)), axis=1)
+    net.GridSample(net.Reshape(rows, [2, 32, 25, 40]), net.Tanh(net.Reshape(net.Tile(values, [1, 8]), [2, 50, 4, 2])))
+
+
+def recurrent(net):
+    x = net.input(8, 1, 128)
+    for op, gates, attributes in [("LSTM", 4, {}), ("GRU", 3, {}), ("GRU", 3, {"linear_before_reset": 1})]:
+        weights = [net.weights(gates * 128, 128)[None] for _ in "wr"]
+        x = net.Squeeze(getattr(net, op)(x, *weights, hidden_size=128, **attributes), [1])
+
+
+@pytest.mark.parametrize(("build", "recipe"), [(ranking, "8a8w"), (ranking, "16a8w"), (recurrent, "16a8w")])
+def test_no_kernel_of_a_detector_or_a_recurrent_layer_grows(build, recipe, tmp_path):
+    build(net := Net())
+    project = Project(tmp_path, net, samples=[net.sample()])
+    project.compile("--quant", recipe, "--no-fallback", soc=BOTH)
+    hold_kernels(f"{build.__name__} {recipe}", project.package)
+
+
 def test_every_kernel_has_a_record():
     names = {name for file in ROOT.glob("dsp/wire/*.h") for name in re.findall(r'kName = "(\w+)"', file.read_text())}
     recorded = {

@@ -416,9 +416,9 @@ class TestPartition:
         project = Project(tmp_path, two_branches())
         project.compile("--quant", "16a16w", "--dump-graphs", tmp_path / "graphs")
         assert (
-            " ".join(ops_in(around("quantise_for_hvx", tmp_path)[1])) == "Conv LRN Conv Conv Conv Conv CumSum Conv Add"
+            " ".join(ops_in(around("quantise_for_hvx", tmp_path)[1])) == "Conv LRN Conv Conv Conv Conv Trilu Conv Add"
         )
-        assert " ".join(types(project.nodes())) == "Conv Conv Conv LRN CumSum Conv Conv Conv Add"
+        assert " ".join(types(project.nodes())) == "Conv Conv Conv LRN Trilu Conv Conv Conv Add"
         assert sqnr(project.run()["y"], reference(project.model, project.samples[0])["y"]) > 65
 
 

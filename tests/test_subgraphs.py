@@ -45,10 +45,12 @@ def choice(net, x):
 
 
 def recurrent(op, gates, directions=1):
+    """`clip` keeps it on the CPU."""
+
     def build(net, x):
         weights = (net.weights(directions, gates * 5, size) for size in (8, 5))
         direction = "forward" if directions == 1 else "bidirectional"
-        return getattr(net, op)(net.Reshape(x, [4, 1, 8]), *weights, hidden_size=5, direction=direction)
+        return getattr(net, op)(net.Reshape(x, [4, 1, 8]), *weights, hidden_size=5, direction=direction, clip=9.0)
 
     return build
 

@@ -49,6 +49,15 @@ double conv_transpose_macs(const Graph& graph, const Node& node) {
   return sizes.count(0) * sizes.rows(1, 0);
 }
 
+// Every step of every sequence is multiplied by all the input weights and all the recurrent ones.
+double recurrent_macs(const Graph& graph, const Node& node) {
+  const Sizes sizes{graph, node};
+  return sizes.rows(0) * (sizes.count(1) + sizes.count(2));
+}
+
+// Four taps, as for bilinear sampling.
+double grid_sample_macs(const Graph& graph, const Node& node) { return 4 * Sizes{graph, node}.outputs(); }
+
 double cached_attention_macs(const Sizes& sizes, size_t past) {
   const double keys = sizes.size(1, -2) + (sizes.node.input(past) ? sizes.size(past, -2) : 0);
   return (sizes.count(0) + sizes.outputs()) * keys;

@@ -117,6 +117,7 @@ HEXANE_OP(ReduceL2,        kReduction,            kReduceAttributes, reduced_sha
 HEXANE_OP(ReduceSumSquare, kReduction,            kReduceAttributes, reduced_shape, none, decompose_reduction)
 HEXANE_OP(ReduceLogSum,    kReduction,            kReduceAttributes, reduced_shape, none, decompose_reduction)
 HEXANE_OP(ReduceLogSumExp, kReduction,            kReduceAttributes, reduced_shape, none, decompose_reduction)
+HEXANE_OP(CumSum,          kNone,                 "exclusive reverse", same_shape,  none, none)
 
 // Choices.
 HEXANE_OP(ArgMax, kArgExtreme | kChooses, "axis keepdims select_last_index", none, none, none)
@@ -153,6 +154,12 @@ HEXANE_OP(ScatterND,       kIndexed,               "reduction",        same_shap
 
 // Beside ONNX's values, nearest_mode may be "ceil_if_shrinking", which otherwise floors.
 HEXANE_OP(Resize, kTakesParameters, kResizeAttributes, none, none, none)
+
+HEXANE_OP(GridSample, kNone, "align_corners mode padding_mode", none, grid_sample_macs, none)
+
+// Recurrent layers, with ONNX's default activations and layout.
+HEXANE_OP(LSTM, kNone, "direction hidden_size",                     none, recurrent_macs, none)
+HEXANE_OP(GRU,  kNone, "direction hidden_size linear_before_reset", none, recurrent_macs, none)
 
 // Turns a camera's frame into an image that a model takes; see camera.h. It is added after quantising, and never exported.
 HEXANE_OP(CameraFrame, kNone, "format colour_space size source target mean std", none, none, none)

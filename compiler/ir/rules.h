@@ -11,7 +11,8 @@ ShapeRule same_shape, broadcast_shape, conv_shape, linear_shape, matmul_shape, p
     attention_shape;
 
 // In macs.cc.
-MacCount imported_macs, weighted_macs, matmul_macs, einsum_macs, conv_transpose_macs, attention_macs;
+MacCount imported_macs, weighted_macs, matmul_macs, einsum_macs, conv_transpose_macs, attention_macs, recurrent_macs,
+    grid_sample_macs;
 
 // In decompositions/. All but those of fused ops are given only nodes whose data is float32 and not empty.
 Decomposition decompose_attention, decompose_rope, decompose_skip_norm, decompose_bias_gelu, decompose_conv_3d,

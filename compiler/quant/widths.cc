@@ -15,6 +15,20 @@ struct Claim {
   void consider(Claim other) { *this = std::max(*this, other); }
 };
 
+// What 8 bits would spoil far beyond their own noise: a state that is fed back from run to run, positions in an image,
+// and what is about to be truncated. For auto, also what is ranked, since no SQNR shows that its ties lose the order.
+std::vector<std::optional<ValueId>> fragile_values(const Graph& graph, const Node& node, const Recipe& recipe) {
+  constexpr size_t kFirstHidden = 5;
+  constexpr size_t kFirstCell = 6;
+  if (node.op == Op::kTopK && recipe.is_auto()) return {node.input(0)};
+  if (node.op == Op::kGridSample) return {node.input(1)};
+  if (node.op == Op::kCast && graph.values[node.outputs[0]].type == DataType::kUint8) return {node.input(0)};
+  if (!node.is_any({Op::kLSTM, Op::kGRU})) return {};
+  const std::optional<ValueId> hidden = node.input(kFirstHidden);
+  const bool is_fed_back = hidden && !graph.values[*hidden].constant;
+  return {hidden, is_fed_back ? node.output(1) : std::nullopt, node.input(kFirstCell), node.output(2)};
+}
+
 // For each shared-encoding group.
 std::vector<Claim> claims_of_values(const Graph& graph, const Flow& flow, const QuantHints& hints, const Goal& goal,
                                     const Widening& widening) {
@@ -58,7 +72,12 @@ Widths::Widths(const Graph& graph, const Flow& flow, const QuantHints& hints, co
         own.consider(claim.reason == Claim::kQdq ? Claim{Claim::kRecipe, claim.bits} : claim);
       }
     }
-    if (capabilities.mixes_widths) continue;
+    if (capabilities.mixes_widths) {
+      for (const std::optional<ValueId> id : fragile_values(graph, node, goal.recipe)) {
+        if (id) claims[flow.group[*id]].consider({Claim::kHint, 16});
+      }
+      continue;
+    }
     const Claim& output = claims[flow.group[node.outputs[0]]];
     nodes[position] = output.reason == Claim::kQdq ? output.bits : own.bits;
     for (const ValueId id : node.outputs) values[id] = nodes[position];

@@ -1,6 +1,7 @@
 #include "compiler/engines/hvx/builder.h"
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "compiler/ir/unsupported.h"
@@ -19,8 +20,11 @@ Strides joined_up(const std::vector<Strides>& axes) {
   return simplified(all);
 }
 
-int stored(float value, QuantParams quant) {
-  return std::min<int>(quantise_to<uint16_t>(value, quant.scale, quant.zero_point), quant.largest());
+int stored(double value, QuantParams quant) {
+  if (quant.bytes == kWordQuant.bytes)
+    return static_cast<int>(std::clamp<double>(std::rint(value / quant.scale), INT32_MIN, INT32_MAX));
+  return std::min<int>(quantise_to<uint16_t>(static_cast<float>(value), quant.scale, quant.zero_point),
+                       quant.largest());
 }
 
 uint64_t pitch_of(const MatrixLayout& layout) {
@@ -144,7 +148,8 @@ View ProgramBuilder::arrange(const View& view, const MatrixLayout& layout) {
 
 View ProgramBuilder::place_constant(const View& view, const MatrixLayout& layout) {
   const Value& value = graph_.values[*storage(view).unplaced];
-  const Tensor numbers = converted(*value.constant, DataType::kFloat32);
+  const bool has_words = view.quant.bytes == kWordQuant.bytes;
+  const Tensor numbers = converted(*value.constant, has_words ? DataType::kFloat64 : DataType::kFloat32);
   const View result = allocate(view.shape, layout, view.quant);
   Storage& target = result_.storages[result.storage];
 
@@ -152,7 +157,8 @@ View ProgramBuilder::place_constant(const View& view, const MatrixLayout& layout
   Cursor from(result_.arrangement(view, {}));
   Cursor to(result_.arrangement(result, {}));
   for (int64_t left = size_of(view.shape); left > 0; --left) {
-    const int number = stored(numbers.values<float>()[from.next()], view.quant);
+    const uint64_t index = from.next();
+    const int number = stored(has_words ? numbers.values<double>()[index] : numbers.values<float>()[index], view.quant);
     uint8_t* low = &bytes[to.next()];
     for (int byte = 0; byte < target.byte_planes; ++byte) low[byte * target.byte_plane_size()] = number >> 8 * byte;
   }
@@ -266,12 +272,13 @@ View ProgramBuilder::new_state(const View& view, const View& old) {
 }
 
 // Indices are a zipped row, whose four channels are the bytes of an int32.
-wire::Address ProgramBuilder::indices(const View& view, int64_t limit) {
+std::optional<wire::Address> ProgramBuilder::indices(const View& view, int64_t limit) {
   View bytes = view;
   bytes.quant = kBoolQuant;
-  const std::optional<View> placed =
-      is_unplaced(view) ? place_input(bytes, {flat_layout(view.shape).strides, true}) : std::nullopt;
-  if (!placed) refuse("its indices are computed; the hvx engine takes a constant, or the whole of an input");
+  const std::optional<View> placed = is_unplaced(view) && !is_constant(view)
+                                         ? place_input(bytes, {flat_layout(view.shape).strides, true})
+                                         : std::nullopt;
+  if (!placed) return std::nullopt;
   result_.inputs.back().index_limit = limit;
   return operand(*placed).start;
 }

@@ -52,8 +52,11 @@ class ProgramBuilder {
   View old_state(ValueId id, QuantParams quant);
   View new_state(const View& view, const View& old);
 
-  // Places an input as int32 indices, which the host checks against the limit.
-  wire::Address indices(const View& view, int64_t limit);
+  // For a view that scalar loads read.
+  void keep_in_ddr(const View& view) { result_.storages[view.storage].in_ddr = true; }
+
+  // Places an input as int32 indices, which the host checks against the limit. None unless the view is a whole input.
+  std::optional<wire::Address> indices(const View& view, int64_t limit);
 
   // How a command names a view, which must have been arranged.
   wire::Operand operand(const View& view) const;

@@ -66,6 +66,7 @@ struct QuantParams {
   int zero_point = 0;
   int bytes = 0;  // 0 if the engine has no way to hold the value
 
+  // What follows is for up to two bytes.
   int largest() const { return (1 << 8 * bytes) - 1; }
   int reach() const { return std::max(zero_point, largest() - zero_point); }
   // The same range in 16 bits.
@@ -77,6 +78,8 @@ struct QuantParams {
 
 constexpr QuantParams kBoolQuant{1, 0, 1};
 constexpr QuantParams kIntegerQuant{1, 1 << 15, 2};
+// How int32 and int64 values are held. Four bytes are two's complement, whatever their scale.
+constexpr QuantParams kWordQuant{1, 0, 4};
 
 using StorageId = uint32_t;
 
@@ -87,7 +90,7 @@ struct View {
   QuantParams quant;
   int64_t row = 0;  // of the first element
   int64_t column = 0;
-  bool saturated = false;  // integers from the host, which may not have fitted 16 bits
+  bool saturated = false;  // integers that may not have fitted its bytes
 
   View reshaped(Shape new_shape) const;
   bool operator==(const View&) const = default;

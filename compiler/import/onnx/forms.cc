@@ -150,7 +150,8 @@ void add_opaque(Node node, Graph& graph) {
 
 // Why a node must stay opaque although the op table has its op; empty if it need not.
 std::string unknown_attribute(const Node& node) {
-  if (!node.onnx->rest.empty()) return "it has an attribute that is neither numbers nor text";
+  if (onnx::NodeProto rest; rest.ParseFromString(node.onnx->rest) && rest.attribute_size() > 0)
+    return formatted("Hexane does not know its attribute '{}'", rest.attribute(0).name());
   for (const auto& [name, value] : node.attributes) {
     if (!info(node.op).has_attribute(name)) return formatted("Hexane does not know its attribute '{}'", name);
   }

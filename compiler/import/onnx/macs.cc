@@ -22,8 +22,7 @@ double convolution_macs(const Sizes& sizes) {
 
 double transposed_convolution_macs(const Sizes& sizes) { return conv_transpose_macs(sizes.graph, sizes.node); }
 
-// Every step of every sequence is multiplied by all the input weights and all the recurrent ones.
-double recurrent_macs(const Sizes& sizes) { return sizes.rows(0) * (sizes.count(1) + sizes.count(2)); }
+double recurrence_macs(const Sizes& sizes) { return recurrent_macs(sizes.graph, sizes.node); }
 
 double multi_head_attention_macs(const Sizes& sizes) { return cached_attention_macs(sizes, 6); }
 
@@ -43,8 +42,7 @@ double fourier_macs(const Sizes& sizes) {
   return sizes.outputs() * std::log2(std::max(Sizes::size_along(sizes.output(), axis), 2.0));
 }
 
-// Four taps, as for bilinear sampling.
-double sampling_macs(const Sizes& sizes) { return 4 * sizes.outputs(); }
+double sampling_macs(const Sizes& sizes) { return grid_sample_macs(sizes.graph, sizes.node); }
 
 double cubic_macs(const Sizes& sizes) { return sizes.count(0) * sizes.size(0, -1); }
 
@@ -182,12 +180,12 @@ double onnx_macs(const Graph& graph, const Node& node) {
       {convolution_macs<1>, {"ConvInteger", "DeformConv", "com.microsoft.FusedConv"}},
       {convolution_macs<3>, {"QLinearConv", "com.microsoft.QLinearConv"}},
       {transposed_convolution_macs, {"com.microsoft.ConvTransposeWithDynamicPads"}},
-      {recurrent_macs, {"GRU", "LSTM", "RNN", "com.microsoft.AttnLSTM", "com.microsoft.DynamicQuantizeLSTM"}},
+      {recurrence_macs, {"RNN", "com.microsoft.AttnLSTM", "com.microsoft.DynamicQuantizeLSTM"}},
       {multi_head_attention_macs, {"com.microsoft.MultiHeadAttention"}},
       {grouped_attention_macs, {"com.microsoft.GroupQueryAttention"}},
       {self_attention_macs, {"com.microsoft.Attention", "com.microsoft.QAttention"}},
       {fourier_macs, {"DFT", "STFT"}},
-      {sampling_macs, {"GridSample", "RoiAlign", "com.microsoft.GridSample"}},
+      {sampling_macs, {"RoiAlign", "com.microsoft.GridSample"}},
       {cubic_macs, {"Det", "com.microsoft.Inverse"}},
       {classical_macs,
        {"ai.onnx.ml.LinearClassifier", "ai.onnx.ml.LinearRegressor", "ai.onnx.ml.SVMClassifier",

@@ -217,6 +217,7 @@ OnnxSource::OnnxSource(const ModelFile& file) {
       }
     }
     graph.mutable_node()->Add(casts.begin(), casts.end());
+    normalise_recurrent_layers(graph, names);
 
     std::vector<uint64_t> hashes = reader.hashes();
     hashes.push_back(hexane::hash(bytes));

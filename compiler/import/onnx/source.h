@@ -37,6 +37,10 @@ struct OnnxSource {
 // Replaces each call of one of the model's own functions with its body. `names` has those of all the model's values.
 void inline_functions(onnx::ModelProto& model, Names& names);
 
+// Drops the attributes of LSTM and GRU nodes that only state a default. Rewrites those whose batches come first, which
+// ONNX Runtime cannot run, with Transposes.
+void normalise_recurrent_layers(onnx::GraphProto& graph, Names& names);
+
 // Older models list their weights as inputs too. These are the other inputs.
 std::vector<const onnx::ValueInfoProto*> real_inputs(const onnx::GraphProto& graph);
 

@@ -96,7 +96,8 @@ std::vector<Ranges::Uses> Ranges::find_uses() const {
     const bool keeps_sign = output.keeps_sign && graph_.macs(node) == 0;
     for (const ValueId id : node.inputs) {
       uses(id).is_multiplied |= multiplies_activations(graph_, node);
-      uses(id).is_result |= node.is(Trait::kSoftmax | Trait::kArgExtreme) || (passes_on && output.is_result);
+      uses(id).is_result |=
+          node.is(Trait::kSoftmax | Trait::kArgExtreme) || node.op == Op::kTopK || (passes_on && output.is_result);
       uses(id).is_normalised |= node.op == Op::kAdd && output.is_normalised;
       uses(id).keeps_sign |= keeps_sign;
     }

@@ -66,7 +66,7 @@ struct Codec {
         for (size_t i = 0; i < count; ++i) codes[i] = convert(from[i * step / sizeof(T)]);
       };
       if constexpr (sizeof(Code) == sizeof(uint32_t)) {
-        each([&](T number) { return index_of(static_cast<double>(number)); });
+        each([&](T number) { return word_of(static_cast<double>(number)); });
       } else {
         const int least = -zero_point;
         const int most = (1 << value.bits) - 1 - zero_point;
@@ -91,11 +91,11 @@ struct Codec {
     });
   }
 
-  Code index_of(double index) const {
+  Code word_of(double number) const {
     const auto limit = static_cast<double>(value.arrangement->index_limit);
-    if (!(index >= -limit && index < limit))
-      fail("'{}' has the index {}, but what it indexes has {} rows", value.name, index, limit);
-    return static_cast<int32_t>(index);
+    if (limit > 0 && !(number >= -limit && number < limit))
+      fail("'{}' has the index {}, but what it indexes has {} rows", value.name, number, limit);
+    return static_cast<int32_t>(std::fmin(std::fmax(number, INT32_MIN), INT32_MAX));
   }
 };
 

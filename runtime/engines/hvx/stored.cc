@@ -47,7 +47,7 @@ StoredValue::StoredValue(const index::ValueT& value, wire::Step step) : value_(&
   require(value.arrangement != nullptr && value.scales.size() == 1 && std::isfinite(value.scales[0]) &&
           value.zero_point >= 0 && value.zero_point <= UINT16_MAX);
   const index::ArrangementT& at = *value.arrangement;
-  require(at.index_limit > 0 ? value.bits == 32 : value.bits == 8 || value.bits == 16);
+  require(value.bits == 32 || (at.index_limit == 0 && (value.bits == 8 || value.bits == 16)));
   uint64_t elements = 1;
   for (const index::Stride& stride : at.strides) elements = wire::product(elements, stride.size());
   const uint64_t bytes = Cursor(at).reach() + uint64_t{at.byte_plane_pitch} * (value.bits / 8 - 1) + 1;

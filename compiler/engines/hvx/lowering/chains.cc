@@ -127,7 +127,10 @@ std::vector<float> Chains::evaluate(ValueId id, QuantParams quant) const {
 View Chains::lower(ProgramBuilder& builder, ValueId id) const {
   const Value& value = graph_.values[id];
   if (value.type != DataType::kFloat32 && value.type != DataType::kBool) refuse("it gives {}", info(value.type).name);
-  const View& source = builder.result().views.at(root(id));
+  View source = builder.result().views.at(root(id));
+  // A LUT takes 16 bits. `can_read` has seen to it that saturating there changes nothing.
+  if (source.quant == kWordQuant && builder.is_unplaced(source)) source.quant = kIntegerQuant;
+  if (source.quant == kWordQuant) source = requantised(builder, source, kIntegerQuant);
   const std::vector<float> results = evaluate(id, source.quant);
   if (source.quant == quant_of(value) && is_identity(results, source.quant)) return source;
 

@@ -10,6 +10,7 @@ namespace {
 
 QuantParams quant_of_constant(const Value& value) {
   if (value.type == DataType::kBool) return kBoolQuant;
+  if (is_index_type(value.type)) return kWordQuant;
   if (value.type != DataType::kFloat32)
     refuse("its constant '{}' is {}, not float32", value.name, info(value.type).name);
   const Extent extent = extent_of(*value.constant);
@@ -32,6 +33,7 @@ std::vector<T> parameter(const LoweringContext& context, size_t position, DataTy
 
 QuantParams quant_of(const Value& value) {
   if (value.type == DataType::kBool) return kBoolQuant;
+  if (is_index_type(value.type)) return kWordQuant;
   if (info(value.type).kind == 'i' || info(value.type).kind == 'u') return kIntegerQuant;
   if (!value.encoding) return {};
   return {value.encoding->scale(), value.encoding->zero_point, value.encoding->bits / 8};
@@ -45,7 +47,10 @@ const Value& LoweringContext::value(size_t position) const {
 View LoweringContext::input(size_t position) const {
   const Value& given = value(position);
   const ValueId id = *node.input(position);
-  return given.constant ? builder.unplaced(id, quant_of_constant(given)) : builder.result().views.at(id);
+  if (!given.constant) return builder.result().views.at(id);
+  View view = builder.unplaced(id, quant_of_constant(given));
+  view.saturated = is_index_type(given.type) && !integer_ranges[id].fits_word();
+  return view;
 }
 
 View LoweringContext::input_as_output(size_t position) const {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "compiler/engines/hvx/builder.h"
+#include "compiler/engines/hvx/lowering/integer_ranges.h"
 #include "compiler/engines/hvx/packing.h"
 #include "compiler/ir/builder.h"
 #include "compiler/ir/unsupported.h"
@@ -15,6 +16,7 @@ QuantParams quant_of(const Value& value);
 struct LoweringContext {
   ProgramBuilder& builder;
   const Graph& graph;
+  std::span<const IntegerRange> integer_ranges;
   const Node& node;
   size_t output_position = 0;  // as ONNX numbers them
   const Attributes& attributes = node.attributes;
@@ -22,7 +24,7 @@ struct LoweringContext {
   // Inputs are by ONNX's positions too.
   bool has(size_t position) const { return node.input(position).has_value(); }
   const Value& value(size_t position) const;
-  // A constant gets 16 bits over its own range.
+  // A float constant gets 16 bits over its own range.
   View input(size_t position) const;
   // In the output's scale and zero point. A constant's elements saturate if they are outside that range.
   View input_as_output(size_t position) const;
@@ -63,6 +65,8 @@ Kind& with_long_lines(Kind& command, const std::vector<wire::Operand*>& operands
 
 // Emits the commands for the context's output, and returns the view that holds it.
 using Lowering = View(const LoweringContext&);
+// The same for a node whose outputs come from the same commands. It returns a view for each of ONNX's positions.
+using JointLowering = std::vector<View>(const LoweringContext&);
 
 // The most pixels for which Gemv takes fewer packets than Gemm, which pays for all 32 lanes.
 constexpr uint32_t kMaxGemvPixels = 8;
@@ -93,11 +97,23 @@ Lowering lower_transpose, lower_concat, lower_split, lower_slice, lower_pad, low
 MatrixLayout rows_layout(const Shape& shape, size_t axis);
 // Gathers along an axis. Consecutive indices make only a view.
 View gathered(ProgramBuilder& builder, const View& view, size_t axis, const std::vector<int32_t>& indices);
+// Gathers whole rows, by an int32 array.
+View emit_lookup(ProgramBuilder& builder, const View& view, size_t axis, wire::Address indices, int64_t count);
 
 // In camera.cc.
 Lowering lower_camera_frame;
 
 // In resize.cc.
 Lowering lower_resize;
+
+// In integers.cc.
+Lowering lower_integer_arithmetic, lower_integer_cast, lower_cumsum;
+
+// In indexing.cc.
+Lowering lower_computed_gather, lower_gather_elements, lower_gather_nd, lower_scatter;
+
+// Each in a file of its own.
+Lowering lower_grid_sample;
+JointLowering lower_top_k, lower_recurrent;
 
 }  // namespace hexane::hvx

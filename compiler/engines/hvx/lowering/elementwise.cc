@@ -1,7 +1,8 @@
 // Arithmetic, comparisons and choices between tensors, with broadcasting.
 #include <cmath>
+#include <ranges>
 
-#include "compiler/engines/hvx/lowering/context.h"
+#include "compiler/engines/hvx/lowering/integers.h"
 #include "compiler/ir/qdq.h"
 
 namespace hexane::hvx {
@@ -238,6 +239,20 @@ View operand_of(const LoweringContext& context, size_t side, Arithmetic::Operati
   return context.input(side);
 }
 
+// Whether both inputs hold elements of one tensor in the same steps, as in the peak test x == MaxPool(x). Elements that
+// are equal then stay so, and the quantiser sees what the further ties cost.
+bool compares_copies(const LoweringContext& context) {
+  const std::span earlier(context.graph.nodes.data(), &context.node);
+  const auto origin = [&](ValueId id) {
+    for (const Node& node : earlier | std::views::reverse) {
+      if (!node.is(Trait::kSelects) || node.relu || std::ranges::count(node.outputs, id) == 0) continue;
+      if (quant_of(context.graph.values[node.inputs[0]]) == quant_of(context.graph.values[id])) id = node.inputs[0];
+    }
+    return id;
+  };
+  return origin(context.node.inputs[0]) == origin(context.node.inputs[1]);
+}
+
 // For a QuantizeLinear or DequantizeLinear: its scale and zero point, and those that read the same bytes as integers.
 std::pair<QuantParams, QuantParams> quantiser_params(const LoweringContext& context, const Value& stored) {
   const std::optional<Encoding> steps = qdq_of(context.graph, context.node, stored.type);
@@ -267,6 +282,10 @@ View requantised(ProgramBuilder& builder, const View& view, QuantParams quant, b
     View result = view;
     result.quant = quant;
     return result;
+  }
+  if (std::max(view.quant.bytes, quant.bytes) == kWordQuant.bytes) {
+    if (relu) refuse("it computes on integers");
+    return rescaled(builder, view, quant);
   }
   return Combination(builder, {{view}}, view.shape, quant, relu ? quant.zero_point : 0)
       .on_common_scale(Arithmetic::kSum);
@@ -304,7 +323,7 @@ View lower_arithmetic(const LoweringContext& context) {
   const Rule& rule = rules.at(context.node.op);
   require_floats_or_bools(context);
   if (context.node.inputs.size() != 2) refuse("it has {} inputs, not 2", context.node.inputs.size());
-  if (rule.operation == kEqual && context.value(0).type != DataType::kBool)
+  if (rule.operation == kEqual && context.value(0).type != DataType::kBool && !compares_copies(context))
     refuse("rounding would make unequal values equal");
 
   std::vector<Term> terms{{operand_of(context, 0, rule.operation), rule.first},
@@ -331,13 +350,13 @@ View lower_cast(const LoweringContext& context) {
   View view = context.input(0);
   const TypeInfo& from = info(context.value(0).type);
   const TypeInfo& to = info(context.output().type);
+  if (to.kind != 'f') return lower_integer_cast(context);
   if (to.type == DataType::kFloat32 && from.type != to.type && context.builder.is_unplaced(view)) {
     view.quant = context.quant();
     view.saturated = false;
   }
-  const bool keeps_value =
-      to.kind == 'f' ? !view.saturated : to.kind == 'i' && to.size >= sizeof(int32_t) && from.kind != 'f';
-  if (!keeps_value) refuse("the hvx engine does not cast this {} to {}", from.name, to.name);
+  if (view.saturated || (view.quant == kWordQuant && to.type != DataType::kFloat32))
+    refuse("the hvx engine does not cast this {} to {}", from.name, to.name);
   return view;
 }
 

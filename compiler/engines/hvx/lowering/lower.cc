@@ -14,7 +14,20 @@ View lower_relu(const LoweringContext& context) {
   return requantised(context.builder, context.input(0), context.quant(), true);
 }
 
-Lowering* lowering_of(const Node& node) {
+bool is_integer_arithmetic(const Graph& graph, const Node& node) {
+  using enum Op;
+  return node.is_any({kAdd, kSub, kMul, kDiv, kMod, kNeg, kAbs, kMax, kMin, kClip, kWhere, kEqual, kGreater,
+                      kGreaterOrEqual, kLess, kLessOrEqual}) &&
+         is_index_type(graph.values[node.inputs.back()].type);
+}
+
+JointLowering* joint_lowering_of(const Node& node) {
+  if (node.op == Op::kTopK) return lower_top_k;
+  return node.is_any({Op::kLSTM, Op::kGRU}) ? lower_recurrent : nullptr;
+}
+
+Lowering* lowering_of(const Graph& graph, const Node& node) {
+  if (is_integer_arithmetic(graph, node)) return lower_integer_arithmetic;
   // clang-format off
   switch (node.op) {
     using enum Op;
@@ -37,6 +50,7 @@ Lowering* lowering_of(const Node& node) {
     case kInstanceNormalization: case kGroupNormalization: return lower_norm;
     case kReduceMax: case kReduceMin: case kReduceSum: case kReduceMean: return lower_reduction;
     case kArgMax: case kArgMin: return lower_arg_extreme;
+    case kCumSum: return lower_cumsum;
 
     case kReshape: return lower_reshape;
     case kTranspose: return lower_transpose;
@@ -45,11 +59,15 @@ Lowering* lowering_of(const Node& node) {
     case kSlice: return lower_slice;
     case kPad: return lower_pad;
     case kGather: return lower_gather;
+    case kGatherElements: return lower_gather_elements;
+    case kGatherND: return lower_gather_nd;
+    case kScatterElements: case kScatterND: return lower_scatter;
     case kExpand: return lower_expand;
     case kTile: return lower_tile;
     case kDepthToSpace: return lower_depth_to_space;
     case kSpaceToDepth: return lower_space_to_depth;
     case kResize: return lower_resize;
+    case kGridSample: return lower_grid_sample;
     case kCameraFrame: return lower_camera_frame;
 
     default: break;
@@ -59,10 +77,11 @@ Lowering* lowering_of(const Node& node) {
   refuse("the hvx engine has no such {}", node.type());
 }
 
-void take_from_host(ProgramBuilder& builder, ValueId id) {
+void take_from_host(ProgramBuilder& builder, ValueId id, IntegerRange range) {
   const Value& value = builder.graph().values[id];
   View& view = builder.result().views[id] = builder.unplaced(id, quant_of(value));
-  view.saturated = info(value.type).kind != 'f' && info(value.type).size > 1;
+  view.saturated =
+      is_index_type(value.type) ? !range.fits_word() : info(value.type).kind != 'f' && info(value.type).size > 1;
 }
 
 // Records the view that holds a value, requantised if it is not in the value's own encoding.
@@ -70,14 +89,15 @@ void define(ProgramBuilder& builder, ValueId id, const View& result, bool is_out
   const Value& value = builder.graph().values[id];
   View view = result.reshaped(value.shape);
   if (value.type == DataType::kFloat32) view = requantised(builder, view, quant_of(value));
-  if (is_output && view.saturated) refuse("it passes on integers that may not fit 16 bits");
+  if (is_output && view.saturated) refuse("it passes on integers that may not fit {} bits", 8 * view.quant.bytes);
   if (is_output && builder.is_unplaced(view)) view = builder.arrange(view, flat_layout(view.shape));
   Lowered& lowered = builder.result();
   lowered.storages[view.storage].kept_until = std::max<size_t>(lowered.calls.size(), 1) - 1;
   lowered.views[id] = view;
 }
 
-void lower_node(ProgramBuilder& builder, const Node& node, const Chains& chains, const std::set<ValueId>& outputs) {
+void lower_node(ProgramBuilder& builder, const Node& node, const Chains& chains, std::span<const IntegerRange> ranges,
+                const std::set<ValueId>& outputs) {
   const Graph& graph = builder.graph();
   if (std::ranges::any_of(node.outputs, [&](ValueId id) { return size_of(graph.values[id].shape) == 0; }))
     refuse("its output is empty");
@@ -89,11 +109,14 @@ void lower_node(ProgramBuilder& builder, const Node& node, const Chains& chains,
                        std::ranges::all_of(node.inputs, [&](ValueId input) { return chains.root(input) == input; });
     if (!plain) return define(builder, id, chains.lower(builder, id), outputs.contains(id));
   }
-  Lowering* const lowering = lowering_of(node);
+  JointLowering* const joint = joint_lowering_of(node);
+  const std::vector<View> views = joint != nullptr ? joint({builder, graph, ranges, node}) : std::vector<View>();
   for (size_t position = 0, done = 0; done < node.outputs.size(); ++position) {
     const std::optional<ValueId> id = node.output(position);
     if (!id) continue;
-    define(builder, *id, lowering({builder, graph, node, position}), outputs.contains(*id));
+    const View view =
+        joint != nullptr ? views.at(position) : lowering_of(graph, node)({builder, graph, ranges, node, position});
+    define(builder, *id, view, outputs.contains(*id));
     ++done;
   }
 }
@@ -113,11 +136,12 @@ std::vector<Tie> ties_within(const Graph& graph, const Partition& partition) {
 }
 
 // Goes on past a refused node, so that one call finds them all. If it adds any refusal, its result is of no use.
-Lowered lower(const Graph& graph, const Partition& partition, Constants& constants, Refusals& refusals) {
+Lowered lower(const Graph& graph, const Partition& partition, std::span<const IntegerRange> ranges,
+              Constants& constants, Refusals& refusals) {
   ProgramBuilder builder(graph, constants);
   const Chains chains(graph, partition);
   const std::set<ValueId> outputs(partition.outputs.begin(), partition.outputs.end());
-  for (const ValueId id : partition.inputs) take_from_host(builder, id);
+  for (const ValueId id : partition.inputs) take_from_host(builder, id, ranges[id]);
   std::map<ValueId, View> old_states;  // by the output that follows each
   for (const Tie tie : ties_within(graph, partition))
     old_states.emplace(tie.output, builder.old_state(tie.input, quant_of(graph.values[tie.input])));
@@ -125,7 +149,7 @@ Lowered lower(const Graph& graph, const Partition& partition, Constants& constan
     const Node& node = graph.nodes[partition.nodes[i]];
     builder.start_node(i);
     try {
-      lower_node(builder, node, chains, outputs);
+      lower_node(builder, node, chains, ranges, outputs);
       for (const ValueId id : node.outputs) {
         if (!old_states.contains(id)) continue;
         View& view = builder.result().views.at(id);
@@ -133,7 +157,7 @@ Lowered lower(const Graph& graph, const Partition& partition, Constants& constan
       }
     } catch (const Unsupported& refusal) {
       refusals.emplace(partition.nodes[i], refusal.what());
-      for (const ValueId id : node.outputs) take_from_host(builder, id);
+      for (const ValueId id : node.outputs) take_from_host(builder, id, ranges[id]);
     } catch (const std::exception& exception) {
       fail("lowering {}: {}", node.description(), as_error(exception).what());
     }
@@ -146,6 +170,7 @@ Lowered lower(const Graph& graph, const Partition& partition, Constants& constan
 Placement place(const Graph& graph, Constants& constants) {
   Placement result;
   result.cpu_reasons = unquantised_nodes(graph);
+  const std::vector<IntegerRange> ranges = find_integer_ranges(graph);
   for (;;) {
     std::vector<bool> on_npu(graph.nodes.size(), true);
     for (const auto& [position, reason] : result.cpu_reasons) on_npu[position] = false;
@@ -155,7 +180,7 @@ Placement place(const Graph& graph, Constants& constants) {
     Constants attempt = constants;
     Refusals refusals;
     for (const Partition& partition : result.partitions) {
-      result.programs.push_back(partition.on_npu ? lower(graph, partition, attempt, refusals) : Lowered{});
+      result.programs.push_back(partition.on_npu ? lower(graph, partition, ranges, attempt, refusals) : Lowered{});
     }
     // Between nodes on the CPU, a partition that computes nothing would only round its values.
     const bool all_lowered = refusals.empty();

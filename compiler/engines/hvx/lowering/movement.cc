@@ -6,18 +6,6 @@
 namespace hexane::hvx {
 namespace {
 
-View emit_lookup(ProgramBuilder& builder, const View& view, size_t axis, wire::Address indices, int64_t count) {
-  const MatrixLayout layout = rows_layout(view.shape, axis);
-  const wire::Operand input = builder.operand(builder.arrange(view, layout));
-  Shape shape = view.shape;
-  shape[axis] = count;
-  View result = builder.allocate(shape, rows_layout(shape, axis), view.quant);
-  result.saturated = view.saturated;
-  builder.emit(wire::Lookup{input, builder.operand(result), indices, layout.lines(), static_cast<uint32_t>(count),
-                            layout.vectors()});
-  return result;
-}
-
 std::vector<int32_t> indices_of(int64_t count, auto index_at) {
   std::vector<int32_t> indices(count);
   for (int64_t i = 0; i < count; ++i) indices[i] = static_cast<int32_t>(index_at(i));
@@ -56,6 +44,23 @@ MatrixLayout rows_layout(const Shape& shape, size_t axis) {
   std::string roles(shape.size(), 'p');
   roles[axis] = 'c';
   return layout_of(shape, roles, false);
+}
+
+View emit_lookup(ProgramBuilder& builder, const View& view, size_t axis, wire::Address indices, int64_t count) {
+  const MatrixLayout layout = rows_layout(view.shape, axis);
+  const wire::Operand input = builder.operand(builder.arrange(view, layout));
+  Shape shape = view.shape;
+  shape[axis] = count;
+  View result = builder.allocate(shape, rows_layout(shape, axis), view.quant);
+  result.saturated = view.saturated;
+  wire::Lookup command{input,          builder.operand(result),      indices,
+                       layout.lines(), static_cast<uint32_t>(count), layout.vectors()};
+  // A command takes two byte planes.
+  for (int byte = 0; byte < view.quant.bytes; byte += 2) {
+    builder.emit(command);
+    for (wire::Operand* side : {&command.input, &command.output}) side->start.offset += 2 * side->high;
+  }
+  return result;
 }
 
 View gathered(ProgramBuilder& builder, const View& view, size_t axis, const std::vector<int32_t>& indices) {
@@ -131,13 +136,10 @@ View lower_pad(const LoweringContext& context) {
 }
 
 View lower_gather(const LoweringContext& context) {
+  if (!context.value(1).constant) return lower_computed_gather(context);
   const size_t axis = context.axis(context.attributes.integer("axis", 0));
   const View data = context.value(0).constant ? context.input_as_output(0) : context.input(0);
   const int64_t size = data.shape[axis];
-  if (!context.value(1).constant) {
-    const View indices = context.input(1);
-    return emit_lookup(context.builder, data, axis, context.builder.indices(indices, size), size_of(indices.shape));
-  }
   const std::vector<int64_t> given = context.integers(1);
   const auto index_at = [&](int64_t n) {
     if (given[n] < -size || given[n] >= size) refuse("its index {} is outside an axis of {}", given[n], size);
