@@ -29,8 +29,9 @@ namespace hexane {
 namespace {
 
 using Input = nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>;
-// As buffers.py makes it: the address and size, the fields of a BufferLayout, and what owns the memory.
-using Bound = std::tuple<uintptr_t, size_t, Shape, size_t, bool, nb::handle>;
+// As buffers.py makes it: a tensor, any chroma plane that lies further on in its memory, and whether it is quantised.
+using AnyArray = nb::ndarray<nb::ro, nb::device::cpu>;
+using Bound = std::tuple<AnyArray, std::optional<AnyArray>, bool>;
 using Output = nb::ndarray<nb::numpy>;
 using Chat = std::vector<std::tuple<std::string, std::string, std::optional<std::string>>>;
 
@@ -118,9 +119,16 @@ RunRequest make_request(size_t method, const std::vector<Bound>& inputs, const s
   RunRequest request{.method = method,
                      .urgency = {priority, without_gil([&] { return deadline_after(milliseconds); })}};
   const auto add = [](const std::vector<Bound>& given, auto& buffers, std::vector<BufferLayout>& layouts) {
-    for (const auto& [address, size, strides, chroma_offset, is_quantised, owners] : given) {
-      buffers.emplace_back(reinterpret_cast<uint8_t*>(address), size);
-      layouts.push_back({strides, chroma_offset, is_quantised});
+    for (const auto& [array, chroma, is_quantised] : given) {
+      auto* const start = static_cast<uint8_t*>(const_cast<void*>(array.data()));
+      const AnyArray& last = chroma ? *chroma : array;
+      BufferLayout& layout = layouts.emplace_back(BufferLayout{.is_quantised = is_quantised});
+      layout.chroma_offset = static_cast<const uint8_t*>(last.data()) - start;
+      size_t end = layout.chroma_offset + last.itemsize();
+      for (size_t axis = 0; axis < last.ndim(); ++axis)
+        end += (last.shape(axis) - 1) * layout.strides.emplace_back(last.stride(axis) * last.itemsize());
+      if (last.size() == 0) layout.strides.clear();
+      buffers.emplace_back(start, last.size() > 0 ? end : 0);
     }
   };
   add(inputs, request.inputs, request.input_layouts);

@@ -1,7 +1,6 @@
 #include "sim/call.h"
 
 #include <cstring>
-#include <deque>
 #include <vector>
 
 #include "sim/failure.h"
@@ -9,30 +8,25 @@
 namespace hexane::sim {
 namespace {
 
-// A copy is aligned to 8 bytes and never to more, so that a skel cannot come to rely on more.
-SharedMemory room_for_copy(size_t size) {
-  constexpr size_t kAlignment = 8;
-  const SharedMemory memory(kAlignment + size, 2 * kAlignment);
-  std::memset(memory.data(), kGarbage, memory.size());
-  return memory.slice(kAlignment, size);
-}
-
 // The arguments as the DSP sees them: eight bytes each, holding a handle, or an address and a size.
 class GuestArguments {
  public:
   GuestArguments(Emulator& emulator, const Rpcmem& rpcmem, fastrpc::Scalars scalars, fastrpc::Argument* arguments)
-      : arguments_(arguments),
+      : emulator_(emulator),
+        arguments_(arguments),
         buffers_(scalars.inputs + scalars.outputs),
         first_output_handle_(buffers_ + scalars.input_handles),
         count_(first_output_handle_ + scalars.output_handles) {
     if (count_ == 0) return;
     if (arguments == nullptr) throw Failure(fastrpc::kBadParameter, "The call's {} arguments are null.", count_);
-    table_ = &mappings_.emplace_back(emulator, SharedMemory(count_ * sizeof(uint64_t), sizeof(uint64_t)), kReadWrite);
-    for (size_t i = 0; i < buffers_; ++i) table()[i] = map_buffer(emulator, rpcmem, i, i < scalars.inputs);
-    for (size_t i = buffers_; i < first_output_handle_; ++i) table()[i] = arguments[i].handle;
+    lent_.emplace_back(room_for(count_ * sizeof(uint64_t), sizeof(uint64_t)), kReadWrite);
+    for (size_t i = 0; i < buffers_; ++i) {
+      if (arguments[i].buffer.size > 0) add_buffer(rpcmem, i, i < scalars.inputs);
+      table()[i] = uint64_t{arguments[i].buffer.size} << 32;  // the loader adds the address
+    }
+    for (size_t i = buffers_; i < count_; ++i) table()[i] = i < first_output_handle_ ? arguments[i].handle : 0;
+    for (const auto& [memory, protection] : lent_) emulator.lend(memory, protection);
   }
-
-  uint32_t address() const { return table_ == nullptr ? 0 : table_->address(); }
 
   void copy_back() const {
     for (const auto& [destination, copy] : copied_outputs_) std::memcpy(destination, copy.data(), copy.size());
@@ -40,11 +34,24 @@ class GuestArguments {
   }
 
  private:
-  uint64_t* table() const { return reinterpret_cast<uint64_t*>(table_->memory().data()); }
+  uint64_t* table() const { return reinterpret_cast<uint64_t*>(lent_.front().first.data()); }
 
-  uint64_t map_buffer(Emulator& emulator, const Rpcmem& rpcmem, size_t index, bool is_input) {
+  // It ends as near to a guard page as its alignment allows.
+  SharedMemory room_for(size_t size, uint32_t alignment) const {
+    if (size > kQemuPageBytes) return {size, alignment};
+    return emulator_.scratch_page(lent_.size()).slice(round_down(kQemuPageBytes - size, alignment), size);
+  }
+
+  // A copy is aligned to 8 bytes and never to more, so that a skel cannot come to rely on more.
+  SharedMemory room_for_copy(size_t size) const {
+    constexpr size_t kAlignment = 8;
+    const SharedMemory memory = room_for(kAlignment + size, 2 * kAlignment);
+    std::memset(memory.data(), kGarbage, memory.size());
+    return memory.slice(kAlignment, size);
+  }
+
+  void add_buffer(const Rpcmem& rpcmem, size_t index, bool is_input) {
     const auto [data, size] = arguments_[index].buffer;
-    if (size == 0) return 0;
     if (data == nullptr || size > kMaxMappingBytes) {
       throw Failure(fastrpc::kBadParameter, "Argument {} has {} bytes at {}; a buffer must exist and be at most 1 GiB.",
                     index, size, data);
@@ -58,36 +65,29 @@ class GuestArguments {
         copied_outputs_.emplace_back(data, *memory);
       }
     }
-    return uint64_t{size} << 32 |
-           mappings_.emplace_back(emulator, *memory, is_input ? kReadOnly : kReadWrite).address();
+    lent_.emplace_back(*memory, is_input ? kReadOnly : kReadWrite);
   }
 
+  Emulator& emulator_;
   fastrpc::Argument* arguments_;
   size_t buffers_;
   size_t first_output_handle_;
   size_t count_;
-  std::deque<GuestMapping> mappings_;
-  const GuestMapping* table_ = nullptr;
+  std::vector<std::pair<SharedMemory, Protection>> lent_;  // the table first
   std::vector<std::pair<void*, SharedMemory>> copied_outputs_;
 };
-
-int32_t run(Emulator& emulator, const GuestArguments& arguments, Request request) {
-  request.arguments = arguments.address();
-  const auto result = static_cast<int32_t>(emulator.ask(request).value);
-  // A device's driver need not copy outputs back from a call that failed.
-  if (result == 0) arguments.copy_back();
-  return result;
-}
 
 }  // namespace
 
 Outcome call(Emulator& emulator, const Rpcmem& rpcmem, uint32_t address, fastrpc::Handle handle, uint32_t scalars,
              fastrpc::Argument* arguments) {
-  // The arguments go before the other threads are waited for, so that a thread still using them faults.
-  const int32_t result = run(emulator, GuestArguments(emulator, rpcmem, fastrpc::Scalars::from(scalars), arguments),
-                             {.operation = Operation::kCall, .address = address, .scalars = scalars, .handle = handle});
-  const Reply settled = emulator.ask({.operation = Operation::kSettle});
-  return {result != 0 ? result : static_cast<int32_t>(settled.value), settled.packets, emulator.take_complaints()};
+  const GuestArguments lent(emulator, rpcmem, fastrpc::Scalars::from(scalars), arguments);
+  const Reply reply =
+      emulator.ask({.operation = Operation::kCall, .address = address, .scalars = scalars, .handle = handle});
+  // A device's driver need not copy outputs back from a call that failed.
+  if (reply.value == 0) lent.copy_back();
+  return {static_cast<int32_t>(reply.value != 0 ? reply.value : reply.misconduct), reply.packets,
+          emulator.take_complaints()};
 }
 
 }  // namespace hexane::sim

@@ -109,6 +109,19 @@ Reply Emulator::ask(const Request& request, int file) {
   throw Failure(fastrpc::kConnectionReset, "{}", cause_of_death_);
 }
 
+void Emulator::lend(const SharedMemory& memory, Protection protection) {
+  const Request request{.operation = Operation::kLend,
+                        .offset = static_cast<uint32_t>(memory.file_offset()),
+                        .size = static_cast<uint32_t>(memory.size()),
+                        .protection = protection};
+  if (process_ != 0 && !send_request(socket_.fd(), request, memory.fd())) shutdown(socket_.fd(), SHUT_RDWR);
+}
+
+const SharedMemory& Emulator::scratch_page(size_t number) {
+  while (scratch_pages_.size() <= number) scratch_pages_.emplace_back(kQemuPageBytes, kQemuPageBytes);
+  return scratch_pages_[number];
+}
+
 std::string Emulator::take_complaints() {
   std::string text;
   char block[4096];

@@ -1,6 +1,7 @@
 // One qemu-hexagon process running the guest loader. Not thread-safe.
 #pragma once
 
+#include <deque>
 #include <string>
 
 #include "sim/file.h"
@@ -20,6 +21,12 @@ class Emulator {
   // Throws kConnectionReset, now and ever after, if the process has died.
   Reply ask(const Request& request, int file = -1);
 
+  // For the next call. If the process has died, that call says so.
+  void lend(const SharedMemory& memory, Protection protection);
+
+  // A page for a call's small arguments, one for each number. They are used again, since making one is slow.
+  const SharedMemory& scratch_page(size_t number);
+
   // What the loader or QEMU has complained of since this was last called.
   std::string take_complaints();
 
@@ -34,6 +41,7 @@ class Emulator {
   off_t complaints_taken_ = 0;
   pid_t process_ = 0;
   std::string cause_of_death_;
+  std::deque<SharedMemory> scratch_pages_;
 };
 
 // Shared memory as the DSP process sees it, between guard pages.

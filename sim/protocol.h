@@ -1,5 +1,5 @@
 // What the library asks of the guest loader inside QEMU. The loader's standard input is a socket that carries one
-// Request and one Reply at a time. It writes a sentence to standard error for each thing that it refuses; that is a
+// Request and its Reply at a time. It writes a sentence to standard error for each thing that it refuses; that is a
 // file in memory, so the sentence outlives a crash.
 #pragma once
 
@@ -36,8 +36,8 @@ enum class Operation : uint32_t {
   kUnmap,     // address, size
   kOffer,     // a file, offset, size, fd, map_flag -> an error code; the DSP's half of fastrpc_mmap
   kWithdraw,  // fd -> an error code; the DSP's half of fastrpc_munmap
-  kCall,      // address, handle, scalars, arguments -> what the function returned
-  kSettle,    // -> an error code, and the packets since kCall
+  kLend,  // a file, offset, size, protection; no reply. The next call's table of arguments, then each buffer with bytes
+  kCall,  // address, handle, scalars -> what the function returned, any misconduct, and the packets that it took
 };
 
 // What a device may do at any time, and the simulator does on request.
@@ -84,14 +84,13 @@ struct Request {
   int32_t map_flag = 0;
   uint32_t scalars = 0;
   uint64_t handle = 0;
-  uint32_t arguments = 0;
-  char name[60] = {};
+  char name[64] = {};
 };
 static_assert(sizeof(Request) == 128);
 
 struct Reply {
   uint32_t value = 0;
-  uint32_t padding = 0;
+  uint32_t misconduct = 0;  // an error code
   uint64_t packets = 0;
 };
 

@@ -88,7 +88,7 @@ NoiseMeter Reference::measure(Session& session, size_t count) const {
     if (samples_.is_lead_in(sample)) return;
     const std::vector<Tensor>& expected = outputs_.at({sample, method});
     for (const Part& part : parts_[method]) {
-      if (!part.output || !part.is_float()) continue;
+      if (!part.output || !part.is_float() || part.is_inner_state) continue;
       if (std::ranges::count(graph.bounded_outputs, *part.output, &BoundedOutput::output) > 0) continue;
       const Shape& shape = expected[*part.output].shape();
       if (shape != actual[*part.output].shape()) {

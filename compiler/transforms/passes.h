@@ -30,7 +30,8 @@ void strip_quantisers(Graph& graph);
 // Replaces each node of a picked op by its decomposition, if that applies, and adds hints for the intermediate values.
 void decompose(Graph& graph, const OpPredicate& picks, QuantHints& hints);
 
-// Makes one node of what exporters write as several: GELU, HardSwish, layer and RMS norms, a padded convolution.
+// Makes one node of what exporters write as several: GELU, HardSwish, layer and RMS norms, a padded convolution. A
+// complex number's magnitude gets a form that has no squares of its own size.
 void fuse_patterns(Graph& graph);
 
 // Folds a node into its producer, if it is that node's only reader: a scale or offset for each channel (batch norm, a

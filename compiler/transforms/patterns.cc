@@ -204,6 +204,39 @@ Replacement norm_parameters(const Node& node, Rewriter& rewriter, Builder& build
   return {build.add(source->op, inputs, source->attributes)};
 }
 
+// What the value is the square of.
+std::optional<ValueId> squared(const Rewriter& rewriter, ValueId id) {
+  const Product product = product_of(rewriter, id);
+  return product.number == 1 && product.values.size() == 2 && product.values[0] == product.values[1]
+             ? std::optional(product.values[0])
+             : std::nullopt;
+}
+
+// sqrt(a^2 + b^2), as in a spectrum, becomes large * sqrt(1 + (small / large)^2). Squares span twice the decibels of
+// their roots, so 16 bits of them would turn all that is quiet into silence.
+Replacement magnitude(const Node& node, Rewriter& rewriter, Builder& build) {
+  if (node.op != Op::kSqrt || node.stays_float()) return {};
+  std::optional<float> epsilon;
+  const auto is_epsilon = [&](ValueId id) { return (epsilon = scalar_of(rewriter.graph(), id)).has_value(); };
+  const Node* sum = rewriter.inner(other_addend(rewriter, node.inputs[0], is_epsilon).value_or(node.inputs[0]));
+  if (!has_op(sum, Op::kAdd)) return {};
+  const std::optional<ValueId> a = squared(rewriter, sum->inputs[0]);
+  const std::optional<ValueId> b = squared(rewriter, sum->inputs[1]);
+  if (!a || !b || rewriter.graph().values[*a].type != DataType::kFloat32 ||
+      build.shape(*a) != build.shape(node.outputs[0]) || build.shape(*b) != build.shape(*a))
+    return {};
+
+  const auto root_of = [&](ValueId x, float more) {
+    return build.add(Op::kSqrt, {build.add(Op::kAdd, {build.add(Op::kMul, {x, x}), build.scalar(more)})});
+  };
+  const std::vector sizes{build.add(Op::kAbs, {*a}), build.add(Op::kAbs, {*b})};
+  const ValueId large = build.add(Op::kMax, sizes);
+  const ValueId divisor = build.add(Op::kMax, {large, build.scalar(FLT_MIN)});
+  const ValueId ratio = build.add(Op::kDiv, {build.add(Op::kMin, sizes), divisor});
+  const ValueId result = build.add(Op::kMul, {large, root_of(ratio, 1)});
+  return {epsilon ? root_of(result, *epsilon) : result};
+}
+
 Replacement clip_as_relu(const Node& node, Rewriter& rewriter, Builder& build) {
   const auto bounds = clip_bounds(rewriter.graph(), node);
   return bounds && bounds->first == 0 && bounds->second >= FLT_MAX ? Replacement{build.add(Op::kRelu, {node.inputs[0]})}
@@ -232,7 +265,7 @@ Replacement padded_convolution(const Node& node, Rewriter& rewriter, Builder& bu
 }  // namespace
 
 void fuse_patterns(Graph& graph) {
-  Rewriter::sweep(graph, {gated_activation, norm, norm_parameters, clip_as_relu, padded_convolution});
+  Rewriter::sweep(graph, {gated_activation, norm, norm_parameters, magnitude, clip_as_relu, padded_convolution});
 }
 
 }  // namespace hexane

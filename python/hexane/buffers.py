@@ -1,15 +1,12 @@
 """Arrays as the runtime takes them: where they are, with their strides, and perhaps quantised."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from hexane.arrays import Array, as_array, converted, fits
 from hexane.errors import UsageError
-
-# An input or an output, as `inspect --json` describes it.
-Port = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -45,18 +42,9 @@ class Planes:
     chroma: Array
 
 
-class Binding(NamedTuple):
-    """The fields of the C API's, and the arrays that own the memory."""
-
-    address: int
-    size: int
-    strides: tuple[int, ...]
-    chroma_offset: int
-    is_quantised: bool
-    owners: tuple[Array, ...]
-
-
 Input = Array | Quantised | Planes
+# A tensor, any chroma plane that lies further on in the same memory, and whether it is quantised.
+Binding = tuple[Array, Array | None, bool]
 
 
 def buffer_of(array: Array, is_writable: bool, fd: int) -> Buffer:
@@ -80,61 +68,63 @@ def shape_of(value: Input) -> tuple[int, ...]:
     return (value.values if isinstance(value, Quantised) else value).shape
 
 
-def extent_of(array: Array) -> int:
-    return array.size and array.itemsize + sum(
-        (n - 1) * step for n, step in zip(array.shape, array.strides, strict=True)
-    )
-
-
-def binding_of(array: Array, is_quantised: bool = False) -> Binding:
-    strides = () if array.flags.c_contiguous else array.strides
-    return Binding(array.ctypes.data, extent_of(array), strides, 0, is_quantised, (array,))
-
-
-def is_usable(array: Array, port: Port, kind: object) -> bool:
-    """Whether the runtime can read it in place."""
-    if "camera" in port and not (array[0].flags.c_contiguous and array.strides[0] >= array[0].nbytes):
-        return False
-    return array.dtype == kind and all(0 <= step < 2**30 and step % array.itemsize == 0 for step in array.strides)
-
-
 def owner_of(array: Array) -> object:
     return owner_of(array.base) if isinstance(array.base, np.ndarray) else array
 
 
-def bind_planes(planes: Planes, port: Port) -> Binding:
-    luma, chroma = planes.luma, planes.chroma
-    offset = chroma.ctypes.data - luma.ctypes.data
-    if "colour_space" not in port.get("camera", {}):
-        raise UsageError(f"'{port['name']}' takes no NV12 or NV21 frames, so it has no planes")
-    is_one_buffer = owner_of(luma) is owner_of(chroma) and 0 < offset < 2**29 and luma.strides == chroma.strides
-    if not (is_one_buffer and is_usable(luma, port, np.uint8) and chroma.dtype == np.uint8):
-        return bind_input(np.concatenate([luma, chroma]), port, None)
-    size = max(extent_of(luma), offset + extent_of(chroma))
-    return Binding(luma.ctypes.data, size, luma.strides, offset, False, (luma, chroma))
+class Port:
+    """An input or an output of a method."""
 
+    def __init__(self, described: dict[str, Any], encoding: tuple[int, float, int] | None = None) -> None:
+        self.name: str = described["name"]
+        self.dtype = np.dtype(described["type"])
+        self.shape: tuple[int, ...] = tuple(described["shape"])
+        self.camera: dict[str, Any] | None = described.get("camera")
+        self.length: dict[str, Any] | None = described.get("length")
+        self.encoding = encoding and Encoding(np.dtype(f"uint{encoding[0]}"), *encoding[1:])
 
-def bind_input(value: Input, port: Port, encoding: Encoding | None) -> Binding:
-    """The value must fit the port's shape. It is copied only if its type or its strides require that."""
-    if isinstance(value, Planes):
-        return bind_planes(value, port)
-    array, kind = value, port["type"]
-    if isinstance(array, Quantised):
-        if encoding is None or array.encoding != encoding:
-            raise UsageError(f"'{port['name']}' has {encoding or 'no encoding'}, not {array.encoding}")
-        array, kind = array.values, encoding.dtype.name
-    array = array.reshape(port["shape"])
-    if not is_usable(array, port, kind):
-        array = converted(array, port["name"], kind).reshape(port["shape"])
-    return binding_of(array, isinstance(value, Quantised))
+    def takes_as_it_is(self, value: object) -> bool:
+        """Whether the value is the usual one: an array of the port's own type and shape, dense or a padded frame."""
+        if type(value) is not np.ndarray or value.dtype != self.dtype or value.shape != self.shape:
+            return False
+        return value.flags.c_contiguous or self._has_usable_strides(value)
 
+    def bind_input(self, value: Input) -> Binding:
+        """The value must fit the shape. It is copied only if its type or its strides require that."""
+        if isinstance(value, Planes):
+            return self._bind_planes(value.luma, value.chroma)
+        array, dtype = value, self.dtype
+        if isinstance(array, Quantised):
+            if self.encoding is None or array.encoding != self.encoding:
+                raise UsageError(f"'{self.name}' has {self.encoding or 'no encoding'}, not {array.encoding}")
+            array, dtype = array.values, self.encoding.dtype
+        array = array.reshape(self.shape)
+        if array.dtype != dtype or not self._has_usable_strides(array):
+            array = converted(array, self.name, dtype.name).reshape(self.shape)
+        return array, None, isinstance(value, Quantised)
 
-def output_array(given: object, port: Port, encoding: Encoding | None) -> Array:
-    """The array that an output is written to: the caller's, or else a new one."""
-    kind = np.dtype(port["type"]) if encoding is None else encoding.dtype
-    if given is None:
-        return np.empty(port["shape"], kind)
-    is_writable = isinstance(given, np.ndarray) and given.flags.writeable and min(given.strides, default=0) >= 0
-    if not (isinstance(given, np.ndarray) and is_writable and given.dtype == kind and fits(given.shape, port["shape"])):
-        raise UsageError(f"out for '{port['name']}' must be a writable array of {kind} {tuple(port['shape'])}")
-    return given.reshape(port["shape"])
+    def bind_output(self, given: object, quantised: bool) -> Binding:
+        """To the caller's array, or else to a new one."""
+        encoding = self.encoding if quantised else None
+        dtype = self.dtype if encoding is None else encoding.dtype
+        if given is None:
+            return np.empty(self.shape, dtype), None, encoding is not None
+        if not (isinstance(given, np.ndarray) and given.flags.writeable and given.dtype == dtype):
+            raise UsageError(f"out for '{self.name}' must be a writable array of {dtype}")
+        if not (fits(given.shape, self.shape) and self._has_usable_strides(given)):
+            raise UsageError(f"out for '{self.name}' must have the shape {self.shape}, and no axis reversed")
+        return given.reshape(self.shape), None, encoding is not None
+
+    def _has_usable_strides(self, array: Array) -> bool:
+        if self.camera and not (array[0].flags.c_contiguous and array.strides[0] >= array[0].nbytes):
+            return False
+        return all(0 <= stride < 2**30 and stride % array.itemsize == 0 for stride in array.strides)
+
+    def _bind_planes(self, luma: Array, chroma: Array) -> Binding:
+        if "colour_space" not in (self.camera or {}):
+            raise UsageError(f"'{self.name}' takes no NV12 or NV21 frames, so it has no planes")
+        follows = owner_of(luma) is owner_of(chroma) and 0 < chroma.ctypes.data - luma.ctypes.data < 2**29
+        are_alike = luma.dtype == chroma.dtype == self.dtype and luma.strides == chroma.strides
+        if follows and are_alike and self._has_usable_strides(luma):
+            return luma, chroma, False
+        return self.bind_input(np.concatenate([luma, chroma]))

@@ -10,10 +10,10 @@ import numpy as np
 
 from hexane import _native
 from hexane.arrays import AnyPath, Array, as_array, converted, fits
-from hexane.buffers import Buffer, Encoding, Input, buffer_of
+from hexane.buffers import Binding, Buffer, Encoding, buffer_of
 from hexane.errors import UsageError
 from hexane.messages import logged, logger
-from hexane.runs import Job, Run, choose_method, encoding_of
+from hexane.runs import Job, Method, bind_inputs, request_of
 
 
 def is_message(turn: object) -> bool:
@@ -71,6 +71,7 @@ class Model:
         self._placed: set[int] = set()
         self.info: dict[str, Any] = json.loads(native.describe())  # As `hexane inspect --json` gives it.
         self.labels = native.labels()
+        self._methods = [Method(native, number, method) for number, method in enumerate(self.info["methods"])]
 
     def run(
         self,
@@ -88,18 +89,20 @@ class Model:
         the runs that wait, that of the highest `priority` goes next. `timeout` is in seconds.
         """
         with logged():
-            run = self._bind(inputs, method, out, quantised)
-            self._open().run(run.request(priority, timeout), False)
-        self._log_placement(run.number)
-        return run.result()
+            chosen, bound = self._bind(inputs, method)
+            outputs = chosen.bind_outputs(out, quantised)
+            self._open().run(request_of(chosen, bound, outputs, priority, timeout), False)
+        self._log_placement(chosen.number)
+        return chosen.result(outputs)
 
     def run_checked(self, *inputs: object, method: str | None = None) -> tuple[Any, list[RunWarning]]:
         """As `run`, with a warning for each input that is unlike the calibration samples and each clipped output."""
         with logged():
-            run = self._bind(inputs, method)
-            warnings = self._open().run(run.request(0, None), True)
-        self._log_placement(run.number)
-        return run.result(), [RunWarning(*warning) for warning in warnings]
+            chosen, bound = self._bind(inputs, method)
+            outputs = chosen.bind_outputs(None, False)
+            warnings = self._open().run(request_of(chosen, bound, outputs), True)
+        self._log_placement(chosen.number)
+        return chosen.result(outputs), [RunWarning(*warning) for warning in warnings]
 
     def submit(
         self,
@@ -112,10 +115,11 @@ class Model:
     ) -> Job:
         """As `run`, but in the background. The runs of a model that has state keep their order."""
         with logged():
-            run = self._bind(inputs, method, out, quantised)
-            job = _native.Job(self._open(), run.request(priority, timeout), run)
-        self._log_placement(run.number)
-        return Job(job, run)
+            chosen, bound = self._bind(inputs, method)
+            outputs = chosen.bind_outputs(out, quantised)
+            job = _native.Job(self._open(), request_of(chosen, bound, outputs, priority, timeout), (bound, outputs))
+        self._log_placement(chosen.number)
+        return Job(job, chosen, outputs)
 
     def allocate_buffer(self, size: int) -> Buffer:
         """So many bytes, in which the DSP reads a camera's frames in place."""
@@ -129,11 +133,10 @@ class Model:
 
     def encoding(self, name: str, method: str | None = None) -> Encoding | None:
         """Of an input or an output. None if the NPU does not hold all of it in one."""
-        for number, described in enumerate(self.info["methods"]):
-            for is_output, kind in ((False, "inputs"), (True, "outputs")):
-                names = [port["name"] for port in described[kind]]
-                if method in (None, described["name"]) and name in names:
-                    return encoding_of(self._open(), number, is_output, names.index(name))
+        for candidate in self._methods:
+            for port in candidate.inputs + candidate.outputs:
+                if method in (None, candidate.name) and port.name == name:
+                    return port.encoding
         raise UsageError(f"{'the package' if method is None else f'the method {method!r}'} has no tensor {name!r}")
 
     def reset_state(self) -> None:
@@ -207,16 +210,13 @@ class Model:
             raise UsageError("the model is closed")
         return self._native
 
-    def _bind(self, inputs: Sequence[object], method: str | None, out: object = None, quantised: bool = False) -> Run:
+    def _bind(self, inputs: Sequence[object], method: str | None) -> tuple[Method, list[Binding]]:
         if "language_model" in self.info:
             raise UsageError("the package is a language model; call generate()")
-        methods = self.info["methods"]
-        values: Sequence[Input]
-        if len(inputs) == 1 and isinstance(inputs[0], str | os.PathLike):
-            number, values = self._open().read(inputs[0], method or "")
-        else:
-            number, values = choose_method(methods, inputs, method)
-        return Run(self._open(), number, methods[number], values, out, quantised)
+        if len(inputs) == 1 and type(inputs[0]) is not np.ndarray and isinstance(inputs[0], str | os.PathLike):
+            number, arrays = self._open().read(inputs[0], method or "")
+            return self._methods[number], [(array, None, False) for array in arrays]
+        return bind_inputs(self._methods, inputs, method)
 
     def _log_placement(self, method: int) -> None:
         if method not in self._placed and self._native is not None:

@@ -52,6 +52,7 @@ const Driver& Driver::of(Device::Kind kind) {
     return *local();
   }
   static const Driver& simulator = *new Driver([] {
+    local();  // first, since the loader would take the simulator for it from now on
     const std::optional<Path> path = find_installed(Path("sim") / kDriverName);
     if (!path)
       fail("the simulator (sim/{}) is not installed; set HEXANE_LIBRARY_DIR or use {}", kDriverName,

@@ -33,6 +33,7 @@ Binding::Binding(const index::PortT& port, bool is_output, const index::PlanT& p
          buffer.size());
   }
   bytes_ = buffer.first(extent);
+  for (size_t axis = 0; axis < layout_.strides.size(); ++axis) layout_.strides[axis] *= port.shape[axis] > 1 ? 1 : 0;
   if (layout_.strides == byte_strides(port.shape, info(type_).size)) layout_.strides.clear();
 
   holder_ = DeviceBuffer::holding(buffer.data());

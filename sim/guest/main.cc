@@ -18,7 +18,15 @@ namespace {
 constexpr int kSocket = 0;
 constexpr int32_t kInterrupted = -4;
 
-uint64_t packets_before_call;
+// A call's arguments. They are mapped with no reply, since each would cost the application a context switch.
+struct Lent {
+  uint8_t* pages;  // null if there was no room
+  uint32_t size;
+  uint32_t offset;
+};
+Lent lent[1 + 2 * UINT8_MAX];
+uint32_t lent_count;
+
 const fastrpc::Argument* inputs;  // of the call in progress
 uint32_t input_count;
 
@@ -46,19 +54,45 @@ bool receive(Request& request, int& file) {
   return size == sizeof request;
 }
 
-uint32_t call(const Request& request) {
-  const auto function = reinterpret_cast<int (*)(uint64_t, uint32_t, uint32_t)>(request.address);
-  packets_before_call = packets_of_all_threads();
+void lend(const Request& request, int file) {
+  const uint32_t start = round_down(request.offset, kQemuPageBytes);
+  const uint32_t size = round_up(request.offset + request.size, kQemuPageBytes) - start;
+  lent[lent_count++] = {file >= 0 ? map_pages(size, request.protection, file, start) : nullptr, size,
+                        request.offset - start};
+  syscall(Syscall::kClose, file);
+}
+
+uint32_t call_with_lent(const Request& request) {
+  for (uint32_t i = 0; i < lent_count; ++i) {
+    if (lent[i].pages != nullptr) continue;
+    complain("The DSP process has no room to map %u bytes.", lent[i].size);
+    return fastrpc::kNoMemory;
+  }
+  auto* const arguments =
+      lent_count > 0 ? reinterpret_cast<fastrpc::Argument*>(lent[0].pages + lent[0].offset) : nullptr;
+  const fastrpc::Scalars scalars = fastrpc::Scalars::from(request.scalars);
+  for (uint32_t i = 0, next = 1; i < scalars.inputs + scalars.outputs; ++i) {
+    if (arguments[i].buffer.size == 0) continue;
+    arguments[i].buffer.data = lent[next].pages + lent[next].offset;
+    ++next;
+  }
+  const auto function = reinterpret_cast<int (*)(uint64_t, uint32_t, fastrpc::Argument*)>(request.address);
   Thread::current().skip();
-  inputs = reinterpret_cast<const fastrpc::Argument*>(request.arguments);
-  input_count = fastrpc::Scalars::from(request.scalars).inputs;
-  const int result = function(request.handle, request.scalars, request.arguments);
+  inputs = arguments;
+  input_count = scalars.inputs;
+  const int result = function(request.handle, request.scalars, arguments);
   input_count = 0;
   Thread::current().update();
   return result;
 }
 
-Reply settle() {
+Reply call(const Request& request) {
+  const uint64_t packets_before = packets_of_all_threads();
+  const uint32_t result = call_with_lent(request);
+  // The arguments go before the other threads are waited for, so that a thread still using them faults.
+  for (; lent_count > 0; --lent_count) {
+    if (const Lent& last = lent[lent_count - 1]; last.pages != nullptr) unmap_pages(last.pages, last.size);
+  }
   if (!wait_until_alone()) complain("A thread of the skel runs on after the call; its packets are not all counted.");
   const uint32_t contexts = hvx_contexts_held();
   const uint32_t vtcm = vtcm_bytes_held();
@@ -67,7 +101,7 @@ Reply settle() {
   if (contexts != 0) complain("The call returned with %u HVX contexts still locked.", contexts);
   if (vtcm != 0) complain("The call returned with %u bytes of VTCM still held.", vtcm);
   const uint32_t error = contexts != 0 || vtcm != 0 ? fastrpc::on_dsp(fastrpc::kFailed) : 0;
-  return {.value = error, .packets = packets_of_all_threads() - packets_before_call};
+  return {result, error, packets_of_all_threads() - packets_before};
 }
 
 Reply answer(const Request& request, int file) {
@@ -96,10 +130,11 @@ Reply answer(const Request& request, int file) {
       return {static_cast<uint32_t>(offer(request, file))};
     case Operation::kWithdraw:
       return {static_cast<uint32_t>(withdraw(request.fd))};
+    case Operation::kLend:
+      lend(request, file);
+      return {};
     case Operation::kCall:
-      return {call(request)};
-    case Operation::kSettle:
-      return settle();
+      return call(request);
   }
   crash("The guest loader is from another build than the simulator.");
 }
@@ -108,7 +143,7 @@ void serve(void* /*argument*/) {
   Request request;
   for (int file = -1; receive(request, file);) {
     const Reply reply = answer(request, file);
-    syscall(Syscall::kWrite, kSocket, &reply, sizeof reply);
+    if (request.operation != Operation::kLend) syscall(Syscall::kWrite, kSocket, &reply, sizeof reply);
   }
   syscall(Syscall::kExitGroup, 0);
 }

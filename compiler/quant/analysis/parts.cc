@@ -65,6 +65,7 @@ class PartFinder {
       const bool is_state = std::ranges::count(graph_.ties, id, &Tie::output) > 0;  // which no host joins
       for (Part& part : is_state ? Parts{plain_part(id, place)} : parts_of(id, place)) {
         part.output = output;
+        part.is_inner_state = is_state && graph_.ties.size() < graph_.outputs.size();
         all.push_back(std::move(part));
       }
     }

@@ -20,7 +20,8 @@ struct Part {
   bool is_probability = false;
   bool follows_pinned = false;  // then two runs cannot be compared; see pinned.h
   bool may_hold_classes = false;
-  ChannelGroups groups = {};  // of other scales, each evaluated by itself too
+  bool is_inner_state = false;  // then a stream is judged by the outputs that it leads to instead
+  ChannelGroups groups = {};    // of other scales, each evaluated by itself too
   Reading reading = Reading::kNumbers;
 
   bool is_float() const { return spec.type == DataType::kFloat32; }

@@ -80,6 +80,9 @@ NoiseMeter Evaluator::measure(std::span<const Graph> quantised) const {
                                  return (inputs.contains(tie.output) ? inputs : values).at(tie.output);
                                }));
                  if (samples_.is_lead_in(sample)) return;
+                 for (const Part& part : parts_[method]) {
+                   if (part.is_inner_state) values.erase(part.value);
+                 }
                  add_deciding_inputs(quantised[method], parts_[method], inputs, meter);
                  meter.add(parts_[method], values, float_values_.at({sample, method}));
                });

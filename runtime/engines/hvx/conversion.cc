@@ -57,6 +57,15 @@ struct Codec {
   DataType type;
   float scale;
   int zero_point;
+  // Whether each byte of a code is the caller's own byte, as with pixels.
+  bool is_verbatim =
+      type == DataType::kUint8 && value.bits <= 16 && std::ranges::all_of(std::views::iota(0, 256), [&](int byte) {
+        return code_of(static_cast<float>(byte), value.bits) == byte * (value.bits > 8 ? 0x101 : 1);
+      });
+
+  uint16_t code_of(float number, int bits) const {
+    return rounded_within(number / scale, -zero_point, (1 << bits) - 1 - zero_point) + zero_point;
+  }
 
   void encode(const uint8_t* numbers, size_t step, size_t count, Code* __restrict codes) const {
     with_type(type, [&]<typename T>(T) {
@@ -68,13 +77,8 @@ struct Codec {
       if constexpr (sizeof(Code) == sizeof(uint32_t)) {
         each([&](T number) { return word_of(static_cast<double>(number)); });
       } else {
-        const int least = -zero_point;
-        const int most = (1 << value.bits) - 1 - zero_point;
-        if (std::is_same_v<T, uint8_t> && scale == 1 && most >= UINT8_MAX)
-          return each([=](T number) { return static_cast<Code>(static_cast<int>(number) - least); });
-        each([=, scale = scale](T number) {
-          return static_cast<Code>(rounded_within(static_cast<float>(number) / scale, least, most) - least);
-        });
+        if (is_verbatim) return each([](T number) { return static_cast<Code>(static_cast<uint8_t>(number) * 0x101); });
+        each([own = *this, bits = value.bits](T number) { return own.code_of(static_cast<float>(number), bits); });
       }
     });
   }
@@ -98,6 +102,24 @@ struct Codec {
     return static_cast<int32_t>(std::fmin(std::fmax(number, INT32_MIN), INT32_MAX));
   }
 };
+
+// Gives each three bytes a word, four words at a time. Returns how many it has done.
+size_t spread_triples(const uint8_t* __restrict bytes, size_t count, uint8_t* __restrict words) {
+  using Pairs = uint64_t __attribute__((vector_size(16)));
+  constexpr size_t kAtOnce = sizeof(Pairs) / kPlaneChannels;
+  const auto pair_at = [&](size_t i) {
+    uint64_t pair = 0;
+    std::memcpy(&pair, bytes + 3 * i, sizeof(pair));
+    return pair;
+  };
+#pragma GCC unroll 4
+  for (size_t i = 0; i + kAtOnce <= count; i += kAtOnce) {
+    const Pairs packed{pair_at(i), pair_at(i + 2)};
+    const Pairs spread = (packed & UINT32_MAX) | packed >> 24 << 32;
+    std::memcpy(words + kPlaneChannels * i, &spread, sizeof(spread));
+  }
+  return count / kAtOnce * kAtOnce;
+}
 
 // `kStores` is towards the program's memory.
 template <typename Code, bool kStores>
@@ -235,28 +257,45 @@ class Mover {
     const size_t most = pixels.size > 1 ? kMostChannels : kTile;
     for (size_t channel = 0; channel < channels.size; channel += most) {
       const size_t width = std::min(most, channels.size - channel);
-      for (size_t done = 0; done < pixels.size; done += kTile / width) {
-        const size_t count = std::min(kTile / width, pixels.size - done);
+      const size_t tile_pixels = std::bit_floor(kTile / width);
+      for (size_t done = 0; done < pixels.size; done += tile_pixels) {
+        const size_t count = std::min(tile_pixels, pixels.size - done);
         const Place place = start.after(channels, channel).after(pixels, done);
+        const bool is_dense = pixels.bytes == width * element_bytes_;
+        if constexpr (kStores) {
+          if (codec_.is_verbatim && is_dense) {
+            // Words run over the last pixel, so the tile is copied first if the caller's memory may end there.
+            const bool has_more = (pixels.size - done - count) * width >= kPlaneChannels;
+            const uint8_t* bytes =
+                has_more ? place.tensor : static_cast<uint8_t*>(std::memcpy(bytes_, place.tensor, count * width));
+            for (int byte = 0; byte < byte_planes_; ++byte) place_words(bytes, place, count, width, byte);
+            continue;
+          }
+        }
         const auto convert_pixels = [&] {
-          if (pixels.bytes == width * element_bytes_)
-            return convert(place.tensor, element_bytes_, count * width, codes_);
+          if (is_dense) return convert(place.tensor, element_bytes_, count * width, codes_);
           for (size_t i = 0; i < count; ++i)
             convert(place.after(pixels, i).tensor, element_bytes_, width, codes_ + i * width);
         };
-        move_tile(count * width, convert_pixels, [&](int byte) { place_words(place, count, width, byte); });
+        move_tile(count * width, convert_pixels, [&](int byte) {
+          if constexpr (kStores) place_bytes(codes_, count * width, byte, bytes_, std::identity());
+          place_words(bytes_, place, count, width, byte);
+          if constexpr (!kStores) place_bytes(codes_, count * width, byte, bytes_, std::identity());
+        });
       }
     }
   }
 
-  // A pixel's last word may run over into the next pixel's bytes. So that plane is read first, and mended after.
-  void place_words(const Place& place, size_t pixels, size_t width, int byte) {
-    if constexpr (kStores) place_bytes(codes_, pixels * width, byte, bytes_, std::identity());
+  // Between a tile's bytes and one byte plane. A pixel's last word may run over into the next pixel's bytes. So that
+  // plane is read first, and mended after.
+  void place_words(TensorByte* interleaved, const Place& place, size_t pixels, size_t width, int byte) {
     for (size_t plane = wire::ceil_div(width, kPlaneChannels); plane-- > 0;) {
       MatrixByte* __restrict const words = in_matrix(place, byte) + plane * at_.pitch;
-      uint8_t* __restrict const bytes = bytes_ + plane * kPlaneChannels;
+      TensorByte* __restrict const bytes = interleaved + plane * kPlaneChannels;
+      size_t i = 0;
+      if constexpr (kStores) i = width == 3 ? spread_triples(bytes, pixels, words) : 0;
 #pragma GCC unroll 8
-      for (size_t i = 0; i < pixels; ++i) {
+      for (; i < pixels; ++i) {
         if constexpr (kStores) {
           std::memcpy(words + i * kPlaneChannels, bytes + i * width, kPlaneChannels);
         } else {
@@ -264,7 +303,6 @@ class Mover {
         }
       }
     }
-    if constexpr (!kStores) place_bytes(codes_, pixels * width, byte, bytes_, std::identity());
   }
 
   const Codec<Code>& codec_;

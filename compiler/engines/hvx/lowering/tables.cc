@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 #include <numbers>
+#include <ranges>
 
 #include "compiler/ir/unsupported.h"
 
@@ -74,8 +75,11 @@ size_t straight_from(std::span<const double> targets, size_t low, size_t top) {
     }
     return false;
   };
-  while (low + 1 < top && bends(low)) low += 1 + (top - low) / 256;
-  return low;
+  size_t bent = low;
+  while (low + 1 < top && bends(low)) low = (bent = low) + 1 + (top - low) / 256;
+  // A corner, such as HardSwish's, must not fall inside the last cubic.
+  const auto between = std::views::iota(bent, low);
+  return bent + (std::ranges::partition_point(between, bends) - between.begin());
 }
 
 // The polynomial in t that meets a function at Chebyshev's nodes from 0 to `length`, which nearly minimises the largest
