@@ -1,5 +1,6 @@
 """Matching a package to a device, and what happens when the device is missing or dies."""
 
+import os
 import shutil
 import subprocess
 from pathlib import Path
@@ -68,7 +69,10 @@ def test_a_missing_qemu_is_named(compiled):
 def test_a_missing_skel_is_named(compiled):
     shutil.copy(HEXANE, compiled.folder)
     shutil.copytree(BUILD / "lib/hexane/sim", compiled.folder / "sim")
-    result = subprocess.run([compiled.folder / "hexane", "bench", compiled.package], capture_output=True, text=True)
+    # Not the process's own environment, where a model that another test has loaded left the skel's folder.
+    result = subprocess.run(
+        [compiled.folder / "hexane", "bench", compiled.package], capture_output=True, text=True, env=os.environ
+    )
     assert result.returncode == 1
     assert "libhexane_v68_skel.so" in result.stderr
 

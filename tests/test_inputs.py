@@ -502,10 +502,9 @@ def test_labels_name_a_masks_classes(tmp_path):
     ids=["larger", "brighter", "depth", "disparity", "features"],
 )
 def test_other_maps_are_not_masks(build, tmp_path):
-    assert "classes" not in run_on_patch(tmp_path, build)[1]
-    assert not list(tmp_path.glob("out/*/*.png"))
-    hexane("run", tmp_path / "model.hxn", tmp_path / "a.png", "-o", tmp_path / "out", "--mask", "on")
-    assert list(tmp_path.glob("out/*/*.png"))
+    assert not run_on_patch(tmp_path, build)[1].keys() & {"classes", "mask"}
+    forced = hexane_json("run", tmp_path / "model.hxn", tmp_path / "a.png", "-o", tmp_path / "out", "--mask", "on")
+    assert "mask" in forced["results"][0]["outputs"][0]
 
 
 def test_text_in_a_windows_code_page_is_refused_by_its_line(cnn):

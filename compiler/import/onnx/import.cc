@@ -147,13 +147,9 @@ class Importer {
     Node node = read_node(proto, name);
     if (take_branch(proto, node) || follow_sequence(proto, node)) return;
     const Strings outputs = used_outputs(proto);
-    if (std::ranges::any_of(names_read_by(proto),
-                            [&](const std::string& input) { return regions_.is_deferred(input); })) {
-      regions_.defer(proto);
-      const NodeProtos region = regions_.behind(outputs);
-      add_if_static(region_node(region, outputs, name), region, outputs, /*is_region=*/true);
-      return;
-    }
+    Strings deferred = names_read_by(proto);
+    std::erase_if(deferred, [&](const std::string& input) { return !regions_.is_deferred(input); });
+    if (!deferred.empty()) return add_to_region(proto, name, deferred);
     if (fold_simply(proto, node)) return;
     if (!reads_only_constants(node)) {
       const Imported imported = import_node(proto, node, outputs, graph_, node_names_);
@@ -166,8 +162,38 @@ class Importer {
     if (!add_if_static(std::move(node), {&proto}, outputs)) regions_.defer(proto);
   }
 
-  // Folds or adds `node`, which stands for the `protos`. Returns false if its outputs are not static tensors.
-  bool add_if_static(Node node, const NodeProtos& protos, const Strings& outputs, bool is_region = false) {
+  // A region ends where its results are static. But a count, or the like, mostly goes on to shape other values, and its
+  // region would run again for each of them. So that ends only if it meets a large static value.
+  void add_to_region(const onnx::NodeProto& proto, const std::string& name, const Strings& deferred) {
+    regions_.defer(proto);
+    const Strings outputs = used_outputs(proto);
+    const NodeProtos region = regions_.behind(outputs);
+    bool ends_at_counts = false;
+    add_if_static(region_node(region, outputs, name), region, outputs, [&](const std::vector<TensorSpec>& specs) {
+      const auto is_tiny = [](const TensorSpec& spec) {
+        return std::cmp_less_equal(element_count(spec.shape), kMaxRank);
+      };
+      if (std::ranges::all_of(specs, is_tiny) && shaping_node(region) != nullptr) {
+        counts_.insert(outputs.begin(), outputs.end());
+        return false;
+      }
+      ends_at_counts = std::ranges::all_of(deferred, [&](const std::string& input) { return counts_.contains(input); });
+      return !ends_at_counts;
+    });
+    if (!ends_at_counts) return;
+    for (const std::string& count : deferred) {
+      const NodeProtos before = regions_.behind({count});
+      if (counts_.erase(count) > 0)
+        add_if_static(region_node(before, {count}, node_names_.unique(count)), before, {count});
+    }
+    for (const std::string& output : proto.output()) regions_.settle(output);
+    add(proto, name);
+  }
+
+  // Folds or adds `node`, which stands for the `protos`. Returns false if its outputs are not static tensors that it
+  // `accepts`.
+  bool add_if_static(Node node, const NodeProtos& protos, const Strings& outputs,
+                     const std::function<bool(const std::vector<TensorSpec>&)>& accepts = {}) {
     const NodeSession session(graph_, node, outputs);
     if (!session.gives_tensors()) return false;
     if (std::ranges::none_of(protos, is_random) && reads_only_constants(node)) {
@@ -178,11 +204,7 @@ class Importer {
     }
     NodeSession::Specs specs = session.inferred();
     if (!specs && shaping_node(protos) == nullptr) specs = session.observed();
-    // A count or the like goes on to shape other values. Its region would then run again for each of those.
-    const auto is_tiny = [](const TensorSpec& spec) {
-      return std::cmp_less_equal(element_count(spec.shape), kMaxRank);
-    };
-    if (!specs || (is_region && std::ranges::all_of(*specs, is_tiny) && shaping_node(protos) != nullptr)) return false;
+    if (!specs || (accepts && !accepts(*specs))) return false;
     add_with_outputs(std::move(node), protos, *specs);
     return true;
   }
@@ -235,41 +257,33 @@ class Importer {
   Padding padding_of(const onnx::ValueInfoProto& output, std::optional<int64_t> bound) {
     const Strings outputs{output.name()};
     const NodeProtos region = regions_.behind(outputs);
+    const onnx::NodeProto* const first = shaping_node(region);
+    std::string cause = description_of(first != nullptr ? *first : *region.front());
+    bool has_largest_case = first != nullptr;
     std::vector<TensorSpec> seen;
-    const onnx::NodeProto* shaping = shaping_node(region);
-    std::string unbounded = shaping != nullptr ? "" : description_of(*region.front());
     for (const int64_t most : {kMaxElements, int64_t{2}, int64_t{1}}) {
       const std::vector nodes = picking_all(region, most, source_.opset, graph_.names);
-      if (const onnx::NodeProto* other = shaping_node(pointers_to(nodes))) unbounded = description_of(*other);
+      if (const onnx::NodeProto* other = shaping_node(pointers_to(nodes))) {
+        cause = description_of(*other);
+        has_largest_case = false;
+      }
       const NodeSession session(graph_, region_node(pointers_to(nodes), outputs, output.name()), outputs);
-      const std::vector trials = session.all_observed();
-      if (trials.empty() && seen.empty()) break;
-      for (const std::vector<TensorSpec>& specs : trials) seen.push_back(specs.front());
+      for (const std::vector<TensorSpec>& specs : session.all_observed()) seen.push_back(specs.front());
+      if (seen.empty()) break;
     }
-    const Shape declared = declared_spec(output).shape;
-    std::vector<size_t> axes;
-    if (!seen.empty())
-      std::erase_if(seen, [rank = seen.front().shape.size()](const auto& spec) { return spec.shape.size() != rank; });
-    for (size_t axis = 0; !seen.empty() && axis < seen.front().shape.size(); ++axis) {
-      const auto size = [&](const TensorSpec& spec) { return spec.shape[axis]; };
-      if (std::ranges::count(seen, size(seen.front()), size) < std::ssize(seen)) axes.push_back(axis);
-    }
-    if (axes.empty() && !seen.empty() &&
-        (declared.size() == seen.front().shape.size() ? std::ranges::count(declared, -1) == 1
-                                                      : seen.front().shape.size() == 1))
-      axes = {declared.size() > 1 ? static_cast<size_t>(std::ranges::find(declared, -1) - declared.begin()) : 0};
-    if (axes.size() != 1 || (!bound && !unbounded.empty())) {
+    const std::optional<size_t> axis = varying_axis(seen, declared_spec(output).shape);
+    if (!axis || (!bound && !has_largest_case)) {
       fail(
-          "its shape depends on data, from {} on, {}; {}cut the model before that node, or pad the output and declare "
-          "its shape",
-          unbounded.empty() ? description_of(*shaping) : unbounded,
-          axes.size() == 1 ? "and has no known bound" : "and not along one axis alone",
-          axes.size() == 1 ? formatted("give --max-length {}=N, ", output.name()) : "");
+          "its shape depends on data, from {} on, {}cut the model before that node, or pad the output and declare its "
+          "shape",
+          cause,
+          axis ? formatted("and has no known bound; give --max-length {}=N, ", output.name())
+               : "and not along one axis alone; ");
     }
-    TensorSpec padded = std::ranges::max(seen, {}, [&](const TensorSpec& spec) { return spec.shape[axes[0]]; });
-    padded.shape[axes[0]] = bound.value_or(padded.shape[axes[0]]);
+    TensorSpec padded = std::ranges::max(seen, {}, [&](const TensorSpec& spec) { return spec.shape[*axis]; });
+    padded.shape[*axis] = bound.value_or(padded.shape[*axis]);
     padded.bytes();  // checks the limits
-    return {padded, axes[0], graph_.names.unique(output.name() + ".length")};
+    return {padded, *axis, graph_.names.unique(output.name() + ".length")};
   }
 
   // They share one region, since a detector's outputs all come from the same suppression.
@@ -359,6 +373,7 @@ class Importer {
   std::unordered_map<std::string, ValueId> ids_;
   std::set<std::string> used_;
   Regions regions_;
+  std::set<std::string> counts_;  // the deferred values that are static, and tiny
   Sequences sequences_;
 };
 

@@ -90,6 +90,20 @@ std::vector<onnx::NodeProto> picking_all(const NodeProtos& nodes, int64_t most, 
   return {graph.node().begin(), graph.node().end()};
 }
 
+std::optional<size_t> varying_axis(std::vector<TensorSpec>& trials, const Shape& declared) {
+  if (trials.empty() || trials.front().shape.empty()) return std::nullopt;
+  const Shape first = trials.front().shape;
+  std::erase_if(trials, [&](const TensorSpec& trial) { return trial.shape.size() != first.size(); });
+  std::vector<size_t> axes;
+  for (size_t axis = 0; axis < first.size(); ++axis) {
+    if (std::ranges::any_of(trials, [&](const TensorSpec& trial) { return trial.shape[axis] != first[axis]; }))
+      axes.push_back(axis);
+  }
+  if (!axes.empty()) return axes.size() == 1 ? std::optional(axes.front()) : std::nullopt;
+  const bool says = declared.size() == first.size() && std::ranges::count(declared, -1) == 1;
+  return says ? std::ranges::find(declared, -1) - declared.begin() : 0;
+}
+
 std::vector<onnx::NodeProto> with_padding(const NodeProtos& nodes, std::span<const Padding> paddings, Names& names) {
   onnx::GraphProto graph = as_graph(nodes);
   NodeWriter write(graph, names);

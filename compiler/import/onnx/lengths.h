@@ -10,6 +10,10 @@ namespace hexane {
 // that follow are then those of the largest case, whatever the data.
 std::vector<onnx::NodeProto> picking_all(const NodeProtos& nodes, int64_t most, int opset, Names& names);
 
+// The one axis along which some trials' results differ. If none does, it is the one that the model leaves open, or else
+// the first. Trials of another rank than the first are dropped, since a Squeeze may have met a length of one.
+std::optional<size_t> varying_axis(std::vector<TensorSpec>& trials, const Shape& declared);
+
 struct Padding {
   TensorSpec padded;
   size_t axis;

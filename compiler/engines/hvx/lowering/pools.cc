@@ -121,18 +121,22 @@ View lower_global_pool(const LoweringContext& context) {
                                   context.range()});
     return result;
   }
-  const int drop = std::clamp<int>(bits_to_drop(static_cast<double>(input.quant.largest()) * sizes.inner), 0,
-                                   wire::GlobalMean::kMaxDrop);
-  builder.emit(wire::GlobalMean{
-      .input = builder.operand(image),
-      .output = builder.operand(result),
-      .planes = sizes.planes(),
-      .batch = sizes.outer,
-      .pixels = sizes.inner,
-      .drop = static_cast<uint32_t>(drop),
-      .bias = static_cast<int32_t>(-int64_t{sizes.inner} * input.quant.zero_point >> drop),
-      .factor = to_factor(std::ldexp(double{input.quant.scale} / result.quant.scale / sizes.inner, drop)),
-      .floor = context.floor()});
+  const int excess = bits_to_drop(static_cast<double>(input.quant.largest()) * sizes.inner);
+  const int drop = std::clamp<int>(excess, 0, wire::GlobalMean::kMaxDrop);
+  wire::Factor factor = to_factor(std::ldexp(double{input.quant.scale} / result.quant.scale / sizes.inner, drop));
+  // A factor rounds twice. A small sum is shifted up first, so that only the second time counts.
+  const int room = std::max(std::min(-excess - factor.boost, 30 - factor.shift), 0);
+  factor.boost += room;
+  factor.shift += room;
+  builder.emit(wire::GlobalMean{.input = builder.operand(image),
+                                .output = builder.operand(result),
+                                .planes = sizes.planes(),
+                                .batch = sizes.outer,
+                                .pixels = sizes.inner,
+                                .drop = static_cast<uint32_t>(drop),
+                                .bias = static_cast<int32_t>(-int64_t{sizes.inner} * input.quant.zero_point >> drop),
+                                .factor = factor,
+                                .floor = context.floor()});
   return result;
 }
 
