@@ -68,6 +68,7 @@ std::string to_string(const Graph& graph) {
     if (const std::string attributes = attributes_text(node); !attributes.empty()) text += " " + attributes;
     if (node.relu) text += " relu";
     if (node.quantised) text += " quantised";
+    if (node.approximate) text += " approximate";
     for (const auto& [input, encoding] : node.conversions)
       text += formatted(" input{}{}", input, encoding_text(encoding));
     text += formatted("  # {}\n", one_line(node.name));

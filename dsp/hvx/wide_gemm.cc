@@ -21,6 +21,7 @@ template <uint32_t Count>
   for (uint32_t i = 0; i < command.input.byte_planes(); ++i) {
     const uint8_t* weights = reinterpret_cast<const uint8_t*>(&filter) + kVectorBytes;
     for (uint32_t j = 0; j < command.weight_byte_planes; ++j, weights += byte_plane_size) {
+      if (i + j < command.first_product) continue;
       Sums sums[kTileVectors];
       multiply(sums, i, weights);
       each_channel([&](int c) {
@@ -64,7 +65,7 @@ void tile(const WideGemm& command, const WideGemm::Filter& filter, const uint8_t
 }
 
 // For a Filter that is quick. The byte planes of the input are multiplied together, and a tile has half as many pixels.
-template <uint32_t Count, uint32_t kInputPlanes, uint32_t kWeightPlanes>
+template <uint32_t Count, uint32_t kInputPlanes, uint32_t kWeightPlanes, uint32_t kFirstProduct>
 [[gnu::always_inline]] inline void quick_tile(const WideGemm& command, const Sums& bias, const Sums& mantissas,
                                               const Writer& write, const uint8_t* weights, const uint8_t* input,
                                               uint8_t* output) {
@@ -79,19 +80,24 @@ template <uint32_t Count, uint32_t kInputPlanes, uint32_t kWeightPlanes>
   Sums sums[kTileVectors];
 #pragma unroll
   for (uint32_t t = 0; t < kTileVectors; ++t) {
-    const bool has_bias = kInputPlanes == 2 && (t < Count) == (kWeightPlanes == 1);
+    const bool has_bias = kInputPlanes == 2 && (t < Count) == (kWeightPlanes == 1 || kFirstProduct == 1);
     sums[t] = t >= kAll ? unused_sums() : has_bias ? bias : Sums::all(Q6_V_vzero());
   }
-  multiply(sums, 0);
-  if constexpr (kWeightPlanes == 2) {
+  if constexpr (kFirstProduct == 1) {
+    accumulate<Count>(sums, reinterpret_cast<const Vector*>(input + command.input.high),
+                      command.input.pitch / kVectorBytes, weights, command.depth);
+  } else {
+    multiply(sums, 0);
+  }
+  if constexpr (kWeightPlanes == 2 && kFirstProduct == 0) {
 #pragma unroll
     for (uint32_t t = 0; t < Count; ++t) {
       each_channel(
           [&](int c) { sums[t].channel[c] = Q6_Vw_vasracc_VwVwR(sums[kHigh + t].channel[c], sums[t].channel[c], 8); });
       sums[kHigh + t] = Sums::all(Q6_V_vzero());
     }
-    multiply(sums, 1);
   }
+  if constexpr (kWeightPlanes == 2) multiply(sums, 1);
 #pragma unroll
   for (uint32_t t = 0; t < Count; ++t) {
     Sums totals = kInputPlanes == 2 ? sums[t] : bias;
@@ -112,7 +118,7 @@ struct WidePlaces {
 
 // Each plane fetches the next one's weights, up to `last_filter`. Stops at a plane that is not quick, and returns how
 // many it has done.
-template <uint32_t kInputPlanes, uint32_t kWeightPlanes>
+template <uint32_t kInputPlanes, uint32_t kWeightPlanes, uint32_t kFirstProduct = 0>
 uint32_t multiply_quickly(const WideGemm& given, WidePlaces at, uint32_t planes, uint32_t vectors,
                           const uint8_t* last_filter) {
   constexpr uint32_t kCount = kTileVectors / kInputPlanes;
@@ -137,13 +143,13 @@ uint32_t multiply_quickly(const WideGemm& given, WidePlaces at, uint32_t planes,
     uint32_t offset = 0;
 #pragma nounroll
     for (uint32_t tiles = vectors / kCount; tiles > 0; --tiles, offset += kCount * kVectorBytes) {
-      quick_tile<kCount, kInputPlanes, kWeightPlanes>(command, bias, mantissas, write, weights, at.input + offset,
-                                                      at.output + offset);
+      quick_tile<kCount, kInputPlanes, kWeightPlanes, kFirstProduct>(command, bias, mantissas, write, weights,
+                                                                     at.input + offset, at.output + offset);
     }
 #pragma nounroll
     for (uint32_t rest = vectors % kCount; rest > 0; --rest, offset += kVectorBytes) {
-      quick_tile<1, kInputPlanes, kWeightPlanes>(command, bias, mantissas, write, weights, at.input + offset,
-                                                 at.output + offset);
+      quick_tile<1, kInputPlanes, kWeightPlanes, kFirstProduct>(command, bias, mantissas, write, weights,
+                                                                at.input + offset, at.output + offset);
     }
   }
   return planes - left;
@@ -186,7 +192,8 @@ void run(const WideGemm& command, const Memory& memory, Share share) {
   const uint8_t* const last_filter = filters + (command.groups * command.group_planes - 1) * filter_bytes;
   const auto quickly = command.input.high == 0 ? command.weight_byte_planes == 1 ? multiply_quickly<1, 1> : nullptr
                        : command.weight_byte_planes == 1 ? multiply_quickly<2, 1>
-                                                         : multiply_quickly<2, 2>;
+                       : command.first_product == 0      ? multiply_quickly<2, 2>
+                                                         : multiply_quickly<2, 2, 1>;
   TailPixels tails[2];
   bool is_first = true;
   for_each_run(share, command.groups, command.group_planes, command.vectors, [&](PlaneRun run) {

@@ -15,7 +15,7 @@ void multiply(const WideGemm& command, const uint8_t* bytes, const uint8_t* inpu
   Sums totals;
   for (uint32_t c = 0; c < kPlaneChannels; ++c) totals[c].fill(filter.bias[c]);
   for (uint32_t i = 0; i < command.input.byte_planes(); ++i) {
-    for (uint32_t j = 0; j < command.weight_byte_planes; ++j) {
+    for (uint32_t j = i == 0 ? command.first_product : 0; j < command.weight_byte_planes; ++j) {
       const auto* weights = reinterpret_cast<const int8_t*>(bytes + WideGemm::filter_bytes(command.depth, j));
       Sums sums = accumulate(input + i * command.input.high, command.input.pitch, weights, command.depth);
       if (is_last) sums = with_tail(sums, command.tail);

@@ -61,11 +61,15 @@ struct WideGemm {
   uint32_t weight_byte_planes;
   int32_t floor;
   Tail tail = {};
+  // 1 leaves out the product of the two low byte planes, which is a quarter of the work at 16 bits on both sides.
+  uint32_t first_product = 0;
 
   constexpr uint32_t filter_bytes() const { return filter_bytes(depth, weight_byte_planes); }
+  constexpr uint32_t products() const { return input.byte_planes() * weight_byte_planes - first_product; }
 
   bool fits(const Memory& memory) const {
     return (weight_byte_planes == 1 || weight_byte_planes == 2) && tail.suits(depth) &&
+           first_product <= (input.byte_planes() - 1) * (weight_byte_planes - 1) &&
            input.can_read(memory, product(groups, depth), vectors) &&
            output.can_write(memory, product(groups, group_planes), vectors) &&
            memory.can_read(filters, product(groups, group_planes, filter_bytes()));

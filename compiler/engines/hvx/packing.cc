@@ -32,6 +32,13 @@ double largest_sum(const Filters& filters, size_t output) {
   return static_cast<double>(total * filters.input.reach() + std::abs(int64_t{filters.biases[output]}));
 }
 
+// The sum of the products of the weights' low bytes and the input's, where those are spread evenly.
+double mean_lowest_product(const Filters& filters, size_t output) {
+  double total = 0;
+  for (const int16_t weight : row_of(filters, output)) total += static_cast<int8_t>(weight);
+  return total * UINT8_MAX / 2;
+}
+
 uint32_t weight_byte_planes(const Filters& filters) {
   const auto [low, high] = std::ranges::minmax(filters.weights);
   if (high > 0x7f7f) refuse("it has a weight of {} steps; the limit is {}", high, 0x7f7f);
@@ -163,7 +170,7 @@ wire::Factor to_factor(double factor) {
 // A left shift is limited, so that the product of the two high bytes keeps its place.
 int bits_to_drop(double largest_sum) { return std::max(std::ilogb(largest_sum + 1) - 29, -15); }
 
-Packed<wire::WideGemm> pack_for_wide_gemm(const Filters& filters) {
+Packed<wire::WideGemm> pack_for_wide_gemm(const Filters& filters, bool approximate) {
   using wire::WideGemm;
   const PlaneFilters planes(filters);
   if (const size_t length = row_of(filters, 0).size(); length > WideGemm::kMaxLength) {
@@ -174,6 +181,7 @@ Packed<wire::WideGemm> pack_for_wide_gemm(const Filters& filters) {
   command.groups = planes.groups();
   command.group_planes = planes.group_planes();
   command.weight_byte_planes = weight_byte_planes(filters);
+  command.first_product = approximate && filters.input.bytes == 2 && command.weight_byte_planes == 2 ? 1 : 0;
   const int quick_drop = WideGemm::quick_drop(filters.input.bytes, command.weight_byte_planes);
 
   std::vector<uint8_t> bytes = zeros(wire::product(command.groups, command.group_planes, command.filter_bytes()));
@@ -184,7 +192,12 @@ Packed<wire::WideGemm> pack_for_wide_gemm(const Filters& filters) {
       planes.write(output, byte, start + WideGemm::filter_bytes(command.depth, byte) + c * kPlaneChannels,
                    wire::Gemm::kStepBytes);
     }
-    if (c == 0) describe_plane(filters, output, quick_drop, *reinterpret_cast<WideGemm::Filter*>(start));
+    auto& filter = *reinterpret_cast<WideGemm::Filter*>(start);
+    if (c == 0) describe_plane(filters, output, quick_drop, filter);
+    if (command.first_product == 1) {
+      const int64_t mean = std::llround(std::ldexp(mean_lowest_product(filters, output), -filter.drop[c]));
+      filter.bias[c] = static_cast<int32_t>(filter.bias[c] + mean);
+    }
   }
   return {command, std::move(bytes)};
 }

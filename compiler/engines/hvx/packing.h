@@ -36,7 +36,8 @@ struct Packed {
   std::vector<uint8_t> bytes;
 };
 
-Packed<wire::WideGemm> pack_for_wide_gemm(const Filters& filters);
+// If it may `approximate`, the low bytes of a 16-bit input count as their mean against the weights' low bytes.
+Packed<wire::WideGemm> pack_for_wide_gemm(const Filters& filters, bool approximate);
 
 // For one group only. None if a factor is too large for its sums.
 std::optional<Packed<wire::WideGemv>> pack_for_wide_gemv(const Filters& filters);

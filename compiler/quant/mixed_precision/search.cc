@@ -16,12 +16,20 @@ Widening widening_of(std::span<const Promotion> promotions) {
   return widening;
 }
 
+// Where some roundings are left at 8 bits, the last two of 16 are not worth an engine's time.
+void allow_approximation(Quantised& quantised, const Widening& widening) {
+  for (Graph& graph : quantised.methods) {
+    for (Node& node : graph.nodes) node.approximate = widening.weights.contains(node.name);
+  }
+}
+
+constexpr double kEnough = 0.9;  // of the noise allowed: a pass that is this near the limit is not worth another round
+
 // How many of the promotions to make. The measured noise is nearly linear in the estimated noise of those that are
 // left, so each guess is interpolated between the last count that failed and the last that passed.
 size_t fewest_promotions(std::span<const Promotion> promotions, double allowed, size_t rounds,
                          const std::function<double(size_t)>& noise_after) {
-  constexpr double kAim = 0.96;    // of what is allowed
-  constexpr double kEnough = 0.9;  // a pass that is this near the limit is not worth another round
+  constexpr double kAim = 0.96;  // of what is allowed
   std::vector<double> left(promotions.size() + 1);
   for (size_t i = promotions.size(); i-- > 0;) left[i] = left[i + 1] + promotions[i].noise;
 
@@ -63,7 +71,12 @@ std::vector<std::string> free_nodes(const Calibrated& model) {
 
 Decision cheapest_widths(Candidates candidates, const Evaluator& evaluator, const Trial& trial, double margin) {
   std::vector<Promotion> promotions;
-  const auto after = [&](size_t count) { return candidates.at(widening_of(std::span(promotions).first(count))); };
+  const auto after = [&](size_t count) {
+    const Widening widening = widening_of(std::span(promotions).first(count));
+    Quantised quantised = candidates.at(widening);
+    if (count < promotions.size()) allow_approximation(quantised, widening);
+    return quantised;
+  };
   std::map<size_t, NoiseEstimate> estimates;
   const auto noise_after = [&](size_t count) {
     if (!estimates.contains(count)) {
@@ -101,8 +114,15 @@ Decision cheapest_widths(Candidates candidates, const Evaluator& evaluator, cons
     allowed = kNearlyBest * noise_after(promotions.size());
     if (noise_after(0) <= allowed) return decision(0);
   }
-  return decision(
-      fewest_promotions(promotions, allowed, affordable(1e10, work_of(candidates.methods()), 6, 10), noise_after));
+  const size_t rounds = affordable(1e10, work_of(candidates.methods()), 6, 10);
+  const size_t count = fewest_promotions(promotions, allowed, rounds, noise_after);
+  if (count < 2 || !estimates.contains(count - 1) || noise_after(count) > kEnough * allowed) return decision(count);
+
+  // The last promotion took a long stride past the limit. So it goes first, and some of the others can be given up.
+  const std::span made = std::span(promotions).first(count);
+  std::ranges::rotate(made, made.end() - 1);
+  std::erase_if(estimates, [&](const auto& entry) { return entry.first != 0 && entry.first != count; });
+  return decision(fewest_promotions(made, allowed, rounds / 2, noise_after));
 }
 
 // It starts with every node in float, and quantises ever shorter runs of them. A run may take up only half of the noise

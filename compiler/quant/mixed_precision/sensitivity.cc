@@ -228,7 +228,8 @@ class SensitivityAnalysis {
       Graph variant = unrounded;
       std::vector<const NoiseSource*> present;
       double coarseness = 0;
-      for (; next != in_order.end() && present.size() < together && segments.segment_of(next->first) == segment; ++next) {
+      for (; next != in_order.end() && present.size() < together && segments.segment_of(next->first) == segment;
+           ++next) {
         round(variant, next->second, next->first);
         coarseness += present.emplace_back(&sources.at(next->second))->coarseness + kLeastCoarseness;
       }
@@ -290,13 +291,14 @@ std::vector<Promotion> rank_promotions(const Candidates& candidates, const Evalu
   for (size_t method = 0; method < methods.size(); ++method) {
     samples.show_progress("finding the noisy layers", method, methods.size());
     std::vector<Values> starts;
-    for (const size_t sample : samples.fitting(method)) {
-      if (starts.size() < affordable(5e9, work, 1, 4)) starts.push_back(evaluator.start(sample, method));
-    }
+    const std::vector<size_t> fitting = samples.fitting(method);
+    for (const size_t i : spread(affordable(1e10, work, 1, 8), fitting.size()))
+      starts.push_back(evaluator.start(fitting[i], method));
     const SensitivityAnalysis analysis(candidates, method, promotions);
     if (starts.empty() || methods[method].nodes.empty()) continue;
-    const size_t runs = affordable(1e12, work * static_cast<double>(starts.size()), 8, 256);
-    analysis.measure({methods[method], evaluator.parts(method), std::min<size_t>(runs / 2, 32), std::move(starts)}, runs);
+    const size_t runs = affordable(2e12, work * static_cast<double>(starts.size()), 8, 256);
+    analysis.measure({methods[method], evaluator.parts(method), std::min<size_t>(runs / 2, 32), std::move(starts)},
+                     runs);
   }
   samples.show_progress("finding the noisy layers", methods.size(), methods.size());
 

@@ -346,6 +346,7 @@ inline WideGemm any(WideGemm command, Scene& scene) {
   command.input = scene.operand(command.groups * command.depth, command.vectors);
   command.output = scene.result(planes, command.vectors);
   command.floor = any_floor(command.output);
+  command.first_product = command.products() == 4 ? draw(0, 1) : 0;
   command.filters = scene.read(planes * command.filter_bytes());
   const int bits =
       std::bit_width(typical_sum(command.depth)) + 8 * (command.input.byte_planes() + command.weight_byte_planes - 2);

@@ -79,7 +79,7 @@ struct Meter {
     moves(c, passes(c.group_planes, c.input, c.depth, c.vectors) * c.groups * c.depth * c.vectors, planes * c.vectors);
     read += l2.read_filters(c.filters, bytes(c.filters, planes * c.filter_bytes()));
     peak_macs = 2 * kVrmpyMacs;
-    if constexpr (std::is_same_v<Kind, wire::WideGemm>) peak_macs /= c.input.byte_planes() * c.weight_byte_planes;
+    if constexpr (std::is_same_v<Kind, wire::WideGemm>) peak_macs /= c.products();
   }
   void operator()(const wire::Gemv& c) {
     moves(c, c.depth, c.planes);

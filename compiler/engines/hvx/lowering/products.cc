@@ -79,7 +79,7 @@ View convolve(const LoweringContext& context, const View& image, const Window& w
   } else if (auto gemv = has_few_pixels && fills_lanes ? pack_for_wide_gemv(filters) : std::nullopt) {
     finish(with_pixels(std::move(*gemv)));
   } else {
-    finish(pack_for_wide_gemm(filters));
+    finish(pack_for_wide_gemm(filters, context.node.approximate));
   }
   return result;
 }
