@@ -175,9 +175,9 @@ else ifeq ($(wildcard $(TEXT)),)
 bench:
 	@echo "$(NO_TEXT)"
 else
-bench: build $(patsubst %,$(MODELS)/%.onnx,resnet50 mobilenetv2 deeplabv3_resnet101 vit) \
-  $(LANGUAGE_MODELS) $(LLM)/smollm2-360m $(LARGE_MIX)
-	$(PYTHON) bench/speed.py --models $(MODELS) --imagenet $(IMAGENET) --text $(TEXT) $(ARGS)
+bench: build $(patsubst %,$(MODELS)/%.onnx,resnet50 mobilenetv2 efficientnet_b0 yolov8n_320 minilm ssdlite silero \
+  deeplabv3_resnet101 vit) $(LANGUAGE_MODELS) $(LLM)/smollm2-360m $(LARGE_MIX)
+	PYTHONPATH=build/python $(PYTHON) bench/speed.py --models $(MODELS) --imagenet $(IMAGENET) --text $(TEXT) $(ARGS)
 endif
 
 # How compiling grows with a model's nodes, for docs/quantisation.md. ARGS="--form qdq --command 8a8w run" does others.

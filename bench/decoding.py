@@ -8,28 +8,14 @@ from pathlib import Path
 from typing import Any
 
 import instrument
+from figures import Figure, Floor
 from gguf_files import against_llama_cpp
-from language import CHUNKS, Figure, default_q4, hvx_compile_time
+from language import CHUNKS, default_q4, hvx_compile_time
 from language_qnn import QnnBench, qnn_compile_times
 
 # Calibration changes no size, and so no count of bytes or packets.
 QWEN3 = ("qwen3", "--quant", "q4", "--calib", "none")
 NEAR, FAR = 256, 4000
-
-
-class Floor(Figure):
-    """Its target is the least that it may be."""
-
-    @property
-    def missed(self) -> bool:
-        return not self.value >= self.most
-
-    def cells(self) -> list[str]:
-        return [
-            self.work,
-            f"{self.value:.4g}{self.unit}" + ", missed" * self.missed,
-            f"at least {self.most:g}{self.unit}",
-        ]
 
 
 def step(bench: QnnBench, package: Path, chip: str, position: int, **variables: str) -> Any:

@@ -12,6 +12,7 @@ Decoder = Callable[[Array], tuple[Array, Array]]
 
 MAX_SCORE_ERROR = 0.05
 MIN_OVERLAP = 0.5
+MIN_LISTED_OVERLAP = 0.9  # Stricter, since any box of the list may be the match.
 
 
 def detr(output: Array) -> tuple[Array, Array]:
@@ -37,3 +38,14 @@ def kept(decode: Decoder, threshold: float, actual: Array, wanted: Array) -> Arr
     (boxes, scores), (float_boxes, float_scores) = decode(actual), decode(wanted)
     close = (np.abs(scores - float_scores) <= MAX_SCORE_ERROR) & (overlap(boxes, float_boxes) >= MIN_OVERLAP)[:, None]
     return np.asarray(close[float_scores > threshold])
+
+
+def listed(actual: list[Array], wanted: list[Array], threshold: float = 0.5) -> Array:
+    """The same, after suppression. Each list has boxes as corners, their scores and their classes."""
+    (corners, scores, classes), (float_corners, float_scores, float_classes) = actual, wanted
+    boxes, float_boxes = (np.hstack([(c[:, :2] + c[:, 2:]) / 2, c[:, 2:] - c[:, :2]]) for c in (corners, float_corners))
+    found = []
+    for i in np.flatnonzero(float_scores > threshold):
+        alike = (classes == float_classes[i]) & (np.abs(scores - float_scores[i]) <= MAX_SCORE_ERROR)
+        found.append((overlap(boxes[alike], float_boxes[[i]]) >= MIN_LISTED_OVERLAP).any())
+    return np.array(found, bool)

@@ -13,13 +13,14 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from figures import Figure
 
 CHIPS = ["SA8295", "SM8450", "SM8550", "SM8650", "SM8750", "SA8797"]  # One for each skel.
 MODES = ["kv", "hybrid", "lookahead"]
@@ -34,21 +35,6 @@ def row(*cells: object) -> None:
 
 def sqnr(actual: NDArray[np.float32], expected: NDArray[np.float32]) -> float:
     return float(10 * np.log10(np.sum(expected**2) / np.sum((actual - expected) ** 2)))
-
-
-@dataclass(frozen=True)
-class Figure:
-    work: str
-    value: float
-    most: float  # the target
-    unit: str
-
-    @property
-    def missed(self) -> bool:
-        return not self.value <= self.most
-
-    def cells(self) -> list[str]:
-        return [self.work, f"{self.value:.1f}{self.unit}" + ", missed" * self.missed, f"{self.most:g}{self.unit}"]
 
 
 def report(figures: list[Figure]) -> Iterator[str]:

@@ -10,7 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
-from language import QUESTION, Bench, Figure, main, report, row, sqnr
+from figures import Figure
+from language import QUESTION, Bench, main, report, row, sqnr
 
 RECIPES = {"SA8797": "16a4w_block", "SA8295": "16a8w"}
 

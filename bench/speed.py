@@ -23,8 +23,10 @@ import onnx.parser
 
 import decoding
 import instrument
+from figures import Figure, table
 from language_qnn import QnnBench
 from models import MODELS
+from perception import Perception
 
 ROOT = Path(__file__).parents[1]
 CHIPS = ("SA8295", "SA8797")  # v68 and v81
@@ -33,7 +35,7 @@ CALIBRATION_IMAGES = 8
 # A coarse head skips most of the head's arithmetic, which would flatter a rate.
 WHOLE_HEAD = ("--coarse-head", "off")
 PAGES = {
-    "performance.md": ["defaults", "rates", "memory", "threads", "scaling"],
+    "performance.md": ["defaults", "vision", "perception", "rates", "memory", "threads", "scaling"],
     "decoding.md": ["decoding", "quality", "compiling"],
 }
 
@@ -42,7 +44,7 @@ PAGES = {
 class Row:
     work: str
     rates: list[float]  # for each chip
-    target: int
+    target: float
     ceiling: int
     peer: str = ""
     peer_rate: float = 0
@@ -50,11 +52,6 @@ class Row:
     @property
     def missed(self) -> bool:
         return min(self.rates) < self.target
-
-
-def table(*rows: list[object]) -> str:
-    lines: list[list[object]] = [rows[0], ["---", *["--:"] * (len(rows[0]) - 1)], *rows[1:]]
-    return "".join(f"| {' | '.join(map(str, line))} |\n" for line in lines)
 
 
 def chart(rows: list[Row]) -> str:
@@ -85,17 +82,18 @@ class Bench:
         self.args, self.folder = args, folder
         self.misses: list[str] = []
         self.package, self.measure = cache(self.compile), cache(self.bench)
+        self.perception = Perception(self.hexane, args.models, args.imagenet, folder)
 
     def hexane(self, *command: object, **variables: str) -> Any:
         words = [self.args.build / "hexane", *map(str, command), "--json"]
         result = subprocess.run(words, capture_output=True, text=True, env=os.environ | variables)
         return json.loads(result.stdout) if result.returncode == 0 else sys.exit(result.stderr)
 
-    def compile(self, name: str, *flags: object, samples: int | None = CALIBRATION_IMAGES) -> Path:
+    def compile(self, name: str, *flags: object) -> Path:
         """A model of the accuracy benchmark, or a language model."""
         source, package = self.args.models / "llm" / name, Path(tempfile.mkdtemp(dir=self.folder), f"{name}.hxn")
         if name in MODELS:
-            images = sorted((self.args.imagenet / "calib").iterdir())[:samples]
+            images = sorted((self.args.imagenet / "calib").iterdir())[:CALIBRATION_IMAGES]
             source, (mean, std) = self.args.models / f"{name}.onnx", MODELS[name].normalisation or ("0", "1")
             flags = (*flags, "--mean", mean, "--std", std, *(f"--calib={image}" for image in images))
         self.hexane("compile", source, "--soc", ",".join(CHIPS), "-o", package, *flags)
@@ -135,7 +133,7 @@ class Bench:
         layers = {node.name for node in graph.node if small & set(node.input)}
         rates = self.rates(resnet, of=lambda op: op["name"] in layers)
         yield Row("ResNet-50's 3x3 layers, 8a8w", rates, 220, 256, "Hexagon NN's inner loop", 256)
-        for channels, size, target in [(32, 112, 48), (144, 56, 48), (192, 28, 48), (576, 14, 0)]:
+        for channels, size, target in [(32, 112, 48), (144, 56, 48), (192, 28, 48), (576, 14, 44.3)]:
             rates = self.rates(self.convolution(channels, size, channels), of=lambda op: op["name"] == "measured")
             yield Row(f"Depthwise 3x3, {channels}x{size}x{size}", rates, target, 192, "Hexagon NN's inner loop", 44.3)
         rates = self.rates(qwen, *DECODE, of=lambda op: op["name"].endswith("_proj"))
@@ -158,28 +156,34 @@ class Bench:
 
     def defaults_table(self) -> str:
         rows: list[list[object]] = []
-        for title, package, flags in [
-            ("SmolLM2-135M, a token", self.package("smollm2"), DECODE),
-            ("SmolLM2-360M, a token", self.package("smollm2-360m"), DECODE),
-            ("Qwen3-0.6B, a token", self.package("qwen3"), DECODE),
-            ("The same with `--quant q4`", self.package(*decoding.QWEN3), DECODE),
-            ("ResNet-50, an image", self.package("resnet50", samples=None), ()),
-            ("MobileNetV2, an image", self.package("mobilenetv2", samples=None), ()),
+        for title, package in [
+            ("SmolLM2-135M", self.package("smollm2")),
+            ("SmolLM2-360M", self.package("smollm2-360m")),
+            ("Qwen3-0.6B", self.package("qwen3")),
+            ("The same with `--quant q4`", self.package(*decoding.QWEN3)),
         ]:
-            result, recipe = (
-                self.measure(package, CHIPS[0], *flags),
-                self.hexane("inspect", package)["options"]["quant"],
-            )
+            result = self.measure(package, CHIPS[0], *DECODE)
+            recipe = self.hexane("inspect", package)["options"]["quant"]
             figures = result["ddr_read_bytes"] / 1e6, result["packets"] / 1e6, result["estimated_milliseconds"]
             rows.append([title, f"`{recipe}`", *(f"{figure:.1f}" for figure in figures), result["bound"]])
-        return table(["Work", "Recipe", "MB read", "Million packets", "Estimated ms", "Bound by"], *rows)
+        return table(["A token of", "Recipe", "MB read", "Million packets", "Estimated ms", "Bound by"], *rows)
+
+    def vision_table(self) -> str:
+        rows: list[list[object]] = []
+        for packets, sqnr, more in self.perception.defaults():
+            self.misses += [figure.work for figure in (packets, sqnr) if figure.missed]
+            rows.append([*packets.cells(), more[0], sqnr.cells()[1], more[1]])
+        return table(["Model", "Million packets", "Target", "Estimated ms", "SQNR", "Result"], *rows)
+
+    def perception_table(self) -> str:
+        return self.table_of(self.perception.others())
 
     def rates_table(self) -> str:
         rows = list(self.rows())
         self.misses += [f"{row.work} is under {row.target}" for row in rows if row.missed]
         (self.args.docs / "speed.svg").write_text(chart(rows))
         cells: list[list[object]] = [
-            [row.work, *(f"{rate:.1f}" for rate in row.rates), f"{row.target or ''}{', missed' * row.missed}",
+            [row.work, *(f"{rate:.1f}" for rate in row.rates), f"{row.target}{', missed' * row.missed}",
              row.ceiling, row.peer and f"{row.peer}: {row.peer_rate}"]
             for row in rows
         ]  # fmt: skip
@@ -224,7 +228,9 @@ class Bench:
     def targets_table(self, part: str) -> str:
         folder, models = Path(tempfile.mkdtemp(dir=self.folder)), self.args.models
         language = QnnBench(self.args.build / "hexane", models / "llm", models / "llama", self.args.text, folder)
-        figures = getattr(decoding, part)(language)
+        return self.table_of(getattr(decoding, part)(language))
+
+    def table_of(self, figures: list[Figure]) -> str:
         self.misses += [figure.work for figure in figures if figure.missed]
         return table(["Work", "Measured", "Target"], *(figure.cells() for figure in figures))
 
