@@ -75,7 +75,12 @@ class Perception:
             else:
                 mean, std = (np.array(text.split(","), np.float32)[:, None, None] for text in IMAGENET)
                 feed = {first_input: (pixels_of(file, side) - mean) / std}
-            scores.append(model.score(file, loaded.run(feed), reference.run(None, feed)[0]))
+            actual, wanted = loaded.run(feed), reference.run(None, feed)[0]
+            score = model.score(file, actual, wanted)
+            if model.detector:  # Its boxes are in pixels, and would drown its scores.
+                actual, wanted = (model.detector[0](output)[1] for output in (actual, wanted))
+                score = replace(score, signal=np.square(wanted).sum(), noise=np.square(actual - wanted).sum())
+            scores.append(score)
         return Score.total(scores)
 
     def defaults(self) -> Iterator[tuple[Figure, Figure, list[str]]]:

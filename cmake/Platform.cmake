@@ -58,9 +58,8 @@ if(ANDROID)
   add_subdirectory(java)
 endif()
 
-if(NOT HEXANE_OPTIMISE)
-  set_property(TARGET hexane_twins APPEND PROPERTY COMPILE_OPTIONS -O0)
-endif()
+# On a device the twins only check the DSP, so their size matters more than their speed.
+set_property(TARGET hexane_twins APPEND PROPERTY COMPILE_OPTIONS $<IF:$<BOOL:${HEXANE_OPTIMISE}>,-Os,-O0>)
 
 if(WIN32)
   # A catalog holds the hashes of the skels, so those that it was made of stay beside it.

@@ -40,7 +40,8 @@ def read_op_table():
 
 
 TABLE = read_op_table()
-OWN_OPS = {"Rope", "CachedAttention", "CameraFrame"}  # No ONNX model has these.
+DECODER_OPS = {"Rope", "CachedAttention"}
+OWN_OPS = {*DECODER_OPS, "CameraFrame"}  # No ONNX model has these. test_camera.py covers the last.
 # What a node holds in its window, and so its row leaves out.
 WINDOW = ["auto_pad", "dilations", "pads", "strides"]
 WINDOWS = {"Conv": WINDOW, "MaxPool": [*WINDOW, "ceil_mode"], "AveragePool": [*WINDOW, "ceil_mode"]}
@@ -562,5 +563,5 @@ def test_the_changed_decoders_cover_the_ops_that_cannot_be_imported():
     tests = (ROOT / "tests/test_changed_decoders.py").read_text()
     pattern = r'kind == "(\w+)"\) \{\s*first_node\(graph, Op::k(\w+)\)\.attributes\["(\w+)"\]'
     changed = {f"{op}.{name}" for change, op, name in re.findall(pattern, source) if f'"{change}"' in tests}
-    names = {f"{op}.{name}" for op in OWN_OPS for name in TABLE[op]}
+    names = {f"{op}.{name}" for op in DECODER_OPS for name in TABLE[op]}
     assert changed == names - HARMLESS.keys()

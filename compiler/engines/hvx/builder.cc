@@ -207,8 +207,12 @@ View ProgramBuilder::rearrange(const View& view, const MatrixLayout& layout) {
 std::string ProgramBuilder::roles_of(const View& view) const {
   const auto axes = by_axis(is_unplaced(view) ? default_layout(view.shape).strides : view.strides, view.shape);
   std::string roles(view.shape.size(), 'p');
-  for (size_t axis = 0; axes && axis < roles.size(); ++axis) {
-    if (std::ranges::any_of((*axes)[axis], &Stride::row)) roles[axis] = 'c';
+  if (!axes) return roles;
+  // An axis that runs over both channels and pixels, as a detector's anchors do, takes the role that is left.
+  const auto is_rows = [](const Strides& axis) { return !axis.empty() && std::ranges::all_of(axis, &Stride::row); };
+  const bool has_rows = std::ranges::any_of(*axes, is_rows);
+  for (size_t axis = 0; axis < roles.size(); ++axis) {
+    if (has_rows ? is_rows((*axes)[axis]) : std::ranges::any_of((*axes)[axis], &Stride::row)) roles[axis] = 'c';
   }
   return roles;
 }
