@@ -128,6 +128,12 @@ HVX_CASES = {
         n.Transpose(n.Reshape(n.input(1, 70, 72), [1, 70, 3, 24]), perm=[0, 2, 1, 3]),
         n.Transpose(n.Reshape(n.input(1, 133, 72, name="k"), [1, 133, 3, 24]), perm=[0, 2, 3, 1]),
     ),
+    **{
+        f"depthwise {kernel}x{kernel}, stride {stride}, on {size}": conv(
+            (1, 22, size, size + 1), 22, (kernel, kernel), group=22, strides=[stride] * 2, pads=[kernel // 2] * 4
+        )
+        for kernel, stride, size in [(3, 1, 6), (3, 2, 28), (3, 3, 20), (5, 1, 13), (5, 2, 27), (7, 1, 14), (7, 2, 70)]
+    },
     "matmul of long rows": lambda n: n.MatMul(n.input(2, 1, 37, 301), n.input(3, 301, 7, name="b")),
     "matmul of vectors": lambda n: n.MatMul(n.input(40, 1, 150), n.input(150, name="b")),
     "softmax": unary("Softmax", (3, 70, 197)),

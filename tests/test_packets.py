@@ -54,7 +54,7 @@ def convolutional(net):
     )
     x = net.Relu(net.Add(x, net.Conv(x, net.weights(64, 64, 3, 3), pads=[1] * 4)))
     x = net.Resize(x, "", np.float32([1, 1, 2, 2]), mode="linear")
-    net.Gemm(net.Flatten(net.GlobalAveragePool(x)), net.weights(256, 64), transB=1)
+    net.Gemm(net.Flatten(net.Add(net.GlobalAveragePool(x), net.GlobalMaxPool(x))), net.weights(256, 64), transB=1)
 
 
 def attentive(net):
@@ -121,6 +121,24 @@ def test_no_kernel_of_a_detector_or_a_recurrent_layer_grows(build, recipe, tmp_p
     hold_kernels(f"{build.__name__} {recipe}", project.package)
 
 
+def mobile(net):
+    x = net.HardSwish(net.Conv(net.input(1, 3, 56, 56), net.weights(32, 3, 3, 3), pads=[1] * 4, strides=[2, 2]))
+    x = net.Relu(net.Conv(x, net.weights(32, 1, 5, 5), pads=[2] * 4, strides=[2, 2], group=32))
+    x = net.Relu(net.Conv(x, net.weights(32, 1, 3, 3), pads=[1] * 4, group=32))
+    gates = net.Sigmoid(net.Conv(net.GlobalAveragePool(x), net.weights(32, 32, 1, 1)))
+    x = net.Add(x, net.Conv(net.Mul(x, gates), net.weights(32, 32, 1, 1)))
+    x = net.DepthToSpace(x, blocksize=2, mode="CRD")
+    net.Max(x, net.Conv(x, net.weights(8, 8, 1, 1)))
+
+
+@pytest.mark.parametrize("recipe", ["8a8w", "16a8w", "16a16w"])
+def test_no_kernel_of_a_mobile_network_or_its_camera_grows(recipe, tmp_path):
+    mobile(net := Net())
+    project = Project(tmp_path, net, samples=[{"x": net.random.random((1, 3, 56, 56), np.float32)}])
+    project.compile("--quant", recipe, "--no-fallback", "--camera", "nv12:320x180", soc=BOTH)
+    hold_kernels(f"mobile {recipe}", project.package)
+
+
 def test_every_kernel_has_a_record():
     names = {name for file in ROOT.glob("dsp/wire/*.h") for name in re.findall(r'kName = "(\w+)"', file.read_text())}
     recorded = {
@@ -136,7 +154,10 @@ def test_no_loop_gains_stalls(arch):
     for loop in loops:
         counts[loop.function] += loop.stalls.total()
     hold_to_record(f"stalls, {arch}", +counts, 1)
-    hottest = {("Gemm", 8), ("tile<4u>", 8), ("Depthwise", 36), ("multiply<4u, 1u>", 12), ("multiply<4u, 4u>", 40)}
+    hottest = {("tile<4u>", 8), ("Depthwise", 36), ("multiply<4u, 1u>", 12), ("multiply<4u, 4u>", 40)}
+    hottest |= {
+        (f"unsigned int multiply{rest}", 8) for rest in ("<0u, false>", "_quickly<2u, 1u, 0u>", "_quickly<2u, 2u, 1u>")
+    }
     assert hottest <= {(loop.function, loop.packets) for loop in loops if not loop.stalls}
 
 

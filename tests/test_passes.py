@@ -200,6 +200,11 @@ PATTERNS = {
     "layer norm": (11, layer_norm, "LayerNormalization"),
     "inner axis": (11, lambda n, x: layer_norm(n, x, 1), "ReduceMean Sub Pow ReduceMean Add Sqrt Div Mul Add"),
     "rms norm": (18, rms_norm, "SimplifiedLayerNormalization"),
+    "magnitude": (
+        18,
+        lambda n, x: n.Sqrt(n.Add(n.Pow(x, F(2)), n.Pow(n.Sin(x), F(2)))),
+        "Sin Abs Abs Max Max Min Div Mul Add Sqrt Mul",
+    ),
     "rms norm at opset 23": (23, rms_norm, "RMSNormalization"),
 }
 

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 
-from harness import Net, Project, error_of, hexane, reference, small_cnn, sqnr
+from harness import Net, Project, assert_same, error_of, hexane, hexane_json, reference, small_cnn, sqnr
 
 ENGINES = ["hvx", pytest.param("qnn", marks=pytest.mark.qairt)]
 
@@ -333,6 +333,24 @@ def test_auto_widens_only_what_the_target_needs(engine, tmp_path):
     notes, _ = auto(project, "--engine", engine, "--target-sqnr", 50)
     assert re.search("weights of [56] of 6 layers", notes) and "out of reach" not in notes
     assert accuracy(project, unseen) > 50
+
+
+@pytest.mark.parametrize(("outlier", "share_of_packets"), [(0.7, 0.85), (20, 1.0)])
+def test_auto_leaves_out_the_lowest_product_only_where_that_is_harmless(outlier, share_of_packets, tmp_path):
+    """One large weight in each row leaves the others too few of 8 bits. A huge one leaves them only the low byte."""
+    net = Net()
+    weights = net.weights(64, 64, 1, 1)
+    weights[:, 0] = outlier
+    net.Conv(net.input(1, 64, 16, 16), weights, output="y")
+    silenced = np.float32([0, *[1] * 63])[:, None, None]
+    project = Project(tmp_path, net, samples=[{"x": net.sample()["x"] * silenced} for _ in range(32)])
+    expected, packets = reference(project.model, project.samples[0])["y"], []
+    for flags in (["16a16w"], ["auto", "--target-sqnr", 40]):
+        project.compile("--quant", *flags)
+        assert_same(actual := project.run(), project.run("--device", "host"))
+        assert sqnr(actual["y"], expected) > 52
+        packets.append(hexane_json("bench", project.package)["ops"][0]["packets"])
+    assert packets[1] / packets[0] == pytest.approx(share_of_packets, abs=0.05)
 
 
 def test_auto_gives_its_best_when_the_target_is_out_of_reach(tmp_path):

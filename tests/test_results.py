@@ -224,6 +224,25 @@ def test_the_figure_holds_on_fresh_inputs(count, seed, tmp_path):
     assert real > 32 and real > measured - (12 if count == 8 else 6)
 
 
+@pytest.mark.parametrize("seed", [9, 10, 23])
+def test_a_layer_of_a_few_numbers_is_not_clipped_on_fresh_inputs(seed, tmp_path):
+    """With these seeds, the samples show too little of the hidden layer's range for 8 bits."""
+    net = Net(seed=seed)
+    named_y(net, dense(net, net.Relu(dense(net, net.input(1, 48), 48, 16)), 16, 1))
+    auto(project := project_of(tmp_path, net))
+    assert sqnr(*unseen(project, net, 100)) > 35
+
+
+def test_a_quiet_spectrum_keeps_its_magnitudes(tmp_path):
+    """At 16 bits, squares 60 dB below the loudest would all be zero."""
+    net = Net()
+    real, imaginary = (net.Pow(net.input(1, 256, name=name), np.float32(2)) for name in ("real", "imaginary"))
+    net.Sqrt(net.Add(real, imaginary), output="y")
+    project = project_of(tmp_path, net, 8)
+    project.compile("--quant", "16a16w")
+    assert sqnr(*both(project, [{name: array / 300 for name, array in net.sample().items()}])) > 20
+
+
 def test_a_sample_that_shows_an_inputs_range_is_never_held_out(tmp_path):
     net = Net()
     named_y(net, dense(net, net.input(16, 16), 16, 16))

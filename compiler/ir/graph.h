@@ -84,7 +84,7 @@ struct Node {
   std::shared_ptr<const OnnxDetails> onnx = {};  // may be null, unless the node is opaque
   bool relu = false;                             // applied to the output
   bool quantised = false;                        // it reads and writes its values in their encodings
-  bool approximate = false;                      // the engine may lose the last two bits of a 16-bit input, for speed
+  bool approximate = false;                      // the engine may leave out the product of two low bytes
   std::map<size_t, Encoding> conversions = {};   // the inputs that it reads in another encoding
   std::string float_reason = {};                 // why the user or auto keeps it in float, if they do
 

@@ -57,7 +57,7 @@ class NodeCost {
     const double pixels = channels.output.pixels();
     const double lanes = pixels <= kMaxGemvPixels ? pixels / 16 : columns;
     const double finishing = is_narrow() && weight_bytes() == 1 ? 9 : 10 + 6 * weight_bytes();
-    const double products = std::min(input_bytes * weight_bytes(), 3.0);  // since auto's nodes are approximate
+    const double products = std::min(input_bytes * weight_bytes(), 3.0);  // since most of auto's nodes are approximate
     const double packets = planes * (2 * depth * lanes * products + finishing * columns) +
                            depth * channels.groups * columns * input_bytes * gathering();
     return std::max(packets, planes * depth * wire::Gemm::kStepBytes * weight_bytes() / kBytesInPacket);

@@ -7,8 +7,20 @@
 namespace hexane {
 namespace {
 
-Widening widening_of(std::span<const Promotion> promotions) {
+// The samples show so few numbers of these values that fresh inputs would soon pass a range of 8 bits. And at less than
+// a vector, 16 bits cost next to nothing.
+Widening small_values(std::span<const Graph> methods) {
+  constexpr int64_t kFew = 32;
   Widening widening;
+  for (const Graph& graph : methods) {
+    for (const Value& value : graph.values) {
+      if (!value.constant && element_count(value.shape) <= kFew) widening.values.insert(value.name);
+    }
+  }
+  return widening;
+}
+
+Widening widened_by(Widening widening, std::span<const Promotion> promotions) {
   for (const Promotion& promotion : promotions) {
     widening.values.insert(promotion.widening.values.begin(), promotion.widening.values.end());
     widening.weights.insert(promotion.widening.weights.begin(), promotion.widening.weights.end());
@@ -16,10 +28,21 @@ Widening widening_of(std::span<const Promotion> promotions) {
   return widening;
 }
 
-// Where some roundings are left at 8 bits, the last two of 16 are not worth an engine's time.
-void allow_approximation(Quantised& quantised, const Widening& widening) {
-  for (Graph& graph : quantised.methods) {
-    for (Node& node : graph.nodes) node.approximate = widening.weights.contains(node.name);
+// Leaving out the product of the low bytes makes the noise of 8-bit weights, times that of keeping only the input's
+// high byte. A simulation does not see it, so it is allowed only where it is a small part of the target's.
+void allow_approximation(Quantised& quantised, const Candidates& candidates, std::span<const Promotion> promotions) {
+  constexpr double kBelowTarget = 20;  // dB
+  std::map<std::string, double> weight_noise;
+  for (const Promotion& promotion : promotions) {
+    for (const std::string& name : promotion.widening.weights) weight_noise[name] = promotion.noise;
+  }
+  for (size_t method = 0; method < quantised.methods.size(); ++method) {
+    const Ranges& ranges = candidates.ranges(method);
+    for (Node& node : quantised.methods[method].nodes) {
+      if (!weight_noise.contains(node.name)) continue;
+      const double noise = weight_noise[node.name] * 0x1p16 * ranges.relative_noise(node.inputs[0], 16);
+      node.approximate = noise < to_noise(candidates.goal().target_sqnr + kBelowTarget);
+    }
   }
 }
 
@@ -72,9 +95,9 @@ std::vector<std::string> free_nodes(const Calibrated& model) {
 Decision cheapest_widths(Candidates candidates, const Evaluator& evaluator, const Trial& trial, double margin) {
   std::vector<Promotion> promotions;
   const auto after = [&](size_t count) {
-    const Widening widening = widening_of(std::span(promotions).first(count));
-    Quantised quantised = candidates.at(widening);
-    if (count < promotions.size()) allow_approximation(quantised, widening);
+    const std::span made = std::span(promotions).first(count);
+    Quantised quantised = candidates.at(widened_by(small_values(candidates.methods()), made));
+    allow_approximation(quantised, candidates, made);
     return quantised;
   };
   std::map<size_t, NoiseEstimate> estimates;
