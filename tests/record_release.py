@@ -22,7 +22,7 @@ def convolutional(net):
     x = net.AveragePool(x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
     pooled = net.Flatten(net.Add(net.GlobalAveragePool(x), net.GlobalMaxPool(x)))
     larger = net.Resize(x, "", np.float32([1, 1, 2, 2]), mode="linear", output="map")
-    return [larger, net.Gemm(pooled, net.weights(10, 8), net.normal(10), transB=1, output="logits")]
+    return [larger, net.Gemm(net.Tanh(pooled), net.weights(10, 8), net.normal(10), transB=1, output="logits")]
 
 
 def attentive(net):
@@ -55,12 +55,44 @@ def interrupted(net):
     return [net.Gemm(x, net.weights(5, 8), transB=1, output="y")]
 
 
+def mobile(net):
+    x = net.HardSwish(net.Conv(net.input(1, 3, 20, 20), net.weights(8, 3, 3, 3), pads=[1] * 4))
+    x = net.Conv(x, net.weights(8, 1, 5, 5), pads=[2] * 4, strides=[2, 2], group=8)
+    gates = net.Sigmoid(net.Conv(net.GlobalAveragePool(x), net.weights(32, 8, 1, 1)))
+    x = net.Mul(net.Conv(x, net.weights(32, 8, 1, 1)), gates)
+    return [net.Conv(net.DepthToSpace(x, blocksize=2, mode="CRD"), net.weights(4, 8, 1, 1), output="map")]
+
+
+def detecting(net):
+    scores = net.TopK(net.input(1, 200), [8])
+    net.nodes[-1].output.append("places")
+    cells = net.Tile(net.Unsqueeze(net.Div("places", np.int64(10)), [2]), [1, 1, 4])
+    boxes = net.GatherElements(net.input(1, 20, 4, name="boxes"), cells, axis=1)
+    table = net.ScatterElements("boxes", cells, net.CumSum(boxes, np.int64(1)), axis=1, reduction="add")
+    grid = net.Tanh(net.Reshape(boxes, [1, 4, 4, 2]))
+    return [
+        net.GridSample(net.Reshape(table, [1, 4, 4, 5]), grid, output="sampled"),
+        net.NonMaxSuppression(boxes, net.Unsqueeze(scores, [1]), [4], np.float32([0.5]), output="kept"),
+    ]
+
+
+def recurrent(net):
+    x, weights = net.input(4, 1, 16), [net.weights(48, 16)[None] for _ in "wr"]
+    steps = net.GRU(x, *weights, "", "", net.input(1, 1, 16, name="state"), hidden_size=16, output="steps")
+    net.nodes[-1].output.append("next")
+    del net.shapes["state"]
+    return [steps, "next"]
+
+
 NETWORKS = {
     "hvx-8a8w": (convolutional, ["--quant", "8a8w"]),
     "hvx-16a16w": (convolutional, ["--quant", "16a16w"]),
     "hvx-attention": (attentive, ["--quant", "16a8w"]),
     "hvx-arithmetic": (arithmetic, ["--quant", "16a8w"]),
     "hvx-fallback": (interrupted, ["--quant", "16a8w"]),
+    "hvx-camera": (mobile, ["--quant", "16a8w", "--camera", "nv12:48x32", "--mean", 0.4, "--std", 0.15]),
+    "hvx-detector": (detecting, ["--quant", "16a8w"]),
+    "hvx-stream": (recurrent, ["--quant", "16a8w", "--state", "next:state"]),
     "cpu": (attentive, ["--engine", "cpu"]),
     "qnn-8a8w": (convolutional, ["--engine", "qnn", "--quant", "8a8w"]),
     "qnn-fallback": (interrupted, ["--engine", "qnn", "--quant", "16a8w"]),
@@ -68,6 +100,7 @@ NETWORKS = {
 LANGUAGE_MODELS = {
     "hvx-q4": ("qwen3", ["--quant", "q4", "--model-mode", "lookahead"]),
     "hvx-q8": ("qwen2", ["--quant", "q8", "--group-size", 64, "--model-mode", "hybrid"]),
+    "hvx-coarse": ("qwen3", ["--quant", "q8", "--coarse-head", "on"]),
     "qnn-language": ("qwen3", ["--engine", "qnn"]),
 }
 
@@ -75,7 +108,7 @@ LANGUAGE_MODELS = {
 def outputs_of(package, sample, device):
     with tempfile.TemporaryDirectory() as folder:
         hexane("run", package, sample, "--device", device, "-o", folder)
-        return {file.stem: np.load(file) for file in Path(folder, "Result_0").iterdir()}
+        return {file.stem: np.load(file) for file in Path(folder, "Result_0").glob("*.npy")}
 
 
 def reply_of(package, device):
@@ -88,7 +121,10 @@ def record_network(package, build, flags, scratch):
     for sample in samples:
         if "ids" in sample:
             sample["ids"] = net.random.integers(0, 11, sample["ids"].shape)
-    np.savez(package.with_suffix(".input.npz"), **samples.pop())
+    unseen = samples.pop()
+    if "--camera" in flags:
+        unseen = {"x.frame": net.random.integers(0, 256, (48, 48), np.uint8)}
+    np.savez(package.with_suffix(".input.npz"), **unseen)
     project = Project(scratch, net, *outputs, samples=samples)
     project.package = package
     project.compile(*flags)

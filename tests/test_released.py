@@ -16,6 +16,7 @@ RECORDED = [
 # The package format and the last opcode of each.
 RELEASES = {"6fad6e0": {"format": 2, "opcode": 28}}
 UNUSED_OPCODE = 7
+PARTLY_ON_THE_CPU = {"cpu", "hvx-detector", "hvx-fallback", "qnn-fallback", "qnn-language"}
 
 
 def test_every_earlier_format_has_a_sample(compiled):
@@ -33,7 +34,7 @@ def test_a_recorded_package_gives_its_releases_answers(package, device):
     (target,) = described["targets"]
     assert described["format"] == RELEASES[package.parent.name]["format"]
     assert target["engine"] == package.stem.partition("-")[0]
-    assert bool(target["cpu_nodes"]) == (package.stem in ("cpu", "hvx-fallback", "qnn-fallback", "qnn-language"))
+    assert bool(target["cpu_nodes"]) == (package.stem in PARTLY_ON_THE_CPU)
     if "reply" in expected:
         np.testing.assert_array_equal(reply_of(package, device), expected.pop("reply"))
     if not target["cpu_nodes"] and (target["engine"], device) != ("qnn", "host"):

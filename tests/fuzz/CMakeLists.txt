@@ -1,6 +1,6 @@
 # Every build knows of it, so that the linters read it. Only the `fuzz` preset can link it.
 add_executable(fuzzer EXCLUDE_FROM_ALL targets.cc)
-target_link_libraries(fuzzer PRIVATE hexane_device hexane_files)
+target_link_libraries(fuzzer PRIVATE hexane_compiler hexane_device hexane_files)
 if(HEXANE_FUZZ)
   find_package(fmt REQUIRED)
   target_sources(fuzzer PRIVATE ${PROJECT_SOURCE_DIR}/sim/skel_file.cc)

@@ -19,6 +19,7 @@ from PIL import Image
 
 from decoders import CHATML, Decoder, Language
 from harness import BUILD, FOREIGN, Net, small_cnn
+from record_release import NETWORKS, record_network
 from test_aimet import BLOCKS, document, network
 from test_labels import FORMS
 from test_quantised import blockwise
@@ -98,6 +99,9 @@ def seeds(folder):
 
     flags = ["--coarse-head", "on", "--kv-bits", 8, "--max-seq-len", 288, "--prefill-ar-len", 8]
     paths = [*sorted(ROOT.glob("tests/released/*/*.hxn")), Language(folder, folder, *flags).package]
+    for name in ("hvx-camera", "hvx-detector", "hvx-stream"):
+        paths.append(folder / f"{name}.hxn")
+        record_network(paths[-1], *NETWORKS[name], Path(tempfile.mkdtemp(dir=folder)))
     packages = [path.read_bytes() for path in paths]
     pages = [package[start:] for package in packages for start in range(4096, len(package), 4096)]
     commands = [page[at : at + 128] for page in pages for at in range(0, min(len(page), 4096) - 127, 128)]
@@ -107,6 +111,12 @@ def seeds(folder):
     return {
         "command": [command + struct.pack("<IIII", 1, 2, 1, 1) for command in commands if 0 < command[0] < 64],
         "encodings": encodings(),
+        "flags": [
+            b"cx=nv12:64x48:bt709",
+            b"ly=100",
+            b"sx=1x3x8x8",
+            b"fx=1.5\0" + small_cnn(4).model().SerializeToString(),
+        ],
         "foreign": [pte(folder), apk(pte(folder), skel[:64]), skel[:64]]
         + [path.read_bytes() for path in FOREIGN.glob("*") if path.stat().st_size < 100_000],
         "gguf": [read("a.gguf")],

@@ -15,6 +15,7 @@
 #include "compiler/import/onnx/encodings.h"
 #include "compiler/import/onnx/onnx.h"
 #include "compiler/import/text_file.h"
+#include "compiler/pipeline/request.h"
 #include "device/log_reader.h"
 #include "device/manifest.h"
 #include "device/protocol.h"
@@ -132,6 +133,22 @@ void fuzz_message(Bytes bytes) {
 }
 
 // Those that read lines. The list's paths are kept inside its folder.
+// The flags that have a syntax of their own. A model follows the text of --fix, after a zero.
+void fuzz_flags(Bytes bytes) {
+  const int which = take<uint8_t>(bytes);
+  const size_t cut = std::min(as_text(bytes).find('\0'), bytes.size());
+  const Strings texts{std::string(as_text(bytes.first(cut)))};
+  const ModelFile model{"model.onnx", bytes.subspan(std::min(cut + 1, bytes.size()))};
+  CompileOptions options;
+  options.socs = {"SA8295"};
+  (which == 'c' ? options.cameras : which == 'l' ? options.max_lengths : options.shapes) = texts;
+  if (which == 'f') {
+    const OnnxModel fixed(model, texts);
+  } else {
+    const Request request(model, options);
+  }
+}
+
 void fuzz_lines(Bytes bytes) {
   const int which = take<uint8_t>(bytes);
   if (which == 'm') device::parse_manifest(as_text(bytes));
@@ -159,6 +176,7 @@ const std::map<std::string, void (*)(Bytes)>& targets() {
   static const std::map<std::string, void (*)(Bytes)> all{
       {"command", fuzz_command},
       {"encodings", fuzz_encodings},
+      {"flags", fuzz_flags},
       {"foreign", fuzz_foreign},
       {"gguf", [](Bytes bytes) { use_vocabulary(read_weights(saved(bytes, "model.gguf")).vocabulary()); }},
       {"image", [](Bytes bytes) { decode_image(bytes); }},
