@@ -44,11 +44,13 @@ class CalibrationSet : public Samples {
     for (const auto& method : index.methods) inputs_.push_back(specs_of(method->inputs));
     for (size_t file = 0; file < files_.size(); ++file) {
       options.progress("reading samples", file, files_.size());
+      open(file).check_form(first_method_);
       std::vector<size_t>& counts = counts_.emplace_back();
       for (const std::vector<TensorSpec>& inputs : inputs_) {
         if (counts.emplace_back(open(file).count(inputs)) > 0) sampled_.insert(counts.size() - 1);
       }
-      if (std::ranges::max(counts) == 0) fail("{}", *open(file).mismatch(inputs_.front()));
+      if (std::ranges::max(counts) == 0)
+        fail("{}{}", *open(file).mismatch(inputs_.front()), open(file).advice_for(first_method_));
       for (size_t position = 0; position < std::ranges::max(counts); ++position) places_.emplace_back(file, position);
     }
     options.progress("reading samples", files_.size(), files_.size());

@@ -98,8 +98,9 @@ std::optional<Detections> from_yolo(const Tensor& output, const ImageLayout& ima
 }
 
 // Rows of two corners, a score and a class, from a YOLO that picks its own boxes.
-std::optional<Detections> from_picked_rows(const Tensor& output, float min_score) {
-  if (!holds_picked_boxes(output.shape())) return std::nullopt;
+std::optional<Detections> from_picked_rows(const Tensor& output, bool is_bounded, float min_score) {
+  // A matrix of a fixed size is more likely a batch of a classifier's six scores.
+  if (!holds_picked_boxes(output.shape()) || (output.shape().size() == 2 && !is_bounded)) return std::nullopt;
   const Table table(output);
   if (!table.all_of(4, is_score) || !table.all_of(5, is_class)) return std::nullopt;
   Detections all;
@@ -138,35 +139,43 @@ std::optional<Detections> from_queries(const Tensor& scores, const Tensor& place
   return all;
 }
 
-// A list each of corners, scores and classes, as torchvision gives.
+// A list each of corners, scores and classes, as torchvision gives; or with the score after the corners, as mmdeploy.
 std::optional<Detections> from_lists(std::span<const Tensor> outputs, float min_score) {
-  const auto boxes =
-      std::ranges::find_if(outputs, [](const Tensor& t) { return t.shape().size() == 2 && t.shape()[1] == 4; });
+  const auto boxes = std::ranges::find_if(outputs, [](const Tensor& t) {
+    const Shape& shape = t.shape();
+    return (shape.size() == 2 || (shape.size() == 3 && shape[0] > 0)) && (shape.back() == 4 || shape.back() == 5) &&
+           info(t.type()).kind == 'f';
+  });
   if (boxes == outputs.end()) return std::nullopt;
   const auto list = [&](char kind) {
-    return std::ranges::find_if(
-        outputs, [&](const Tensor& t) { return t.shape() == Shape{boxes->shape()[0]} && info(t.type()).kind == kind; });
+    const Shape shape(boxes->shape().begin(), boxes->shape().end() - 1);
+    return std::ranges::find_if(outputs,
+                                [&](const Tensor& t) { return t.shape() == shape && info(t.type()).kind == kind; });
   };
-  if (list('f') == outputs.end() || list('i') == outputs.end()) return std::nullopt;
-  const Table corners(*boxes);
-  const Tensor scores = converted(*list('f'), DataType::kFloat32);
+  const Table rows(*boxes);
+  const bool has_scores = rows.columns == 5;
+  if ((!has_scores && list('f') == outputs.end()) || list('i') == outputs.end()) return std::nullopt;
+  const Tensor scores = converted(has_scores ? *boxes : *list('f'), DataType::kFloat32);
   const Tensor classes = converted(*list('i'), DataType::kInt64);
   Detections all;
-  for (int64_t i = 0; i < corners.rows; ++i) {
-    const std::span box = corners[i];
-    all.push_back({classes.values<int64_t>()[i], "", scores.values<float>()[i], {box[0], box[1], box[2], box[3]}});
+  for (int64_t i = 0; i < rows.rows; ++i) {
+    const std::span row = rows[i];
+    all.push_back({classes.values<int64_t>()[i],
+                   "",
+                   has_scores ? row[4] : scores.values<float>()[i],
+                   {row[0], row[1], row[2], row[3]}});
   }
   keep_best(all, min_score);
   return all;
 }
 
-std::optional<Detections> from_any(std::span<const Tensor> outputs, const ImageLayout& image,
+std::optional<Detections> from_any(std::span<const Tensor> outputs, bool are_bounded, const ImageLayout& image,
                                    std::optional<float> min_score) {
   constexpr float kUsualForYolo = 0.25F;
   constexpr float kUsual = 0.5F;
   for (const Tensor& output : outputs) {
     if (auto found = from_yolo(output, image, min_score.value_or(kUsualForYolo))) return found;
-    if (auto found = from_picked_rows(output, min_score.value_or(kUsualForYolo))) return found;
+    if (auto found = from_picked_rows(output, are_bounded, min_score.value_or(kUsualForYolo))) return found;
     for (const Tensor& other : outputs) {
       if (&other == &output) continue;
       if (auto found = from_queries(output, other, image, min_score.value_or(kUsual))) return found;
@@ -218,9 +227,11 @@ void caption(Image& image, const Detection& found, float dot) {
 
 }  // namespace
 
-std::optional<Detections> find_detections(std::span<const Tensor> outputs, const Photograph& photograph,
-                                          const std::vector<std::string>& labels, std::optional<float> min_score) {
-  std::optional<Detections> all = from_any(outputs, image_layout(photograph.input.shape()).value(), min_score);
+std::optional<Detections> find_detections(std::span<const Tensor> outputs, bool are_bounded,
+                                          const Photograph& photograph, const std::vector<std::string>& labels,
+                                          std::optional<float> min_score) {
+  std::optional<Detections> all =
+      from_any(outputs, are_bounded, image_layout(photograph.input.shape()).value(), min_score);
   for (Detection& found : all ? std::span(*all) : std::span<Detection>()) {
     if (found.index >= 0 && found.index < std::ssize(labels)) found.label = labels[found.index];
     const auto& [source, target] = photograph.fitting;

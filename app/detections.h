@@ -17,7 +17,8 @@ struct Detection {
 
 // What a YOLO, DETR or torchvision detector found in the batch's first image, best first. None if the outputs are not
 // a detector's. Without `min_score`, each kind has its usual one.
-std::optional<std::vector<Detection>> find_detections(std::span<const Tensor> outputs, const Photograph& photograph,
+std::optional<std::vector<Detection>> find_detections(std::span<const Tensor> outputs, bool are_bounded,
+                                                      const Photograph& photograph,
                                                       const std::vector<std::string>& labels,
                                                       std::optional<float> min_score);
 

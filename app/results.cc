@@ -7,6 +7,7 @@
 #include "app/picture.h"
 #include "compiler/pipeline/classes.h"
 #include "runtime/base/arrays.h"
+#include "runtime/base/log.h"
 #include "runtime/base/result_folders.h"
 
 namespace hexane {
@@ -50,20 +51,30 @@ void add_findings(std::span<const Tensor> outputs, const Drawing& drawing, Json&
     summaries[output][key] = drawing.stems[output] + ".png";
   };
   const bool saves = !drawing.stems.empty();
-  const auto detections = photograph != nullptr && !drawing.forces_masks
-                              ? find_detections(outputs, *photograph, drawing.index.labels, drawing.min_score)
-                              : std::nullopt;
+  const bool forces_masks = drawing.has_masks.value_or(false);
+  const bool are_bounded =
+      std::ranges::any_of(drawing.method.outputs, [](const auto& output) { return output->length_output.has_value(); });
+  const auto detections =
+      photograph != nullptr && !forces_masks
+          ? find_detections(outputs, are_bounded, *photograph, drawing.index.labels, drawing.min_score)
+          : std::nullopt;
+  if (drawing.min_score && !detections)
+    log::note("--min-score has no effect, since the outputs are not known as a detector's");
+  // A list of what was found has the shape of class scores.
+  for (Json& summary : summaries) {
+    if (detections || are_bounded) summary.erase("top");
+  }
   if (detections) {
-    for (Json& summary : summaries) summary.erase("top");  // a list of boxes has the shape of class scores
     summaries[0]["detections"] = detections_json(*detections);
     if (saves) save(0, "picture", with_boxes(photograph->image, *detections));
     return;
   }
   for (size_t i = 0; i < outputs.size(); ++i) {
     const std::optional<Mask> mask =
-        photograph != nullptr ? Mask::of(summaries[i]["name"], outputs[i],
-                                         {drawing.plan, drawing.index.labels, photograph->input, drawing.forces_masks})
-                              : std::nullopt;
+        photograph != nullptr && drawing.has_masks.value_or(true)
+            ? Mask::of(summaries[i]["name"], outputs[i],
+                       {drawing.plan, drawing.index.labels, photograph->input, forces_masks})
+            : std::nullopt;
     if (mask) summaries[i]["classes"] = classes_json(*mask);
     if (!saves) continue;
     if (mask) {

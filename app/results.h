@@ -11,9 +11,10 @@ Json summarise(const std::string& name, const Tensor& tensor, const std::vector<
 
 struct Drawing {
   const index::IndexT& index;
+  const index::MethodT& method;
   const index::PlanT& plan;
-  const Photograph* photograph;  // null unless the method's one input was an image
-  bool forces_masks;
+  const Photograph* photograph;   // null unless the method's one input was an image
+  std::optional<bool> has_masks;  // none if that is to be found out
   std::optional<float> min_score;
   std::span<const std::string> stems;  // of the outputs' files; empty if nothing is saved
 };

@@ -97,7 +97,7 @@ class MethodSamples : public Samples {
   MethodSamples(std::span<const SampleFiles> files, const index::IndexT& index, size_t method)
       : files_(files), index_(index), method_(method), inputs_(specs_of(index.methods[method]->inputs)) {
     for (size_t file = 0; file < files.size(); ++file) {
-      const size_t count = index.methods[method]->states.empty() ? 1 : Sample(files[file]).count(inputs_);
+      const size_t count = index.methods[method]->states.empty() ? 1 : steps_in(Sample(files[file]));
       if (count <= 1) steps_.push_back({file, std::nullopt});
       for (size_t position = 0; count > 1 && position < count; ++position) steps_.push_back({file, position});
     }
@@ -121,6 +121,11 @@ class MethodSamples : public Samples {
     size_t file;
     std::optional<size_t> position;  // if the file is a sequence
   };
+
+  size_t steps_in(const Sample& sample) const {
+    sample.check_form(*index_.methods[method_]);
+    return sample.count(inputs_);
+  }
 
   std::span<const SampleFiles> files_;
   const index::IndexT& index_;

@@ -204,8 +204,8 @@ void add_options(CLI::App& command, RunArguments& arguments) {
   option(command, "-o,--output", arguments.output_folder, "DIR",
          "Write DIR/Result_<n>/<output>.npy, and any mask, boxes or picture as <output>.png");
   option(command, "--min-score", arguments.min_score, "SCORE",
-         "The least of a detector's boxes; by default 0.25 for YOLO, else 0.5")
-      ->check(CLI::Range(0.0, 1.0));
+         "The least score of a detector's boxes; by default 0.25 for YOLO, else 0.5")
+      ->check(CLI::Range(0.0, 1.0).description(""));
   option(command, "--mask", arguments.mask, "auto|on|off", "Whether an output in the image's proportions is a mask")
       ->transform(CLI::IsMember({"auto", "on", "off"}, CLI::ignore_case).description(""));
   option(command, "--tap", arguments.taps, "NAME", "Also give the output of this node");

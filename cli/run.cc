@@ -40,7 +40,8 @@ void print_summary(const Json& summary) {
     print("  {:>9.3f}  {}, from {:.0f},{:.0f} to {:.0f},{:.0f}", found["score"].get<double>(), class_name(found),
           box[0], box[1], box[2], box[3]);
   }
-  if (summary.contains("detections") && summary["detections"].empty()) print("  found no objects");
+  if (summary.contains("detections") && summary["detections"].empty())
+    print("  found no objects that score enough; --min-score sets how much");
   for (const char* key : {"mask", "picture"}) {
     if (summary.contains(key)) print("  wrote {}", summary[key].get<std::string>());
   }
@@ -114,7 +115,7 @@ Results run_sequence(Session& session, size_t method, const Sample& sample, cons
   const std::vector<TensorSpec> inputs = specs_of(session.package().index().methods[method]->inputs);
   const auto steps = static_cast<int64_t>(sample.count(inputs));
   Results all;
-  session.reset_state();
+  session.state()->reset();
   for (int64_t step = 0; step < steps; ++step) {
     const auto [names, tensors] = run_step(session, method, sample.unstacked(inputs, step), arguments, warnings);
     all.names = names;
@@ -127,7 +128,7 @@ Results run_sequence(Session& session, size_t method, const Sample& sample, cons
                         all.tensors[i].values<uint8_t>().subspan(step * tensors[i].bytes().size()).begin());
     }
   }
-  session.reset_state();
+  session.state()->reset();
   return all;
 }
 
@@ -135,17 +136,19 @@ Results run_sequence(Session& session, size_t method, const Sample& sample, cons
 Json infer(Session& session, size_t method, const Sample& sample, const RunArguments& arguments,
            std::optional<ResultFolders>& folders, std::vector<Warning>& warnings) {
   const index::IndexT& index = session.package().index();
+  sample.check_form(*index.methods[method]);
   const bool is_sequence = sample.is_sequence_for(*index.methods[method]);
   const auto [names, tensors] = (is_sequence ? run_sequence : run_step)(session, method, sample, arguments, warnings);
   const std::vector<std::string> stems = folders ? folders->save(names, tensors) : std::vector<std::string>();
   Json summaries = Json::array();
   for (size_t i = 0; i < tensors.size(); ++i) summaries.push_back(summarise(names[i], tensors[i], index.labels));
-  if (is_sequence || arguments.mask == "off") return summaries;
+  if (is_sequence) return summaries;
   const std::optional<Photograph> photograph = sample.photograph(index, method);
-  add_findings(std::span(tensors).first(tensors.size() - arguments.taps.size()),
-               {index, *session.target().plans[method], photograph ? &*photograph : nullptr, arguments.mask == "on",
-                arguments.min_score, stems},
-               summaries);
+  add_findings(
+      std::span(tensors).first(tensors.size() - arguments.taps.size()),
+      {index, *index.methods[method], *session.target().plans[method], photograph ? &*photograph : nullptr,
+       arguments.mask == "auto" ? std::nullopt : std::optional(arguments.mask == "on"), arguments.min_score, stems},
+      summaries);
   return summaries;
 }
 
@@ -215,7 +218,7 @@ void run(const RunArguments& arguments, bool json) {
     const size_t method = sample ? sample->choose_method(session.package(), arguments.method) : 0;
     const std::string name = sample ? paths[n].name() : arguments.inputs[n].string();
     Json result = {{"input", name}, {"method", index.methods[method]->name}};
-    if (sample && n > 0 && !share_folder(paths[n - 1], paths[n])) session.reset_state();
+    if (sample && n > 0 && !share_folder(paths[n - 1], paths[n])) session.state()->reset();
     std::vector<Warning> warnings;
     result["outputs"] = sample ? infer(session, method, *sample, arguments, folders, warnings)
                                : continue_text(*context, arguments.inputs[n], arguments, folders);

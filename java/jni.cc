@@ -75,8 +75,8 @@ jobject shared_buffer(JNIEnv* env, auto make) {
   jclass kind = buffer != nullptr ? env->FindClass("org/hexane/SharedBuffer") : nullptr;
   jobject bytes = kind != nullptr ? env->NewDirectByteBuffer(buffer->data, static_cast<jlong>(buffer->bytes)) : nullptr;
   jobject result = bytes != nullptr
-                       ? env->NewObject(kind, env->GetMethodID(kind, "<init>", "(JLjava/nio/ByteBuffer;I)V"),
-                                        reinterpret_cast<jlong>(buffer), bytes, buffer->fd)
+                       ? env->NewObject(kind, env->GetMethodID(kind, "<init>", "(JLjava/nio/ByteBuffer;IZ)V"),
+                                        reinterpret_cast<jlong>(buffer), bytes, buffer->fd, buffer->writable)
                        : nullptr;
   if (result == nullptr) hexane_free_buffer(buffer);
   return result;

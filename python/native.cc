@@ -139,12 +139,21 @@ RunRequest make_request(size_t method, const std::vector<Bound>& inputs, const s
 // It outlasts its run, and so do the arrays.
 struct PendingRun {
   ~PendingRun() {
+    if (const std::optional<Error> error = finish(); error && !was_awaited)
+      log::note("a run whose result nobody asked for has failed: {}", error->what());
+  }
+
+  std::optional<Error> finish() const try {
     const nb::gil_scoped_release released;
-    job->finish();
+    job->wait();
+    return std::nullopt;
+  } catch (const Error& error) {
+    return error;
   }
 
   std::shared_ptr<RunQueue::Job> job;
   nb::object arrays;
+  bool was_awaited = false;
 };
 
 struct Model {
@@ -159,11 +168,27 @@ struct Model {
 
   nb::list run(const RunRequest& request, bool checks) {
     std::vector<Warning> warnings;
-    without_gil([&] { request.run(session, checks ? &warnings : nullptr); });
+    without_gil([&] { queue.run(request, checks ? &warnings : nullptr); });
     nb::list described;
     for (const auto& [kind, tensor, message] : warnings)
       described.append(nb::make_tuple(name_of(kind), to_python(tensor), to_python(message)));
     return described;
+  }
+
+  // These two take all the states at one step.
+  void read_state(const std::vector<std::pair<std::string, nb::ndarray<nb::c_contig, nb::device::cpu>>>& arrays) {
+    without_gil([&] {
+      const Session::HeldState state = queue.state();
+      for (const auto& [name, array] : arrays) state->read(name, {static_cast<uint8_t*>(array.data()), array.nbytes()});
+    });
+  }
+
+  void write_state(const std::vector<std::pair<std::string, Input>>& arrays) {
+    without_gil([&] {
+      const Session::HeldState state = queue.state();
+      for (const auto& [name, array] : arrays)
+        state->write(name, {static_cast<const uint8_t*>(array.data()), array.nbytes()});
+    });
   }
 
   // The bits, scale and zero point of an input or an output.
@@ -351,30 +376,24 @@ void define(nb::module_& module) {
            [](const Model& model, int fd) {
              return share(without_gil([&] { return DeviceBuffer::import(model.session.driver(), fd); }));
            })
-      .def("reset_state", [](Model& model) { without_gil([&] { model.session.reset_state(); }); })
-      .def(
-          "read_state",
-          [](Model& model, const std::string& name, const nb::ndarray<nb::c_contig, nb::device::cpu>& array) {
-            without_gil([&] { model.session.read_state(name, {static_cast<uint8_t*>(array.data()), array.nbytes()}); });
-          })
-      .def("write_state",
-           [](Model& model, const std::string& name, const Input& array) {
-             without_gil(
-                 [&] { model.session.write_state(name, {static_cast<const uint8_t*>(array.data()), array.nbytes()}); });
-           })
+      .def("reset_state", [](Model& model) { without_gil([&] { model.queue.state()->reset(); }); })
+      .def("read_state", &Model::read_state)
+      .def("write_state", &Model::write_state)
       .def("placement",
            [](const Model& model, size_t method) { return to_python(placement_of(model.session, method)); })
       .def("labels", [](const Model& model) { return model.session.package().index().labels; });
 
   nb::class_<PendingRun>(module, "Job")
-      .def(
-          "__init__",
-          [](PendingRun* self, Model& model, const RunRequest& request, const nb::object& arrays) {
-            new (self) PendingRun{without_gil([&] { return model.queue.submit(request); }), arrays};
-          },
-          nb::keep_alive<1, 2>())
+      .def("__init__",
+           [](PendingRun* self, Model& model, const RunRequest& request, const nb::object& arrays) {
+             new (self) PendingRun{without_gil([&] { return model.queue.submit(request); }), arrays};
+           })
       .def("is_done", [](const PendingRun& run) { return run.job->is_done(); })
-      .def("wait", [](const PendingRun& run) { without_gil([&] { run.job->wait(); }); });
+      .def("finish", [](const PendingRun& run) { run.finish(); })
+      .def("wait", [](PendingRun& run) {
+        run.was_awaited = true;
+        without_gil([&] { run.job->wait(); });
+      });
 
   nb::class_<Stream>(module, "Stream")
       .def(

@@ -82,7 +82,8 @@ std::vector<std::span<Byte>> spans_of(const auto* buffers, size_t count) {
 }
 
 RunRequest read_request(const hexane_request& given, const Package& package) {
-  const hexane_request asked = read_sized(given, sizeof(hexane_request), "hexane_request");
+  constexpr size_t kFirstReleaseSize = offsetof(hexane_request, timeout_ms) + sizeof(given.timeout_ms);
+  const hexane_request asked = read_sized(given, kFirstReleaseSize, "hexane_request");
   RunRequest request{asked.method != nullptr ? package.find_method(asked.method) : 0,
                      spans_of<const uint8_t>(asked.inputs, asked.input_count),
                      spans_of<uint8_t>(asked.outputs, asked.output_count)};
@@ -104,7 +105,8 @@ RunRequest read_request(const hexane_request& given, const Package& package) {
 
 struct OwnedBuffer : hexane_buffer {
   explicit OwnedBuffer(std::shared_ptr<DeviceBuffer> buffer)
-      : hexane_buffer{buffer->bytes().data(), buffer->bytes().size(), buffer->fd()}, owner(std::move(buffer)) {}
+      : hexane_buffer{buffer->bytes().data(), buffer->bytes().size(), buffer->fd(), buffer->is_writable() ? 1 : 0},
+        owner(std::move(buffer)) {}
 
   std::shared_ptr<DeviceBuffer> owner;
 };
@@ -172,9 +174,9 @@ hexane_status hexane_run_checked(hexane_model* model, const char* method, const 
   return guarded([&] {
     if (model == nullptr) fail(Code::kUsage, "hexane_run needs a model");
     std::vector<Warning> warnings;
-    model->session.run(method != nullptr ? model->session.package().find_method(method) : 0,
-                       {spans_of<const uint8_t>(inputs, input_count), spans_of<uint8_t>(outputs, output_count)}, {},
-                       handler != nullptr ? &warnings : nullptr);
+    model->queue.run({method != nullptr ? model->session.package().find_method(method) : 0,
+                      spans_of<const uint8_t>(inputs, input_count), spans_of<uint8_t>(outputs, output_count)},
+                     handler != nullptr ? &warnings : nullptr);
     if (handler == nullptr) return;
     for (const auto& [kind, tensor, message] : warnings)
       handler(static_cast<hexane_warning_kind>(kind), tensor.c_str(), message.c_str(), context);
@@ -184,7 +186,7 @@ hexane_status hexane_run_checked(hexane_model* model, const char* method, const 
 hexane_status hexane_execute(hexane_model* model, const hexane_request* request) {
   return guarded([&] {
     if (model == nullptr || request == nullptr) fail(Code::kUsage, "hexane_execute needs a model and a request");
-    read_request(*request, model->session.package()).run(model->session);
+    model->queue.run(read_request(*request, model->session.package()));
   });
 }
 
@@ -234,7 +236,7 @@ void hexane_free_buffer(const hexane_buffer* buffer) { delete static_cast<const 
 hexane_status hexane_reset_state(hexane_model* model) {
   return guarded([&] {
     if (model == nullptr) fail(Code::kUsage, "hexane_reset_state needs a model");
-    model->session.reset_state();
+    model->queue.state()->reset();
   });
 }
 
@@ -242,7 +244,7 @@ hexane_status hexane_read_state(hexane_model* model, const char* name, void* dat
   return guarded([&] {
     if (model == nullptr || name == nullptr || data == nullptr)
       fail(Code::kUsage, "hexane_read_state needs a model, a name and a buffer");
-    model->session.read_state(name, {static_cast<uint8_t*>(data), bytes});
+    model->queue.state()->read(name, {static_cast<uint8_t*>(data), bytes});
   });
 }
 
@@ -250,7 +252,7 @@ hexane_status hexane_write_state(hexane_model* model, const char* name, const vo
   return guarded([&] {
     if (model == nullptr || name == nullptr || data == nullptr)
       fail(Code::kUsage, "hexane_write_state needs a model, a name and a buffer");
-    model->session.write_state(name, {static_cast<const uint8_t*>(data), bytes});
+    model->queue.state()->write(name, {static_cast<const uint8_t*>(data), bytes});
   });
 }
 

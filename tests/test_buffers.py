@@ -4,12 +4,15 @@ import gc
 import mmap
 import os
 import subprocess
+import sys
+import time
 
 import numpy as np
 import pytest
 
 import hexane
 from harness import BUILD, Net, Project
+from harness import hexane as command
 
 
 @pytest.fixture(scope="module")
@@ -143,12 +146,48 @@ def test_the_most_urgent_run_goes_next_and_a_late_one_never_starts(slow):
     np.testing.assert_array_equal(low.result(), first.result())
 
 
-def test_a_job_that_is_dropped_finishes_first(model, project):
+def test_an_urgent_run_lends_its_priority_to_the_run_that_holds_it_up(slow):
+    (urgent, *busy), x = (hexane.load(slow.package, "sim") for _ in range(3)), slow.samples[0]["x"]
+    others = [model.submit(x, priority=5) for _ in range(4) for model in busy]
+    urgent.submit(x, priority=0)
+    time.sleep(0.05)  # It has started, and waits for the DSP.
+    urgent.submit(x, priority=np.int32(100)).result()
+    assert not all(job.done() for job in others)
+
+
+def test_a_run_that_ends_late_is_late_on_every_engine(slow, tmp_path):
+    command("compile", slow.onnx, "--engine", "cpu", "-o", tmp_path / "cpu.hxn")
+    with pytest.raises(hexane.TimedOutError):
+        hexane.load(tmp_path / "cpu.hxn", "host").run(slow.samples[0]["x"], timeout=0.0005)
+
+
+def test_a_forked_process_is_told_to_open_the_model_again(slow):
+    script = f"""if True:
+        import os, hexane
+        model = hexane.load("{slow.package}", "host")
+        model.submit("{slow.input}").result()
+        if os.fork() == 0:
+            try:
+                model.submit("{slow.input}")
+            except hexane.UsageError as error:
+                print(error)
+        else:
+            os.wait()"""
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    assert "forked" in subprocess.check_output([sys.executable, "-c", script], env=environment, text=True, timeout=60)
+
+
+def test_a_job_that_is_dropped_goes_on_and_closing_waits_for_it(slow):
+    x, out = slow.samples[0]["x"], np.zeros((1, 32, 48, 48), np.float32)
+    with hexane.load(slow.package, "sim") as model:
+        model.submit(x.copy(), out=out)
+        assert not out.any()
+    np.testing.assert_array_equal(out, hexane.load(slow.package, "host").submit(x).result())
+
+
+def test_arrays_to_write_to_must_suit_the_outputs(model, project):
     x = project.samples[0]["x"]
-    expected = model.run(x)
-    out = {name: np.zeros_like(array) for name, array in expected.items()}
-    model.submit(x.copy(), out=out)
-    assert_equal(out, expected)
+    out = model.run(x)
     with pytest.raises(hexane.UsageError, match="out takes a dict"):
         model.submit(x, out=out["late"])
     with pytest.raises(hexane.UsageError, match="must be a writable array of float32"):

@@ -156,6 +156,8 @@ def test_raw_frames_calibrate_and_run(tmp_path):
     assert_same(result, {"logits": hexane.load(project.package, "host").run(frames[0])})
     assert hexane_json("bench", project.package)["ops"][0]["type"] == "CameraFrame"
     assert "without --camera" in error_of("compare", project.onnx, project.package, project.calib / "0.nv12", status=2)
+    np.stack(frames[:3]).tofile(tmp_path / "clip.yuv")
+    assert "holds 3 frames of 64x48" in error_of("run", project.package, tmp_path / "clip.yuv")
     frames[0][1:].tofile(tmp_path / "short.yuv")
     assert "must have 4608 bytes" in error_of("run", project.package, tmp_path / "short.yuv")
 

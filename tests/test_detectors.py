@@ -67,6 +67,8 @@ def test_a_bound_can_be_given_and_is_never_passed_silently(opset, tmp_path):
     with pytest.raises(hexane.Error, match="'y' came out as 2x32, but the model declares 2x8"):
         model.run(np.full((4, 8), 3))
     assert "names 'x'" in error_of(*project.compile_arguments(), "--max-length", "x=8", status=2)
+    np.savez(project.calib / "crowded.npz", x=np.full((4, 8), 3, np.float32))
+    assert "raise --max-length" in error_of(*project.compile_arguments(), "--max-length", "y=8")
     assert "as in boxes=100" in error_of(*project.compile_arguments(), "--max-length", "8", status=2)
 
 
@@ -116,6 +118,7 @@ DETECTORS = {
     "YOLOv5": [yolo(ROWS, 252, objectness=True)],
     "YOLOv10": [np.column_stack([CORNERS, [0.8, 0.6, 0.1], [2, 0, 1]])[None]],
     "DETR": detr(no_object=True),
+    "mmdeploy": [np.column_stack([CORNERS, [0.8, 0.6, 0.1]])[None], np.array([[2, 0, 1]])],
     "torchvision": [CORNERS, np.array([0.8, 0.6, 0.1]), np.array([2, 0, 1])],
 }
 
@@ -134,6 +137,24 @@ def test_a_detectors_boxes_are_listed_and_drawn_in_the_photographs_pixels(name, 
     assert is_painted[25:75, 25].all() and is_painted[74, 25:75].all() and not is_painted[30:70, 30:70].any()
     assert len(drawn(project, "--min-score", 0.7)["detections"]) == 1
     assert "class 2: bird, from 25,25 to 75,75" in command("run", project.package, tmp_path / "p.png").stdout
+
+
+def test_boxes_and_scores_that_are_joined_before_a_suppression_stay_on_the_npu(tmp_path):
+    """Its output is rows of corners, a score and a class."""
+    net = Net()
+    cells = net.Reshape(net.AveragePool(net.input(1, 3, 64, 64), kernel_shape=[8, 8], strides=[8, 8]), [1, 3, 64])
+    corners = net.Add(net.MatMul(20 * net.weights(4, 3), cells), np.float32([0, 0, 3000, 3000])[:, None])
+    rows = net.Transpose(net.Concat(corners, net.Sigmoid(net.Slice(cells, [0], [1], [1])), axis=1), perm=[0, 2, 1])
+    boxes, scores = net.Slice(rows, [0], [4], [2]), net.Slice(rows, [4], [5], [2])
+    kept = net.NonMaxSuppression(boxes, net.Transpose(scores, perm=[0, 2, 1]), [5], np.float32([0.5]))
+    picked = (net.Gather(net.Squeeze(part, [0]), net.Gather(kept, np.int64(2), axis=1)) for part in (boxes, scores))
+    net.Concat(*picked, net.Cast(net.Slice(kept, [1], [2], [1]), to=1), axis=1, output="rows")
+    project = Project(tmp_path, net, samples=[{"x": net.random.random((1, 3, 64, 64), np.float32)} for _ in range(16)])
+    [target] = project.compile("--quant", "auto")["targets"]
+    assert target["cpu_nodes"] == ["rows"]
+    summary = drawn(project, "--mask", "off")
+    assert "top" not in summary and "picture" in summary
+    assert summary["detections"][0]["score"] == pytest.approx(1 / (1 + np.exp(-90 / 255)), abs=0.01)
 
 
 def test_a_detr_with_no_empty_class_scores_each_class_by_itself(tmp_path):

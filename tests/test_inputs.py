@@ -404,12 +404,12 @@ def test_a_wrong_input_list_names_what_is_wrong(pair):
         "# a header\n": "lists no inputs",
         "a.raw a.raw\n\na.raw absent.raw": "line 3: there is no file absent.raw",
         "a.raw b": "both beside the list and in the current folder",
-        "a.raw": "no array 'a'",
+        "a.raw": "only one of the inputs",
         "a.raw a.raw a.raw": "that is 3 files, but the model has 2 inputs",
         "a:=a.raw a:=a.raw": "names the input 'a' twice",
         "a:=a.raw c:=a.raw": "no array 'b'",
         "a.raw list.txt": "must have 24 bytes, or 12 as float32, but this has 14",
-        "a.raw a.raw": "read as float32, as its size suggests: the value 1.5 is not a int64",
+        "a.raw a.raw": "read as float32, as its size suggests: the value 1.5 does not fit int64",
     }.items():
         (pair.folder / "list.txt").write_text(text)
         assert cause in error_of("run", pair.package, "--input-list", pair.folder / "list.txt", cwd=pair.calib)

@@ -209,6 +209,41 @@ PATTERNS = {
 }
 
 
+def joined(n, x):
+    return n.Concat(n.Abs(x), n.Neg(x), axis=1)
+
+
+def halves(n, x):
+    first = n.Split(x, [5, 5], axis=-1)
+    n.nodes[-1].output.append("second")
+    return n.Sub(first, "second")
+
+
+SLICES = {
+    "a part": (19, lambda n, x: n.Sin(n.Slice(joined(n, x), [5], [99], [1])), "Neg Sin"),
+    "within a part": (19, lambda n, x: n.Slice(joined(n, x), [0, -4], [2, -1]), "Neg Slice"),
+    "across parts": (19, lambda n, x: n.Slice(joined(n, x), [4], [6], [1]), "Abs Neg Concat Slice"),
+    "another axis": (19, lambda n, x: n.Slice(joined(n, x), [4], [6], [2]), "Abs Neg Concat Slice"),
+    "with steps": (19, lambda n, x: n.Slice(joined(n, x), [4], [8], [1], [3]), "Abs Neg Concat Slice"),
+    "a split, after moves": (
+        19,
+        lambda n, x: halves(n, n.Reshape(n.Transpose(joined(n, x), perm=[0, 2, 1]), [16, 10])),
+        "Abs Neg Transpose Reshape Transpose Reshape Sub",
+    ),
+    "a reshape of the axis": (
+        19,
+        lambda n, x: halves(n, n.Reshape(joined(n, x), [16, 10])),
+        "Abs Neg Concat Reshape Split Sub",
+    ),
+}
+
+
+class TestForwardSlices:
+    @each_rewrite(SLICES)
+    def test_rewrite(self, opset, build, left, tmp_path):
+        check_rewrite("forward_slices", opset, build, left, tmp_path)
+
+
 class TestFusePatterns:
     @each_rewrite(PATTERNS)
     def test_rewrite(self, opset, build, left, tmp_path):

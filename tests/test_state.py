@@ -73,6 +73,23 @@ def test_a_stream_follows_the_float_model_and_can_be_reset_read_and_written(kind
         model.write_state({"cache": np.zeros(8)})
 
 
+def test_calls_on_a_stream_keep_their_order(tmp_path):
+    net = Net()
+    net.Add(net.input(1, 4096), net.input(1, 4096, name="sum"), output="y")
+    project = Project(tmp_path, net, samples=[{"x": np.ones((16, 4096), np.float32)}])
+    project.compile("--quant", "16a8w", "--state", "y:sum")
+    model, x = hexane.load(project.package, "sim"), np.ones((1, 4096), np.float32)
+    jobs = [model.submit(x, priority=step) for step in range(6)]
+    assert round(model.run(x, priority=9).mean()) == 7
+    assert [round(job.result().mean()) for job in jobs] == [1, 2, 3, 4, 5, 6]
+    for _ in range(3):
+        model.submit(x)
+    assert round(model.read_state()["sum"].mean()) == 10
+    model.submit(x)
+    model.reset_state()
+    assert round(model.run(x).mean()) == 1
+
+
 def test_a_run_that_fails_or_a_dsp_that_dies_loses_no_state(tmp_path):
     project = recurrent(tmp_path)
     project.compile(*project.flags)
@@ -132,6 +149,43 @@ def test_run_and_compare_take_a_stacked_file_or_files_in_the_order_of_their_numb
         report = hexane_json("compare", project.onnx, project.package, inputs)
         assert (report["blame"], [output["name"] for output in report["outputs"]]) == (None, ["y"])
     assert "state   cache: float32 1x3x8, from the output next_cache" in command("inspect", project.package).stdout
+
+
+def test_compare_sees_errors_build_up_in_the_state(tmp_path):
+    """At 8 bits, each step's increment is rounded the same way."""
+    net = Net()
+    net.Add(net.Tanh(net.input(1, 64)), net.input(1, 64, name="sum"), output="next")
+    net.Sin("next", output="y")
+    steps = np.tile(net.normal(1, 64), (200, 1))
+    project = Project(tmp_path, net, "y", "next", samples=[{"x": steps}])
+    project.compile("--state", "next:sum", "--quant-node", "sin*=16a8w")
+    project.ties = {"next": "sum"}
+    report = hexane_json("compare", project.onnx, project.package, project.input, "--device", "host")
+    streamed = sqnr(project.run("--device", "host")["y"], in_float(project, steps[:, None])[0])
+    assert report["outputs"][0]["sqnr"] == pytest.approx(streamed, abs=0.1) and streamed < 20
+    assert "build up in the state" in report["verdict"]
+
+
+def test_a_counter_that_outgrows_its_samples_is_named(tmp_path):
+    net = Net()
+    net.Add(net.input(1, name="count", dtype=np.int64), [1], output="next")
+    net.Div(net.input(1, 8), net.Cast("next", to=1), output="y")
+    project = Project(tmp_path, net, "y", "next", samples=[{"x": net.normal(40, 8)}])
+    assert "'count' is still growing at 39" in command(*project.compile_arguments(), "--state", "next:count").stderr
+    model = hexane.load(project.package, "host")
+    assert model.run_checked(net.normal(1, 8) / 2)[1] == []
+    model.write_state({"count": [60]})
+    assert ("too_large", "count") in [warning[:2] for warning in model.run_checked(net.normal(1, 8))[1]]
+
+
+def test_steps_in_another_form_get_advice(tmp_path):
+    project = recurrent(tmp_path)
+    assert "compile with --state next_cache:cache" in error_of(*project.compile_arguments(), *project.flags[:2])
+    project.compile(*project.flags)
+    np.savez(tmp_path / "dump.npz", x=project.fresh[0], cache=np.zeros((1, 3, 8), np.float32))
+    assert "array for the state 'cache'" in error_of("run", project.package, tmp_path / "dump.npz")
+    np.save(tmp_path / "turned.npy", project.fresh.T)
+    assert "as in STEPSx1x8" in error_of("run", project.package, tmp_path / "turned.npy")
 
 
 def test_methods_share_the_state(tmp_path):

@@ -187,6 +187,42 @@ void Sample::for_each_camera_item(const index::MethodT& method,
   }
 }
 
+void Sample::check_form(const index::MethodT& method) const {
+  for_each_camera_item(method, [&](size_t item, const index::CameraT& camera) {
+    const auto* raw = std::get_if<MappedFile>(&items_[item].content);
+    const size_t frame = element_count(frame_tensor_shape(camera));
+    const size_t size = raw != nullptr ? raw->bytes().size() : 0;
+    const auto is_float_input = [&](const Shape& shape) { return size == element_count(shape) * sizeof(float); };
+    if (size > frame && size % frame == 0 && !is_float_input(camera.shape) &&
+        !is_float_input(frame_tensor_shape(camera)))
+      fail("{}: it holds {} frames of {}x{}; put each in a file of its own", name_, size / frame, camera.width,
+           camera.height);
+  });
+  for (const auto& state : method.states) {
+    if (std::ranges::count(items_, state->input->name, &Item::input) > 0)
+      fail("{}: it has an array for the state '{}', which follows from the steps before; leave that out", name_,
+           state->input->name);
+  }
+}
+
+std::string Sample::advice_for(const index::MethodT& method) const {
+  const std::vector<TensorSpec> inputs = specs_of(method.inputs);
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (item_for(inputs, i) != nullptr) continue;
+    for (const TensorSpec& output : specs_of(method.outputs)) {
+      const auto is_alike = [&](const TensorSpec& input) {
+        return input.type == output.type && input.shape == output.shape;
+      };
+      const auto input = std::ranges::find_if(inputs.begin() + 1, inputs.end(), is_alike);
+      if (input != inputs.end())
+        return formatted(". If '{1}' is a stream's state, compile with --state {0}:{1}", output.name, input->name);
+    }
+    return "";
+  }
+  if (method.states.empty() || inputs.empty()) return "";
+  return formatted(". A sequence stacks its steps, as in STEPSx{}", to_string(inputs.front().shape));
+}
+
 const Sample::Item* Sample::item_for(Specs inputs, size_t position) const {
   if (inputs.size() == 1 && items_.size() == 1) return items_.data();
   const auto named = std::ranges::find(items_, inputs[position].name, &Item::input);
@@ -204,9 +240,10 @@ std::optional<std::string> Sample::mismatch(Specs inputs) const {
   for (size_t i = 0; i < inputs.size(); ++i) {
     const Item* item = item_for(inputs, i);
     if (item == nullptr) {
-      return problem(
-          formatted("it has no array '{}'; give a .npz with the keys {}, or a file for each in an input list",
-                    inputs[i].name, names()));
+      const bool is_bare = items_.size() == 1 && items_.front().input.empty();
+      return problem(formatted(
+          "{}; give a .npz with the keys {}, or a file for each in an input list",
+          is_bare ? "it is only one of the inputs" : formatted("it has no array '{}'", inputs[i].name), names()));
     }
     if (const auto text =
             std::visit([&](const auto& content) { return mismatch_of(content, inputs[i]); }, item->content))
@@ -279,7 +316,8 @@ std::vector<Tensor> Sample::tensors(const index::IndexT& index, size_t method) c
   const List<index::PortT>& ports = index.methods.at(method)->inputs;
   const std::vector<TensorSpec> inputs = specs_of(ports);
   const Sample given = with_frames(*index.methods[method], index.preprocessing->fit);
-  if (const std::optional<std::string> problem = given.mismatch(inputs)) fail("{}", *problem);
+  if (const std::optional<std::string> problem = given.mismatch(inputs))
+    fail("{}{}", *problem, advice_for(*index.methods[method]));
   for (const auto& port : ports) {
     if (!given.has_image_for(inputs, port->name)) continue;
     for (const auto& target : index.targets) {

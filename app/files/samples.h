@@ -60,6 +60,11 @@ class Sample {
   bool is_sequence_for(const index::MethodT& method) const {
     return !method.states.empty() && count(specs_of(method.inputs)) > 1;
   }
+  // Fails for the usual mistakes in giving a stream's steps or a camera's frames, which have better advice than a
+  // mismatch.
+  void check_form(const index::MethodT& method) const;
+  // To follow a mismatch, where the method is or may be a stream's.
+  std::string advice_for(const index::MethodT& method) const;
 
  private:
   struct Item {

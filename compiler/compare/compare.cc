@@ -164,6 +164,11 @@ class Comparison {
     outputs_->add(run);
   }
 
+  // A step of a stream, from the package's own state.
+  void add_streamed(std::span<const Tensor> inputs, std::span<const Tensor> given, size_t method) {
+    outputs_->add_streamed(session_.run(method, given), run_source(inputs));
+  }
+
   void conclude() {
     for (size_t i = 0; i < rows_.size(); ++i) rows_[i].evaluator->conclude(report_.layers[i]);
     report_.outputs = outputs_->conclude();
@@ -190,7 +195,7 @@ class Comparison {
       if (std::ranges::count(graph_.ties, graph_.inputs[i], &Tie::input) == 0) {
         others.push_back(inputs[i]);
       } else {
-        session_.write_state(graph_.values[graph_.inputs[i]].name, inputs[i].bytes());
+        session_.state()->write(graph_.values[graph_.inputs[i]].name, inputs[i].bytes());
       }
     }
     return others;
@@ -299,6 +304,10 @@ Report compare(Session& session, size_t method, const Samples& given, const Opti
     comparison.add(inputs);
   }
   options.progress("comparing", samples.size(), samples.size());
+  for (size_t n = 0; streams && n < samples.size(); ++n) {
+    if (!given.follows(n)) session.state()->reset();
+    comparison.add_streamed(samples.inputs(n, 0), given.inputs(n, 0), method);
+  }
   comparison.conclude();
   return report;
 }

@@ -87,6 +87,15 @@ void OutputEvaluator::add(const Run& run) {
   }
 }
 
+void OutputEvaluator::add_streamed(std::span<const Tensor> delivered, std::span<const Tensor> source) {
+  for (size_t i = 0; i < parts_.size(); ++i) {
+    if (!parts_[i].output) continue;
+    if (!has_streamed_) reports_[i].one_step = std::exchange(reports_[i].accuracy, {});
+    reports_[i].accuracy.add(parts_[i], parts_[i].within(delivered), parts_[i].within(source));
+  }
+  has_streamed_ = true;
+}
+
 // The positions of each output's parts. Floats that follow a choice cannot be compared, so the values that decide the
 // choice stand in for them.
 std::vector<std::vector<size_t>> OutputEvaluator::parts_by_output() const {

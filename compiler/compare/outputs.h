@@ -31,6 +31,8 @@ class OutputEvaluator {
   bool needs(const Value& value) const { return needed_.contains(value.name); }
 
   void add(const Run& run);
+  // For a stream: the outputs of a step that had the package's own state. Once given, these alone decide the figures.
+  void add_streamed(std::span<const Tensor> delivered, std::span<const Tensor> source);
   std::vector<OutputReport> conclude() const;
 
  private:
@@ -42,6 +44,7 @@ class OutputEvaluator {
   Parts parts_;
   std::vector<OutputReport> reports_;  // for each part
   std::set<std::string> needed_;
+  bool has_streamed_ = false;
 };
 
 }  // namespace hexane::compare

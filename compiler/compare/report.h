@@ -64,8 +64,9 @@ struct OutputReport {
   // device against the graph.
   std::optional<Accuracy> graph = {};
   std::optional<Accuracy> engine = {};
-  std::string remark = {};  // on how it is evaluated
-  bool is_compared = true;  // a random output is not
+  std::optional<Accuracy> one_step = {};  // of a stream, where each step starts from the float model's state
+  std::string remark = {};                // on how it is evaluated
+  bool is_compared = true;                // a random output is not
   std::vector<OutputReport> parts = {};
 
   std::string text() const { return is_compared ? accuracy.text() : "not compared"; }

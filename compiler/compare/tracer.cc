@@ -46,8 +46,8 @@ class TensorTracer : public Tracer {
     for (size_t i = 0; i < inputs.size(); ++i) known.emplace(ports[i]->name, inputs[i]);
     for (const auto& state : session_.package().index().methods[method_]->states) {
       const TensorSpec spec = spec_of(*state->input);
-      session_.read_state(spec.name,
-                          known.emplace(spec.name, Tensor(spec.type, spec.shape)).first->second.values<uint8_t>());
+      session_.state()->read(spec.name,
+                             known.emplace(spec.name, Tensor(spec.type, spec.shape)).first->second.values<uint8_t>());
     }
 
     const index::PartitionT* replayed = nullptr;

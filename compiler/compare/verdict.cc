@@ -73,9 +73,9 @@ std::optional<Verdict> faulty_device(const Report& report) {
   constexpr double kGoodEnough = 35;  // dB; an engine's approximations stay above it
   for (const OutputReport& output : report.outputs) {
     if (!output.graph || !output.engine) continue;
-    const bool worse = output.accuracy.sqnr()
-                           ? decibels(output.accuracy) < std::min(decibels(*output.graph) - kMargin, kGoodEnough)
-                           : output.accuracy.agreement() < output.graph->agreement().value_or(1) - 0.1;
+    const Accuracy& accuracy = output.one_step ? *output.one_step : output.accuracy;
+    const bool worse = accuracy.sqnr() ? decibels(accuracy) < std::min(decibels(*output.graph) - kMargin, kGoodEnough)
+                                       : accuracy.agreement() < output.graph->agreement().value_or(1) - 0.1;
     if (!worse) continue;
     std::string engine = report.engine;
     std::ranges::transform(engine, engine.begin(), [](unsigned char c) { return std::toupper(c); });
@@ -83,10 +83,24 @@ std::optional<Verdict> faulty_device(const Report& report) {
         Blame::kEngine,
         std::nullopt,
         formatted("The engine or a damaged package is to blame: {} does not compute what its QDQ graph does.", engine),
-        {formatted("Output '{}' is {} from {}, but {} from the graph on the CPU.", output.spec.name,
-                   output.accuracy.text(), engine, output.graph->text()),
+        {formatted("Output '{}' is {} from {}, but {} from the graph on the CPU.", output.spec.name, accuracy.text(),
+                   engine, output.graph->text()),
          formatted("A context binary shows no layers. Try another recipe, or --engine {}.",
                    all_engines().front()->name())}};
+  }
+  return std::nullopt;
+}
+
+std::optional<Verdict> drifting_state(const Report& report) {
+  for (const OutputReport& output : report.outputs) {
+    if (!output.one_step || output.one_step->is_poor(report.min_sqnr) || !output.accuracy.is_poor(report.min_sqnr))
+      continue;
+    return Verdict{Blame::kQuantisation,
+                   std::nullopt,
+                   "Quantisation is to blame: its errors build up in the state.",
+                   {formatted("Output '{}' is {} over the sequences, but {} from the float model's state.",
+                              output.spec.name, output.accuracy.text(), output.one_step->text()),
+                    "Try --quant auto with a higher --target-sqnr, and calibrate on sequences as long as these."}};
   }
   return std::nullopt;
 }
@@ -170,6 +184,7 @@ Verdict all_is_well(const Report& report) {
 void reach_verdict(Report& report) {
   std::optional<Verdict> verdict = faulty_rewrite(report);
   if (!verdict) verdict = faulty_layer(report);
+  if (!verdict) verdict = drifting_state(report);
   if (!verdict) verdict = faulty_device(report);
   if (!verdict) verdict = lossy_layer(report);
   report.verdict = verdict ? *verdict : all_is_well(report);

@@ -49,6 +49,9 @@ std::vector<size_t> stage_starts(const Graph& graph) {
 Interpreter::Interpreter(const Graph& graph, std::span<const Node> nodes, std::vector<ValueId> inputs,
                          std::vector<ValueId> outputs, bool is_threaded)
     : inputs_(std::move(inputs)), outputs_(std::move(outputs)), specs_(graph.specs(outputs_)) {
+  for (const BoundedOutput& bounded : graph.bounded_outputs) {
+    if (bounded.output < graph.outputs.size()) bounded_.insert(graph.values[graph.outputs[bounded.output]].name);
+  }
   constexpr unsigned kMostThreads = 8;  // since dozens of interpreters may be alive
   const auto threads = static_cast<int>(std::min(std::thread::hardware_concurrency(), is_threaded ? kMostThreads : 1));
   if (outputs_.empty()) return;
@@ -78,6 +81,10 @@ void Interpreter::run(std::span<const TensorView> inputs,
   session_->run(arguments, [&](std::span<const TensorView> results) {
     for (size_t i = 0; i < results.size(); ++i) {
       if (results[i].shape == specs_[i].shape) continue;
+      if (bounded_.contains(specs_[i].name)) {
+        fail("the output '{}' is {} here, which is over its bound of {}; raise --max-length", specs_[i].name,
+             to_string(results[i].shape), to_string(specs_[i].shape));
+      }
       fail("ONNX Runtime makes '{}' {}, where ONNX's rules give {}", specs_[i].name, to_string(results[i].shape),
            to_string(specs_[i].shape));
     }

@@ -36,6 +36,7 @@ class Interpreter {
   std::vector<ValueId> inputs_;
   std::vector<ValueId> outputs_;
   std::vector<TensorSpec> specs_;  // of the outputs
+  std::set<std::string> bounded_;  // the names of the graph's outputs that are padded
   std::vector<Tensor> weights_;    // the session's inputs after `inputs_`
   std::optional<ChunkedSession> session_;
   std::shared_ptr<const LazyWeights> table_;  // instead, for a lone lookup, which needs only some of its rows

@@ -3,8 +3,34 @@
 #include <deque>
 
 #include "compiler/interpreter/observe.h"
+#include "runtime/base/log.h"
+#include "runtime/package/ranges.h"
 
 namespace hexane {
+namespace {
+
+using States = std::map<size_t, Tensor>;
+
+// No range that such samples show will hold a state that goes on growing, as a counter does.
+void note_growth(std::span<const States> sequence, const Graph& graph) {
+  constexpr size_t kFewestSteps = 16;
+  constexpr double kGrowth = 1.8;  // over the second half
+  if (sequence.size() < kFewestSteps) return;
+  for (const auto& [position, last] : sequence.back()) {
+    double earlier = 0;
+    for (const States& states : sequence.first(sequence.size() / 2))
+      earlier = std::max(earlier, extent_of(states.at(position)).finite.peak());
+    if (const double peak = extent_of(last).finite.peak(); earlier > 0 && peak > kGrowth * earlier) {
+      log::note(
+          "the state '{}' is still growing at {:.4g} when the longest sequence ends, so a longer stream may be "
+          "clipped; "
+          "calibrate on a sequence as long as any in use",
+          graph.values[graph.inputs[position]].name, peak);
+    }
+  }
+}
+
+}  // namespace
 
 Streams::Streams(const Samples& steps, std::span<const Graph> methods) : steps_(steps) {
   std::deque<Interpreter> interpreters;
@@ -26,6 +52,16 @@ Streams::Streams(const Samples& steps, std::span<const Graph> methods) : steps_(
     state = within(origin(step), [&] { return ort::outputs_of(interpreters[method], inputs(step, method)); });
   }
   show_progress("following the state", steps.size(), steps.size());
+}
+
+void Streams::note_growing_states(const Graph& graph) const {
+  std::span<const States> longest;
+  for (size_t start = 0, end = 1; end <= size(); ++end) {
+    if (end < size() && follows(end)) continue;
+    if (end - start > longest.size()) longest = std::span(states_).subspan(start, end - start);
+    start = end;
+  }
+  note_growth(longest, graph);
 }
 
 std::vector<Tensor> Streams::inputs(size_t sample, size_t method) const {

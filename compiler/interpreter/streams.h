@@ -23,6 +23,8 @@ class Streams : public Samples {
     steps_.show_progress(activity, done, total);
   }
 
+  void note_growing_states(const Graph& graph) const;
+
  private:
   const Samples& steps_;
   std::vector<std::map<size_t, Tensor>> states_;  // for each step, by the input's position

@@ -60,7 +60,9 @@ std::optional<YoloLayout> yolo_layout(const Shape& output, const ImageLayout& im
   return std::nullopt;
 }
 
-bool holds_picked_boxes(const Shape& output) { return output.size() == 3 && output[0] > 0 && output[2] == 6; }
+bool holds_picked_boxes(const Shape& output) {
+  return ((output.size() == 3 && output[0] > 0) || output.size() == 2) && output.back() == 6;
+}
 
 bool holds_queries(const Shape& logits, const Shape& boxes) {
   return logits.size() == 3 && element_count(logits) > 0 && boxes == Shape{logits[0], logits[1], 4};
@@ -77,12 +79,13 @@ std::vector<std::string> labels_for_outputs(const Labels& labels, std::span<cons
     const std::optional<int64_t> choices = graph != nullptr ? choices_behind(*graph, graph->outputs[i]) : std::nullopt;
     counts.merge(choices ? std::set{*choices} : class_counts(outputs[i]));
     described.push_back(to_string(outputs[i]) + (choices ? formatted(", which chooses among {}", *choices) : ""));
-    if (!choices && info(outputs[i].type).kind != 'f') opaque = &outputs[i];
+    if (!choices && info(outputs[i].type).kind != 'f' && !outputs[i].shape.empty()) opaque = &outputs[i];
     if (!image) continue;
     constexpr int64_t kMaskCoefficients = 32;  // of a YOLO that segments too
     if (const std::optional<YoloLayout> yolo = yolo_layout(outputs[i].shape, *image))
       counts.insert({yolo->classes, yolo->classes - kMaskCoefficients});
-    if (holds_picked_boxes(outputs[i].shape)) opaque = &outputs[i];
+    const bool is_bounded = std::ranges::count(graph->bounded_outputs, i, &BoundedOutput::output) > 0;
+    if (holds_picked_boxes(outputs[i].shape) && (is_bounded || outputs[i].shape.size() > 2)) opaque = &outputs[i];
     for (const TensorSpec& boxes : outputs) {
       if (holds_queries(outputs[i].shape, boxes.shape))
         counts.insert(outputs[i].shape[2] - 1);  // "no object" needs none

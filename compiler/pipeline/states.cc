@@ -13,8 +13,10 @@ Tie find_tie(const std::string& text, const Graph& graph) {
     const auto input = std::ranges::find(graph.inputs, text.substr(colon + 1), name_of);
     if (output != graph.outputs.end() && input != graph.inputs.end()) return {*output, *input};
   }
-  fail(Code::kUsage, "--state takes OUTPUT:INPUT, not '{}'; the model's outputs are {}, and its inputs {}", text,
-       join(graph.outputs, ", ", name_of), join(graph.inputs, ", ", name_of));
+  fail(Code::kUsage,
+       "--state takes OUTPUT:INPUT, in that order and once for each pair, not '{}'; the model's outputs are {}, and "
+       "its inputs {}",
+       text, join(graph.outputs, ", ", name_of), join(graph.inputs, ", ", name_of));
 }
 
 }  // namespace

@@ -102,7 +102,9 @@ class TensorModel : public Model {
     compilation_.samples = data != nullptr ? data->samples(sampled_) : std::make_unique<StoredSamples>();
     if (!methods_.front().ties.empty()) {
       steps_ = std::move(compilation_.samples);
-      compilation_.samples = std::make_unique<Streams>(*steps_, methods_);
+      auto streams = std::make_unique<Streams>(*steps_, methods_);
+      if (request_.quantises()) streams->note_growing_states(methods_.front());
+      compilation_.samples = std::move(streams);
     }
     const Samples& all = *compilation_.samples;
     for (size_t method = 0; method < methods_.size(); ++method) {
@@ -157,6 +159,9 @@ class TensorModel : public Model {
           target.notes.insert(target.notes.begin(), decision->notes.begin(), decision->notes.end());
         if (measurements.contains(position))
           report(measurements.at(position), decision, request_.goal, methods_, target);
+        if (target.measured_sqnr && !request_.cameras.empty())
+          target.notes.emplace_back(
+              "that figure starts at the model's own input, and leaves out how frames are made into it");
       }
     }
     return true;

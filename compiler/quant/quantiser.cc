@@ -17,6 +17,11 @@ std::string describe_widths(const Graph& graph) {
   for (const Node& node : graph.nodes) {
     if (!node.quantised) continue;
     if (channels_of(graph, node)) ++layers[encoding_read(graph, node, 1).bits > 8];
+    if (node.is_any({Op::kLSTM, Op::kGRU})) {
+      ++layers[1];
+      macs = {macs[0] + static_cast<double>(graph.macs(node)), macs[1] + 4 * static_cast<double>(graph.macs(node))};
+      continue;
+    }
     const auto bytes = [&](size_t i) {
       return graph.values[node.inputs[i]].encoding && encoding_read(graph, node, i).bits > 8 ? 2 : 1;
     };

@@ -15,6 +15,7 @@ QuantHints transform(Graph& graph, const OpPredicate& decomposes, const PassObse
   const std::pair<std::string_view, std::function<void(Graph&)>> passes[] = {
       {"canonicalise", canonicalise}, {"strip_quantisers", strip_quantisers},
       {"canonicalise", canonicalise}, {"decompose_fused_ops", decomposing(true)},
+      {"canonicalise", canonicalise}, {"forward_slices", forward_slices},
       {"canonicalise", canonicalise}, {"fuse_patterns", fuse_patterns},
       {"canonicalise", canonicalise}, {"decompose", decomposing(false)},
       {"canonicalise", canonicalise}, {"fuse", fuse},

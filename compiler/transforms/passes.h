@@ -34,6 +34,9 @@ void decompose(Graph& graph, const OpPredicate& picks, QuantHints& hints);
 // complex number's magnitude gets a form that has no squares of its own size.
 void fuse_patterns(Graph& graph);
 
+// A Slice or a Split of a Concat reads the part that it lies in.
+void forward_slices(Graph& graph);
+
 // Folds a node into its producer, if it is that node's only reader: a scale or offset for each channel (batch norm, a
 // bias) into weights, and a Relu into any op that absorbs one.
 void fuse(Graph& graph);

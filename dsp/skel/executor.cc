@@ -137,12 +137,13 @@ void Executor::add_join(uint32_t command, uint32_t cycles) {
 
 // Lets the workers start on the first command from this one that they share.
 void Executor::open(uint32_t command) {
-  if (deadline_ != 0 && command < count_ && HAP_perf_get_time_us() >= deadline_) {
-    timed_out_ = true;
-    command = count_;
-  }
   Sharing how = Sharing::kIdle;
   for (; command < count_; ++command) {
+    if (deadline_ != 0 && HAP_perf_get_time_us() >= deadline_) [[unlikely]] {
+      timed_out_ = true;
+      command = count_;
+      break;
+    }
     how = sharing(command);
     if (how == Sharing::kSerial) run_share(command, {0, 1});
     if (how == Sharing::kShared || how == Sharing::kStreamed) break;

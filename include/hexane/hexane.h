@@ -140,11 +140,13 @@ typedef struct hexane_output {
   size_t bytes;
 } hexane_output;
 
-/* Memory that the DSP reaches without a copy. The library owns the struct. */
+/* Memory from which the DSP reads a camera's frames without a copy. The library owns the struct, and later releases add
+ * fields at its end. */
 typedef struct hexane_buffer {
   void* data;
   size_t bytes;
-  int fd; /* its dma-buf, for a camera to write to; -1 if it has none. It stays the library's. */
+  int fd;           /* its dma-buf, for a camera to write to; -1 if it has none. It stays the library's. */
+  int32_t writable; /* 0 if it was imported from a descriptor that is only for reading */
 } hexane_buffer;
 
 /* A tensor in plain memory, or anywhere in a hexane_buffer. With only the first two fields, it is a hexane_input or a
@@ -255,7 +257,8 @@ HEXANE_API hexane_status hexane_run_checked(hexane_model* model, const char* met
 HEXANE_API hexane_status hexane_execute(hexane_model* model, const hexane_request* request);
 
 /* The same, on a thread of the model's. The request may be freed at once, but the tensors' memory is in use until
- * hexane_wait returns. Runs of a model that has state keep their order, whatever their priorities. */
+ * hexane_wait returns. On a model that has state, calls take effect in their order, whatever their priorities: a run,
+ * or a call on the state, first waits for the runs that were submitted before it. */
 HEXANE_API hexane_status hexane_submit(hexane_model* model, const hexane_request* request, hexane_job** job);
 
 /* Not 0 if hexane_wait would return at once. */
@@ -274,7 +277,7 @@ HEXANE_API hexane_status hexane_import_buffer(const hexane_model* model, int fd,
 HEXANE_API void hexane_free_buffer(const hexane_buffer* buffer);
 
 /* A stream's state starts as zeros, and each run that succeeds advances it. It is read and written as a dense tensor,
- * by the name in hexane_model_info. These three do not wait for submitted runs that have not started. */
+ * by the name in hexane_model_info. */
 HEXANE_API hexane_status hexane_reset_state(hexane_model* model);
 HEXANE_API hexane_status hexane_read_state(hexane_model* model, const char* name, void* data, size_t bytes);
 HEXANE_API hexane_status hexane_write_state(hexane_model* model, const char* name, const void* data, size_t bytes);

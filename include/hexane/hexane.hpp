@@ -23,7 +23,7 @@ class Exception : public std::runtime_error {
   hexane_status status_;
 };
 
-// Memory that the DSP reaches without a copy.
+// Memory from which the DSP reads a camera's frames without a copy.
 using Buffer = std::unique_ptr<const hexane_buffer, void (*)(const hexane_buffer*)>;
 
 // A run that goes on in the background. Its tensors' memory is in use until it has been waited for, which the

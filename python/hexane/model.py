@@ -2,7 +2,9 @@
 
 import json
 import os
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from numbers import Integral
 from typing import Any, Literal, NamedTuple
 
@@ -67,6 +69,7 @@ class Model:
     """A package, loaded on a device. Threads may share one, and take turns."""
 
     def __init__(self, native: _native.Model) -> None:
+        self._jobs: deque[_native.Job] = deque()  # Kept until they are done, since dropping one waits for it.
         self._native: _native.Model | None = native
         self._placed: set[int] = set()
         self.info: dict[str, Any] = json.loads(native.describe())  # As `hexane inspect --json` gives it.
@@ -113,13 +116,17 @@ class Model:
         priority: int = 0,
         timeout: float | None = None,
     ) -> Job:
-        """As `run`, but in the background. The runs of a model that has state keep their order."""
+        """As `run`, but in the background. The calls on a model that has state keep their order."""
         with logged():
             chosen, bound = self._bind(inputs, method)
             outputs = chosen.bind_outputs(out, quantised)
             job = _native.Job(self._open(), request_of(chosen, bound, outputs, priority, timeout), (bound, outputs))
+            with suppress(IndexError):  # Another thread may take the last.
+                while self._jobs[0].is_done():
+                    self._jobs.popleft()
+            self._jobs.append(job)
         self._log_placement(chosen.number)
-        return Job(job, chosen, outputs)
+        return Job(job, self, chosen, outputs)
 
     def allocate_buffer(self, size: int) -> Buffer:
         """So many bytes, in which the DSP reads a camera's frames in place."""
@@ -129,7 +136,9 @@ class Model:
 
     def import_buffer(self, fd: int) -> Buffer:
         """The same, for the whole of a dma-buf. The descriptor stays the caller's."""
-        return buffer_of(*self._open().import_buffer(fd))
+        if not (isinstance(fd, Integral) and abs(fd) < 2**31):
+            raise UsageError(f"a descriptor is a whole number, not {fd!r}")
+        return buffer_of(*self._open().import_buffer(int(fd)))
 
     def encoding(self, name: str, method: str | None = None) -> Encoding | None:
         """Of an input or an output. None if the NPU does not hold all of it in one."""
@@ -146,8 +155,7 @@ class Model:
     def read_state(self) -> dict[str, Array]:
         """A copy of each state, by its input's name."""
         states = {port["name"]: np.empty(port["shape"], port["type"]) for port in self.info.get("states", [])}
-        for name, array in states.items():
-            self._open().read_state(name, array)
+        self._open().read_state(list(states.items()))
         return states
 
     def write_state(self, states: Mapping[str, object]) -> None:
@@ -159,8 +167,7 @@ class Model:
                 known = ", ".join(f"{key} {tuple(port['shape'])}" for key, port in ports.items())
                 raise UsageError(f"the package has no state {name} {array.shape}; it has {known or 'none'}")
             arrays[name] = converted(array, name, ports[name]["type"])
-        for name, array in arrays.items():
-            self._open().write_state(name, array)
+        self._open().write_state(list(arrays.items()))
 
     def generate(
         self,
@@ -196,7 +203,10 @@ class Model:
         return Reply(stream)
 
     def close(self) -> None:
-        """Frees the DSP, once any reply that is being read is dropped too."""
+        """Frees the DSP, once any reply that is being read is dropped too. Submitted runs are finished first."""
+        with logged():
+            while self._jobs:
+                self._jobs.popleft().finish()
         self._native = None
 
     def __enter__(self) -> "Model":

@@ -1,6 +1,7 @@
 """One inference: its arrays bound to a method, and its results."""
 
 from collections.abc import Mapping, Sequence
+from numbers import Integral, Real
 from typing import Any
 
 from hexane import _native
@@ -70,18 +71,19 @@ def request_of(
     method: Method, inputs: list[Binding], outputs: list[Binding], priority: int = 0, timeout: float | None = None
 ) -> _native.Request:
     """It does not keep the arrays."""
-    if timeout is not None and not timeout > 0:
-        raise UsageError(f"timeout takes seconds above 0, or None; not {timeout}")
-    if not (isinstance(priority, int) and abs(priority) < 2**31):
+    if timeout is not None and not (isinstance(timeout, Real) and timeout > 0):
+        raise UsageError(f"timeout takes seconds above 0, or None; not {timeout!r}")
+    if not (isinstance(priority, int | Integral) and abs(priority) < 2**31):
         raise UsageError(f"priority takes a whole number of 32 bits, not {priority!r}")
-    return _native.Request(method.number, inputs, outputs, priority, 1000.0 * (timeout or 0))
+    return _native.Request(method.number, inputs, outputs, int(priority), 1000.0 * (timeout or 0))
 
 
 class Job:
     """A run that goes on in the background. Its arrays must not change until it is done."""
 
-    def __init__(self, native: _native.Job, method: Method, outputs: list[Binding]) -> None:
+    def __init__(self, native: _native.Job, model: object, method: Method, outputs: list[Binding]) -> None:
         self._native, self._method, self._outputs = native, method, outputs
+        self._model = model  # Or it could be freed before the run starts.
 
     def done(self) -> bool:
         return self._native.is_done()

@@ -104,7 +104,7 @@ Tensor converted(const Tensor& tensor, DataType type) {
   Tensor result(type, tensor.shape());
   with_type(type, [&]<typename To>(To) {
     std::ranges::transform(values, result.values<To>().begin(), [&](long double value) {
-      if (!holds<To>(type, value)) fail("the value {} is not a {}", static_cast<double>(value), info(type).name);
+      if (!holds<To>(type, value)) fail("the value {} does not fit {}", static_cast<double>(value), info(type).name);
       return static_cast<To>(value);
     });
   });

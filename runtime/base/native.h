@@ -24,8 +24,10 @@ struct SharedFile {
   bool is_writable;
 };
 SharedFile map_descriptor(int fd);
-// Keeps the caches right, as the CPU starts or ends its use of a dma-buf. It does nothing for any other file.
-void sync_for_cpu(int fd, bool writes, bool starts);
+// Keeps the caches right, as the CPU starts or ends its use of a dma-buf. Returns false for any other file.
+bool sync_for_cpu(int fd, bool writes, bool starts);
+
+int process_id();
 
 // Opens a file for read_at alone. Other processes may still write, rename and remove it.
 std::FILE* open_file(const Path& path, uint64_t& size, std::error_code& error);

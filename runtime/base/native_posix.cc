@@ -78,11 +78,13 @@ SharedFile map_descriptor(int fd) {
   return {{static_cast<uint8_t*>(data), unmap}, static_cast<size_t>(size), own, is_writable};
 }
 
-void sync_for_cpu(int fd, bool writes, bool starts) {
+bool sync_for_cpu(int fd, bool writes, bool starts) {
   dma_buf_sync sync{};
   sync.flags = (writes ? DMA_BUF_SYNC_RW : DMA_BUF_SYNC_READ) | (starts ? DMA_BUF_SYNC_START : DMA_BUF_SYNC_END);
-  TEMP_FAILURE_RETRY(ioctl(fd, DMA_BUF_IOCTL_SYNC, &sync));
+  return TEMP_FAILURE_RETRY(ioctl(fd, DMA_BUF_IOCTL_SYNC, &sync)) == 0;
 }
+
+int process_id() { return getpid(); }
 
 std::FILE* open_file(const Path& path, uint64_t& size, std::error_code& error) {
   std::FILE* const file = std::fopen(path.c_str(), "rbe");

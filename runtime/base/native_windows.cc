@@ -62,7 +62,9 @@ std::shared_ptr<const uint8_t> map_file(const Path& path, size_t size, std::erro
 
 SharedFile map_descriptor(int) { fail(Code::kUsage, "Windows has no dma-buf to import; allocate the buffer instead"); }
 
-void sync_for_cpu(int, bool, bool) {}
+bool sync_for_cpu(int, bool, bool) { return false; }
+
+int process_id() { return static_cast<int>(GetCurrentProcessId()); }
 
 std::FILE* open_file(const Path& path, uint64_t& size, std::error_code& error) {
   HANDLE file = open_shared(path);

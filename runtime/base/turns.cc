@@ -1,33 +1,38 @@
 #include "runtime/base/turns.h"
 
-#include <utility>
-
 #include "runtime/base/error.h"
 
 namespace hexane {
 
 void fail_as_late() { fail(Code::kTimedOut, "the run did not finish within its time-out, and was given up"); }
 
-Turns::Turn::Turn(Turns& turns, const Urgency& urgency) : turns_(turns), priority_(urgency.priority) {
+Turns::Turn::Turn(Turns& turns, const Urgency& urgency) : turns_(turns), urgency_(urgency) {
   std::unique_lock lock(turns.mutex_);
   Turn** link = &turns.waiting_;
-  while (*link != nullptr && (*link)->priority_ >= priority_) link = &(*link)->next_;
-  next_ = std::exchange(*link, this);
+  while (*link != nullptr) link = &(*link)->next_;
+  *link = this;
+  if (turns.holder_ == nullptr) turns.holder_ = this;
 
-  urgency.wait(turns.changed_, lock, [&] { return !turns.is_taken_ && turns.waiting_ == this; });
+  const bool is_its_turn = urgency.wait(turns.changed_, lock, [&] { return turns.holder_ == this; });
   for (link = &turns.waiting_; *link != this;) link = &(*link)->next_;
   *link = next_;
-  if (urgency.is_late()) {
-    turns.changed_.notify_all();
-    fail_as_late();
-  }
-  turns.is_taken_ = true;
+  if (!urgency.is_late()) return;
+  if (is_its_turn) turns.pass_on();
+  fail_as_late();
 }
 
 Turns::Turn::~Turn() {
   const std::lock_guard lock(turns_.mutex_);
-  turns_.is_taken_ = false;
-  turns_.changed_.notify_all();
+  turns_.pass_on();
+}
+
+// The choice is made here, once, since inherited priorities change at any time.
+void Turns::pass_on() {
+  holder_ = waiting_;
+  for (const Turn* turn = waiting_; turn != nullptr; turn = turn->next_) {
+    if (turn->urgency_.effective_priority() > holder_->urgency_.effective_priority()) holder_ = turn;
+  }
+  changed_.notify_all();
 }
 
 size_t Turns::waiting() {

@@ -1,6 +1,8 @@
 // A lock that goes to the most urgent of those who wait for it.
 #pragma once
 
+#include <algorithm>
+#include <atomic>
 #include <chrono>
 #include <condition_variable>
 #include <mutex>
@@ -13,6 +15,10 @@ struct Urgency {
 
   int priority = 0;  // a higher one goes first
   std::optional<Clock::time_point> deadline = {};
+  // The priority of the most urgent run that this one holds up, which counts for it while it waits.
+  const std::atomic<int>* inherited = nullptr;
+
+  int effective_priority() const { return inherited != nullptr ? std::max(priority, inherited->load()) : priority; }
 
   bool is_late() const { return deadline && Clock::now() >= *deadline; }
 
@@ -39,17 +45,19 @@ class Turns {
    private:
     friend Turns;
     Turns& turns_;
-    const int priority_;
+    const Urgency urgency_;
     Turn* next_ = nullptr;
   };
 
   size_t waiting();
 
  private:
+  void pass_on();
+
   std::mutex mutex_;
   std::condition_variable changed_;
-  Turn* waiting_ = nullptr;  // a list, in the order of their turns
-  bool is_taken_ = false;
+  Turn* waiting_ = nullptr;  // a list, in the order of their arrival
+  const Turn* holder_ = nullptr;
 };
 
 }  // namespace hexane

@@ -52,7 +52,10 @@ std::shared_ptr<DeviceBuffer> DeviceBuffer::import(const Driver* driver, int fd)
   buffer->fd_ = file.fd;
   buffer->is_imported_ = true;
   buffer->is_writable_ = file.is_writable;
-  if (driver != nullptr && driver->remote_register_buf != nullptr) {
+  // A device's driver takes only a dma-buf, so frames in any other file are copied. The simulator has no dma-buf.
+  const bool is_dma_buf = native::sync_for_cpu(file.fd, false, true) && native::sync_for_cpu(file.fd, false, false);
+  if (driver != nullptr && driver->remote_register_buf != nullptr &&
+      (is_dma_buf || driver->hexane_sim_set_chip != nullptr)) {
     buffer->driver_ = driver;
     driver->remote_register_buf(buffer->bytes_.data(), static_cast<int>(file.size), file.fd);
   }
@@ -83,11 +86,11 @@ DeviceBuffer::~DeviceBuffer() {
 
 DeviceBuffer::CpuAccess::CpuAccess(std::shared_ptr<DeviceBuffer> buffer, bool writes)
     : buffer_(std::move(buffer)), writes_(writes) {
-  if (buffer_->is_imported_) native::sync_for_cpu(buffer_->fd_, writes_, true);
+  if (buffer_->fd_ >= 0) native::sync_for_cpu(buffer_->fd_, writes_, true);
 }
 
 DeviceBuffer::CpuAccess::~CpuAccess() {
-  if (buffer_->is_imported_) native::sync_for_cpu(buffer_->fd_, writes_, false);
+  if (buffer_->fd_ >= 0) native::sync_for_cpu(buffer_->fd_, writes_, false);
 }
 
 }  // namespace hexane

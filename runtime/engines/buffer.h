@@ -26,7 +26,7 @@ class DeviceBuffer {
   bool is_writable() const { return is_writable_; }
   bool is_shared_with(const Driver* driver) const { return driver_ != nullptr && driver_ == driver; }
 
-  // While one lives, the CPU may use an imported buffer that another device has written or will read.
+  // While one lives, the CPU may use a buffer that another device has written or will read.
   class CpuAccess {
    public:
     CpuAccess(std::shared_ptr<DeviceBuffer> buffer, bool writes);

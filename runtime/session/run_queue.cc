@@ -22,7 +22,19 @@ std::optional<Urgency::Clock::time_point> deadline_after(double milliseconds) {
          std::chrono::ceil<Urgency::Clock::duration>(std::chrono::duration<double, std::milli>(milliseconds));
 }
 
+void RunQueue::Shared::add_priority(int priority) {
+  priorities.insert(priority);
+  highest_priority = *priorities.rbegin();
+}
+
+void RunQueue::Shared::remove_priority(int priority) {
+  priorities.erase(priorities.find(priority));
+  if (!priorities.empty()) highest_priority = *priorities.rbegin();
+}
+
 void RunQueue::Shared::finish(Job& job, std::optional<Error> error) {
+  unfinished.erase(job.number_);
+  remove_priority(job.request_.urgency.priority);
   job.is_done_ = true;
   job.error_ = std::move(error);
   job.buffers_.clear();
@@ -42,21 +54,22 @@ bool RunQueue::Job::is_done() {
   return is_done_;
 }
 
-void RunQueue::Job::finish() {
+void RunQueue::Job::wait() {
   std::unique_lock lock(shared_->mutex);
   request_.urgency.wait(shared_->changed, lock, [&] { return is_done_; });
   give_up_if_late();
   shared_->changed.wait(lock, [&] { return is_done_; });
-}
-
-void RunQueue::Job::wait() {
-  finish();
   if (error_) throw Error(*error_);
 }
 
 RunQueue::RunQueue(Session& session) : session_(session), shared_(std::make_shared<Shared>()) {}
 
 RunQueue::~RunQueue() {
+  if (native::process_id() != process_ && thread_.joinable()) {
+    new std::shared_ptr(shared_);  // is never freed, since a thread that this process lacks seems to wait on it
+    thread_.detach();
+    return;
+  }
   {
     const std::lock_guard lock(shared_->mutex);
     shared_->is_closed = true;
@@ -67,7 +80,27 @@ RunQueue::~RunQueue() {
   if (thread_.joinable()) thread_.join();
 }
 
+void RunQueue::run(const RunRequest& request, std::vector<Warning>* warnings) {
+  std::unique_lock lock(shared_->mutex);
+  shared_->add_priority(request.urgency.priority);
+  lock.unlock();
+  const std::optional<Error> error = error_of([&] {
+    wait_for_earlier_jobs(request.urgency);
+    execute(request, warnings);
+  });
+  lock.lock();
+  shared_->remove_priority(request.urgency.priority);
+  if (error) throw Error(*error);
+}
+
+Session::HeldState RunQueue::state() {
+  wait_for_earlier_jobs({});
+  return session_.state();
+}
+
 std::shared_ptr<RunQueue::Job> RunQueue::submit(RunRequest request) {
+  if (native::process_id() != process_)
+    fail(Code::kUsage, "the model's thread stayed in the process that this one was forked from; open the model again");
   session_.check(request.method, {request.inputs, request.outputs, request.input_layouts, request.output_layouts});
   const auto job = std::make_shared<Job>();
   job->shared_ = shared_;
@@ -75,15 +108,31 @@ std::shared_ptr<RunQueue::Job> RunQueue::submit(RunRequest request) {
     job->buffers_.push_back(DeviceBuffer::holding(bytes.data()));
   job->request_ = std::move(request);
 
-  const bool keeps_order = !session_.package().index().methods.front()->states.empty();
   const auto is_less_urgent = [&](const std::shared_ptr<Job>& other) {
-    return !keeps_order && other->request_.urgency.priority < job->request_.urgency.priority;
+    return !keeps_order() && other->request_.urgency.priority < job->request_.urgency.priority;
   };
   const std::lock_guard lock(shared_->mutex);
   if (!thread_.joinable()) thread_ = std::thread(&RunQueue::work, this);
+  shared_->unfinished.insert(job->number_ = shared_->submitted++);
+  shared_->add_priority(job->request_.urgency.priority);
   shared_->waiting.insert(std::ranges::find_if(shared_->waiting, is_less_urgent), job);
   shared_->changed.notify_all();
   return job;
+}
+
+void RunQueue::wait_for_earlier_jobs(const Urgency& urgency) {
+  if (!keeps_order()) return;
+  std::unique_lock lock(shared_->mutex);
+  const auto are_done = [&unfinished = shared_->unfinished, next = shared_->submitted] {
+    return unfinished.empty() || *unfinished.begin() >= next;
+  };
+  if (!urgency.wait(shared_->changed, lock, are_done)) fail_as_late();
+}
+
+void RunQueue::execute(const RunRequest& request, std::vector<Warning>* warnings) {
+  const Urgency urgency{request.urgency.priority, request.urgency.deadline, &shared_->highest_priority};
+  session_.run(request.method, {request.inputs, request.outputs, request.input_layouts, request.output_layouts},
+               {.urgency = urgency}, warnings);
 }
 
 void RunQueue::work() {
@@ -94,7 +143,7 @@ void RunQueue::work() {
     const std::shared_ptr<Job> job = std::move(shared_->waiting.front());
     shared_->waiting.pop_front();
     lock.unlock();
-    std::optional<Error> error = error_of([&] { job->request_.run(session_); });
+    std::optional<Error> error = error_of([&] { execute(job->request_); });
     lock.lock();
     shared_->finish(*job, std::move(error));
   }

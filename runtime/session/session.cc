@@ -60,7 +60,8 @@ void Session::run(size_t method, const Bindings& bindings, const RunOptions& opt
   size_t first = 0;
   for (const auto& earlier : std::span(target_->plans).first(method)) first += earlier->partitions.size();
   const std::span loaded = std::span(partitions_).subspan(first, plan.partitions.size());
-  const Turns::Turn turn(turns_, options.urgency);
+  const Turns::Turn turn(turns_,
+                         {options.urgency.priority, options.urgency.deadline});  // what it inherits is for the DSP
   // A language model's step is one partition, and allocates nothing.
   if (options.tokens > 0) return loaded[0].second->run(bindings, options);
 
@@ -71,6 +72,7 @@ void Session::run(size_t method, const Bindings& bindings, const RunOptions& opt
     values.run(*partition, *executable, options);
   }
   values.finish();
+  if (options.urgency.is_late()) fail_as_late();
   if (warnings != nullptr) *warnings = warnings_of(signature, *target_, plan, values.named);
   // An observer only looks, so that a step can be shown several times.
   if (options.observer == nullptr) state_.advance(signature, loaded, values);
@@ -84,21 +86,6 @@ void Session::check(size_t method, const Bindings& bindings) const {
 const Driver* Session::driver() const {
   const bool has_dsp = device_.kind != Device::Kind::kHost && device_.address.empty();
   return has_dsp && engine().reads_shared_buffers ? &Driver::of(device_.kind) : nullptr;
-}
-
-void Session::reset_state() {
-  const Turns::Turn turn(turns_, {});
-  state_.reset();
-}
-
-void Session::read_state(std::string_view name, std::span<uint8_t> tensor) {
-  const Turns::Turn turn(turns_, {});
-  state_.read(name, tensor);
-}
-
-void Session::write_state(std::string_view name, Bytes tensor) {
-  const Turns::Turn turn(turns_, {});
-  state_.write(name, tensor);
 }
 
 std::vector<Tensor> Session::run(size_t method, std::span<const Tensor> inputs, Profile* profile,

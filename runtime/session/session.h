@@ -44,10 +44,15 @@ class Session {
   // That of the DSP with which buffers are shared. Null if the session has none that reads them.
   const Driver* driver() const;
 
-  // A stream's state, by the name of its input. A run that fails or is observed does not change it.
-  void reset_state();
-  void read_state(std::string_view name, std::span<uint8_t> tensor);
-  void write_state(std::string_view name, Bytes tensor);
+  // While one lives, nothing runs.
+  struct HeldState {
+    Turns::Turn turn;
+    StreamState& state;
+
+    StreamState* operator->() const { return &state; }
+  };
+  // A stream's state. A run that fails or is observed does not change it.
+  HeldState state() { return {{turns_, {}}, state_}; }
 
   // Each partition of each method, in the order of loading, by which a remote session numbers them.
   const std::vector<Loaded>& partitions() const { return partitions_; }

@@ -138,6 +138,15 @@ Warning clipped(const std::string& name, const Portion& found, const index::Valu
                  plural(found.count, "value"), value.gains.empty() ? ", " + in_words(encoded_range(value)) : "");
 }
 
+// A state of integers is exact, but the floats that are made of it were calibrated on the samples' range.
+MaybeWarning check_count(const index::PortT& state, const index::PlanT& plan, const TensorView& tensor) {
+  const InputUse use = use_of(plan, state.name);
+  const std::optional<ValueRange> usual = calibrated_range(state, use);
+  if (!usual || use.is_index || !is_harmful(excess(tensor, *usual))) return std::nullopt;
+  return warning(Warning::Kind::kTooLarge, state.name,
+                 "has outgrown its calibrated range, {}; calibrate on sequences as long as this one", in_words(*usual));
+}
+
 class RunChecker {
  public:
   RunChecker(const index::TargetT& target, const index::PlanT& plan, const NamedTensors& tensors, bool knows_bounds)
@@ -233,7 +242,12 @@ std::vector<Warning> warnings_of(const index::MethodT& method, const index::Targ
       std::ranges::any_of(method.inputs, [](const auto& input) { return input->statistics || input->camera; });
   const RunChecker checker(target, plan, tensors, knows_bounds);
   for (size_t i = 0; i < method.outputs.size(); ++i) add(checker.output(*method.outputs[i], i));
-  for (const auto& state : method.states) add(checker.result(state->input->name, state->output));
+  for (const auto& state : method.states) {
+    const index::PortT& input = *state->input;
+    add(checker.result(input.name, state->output));
+    if (info(spec_of(input).type).kind != 'f' && tensors.contains(input.name))
+      add(check_count(input, plan, tensors.at(input.name)));
+  }
   if (warnings.empty()) add(checker.crossing());
   return warnings;
 }

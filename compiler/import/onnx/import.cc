@@ -62,7 +62,8 @@ class Importer {
     }
     for (const auto& [name, length] : max_lengths) {
       if (std::ranges::count(paddings, name, padded_name) == 0)
-        fail(Code::kUsage, "--max-length names '{}', which is no output whose length depends on the data", name);
+        fail(Code::kUsage, "--max-length names '{}', which is no output whose length depends on the data; {}", name,
+             paddings.empty() ? "the model has none" : "those are " + join(paddings, ", ", padded_name));
     }
     add_padded(paddings);
     for (const auto& output : source_.graph.output()) graph_.outputs.push_back(find(output.name()));

@@ -76,6 +76,8 @@ void make_constant(OnnxSource& source, const std::string& text) {
   const std::string name = text.substr(0, equals);
   const std::vector<const onnx::ValueInfoProto*> inputs = real_inputs(source.graph);
   const auto input = std::ranges::find(inputs, name, &onnx::ValueInfoProto::name);
+  if (source.constants.contains(name) && equals != text.npos)
+    fail(Code::kUsage, "--fix {}: that is a constant already, or is given twice", text);
   if (equals == text.npos || input == inputs.end() || !(*input)->type().has_tensor_type()) {
     fail(Code::kUsage, "--fix takes NAME=VALUE, not '{}'; the model's inputs are {}", text,
          join(inputs, ", ", &onnx::ValueInfoProto::name));

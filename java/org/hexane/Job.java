@@ -2,10 +2,14 @@ package org.hexane;
 
 import java.nio.ByteBuffer;
 import java.util.Set;
+import java.util.concurrent.ConcurrentHashMap;
 
 /** A run that goes on in the background. Its buffers are in use until {@link #await} returns. */
 public final class Job {
-  private final Set<Job> unfinished; // the model's, which keeps the buffers from being collected
+  // Keeps the buffers from being collected while a run uses them, even if its model has been dropped.
+  private static final Set<Job> ALL_UNFINISHED = ConcurrentHashMap.newKeySet();
+
+  private final Set<Job> unfinished; // the model's
   private final Object finishing = new Object(); // held while waiting, which must not hold up isDone
   private final long handle;
   private ByteBuffer[] buffers; // null once it has finished
@@ -17,6 +21,7 @@ public final class Job {
     this.buffers = buffers;
     this.unfinished = unfinished;
     unfinished.add(this);
+    ALL_UNFINISHED.add(this);
   }
 
   /** Whether {@link #await} would return at once. */
@@ -45,6 +50,7 @@ public final class Job {
         buffers = null;
       }
       unfinished.remove(this);
+      ALL_UNFINISHED.remove(this);
     }
   }
 }

@@ -3,7 +3,7 @@ package org.hexane;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 
-/** Memory that the DSP reaches without a copy. It serves every model on the same device, and may outlive them. */
+/** Memory whose frames the DSP reads in place. It serves every model on the same device, and may outlive them. */
 public final class SharedBuffer implements AutoCloseable {
   /** Neither it nor a slice of it may be used once this is closed. */
   public final ByteBuffer bytes;
@@ -13,9 +13,9 @@ public final class SharedBuffer implements AutoCloseable {
   private long handle;
 
   // jni.cc calls it.
-  SharedBuffer(long handle, ByteBuffer bytes, int fd) {
+  SharedBuffer(long handle, ByteBuffer bytes, int fd, boolean writable) {
     this.handle = handle;
-    this.bytes = bytes.order(ByteOrder.nativeOrder());
+    this.bytes = (writable ? bytes : bytes.asReadOnlyBuffer()).order(ByteOrder.nativeOrder());
     this.fd = fd;
   }
 
