@@ -1,5 +1,6 @@
 """Measurements with their targets, and the tables that show them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 
@@ -35,6 +36,6 @@ class Floor(Figure):
         ]
 
 
-def table(*rows: list[object]) -> str:
-    lines: list[list[object]] = [rows[0], ["---", *["--:"] * (len(rows[0]) - 1)], *rows[1:]]
+def table(*rows: Sequence[object]) -> str:
+    lines: list[Sequence[object]] = [rows[0], ["---", *["--:"] * (len(rows[0]) - 1)], *rows[1:]]
     return "".join(f"| {' | '.join(map(str, line))} |\n" for line in lines)

@@ -1,5 +1,4 @@
-// hexane._native: the compiler and the runtime, for the Python files beside it. Whatever may take long runs without the
-// GIL.
+// hexane._native, for the Python files beside it: the module, and loading and running a package.
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/filesystem.h>
@@ -10,20 +9,15 @@
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
-#include <sstream>
-
-#include "app/compile.h"
 #include "app/files/samples.h"
 #include "app/report.h"
 #include "device/link.h"
 #include "device/remote.h"
+#include "python/native.h"
 #include "runtime/base/log.h"
-#include "runtime/package/header.h"
 #include "runtime/package/ranges.h"
 #include "runtime/session/run_queue.h"
 #include "runtime/text/generate.h"
-
-namespace nb = nanobind;
 
 namespace hexane {
 namespace {
@@ -44,45 +38,6 @@ struct LogQueue {
 LogQueue& log_queue() {
   static auto* const all = new LogQueue;
   return *all;
-}
-
-// Replaces what is not UTF-8, since a name from a file may hold any bytes.
-nb::str to_python(std::string_view text) {
-  return nb::steal<nb::str>(PyUnicode_DecodeUTF8(text.data(), static_cast<Py_ssize_t>(text.size()), "replace"));
-}
-
-Bytes bytes_in(const nb::bytes& bytes) { return {static_cast<const uint8_t*>(bytes.data()), bytes.size()}; }
-
-// A Python exception on its way through C++. It is no std::exception, so that `within` leaves it as it is.
-struct PythonError {
-  nb::python_error error;
-};
-
-// Runs `body` with the GIL, after raising any pending signal such as Ctrl-C.
-void call_python(const std::function<void()>& body) {
-  const nb::gil_scoped_acquire gil;
-  try {
-    if (PyErr_CheckSignals() != 0) throw nb::python_error();
-    body();
-  } catch (nb::python_error& error) {
-    throw PythonError{std::move(error)};
-  }
-}
-
-// Runs `body` without the GIL, and turns its errors into those of hexane.errors.
-auto without_gil(auto body) {
-  try {
-    const nb::gil_scoped_release released;
-    return body();
-  } catch (PythonError& raised) {
-    throw std::move(raised.error);
-  } catch (const std::exception& exception) {
-    const Error error = as_error(exception);
-    const nb::object kind =
-        nb::module_::import_("hexane.errors").attr("BY_CODE")[nb::int_(static_cast<int>(error.code()))];
-    PyErr_SetObject(kind.ptr(), to_python(one_line(error.what())).ptr());
-    throw nb::python_error();
-  }
 }
 
 std::vector<Output> to_arrays(std::vector<Tensor> tensors) {
@@ -253,71 +208,6 @@ class Stream {
   std::string unread_text_;
 };
 
-// Sets a flag's field from a value's text, or appends to it. Returns false if the text is not of the field's type.
-template <typename T>
-bool assign(T& field, const std::string& text) {
-  if constexpr (std::is_same_v<T, bool>) {
-    field = text == "on";
-    return field || text == "off";
-  } else if constexpr (std::is_arithmetic_v<T>) {
-    std::istringstream stream(text);
-    return stream >> field && stream.eof();
-  } else if constexpr (requires { field.given; }) {
-    return assign(field.given, text);
-  } else if constexpr (requires { field.has_value(); }) {
-    return assign(field.emplace(), text);
-  } else if constexpr (requires { field.emplace_back(); }) {
-    return assign(field.emplace_back(), text);
-  } else {
-    field = text;
-    return true;
-  }
-}
-
-void set_flag(CompileArguments& arguments, const std::string& flag, const Strings& values) {
-  bool is_known = false;
-  arguments.for_each_flag([&](auto& field, const std::string& names, std::string_view placeholder, const char*) {
-    if (("," + names + ",").find("," + flag + ",") == names.npos) return;
-    is_known = true;
-    if (values.size() > 1 && !requires { field.emplace_back(); })
-      fail(Code::kUsage, "{} takes one value, not {}", flag, values.size());
-    const auto set = [&](const std::string& text) {
-      if (!assign(field, text))
-        fail(Code::kUsage, "{} takes {}, not '{}'", flag, placeholder.empty() ? "True or False" : placeholder, text);
-    };
-    if (placeholder.find(',') == placeholder.npos) return void(std::ranges::for_each(values, set));
-    std::istringstream items(join(values, ","));
-    for (std::string item; std::getline(items, item, ',');) set(item);
-  });
-  if (!is_known) fail(Code::kUsage, "there is no flag {}; `hexane compile --help` lists them", flag);
-}
-
-// Texts come as bytes, since a file's name need not be UTF-8.
-void compile_model(const Path& name, const std::optional<nb::bytes>& contents,
-                   const std::vector<std::pair<std::string, std::vector<nb::bytes>>>& flags,
-                   const nb::callable& progress) {
-  CompileArguments arguments;
-  arguments.model = {name, contents ? std::optional(bytes_in(*contents)) : std::nullopt};
-  arguments.progress = [&](std::string_view activity, size_t done, size_t total) {
-    call_python([&] { progress(to_python(activity), done, total); });
-  };
-  for (const auto& [flag, given] : flags) {
-    Strings values;
-    for (const nb::bytes& value : given) values.emplace_back(as_text(bytes_in(value)));
-    without_gil([&] { set_flag(arguments, flag, values); });
-  }
-  without_gil([&] { compile_to_file(std::move(arguments)); });
-}
-
-void copy_package(const Path& from, const Path& to) {
-  std::vector<MappedFile> kept{MappedFile(from)};
-  PackageFiles files{{kept[0].bytes()}, {}};
-  std::error_code absent;
-  for (const Path& file : std::filesystem::directory_iterator(companion_folder(from), absent))
-    files.companions.push_back(kept.emplace_back(file).bytes());
-  files.write(to);
-}
-
 std::string describe(const Package& package) {
   return package_json(package).dump(-1, ' ', true, Json::error_handler_t::replace);
 }
@@ -344,8 +234,7 @@ void define(nb::module_& module) {
     for (const auto& [is_note, text] : taken) messages.append(nb::make_tuple(is_note, to_python(text)));
     return messages;
   });
-  module.def("compile", compile_model, nb::arg(), nb::arg().none(), nb::arg(), nb::arg());
-  module.def("copy", [](const Path& from, const Path& to) { without_gil([&] { copy_package(from, to); }); });
+  define_compiling(module);
   module.def("describe", [](const Path& file) { return without_gil([&] { return describe(Package(file)); }); });
 
   nb::class_<RunRequest>(module, "Request").def(nb::new_(&make_request));

@@ -67,8 +67,8 @@ def test_a_bound_can_be_given_and_is_never_passed_silently(opset, tmp_path):
     with pytest.raises(hexane.Error, match="'y' came out as 2x32, but the model declares 2x8"):
         model.run(np.full((4, 8), 3))
     assert "names 'x'" in error_of(*project.compile_arguments(), "--max-length", "x=8", status=2)
-    np.savez(project.calib / "crowded.npz", x=np.full((4, 8), 3, np.float32))
-    assert "raise --max-length" in error_of(*project.compile_arguments(), "--max-length", "y=8")
+    np.savez(project.calib / "crowded.npz", x=np.full((8, 4, 8), 3, np.float32))
+    assert "raise --max-length" in error_of(*project.compile_arguments(), "--max-length", "y=8", "--quant", "auto")
     assert "as in boxes=100" in error_of(*project.compile_arguments(), "--max-length", "8", status=2)
 
 

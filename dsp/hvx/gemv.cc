@@ -44,7 +44,8 @@ Quad multiply(const WideGemv& command, const Vector* __restrict input, const Vec
               uint32_t pixel) {
   constexpr uint32_t kPlaces = kInputPlanes + kWeightPlanes - 1;
   constexpr uint32_t kStepVectors = kWeightPlanes * kPlaneChannels;
-  const Vector* weights = filter + sizeof(WideGemv::Filter) / kVectorBytes;
+  constexpr uint32_t kFilterVectors = sizeof(WideGemv::Filter) / kVectorBytes;
+  const Vector* weights = filter + kFilterVectors;
   const Vector control = broadcast_control(pixel);
   const uint32_t pitch = command.input.pitch / kVectorBytes;
   const uint32_t high = command.input.high / kVectorBytes;

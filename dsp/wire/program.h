@@ -22,11 +22,11 @@ template <typename... Kinds>
 struct KindList {};
 
 // The one list of kernels: checking, dispatch on every device and the kernel tests all come from it.
-using Kinds =
-    KindList<Im2col, Gemm, Gemv, Add, Pool, GlobalPool, Copy, Transpose, Zip, Lookup, WideGemm, Pack, Lut, Arithmetic,
-             Softmax, Normalise, Reduce, WidePool, Blend, Embed, Residual, BlockGemm, KvAppend, Attention, JoinHeads,
-             SwiGlu, Depthwise, Rotate, CoarseGemm, Shortlist, HeadGemm, WideDepthwise, Spline, Affine, WideGemv,
-             GlobalMean, Permute, Resample, MixColours, IntegerArithmetic, CumSum, TopK, Gather, Scatter, GridSample, GateGemm, Recurrence>;
+using Kinds = KindList<Im2col, Gemm, Gemv, Add, Pool, GlobalPool, Copy, Transpose, Zip, Lookup, WideGemm, Pack, Lut,
+                       Arithmetic, Softmax, Normalise, Reduce, WidePool, Blend, Embed, Residual, BlockGemm, KvAppend,
+                       Attention, JoinHeads, SwiGlu, Depthwise, Rotate, CoarseGemm, Shortlist, HeadGemm, WideDepthwise,
+                       Spline, Affine, WideGemv, GlobalMean, Permute, Resample, MixColours, IntegerArithmetic, CumSum,
+                       TopK, Gather, Scatter, GridSample, GateGemm, Recurrence>;
 
 struct Command {
   uint32_t opcode;

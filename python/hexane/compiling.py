@@ -59,7 +59,7 @@ def values_of(name: str, given: Any) -> Iterator[object]:
         for key, item in value.items():
             is_several = not np.isscalar(item) and item and isinstance(item[0], Sequence)
             for each in item if is_several else [item]:
-                yield f"{key}={each if np.isscalar(each) else 'x'.join(map(str, each))}"
+                yield f"{key}={str(each) if np.isscalar(each) else 'x'.join(map(str, each))}"
     elif isinstance(value, Sequence) and not any(
         hasattr(item, "__len__") and not isinstance(item, str) for item in value
     ):

@@ -66,7 +66,8 @@ RunQueue::RunQueue(Session& session) : session_(session), shared_(std::make_shar
 
 RunQueue::~RunQueue() {
   if (native::process_id() != process_ && thread_.joinable()) {
-    new std::shared_ptr(shared_);  // is never freed, since a thread that this process lacks seems to wait on it
+    new (std::nothrow)
+        std::shared_ptr(shared_);  // is never freed, since a thread that this process lacks seems to wait on it
     thread_.detach();
     return;
   }

@@ -196,7 +196,7 @@ View ProgramBuilder::rearrange(const View& view, const MatrixLayout& layout) {
     return arrange(in_flat, layout);
   }
   if (!paired(view.strides, layout.strides)) return arrange(arrange(view, flat_layout(view.shape)), layout);
-  const View result = allocate(view.shape, layout, view.quant);
+  View result = allocate(view.shape, layout, view.quant);
   if (permute(view, result)) return result;
   const bool goes_plain = layout.zipped && !can_copy_planes(view, result);
   if (goes_plain) result_.storages[result.storage] = storage_for({layout.strides, false}, view.quant.bytes);

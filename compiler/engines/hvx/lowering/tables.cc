@@ -62,7 +62,7 @@ LutRange fit(std::span<const double> targets, uint16_t origin, uint16_t zoom) {
 constexpr double kStray = 0.4;
 
 // The length of the run at the start whose values all stay near the first.
-size_t flat_run(auto begin, auto end) {
+size_t flat_run(const auto& begin, const auto& end) {
   return std::find_if(begin, end, [&](double target) { return std::abs(target - *begin) > kStray; }) - begin;
 }
 
@@ -113,7 +113,9 @@ std::optional<SplineFit> spline_of(std::span<const double> targets, size_t low, 
   const double width = std::ldexp(1.0, 16 - bits) / spline.zoom;  // of a segment, in steps of the input
 
   std::vector<std::array<double, Spline::kTerms>> cubics;
-  for (auto start = static_cast<double>(low); start <= static_cast<double>(high) + 1e-6; start += width) {
+  const auto segments = static_cast<int>((static_cast<double>(high) - static_cast<double>(low) + 1e-6) / width) + 1;
+  for (int segment = 0; segment < segments; ++segment) {
+    const double start = static_cast<double>(low) + segment * width;
     cubics.push_back(interpolating(std::clamp((static_cast<double>(high) - start) / width, 0.0, 1.0), [&](double t) {
       const auto input = std::min(static_cast<size_t>(start + t * width), high);
       return std::lerp(targets[input], targets[std::min(input + 1, high)],
