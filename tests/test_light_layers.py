@@ -72,3 +72,40 @@ def test_a_detectors_anchors_are_joined_along_pixels(tmp_path):
     net.Softmax(net.Concat(*levels, axis=1))
     decibels, counts = measured(tmp_path, net, "16a8w")
     assert decibels > 35 and counts["ddr_read_bytes"] + counts["ddr_written_bytes"] < 4 * 3000 * 21
+
+
+@pytest.mark.parametrize("form", ["plain", "mirrored", "with a jump"])
+@pytest.mark.parametrize("outlier", [40, 90, 200, 350])
+def test_an_activation_with_outliers_adds_no_bias_near_zero(outlier, form, tmp_path):
+    """Most of its results are a few steps from zero, and the next layer would add up an error that they share."""
+    net = Net(20)
+    x, sign = net.input(64, 1024), -1 if form == "mirrored" else 1
+    y = net.Gelu(net.Mul(x, np.float32(sign)))
+    if form == "with a jump":  # which takes a LUT, and no spline
+        net.Add(y, net.Cast(net.Greater(x, np.float32(20)), to=1))
+    centres = np.linspace(-8, -1, 64)[:, None]
+    values = np.random.default_rng(0).normal(centres, 0.2, (64, 1024)).astype(np.float32)
+    values[0, :2] = outlier, -outlier / 4
+    project = Project(tmp_path, net, samples=[{x: sign * values}])
+    project.compile("--quant", "16a8w", "--no-fallback")
+    [actual], [expected] = project.run().values(), reference(project.model, project.samples[0]).values()
+    step = np.diff(np.unique(actual)).min()
+    ideal = np.round(expected / step) * step
+    assert np.abs((actual - ideal).mean(1)).max() < step / 3
+
+
+def test_auto_leaves_out_a_product_only_where_it_has_accuracy_to_spare(tmp_path):
+    net = Net()
+    x = net.input(1, 64, 16, 16)
+    for _ in range(6):
+        x = net.Conv(x, net.weights(64, 64, 1, 1))
+    project = Project(tmp_path, net, samples=[net.sample() for _ in range(32)])
+
+    def packets_and_sqnr(*flags):
+        project.compile("--quant", "auto", *flags, "--no-fallback")
+        [actual], [expected] = project.run().values(), reference(project.model, project.samples[0]).values()
+        return hexane_json("bench", project.package)["packets"], sqnr(actual, expected)
+
+    (whole, _), (spare, decibels) = packets_and_sqnr("--quant", "16a16w"), packets_and_sqnr("--target-sqnr", "47")
+    assert spare < 0.9 * whole and decibels > 47
+    assert packets_and_sqnr("--target-sqnr", "100")[0] > 0.97 * whole

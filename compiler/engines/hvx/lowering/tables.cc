@@ -58,16 +58,14 @@ LutRange fit(std::span<const double> targets, uint16_t origin, uint16_t zoom) {
   return range;
 }
 
-// How far a function may stray from the flat start and the straight end of a spline, in steps.
-constexpr double kStray = 0.4;
-
-// The length of the run at the start whose values all stay near the first.
+// The length of the run at the start whose values all round as the first does.
 size_t flat_run(const auto& begin, const auto& end) {
-  return std::find_if(begin, end, [&](double target) { return std::abs(target - *begin) > kStray; }) - begin;
+  return std::find_if(begin, end, [&](double target) { return std::round(target) != std::round(*begin); }) - begin;
 }
 
 // The least input from which the function keeps near its chord up to `top`.
 size_t straight_from(std::span<const double> targets, size_t low, size_t top) {
+  constexpr double kStray = 0.4;  // steps
   const auto bends = [&](size_t start) {
     const double slope = (targets[top] - targets[start]) / static_cast<double>(top - start);
     for (size_t i = start; i < top; i += 1 + (top - start) / 1024) {
@@ -82,16 +80,17 @@ size_t straight_from(std::span<const double> targets, size_t low, size_t top) {
   return bent + (std::ranges::partition_point(between, bends) - between.begin());
 }
 
-// The polynomial in t that meets a function at Chebyshev's nodes from 0 to `length`, which nearly minimises the largest
-// error. A short stretch gets a lower degree, or noise in the function would swell its terms.
+// The polynomial in t that meets a function at the Chebyshev-Radau nodes from 0 to `length`, which nearly minimises the
+// largest error. Its constant is whole, since rounding that afterwards would shift every result alike. A short stretch
+// gets a lower degree, or noise in the function would swell its terms.
 std::array<double, Spline::kTerms> interpolating(double length, auto function) {
   const size_t count = length > 1.0 / 4 ? 4 : length > 1.0 / 32 ? 3 : length > 0 ? 2 : 1;
   std::array<double, Spline::kTerms> nodes{};
   std::array<double, Spline::kTerms> differences{};  // Newton's
   for (size_t i = 0; i < count; ++i) {
     nodes[i] =
-        length * (1 - std::cos(std::numbers::pi * (static_cast<double>(i) + 0.5) / static_cast<double>(count))) / 2;
-    differences[i] = function(nodes[i]);
+        length * (1 - std::cos(std::numbers::pi * static_cast<double>(i) / (static_cast<double>(count) - 0.5))) / 2;
+    differences[i] = i == 0 ? std::round(function(0)) : function(nodes[i]);
     for (size_t j = 0; j < i; ++j) differences[i] = (differences[i] - differences[j]) / (nodes[i] - nodes[j]);
   }
   std::array<double, Spline::kTerms> terms{};
@@ -198,11 +197,12 @@ std::optional<SplineFit> fit_spline(const std::vector<float>& results, QuantPara
   const size_t top =
       std::max(low, targets.size() - 1 - std::min(flat_run(targets.rbegin(), targets.rend()), targets.size() - 1));
   const auto is_close = [&](const SplineFit& fit) {
-    for (size_t input = 0; const double target : targets) {
+    for (size_t input = 0; input < targets.size(); ++input) {
       // What is beyond the middle of the last step of 8 bits is that step.
-      const double result =
-          std::min<double>(fit.command.at(fit.table, input++), quant.bytes == 1 ? 0xff80 : UINT16_MAX);
-      if (std::abs(result - target) > tolerance_at(target, quant, kNearZero)) return false;
+      const double result = std::min<double>(fit.command.at(fit.table, input), quant.bytes == 1 ? 0xff80 : UINT16_MAX);
+      // All that saturates at a flat end shares one error.
+      const double near_zero = input <= low || input > top ? 0.5 : kNearZero;
+      if (std::abs(result - targets[input]) > tolerance_at(targets[input], quant, near_zero)) return false;
     }
     return true;
   };
