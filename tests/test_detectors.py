@@ -181,3 +181,19 @@ def test_depths_are_stretched_from_black_to_white_and_other_outputs_are_no_pictu
     picture = np.asarray(Image.open(drawn(project)["picture"]))
     assert (picture.shape, picture.min(), picture.max()) == ((32, 32, 3), 0, 255)
     assert len(list((tmp_path / "out/Result_0").glob("*.png"))) == 1
+
+
+def test_auto_clips_no_rare_peak_on_the_way_to_a_score(tmp_path):
+    net = Net()
+    x = net.input(1, 4, 200, 200)
+    net.Sigmoid(net.Conv(x, np.float32([0.3, 0.1, 0.1, 0.1]).reshape(1, 4, 1, 1), np.float32([-4])))
+    samples = [net.sample() for _ in range(32)]
+    samples[1][x][0, 0, 0, 0] = 15  # in a sample that is not held out
+    project = Project(tmp_path, net, samples=samples)
+    project.compile("--quant", "auto", "--target-sqnr", "20")
+    assert project.nodes()[0]["output"]["bits"] == 8
+    [actual], [expected] = (
+        project.run(path=project.calib / "1.npz").values(),
+        reference(project.model, samples[1]).values(),
+    )
+    assert expected.max() > 0.5 and np.abs(actual - expected).max() < 0.03

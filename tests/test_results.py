@@ -176,7 +176,8 @@ def test_a_probability_reaches_one_though_no_sample_took_it_there(probability, r
     named_y(net, probability(net, net.Gemm(net.input(1, 64), np.full((64, 1), 0.125, np.float32), np.float32([-9]))))
     project = project_of(tmp_path, net, 64, lambda: {"x": net.normal(1, 64)})
     assert project.compile("--quant", recipe)["targets"][0]["measured_sqnr"] > 40
-    actual, expected = both(project, [{"x": np.full((1, 64), level, np.float32)} for level in (0, 1, 1.2, 1.7)])
+    spread = np.linspace(-0.2, 0.2, 64, dtype=np.float32)[None]  # or all 64 would round the same way
+    actual, expected = both(project, [{"x": spread + np.float32(level)} for level in (0, 1, 1.2, 1.7)])
     assert expected[-1].flat[0] > 0.98
     assert np.abs(actual - expected).max() < (0.03 if recipe == "auto" else 0.06)
 

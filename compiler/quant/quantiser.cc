@@ -80,8 +80,11 @@ Quantiser::Quantiser(std::vector<Graph> methods, std::span<const QuantHints> hin
   equalise(model_.methods, Subset(samples.fitted, affordable(4e11, work_of(model_.methods), 8, 256)),
            {recipe.activation_bits, recipe.weight_bits, norm_gain_scale}, model_.gains);
   model_.statistics = calibrate(model_.methods, samples.fitted);
-  for (size_t method = 0; method < parts.size(); ++method)
+  for (size_t method = 0; method < parts.size(); ++method) {
     add_minimum_ranges(model_.methods[method], parts[method], model_.statistics, model_.hints[method]);
+    // A detector's rare peaks are its detections. The search measures the coarser rounding, but seldom sees a clip.
+    model_.hints[method].keeps_peaks = recipe.is_auto() && std::ranges::any_of(parts[method], &Part::is_probability);
+  }
 }
 
 const Evaluator& Quantiser::evaluator() {
@@ -138,6 +141,8 @@ Decision Quantiser::search(const Capabilities& capabilities, const Trial& trial)
   }
 
   Decision mixed = cheapest(in_float);
+  // Where a few samples amplify any error, a set of nodes can pass its trial by chance.
+  if (is_usable && to_decibels(mixed.estimate.value().assured_noise()) < goal.target_sqnr) return integers;
   mixed.notes.push_back(formatted("auto keeps {} in float, since integers alone give {:.1f} dB: {}",
                                   plural(wanted_in_float.size(), "node"), sqnr, abridged(wanted_in_float)));
   return mixed;

@@ -12,6 +12,7 @@ namespace hexane {
 struct QuantHints {
   std::set<ValueId> keep_16_bits;              // under any recipe
   std::map<ValueId, Interval> minimum_ranges;  // which the values' encodings span, even if the samples do not
+  bool keeps_peaks = false;                    // no range clips what the samples showed
 };
 
 using OpPredicate = std::function<bool(Op)>;

@@ -212,7 +212,8 @@ Encoding Ranges::sampled_encoding(ValueId group, const Distribution& seen, int b
   }
 
   const Uses& uses = uses_[group];
-  if (uses.is_result || clamps_.at(bits).is_masked[group] || uses.minimum_range.low < uses.minimum_range.high)
+  const bool has_minimum = uses.minimum_range.low < uses.minimum_range.high;
+  if (hints_.keeps_peaks || uses.is_result || clamps_.at(bits).is_masked[group] || has_minimum)
     return likely.full_range(bits);
   // A norm scales down the row that holds an outlier, and its error with it.
   return uses.is_normalised ? likely.least_relative_error(bits) : likely.least_error(bits);

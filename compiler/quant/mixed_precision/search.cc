@@ -29,19 +29,24 @@ Widening widened_by(Widening widening, std::span<const Promotion> promotions) {
 }
 
 // Leaving out the product of the low bytes makes the noise of 8-bit weights, times that of keeping only the input's
-// high byte. A simulation does not see it, so it is allowed only where it is a small part of the target's.
+// high byte. A simulation does not see it, so it is allowed only in the layers where it is least.
 void allow_approximation(Quantised& quantised, const Candidates& candidates, std::span<const Promotion> promotions) {
-  constexpr double kBelowTarget = 20;  // dB
+  constexpr double kBelowTarget = 13;  // dB, for all of a method's layers together
   std::map<std::string, double> weight_noise;
   for (const Promotion& promotion : promotions) {
     for (const std::string& name : promotion.widening.weights) weight_noise[name] = promotion.noise;
   }
   for (size_t method = 0; method < quantised.methods.size(); ++method) {
     const Ranges& ranges = candidates.ranges(method);
+    std::multimap<double, Node*> by_noise;
     for (Node& node : quantised.methods[method].nodes) {
-      if (!weight_noise.contains(node.name)) continue;
-      const double noise = weight_noise[node.name] * 0x1p16 * ranges.relative_noise(node.inputs[0], 16);
-      node.approximate = noise < to_noise(candidates.goal().target_sqnr + kBelowTarget);
+      if (weight_noise.contains(node.name))
+        by_noise.emplace(weight_noise[node.name] * 0x1p16 * ranges.relative_noise(node.inputs[0], 16), &node);
+    }
+    double left = to_noise(candidates.goal().target_sqnr + kBelowTarget);
+    for (const auto& [noise, node] : by_noise) {
+      left -= noise;
+      node->approximate = left > 0;
     }
   }
 }
@@ -97,7 +102,8 @@ Decision cheapest_widths(Candidates candidates, const Evaluator& evaluator, cons
   const auto after = [&](size_t count) {
     const std::span made = std::span(promotions).first(count);
     Quantised quantised = candidates.at(widened_by(small_values(candidates.methods()), made));
-    allow_approximation(quantised, candidates, made);
+    // The last candidate is the best that integers can do.
+    if (count < promotions.size()) allow_approximation(quantised, candidates, made);
     return quantised;
   };
   std::map<size_t, NoiseEstimate> estimates;
