@@ -255,7 +255,9 @@ class TensorModel : public Model {
     const bool is_quick = group.engine->host_is_exact() || 100 * held_out_work() <= kEmulatorBudget;
     Decision& decision = *decision_of(group);
     const double excess = measurement.estimate.noise - decision.estimate.value().noise;
-    decision = quantiser_->decide(group.capabilities, is_quick ? on_engine : quantiser_->simulation(excess));
+    Capabilities exact = group.capabilities;
+    exact.approximates = false;  // whose noise was only estimated, and may be the cause
+    decision = quantiser_->decide(exact, is_quick ? on_engine : quantiser_->simulation(excess));
   }
 
   double held_out_work() const { return work_of(methods_) * static_cast<double>(samples_->held_out.size()); }

@@ -60,6 +60,8 @@ struct Capabilities {
   bool wide_weights = true;
   // A depthwise convolution is far quicker if its sums fit 32 bits, which leaves its weights about 13 of their 16.
   bool narrow_depthwise = false;
+  // A product of 16 bits by 16 is quicker if it leaves out that of the low bytes.
+  bool approximates = false;
   // How long a node takes at some widths. Null if nothing is known but that it goes with the bytes multiplied.
   const CostModel* costs = nullptr;
   // These two are for a graph with state. It finds the scales of each token's activations as it runs; if not, each

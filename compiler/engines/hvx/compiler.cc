@@ -102,6 +102,7 @@ class HvxCompiler : public EngineCompiler {
             .fuses_pointwise = true,
             .symmetric_matmul = true,
             .narrow_depthwise = true,
+            .approximates = true,
             .costs = &cost_model()};
   }
 

@@ -32,11 +32,12 @@ double largest_sum(const Filters& filters, size_t output) {
   return static_cast<double>(total * filters.input.reach() + std::abs(int64_t{filters.biases[output]}));
 }
 
-// The sum of the products of the weights' low bytes and the input's, where those are spread evenly.
+// The sum of the products of the weights' low bytes and the input's. Those are spread evenly, except that after a
+// ReLU half or more of them are zero.
 double mean_lowest_product(const Filters& filters, size_t output) {
   double total = 0;
   for (const int16_t weight : row_of(filters, output)) total += static_cast<int8_t>(weight);
-  return total * UINT8_MAX / 2;
+  return total * UINT8_MAX / (filters.input.zero_point == 0 ? 5 : 2);
 }
 
 uint32_t weight_byte_planes(const Filters& filters) {

@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "compiler/quant/mixed_precision/approximation.h"
 #include "runtime/base/log.h"
 
 namespace hexane {
@@ -26,29 +27,6 @@ Widening widened_by(Widening widening, std::span<const Promotion> promotions) {
     widening.weights.insert(promotion.widening.weights.begin(), promotion.widening.weights.end());
   }
   return widening;
-}
-
-// Leaving out the product of the low bytes makes the noise of 8-bit weights, times that of keeping only the input's
-// high byte. A simulation does not see it, so it is allowed only in the layers where it is least.
-void allow_approximation(Quantised& quantised, const Candidates& candidates, std::span<const Promotion> promotions) {
-  constexpr double kBelowTarget = 13;  // dB, for all of a method's layers together
-  std::map<std::string, double> weight_noise;
-  for (const Promotion& promotion : promotions) {
-    for (const std::string& name : promotion.widening.weights) weight_noise[name] = promotion.noise;
-  }
-  for (size_t method = 0; method < quantised.methods.size(); ++method) {
-    const Ranges& ranges = candidates.ranges(method);
-    std::multimap<double, Node*> by_noise;
-    for (Node& node : quantised.methods[method].nodes) {
-      if (weight_noise.contains(node.name))
-        by_noise.emplace(weight_noise[node.name] * 0x1p16 * ranges.relative_noise(node.inputs[0], 16), &node);
-    }
-    double left = to_noise(candidates.goal().target_sqnr + kBelowTarget);
-    for (const auto& [noise, node] : by_noise) {
-      left -= noise;
-      node->approximate = left > 0;
-    }
-  }
 }
 
 constexpr double kEnough = 0.9;  // of the noise allowed: a pass that is this near the limit is not worth another round
@@ -103,7 +81,8 @@ Decision cheapest_widths(Candidates candidates, const Evaluator& evaluator, cons
     const std::span made = std::span(promotions).first(count);
     Quantised quantised = candidates.at(widened_by(small_values(candidates.methods()), made));
     // The last candidate is the best that integers can do.
-    if (count < promotions.size()) allow_approximation(quantised, candidates, made);
+    if (candidates.capabilities().approximates && count < promotions.size())
+      allow_approximation(quantised, candidates, made);
     return quantised;
   };
   std::map<size_t, NoiseEstimate> estimates;
