@@ -55,7 +55,7 @@ std::pair<std::string, Shape> parse_shape(const std::string& text) {
   const size_t equals = text.rfind('=');
   Shape shape;
   bool valid = equals != text.npos && equals > 0;
-  for (const char *at = text.data() + equals, *end = text.data() + text.size(); valid && at != end;) {
+  for (const char *at = text.data() + (valid ? equals : 0), *end = text.data() + text.size(); valid && at != end;) {
     const auto result = std::from_chars(at + 1, end, shape.emplace_back());
     at = result.ptr;
     valid = result.ec == std::errc{} && shape.back() > 0 && (at == end || *at == 'x' || *at == 'X' || *at == ',');

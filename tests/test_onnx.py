@@ -143,4 +143,5 @@ def test_open_dimensions_need_a_shape(tmp_path):
     assert "--shape x=1x3x<side>x<side>" in error_of(*arguments, status=2)
     assert "the model declares 1x3x<side>x<side>" in error_of(*arguments, "--shape", "x=1x4x8x8", status=2)
     assert "the model's inputs are x" in error_of(*arguments, "--shape", "y=1x3x8x8", status=2)
-    assert "not of the form" in error_of(*arguments, "--shape", "x=1x3x8x", status=2)
+    for malformed in ("x=1x3x8x", "1x3x8x8"):
+        assert "not of the form" in error_of(*arguments, "--shape", malformed, status=2)
