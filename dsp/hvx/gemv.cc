@@ -27,6 +27,7 @@ Vector multiply(const Gemv& command, const Vector* input, const Vector* filter, 
     const uint32_t steps = min(left, kPrefetchSteps);
     left -= steps;
     if (left > 0) prefetch(weights + steps * kPlaneChannels, min(left, kPrefetchSteps) * Gemv::kStepBytes);
+#pragma nounroll  // unrolled, it takes as many packets for each step, and stalls more
     for (uint32_t step = 0; step < steps; ++step, input += command.input.pitch) {
       const Vector values = Q6_V_vdelta_VV(*input, control);
 #pragma unroll
