@@ -99,8 +99,7 @@ std::optional<Detections> from_yolo(const Tensor& output, const ImageLayout& ima
 
 // Rows of two corners, a score and a class, from a YOLO that picks its own boxes.
 std::optional<Detections> from_picked_rows(const Tensor& output, bool is_bounded, float min_score) {
-  // A matrix of a fixed size is more likely a batch of a classifier's six scores.
-  if (!holds_picked_boxes(output.shape()) || (output.shape().size() == 2 && !is_bounded)) return std::nullopt;
+  if (!holds_picked_boxes(output.shape(), is_bounded)) return std::nullopt;
   const Table table(output);
   if (!table.all_of(4, is_score) || !table.all_of(5, is_class)) return std::nullopt;
   Detections all;

@@ -353,6 +353,23 @@ def test_auto_leaves_out_the_lowest_product_only_where_that_is_harmless(outlier,
     assert packets[1] / packets[0] == pytest.approx(share_of_packets, abs=0.05)
 
 
+def test_auto_leaves_out_a_product_only_where_it_has_accuracy_to_spare(tmp_path):
+    net = Net()
+    x = net.input(1, 64, 16, 16)
+    for _ in range(6):
+        x = net.Conv(x, net.weights(64, 64, 1, 1))
+    project = Project(tmp_path, net, samples=[net.sample() for _ in range(32)])
+
+    def packets_and_sqnr(*flags):
+        project.compile("--quant", "auto", *flags, "--no-fallback")
+        [actual], [expected] = project.run().values(), reference(project.model, project.samples[0]).values()
+        return hexane_json("bench", project.package)["packets"], sqnr(actual, expected)
+
+    (whole, _), (spare, decibels) = packets_and_sqnr("--quant", "16a16w"), packets_and_sqnr("--target-sqnr", "47")
+    assert spare < 0.9 * whole and decibels > 47
+    assert packets_and_sqnr("--target-sqnr", "100")[0] > 0.97 * whole
+
+
 def test_auto_gives_its_best_when_the_target_is_out_of_reach(tmp_path):
     net = small_cnn()
     project = Project(tmp_path, net, samples=many(net.sample, 8))

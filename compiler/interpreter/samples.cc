@@ -15,6 +15,12 @@ std::vector<size_t> Samples::fitting(size_t method) const {
   return numbers;
 }
 
+std::vector<std::vector<size_t>> Samples::sequences() const {
+  std::vector<std::vector<size_t>> all;
+  for (size_t step = 0; step < size(); ++step) (follows(step) ? all.back() : all.emplace_back()).push_back(step);
+  return all;
+}
+
 double work_of(std::span<const Graph> methods) {
   constexpr double kPerElement = 48;
   constexpr double kPerNode = 1e5;

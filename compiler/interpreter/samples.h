@@ -27,6 +27,8 @@ class Samples {
 
   // The samples that fit the method.
   std::vector<size_t> fitting(size_t method) const;
+  // The samples of each run of steps that follow one another.
+  std::vector<std::vector<size_t>> sequences() const;
 };
 
 struct StoredSamples : Samples {

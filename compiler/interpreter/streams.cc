@@ -23,8 +23,7 @@ void note_growth(std::span<const States> sequence, const Graph& graph) {
     if (const double peak = extent_of(last).finite.peak(); earlier > 0 && peak > kGrowth * earlier) {
       log::note(
           "the state '{}' is still growing at {:.4g} when the longest sequence ends, so a longer stream may be "
-          "clipped; "
-          "calibrate on a sequence as long as any in use",
+          "clipped; calibrate on a sequence as long as any in use",
           graph.values[graph.inputs[position]].name, peak);
     }
   }
@@ -56,10 +55,8 @@ Streams::Streams(const Samples& steps, std::span<const Graph> methods) : steps_(
 
 void Streams::note_growing_states(const Graph& graph) const {
   std::span<const States> longest;
-  for (size_t start = 0, end = 1; end <= size(); ++end) {
-    if (end < size() && follows(end)) continue;
-    if (end - start > longest.size()) longest = std::span(states_).subspan(start, end - start);
-    start = end;
+  for (const std::vector<size_t>& steps : sequences()) {
+    if (steps.size() > longest.size()) longest = std::span(states_).subspan(steps.front(), steps.size());
   }
   note_growth(longest, graph);
 }

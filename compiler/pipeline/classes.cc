@@ -60,8 +60,9 @@ std::optional<YoloLayout> yolo_layout(const Shape& output, const ImageLayout& im
   return std::nullopt;
 }
 
-bool holds_picked_boxes(const Shape& output) {
-  return ((output.size() == 3 && output[0] > 0) || output.size() == 2) && output.back() == 6;
+bool holds_picked_boxes(const Shape& output, bool is_bounded) {
+  // A matrix of a fixed size is more likely a batch of a classifier's six scores.
+  return ((output.size() == 3 && output[0] > 0) || (output.size() == 2 && is_bounded)) && output.back() == 6;
 }
 
 bool holds_queries(const Shape& logits, const Shape& boxes) {
@@ -85,7 +86,7 @@ std::vector<std::string> labels_for_outputs(const Labels& labels, std::span<cons
     if (const std::optional<YoloLayout> yolo = yolo_layout(outputs[i].shape, *image))
       counts.insert({yolo->classes, yolo->classes - kMaskCoefficients});
     const bool is_bounded = std::ranges::count(graph->bounded_outputs, i, &BoundedOutput::output) > 0;
-    if (holds_picked_boxes(outputs[i].shape) && (is_bounded || outputs[i].shape.size() > 2)) opaque = &outputs[i];
+    if (holds_picked_boxes(outputs[i].shape, is_bounded)) opaque = &outputs[i];
     for (const TensorSpec& boxes : outputs) {
       if (holds_queries(outputs[i].shape, boxes.shape))
         counts.insert(outputs[i].shape[2] - 1);  // "no object" needs none

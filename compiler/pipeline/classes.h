@@ -20,7 +20,7 @@ struct YoloLayout {
 std::optional<YoloLayout> yolo_layout(const Shape& output, const ImageLayout& image);
 
 // Whether these are the shapes of a YOLO's output after it has picked its boxes, and of a DETR's two outputs.
-bool holds_picked_boxes(const Shape& output);
+bool holds_picked_boxes(const Shape& output, bool is_bounded);
 bool holds_queries(const Shape& logits, const Shape& boxes);
 
 // Of such an output.

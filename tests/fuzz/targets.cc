@@ -132,7 +132,6 @@ void fuzz_message(Bytes bytes) {
   message.take<std::vector<Tensor>>();
 }
 
-// Those that read lines. The list's paths are kept inside its folder.
 // The flags that have a syntax of their own. A model follows the text of --fix, after a zero.
 void fuzz_flags(Bytes bytes) {
   const int which = take<uint8_t>(bytes);
@@ -149,6 +148,7 @@ void fuzz_flags(Bytes bytes) {
   }
 }
 
+// Those that read lines. The list's paths are kept inside its folder.
 void fuzz_lines(Bytes bytes) {
   const int which = take<uint8_t>(bytes);
   if (which == 'm') device::parse_manifest(as_text(bytes));

@@ -81,20 +81,13 @@ std::vector<std::vector<size_t>> by_methods(const Samples& samples, size_t metho
 
 using Steps = std::vector<size_t>;
 
-std::vector<Steps> sequences_of(const Samples& samples) {
-  std::vector<Steps> sequences;
-  for (size_t step = 0; step < samples.size(); ++step)
-    (samples.follows(step) ? sequences.back() : sequences.emplace_back()).push_back(step);
-  return sequences;
-}
-
 // Errors in a state build up, so a stream is measured from its start, and for far more steps than other models.
 size_t most_steps_to_measure(std::span<const Graph> methods) { return affordable(4e11, work_of(methods), 32, 4096); }
 
 // Holds out whole sequences. If they are few, it holds out the last quarter of each, to which the rest leads in.
 SampleSplit split_sequences(const Samples& samples, std::span<const Graph> methods) {
   constexpr size_t kShare = 4;
-  std::vector<Steps> sequences = sequences_of(samples);
+  std::vector<Steps> sequences = samples.sequences();
   const bool are_few = sequences.size() < kShare;
   std::vector<size_t> picked = spread(are_few ? sequences.size() : sequences.size() / kShare, sequences.size());
   if (!are_few) {

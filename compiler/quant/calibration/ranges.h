@@ -36,6 +36,11 @@ class Ranges {
 
   const Encoding& encoding(ValueId id, int bits) const { return choice(id, bits).encoding; }
   double relative_noise(ValueId id, int bits) const { return choice(id, bits).relative_noise; }
+  // A mean squared error in the value, as a share of its energy. Its rounding to 8 bits is the yardstick.
+  double relative_error(ValueId id, double squared_error) const {
+    const double scale = encoding(id, 8).scale();
+    return squared_error / (scale * scale / 12) * relative_noise(id, 8);
+  }
   Interval clamp_range(ValueId id, int bits) const { return clamps_.at(bits).intervals[flow_.group[id]]; }
 
  private:

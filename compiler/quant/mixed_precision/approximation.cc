@@ -17,8 +17,7 @@ double relative_noise(const Graph& graph, const Node& node, const Ranges& ranges
   const double of_weights = kByteVariance * std::inner_product(scales.begin(), scales.end(), scales.begin(), 0.0) /
                             static_cast<double>(scales.size());
   const double of_input = kByteVariance * std::pow(encoding_read(graph, node, 0).scale(), 2);
-  const double of_rounding = std::pow(ranges.encoding(output, 8).scale(), 2) / 12;
-  return products * of_weights * of_input / of_rounding * ranges.relative_noise(output, 8);
+  return ranges.relative_error(output, products * of_weights * of_input);
 }
 
 }  // namespace

@@ -76,10 +76,11 @@ std::vector<std::string> free_nodes(const Calibrated& model) {
 }  // namespace
 
 Decision cheapest_widths(Candidates candidates, const Evaluator& evaluator, const Trial& trial, double margin) {
+  const Widening least = small_values(candidates.methods());
   std::vector<Promotion> promotions;
   const auto after = [&](size_t count) {
     const std::span made = std::span(promotions).first(count);
-    Quantised quantised = candidates.at(widened_by(small_values(candidates.methods()), made));
+    Quantised quantised = candidates.at(widened_by(least, made));
     // The last candidate is the best that integers can do.
     if (candidates.capabilities().approximates && count < promotions.size())
       allow_approximation(quantised, candidates, made);

@@ -200,13 +200,10 @@ class SensitivityAnalysis {
     if (!is_constant) promotion.widening.values.insert(graph_.values[node.inputs[1]].name);
     promotion.cost += weights_cost(node);
 
-    // The weights' noise is measured in units of the noise that rounding their output makes.
     const size_t position = position_of(graph_, &node);
     const ValueId output = node.outputs[0];
-    const double scale = ranges_.encoding(output, 8).scale();
-    const double coarseness =
-        is_constant ? narrow_.weight_noise[position] / (scale * scale / 12) * ranges_.relative_noise(output, 8)
-                    : ranges_.relative_noise(node.inputs[1], 8);
+    const double coarseness = is_constant ? ranges_.relative_error(output, narrow_.weight_noise[position])
+                                          : ranges_.relative_noise(node.inputs[1], 8);
     weights_.emplace(output, NoiseSource{position, coarseness, &promotion});
   }
 
