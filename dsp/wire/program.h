@@ -41,11 +41,12 @@ struct Command {
     return command;
   }
 
-  // Calls `visitor` with the command as its own type, unless the opcode is unknown.
-  void visit(auto visitor) const {
-    [&]<typename... Kind>(KindList<Kind...>) {
-      (void)((opcode == Kind::kOpcode && (visitor(*reinterpret_cast<const Kind*>(fields)), true)) || ...);
-    }(Kinds{});
+  // Calls `visitor` with the command as its own type, unless the opcode is unknown. With so many kinds clang would not
+  // inline this, and every dispatch would pass its arguments through the stack.
+  [[gnu::always_inline]] void visit(auto visitor) const { visit(visitor, Kinds{}); }
+  template <typename... Kind>
+  [[gnu::always_inline]] void visit(auto visitor, KindList<Kind...>) const {
+    (void)((opcode == Kind::kOpcode && (visitor(*reinterpret_cast<const Kind*>(fields)), true)) || ...);
   }
 
   Sharing sharing(Step step) const {
