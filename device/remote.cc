@@ -161,7 +161,9 @@ class RemoteExecutable : public Executable {
         .put(options.logit_rows)
         .put(int{options.profile != nullptr})
         .put(wanted)
-        .put(int{options.top_logits});
+        .put(int{options.top_logits})
+        .put(int{options.is_long})
+        .put(options.slots);
 
     const auto show = [&](uint32_t id, Tensor tensor) {
       if (!std::ranges::binary_search(wanted, id)) fail("the device sent a value that was not asked for");

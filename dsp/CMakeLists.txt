@@ -1,6 +1,7 @@
 set(kernels add block_gemm depthwise gemm gemv im2col lut move pool resample small_depthwise spline top_k
             wide_depthwise wide_gemm)
-set(lanes affine arithmetic attention colours gather grid_sample groups head integers kv_append lines recurrent stream)
+set(lanes affine arithmetic attention colours delta_rule gather grid_sample groups head integers kv_append lines recurrent
+          short_conv stream)
 list(TRANSFORM lanes REPLACE ".+" "lanes/\\0.cc")
 
 # All that the host and the DSP must agree on.
@@ -24,8 +25,8 @@ endif()
 list(TRANSFORM kernels REPLACE ".+" "hvx/\\0.cc" OUTPUT_VARIABLE hvx_kernels)
 # Their rows are short, so a pipelined loop beats an unrolled one and its remainder.
 set_property(SOURCE hvx/block_gemm.cc hvx/im2col.cc hvx/resample.cc hvx/spline.cc hvx/tail.cc lanes/affine.cc
-             lanes/attention.cc lanes/colours.cc lanes/gather.cc lanes/grid_sample.cc lanes/head.cc
-             lanes/kv_append.cc lanes/stream.cc
+             lanes/attention.cc lanes/colours.cc lanes/delta_rule.cc lanes/gather.cc lanes/grid_sample.cc lanes/head.cc
+             lanes/kv_append.cc lanes/short_conv.cc lanes/stream.cc
              PROPERTY HEXAGON_FLAGS -mllvm=-unroll-runtime=false -mllvm=-unroll-allow-partial=false)
 add_custom_target(hexane_skels)
 foreach(arch 68 69 73 75 79 81)

@@ -72,6 +72,8 @@ void run(const wire::KvAppend& command, const Memory& memory, Share share);
 void run(const wire::Attention& command, const Memory& memory, Share share, Worker& worker);
 void run(const wire::JoinHeads& command, const Memory& memory, Share share);
 void run(const wire::SwiGlu& command, const Memory& memory, Share share);
+void run(const wire::ShortConv& command, const Memory& memory, Share share);
+void run(const wire::DeltaRule& command, const Memory& memory, Share share);
 void run(const wire::Rotate& command, const Memory& memory, Share share);
 void run(const wire::CoarseGemm& command, const Memory& memory, Share share, Worker& worker);
 void run(const wire::Shortlist& command, const Memory& memory, Share share);

@@ -76,7 +76,10 @@ void check_source(const Graph& graph, const index::MethodT& method, const index:
   const std::string own = signature(graph.specs(inputs), graph.specs(graph.outputs));
   const std::string wanted = signature(specs_of(method.inputs), specs_of(method.outputs));
   if (own != wanted) fail("it {}, but the package {}", own, wanted);
-  if (graph.has_state() && graph.nodes.size() != plan.partitions[0]->nodes.size())
+  // Rotation may have added nodes, but no norms.
+  const List<index::NodeT>& nodes = plan.partitions[0]->nodes;
+  if (graph.has_state() && std::ranges::count(graph.nodes, Op::kRMSNormalization, &Node::op) !=
+                               std::ranges::count(nodes, info(Op::kRMSNormalization).name, &index::NodeT::type))
     fail("it has other layers than the package's source");
 }
 

@@ -12,6 +12,7 @@ namespace {
 // A package records the attributes of weighted ops and pools, as lists of integers.
 std::map<std::string, Shape> recorded_attributes(const Node& node) {
   std::map<std::string, Shape> lists;
+  if (node.attributes.contains("window")) lists["window"] = {node.attributes.integer("window", 0)};
   if (!node.is(Trait::kWeighted | Trait::kPool)) return lists;
   if (node.op == Op::kLinear) lists["transA"] = {0};
   for (const auto& [name, value] : node.all_attributes())

@@ -58,6 +58,12 @@ double recurrent_macs(const Graph& graph, const Node& node) {
 // Four taps, as for bilinear sampling.
 double grid_sample_macs(const Graph& graph, const Node& node) { return 4 * Sizes{graph, node}.outputs(); }
 
+// The state is multiplied by a key and by a query, and updated.
+double delta_rule_macs(const Graph& graph, const Node& node) {
+  const Sizes sizes{graph, node};
+  return 3 * sizes.rows(0) * sizes.count(5);
+}
+
 double cached_attention_macs(const Sizes& sizes, size_t past) {
   const double keys = sizes.size(1, -2) + (sizes.node.input(past) ? sizes.size(past, -2) : 0);
   return (sizes.count(0) + sizes.outputs()) * keys;

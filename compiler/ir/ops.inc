@@ -171,10 +171,22 @@ HEXANE_OP(SkipLayerNormalization, kFused, "epsilon",                            
 HEXANE_OP(SkipRMSNormalization,   kFused, "epsilon",                                    same_shape,      none,           decompose_skip_norm)
 HEXANE_OP(BiasGelu,               kFused, "approximate",                                same_shape,      none,           decompose_bias_gelu)
 
-// A language model's own. Rope takes heads [1, tokens, heads * size] and a constant inv_freq [size / 2]. CachedAttention
-// takes queries, keys and values in that form, and a KV cache [2, kv_heads, positions, size], which is state. It appends
-// to that, and attends causally over it.
-HEXANE_OP(Rope,            kPositional, "interleaved",                            same_shape, none,           none)
-HEXANE_OP(CachedAttention, kPositional, "scale softcap score_range query_length", same_shape, attention_macs, none)
+// A language model's own. Each takes and gives rows [1, tokens, channels], and all but Rope have state as their last input.
+//
+// Rope takes heads, side by side, and a constant inv_freq [size / 2]. With a second such constant, it uses that one
+// throughout a text of more than `short_context` tokens.
+//
+// CachedAttention takes queries, keys and values, and a KV cache [2, kv_heads, context, size]. It appends to that, and
+// attends causally over it: with a `window`, over so many of its last positions, which are all that need be kept.
+//
+// CausalConv is depthwise, with weights [channels, 1, taps] and a bias. Its state is the last rows [taps - 1, channels].
+//
+// GatedDeltaRule takes heads of queries, keys and values in one row; for each head of values b and a, and the weights
+// A_log and dt_bias; and a state S [heads, key size, value size]. With q and k scaled to a length of 1, a token does
+// S *= exp(-exp(A_log) softplus(a + dt_bias)), then S += sigmoid(b) k (v - k S), and gives q S / sqrt(key size).
+HEXANE_OP(Rope,            kPositional, "interleaved short_context",                     same_shape,       none,             none)
+HEXANE_OP(CachedAttention, kPositional, "scale softcap window score_range query_length", same_shape,       attention_macs,   none)
+HEXANE_OP(CausalConv,      kPositional, "",                                              same_shape,       weighted_macs,    none)
+HEXANE_OP(GatedDeltaRule,  kPositional, "",                                              delta_rule_shape, delta_rule_macs,  none)
 
 // clang-format on

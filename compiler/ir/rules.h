@@ -8,11 +8,11 @@ namespace hexane {
 // In shapes.cc.
 ShapeRule same_shape, broadcast_shape, conv_shape, linear_shape, matmul_shape, pool_shape, global_pool_shape,
     reduced_shape, reshaped_shape, transposed_shape, concat_shape, sliced_shape, padded_shape, gathered_shape,
-    attention_shape;
+    attention_shape, delta_rule_shape;
 
 // In macs.cc.
 MacCount imported_macs, weighted_macs, matmul_macs, einsum_macs, conv_transpose_macs, attention_macs, recurrent_macs,
-    grid_sample_macs;
+    grid_sample_macs, delta_rule_macs;
 
 // In decompositions/. All but those of fused ops are given only nodes whose data is float32 and not empty.
 Decomposition decompose_attention, decompose_rope, decompose_skip_norm, decompose_bias_gelu, decompose_conv_3d,

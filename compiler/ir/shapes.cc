@@ -158,4 +158,11 @@ std::optional<Shape> attention_shape(const Graph& graph, const Node& node) {
   return output;
 }
 
+std::optional<Shape> delta_rule_shape(const Graph& graph, const Node& node) {
+  Shape output = input_shape(graph, node);
+  const Shape& state = input_shape(graph, node, 5);
+  output.back() = state.front() * state.back();
+  return output;
+}
+
 }  // namespace hexane

@@ -73,4 +73,62 @@ LazyWeights::Part filled_vector(std::string name, int64_t size, float value) {
   return {std::move(name), size, [value](int64_t, int64_t count) { return std::vector<float>(count, value); }};
 }
 
+LazyWeights::Part take_rows(LazyWeights::Part part, std::vector<int64_t> rows) {
+  if (std::ssize(rows) == part.rows && std::ranges::is_sorted(rows)) return part;
+  part.rows = std::ssize(rows);
+  part.read = [read = part.read, rows](int64_t first, int64_t count) {
+    std::vector<float> values;
+    for (int64_t start = first, end = first; start < first + count; start = end) {
+      while (end < first + count && rows[end] - rows[start] == end - start) ++end;
+      values = concatenated(std::move(values), read(rows[start], end - start));
+    }
+    return values;
+  };
+  if (!part.blocks) return part;
+  part.blocks = [blocks = part.blocks, rows] {
+    QuantisedMatrix matrix = blocks();
+    const auto take = [&]<typename T>(std::vector<T>& all) {
+      const size_t width = all.size() / matrix.rows;
+      std::vector<T> taken;
+      for (const int64_t row : rows) taken = concatenated(std::move(taken), std::span(all).subspan(row * width, width));
+      all = std::move(taken);
+    };
+    take(matrix.integers);
+    take(matrix.scales);
+    take(matrix.offsets);
+    matrix.rows = std::ssize(rows);
+    return matrix;
+  };
+  return part;
+}
+
+LazyWeights::Part scale_rows(LazyWeights::Part part, std::vector<float> factors) {
+  if (std::ranges::count(factors, 1.0F) == part.rows) return part;
+  const auto scale = [factors](std::span<float> values, int64_t first, int64_t count) {
+    for (int64_t row = 0, width = std::ssize(values) / count; row < count; ++row) {
+      for (const float factor = factors[first + row]; float& value : values.subspan(row * width, width))
+        value *= factor;
+    }
+  };
+  part.read = [read = part.read, scale](int64_t first, int64_t count) {
+    std::vector<float> values = read(first, count);
+    scale(values, first, count);
+    return values;
+  };
+  if (!part.blocks) return part;
+  part.blocks = [blocks = part.blocks, scale] {
+    QuantisedMatrix matrix = blocks();
+    scale(matrix.scales, 0, matrix.rows);
+    scale(matrix.offsets, 0, matrix.rows);
+    return matrix;
+  };
+  return part;
+}
+
+LazyWeights::Part map_weights(const LazyWeights::Part& part, std::function<float(float)> function) {
+  return {part.name, part.rows, [read = part.read, function = std::move(function)](int64_t first, int64_t count) {
+            return map_to_vector(read(first, count), function);
+          }};
+}
+
 }  // namespace hexane

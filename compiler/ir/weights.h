@@ -82,4 +82,11 @@ struct LazyWeights {
 // A part whose every element is `value`.
 LazyWeights::Part filled_vector(std::string name, int64_t size, float value);
 
+// Both of these keep a file's own integers. The first has these rows of the part, and the second a factor for each row.
+LazyWeights::Part take_rows(LazyWeights::Part part, std::vector<int64_t> rows);
+LazyWeights::Part scale_rows(LazyWeights::Part part, std::vector<float> factors);
+
+// A part in float, with a function of each weight.
+LazyWeights::Part map_weights(const LazyWeights::Part& part, std::function<float(float)> function);
+
 }  // namespace hexane

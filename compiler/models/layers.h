@@ -20,7 +20,15 @@ struct Projection {
   bool is_direct() const { return norm == nullptr && rope == nullptr; }
 };
 
+// If the value is a norm of each head of another, returns the norm, and makes `id` that other. The nodes between are
+// added to `nodes`.
+const Node* head_norm_behind(const Graph& graph, const Links& links, ValueId& id, std::vector<const Node*>& nodes);
+
 Projection projection_behind(const Graph& graph, const Links& links, ValueId id);
+
+// Besides its window, a sliding layer's cache holds at least so many positions. A text can be cut back by that much, as
+// for rejected drafts or the end of a chat's turn, without being computed again.
+constexpr int64_t kLeastRewind = 32;
 
 // A CachedAttention node. Several query heads may share a head of keys and values (GQA).
 struct AttentionLayer {
@@ -29,13 +37,24 @@ struct AttentionLayer {
   const Node* node;
   int64_t heads;
   int64_t kv_heads;
-  int64_t context;  // the positions in its KV cache
+  int64_t context;  // the most positions of a text
   int64_t head_dim;
-  Projection queries;  // these two end in RoPE
+  bool slides;
+  int64_t window;      // how many of them a token sees: all, unless the layer slides
+  Projection queries;  // these two both end in RoPE, or neither does
   Projection keys;
   Projection values;  // has neither a norm nor RoPE
 };
 
 std::vector<AttentionLayer> attention_layers(const Graph& graph, const Links& links);
+
+// The size of the heads that are side by side in a value: what an attention or a norm of each head gives, with or
+// without a gate. 0 for any other.
+int64_t head_size_of(const Graph& graph, const Links& links, ValueId id);
+
+// Those of the CachedAttention nodes. Any other state is recurrent: it cannot be rewound to an earlier position.
+std::vector<ValueId> kv_caches(const Graph& graph);
+// The first node with recurrent state; null if there is none.
+const Node* first_recurrent_node(const Graph& graph);
 
 }  // namespace hexane

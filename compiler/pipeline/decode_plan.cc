@@ -1,5 +1,6 @@
 #include "compiler/pipeline/decode_plan.h"
 
+#include "compiler/models/layers.h"
 #include "compiler/pipeline/header.h"
 #include "compiler/pipeline/sequences.h"
 #include "runtime/text/recall.h"
@@ -22,9 +23,7 @@ void DecodePlan::check(Graph quantised, const EngineCompiler& engine) {
 Graph DecodePlan::applied_to(Graph quantised, const EngineCompiler& engine) {
   choose_cache_bits(quantised);
   layers_by_bits_.clear();
-  for (const Value& value : quantised.values) {
-    if (value.is_state) ++layers_by_bits_[value.encoding->bits];
-  }
+  for (const ValueId id : kv_caches(quantised)) ++layers_by_bits_[quantised.values[id].encoding->bits];
   has_coarse_head_ = add_coarse_head(quantised, engine);
   return quantised;
 }
@@ -91,7 +90,7 @@ std::vector<std::string> DecodePlan::notes() const {
   std::vector<std::string> notes;
   if (const auto wide = layers_by_bits_.find(16); wide != layers_by_bits_.end() && !language_.kv_bits) {
     notes.push_back(formatted("its KV cache keeps 16 bits in {} of {}; --kv-bits 8 is faster and less exact",
-                              wide->second, plural(std::ranges::count_if(model_.values, &Value::is_state), "layer")));
+                              wide->second, plural(kv_caches(model_).size(), "layer")));
   }
   if (!head_note_.empty()) notes.push_back(head_note_);
   return notes;

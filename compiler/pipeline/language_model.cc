@@ -1,6 +1,7 @@
 // A language model, from a checkpoint. It is calibrated on text, and evaluated by its logits against those in float.
 #include "compiler/engines/registry.h"
 #include "compiler/import/checkpoint/open.h"
+#include "compiler/models/layers.h"
 #include "compiler/models/transformer.h"
 #include "compiler/pipeline/compilation.h"
 #include "compiler/pipeline/decode_plan.h"
@@ -50,6 +51,11 @@ class LanguageModel : public Model {
     entry.context = context_;
     entry.mode = language_.mode;
     entry.sampling = std::make_unique<index::SamplingT>(config_.sampling);
+    entry.is_recurrent = first_recurrent_node(graph()) != nullptr;
+    for (const Node& node : graph().nodes) {
+      entry.window = node.attributes.integer("window", entry.window);
+      entry.short_context = node.attributes.integer("short_context", entry.short_context);
+    }
   }
 
   std::shared_ptr<const Quantised> quantise(const TargetGroup& group) override {
@@ -58,7 +64,7 @@ class LanguageModel : public Model {
                                 : with_static_scales(group);
     const auto result = std::make_shared<Quantised>();
     for (const Graph& method : compilation_.methods)
-      result->methods.emplace_back(with_tokens(quantised, method.values[method.inputs[0]].shape[1])).name = method.name;
+      result->methods.emplace_back(with_tokens(quantised, tokens_of(method))).name = method.name;
     return result;
   }
 

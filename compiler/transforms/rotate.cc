@@ -1,5 +1,7 @@
 #include "compiler/transforms/rotate.h"
 
+#include <bit>
+
 #include "compiler/interpreter/parallel.h"
 #include "compiler/ir/unsupported.h"
 #include "compiler/models/layers.h"
@@ -9,7 +11,8 @@ namespace {
 
 using Side = EditedGraph::Side;
 
-constexpr int64_t kStrip = 32;  // rows or columns that a core takes at a time
+constexpr int64_t kStrip = 32;        // rows or columns that a core takes at a time
+constexpr int64_t kLongestRun = 256;  // of a rotation at run time, each of whose results takes so many MACs
 
 // Some rows, with all of the edit but the rotation of the outputs.
 std::vector<float> edited_rows(const LazyWeights::Part& part, const EditedGraph::Edit& edit, int64_t first,
@@ -82,20 +85,58 @@ void move_gains_to_readers(EditedGraph& model, const Links& links, const Node& n
   gains.weights = std::make_shared<LazyWeights>(LazyWeights{{filled_vector(gains.name, gains.shape[0], 1)}});
 }
 
+// A term's own norm has gains, which no weights come after to take. So such a term is rotated as the model runs. That
+// is cheap and exact only in runs of a power of two, whose length is returned; or that of the stream if no term has a
+// norm.
+size_t rotate_normalised_terms(Graph& graph) {
+  const int64_t width = graph.values[graph.nodes.front().outputs[0]].shape.back();
+  const int64_t run = std::min(int64_t{1} << std::countr_zero<uint64_t>(width), kLongestRun);
+  Tensor identity(DataType::kFloat32, {run, run});
+  for (int64_t i = 0; i < run; ++i) identity.values<float>()[i * run + i] = 1;
+  std::vector<float> matrix = vector_of(identity);
+  rotate_columns(matrix, run, run);
+
+  const std::vector<Node> nodes = std::exchange(graph.nodes, {});
+  std::vector<ValueId> constants;
+  for (Node node : nodes) {
+    if (const Node* last = graph.nodes.empty() ? nullptr : &graph.nodes.back();
+        node.op == Op::kAdd && last != nullptr && last->op == Op::kRMSNormalization &&
+        last->outputs[0] == node.inputs[1]) {
+      if (constants.empty()) {
+        constants = {graph.add_constant("hadamard", make_tensor(DataType::kFloat32, {run, run}, matrix)),
+                     graph.add_constant("zeros", Tensor(DataType::kFloat32, {run}))};
+      }
+      const std::string name = last->name;
+      const Shape shape = graph.values[node.inputs[1]].shape;
+      const auto add = [&](const char* suffix, Op op, std::vector<ValueId> inputs, std::optional<Shape> to = {}) {
+        return graph.add_node({name + suffix, op, std::move(inputs)}, name + suffix, std::move(to));
+      };
+      const ValueId runs = add(".runs", Op::kReshape, {node.inputs[1]}, Shape{1, shape[1], width / run, run});
+      node.inputs[1] =
+          add(".rotated", Op::kReshape, {add(".hadamard", Op::kLinear, {runs, constants[0], constants[1]})}, shape);
+    }
+    graph.nodes.push_back(std::move(node));
+  }
+  return constants.empty() ? width : run;
+}
+
 // Rotates the outputs of the projection that a node adds to the stream.
 void rotate_term(EditedGraph& model, const Links& links, const Node& sum, ValueId stream, size_t size) {
   if (sum.op != Op::kAdd || sum.inputs[0] != stream || links.sole_reader(sum.inputs[1]) == nullptr)
     refuse("{} cannot read the residual stream once that is rotated", sum.description());
   require_plain(sum);
+  if (const Node* join = links.producer(sum.inputs[1], Op::kReshape)) {
+    const Node* product = links.producer(join->inputs[0], Op::kLinear);
+    if (product != nullptr && model.graph.values[product->inputs[1]].constant) return;  // it is rotated already
+  }
   const Projection term = projection_behind(model.graph, links, sum.inputs[1]);
   if (!term.is_direct()) refuse("{} adds more than a projection to the residual stream", sum.description());
   model.edits[{term.linear, term.part}].outputs.rotation = size;
 }
 
-void rotate_residual_stream(EditedGraph& model, const Links& links) {
+void rotate_residual_stream(EditedGraph& model, const Links& links, size_t size) {
   const Node& embedding = model.graph.nodes.front();
   if (embedding.op != Op::kGather) refuse("the graph does not start with an embedding");
-  const size_t size = model.graph.values[embedding.outputs[0]].shape.back();
   model.edits[{&embedding, 0}].inputs.rotation = size;
   for (std::vector streams{embedding.outputs[0]}; !streams.empty();) {
     const ValueId stream = streams.back();
@@ -132,13 +173,14 @@ EditedGraph rotate(Graph graph) {
     copy.name = graph.names.unique(head.name + ".weight");
     head.inputs[1] = graph.add_value(std::move(copy));
   }
+  const size_t run = rotate_normalised_terms(graph);
   EditedGraph model{std::move(graph)};
   const Links links(model.graph);
   for (const AttentionLayer& layer : attention_layers(model.graph, links)) {
     model.edits[{layer.values.linear, layer.values.part}].outputs.rotation = layer.head_dim;
     undo_in_readers(model, links, layer.node->outputs[0], {{}, static_cast<size_t>(layer.head_dim)});
   }
-  rotate_residual_stream(model, links);
+  rotate_residual_stream(model, links, run);
   return model;
 }
 

@@ -110,6 +110,8 @@ class Server {
                        request.take<int>() != 0 ? &profile : nullptr};
     const auto wanted = request.take<std::vector<uint32_t>>();
     options.top_logits = request.take<int>() != 0;
+    options.is_long = request.take<int>() != 0;
+    options.slots = request.take<wire::Slots>();
     const Observer observer{
         [&](const auto&, uint32_t id, const Tensor& tensor) { send(Message(Tag::kValue).put(id).put(tensor)); },
         [&](const auto&, uint32_t id) { return std::ranges::binary_search(wanted, id); }};

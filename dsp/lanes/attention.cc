@@ -9,6 +9,7 @@ namespace {
 
 using wire::Attention;
 using wire::KvLayout;
+using wire::KvSpan;
 
 constexpr int32_t kWeightBits = 14;
 constexpr int32_t kTotalBits = 18;
@@ -29,8 +30,8 @@ struct DotSums<true> : ByteSums {};
 
 // A query, ready to multiply keys.
 struct Query {
-  uint32_t row;   // of the output
-  uint32_t seen;  // positions
+  uint32_t row;  // of the output
+  uint32_t position;
   int32_t exponent;
   int32_t excess;  // that a narrow cache's offset adds to each product
 };
@@ -48,7 +49,7 @@ template <KvLayout kLayout>
   }
   query.exponent += 2 + command.scale.exponent + 31;
   Query result{
-      token * command.heads.queries + index, memory.step.position + token + 1,
+      token * command.heads.queries + index, memory.step.position + token,
       pack(query, kLayout.is_narrow ? kRotatedBits - query.bits() : weights_up(query.bits(), total.total()), numbers),
       0};
   if constexpr (kLayout.is_narrow) {
@@ -73,7 +74,8 @@ struct Scales {
   }
 };
 
-// The part of a chunk that a query sees. In its last block, the lanes past that hold stale numbers.
+// The part of a chunk that a query sees. In its last block, the lanes past that hold stale numbers, and so may those
+// before a window.
 template <KvLayout kLayout>
 struct Chunk {
   const uint8_t* start;  // in the cache
@@ -83,11 +85,14 @@ struct Chunk {
   bool is_cold;  // no query has read the blocks that are not copied
   Scales keys;
   Scales values;
+  uint32_t hidden = 0;  // of the first positions
 
   uint32_t blocks() const { return wire::ceil_div(positions, kLanes); }
 
-  // Negative in the lanes of the first Word that are seen. Each further Word's are kWordLanes more.
-  Word first() const { return lane_numbers() - word(static_cast<int32_t>(positions)); }
+  // The lanes of the first Word are seen where the first of these is less than the second. Each further Word's are
+  // kWordLanes more. Hidden ones wrap round, so one comparison checks both ends.
+  Word first() const { return lane_numbers() + word(static_cast<int32_t>(INT32_MIN - hidden)); }
+  Word limit() const { return word(static_cast<int32_t>(INT32_MIN + positions - hidden)); }
 
   // Fetches a part of the first block that is not copied.
   void fetch(uint32_t offset, uint32_t bytes) const {
@@ -158,15 +163,16 @@ template <KvLayout kLayout>
   const Word least = word(-kReach);
   Word largest = least;
   Word top = word(-(1 << 20));
-  Word past = chunk.first();
-  for (uint32_t i = 0; i < chunk.blocks() * kWords; ++i, past += word(kWordLanes)) {
+  const Word limit = chunk.limit();
+  Word place = chunk.first();
+  for (uint32_t i = 0; i < chunk.blocks() * kWords; ++i, place += word(kWordLanes)) {
     Word product = products[i];
     if constexpr (kLayout.is_narrow)
       product = half_times((product - word(query.excess)) << kNarrowUp, chunk.keys.mantissas[i]);
     const Word up = within_reach(chunk.keys.exponents[i] + word(query.exponent + kScoreBits), word(30));
     const Word score = moved(within_reach(product, moved(word(kReach), -larger(up, word(0)))), up);
-    largest = larger(largest, past < 0 ? score : least);
-    top = larger(top, past < 0 ? chunk.values.exponents[i] : least);
+    largest = larger(largest, place < limit ? score : least);
+    top = larger(top, place < limit ? chunk.values.exponents[i] : least);
     scores[i] = score;
   }
   reduce_both(largest, top, kLarger, peaks);
@@ -223,10 +229,11 @@ template <KvLayout kLayout>
   Tally shares;
   Tally total;
   Word heaviest = word(0);
-  Word past = chunk.first();
-  for (uint32_t i = 0; i < size; ++i, past += word(kWordLanes)) {
+  const Word limit = chunk.limit();
+  Word place = chunk.first();
+  for (uint32_t i = 0; i < size; ++i, place += word(kWordLanes)) {
     const Word below = larger(smaller(word(reference) - scores[i], word(31 << kScoreBits)), word(0));
-    const Word share = halved<half_times>(below << (24 - kScoreBits)) & (past >> 31);
+    const Word share = place < limit ? halved<half_times>(below << (24 - kScoreBits)) : word(0);
     const Word weight = moved(kLayout.is_narrow ? half_times(share, chunk.values.mantissas[i]) : share,
                               larger(smaller(chunk.values.exponents[i] - word(top), word(0)), word(-31)));
     shares.add(share);
@@ -280,13 +287,9 @@ template <KvLayout kLayout>
 }
 
 template <KvLayout kLayout>
-int32_t* partial_row(const Attention& command, const Memory& memory, uint32_t row, uint32_t chunk) {
-  return command.partials.at(memory, row * kLayout.chunks(command.heads.capacity) + chunk);
-}
-
-template <KvLayout kLayout>
-[[gnu::always_inline]] inline void attend(const Attention& command, const Memory& memory, const Chunk<kLayout>& chunk,
-                                          uint32_t number, const Query& query, const Word* numbers) {
+[[gnu::always_inline]] inline void attend(const Attention& command, const Memory& memory, const KvSpan& span,
+                                          const Chunk<kLayout>& chunk, uint32_t start, const Query& query,
+                                          const Word* numbers) {
   PerPosition<kLayout> products;
   PerPosition<kLayout> scores;
   Peaks peaks;
@@ -295,7 +298,7 @@ template <KvLayout kLayout>
   score(chunk, query, products, scores, peaks);
 
   // Chunks that are to be merged measure their scores from whole powers of two, so that merging takes only shifts.
-  const uint32_t chunks = kLayout.chunks(query.seen);
+  const uint32_t chunks = span.chunks(query.position, 1);
   const int32_t power = (peaks[0] >> kScoreBits) + 1;
   Partial partial = weigh(chunk, scores, peaks[1], chunks == 1 ? peaks[0] : power << kScoreBits);
   int32_t* const output = command.output.at(memory, query.row);
@@ -303,7 +306,9 @@ template <KvLayout kLayout>
     for (Word& sum : partial.sums) sum >>= kHeadroomBits;
     partial.exponent += power + kHeadroomBits;
     partial.total.exponent += power;
-    if (command.divides_chunks()) return partial.store(partial_row<kLayout>(command, memory, query.row, number));
+    const uint32_t number = span.chunk_of(start) - span.chunk_of(span.first_seen(query.position));
+    if (command.divides_chunks())
+      return partial.store(command.partials.at(memory, query.row * span.most_chunks + number));
     if (number > 0) partial.add(partial.at(output));
     if (number + 1 < chunks) return partial.store(output);
   }
@@ -312,6 +317,7 @@ template <KvLayout kLayout>
 
 // The blocks that earlier steps completed are in DDR, and are copied. The rest may be in the caches alone.
 struct Piece : AttentionTask {
+  KvSpan::Part positions;
   const uint8_t* start;
   uint32_t copied_blocks;
   uint32_t bytes;
@@ -323,21 +329,21 @@ struct Piece : AttentionTask {
 
 template <KvLayout kLayout>
 [[gnu::noinline]] void attend(const Attention& given, const Memory& memory, Share share, Worker& worker) {
-  constexpr uint32_t kChunkBlocks = kLayout.chunk_blocks();
-  constexpr uint32_t kChunkBytes = kChunkBlocks * kLayout.block_bytes();
-  const Attention command = given;
-  const Heads& heads = command.heads;
+  Attention command = given;
   const wire::Step step = memory.step;
+  const Heads& heads = command.heads = heads_for(given, step);
+  const KvSpan span(kLayout, heads.capacity, command.positions);
   const uint32_t sharing = heads.queries / heads.keys;
-  const Streaming streaming(worker, heads.cache.buffer != wire::kVtcm, kChunkBytes);
-  const uint32_t old_blocks = streaming.copies() ? step.position / kLanes : 0;
+  const Streaming streaming(worker, heads.cache.buffer != wire::kVtcm, kLayout.head_bytes(span.chunk_size()));
+  const uint32_t old = streaming.copies() ? step.position : 0;
 
   AttentionTasks tasks(command.divides_chunks(), heads.keys, step.tokens * sharing,
-                       kLayout.chunks(step.position + step.tokens), share);
+                       span.chunks(step.position, step.tokens), share);
   const auto next = [&](Piece& piece) __attribute__((always_inline)) {
     if (!tasks.next(piece)) return false;
-    piece.start = memory.at(heads.cache) + piece.head * kLayout.head_bytes(heads.capacity) + piece.chunk * kChunkBytes;
-    piece.copied_blocks = min(old_blocks - min(old_blocks, piece.chunk * kChunkBlocks), kChunkBlocks);
+    const auto [first, end] = piece.positions = span.part(step.position, step.tokens, piece.chunk);
+    piece.start = memory.at(heads.cache) + kLayout.head_bytes(piece.head * span.slots + span.slot_of(first));
+    piece.copied_blocks = (min(old, end) - min(old, first)) / kLanes;
     piece.bytes = piece.copied_blocks * kLayout.block_bytes();
     return true;
   };
@@ -345,13 +351,13 @@ template <KvLayout kLayout>
   Query queries[AttentionTask::kMostQueries];
   alignas(kVectorBytes) Word numbers[AttentionTask::kMostQueries][kLayout.pairs * kWords];
   streaming.run<Piece>(next, [&](const Piece& piece, const uint8_t* copy) __attribute__((always_inline)) {
-    const uint32_t first = piece.chunk * kChunkBlocks * kLanes;
+    const auto [first, end] = piece.positions;
     const uint32_t count = piece.queries.end - piece.queries.begin;
     PerPosition<kLayout> key_exponents, key_mantissas, value_exponents, value_mantissas;
     Chunk<kLayout> chunk{piece.start,
                          copy != nullptr ? copy : piece.start,
                          piece.copied_blocks,
-                         min(step.position + step.tokens - first, kChunkBlocks * kLanes),
+                         end - first,
                          heads.cache.buffer != wire::kVtcm,
                          {key_exponents, key_mantissas},
                          {value_exponents, value_mantissas}};
@@ -367,9 +373,11 @@ template <KvLayout kLayout>
     chunk.fetch(kLayout.keys_offset(), kLayout.keys_bytes());
     chunk.read_scales();
     for (uint32_t i = 0; i < count; ++i) {
-      if (queries[i].seen <= first) continue;
-      chunk.positions = min(queries[i].seen - first, kChunkBlocks * kLanes);
-      attend(command, memory, chunk, piece.chunk, queries[i], numbers[i]);
+      const uint32_t first_seen = span.first_seen(queries[i].position);
+      if (queries[i].position < first || first_seen >= end) continue;
+      chunk.positions = min(queries[i].position + 1, end) - first;
+      chunk.hidden = first_seen - min(first_seen, first);
+      attend(command, memory, span, chunk, first, queries[i], numbers[i]);
       chunk.is_cold = false;
     }
   });
@@ -379,11 +387,12 @@ template <KvLayout kLayout>
 [[gnu::noinline]] void merge(const Attention& given, const Memory& memory) {
   using Sum = Partial<kLayout.pairs>;
   const Attention command = given;
+  const KvSpan span(kLayout, command.heads.capacity, command.positions);
   for (uint32_t token = 0, row = 0; token < memory.step.tokens; ++token) {
-    const uint32_t chunks = kLayout.chunks(memory.step.position + token + 1);
+    const uint32_t chunks = span.chunks(memory.step.position + token, 1);
     for (uint32_t left = command.heads.queries; left > 0; --left, ++row) {
       if (chunks == 1) continue;
-      const int32_t* next = partial_row<kLayout>(command, memory, row, 0);
+      const int32_t* next = command.partials.at(memory, row * span.most_chunks);
       Sum sum = Sum::at(next);
       for (uint32_t chunk = 1; chunk < chunks; ++chunk) sum.add(Sum::at(next += (1 + 2 * kLayout.pairs) * kLanes));
       sum.store_mean(command.output.at(memory, row));
@@ -395,15 +404,14 @@ template <KvLayout kLayout>
 
 void run(const Attention& command, const Memory& memory, Share share, Worker& worker) {
   // With few heads and a short text, some threads have no chunk.
-  const uint32_t chunks = command.heads.keys * command.layout().chunks(memory.step.position + memory.step.tokens);
+  const uint32_t chunks = command.heads.keys * command.span().chunks(memory.step.position, memory.step.tokens);
   if (const auto [begin, end] = share.of(chunks); command.divides_chunks() && begin == end)
     return worker.await_inputs(worker);
   with_layout(command.layout(), [&]<KvLayout kLayout>() { attend<kLayout>(command, memory, share, worker); });
 }
 
 bool join(const Attention& command, const Memory& memory, TileParts&) {
-  const uint32_t positions = memory.step.position + memory.step.tokens;
-  if (!command.divides_chunks() || positions <= command.layout().chunk_blocks() * kLanes) return false;
+  if (!command.divides_chunks() || command.span().chunks(memory.step.position, memory.step.tokens) == 1) return false;
   with_layout(command.layout(), [&]<KvLayout kLayout>() { merge<kLayout>(command, memory); });
   return true;
 }

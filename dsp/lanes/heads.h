@@ -67,11 +67,12 @@ template <wire::KvLayout kLayout>
   return head.exponent - up;
 }
 
-// Two of Newton's steps take a straight line's error of 1/17 below 2^-16.
-[[gnu::always_inline]] inline Real inverse(Real value) {
-  uint32_t y = (uint64_t{48} << 30) / 17 - scaled((uint64_t{32} << 30) / 17, value.mantissa, 31);  // in Q30
-  for (int step = 0; step < 2; ++step) y = scaled(y, (2U << 30) - scaled(y, value.mantissa, 31), 30);
-  return real(y, -61 - value.exponent);
+// The heads, with the table of RoPE that the step asks for.
+[[gnu::always_inline]] inline Heads heads_for(const auto& command, wire::Step step) {
+  Heads heads = command.heads;
+  if (step.is_long != 0 && command.positions.has_long_rope != 0) [[unlikely]]
+    heads.rope_table.offset += heads.rope_table_bytes();
+  return heads;
 }
 
 }  // namespace hexane::kernels

@@ -24,13 +24,14 @@ constexpr int32_t kWideBits = 13;
 }
 
 template <wire::KvLayout kLayout>
-[[gnu::always_inline]] inline void append(const Heads& heads, const Memory& memory, uint32_t head, uint32_t token) {
+[[gnu::always_inline]] inline void append(const Heads& heads, const Memory& memory, const wire::KvSpan& span,
+                                          uint32_t head, uint32_t token) {
   constexpr uint32_t kPairs = kLayout.pairs;
   constexpr uint32_t kHalf = kPairs * kWords;
-  const uint32_t position = memory.step.position + token;
-  const uint32_t lane = position % kLanes;
+  const uint32_t slot = span.slot_of(memory.step.position + token);
+  const uint32_t lane = slot % kLanes;
   uint8_t* const block =
-      memory.at(heads.cache) + head * kLayout.head_bytes(heads.capacity) + position / kLanes * kLayout.block_bytes();
+      memory.at(heads.cache) + head * kLayout.head_bytes(span.slots) + slot / kLanes * kLayout.block_bytes();
   int32_t* const scales = reinterpret_cast<int32_t*>(block) + lane;
   int32_t* const keys = reinterpret_cast<int32_t*>(block + kLayout.keys_offset()) + lane;
   uint8_t* const values = block + kLayout.values_offset();
@@ -59,30 +60,36 @@ template <wire::KvLayout kLayout>
 }
 
 template <wire::KvLayout kLayout>
-[[gnu::noinline]] void append(const Heads& given, const Memory& memory, Share share) {
-  const Heads heads = given;  // or every store would have it read again
+[[gnu::noinline]] void append(const wire::KvAppend& command, const Memory& memory, Share share) {
+  const Heads heads = heads_for(command, memory.step);  // a copy, or every store would have it read again
+  const wire::KvSpan span(kLayout, heads.capacity, command.positions);
   for_each_part(share, heads.keys, memory.step.tokens,
                 [&](uint32_t head, uint32_t begin, uint32_t end) __attribute__((always_inline)) {
                   for (uint32_t token = begin / kVectorBytes; token < end / kVectorBytes; ++token)
-                    append<kLayout>(heads, memory, head, token);
+                    append<kLayout>(heads, memory, span, head, token);
                 });
 }
 
 }  // namespace
 
 void run(const wire::KvAppend& command, const Memory& memory, Share share) {
-  with_layout(command.layout(), [&]<wire::KvLayout kLayout>() { append<kLayout>(command.heads, memory, share); });
+  with_layout(command.layout(), [&]<wire::KvLayout kLayout>() { append<kLayout>(command, memory, share); });
 }
 
 bool join(const wire::KvAppend& command, const Memory& memory, TileParts&) {
-  const uint32_t first = memory.step.position / kLanes;
-  const uint32_t completed = (memory.step.position + memory.step.tokens) / kLanes - first;
-  if (completed == 0 || command.heads.cache.buffer == wire::kVtcm) return false;
+  uint32_t first = memory.step.position / kLanes;
+  const uint32_t end = (memory.step.position + memory.step.tokens) / kLanes;
+  if (first == end || command.heads.cache.buffer == wire::kVtcm) return false;
   const wire::KvLayout layout = command.layout();
-  for (uint32_t head = 0; head < command.heads.keys; ++head) {
-    flush(memory.at(command.heads.cache) + head * layout.head_bytes(command.heads.capacity) +
-              first * layout.block_bytes(),
-          completed * layout.block_bytes());
+  const wire::KvSpan span = command.span();
+  while (first < end) {
+    const uint32_t block = span.slot_of(first * kLanes) / kLanes;
+    const uint32_t count = min(end - first, span.slots / kLanes - block);
+    for (uint32_t head = 0; head < command.heads.keys; ++head) {
+      flush(memory.at(command.heads.cache) + head * layout.head_bytes(span.slots) + block * layout.block_bytes(),
+            count * layout.block_bytes());
+    }
+    first += count;
   }
   return true;
 }

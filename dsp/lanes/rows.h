@@ -40,6 +40,13 @@ constexpr Real operator+(Real a, Real b) {
 
 constexpr uint32_t scaled(uint32_t a, uint32_t b, int down) { return uint64_t{a} * b >> down; }
 
+// Two of Newton's steps take a straight line's error of 1/17 below 2^-16.
+[[gnu::always_inline]] inline Real inverse(Real value) {
+  uint32_t y = (uint64_t{48} << 30) / 17 - scaled((uint64_t{32} << 30) / 17, value.mantissa, 31);  // in Q30
+  for (int step = 0; step < 2; ++step) y = scaled(y, (2U << 30) - scaled(y, value.mantissa, 31), 30);
+  return real(y, -61 - value.exponent);
+}
+
 // Three of Newton's steps take a straight line's error of a tenth below 2^-22.
 [[gnu::always_inline]] constexpr Real inverse_root(Real value) {
   const int32_t odd = (value.exponent + 31) & 1;
@@ -122,14 +129,20 @@ struct Row {
   [[gnu::always_inline]] int32_t bits() const { return bit_width(largest()); }
 };
 
+// One over the root of a row's mean square. Its numbers are shifted `up` to their full bits for that.
+[[gnu::always_inline]] inline Real inverse_rms(Row row, int32_t up, Real inverse_width, Real epsilon) {
+  const Shift shift(up);
+  Tally squares;
+  for (uint32_t i = 0; i < row.size; ++i) squares.add(half_times(shift(row.words[i]), shift(row.words[i])));
+  return inverse_root(real(squares.total(), 2 * (row.exponent - up) + 31) * inverse_width + epsilon);
+}
+
 // The norm's result may overwrite its input.
 [[gnu::always_inline]] inline Row normalised(const Memory& memory, const wire::Norm& norm, Row input, Word* result) {
   const int32_t up = kFullBits - input.bits();
   const Shift shift(up);
-  Tally squares;
-  for (uint32_t i = 0; i < input.size; ++i) squares.add(half_times(shift(input.words[i]), shift(input.words[i])));
   const int32_t exponent = input.exponent - up;
-  const Real factor = inverse_root(real(squares.total(), 2 * exponent + 31) * norm.inverse_width + norm.epsilon);
+  const Real factor = inverse_rms(input, up, norm.inverse_width, norm.epsilon);
 
   const Row gains = Row::at(memory, {norm.gains, 0}, 0, 0);
   const Word mantissa = word(static_cast<int32_t>(factor.mantissa));

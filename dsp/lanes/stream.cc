@@ -1,6 +1,6 @@
 // What a decoder does between its matrix products, but for attention. Most of it ends in quantising a row.
+#include "dsp/lanes/activation.h"
 #include "dsp/lanes/blocks.h"
-#include "dsp/lanes/rows.h"
 
 namespace hexane::kernels {
 namespace {
@@ -82,12 +82,6 @@ void choose_steps(Row row, Codes codes, Steps& chosen) {
   }
 }
 
-// Keeps the row where `compare` can see it, too.
-void finish(const Memory& memory, Row row, wire::Rows rows, const Codes& codes, uint32_t index) {
-  *rows.at(memory, index) = row.exponent;
-  quantise(memory, row, codes, index);
-}
-
 void add(Row& sum, Row term) {
   const int32_t exponent = max(sum.exponent + sum.bits(), term.exponent + term.bits()) - (kFullBits - 1);
   const Shift first(sum.exponent - exponent);
@@ -96,45 +90,28 @@ void add(Row& sum, Row term) {
   sum.exponent = exponent;
 }
 
-// In Q30, for x in Q24 and as a power of two. It is within 4e-4 of its own size.
-[[gnu::always_inline]] inline Word sigmoid(Word x) {
-  const auto polynomial = [](Word at, double first, auto... rest) {
-    const auto q30 = [](double value) { return word(static_cast<int32_t>(value * (1 << 30))); };
-    Word y = q30(first);
-    ((y = half_times(y, at) + q30(rest)), ...);
-    return y;
-  };
-  const Word size = magnitude(x);
-  const Word fraction = polynomial((size & word((1 << 24) - 1)) << 7, -0.0390122, 0.2300705, -0.6910209, 0.9999253);
-  const Word small = moved(fraction, -smaller(size >> 24, word(31)));
-  const Word of_size = polynomial(small << 1, -0.1044801, 0.4179293, -0.7705681, 0.9534206, -0.9962761, 0.9999490);
-  const Word negative = x >> 31;
-  return half_times((small & negative) | (word(1 << 30) & ~negative), of_size) << 1;
-}
-
 // Some Words of a token's row.
-[[gnu::noinline]] void swiglu(const wire::SwiGlu& command, const Memory& memory, uint32_t token, uint32_t begin,
-                              uint32_t end) {
-  constexpr int32_t kLog2E = 1'549'082'005;  // in Q30
+template <uint32_t kActivation>
+[[gnu::noinline]] void gate(const SwiGlu& command, const Memory& memory, uint32_t token, uint32_t begin, uint32_t end) {
   const uint32_t blocks = command.codes.blocks;
-  const Row gates = Row::at(memory, command.input, token, blocks);
-  const Row values = Row::at(memory, command.input, token, blocks, command.input.blocks / 2);
-  const int32_t gates_up = 31 - gates.bits();
-  const int32_t values_up = 31 - values.bits();
-  const Shift full_gate(gates_up);
-  const Shift full_value(values_up);
-  // Beyond 64 the sigmoid is flat.
-  const int32_t to_fixed = static_cast<int32_t>(wire::clamp(gates.exponent + 25, -31, 30));
-  const Word reach = word(INT32_MAX >> max(to_fixed, 0));
-  const Shift fixed(to_fixed);
+  const Row gates = Row::at(memory, command.input, token, blocks, command.first_gate);
+  const Row values = command.values.blocks != 0
+                         ? Row::at(memory, command.values, token, blocks)
+                         : Row::at(memory, command.input, token, blocks, command.input.blocks / 2);
+  const Activation<kActivation> activation(gates);
+  const Activation<SwiGlu::kIdentity> full(values);
 
   int32_t* const start = command.gated.at(memory, token);
-  if (begin == 0) *start = gates.exponent - gates_up + values.exponent - values_up + 1 + 31;
+  if (begin == 0) *start = activation.exponent() + full.exponent() + 31;
   transform(gates.words + begin, values.words + begin, reinterpret_cast<Word*>(start + kLanes) + begin, end - begin,
-            [&](Word gate, Word value) {
-              const Word share_of = sigmoid(half_times(fixed(within_reach(gate, reach)), word(kLog2E)));
-              return times(times(full_gate(gate), share_of), full_value(value));
-            });
+            [&](Word gate, Word value) { return times(activation(gate), full(value)); });
+}
+
+void gate(const SwiGlu& command, const Memory& memory, uint32_t token, uint32_t begin, uint32_t end) {
+  if (command.activation == SwiGlu::kSilu) return gate<SwiGlu::kSilu>(command, memory, token, begin, end);
+  if (command.activation == SwiGlu::kGeluTanh) return gate<SwiGlu::kGeluTanh>(command, memory, token, begin, end);
+  if (command.activation == SwiGlu::kSigmoid) return gate<SwiGlu::kSigmoid>(command, memory, token, begin, end);
+  gate<SwiGlu::kIdentity>(command, memory, token, begin, end);
 }
 
 template <uint32_t kFormat>
@@ -187,10 +164,15 @@ void run(const wire::Residual& command, const Memory& memory, Share share) {
   for (uint32_t index = begin; index < end; ++index) {
     const uint32_t token = memory.step.tokens - rows + index;
     Row stream = Row::at(memory, command.stream, token, blocks);
-    if (command.adds != 0) add(stream, Row::at(memory, command.term, token, blocks));
-    *command.stream.at(memory, token) = stream.exponent;
     Word* const result = Row::at(memory, command.normalised, index, blocks).words;
-    finish(memory, normalised(memory, command.norm, stream, result), command.normalised, command.codes, index);
+    if (command.adds != 0) {
+      const Row term = Row::at(memory, command.term, token, blocks);
+      add(stream, command.normalises_term != 0 ? normalised(memory, command.term_norm, term, result) : term);
+    }
+    *command.stream.at(memory, token) = stream.exponent;
+    const Row row = normalised(memory, command.norm, stream, result);
+    *command.normalised.at(memory, index) = row.exponent;  // for `compare` and a coarse head
+    quantise(memory, row, command.codes, index);
   }
 }
 
@@ -210,7 +192,8 @@ void run(const wire::JoinHeads& given, const Memory& memory, Share share) {
       const Shift shift(*part - joined.exponent);
       for (uint32_t i = 0; i < size; ++i) *next++ = shift(reinterpret_cast<const Word*>(part + kLanes)[i]);
     }
-    finish(memory, joined, command.joined, command.codes, token);
+    *command.joined.at(memory, token) = joined.exponent;
+    if (command.only_joins == 0) quantise(memory, joined, command.codes, token);
   }
 }
 
@@ -218,12 +201,12 @@ void run(const wire::SwiGlu& command, const Memory& memory, Share share) {
   const uint32_t blocks = command.codes.blocks;
   if (command.work == command.kMultiply) {
     return for_each_part(share, memory.step.tokens, blocks, [&](uint32_t token, uint32_t begin, uint32_t end) {
-      swiglu(command, memory, token, begin / sizeof(Word), end / sizeof(Word));
+      gate(command, memory, token, begin / sizeof(Word), end / sizeof(Word));
     });
   }
   const auto [begin, end] = share.of(memory.step.tokens);
   for (uint32_t token = begin; token < end; ++token) {
-    if (command.work != command.kQuantise) swiglu(command, memory, token, 0, blocks * kWords);
+    if (command.work != command.kQuantise) gate(command, memory, token, 0, blocks * kWords);
     quantise(memory, Row::at(memory, command.gated, token, blocks), command.codes, token);
   }
 }

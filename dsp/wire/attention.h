@@ -7,8 +7,8 @@
 
 namespace hexane::wire {
 
-// One layer's heads. A row of `input` has the query heads, then the keys', then the values'. A head is twice `pairs`
-// vectors, and RoPE rotates each lane of the first half with the same lane of the second.
+// One layer's heads. A row of `input` starts with the query heads, then the keys', then the values'. A head is twice
+// `pairs` vectors, and RoPE rotates each lane of the first half with the same lane of the second.
 struct Heads {
   static constexpr uint32_t kMaxPairs = 4;
 
@@ -22,7 +22,14 @@ struct Heads {
   Address cache;
   uint32_t capacity;
 
-  bool fits(const Memory& memory, bool is_narrow) const;
+  constexpr uint32_t rope_table_bytes() const { return product(capacity, pairs, kVectorBytes); }
+};
+
+// How a layer takes positions, where that is not in the plainest way.
+struct Positions {
+  uint32_t window = 0;         // if not 0, a token sees only so many, its own included
+  uint32_t slots = 0;          // the cache is then a ring of so many, which are whole chunks
+  uint32_t has_long_rope = 0;  // if not 0, a second table follows the first
 };
 
 // The layout of a KV cache. For each head it has blocks of 32 positions: a vector of the keys' scales and one of the
@@ -45,18 +52,58 @@ struct KvLayout {
 
   // Attention takes the blocks in chunks, which are small enough for L2 to keep one for each thread.
   constexpr uint32_t chunk_blocks() const { return keys_bytes() <= kLanes * kVectorBytes ? 16 : 8; }
-  constexpr uint32_t chunks(uint32_t positions) const { return ceil_div(positions, chunk_blocks() * kLanes); }
 };
 
-inline bool Heads::fits(const Memory& memory, bool is_narrow) const {
+// Where a text's positions are in a KV cache, and the chunks that they fall into. Chunks count from the start of the
+// text, so a token's result does not depend on the step that it is in.
+struct KvSpan {
+  constexpr KvSpan(KvLayout layout, uint32_t capacity, Positions positions)
+      : window(positions.window != 0 ? positions.window : kMaxContext),
+        slots(positions.window != 0 ? positions.slots : capacity),
+        // A short window has short chunks, so that its ring is little longer, and every thread has some.
+        chunk_bits(window <= 1024 ? 7 : __builtin_ctz(layout.chunk_blocks() * kLanes)),
+        most_chunks(chunk_of(window < capacity ? window + chunk_size() - 2 : capacity - 1) + 1) {}
+
+  uint32_t window;
+  uint32_t slots;
+  uint32_t chunk_bits;
+  uint32_t most_chunks;  // that one token sees
+
+  constexpr uint32_t chunk_size() const { return 1U << chunk_bits; }
+  constexpr uint32_t chunk_of(uint32_t position) const { return position >> chunk_bits; }
+  constexpr uint32_t slot_of(uint32_t position) const { return position < slots ? position : position % slots; }
+  constexpr uint32_t first_seen(uint32_t position) const { return position < window ? 0 : position + 1 - window; }
+
+  // How many chunks the tokens see, and the positions of one of those from the start of the first block that they see.
+  constexpr uint32_t chunks(uint32_t position, uint32_t tokens) const {
+    return chunk_of(position + tokens - 1) - chunk_of(first_seen(position)) + 1;
+  }
+  struct Part {
+    uint32_t begin;
+    uint32_t end;
+  };
+  constexpr Part part(uint32_t position, uint32_t tokens, uint32_t index) const {
+    const uint32_t start = (chunk_of(first_seen(position)) + index) << chunk_bits;
+    const uint32_t end = start + chunk_size();
+    return {index == 0 ? first_seen(position) / kLanes * kLanes : start,
+            end < position + tokens ? end : position + tokens};
+  }
+};
+
+// What KvAppend and Attention both need.
+inline bool fit(const Heads& heads, KvLayout layout, Positions positions, const Memory& memory) {
+  const auto [input, queries, keys, pairs, rope_table, normalises, norm, cache, capacity] = heads;
   const Step step = memory.step;
-  return step.valid() && pairs > 0 && pairs <= kMaxPairs && keys > 0 && keys <= queries && queries <= kMaxBlocks &&
-         queries % keys == 0 && input.blocks == (queries + 2 * keys) * 2 * pairs &&
+  const KvSpan span(layout, capacity, positions);
+  const bool keeps_window = span.slots >= capacity || span.slots >= uint64_t{span.window} - 1 + step.tokens;
+  return step.valid() && pairs > 0 && pairs <= Heads::kMaxPairs && keys > 0 && keys <= queries &&
+         queries <= kMaxBlocks && queries % keys == 0 && input.blocks >= (queries + 2 * keys) * 2 * pairs &&
          input.can_read(memory, step.tokens) && capacity % kLanes == 0 && capacity <= kMaxContext &&
-         uint64_t{step.position} + step.tokens <= capacity &&
-         memory.can_read(rope_table, product(capacity, pairs, kVectorBytes)) &&
+         uint64_t{step.position} + step.tokens <= capacity && span.window <= kMaxContext && span.slots <= kMaxContext &&
+         keeps_window && (positions.window == 0 || span.slots % span.chunk_size() == 0) &&
+         memory.can_read(rope_table, product(heads.rope_table_bytes(), positions.has_long_rope != 0 ? 2 : 1)) &&
          (normalises == 0 || norm.can_read(memory, 2 * pairs)) &&
-         memory.can_read(cache, product(keys, KvLayout{pairs, is_narrow}.head_bytes(capacity)));
+         memory.can_read(cache, product(keys, layout.head_bytes(span.slots)));
 }
 
 // Applies the key norm and RoPE, and appends the tokens' keys and values to the KV cache. Each block that it completes
@@ -66,9 +113,11 @@ struct KvAppend {
   static constexpr const char* kName = "KvAppend";
   Heads heads;
   uint32_t is_narrow = 0;
+  Positions positions = {};
 
   constexpr KvLayout layout() const { return {heads.pairs, is_narrow != 0}; }
-  bool fits(const Memory& memory) const { return is_writable(heads.cache) && heads.fits(memory, is_narrow != 0); }
+  constexpr KvSpan span() const { return {layout(), heads.capacity, positions}; }
+  bool fits(const Memory& memory) const { return is_writable(heads.cache) && fit(heads, layout(), positions, memory); }
 };
 
 // Applies the query norm and RoPE, and attends causally over the KV cache, which must already hold the tokens' keys.
@@ -83,17 +132,19 @@ struct Attention {
   uint32_t is_narrow = 0;
   // If it has blocks, threads divide the chunks and not the queries, and this has a row for each token, head and chunk.
   Rows partials = {};
+  Positions positions = {};
 
   constexpr KvLayout layout() const { return {heads.pairs, is_narrow != 0}; }
+  constexpr KvSpan span() const { return {layout(), heads.capacity, positions}; }
   constexpr bool divides_chunks() const { return partials.blocks != 0; }
 
   Sharing sharing(Step) const { return Sharing::kStreamed; }
   bool fits(const Memory& memory) const {
     const uint64_t queries = product(memory.step.tokens, heads.queries);
-    return heads.fits(memory, is_narrow != 0) && output.blocks == 2 * heads.pairs &&
+    return fit(heads, layout(), positions, memory) && output.blocks == 2 * heads.pairs &&
            output.can_write(memory, queries) &&
-           (!divides_chunks() || (partials.blocks == output.blocks &&
-                                  partials.can_write(memory, product(queries, layout().chunks(heads.capacity)))));
+           (!divides_chunks() ||
+            (partials.blocks == output.blocks && partials.can_write(memory, product(queries, span().most_chunks))));
   }
 };
 

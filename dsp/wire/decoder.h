@@ -186,7 +186,9 @@ struct Residual {
   Norm norm;
   Rows normalised;
   Codes codes;
-  uint32_t for_logits;  // if not 0, it is only for the last `step.logits` tokens, whose results start at row 0
+  uint32_t for_logits;           // if not 0, it is only for the last `step.logits` tokens, whose results start at row 0
+  uint32_t normalises_term = 0;  // if not 0, the term has a norm of its own before it is added
+  Norm term_norm = {};
 
   Sharing sharing(Step step) const { return by_rows(step.rows(for_logits)); }
   bool fits(const Memory& memory) const {
@@ -194,8 +196,8 @@ struct Residual {
     return memory.step.valid() && codes.can_write(memory, results) && stream.blocks >= codes.blocks &&
            stream.can_write(memory, memory.step.tokens) &&
            (adds == 0 || (term.blocks >= codes.blocks && term.can_read(memory, memory.step.tokens))) &&
-           norm.can_read(memory, codes.blocks) && normalised.blocks >= codes.blocks &&
-           normalised.can_write(memory, results);
+           (normalises_term == 0 || term_norm.can_read(memory, codes.blocks)) && norm.can_read(memory, codes.blocks) &&
+           normalised.blocks >= codes.blocks && normalised.can_write(memory, results);
   }
 };
 
@@ -231,32 +233,41 @@ struct JoinHeads {
   uint32_t parts;
   Rows joined;
   Codes codes;
+  uint32_t only_joins = 0;  // if not 0, the codes give only the row's length
 
   Sharing sharing(Step step) const { return by_rows(step.tokens); }
   bool fits(const Memory& memory) const {
     const uint32_t tokens = memory.step.tokens;
-    return memory.step.valid() && codes.can_write(memory, tokens) && parts > 0 && codes.blocks % parts == 0 &&
-           input.blocks >= codes.blocks / parts && input.can_read(memory, product(tokens, parts)) &&
-           joined.blocks >= codes.blocks && joined.can_write(memory, tokens);
+    return memory.step.valid() && codes.can_write(memory, only_joins != 0 ? 0 : tokens) && parts > 0 &&
+           codes.blocks % parts == 0 && input.blocks >= codes.blocks / parts &&
+           input.can_read(memory, product(tokens, parts)) && joined.blocks >= codes.blocks &&
+           joined.can_write(memory, tokens);
   }
 };
 
-// SwiGLU: x * sigmoid(x) of the first half of a row, times the second half; quantised.
+// A gated linear unit, such as SwiGLU: an activation of some gates, times as many values; quantised.
 struct SwiGlu {
   static constexpr uint32_t kOpcode = 27;
   static constexpr const char* kName = "SwiGlu";
-  Rows input;
+  Rows input;  // has the gates, from `first_gate` on
   Rows gated;
   Codes codes;
   // One thread quantises a row, but all can multiply it. So a step of few tokens takes those as two commands.
   enum Work : uint32_t { kBoth, kMultiply, kQuantise };
   uint32_t work = kBoth;
+  enum Activation : uint32_t { kSilu, kGeluTanh, kSigmoid, kIdentity };
+  uint32_t activation = kSilu;
+  uint32_t first_gate = 0;  // block
+  Rows values = {};         // if it has no blocks, they are the second half of the input
 
   Sharing sharing(Step step) const { return work == kMultiply ? Sharing::kShared : by_rows(step.tokens); }
   bool fits(const Memory& memory) const {
     const uint32_t tokens = memory.step.tokens;
-    return memory.step.valid() && codes.can_write(memory, tokens) && input.blocks / 2 >= codes.blocks &&
-           input.can_read(memory, tokens) && gated.blocks >= codes.blocks && gated.can_write(memory, tokens);
+    return memory.step.valid() && codes.can_write(memory, tokens) && activation <= kIdentity &&
+           input.blocks >= uint64_t{first_gate} + codes.blocks && input.can_read(memory, tokens) &&
+           (values.blocks == 0 ? input.blocks / 2 >= codes.blocks
+                               : values.blocks >= codes.blocks && values.can_read(memory, tokens)) &&
+           gated.blocks >= codes.blocks && gated.can_write(memory, tokens);
   }
 };
 

@@ -21,7 +21,7 @@ enum Buffer : uint32_t {
   kInput = 1,
   kOutput = 2,
   kSpill = 3,
-  kFirstState = 4,  // a language model's caches, which outlive a call
+  kFirstState = 4,  // a language model's caches and recurrent state, which outlive a call
   kFirstConstants = 8,
   kEndOfConstants = 16,
   // A stream's state. The two buffers change places after each run that succeeds, so one that fails loses nothing.
@@ -68,16 +68,31 @@ constexpr uint64_t product(auto... factors) {
   return result;
 }
 
+// Recurrent state cannot be rewound, so a model has several slots for it. A step reads one and writes others, and the
+// caller keeps those that it may want to go back to as snapshots.
+struct Slots {
+  static constexpr uint32_t kCount = 5;
+
+  uint32_t from = 0;  // unused at position 0, where the state is zeros
+  uint32_t to = 0;
+  uint32_t snapshot = 0;  // gets the state after the first `snapshot_tokens`, unless that is 0
+  uint32_t snapshot_tokens = 0;
+
+  constexpr bool valid() const { return from < kCount && to < kCount && snapshot < kCount; }
+};
+
 // What a call tells a language model's commands.
 struct Step {
   static constexpr uint32_t kMaxTokens = 4096;
 
   uint32_t position;  // of the first token
   uint32_t tokens;
-  uint32_t logits;      // for how many of the last tokens
-  uint32_t coarse = 0;  // if not 0, a program that has a coarse head scores only the tokens that it picks
+  uint32_t logits;       // for how many of the last tokens
+  uint32_t coarse = 0;   // if not 0, a program that has a coarse head scores only the tokens that it picks
+  uint32_t is_long = 0;  // if not 0, layers that have LongRoPE use its second table
+  Slots slots = {};
 
-  constexpr bool valid() const { return tokens > 0 && tokens <= kMaxTokens && logits <= tokens; }
+  constexpr bool valid() const { return tokens > 0 && tokens <= kMaxTokens && logits <= tokens && slots.valid(); }
   constexpr uint32_t rows(uint32_t for_logits) const { return for_logits != 0 ? logits : tokens; }
 };
 

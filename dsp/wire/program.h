@@ -10,6 +10,7 @@
 #include "dsp/wire/depthwise.h"
 #include "dsp/wire/elementwise.h"
 #include "dsp/wire/head.h"
+#include "dsp/wire/hybrid.h"
 #include "dsp/wire/indexing.h"
 #include "dsp/wire/integers.h"
 #include "dsp/wire/moves.h"
@@ -26,7 +27,7 @@ using Kinds = KindList<Im2col, Gemm, Gemv, Add, Pool, GlobalPool, Copy, Transpos
                        Arithmetic, Softmax, Normalise, Reduce, WidePool, Blend, Embed, Residual, BlockGemm, KvAppend,
                        Attention, JoinHeads, SwiGlu, Depthwise, Rotate, CoarseGemm, Shortlist, HeadGemm, WideDepthwise,
                        Spline, Affine, WideGemv, GlobalMean, Permute, Resample, MixColours, IntegerArithmetic, CumSum,
-                       TopK, Gather, Scatter, GridSample, GateGemm, Recurrence>;
+                       TopK, Gather, Scatter, GridSample, GateGemm, Recurrence, ShortConv, DeltaRule>;
 
 struct Command {
   uint32_t opcode;

@@ -9,7 +9,7 @@
 
 namespace hexane::wire {
 
-constexpr uint32_t kProtocol = 8;
+constexpr uint32_t kProtocol = 9;
 constexpr uint32_t kMaxMappings = 16;
 constexpr int32_t kNoMapping = -1;
 

@@ -35,7 +35,7 @@ struct Device {
 // share one.
 constexpr std::chrono::milliseconds kVoteLinger{250};
 
-// The DSP has restarted, and lost a language model's KV cache. A run at position 0 works again.
+// The DSP has restarted, and lost a language model's KV cache and any recurrent state. A run at position 0 works again.
 class CacheLost : public Error {
  public:
   CacheLost() : Error(Code::kFailed, "the DSP keeps restarting, and loses the model's cache; see the kernel's log") {}
@@ -90,6 +90,8 @@ struct RunOptions {
   // If so, only each row's largest logits are wanted, and an engine may give minus infinity for the rest.
   bool top_logits = false;
   Urgency urgency = {};
+  bool is_long = false;    // the whole text is longer than LongRoPE's short context
+  wire::Slots slots = {};  // of any recurrent state
 };
 
 // A loaded partition.

@@ -72,9 +72,12 @@ std::string widths_of(const index::PartitionT& partition, const index::NodeT& no
 uint64_t step_macs(const index::PartitionT& partition, const index::NodeT& node, uint64_t position, uint64_t rows) {
   const Shape& shape = partition.values[node.outputs.at(0)]->shape;
   if (shape.size() != 3) return 0;
-  // For each position that a token sees, a score and a weighted value.
-  if (has_trait(node, NodeTrait::kAttends)) return shape[2] * rows * (2 * position + rows + 1);
-  return node.macs / std::max<int64_t>(shape[1], 1) * rows;
+  if (!has_trait(node, NodeTrait::kAttends)) return node.macs / std::max<int64_t>(shape[1], 1) * rows;
+  const auto window = std::ranges::find(node.attributes, "window", &index::AttributeT::name);
+  const uint64_t most = window != node.attributes.end() ? (*window)->values.at(0) : UINT64_MAX;
+  uint64_t seen = 0;
+  for (uint64_t row = 1; row <= rows; ++row) seen += std::min(position + row, most);
+  return 2 * shape[2] * seen;  // a score and a weighted value for each
 }
 
 std::vector<std::string> cpu_nodes(const index::TargetT& target) {

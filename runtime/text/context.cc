@@ -30,7 +30,8 @@ Context::Context(Session& session, bool whole_head)
       model_(language_model_of(session.package())),
       tokenizer_blob_(session.package().read_blob(model_.vocabulary)),
       tokenizer_(tokenizer_blob_),
-      vocab_size_(session.package().index().methods[0]->outputs[0]->shape.back()) {
+      vocab_size_(session.package().index().methods[0]->outputs[0]->shape.back()),
+      history_(model_, session.target()) {
   prefix_.reserve(capacity());
   logits_.reserve((draft_tokens() + 1) * vocab_size_);
 }
@@ -39,6 +40,38 @@ size_t Context::draft_tokens() const {
   if (model_.mode != index::Mode::Lookahead) return 0;
   const Package& package = session_.package();
   return tokens_of(package.index().methods[package.find_method("decode")]) - 1;
+}
+
+// Recurrent state may first have to catch up with drafts that were accepted. And drafts must not make a text long.
+size_t Context::draft_tokens(std::span<const Token> text) const {
+  const size_t behind = text.size() - 1 - history_.reachable(cached(text.first(text.size() - 1)));
+  const size_t count = draft_tokens() - std::min(draft_tokens(), behind);
+  return is_long(text.size()) == is_long(text.size() + count) ? count : model_.short_context - text.size();
+}
+
+void Context::assume(std::span<const Token> text) {
+  prefix_.assign(text.begin(), text.end());
+  is_long_ = is_long(text.size());
+  history_.assume(text.size());
+}
+
+void Context::resume(std::span<const Token> text, size_t first_wanted) {
+  if (std::exchange(is_long_, is_long(text.size())) != is_long(text.size())) prefix_.clear();
+  const size_t shared = cached(text.first(first_wanted));
+  prefix_.resize(history_.go_back(shared));
+  if (first_wanted + 1 < text.size()) history_.keep(History::kBeforeDrafts, first_wanted + 1);
+  if (!model_.is_recurrent || first_wanted - prefix_.size() <= draft_tokens()) return;
+
+  // In a prompt, later ones are likely to differ from the end of a message on, or from where this one did.
+  size_t first_end = 0;
+  size_t last_end = first_wanted;
+  for (size_t end = 1; end <= first_wanted; ++end) {
+    if (!tokenizer_.ends(text[end - 1])) continue;
+    last_end = end;
+    if (first_end == 0) first_end = end;
+  }
+  history_.keep(History::kEndOfPrompt, last_end);
+  if (prefix_.empty()) history_.keep(History::kSharedStart, std::max(first_end, shared));
 }
 
 std::vector<Token> Context::encode_plain(std::string_view text) const {
@@ -62,32 +95,41 @@ size_t Context::evaluate(std::span<const Token> text, const Evaluation& evaluati
       fail(Code::kUsage, "there is no token {}; the model has {}", token, vocab_size_);
   }
   size_t first_wanted = text.size() - std::min(evaluation.logits, text.size());
-  const size_t shared = cached(text.first(first_wanted));
-  prefix_.resize(shared);
+  resume(text, first_wanted);
+  const size_t shared = prefix_.size();
   const List<index::MethodT>& methods = session_.package().index().methods;
   const size_t max_step = tokens_of(*std::ranges::max_element(methods, {}, tokens_of));
   const Observer observer{evaluation.trace};
   size_t lost_at = 0;
   while (prefix_.size() < text.size() && evaluation.keep_going()) {
-    const size_t start = prefix_.size();
-    const size_t end = std::min(start + max_step, text.size());
+    const History::Step step = history_.begin(std::min(prefix_.size() + max_step, text.size()));
+    const auto [start, end, slots] = step;
     const size_t first_row = std::clamp(first_wanted, start, end);
     const std::span tokens = text.subspan(start, end - start);
     logits_.resize((end - first_row) * vocab_size_);
     // A text's first token has activation outliers, which make its state unlike those that a coarse head is fitted to.
     const bool is_coarse = evaluation.top_logits && !whole_head_ && first_row > 0;
     try {
-      session_.run(
-          method_for(methods, tokens.size()), {std::array{bytes_of(tokens)}, std::array{writable_bytes_of(logits_)}},
-          {static_cast<uint32_t>(start), static_cast<uint32_t>(tokens.size()), static_cast<uint32_t>(end - first_row),
-           evaluation.profile, evaluation.trace ? &observer : nullptr, is_coarse});
+      session_.run(method_for(methods, tokens.size()),
+                   {std::array{bytes_of(tokens)}, std::array{writable_bytes_of(logits_)}},
+                   {static_cast<uint32_t>(start),
+                    static_cast<uint32_t>(tokens.size()),
+                    static_cast<uint32_t>(end - first_row),
+                    evaluation.profile,
+                    evaluation.trace ? &observer : nullptr,
+                    is_coarse,
+                    {},
+                    is_long_,
+                    slots});
     } catch (const CacheLost&) {
       prefix_.clear();
       // Recompute from position 0, unless values were traced already, or this attempt got no further than the last.
       if (evaluation.trace || start <= std::exchange(lost_at, start)) throw;
+      resume(text, first_wanted);
       first_wanted = std::max(first_wanted, start);
       continue;
     }
+    history_.finish(step);
     prefix_.insert(prefix_.end(), tokens.begin(), tokens.end());
     for (size_t row = 0; first_row + row < end; ++row)
       evaluation.visit(first_row + row, std::span(logits_).subspan(row * vocab_size_, vocab_size_));

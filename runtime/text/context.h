@@ -1,15 +1,17 @@
-// A language model, and its prefix cache: the text whose keys and values are in the engine's KV cache.
+// A language model, and its prefix cache: the text that the engine's state is of.
 #pragma once
 
 #include <algorithm>
 #include <functional>
 
 #include "runtime/session/session.h"
+#include "runtime/text/history.h"
 #include "runtime/text/tokenizer.h"
 
 namespace hexane::llm {
 
-// A text that starts as the cached one does computes only the rest. A session has one Context at most.
+// A text that starts as the cached one does computes only the rest, from the last position that History can go back to.
+// A session has one Context at most.
 class Context {
  public:
   // Fails if the package is no language model. With `whole_head`, no evaluation uses a coarse head.
@@ -22,6 +24,8 @@ class Context {
 
   // How many draft tokens a step of speculative decoding verifies; 0 if the package does not speculate.
   size_t draft_tokens() const;
+  // How many of those fit after this text, in the same step as its last token.
+  size_t draft_tokens(std::span<const Token> text) const;
 
   // Encodes a text, with the model's start (BOS) token before it if it has one.
   std::vector<Token> encode_plain(std::string_view text) const;
@@ -44,7 +48,7 @@ class Context {
   // The same, for a row of logits after each token.
   std::vector<float> all_logits(std::span<const Token> text);
 
-  // How many of the text's first tokens the KV cache holds.
+  // How many of the text's first tokens are those of the prefix cache.
   size_t cached(std::span<const Token> text) const {
     return std::ranges::mismatch(prefix_, text).in1 - prefix_.begin();
   }
@@ -53,9 +57,13 @@ class Context {
   void forget(size_t kept = 0) { prefix_.resize(std::min(kept, prefix_.size())); }
 
   // For benchmarks: treats the text as cached without computing it, whatever the KV cache really holds.
-  void assume(std::span<const Token> text) { prefix_.assign(text.begin(), text.end()); }
+  void assume(std::span<const Token> text);
 
  private:
+  bool is_long(size_t tokens) const { return model_.short_context > 0 && tokens > model_.short_context; }
+  // Cuts the prefix cache back to where the text can go on from, and plans the snapshots on its way.
+  void resume(std::span<const Token> text, size_t first_wanted);
+
   Session& session_;
   const bool whole_head_;
   const index::LanguageModelT& model_;
@@ -63,6 +71,8 @@ class Context {
   const Tokenizer tokenizer_;
   const size_t vocab_size_;
   std::vector<Token> prefix_;
+  bool is_long_ = false;  // of the text that the prefix was computed for
+  History history_;
   std::vector<float> logits_;
 };
 

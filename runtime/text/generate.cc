@@ -72,7 +72,7 @@ bool Generator::advance() {
     if (!reply_.tokens.empty()) reply_.cached_tokens = prompt_size - computed;
   } else if (!stop_) {
     const size_t left = std::min(context_.capacity() - text_.size(), generation_.max_tokens - reply_.tokens.size());
-    step(std::min(context_.draft_tokens(), left - 1));
+    step(std::min(context_.draft_tokens(text_), left - 1));
     ++reply_.steps;
   }
   if (!stop_ && (reply_.tokens.empty() || !generation_.keep_going())) stop_ = Stop::kCancelled;

@@ -55,6 +55,8 @@ void for_each_address(KernelCall& call, auto visit) {
     if constexpr (requires { kind.rotated; }) visit(kind.rotated.start);
     if constexpr (requires { kind.joined; }) visit(kind.joined.start);
     if constexpr (requires { kind.gated; }) visit(kind.gated.start);
+    if constexpr (requires { kind.values; }) visit(kind.values.start);
+    if constexpr (requires { kind.rates; }) visit(kind.rates.start);
     if constexpr (requires { kind.codes; }) visit(kind.codes.start);
   });
 }

@@ -47,6 +47,13 @@ class Settings {
     return value;
   }
 
+  // Several of these multiply the same weights, so their bounds are closer.
+  double multiplier(const std::string& key) const {
+    const double value = real(key, 1);
+    if (value < 1e-6 || value > 1e6) refuse(key, "it must be a positive number, from 1e-6 to 1e6");
+    return value;
+  }
+
   double real(const std::string& key, double otherwise) const {
     if (has(key) && (!(*this)[key].is_number() || !(std::abs(number(key)) <= 1e18)))
       refuse(key, "it must be a number, from -1e18 to 1e18");
@@ -62,6 +69,15 @@ class Settings {
   bool flag(const std::string& key) const {
     if (has(key) && !(*this)[key].is_boolean()) refuse(key, "it must be true or false");
     return (*this)[key] == true;
+  }
+
+  // A list of so many numbers, from 0.
+  std::vector<float> numbers(const std::string& key, size_t size) const {
+    const auto is_fit = [](const nlohmann::json& item) { return item.is_number() && item >= 0 && item <= 1e18; };
+    const nlohmann::json& list = (*this)[key];
+    if (!list.is_array() || list.size() != size || !std::all_of(list.begin(), list.end(), is_fit))
+      refuse(key, formatted("it must be a list of {} numbers, none of them negative", size));
+    return list.get<std::vector<float>>();
   }
 
   // Refuses any value but the one that the decoder assumes.
@@ -121,9 +137,13 @@ class Settings {
 
 constexpr std::string_view kNoExperts = "Hexane does not run mixtures of experts";
 constexpr std::string_view kOnlyCausal = "Hexane's decoder attends only to earlier tokens";
-constexpr std::string_view kNoWindows = "Hexane does not run attention over a sliding window";
-constexpr std::string_view kNoPartialRope = "Hexane's RoPE rotates the whole of each head";
-constexpr std::string_view kRopeKinds = "Hexane's RoPE is unscaled, or scaled as linear or llama3";
+constexpr std::string_view kNoMamba = "Hexane does not run Mamba layers";
+constexpr std::string_view kNoSoftCaps = "Hexane does not run soft caps";
+constexpr std::string_view kNoPartialRope = "this family's RoPE rotates the whole of each head";
+constexpr std::string_view kRopeKinds = "Hexane's RoPE is unscaled, or scaled as linear, llama3, yarn or longrope";
+
+// The keys of config.json that the family obeys besides those that all do, each with its default.
+inline nlohmann::json defaults_of(const Family& family) { return nlohmann::json::parse(family.defaults); }
 
 // The default sampling, from generation_config.json, or the same keys in config.json. Unusable keys stay unread.
 llm::Sampling sampling_of_transformers(const Settings& settings);

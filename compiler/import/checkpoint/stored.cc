@@ -3,91 +3,14 @@
 #include <bit>
 #include <cmath>
 
+#include "compiler/import/checkpoint/wanted.h"
+#include "compiler/ir/builder.h"
 #include "runtime/base/error.h"
 
 namespace hexane {
 namespace {
 
 using Presence = StoredModel::Presence;
-
-struct WantedTensor {
-  std::string name;
-  std::string gguf_name;
-  Shape shape;
-  Presence presence = Presence::kAlways;
-  bool has_rope = false;
-};
-
-std::vector<WantedTensor> wanted_tensors(const StoredModel& model) {
-  const TransformerConfig& c = model.config;
-  const int64_t queries = c.heads * c.head_dim, keys = c.kv_heads * c.head_dim;
-  const Presence input_biases = c.family->qkv_bias ? Presence::kAlways : model.attention_biases;
-  const Presence head_norms = c.family->qk_norm ? Presence::kAlways : Presence::kNever;
-  // For a matrix, `presence` is that of its bias.
-  const WantedTensor parts[] = {
-      {"input_layernorm", "attn_norm", {c.hidden_size}},
-      {"self_attn.q_proj", "attn_q", {queries, c.hidden_size}, input_biases, true},
-      {"self_attn.k_proj", "attn_k", {keys, c.hidden_size}, input_biases, true},
-      {"self_attn.v_proj", "attn_v", {keys, c.hidden_size}, input_biases},
-      {"self_attn.q_norm", "attn_q_norm", {c.head_dim}, head_norms},
-      {"self_attn.k_norm", "attn_k_norm", {c.head_dim}, head_norms},
-      {"self_attn.o_proj", "attn_output", {c.hidden_size, queries}, model.attention_biases},
-      {"post_attention_layernorm", "ffn_norm", {c.hidden_size}},
-      {"mlp.gate_proj", "ffn_gate", {c.intermediate_size, c.hidden_size}, model.mlp_biases},
-      {"mlp.up_proj", "ffn_up", {c.intermediate_size, c.hidden_size}, model.mlp_biases},
-      {"mlp.down_proj", "ffn_down", {c.hidden_size, c.intermediate_size}, model.mlp_biases},
-  };
-
-  std::vector<WantedTensor> wanted = {
-      {"model.embed_tokens.weight", "token_embd.weight", {c.vocab_size, c.hidden_size}},
-      {"model.norm.weight", "output_norm.weight", {c.hidden_size}},
-      {"lm_head.weight", "output.weight", {c.vocab_size, c.hidden_size}, model.head},
-  };
-  for (int64_t layer = 0; layer < c.layers; ++layer) {
-    for (const WantedTensor& part : parts) {
-      const auto add = [&](std::string_view kind, const Shape& shape, Presence presence) {
-        wanted.push_back({formatted("model.layers.{}.{}.{}", layer, part.name, kind),
-                          formatted("blk.{}.{}.{}", layer, part.gguf_name, kind), shape, presence, part.has_rope});
-      };
-      const bool matrix = part.shape.size() == 2;
-      add("weight", part.shape, matrix ? Presence::kAlways : part.presence);
-      if (matrix) add("bias", {part.shape[0]}, part.presence);
-    }
-  }
-  return wanted;
-}
-
-// Returns the tensors under the names that `transformers` uses.
-StoredTensors checked_tensors(StoredModel& model) {
-  StoredTensors checked;
-  for (const WantedTensor& wanted : wanted_tensors(model)) {
-    if (wanted.presence == Presence::kNever) continue;
-    const std::string& name = model.gguf ? wanted.gguf_name : wanted.name;
-    auto found = model.tensors.extract(name);
-    if (!found && wanted.presence == Presence::kOptional) continue;
-    if (!found) fail("it has no tensor {}, which its configuration calls for", name);
-    StoredTensor& tensor = found.mapped();
-    if (tensor.shape != wanted.shape) {
-      fail("tensor {} is {}, but the configuration calls for {}", name, to_string(tensor.shape),
-           to_string(wanted.shape));
-    }
-    if (wanted.has_rope && model.gguf && model.config.family->gguf_interleaves_heads)
-      tensor.interleaved_head = model.config.head_dim;
-    checked.emplace(wanted.name, std::move(tensor));
-  }
-  if (!model.tensors.empty()) {
-    fail("tensor {} has no place in the {} model that its configuration describes; without it, results would be wrong",
-         printable(model.tensors.begin()->first), model.config.family->name);
-  }
-  return checked;
-}
-
-// Where a row of a matrix, or an element of a vector, is in the file.
-int64_t place_of(const StoredTensor& tensor, int64_t index) {
-  if (tensor.interleaved_head == 0) return index;
-  const int64_t within_head = index % tensor.interleaved_head, half = tensor.interleaved_head / 2;
-  return index - within_head + within_head % half * 2 + within_head / half;
-}
 
 void check_finite(const std::string& name, std::span<const float> values) {
   // One more than the largest exponent carries into the sign. With no branch, the loop is vectorised.
@@ -104,16 +27,14 @@ std::vector<float> read_rows(const std::string& name, const StoredTensor& tensor
     storage.decode(&tensor.bytes[row * blocks * storage.block_bytes], blocks, to);
     check_finite(name, {to, static_cast<size_t>(columns)});
   };
-  if (tensor.shape.size() == 2) {
+  if (tensor.shape.size() > 1) {
     std::vector<float> rows(count * columns);
-    for (int64_t row = 0; row < count; ++row) decode(place_of(tensor, first + row), &rows[row * columns]);
+    for (int64_t row = 0; row < count; ++row) decode(first + row, &rows[row * columns]);
     return rows;
   }
   std::vector<float> all(columns);
   decode(0, all.data());
-  std::vector<float> elements(count);
-  for (int64_t i = 0; i < count; ++i) elements[i] = all[place_of(tensor, first + i)];
-  return elements;
+  return {all.begin() + first, all.begin() + first + count};
 }
 
 QuantisedMatrix read_blocks(const std::string& name, const StoredTensor& tensor) {
@@ -123,7 +44,7 @@ QuantisedMatrix read_blocks(const std::string& name, const StoredTensor& tensor)
   matrix.integers.resize(matrix.rows * matrix.columns);
   int8_t* to = matrix.integers.data();
   for (int64_t row = 0; row < matrix.rows; ++row) {
-    const uint8_t* from = &tensor.bytes[place_of(tensor, row) * across * storage.block_bytes];
+    const uint8_t* from = &tensor.bytes[row * across * storage.block_bytes];
     for (int64_t block = 0; block < across; ++block, from += storage.block_bytes) {
       for (unsigned group = 0; group < storage.block / QuantisedMatrix::kBlock; ++group, to += matrix.group) {
         const auto [scale, offset] = storage.split(from, group, to);
@@ -148,6 +69,54 @@ LazyWeights::Part lazy_part(const std::string& name, const StoredTensor& tensor,
   return part;
 }
 
+// A file's own integers are kept if the order moves whole blocks of them.
+LazyWeights::Part take_columns(LazyWeights::Part part, const Shape& columns) {
+  const auto take = [columns]<typename T>(const std::vector<T>& values, size_t group) {
+    const size_t width = columns.size() / group;
+    std::vector<T> taken(values.size());
+    for (size_t i = 0; i < taken.size(); ++i) taken[i] = values[i - i % width + columns[i % width * group] / group];
+    return taken;
+  };
+  part.read = [read = part.read, take](int64_t first, int64_t count) { return take(read(first, count), 1); };
+  constexpr int64_t kBlock = QuantisedMatrix::kBlock;
+  for (int64_t i = 0; i < std::ssize(columns); ++i) {
+    if (columns[i] != columns[i - i % kBlock] / kBlock * kBlock + i % kBlock) part.format = {}, part.blocks = {};
+  }
+  if (!part.blocks) return part;
+  part.blocks = [blocks = part.blocks, take] {
+    QuantisedMatrix matrix = blocks();
+    matrix.integers = take(matrix.integers, 1);
+    matrix.scales = take(matrix.scales, kBlock);
+    matrix.offsets = take(matrix.offsets, kBlock);
+    return matrix;
+  };
+  return part;
+}
+
+LazyWeights::Part as_in_transformers(LazyWeights::Part gguf, const WantedTensor& wanted) {
+  if (wanted.gguf_row) gguf = take_rows(gguf, map_to_vector(axes_between(0, wanted.shape[0]), wanted.gguf_row));
+  if (wanted.gguf_column)
+    gguf = take_columns(gguf, map_to_vector(axes_between(0, wanted.shape[1]), wanted.gguf_column));
+  return wanted.from_gguf != nullptr ? map_weights(gguf, wanted.from_gguf) : gguf;
+}
+
+void check_sizes(const TransformerConfig& config) {
+  if (config.heads % config.kv_heads != 0)
+    fail("it has {} heads, which is not a multiple of its {} key and value heads", config.heads, config.kv_heads);
+  if (const DeltaConfig& delta = config.delta; delta.key_heads > 0 && delta.value_heads % delta.key_heads != 0) {
+    fail("its linear attention has {} heads of values, which is not a multiple of its {} heads of keys",
+         delta.value_heads, delta.key_heads);
+  }
+  if (config.conv_taps == 1) fail("its convolutions have 1 tap; they must have from 2 to {}", kMaxTaps);
+  for (const LayerConfig& layer : config.layers) {
+    for (const float frequency : concatenated(layer.rope.inv_freq, layer.rope.long_inv_freq)) {
+      if (!std::isfinite(frequency) || frequency < 0) fail("its RoPE settings give a frequency of {}", frequency);
+    }
+    if (const double factor = layer.rope.attention_factor; !(factor > 1e-3 && factor < 1e3))
+      fail("its RoPE settings give an attention factor of {}", factor);
+  }
+}
+
 }  // namespace
 
 MappedFile map_model_file(const Path& path) {
@@ -157,21 +126,20 @@ MappedFile map_model_file(const Path& path) {
   return file;
 }
 
-const Family& find_family(const std::string& name) {
-  const auto found = std::ranges::find(families(), name, &Family::name);
-  if (found == families().end()) {
-    fail("its family is '{}'; the language models that Hexane reads are {}", printable(name),
-         join(families(), ", ", &Family::name));
+const Family& find_family(const std::string& name, std::string Family::* kind) {
+  std::vector<std::string> names;
+  for (const Family& family : families()) {
+    if ((family.*kind).empty()) continue;
+    if (family.*kind == name) return family;
+    names.push_back(family.*kind);
   }
-  return *found;
+  fail("its family is '{}'; the language models that Hexane reads are {}", printable(name), join(names));
 }
 
-std::vector<float> unscaled_inv_freq(double base, int64_t head_dim) {
-  if (head_dim < 2 || head_dim > kMaxHeadSize || head_dim % 2 != 0)
-    fail("its heads' size is {}; that must be even, and from 2 to {}", head_dim, kMaxHeadSize);
-  std::vector<float> inv_freq(head_dim / 2);
-  for (size_t i = 0; i < inv_freq.size(); ++i) inv_freq[i] = std::pow(base, -2.0 * i / head_dim);
-  return inv_freq;
+int64_t checked_head_size(int64_t size, std::string_view what) {
+  if (size < 2 || size > kMaxHeadSize || size % 2 != 0)
+    fail("{} is {}; that must be even, and from 2 to {}", what, size, kMaxHeadSize);
+  return size;
 }
 
 StoredTensor tensor_at(Bytes data, uint64_t offset, const Storage& storage, const Shape& shape) {
@@ -207,15 +175,26 @@ void add_tensors(StoredTensors& all, StoredTensors more) {
 }
 
 Checkpoint checkpoint_of(StoredModel model) {
-  const TransformerConfig& config = model.config;
-  if (config.heads % config.kv_heads != 0)
-    fail("it has {} heads, which is not a multiple of its {} key and value heads", config.heads, config.kv_heads);
-  for (const float frequency : config.inv_freq) {
-    if (!std::isfinite(frequency) || frequency < 0) fail("its RoPE settings give a frequency of {}", frequency);
-  }
+  check_sizes(model.config);
   const auto files = std::make_shared<std::vector<MappedFile>>(std::move(model.files));
-  Checkpoint checkpoint{.config = config, .vocabulary = model.vocabulary};
-  for (const auto& [name, tensor] : checked_tensors(model)) checkpoint.tensors[name] = lazy_part(name, tensor, files);
+  Checkpoint checkpoint{.config = model.config, .vocabulary = model.vocabulary};
+  for (const WantedTensor& wanted : wanted_tensors(model)) {
+    if (wanted.presence == Presence::kNever) continue;
+    const std::string& name = model.gguf ? wanted.gguf_name : wanted.name;
+    const auto found = model.tensors.extract(name);
+    if (!found && wanted.presence == Presence::kOptional) continue;
+    if (!found) fail("it has no tensor {}, which its configuration calls for", name);
+    const Shape shape = model.gguf && wanted.shape.size() == 3 ? Shape{wanted.shape[0], wanted.shape[2]} : wanted.shape;
+    if (found.mapped().shape != shape)
+      fail("tensor {} is {}, but the configuration calls for {}", name, to_string(found.mapped().shape),
+           to_string(shape));
+    const LazyWeights::Part part = lazy_part(wanted.name, found.mapped(), files);
+    checkpoint.tensors[wanted.name] = model.gguf ? as_in_transformers(part, wanted) : part;
+  }
+  if (!model.tensors.empty()) {
+    fail("tensor {} has no place in the {} model that its configuration describes; without it, results would be wrong",
+         printable(model.tensors.begin()->first), model.config.family->name);
+  }
   checkpoint.hash = [files] {
     return hash(bytes_of(map_to_vector(*files, [](const MappedFile& file) { return hash(file.bytes()); })));
   };

@@ -14,6 +14,7 @@ constexpr int64_t kMaxLayers = 256;
 constexpr int64_t kMaxWidth = 32768;
 constexpr int64_t kMaxHeads = 256;
 constexpr int64_t kMaxHeadSize = 256;
+constexpr int64_t kMaxTaps = 8;  // of a convolution
 constexpr int64_t kMaxVocabulary = 1 << 20;
 constexpr int64_t kMaxContext = 1 << 30;
 constexpr size_t kMaxTensors = 1 << 16;
@@ -23,9 +24,6 @@ struct StoredTensor {
   const Storage* storage;
   Shape shape;
   Bytes bytes;
-  // If not 0, each head of this size has the two elements that RoPE rotates together side by side, not half a head
-  // apart.
-  int64_t interleaved_head = 0;
 };
 
 using StoredTensors = std::map<std::string, StoredTensor>;
@@ -37,6 +35,7 @@ struct StoredModel {
   bool gguf = false;  // which has its own names for tensors
   Presence attention_biases = Presence::kOptional;
   Presence mlp_biases = Presence::kOptional;
+  Presence conv_biases = Presence::kOptional;
   Presence head = Presence::kOptional;
   StoredTensors tensors = {};
   std::vector<MappedFile> files = {};
@@ -46,11 +45,11 @@ struct StoredModel {
 // Fails for a Git LFS pointer, which is what a plain clone leaves in place of a large file.
 MappedFile map_model_file(const Path& path);
 
-// Fails, listing the families, if there is none of that name.
-const Family& find_family(const std::string& name);
+// By the name in config.json, or in GGUF. Fails, listing the families, if there is none.
+const Family& find_family(const std::string& name, std::string Family::* kind = &Family::name);
 
-// RoPE's inv_freq, before any scaling.
-std::vector<float> unscaled_inv_freq(double base, int64_t head_dim);
+// Fails unless the size of a head, or of the part that RoPE rotates, is even and within the limit.
+int64_t checked_head_size(int64_t size, std::string_view what = "its heads' size");
 
 // Fails unless the tensor lies within `data`.
 StoredTensor tensor_at(Bytes data, uint64_t offset, const Storage& storage, const Shape& shape);

@@ -3,8 +3,8 @@
 #include <bit>
 #include <cstring>
 
-#include "compiler/import/checkpoint/settings.h"
 #include "compiler/import/checkpoint/vocabulary.h"
+#include "compiler/import/gguf/config.h"
 #include "runtime/base/text.h"
 
 namespace hexane {
@@ -115,7 +115,7 @@ json add_gguf(StoredTensors& all, Bytes file) {
     metadata[key] = within(printable(key), [&] { return reader.value(reader.number<uint32_t>()); });
   }
   const Settings general(metadata, "general.");
-  if (general.has("architecture")) find_family(general.text("architecture"));
+  if (general.has("architecture")) family_of_gguf(metadata);
   const uint64_t alignment = general.count("alignment", 1 << 30, 32);
   if (!std::has_single_bit(alignment)) general.refuse("alignment", "it must be a power of two");
 
@@ -149,74 +149,6 @@ json add_gguf(StoredTensors& all, Bytes file) {
   return metadata;
 }
 
-std::vector<float> scaled_inv_freq(const Settings& settings, int64_t head_dim, StoredTensors& tensors) {
-  settings.expect("rope.dimension_count", head_dim, kNoPartialRope);
-  settings.expect("rope.scaling.attn_factor", 1, kRopeKinds);
-  const std::string kind = settings.text("rope.scaling.type", "linear");
-  if (kind != "none" && kind != "linear") settings.refuse("rope.scaling.type", kRopeKinds);
-  const char* key = settings.has("rope.scaling.factor") ? "rope.scaling.factor" : "rope.scale_linear";
-  const double factor = kind == "none" || settings[key] == 0 ? 1 : settings.positive(key, 1);
-
-  std::vector<float> inv_freq = unscaled_inv_freq(settings.positive("rope.freq_base", 10000), head_dim);
-  // Llama 3's scaling comes as a divisor for each frequency.
-  std::vector<float> divisors(inv_freq.size(), 1);
-  if (const auto found = tensors.extract("rope_freqs.weight")) {
-    const StoredTensor& tensor = found.mapped();
-    if (tensor.shape != Shape{head_dim / 2})
-      fail("tensor rope_freqs.weight is {}, but the heads call for {}", to_string(tensor.shape), head_dim / 2);
-    tensor.storage->decode(tensor.bytes.data(), head_dim / 2 / tensor.storage->block, divisors.data());
-  }
-  for (size_t i = 0; i < inv_freq.size(); ++i) inv_freq[i] /= factor * divisors[i];
-  return inv_freq;
-}
-
-TransformerConfig config_of(const json& metadata, StoredTensors& tensors) {
-  const Settings general(metadata, "general.");
-  general.expect("type", "model", "Hexane reads whole models; merge an adapter into its model first");
-  TransformerConfig config{.family = &find_family(general.text("architecture"))};
-  const Settings settings(metadata, config.family->name + ".");
-  settings.expect("expert_count", 0, kNoExperts);
-  settings.expect("attention.causal", true, kOnlyCausal);
-
-  config.layers = settings.count("block_count", kMaxLayers);
-  config.hidden_size = settings.count("embedding_length", kMaxWidth);
-  config.intermediate_size = settings.count("feed_forward_length", kMaxWidth);
-  config.heads = settings.count("attention.head_count", kMaxHeads);
-  config.kv_heads = settings.count("attention.head_count_kv", kMaxHeads, config.heads);
-  config.head_dim = settings.count("attention.key_length", kMaxHeadSize, config.hidden_size / config.heads);
-  settings.expect("attention.value_length", config.head_dim, "Hexane needs values and keys of one size");
-  config.context = settings.count("context_length", kMaxContext);
-  config.rms_norm_eps = settings.positive("attention.layer_norm_rms_epsilon");
-  config.inv_freq = scaled_inv_freq(settings, config.head_dim, tensors);
-  if (const char* key = "attention.sliding_window";
-      settings[key] != 0 && settings.count(key, kMaxContext, config.context) < config.context) {
-    settings.refuse(key, kNoWindows);
-  }
-
-  // Bookkeeping has other prefixes, so any further key of the family's describes the model.
-  settings.ignore({"vocab_size", "rope.scale_linear", "rope.scaling.original_context_length", "rope.scaling.finetuned",
-                   "tensor_data_layout", "attention.layer_norm_epsilon"});
-  settings.ignore_at({{"expert_used_count", 0},
-                      {"pooling_type", 0},
-                      {"logit_scale", 1},
-                      {"use_parallel_residual", false},
-                      {"attention.max_alibi_bias", 0},
-                      {"attention.clamp_kqv", 0},
-                      {"attention.scale", 0}});
-  settings.refuse_unread("Hexane's decoder has no such setting, and without it results might be wrong");
-
-  const Settings sampling(metadata, "general.sampling.");
-  config.sampling = sampling_of_gguf(sampling);
-  sampling.note_unread("the GGUF file");
-
-  // Not every file states this.
-  const auto embedding = tensors.find("token_embd.weight");
-  if (embedding != tensors.end() && !embedding->second.shape.empty()) config.vocab_size = embedding->second.shape[0];
-  if (config.vocab_size > kMaxVocabulary)
-    fail("its vocabulary has {} tokens; the limit is {}", config.vocab_size, kMaxVocabulary);
-  return config;
-}
-
 }  // namespace
 
 std::vector<std::string> gguf_parts(const std::string& name) {
@@ -248,7 +180,7 @@ Checkpoint open_gguf(const Path& path) {
     }
     if (metadata->is_null()) *metadata = std::move(own);
   }
-  model.config = config_of(*metadata, model.tensors);
+  model.config = config_of_gguf(*metadata, model.tensors);
   model.vocabulary = [metadata] { return vocabulary_of_gguf(*metadata); };
   return checkpoint_of(std::move(model));
 }

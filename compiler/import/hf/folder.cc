@@ -50,7 +50,8 @@ json read_object(const Path& folder, const char* name) {
 
 // Also reads the sampling, which `transformers` takes from config.json only if there is no generation_config.json.
 StoredModel read_config(const Path& folder) {
-  const json values = read_object(folder, kConfigFile);
+  const json file = read_object(folder, kConfigFile);
+  const json values = within(kConfigFile, [&] { return language_config(file); });
   const Settings settings(values);
   StoredModel model = within(kConfigFile, [&] { return model_of_config(settings); });
   const auto read_sampling = [&](const Settings& source, const char* name) {
@@ -129,6 +130,28 @@ void add_safetensors(StoredTensors& all, Bytes file) {
   if (used != data.size()) fail("its tensors take {} bytes, but it has {} of data; it is damaged", used, data.size());
 }
 
+// A multimodal model has its language model under a prefix. Multi-token prediction (MTP) only drafts, and changes no
+// result.
+void keep_language_model(StoredTensors& tensors) {
+  static const std::map<std::string, std::string> prefixes = {{"model.language_model.", "model."},
+                                                              {"language_model.", ""}};
+  const auto is_for_pictures = [](const auto& entry) {
+    const std::string_view name = std::string_view(entry.first).substr(entry.first.starts_with("model.") ? 6 : 0);
+    return name.starts_with("vision_tower.") || name.starts_with("visual.") ||
+           name.starts_with("multi_modal_projector.");
+  };
+  if (std::erase_if(tensors, is_for_pictures) > 0)
+    log::note("the model also takes pictures, but its package takes only text");
+  StoredTensors kept;
+  for (const auto& [name, tensor] : tensors) {
+    const auto prefix =
+        std::ranges::find_if(prefixes, [&](const auto& entry) { return name.starts_with(entry.first); });
+    const std::string own = prefix != prefixes.end() ? prefix->second + name.substr(prefix->first.size()) : name;
+    if (!own.starts_with("mtp.") && !kept.emplace(own, tensor).second) fail("it has tensor {} twice", printable(own));
+  }
+  tensors = std::move(kept);
+}
+
 // Some files hold what the configuration implies: RoPE's frequencies, or a copy of the embedding for a tied head.
 void drop_copies(StoredModel& model) {
   std::erase_if(model.tensors, [](const auto& entry) { return entry.first.ends_with(".rotary_emb.inv_freq"); });
@@ -144,7 +167,7 @@ void drop_copies(StoredModel& model) {
 void check_config(const Path& folder) {
   refuse_adapter(folder);
   const json values = read_object(folder, kConfigFile);
-  within(kConfigFile, [&] { model_of_config(Settings(values)); });
+  within(kConfigFile, [&] { model_of_config(Settings(language_config(values))); });
 }
 
 std::vector<std::string> shard_names(const Path& folder) {
@@ -179,6 +202,7 @@ Checkpoint open_folder(const Path& folder, const std::vector<std::string>& weigh
     const Bytes file = model.files.emplace_back(map_model_file(folder / name)).bytes();
     within(name, [&] { add_safetensors(model.tensors, file); });
   }
+  keep_language_model(model.tensors);
   drop_copies(model);
 
   const auto add_to_hash = [&](const char* name) {

@@ -3,7 +3,7 @@
 
 #include <array>
 
-#include "compiler/import/checkpoint/settings.h"
+#include "compiler/import/hf/config.h"
 #include "runtime/base/progress.h"
 
 namespace hexane {
@@ -17,10 +17,6 @@ constexpr const char* kAdapterFile = "adapter_config.json";
 // These affect the model if they are present. An adapter makes Hexane refuse it.
 constexpr std::array kOptionalFiles{"tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja",
                                     kGenerationFile, kAdapterFile};
-
-// Reads config.json into a model with no tensors yet. Fails, naming the key, for arithmetic that the decoder lacks.
-// Unknown keys stay unread.
-StoredModel model_of_config(const Settings& settings);
 
 // Fails if config.json describes a model that Hexane cannot run.
 void check_config(const Path& folder);

@@ -4,25 +4,16 @@
 #include "compiler/import/onnx/forms.h"
 #include "compiler/import/onnx/onnx.h"
 #include "compiler/import/onnx/tensors.h"
-#include "compiler/ir/decompositions/attention.h"
+#include "compiler/import/onnx/writer.h"
 #include "runtime/base/arrays.h"
 #include "runtime/base/error.h"
 
 namespace hexane {
 namespace {
 
-void pack_nibbles(onnx::TensorProto& tensor) {
-  const std::string& bytes = tensor.raw_data();
-  std::string packed((bytes.size() + 1) / 2, 0);
-  for (size_t i = 0; i < bytes.size(); ++i)
-    packed[i / 2] = static_cast<char>(packed[i / 2] | (bytes[i] & 0xf) << i % 2 * 4);
-  tensor.set_raw_data(std::move(packed));
-  tensor.set_data_type(onnx::TensorProto::INT4);
-}
-
-class Exporter {
+class Exporter : GraphWriter {
  public:
-  Exporter(const Graph& graph, onnx::GraphProto& proto) : graph_(graph), proto_(proto) {}
+  using GraphWriter::GraphWriter;
 
   // A constant that is an input is not stored.
   void add_input(ValueId id) {
@@ -101,8 +92,7 @@ class Exporter {
   onnx::NodeProto& write(const Node& node, const Strings& inputs, const Strings& outputs) {
     if (node.op == Op::kReshape) return reshape(inputs[0], graph_.values[node.outputs[0]].shape, outputs[0]);
     if (node.op == Op::kLinear) return write_linear(node, inputs, outputs);
-    if (node.op == Op::kRope) return write_rope(node, inputs[0], outputs[0]);
-    if (node.op == Op::kCachedAttention) return write_attention(node, inputs, outputs[0]);
+    if (node.is(Trait::kPositional)) return write_positional(node, inputs, outputs[0]);
     if (node.op != Op::kOpaque) return emit(node.type(), inputs, outputs[0], node.all_attributes());
     onnx::NodeProto& proto = *proto_.add_node();
     write_opaque(node, inputs, outputs, [&] { return fresh_name(outputs[0]); }, proto);
@@ -126,54 +116,6 @@ class Exporter {
     if (!matrix)
       reshape(rounded(product, encoding(node, node.outputs[0])), graph_.values[node.outputs[0]].shape, outputs[0]);
     return gemm;
-  }
-
-  onnx::NodeProto& write_rope(const Node& node, const std::string& input, const std::string& output) {
-    const Shape& shape = graph_.values[node.inputs[0]].shape;
-    const std::span inv_freq = graph_.values[node.inputs[1]].constant->values<float>();
-    const auto [cosines, sines] = rope_tables(inv_freq, shape[1]);
-    Attributes attributes = node.attributes;
-    attributes["num_heads"] = shape[2] / (2 * std::ssize(inv_freq));
-    return emit(node.type(), {input, constant(output, cosines), constant(output, sines)}, output, attributes);
-  }
-
-  // At the start of a text, the KV cache holds nothing.
-  onnx::NodeProto& write_attention(const Node& node, const Strings& inputs, const std::string& output) {
-    const Shape& cache = graph_.values[node.inputs[3]].shape;
-    Attributes attributes{{"is_causal", int64_t{1}},
-                          {"kv_num_heads", cache[1]},
-                          {"q_num_heads", graph_.values[node.inputs[0]].shape[2] / cache[3]}};
-    for (const char* name : {"scale", "softcap"}) {
-      if (node.attributes.contains(name)) attributes[name] = node.attributes.at(name);
-    }
-    return emit(node.type(), {inputs[0], inputs[1], inputs[2]}, output, attributes);
-  }
-
-  onnx::NodeProto& reshape(const std::string& input, const Shape& shape, const std::string& output) {
-    const std::string sizes = constant(output, make_tensor(DataType::kInt64, {std::ssize(shape)}, shape));
-    return emit("Reshape", {input, sizes}, output);
-  }
-
-  std::string fresh_name(const std::string& near) {
-    std::string name;
-    do name = formatted("{}/{}", near, ++count_);
-    while (graph_.names.contains(name));
-    return name;
-  }
-
-  onnx::NodeProto& emit(const std::string& type, const Strings& inputs, const std::string& output,
-                        const Attributes& attributes = {}) {
-    onnx::NodeProto& node = *proto_.add_node() = make_node(type, inputs, output, attributes);
-    node.set_name(formatted("{}/{}{}", node_prefix_, type, ++count_));
-    return node;
-  }
-
-  // Integers of 4 `bits` are packed in pairs.
-  std::string constant(const std::string& near, const Tensor& tensor, int bits = 0) {
-    onnx::TensorProto& proto = *proto_.add_initializer();
-    write_tensor(fresh_name(near), tensor, proto);
-    if (bits == 4) pack_nibbles(proto);
-    return proto.name();
   }
 
   // Emits a QuantizeLinear or DequantizeLinear. Several scales have the shape `blocks`, or else go along `axis`.
@@ -201,10 +143,6 @@ class Exporter {
     return output;
   }
 
-  const Graph& graph_;
-  onnx::GraphProto& proto_;
-  std::string node_prefix_;
-  size_t count_ = 0;  // of the names made so far
   std::set<ValueId> written_;
   std::map<ValueId, std::string> rounded_;  // each value's name after its QDQ pair
 };

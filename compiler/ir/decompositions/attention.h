@@ -10,6 +10,9 @@ namespace hexane {
 // As exporters write a mask. Unlike an infinity, it leaves no NaN in a row that is masked throughout.
 constexpr float kMasked = std::numeric_limits<float>::lowest();
 
+// GatedDeltaRule adds this to the squared length of a query or a key.
+constexpr float kDeltaRuleEpsilon = 1e-6F;
+
 // Whether a row of a float mask is minus infinity throughout.
 bool has_masked_row(const Tensor& mask);
 

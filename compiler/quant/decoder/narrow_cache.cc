@@ -37,11 +37,14 @@ TokenRows rounded_to_bytes(TokenRows rows) {
   return rows;
 }
 
-TokenRows attended(const TokenRows& queries, const TokenRows& keys, const TokenRows& values) {
+TokenRows attended(const TokenRows& queries, const TokenRows& keys, const TokenRows& values, int64_t window) {
   TokenRows weights = queries * keys.transpose();
-  for (int64_t seen = 1; auto row : weights.rowwise()) {
-    row.head(seen) = (row.head(seen).array() - row.head(seen).maxCoeff()).exp();
-    row.tail(row.size() - seen++).setZero();
+  for (int64_t end = 1; auto row : weights.rowwise()) {
+    const int64_t first = std::max<int64_t>(end - window, 0);
+    auto seen = row.segment(first, end - first);
+    seen = (seen.array() - seen.maxCoeff()).exp();
+    row.head(first).setZero();
+    row.tail(row.size() - end++).setZero();
     row /= row.sum();
   }
   return weights * values;
@@ -61,7 +64,8 @@ Tensor simulate_attention(const AttentionLayer& layer, const Values& inputs, boo
   for (int64_t index = 0; index < layer.heads; ++index) {
     const int64_t shared = index * layer.kv_heads / layer.heads;
     heads.middleCols(index * layer.head_dim, layer.head_dim) =
-        attended(rotated(head(0, index)) * scale, stored(rotated(head(1, shared))), stored(head(2, shared)));
+        attended(rotated(head(0, index)) * scale, stored(rotated(head(1, shared))), stored(head(2, shared)),
+                 layer.node->attributes.integer("window", heads.rows()));
   }
   return output;
 }

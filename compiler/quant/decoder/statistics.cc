@@ -43,8 +43,9 @@ DecoderStatistics::DecoderStatistics(const Graph& model, const TokenSamples& sam
 
 void DecoderStatistics::choose_cache_bits(Graph& model) const {
   constexpr double kHarmlessSqnr = 30;
-  for (Value& value : model.values) {
-    if (value.is_state) value.encoding = {.scales = {}, .bits = narrow_sqnr_.at(value.name) >= kHarmlessSqnr ? 8 : 16};
+  for (const ValueId id : kv_caches(model)) {
+    Value& cache = model.values[id];
+    cache.encoding = {.scales = {}, .bits = narrow_sqnr_.at(cache.name) >= kHarmlessSqnr ? 8 : 16};
   }
 }
 
@@ -58,9 +59,7 @@ void DecoderStatistics::add_coarse_head(Graph& model) const {
 const Node& head_of(const Graph& model) { return *std::ranges::find(model.nodes, model.outputs, &Node::outputs); }
 
 void set_cache_bits(Graph& model, int bits) {
-  for (Value& value : model.values) {
-    if (value.is_state) value.encoding = {.scales = {}, .bits = bits};
-  }
+  for (const ValueId id : kv_caches(model)) model.values[id].encoding = {.scales = {}, .bits = bits};
 }
 
 }  // namespace hexane

@@ -30,8 +30,14 @@ WeightPlan::WeightPlan(const Graph& graph, const Capabilities& capabilities, Pre
 
 // Where heads do not fill their blocks, the engine spaces the columns that read them out, and rounds them again.
 bool WeightPlan::splits_blocks(ValueId matrix) const {
-  const Node* attention = links_.producer(links_.readers(matrix).front()->inputs[0], Op::kCachedAttention);
-  return attention != nullptr && AttentionLayer(graph_, links_, *attention).head_dim % QuantisedMatrix::kBlock != 0;
+  return head_size_of(graph_, links_, links_.readers(matrix).front()->inputs[0]) % QuantisedMatrix::kBlock != 0;
+}
+
+// An error in how fast a recurrent state decays or is written lasts for many tokens, and such a matrix is tiny.
+bool WeightPlan::sets_rates(ValueId matrix) const {
+  const Node* split = links_.sole_reader(links_.readers(matrix).front()->outputs[0]);
+  const Node* reader = split != nullptr ? links_.sole_reader(split->outputs[0]) : nullptr;
+  return reader != nullptr && reader->op == Op::kGatedDeltaRule;
 }
 
 // Q4_0 is always kept, since more bits would gain nothing and it is the fastest. Otherwise the head has plain 8 bits,
@@ -40,6 +46,7 @@ bool WeightPlan::keeps_integers(ValueId matrix, const LazyWeights::Part& part) c
   if (has_static_scales() || part.format.bits == 0) return false;
   if (part.format == BlockFormat{4}) return true;
   if (is_head(matrix) || splits_blocks(matrix)) return part.format == BlockFormat{8};
+  if (sets_rates(matrix)) return true;
   return preference_.bits.value_or(part.format.bits) == part.format.bits;
 }
 
@@ -48,7 +55,7 @@ bool WeightPlan::keeps_integers(ValueId matrix, const LazyWeights::Part& part) c
 WeightFormat WeightPlan::format(ValueId matrix, const LazyWeights::Part& part) const {
   if (capabilities_.dynamic_scales) {
     if (keeps_integers(matrix, part)) return {part.format.bits, Scales::kBlock};
-    if (is_head(matrix) || splits_blocks(matrix)) return {8, Scales::kBlock};
+    if (is_head(matrix) || splits_blocks(matrix) || sets_rates(matrix)) return {8, Scales::kBlock};
     return {part.quantised_as.empty() ? bits_ : preference_.bits.value_or(8), Scales::kBlock};
   }
   const bool fills_blocks =

@@ -44,6 +44,7 @@ class WeightPlan {
   WeightFormat format(ValueId matrix, const LazyWeights::Part& part) const;
   bool keeps_integers(ValueId matrix, const LazyWeights::Part& part) const;
   bool splits_blocks(ValueId matrix) const;
+  bool sets_rates(ValueId matrix) const;
   const std::vector<LazyWeights::Part>& parts(ValueId matrix) const { return graph_.values[matrix].weights->parts; }
   bool is_head(ValueId matrix) const { return links_.is_output(links_.readers(matrix).back()->outputs[0]); }
   bool is_embedding(ValueId matrix) const { return links_.readers(matrix).front()->op == Op::kGather; }

@@ -9,7 +9,10 @@ namespace hexane::wire {
 
 inline uint32_t any_step(Scene& scene, uint32_t most = 5) {
   const uint32_t tokens = draw(1, most);
-  scene.step = {draw(0, 1) == 0 ? draw(0, 3) : draw(0, 100), tokens, draw(0, tokens)};
+  scene.step = {draw(0, 1) == 0 ? draw(0, 3) : draw(0, 100), tokens, draw(0, tokens), 0, draw(0, 1)};
+  constexpr uint32_t kSlots = Slots::kCount;
+  const uint32_t from = draw(0, kSlots - 1);
+  scene.step.slots = {from, (from + draw(0, 2)) % kSlots, (from + draw(3, 4)) % kSlots, draw(0, tokens - 1)};
   return tokens;
 }
 
@@ -83,6 +86,8 @@ inline Residual any(Residual command, Scene& scene) {
   command.normalised = new_rows(scene, tokens, blocks);
   command.codes = new_codes(scene, tokens, blocks);
   command.for_logits = draw(0, 1);
+  command.normalises_term = draw(0, 1);
+  command.term_norm = any_norm(scene, blocks);
   return command;
 }
 
@@ -114,41 +119,52 @@ inline Heads any_heads(Scene& scene) {
   heads.queries = heads.keys * draw(1, 3);
   heads.pairs = draw(1, Heads::kMaxPairs);
   heads.capacity = (ceil_div(scene.step.position + tokens, kLanes) + draw(0, 1)) * kLanes;
-  heads.input = any_rows(scene, tokens, (heads.queries + 2 * heads.keys) * 2 * heads.pairs);
-  heads.rope_table = scene.read(heads.capacity * heads.pairs * kVectorBytes);
+  heads.input = any_rows(scene, tokens, (heads.queries + 2 * heads.keys) * 2 * heads.pairs + draw(0, 1));
+  heads.rope_table = scene.read(2 * heads.rope_table_bytes());
   heads.normalises = draw(0, 1);
   heads.norm = any_norm(scene, 2 * heads.pairs);
   return heads;
 }
 
-inline KvAppend any(KvAppend command, Scene& scene) {
-  Heads& heads = command.heads = any_heads(scene);
+// Half have a window, in a ring with little or nothing to spare.
+inline void any_cache(auto& command, Scene& scene) {
+  command.heads = any_heads(scene);
   command.is_narrow = draw(0, 1);
-  heads.cache = new_bytes(scene, heads.keys * command.layout().head_bytes(heads.capacity));
+  command.positions.has_long_rope = draw(0, 1);
+  if (draw(0, 1) == 0) return;
+  const uint32_t window = std::array{draw(1, 40), draw(100, 300), 257 - scene.step.tokens, 1025U}[draw(0, 3)];
+  command.positions.window = window;
+  const uint32_t chunk = command.span().chunk_size();
+  command.positions.slots = ceil_div(window - 1 + scene.step.tokens, chunk) * chunk;
+}
+
+inline KvAppend any(KvAppend command, Scene& scene) {
+  any_cache(command, scene);
+  command.heads.cache = new_bytes(scene, command.heads.keys * command.layout().head_bytes(command.span().slots));
   return command;
 }
 
-// Positions past the step keep their random scales, which must not show.
+// Positions that the step does not see keep their random scales, which must not show.
 inline Attention any(Attention command, Scene& scene) {
-  Heads& heads = command.heads = any_heads(scene);
-  command.is_narrow = draw(0, 1);
+  any_cache(command, scene);
+  Heads& heads = command.heads;
   const KvLayout layout = command.layout();
-  heads.cache = scene.read(heads.keys * layout.head_bytes(heads.capacity));
+  const KvSpan span = command.span();
+  heads.cache = scene.read(heads.keys * layout.head_bytes(span.slots));
   const auto tame = [&](int32_t& scale, int32_t spread) {
     const int32_t exponent = (scale & spread) - 16;
     scale = layout.is_narrow ? (scale & 0x3fff0000) | 0x40000000 | ((exponent + 8) & 0xffff) : exponent;
   };
   for (uint32_t head = 0; head < heads.keys; ++head) {
-    for (uint32_t i = 0; i < scene.step.position + scene.step.tokens; ++i) {
-      const size_t block = head * layout.head_bytes(heads.capacity) + i / kLanes * layout.block_bytes();
+    for (uint32_t i = span.first_seen(scene.step.position); i < scene.step.position + scene.step.tokens; ++i) {
+      const size_t block = layout.head_bytes(head * span.slots + span.slot_of(i));
       int32_t* const scales = &scene.at<int32_t>(heads.cache, block) + i % kLanes;
       tame(scales[0], 3);
       tame(scales[kLanes], 7);
     }
   }
   if (draw(0, 1) == 0)
-    command.partials =
-        new_rows(scene, scene.step.tokens * heads.queries * layout.chunks(heads.capacity), 2 * heads.pairs);
+    command.partials = new_rows(scene, scene.step.tokens * heads.queries * span.most_chunks, 2 * heads.pairs);
   command.scale = any_real(draw(0, 9) == 0 ? 25 : 0);
   command.output = new_rows(scene, scene.step.tokens * heads.queries, 2 * heads.pairs);
   return command;
@@ -161,6 +177,7 @@ inline JoinHeads any(JoinHeads command, Scene& scene) {
   command.input = any_rows(scene, tokens * command.parts, blocks + draw(0, 1));
   command.joined = new_rows(scene, tokens, blocks * command.parts);
   command.codes = new_codes(scene, tokens, blocks * command.parts);
+  command.only_joins = draw(0, 1);
   return command;
 }
 
@@ -168,10 +185,52 @@ inline SwiGlu any(SwiGlu command, Scene& scene) {
   const uint32_t tokens = any_step(scene);
   const uint32_t blocks = any_blocks();
   command.input = any_rows(scene, tokens, 2 * blocks);
+  command.activation = draw(SwiGlu::kSilu, SwiGlu::kIdentity);
+  command.first_gate = draw(0, 1) * draw(0, blocks);
+  if (draw(0, 1) == 0) command.values = any_rows(scene, tokens, blocks + draw(0, 1));
   command.work = draw(SwiGlu::kBoth, SwiGlu::kQuantise);
   command.gated =
       command.work == SwiGlu::kQuantise ? filled_rows(scene, tokens, blocks) : new_rows(scene, tokens, blocks);
   command.codes = new_codes(scene, tokens, blocks);
+  return command;
+}
+
+inline ShortConv any(ShortConv command, Scene& scene) {
+  const uint32_t tokens = any_step(scene, 12);
+  command.parts = draw(1, 9);
+  command.taps = draw(2, ShortConv::kMaxTaps);
+  command.output = new_rows(scene, tokens * command.parts, draw(1, ShortConv::kMaxPartBlocks));
+  command.first_factor = draw(0, 1) * (command.blocks() + draw(0, 2));
+  command.input = any_rows(scene, tokens, command.first_factor + command.blocks());
+  command.weights = any_rows(scene, 1, command.taps * command.blocks()).start;
+  command.bias = any_rows(scene, 1, command.blocks()).start;
+  command.has_bias = draw(0, 1);
+  command.applies_silu = draw(0, 1);
+  command.slots = filled_rows(scene, Slots::kCount * command.parts * (command.taps - 1), command.output.blocks).start;
+  return command;
+}
+
+inline DeltaRule any(DeltaRule command, Scene& scene) {
+  const uint32_t tokens = any_step(scene);
+  const uint32_t blocks = draw(1, 5);
+  command.key_heads = draw(1, 3);
+  command.value_heads = command.key_heads * draw(1, 2);
+  command.key_size = draw(1, std::min(blocks * kLanes, 40U));
+  command.input = any_rows(scene, tokens * command.input_heads(), blocks);
+  command.rates = any_rows(scene, tokens, 2 * draw(1, 2));
+  command.decays = scene.read(command.value_heads * sizeof(DeltaRule::Decay));
+  for (uint32_t head = 0; head < command.value_heads; ++head)
+    scene.at<DeltaRule::Decay>(command.decays, head * sizeof(DeltaRule::Decay)).rate = any_real(0);
+  command.epsilon = any_real(-20);
+  command.scale = any_real(-3);
+  command.output = new_rows(scene, tokens * command.value_heads, draw(1, blocks));
+  command.norm = any_norm(scene, command.output.blocks);
+  const Rows heads = filled_rows(scene, Slots::kCount * command.value_heads, command.key_size * command.output.blocks);
+  for (uint32_t head = 0; head < Slots::kCount * command.value_heads; ++head) {
+    const Real scaling[] = {any_real(-28), any_real(58)};
+    std::memcpy(&scene.start_of_output[heads.start.offset + head * heads.pitch()], scaling, sizeof(scaling));
+  }
+  command.slots = heads.start;
   return command;
 }
 

@@ -227,7 +227,7 @@ struct Meter {
     const uint32_t rows = step.rows(c.for_logits);
     reads(c.stream, rows);
     reads(c.term, c.adds != 0 ? rows : 0);
-    reads(wire::Rows{c.norm.gains, c.codes.blocks}, std::min(rows, 1U));
+    reads(wire::Rows{c.norm.gains, c.codes.blocks}, std::min(rows, 1U) * (c.normalises_term != 0 ? 2 : 1));
     writes(c.stream, rows);
     writes(c.normalised, rows);
     writes(c.codes, rows);
@@ -255,18 +255,34 @@ struct Meter {
   // Each batch of queries reads its chunks for itself.
   void operator()(const wire::Attention& c) {
     const wire::KvLayout layout = c.layout();
-    const uint32_t positions = step.position + step.tokens;
+    const wire::KvSpan span = c.span();
     for (uint32_t share = 0; share < threads; ++share) {
       kernels::AttentionTasks tasks(c.divides_chunks(), c.heads.keys, step.tokens * c.heads.queries / c.heads.keys,
-                                    layout.chunks(positions), {share, threads});
+                                    span.chunks(step.position, step.tokens), {share, threads});
       for (kernels::AttentionTask task{}; tasks.next(task);) {
-        const uint32_t left = wire::ceil_div(positions, wire::kLanes) - task.chunk * layout.chunk_blocks();
-        reads(c.heads.cache, std::min(left, layout.chunk_blocks()) * layout.block_bytes());
+        const auto [first, end] = span.part(step.position, step.tokens, task.chunk);
+        reads(c.heads.cache, wire::ceil_div(end - first, wire::kLanes) * layout.block_bytes());
       }
     }
     reads(c.heads.input, step.tokens);
     writes(c.output, step.tokens * c.heads.queries);
     peak_macs = layout.is_narrow ? kVrmpyMacs : kVrmpyMacs / 2;
+  }
+  void moves_state(const auto& c) {
+    reads(c.slots, step.position > 0 ? c.slot_bytes() : 0);
+    writes(c.slots, c.slot_bytes() * (step.slots.snapshot_tokens > 0 ? 2 : 1));
+  }
+  void operator()(const wire::ShortConv& c) {
+    moves(c, step.tokens, step.tokens * c.parts);
+    reads(wire::Rows{c.weights, (c.taps + (c.has_bias != 0 ? 1 : 0)) * c.blocks()}, 1);
+    moves_state(c);
+  }
+  // L2 keeps a head's matrix from one token to the next.
+  void operator()(const wire::DeltaRule& c) {
+    moves(c, step.tokens * c.input_heads(), step.tokens * c.value_heads);
+    reads(c.rates, step.tokens);
+    moves_state(c);
+    peak_macs = wire::kLanes;
   }
   void operator()(const wire::Rotate& c) {
     reads(c.input, step.logits);
@@ -296,10 +312,11 @@ struct Meter {
   void operator()(const wire::JoinHeads& c) {
     reads(c.input, step.tokens * c.parts);
     writes(c.joined, step.tokens);
-    writes(c.codes, step.tokens);
+    if (c.only_joins == 0) writes(c.codes, step.tokens);
   }
   void operator()(const wire::SwiGlu& c) {
     if (c.work != c.kQuantise) reads(c.input, step.tokens);
+    if (c.work != c.kQuantise && c.values.blocks > 0) reads(c.values, step.tokens);
     if (c.work != c.kQuantise) writes(c.gated, step.tokens);
     if (c.work != c.kMultiply) writes(c.codes, step.tokens);
   }
@@ -365,7 +382,7 @@ void record(const index::PartitionT& partition, const Program& program, wire::St
     Profile::Entry& entry = profile.nodes.emplace_back(Profile::Entry{node.get()});
     if (step.valid()) {
       const index::RowsT* rows = partition.values[node->outputs.at(0)]->rows.get();
-      entry.macs = rows != nullptr ? step_macs(partition, *node, step.position, step.rows(rows->for_logits)) : 0;
+      entry.macs = step_macs(partition, *node, step.position, step.rows(rows != nullptr && rows->for_logits));
     }
     entry.ddr_read = entry.ddr_written = 0;
     if (call.packets) entry.packets = entry.busiest_packets = 0;

@@ -32,7 +32,8 @@ class HvxExecutable : public Executable {
   }
 
   void run(const Bindings& bindings, const RunOptions& options) override {
-    const wire::Step step{options.position, options.tokens, options.logit_rows, options.top_logits};
+    const wire::Step step{options.position,   options.tokens,  options.logit_rows,
+                          options.top_logits, options.is_long, options.slots};
     require_room(program_.bounds.bytes_of(wire::kOutput, step.logits));
     const Processor::Buffers buffers =
         options.observer != nullptr ? observe(bindings, step, options) : call(slot_, bindings, step, options);

@@ -30,6 +30,19 @@ struct Matrix {
   std::span<uint16_t> values;
 };
 
+// The columns of one kind of layer, if the model has it, for the token at `position + index` in a step of `rows`.
+void write_mask(std::span<uint16_t> mask, size_t rows, size_t position, size_t index, size_t window) {
+  if (mask.empty()) return;
+  expect(mask.size() > rows);
+  std::ranges::fill(mask, 0);
+  const size_t own = std::min(index + 1, window), slots = mask.size() - rows;
+  std::ranges::fill(mask.subspan(slots + index + 1 - own, own), kZeroPoint);
+  const size_t past = std::min({window - own, position, slots});
+  const size_t first = (position - past) % slots, wrapped = first + past - std::min(first + past, slots);
+  std::ranges::fill(mask.subspan(first, past - wrapped), kZeroPoint);
+  std::ranges::fill(mask.first(wrapped), kZeroPoint);
+}
+
 const index::QnnProgramT& program_of(const index::PartitionT& partition) {
   const index::QnnProgramT* program = partition.program.AsQnnProgram();
   expect(program != nullptr && program->step && !partition.values[partition.outputs[0]]->shape.empty());
@@ -53,6 +66,7 @@ class ShardedDecoder : public EngineInstance {
   ShardedDecoder(const Package& package, const index::TargetT& target, const Device& device)
       : package_(package),
         device_(device),
+        window_slots_(target.window_slots),
         loader_(package, target, device, [this](bool will_reload) { release(will_reload); }) {
     // The host holds each method's weights in float, so it loads only those that are used.
     if (device.kind == Device::Kind::kHost) return;
@@ -86,7 +100,7 @@ class ShardedDecoder : public EngineInstance {
     const index::QnnProgramT& program = program_of(partition);
     const auto step = [&] {
       const Stages& stages = stages_of(program);
-      write_inputs(*program.step, stages.front(), values_in<const int32_t>(bindings.inputs[0]), options.position);
+      write_inputs(*program.step, stages.front(), values_in<const int32_t>(bindings.inputs[0]), options);
       for (const Stage& stage : stages) stage.run();
       for (const Stage& stage : stages) append_to_cache(stage, options);
       if (options.logit_rows > 0)
@@ -161,39 +175,48 @@ class ShardedDecoder : public EngineInstance {
     return blobs_[number];
   }
 
-  // Padding rows repeat the last token, and the mask hides them from the real ones.
   void write_inputs(const index::QnnStepT& model, const Stage& first, std::span<const int32_t> tokens,
-                    uint32_t position) {
-    expect(first.inputs.size() >= 4);
+                    const RunOptions& options) {
+    const std::string& name = first.inputs[0]->spec.name;
     const Matrix stream(*first.inputs[0]);
-    const Matrix cosines(*first.inputs[1]);
-    const Matrix sines(*first.inputs[2]);
-    const Matrix mask(*first.inputs[3]);
-    const Bytes table = blob(model.embedding);
-    const Bytes scales = blob(model.embedding_scales);
     const size_t rows = stream.rows();
-    expect(!tokens.empty() && tokens.size() <= rows && mask.rows() == rows && position + rows <= mask.columns &&
-           cosines.columns == model.frequencies.size() && cosines.rows() == rows && sines.rows() == rows &&
-           sines.columns == cosines.columns);
+    const auto input = [&](const char* kind) {
+      const auto found = buffers_.find(name.substr(0, name.find('.') + 1) + kind);
+      expect(found != buffers_.end() && Matrix(found->second).rows() == rows);
+      return Matrix(found->second);
+    };
+    expect(!tokens.empty() && tokens.size() <= rows);
+    const Matrix mask = input("mask");
+    const std::vector<float>& frequencies =
+        options.is_long && !model.long_frequencies.empty() ? model.long_frequencies : model.frequencies;
+    const Matrix cosines = frequencies.empty() ? mask : input("cosines");
+    const Matrix sines = frequencies.empty() ? mask : input("sines");
+    expect(frequencies.size() <= cosines.columns && sines.columns == cosines.columns);
 
+    // Padding rows repeat the last token, and the mask hides them from the real ones.
     for (size_t row = 0; row < rows; ++row) {
       const size_t index = std::min(row, tokens.size() - 1);
-      const size_t token = tokens[index];
-      expect(token < table.size() / stream.columns && token < scales.size() / sizeof(float));
-      const float scale = reinterpret_cast<const float*>(scales.data())[token];
-      std::ranges::transform(
-          table.subspan(token * stream.columns, stream.columns), stream.row(row).begin(), [&](uint8_t steps) {
-            return quantise_to<uint16_t>(static_cast<float>(static_cast<int8_t>(steps)) * scale, 1, kZeroPoint);
-          });
-      for (size_t i = 0; i < cosines.columns; ++i) {
-        const double angle = static_cast<double>(position + index) * model.frequencies[i];
+      embed(model, tokens[index], stream.row(row));
+      for (size_t i = 0; i < frequencies.size(); ++i) {
+        const double angle = static_cast<double>(options.position + index) * frequencies[i];
         cosines.row(row)[i] = quantise_to<uint16_t>(static_cast<float>(std::cos(angle)), 1.0F / kZeroPoint, kZeroPoint);
         sines.row(row)[i] = quantise_to<uint16_t>(static_cast<float>(std::sin(angle)), 1.0F / kZeroPoint, kZeroPoint);
       }
-      std::ranges::fill(mask.row(row), 0);
-      std::ranges::fill(mask.row(row).first(position), kZeroPoint);
-      std::ranges::fill(mask.row(row).last(rows).first(index + 1), kZeroPoint);
+      const size_t sliding = window_slots_ > 0 ? window_slots_ + rows : 0;
+      expect(sliding <= mask.columns);
+      write_mask(mask.row(row).first(mask.columns - sliding), rows, options.position, index, model_.context);
+      write_mask(mask.row(row).last(sliding), rows, options.position, index, model_.window);
     }
+  }
+
+  void embed(const index::QnnStepT& model, size_t token, std::span<uint16_t> row) {
+    const Bytes table = blob(model.embedding);
+    const Bytes scales = blob(model.embedding_scales);
+    expect(token < table.size() / row.size() && token < scales.size() / sizeof(float));
+    const float scale = reinterpret_cast<const float*>(scales.data())[token];
+    std::ranges::transform(table.subspan(token * row.size(), row.size()), row.begin(), [&](uint8_t steps) {
+      return quantise_to<uint16_t>(static_cast<float>(static_cast<int8_t>(steps)) * scale, 1, kZeroPoint);
+    });
   }
 
   // Positions run along the last axis of the keys, and along the last but one of the values.
@@ -208,13 +231,18 @@ class ShardedDecoder : public EngineInstance {
       const size_t rows = shape[axis];
       expect(cache.spec.type == fresh->spec.type && cache.spec.shape.size() == 4 && options.tokens <= rows);
       const size_t slots = shape[axis] = cache.spec.shape[axis];
-      expect(shape == cache.spec.shape && options.position <= slots);
+      expect(shape == cache.spec.shape && slots > 0);
 
+      // Nothing reads the last position's key after its own step, so a cache need not have room for it.
       const size_t bytes = element_count(std::span(shape).subspan(axis + 1)) * info(cache.spec.type).size;
-      const size_t count = std::min<size_t>(options.tokens, slots - options.position);
-      for (int64_t run = element_count(std::span(shape).first(axis)); run-- > 0;) {
-        std::ranges::copy(fresh->bytes.subspan(run * rows * bytes, count * bytes),
-                          cache.bytes.subspan((run * slots + options.position) * bytes).begin());
+      const size_t kept = options.tokens - (options.position + options.tokens == model_.context ? 1 : 0);
+      for (size_t row = 0, count = 0; row < kept; row += count) {
+        const size_t slot = (options.position + row) % slots;
+        count = std::min(kept - row, slots - slot);
+        for (int64_t run = element_count(std::span(shape).first(axis)); run-- > 0;) {
+          std::ranges::copy(fresh->bytes.subspan((run * rows + row) * bytes, count * bytes),
+                            cache.bytes.subspan((run * slots + slot) * bytes).begin());
+        }
       }
     }
   }
@@ -241,6 +269,8 @@ class ShardedDecoder : public EngineInstance {
 
   const Package& package_;
   const Device& device_;
+  const index::LanguageModelT& model_ = *package_.index().language_model;
+  const size_t window_slots_;
   std::map<uint32_t, std::vector<uint8_t>> blobs_;  // the embedding table and its scales
   std::map<uint32_t, Stages> stages_;               // by their wrappers
   std::map<std::string, ort::Buffer> buffers_;      // by name

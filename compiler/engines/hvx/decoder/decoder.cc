@@ -3,9 +3,11 @@
 #include <numbers>
 
 #include "compiler/engines/hvx/decoder/coarse_head.h"
-#include "compiler/engines/hvx/decoder/fusion.h"
+#include "compiler/engines/hvx/decoder/state.h"
 #include "compiler/engines/hvx/schedule.h"
+#include "compiler/ir/decompositions/attention.h"
 #include "compiler/ir/unsupported.h"
+#include "compiler/models/transformer.h"
 #include "compiler/quant/weights/matrix.h"
 
 namespace hexane::hvx {
@@ -14,42 +16,20 @@ namespace {
 using wire::kBlock;
 using wire::Rows;
 
-// Fills in all but the addresses and norms.
-wire::Heads heads_of(const AttentionLayer& layer) {
-  wire::Heads heads{};
-  heads.queries = layer.heads;
-  heads.keys = layer.kv_heads;
-  heads.pairs = rope_vectors(layer.head_dim);
-  heads.capacity = wire::ceil_div(layer.context, kBlock) * kBlock;
-  return heads;
-}
-
-wire::KvLayout kv_layout(const Graph& graph, const AttentionLayer& layer) {
-  const std::optional<Encoding>& encoding = graph.values[layer.node->inputs[3]].encoding;
-  return {rope_vectors(layer.head_dim), encoding && encoding->bits == 8};
-}
-
-uint64_t kv_cache_bytes(const Graph& graph, const AttentionLayer& layer) {
-  return layer.kv_heads * kv_layout(graph, layer).head_bytes(heads_of(layer).capacity);
-}
-
 // What a model's methods share.
 struct SharedWeights {
-  Constants constants;
-  std::map<ValueId, std::vector<wire::Matrix>> matrices;  // one for each band
-  std::optional<CoarseHead> coarse_head;
-  std::map<std::pair<ValueId, uint32_t>, wire::Address> rope_tables;  // by inv_freq and length
+  int64_t most_tokens;  // of any
+  Constants constants = {};
+  std::map<ValueId, std::vector<wire::Matrix>> matrices = {};  // one for each band
+  std::optional<CoarseHead> coarse_head = {};
+  std::map<std::pair<std::vector<ValueId>, int64_t>, wire::Address> rope_tables = {};  // by inv_freq and head size
 };
 
 class DecoderLowerer {
  public:
   // Activations are quantised in groups of `group` values.
   DecoderLowerer(const Graph& graph, SharedWeights& shared, int64_t group, const Progress& progress)
-      : graph_(graph),
-        fusion_(graph),
-        shared_(shared),
-        tokens_(graph.values[graph.inputs[0]].shape[1]),
-        group_(group / kBlock) {
+      : graph_(graph), fusion_(graph), shared_(shared), tokens_(tokens_of(graph)), group_(group / kBlock) {
     for (const Node& node : graph.nodes) {
       progress("compiling", position_ + 1, graph.nodes.size());
       if (!fusion_.absorbed.contains(&node)) within(node.description(), [&] { lower(node); });
@@ -94,7 +74,10 @@ class DecoderLowerer {
       case Op::kAdd: return normalise(fusion_.norm_after(node), &node);
       case Op::kLinear: return has_coarse_head(node.inputs[1]) ? multiply_head(node) : multiply(node);
       case Op::kCachedAttention: return attend(node);
-      case Op::kMul: return swiglu(node);
+      case Op::kMul: return gate(node);
+      case Op::kCausalConv: return convolve(node);
+      case Op::kGatedDeltaRule: return apply_delta_rule(node);
+      case Op::kReshape: return join(node, heads_.at(fusion_.joins.at(&node)), width_of(node.inputs[0]));
       default: refuse("the hvx engine has no kernel for it in a language model");
     }
     // clang-format on
@@ -114,14 +97,20 @@ class DecoderLowerer {
     const Node* reader = fusion_.links.sole_reader(norm.outputs[0]);
     KeptValue& result = keep_quantised(norm, stream.spacing);
     result.for_logits = reader != nullptr && gives_logits(*reader);
-    emit(wire::Residual{stream.rows, sum != nullptr ? kept_.at(sum->inputs[1]).rows : stream.rows, sum != nullptr,
-                        norm_of(norm, stream.spacing), result.rows, result.codes, result.for_logits});
+    wire::Residual command{stream.rows, stream.rows,  sum != nullptr,   norm_of(norm, stream.spacing),
+                           result.rows, result.codes, result.for_logits};
+    if (sum != nullptr) {
+      const Node* post_norm = fusion_.links.producer(sum->inputs[1], Op::kRMSNormalization);
+      command.term = kept_.at(post_norm != nullptr ? post_norm->inputs[0] : sum->inputs[1]).rows;
+      command.normalises_term = post_norm != nullptr;
+      if (post_norm != nullptr) command.term_norm = norm_of(*post_norm, stream.spacing);
+    }
+    emit(command);
   }
 
   void multiply(const Node& node) {
     const KeptValue& input = kept_.at(node.inputs[0]);
-    const Spacing outputs =
-        fusion_.spacings.contains(&node) ? fusion_.spacings.at(&node) : Spacing(width_of(node.outputs[0]));
+    const Spacing& outputs = fusion_.spacings.at(&node);
     const Value& bias = graph_.values[node.inputs[2]];
     wire::BlockGemm command{input.codes, {}, {}, {}, bias.weights != nullptr, input.for_logits};
     const std::vector<wire::Matrix>& bands = matrices(node.inputs[1], outputs, &input.spacing);
@@ -160,18 +149,18 @@ class DecoderLowerer {
 
   void attend(const Node& node) {
     const AttentionLayer layer(graph_, fusion_.links, node);
-    wire::Heads heads = heads_of(layer);
+    const wire::KvAppend sizes = kv_append_of(graph_, layer, shared_.most_tokens);
+    wire::Heads heads = sizes.heads;
     heads.input = kept_.at(layer.queries.linear->outputs[0]).rows;
-    heads.cache = allocate_state(kv_cache_bytes(graph_, layer));
-    const wire::KvLayout layout = kv_layout(graph_, layer);
+    heads.cache = allocate_state(state_bytes(sizes));
     const auto heads_for = [&](const Projection& projection) {
-      heads.rope_table = rope_table_for(projection.rope->inputs[1], heads.capacity);
+      heads.rope_table = rope_table_for(projection.rope, layer.head_dim, heads.capacity);
       heads.normalises = projection.norm != nullptr;
       heads.norm =
           projection.norm != nullptr ? norm_of(*projection.norm, rope_spacing(1, layer.head_dim)) : wire::Norm{};
       return heads;
     };
-    emit(wire::KvAppend{heads_for(layer.keys), layout.is_narrow});
+    emit(wire::KvAppend{heads_for(layer.keys), sizes.is_narrow, sizes.positions});
 
     const float given = node.attributes.real("scale", 0);
     const double scale = given != 0 ? std::numbers::log2e * given : std::numbers::log2e / std::sqrt(layer.head_dim);
@@ -180,24 +169,69 @@ class DecoderLowerer {
     Rows partials{};
     if (tokens_ < wire::kMaxThreads) {
       constexpr uint32_t kMostInVtcm = 1 << 20;  // so that DMA has room
-      const uint32_t rows = tokens_ * heads.queries * layout.chunks(heads.capacity);
+      const uint32_t rows = tokens_ * heads.queries * sizes.span().most_chunks;
       partials = {add_storage(rows, apart.pitch(), rows * apart.pitch() > kMostInVtcm), apart.blocks};
     }
-    emit(wire::Attention{heads_for(layer.queries), to_real(scale), apart, layout.is_narrow, partials});
-
-    Spacing joined;
-    for (int64_t head = 0; head < layer.heads; ++head) joined.add(layer.head_dim);
-    const KeptValue& result = keep_quantised(node, joined);
-    emit(wire::JoinHeads{apart, heads.queries, result.rows, result.codes});
+    emit(wire::Attention{heads_for(layer.queries), to_real(scale), apart, sizes.is_narrow, partials, sizes.positions});
+    join(node, apart, layer.head_dim);
   }
 
-  void swiglu(const Node& node) {
-    const Rows input = kept_.at(projection_behind(graph_, fusion_.links, node.inputs[1]).linear->outputs[0]).rows;
-    const KeptValue& result = keep_quantised(node, Spacing(width_of(node.outputs[0])));
+  void convolve(const Node& node) {
+    const Fusion::Convolution& convolution = fusion_.convolutions.at(&node);
+    wire::ShortConv command = short_conv_of(graph_, fusion_, node);
+    command.input = kept_.at(fusion_.places.at(convolution.input).rows).rows;
+    command.weights = add_taps(shared_.constants, graph_.values[node.inputs[1]].load(), convolution.channels);
+    if (const Value& bias = graph_.values[node.inputs[2]]; bias.weights) {
+      command.has_bias = 1;
+      command.bias = add_row(shared_.constants, bias.load().values<float>(), convolution.channels);
+    }
+    command.slots = allocate_state(state_bytes(command));
+    heads_[&node] = command.output = allocate(command.output.blocks, tokens_ * command.parts);
+    emit(command);
+    if (!convolution.feeds_delta_rule) join(node, command.output, command.output.blocks * kBlock);
+  }
+
+  void apply_delta_rule(const Node& node) {
+    const Fusion::Delta& delta = fusion_.delta_rules.at(&node);
+    wire::DeltaRule command = delta_rule_of(graph_, fusion_, node);
+    command.input = heads_.at(delta.convolution);
+    command.rates = kept_.at(fusion_.places.at(node.inputs[1]).rows).rows;
+    command.decays =
+        add_decays(shared_.constants, graph_.values[node.inputs[3]].load(), graph_.values[node.inputs[4]].load());
+    command.epsilon = to_real(kDeltaRuleEpsilon);
+    command.scale = to_real(1 / std::sqrt(command.key_size));
+    command.norm = norm_of(*delta.norm, Spacing(width_of(delta.norm->inputs[0])));
+    command.slots = allocate_state(state_bytes(command));
+    heads_[&node] = command.output = allocate(command.output.blocks, tokens_ * command.value_heads);
+    emit(command);
+  }
+
+  // Gives the node's output, from a row for each head of this size. The last head may be shorter.
+  void join(const Node& node, Rows heads, int64_t size) {
+    const int64_t width = width_of(node.outputs[0]);
+    Spacing joined;
+    for (int64_t first = 0; first < width; first += size) joined.add(std::min(size, width - first));
+    const KeptValue& result = keep_quantised(node, joined);
+    const Node* reader = fusion_.links.sole_reader(node.outputs[0]);
+    emit(wire::JoinHeads{heads, static_cast<uint32_t>(wire::ceil_div(width, size)), result.rows, result.codes,
+                         fusion_.gates.contains(reader)});
+  }
+
+  void gate(const Node& node) {
+    const auto [activation, gates] = fusion_.gates.at(&node);
+    const auto [input, first_gate] = fusion_.places.at(gates);
+    const auto mixed = kept_.find(node.inputs[1]);
+    const KeptValue& result =
+        keep_quantised(node, mixed != kept_.end() ? mixed->second.spacing : Spacing(width_of(node.outputs[0])));
+    wire::SwiGlu command{kept_.at(input).rows, result.rows, result.codes, wire::SwiGlu::kBoth, activation, first_gate};
+    if (mixed != kept_.end()) command.values = mixed->second.rows;
     constexpr uint32_t kLeastToSplit = 64;  // blocks, for all threads' help to repay one more command
-    const bool splits = tokens_ < wire::kMaxThreads && result.codes.blocks >= kLeastToSplit;
-    if (splits) emit(wire::SwiGlu{input, result.rows, result.codes, wire::SwiGlu::kMultiply});
-    emit(wire::SwiGlu{input, result.rows, result.codes, splits ? wire::SwiGlu::kQuantise : wire::SwiGlu::kBoth});
+    if (tokens_ < wire::kMaxThreads && result.codes.blocks >= kLeastToSplit) {
+      command.work = wire::SwiGlu::kMultiply;
+      emit(command);
+      command.work = wire::SwiGlu::kQuantise;
+    }
+    emit(command);
   }
 
   const std::vector<wire::Matrix>& matrices(ValueId id, const Spacing& outputs, const Spacing* inputs = nullptr) {
@@ -231,11 +265,15 @@ class DecoderLowerer {
             to_real(1.0 / static_cast<double>(gains.shape()[0])), to_real(node.attributes.real("epsilon", 1e-5F))};
   }
 
-  wire::Address rope_table_for(ValueId inv_freq, uint32_t positions) {
-    const auto [entry, is_new] = shared_.rope_tables.try_emplace({inv_freq, positions});
-    if (is_new)
-      entry->second = add_rope_table(shared_.constants, graph_.values[inv_freq].load().values<float>(), positions);
-    return entry->second;
+  // A layer without RoPE has frequencies of zero.
+  wire::Address rope_table_for(const Node* rope, int64_t head_dim, uint32_t positions) {
+    const std::vector ids =
+        rope != nullptr ? std::vector(rope->inputs.begin() + 1, rope->inputs.end()) : std::vector<ValueId>();
+    const auto [entry, is_new] = shared_.rope_tables.try_emplace({ids, head_dim});
+    if (!is_new) return entry->second;
+    std::vector inv_freqs = map_to_vector(ids, [&](ValueId id) { return graph_.values[id].load(); });
+    if (ids.empty()) inv_freqs.emplace_back(DataType::kFloat32, Shape{head_dim / 2});
+    return entry->second = add_rope_tables(shared_.constants, inv_freqs, positions);
   }
 
   wire::Address add_storage(uint32_t lines, uint32_t pitch, bool in_ddr) {
@@ -289,44 +327,16 @@ class DecoderLowerer {
   Lowered lowered_;
   std::vector<uint32_t> state_bytes_;
   std::map<ValueId, KeptValue> kept_;
+  std::map<const Node*, Rows> heads_;  // the results that have a row for each head
   std::shared_ptr<const QuantisedMatrix> head_;
 };
 
 }  // namespace
 
-void check_decoder(const Graph& quantised) {
-  // A DSP process has about 3 GB of addresses, and its code, heap and activations need some.
-  constexpr uint64_t kMostMapped = uint64_t{11} << 28;
-  const Fusion fusion(quantised);
-  const std::vector<AttentionLayer> layers = attention_layers(quantised, fusion.links);
-  uint64_t cache = 0;
-  bool has_huge_layer = false;
-  bool has_wide_cache = false;
-  for (const AttentionLayer& layer : layers) {
-    cache += kv_cache_bytes(quantised, layer);
-    has_wide_cache |= !kv_layout(quantised, layer).is_narrow;
-    has_huge_layer |= kv_cache_bytes(quantised, layer) > wire::kMaxBufferBytes / 4;
-  }
-  uint64_t weights = 0;
-  bool has_four_bits = false;
-  for (const Value& value : quantised.values) {
-    if (!value.weights || !value.encoding) continue;
-    if (value.weights->coarse_inputs) weights += coarse_head_bytes(value.shape);
-    for (const auto [rows, format] : bands_of(*value.weights)) {
-      weights += rows * value.shape[1] * (2 * format.bits + 1) / 16;
-      has_four_bits |= format.bits == 4;
-    }
-  }
-  if (weights + cache <= kMostMapped && !has_huge_layer) return;
-  fail("its weights take {} and a cache of {} tokens {}, but the DSP can map {}; use {}", format_bytes(weights),
-       layers.at(0).context, format_bytes(cache), format_bytes(kMostMapped),
-       weights < kMostMapped ? (has_wide_cache ? "a lower --max-seq-len, or --kv-bits 8" : "a lower --max-seq-len")
-       : has_four_bits       ? "a smaller model"
-                             : "--quant q4");
-}
-
 void compile_decoder(const Job& job, PackageWriter& package) {
-  SharedWeights shared;
+  const Graph& largest = *std::ranges::max_element(job.quantised, {}, tokens_of);
+  SharedWeights shared{tokens_of(largest)};
+  for (const auto& [soc, target] : job.targets) target.window_slots = window_slots(largest);
   for (const Graph& graph : job.quantised) {
     const DecoderLowerer lowerer(graph, shared, *job.options.group, job.options.progress);
     for (const auto& [soc, target] : job.targets) lowerer.write(soc, package, append(append(target.plans).partitions));

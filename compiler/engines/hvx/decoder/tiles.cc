@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "compiler/ir/unsupported.h"
+#include "dsp/wire/hybrid.h"
 
 namespace hexane::hvx {
 namespace {
@@ -152,6 +153,21 @@ void Spacing::add(int64_t length, uint32_t least_blocks) {
   blocks += std::max<uint32_t>(least_blocks, wire::ceil_div(length, kBlock));
 }
 
+Spacing Spacing::of_heads(int64_t count, int64_t length, uint32_t least_blocks) {
+  Spacing spacing;
+  for (int64_t head = 0; head < count; ++head) spacing.add(length, least_blocks);
+  return spacing;
+}
+
+void Spacing::add_tiles(const Spacing& other) {
+  const uint32_t first = blocks;
+  for (const auto [start, length] : other.runs) {
+    blocks = first + start / kBlock;
+    add(length);
+  }
+  blocks = wire::ceil_div(first + other.blocks, 2) * 2;
+}
+
 std::vector<uint32_t> Spacing::places() const {
   std::vector<uint32_t> result;
   for (const auto [start, length] : runs) {
@@ -229,16 +245,36 @@ wire::Address add_row(Constants& constants, std::span<const float> values, const
   return constants.add(bytes_of(words));
 }
 
-wire::Address add_rope_table(Constants& constants, std::span<const float> inv_freq, uint32_t capacity) {
-  const size_t pitch = wire::ceil_div(inv_freq.size(), kLanes) * kLanes;
-  std::vector<std::array<int16_t, 2>> table(capacity * pitch);
+wire::Address add_taps(Constants& constants, const Tensor& weights, const Spacing& channels) {
+  const size_t taps = weights.shape().back(), pitch = size_t{channels.blocks} * kBlock;
+  const std::vector<uint32_t> places = channels.places();
+  std::vector<float> row(taps * pitch);
+  for (size_t i = 0; i < places.size() * taps; ++i)
+    row[i % taps * pitch + places[i / taps]] = weights.values<float>()[i];
+  return add_row(constants, row, Spacing(std::ssize(row)));
+}
+
+wire::Address add_decays(Constants& constants, const Tensor& a_log, const Tensor& dt_bias) {
+  constexpr float kLargest = 127;
+  std::vector<wire::DeltaRule::Decay> decays;
+  for (const float bias : dt_bias.values<float>()) {
+    if (std::abs(bias) > kLargest) refuse("its dt_bias is {}, and the limit is {}", bias, kLargest);
+    const float log = std::min(a_log.values<float>()[decays.size()], kLargest);
+    decays.push_back({to_real(std::exp(double{log})), static_cast<int32_t>(std::ldexp(bias, 24))});
+  }
+  return constants.add(bytes_of(decays));
+}
+
+wire::Address add_rope_tables(Constants& constants, std::span<const Tensor> inv_freqs, uint32_t capacity) {
+  const size_t pitch = wire::ceil_div(inv_freqs.front().shape()[0], kLanes) * kLanes;
+  std::vector<std::array<int16_t, 2>> table(inv_freqs.size() * capacity * pitch);
   const auto q15 = [](double value) {
     return static_cast<int16_t>(std::min<int64_t>(std::lround(value * 0x8000), INT16_MAX));
   };
-  for (size_t position = 0; position < capacity; ++position) {
-    for (size_t i = 0; i < inv_freq.size(); ++i) {
-      const double angle = static_cast<double>(position) * inv_freq[i];
-      table[position * pitch + i] = {q15(std::sin(angle)), q15(std::cos(angle))};
+  for (size_t row = 0; row < inv_freqs.size() * capacity; ++row) {
+    for (size_t i = 0; const float frequency : inv_freqs[row / capacity].values<float>()) {
+      const double angle = static_cast<double>(row % capacity) * frequency;
+      table[row * pitch + i++] = {q15(std::sin(angle)), q15(std::cos(angle))};
     }
   }
   return constants.add(bytes_of(table));

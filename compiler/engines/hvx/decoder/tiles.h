@@ -16,9 +16,12 @@ struct Spacing {
 
   Spacing() = default;
   explicit Spacing(int64_t length) { add(length); }
+  static Spacing of_heads(int64_t count, int64_t length, uint32_t least_blocks = 0);
 
   // Appends a run, which takes up at least `least_blocks` vectors.
   void add(int64_t length, uint32_t least_blocks = 0);
+  // Appends another row, and fills its last tile.
+  void add_tiles(const Spacing& other);
   std::vector<uint32_t> places() const;  // of each element
 
   std::vector<Run> runs;
@@ -40,6 +43,11 @@ std::vector<wire::Matrix> add_matrices(Constants& constants, const QuantisedMatr
                                        const std::vector<FormatBand>& bands, const Spacing& outputs,
                                        bool in_strands = false);
 wire::Address add_row(Constants& constants, std::span<const float> values, const Spacing& spacing);
-wire::Address add_rope_table(Constants& constants, std::span<const float> inv_freq, uint32_t capacity);
+// Of a ShortConv, from weights [channels, 1, taps].
+wire::Address add_taps(Constants& constants, const Tensor& weights, const Spacing& channels);
+// Of a DeltaRule.
+wire::Address add_decays(Constants& constants, const Tensor& a_log, const Tensor& dt_bias);
+// One for each inv_freq, end to end.
+wire::Address add_rope_tables(Constants& constants, std::span<const Tensor> inv_freqs, uint32_t capacity);
 
 }  // namespace hexane::hvx

@@ -9,6 +9,7 @@
 #include "compiler/engines/qnn/plugin/backend.h"
 #include "compiler/engines/qnn/sums.h"
 #include "compiler/import/onnx/onnx.h"
+#include "compiler/ir/unsupported.h"
 #include "compiler/models/transformer.h"
 
 namespace hexane::qnn {
@@ -43,13 +44,14 @@ class DecoderTarget {
         target_(target.entry) {
     for (const AttentionLayer& layer : attention_layers(model_, Links(model_))) {
       const uint64_t plane =
-          layer.kv_heads * layer.head_dim * (layer.context - 1) * cache_encoding(architecture_).bits / 8;
+          layer.kv_heads * layer.head_dim * cache_slots(layer) * cache_encoding(architecture_).bits / 8;
       cache_bytes_.push_back(plane * (has_two_key_planes(*layer.node, architecture_) ? 3 : 2));
     }
   }
 
   void compile(const Progress& progress) && {
     target_.soc_model = *soc_.soc_model;
+    target_.window_slots = PositionInputs(model_).window_slots;
     target_.shares_weights = should_share(soc_, job_.quantised.size(), job_.weight_sharing, target_.notes);
     const std::vector<int64_t> ends = shard_ends();
     std::vector<Method> methods;
@@ -130,11 +132,12 @@ class DecoderTarget {
     return model_of(sharded, shard);
   }
 
-  // Layers differ in little but their keys' planes, so only the first of each kind is examined.
+  // Layers differ in little but their caches and RoPE, so only the first of each kind is examined.
   void require_layers_taken(const Graph& graph) const {
-    std::set<uint64_t> kinds;
-    for (int64_t layer = 0; layer < std::ssize(cache_bytes_); ++layer) {
-      if (!kinds.insert(cache_bytes_[layer]).second) continue;
+    const std::vector<AttentionLayer> layers = attention_layers(graph, Links(graph));
+    std::set<std::pair<uint64_t, bool>> kinds;
+    for (int64_t layer = 0; layer < std::ssize(layers); ++layer) {
+      if (!kinds.emplace(cache_bytes_[layer], layers[layer].keys.rope != nullptr).second) continue;
       const std::vector<int64_t> ends = layer == 0 ? std::vector{layer + 1} : std::vector{layer, layer + 1};
       require_taken(layers_graph(graph, architecture_, ends), ends.size() - 1);
     }
@@ -193,7 +196,9 @@ class DecoderTarget {
     index::QnnStepT step;
     step.embedding = add_blob(bytes_of(table->integers));
     step.embedding_scales = add_blob(bytes_of(scales));
-    std::ranges::copy(inv_freq_of(model_), std::back_inserter(step.frequencies));
+    const PositionInputs positions(model_);
+    step.frequencies = positions.frequencies;
+    if (positions.long_frequencies != positions.frequencies) step.long_frequencies = positions.long_frequencies;
     for (const uint64_t size : cache_bytes_) step.cache_bytes += size;
     return step;
   }
@@ -211,6 +216,8 @@ class DecoderTarget {
 }  // namespace
 
 void check_decoder(const Graph& model, std::optional<int64_t> shards) {
+  if (const Node* node = first_recurrent_node(model))
+    refuse("{} has recurrent state, which the qnn engine does not keep; use --engine hvx", node->description());
   const std::vector<AttentionLayer> layers = attention_layers(model, Links(model));
   const int64_t count = std::ssize(layers);
   if (shards > count)
@@ -223,9 +230,10 @@ void check_decoder(const Graph& model, std::optional<int64_t> shards) {
     fail("one graph would have {} of weights, over the limit of 2 GB; use {}", format_bytes(largest),
          shards ? "a higher --num-sharding" : "a smaller model");
   }
-  const int64_t tokens = model.values[model.inputs[0]].shape[1];
+  const int64_t tokens = tokens_of(model);
   for (const AttentionLayer& layer : layers) {
-    if (const uint64_t scores = 2 * layer.heads * tokens * (layer.context + tokens); scores > kMostShardBytes) {
+    if (const uint64_t scores = 2 * layer.heads * tokens * (cache_slots(layer) + 1 + tokens);
+        scores > kMostShardBytes) {
       fail("a layer's scores would take {}, over the limit of 1 GB; use a lower --prefill-ar-len or --max-seq-len",
            format_bytes(scores));
     }

@@ -1,12 +1,12 @@
 #include "compiler/engines/qnn/decoder/lowering.h"
 
-#include <set>
-
 #include "compiler/engines/qnn/sums.h"
 #include "compiler/engines/qnn/values.h"
 #include "compiler/ir/builder.h"
 #include "compiler/ir/decompositions/attention.h"
 #include "compiler/ir/unsupported.h"
+#include "compiler/models/transformer.h"
+#include "compiler/quant/weights/matrix.h"
 #include "runtime/engines/qnn/profile.h"
 
 namespace hexane::qnn {
@@ -20,20 +20,21 @@ class DecoderLowerer {
       : source_(source),
         links_(source),
         starts_(layer_starts(source)),
-        tokens_(source.values[source.inputs[0]].shape[1]),
+        tokens_(tokens_of(source)),
+        positions_(source),
         architecture_(architecture) {}
 
   ShardedGraph layers(std::span<const int64_t> ends) && {
-    const std::vector<AttentionLayer> all = attention_layers(source_, links_);
-    past_ = all.at(0).context - 1;  // nothing reads the last position's key after its own step
     start_stream(0);
-    const Shape table{1, 1, tokens_, std::ssize(inv_freq_of(source_))};
-    cosines_ = add_input(source_.name + ".cosines", table, within_range(1));
-    sines_ = add_input(source_.name + ".sines", table, within_range(1));
-    for (const AttentionLayer& layer : all) widest_ = std::max(widest_, layer.node->attributes.real("score_range", 0));
-    mask_ = add_input(source_.name + ".mask", {1, 1, tokens_, past_ + tokens_}, within_range(4 * widest_));
+    if (const Shape table{1, 1, tokens_, std::ssize(positions_.frequencies)}; table.back() > 0) {
+      cosines_ = add_input(source_.name + ".cosines", table, within_range(1));
+      sines_ = add_input(source_.name + ".sines", table, within_range(1));
+    }
+    for (const Node& node : source_.nodes) widest_ = std::max(widest_, node.attributes.real("score_range", 0));
+    mask_ = add_input(source_.name + ".mask", {1, 1, tokens_, positions_.mask_width()}, within_range(4 * widest_));
     for (ValueId stream = graph_.inputs[0]; const int64_t end : ends) {
-      shards_.push_back({true, {}, {stream, cosines_, sines_, mask_}});
+      shards_.push_back({true, {}, {stream}});
+      slices_.clear();
       for (; layer_ < end; ++layer_) lower(starts_[layer_], starts_[layer_ + 1]);
       stream = expose(lowered(stream_before(end)), formatted("{}.stream.{}", source_.name, end), shards_.back());
       if (end == ends.back()) graph_.outputs.push_back(stream);
@@ -107,12 +108,12 @@ class DecoderLowerer {
     if (node.op == Op::kRMSNormalization) return normalise(builder, node);
     if (node.op == Op::kCachedAttention) return attend(builder, node);
     if (node.op == Op::kSplit) return lowered(node.outputs[0]);  // its Linear has made each part
+    if (node.op == Op::kRope) return rope(builder, node);
+    if (node.op == Op::kGelu) return gelu(builder, node);
     require_plain(node);
     switch (node.op) {
       case Op::kLinear:
-        return project(builder, node);
-      case Op::kRope:
-        return rope(builder, node);
+        return source_.values[node.inputs[1]].constant ? rotate_runs(builder, node) : project(builder, node);
       case Op::kAdd:
         return accumulate(builder, node);
       case Op::kReshape:
@@ -159,6 +160,15 @@ class DecoderLowerer {
     if (!graph_.values[term.id].stays_quantised)
       expose(term.id, formatted("{}.term.{}", source_.name, term.id), shards_[term.shard]);
     return shard.inputs.emplace_back(term.id);
+  }
+
+  // Some columns of a table or of the mask, which this shard then takes as an input.
+  ValueId columns_of(Builder& builder, ValueId input, PositionInputs::Columns columns) {
+    std::vector<ValueId>& inputs = shards_.back().inputs;
+    if (std::ranges::count(inputs, input) == 0) inputs.push_back(input);
+    const auto [entry, is_new] = slices_.try_emplace({input, columns.first});
+    if (is_new) entry->second = builder.slice(input, 3, columns.first, columns.count);
+    return entry->second;
   }
 
   const Encoding& encoding_of(ValueId source) const { return source_.values[source].encoding.value(); }
@@ -238,6 +248,15 @@ class DecoderLowerer {
     return lowered(outputs[0]);
   }
 
+  // The Hadamard matrix that rotation puts after a term's norm. Its weights are all of a size, so 8 bits are exact.
+  ValueId rotate_runs(Builder& builder, const Node& node) {
+    if (!is_all(source_, node.inputs[2], 0)) refuse("its weights and bias must be the checkpoint's");
+    const QuantisedMatrix matrix = quantise_matrix(*source_.values[node.inputs[1]].constant, {});
+    const ValueId runs = lowered(node.inputs[0]);
+    const ValueId product = convolve(builder, reorder(builder, runs, {0, 3, 1, 2}), matrix, 0, matrix.rows, runs);
+    return reorder(builder, as(encoding_of(node.outputs[0]), product), {0, 2, 3, 1});
+  }
+
   // Multiplies by some of the matrix's rows. `like` has the input's encoding.
   ValueId convolve(Builder& builder, ValueId input, const QuantisedMatrix& matrix, int64_t first, int64_t rows,
                    ValueId like) {
@@ -272,17 +291,33 @@ class DecoderLowerer {
     const Node* reader = links_.sole_reader(node.outputs[0]);
     if (reader == nullptr || reader->op != Op::kCachedAttention)
       refuse("the qnn engine has RoPE only before attention");
-    const int64_t heads = source_.values[node.outputs[0]].shape.back() / (2 * builder.shape(cosines_).back());
+    const PositionInputs::Columns columns = positions_.rope_columns(node);
+    const int64_t heads = source_.values[node.outputs[0]].shape.back() / (2 * columns.count);
+    const ValueId cosines = columns_of(builder, cosines_, columns), sines = columns_of(builder, sines_, columns);
     const ValueId pairs = split_heads(builder, lowered(node.inputs[0]), heads);
-    return computed_in(rope_encoding(node.outputs[0]), [&] { return rotate_halves(builder, pairs, cosines_, sines_); });
+    return computed_in(rope_encoding(node.outputs[0]), [&] { return rotate_halves(builder, pairs, cosines, sines); });
+  }
+
+  // Queries or keys, as RoPE leaves them if the layer has it.
+  ValueId heads_of(Builder& builder, ValueId source, int64_t count) {
+    if (links_.producer(source, Op::kRope) != nullptr) return lowered(source);
+    const ValueId heads = split_heads(builder, lowered(source), count);
+    return rope_encoding(source).scale() > encoding_of(source).scale() ? convert(builder, heads, rope_encoding(source))
+                                                                       : heads;
+  }
+
+  ValueId gelu(Builder& builder, const Node& node) {
+    require_plain(node, {"approximate"});
+    return as(encoding_of(node.outputs[0]), builder.add(Op::kGelu, {lowered(node.inputs[0])}));
   }
 
   // The KV cache, with this step's own keys or values after it. The new ones are also outputs.
-  ValueId extend(Builder& builder, const std::string& kind, ValueId heads, size_t axis, const Encoding& encoding) {
+  ValueId extend(Builder& builder, const std::string& kind, ValueId heads, size_t axis, int64_t slots,
+                 const Encoding& encoding) {
     const ValueId fresh = convert(builder, heads, encoding);
     graph_.outputs.push_back(expose(fresh, formatted("{}.{}.{}", source_.name, kind, layer_), shards_.back()));
     Shape shape = builder.shape(heads);
-    shape[axis] = past_;
+    shape[axis] = slots;
     const ValueId past = add_input(formatted("{}.{}", kind, layer_), shape, encoding);
     shards_.back().inputs.push_back(past);
     return builder.concat({past, fresh}, axis);
@@ -302,7 +337,8 @@ class DecoderLowerer {
   // probability's root has bits to spare, and the Mul that squares it rounds.
   ValueId softmax(Builder& builder, ValueId scores) {
     constexpr int64_t kLongestPlainRow = 2048;
-    if (past_ < kLongestPlainRow) return as(probabilities(), builder.add(Op::kSoftmax, {scores}));
+    if (builder.shape(scores).back() - tokens_ < kLongestPlainRow)
+      return as(probabilities(), builder.add(Op::kSoftmax, {scores}));
     const auto down_to = [](float least) {
       return Encoding{.scales = {-least / UINT16_MAX}, .zero_point = UINT16_MAX, .bits = 16};
     };
@@ -314,10 +350,10 @@ class DecoderLowerer {
   // Smoothing has folded the scale of the scores into the queries.
   ValueId attend(Builder& builder, const Node& node) {
     const AttentionLayer layer(source_, links_, node);
-    if (node.attributes.real("scale", 0) != 1 || layer.context != past_ + 1)
-      refuse("the qnn engine needs unscaled scores, and KV caches of one length");
-    ValueId queries = lowered(node.inputs[0]);
-    ValueId keys = lowered(node.inputs[1]);
+    if (node.attributes.real("scale", 0) != 1) refuse("the qnn engine needs unscaled scores");
+    const ValueId mask = columns_of(builder, mask_, positions_.mask_columns(layer));
+    ValueId queries = heads_of(builder, node.inputs[0], layer.heads);
+    ValueId keys = heads_of(builder, node.inputs[1], layer.kv_heads);
     Encoding of_keys = cache_encoding(architecture_);
     if (has_two_key_planes(node, architecture_)) {
       // The second plane is what rounding leaves of the first, magnified. The queries' second half undoes that.
@@ -329,11 +365,11 @@ class DecoderLowerer {
       keys = builder.concat({keys, as(fine, times(builder, rest, kGain))}, 3);
       queries = builder.concat({queries, as(rope_encoding(node.inputs[0]), times(builder, queries, 1 / kGain))}, 3);
     }
-    keys = extend(builder, "keys", builder.swap_last_axes(keys), 3, of_keys);
+    keys = extend(builder, "keys", builder.swap_last_axes(keys), 3, cache_slots(layer), of_keys);
     const ValueId values = extend(builder, "values", split_heads(builder, lowered(node.inputs[2]), layer.kv_heads), 2,
-                                  cache_encoding(architecture_));
+                                  cache_slots(layer), cache_encoding(architecture_));
     const ValueId scores = computed_in(within_range(score_range(node)), [&] {
-      return builder.add(Op::kAdd, {grouped_matmul(builder, queries, keys), mask_});
+      return builder.add(Op::kAdd, {grouped_matmul(builder, queries, keys), mask});
     });
     const ValueId weights = softmax(builder, scores);
     return computed_in(encoding_of(node.outputs[0]),
@@ -344,6 +380,7 @@ class DecoderLowerer {
   const Links links_;
   const std::vector<size_t> starts_;
   const int64_t tokens_;
+  const PositionInputs positions_;
   const Architecture& architecture_;
   Graph graph_;
   Names node_names_;
@@ -354,11 +391,11 @@ class DecoderLowerer {
   std::optional<Term> recent_;  // their sum
   float recent_reach_ = 0;      // the sum of their ranges
   int64_t layer_ = 0;
-  int64_t past_ = 0;
   float widest_ = kLeastScoreRange;  // the widest score range of any layer
   ValueId cosines_ = 0;
   ValueId sines_ = 0;
   ValueId mask_ = 0;
+  std::map<std::pair<ValueId, int64_t>, ValueId> slices_;  // of those three in this shard, by their first column
 };
 
 }  // namespace
@@ -377,15 +414,6 @@ std::vector<size_t> layer_starts(const Graph& model) {
     starts.push_back(norm - model.nodes.data());
   }
   return starts;
-}
-
-std::span<const float> inv_freq_of(const Graph& model) {
-  std::set<ValueId> all;
-  for (const Node& node : model.nodes) {
-    if (node.op == Op::kRope) all.insert(node.inputs[1]);
-  }
-  if (all.size() != 1) refuse("the qnn engine needs the same RoPE in every layer");
-  return model.values[*all.begin()].constant->values<float>();
 }
 
 // Smoothing makes keys and values fill -1..1. With 16 bits there is headroom for other texts, but only twofold, since

@@ -2,7 +2,7 @@
 // been smoothed and calibrated. Any node that has no lowering is refused.
 #pragma once
 
-#include "compiler/models/layers.h"
+#include "compiler/engines/qnn/decoder/positions.h"
 #include "compiler/quant/decoder/calibrate_decoder.h"
 #include "compiler/transforms/partition.h"
 #include "runtime/soc/architecture.h"
@@ -22,8 +22,6 @@ struct ShardedGraph {
 
 // The position of each layer's first node, and last that of the final norm. The embedding comes before them.
 std::vector<size_t> layer_starts(const Graph& model);
-// RoPE's inv_freq, which all layers must share.
-std::span<const float> inv_freq_of(const Graph& model);
 
 // The encoding of the KV cache.
 Encoding cache_encoding(const Architecture& architecture);

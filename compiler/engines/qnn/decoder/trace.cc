@@ -17,15 +17,26 @@ Values first_inputs(const Graph& model, const Graph& sharded, const std::vector<
     inputs.at(sharded.inputs[input]) = tensor.reshaped(sharded.values[sharded.inputs[input]].shape);
   };
   set(0, model.values[model.nodes.front().inputs[0]].weights->take(tokens));
-  const auto [cosines, sines] = rope_tables(inv_freq_of(model), std::ssize(tokens));
-  set(1, cosines);
-  set(2, sines);
+  const PositionInputs positions(model);
+  const int64_t count = std::ssize(tokens);
+  const auto is_long = [&](const Node& node) { return count > node.attributes.integer("short_context", count); };
+  const auto [cosines, sines] = rope_tables(
+      std::ranges::any_of(model.nodes, is_long) ? positions.long_frequencies : positions.frequencies, count);
+  size_t next = 1;
+  if (!positions.frequencies.empty()) {
+    set(next++, cosines);
+    set(next++, sines);
+  }
 
-  const std::span mask = inputs.at(sharded.inputs[3]).values<float>();
-  const size_t columns = mask.size() / tokens.size();
-  std::ranges::fill(mask, -sharded.values[sharded.inputs[3]].encoding->scale() * UINT16_MAX);
-  for (size_t row = 0; row < tokens.size(); ++row)
-    std::ranges::fill(mask.subspan((row + 1) * columns - tokens.size(), row + 1), 0.0F);
+  const std::span mask = inputs.at(sharded.inputs[next]).values<float>();
+  std::ranges::fill(mask, -sharded.values[sharded.inputs[next]].encoding->scale() * UINT16_MAX);
+  for (const AttentionLayer& layer : attention_layers(model, Links(model))) {
+    const int64_t first = positions.mask_columns(layer).first + cache_slots(layer);
+    for (int64_t row = 0; row < count; ++row) {
+      const int64_t seen = layer.slides ? std::min(row + 1, layer.window) : row + 1;
+      std::ranges::fill(mask.subspan(row * positions.mask_width() + first + row + 1 - seen, seen), 0.0F);
+    }
+  }
   return inputs;
 }
 
