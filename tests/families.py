@@ -181,9 +181,9 @@ def seeded(config, name, shape):
     random, config = np.random.RandomState(zlib.crc32(name.encode())), text_config(config)
     is_gemma = config["model_type"] == "gemma3_text"
     if name.endswith("A_log"):
-        values = random.uniform(-5, 0, shape)
+        values = random.uniform(-3, 0, shape)
     elif name.endswith("bias"):
-        values = random.normal(0, 0.3, shape)
+        values = random.normal(0, 2 if "dt_" in name else 0.3, shape)
     elif len(shape) == 1:
         values = random.lognormal(-1 if is_gemma and ".post_" in name else 0, 0.2, shape)
         if "layers." not in name:  # with signs all alike, a tied head would only ever repeat the last token

@@ -16,7 +16,7 @@ import transformers
 from safetensors import safe_open
 
 from decoders import write_json
-from families import COLUMNS, CONFIGS, IN_GGUF, RECORDED, SHORT, TOKENS, Family
+from families import COLUMNS, CONFIGS, IN_GGUF, RECORDED, SHORT, TOKENS, Family, text_config
 
 
 def model_class(config):
@@ -56,7 +56,9 @@ def record_gguf(family, folder):
     import convert_hf_to_gguf as converter
 
     # It reads some keys as version 4 of `transformers` writes them, and some as version 5 does.
-    config = family.config | family.record["config"]
+    saved = family.record["config"]
+    config = saved | text_config(saved) | text_config(family.config) | {"architectures": saved["architectures"]}
+    config.pop("text_config", None)
     kind = converter.ModelBase.from_model_architecture(config["architectures"][0])
     kind.set_vocab = lambda _: None
     converter.LlamaModel.set_vocab = lambda _: None

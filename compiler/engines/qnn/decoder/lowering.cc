@@ -302,8 +302,8 @@ class DecoderLowerer {
   ValueId heads_of(Builder& builder, ValueId source, int64_t count) {
     if (links_.producer(source, Op::kRope) != nullptr) return lowered(source);
     const ValueId heads = split_heads(builder, lowered(source), count);
-    return rope_encoding(source).scale() > encoding_of(source).scale() ? convert(builder, heads, rope_encoding(source))
-                                                                       : heads;
+    const Encoding encoding = rope_encoding(source);
+    return encoding.scale() > encoding_of(source).scale() ? as(encoding, times(builder, heads, 1)) : heads;
   }
 
   ValueId gelu(Builder& builder, const Node& node) {
