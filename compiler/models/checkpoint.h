@@ -53,6 +53,18 @@ struct TransformerConfig {
   index::SamplingT sampling = {};  // the defaults that the model's makers ask for
 };
 
+// How llama.cpp would hold a model, whatever its own files are. An adapter in GGUF is made to fit that.
+struct GgufLayout {
+  struct Tensor {
+    std::string name;                       // in the checkpoint
+    std::function<int64_t(int64_t)> place;  // where each of its rows is in GGUF
+  };
+
+  std::string architecture = {};
+  // By GGUF's names. It lacks any tensor that GGUF changes in more than the order of its rows.
+  std::map<std::string, Tensor> tensors = {};
+};
+
 struct Checkpoint {
   TransformerConfig config;
   // By the names, and in the layouts, that `transformers` gives them: "model.layers.0.self_attn.q_proj.weight". Each
@@ -62,6 +74,7 @@ struct Checkpoint {
   std::map<std::string, LazyWeights::Part> tensors = {};
   std::function<uint64_t()> hash = {};                    // of all its files
   std::function<std::vector<uint8_t>()> vocabulary = {};  // the tokenizer and chat format, as llm::Tokenizer reads them
+  GgufLayout gguf = {};
 };
 
 }  // namespace hexane

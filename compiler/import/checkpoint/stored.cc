@@ -129,9 +129,8 @@ MappedFile map_model_file(const Path& path) {
 const Family& find_family(const std::string& name, std::string Family::* kind) {
   std::vector<std::string> names;
   for (const Family& family : families()) {
-    if ((family.*kind).empty()) continue;
     if (family.*kind == name) return family;
-    names.push_back(family.*kind);
+    if (std::ranges::count(names, family.*kind) == 0) names.push_back(family.*kind);
   }
   fail("its family is '{}'; the language models that Hexane reads are {}", printable(name), join(names));
 }
@@ -177,8 +176,10 @@ void add_tensors(StoredTensors& all, StoredTensors more) {
 Checkpoint checkpoint_of(StoredModel model) {
   check_sizes(model.config);
   const auto files = std::make_shared<std::vector<MappedFile>>(std::move(model.files));
-  Checkpoint checkpoint{.config = model.config, .vocabulary = model.vocabulary};
+  Checkpoint checkpoint{.config = model.config, .vocabulary = model.vocabulary, .gguf = {model.config.family->gguf_name}};
   for (const WantedTensor& wanted : wanted_tensors(model)) {
+    if (!wanted.gguf_column && wanted.from_gguf == nullptr)
+      checkpoint.gguf.tensors[wanted.gguf_name] = {wanted.name, wanted.gguf_row ? wanted.gguf_row : WantedTensor::Order(std::identity())};
     if (wanted.presence == Presence::kNever) continue;
     const std::string& name = model.gguf ? wanted.gguf_name : wanted.name;
     const auto found = model.tensors.extract(name);

@@ -97,10 +97,9 @@ const Storage& storage_numbered(uint32_t number) {
        found == all_storage().end() ? formatted("number {}", number) : std::string(found->name), join(known));
 }
 
-// Returns the metadata.
-json add_gguf(StoredTensors& all, Bytes file) {
+// Returns the metadata, and the number of tensors that follow it.
+std::pair<json, uint64_t> read_metadata(HeaderReader& reader, Bytes file) {
   if (!as_text(file).starts_with(kGgufMagic)) fail("it is not a GGUF file, since it does not start with \"GGUF\"");
-  HeaderReader reader(file);
   reader.take(kGgufMagic.size());
   const auto version = reader.number<uint32_t>();
   if (version == 2 << 24 || version == 3 << 24) fail("it is big-endian; Hexane reads little-endian GGUF");
@@ -114,6 +113,19 @@ json add_gguf(StoredTensors& all, Bytes file) {
     if (metadata.contains(key)) fail("it has the key '{}' twice", printable(key));
     metadata[key] = within(printable(key), [&] { return reader.value(reader.number<uint32_t>()); });
   }
+  return {std::move(metadata), tensor_count};
+}
+
+}  // namespace
+
+json gguf_metadata(Bytes file) {
+  HeaderReader reader(file);
+  return read_metadata(reader, file).first;
+}
+
+json add_gguf(StoredTensors& all, Bytes file) {
+  HeaderReader reader(file);
+  auto [metadata, tensor_count] = read_metadata(reader, file);
   const Settings general(metadata, "general.");
   if (general.has("architecture")) family_of_gguf(metadata);
   const uint64_t alignment = general.count("alignment", 1 << 30, 32);
@@ -146,10 +158,8 @@ json add_gguf(StoredTensors& all, Bytes file) {
     });
   }
   add_tensors(all, std::move(tensors));
-  return metadata;
+  return std::move(metadata);
 }
-
-}  // namespace
 
 std::vector<std::string> gguf_parts(const std::string& name) {
   constexpr size_t kSuffix = std::string_view("-00001-of-00002.gguf").size();
