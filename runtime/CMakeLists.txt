@@ -65,6 +65,8 @@ if(HEXANE_PLATFORM AND HEXANE_OPTIMISE)  # no run spends its time in these, so t
     target_compile_options(${target} PRIVATE -Os)
     set_target_properties(${target} PROPERTIES DISABLE_PRECOMPILE_HEADERS ON)  # which were made for other flags
   endforeach()
+  set_source_files_properties(text/template.cc text/template_parser.cc text/template_values.cc
+                              PROPERTIES COMPILE_OPTIONS -Os SKIP_PRECOMPILE_HEADERS ON)
 endif()
 # It configures fmt.
 set_source_files_properties(base/text.cc PROPERTIES SKIP_PRECOMPILE_HEADERS ON SKIP_UNITY_BUILD_INCLUSION ON)

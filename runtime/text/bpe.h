@@ -9,7 +9,7 @@
 
 namespace hexane::llm {
 
-constexpr uint32_t kVocabularyRevision = 1;
+constexpr uint32_t kVocabularyRevision = 2;  // the latest that can be read
 constexpr size_t kMaxTokens = size_t{1} << 21;
 
 // Fails, saying that the stored tokenizer is damaged.

@@ -39,7 +39,7 @@ std::string describe(int error) {
 
 }  // namespace
 
-Pattern::Pattern(std::string_view source) {
+Pattern::Pattern(std::string_view source, bool is_exclusive) : is_exclusive_(is_exclusive) {
   int error = 0;
   size_t offset = 0;
   constexpr uint32_t kFlags = PCRE2_UTF | PCRE2_UCP | PCRE2_NEVER_BACKSLASH_C;
@@ -70,11 +70,11 @@ std::vector<std::string_view> Pattern::split(const std::vector<std::string_view>
       if (status < 0) fail("the tokenizer's pattern cannot split this text: {}", describe(status));
       const size_t* found = pcre2_get_ovector_pointer(match.get());
       if (found[0] < done || found[1] <= found[0]) fail("the tokenizer's pattern does not move forward");
-      if (found[0] > done) words.push_back(text.substr(done, found[0] - done));
+      if (found[0] > done && !is_exclusive_) words.push_back(text.substr(done, found[0] - done));
       words.push_back(text.substr(found[0], found[1] - found[0]));
       done = found[1];
     }
-    if (done < text.size()) words.push_back(text.substr(done));
+    if (done < text.size() && !is_exclusive_) words.push_back(text.substr(done));
   }
   return words;
 }

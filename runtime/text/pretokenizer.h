@@ -29,13 +29,14 @@ inline std::string marks_to_spaces(std::string_view text) {
 // A regular expression that splits text into words.
 class Pattern {
  public:
-  explicit Pattern(std::string_view source);
+  explicit Pattern(std::string_view source, bool is_exclusive = false);
 
-  // Splits each text, which must be valid UTF-8, into its matches and what lies between them.
+  // Splits each text, which must be valid UTF-8, into its matches and, unless exclusive, what lies between them.
   std::vector<std::string_view> split(const std::vector<std::string_view>& texts) const;
 
  private:
   std::shared_ptr<pcre2_real_code_8> code_;
+  bool is_exclusive_;
 };
 
 }  // namespace hexane::llm

@@ -193,8 +193,9 @@ class Renderer {
         return captured(node, scope);
       case NodeKind::kString:
         return borrowed(node.text);
-      case NodeKind::kInteger:
+      case NodeKind::kNumber:
         values_.spend(node.text.size());
+        if (node.text.find('.') != std::string::npos) return parse_float(node.text);
         if (const auto number = whole_number<int64_t>(node.text)) return integer(*number);
         fail("{} is not a 64-bit decimal integer", node.text);
       case NodeKind::kConstant:
@@ -239,13 +240,13 @@ Value message_value(const Message& message, Values& values) {
 }  // namespace jinja
 
 MarkedText render_chat(std::string_view source, std::span<const TemplateVariable> variables,
-                       std::span<const Message> messages, const ChatOptions& options) {
+                       std::span<const Message> messages, const ChatOptions& options, const Capitals* capitals) {
   using namespace jinja;
   const Node block = parse(source);
 
   uint64_t budget = kBudget;
   for (const Message& message : messages) budget += kBudgetPerByte * (sizeof(message) + message.content.size());
-  Values values(budget);
+  Values values(budget, capitals);
   Items list;
   for (const Message& message : messages) list.push_back(message_value(message, values));
 

@@ -260,7 +260,7 @@ class Parser {
   Node unary() {
     if (!accept("-")) return postfix(primary());
     const NestingGuard guard(*this);
-    Node negative = wrap(NodeKind::kOperator, {NodeKind::kInteger, "0"}, "-");
+    Node negative = wrap(NodeKind::kOperator, {NodeKind::kNumber, "0"}, "-");
     add(negative, unary());
     return negative;
   }
@@ -305,13 +305,15 @@ class Parser {
     while (true) {
       if (accept(".")) {
         const std::string_view key = next_word();
-        if (key.empty() || value.kind == NodeKind::kInteger) error("only whole numbers are supported");
+        if (key.empty()) expected("a name");
         skip(key);
-        if (accept("(")) {
+        if (value.kind == NodeKind::kNumber) {
+          value.text.append(".").append(key);
+        } else if (accept("(")) {
           value = wrap(NodeKind::kMethod, std::move(value), key);
           arguments(value);
         } else {
-          value = item(std::move(value), {is_digit(key[0]) ? NodeKind::kInteger : NodeKind::kString, std::string(key)});
+          value = item(std::move(value), {is_digit(key[0]) ? NodeKind::kNumber : NodeKind::kString, std::string(key)});
         }
       } else if (accept("[")) {
         const auto bound = [&] { return sees(":") || sees("]") ? constant("none") : expression(); };
@@ -361,7 +363,7 @@ class Parser {
     for (const std::string_view known : {"true", "True", "false", "False", "none", "None"}) {
       if (word == known) return constant(lowercase(word));
     }
-    return {is_digit(word[0]) ? NodeKind::kInteger : NodeKind::kName, std::string(word)};
+    return {is_digit(word[0]) ? NodeKind::kNumber : NodeKind::kName, std::string(word)};
   }
 
   void read_string(std::string& text) {

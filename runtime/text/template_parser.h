@@ -19,7 +19,7 @@ enum class NodeKind {
   kBreak,
   kContinue,
   kString,    // "value"
-  kInteger,   // "digits"
+  kNumber,    // "digits", with or without a point
   kConstant,  // "true", "false", "none", or "" for undefined
   kName,      // "name"
   kList,      // values

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <ctime>
 #include <functional>
 
@@ -15,8 +16,8 @@ namespace {
 constexpr int kMaxValueDepth = 64;
 
 std::string_view describe(const Value& value) {
-  constexpr std::array kNames{"an undefined value", "none",   "a Boolean", "an integer", "a string", "a list", "a dict",
-                              "a namespace",        "a macro"};
+  constexpr std::array kNames{"an undefined value", "none",   "a Boolean", "an integer",  "a float",
+                              "a string",           "a list", "a dict",    "a namespace", "a macro"};
   return kNames[static_cast<size_t>(value.kind)];
 }
 
@@ -44,14 +45,28 @@ std::string time_now(std::string_view format) {
 
 }  // namespace
 
+// Both sides of the division are exact, so its result is the nearest float. The C library's parser heeds the locale.
+Value parse_float(std::string_view text) {
+  constexpr size_t kMaxDigits = 15;
+  std::string digits(text);
+  const size_t point = std::min(digits.find('.'), digits.size());
+  const auto whole = whole_number<int64_t>(digits.erase(point, 1));
+  if (!whole || digits.size() > kMaxDigits) fail("'{}' is not a decimal number of up to {} digits", text, kMaxDigits);
+  double divisor = 1;
+  for (size_t i = point; i < digits.size(); ++i) divisor *= 10;
+  return floating(static_cast<double>(*whole) / divisor);
+}
+
 bool Value::is_true() const {
-  return kind >= Kind::kNamespace || number != 0 || !text.empty() || (items != nullptr && !items->empty());
+  return kind >= Kind::kNamespace || number != 0 || real != 0 || !text.empty() || (items != nullptr && !items->empty());
 }
 
 int64_t Value::as_integer() const {
-  if (!is_number()) fail("found {} where an integer is needed", describe(*this));
+  if (!is_whole()) fail("found {} where an integer is needed", describe(*this));
   return number;
 }
+
+double Value::as_float() const { return kind == Kind::kFloat ? real : static_cast<double>(as_integer()); }
 
 std::string_view Value::as_string() const {
   if (kind != Kind::kString) fail("found {} where a string is needed", describe(*this));
@@ -103,6 +118,10 @@ std::string_view Values::printed(const Value& value) {
   if (value.kind == Kind::kNone) return "None";
   if (value.kind == Kind::kBoolean) return value.is_true() ? "True" : "False";
   if (value.kind == Kind::kInteger) return string({std::to_string(value.number), MarkedText::kTrusted}).text;
+  if (value.kind == Kind::kFloat) {
+    const std::string text = formatted("{}", value.real);
+    return string({text.find_first_of(".en") == text.npos ? text + ".0" : text, MarkedText::kTrusted}).text;
+  }
   if (value.kind > Kind::kString) fail("printing {} is not supported", describe(value));
   return value.text;
 }
@@ -125,7 +144,8 @@ const Items& Values::elements(const Value& value) {
 bool Values::equal(const Value& left, const Value& right, int depth) {
   spend(2 + (left.text.size() == right.text.size() ? left.text.size() : 0));
   if (depth > kMaxValueDepth) fail("a value is nested too deeply");
-  if (left.is_number() && right.is_number()) return left.number == right.number;
+  if (left.is_whole() && right.is_whole()) return left.number == right.number;
+  if (left.is_number() && right.is_number()) return left.as_float() == right.as_float();
   if (left.kind != right.kind) return false;
   if (left.kind != Kind::kList && left.kind != Kind::kDict) {
     return left.text == right.text && left.items == right.items && left.macro == right.macro;
@@ -171,7 +191,7 @@ Value Values::item(const Value& object, const Value& key) {
     const Value* found = find(*object.items, key);
     return found != nullptr ? *found : Value{};
   }
-  if (!key.is_number() || (object.kind != Kind::kList && object.kind != Kind::kString)) return {};
+  if (!key.is_whole() || (object.kind != Kind::kList && object.kind != Kind::kString)) return {};
   const Items& items = elements(object);
   const int64_t index = key.number < 0 ? key.number + std::ssize(items) : key.number;
   return index >= 0 && index < std::ssize(items) ? items[index] : Value{};
@@ -214,6 +234,7 @@ Value Values::arithmetic(std::string_view symbol, int64_t left, int64_t right) {
 
 Value Values::operate(std::string_view symbol, const Value& left, const Value& right) {
   const auto both = [&](Kind kind) { return left.kind == kind && right.kind == kind; };
+  const bool whole = left.is_whole() && right.is_whole();
   if (symbol == "==" || symbol == "!=") return boolean(equal(left, right) == (symbol == "=="));
   if (symbol == "in") {
     if (right.kind == Kind::kString) return boolean(search(right.text, left.as_string()) != std::string::npos);
@@ -221,8 +242,10 @@ Value Values::operate(std::string_view symbol, const Value& left, const Value& r
   }
   if (symbol[0] == '<' || symbol[0] == '>') {
     spend(std::min(left.text.size(), right.text.size()));
-    const auto order = both(Kind::kString) ? left.text <=> right.text : left.as_integer() <=> right.as_integer();
-    return boolean(order == 0 ? symbol.size() == 2 : (order < 0) == (symbol[0] == '<'));
+    const std::partial_ordering order = both(Kind::kString) ? left.text <=> right.text
+                                        : whole             ? left.number <=> right.number
+                                                            : left.as_float() <=> right.as_float();
+    return boolean(order == 0 ? symbol.size() == 2 : symbol[0] == '<' ? order < 0 : order > 0);
   }
   if (symbol == "~" || (symbol == "+" && both(Kind::kString))) return joined({left, right}, "");
   if (symbol == "+" && both(Kind::kList)) {
@@ -235,9 +258,11 @@ Value Values::operate(std::string_view symbol, const Value& left, const Value& r
     for (int64_t i = 0; i < right.as_integer(); ++i) append(text, left.text);
     return string(std::move(text));
   }
-  if (!left.is_number() || !right.is_number())
+  if (whole) return arithmetic(symbol, left.number, right.number);
+  if (!left.is_number() || !right.is_number() || !among(symbol, {"+", "-", "*"}))
     fail("'{}' cannot take {} and {}", symbol, describe(left), describe(right));
-  return arithmetic(symbol, left.number, right.number);
+  const double a = left.as_float(), b = right.as_float();
+  return floating(symbol == "+" ? a + b : symbol == "-" ? a - b : a * b);
 }
 
 Value Values::joined(const Items& items, std::string_view separator) {
@@ -283,6 +308,7 @@ Value Values::strip(std::string_view name, std::string_view text, const Value& c
 }
 
 Value Values::change_case(std::string_view name, std::string_view text) {
+  if (name == "lower" && capitals_ != nullptr) return lower(text);
   MarkedText result;
   append(result, text);
   result.text = lowercase(text);
@@ -296,6 +322,57 @@ Value Values::change_case(std::string_view name, std::string_view text) {
     in_word = letter;
   }
   return string(std::move(result));
+}
+
+Value Values::lower(std::string_view text) {
+  MarkedText given, result;
+  append(given, text);
+  for (size_t at = 0; at < text.size();) {
+    const auto [code, size] = first_character(text.substr(at));
+    const stored::Capital* capital = capitals_->LookupByKey(uint32_t{code});
+    if (capital != nullptr && capital->lower() == 0) fail("'lower' is not supported for {}", text.substr(at, size));
+    append_character(result.text, capital != nullptr ? capital->lower() : code);
+    result.marks.resize(result.text.size(), given.marks[at]);
+    at += size;
+  }
+  return string(std::move(result));
+}
+
+// Python's str.format, for fields that are empty, a position or a name.
+Value Values::format(std::string_view pattern, const Arguments& arguments) {
+  MarkedText text;
+  for (size_t next = 0, at = 0; (at = pattern.find_first_of("{}")) != pattern.npos;) {
+    const bool doubled = pattern.substr(at + 1).starts_with(pattern[at]);
+    append(text, pattern.substr(0, doubled ? at + 1 : at));
+    const size_t end = doubled ? at + 1 : pattern.find('}', at);
+    if (end == pattern.npos || end == at) fail("a format has a single '{}'", pattern[at]);
+    if (!doubled) {
+      const std::string_view field = pattern.substr(at + 1, end - at - 1);
+      spend(field.size() + arguments.named.size());
+      const Value value = arguments.get(field.empty() ? next++ : whole_number<size_t>(field).value_or(SIZE_MAX), field);
+      if (value.kind == Kind::kUndefined) fail("a format's field {{{}}} has no value, or is not supported", field);
+      append(text, printed(value));
+    }
+    pattern.remove_prefix(end + 1);
+  }
+  append(text, pattern);
+  return string(std::move(text));
+}
+
+// By key, whatever its case. Templates' dicts are small, and an insertion sort takes little code.
+Value Values::sorted_items(const Value& dict) {
+  const auto key_of = [&](const Value& pair) {
+    spend(sizeof(Value));
+    const Value& key = pair.items->front();
+    return key.kind == Kind::kString ? change_case("lower", key.text) : key;
+  };
+  const Value list = method("items", dict, {});
+  Items& pairs = *list.items;
+  for (size_t i = 1; i < pairs.size(); ++i) {
+    for (size_t j = i; j > 0 && operate("<", key_of(pairs[j]), key_of(pairs[j - 1])).is_true(); --j)
+      std::swap(pairs[j], pairs[j - 1]);
+  }
+  return list;
 }
 
 Value Values::function(std::string_view name, const Arguments& arguments) {
@@ -336,6 +413,7 @@ Value Values::method(std::string_view name, const Value& object, const Arguments
   }
   if (object.kind == Kind::kString) {
     const std::string_view text = object.text;
+    if (name == "format") return format(text, arguments);
     if (name == "split") return split(text, arguments.get(0, "sep"), arguments.get(1, "maxsplit"));
     if (name == "replace") {
       const Value parts = split(text, borrowed(first.as_string()), arguments.get(2, "count"));
@@ -404,8 +482,15 @@ Value Values::filter(std::string_view name, const Value& value, const Arguments&
   if (name == "first" || name == "last") return item(filter("list", value, {}), integer(name == "first" ? 0 : -1));
   if (name == "items") return value.kind == Kind::kUndefined ? value : method(name, value, {});
   if (name == "reverse") return slice(value, {Kind::kNone}, {Kind::kNone}, integer(-1));
+  if (name == "dictsort") return sorted_items(value);
+  spend(value.text.size());
+  if (name == "float")
+    return value.is_number() ? floating(value.as_float()) : parse_float(strip(name, value.as_string(), {}).text);
+  if (name == "int" && value.kind == Kind::kFloat) {
+    if (!(std::abs(value.real) < 0x1p63)) fail("{} is out of range", printed(value));
+    return integer(static_cast<int64_t>(value.real));
+  }
   if (name == "int") {
-    spend(value.text.size());
     return integer(whole_number<int64_t>(strip(name, value.text, {}).text).value_or(value.number));
   }
   fail("the filter '{}' is not supported", name);
@@ -419,6 +504,7 @@ bool Values::test(std::string_view name, const Value& value, const Value& other)
   if (name == "boolean") return kind == Kind::kBoolean;
   if (name == "true" || name == "false") return kind == Kind::kBoolean && value.is_true() == (name == "true");
   if (name == "integer") return kind == Kind::kInteger;
+  if (name == "float") return kind == Kind::kFloat;
   if (name == "number") return value.is_number();
   if (name == "string") return kind == Kind::kString;
   if (name == "mapping") return kind == Kind::kDict;

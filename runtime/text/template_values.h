@@ -6,7 +6,7 @@
 #include <map>
 #include <vector>
 
-#include "runtime/text/tokenizer.h"
+#include "runtime/text/template.h"
 
 namespace hexane::llm::jinja {
 
@@ -14,7 +14,7 @@ struct Node;
 struct Value;
 using Items = std::vector<Value>;
 
-enum class Kind { kUndefined, kNone, kBoolean, kInteger, kString, kList, kDict, kNamespace, kMacro };
+enum class Kind { kUndefined, kNone, kBoolean, kInteger, kFloat, kString, kList, kDict, kNamespace, kMacro };
 
 // A value owns nothing (Values is its arena), so copies are cheap, and cycles and long chains need no care when freed.
 struct Value {
@@ -23,19 +23,26 @@ struct Value {
   std::string_view text = {};
   Items* items = nullptr;  // of a dict or a namespace: key, value, key, value...
   const Node* macro = nullptr;
+  double real = 0;
 
-  bool is_number() const { return kind == Kind::kInteger || kind == Kind::kBoolean; }
+  bool is_whole() const { return kind == Kind::kInteger || kind == Kind::kBoolean; }
+  bool is_number() const { return is_whole() || kind == Kind::kFloat; }
   bool is_absent() const { return kind == Kind::kUndefined || kind == Kind::kNone; }
   bool is_true() const;
 
   // These fail for any other kind.
   int64_t as_integer() const;
+  double as_float() const;  // of any number
   std::string_view as_string() const;
 };
 
 inline Value boolean(bool value) { return {Kind::kBoolean, value ? 1 : 0}; }
 inline Value integer(int64_t value) { return {Kind::kInteger, value}; }
+inline Value floating(double value) { return {.kind = Kind::kFloat, .real = value}; }
 inline Value borrowed(std::string_view text) { return {Kind::kString, 0, text}; }
+
+// Fails unless the text is up to 15 digits, with or without a sign and a point.
+Value parse_float(std::string_view text);
 
 struct Arguments {
   Items positional;
@@ -48,7 +55,7 @@ struct Arguments {
 // Owns what one rendering makes. Time and memory come out of one budget, in which a byte read or kept costs 1.
 class Values {
  public:
-  explicit Values(uint64_t budget) : budget_(budget) {}
+  Values(uint64_t budget, const Capitals* capitals) : budget_(budget), capitals_(capitals) {}
 
   void spend(uint64_t cost);
 
@@ -83,10 +90,14 @@ class Values {
   Value split(std::string_view text, const Value& separator, const Value& limit);
   Value strip(std::string_view name, std::string_view text, const Value& characters);
   Value change_case(std::string_view name, std::string_view text);
+  Value lower(std::string_view text);
+  Value format(std::string_view pattern, const Arguments& arguments);
+  Value sorted_items(const Value& dict);
   Value select(std::string_view name, const Value& list, const Arguments& arguments);
   void write_json(MarkedText& out, const Value& value, const Value& indent, int depth);
 
   uint64_t budget_;
+  const Capitals* capitals_;
   std::deque<MarkedText> strings_;
   std::map<const char*, const MarkedText*> untrusted_;  // the strings with untrusted bytes, by end address
   std::deque<Items> collections_;

@@ -107,7 +107,11 @@ class AddedTokens {
 struct Tokenizer::Parts {
   explicit Parts(Bytes bytes) : vocabulary(verified(bytes)), bpe(vocabulary) {
     require_intact(vocabulary.patterns()->size() <= kMaxPatterns, "it has too many patterns");
-    for (const flatbuffers::String* source : *vocabulary.patterns()) patterns.emplace_back(view(source));
+    const auto* exclusive = vocabulary.exclusive_patterns();
+    for (const flatbuffers::String* source : *vocabulary.patterns()) {
+      patterns.emplace_back(
+          view(source), exclusive != nullptr && std::count(exclusive->begin(), exclusive->end(), patterns.size()) != 0);
+    }
 
     std::ranges::sort(end_tokens);
     std::vector<AddedTokens::Entry> raw_entries, normalised_entries;
@@ -222,8 +226,17 @@ MarkedText Tokenizer::chat_prompt(std::span<const Message> messages, const ChatO
   for (const stored::Variable* variable : *parts_->vocabulary.variables()) {
     variables.push_back({view(variable->name()), view(variable->value())});
   }
-  return within("the model's chat template",
-                [&] { return render_chat(view(parts_->vocabulary.chat_template()), variables, messages, options); });
+  std::vector<Message> joined;
+  if (parts_->vocabulary.joins_system() && messages.size() > 1 && messages[0].role == "system" &&
+      messages[1].role == "user") {
+    joined = std::vector(messages.begin() + 1, messages.end());
+    joined[0].content = messages[0].content + "\n\n" + messages[1].content;
+    messages = joined;
+  }
+  return within("the model's chat template", [&] {
+    return render_chat(view(parts_->vocabulary.chat_template()), variables, messages, options,
+                       parts_->vocabulary.capitals());
+  });
 }
 
 }  // namespace hexane::llm

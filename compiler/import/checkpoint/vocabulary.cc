@@ -1,7 +1,9 @@
 #include "compiler/import/checkpoint/vocabulary.h"
 
+#include <array>
 #include <nlohmann/json.hpp>
 
+#include "compiler/import/checkpoint/vocabulary_patterns.h"
 #include "compiler/import/checkpoint/vocabulary_writer.h"
 #include "compiler/import/text_file.h"
 #include "runtime/base/error.h"
@@ -15,8 +17,6 @@ using Json = nlohmann::json;
 using Description = TokenizerDescription;
 using llm::stored::Prefix;
 using llm::stored::SpaceMark;
-
-constexpr const char* kGpt2Words = R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
 
 // Null if the key is absent. Nothing here copies or prints a JSON value, since deep nesting would overflow the stack.
 const Json& field(const Json& object, const std::string& key) {
@@ -119,9 +119,15 @@ void read_pre_tokenizer(const Json& stage, Description& result) {
   for (const Json* step : steps) {
     const std::string type = text_at(*step, "type");
     const std::string pattern = text_at(field(*step, "pattern"), "Regex");
+    const std::string behaviour = text_at(*step, "behavior");
+    const bool inverted = flag_at(*step, "invert");
+    // Gemma splits at spaces, of which its normalizer has left none.
+    if (type == "Split" && marked && !inverted && text_at(field(*step, "pattern"), "String") == " ") continue;
     if (type == "Digits") {
       result.patterns.emplace_back(flag_at(*step, "individual_digits") ? R"(\p{N})" : R"(\p{N}+)");
-    } else if (type == "Split" && !marked && !pattern.empty() && text_at(*step, "behavior") == "Isolated") {
+    } else if (type == "Split" && !marked && !pattern.empty() &&
+               (behaviour == "Isolated" || (behaviour == "Removed" && inverted))) {
+      if (behaviour == "Removed") result.exclusive_patterns.push_back(result.patterns.size());
       result.patterns.push_back(pattern);
     } else if (type == "ByteLevel" && !marked && step == steps.back() &&
                (steps.size() == 1 || !flag_at(*step, "add_prefix_space"))) {
@@ -234,26 +240,16 @@ std::string read_template(const Path& folder, const Json& config) {
   return {};
 }
 
-// GGUF does not hold the rules that split text, only llama.cpp's name for them.
-void read_gguf_rules(const std::string& name, Description& result) {
-  const auto words = [](std::string_view digits) {
-    return formatted(R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{{L}}\p{{N}}]?\p{{L}}+|{}|{})", digits,
-                     R"( ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)");
-  };
-  if (name == "gpt-2") {
-    result.patterns = {kGpt2Words};
-  } else if (name == "smollm") {
-    result.patterns = {R"(\p{N})", kGpt2Words};
-  } else if (name == "llama-bpe" || name == "llama3" || name == "llama-v3") {
-    result.patterns = {words(R"(\p{N}{1,3})")};
-    result.whole_words = true;
-  } else if (name == "qwen2" || name == "deepseek-r1-qwen") {
-    result.patterns = {words(R"(\p{N})")};
-    result.nfc = true;
-  } else {
-    fail("tokenizer.ggml.pre is '{}', not gpt-2, smollm, llama-bpe or qwen2; use the model's Hugging Face folder",
-         name);
-  }
+void inherit(const llm::stored::Vocabulary& base, Description& result) {
+  result.ends.insert(result.ends.end(), base.ends()->begin(), base.ends()->end());
+  if (result.chat_template.empty()) result.chat_template = flatbuffers::GetString(base.chat_template());
+}
+
+// GGUF may name just one end token, where a chat model has one for a text and another for a turn.
+bool is_usual_end(std::string_view text, bool is_control) {
+  constexpr std::array kEnds{"<|endoftext|>", "<|end_of_text|>", "<eos>",   "<|im_end|>",
+                             "<|eot_id|>",    "<|eom_id|>",      "<|end|>", "<end_of_turn>"};
+  return std::ranges::count(kEnds, text) != 0 || (is_control && text == "</s>");  // to Gemma, that is HTML
 }
 
 void read_gguf_tokens(const Json& metadata, Description& result) {
@@ -269,9 +265,18 @@ void read_gguf_tokens(const Json& metadata, Description& result) {
     const int type = types.is_null() ? 0 : static_cast<int>(id_of(types[id]));
     if (type >= kUnknown && type <= kUserDefined && !text.empty()) result.added[id] = {text, type != kUserDefined};
     result.tokens.push_back(type == kUnused ? "" : text);
-    // GGUF names only one end token, which in a chat model ends a turn.
-    if (type == kControl && (text == "<|endoftext|>" || text == "<|end_of_text|>")) result.ends.push_back(id);
+    if (result.added.contains(id) && is_usual_end(text, type == kControl)) result.ends.push_back(id);
   }
+}
+
+// Phi-3's added tokens swallow the white space after them, which GGUF has no way to say.
+void restore_stripping(const Json& metadata, Description& result) {
+  const std::string name = lowercase(text_at(metadata, "general.name"));
+  if (text_at(metadata, "general.architecture") != "phi3" && name.find("phi-3") == name.npos &&
+      name.find("phi3") == name.npos)
+    return;
+  for (auto& [id, token] : result.added)
+    token.strips_right = token.content != "<unk>" && token.content != "<s>" && token.content != "<|endoftext|>";
 }
 
 void read_gguf_scores(const Json& scores, Description& result) {
@@ -286,7 +291,7 @@ void read_gguf_scores(const Json& scores, Description& result) {
 
 }  // namespace
 
-std::vector<uint8_t> vocabulary_of_folder(const Path& folder) {
+std::vector<uint8_t> vocabulary_of_folder(const Path& folder, Bytes base) {
   return within(formatted("the tokenizer in {}", folder.string()), [&] {
     const Json tokenizer = read_json(folder / "tokenizer.json");
     if (tokenizer.is_null()) fail("there is no tokenizer.json; `save_pretrained` in transformers writes one");
@@ -309,6 +314,7 @@ std::vector<uint8_t> vocabulary_of_folder(const Path& folder) {
       for (const Json& id : field(settings, "eos_token_id")) result.ends.push_back(id_of(id));
       if (!settings.is_null()) break;
     }
+    if (!base.empty()) inherit(*llm::stored::GetVocabulary(base.data()), result);
     return write_vocabulary(result);
   });
 }
@@ -317,31 +323,40 @@ std::vector<uint8_t> vocabulary_of_gguf(const Json& metadata) {
   return within("the tokenizer", [&] {
     const std::string prefix = "tokenizer.ggml.";
     const std::string model = text_at(metadata, prefix + "model");
-    if (model != "gpt2" && model != "llama") unsupported(formatted("tokenizer.ggml.model '{}'", model));
+    if (model != "gpt2" && model != "llama" && model != "gemma4")
+      unsupported(formatted("tokenizer.ggml.model '{}'", model));
 
     Description result;
     result.byte_level = model == "gpt2";
     read_gguf_tokens(metadata, result);
-    if (result.byte_level) {
-      read_gguf_rules(text_at(metadata, prefix + "pre"), result);
+    if (model == "llama") {
+      read_gguf_scores(list_at(metadata, prefix + "scores"), result);
+      restore_stripping(metadata, result);
+    } else {
       read_merges(list_at(metadata, prefix + "merges"), result);
       if (result.merges.empty()) fail("tokenizer.ggml.merges is missing; convert the model again");
-    } else {
-      read_gguf_scores(list_at(metadata, prefix + "scores"), result);
-      result.space_mark = SpaceMark::Early;
-      if (flag_at(metadata, prefix + "add_space_prefix", true)) result.prefix = Prefix::Always;
     }
 
-    // Where the file is silent, these are llama.cpp's defaults.
-    const bool starts = flag_at(metadata, prefix + "add_bos_token", !result.byte_level || result.whole_words);
+    // Where the file is silent, the defaults are llama.cpp's.
+    bool starts = true;
+    if (result.byte_level) {
+      const PreTokenizer rules = find_pre_tokenizer(text_at(metadata, prefix + "pre"));
+      result.patterns = rules.patterns;
+      result.whole_words = rules.whole_words;
+      result.nfc = rules.nfc;
+      starts = rules.starts;
+    } else {
+      result.space_mark = SpaceMark::Early;
+      if (flag_at(metadata, prefix + "add_space_prefix", model == "llama")) result.prefix = Prefix::Always;
+    }
     const auto named = [&](const std::string& name, std::optional<uint32_t> otherwise = {}) {
       const Json& value = field(metadata, prefix + name + "_token_id");
-      const auto id = !value.is_null() ? id_of(value) : result.byte_level ? std::nullopt : otherwise;
+      const auto id = !value.is_null() ? id_of(value) : model == "llama" ? otherwise : std::nullopt;
       if (id && *id >= result.tokens.size()) fail("{}{}_token_id is {}, past the last token", prefix, name, *id);
       return id;
     };
     const auto bos = named("bos", 1), eos = named("eos", 2);
-    if (starts) result.start = bos;
+    if (flag_at(metadata, prefix + "add_bos_token", starts)) result.start = bos;
     for (const auto& id : {eos, named("eot"), named("eom")}) {
       if (id) result.ends.push_back(*id);
     }

@@ -9,8 +9,9 @@
 namespace hexane {
 
 // From tokenizer.json and, where they exist, tokenizer_config.json, special_tokens_map.json, chat_template.jinja,
-// generation_config.json and config.json.
-std::vector<uint8_t> vocabulary_of_folder(const Path& folder);
+// generation_config.json and config.json. An adapter's folder has no generation settings, and may have no template, so
+// it takes those from `base`, the vocabulary of its model.
+std::vector<uint8_t> vocabulary_of_folder(const Path& folder, Bytes base = {});
 
 // From a GGUF file's metadata: an object of its keys, such as "tokenizer.ggml.tokens".
 std::vector<uint8_t> vocabulary_of_gguf(const nlohmann::json& metadata);

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
+#include <cstring>
 #include <set>
 #include <unordered_map>
 
@@ -112,6 +113,24 @@ flatbuffers::Offset<stored::Nfc> write_nfc(flatbuffers::FlatBufferBuilder& build
   return stored::CreateNfcDirect(builder, &classes, &steps, &compositions);
 }
 
+// Python lowers a dotted I to two characters, and a sigma by its place in its word. Those two get 0.
+std::vector<stored::Capital> capitals() {
+  constexpr int32_t kEnd = 0x20000, kDottedI = 0x130, kSigma = 0x3a3;
+  std::vector<stored::Capital> result;
+  for (int32_t code = 0; code < kEnd; ++code) {
+    if (const int32_t lower = utf8proc_tolower(code); lower != code)
+      result.emplace_back(code, code == kDottedI || code == kSigma ? 0 : lower);
+  }
+  return result;
+}
+
+// What trying the template has shown.
+struct ChatFormat {
+  bool works = true;
+  bool joins_system = false;
+  std::optional<llm::Token> turn_end = {};
+};
+
 void append_number(std::vector<uint8_t>& bytes, uint32_t number) {
   for (; number >= 0x80; number >>= 7) bytes.push_back(number | 0x80);
   bytes.push_back(number);
@@ -135,7 +154,7 @@ class VocabularyWriter {
     }
   }
 
-  std::vector<uint8_t> write(const std::set<int32_t>& ends, bool with_template) const {
+  std::vector<uint8_t> write(const ChatFormat& chat) const {
     flatbuffers::FlatBufferBuilder builder;
     std::vector<uint8_t> text, lengths;
     for (const std::string& token : texts_) {
@@ -146,7 +165,8 @@ class VocabularyWriter {
     added.reserve(source_.added.size());
     for (const auto& [id, token] : source_.added) {
       added.push_back(stored::CreateAddedToken(builder, id, builder.CreateString(token.content), token.normalised,
-                                               token.strips_left, token.strips_right, token.reserved));
+                                               token.strips_left, token.strips_right,
+                                               token.reserved || marks_turns(token.content)));
     }
     const std::vector patterns = map_to_vector(
         source_.patterns, [&](const auto& source) { return builder.CreateString(pcre2_pattern(source)); });
@@ -155,13 +175,19 @@ class VocabularyWriter {
     for (const auto& [name, value] : source_.variables) {
       variables.push_back(stored::CreateVariableDirect(builder, name.c_str(), value.c_str()));
     }
+    std::set<int32_t> ends(source_.ends.begin(), source_.ends.end());
+    if (chat.turn_end) ends.insert(*chat.turn_end);
     const std::vector end_list(ends.begin(), ends.end());
+    const bool excludes = !source_.exclusive_patterns.empty();
+    std::vector lower_case = template_has("lower") ? capitals() : std::vector<stored::Capital>();
     stored::FinishVocabularyBuffer(
         builder, stored::CreateVocabularyDirect(
-                     builder, llm::kVocabularyRevision, &text, &lengths, &merges_, &characters_, &bytes_,
-                     source_.whole_words, &added, source_.nfc ? write_nfc(builder) : 0, source_.space_mark,
-                     source_.prefix, &patterns, source_.start ? static_cast<int32_t>(*source_.start) : -1, &end_list,
-                     with_template ? source_.chat_template.c_str() : nullptr, &variables));
+                     builder, excludes ? 2 : 1, &text, &lengths, &merges_, &characters_, &bytes_, source_.whole_words,
+                     &added, source_.nfc ? write_nfc(builder) : 0, source_.space_mark, source_.prefix, &patterns,
+                     source_.start ? static_cast<int32_t>(*source_.start) : -1, &end_list,
+                     chat.works ? source_.chat_template.c_str() : nullptr, &variables,
+                     excludes ? &source_.exclusive_patterns : nullptr, chat.joins_system,
+                     lower_case.empty() ? nullptr : &lower_case));
     return {builder.GetBufferPointer(), builder.GetBufferPointer() + builder.GetSize()};
   }
 
@@ -169,6 +195,13 @@ class VocabularyWriter {
   struct Merge {
     uint32_t left, right, result;
   };
+
+  bool template_has(std::string_view text) const { return source_.chat_template.find(text) != std::string::npos; }
+
+  // DeepSeek's models, and some fine-tunes, do not call the tokens of their roles special.
+  bool marks_turns(std::string_view token) const {
+    return (token.starts_with("<|") || token.starts_with("<\uff5c")) && template_has(token);
+  }
 
   void read_token(uint32_t id) {
     const std::string& spelling = source_.tokens[id];
@@ -242,41 +275,54 @@ class VocabularyWriter {
   uint32_t last_result_ = 0;
 };
 
-// Renders a conversation, which also shows that the template works, and finds the special token after the answer.
-std::optional<llm::Token> turn_end(const llm::Tokenizer& tokenizer, const TokenizerDescription& description) {
-  constexpr std::string_view kAnswer = "Forty-two";
-  std::vector<llm::Message> messages{{"user", "How many?"}, {"assistant", std::string(kAnswer)}, {"user", "Why?"}};
-  std::string prompt;
-  try {
-    prompt = tokenizer.chat_prompt(messages, {}).text;
-  } catch (const Error&) {  // some templates insist on a system message
-    messages.insert(messages.begin(), {"system", "Be brief."});
-    prompt = tokenizer.chat_prompt(messages, {}).text;
-  }
+constexpr const char* kRules = "Be brief";
+constexpr const char* kQuestion = "How many";
+constexpr const char* kAnswer = "Forty-two";
+
+// None if the template refuses the messages.
+std::optional<std::string> prompt_for(const llm::Tokenizer& tokenizer, const std::vector<llm::Message>& messages) try {
+  return tokenizer.chat_prompt(messages, {}).text;
+} catch (const Error&) {
+  return std::nullopt;
+}
+
+// The special token after the answer.
+std::optional<llm::Token> turn_end(std::string_view prompt, const TokenizerDescription& description) {
   const size_t at = prompt.rfind(kAnswer);
   if (at == prompt.npos) return std::nullopt;
-  const std::string_view after = strip_left(std::string_view(prompt).substr(at + kAnswer.size()), is_space);
+  const std::string_view after = strip_left(prompt.substr(at + std::strlen(kAnswer)), is_space);
   for (const auto& [id, token] : description.added) {
     if (token.special && after.starts_with(token.content)) return id;
   }
   return std::nullopt;
 }
 
+// Some templates insist on a system message, some refuse or drop one, and some take only a first turn.
+ChatFormat try_template(const llm::Tokenizer& tokenizer, const TokenizerDescription& description) try {
+  const llm::Message rules{"system", kRules}, question{"user", kQuestion}, answer{"assistant", kAnswer};
+  const auto has = [](const std::optional<std::string>& prompt, const char* text) {
+    return prompt && prompt->find(text) != std::string::npos;
+  };
+  const std::optional ruled = prompt_for(tokenizer, {rules, question});
+  // If both fail, this one's error is the reason.
+  const std::optional plain =
+      ruled ? prompt_for(tokenizer, {question}) : tokenizer.chat_prompt({&question, 1}, {}).text;
+  std::optional turns = prompt_for(tokenizer, {question, answer, question});
+  if (!turns) turns = prompt_for(tokenizer, {rules, question, answer, question});
+  return {.joins_system = has(plain, kQuestion) && !has(ruled, kRules),
+          .turn_end = turn_end(turns.value_or(""), description)};
+} catch (const Error& error) {
+  log::note("{}; so the model has no chat format, and takes only plain text", error.what());
+  return {.works = false};
+}
+
 }  // namespace
 
 std::vector<uint8_t> write_vocabulary(const TokenizerDescription& description) {
   const VocabularyWriter writer(description);
-  std::set<int32_t> ends(description.ends.begin(), description.ends.end());
-  bool with_template = !description.chat_template.empty();
-  const std::vector<uint8_t> draft = writer.write(ends, with_template);
+  std::vector<uint8_t> draft = writer.write({.works = !description.chat_template.empty()});
   const llm::Tokenizer tokenizer(draft);
-  try {
-    if (const auto end = with_template ? turn_end(tokenizer, description) : std::nullopt) ends.insert(*end);
-  } catch (const Error& error) {
-    log::note("{}; so the model has no chat format, and takes only plain text", error.what());
-    with_template = false;
-  }
-  return writer.write(ends, with_template);
+  return tokenizer.has_chat_format() ? writer.write(try_template(tokenizer, description)) : draft;
 }
 
 }  // namespace hexane

@@ -32,7 +32,8 @@ struct TokenizerDescription {
   bool nfc = false;
   llm::stored::SpaceMark space_mark = llm::stored::SpaceMark::Never;
   llm::stored::Prefix prefix = llm::stored::Prefix::Never;
-  std::vector<std::string> patterns;  // in Oniguruma's syntax, which `tokenizers` uses
+  std::vector<std::string> patterns;        // in Oniguruma's syntax, which `tokenizers` uses
+  std::vector<uint8_t> exclusive_patterns;  // the indices of those that drop what they do not match
 
   std::optional<uint32_t> start;
   std::vector<uint32_t> ends;
@@ -40,7 +41,8 @@ struct TokenizerDescription {
   std::map<std::string, std::string> variables;
 };
 
-// Also finds the token with which the template ends a turn. A template that does not work is left out, with a note.
+// Also finds the token with which the template ends a turn, and whether it has a system role. A template that does not
+// work is left out, with a note.
 std::vector<uint8_t> write_vocabulary(const TokenizerDescription& description);
 
 }  // namespace hexane
