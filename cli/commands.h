@@ -86,6 +86,7 @@ struct RunArguments : InputArguments {
 
 struct CompareArguments : InputArguments {
   Path model;
+  std::vector<std::string> adapters;
   Path page;
   double min_sqnr = 20;
 };

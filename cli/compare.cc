@@ -135,7 +135,7 @@ class MethodSamples : public Samples {
 };
 
 Report compare_files(Session& session, const CompareArguments& arguments) {
-  const compare::Options options{arguments.model, arguments.min_sqnr, show_progress};
+  const compare::Options options{arguments.model, arguments.min_sqnr, show_progress, arguments.adapters};
   const Package& package = session.package();
   if (!package.index().language_model) {
     std::vector<SampleFiles> files = arguments.samples();

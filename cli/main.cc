@@ -218,6 +218,7 @@ void add_options(CLI::App& command, RunArguments& arguments) {
 void add_options(CLI::App& command, CompareArguments& arguments) {
   option(command, "model", arguments.model, "", "The model that the package was compiled from")->required();
   add_options(command, static_cast<InputArguments&>(arguments));
+  option(command, "--lora", arguments.adapters, "PATH", "An adapter that the package was compiled with");
   option(command, "--html", arguments.page, "FILE", "Also write a page with a plot");
   option(command, "--min-sqnr", arguments.min_sqnr, "DB", "An output below this has gone wrong; by default 20")
       ->check(CLI::Range(0.0, 150.0).description(""));

@@ -1,6 +1,5 @@
 #include "cli/commands.h"
 #include "compiler/import/checkpoint/open.h"
-#include "compiler/import/checkpoint/vocabulary.h"
 #include "compiler/import/text_file.h"
 #include "runtime/base/error.h"
 #include "runtime/package/package.h"
@@ -10,8 +9,7 @@ namespace hexane::cli {
 namespace {
 
 std::vector<uint8_t> vocabulary_of(const Path& model) {
-  if (std::filesystem::is_directory(model)) return vocabulary_of_folder(model);
-  if (is_language_model(model)) return open_checkpoint(model, show_progress).vocabulary();
+  if (is_language_model(model)) return open_vocabulary(model, show_progress);
   const Package package(model);
   if (!package.index().language_model) fail("{} is not a language model, so it has no tokenizer", model.string());
   return package.read_blob(package.index().language_model->vocabulary);

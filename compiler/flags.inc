@@ -29,6 +29,8 @@ HEXANE_FLAG(std::vector<float>, std, {}, kInKey, "--std", "R,G,B", "What images 
 HEXANE_FLAG(std::string, fit, "", kInKey, "--fit", "crop|stretch|letterbox",
             "How an image gets the input's size; by default classifiers crop")
 HEXANE_FLAG(bool, no_fallback, false, kInKey, "--no-fallback", "", "Fail if the NPU cannot run a node")
+HEXANE_FLAG(Strings, adapters, {}, kInKey, "--lora", "PATH",
+            "Language models: a LoRA adapter to merge, as a PEFT folder, a Hugging Face name or a GGUF file")
 HEXANE_FLAG(std::optional<std::string>, mode, {}, kInKey, "--model-mode", "MODE",
             "Language models: kv, hybrid (the default on qnn) or lookahead (on hvx)")
 HEXANE_FLAG(Defaulted<int64_t>, prefill_tokens, {128}, kInKey, "--prefill-ar-len", "N",

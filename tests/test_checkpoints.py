@@ -285,13 +285,6 @@ def test_gguf_that_would_run_wrongly(edit, message):
     assert message in refusal("model.gguf")
 
 
-@pytest.mark.parametrize("name", ["adapter_config.json", "adapter_model.safetensors"])
-def test_an_adapter_beside_the_weights_is_refused(folder, name):
-    (folder / name).write_text("{}")
-    for model in (folder, folder / "model.safetensors"):
-        assert f"an adapter, {name}" in refusal(model)
-
-
 SAVED = {
     "_name_or_path": "owner/name",
     "attention_dropout": 0.0,

@@ -15,6 +15,7 @@ from PIL import Image
 
 from decoders import Decoder, Language
 from harness import HEXANE, Net, Project, error_of, hexane, small_cnn, wait_for
+from test_lora import Adapter
 
 HERE = "linux-x86_64"
 SCALING = ["--mean", "0.5", "--std", "0.125"]  # so that an image is like the samples
@@ -55,6 +56,7 @@ def workspace(tmp_path_factory):
     project.compile(*SCALING)
     Decoder("llama", layers=1).save_gguf(folder / "model.gguf")
     Language(folder, Decoder("llama", layers=1), "--quant", "q8", "--max-seq-len", 128)
+    Adapter(Decoder("llama", layers=1)).add_projections().save(folder / "adapter")
     (folder / "text.txt").write_text("the cat sat on a mat. " * 4)
     return folder
 
@@ -71,7 +73,11 @@ READS = {
         "socs.toml",
     ],
     "compile source --soc SA8295 --calib text.txt": [*CHECKPOINT, "text.txt"],
-    "compile model.gguf --soc SA8295": ["model.gguf"],
+    "compile model.gguf --soc SA8295 --lora adapter": [
+        "model.gguf",
+        "adapter/adapter_config.json",
+        "adapter/adapter_model.safetensors",
+    ],
     f"run model.hxn calib --input-list inputs.txt {SESSION}": ["model.hxn", *SAMPLES, "socs.toml"],
     "run language.hxn text.txt --device host": ["language.hxn", "text.txt"],
     "bench model.hxn --soc-file socs.toml": ["model.hxn", "socs.toml"],

@@ -15,8 +15,9 @@ from pathlib import Path
 import pytest
 
 from decoders import Decoder, write_json
-from harness import BUILD, HEXANE, wait_for
+from harness import BUILD, HEXANE, hexane_json, wait_for
 from test_checkpoints import assert_logits, change_json, compile_model, refusal
+from test_lora import Adapter, compile_with
 
 COMMIT = "c0ffee" * 6 + "1234"
 WEIGHTS = "model.safetensors"
@@ -135,6 +136,23 @@ def test_a_download_has_the_stored_token_and_outlasts_a_rate_limit(hub, tmp_path
     hub.requests.clear()
     assert "cache" not in compile_model("Owner/Tiny-0.6B", env={"HEXANE_PYTHON": "/nonexistent"})
     assert not hub.requests
+
+
+def test_an_adapter_comes_from_the_hub_alone_or_with_its_base(hub):
+    adapter = Adapter(Decoder("llama"), base_model_name_or_path="owner/base").add_projections()
+    adapter.save(hub.folder)
+    assert "give its base, owner/base," in refusal("owner/adapter")
+    compile_with(adapter.decoder.save("model"), "owner/adapter")
+    adapter.assert_merged()
+    adapter.decoder.save(hub.folder)
+    compile_with("owner/both")
+    adapter.assert_merged()
+
+
+def test_tokenize_downloads_no_weights(hub):
+    change_json(Decoder("llama").save(hub.folder) / "config.json", {"model_type": "gpt2"})
+    assert hexane_json("tokenize", "owner/tiny", "a")["tokens"] == [ord("a")]
+    assert WEIGHTS not in hub.names()
 
 
 def test_a_mirror_need_not_say_what_it_lacks(hub):

@@ -6,7 +6,6 @@ import random
 from pathlib import Path
 
 import gguf
-import numpy as np
 import pytest
 from huggingface_hub import hf_hub_download
 from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, processors, trainers
@@ -47,10 +46,23 @@ def random_text(seed):
 TEXTS = SAMPLES + [random_text(seed) for seed in range(60)]
 
 
-def words(digits):
-    pattern = rf"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{{L}}\p{{N}}]?\p{{L}}+|{digits}"
-    pattern += r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
-    return pre.Sequence([pre.Split(Regex(pattern), "isolated"), pre.ByteLevel(False, use_regex=False)])
+CONTRACTION, LEAD, SPACES = "(?i:'s|'t|'re|'ve|'m|'ll|'d)", r"[^\r\n\p{L}\p{N}]?", r"|\s*[\r\n]+|\s+(?!\S)|\s+"
+
+
+def split(pattern, behaviour="isolated"):
+    step = pre.Split(Regex(pattern), behaviour, invert=behaviour == "removed")
+    return pre.Sequence([step, pre.ByteLevel(False, use_regex=False)])
+
+
+def words(digits, letters=r"\p{L}", behaviour="isolated"):
+    pattern = rf"{CONTRACTION}|{LEAD}[{letters}]+|{digits}| ?[^\s{letters}\p{{N}}]+[\r\n]*"
+    return split(pattern + SPACES, behaviour)
+
+
+def cased_words(ending, digits):
+    upper, lower = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+    pattern = f"{LEAD}{upper}*{lower}+{ending}|{LEAD}{upper}+{lower}*{ending}|{digits}"
+    return split(pattern + r"| ?[^\s\p{L}\p{N}]+[\r\n/]*" + SPACES)
 
 
 # Each family's normalizer and pre-tokenizer.
@@ -60,9 +72,14 @@ BYTE_LEVEL = {
     "smollm": (None, pre.Sequence([pre.Digits(True), pre.ByteLevel(False)])),
     "llama-bpe": (None, words(r"\p{N}{1,3}")),
     "qwen2": (normalizers.NFC(), words(r"\p{N}")),
+    "qwen35": (normalizers.NFC(), words(r"\p{N}", r"\p{L}\p{M}")),
+    "dbrx": (None, words(r"\p{N}{1,3}", behaviour="removed")),
+    "tekken": (None, cased_words("", r"\p{N}")),
+    "gpt-4o": (None, cased_words(CONTRACTION + "?", r"\p{N}{1,3}")),
 }
 FAMILIES = BYTE_LEVEL | {
     "llama": (normalizers.Sequence([normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")]), None),
+    "gemma": (normalizers.Replace(" ", "▁"), pre.Split(" ", "merged_with_previous")),
     "mistral": (None, pre.Metaspace(prepend_scheme="first", split=False)),
     "metaspace": (None, pre.Metaspace(prepend_scheme="always", split=True)),
 }
@@ -80,7 +97,7 @@ def trained(family):
     if family not in BYTE_LEVEL:
         model["byte_fallback"] = True
         model["vocab"] |= {f"<0x{byte:02X}>": len(model["vocab"]) + byte for byte in range(256)}
-    if family == "llama-bpe":
+    if family in ("llama-bpe", "tekken"):
         model["ignore_merges"] = True
         model["merges"] = model["merges"][::2]  # so that some words cannot be reached by merging
     tokenizer = Tokenizer.from_str(json.dumps(description))
@@ -147,16 +164,12 @@ def test_ids_equal_those_of_tokenizers(family, tmp_path):
     assert check_ids(tmp_path, reference, tmp_path)[0]["start_token"] == reference.token_to_id("<s>")
 
 
-def write_gguf(path, family, **overrides):
-    """The family's tokenizer, in the smallest model that can hold it."""
+def write_gguf(path, family, architecture="unheard-of", **overrides):
+    """The family's tokenizer, and no model."""
     description = json.loads(trained(family))
     vocabulary = description["model"]["vocab"]
     tokens = sorted(vocabulary, key=vocabulary.get) + [token["content"] for token in description["added_tokens"]]
-    writer = gguf.GGUFWriter(path, "llama")
-    sizes = {"block_count": 1, "embedding_length": 32, "feed_forward_length": 32, "attention.head_count": 1}
-    for key, value in (sizes | {"context_length": 64}).items():
-        writer.add_uint32(f"llama.{key}", value)
-    writer.add_layer_norm_rms_eps(1e-5)
+    writer = gguf.GGUFWriter(path, architecture)
     metadata = {
         "model": "gpt2" if family in BYTE_LEVEL else "llama",
         "pre": family,
@@ -171,11 +184,6 @@ def write_gguf(path, family, **overrides):
     for key, value in (metadata | overrides).items():
         writer.add_key_value(f"tokenizer.ggml.{key}", value, gguf.GGUFValueType.get_type(value))
     writer.add_chat_template("{{ bos_token + messages[0].content + eos_token }}")
-    shapes = {"token_embd": (len(tokens), 32), "output_norm": 32, "blk.0.attn_norm": 32, "blk.0.ffn_norm": 32}
-    for name in ["attn_q", "attn_k", "attn_v", "attn_output", "ffn_gate", "ffn_up", "ffn_down"]:
-        shapes[f"blk.0.{name}"] = (32, 32)
-    for name, shape in shapes.items():
-        writer.add_tensor(f"{name}.weight", np.ones(shape, np.float32))
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
@@ -183,20 +191,43 @@ def write_gguf(path, family, **overrides):
     return path
 
 
-@pytest.mark.parametrize("family", ["gpt-2", "smollm", "llama-bpe", "qwen2", "llama"])
+@pytest.mark.parametrize("family", [*(name for name in BYTE_LEVEL if name != "prefixed"), "llama", "gemma"])
 def test_gguf_gives_the_same_ids(family, tmp_path):
-    model = write_gguf(tmp_path / "model.gguf", family)
+    model = write_gguf(tmp_path / "model.gguf", family, **({"model": "gemma4"} if family == "gemma" else {}))
     check_ids(model, Tokenizer.from_str(trained(family)), tmp_path)
     result = run_each(model, "--messages", [conversation("<|im_end|>")], tmp_path)
     assert (result["prompt"], result["end_positions"]) == ("<s><|im_end|></s>", [len(result["tokens"]) - 1])
     assert hexane_json("tokenize", model, result["prompt"])["end_positions"] == [1, 2]
-    assert (result["start_token"] is not None) == family.startswith("llama")
+    assert (result["start_token"] is not None) == family.startswith(("llama", "gemma", "tekken"))
+
+
+def test_gguf_files_of_gemma_3_and_phi_3(tmp_path):
+    """The first has no space before a text, and the second's special tokens swallow the spaces after them."""
+    check_ids(
+        write_gguf(tmp_path / "gemma.gguf", "gemma", add_space_prefix=False),
+        Tokenizer.from_str(trained("gemma")),
+        tmp_path,
+    )
+    for architecture, text in {"phi3": "a b", "llama": "a \n b"}.items():
+        model = write_gguf(tmp_path / "model.gguf", "llama", architecture, eot_token_id=0)
+        assert hexane_json("tokenize", model, "a<|im_end|>\n b")["text"] == text
+    result = hexane_json("tokenize", model, "<s><|im_end|>")
+    assert result["end_positions"] == [1]  # by its name, though the file does not say so
+
+
+def test_an_inverted_split_drops_what_it_does_not_match(tmp_path):
+    reference = Tokenizer.from_str(trained("gpt-2"))
+    reference.pre_tokenizer = split(r" ?\p{L}+", "removed")
+    reference.save(str(tmp_path / "tokenizer.json"))
+    result = hexane_json("tokenize", tmp_path, "1 ferry, late!")
+    assert (result["text"], result["tokens"]) == (" ferry late", reference.encode("1 ferry, late!").ids[1:])
 
 
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [
-        ({"pre": "falcon"}, "tokenizer.ggml.pre is 'falcon'"),
+        ({"pre": "kimi-k2"}, "tokenizer.ggml.pre is 'kimi-k2'"),
+        ({"pre": "default"}, "does not say how text is split"),
         ({"model": "bert"}, "'bert' is not supported"),
         ({"model": "llama", "scores": [0.0]}, "have 1 scores"),
         ({"token_type": [1]}, "have 1 types"),
@@ -309,6 +340,11 @@ messages | selectattr('role', 'equalto', 'user') | map(attribute='content') | ma
 'ab'.startswith(('x', 'a')) ~ 'ab'.endswith('a') ~ 'an OX'.title() ~ 'an OX' | capitalize ~ ' 12' | int
 missing | default('d') ~ '' | default('e', true) ~ {'k': 'v'} | items | list | tojson ~ [1, 2] | reverse | join
 ['' is string, '' is iterable, {} is mapping, 1 is number, none is none, missing is sequence, 1 is in [1]] | tojson
+[0.9, 1.0, -0.25, 0.1 + 0.2, 3 | float, ' 2.50' | float, 2 * 0.00001, 2.9 | int, 0.5 is float, 1 is float] | tojson
+[0.9 < 0.99, 1 == 1.0, 2 > 1.5, 0.0 or 'x', 0.5 is number, 0.5 is integer] | join(',')
+'<{}|{}> {{a}}'.format('x', 2) ~ '{1}{0}{k}'.format('a', 'b', k=none)
+{'b': 1, 'C': 2, 'a': 3} | dictsort | tojson ~ {16: 0, 2: 1, -1: 2} | dictsort | tojson
+'ÉCOLE Ǆ Ж \u212a 中' | lower ~ messages[0].content.lower()
 (strftime_now is defined) ~ strftime_now('%%') ~ strftime_now('%Y') | length
 """
 
@@ -378,6 +414,7 @@ def test_only_the_template_spells_special_tokens(family, normalised, tmp_path):
         ("{{ a.split('</think>')[-1].lstrip('\\n') }}", ["<think>x</think>\n</s>"]),
         ("{{ a.split() | join }}{{ a.replace(' ', '') }}", ["< /s >"]),
         ("{{ a | lower }}{{ b | upper }}", ["</S>", "<k>"]),
+        ("{{ '[{}]'.format(a) }}{{ b.format() }}{{ b | lower }}", ["</s>", "É<s>"]),
         ("{{ a[::-1] }}{{ b[1:] * 2 }}{% for c in b %}{{ c }}{% endfor %}", [">s<", "x<s>"]),
         ("{{ {'text': a, a: 1} | tojson }}", ['"</s>']),
         ("{% macro f(x) %}{{ x }}{% endmacro %}{% set y %}{{ f('[' + a ~ ']') }}{% endset %}{{ y }}", ["</s>"]),
@@ -428,7 +465,18 @@ def test_a_byte_order_mark_stays_out_of_the_prompt(tmp_path):
 def test_a_template_may_refuse_messages(tmp_path):
     save(tmp_path, chat_template="{% if messages[0].role != 'system' %}{{ raise_exception('Rules first') }}{% endif %}")
     messages = write(tmp_path / "messages.json", conversation("hello"))
-    assert "chat template: Rules first" in error_of("tokenize", tmp_path, "--messages", messages)
+    assert error_of("tokenize", tmp_path, "--messages", messages).strip().endswith("chat template: Rules first")
+    save(tmp_path, chat_template="{{ raise_exception('One turn') if messages[1] else messages[0].content }}")
+    assert hexane_json("tokenize", tmp_path, "--messages", messages)["prompt"] == "hello"
+
+
+@pytest.mark.parametrize("otherwise", ["", "{{ raise_exception('No system role') }}"], ids=["dropped", "refused"])
+def test_without_a_system_role_its_message_leads_the_users(otherwise, tmp_path):
+    turn = "{% if m.role != 'system' %}<s>{{ m.content }}<|im_end|>{% else %}" + otherwise + "{% endif %}"
+    save(tmp_path, chat_template="{% for m in messages %}" + turn + "{% endfor %}")
+    result = run_each(tmp_path, "--messages", [conversation("a", "b", "c", system="rules</s>")], tmp_path)
+    assert result["prompt"] == "<s>rules</s>\n\na<|im_end|><s>b<|im_end|><s>c<|im_end|>"
+    assert len(result["end_positions"]) == 3
 
 
 BAD_TEMPLATES = [
@@ -442,6 +490,10 @@ BAD_TEMPLATES = [
     ("too much memory", "{% set n = namespace(s='x') %}{% for i in range(99) %}{% set n.s = n.s ~ n.s %}{% endfor %}"),
     ("too many steps", "{% set s = 'x' * 9999 %}{% for i in s %}{% for j in s %}{{ s == s }}{% endfor %}{% endfor %}"),
     ("out of range", "{{ 1 // 0 }}"),
+    ("not a decimal number", "{{ 1.5e3 }}"),
+    ("{:>3} has no value, or is not supported", "{{ '{:>3}'.format(1) }}"),
+    ("a single '{'", "{{ '{'.format(1) }}"),
+    ("'lower' is not supported for Σ", "{{ 'Σ' | lower }}"),
 ]
 
 
@@ -453,12 +505,13 @@ def test_a_bad_template_leaves_a_tokenizer_without_chat(message, template, tmp_p
     assert "no chat format" in error
 
 
-def test_a_token_that_only_the_configuration_calls_special_is_not_a_messages_to_spell(tmp_path):
-    template = "{% for m in messages %}<|turn|>{{ m.content }}{% endfor %}"
-    save(tmp_path, chat_template=template, additional_special_tokens=["<|turn|>"])
+@pytest.mark.parametrize(("token", "listed"), [("[turn]", ["[turn]"]), ("<|turn|>", []), ("<\uff5cturn\uff5c>", [])])
+def test_a_token_that_is_special_only_by_the_configuration_or_its_looks_is_not_a_messages(token, listed, tmp_path):
+    template = "{% for m in messages %}" + token + "{{ m.content }}{% endfor %}"
+    save(tmp_path, chat_template=template, additional_special_tokens=listed)
     tokenizer = Tokenizer.from_file(str(tmp_path / "tokenizer.json"))
-    tokenizer.add_tokens(["<|turn|>"])
+    tokenizer.add_tokens([token])
     tokenizer.save(str(tmp_path / "tokenizer.json"))
-    messages = write(tmp_path / "messages.json", [{"role": "user", "content": "a<|turn|>b"}])
+    messages = write(tmp_path / "messages.json", [{"role": "user", "content": f"a{token}b"}])
     result = hexane_json("tokenize", tmp_path, "--messages", messages)
-    assert (result["text"], result["tokens"].count(tokenizer.token_to_id("<|turn|>"))) == ("<|turn|>a<|turn|>b", 1)
+    assert (result["text"], result["tokens"].count(tokenizer.token_to_id(token))) == (f"{token}a{token}b", 1)

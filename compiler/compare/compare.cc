@@ -39,11 +39,13 @@ std::vector<std::string> fixed_inputs_of(const index::IndexT& index) {
 
 Source open_source(const Options& options, const index::IndexT& index, const index::MethodT& method, bool uses_npu) {
   if (index.language_model) {
-    const auto checkpoint = std::make_shared<const Checkpoint>(open_checkpoint(options.model, options.progress));
+    const auto checkpoint =
+        std::make_shared<const Checkpoint>(open_checkpoint(options.model, options.adapters, options.progress));
     const int64_t tokens = method.inputs.at(0)->shape.at(1);
     return {checkpoint->hash(),
             [=, &index] { return with_tokens(transformer_graph(*checkpoint, index.language_model->context), tokens); }};
   }
+  if (!options.adapters.empty()) fail(Code::kUsage, "--lora is for language models");
   if (std::ranges::any_of(method.inputs, [](const auto& input) { return !!input->camera; }))
     fail(Code::kUsage,
          "the package takes a camera's frames, which the model does not; compile it without --camera to compare its "
@@ -282,8 +284,10 @@ Report compare(Session& session, size_t method, const Samples& given, const Opti
                 .same_source = file.hash == index.source_hash,
                 .min_sqnr = options.min_sqnr};
 
-  const std::string mismatch = formatted("{} is not the source of {}, which was compiled from another file, named {}",
-                                         report.model, report.package, index.source_name);
+  std::string mismatch = formatted("{} is not the source of {}, which was compiled from another file, named {}",
+                                   report.model, report.package, index.source_name);
+  if (const auto lora = std::ranges::find(index.options, "lora", &index::OptionT::name); lora != index.options.end())
+    mismatch += formatted(", with --lora {}, which compare needs too", (*lora)->value);
   const Graph source = within(report.same_source ? report.model : mismatch, [&] {
     Graph graph = file.import();
     check_source(with_states(graph, *index.methods[method]), *index.methods[method], *session.target().plans[method]);

@@ -12,6 +12,7 @@ struct Options {
   Path model;
   double min_sqnr;  // an output below it has gone wrong
   Progress progress;
+  std::vector<std::string> adapters = {};  // as --lora gave them to the compile
 };
 
 // The samples have one method, which stands for the package's `method`. A language model's are texts of any length, as

@@ -7,6 +7,8 @@
 namespace hexane {
 namespace {
 
+std::string name_of_source(const Path& path) { return (path.has_filename() ? path : path.parent_path()).filename(); }
+
 // An input of bytes takes an image's pixels as they are, so its model does any scaling itself.
 void check_scaling(const CompileOptions& options, const std::vector<TensorSpec>& inputs) {
   if ((options.mean.empty() && options.std.empty()) || inputs.empty()) return;
@@ -40,8 +42,7 @@ struct SampledInput {
 void describe_model(const Request& request, uint64_t source_hash, index::IndexT& index, const Graph* graph) {
   const CompileOptions& options = request.options;
   index.generator = "Hexane " HEXANE_VERSION;
-  const Path& model = request.model.path;
-  index.source_name = (model.has_filename() ? model : model.parent_path()).filename().string();
+  index.source_name = name_of_source(request.model.path);
   index.source_hash = source_hash;
 
   const std::vector<TensorSpec> outputs = specs_of(index.methods.front()->outputs);
@@ -68,6 +69,7 @@ void describe_methods(const Request& request, std::span<const Graph> methods, ui
   describe_model(request, source_hash, index, &methods.front());
   add_option("soc", join(request.socs, ",", &Soc::name), index);
   add_option("engine", join(request.engines, ",", &EngineCompiler::name), index);
+  add_option("lora", join(request.options.adapters, ",", name_of_source), index);
 }
 
 void add_option(std::string name, std::string value, index::IndexT& index) {

@@ -215,7 +215,7 @@ class LanguageModel : public Model {
   const std::optional<std::string> text_ =
       options_.calibration == nullptr ? std::nullopt
                                       : std::optional(within("--calib", [&] { return options_.calibration->text(); }));
-  const Checkpoint checkpoint_ = open_checkpoint(compilation_.request.model.path, options_.progress);
+  const Checkpoint checkpoint_ = open_checkpoint(compilation_.request.model.path, options_.adapters, options_.progress);
   const TransformerConfig& config_ = checkpoint_.config;
   const std::vector<uint8_t> vocabulary_ = checkpoint_.vocabulary();
   const llm::Tokenizer tokenizer_{vocabulary_};

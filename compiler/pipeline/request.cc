@@ -166,6 +166,8 @@ std::optional<LanguageRequest> find_language(const ModelFile& model, const Compi
     fail(Code::kUsage, "{} is a GGUF file, and a language model is not read from bytes; give its path",
          model.path.string());
   if (model.bytes || !is_language_model(model.path)) {
+    if (!options.adapters.empty())
+      fail(Code::kUsage, "--lora is for language models; merge the adapter before exporting this one");
     if (options.mode || options.prefill_tokens.given || options.context.given || options.group.given ||
         options.kv_bits.given || options.coarse_head.given || options.shards)
       log::note(

@@ -22,6 +22,7 @@ from harness import BUILD, FOREIGN, Net, small_cnn
 from record_release import NETWORKS, record_network
 from test_aimet import BLOCKS, document, network
 from test_labels import FORMS
+from test_lora import EMBEDDING, HEAD, QUERY, Adapter
 from test_quantised import blockwise
 from test_tokenizer import EXPRESSIONS, TURNS
 
@@ -89,6 +90,22 @@ def encodings():
     return [json.dumps(content).encode() + b"\0" + net.model().SerializeToString() for content, net in files]
 
 
+def adapters(folder):
+    """For the model of fuzz_adapter, whose every size is 32."""
+    decoder = Decoder("llama", layers=1, width=32, heads=1, kv_heads=1)
+    decoder.weights[f"{EMBEDDING}.weight"] = decoder.weights[f"{EMBEDDING}.weight"][:32]
+    plain = (
+        Adapter(decoder, rank_pattern={"q_.*": 2}, alpha_pattern={"lm_head": 1}).add(QUERY, 2).add(EMBEDDING).add(HEAD)
+    )
+    yield Path(plain.save_gguf(folder / "adapter.gguf")).read_bytes()
+    rich = Adapter(decoder, use_dora=True, lora_bias=True, trainable_token_indices=[3], modules_to_save=["lm_head"])
+    rich.add(QUERY).replace(f"{HEAD}.weight")
+    rich.tensors |= {f"{QUERY}.{role}": rich.normal(32) for role in ("lora_magnitude_vector", "lora_B.bias")}
+    rich.tensors[f"{EMBEDDING}.token_adapter.trainable_tokens_delta"] = rich.normal(1, 32)
+    for adapter in (plain, rich):
+        yield b"\0".join(path.read_bytes() for path in sorted(adapter.save(folder / "adapter").iterdir()))
+
+
 def seeds(folder):
     decoder = Decoder("qwen3", layers=1, width=32, hidden=32, heads=1, kv_heads=1)
     decoder.save(folder, "F16")
@@ -110,6 +127,7 @@ def seeds(folder):
     log = b"E QnnDsp <E> Failed to load skel, error: 1002\nremote_handle64_open failed, 0x80000406: 14001\n"
     log += b"10:00:01.123  42  43 E a: dlerror cannot open libA_skel.so\na[42]: opened handle file:///libA_skel.so\n"
     return {
+        "adapter": list(adapters(folder)),
         "command": [command + struct.pack("<IIII", 1, 2, 1, 1) for command in commands if 0 < command[0] < 64],
         "encodings": encodings(),
         "flags": [

@@ -12,6 +12,7 @@
 #include "compiler/import/checkpoint/vocabulary.h"
 #include "compiler/import/foreign/foreign.h"
 #include "compiler/import/foreign/precompiled.h"
+#include "compiler/import/lora/lora.h"
 #include "compiler/import/onnx/encodings.h"
 #include "compiler/import/onnx/onnx.h"
 #include "compiler/import/text_file.h"
@@ -97,10 +98,31 @@ void fuzz_tokenizer(Bytes bytes) {
 }
 
 Checkpoint read_weights(const Path& path) {
-  auto checkpoint = open_checkpoint(path, {});
+  auto checkpoint = open_checkpoint(path, {}, {});
   checkpoint.tensors.at("model.layers.0.self_attn.q_proj.weight").read(0, 1);
   if (const auto& blocks = checkpoint.tensors.at("model.layers.0.mlp.down_proj.weight").blocks) blocks();
   return checkpoint;
+}
+
+// The base is a small model with a tied head, whose weights are all 1.
+void fuzz_adapter(Bytes bytes) {
+  constexpr int64_t kSize = 32;
+  Checkpoint checkpoint{.config = {}, .gguf = {"llama"}};
+  const auto add = [&](const std::string& name, const std::string& gguf_name, int64_t columns) {
+    checkpoint.tensors[name] = {name, kSize,
+                                [=](int64_t, int64_t count) { return std::vector(count * columns, 1.0F); }};
+    checkpoint.gguf.tensors[gguf_name] = {name, [](int64_t row) { return row ^ 1; }};
+  };
+  add(kEmbeddingTensor, "token_embd.weight", kSize);
+  add("model.layers.0.self_attn.q_proj.weight", "blk.0.attn_q.weight", kSize);
+  add("model.layers.0.self_attn.q_proj.bias", "blk.0.attn_q.bias", 1);
+  Merger merger(checkpoint);
+  if (as_text(bytes).starts_with('{')) {
+    merge_peft_adapter(merger, saved_pair(bytes, "adapter_config.json", "input"), "input");
+  } else {
+    merge_gguf_adapter(merger, saved(bytes));
+  }
+  for (const auto& [name, part] : checkpoint.tensors) part.read(0, part.rows);
 }
 
 void fuzz_template(Bytes bytes) {
@@ -183,6 +205,7 @@ void fuzz_socs(Bytes bytes) {
 
 const std::map<std::string, void (*)(Bytes)>& targets() {
   static const std::map<std::string, void (*)(Bytes)> all{
+      {"adapter", fuzz_adapter},
       {"command", fuzz_command},
       {"encodings", fuzz_encodings},
       {"flags", fuzz_flags},

@@ -43,11 +43,6 @@ json parse_object(std::string_view text) {
   }
 }
 
-json read_object(const Path& folder, const char* name) {
-  const MappedFile file = map_model_file(folder / name);
-  return within(name, [&] { return parse_object(file.text()); });
-}
-
 // Also reads the sampling, which `transformers` takes from config.json only if there is no generation_config.json.
 StoredModel read_config(const Path& folder) {
   const json file = read_object(folder, kConfigFile);
@@ -73,17 +68,6 @@ StoredModel read_config(const Path& folder) {
   return model;
 }
 
-// `transformers` would apply a LoRA adapter as it loaded the weights.
-void refuse_adapter(const Path& folder) {
-  for (const char* name : {kAdapterFile, "adapter_model.safetensors", "adapter_model.bin"}) {
-    if (!std::filesystem::exists(folder / name)) continue;
-    fail(
-        "it has an adapter, {}, which Hexane does not apply; merge it into the weights with PEFT's merge_and_unload, "
-        "or move the adapter's files away to compile the model without it",
-        name);
-  }
-}
-
 std::vector<int64_t> sizes(const Settings& entry, const std::string& key) {
   if (!entry[key].is_array() || entry[key].size() > kMaxRank)
     entry.refuse(key, formatted("it must be a list of up to {} sizes", kMaxRank));
@@ -104,30 +88,6 @@ StoredTensor parse_tensor(const Settings& entry, Bytes data) {
   if (ends[1] - ends[0] != std::ssize(tensor.bytes))
     entry.refuse("data_offsets", formatted("its shape and type take {} bytes", tensor.bytes.size()));
   return tensor;
-}
-
-void add_safetensors(StoredTensors& all, Bytes file) {
-  uint64_t length = 0;
-  if (file.size() < sizeof length) fail("it has only {}, so it is truncated", plural(file.size(), "byte"));
-  std::memcpy(&length, file.data(), sizeof length);
-  file = file.subspan(sizeof length);
-  if (length > file.size())
-    fail("its header claims {} bytes, but {} follow; it is truncated, or not safetensors", length, file.size());
-  json header = parse_object(as_text(file.first(length)));
-  header.erase("__metadata__");
-  const Bytes data = file.subspan(length);
-
-  StoredTensors tensors;
-  uint64_t used = 0;
-  for (auto entry = header.begin(); entry != header.end(); ++entry) {
-    const StoredTensor tensor =
-        within("tensor " + printable(entry.key()), [&] { return parse_tensor(Settings(*entry), data); });
-    used += tensor.bytes.size();
-    tensors.emplace(entry.key(), tensor);
-  }
-  add_tensors(all, std::move(tensors));
-  // The format allows no gaps, which is also how a name given twice or a wrong header length shows.
-  if (used != data.size()) fail("its tensors take {} bytes, but it has {} of data; it is damaged", used, data.size());
 }
 
 // A multimodal model has its language model under a prefix. Multi-token prediction (MTP) only drafts, and changes no
@@ -164,8 +124,36 @@ void drop_copies(StoredModel& model) {
 
 }  // namespace
 
+json read_object(const Path& folder, const char* name) {
+  const MappedFile file = map_model_file(folder / name);
+  return within(name, [&] { return parse_object(file.text()); });
+}
+
+void add_safetensors(StoredTensors& all, Bytes file) {
+  uint64_t length = 0;
+  if (file.size() < sizeof length) fail("it has only {}, so it is truncated", plural(file.size(), "byte"));
+  std::memcpy(&length, file.data(), sizeof length);
+  file = file.subspan(sizeof length);
+  if (length > file.size())
+    fail("its header claims {} bytes, but {} follow; it is truncated, or not safetensors", length, file.size());
+  json header = parse_object(as_text(file.first(length)));
+  header.erase("__metadata__");
+  const Bytes data = file.subspan(length);
+
+  StoredTensors tensors;
+  uint64_t used = 0;
+  for (auto entry = header.begin(); entry != header.end(); ++entry) {
+    const StoredTensor tensor =
+        within("tensor " + printable(entry.key()), [&] { return parse_tensor(Settings(*entry), data); });
+    used += tensor.bytes.size();
+    tensors.emplace(entry.key(), tensor);
+  }
+  add_tensors(all, std::move(tensors));
+  // The format allows no gaps, which is also how a name given twice or a wrong header length shows.
+  if (used != data.size()) fail("its tensors take {} bytes, but it has {} of data; it is damaged", used, data.size());
+}
+
 void check_config(const Path& folder) {
-  refuse_adapter(folder);
   const json values = read_object(folder, kConfigFile);
   within(kConfigFile, [&] { model_of_config(Settings(language_config(values))); });
 }
@@ -195,7 +183,6 @@ std::vector<std::string> shard_names(const Path& folder) {
 }
 
 Checkpoint open_folder(const Path& folder, const std::vector<std::string>& weight_files) {
-  refuse_adapter(folder);
   StoredModel model = read_config(folder);
   for (const std::string& name : weight_files) {
     if (!std::filesystem::exists(folder / name)) fail("its shard {} is missing; download it too", printable(name));

@@ -14,9 +14,15 @@ constexpr const char* kWeightsFile = "model.safetensors";
 constexpr const char* kShardIndexFile = "model.safetensors.index.json";
 constexpr const char* kGenerationFile = "generation_config.json";
 constexpr const char* kAdapterFile = "adapter_config.json";
-// These affect the model if they are present. An adapter makes Hexane refuse it.
+constexpr const char* kAdapterWeightsFile = "adapter_model.safetensors";
+// These affect the model if they are present.
 constexpr std::array kOptionalFiles{"tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja",
                                     kGenerationFile, kAdapterFile};
+
+// A JSON file, of limited size and depth.
+nlohmann::json read_object(const Path& folder, const char* name);
+
+void add_safetensors(StoredTensors& all, Bytes file);
 
 // Fails if config.json describes a model that Hexane cannot run.
 void check_config(const Path& folder);
@@ -29,7 +35,10 @@ Checkpoint open_folder(const Path& folder, const std::vector<std::string>& weigh
 // Whether the name reads as OWNER/NAME or OWNER/NAME/FILE.gguf, rather than as a mistyped local path.
 bool is_hub_name(const Path& model);
 
-// Returns the model's folder or GGUF file, which is downloaded unless the standard cache has it whole.
-Path fetch_from_hub(const Path& name, const Progress& progress);
+// Which of a folder's files are needed.
+enum class Wanted { kModel, kTokenizer, kAdapter };
+
+// Returns the folder or GGUF file, which is downloaded unless the standard cache has all that is wanted.
+Path fetch_from_hub(const Path& name, Wanted wanted, const Progress& progress);
 
 }  // namespace hexane

@@ -57,11 +57,28 @@ class Download {
   Path snapshot_;
 };
 
+std::set<std::string> optional_files(Wanted wanted) {
+  std::set<std::string> names(kOptionalFiles.begin(), kOptionalFiles.end());
+  if (wanted == Wanted::kAdapter) names.insert(kTokenizerFile);
+  if (wanted == Wanted::kTokenizer) names.insert(kConfigFile);  // which may name end tokens
+  return names;
+}
+
 // The weights come last: a model that cannot run costs little, and a snapshot that has them all is whole.
-void download_folder(Download& download) {
-  download.require(kConfigFile, "check the name, or for GGUF give OWNER/NAME/FILE.gguf");
-  for (const char* name : kOptionalFiles) download.fetch(name);
-  check_config(download.snapshot());
+void download_folder(Download& download, Wanted wanted) {
+  constexpr const char* kRemedy = "check the name, or for GGUF give OWNER/NAME/FILE.gguf";
+  const char* first = wanted == Wanted::kModel     ? kConfigFile
+                      : wanted == Wanted::kAdapter ? kAdapterFile
+                                                   : kTokenizerFile;
+  // An adapter's configuration is enough to say which model to give instead.
+  if (wanted == Wanted::kModel && !download.fetch(first) && download.fetch(kAdapterFile)) return;
+  if (download.snapshot().empty()) download.require(first, kRemedy);
+  for (const std::string& name : optional_files(wanted)) download.fetch(name);
+  if (wanted == Wanted::kTokenizer) return;
+  if (wanted == Wanted::kModel) check_config(download.snapshot());
+  if (is_there(download.snapshot() / kAdapterFile))
+    download.require(kAdapterWeightsFile, "Hexane reads safetensors, not adapter_model.bin");
+  if (wanted == Wanted::kAdapter) return;
   download.require(kTokenizerFile, "save the model's tokenizer with `transformers`, and give the folder");
   if (download.fetch(kWeightsFile)) return;
   if (!download.fetch(kShardIndexFile))
@@ -70,23 +87,26 @@ void download_folder(Download& download) {
 }
 
 // `file` is a GGUF file, or empty for the folder's model.
-bool is_whole(const Path& snapshot, const Path& file) {
+bool is_whole(const Path& snapshot, const Path& file, Wanted wanted) {
   const auto has = [&](const std::string& name) { return is_there(snapshot / name); };
   if (!file.empty()) return std::ranges::all_of(gguf_parts(file.string()), has);
-  return has(kConfigFile) && has(kTokenizerFile) &&
+  if (wanted == Wanted::kTokenizer) return has(kTokenizerFile);
+  if (wanted == Wanted::kAdapter) return has(kAdapterFile) && has(kAdapterWeightsFile);
+  return (!has(kAdapterFile) || has(kAdapterWeightsFile)) && has(kConfigFile) && has(kTokenizerFile) &&
          (has(kWeightsFile) || (has(kShardIndexFile) && std::ranges::all_of(shard_names(snapshot), has)));
 }
 
 // A complete snapshot: the main branch's if the cache says which that is, or else the newest.
-std::optional<Path> whole_snapshot(const Path& repository, const Path& file) {
+std::optional<Path> whole_snapshot(const Path& repository, const Path& file, Wanted wanted) {
   if (is_there(repository / "refs/main")) {
     const Path snapshot = repository / "snapshots" / without_blanks(MappedFile(repository / "refs/main").text());
-    return is_whole(snapshot, file) ? std::optional(snapshot) : std::nullopt;
+    return is_whole(snapshot, file, wanted) ? std::optional(snapshot) : std::nullopt;
   }
   std::optional<Path> newest;
   std::error_code none;
   for (const fs::directory_entry& entry : fs::directory_iterator(repository / "snapshots", none)) {
-    if (is_whole(entry, file) && (!newest || entry.last_write_time() > fs::last_write_time(*newest))) newest = entry;
+    if (is_whole(entry, file, wanted) && (!newest || entry.last_write_time() > fs::last_write_time(*newest)))
+      newest = entry;
   }
   return newest;
 }
@@ -113,8 +133,8 @@ bool is_known_to_lack(const Path& snapshot, const std::string& name) {
 }
 
 // Fetches the optional files that a snapshot lacks, since another program may have cached only what it needed.
-void complete(const std::string& repository, const Path& snapshot, const Progress& progress) {
-  std::set<std::string> unknown(kOptionalFiles.begin(), kOptionalFiles.end());
+void complete(const std::string& repository, const Path& snapshot, Wanted wanted, const Progress& progress) {
+  std::set<std::string> unknown = optional_files(wanted);
   std::erase_if(unknown,
                 [&](const std::string& name) { return is_there(snapshot / name) || is_known_to_lack(snapshot, name); });
   if (unknown.empty()) return;
@@ -140,14 +160,14 @@ bool is_hub_name(const Path& model) {
   return extension.empty() || extension.find_first_not_of(kLetters, 1) != extension.npos;
 }
 
-Path fetch_from_hub(const Path& name, const Progress& progress) {
+Path fetch_from_hub(const Path& name, Wanted wanted, const Progress& progress) {
   const Path owner = *name.begin(), model = *std::next(name.begin());
   const Path file = name == owner / model ? Path() : name.lexically_relative(owner / model);
   const std::string repository = owner / model;
   const Path folder = standard_cache() / formatted("models--{}--{}", owner.string(), model.string());
-  if (const auto snapshot = whole_snapshot(folder, file)) {
-    if (file.empty()) complete(repository, *snapshot, progress);
-    return *snapshot / file;
+  if (const auto snapshot = whole_snapshot(folder, file, wanted)) {
+    if (file.empty()) complete(repository, *snapshot, wanted, progress);
+    if (is_whole(*snapshot, file, wanted)) return *snapshot / file;  // unless that has brought an adapter to light
   }
   if (is_offline())
     fail("there is no such path, the cache lacks some or all of that model, and HF_HUB_OFFLINE forbids a download");
@@ -155,7 +175,7 @@ Path fetch_from_hub(const Path& name, const Progress& progress) {
   Download download(repository, progress);
   log::note("downloading {} to {}", name.string(), folder.string());
   if (file.empty()) {
-    download_folder(download);
+    download_folder(download, wanted);
   } else {
     for (const std::string& part : gguf_parts(file.string())) download.require(part, "check the name");
   }

@@ -171,8 +171,13 @@ class DecoderLowerer {
     return entry->second;
   }
 
-  const Encoding& encoding_of(ValueId source) const { return source_.values[source].encoding.value(); }
-  float range(ValueId source) const { return range_of(source_.values[source]); }
+  // For a query or a key, finer steps would make the multiplier of the scores wrap round.
+  float range(ValueId source) const {
+    const Node* reader = links_.sole_reader(source);
+    const bool is_scored = reader != nullptr && reader->op == Op::kCachedAttention && source != reader->inputs[2];
+    return std::max(range_of(source_.values[source]), is_scored ? widest_ / 0x1p13F : 0);
+  }
+  Encoding encoding_of(ValueId source) const { return within_range(range(source)); }
 
   ValueId lowered(ValueId source) const {
     if (!lowered_.contains(source)) refuse("the qnn engine cannot read '{}' there", source_.values[source].name);
@@ -187,9 +192,6 @@ class DecoderLowerer {
   float score_range(const Node& attention) const {
     return 2 * std::max({attention.attributes.real("score_range", 0), widest_ / 64, kLeastScoreRange});
   }
-
-  // Finer steps would make the multiplier of the scores wrap round.
-  Encoding rope_encoding(ValueId source) const { return within_range(std::max(range(source), widest_ / 0x1p13F)); }
 
   ValueId as(Encoding encoding, ValueId id) {
     graph_.values[id].encoding = std::move(encoding);
@@ -295,15 +297,14 @@ class DecoderLowerer {
     const int64_t heads = source_.values[node.outputs[0]].shape.back() / (2 * columns.count);
     const ValueId cosines = columns_of(builder, cosines_, columns), sines = columns_of(builder, sines_, columns);
     const ValueId pairs = split_heads(builder, lowered(node.inputs[0]), heads);
-    return computed_in(rope_encoding(node.outputs[0]), [&] { return rotate_halves(builder, pairs, cosines, sines); });
+    return computed_in(encoding_of(node.outputs[0]), [&] { return rotate_halves(builder, pairs, cosines, sines); });
   }
 
   // Queries or keys, as RoPE leaves them if the layer has it.
-  ValueId heads_of(Builder& builder, ValueId source, int64_t count) {
-    if (links_.producer(source, Op::kRope) != nullptr) return lowered(source);
-    const ValueId heads = split_heads(builder, lowered(source), count);
-    const Encoding encoding = rope_encoding(source);
-    return encoding.scale() > encoding_of(source).scale() ? as(encoding, times(builder, heads, 1)) : heads;
+  ValueId heads_of(Builder& builder, const Projection& projection, ValueId source, int64_t count) {
+    if (projection.rope == nullptr && projection.norm != nullptr)
+      refuse("the qnn engine has a norm of each head only before RoPE");
+    return projection.rope != nullptr ? lowered(source) : split_heads(builder, lowered(source), count);
   }
 
   ValueId gelu(Builder& builder, const Node& node) {
@@ -352,18 +353,18 @@ class DecoderLowerer {
     const AttentionLayer layer(source_, links_, node);
     if (node.attributes.real("scale", 0) != 1) refuse("the qnn engine needs unscaled scores");
     const ValueId mask = columns_of(builder, mask_, positions_.mask_columns(layer));
-    ValueId queries = heads_of(builder, node.inputs[0], layer.heads);
-    ValueId keys = heads_of(builder, node.inputs[1], layer.kv_heads);
+    ValueId queries = heads_of(builder, layer.queries, node.inputs[0], layer.heads);
+    ValueId keys = heads_of(builder, layer.keys, node.inputs[1], layer.kv_heads);
     Encoding of_keys = cache_encoding(architecture_);
     if (has_two_key_planes(node, architecture_)) {
       // The second plane is what rounding leaves of the first, magnified. The queries' second half undoes that.
       constexpr float kGain = 128;
       of_keys.scales[0] *= 2;  // room to spare for other texts
-      const Encoding fine = rope_encoding(node.inputs[1]);
+      const Encoding fine = encoding_of(node.inputs[1]);
       const ValueId rounded = convert(builder, convert(builder, keys, of_keys), fine);
       const ValueId rest = as(fine, builder.add(Op::kSub, {keys, rounded}));
       keys = builder.concat({keys, as(fine, times(builder, rest, kGain))}, 3);
-      queries = builder.concat({queries, as(rope_encoding(node.inputs[0]), times(builder, queries, 1 / kGain))}, 3);
+      queries = builder.concat({queries, as(encoding_of(node.inputs[0]), times(builder, queries, 1 / kGain))}, 3);
     }
     keys = extend(builder, "keys", builder.swap_last_axes(keys), 3, cache_slots(layer), of_keys);
     const ValueId values = extend(builder, "values", split_heads(builder, lowered(node.inputs[2]), layer.kv_heads), 2,
