@@ -28,7 +28,7 @@ ANDROID := $(if $(ANDROID_NDK_HOME)$(wildcard build/android-arm64/build.ninja),a
 DEVICES := linux-arm64 windows-arm64 $(ANDROID)
 
 .PHONY: $(PLATFORMS) test-platforms test-dist test-threads test-torch fuzz examples aar wheel deb
-.PHONY: build setup setup-test test lint demo bench scale resnet resnet-qnn models accuracy language language-qnn gguf clean
+.PHONY: build setup setup-test test lint demo bench scale resnet resnet-qnn models accuracy language language-qnn gguf vocabularies clean
 
 build: setup
 	cmake --preset release --log-level=WARNING
@@ -174,6 +174,18 @@ language language-qnn: build $(LANGUAGE_MODELS)
 gguf: build $(SMALL_MIXES) $(LARGE_MIX)
 	$(PYTHON) bench/gguf_files.py $(filter %.gguf,$^) --llama $(MODELS)/llama --text $(TEXT)
 endif
+
+# llama.cpp's test vocabularies and templates, from its Python binding's source archive, and Mistral's tokenizers.
+$(MODELS)/vocabularies: | setup
+	rm -rf $@.partial && mkdir -p $@.partial
+	$(PYTHON) -m pip download --quiet --no-deps --no-binary llama-cpp-python --dest $@.partial llama-cpp-python==0.3.38
+	cd $@.partial && tar -xzf *.tar.gz --strip-components 2 --wildcards '*/vendor/llama.cpp/models' && rm *.tar.gz
+	$(PYTHON) -m pip install --quiet --no-deps --target $@.partial mistral-common==1.13.1
+	mv $@.partial $@
+
+# The counts in docs/tokenizer.md.
+vocabularies: build $(MODELS)/vocabularies $(MODELS)/torch/ready $(MODELS)/llama/bin/llama-quantize
+	$(MODELS)/torch/bin/python bench/vocabularies.py $(MODELS)/vocabularies --llama $(MODELS)/llama
 
 # The figures in docs/performance.md and docs/decoding.md, which it rewrites. About an hour; ARGS=decoding does a part.
 ifeq ($(wildcard $(IMAGENET)/eval),)

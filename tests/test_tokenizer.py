@@ -193,7 +193,8 @@ def write_gguf(path, family, architecture="unheard-of", **overrides):
 
 @pytest.mark.parametrize("family", [*(name for name in BYTE_LEVEL if name != "prefixed"), "llama", "gemma"])
 def test_gguf_gives_the_same_ids(family, tmp_path):
-    model = write_gguf(tmp_path / "model.gguf", family, **({"model": "gemma4"} if family == "gemma" else {}))
+    overrides = {"gemma": {"model": "gemma4"}, "qwen35": {"normalizer.nfc": True}}
+    model = write_gguf(tmp_path / "model.gguf", family, **overrides.get(family, {}))
     check_ids(model, Tokenizer.from_str(trained(family)), tmp_path)
     result = run_each(model, "--messages", [conversation("<|im_end|>")], tmp_path)
     assert (result["prompt"], result["end_positions"]) == ("<s><|im_end|></s>", [len(result["tokens"]) - 1])
@@ -228,6 +229,7 @@ def test_an_inverted_split_drops_what_it_does_not_match(tmp_path):
     [
         ({"pre": "kimi-k2"}, "tokenizer.ggml.pre is 'kimi-k2'"),
         ({"pre": "default"}, "does not say how text is split"),
+        ({"normalizer.lowercase": True}, "normalizer.lowercase is not supported"),
         ({"model": "bert"}, "'bert' is not supported"),
         ({"model": "llama", "scores": [0.0]}, "have 1 scores"),
         ({"token_type": [1]}, "have 1 types"),

@@ -349,6 +349,11 @@ std::vector<uint8_t> vocabulary_of_gguf(const Json& metadata) {
       result.space_mark = SpaceMark::Early;
       if (flag_at(metadata, prefix + "add_space_prefix", model == "llama")) result.prefix = Prefix::Always;
     }
+    result.nfc = flag_at(metadata, prefix + "normalizer.nfc", result.nfc);
+    for (const char* key : {"normalizer.lowercase", "normalizer.strip_accents", "remove_extra_whitespaces"}) {
+      if (flag_at(metadata, prefix + key)) unsupported(prefix + key);
+    }
+    if (const std::string key = prefix + "metaspace.prepend_scheme"; metadata.contains(key)) unsupported(key);
     const auto named = [&](const std::string& name, std::optional<uint32_t> otherwise = {}) {
       const Json& value = field(metadata, prefix + name + "_token_id");
       const auto id = !value.is_null() ? id_of(value) : model == "llama" ? otherwise : std::nullopt;

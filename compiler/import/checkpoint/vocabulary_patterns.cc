@@ -52,7 +52,7 @@ std::vector<PreTokenizer> pre_tokenizers() {
       {.names = {"dbrx", "chatglm-bpe"}, .patterns = {gpt4}},
       {.names = {"qwen2", "deepseek-r1-qwen"}, .patterns = {qwen2}, .nfc = true},
       {.names = {"stablelm2", "hunyuan", "megrez", "grok-2"}, .patterns = {qwen2}},
-      {.names = {"qwen35"}, .patterns = {words(R"(\p{L}\p{M})", digit)}, .nfc = true},
+      {.names = {"qwen35"}, .patterns = {words(R"(\p{L}\p{M})", digit)}},
       {.names = {"tekken", "pixtral"}, .patterns = {cased_words("", digit)}, .whole_words = true, .starts = true},
       {.names = {"gpt-4o", "llama4", "minimax-m2"}, .patterns = {cased_words(contraction + "?", three_digits)}},
       {.names = {"falcon"}, .patterns = {R"([\p{P}$+<=>^~|`]+)", kGpt2Words, "[0-9]{3}"}},

@@ -100,7 +100,7 @@ class PeftAdapter {
     const std::string role = *roles.begin();
     bool shared = config_.keeps_tie();
     if (role == kTokenRows) {
-      shared = !both;
+      shared = !has_it(head);
     } else if (role == "weight" && both) {
       shared = as_text(embedding.roles.at(role).bytes) == as_text(head.roles.at(role).bytes);
     } else if (role == "weight") {
