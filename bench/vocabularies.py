@@ -217,7 +217,8 @@ def rebuilt(model: Path, kind: Any) -> Any:
 def make_folders(outside: Path) -> tuple[list[Path], list[Path]]:
     """The folders that llama.cpp can convert, and the others. They are kept, since some take a minute to make."""
     models, mistral = outside / "llama.cpp/models", outside / "mistral_common/data"
-    whole, others = [], []
+    whole: list[Path] = []
+    others: list[Path] = []
     for name in ON_THE_HUB:
         whole.append(outside / "folders" / name.partition("/")[2])
         if not whole[-1].exists():

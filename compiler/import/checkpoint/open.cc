@@ -108,7 +108,7 @@ void adopt_tokenizer(Checkpoint& checkpoint, const Path& folder) {
     return;
   }
   log::note("the tokenizer is the adapter's");
-  const std::vector<uint8_t> own = vocabulary_of_folder(folder, checkpoint.vocabulary());
+  std::vector<uint8_t> own = vocabulary_of_folder(folder, checkpoint.vocabulary());
   checkpoint.vocabulary = [own] { return own; };
   checkpoint.hash = [before = checkpoint.hash, added = hash(own)] {
     return hash(bytes_of(std::vector{before(), added}));

@@ -44,7 +44,7 @@ void merge_gguf_adapter(Merger& merger, const Path& path) {
       const bool is_lookup = target.name == kEmbeddingTensor;
       const AdapterTensor right = is_lookup ? b.transposed() : a;
       const auto scale = static_cast<float>(alpha != 0 ? alpha / static_cast<double>(right.rows()) : 1);
-      merger.add_product(target.name, is_lookup ? a : reordered(b, target.place), right, scale, Merger::Tie::kBreak);
+      merger.add_product(target.name, is_lookup ? a : reordered(b, target.place), right, scale, HeadTie::kBreak);
     });
   }
   if (!tensors.empty())

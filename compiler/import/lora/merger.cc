@@ -56,10 +56,10 @@ Shape Merger::shape_of(const std::string& name) const {
   return {found->second.rows, std::ssize(found->second.read(0, 1))};
 }
 
-std::vector<LazyWeights::Part*> Merger::parts_to_change(const std::string& name, Tie tie) {
+std::vector<LazyWeights::Part*> Merger::parts_to_change(const std::string& name, HeadTie tie) {
   auto& tensors = checkpoint_.tensors;
   std::vector<std::string> names{name};
-  if (has_tied_head_ && has_token_rows(name) && tie == Tie::kKeep) {
+  if (has_tied_head_ && has_token_rows(name) && tie == HeadTie::kKeep) {
     names = {kEmbeddingTensor};
     if (tensors.contains(kHeadTensor)) names.emplace_back(kHeadTensor);  // another change has untied it
   } else if (has_token_rows(name) && !tensors.contains(kHeadTensor)) {
@@ -71,7 +71,7 @@ std::vector<LazyWeights::Part*> Merger::parts_to_change(const std::string& name,
 }
 
 // A part keeps `quantised_as`, so by default it gets 8 bits. On its file's own grid, most of a change would round away.
-void Merger::apply(const std::string& name, Tie tie, const Edit& edit) {
+void Merger::apply(const std::string& name, HeadTie tie, const Edit& edit) {
   const Shape shape = shape_of(name);
   for (LazyWeights::Part* part : parts_to_change(name, tie)) {
     require_fit(part->rows == shape[0], part->name, shape_of(part->name), shape);
@@ -86,7 +86,7 @@ void Merger::apply(const std::string& name, Tie tie, const Edit& edit) {
   }
 }
 
-void Merger::replace(const std::string& name, const AdapterTensor& values, Tie tie) {
+void Merger::replace(const std::string& name, const AdapterTensor& values, HeadTie tie) {
   const Shape shape = shape_of(name);
   const bool rows_fit = has_token_rows(name) ? values.rows() <= kMaxVocabulary : values.rows() == shape[0];
   require_fit(rows_fit && values.columns() == shape[1], name, shape, values.shape);
@@ -99,7 +99,7 @@ void Merger::replace(const std::string& name, const AdapterTensor& values, Tie t
 }
 
 void Merger::replace_rows(const std::string& name, const std::vector<int64_t>& rows, const AdapterTensor& values,
-                          Tie tie) {
+                          HeadTie tie) {
   const Shape shape = shape_of(name);
   if (values.rows() != std::ssize(rows)) fail("it has {} rows for {}", values.rows(), plural(rows.size(), "token"));
   require_fit(values.columns() == shape[1], name, shape, values.shape);
@@ -115,7 +115,7 @@ void Merger::replace_rows(const std::string& name, const std::vector<int64_t>& r
 }
 
 void Merger::add_product(const std::string& name, const AdapterTensor& left, const AdapterTensor& right, float scale,
-                         Tie tie) {
+                         HeadTie tie) {
   const Shape shape = shape_of(name), given{left.rows(), right.columns()};
   const int64_t rank = right.rows();
   if (left.columns() != rank)
@@ -132,7 +132,7 @@ void Merger::add_product(const std::string& name, const AdapterTensor& left, con
   });
 }
 
-void Merger::set_magnitudes(const std::string& name, const AdapterTensor& magnitudes, Tie tie) {
+void Merger::set_magnitudes(const std::string& name, const AdapterTensor& magnitudes, HeadTie tie) {
   const Shape shape = shape_of(name);
   require_fit(magnitudes.rows() == shape[0] && magnitudes.columns() == 1, name, shape, magnitudes.shape);
   apply(name, tie, [magnitudes, columns = shape[1]](int64_t first, int64_t count, std::vector<float>& to) {
@@ -156,8 +156,8 @@ void Merger::finish_adapter(std::function<uint64_t()> adapter_hash) {
   };
   if (std::exchange(changed_quantised_, false)) {
     log::note(
-        "the adapter changes weights that are quantised already, so they are rounded again. With 4 bits that can lose "
-        "most of the adapter; use --quant q8, or a base in float");
+        "the adapter changes weights that are quantised already, so they are rounded again; 8 bits keep the adapter, "
+        "but 4 can lose most of it");
   }
 }
 

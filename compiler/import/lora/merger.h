@@ -24,25 +24,26 @@ struct AdapterTensor {
   AdapterTensor transposed() const;
 };
 
+// Where the model ties its head to its embedding: whether a change to either is one to both, or unties them.
+enum class HeadTie { kKeep, kBreak };
+
 // Each change fails unless the model has the tensor, in the shape that the change needs.
 class Merger {
  public:
-  // Where the model ties its head to its embedding: whether a change to either is one to both, or unties them.
-  enum class Tie { kKeep, kBreak };
-
   explicit Merger(Checkpoint& checkpoint) : checkpoint_(checkpoint) {}
 
   const Checkpoint& checkpoint() const { return checkpoint_; }
   bool has_tied_head() const { return has_tied_head_; }
 
   // The embedding and the head may get another number of rows.
-  void replace(const std::string& name, const AdapterTensor& values, Tie tie);
-  void replace_rows(const std::string& name, const std::vector<int64_t>& rows, const AdapterTensor& values, Tie tie);
+  void replace(const std::string& name, const AdapterTensor& values, HeadTie tie);
+  void replace_rows(const std::string& name, const std::vector<int64_t>& rows, const AdapterTensor& values,
+                    HeadTie tie);
   // Adds scale * left * right.
   void add_product(const std::string& name, const AdapterTensor& left, const AdapterTensor& right, float scale,
-                   Tie tie);
+                   HeadTie tie);
   // DoRA: gives each row the length that the vector has for it.
-  void set_magnitudes(const std::string& name, const AdapterTensor& magnitudes, Tie tie);
+  void set_magnitudes(const std::string& name, const AdapterTensor& magnitudes, HeadTie tie);
 
   // Checks one adapter's changes as a whole, and adds its files' hash to the checkpoint's.
   void finish_adapter(std::function<uint64_t()> adapter_hash);
@@ -51,8 +52,8 @@ class Merger {
   using Edit = std::function<void(int64_t first, int64_t count, std::vector<float>& rows)>;
 
   Shape shape_of(const std::string& name) const;
-  std::vector<LazyWeights::Part*> parts_to_change(const std::string& name, Tie tie);
-  void apply(const std::string& name, Tie tie, const Edit& edit);
+  std::vector<LazyWeights::Part*> parts_to_change(const std::string& name, HeadTie tie);
+  void apply(const std::string& name, HeadTie tie, const Edit& edit);
 
   Checkpoint& checkpoint_;
   const bool has_tied_head_ = !checkpoint_.tensors.contains(kHeadTensor);

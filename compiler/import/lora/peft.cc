@@ -6,8 +6,6 @@
 namespace hexane {
 namespace {
 
-using Tie = Merger::Tie;
-
 std::string_view without_prefix(std::string_view text, std::string_view prefix) {
   return text.substr(text.starts_with(prefix) ? prefix.size() : 0);
 }
@@ -45,8 +43,8 @@ class PeftAdapter {
     const auto for_each_module = [&](auto step) {
       for (auto& [name, module] : modules_) within(printable(module.trained_as), [&] { step(name, module); });
     };
-    const Tie whole = settle_tie({"weight"}), tokens = settle_tie({kTokenRows});
-    const Tie factors = settle_tie({"lora_A.weight", "lora_B.weight", "lora_embedding_A", "lora_embedding_B"});
+    const HeadTie whole = settle_tie({"weight"}), tokens = settle_tie({kTokenRows});
+    const HeadTie factors = settle_tie({"lora_A.weight", "lora_B.weight", "lora_embedding_A", "lora_embedding_B"});
     for_each_module([&](const std::string& name, Module& module) {
       for (const std::string role : {"weight", "bias"}) {
         if (module.roles.contains(role)) merger_.replace(formatted("{}.{}", name, role), take(module, role), whole);
@@ -91,7 +89,7 @@ class PeftAdapter {
 
   // Whether a tied head and embedding shared the change that has these roles, as they were trained. If so, and the file
   // has it for both, drops the head's.
-  Tie settle_tie(std::initializer_list<const char*> roles) {
+  HeadTie settle_tie(std::initializer_list<const char*> roles) {
     Module &embedding = modules_["model.embed_tokens"], &head = modules_["lm_head"];
     const auto has_it = [&](const Module& module) {
       return std::ranges::any_of(roles, [&](const char* role) { return module.roles.contains(role); });
@@ -106,14 +104,14 @@ class PeftAdapter {
     } else if (role == "weight") {
       shared = shared || !config_.saves((has_it(head) ? head : embedding).trained_as);
     }
-    if (!shared || !merger_.has_tied_head()) return Tie::kBreak;
+    if (!shared || !merger_.has_tied_head()) return HeadTie::kBreak;
     for (const char* each : roles) {
       if (both) head.roles.erase(each);
     }
-    return Tie::kKeep;
+    return HeadTie::kKeep;
   }
 
-  void merge_factors(const std::string& name, Module& module, Tie tie) {
+  void merge_factors(const std::string& name, Module& module, HeadTie tie) {
     const bool is_lookup = module.roles.contains("lora_embedding_A");
     if (!is_lookup && !module.roles.contains("lora_A.weight")) return;
     if (is_lookup && config_.uses_dora()) fail("use_dora is true; Hexane does not merge DoRA into an embedding");
