@@ -68,8 +68,8 @@ fuzz: build
 	cmake --build --preset fuzz
 	PYTHONPATH=tests $(PYTHON) tests/fuzz/run.py $(ARGS)
 
-UNSANITIZED := aar bundles changed_decoders chat compare device_report devices exports fallback faults install java language \
-  light_layers networks onnx_cases ops packets passes platforms python qdq quant random_graphs recovery remote scale skels subgraphs
+UNSANITIZED := aar bundles changed_decoders chat compare device_report devices exports fallback families faults install java language \
+  light_layers networks onnx_cases ops packets passes platforms python qdq quant random_graphs recovery remote rewinding scale skels subgraphs
 
 # Everything on the release build; then what parses or walks memory again, under ASan and UBSan.
 test: setup-test build windows-x86_64

@@ -14,12 +14,12 @@ REFUSED = 10
 
 # With what the message must name.
 CHANGES = {
-    "geglu": "SwiGLU|Gelu",
+    "elu_gate": "Elu|gated",
     "score_softcap": "softcap",
     "logit_softcap": "lm_head.after",
     "interleaved_rope": "interleaved",
-    "no_rope": "RoPE",
-    "post_norm": "down_proj|model.layers.0.output",
+    "rope_on_keys_alone": "RoPE",
+    "two_post_norms": "down_proj|model.layers.0.output",
     "scaled_embedding": "embed_tokens.after|layernorm|attended",
     "scaled_branch": "o_proj|attended",
     "relu": "Relu",

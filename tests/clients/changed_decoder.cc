@@ -21,22 +21,24 @@ void insert_after(Graph& graph, const std::string& name, Op op, std::vector<Valu
 }
 
 void change(Graph& graph, const std::string& kind) {
-  if (kind == "geglu") {
+  if (kind == "elu_gate") {
     Node& silu = first_node(graph, Op::kMul);
-    silu = {silu.name, Op::kGelu, {silu.inputs[0]}, silu.outputs};
+    silu = {silu.name, Op::kElu, {silu.inputs[0]}, silu.outputs};
   } else if (kind == "score_softcap") {
     first_node(graph, Op::kCachedAttention).attributes["softcap"] = 2.0F;
   } else if (kind == "logit_softcap") {
     insert_after(graph, "lm_head", Op::kTanh);
   } else if (kind == "interleaved_rope") {
     first_node(graph, Op::kRope).attributes["interleaved"] = int64_t{1};
-  } else if (kind == "no_rope") {
+  } else if (kind == "rope_on_keys_alone") {
     Node& rope = first_node(graph, Op::kRope);
     rope = {rope.name, Op::kReshape, {rope.inputs[0]}, rope.outputs};
-  } else if (kind == "post_norm") {
+  } else if (kind == "two_post_norms") {
     Value gains = graph.values[first_node(graph, Op::kRMSNormalization).inputs[1]];
-    gains.name = "post_norm.weight";
-    insert_after(graph, "model.layers.0.mlp.down_proj", Op::kRMSNormalization, {graph.add_value(std::move(gains))});
+    for (std::string name = "model.layers.0.mlp.down_proj"; !name.ends_with(".after.after"); name += ".after") {
+      gains.name = name + ".gains";
+      insert_after(graph, name, Op::kRMSNormalization, {graph.add_value(gains)});
+    }
   } else if (kind == "shared_gains") {
     const ValueId gains = first_node(graph, Op::kRMSNormalization).inputs[1];
     std::ranges::find(graph.nodes, std::string("model.norm"), &Node::name)->inputs[1] = gains;

@@ -1,5 +1,8 @@
 #include "compiler/import/checkpoint/stored.h"
 
+#include <sys/mman.h>
+
+#include <atomic>
 #include <bit>
 #include <cmath>
 
@@ -11,6 +14,35 @@ namespace hexane {
 namespace {
 
 using Presence = StoredModel::Presence;
+
+// A model's files. Their pages count as the process's memory once they have been read, so they are let go of now and
+// then. The system still caches them.
+class ModelFiles {
+ public:
+  explicit ModelFiles(std::vector<MappedFile> files) : files_(std::move(files)) {}
+
+  uint64_t hash() {
+    const auto of_one = [&](const MappedFile& file) {
+      const uint64_t result = hexane::hash(file.bytes());
+      count(file.bytes().size());
+      return result;
+    };
+    return hexane::hash(bytes_of(map_to_vector(files_, of_one)));
+  }
+
+  // Is told of bytes that have been read. Threads may call it at once.
+  void count(uint64_t bytes) {
+    constexpr uint64_t kMostKept = 256 << 20;
+    if ((read_ += bytes) < kMostKept) return;
+    read_ = 0;
+    for (const MappedFile& file : files_)
+      madvise(const_cast<uint8_t*>(file.bytes().data()), file.bytes().size(), MADV_DONTNEED);
+  }
+
+ private:
+  const std::vector<MappedFile> files_;
+  std::atomic<uint64_t> read_ = 0;
+};
 
 void check_finite(const std::string& name, std::span<const float> values) {
   // One more than the largest exponent carries into the sign. With no branch, the loop is vectorised.
@@ -59,13 +91,20 @@ QuantisedMatrix read_blocks(const std::string& name, const StoredTensor& tensor)
 }
 
 // The part keeps the files mapped.
-LazyWeights::Part lazy_part(const std::string& name, const StoredTensor& tensor, const std::shared_ptr<void>& files) {
-  LazyWeights::Part part{name, tensor.shape[0], [name, tensor, files](int64_t first, int64_t count) {
-                           return read_rows(name, tensor, first, count);
-                         }};
+LazyWeights::Part lazy_part(const std::string& name, const StoredTensor& tensor,
+                            const std::shared_ptr<ModelFiles>& files) {
+  const auto read = [name, tensor, files](int64_t first, int64_t count) {
+    files->count(tensor.bytes.size() / tensor.shape[0] * count);
+    return read_rows(name, tensor, first, count);
+  };
+  LazyWeights::Part part{name, tensor.shape[0], read};
   if (tensor.storage->block > 1) part.quantised_as = tensor.storage->name;
   part.format = tensor.storage->format;
-  if (part.format.bits != 0) part.blocks = [name, tensor, files] { return read_blocks(name, tensor); };
+  if (part.format.bits == 0) return part;
+  part.blocks = [name, tensor, files] {
+    files->count(tensor.bytes.size());
+    return read_blocks(name, tensor);
+  };
   return part;
 }
 
@@ -175,11 +214,13 @@ void add_tensors(StoredTensors& all, StoredTensors more) {
 
 Checkpoint checkpoint_of(StoredModel model) {
   check_sizes(model.config);
-  const auto files = std::make_shared<std::vector<MappedFile>>(std::move(model.files));
-  Checkpoint checkpoint{.config = model.config, .vocabulary = model.vocabulary, .gguf = {model.config.family->gguf_name}};
+  const auto files = std::make_shared<ModelFiles>(std::move(model.files));
+  Checkpoint checkpoint{
+      .config = model.config, .vocabulary = model.vocabulary, .gguf = {model.config.family->gguf_name}};
   for (const WantedTensor& wanted : wanted_tensors(model)) {
     if (!wanted.gguf_column && wanted.from_gguf == nullptr)
-      checkpoint.gguf.tensors[wanted.gguf_name] = {wanted.name, wanted.gguf_row ? wanted.gguf_row : WantedTensor::Order(std::identity())};
+      checkpoint.gguf.tensors[wanted.gguf_name] = {
+          wanted.name, wanted.gguf_row ? wanted.gguf_row : WantedTensor::Order(std::identity())};
     if (wanted.presence == Presence::kNever) continue;
     const std::string& name = model.gguf ? wanted.gguf_name : wanted.name;
     const auto found = model.tensors.extract(name);
@@ -196,9 +237,7 @@ Checkpoint checkpoint_of(StoredModel model) {
     fail("tensor {} has no place in the {} model that its configuration describes; without it, results would be wrong",
          printable(model.tensors.begin()->first), model.config.family->name);
   }
-  checkpoint.hash = [files] {
-    return hash(bytes_of(map_to_vector(*files, [](const MappedFile& file) { return hash(file.bytes()); })));
-  };
+  checkpoint.hash = [files] { return files->hash(); };
   return checkpoint;
 }
 

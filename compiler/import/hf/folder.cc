@@ -90,25 +90,17 @@ StoredTensor parse_tensor(const Settings& entry, Bytes data) {
   return tensor;
 }
 
-// A multimodal model has its language model under a prefix. Multi-token prediction (MTP) only drafts, and changes no
-// result.
+// Multi-token prediction (MTP) only drafts, and changes no result.
 void keep_language_model(StoredTensors& tensors) {
-  static const std::map<std::string, std::string> prefixes = {{"model.language_model.", "model."},
-                                                              {"language_model.", ""}};
-  const auto is_for_pictures = [](const auto& entry) {
-    const std::string_view name = std::string_view(entry.first).substr(entry.first.starts_with("model.") ? 6 : 0);
-    return name.starts_with("vision_tower.") || name.starts_with("visual.") ||
-           name.starts_with("multi_modal_projector.");
-  };
-  if (std::erase_if(tensors, is_for_pictures) > 0)
-    log::note("the model also takes pictures, but its package takes only text");
   StoredTensors kept;
+  bool has_tower = false;
   for (const auto& [name, tensor] : tensors) {
-    const auto prefix =
-        std::ranges::find_if(prefixes, [&](const auto& entry) { return name.starts_with(entry.first); });
-    const std::string own = prefix != prefixes.end() ? prefix->second + name.substr(prefix->first.size()) : name;
-    if (!own.starts_with("mtp.") && !kept.emplace(own, tensor).second) fail("it has tensor {} twice", printable(own));
+    const std::optional<std::string> own = in_language_model(name);
+    has_tower |= !own;
+    if (own && !own->starts_with("mtp.") && !kept.emplace(*own, tensor).second)
+      fail("it has tensor {} twice", printable(*own));
   }
+  if (has_tower) log::note("the model is multimodal, but its package takes only text");
   tensors = std::move(kept);
 }
 
@@ -151,6 +143,17 @@ void add_safetensors(StoredTensors& all, Bytes file) {
   add_tensors(all, std::move(tensors));
   // The format allows no gaps, which is also how a name given twice or a wrong header length shows.
   if (used != data.size()) fail("its tensors take {} bytes, but it has {} of data; it is damaged", used, data.size());
+}
+
+std::optional<std::string> in_language_model(std::string_view name) {
+  const auto without = [&](std::string_view prefix) {
+    return name.substr(name.starts_with(prefix) ? prefix.size() : 0);
+  };
+  for (const char* tower : {"vision_tower.", "vision_model.", "visual.", "multi_modal_projector.", "audio_tower."}) {
+    if (without("model.").starts_with(tower)) return std::nullopt;
+  }
+  const std::string_view inner = without("model.language_model.");
+  return inner != name ? "model." + std::string(inner) : std::string(without("language_model."));
 }
 
 void check_config(const Path& folder) {

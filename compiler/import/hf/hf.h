@@ -24,6 +24,10 @@ nlohmann::json read_object(const Path& folder, const char* name);
 
 void add_safetensors(StoredTensors& all, Bytes file);
 
+// The name that a multimodal model's tensor or module has in its language model alone. None for one that reads pictures
+// or sound.
+std::optional<std::string> in_language_model(std::string_view name);
+
 // Fails if config.json describes a model that Hexane cannot run.
 void check_config(const Path& folder);
 

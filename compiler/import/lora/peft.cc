@@ -6,21 +6,8 @@
 namespace hexane {
 namespace {
 
-std::string_view without_prefix(std::string_view text, std::string_view prefix) {
-  return text.substr(text.starts_with(prefix) ? prefix.size() : 0);
-}
-
-// The module's name in the text model alone. None for one that reads images or sound, which is not compiled.
-std::optional<std::string> text_module(std::string_view module) {
-  for (const char* tower : {"vision_tower.", "vision_model.", "visual.", "multi_modal_projector.", "audio_tower."}) {
-    if (without_prefix(module, "model.").starts_with(tower)) return std::nullopt;
-  }
-  const std::string_view inner = without_prefix(module, "model.language_model.");
-  return inner != module ? "model." + std::string(inner) : std::string(without_prefix(module, "language_model."));
-}
-
 // A module's tensors.
-struct Module {
+struct AdaptedModule {
   std::string trained_as;
   StoredTensors roles = {};
 };
@@ -45,17 +32,17 @@ class PeftAdapter {
     };
     const HeadTie whole = settle_tie({"weight"}), tokens = settle_tie({kTokenRows});
     const HeadTie factors = settle_tie({"lora_A.weight", "lora_B.weight", "lora_embedding_A", "lora_embedding_B"});
-    for_each_module([&](const std::string& name, Module& module) {
+    for_each_module([&](const std::string& name, AdaptedModule& module) {
       for (const std::string role : {"weight", "bias"}) {
         if (module.roles.contains(role)) merger_.replace(formatted("{}.{}", name, role), take(module, role), whole);
       }
     });
-    for_each_module([&](const std::string& name, Module& module) {
+    for_each_module([&](const std::string& name, AdaptedModule& module) {
       if (module.roles.contains(kTokenRows))
         merger_.replace_rows(name + ".weight", config_.trained_tokens(module.trained_as), take(module, kTokenRows),
                              tokens);
     });
-    for_each_module([&](const std::string& name, Module& module) {
+    for_each_module([&](const std::string& name, AdaptedModule& module) {
       merge_factors(name, module, factors);
       if (!module.roles.empty())
         fail("its tensor {} is not one that this configuration of LoRA calls for",
@@ -68,20 +55,21 @@ class PeftAdapter {
 
   // False for a tensor that is not the text model's.
   bool add(const std::string& full_name, const StoredTensor& tensor) {
-    std::string name(without_prefix(full_name, "base_model.model."));
+    constexpr std::string_view kWrapper = "base_model.model.";
+    std::string name = full_name.substr(full_name.starts_with(kWrapper) ? kWrapper.size() : 0);
     for (const std::string_view wrapper : {".base_layer.", ".token_adapter."}) {
       if (const size_t at = name.find(wrapper); at != name.npos) name.erase(at, wrapper.size() - 1);
     }
     const size_t end = std::min(name.find(".lora_"), name.rfind('.'));
     if (end == name.npos) fail("tensor {} belongs to no module", printable(full_name));
-    const std::optional<std::string> own = text_module(name.substr(0, end));
+    const std::optional<std::string> own = in_language_model(name.substr(0, end));
     if (!own) return false;
-    Module& module = modules_.try_emplace(*own, Module{name.substr(0, end)}).first->second;
+    AdaptedModule& module = modules_.try_emplace(*own, AdaptedModule{name.substr(0, end)}).first->second;
     if (!module.roles.emplace(name.substr(end + 1), tensor).second) fail("it has {} twice", printable(name));
     return true;
   }
 
-  AdapterTensor take(Module& module, const std::string& role) const {
+  AdapterTensor take(AdaptedModule& module, const std::string& role) const {
     const auto found = module.roles.extract(role);
     if (!found) fail("its tensor {} is missing", role);
     return within(role, [&] { return AdapterTensor::of(found.mapped(), file_); });
@@ -90,8 +78,8 @@ class PeftAdapter {
   // Whether a tied head and embedding shared the change that has these roles, as they were trained. If so, and the file
   // has it for both, drops the head's.
   HeadTie settle_tie(std::initializer_list<const char*> roles) {
-    Module &embedding = modules_["model.embed_tokens"], &head = modules_["lm_head"];
-    const auto has_it = [&](const Module& module) {
+    AdaptedModule &embedding = modules_["model.embed_tokens"], &head = modules_["lm_head"];
+    const auto has_it = [&](const AdaptedModule& module) {
       return std::ranges::any_of(roles, [&](const char* role) { return module.roles.contains(role); });
     };
     const bool both = has_it(embedding) && has_it(head);
@@ -111,7 +99,7 @@ class PeftAdapter {
     return HeadTie::kKeep;
   }
 
-  void merge_factors(const std::string& name, Module& module, HeadTie tie) {
+  void merge_factors(const std::string& name, AdaptedModule& module, HeadTie tie) {
     const bool is_lookup = module.roles.contains("lora_embedding_A");
     if (!is_lookup && !module.roles.contains("lora_A.weight")) return;
     if (is_lookup && config_.uses_dora()) fail("use_dora is true; Hexane does not merge DoRA into an embedding");
@@ -134,7 +122,7 @@ class PeftAdapter {
   Merger& merger_;
   const PeftConfig& config_;
   std::shared_ptr<const MappedFile> file_;
-  std::map<std::string, Module> modules_;  // by their names in the checkpoint
+  std::map<std::string, AdaptedModule> modules_;  // by their names in the checkpoint
 };
 
 }  // namespace

@@ -307,6 +307,7 @@ class DecoderLowerer {
     return projection.rope != nullptr ? lowered(source) : split_heads(builder, lowered(source), count);
   }
 
+  // QNN's is by erf, which is within 5e-4 of the form by tanh.
   ValueId gelu(Builder& builder, const Node& node) {
     require_plain(node, {"approximate"});
     return as(encoding_of(node.outputs[0]), builder.add(Op::kGelu, {lowered(node.inputs[0])}));

@@ -1,0 +1,132 @@
+"""Prefix reuse, drafts and restarts, for models whose state cannot go back to just any position."""
+
+import os
+import signal
+import subprocess
+
+import numpy as np
+import openai
+import pytest
+
+from decoders import END_OF_TURN, Language
+from families import Family
+from harness import HEXANE, children_of, hexane_json
+from test_serve import serving
+
+HYBRIDS = ["qwen3.5", "lfm2"]
+
+
+def compiled(folder, family, *flags):
+    return Language(folder, family.save(folder / "source"), "--quant", "q8", *flags)
+
+
+def looping(name):
+    """With a tied head and gains of one sign, it repeats itself often, but not always."""
+    family = Family(name)
+    final = next(
+        key for key in family.weights if key.endswith("norm.weight") and "layers" not in key and "visual" not in key
+    )
+    one = 1 if name in ("qwen3.5", "gemma 3") else 0
+    family.weights[final] = np.abs(family.weights[final] + one) - one
+    next(values for key, values in family.weights.items() if "embed_tokens" in key)[END_OF_TURN] = 0
+    return family
+
+
+@pytest.mark.parametrize(("name", "temperature"), [("qwen3.5", 5), ("lfm2", 5), ("gemma 3", 0.6), ("phi-4-mini", 12)])
+def test_drafts_change_no_token(name, temperature, tmp_path):
+    """The reply goes round a sliding layer's ring, and past LongRoPE's short context."""
+    flags = ["--raw", "--prompt", "on the on the", "-n", 200, "--seed", 1, "--temperature", temperature, "--top-k", 2]
+    flags += ["--min-p", 0, "--top-p", 1, "--device", "host"]
+    plain, drafted = (
+        hexane_json(
+            "chat", compiled(tmp_path, looping(name), "--model-mode", mode, "--prefill-ar-len", 8).package, *flags
+        )
+        for mode in ("hybrid", "lookahead")
+    )
+    assert plain["tokens"] == drafted["tokens"]
+    assert len(set(plain["tokens"])) > 3
+    assert 60 < drafted["steps"] < plain["steps"] - 20  # so some drafts were accepted, and some rejected
+
+
+def ask(url, *texts):
+    roles = ["system", *["user", "assistant"] * len(texts)]
+    messages = [{"role": role, "content": text} for role, text in zip(roles, texts, strict=False)]
+    client = openai.OpenAI(base_url=url, api_key="none", max_retries=0)
+    reply = client.chat.completions.create(model="any", messages=messages, temperature=0, max_tokens=12)
+    return reply.choices[0].message.content, reply.usage.prompt_tokens_details.cached_tokens
+
+
+def length_of(package, *texts):
+    """In tokens, up to the end of the last message."""
+    roles = ["system", *["user", "assistant"] * len(texts)]
+    spelt = "\n".join(f"<|im_start|>{role}\n{text}<|im_end|>" for role, text in zip(roles, texts, strict=False))
+    return len(hexane_json("tokenize", package, spelt)["tokens"])
+
+
+@pytest.mark.parametrize("mode", ["kv", "lookahead"])
+@pytest.mark.parametrize("name", HYBRIDS)
+def test_a_hybrid_goes_on_from_the_last_message_or_from_the_system_prompt(name, mode, tmp_path):
+    package = compiled(tmp_path, Family(name), "--model-mode", mode).package
+    system, first, edited, second = "Be brief.", "the cat sat", "It ran far away.", "and then?"
+    requests = [
+        ((system, first), 0),
+        ((system, first), length_of(package, system, first)),
+        ((system, first, edited, second), length_of(package, system, first)),
+        ((system, first, edited, second, edited, first), length_of(package, system, first, edited, second)),
+        ((system, second), length_of(package, system)),
+        ((system, first), length_of(package, system)),
+    ]
+    with serving(package, "--device", "host") as url, serving(package, "--device", "host") as fresh:
+        for texts, cached in requests:
+            ask(fresh, "Another chat.", first)
+            assert ask(url, *texts) == (ask(fresh, *texts)[0], cached)
+
+
+@pytest.mark.parametrize("engine", ["hvx", pytest.param("qnn", marks=pytest.mark.qairt)])
+def test_a_sliding_layer_starts_again_only_if_its_window_is_gone(engine, tmp_path):
+    package = compiled(tmp_path, Family("mistral"), "--engine", engine, "--prefill-ar-len", 16).package
+    system, long = "Be brief.", "the cat sat on the mat. " * 20
+    requests = [
+        ((system, long), 0),
+        ((system, long, "Yes.", "and?"), length_of(package, system, long)),
+        ((system, "and?"), 0),
+        ((system, "why?"), length_of(package, system)),
+    ]
+    with serving(package, "--device", "host") as url, serving(package, "--device", "host") as fresh:
+        for texts, cached in requests:
+            ask(fresh, "Another chat.", "and?")
+            text, reused = ask(url, *texts)
+            assert reused == cached
+            assert engine == "qnn" or text == ask(fresh, *texts)[0]  # its sums depend on the step
+
+
+@pytest.mark.parametrize("engine", ["hvx", pytest.param("qnn", marks=pytest.mark.qairt)])
+def test_a_sliding_layer_holds_only_its_window(engine, tmp_path):
+    def cache_bytes(context):
+        model = compiled(
+            tmp_path, Family("mistral"), "--engine", engine, "--max-seq-len", context, "--model-mode", "kv"
+        )
+        return model.summary["language_model"]["cache_bytes"]
+
+    assert cache_bytes(1024) == cache_bytes(128)
+
+
+def test_a_sliding_layer_reads_only_its_window(tmp_path):
+    package = compiled(tmp_path, Family("mistral"), "--max-seq-len", 4096).package
+    near, far = (hexane_json("bench", package, "-d", depth, "-p", 0, "-n", 1) for depth in (32, 4000))
+    assert (near["ddr_read_bytes"], near["macs"]) == (far["ddr_read_bytes"], far["macs"])
+
+
+@pytest.mark.parametrize("name", [*HYBRIDS, "gemma 3"])
+def test_a_reply_outlives_the_dsp(name, tmp_path):
+    family = Family(name)
+    next(values for key, values in family.weights.items() if "embed_tokens" in key)[END_OF_TURN] = 0
+    package = compiled(tmp_path, family).package
+    chat = ["chat", package, "--raw", "--prompt", "the cat", "--temperature", "0", "-n", "150"]
+    expected = hexane_json(*chat, "--device", "host")["text"]
+    with subprocess.Popen([HEXANE, *chat], stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        start = os.read(process.stdout.fileno(), 1)
+        os.kill(children_of(process.pid)[0], signal.SIGKILL)
+        rest, errors = process.communicate()
+    assert b"the DSP restarted" in errors
+    assert (start + rest).decode().strip() == expected.strip()
