@@ -19,7 +19,6 @@ CHANGES = {
     "logit_softcap": "lm_head.after",
     "interleaved_rope": "interleaved",
     "rope_on_keys_alone": "RoPE",
-    "two_post_norms": "down_proj|model.layers.0.output",
     "scaled_embedding": "embed_tokens.after|layernorm|attended",
     "scaled_branch": "o_proj|attended",
     "relu": "Relu",
@@ -38,6 +37,12 @@ def test_a_node_or_attribute_with_no_kernel_is_refused(change, named, engine, tm
     assert result.returncode == REFUSED, result.stderr
     assert any(word in result.stderr for word in named.split("|")), result.stderr
     assert not (tmp_path / "m.hxn").exists()
+
+
+def test_hvx_refuses_a_second_norm_of_a_term(tmp_path):
+    result = compile_changed(tmp_path, Decoder("llama"), "two_post_norms", "hvx")
+    assert result.returncode == REFUSED, result.stderr
+    assert "adds only a projection, or a norm of one" in result.stderr
 
 
 @pytest.mark.qairt

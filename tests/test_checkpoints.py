@@ -320,7 +320,7 @@ QWEN = {"max_window_layers": 2, "sliding_window": 32768, "use_sliding_window": F
         ("llama", {"pretraining_tp": 1, "is_llama_config": True, "rope_interleaved": False}),
         ("llama", {"transformers.js_config": {"kv_cache_dtype": {}}, "unsloth_fixed": True, "unsloth_version": "1"}),
         ("qwen2", QWEN | {"auto_map": {"AutoTokenizer": ["own.Tokenizer", None]}}),
-        ("qwen3", QWEN | {"layer_types": ["full_attention"] * 2, "sliding_window": None, "is_causal": True}),
+        ("qwen3", QWEN | {"layer_types": ["full_attention"], "sliding_window": None, "is_causal": True}),
     ],
 )
 def test_bookkeeping_passes_without_a_note(family, keys):

@@ -15,6 +15,7 @@ import pytest
 
 import stalls
 from decoders import Decoder, Language
+from families import Family
 from harness import BUILD, Net, Project, error_of, hexane, hexane_json
 
 ROOT = Path(__file__).parents[1]
@@ -95,6 +96,13 @@ def test_no_kernel_of_a_coarse_head_or_a_wide_cache_grows(tmp_path):
     decoder = Decoder("qwen3", layers=1, width=512, hidden=64, heads=4, kv_heads=2, head_size=128)
     model = Language(tmp_path, decoder, "--coarse-head", "on", "--kv-bits", 16, "--soc", "SA8797")
     hold_kernels("coarse head and 16-bit cache", model.package, "-d", 600, "-p", 0, "-n", 1)
+
+
+@pytest.mark.parametrize("name", ["gemma 3", "qwen3.5 of odd sizes", "lfm2"])
+def test_no_kernel_of_a_sliding_or_hybrid_model_grows(name, tmp_path):
+    model = Language(tmp_path, Family(name).save(tmp_path / "source"), "--quant", "q8", "--soc", "SA8797")
+    hold_kernels(f"{name} prefill", model.package, "-p", 16, "-n", 0)
+    hold_kernels(f"{name} decode", model.package, "-d", 256, "-p", 0, "-n", 1)
 
 
 def ranking(net):

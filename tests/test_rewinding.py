@@ -4,13 +4,12 @@ import os
 import signal
 import subprocess
 
-import numpy as np
 import openai
 import pytest
 
 from decoders import END_OF_TURN, Language
 from families import Family
-from harness import HEXANE, children_of, hexane_json
+from harness import HEXANE, children_of, hexane, hexane_json
 from test_serve import serving
 
 HYBRIDS = ["qwen3.5", "lfm2"]
@@ -20,32 +19,25 @@ def compiled(folder, family, *flags):
     return Language(folder, family.save(folder / "source"), "--quant", "q8", *flags)
 
 
-def looping(name):
-    """With a tied head and gains of one sign, it repeats itself often, but not always."""
-    family = Family(name)
-    final = next(
-        key for key in family.weights if key.endswith("norm.weight") and "layers" not in key and "visual" not in key
-    )
-    one = 1 if name in ("qwen3.5", "gemma 3") else 0
-    family.weights[final] = np.abs(family.weights[final] + one) - one
-    next(values for key, values in family.weights.items() if "embed_tokens" in key)[END_OF_TURN] = 0
+def endless(family):
+    """Its tied head gives the end of a turn a logit of zero."""
+    next(values for name, values in family.weights.items() if "embed_tokens" in name)[END_OF_TURN] = 0
     return family
 
 
-@pytest.mark.parametrize(("name", "temperature"), [("qwen3.5", 5), ("lfm2", 5), ("gemma 3", 0.6), ("phi-4-mini", 12)])
-def test_drafts_change_no_token(name, temperature, tmp_path):
-    """The reply goes round a sliding layer's ring, and past LongRoPE's short context."""
-    flags = ["--raw", "--prompt", "on the on the", "-n", 200, "--seed", 1, "--temperature", temperature, "--top-k", 2]
-    flags += ["--min-p", 0, "--top-p", 1, "--device", "host"]
-    plain, drafted = (
-        hexane_json(
-            "chat", compiled(tmp_path, looping(name), "--model-mode", mode, "--prefill-ar-len", 8).package, *flags
-        )
-        for mode in ("hybrid", "lookahead")
-    )
+@pytest.mark.parametrize("name", [*HYBRIDS, "gemma 3", "phi-4-mini"])
+def test_drafts_change_no_token(name, tmp_path):
+    """A penalty under 1 keeps it to a few tokens, and it takes either of the two likeliest. The reply goes round a
+    sliding layer's ring, and past LongRoPE's short context."""
+    flags = ["--raw", "--prompt", "xyz0", "-n", 200, "--repetition-penalty", 0.01, "--device", "host"]
+    flags += ["--temperature", 1e6, "--top-k", 2, "--top-p", 1, "--min-p", 0, "--seed", 1]
+    replies = []
+    for mode in ("hybrid", "lookahead"):
+        model = compiled(tmp_path, endless(Family(name)), "--model-mode", mode, "--prefill-ar-len", 8)
+        replies.append(hexane_json("chat", model.package, *flags))
+    plain, drafted = replies
     assert plain["tokens"] == drafted["tokens"]
-    assert len(set(plain["tokens"])) > 3
-    assert 60 < drafted["steps"] < plain["steps"] - 20  # so some drafts were accepted, and some rejected
+    assert 60 < drafted["steps"] < plain["steps"] - 10  # so some drafts were accepted, and many rejected
 
 
 def ask(url, *texts):
@@ -119,14 +111,12 @@ def test_a_sliding_layer_reads_only_its_window(tmp_path):
 
 @pytest.mark.parametrize("name", [*HYBRIDS, "gemma 3"])
 def test_a_reply_outlives_the_dsp(name, tmp_path):
-    family = Family(name)
-    next(values for key, values in family.weights.items() if "embed_tokens" in key)[END_OF_TURN] = 0
-    package = compiled(tmp_path, family).package
+    package = compiled(tmp_path, endless(Family(name))).package
     chat = ["chat", package, "--raw", "--prompt", "the cat", "--temperature", "0", "-n", "150"]
-    expected = hexane_json(*chat, "--device", "host")["text"]
+    expected = hexane(*chat, "--device", "host").stdout
     with subprocess.Popen([HEXANE, *chat], stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         start = os.read(process.stdout.fileno(), 1)
         os.kill(children_of(process.pid)[0], signal.SIGKILL)
         rest, errors = process.communicate()
     assert b"the DSP restarted" in errors
-    assert (start + rest).decode().strip() == expected.strip()
+    assert (start + rest).decode() == expected

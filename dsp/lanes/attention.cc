@@ -31,14 +31,14 @@ struct DotSums<true> : ByteSums {};
 // A query, ready to multiply keys.
 struct Query {
   uint32_t row;  // of the output
-  uint32_t position;
+  KvSpan::Part seen;
   int32_t exponent;
   int32_t excess;  // that a narrow cache's offset adds to each product
 };
 
 template <KvLayout kLayout>
-[[gnu::always_inline]] inline Query prepare(const Attention& command, const Memory& memory, uint32_t token,
-                                            uint32_t index, Word* numbers) {
+[[gnu::always_inline]] inline Query prepare(const Attention& command, const Memory& memory, const KvSpan& span,
+                                            uint32_t token, uint32_t index, Word* numbers) {
   constexpr uint32_t kHalf = kLayout.pairs * kWords;
   Word words[2 * kHalf];
   Row query = with_rope<kLayout>(command.heads, memory, token, index, words);
@@ -49,7 +49,8 @@ template <KvLayout kLayout>
   }
   query.exponent += 2 + command.scale.exponent + 31;
   Query result{
-      token * command.heads.queries + index, memory.step.position + token,
+      token * command.heads.queries + index,
+      {span.first_seen(memory.step.position + token), memory.step.position + token + 1},
       pack(query, kLayout.is_narrow ? kRotatedBits - query.bits() : weights_up(query.bits(), total.total()), numbers),
       0};
   if constexpr (kLayout.is_narrow) {
@@ -155,12 +156,13 @@ template <KvLayout kLayout>
 // The largest score, and the largest exponent of a value.
 using Peaks = int32_t[2];
 
-// Scores are in powers of two, times 2^kScoreBits.
+// Scores are in powers of two, times 2^kScoreBits. A position that is not seen gets one so far below any other that its
+// share is zero.
 template <KvLayout kLayout>
 [[gnu::always_inline]] inline void score(const Chunk<kLayout>& chunk, const Query query, const Word* products,
                                          Word* scores, Peaks& peaks) {
-  constexpr int32_t kReach = (1 << 30) - 1;
-  const Word least = word(-kReach);
+  constexpr int32_t kReach = (1 << 30) - (64 << kScoreBits);
+  const Word least = word(1 - (1 << 30));
   Word largest = least;
   Word top = word(-(1 << 20));
   const Word limit = chunk.limit();
@@ -171,9 +173,9 @@ template <KvLayout kLayout>
       product = half_times((product - word(query.excess)) << kNarrowUp, chunk.keys.mantissas[i]);
     const Word up = within_reach(chunk.keys.exponents[i] + word(query.exponent + kScoreBits), word(30));
     const Word score = moved(within_reach(product, moved(word(kReach), -larger(up, word(0)))), up);
-    largest = larger(largest, place < limit ? score : least);
+    scores[i] = place < limit ? score : least;
+    largest = larger(largest, scores[i]);
     top = larger(top, place < limit ? chunk.values.exponents[i] : least);
-    scores[i] = score;
   }
   reduce_both(largest, top, kLarger, peaks);
 }
@@ -229,11 +231,9 @@ template <KvLayout kLayout>
   Tally shares;
   Tally total;
   Word heaviest = word(0);
-  const Word limit = chunk.limit();
-  Word place = chunk.first();
-  for (uint32_t i = 0; i < size; ++i, place += word(kWordLanes)) {
+  for (uint32_t i = 0; i < size; ++i) {
     const Word below = larger(smaller(word(reference) - scores[i], word(31 << kScoreBits)), word(0));
-    const Word share = place < limit ? halved<half_times>(below << (24 - kScoreBits)) : word(0);
+    const Word share = halved<half_times>(below << (24 - kScoreBits));
     const Word weight = moved(kLayout.is_narrow ? half_times(share, chunk.values.mantissas[i]) : share,
                               larger(smaller(chunk.values.exponents[i] - word(top), word(0)), word(-31)));
     shares.add(share);
@@ -298,7 +298,7 @@ template <KvLayout kLayout>
   score(chunk, query, products, scores, peaks);
 
   // Chunks that are to be merged measure their scores from whole powers of two, so that merging takes only shifts.
-  const uint32_t chunks = span.chunks(query.position, 1);
+  const uint32_t chunks = span.chunk_of(query.seen.end - 1) - span.chunk_of(query.seen.begin) + 1;
   const int32_t power = (peaks[0] >> kScoreBits) + 1;
   Partial partial = weigh(chunk, scores, peaks[1], chunks == 1 ? peaks[0] : power << kScoreBits);
   int32_t* const output = command.output.at(memory, query.row);
@@ -306,7 +306,7 @@ template <KvLayout kLayout>
     for (Word& sum : partial.sums) sum >>= kHeadroomBits;
     partial.exponent += power + kHeadroomBits;
     partial.total.exponent += power;
-    const uint32_t number = span.chunk_of(start) - span.chunk_of(span.first_seen(query.position));
+    const uint32_t number = span.chunk_of(start) - span.chunk_of(query.seen.begin);
     if (command.divides_chunks())
       return partial.store(command.partials.at(memory, query.row * span.most_chunks + number));
     if (number > 0) partial.add(partial.at(output));
@@ -335,6 +335,7 @@ template <KvLayout kLayout>
   const KvSpan span(kLayout, heads.capacity, command.positions);
   const uint32_t sharing = heads.queries / heads.keys;
   const Streaming streaming(worker, heads.cache.buffer != wire::kVtcm, kLayout.head_bytes(span.chunk_size()));
+  const uint32_t lap = span.lap_of(span.first_seen(step.position));
   const uint32_t old = streaming.copies() ? step.position : 0;
 
   AttentionTasks tasks(command.divides_chunks(), heads.keys, step.tokens * sharing,
@@ -342,7 +343,7 @@ template <KvLayout kLayout>
   const auto next = [&](Piece& piece) __attribute__((always_inline)) {
     if (!tasks.next(piece)) return false;
     const auto [first, end] = piece.positions = span.part(step.position, step.tokens, piece.chunk);
-    piece.start = memory.at(heads.cache) + kLayout.head_bytes(piece.head * span.slots + span.slot_of(first));
+    piece.start = memory.at(heads.cache) + kLayout.head_bytes(piece.head * span.slots + span.slot_of(first, lap));
     piece.copied_blocks = (min(old, end) - min(old, first)) / kLanes;
     piece.bytes = piece.copied_blocks * kLayout.block_bytes();
     return true;
@@ -367,16 +368,16 @@ template <KvLayout kLayout>
     for (uint32_t i = 0, member = piece.queries.begin - turn * sharing; piece.starts_batch && i < count; ++i) {
       // Early and late tokens take turns, so that every share has as many positions to read.
       const uint32_t token = turn % 2 == 0 ? step.tokens - 1 - turn / 2 : turn / 2;
-      queries[i] = prepare<kLayout>(command, memory, token, piece.head * sharing + member, numbers[i]);
+      queries[i] = prepare<kLayout>(command, memory, span, token, piece.head * sharing + member, numbers[i]);
       if (++member == sharing) member = 0, ++turn;
     }
     chunk.fetch(kLayout.keys_offset(), kLayout.keys_bytes());
     chunk.read_scales();
     for (uint32_t i = 0; i < count; ++i) {
-      const uint32_t first_seen = span.first_seen(queries[i].position);
-      if (queries[i].position < first || first_seen >= end) continue;
-      chunk.positions = min(queries[i].position + 1, end) - first;
-      chunk.hidden = first_seen - min(first_seen, first);
+      const KvSpan::Part seen = queries[i].seen;
+      if (seen.end <= first || seen.begin >= end) continue;
+      chunk.positions = min(seen.end, end) - first;
+      chunk.hidden = seen.begin - min(seen.begin, first);
       attend(command, memory, span, chunk, first, queries[i], numbers[i]);
       chunk.is_cold = false;
     }

@@ -24,14 +24,12 @@ constexpr int32_t kWideBits = 13;
 }
 
 template <wire::KvLayout kLayout>
-[[gnu::always_inline]] inline void append(const Heads& heads, const Memory& memory, const wire::KvSpan& span,
+[[gnu::always_inline]] inline void append(const Heads& heads, const Memory& memory, uint8_t* cache, uint32_t slot,
                                           uint32_t head, uint32_t token) {
   constexpr uint32_t kPairs = kLayout.pairs;
   constexpr uint32_t kHalf = kPairs * kWords;
-  const uint32_t slot = span.slot_of(memory.step.position + token);
   const uint32_t lane = slot % kLanes;
-  uint8_t* const block =
-      memory.at(heads.cache) + head * kLayout.head_bytes(span.slots) + slot / kLanes * kLayout.block_bytes();
+  uint8_t* const block = cache + slot / kLanes * kLayout.block_bytes();
   int32_t* const scales = reinterpret_cast<int32_t*>(block) + lane;
   int32_t* const keys = reinterpret_cast<int32_t*>(block + kLayout.keys_offset()) + lane;
   uint8_t* const values = block + kLayout.values_offset();
@@ -63,10 +61,12 @@ template <wire::KvLayout kLayout>
 [[gnu::noinline]] void append(const wire::KvAppend& command, const Memory& memory, Share share) {
   const Heads heads = heads_for(command, memory.step);  // a copy, or every store would have it read again
   const wire::KvSpan span(kLayout, heads.capacity, command.positions);
+  const uint32_t lap = span.lap_of(memory.step.position);
   for_each_part(share, heads.keys, memory.step.tokens,
                 [&](uint32_t head, uint32_t begin, uint32_t end) __attribute__((always_inline)) {
+                  uint8_t* const cache = memory.at(heads.cache) + head * kLayout.head_bytes(span.slots);
                   for (uint32_t token = begin / kVectorBytes; token < end / kVectorBytes; ++token)
-                    append<kLayout>(heads, memory, span, head, token);
+                    append<kLayout>(heads, memory, cache, span.slot_of(memory.step.position + token, lap), head, token);
                 });
 }
 
@@ -83,7 +83,7 @@ bool join(const wire::KvAppend& command, const Memory& memory, TileParts&) {
   const wire::KvLayout layout = command.layout();
   const wire::KvSpan span = command.span();
   while (first < end) {
-    const uint32_t block = span.slot_of(first * kLanes) / kLanes;
+    const uint32_t block = first % (span.slots / kLanes);
     const uint32_t count = min(end - first, span.slots / kLanes - block);
     for (uint32_t head = 0; head < command.heads.keys; ++head) {
       flush(memory.at(command.heads.cache) + head * layout.head_bytes(span.slots) + block * layout.block_bytes(),

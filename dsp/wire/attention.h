@@ -71,7 +71,11 @@ struct KvSpan {
 
   constexpr uint32_t chunk_size() const { return 1U << chunk_bits; }
   constexpr uint32_t chunk_of(uint32_t position) const { return position >> chunk_bits; }
-  constexpr uint32_t slot_of(uint32_t position) const { return position < slots ? position : position % slots; }
+  // A step is within two laps of the ring, so it takes only one division: for the start of the first.
+  constexpr uint32_t lap_of(uint32_t position) const { return position < slots ? 0 : position - position % slots; }
+  constexpr uint32_t slot_of(uint32_t position, uint32_t lap) const {
+    return position - lap - (position - lap < slots ? 0 : slots);
+  }
   constexpr uint32_t first_seen(uint32_t position) const { return position < window ? 0 : position + 1 - window; }
 
   // How many chunks the tokens see, and the positions of one of those from the start of the first block that they see.

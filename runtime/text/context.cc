@@ -60,7 +60,8 @@ void Context::resume(std::span<const Token> text, size_t first_wanted) {
   const size_t shared = cached(text.first(first_wanted));
   prefix_.resize(history_.go_back(shared));
   if (first_wanted + 1 < text.size()) history_.keep(History::kBeforeDrafts, first_wanted + 1);
-  if (!model_.is_recurrent || first_wanted - prefix_.size() <= draft_tokens()) return;
+  const bool is_prompt = first_wanted < text.size() && first_wanted - prefix_.size() > draft_tokens();
+  if (!model_.is_recurrent || !is_prompt) return;
 
   // In a prompt, later ones are likely to differ from the end of a message on, or from where this one did.
   size_t first_end = 0;

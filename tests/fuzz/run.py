@@ -18,6 +18,7 @@ import numpy as np
 from PIL import Image
 
 from decoders import CHATML, Decoder, Language
+from families import IN_GGUF, Family
 from harness import BUILD, FOREIGN, Net, small_cnn
 from record_release import NETWORKS, record_network
 from test_aimet import BLOCKS, document, network
@@ -116,6 +117,12 @@ def seeds(folder):
 
     flags = ["--coarse-head", "on", "--kv-bits", 8, "--max-seq-len", 288, "--prefill-ar-len", 8]
     paths = [*sorted(ROOT.glob("tests/released/*/*.hxn")), Language(folder, folder, *flags).package]
+    configs, ggufs = [read("config.json", "model.safetensors")], [read("a.gguf")]
+    for name in ("gemma 3 with pictures", "phi-4-mini", "granite 4", "qwen3.5", "lfm2"):
+        source = Family(name).save(folder / name)
+        configs.append(read(f"{name}/config.json", f"{name}/model.safetensors"))
+        ggufs += [Family(name).save_gguf(folder / "b.gguf", "Q4_0").read_bytes()] if name in IN_GGUF else []
+        paths.append(Language(source, source, *flags).package)
     for name in ("hvx-camera", "hvx-detector", "hvx-stream"):
         paths.append(folder / f"{name}.hxn")
         record_network(paths[-1], *NETWORKS[name], Path(tempfile.mkdtemp(dir=folder)))
@@ -128,7 +135,9 @@ def seeds(folder):
     log += b"10:00:01.123  42  43 E a: dlerror cannot open libA_skel.so\na[42]: opened handle file:///libA_skel.so\n"
     return {
         "adapter": list(adapters(folder)),
-        "command": [command + struct.pack("<IIII", 1, 2, 1, 1) for command in commands if 0 < command[0] < 64],
+        "command": [
+            command + struct.pack("<9I", 1, 2, 1, 1, 0, 0, 1, 2, 1) for command in commands if 0 < command[0] < 64
+        ],
         "encodings": encodings(),
         "flags": [
             b"cx=nv12:64x48:bt709",
@@ -138,7 +147,7 @@ def seeds(folder):
         ],
         "foreign": [pte(folder), apk(pte(folder), skel[:64]), skel[:64]]
         + [path.read_bytes() for path in FOREIGN.glob("*") if path.stat().st_size < 100_000],
-        "gguf": [read("a.gguf")],
+        "gguf": ggufs,
         "image": list(images()),
         "labels": [(parser + text).encode() for text in FORMS.values() for parser in "dlf"],
         "lines": [
@@ -154,7 +163,7 @@ def seeds(folder):
             net.model().SerializeToString() for net in (small_cnn(4), transformer(), blockwise(4, 16, "packed", 20, 2))
         ],
         "package": packages,
-        "safetensors": [read("config.json", "model.safetensors")],
+        "safetensors": configs,
         "skel": [skel, *(path.read_bytes() for path in BUILD.glob("tests/sim/**/*tiny*.so"))],
         "socs": [*(ROOT / "runtime/soc/socs.toml").read_bytes().split(b"\n\n"), b"SD 8+ Gen 1 (SM8475-AB)"],
         "template": [text.encode() for text in (CHATML, TURNS, *EXPRESSIONS.splitlines())],

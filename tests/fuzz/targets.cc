@@ -16,6 +16,7 @@
 #include "compiler/import/onnx/encodings.h"
 #include "compiler/import/onnx/onnx.h"
 #include "compiler/import/text_file.h"
+#include "compiler/models/transformer.h"
 #include "compiler/pipeline/request.h"
 #include "device/log_reader.h"
 #include "device/manifest.h"
@@ -99,8 +100,11 @@ void fuzz_tokenizer(Bytes bytes) {
 
 Checkpoint read_weights(const Path& path) {
   auto checkpoint = open_checkpoint(path, {}, {});
-  checkpoint.tensors.at("model.layers.0.self_attn.q_proj.weight").read(0, 1);
-  if (const auto& blocks = checkpoint.tensors.at("model.layers.0.mlp.down_proj.weight").blocks) blocks();
+  for (const Value& value : transformer_graph(checkpoint, 64).values) {
+    if (!value.weights || !value.name.starts_with("model.layers.0.")) continue;
+    value.weights->read(0, 1);
+    if (const auto& blocks = value.weights->parts.front().blocks) blocks();
+  }
   return checkpoint;
 }
 

@@ -157,7 +157,7 @@ inline Attention any(Attention command, Scene& scene) {
   };
   for (uint32_t head = 0; head < heads.keys; ++head) {
     for (uint32_t i = span.first_seen(scene.step.position); i < scene.step.position + scene.step.tokens; ++i) {
-      const size_t block = layout.head_bytes(head * span.slots + span.slot_of(i));
+      const size_t block = layout.head_bytes(head * span.slots + i % span.slots);
       int32_t* const scales = &scene.at<int32_t>(heads.cache, block) + i % kLanes;
       tame(scales[0], 3);
       tame(scales[kLanes], 7);
