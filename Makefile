@@ -28,7 +28,8 @@ ANDROID := $(if $(ANDROID_NDK_HOME)$(wildcard build/android-arm64/build.ninja),a
 DEVICES := linux-arm64 windows-arm64 $(ANDROID)
 
 .PHONY: $(PLATFORMS) test-platforms test-dist test-threads test-torch fuzz examples aar wheel deb
-.PHONY: build setup setup-test test lint demo bench scale resnet resnet-qnn models accuracy language language-qnn gguf vocabularies clean
+.PHONY: build setup setup-test test lint demo bench scale resnet resnet-qnn models accuracy language language-qnn gguf clean
+.PHONY: language-families record-families vocabularies
 
 build: setup
 	cmake --preset release --log-level=WARNING
@@ -151,6 +152,9 @@ GGUF_FILES := $(patsubst %,$(LLM)/smollm2-%.gguf,q4_0 q8_0)
 LANGUAGE_MODELS := $(LLM)/smollm2 $(LLM)/qwen3 $(LLM)/smollm2-f16.gguf $(GGUF_FILES)
 SMALL_MIXES := $(patsubst %,$(LLM)/smollm2-%.gguf,q4_k_m iq4_xs)
 LARGE_MIX := $(LLM)/smollm2-1.7b-q4_k_m.gguf
+STAND_INS := $(LLM)/gemma3 $(LLM)/qwen3.5
+FAMILIES := $(STAND_INS) $(addprefix $(LLM)/,smollm2-1.7b smollm2-1.7b-q4_0.gguf smollm3 granite3 granite4 \
+  granite4-f16.gguf granite4-q4_0.gguf)
 
 $(MODELS)/llama/bin/llama-quantize:
 	micromamba create --yes --quiet --prefix $(abspath $(MODELS)/llama) --channel conda-forge 'llama.cpp=8646=cpu*'
@@ -158,16 +162,21 @@ $(MODELS)/llama/bin/llama-quantize:
 $(LLM)/smollm2-f16.gguf: | $(LLM)/smollm2 $(MODELS)/llama/bin/llama-quantize
 $(GGUF_FILES) $(SMALL_MIXES): | $(LLM)/smollm2-f16.gguf
 $(LLM)/smollm2-1.7b-f16.gguf: | $(LLM)/smollm2-1.7b $(MODELS)/llama/bin/llama-quantize
-$(LARGE_MIX): | $(LLM)/smollm2-1.7b-f16.gguf
-$(LANGUAGE_MODELS) $(SMALL_MIXES) $(LARGE_MIX) $(LLM)/smollm2-360m $(LLM)/smollm2-1.7b $(LLM)/smollm2-1.7b-f16.gguf: | $(MODELS)/torch/ready
+$(LARGE_MIX) $(LLM)/smollm2-1.7b-q4_0.gguf: | $(LLM)/smollm2-1.7b-f16.gguf
+$(LLM)/granite4-f16.gguf: | $(LLM)/granite4 $(MODELS)/llama/bin/llama-quantize
+$(LLM)/granite4-q4_0.gguf: | $(LLM)/granite4-f16.gguf
+$(LANGUAGE_MODELS) $(SMALL_MIXES) $(LARGE_MIX) $(FAMILIES) $(LLM)/smollm2-360m $(LLM)/smollm2-1.7b-f16.gguf: | $(MODELS)/torch/ready
 	$(MODELS)/torch/bin/python tools/language_models.py $(@F) $(LLM) --llama $(MODELS)/llama
 
-# The figures in docs/language-models*.md: about twenty minutes for hvx, and two hours for qnn. ARGS=perplexity does a part.
+# The figures in docs/language-models*.md and docs/families.md: about twenty minutes for hvx, two hours for qnn, and one
+# for the families. ARGS=perplexity does a part.
 ifeq ($(wildcard $(TEXT)),)
-language language-qnn gguf:
+language language-qnn language-families gguf:
 	@echo "$(NO_TEXT)"
 else
-language language-qnn: build $(LANGUAGE_MODELS)
+language language-qnn: $(LANGUAGE_MODELS)
+language-families: $(FAMILIES)
+language language-qnn language-families: build
 	$(MODELS)/torch/bin/python bench/$(subst -,_,$@).py --models $(LLM) --llama $(MODELS)/llama --text $(TEXT) $(ARGS)
 
 # The table in docs/checkpoints.md: about ten minutes, and less once it has llama.cpp's logs.
@@ -196,7 +205,7 @@ bench:
 	@echo "$(NO_TEXT)"
 else
 bench: build $(patsubst %,$(MODELS)/%.onnx,resnet50 mobilenetv2 efficientnet_b0 yolov8n_320 minilm ssdlite silero \
-  deeplabv3_resnet101 vit) $(LANGUAGE_MODELS) $(LLM)/smollm2-360m $(LARGE_MIX)
+  deeplabv3_resnet101 vit) $(LANGUAGE_MODELS) $(LLM)/smollm2-360m $(LARGE_MIX) $(STAND_INS) $(LLM)/granite4
 	PYTHONPATH=build/python $(PYTHON) bench/speed.py --models $(MODELS) --imagenet $(IMAGENET) --text $(TEXT) $(ARGS)
 endif
 
@@ -206,9 +215,16 @@ scale: build
 
 WITH_TORCH := PYTHONPATH=build/python $(MODELS)/torch/bin/python
 
-test-torch: build $(MODELS)/torch/ready
-	$(MODELS)/torch/bin/pip install --quiet pytest $(shell grep '^onnxruntime==' requirements.txt)
+$(MODELS)/torch/bin/pytest: $(MODELS)/torch/ready
+	$(@D)/pip install --quiet pytest $(shell grep '^onnxruntime==' requirements.txt)
+	touch $@
+
+test-torch: build $(MODELS)/torch/bin/pytest
 	$(WITH_TORCH) -m pytest --quiet tests/test_pytorch.py
+
+# What `transformers` and llama.cpp make of the tests' small model of each family, in tests/recorded.
+record-families: $(MODELS)/torch/bin/pytest $(MODELS)/llama/bin/llama-quantize
+	$(MODELS)/torch/bin/python tests/record_families.py $(MODELS)/llama
 
 # With IMAGENET, a stand-in takes the place of torchvision's trained weights, which it downloads from its own site.
 WEIGHTS := $(if $(wildcard $(IMAGENET)/calib),$(MODELS)/deeplabv3_mobilenetv3.pt)

@@ -1,11 +1,14 @@
 """The figures of docs/decoding.md, which speed.py puts there. Each function gives one table."""
 
 import json
+import math
 import os
 import subprocess
 import tempfile
 from pathlib import Path
 from typing import Any
+
+from safetensors import safe_open
 
 import instrument
 from figures import Figure, Floor
@@ -14,7 +17,9 @@ from language import CHUNKS, default_q4, hvx_compile_time
 from language_qnn import QnnBench, qnn_compile_times
 
 # Calibration changes no size, and so no count of bytes or packets.
-QWEN3 = ("qwen3", "--quant", "q4", "--calib", "none")
+PLAIN_Q4 = ("--quant", "q4", "--calib", "none")
+QWEN3 = ("qwen3", *PLAIN_Q4)
+STAND_INS = {"Gemma 3 1B": "gemma3", "Qwen3.5-0.8B": "qwen3.5"}
 NEAR, FAR = 256, 4000
 
 
@@ -43,6 +48,41 @@ def decoding(bench: QnnBench) -> list[Figure]:
             for chip, least in [("SM8750", 140), ("SA8295", 55)]
         ),
     ]
+
+
+def least_bytes(folder: Path, position: int, cache_bits: int) -> float:
+    """What a token must read, by the model's own sizes: its layers' matrices with 4.5 bits, a head with 2, its recurrent
+    state with 32, and the keys and values that it sees."""
+    config = json.loads((folder / "config.json").read_text())
+    with safe_open(folder / "model.safetensors", "np") as file:
+        shapes = [file.get_slice(name).get_shape() for name in file.keys() if ".layers." in name]  # noqa: SIM118
+    bits = 4.5 * sum(math.prod(shape) for shape in shapes if len(shape) == 2)
+    bits += 2 * config["vocab_size"] * config["hidden_size"]
+    for kind in config["layer_types"]:
+        if kind == "linear_attention":
+            bits += 32 * math.prod(
+                config[f"linear_{key}"] for key in ("num_value_heads", "key_head_dim", "value_head_dim")
+            )
+        else:
+            seen = min(position + 1, config["sliding_window"]) if kind == "sliding_attention" else position + 1
+            bits += cache_bits * 2 * seen * config["num_key_value_heads"] * config["head_dim"]
+    return float(bits / 8)
+
+
+def families(bench: QnnBench) -> list[Figure]:
+    (counter,) = instrument.build(bench.program.parent, Path(tempfile.mkdtemp(dir=bench.folder)), ["read"])
+    figures = []
+    for title, model in STAND_INS.items():
+        package = bench.package(model, *PLAIN_Q4, "--max-seq-len", 4096)
+        summary = bench.hexane("inspect", package)
+        cache_bits = int(summary["options"]["kv-bits"].split(",")[0])  # the lesser, if layers differ
+        figures.append(Figure(f"{title} q4, nodes on the CPU", len(summary["targets"][0]["cpu_nodes"]), 0, "", 0))
+        for position in (NEAR, FAR):
+            ops = step(bench, package, "SA8295", position, HEXANE_LIBRARY_DIR=str(counter))["ops"]
+            counted, least = sum(op["packets"] for op in ops), least_bytes(bench.models / model, position, cache_bits)
+            work = f"At {position:,}, its {counted / 1e6:.1f} MB over the least, {least / 1e6:.1f} MB"
+            figures.append(Figure(work, counted / least, 1.05, "", 3))
+    return figures
 
 
 def quality(bench: QnnBench) -> list[Figure]:

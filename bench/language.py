@@ -174,12 +174,12 @@ class Bench:
             if not self.accuracy(model, self.package(model, "--quant", "q8")) >= least:
                 yield f"{model}'s logits are under {least} dB"
 
-    def accuracy(self, model: str, package: Path) -> float:
+    def accuracy(self, model: str, package: Path, count: int = 200) -> float:
         """Imports late, since a child's peak memory starts at its parent's."""
         import torch
         import transformers
 
-        tokens = self.hexane("tokenize", package, "--file", self.scored)["tokens"][:200]
+        tokens = self.hexane("tokenize", package, "--file", self.scored)["tokens"][:count]
         reference = transformers.AutoModelForCausalLM.from_pretrained(self.models / model, dtype=torch.float32)
         with torch.no_grad():
             expected = reference(torch.tensor([tokens])).logits[0].numpy()

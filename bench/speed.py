@@ -36,7 +36,7 @@ CALIBRATION_IMAGES = 8
 WHOLE_HEAD = ("--coarse-head", "off")
 PAGES = {
     "performance.md": ["defaults", "vision", "perception", "rates", "memory", "threads", "scaling"],
-    "decoding.md": ["decoding", "quality", "compiling"],
+    "decoding.md": ["decoding", "families", "quality", "compiling"],
 }
 
 
@@ -161,6 +161,11 @@ class Bench:
             ("SmolLM2-360M", self.package("smollm2-360m")),
             ("Qwen3-0.6B", self.package("qwen3")),
             ("The same with `--quant q4`", self.package(*decoding.QWEN3)),
+            ("Granite 4.0 350M", self.package("granite4")),
+            *(
+                (f"{title} with `--quant q4`", self.package(name, *decoding.PLAIN_Q4))
+                for title, name in decoding.STAND_INS.items()
+            ),
         ]:
             result = self.measure(package, CHIPS[0], *DECODE)
             recipe = self.hexane("inspect", package)["options"]["quant"]

@@ -7,7 +7,7 @@ import subprocess
 import openai
 import pytest
 
-from decoders import END_OF_TURN, Language
+from decoders import END_OF_TURN, Language, write_json
 from families import Family
 from harness import HEXANE, children_of, hexane, hexane_json
 from test_serve import serving
@@ -29,8 +29,10 @@ def endless(family):
 def test_drafts_change_no_token(name, tmp_path):
     """A penalty under 1 keeps it to a few tokens, and it takes either of the two likeliest. The reply goes round a
     sliding layer's ring, and past LongRoPE's short context."""
-    flags = ["--raw", "--prompt", "xyz0", "-n", 200, "--repetition-penalty", 0.01, "--device", "host"]
-    flags += ["--temperature", 1e6, "--top-k", 2, "--top-p", 1, "--min-p", 0, "--seed", 1]
+    flags = ["--raw", "--prompt", "xyz0", "-n", 200, "--repetition-penalty", 0.2, "--device", "host"]
+    flags += ["--temperature", 1000, "--top-k", 2, "--top-p", 1, "--min-p", 0, "--seed", 1]
+    (tmp_path / "source").mkdir()
+    write_json(tmp_path / "source/generation_config.json", {"do_sample": True})  # the temperature comes first
     replies = []
     for mode in ("hybrid", "lookahead"):
         model = compiled(tmp_path, endless(Family(name)), "--model-mode", mode, "--prefill-ar-len", 8)

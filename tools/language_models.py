@@ -1,8 +1,8 @@
 """Write one of the benchmark's language models as OUT_DIR/NAME.
 
-smollm2 (135M), smollm2-360m and smollm2-1.7b are trained models, and MODEL-TYPE.gguf is what llama.cpp makes of one:
-f16 from its folder, and the other types from f16. qwen3 is a stand-in for Qwen3-0.6B, with its configuration and its
-outliers but seeded weights.
+Those in TRAINED are trained models, and MODEL-TYPE.gguf is what llama.cpp makes of one: f16 from its folder, and the
+other types from f16. The rest are stand-ins, with a real model's configuration but seeded weights and SmolLM2's
+tokenizer: qwen3 for Qwen3-0.6B, and those of stand_ins.py.
 """
 
 import argparse
@@ -14,8 +14,10 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from huggingface_hub import hf_hub_download
+from huggingface_hub import hf_hub_download, snapshot_download
 from numpy.typing import NDArray
+
+import stand_ins
 
 Weights = dict[str, NDArray[np.float32]]
 Terms = dict[int, float]  # a weight for each of some channels
@@ -24,8 +26,12 @@ TRAINED = {
     "smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct",
     "smollm2-360m": "HuggingFaceTB/SmolLM2-360M-Instruct",
     "smollm2-1.7b": "HuggingFaceTB/SmolLM2-1.7B-Instruct",
+    "smollm3": "HuggingFaceTB/SmolLM3-3B",
+    "granite3": "ibm-granite/granite-3.3-2b-instruct",
+    "granite4": "ibm-granite/granite-4.0-350m",
 }
 TOKENIZER = ("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "generation_config.json")
+FILES = ["*.json", "*.jinja", "*.safetensors"]
 GGUF_TYPES = ("f16", "q4_0", "q8_0", "q4_k_m", "iq4_xs")
 
 LAYERS, WIDTH, HIDDEN, HEADS, KV_HEADS, HEAD_SIZE, VOCABULARY = 28, 1024, 3072, 16, 8, 128, 151936
@@ -66,6 +72,13 @@ def download(folder: Path, model: str, *names: str) -> None:
     folder.mkdir()
     for name in names:
         shutil.copyfile(hf_hub_download(TRAINED[model], name), folder / name)
+
+
+def link_trained(folder: Path, model: str) -> None:
+    """To the files in the hub's cache."""
+    folder.mkdir()
+    for file in Path(snapshot_download(TRAINED[model], allow_patterns=FILES, ignore_patterns="*/*")).iterdir():
+        (folder / file.name).symlink_to(file.resolve())
 
 
 def seeded_weights() -> Weights:
@@ -179,7 +192,7 @@ def gguf(file: Path, model: str, kind: str, models: Path, llama: Path) -> None:
 def main() -> None:
     kinds = {f"{model}-{kind}.gguf": (model, kind) for model in TRAINED for kind in GGUF_TYPES}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("name", choices=[*TRAINED, "qwen3", *kinds])
+    parser.add_argument("name", choices=[*TRAINED, "qwen3", *stand_ins.CONFIGS, *kinds])
     parser.add_argument("out_dir", type=Path, metavar="OUT_DIR")
     parser.add_argument("--llama", type=Path, metavar="DIR", help="where llama.cpp is installed, for GGUF files")
     args = parser.parse_args()
@@ -190,7 +203,10 @@ def main() -> None:
     with tempfile.TemporaryDirectory(dir=args.out_dir, prefix=".") as partial:
         made = Path(partial, args.name)
         if args.name in TRAINED:
-            download(made, args.name, "config.json", "model.safetensors", *TOKENIZER)
+            link_trained(made, args.name)
+        elif args.name in stand_ins.CONFIGS:
+            download(made, "smollm2", *TOKENIZER)
+            stand_ins.save(args.name, made, SPELLED_TOKENS)
         elif args.name == "qwen3":
             qwen3(made)
         else:
