@@ -320,10 +320,10 @@ class Decoder:
 class Language:
     """A language model's package, made in a folder from a Decoder or from a file."""
 
-    def __init__(self, folder, source, *flags):
+    def __init__(self, folder, source, *flags, soc="SA8295"):
         self.folder, self.package = folder, folder / "language.hxn"
         self.source = source.save(folder / "source") if isinstance(source, Decoder) else source
-        self.summary = hexane_json("compile", self.source, "--soc", "SA8295", "-o", self.package, *flags)
+        self.summary = hexane_json("compile", self.source, "--soc", soc, "-o", self.package, *flags)
 
     def logits(self, tokens, *flags, name="logits"):
         """On the host, unless the flags say otherwise."""

@@ -355,19 +355,24 @@ class DecoderLowerer {
     if (node.attributes.real("scale", 0) != 1) refuse("the qnn engine needs unscaled scores");
     const ValueId mask = columns_of(builder, mask_, positions_.mask_columns(layer));
     ValueId queries = heads_of(builder, layer.queries, node.inputs[0], layer.heads);
-    ValueId keys = heads_of(builder, layer.keys, node.inputs[1], layer.kv_heads);
+    ValueId keys = lowered(node.inputs[1]);
     Encoding of_keys = cache_encoding(architecture_);
     if (has_two_key_planes(node, architecture_)) {
       // The second plane is what rounding leaves of the first, magnified. The queries' second half undoes that.
       constexpr float kGain = 128;
       of_keys.scales[0] *= 2;  // room to spare for other texts
       const Encoding fine = encoding_of(node.inputs[1]);
+      keys = heads_of(builder, layer.keys, node.inputs[1], layer.kv_heads);
       const ValueId rounded = convert(builder, convert(builder, keys, of_keys), fine);
       const ValueId rest = as(fine, builder.add(Op::kSub, {keys, rounded}));
       keys = builder.concat({keys, as(fine, times(builder, rest, kGain))}, 3);
       queries = builder.concat({queries, as(encoding_of(node.inputs[0]), times(builder, queries, 1 / kGain))}, 3);
     }
-    keys = extend(builder, "keys", builder.swap_last_axes(keys), 3, cache_slots(layer), of_keys);
+    // Keys that are not yet split into heads are transposed as a matrix. With more axes, ONNX Runtime would take that
+    // for a change of layout, and move it beyond the output's encoding.
+    if (const Shape rows = builder.shape(keys); rows.size() == 3) keys = builder.reshape(keys, {tokens_, rows.back()});
+    keys = builder.reshape(builder.swap_last_axes(keys), {1, layer.kv_heads, builder.shape(queries).back(), tokens_});
+    keys = extend(builder, "keys", keys, 3, cache_slots(layer), of_keys);
     const ValueId values = extend(builder, "values", split_heads(builder, lowered(node.inputs[2]), layer.kv_heads), 2,
                                   cache_slots(layer), cache_encoding(architecture_));
     const ValueId scores = computed_in(within_range(score_range(node)), [&] {
