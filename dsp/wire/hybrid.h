@@ -15,6 +15,7 @@ struct ShortConv {
   static constexpr const char* kName = "ShortConv";
   static constexpr uint32_t kMaxTaps = 8;
   static constexpr uint32_t kMaxPartBlocks = 8;
+  static constexpr uint32_t kUsualPartBlocks = 4;  // as in heads of 128, for which it is fastest
 
   Rows input;             // starts with the parts
   uint32_t first_factor;  // if not 0, those are first multiplied by the blocks from this one on

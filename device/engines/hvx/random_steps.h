@@ -199,7 +199,8 @@ inline ShortConv any(ShortConv command, Scene& scene) {
   const uint32_t tokens = any_step(scene, 12);
   command.parts = draw(1, 9);
   command.taps = draw(2, ShortConv::kMaxTaps);
-  command.output = new_rows(scene, tokens * command.parts, draw(1, ShortConv::kMaxPartBlocks));
+  command.output = new_rows(scene, tokens * command.parts,
+                            draw(0, 2) == 0 ? ShortConv::kUsualPartBlocks : draw(1, ShortConv::kMaxPartBlocks));
   command.first_factor = draw(0, 1) * (command.blocks() + draw(0, 2));
   command.input = any_rows(scene, tokens, command.first_factor + command.blocks());
   command.weights = any_rows(scene, 1, command.taps * command.blocks()).start;
@@ -223,7 +224,7 @@ inline DeltaRule any(DeltaRule command, Scene& scene) {
     scene.at<DeltaRule::Decay>(command.decays, head * sizeof(DeltaRule::Decay)).rate = any_real(0);
   command.epsilon = any_real(-20);
   command.scale = any_real(-3);
-  command.output = new_rows(scene, tokens * command.value_heads, draw(1, blocks));
+  command.output = new_rows(scene, tokens * command.value_heads, std::min(draw(1, 2 * blocks), blocks));
   command.norm = any_norm(scene, command.output.blocks);
   const Rows heads = filled_rows(scene, Slots::kCount * command.value_heads, command.key_size * command.output.blocks);
   for (uint32_t head = 0; head < Slots::kCount * command.value_heads; ++head) {

@@ -1,5 +1,6 @@
 #include "compiler/engines/hvx/decoder/fusion.h"
 
+#include <numeric>
 #include <ranges>
 
 #include "compiler/ir/builder.h"
@@ -202,8 +203,7 @@ class PatternMatcher {
   void match_short_conv(const Node& node) {
     if (fusion_.convolutions.contains(&node)) return;
     const Spacing channels(width_of(node.outputs[0]));
-    uint32_t blocks = wire::ShortConv::kMaxPartBlocks;
-    while (channels.blocks % blocks != 0 || (blocks > 1 && channels.blocks / blocks < wire::kMaxThreads)) --blocks;
+    const uint32_t blocks = std::gcd(channels.blocks, wire::ShortConv::kUsualPartBlocks);
     add_convolution(node, channels, channels.blocks / blocks, false);
   }
 
