@@ -225,7 +225,7 @@ class Family:
         config, metadata = text_config(self.config), self.record["gguf"]
         architecture = metadata["general.architecture"]
         number = next(number for number, name in gguf.MODEL_ARCH_NAMES.items() if name == architecture)
-        names, tensors = gguf.get_tensor_name_map(number, config["num_hidden_layers"]), {}
+        names, tensors = gguf.get_tensor_name_map(number, 8), {}
 
         def swapped(values, axis, outer, inner, first=0):
             rows = np.arange(first, values.shape[axis]).reshape(outer + inner).swapaxes(len(outer) - 1, len(outer))

@@ -42,10 +42,11 @@ def test_all_that_transformers_saves_is_known(name, tmp_path):
     assert ("its package takes only text" in result.stderr) == ("text_config" in CONFIGS[name])
 
 
+@pytest.mark.parametrize("bits", [8, 16])
 @pytest.mark.parametrize("name", CONFIGS)
-def test_the_six_skels_give_the_hosts_bits(name, tmp_path):
+def test_the_six_skels_give_the_hosts_bits(name, bits, tmp_path):
     """The text goes round a sliding layer's ring, and ends in a short step."""
-    tokens, bits = TOKENS[:135], 8 if len(name) % 2 else 16
+    tokens = TOKENS[:135]
     model = compiled(tmp_path, Family(name), "--prefill-ar-len", 66, "--kv-bits", bits)
     expected = model.logits(tokens, "--threads", 1)
     for chip, threads in zip(CHIPS, [4, 1, 2, 3, 6, 8], strict=True):
@@ -65,13 +66,13 @@ def test_gguf_gives_them_too(name, kind, tmp_path):
 
 @pytest.mark.qairt
 @pytest.mark.parametrize("name", DENSE)
-def test_qnn_gives_them_too(name, tmp_path):
-    """One step is longer than the ring, and the other goes round it a few tokens at a time."""
+def test_qnn_gives_them_too_in_every_mode(name, tmp_path):
+    """The longest step is longer than a sliding layer's ring. One chip has a 16-bit cache, and the other 8 bits."""
     family = Family(name)
-    mode = list(MODES)[list(DENSE).index(name) % 3]
-    flags = ["--model-mode", mode] + ([] if mode == "kv" else ["--prefill-ar-len", 64 if mode == "hybrid" else 7])
-    model = compiled(tmp_path, family, "--engine", "qnn", *flags)
-    assert family.sqnr(model.logits(TOKENS)) > LEAST_ON_QNN
+    for mode, chip, step in [("kv", "SA8295", None), ("hybrid", "SM8750", 64), ("lookahead", "SA8295", 7)]:
+        flags = ["--engine", "qnn", "--model-mode", mode, *(["--prefill-ar-len", step] if step else [])]
+        model = Language(tmp_path, family.save(tmp_path / "source"), *Q8, *flags, soc=chip)
+        assert family.sqnr(model.logits(TOKENS)) > LEAST_ON_QNN
     assert family.sqnr(model.logits(TOKENS[:SHORT], "--device", "sim")) > LEAST_ON_QNN
 
 
@@ -80,6 +81,38 @@ def test_qnn_gives_them_too(name, tmp_path):
 def test_qnn_names_hvx_for_a_hybrid(name, tmp_path):
     arguments = ["compile", Family(name).save(tmp_path), "--soc", "SA8295", "--engine", "qnn", "-o", tmp_path / "m.hxn"]
     assert "has recurrent state, which the qnn engine does not keep; use --engine hvx" in error_of(*arguments)
+
+
+def test_a_gguf_file_may_list_its_layers_and_have_one_that_only_drafts(tmp_path):
+    family = Family("qwen3.5")
+    family.weights |= {
+        name.replace("layers.1.", "layers.3."): values for name, values in family.weights.items() if "layers.1." in name
+    }
+    changes = {"block_count": 4, "nextn_predict_layers": 1, "full_attention_interval": 4}
+    path = family.save_gguf(tmp_path / "m.gguf", changes=changes | {"attention.recurrent_layers": [True, False] * 2})
+    assert family.sqnr(Language(tmp_path, path, *Q8).logits(TOKENS)) > LEAST
+
+
+def test_granites_gguf_file_says_whether_it_has_rope(tmp_path):
+    path = Family("granite 4").save_gguf(tmp_path / "m.gguf", changes={"rope.scaling.finetuned": False})
+    assert Family("granite 4 without rope").sqnr(Language(tmp_path, path, *Q8).logits(TOKENS)) > LEAST
+
+
+def test_a_null_is_the_familys_default(tmp_path):
+    family = Family("gemma 3")
+    config = family.config | dict.fromkeys(["hidden_activation", "rope_theta", "sliding_window_pattern"])
+    assert family.sqnr(compiled(tmp_path, family, config=config).logits(TOKENS)) > LEAST
+
+
+def test_a_multimodal_model_ends_at_its_language_models_token(tmp_path):
+    family = Family("qwen3.5")
+    config = family.config | {"text_config": text_config(family.config) | {"eos_token_id": ord("x")}}
+    assert hexane_json("tokenize", compiled(tmp_path, family, config=config).package, "wxy")["end_positions"] == [1]
+
+
+def test_a_context_in_which_queries_would_be_scaled_is_refused(tmp_path):
+    arguments = ["compile", Family("ministral 3").save(tmp_path), "--soc", "SA8295", "-o", tmp_path / "m.hxn"]
+    assert "beyond 512 tokens (llama_4_scaling_beta)" in error_of(*arguments, "--max-seq-len", 513)
 
 
 def rope(**changes):

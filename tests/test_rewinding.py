@@ -29,14 +29,14 @@ def endless(family):
 def test_drafts_change_no_token(name, tmp_path):
     """A penalty under 1 keeps it to a few tokens, and it takes either of the two likeliest. The reply goes round a
     sliding layer's ring, and past LongRoPE's short context."""
-    flags = ["--raw", "--prompt", "xyz0", "-n", 200, "--repetition-penalty", 0.2, "--device", "host"]
+    flags = ["--raw", "--prompt", "xyz0", "-n", 200, "--repetition-penalty", 0.2]
     flags += ["--temperature", 1000, "--top-k", 2, "--top-p", 1, "--min-p", 0, "--seed", 1]
     (tmp_path / "source").mkdir()
     write_json(tmp_path / "source/generation_config.json", {"do_sample": True})  # the temperature comes first
     replies = []
-    for mode in ("hybrid", "lookahead"):
+    for mode, device in [("hybrid", "host"), ("lookahead", "sim")]:
         model = compiled(tmp_path, endless(Family(name)), "--model-mode", mode, "--prefill-ar-len", 8)
-        replies.append(hexane_json("chat", model.package, *flags))
+        replies.append(hexane_json("chat", model.package, *flags, "--device", device))
     plain, drafted = replies
     assert plain["tokens"] == drafted["tokens"]
     assert 60 < drafted["steps"] < plain["steps"] - 10  # so some drafts were accepted, and many rejected
@@ -89,9 +89,7 @@ def test_a_sliding_layer_starts_again_only_if_its_window_is_gone(engine, tmp_pat
     with serving(package, "--device", "host") as url, serving(package, "--device", "host") as fresh:
         for texts, cached in requests:
             ask(fresh, "Another chat.", "and?")
-            text, reused = ask(url, *texts)
-            assert reused == cached
-            assert engine == "qnn" or text == ask(fresh, *texts)[0]  # its sums depend on the step
+            assert ask(url, *texts) == (ask(fresh, *texts)[0], cached)
 
 
 @pytest.mark.parametrize("engine", ["hvx", pytest.param("qnn", marks=pytest.mark.qairt)])

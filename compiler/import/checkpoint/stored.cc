@@ -218,7 +218,7 @@ Checkpoint checkpoint_of(StoredModel model) {
   Checkpoint checkpoint{
       .config = model.config, .vocabulary = model.vocabulary, .gguf = {model.config.family->gguf_name}};
   for (const WantedTensor& wanted : wanted_tensors(model)) {
-    if (!wanted.gguf_column && wanted.from_gguf == nullptr)
+    if (!wanted.gguf_name.empty() && !wanted.gguf_column && wanted.from_gguf == nullptr)
       checkpoint.gguf.tensors[wanted.gguf_name] = {
           wanted.name, wanted.gguf_row ? wanted.gguf_row : WantedTensor::Order(std::identity())};
     if (wanted.presence == Presence::kNever) continue;

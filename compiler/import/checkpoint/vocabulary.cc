@@ -311,7 +311,9 @@ std::vector<uint8_t> vocabulary_of_folder(const Path& folder, Bytes base) {
     for (const char* file : {"generation_config.json", "config.json"}) {
       const Json settings = read_json(folder / file);
       // A single number iterates as a list of one.
-      for (const Json& id : field(settings, "eos_token_id")) result.ends.push_back(id_of(id));
+      for (const Json* part : {&settings, &field(settings, "text_config")}) {
+        for (const Json& id : field(*part, "eos_token_id")) result.ends.push_back(id_of(id));
+      }
       if (!settings.is_null()) break;
     }
     if (!base.empty()) inherit(*llm::stored::GetVocabulary(base.data()), result);

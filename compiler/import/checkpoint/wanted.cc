@@ -99,8 +99,9 @@ class TensorLister {
 
   void projection(const Module& module, const Shape& shape, Presence bias, const Order& rows = {}) {
     if (!module) return;
-    add({module.name + ".weight", module.gguf_name + ".weight", shape, Presence::kAlways, rows});
-    add({module.name + ".bias", module.gguf_name + ".bias", {shape[0]}, bias, rows});
+    const auto in_gguf = [&](const char* kind) { return module.gguf_name.empty() ? "" : module.gguf_name + kind; };
+    add({module.name + ".weight", in_gguf(".weight"), shape, Presence::kAlways, rows});
+    add({module.name + ".bias", in_gguf(".bias"), {shape[0]}, bias, rows});
   }
 
   void norm(const Module& module, int64_t size) {
@@ -111,7 +112,7 @@ class TensorLister {
 
   WantedTensor& add(WantedTensor tensor) {
     tensor.name.insert(0, layer_.name);
-    tensor.gguf_name.insert(0, layer_.gguf_name);
+    if (!tensor.gguf_name.empty()) tensor.gguf_name.insert(0, layer_.gguf_name);
     return tensors_.emplace_back(std::move(tensor));
   }
 

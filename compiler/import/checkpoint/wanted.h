@@ -10,8 +10,8 @@ struct WantedTensor {
   using Order = std::function<int64_t(int64_t)>;
 
   std::string name;
-  std::string gguf_name;
-  Shape shape;  // GGUF leaves out a convolution's middle axis, of size 1
+  std::string gguf_name;  // empty if GGUF has it in several parts
+  Shape shape;            // GGUF leaves out a convolution's middle axis, of size 1
   StoredModel::Presence presence = StoredModel::Presence::kAlways;
   Order gguf_row = {};
   Order gguf_column = {};

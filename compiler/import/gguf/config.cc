@@ -66,6 +66,10 @@ class MetadataReader {
       fail("its vocabulary has {} tokens; the limit is {}", config_.vocab_size, kMaxVocabulary);
 
     std::vector<int64_t> kv_heads = kv_heads_of(blocks);
+    for (int64_t number = 0; family_.other_mixer == Mixer::kGatedDelta && number < blocks; ++number) {
+      const bool is_full = ends_period(number, "full_attention_interval", "full_attention_interval");
+      if (flag_of("attention.recurrent_layers", number).value_or(!is_full)) kv_heads[number] = 0;
+    }
     // The last blocks may be for multi-token prediction, which only drafts.
     const char* key = "nextn_predict_layers";
     for (int64_t left = settings_[key] == 0 ? 0 : settings_.count(key, blocks - 1, 0); left > 0; --left) {
@@ -93,7 +97,8 @@ class MetadataReader {
 
   void read_multipliers(int64_t layers) {
     config_.rms_norm_eps = settings_.positive("attention.layer_norm_rms_epsilon");
-    if (own_.contains("hidden_activation")) config_.activation = TransformerConfig::Activation::kGeluTanh;
+    if (own_.value("hidden_activation", "") == "gelu_pytorch_tanh")
+      config_.activation = TransformerConfig::Activation::kGeluTanh;
     if (family_.scales_embedding) config_.embedding_multiplier = std::sqrt(config_.hidden_size);
     // No file says so, but Gemma 3 27B scales its scores as if its heads shared the hidden size.
     constexpr int64_t kLayersOf27B = 62;
@@ -153,16 +158,26 @@ class MetadataReader {
     return rope;
   }
 
+  // Of a key that has one for each layer, if the file has the key.
+  std::optional<bool> flag_of(const char* key, int64_t number) const {
+    if (!settings_.has(key)) return std::nullopt;
+    const json flag =
+        settings_[key].is_array() && number < std::ssize(settings_[key]) ? settings_[key][number] : json();
+    if (!flag.is_boolean() && flag != 0 && flag != 1) settings_.refuse(key, "it must have a flag for each layer");
+    return flag == true || flag == 1;
+  }
+
   // Whether the layer is the last of a period that the family has. The file may give another length.
   bool ends_period(int64_t number, const char* own_key, const char* key) const {
     return own_.contains(own_key) && (number + 1) % settings_.count(key, kMaxContext, own_[own_key]) == 0;
   }
 
   LayerConfig layer(int64_t number, bool has_heads, const Rope& rope) const {
-    if (!has_heads || (family_.other_mixer == Mixer::kGatedDelta &&
-                       !ends_period(number, "full_attention_interval", "full_attention_interval")))
-      return {family_.other_mixer};
-    LayerConfig layer{.rope = ends_period(number, "no_rope_layer_interval", "no_rope_layer_step") ? Rope() : rope};
+    if (!has_heads) return {family_.other_mixer};
+    // In Granite's files, this key says whether there is any RoPE.
+    const bool lacks_rope = ends_period(number, "no_rope_layer_interval", "no_rope_layer_step") ||
+                            (own_.contains("embedding_multiplier") && settings_["rope.scaling.finetuned"] == false);
+    LayerConfig layer{.rope = lacks_rope ? Rope() : rope};
     const char* key = "attention.sliding_window";
     if (settings_[key] != 0 && !is_global(number)) layer.window = settings_.count(key, kMaxContext, 0);
     if (layer.window > 0 && own_.contains("rope_local_base_freq")) {
@@ -175,9 +190,8 @@ class MetadataReader {
   // The pattern is a period, or says of each layer whether it slides.
   bool is_global(int64_t number) const {
     const char* key = "attention.sliding_window_pattern";
-    const json& pattern = settings_[key];
-    if (pattern.is_array() && number < std::ssize(pattern) && pattern[number].is_boolean()) return !pattern[number];
-    if (!pattern.is_null()) return (number + 1) % settings_.count(key, kMaxContext) == 0;
+    if (settings_[key].is_array()) return !*flag_of(key, number);
+    if (settings_.has(key)) return (number + 1) % settings_.count(key, kMaxContext) == 0;
     return ends_period(number, "sliding_window_pattern", key);
   }
 

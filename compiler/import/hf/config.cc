@@ -70,7 +70,6 @@ void ignore_bookkeeping(const Settings& settings) {
   settings.ignore({"block_dim", "block_norm_eps", "conv_dim", "conv_dim_out", "num_heads"});
   settings.ignore_at({{"block_use_swiglu", true},
                       {"use_pos_enc", true},
-                      {"attn_output_gate", true},
                       {"normalization_function", "rmsnorm"},
                       {"mlp_only_layers", json::array()},
                       {"full_attn_mod", 1},
@@ -95,8 +94,7 @@ class ConfigReader {
     ignore_bookkeeping(settings_);
     read_sizes();
     read_multipliers();
-    const int64_t count = settings_.count("num_hidden_layers", kMaxLayers);
-    while (std::ssize(config_.layers) < count) config_.layers.push_back(layer(config_.layers.size(), count));
+    read_layers();
     for (auto entry = own_.begin(); entry != own_.end(); ++entry) settings_.ignore({entry.key()});
 
     const auto biases = [&](const char* key) {
@@ -129,6 +127,7 @@ class ConfigReader {
     config_.vocab_size = settings_.count("vocab_size", kMaxVocabulary);
     config_.context = settings_.count("max_position_embeddings", kMaxContext, 32768);
     if (family_.other_mixer == Mixer::kShortConv) config_.conv_taps = settings_.count("conv_L_cache", kMaxTaps);
+    settings_.expect("attn_output_gate", family_.gated_attention, "in this family, that cannot be changed");
     if (family_.other_mixer != Mixer::kGatedDelta) return;
     config_.conv_taps = settings_.count("linear_conv_kernel_dim", kMaxTaps);
     config_.delta = {
@@ -198,25 +197,42 @@ class ConfigReader {
     }
     if (obeys("full_attn_idxs") && settings_.has("full_attn_idxs")) {
       other = "conv";
-      is_full = std::ranges::count(settings_.numbers("full_attn_idxs", settings_["full_attn_idxs"].size()), number) > 0;
+      const size_t size = std::min<size_t>(settings_["full_attn_idxs"].size(), count);
+      is_full = std::ranges::count(settings_.numbers("full_attn_idxs", size), number) > 0;
     }
     return is_full ? "full_attention" : other;
   }
 
-  LayerConfig layer(int64_t number, int64_t count) {
-    const json& types = settings_["layer_types"];
-    const json type = types.is_array() && number < std::ssize(types) ? types[number] : json(usual_type(number, count));
-    if (type == "conv" && family_.other_mixer == Mixer::kShortConv) return {Mixer::kShortConv};
-    if (type == "linear_attention" && family_.other_mixer == Mixer::kGatedDelta) return {Mixer::kGatedDelta};
-    if (type == "mamba" || type == "linear_attention") settings_.refuse("layer_types", kNoMamba);
-    if (!types.is_null() && (!types.is_array() || std::ssize(types) != count))
+  json layer_types(int64_t count) const {
+    json types = settings_["layer_types"];
+    for (const json& type : types) {
+      if (type == "mamba" || (type == "linear_attention" && family_.other_mixer != Mixer::kGatedDelta))
+        settings_.refuse("layer_types", kNoMamba);
+    }
+    for (int64_t number = 0; !settings_.has("layer_types") && number < count; ++number)
+      types.push_back(usual_type(number, count));
+    if (!types.is_array() || std::ssize(types) != count)
       settings_.refuse("layer_types", formatted("it must list the types of {}", plural(count, "layer")));
-    const bool is_sliding = type == "sliding_attention";
-    if (window() == 0 && is_sliding) settings_.refuse("layer_types", "the model has no sliding window in use");
-    if (!is_sliding && type != "full_attention" && type != "attention")
-      settings_.refuse("layer_types", formatted("this family has no layer of the type {}", printable(type.dump())));
-    const Rope rope = rope_of(settings_, is_sliding, config_);
-    return {Mixer::kAttention, is_sliding ? window() : 0, has_rope(number, count) ? rope : Rope()};
+    return types;
+  }
+
+  void read_layers() {
+    const int64_t count = settings_.count("num_hidden_layers", kMaxLayers);
+    const Rope full = rope_of(settings_, false, config_), sliding = rope_of(settings_, true, config_);
+    const int64_t positions = window();
+    for (const json& type : layer_types(count)) {
+      LayerConfig layer{family_.other_mixer};
+      if (type == "sliding_attention") {
+        if (positions == 0) settings_.refuse("layer_types", "the model has no sliding window in use");
+        layer = {Mixer::kAttention, positions, sliding};
+      } else if (type == "full_attention" || type == "attention") {
+        layer = {Mixer::kAttention, 0, full};
+      } else if (type != "linear_attention" && (type != "conv" || layer.mixer != Mixer::kShortConv)) {
+        settings_.refuse("layer_types", formatted("this family has no layer of the type {}", printable(type.dump())));
+      }
+      if (!has_rope(std::ssize(config_.layers), count)) layer.rope = {};
+      config_.layers.push_back(layer);
+    }
   }
 
   const Settings& settings_;
@@ -238,7 +254,8 @@ json language_config(json file) {
       for (const char* key : {"architectures", "auto_map", "quantization_config", "transformers_weights"}) {
         if (file.contains(key)) text[key] = file[key];
       }
-      if (Settings(file).flag("tie_word_embeddings")) text["tie_word_embeddings"] = true;
+      // The whole may tie the head by default. One that is in the files is used in any case.
+      if (file["tie_word_embeddings"] != false) text["tie_word_embeddings"] = true;
       text.emplace("model_type", inner->name);
       file = std::move(text);
     }
@@ -246,7 +263,11 @@ json language_config(json file) {
   const Settings settings(file);
   refuse_experts(settings);
   json complete = defaults_of(find_family(settings.text("model_type")));
-  complete.update(file);
+  // For these, null means that there is none.
+  const std::set<std::string> nullable{"sliding_window", "num_key_value_heads", "block_ffn_dim_multiplier"};
+  for (auto entry = file.begin(); entry != file.end(); ++entry) {
+    if (!entry->is_null() || nullable.contains(entry.key())) complete[entry.key()] = std::move(*entry);
+  }
   return complete;
 }
 

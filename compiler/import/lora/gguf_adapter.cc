@@ -48,7 +48,10 @@ void merge_gguf_adapter(Merger& merger, const Path& path) {
     });
   }
   if (!tensors.empty())
-    fail("tensor {} is not one of two factors for a matrix that Hexane can merge", printable(tensors.begin()->first));
+    fail(
+        "tensor {} is not one of two factors for a matrix that Hexane can merge; PEFT's form of the adapter may fit "
+        "the model's folder",
+        printable(tensors.begin()->first));
   merger.finish_adapter([file] { return hash(file->bytes()); });
 }
 
