@@ -13,7 +13,7 @@ constexpr int32_t kStateBits = 29;  // of the length of a column, so that a chan
 constexpr uint32_t kMaxWords = wire::ShortConv::kMaxPartBlocks * kWords;
 
 // Of a positive number, times 2^up, rounded down. It stops at 2^62.
-uint64_t shifted(uint32_t value, int32_t up) {
+uint64_t saturated_shift(uint32_t value, int32_t up) {
   return up >= 0 ? uint64_t{value} << (up < 30 ? up : 30) : uint64_t{value} >> (up > -32 ? -up : 32);
 }
 
@@ -39,7 +39,7 @@ class Logit {
   Logit(const int32_t* row, uint32_t index, int32_t bias) {
     constexpr int64_t kLog2E = 94548;  // in Q16
     const int32_t number = row[kLanes + index];
-    const auto size = static_cast<int64_t>(shifted(number < 0 ? -number : number, row[0] + 24));
+    const auto size = static_cast<int64_t>(saturated_shift(number < 0 ? -number : number, row[0] + 24));
     x_ = (wire::clamp(number < 0 ? -size : size, -kReach, kReach) + bias) * kLog2E >> 9;
     small_ = halving(x_ < 0 ? -x_ : x_);
   }
@@ -48,7 +48,7 @@ class Logit {
 
   // Over ln 2.
   Real softplus() const {
-    const uint32_t small = shifted(small_.mantissa, small_.exponent + 31);
+    const uint32_t small = saturated_shift(small_.mantissa, small_.exponent + 31);
     return real(x_ < 0 ? 0 : x_, -31) +
            small_ *
                real(polynomial(small, -0.03458997, 0.1464203, -0.30337746, 0.46929683, -0.72044159, 1.44268322), -30);
@@ -150,7 +150,7 @@ struct Update {
   const int32_t* const rates = command.rates.at(memory, token);
   const Real beta = Logit(rates, head, 0).sigmoid();
   const Real halvings = decay.rate * Logit(rates, command.rates.blocks / 2 * kLanes + head, decay.bias).softplus();
-  scaling.unit = scaling.unit * halving(shifted(halvings.mantissa, halvings.exponent + 31));
+  scaling.unit = scaling.unit * halving(saturated_shift(halvings.mantissa, halvings.exponent + 31));
 
   const Row value = input(2 * command.key_heads + head, command.output.blocks);
   const uint32_t largest = value.largest();
