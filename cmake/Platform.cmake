@@ -47,6 +47,10 @@ target_include_directories(hexane_pcre2 PRIVATE ${PROJECT_BINARY_DIR}/pcre2 ${pc
 target_compile_definitions(hexane_pcre2 PRIVATE HAVE_CONFIG_H HAVE_MEMMOVE PCRE2_CODE_UNIT_WIDTH=8 PCRE2_STATIC SUPPORT_UNICODE)
 target_compile_options(hexane_pcre2 PRIVATE -w)
 set_target_properties(hexane_pcre2 PROPERTIES UNITY_BUILD OFF)
+if(HEXANE_OPTIMISE)  # only matching takes time, so the size of the rest counts for more
+  list(FILTER sources EXCLUDE REGEX "_(match|xclass)\\.c$")
+  set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS -Os)
+endif()
 
 add_subdirectory(dsp)
 if(HEXANE_PLATFORM MATCHES "^linux")
