@@ -21,7 +21,8 @@ class LayerInputs {
   std::vector<float> drift(const Tensor& weights, std::span<const Values> exact, std::optional<ValueId> stream) const;
 
  private:
-  std::span<const float> weighted(size_t sample, std::span<const float> rows, std::vector<float>& result) const;
+  std::span<const float> scaled(size_t sample, std::span<const float> rows, std::span<const float> factors,
+                                std::vector<float>& result) const;
 
   const ValueId input_;
   const std::span<const Values> samples_;
