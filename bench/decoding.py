@@ -51,8 +51,8 @@ def decoding(bench: QnnBench) -> list[Figure]:
 
 
 def least_bytes(folder: Path, position: int, cache_bits: int) -> float:
-    """What a token must read, by the model's own sizes: its layers' matrices with 4.5 bits, a head with 2, its recurrent
-    state with 32, and the keys and values that it sees."""
+    """What a token must read, by the model's own sizes: its layers' matrices with 4.5 bits, a head with 2, its
+    recurrent state with 32, and the keys and values that it sees."""
     config = json.loads((folder / "config.json").read_text())
     with safe_open(folder / "model.safetensors", "np") as file:
         shapes = [file.get_slice(name).get_shape() for name in file.keys() if ".layers." in name]  # noqa: SIM118
@@ -60,9 +60,9 @@ def least_bytes(folder: Path, position: int, cache_bits: int) -> float:
     bits += 2 * config["vocab_size"] * config["hidden_size"]
     for kind in config["layer_types"]:
         if kind == "linear_attention":
-            bits += 32 * math.prod(
-                config[f"linear_{key}"] for key in ("num_value_heads", "key_head_dim", "value_head_dim")
-            )
+            keys, values = (config[f"linear_num_{x}_heads"] * config[f"linear_{x}_head_dim"] for x in ("key", "value"))
+            of_convolution = (config["linear_conv_kernel_dim"] - 1) * (2 * keys + values)
+            bits += 32 * (values * config["linear_key_head_dim"] + of_convolution)
         else:
             seen = min(position + 1, config["sliding_window"]) if kind == "sliding_attention" else position + 1
             bits += cache_bits * 2 * seen * config["num_key_value_heads"] * config["head_dim"]

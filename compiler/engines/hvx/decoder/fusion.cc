@@ -88,14 +88,14 @@ class PatternMatcher {
     if (!is_normalised && (source == nullptr || (source->op != Op::kCachedAttention && source->op != Op::kMul)))
       refuse("the hvx engine multiplies only what a norm, an attention or a gate gives");
 
-    // Each part has whole tiles, since they may differ in format.
     Spacing& spacing = fusion_.spacings[&node];
     const Node* split = links_.sole_reader(node.outputs[0]);
     if (split == nullptr || split->op != Op::kSplit) return spacing.add(width_of(node.outputs[0]));
     for (const ValueId part : split->outputs) {
       if (!claims_.contains(part)) refuse("no kernel of the hvx engine reads its part '{}'", graph_.values[part].name);
       fusion_.places[part] = {node.outputs[0], spacing.blocks};
-      spacing.add_tiles(claims_.at(part));
+      spacing.add(claims_.at(part));
+      if (bands_of(*graph_.values[node.inputs[1]].weights).size() > 1) spacing.fill_tile();  // a tile has one format
     }
   }
 

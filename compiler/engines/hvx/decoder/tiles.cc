@@ -159,13 +159,13 @@ Spacing Spacing::of_heads(int64_t count, int64_t length, uint32_t least_blocks) 
   return spacing;
 }
 
-void Spacing::add_tiles(const Spacing& other) {
+void Spacing::add(const Spacing& other) {
   const uint32_t first = blocks;
   for (const auto [start, length] : other.runs) {
     blocks = first + start / kBlock;
     add(length);
   }
-  blocks = wire::ceil_div(first + other.blocks, 2) * 2;
+  blocks = first + other.blocks;
 }
 
 std::vector<uint32_t> Spacing::places() const {

@@ -20,8 +20,8 @@ struct Spacing {
 
   // Appends a run, which takes up at least `least_blocks` vectors.
   void add(int64_t length, uint32_t least_blocks = 0);
-  // Appends another row, and fills its last tile.
-  void add_tiles(const Spacing& other);
+  void add(const Spacing& other);
+  void fill_tile() { blocks += blocks % 2; }
   std::vector<uint32_t> places() const;  // of each element
 
   std::vector<Run> runs;
