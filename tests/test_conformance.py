@@ -19,6 +19,7 @@ import onnx
 import pytest
 from onnx import TensorProto, compose, helper
 
+import test_families
 import test_onnx_cases
 import test_ops
 from harness import Net, Project, error_of, reference
@@ -40,7 +41,9 @@ def read_op_table():
 
 
 TABLE = read_op_table()
-DECODER_OPS = {"Rope", "CachedAttention"}
+DECODER_OPS = {"Rope", "CachedAttention", "CausalConv", "GatedDeltaRule"}
+# The attributes of those that a checkpoint sets, each with the case of test_families.py that would show it ignored.
+SET_BY_FAMILIES = {"CachedAttention.window": "the window", "Rope.short_context": "longrope's long factors"}
 OWN_OPS = {*DECODER_OPS, "CameraFrame"}  # No ONNX model has these. test_camera.py covers the last.
 # What a node holds in its window, and so its row leaves out.
 WINDOW = ["auto_pad", "dilations", "pads", "strides"]
@@ -564,4 +567,5 @@ def test_the_changed_decoders_cover_the_ops_that_cannot_be_imported():
     pattern = r'kind == "(\w+)"\) \{\s*first_node\(graph, Op::k(\w+)\)\.attributes\["(\w+)"\]'
     changed = {f"{op}.{name}" for change, op, name in re.findall(pattern, source) if f'"{change}"' in tests}
     names = {f"{op}.{name}" for op in DECODER_OPS for name in TABLE[op]}
-    assert changed == names - HARMLESS.keys()
+    assert changed == names - HARMLESS.keys() - SET_BY_FAMILIES.keys()
+    assert set(SET_BY_FAMILIES.values()) <= test_families.IGNORED_SETTINGS.keys()

@@ -18,7 +18,7 @@ def findings(*arguments, **options):
 
 def test_it_tests_every_kernel_and_the_package(compiled):
     found = findings(compiled.package, env=NO_QNN)
-    assert "all 47 kernels equal their twins" in found["ok"] and "hvx target loads" in found["ok"]
+    assert "all 49 kernels equal their twins" in found["ok"] and "hvx target loads" in found["ok"]
     assert "DMA works" in found["ok"]
     assert "Qualcomm's libraries" in found["warning"] and not found["error"]
     compiled.compile(soc="SM8650")

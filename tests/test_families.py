@@ -7,7 +7,7 @@ import pytest
 
 from decoders import Language
 from families import CONFIGS, DENSE, HYBRID, IN_GGUF, LONG_ROPE, SHORT, TOKENS, YARN, Family, text_config
-from harness import error_of, hexane, hexane_json, sqnr
+from harness import error_of, hexane, hexane_json
 
 CHIPS = ["SA8295", "SM8450", "SM8550", "SM8650", "SM8750", "SA8797"]
 Q8 = ["--quant", "q8", "--max-seq-len", len(TOKENS)]

@@ -14,10 +14,9 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import stand_ins
 from huggingface_hub import hf_hub_download, snapshot_download
 from numpy.typing import NDArray
-
-import stand_ins
 
 Weights = dict[str, NDArray[np.float32]]
 Terms = dict[int, float]  # a weight for each of some channels

@@ -36,7 +36,7 @@ CONFIGS: dict[str, dict[str, Any]] = {
 
 
 def seed(weights: dict[str, Any], is_gemma: bool) -> None:
-    """The residual stream starts near 1, and each branch adds about a fifth of that. A norm holds its gains less one."""
+    """The residual stream starts near 1, and each branch adds about a fifth of that. Norms hold their gains less 1."""
     import torch
 
     for name, values in weights.items():
