@@ -127,7 +127,7 @@ LazyWeights::Part scale_rows(LazyWeights::Part part, std::vector<float> factors)
 
 LazyWeights::Part map_weights(const LazyWeights::Part& part, std::function<float(float)> function) {
   return {part.name, part.rows, [read = part.read, function = std::move(function)](int64_t first, int64_t count) {
-            return map_to_vector(read(first, count), function);
+            return map_to_vector(read(first, count), std::cref(function));
           }};
 }
 

@@ -37,7 +37,7 @@ struct Modules {
 
 struct Family {
   std::string name;                  // config.json's `model_type`
-  std::string gguf_name;        // `general.architecture`; a file is read by the first row that has it
+  std::string gguf_name;             // `general.architecture`; a file is read by the first row that has it
   std::string container = {};        // the `model_type` of a multimodal model that has it as its `text_config`
   std::vector<std::string> classes;  // of `transformers`, which config.json may list as its `architectures`
   // A JSON object: the keys of config.json that the family obeys besides those that all do, and any whose default is

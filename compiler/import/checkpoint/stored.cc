@@ -33,7 +33,7 @@ class ModelFiles {
   // Is told of bytes that have been read. Threads may call it at once.
   void count(uint64_t bytes) {
     constexpr uint64_t kMostKept = 256 << 20;
-    if ((read_ += bytes) < kMostKept) return;
+    if (read_.fetch_add(bytes) + bytes < kMostKept) return;
     read_ = 0;
     for (const MappedFile& file : files_)
       madvise(const_cast<uint8_t*>(file.bytes().data()), file.bytes().size(), MADV_DONTNEED);
@@ -133,9 +133,10 @@ LazyWeights::Part take_columns(LazyWeights::Part part, const Shape& columns) {
 }
 
 LazyWeights::Part as_in_transformers(LazyWeights::Part gguf, const WantedTensor& wanted) {
-  if (wanted.gguf_row) gguf = take_rows(gguf, map_to_vector(axes_between(0, wanted.shape[0]), wanted.gguf_row));
+  if (wanted.gguf_row)
+    gguf = take_rows(gguf, map_to_vector(axes_between(0, wanted.shape[0]), std::cref(wanted.gguf_row)));
   if (wanted.gguf_column)
-    gguf = take_columns(gguf, map_to_vector(axes_between(0, wanted.shape[1]), wanted.gguf_column));
+    gguf = take_columns(gguf, map_to_vector(axes_between(0, wanted.shape[1]), std::cref(wanted.gguf_column)));
   return wanted.from_gguf != nullptr ? map_weights(gguf, wanted.from_gguf) : gguf;
 }
 
