@@ -179,6 +179,7 @@ class Bench:
         import torch
         import transformers
 
+        transformers.logging.disable_progress_bar()
         tokens = self.hexane("tokenize", package, "--file", self.scored)["tokens"][:count]
         reference = transformers.AutoModelForCausalLM.from_pretrained(self.models / model, dtype=torch.float32)
         with torch.no_grad():

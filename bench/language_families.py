@@ -15,7 +15,7 @@ QNN = ("--engine", "qnn", "--quant", "16a8w", "--max-seq-len", 512, "--prefill-a
 
 class FamilyBench(Bench):
     def answers(self, title: str, *package: object, device: str) -> Iterator[str]:
-        text = self.chat(self.package(*package), QUESTION, "--device", device, "-n", 12)["text"]
+        text = self.chat(self.package(*package), QUESTION, "--device", device, "--thinking", "off", "-n", 12)["text"]
         row(title, device, QUESTION, text)
         if "Paris" not in text:
             yield f"{title} does not know the capital of France"
